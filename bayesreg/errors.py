@@ -1,0 +1,26 @@
+"""The one error and the one warning that bayesreg raises, and help with wording them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BayesregError(ValueError):
+    """A refusal. The message names the cause and the remedy."""
+
+
+class BayesregWarning(UserWarning):
+    """A result that is correct as computed, but easy to misread."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quote the items for a message, cutting a long list short."""
+    quoted = [repr(str(item)) for item in items]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Offer the choice nearest to a mistyped word, if any is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
