@@ -1,7 +1,9 @@
 """The one error and the one warning that bayesreg raises, and help with wording them."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class BayesregError(ValueError):
@@ -10,6 +12,11 @@ class BayesregError(ValueError):
 
 class BayesregWarning(UserWarning):
     """A result that is correct as computed, but easy to misread."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's code that called into the package."""
+    warnings.warn(message, BayesregWarning, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

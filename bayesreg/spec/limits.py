@@ -1,0 +1,8 @@
+"""The sizes past which bayesreg refuses at once, before memory or time is spent."""
+
+MAX_COLUMNS = 5_000
+MAX_LEVELS = 2_000
+MAX_DEGREE = 30
+MAX_FORMULA_LENGTH = 50_000
+MAX_NESTING = 50
+MAX_MAGNITUDE = 1e100  # Sums of squares, and their ratios, stay clear of overflow.
