@@ -8,3 +8,4 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.floating[Any]]
 type Integers = NDArray[np.integer[Any]]
 type Flags = NDArray[np.bool_]
+type Labels = NDArray[np.str_]

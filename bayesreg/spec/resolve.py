@@ -73,10 +73,8 @@ def resolve(
     )
 
 
-def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> NoiseCurve | None:
+def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> NoiseCurve:
     """The prior on how the noise varies, from the noise formula's columns ψ (N, G)."""
-    if not names:
-        return None
     centre, spread = np.array([mean_and_sd(column) for column in psi.T]).T
     prior = noise.prior or Normal(sd=NOISE_BREADTH / np.where(spread > 0, spread, 1.0))
     label = f"log sigma ~ {noise.formula}"
@@ -205,7 +203,9 @@ def _default_blocks(layout: Layout, remaining: Integers, defaults: Defaults) -> 
             scale = Exponential(scale=BREADTH * defaults.response_spread)
             yield _learned(term, np.array(pooled), np.zeros(len(pooled)), scale)
         if plain := [j for j in columns if j not in shared]:
-            label = term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
+            label = (
+                term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
+            )
             yield _default_gaussian(label, np.array(plain), defaults)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bayesreg.arrays import Flags, Floats, Integers
+from bayesreg.arrays import Flags, Floats, Integers, Labels
 from bayesreg.errors import BayesregError
 from bayesreg.spec.limits import MAX_MAGNITUDE
 
@@ -38,8 +38,8 @@ class Rows:
     index: pd.Index  # Locates each row for the user; it is named "line" or "row".
     inputs: Floats  # (N, K): the numeric inputs, from which extrapolation is judged.
     noise_phi: Floats | None = None  # (N, G): the columns of a noise formula, with no intercept.
-    # For each `group` term, a code per row for a level that was not in the fit, else −1.
-    unseen: Mapping[str, Integers] = field(default_factory=dict)
+    # For each `group` term, each row's level if it was not in the fit, else the empty string.
+    unseen: Mapping[str, Labels] = field(default_factory=dict)
     dropped: int = 0
 
     def __len__(self) -> int:
@@ -55,7 +55,7 @@ class Rows:
             self.index[chosen],
             phi if self.inputs is self.phi else self.inputs[chosen],
             None if self.noise_phi is None else self.noise_phi[chosen],
-            {term: codes[chosen] for term, codes in self.unseen.items()},
+            {term: levels[chosen] for term, levels in self.unseen.items()},
         )
 
     def complete(self) -> Flags:
@@ -65,6 +65,10 @@ class Rows:
 
     def cleaned(self) -> "Rows":
         """Drop and count the rows that miss a value, and refuse infinities."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->", self.phi, self.phi) + self.target @ self.target
+        if squares < MAX_MAGNITUDE**2 and (self.weights is None or self.weights.sum() >= 0):
+            return self  # One pass has shown that all is well.
         complete = self.complete()
         rows = self if complete.all() else self.take(complete)
         for j in np.flatnonzero(~(np.abs(rows.phi) <= MAX_MAGNITUDE).all(axis=0)):
@@ -89,7 +93,11 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         first.index.append([part.index for part in parts[1:]]),
         joined("inputs"),
         None if first.noise_phi is None else joined("noise_phi"),
-        dropped=sum(part.dropped for part in parts),
+        {
+            term: np.concatenate([part.unseen.get(term, np.full(len(part), "")) for part in parts])
+            for term in {term for part in parts for term in part.unseen}
+        },
+        sum(part.dropped for part in parts),
     )
 
 

@@ -1,0 +1,41 @@
+"""Numbers and tables as people should see them: with as many digits as their spread supports."""
+
+import math
+from collections.abc import Mapping
+from html import escape
+
+import pandas as pd
+
+
+def to_spread(value: float, spread: float) -> str:
+    """Write a value to the second significant digit of its spread.
+
+    >>> to_spread(1233.912, 0.3), to_spread(-0.0000123456, 2e-7)
+    ('1233.91', '-1.235e-05')
+    """
+    if not (math.isfinite(value) and math.isfinite(spread) and spread > 0):
+        return f"{value:.6g}"
+    last = math.floor(math.log10(spread)) - 1
+    first = math.floor(math.log10(max(abs(value), spread)))
+    if -5 < first < 9:
+        return f"{value:z.{min(max(-last, 0), 15)}f}"
+    return f"{value:.{min(first - last, 16)}e}"
+
+
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of mean, sd, lower and upper as text. The interval sets the digits if sd is vast."""
+    spread = pd.concat([table["sd"], (table["upper"] - table["lower"]) / 2], axis=1).min(axis=1)
+    text = {name: list(map(to_spread, table[name], spread)) for name in table}
+    return pd.DataFrame(text, index=table.index.rename(None))
+
+
+def as_text(title: str, table: pd.DataFrame, notes: Mapping[str, str]) -> str:
+    width = max(map(len, notes), default=0)
+    lines = [f"  {name:{width}}  {note}" for name, note in notes.items()]
+    return "\n".join([title, "", table.to_string(max_rows=60), "", "Priors", *lines])
+
+
+def as_html(title: str, table: pd.DataFrame, notes: Mapping[str, str]) -> str:
+    items = "".join(f"<li><b>{escape(k)}</b>: {escape(v)}</li>" for k, v in notes.items())
+    body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}<p>Priors</p><ul>{items}</ul>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

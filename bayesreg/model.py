@@ -1,0 +1,144 @@
+"""The model: what the user states, and the doors to both engines."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from bayesreg.dataset import AnyDesign, training_data
+from bayesreg.errors import BayesregError
+from bayesreg.spec.design import Design
+from bayesreg.spec.formula import Formula
+from bayesreg.spec.functions import Functions
+from bayesreg.spec.likelihoods import StudentT, Varying
+from bayesreg.spec.moments import Moments
+from bayesreg.spec.priors import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.spec.resolve import resolve, resolve_noise_curve
+from bayesreg.spec.resolved import Priors
+from bayesreg.spec.rows import Rows
+from bayesreg.spec.scales import ScalePrior
+
+if TYPE_CHECKING:
+    from bayesreg.draws import Draws
+    from bayesreg.fit import Fit
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """t = wᵀφ(x) + noise of standard deviation σ, with priors on w and σ.
+
+    Args:
+        formula: The response and the terms of φ. Without one, pass the design matrix Φ (N, M)
+            and the response t (N,) in place of a table; Φ is used as it is.
+        prior: One prior for all of w, or a dict of priors by term or column name.
+        noise: A prior on σ, its known value, or `Varying`.
+        weights: A column that gives row i the noise variance σ²/weightᵢ.
+        likelihood: `StudentT()` in place of Gaussian noise.
+        functions: Your own row-by-row functions, for the formula to call.
+
+    Priors that are left out are weakly informative, and take their scale from the rows.
+
+    >>> import bayesreg as br
+    >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=1))
+    >>> model.fit({"x": [0, 1, 2], "y": [1, 3, 5]}).mean.round(6).to_dict()
+    {'Intercept': 1.0, 'x': 2.0}
+    """
+
+    formula: str | None = None
+    _: KW_ONLY
+    prior: StatedPrior = field(default=None, hash=False)
+    noise: ScalePrior | Varying | None = None
+    weights: str | None = None
+    likelihood: StudentT | None = None
+    functions: Functions | None = field(default=None, hash=False)
+    _formula: Formula | None = field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._check_kinds()
+        for name in ("prior", "functions"):
+            if isinstance(given := getattr(self, name), Mapping):
+                object.__setattr__(self, name, MappingProxyType(dict(given)))
+        varying = self.noise.formula if isinstance(self.noise, Varying) else None
+        if self.formula is not None:
+            parsed = Formula.parse(
+                self.formula, noise=varying, weights=self.weights, functions=self.functions
+            )
+            object.__setattr__(self, "_formula", parsed)
+        elif varying or self.weights:
+            raise BayesregError(
+                "Varying noise and a weights column need a formula and a table. "
+                "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
+            )
+
+    def _check_kinds(self) -> None:
+        check_stated(self.prior)
+        expected = {
+            "noise": (ScalePrior | Varying, "a prior such as HalfNormal(5) or Known(sd=1)"),
+            "weights": (str, "the name of a column"),
+            "likelihood": (StudentT, "StudentT(), or left out for Gaussian noise"),
+            "functions": (Mapping, "a dict of functions by name"),
+        }
+        for name, (kind, description) in expected.items():
+            if (given := getattr(self, name)) is not None and not isinstance(given, kind):  # type: ignore[arg-type]
+                raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
+
+    def fit(self, data: Any = None, target: Any = None, *, weights: Any = None) -> "Fit":
+        """The exact posterior.
+
+        `data` is a table, a path, a glob or an iterator of tables; with none, the result is the
+        prior. A model without a formula takes Φ (N, M), `target` (N,) and `weights` (N,).
+        """
+        from bayesreg.fit import Fit
+
+        if obstacle := self._obstacle():
+            raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
+        return Fit._of(self, training_data(self._formula, data, target, weights))
+
+    def sample(self, data: Any = None, target: Any = None, *, weights: Any = None) -> "Draws":
+        """Draws from the posterior, by NUTS."""
+        raise NotImplementedError
+
+    def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
+        """The plain `pymc.Model`."""
+        raise NotImplementedError
+
+    def _obstacle(self) -> str | None:
+        """What keeps this model from the exact engine, as far as can be told without rows."""
+        priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
+        for part in (*priors, self.noise, self.likelihood):
+            if isinstance(part, Laplace | Horseshoe | Varying | StudentT):
+                return f"A model with {part!r}"
+        return None
+
+    def _pose(self, data: Any, target: Any, weights: Any) -> tuple[AnyDesign, Rows, Priors]:
+        """All the rows, with the design and the priors that they settle."""
+        dataset = training_data(self._formula, data, target, weights)
+        rows = dataset.rows()
+        return dataset.design, rows, self._resolve(dataset.design, Moments.of(rows), rows)
+
+    def _resolve(self, design: AnyDesign, moments: Moments, rows: Rows | None = None) -> Priors:
+        noise, curve = self.noise, None
+        if isinstance(noise, Varying):
+            if isinstance(design, Design) and rows is not None and rows.noise_phi is not None:
+                curve = resolve_noise_curve(noise, design.noise_names, rows.noise_phi)
+            noise = noise.baseline
+        return resolve(
+            design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood
+        )
+
+    def _stated(self) -> dict[str, Any]:
+        """The arguments that were given."""
+        given = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        plain = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given.items()}
+        return {name: value for name, value in plain.items() if value is not None}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._stated(),)
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self._stated().items())
+        return f"Model({', '.join(shown)})"
+
+
+def _rebuilt(arguments: dict[str, Any]) -> Model:
+    return Model(**arguments)
