@@ -1,73 +1,185 @@
-"""Opening the user's data as a source of chunks."""
+"""Opening whatever the user calls data as a source of chunks."""
 
+import glob
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
-from typing import Any
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, cast
 
-import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.spec.source import Kind, Source, Wanted
+from bayesreg.errors import BayesregError, suggestion
+from bayesreg.files.blocks import Part
+from bayesreg.files.frames import Parquet, as_frame, comes_from
+from bayesreg.files.progress import Progress
+from bayesreg.files.reader import Reader
+from bayesreg.files.table import Table
+from bayesreg.files.text import TextFile
+from bayesreg.files.workbooks import Sheet
 
-CHUNK_ROWS = 65_536
-
-
-class FrameSource:
-    """A table in memory."""
-
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame.rename(columns=str)
-
-    @property
-    def names(self) -> Sequence[str]:
-        return list(self.frame.columns)
-
-    def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        for name in names:
-            if name not in self.names:
-                raise BayesregError(
-                    f"There is no column {name!r}.{suggestion(name, self.names)} "
-                    f"The columns are {listing(self.names)}."
-                )
-        frame = self.frame[list(names)]
-        for start in range(0, max(len(frame), 1), CHUNK_ROWS):
-            yield frame.iloc[start : start + CHUNK_ROWS]
-
-    def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
-        for raw in self.verbatim(list(wanted)):
-            columns = {name: _convert(raw[name], kind) for name, kind in wanted.items()}
-            yield pd.DataFrame(columns, index=raw.index.to_flat_index().rename("row"))
-
-    def reduce[T](
-        self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
-    ) -> T:
-        return reduce(merge, map(summarise, self.chunks(wanted)))
+type Opener = Callable[[], Part]
 
 
-def _convert(column: pd.Series, kind: Kind) -> Any:
-    if isinstance(column.dtype, pd.CategoricalDtype) and kind != "number":
-        return column.array.rename_categories(str).as_ordered()
-    if column.dtype.kind == "M":
-        return column.to_numpy()
-    if column.dtype.kind in "fiub" and kind != "label":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    if kind == "number":
-        raise BayesregError(f"Column {column.name!r} must hold numbers.")
-    return pd.Categorical(column.map(lambda x: str(x).removesuffix(".0"), na_action="ignore"))
+def open_source(data: Any) -> Reader:
+    """Open data as a `Source`.
+
+    Standard input and iterators can be consumed only once, so open them once and pass the source
+    around: opening a source returns it.
+
+    >>> source = open_source({"dose": [1, 2], "site": ["north", "south"]})
+    >>> next(source.chunks({"dose": "label"}))["dose"].tolist()
+    ['1', '2']
+    """
+    if frame := as_frame(data):
+        return Reader([partial(_same, frame)])
+    if hasattr(data, "chunks") and hasattr(data, "reduce") and hasattr(data, "names"):
+        return cast(Reader, data)
+    if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
+        from bayesreg.files.cluster import DaskReader
+
+        return DaskReader(data)
+    if comes_from(data, "polars", "LazyFrame"):
+        data = chain([data.clear().collect()], data.collect_batches())
+    if isinstance(data, str | os.PathLike | Table):
+        data = [data]
+    if not isinstance(data, list | tuple | Iterator | pa.RecordBatchReader) or hasattr(
+        data, "tell"
+    ):
+        raise _not_a_table(data)
+    openers = list(_openers(data, spooled=not isinstance(data, list | tuple)))
+    if not openers:
+        raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
+    if len(openers) == 1 and isinstance(openers[0], File):
+        openers[0].keep()
+    return Reader(openers)
 
 
-def open_source(data: Any) -> Source:
-    """Open a table, a dict of columns or a CSV file's path."""
-    if hasattr(data, "chunks") and hasattr(data, "reduce"):
-        source: Source = data
-        return source
-    if isinstance(data, str | os.PathLike):
-        data = pd.read_csv(data)
-    elif isinstance(data, Mapping | pd.Series):
-        data = dict(data)
-        data = pd.DataFrame([data] if all(np.ndim(v) == 0 for v in data.values()) else data)
-    elif hasattr(data, "to_pandas"):
-        data = data.to_pandas()
-    return FrameSource(pd.DataFrame(data))
+def _same(part: Part) -> Part:
+    return part
+
+
+def _not_a_table(data: object) -> BayesregError:
+    return BayesregError(
+        f"Cannot read data of type {type(data).__name__}. Give a pandas, Polars, Arrow or Dask "
+        "table, a dict of named columns, a file's path, or a list or iterator of tables."
+    )
+
+
+def _openers(items: Iterable[object], *, spooled: bool) -> Iterator[Opener]:
+    spool = None
+    with Progress() as progress:
+        for item in items:
+            if isinstance(item, str | os.PathLike | Table):
+                yield from _files(item if isinstance(item, Table) else Table(item))
+            elif not (frame := as_frame(item)):
+                raise _not_a_table(item)
+            elif spooled:
+                spool = spool or Spool()
+                yield spool.add(frame)
+                progress.advance(len(frame.rows), None)
+            else:
+                yield partial(_same, frame)
+
+
+class Spool:
+    """A private temporary file, for what can be read only once. It goes when its source goes."""
+
+    def __init__(self) -> None:
+        handle, name = tempfile.mkstemp(prefix="bayesreg-")
+        os.close(handle)
+        self.path = Path(name)
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+    @contextmanager
+    def appending(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.path.open("ab") as file:
+                yield file
+        except OSError as error:
+            raise BayesregError(
+                f"Cannot keep a copy of the data in {self.path.parent}: {error.strerror}. "
+                "Set TMPDIR to a folder with room for it."
+            ) from error
+
+    def add(self, part: Part) -> Opener:
+        # Pickle keeps every column's type as it is, and reads back only what was written here.
+        with self.appending() as file:
+            offset = file.tell()
+            pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+        return partial(self._load, offset)
+
+    def _load(self, offset: int) -> Part:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return cast(Part, pickle.load(file))
+
+
+class File:
+    """An opener of one file, whose first bytes tell its format whatever its name."""
+
+    def __init__(self, path: Path, table: Table, spool: Spool | None = None) -> None:
+        self.path = path.absolute()
+        self.table = table
+        self.spool = spool
+        self.kept: Part | None = None
+
+    def keep(self) -> None:
+        """Open the file once for all passes, which lets a small one be parsed once."""
+        self.kept = self._open(keep=True)
+
+    def __call__(self) -> Part:
+        return self.kept or self._open(keep=False)
+
+    def _open(self, *, keep: bool) -> Part:
+        try:
+            with self.path.open("rb") as file:
+                start = file.read(5)
+        except OSError as error:
+            raise BayesregError(f"Cannot read {self.table.path}: {error.strerror}.") from error
+        if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
+            return Parquet(self.path, self.table)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return Sheet(self.path, self.table)
+        return TextFile(self.path, self.table, keep=keep)
+
+
+def _files(table: Table) -> list[File]:
+    name = os.fspath(table.path)
+    if name == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise BayesregError("Nothing is piped to standard input. Give a file's path instead.")
+        return [_copied(sys.stdin.buffer, replace(table, path="standard input"))]
+    if re.match(r"[A-Za-z][\w+.-]+://", name):
+        raise BayesregError(f"{name} is an address. Download the file and give its path.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path's own raises on "~draft.csv".
+    if not name or "\n" in name or "\0" in name:
+        raise BayesregError(f"{name[:40]!r} is not a path. Save the table in a file and name that.")
+    if os.path.isdir(path):  # noqa: PTH112  Path's own raises on a name that is too long.
+        raise BayesregError(f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}.")
+    if os.path.exists(path):  # noqa: PTH110
+        if not path.is_fifo():
+            return [File(path, table)]
+        with path.open("rb") as pipe:
+            return [_copied(pipe, table)]
+    found = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    if files := [File(Path(f), replace(table, path=f)) for f in found if Path(f).is_file()]:
+        return files
+    beside = glob.glob("*", root_dir=path.parent)  # noqa: PTH207
+    raise BayesregError(f"There is no file {name}.{suggestion(path.name, beside)}")
+
+
+def _copied(stream: IO[bytes], table: Table) -> File:
+    spool = Spool()
+    with spool.appending() as file:
+        shutil.copyfileobj(stream, file)
+    return File(spool.path, table, spool)

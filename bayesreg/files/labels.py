@@ -1,0 +1,107 @@
+"""Spelling labels the same way whatever their table, and noticing ones that nearly match."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.errors import BayesregError, BayesregWarning
+from bayesreg.files.blocks import Style, tidy_name
+from bayesreg.files.notation import MISSING_LABELS
+from bayesreg.files.table import option
+
+_FRACTION = re.compile(r"-?(?:0|[1-9]\d*)?\.\d+(?:[eE][-+]?\d{1,2})?")
+_CODE = re.compile(r"[A-Z]{2,4}")
+# Memory must stay flat even for a column of identifiers, which no model could use anyway.
+_MOST_REMEMBERED = 100_000
+
+
+def as_label(value: Any) -> str:
+    """Spell a value as a label.
+
+    >>> [as_label(value) for value in (2.0, "2.0", 0.5, "007", " north ", "TRUE")]
+    ['2', '2', '0.5', '007', 'north', 'True']
+    """
+    if isinstance(value, date | np.datetime64):
+        moment = pd.Timestamp(value)
+        return str(moment.tz_convert(None) if moment.tz else moment).removesuffix(" 00:00:00")
+    text = tidy_name(value)
+    if text.lower() in ("true", "false"):
+        return text.capitalize()
+    if _FRACTION.fullmatch(text) or (isinstance(value, float | np.floating) and np.isfinite(value)):
+        number = Decimal(text)
+        return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
+    return text
+
+
+class Labels:
+    """The labels that a column has shown so far."""
+
+    def __init__(self) -> None:
+        self.spellings: dict[str, tuple[str, str]] = {}
+        self.code: str | None = None
+        self.place_of_na: str | None = None
+
+    def admit(
+        self, values: Sequence[Any], style: Style, place: Callable[[int], str], *, declared: bool
+    ) -> list[str | None]:
+        """Give each distinct value its label, or None if it is missing."""
+        chosen = style.chosen("missing")
+        usual = () if style.typed else MISSING_LABELS
+        missing = {"", *map(as_label, usual if chosen is None else chosen)}
+        commas = (style.chosen("decimal") or style.decimal) == ","
+        case = style.chosen("label_case")
+        labels: list[str | None] = []
+        for position, value in enumerate(values):
+            written = "" if value is None or value != value else tidy_name(value)
+            if commas and _FRACTION.fullmatch(written.replace(",", ".")):
+                value = written.replace(",", ".")
+            label = as_label(value) if written else ""
+            if label in missing:
+                if label == "NA" and chosen is None:
+                    self.place_of_na = self.place_of_na or place(position)
+                labels.append(None)
+                continue
+            if not (declared or case) and (twin := self._twin(label, written)):
+                _object(f"{place(position)} holds {written!r} beside {twin!r}", style)
+                case = "keep"  # One warning is enough.
+            if self.code is None and _CODE.fullmatch(label):
+                self.code = label
+            labels.append(label.lower() if case == "lower" else label)
+        if self.place_of_na and self.code:
+            raise BayesregError(
+                f"{self.place_of_na} holds 'NA', which may be a missing value or a code like "
+                f"{self.code!r}. If it is missing, use {option('missing', 'NA')}; "
+                f"if it is a label, {option('missing', '')}."
+            )
+        return labels
+
+    def seen(self) -> list[str]:
+        return [written for _, written in self.spellings.values()]
+
+    def _twin(self, label: str, written: str) -> str | None:
+        """An earlier spelling that may or may not mean the same as this one."""
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        if len(self.spellings) < _MOST_REMEMBERED:
+            self.spellings.setdefault(key, (label, written))
+        earlier_label, earlier = self.spellings.get(key, (label, written))
+        # 1.1 and 1.10 are one dose, but two versions.
+        two_fractions = earlier != written and _FRACTION.fullmatch(label)
+        return earlier if earlier_label != label or two_fractions else None
+
+
+def _object(finding: str, style: Style) -> None:
+    """Refuse near twins in a file that a person saved; elsewhere they may well be meant."""
+    if style.typed:
+        warnings.warn(f"{finding}. Check that both are meant.", BayesregWarning, stacklevel=2)
+        return
+    raise BayesregError(
+        f"{finding}. Correct one of them; or, to read all labels in lower case, use "
+        f"{option('label_case', 'lower')}; or, to accept both, {option('label_case', 'keep')}."
+    )

@@ -1,0 +1,102 @@
+"""A file's path, with the options that settle what its contents leave open."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from bayesreg.errors import BayesregError, listing
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+_CHOICES = {
+    "decimal": (".", ","),
+    "day_first": (True, False),
+    "totals": ("drop", "keep"),
+    "label_case": ("lower", "keep"),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file and how to read it. It goes wherever data goes.
+
+    A bare path is enough for most files. Where a file can be read in two ways, the refusal names
+    the option to set here. An option left alone is worked out from the file.
+
+    Args:
+        path: A file, a pattern such as "sites/*.csv", or "-" for standard input.
+        encoding: The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+        delimiter: The character between cells, or "tab", or "space" for any run of blanks.
+        decimal: The decimal mark, "." or ",". The other one then groups thousands.
+        header: The line that holds the column names, counting from 1; 0 if there is none.
+        skip: Lines below the header to leave out, such as a row of units.
+        sheet: The name of the sheet in a workbook.
+        missing: Cells that mean a missing value. They add to the usual spellings among numbers,
+            and replace them among labels. An empty cell is always missing.
+        day_first: Whether 01/02/2024 is in February.
+        totals: Whether to "drop" or "keep" rows that are marked as totals.
+        label_case: Whether `North` and `north` are one label ("lower") or two ("keep").
+
+    >>> Table("trial.csv", decimal=",", missing=["-999"]).missing
+    ('-999',)
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header: int | None = None
+    skip: Iterable[int] = ()
+    sheet: str | None = None
+    missing: Iterable[str] | None = None
+    day_first: bool | None = None
+    totals: Literal["drop", "keep"] | None = None
+    label_case: Literal["lower", "keep"] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise BayesregError(f"A Table takes a file's path, not a {type(self.path).__name__}.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise BayesregError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+        object.__setattr__(self, "skip", _several(self.skip))
+        for line in (*self.skip, self.header or 0):
+            if type(line) is not int or line < 0:
+                raise BayesregError(f"header and skip take line numbers from 1, not {line!r}.")
+        if self.missing is not None:
+            spellings = tuple(str(cell).strip() for cell in _several(self.missing))
+            object.__setattr__(self, "missing", spellings)
+        if self.delimiter is not None:
+            delimiter = _DELIMITERS.get(self.delimiter, str(self.delimiter))
+            if len(delimiter) != 1 or delimiter in '"\r\n':
+                raise BayesregError(
+                    f"delimiter must be one character, 'tab' or 'space', not {self.delimiter!r}."
+                )
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.encoding is not None:
+            try:
+                codecs.lookup(self.encoding)
+            except (LookupError, TypeError):
+                raise BayesregError(
+                    f"There is no encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'."
+                ) from None
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+
+
+def option(name: str, value: object) -> str:
+    """Spell an option for a message, as Python and as the command line take it.
+
+    >>> option("day_first", False)
+    'Table(..., day_first=False) or --no-day-first'
+    """
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        flag = flag if value else f"no-{flag}"
+    else:
+        flag += f" {value}" if str(value).isalnum() else f" {value!r}"
+    return f"Table(..., {name}={value!r}) or --{flag}"

@@ -1,0 +1,25 @@
+"""Help for the tests of reading tables."""
+
+import pandas as pd
+
+from bayesreg.files.sources import open_source
+
+
+def read(data, *names, **kinds):
+    """Read columns into lists, with None for a missing value. Bare names may hold anything."""
+    wanted = dict.fromkeys(names, "any") | kinds
+    columns = {name: [] for name in wanted}
+    for chunk in open_source(data).chunks(wanted):
+        assert list(chunk.columns) == list(wanted)
+        for name, column in chunk.items():
+            assert (
+                str(column.dtype) == "category" or column.dtype == float or column.dtype.kind == "M"
+            )
+            columns[name] += [None if pd.isna(cell) else cell for cell in column]
+    return columns
+
+
+def save(folder, text, name="table.csv", encoding="utf-8"):
+    path = folder / name
+    path.write_bytes(text.encode(encoding) if isinstance(text, str) else text)
+    return path
