@@ -29,7 +29,7 @@ def test_chunks_read_back_exactly(tmp_path, name):
     if name.endswith("parquet"):
         back = pd.read_parquet(path)
     else:
-        back = pd.read_csv(path, sep="\t" if "tsv" in name else ",", float_precision="round_trip")
+        back = pd.read_csv(path, sep="\t" if "tsv" in name else ",")
     pd.testing.assert_frame_equal(back, frame, check_exact=True)
 
 

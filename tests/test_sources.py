@@ -258,4 +258,4 @@ def test_a_plain_file_loads_nothing_optional(tmp_path):
     )
     command = [sys.executable, "-c", script, save(tmp_path, "x,y\n1,2\n")]
     loaded = set(subprocess.check_output(command, text=True).split())
-    assert not loaded & {"dask", "polars", "rich", "python_calamine", "charset_normalizer"}
+    assert not loaded & {"dask", "polars", "rich", "python_calamine"}

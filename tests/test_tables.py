@@ -94,6 +94,7 @@ DOUBTS = [
         {"label_case": "lower"},
         ["north", "east", "north"],
     ),
+    ("x,y\nNo,1\nNo.,2\n", "--label-case lower", {"label_case": "lower"}, ["no", "no"]),
     ("x,y\nAA,1\nAa,2\n", "--label-case keep", {"label_case": "keep"}, ["AA", "Aa"]),
 ]
 

@@ -155,22 +155,20 @@ class Column:
         return None
 
     def _read_text(self, cells: Text) -> Any:
-        text = self._clean(cells)
-        if self._plain_numbers_expected and text.null_count < len(text):
+        if self._plain_numbers_expected and (text := self._clean(cells)).null_count < len(text):
             with suppress(pa.ArrowInvalid):
                 notation.floats(text[:100])  # Failing is slow, so fail on a few.
                 values = notation.floats(text)
                 if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
                     self.decimal = "."
                 return values
-        form = self.findings.form or self._search(text, _form_shown)
+        form = self.findings.form or self._search(self._clean(cells[:200]), _form_shown)
         if form == "dates":
-            return self._read_dates(text)
+            return self._read_dates(self._clean(cells))
         if form == "numbers" or self.kind == "number":
-            return self._read_numbers(text)
-        distinct = text.unique()
-        if matches(distinct, f"{notation.NUMERIC}|{notation.DATE}").any():
-            raise self._mixed(text, matches(text, f"{notation.NUMERIC}|{notation.DATE}"))
+            return self._read_numbers(self._clean(cells))
+        if matches(self._clean(cells.unique()), notation.VALUE).any():
+            raise self._mixed(self._clean(cells))
         return self._encode(cells)
 
     @property
@@ -267,7 +265,8 @@ class Column:
             f"{'; or '.join(remedies)}."
         )
 
-    def _mixed(self, text: Text, numeric: NDArray[np.bool_]) -> BayesregError:
+    def _mixed(self, text: Text) -> BayesregError:
+        numeric = matches(text, notation.VALUE)
         return BayesregError(
             f"{self.place(numeric.argmax())} holds {text[numeric.argmax()].as_py()!r}, but other "
             f"rows hold words. Write {self._as_labels} if all are labels, or correct the cells."

@@ -73,7 +73,7 @@ class Labels:
                 case = "keep"  # One warning is enough.
             if self.code is None and _CODE.fullmatch(label):
                 self.code = label
-            labels.append(label.lower() if case == "lower" else label)
+            labels.append(_folded(label) if case == "lower" else label)
         if self.place_of_na and self.code:
             raise BayesregError(
                 f"{self.place_of_na} holds 'NA', which may be a missing value or a code like "
@@ -87,13 +87,18 @@ class Labels:
 
     def _twin(self, label: str, written: str) -> str | None:
         """An earlier spelling that may or may not mean the same as this one."""
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        key = _folded(label)
         if len(self.spellings) < _MOST_REMEMBERED:
             self.spellings.setdefault(key, (label, written))
         earlier_label, earlier = self.spellings.get(key, (label, written))
         # 1.1 and 1.10 are one dose, but two versions.
         two_fractions = earlier != written and _FRACTION.fullmatch(label)
         return earlier if earlier_label != label or two_fractions else None
+
+
+def _folded(label: str) -> str:
+    """What is left without capitals, repeated spaces or a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", label).lower().split()).rstrip(".") or label
 
 
 def _object(finding: str, style: Style) -> None:

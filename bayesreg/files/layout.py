@@ -16,9 +16,9 @@ from bayesreg.files import notation
 from bayesreg.files.blocks import Block, tidy_name
 from bayesreg.files.table import Table, option
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 100
 
-_VALUE = re.compile(f"{notation.NUMERIC}|{notation.DATE}")
+_VALUE = re.compile(notation.VALUE)
 _TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
 _STATISTIC = r"\s*(?i:sum|mean|average|overall|(?:grand )?totals? .*):?\s*"
 

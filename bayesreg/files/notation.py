@@ -33,6 +33,7 @@ DATE = (
     rf"{EITHER_ORDER}|(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?"
     rf"|\d\d?[- ]{_MONTH}[- ](?:\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
 )
+VALUE = f"{NUMERIC}|{DATE}"
 _PAST_TWELVE = r"(?:1[3-9]|2\d|3[01])"
 DAY_FIRST = rf"{_PAST_TWELVE}[-/.].*"
 MONTH_FIRST = rf"\d\d?[-/.]{_PAST_TWELVE}[-/.].*"
