@@ -42,7 +42,8 @@ SAME = {
     "padded title": "Trial,,\n,,\n,Inputs,Output\n" + CLEAN,
     "stated separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "blank rows": CLEAN.replace("7\n", "7\n\n  \n,,\n\n") + ",,\n\n",
-    "comments": "# by hand\n" + CLEAN.replace("7\n", "7\n# second batch\n"),
+    "comments": "# typed, not, checked\n" + CLEAN.replace("7\n", "7\n# South,9,9\n"),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "stray spaces": CLEAN.replace(",", " , ").replace("North", ' "North"'),
     "trailing commas": CLEAN.replace("\n", ",\n").replace("y,", "y"),
     "aligned": "Some prose here\n site dose  y\nNorth 1.5\t1200 \n Zürich -2.25 7\nNorth 4 NA\n",
@@ -82,8 +83,8 @@ DOUBTS = [
         {"missing": "lost"},
         [1, 2, None],
     ),
-    ("x,y\n1,1\n2,1\n3,1,5\n", "Line 4.*3 cells.*--skip 4", {"skip": 4}, [1, 2]),
-    ("x y\n1 1\n2 1\n3 1\n4\n", "Line 5.*1 cells.*--skip 5", {"skip": 5}, [1, 2, 3]),
+    ("x,y\n1,1\n2,1\n3,1,5\n", "Line 4.*not 3.*--skip 4", {"skip": 4}, [1, 2]),
+    ("x y\n1 1\n2 1\n3 1\n4\n", "Line 5.*not 1.*--skip 5", {"skip": 5}, [1, 2, 3]),
     ("a,b\nx,y\n1,2\n3,4\n", "no column 'x'.*--header 2", {"header": 2}, [1, 3]),
     ("x:y\n1:2\n", "no column 'x'.*--delimiter", {"delimiter": ":"}, [1]),
     ("x,y\nEU,1\nUS,1\nNA,2\n", "'x' at line 4.*--missing", {"missing": ""}, ["EU", "US", "NA"]),
@@ -163,6 +164,18 @@ def test_one_column_is_not_split(tmp_path):
     assert read(save(tmp_path, "city\nNew York\nSan Jose\n"), "city")["city"][0] == "New York"
 
 
+def test_one_column_keeps_its_missing_values(tmp_path):
+    assert read(save(tmp_path, 'x\n1\n""\n\n3\n'), "x") == {"x": [1, None, 3]}
+
+
+def test_fractions_as_labels_are_never_merged_silently(tmp_path):
+    path = save(tmp_path, "v,y\n1.1,1\n2.0,1\n1.10,1\n")
+    with pytest.raises(BayesregError, match=r"'1\.10' beside '1\.1'"):
+        read(path, v="label")
+    assert read(Table(path, label_case="keep"), v="label") == {"v": ["1.1", "2", "1.10"]}
+    assert read(Table(path, label_case="lower"), v="label") == {"v": ["1.1", "2", "1.1"]}
+
+
 def test_headers_may_be_numbers_or_absent(tmp_path):
     assert read(save(tmp_path, "id,2019,2020\na,1,2\nb,3,4\n"), "2020") == {"2020": [2, 4]}
     path = save(tmp_path, "1 2\n3 4\n")
@@ -170,7 +183,7 @@ def test_headers_may_be_numbers_or_absent(tmp_path):
 
 
 def test_short_rows_are_padded_with_a_warning(tmp_path):
-    with pytest.warns(BayesregWarning, match="Line 3.*2 cells, not 3"):
+    with pytest.warns(BayesregWarning, match="Line 3.*3 cells, not 2"):
         columns = read(save(tmp_path, "x,y,z\n1,2,3\n4,5\n7,8\n6,6\n"), "x", "z")
     assert columns == {"x": [1, 4, 7, 6], "z": [3, None, None, None]}
 
@@ -247,6 +260,7 @@ def test_a_sheet_with_a_title_and_mixed_cells(tmp_path):
         "g": ["2", "b", None],
     }
     assert read(path, "x") == {"x": [1.234, 12.5, None]}
+    assert pd.concat(open_source(path).verbatim(["g"])).g.tolist() == ["2", "b ", ""]
     with pytest.raises(BayesregError, match="'g' at row 5"):
         read(path, "g")
 

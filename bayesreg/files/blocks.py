@@ -54,6 +54,10 @@ class Part:
         """Yield some columns in one block or more, cut at the same rows whichever they are."""
         raise NotImplementedError
 
+    def written(self, positions: Sequence[int]) -> Iterator[Block]:
+        """Yield the same blocks with their cells as the user sees them."""
+        return self.blocks(positions)
+
     @property
     def where(self) -> str:
         """The words that place a message in this table."""

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from datetime import date
 from decimal import Decimal
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from bayesreg.files.blocks import Style, tidy_name
 from bayesreg.files.notation import MISSING_LABELS
 from bayesreg.files.table import option
 
-_FRACTION = re.compile(r"-?(?:0|[1-9]\d*)?\.\d+(?:[eE][-+]?\d{1,2})?")
+_FRACTION = re.compile(r"-?(?:0|[1-9]\d{0,30})?\.\d+")
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,30})\.0+")
 _CODE = re.compile(r"[A-Z]{2,4}")
 # Memory must stay flat even for a column of identifiers, which no model could use anyway.
 _MOST_REMEMBERED = 100_000
@@ -34,10 +36,15 @@ def as_label(value: Any) -> str:
     text = tidy_name(value)
     if text.lower() in ("true", "false"):
         return text.capitalize()
-    if _FRACTION.fullmatch(text) or (isinstance(value, float | np.floating) and np.isfinite(value)):
-        number = Decimal(text)
-        return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
-    return text
+    if isinstance(value, float | np.floating | Decimal) and isfinite(value):
+        return _shortest(text)
+    # Other fractions stay as they are written: 1.1 and 1.10 may be two versions.
+    return _shortest(text) if _WHOLE.fullmatch(text) else text
+
+
+def _shortest(text: str) -> str:
+    number = Decimal(text)
+    return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
 
 
 class Labels:
@@ -91,13 +98,13 @@ class Labels:
         if len(self.spellings) < _MOST_REMEMBERED:
             self.spellings.setdefault(key, (label, written))
         earlier_label, earlier = self.spellings.get(key, (label, written))
-        # 1.1 and 1.10 are one dose, but two versions.
-        two_fractions = earlier != written and _FRACTION.fullmatch(label)
-        return earlier if earlier_label != label or two_fractions else None
+        return earlier if earlier_label != label else None
 
 
 def _folded(label: str) -> str:
-    """What is left without capitals, repeated spaces or a final full stop."""
+    """What is left without capitals, repeated spaces, a final full stop or trailing zeros."""
+    if _FRACTION.fullmatch(label):
+        return _shortest(label)
     return " ".join(unicodedata.normalize("NFKC", label).lower().split()).rstrip(".") or label
 
 
@@ -107,6 +114,6 @@ def _object(finding: str, style: Style) -> None:
         warnings.warn(f"{finding}. Check that both are meant.", BayesregWarning, stacklevel=2)
         return
     raise BayesregError(
-        f"{finding}. Correct one of them; or, to read all labels in lower case, use "
-        f"{option('label_case', 'lower')}; or, to accept both, {option('label_case', 'keep')}."
+        f"{finding}. Correct one of them; or, to make them one, in lower case, use "
+        f"{option('label_case', 'lower')}; or, to keep them apart, {option('label_case', 'keep')}."
     )

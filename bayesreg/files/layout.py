@@ -86,7 +86,8 @@ def column_names(cells: Iterable[str]) -> list[str]:
 
 def header_advice(unit: str, line: int) -> str:
     return (
-        f" They were read from {unit} {line}; to name another, use {option('header', line + 1)}."
+        f" They were read from {unit} {line}; to name another, use {option('header', line + 1)}"
+        ", with 0 for none."
         if line
         else ""
     )
@@ -123,7 +124,8 @@ def _select(block: Block, keep: np.ndarray) -> Block:
 
 
 def _without_blanks(block: Block, table: Table) -> Block:
-    blank = np.ones(len(block.rows), dtype=bool)
+    # In a text file of one column, blank lines are gone already and "" is a missing value.
+    blank = np.full(len(block.rows), len(block.columns) > 1 or block.rows.name != "line")
     for column in block.columns:
         if blank.any():
             blank &= notation.matches(column, r"\s*")

@@ -35,7 +35,7 @@ class Reader:
         return _nonempty(
             self._frame(part, block, dict(zip(names, map(_as_kept, block.columns), strict=True)))
             for part in (opener() for opener in self.openers)
-            for block in part.blocks(part.positions(names))
+            for block in part.written(part.positions(names))
         )
 
     def reduce[T](

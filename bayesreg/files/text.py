@@ -26,7 +26,8 @@ _ONE_COLUMN = "\x1f"  # A separator that no file uses.
 _DELIMITERS = ("\t", ";", ",", "|", _ONE_COLUMN, _ALIGNED)  # The earlier wins a tie.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _BLOCK_CELLS = 1_500_000
-_COMMENT = re.compile(r"#(?:\s|#|$)|```")
+_COMMENT = re.compile(r"#+(?: |$)|```")
+_HAS_NUMBER = re.compile(r"(?:^|[\s,;|])[-+.]?\d")
 
 
 class TextFile(Part):
@@ -89,8 +90,7 @@ class TextFile(Part):
         if stated := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):  # As Excel reads and writes it.
             delimiter, lines[0] = delimiter or stated[1], "\n"
         start = max((line or 0) - 1, 0)
-        # NumPy writes its header as a comment.
-        sample = [re.sub(r"^# +", "", text) for text in lines[start:]]
+        sample = _uncommented(lines[start:], starts_with_header=bool(line))
         trials = {}
         for candidate in [delimiter] if delimiter else _DELIMITERS:
             with suppress(csv.Error):
@@ -158,8 +158,8 @@ class TextFile(Part):
 
     @property
     def _irregular(self) -> tuple[str, ...]:
-        """Spaces before an opening quote, which Arrow would take for part of the cell."""
-        return f'{self.delimiter} "', '  "', '\n "'
+        """Comments, and spaces before an opening quote, which Arrow would take for data."""
+        return f'{self.delimiter} "', '  "', '\n "', "\n# ", "\n##", "\n```"
 
     def _read_regular(self, batch: list[str], before: int) -> Block | None:
         """Read with Arrow, which is several times faster, if each line is one whole row."""
@@ -219,13 +219,15 @@ class TextFile(Part):
     def _fit(self, row: Row, written: str) -> list[str] | None:
         """Give a row the header's width; None if it is not data."""
         cells, width = row.cells, len(self.names)
-        if _COMMENT.match(written) and (len(cells) != width or self.delimiter == _ALIGNED):
+        if _COMMENT.match(written):
             return None
         if len(cells) == width:
             return cells
         if not _is_filled(row) or row.line in self.table.skip:
             return None
-        finding = f"Line {row.line} in {self.table.path} has {len(cells)} cells, not {width}."
+        finding = (
+            f"Line {row.line} in {self.table.path} should have {width} cells, not {len(cells)}."
+        )
         if self.delimiter == _ALIGNED or "".join(cells[width:]).strip():
             raise BayesregError(
                 f"{finding} Put quotes around any cell that holds the separator, and write NA "
@@ -236,6 +238,16 @@ class TextFile(Part):
             message = f"{finding} In such lines, the last columns are taken as missing."
             warnings.warn(message, BayesregWarning, stacklevel=2)
         return (cells + [""] * width)[:width]
+
+
+def _uncommented(lines: list[str], *, starts_with_header: bool) -> list[str]:
+    """Blank the comments, but for one right above the numbers: NumPy writes its header so."""
+    kept = ["\n" if _COMMENT.match(line) else line for line in lines]
+    first = next((i for i, line in enumerate(kept) if line.strip()), 0)
+    if lines and (starts_with_header or (first and _HAS_NUMBER.search(lines[first]))):
+        header = 0 if starts_with_header else first - 1
+        kept[header] = re.sub(r"^#+ +|^```.*", "", lines[header])
+    return kept
 
 
 def _split(

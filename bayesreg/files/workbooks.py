@@ -45,6 +45,11 @@ class Sheet(Part):
             columns = [self._column(position, span) for position in positions]
             yield Block(self.shown.rows[span], columns, span.stop / max(length, 1))
 
+    def written(self, positions: Sequence[int]) -> Iterator[Block]:
+        for span in spans(len(self.shown.rows)):
+            columns = [self.shown.columns[position][span] for position in positions]
+            yield Block(self.shown.rows[span], columns, 1.0)
+
     def _column(self, position: int, span: slice) -> Cells:
         cells = [self.grid[row - 1][position] for row in self.shown.rows[span]]
         if all(isinstance(cell, str) for cell in cells):
