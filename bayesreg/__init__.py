@@ -1,6 +1,7 @@
 """Bayesian linear regression with basis functions, solved exactly and checked by MCMC."""
 
 from bayesreg.errors import BayesregError, BayesregWarning
+from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.files.table import Table
 from bayesreg.model import Model
 from bayesreg.result import Loo
@@ -32,11 +33,15 @@ __all__ = [
     "Jeffreys",
     "Known",
     "Laplace",
+    "LeastSquares",
     "Loo",
     "Model",
     "Normal",
+    "Penalized",
     "ScaledNormal",
     "StudentT",
     "Table",
     "Varying",
+    "least_squares",
+    "penalized",
 ]

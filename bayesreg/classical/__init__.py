@@ -1,0 +1,5 @@
+"""Point estimates of the weights, with no prior.
+
+`least_squares` maximises the likelihood, `penalized` adds an Lq penalty, and `robbins_monro`
+approaches least squares one row at a time.
+"""

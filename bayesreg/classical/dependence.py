@@ -1,0 +1,48 @@
+"""Which columns of a design are combinations of the others, to within their own rounding."""
+
+import numpy as np
+from scipy import linalg
+
+from bayesreg.arrays import Floats, Integers
+from bayesreg.classical.factor import lengths
+
+
+def independent_columns(factor: Floats, rounding: Floats) -> Integers:
+    """A largest set of independent columns, given the norm of the rounding error in each.
+
+    Measured in units of its rounding, a column's size is of no account, and a singular value
+    below one could be rounding alone.
+    """
+    scaled = factor / np.where(rounding > 0, rounding, 1)
+    rank = np.count_nonzero(linalg.svdvals(scaled) > 1)
+    if rank == factor.shape[1]:
+        return np.arange(rank)
+    return np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][:rank])
+
+
+def combinations(factor: Floats, rounding: Floats, kept: Integers, rest: Integers) -> Floats:
+    """B, (kept, rest), with factor[:, rest] = factor[:, kept] B, zero where it is only rounding."""
+    q, r = np.linalg.qr(factor[:, kept])
+    shares: Floats = linalg.solve_triangular(r, q.T @ factor[:, rest])
+    doubt = rounding[rest] + rounding[kept] @ np.abs(shares)
+    sensitivity = lengths(linalg.solve_triangular(r, np.eye(len(kept))).T)
+    clear = np.abs(shares) > np.outer(sensitivity, doubt)
+    for j in np.flatnonzero(~clear.all(axis=0)):
+        columns, goal = factor[:, kept[clear[:, j]]], factor[:, rest[j]]
+        q, r = np.linalg.qr(columns)
+        fewer = linalg.solve_triangular(r, q.T @ goal)
+        if linalg.norm(goal - columns @ fewer) <= 4 * doubt[j]:
+            shares[:, j] = 0
+            shares[clear[:, j], j] = fewer
+    return shares
+
+
+def shortest(solution: Floats, shares: Floats) -> Floats:
+    """The w of least norm, the kept columns' weights first, with [I B] w = solution."""
+    system = np.vstack([np.eye(len(solution)), shares.T])
+    # With the large rows first and the columns pivoted, the small rows keep their digits.
+    order = np.argsort(-np.abs(system).max(axis=1, initial=0), kind="stable")
+    q, r, pivots = linalg.qr(system[order], mode="economic", pivoting=True)
+    weights = np.empty(len(system))
+    weights[order] = q @ linalg.solve_triangular(r, solution[pivots], trans="T")
+    return weights
