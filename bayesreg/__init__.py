@@ -1,5 +1,8 @@
 """Bayesian linear regression with basis functions, solved exactly and checked by MCMC."""
 
+from bayesreg import plots
+from bayesreg.classical.robbins_monro import RobbinsMonro
+from bayesreg.draws import Draws
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.files.table import Table
@@ -23,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BayesregError",
     "BayesregWarning",
+    "Draws",
     "Exponential",
     "Flat",
     "GammaPrecision",
@@ -38,10 +42,12 @@ __all__ = [
     "Model",
     "Normal",
     "Penalized",
+    "RobbinsMonro",
     "ScaledNormal",
     "StudentT",
     "Table",
     "Varying",
     "least_squares",
     "penalized",
+    "plots",
 ]

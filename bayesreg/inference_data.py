@@ -39,7 +39,8 @@ def to_tree(
     """
     import xarray as xr
 
-    step = _thinning(*posterior["w"].shape[:2], len(rows))
+    chains, draws, _ = posterior["w"].shape
+    step = _thinning(chains, draws, len(rows))
     posterior = {name: values[:, ::step] for name, values in posterior.items()}
     rng = np.random.default_rng(seed)
     observations = observation_model(priors, rows, posterior)
@@ -101,10 +102,10 @@ def _axes(priors: Priors, rows: Rows) -> dict[str, tuple[str, Any]]:
 def _dataset(group: Mapping[str, Any], axes: Mapping[str, tuple[str, Any]]) -> Any:
     import xarray as xr
 
-    variables, coords = {}, {}
+    variables, coords = {}, dict[str, Any]()
     for name, values in group.items():
         labels = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
         labels |= [axes[name]] if values.ndim > 2 else []
-        variables[name] = (list(labels), np.require(values, requirements="OW"))
+        variables[name] = (list(labels), np.require(values, requirements=["O", "W"]))
         coords |= labels
     return xr.Dataset(variables, coords, attrs={"sample_dims": ["chain", "draw"]})

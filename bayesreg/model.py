@@ -1,6 +1,7 @@
 """The model: what the user states, and the doors to both engines."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -94,13 +95,55 @@ class Model:
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         return Fit._of(self, training_data(self._formula, data, target, weights))
 
-    def sample(self, data: Any = None, target: Any = None, *, weights: Any = None) -> "Draws":
-        """Draws from the posterior, by NUTS."""
-        raise NotImplementedError
+    def sample(
+        self,
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        draws: int | None = None,
+        tune: int | None = None,
+        chains: int = 4,
+        seed: int | None = None,
+        sampler: str = "nutpie",
+        progress: bool = True,
+    ) -> "Draws":
+        """Draws from the posterior, by NUTS. The data are given as to `fit`.
+
+        Args:
+            draws: How many each chain keeps: by default 1,000, or 2,000 if the posterior is hard.
+            tune: How many each chain spends on adapting first: by default 300, or 500.
+            chains: How many independent chains to run.
+            seed: Makes the draws repeatable. Without one, the result's `seed` is a fresh one.
+            sampler: "nutpie", or "pymc" for PyMC's own NUTS, which is slower.
+            progress: Whether to show a bar on standard error, if that is a terminal.
+        """
+        from bayesreg.draws import Draws
+        from bayesreg.mcmc.options import Options
+
+        options = Options.checked(draws, tune, chains, seed, sampler, progress)
+        design, rows, priors = self._pose(data, target, weights)
+        from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
+
+        if self.formula is None:  # The rows are the user's own arrays, which may change later.
+            rows = deepcopy(rows)
+        return Draws(self, design, priors, rows, *sample(priors, rows, options))
 
     def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
-        """The plain `pymc.Model`."""
-        raise NotImplementedError
+        """The plain `pymc.Model`, to inspect or extend. The data are given as to `fit`.
+
+        It has `w` along `term`, `sigma` and `beta` if they are unknown, each learned scale under
+        its name in the summary, and the observed `t` along `row`.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x", prior=br.Normal(sd=10), noise=br.HalfNormal(1))
+        >>> model.to_pymc({"x": [0, 1, 2], "y": [1, 3, 4]}).free_RVs
+        [sigma, w]
+        """
+        from bayesreg.mcmc.plain import declare
+
+        _, rows, priors = self._pose(data, target, weights)
+        return declare(priors, rows)
 
     def _obstacle(self) -> str | None:
         """What keeps this model from the exact engine, as far as can be told without rows."""

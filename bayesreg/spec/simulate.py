@@ -10,6 +10,7 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -217,17 +218,17 @@ def _log_gamma(x: Floats, shape: float, rate: float) -> Floats:
 def _log_scale(prior: scales.ScalePrior, x: Floats) -> Floats:
     match prior:
         case scales.GammaPrecision(shape, rate):
-            return _log_gamma(x**-2, shape, rate) + np.log(2) - 3 * np.log(x)
+            return _log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x)
         case scales.HalfNormal(scale):
-            return _log_bell(x / scale) + np.log(2 / scale)
+            return _log_bell(x / scale) + math.log(2 / scale)
         case scales.FlooredHalfNormal(scale, floor):
             return _log_scale(scales.HalfNormal(scale), x) + floor / scale - (floor / x) ** 2 / 2
         case scales.HalfCauchy(scale):
             return _log_scale(scales.HalfStudentT(1, scale), x)
         case scales.HalfStudentT(df, scale):
-            return _log_bell(x / scale, df) + np.log(2 / scale)
+            return _log_bell(x / scale, df) + math.log(2 / scale)
         case scales.Exponential(scale=scale):
-            return -x / scale - np.log(scale)
+            return -x / scale - math.log(scale)
         case scales.Jeffreys():
             return -np.log(x)
     return np.zeros_like(x)
@@ -254,5 +255,5 @@ def _draw_scale(
         case scales.HalfStudentT(df, scale):
             return scale * np.abs(rng.standard_t(df, size))
         case scales.Exponential(scale=scale):
-            return rng.exponential(scale, size)
+            return scale * rng.standard_exponential(size)
     raise TypeError(f"{prior!r} cannot be drawn from.")

@@ -1,0 +1,6 @@
+"""The model in PyMC, and NUTS on it. Nothing here is shared with the exact engine.
+
+`plain` declares the model as a PyMC user would. Sampling runs the same density in better
+coordinates: `system` restates the model as rows, `density` is its PyTensor graph, `frame` and
+`search` choose the coordinates, and `nuts` runs the chains.
+"""

@@ -1,0 +1,146 @@
+"""Running the chains, with nutpie or with PyMC's own NUTS."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bayesreg.arrays import Floats
+from bayesreg.mcmc import density
+from bayesreg.mcmc.frame import shape_of
+from bayesreg.mcmc.options import Options
+from bayesreg.mcmc.search import Plan, plan
+from bayesreg.mcmc.system import restate
+from bayesreg.spec.resolved import Priors
+from bayesreg.spec.rows import Rows
+
+type Statistics = dict[str, Any]
+type Advance = Callable[[int], None]
+
+# ArviZ's name for each statistic that is kept, and nutpie's.
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "lp": "logp",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "acceptance_rate": "mean_tree_accept",
+}
+
+
+class Chains(NamedTuple):
+    posterior: dict[str, Floats]
+    stats: Statistics
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Run:
+    plan: Plan
+    function: density.Compiled
+    draws: int
+    tune: int
+    target_accept: float
+
+
+def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
+    """Draws of shape (chain, draw, ...). A harder posterior gets more draws and smaller steps."""
+    system = restate(priors, rows)
+    function = density.compiled(shape := shape_of(system))
+    # Threads only slow the small factorisations down.
+    with threadpool_limits(1 if shape.dense else None, user_api="blas"):
+        started = perf_counter()
+        chosen = plan(system, function)
+        usual = (1000, 300, 0.8) if chosen.easy else (2000, 500, 0.95)
+        run = _Run(chosen, function, options.draws or usual[0], options.tune or usual[1], usual[2])
+        one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
+        results = []
+        with _bar(options.chains * (run.tune + run.draws), options.progress) as advance:
+            for chain, rng in enumerate(np.random.default_rng(options.seed).spawn(options.chains)):
+                results.append(one_chain(run, chosen.start(chain, rng), rng, advance))
+        inputs = chosen.frame.inputs
+        points = np.array([[function(x, *inputs)[2] for x in xs] for xs, _ in results])
+    stats = {name: np.array([each[name] for _, each in results]) for name in _STATISTICS}
+    settings = {
+        "sampler": options.sampler,
+        "seed": options.seed,
+        "tune": run.tune,
+        "target_accept": run.target_accept,
+        "seconds": perf_counter() - started,
+    }
+    return Chains(chosen.frame.named(points), stats, settings)
+
+
+def _with_nutpie(
+    run: _Run, start: Floats, rng: np.random.Generator, advance: Advance
+) -> tuple[Floats, Statistics]:
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    function, inputs, visited = run.function, tuple(run.plan.frame.inputs), []
+
+    def log_density(x: Floats) -> tuple[Floats, Floats]:
+        return function(x, *inputs)[:2]
+
+    def record(x: Floats) -> dict[str, Floats]:
+        visited.append(x.copy())
+        advance(1)
+        return {}
+
+    model = from_pyfunc(
+        len(start),
+        lambda: log_density,
+        lambda *_: record,
+        [],
+        [],
+        [],
+        make_initial_point_fn=lambda _: start.copy(),
+    )
+    # The chains run in turn: the density holds Python's lock, so threads would only contend.
+    # In the foreground, nutpie would answer Ctrl-C with a partial trace.
+    running = nutpie.sample(
+        model,
+        draws=run.draws,
+        tune=run.tune,
+        chains=1,
+        seed=int(rng.integers(2**63)),
+        target_accept=run.target_accept,
+        progress_bar=False,
+        return_raw_trace=True,
+        blocking=False,
+    )
+    try:
+        table = running.wait().get_arrow_trace()[1][0].slice(run.tune)
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):
+            running.cancel()
+        raise
+    stats = {ours: np.array(table[theirs]) for ours, theirs in _STATISTICS.items()}
+    return np.array(visited[run.tune :]), stats
+
+
+def _with_pymc(
+    run: _Run, start: Floats, rng: np.random.Generator, advance: Advance
+) -> tuple[Floats, Statistics]:
+    raise NotImplementedError
+
+
+@contextmanager
+def _bar(total: int, wanted: bool) -> Iterator[Advance]:
+    """A bar on standard error, if that is a terminal. It leaves nothing behind."""
+    if not (wanted and sys.stderr and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Sampling", total=total)
+        yield lambda steps: bar.advance(task, steps)

@@ -1,0 +1,52 @@
+"""What the user may ask of the sampler. Checking it loads nothing heavy."""
+
+import secrets
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
+
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.spec.validation import whole
+
+SAMPLERS = ("nutpie", "pymc")
+MAX_DRAWS = 1_000_000
+MAX_CHAINS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `Model.sample`. `None` leaves a length to the sampler."""
+
+    seed: int
+    draws: int | None = None
+    tune: int | None = None
+    chains: int = 4
+    sampler: str = "nutpie"
+    progress: bool = False
+
+    @classmethod
+    def checked(
+        cls, draws: object, tune: object, chains: object, seed: object, sampler: str, progress: bool
+    ) -> Self:
+        if sampler not in SAMPLERS:
+            raise BayesregError(
+                f"There is no sampler {sampler!r}.{suggestion(str(sampler), SAMPLERS)} "
+                f"The samplers are {listing(SAMPLERS)}."
+            )
+        return cls(
+            seed=settled_seed(seed),
+            draws=None if draws is None else whole(draws, "draws", 1, MAX_DRAWS),
+            tune=None if tune is None else whole(tune, "tune", 1, MAX_DRAWS),
+            chains=whole(chains, "chains", 1, MAX_CHAINS),
+            sampler=sampler,
+            progress=bool(progress),
+        )
+
+
+def settled_seed(seed: object) -> int:
+    """The user's seed, or a fresh one that is short enough to type."""
+    if seed is None:
+        return secrets.randbits(31)
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
+        raise BayesregError(f"seed must be a whole number of at least 0, not {seed!r}.")
+    return int(seed)
