@@ -5,7 +5,9 @@ from bayesreg.classical.robbins_monro import RobbinsMonro
 from bayesreg.draws import Draws
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
+from bayesreg.exact.online import Online
 from bayesreg.files.table import Table
+from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
 from bayesreg.result import Loo
 from bayesreg.spec.likelihoods import StudentT, Varying
@@ -28,6 +30,7 @@ __all__ = [
     "BayesregWarning",
     "Draws",
     "Exponential",
+    "Fit",
     "Flat",
     "GammaPrecision",
     "HalfCauchy",
@@ -41,6 +44,7 @@ __all__ = [
     "Loo",
     "Model",
     "Normal",
+    "Online",
     "Penalized",
     "RobbinsMonro",
     "ScaledNormal",
@@ -48,6 +52,7 @@ __all__ = [
     "Table",
     "Varying",
     "least_squares",
+    "merge",
     "penalized",
     "plots",
 ]

@@ -1,4 +1,4 @@
-"""The one error and the one warning that bayesreg raises, and help with wording them."""
+"""The errors and the warning that bayesreg raises, and help with wording them."""
 
 import warnings
 from collections.abc import Iterable
@@ -8,6 +8,10 @@ from pathlib import Path
 
 class BayesregError(ValueError):
     """A refusal. The message names the cause and the remedy."""
+
+
+class ImproperPosterior(BayesregError):
+    """The refusal of a posterior that cannot be normalised."""
 
 
 class BayesregWarning(UserWarning):

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from bayesreg.dataset import AnyDesign, training_data
 from bayesreg.errors import BayesregError
+from bayesreg.exact.posterior import check_proper
+from bayesreg.exact.summary import summarise
+from bayesreg.fit import Fit
 from bayesreg.spec.design import Design
 from bayesreg.spec.formula import Formula
 from bayesreg.spec.functions import Functions
@@ -21,7 +24,6 @@ from bayesreg.spec.scales import ScalePrior
 
 if TYPE_CHECKING:
     from bayesreg.draws import Draws
-    from bayesreg.fit import Fit
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,17 +85,23 @@ class Model:
             if (given := getattr(self, name)) is not None and not isinstance(given, kind):  # type: ignore[arg-type]
                 raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
 
-    def fit(self, data: Any = None, target: Any = None, *, weights: Any = None) -> "Fit":
+    def fit(
+        self,
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        forget: float | None = None,
+    ) -> Fit:
         """The exact posterior.
 
         `data` is a table, a path, a glob or an iterator of tables; with none, the result is the
         prior. A model without a formula takes Φ (N, M), `target` (N,) and `weights` (N,).
+        For `forget`, see `Fit.update`.
         """
-        from bayesreg.fit import Fit
-
         if obstacle := self._obstacle():
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
-        return Fit._of(self, training_data(self._formula, data, target, weights))
+        return Fit._of(self, training_data(self._formula, data, target, weights), forget)
 
     def sample(
         self,
@@ -123,6 +131,7 @@ class Model:
 
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, priors = self._pose(data, target, weights)
+        self._refuse_improper(design, rows, priors)
         from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
@@ -168,6 +177,21 @@ class Model:
         return resolve(
             design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood
         )
+
+    def _refuse_improper(self, design: AnyDesign, rows: Rows, priors: Priors) -> None:
+        """A sampler would wander off such a posterior, and might not show it."""
+        check_proper(summarise(rows), priors)
+
+    def _difference(self, other: "Model") -> str | None:
+        """The first argument in which two models differ, in words. Spacing does not count."""
+        mine, theirs = self._stated(), other._stated()
+        for model, stated in ((self, mine), (other, theirs)):
+            stated["formula"] = model._formula and model._formula.canonical
+            stated["functions"] = sorted(model.functions or ())
+        for name in mine | theirs:
+            if mine.get(name) != theirs.get(name):
+                return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
+        return None
 
     def _stated(self) -> dict[str, Any]:
         """The arguments that were given."""

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg import display
-from bayesreg.arrays import Floats
+from bayesreg.arrays import Floats, Labels
 from bayesreg.dataset import AnyDesign, new_rows
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.spec.design import Design
-from bayesreg.spec.resolved import Priors
-from bayesreg.spec.rows import Rows, concatenate
+from bayesreg.spec.resolved import Population, Priors
+from bayesreg.spec.rows import Rows, concatenate, locate
 from bayesreg.spec.validation import finite, probability
 
 if TYPE_CHECKING:
@@ -233,6 +233,19 @@ class Result(ABC):
     @property
     def _inverse(self) -> Callable[[Floats], Floats] | None:
         return self._design.formula.inverse if isinstance(self._design, Design) else None
+
+    def _populations(self, rows: Rows) -> Iterator[tuple[str, Labels, Population]]:
+        """For each group with new levels: the term, the rows' levels, and where they come from."""
+        for term, levels in rows.unseen.items():
+            if not (unseen := np.flatnonzero(levels != "")).size:
+                continue
+            if (population := self._priors.population(self._design.layout.pooled[term])) is None:
+                raise BayesregError(
+                    f"The level {str(levels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is "
+                    f"new to {term}, whose prior describes no population to draw it from. "
+                    "Give all its levels one Normal prior, or keep the default."
+                )
+            yield term, levels, population
 
     def _outside(self, rows: Rows) -> Any:
         low, high = self._input_range

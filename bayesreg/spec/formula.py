@@ -95,6 +95,11 @@ class Formula:
             columns=columns,
         )
 
+    @property
+    def canonical(self) -> str:
+        """The formula as its terms spell it."""
+        return f"{self.response.label} ~ {' + '.join(map(term_label, self.terms))}"
+
     @cached_property
     def factors(self) -> dict[str, Expression]:
         """The distinct factors of all terms, by label."""

@@ -78,7 +78,7 @@ def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> 
     centre, spread = np.array([mean_and_sd(column) for column in psi.T]).T
     prior = noise.prior or Normal(sd=NOISE_BREADTH / np.where(spread > 0, spread, 1.0))
     label = f"log sigma ~ {noise.formula}"
-    return NoiseCurve(names, centre, _gaussian(label, np.arange(len(names)), prior))
+    return NoiseCurve(names, centre, gaussian_block(label, np.arange(len(names)), prior))
 
 
 def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
@@ -156,7 +156,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
     if prior.learned:
         mean = _per_column(prior.mean, "mean", label, size)
         return _learned(label, columns, mean, prior.learned, type(prior).__name__)
-    return _gaussian(label, columns, prior)
+    return gaussian_block(label, columns, prior)
 
 
 def _learned(
@@ -167,7 +167,7 @@ def _learned(
     return LearnedBlock(label, columns, f"{kind}(mean={centre}, sd={name})", mean, scale, name)
 
 
-def _gaussian(label: str, columns: Integers, prior: GaussianPrior) -> GaussianBlock:
+def gaussian_block(label: str, columns: Integers, prior: GaussianPrior) -> GaussianBlock:
     size = len(columns)
     if prior.sd is not None:
         root = _per_column(prior.sd, "sd", label, size)

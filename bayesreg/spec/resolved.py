@@ -6,7 +6,9 @@ that a default intercept is stated at the centre of the data:
     u[intercept] = w[intercept] + centre · w        (the Jacobian is 1)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,6 +74,14 @@ class NoiseCurve:
     prior: GaussianBlock
 
 
+class Population(NamedTuple):
+    """A new level's weight is N(mean, sd²), its sd times the learned `scale` if there is one."""
+
+    mean: float
+    sd: float
+    scale: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Priors:
     """Everything that the engines need to know of a model, other than its rows."""
@@ -102,6 +112,19 @@ class Priors:
         w = np.array(u, dtype=float)
         w[..., self.intercept] -= u @ self.centre
         return w
+
+    def population(self, columns: Sequence[int]) -> Population | None:
+        """The prior that some columns share, if they are independent draws from one Gaussian."""
+        for block in self.blocks:
+            within = np.isin(block.columns, columns)
+            if isinstance(block, LearnedBlock | GaussianBlock) and 0 < within.sum() == len(columns):
+                if np.ptp(mean := block.mean[within]):
+                    return None
+                if isinstance(block, LearnedBlock):
+                    return Population(mean[0], 1.0, block.name)
+                if block.root.ndim == 1 and not np.ptp(sd := block.root[within]):
+                    return Population(mean[0], sd[0], None)
+        return None
 
     def described(self) -> dict[str, str]:
         """Each prior in words, by what it is a prior on."""

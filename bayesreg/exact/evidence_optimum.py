@@ -1,0 +1,48 @@
+"""The scales that maximise the evidence p(t | α, β), by MacKay's fixed-point equations.
+
+With γ the number of weights that the rows determine, m their posterior mean and m₀ the prior's:
+
+    α = γ / ‖m − m₀‖²        β = (N − γ) / ‖t − Φm‖²
+"""
+
+import numpy as np
+
+from bayesreg.errors import BayesregError
+from bayesreg.exact.posterior import Posterior
+from bayesreg.spec.scales import Known
+
+_NEGLIGIBLE = 1e-12  # A scale whose weights have this small a γ is zero.
+
+
+def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
+    """α for each learned scale, β, and the effective number of parameters."""
+    problem, scaled = posterior.problem, posterior.priors.scaled
+    starts = [(p, p.conditional.log_marginal(p.noise.nodes)) for p in posterior.slices]
+    start, heights = max(starts, key=lambda entry: entry[1].max())
+    scales, variance = start.scales, start.noise.sigma[heights.argmax()] ** 2
+    smallest_variance = 1e-24 * variance
+    for _ in range(20_000):
+        given = problem.given(scales)
+        unit = 1 if scaled else variance
+        spreads, seen = unit + given.values**2, given.directions[:, : len(given.values)]
+        determined = given.values**2 / spreads
+        by_column, mean = seen**2 @ determined, seen @ (given.values * given.projected / spreads)
+        gammas = np.array([by_column[place].sum() for place in problem.places.values()])
+        squares = np.array([np.sum(mean[place] ** 2) for place in problem.places.values()])
+        alive = gammas > _NEGLIGIBLE
+        growth = np.ones(len(scales) + 1)
+        growth[:-1][alive] = squares[alive] / gammas[alive] * unit / variance
+        if not isinstance(posterior.priors.noise, Known):
+            residual = problem.whole.residual + np.sum((given.projected * unit / spreads) ** 2)
+            spare = problem.count - len(spreads) + np.sum(unit / spreads)
+            growth[-1] = residual / spare / variance if spare > 0 else 0
+        if np.abs(growth - 1).max() < 1e-11 or variance * growth[-1] < smallest_variance:
+            alphas = np.where(alive, scales**-2.0, np.inf).tolist()
+            beta = 1 / variance if variance * growth[-1] >= smallest_variance else np.inf
+            return alphas, beta, float(determined.sum() + problem.flat.size)
+        scales = scales * np.sqrt(np.maximum(growth[:-1], 1e-8))
+        variance *= growth[-1]
+    raise BayesregError(
+        "The evidence is so flat that it has no clear maximum. "
+        "Read the scales' posterior in summary() instead."
+    )

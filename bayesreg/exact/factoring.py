@@ -1,0 +1,134 @@
+"""The triangular factor of many rows, block by block, on every core.
+
+Householder reflections are always accurate. Sums of products are three times faster but square
+the condition number, so they are used only when their result shows that to be harmless.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesreg.arrays import Floats
+from bayesreg.exact.threads import in_parallel, shares
+from bayesreg.spec.limits import MAX_MAGNITUDE
+from bayesreg.spec.rows import Rows
+
+BLOCK_ROWS = 2048  # A block stays in the processor's cache.
+_SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
+
+
+class Factored(NamedTuple):
+    origin: Floats
+    factor: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def sound(self) -> bool:
+        largest = np.abs(self.factor).max() + np.abs(self.origin).max()
+        return bool(largest < MAX_MAGNITUDE)
+
+
+def absorb(factor: Floats, rows: Floats) -> Floats:
+    """The triangular factor of `factor` stacked on `rows`. Both may be overwritten."""
+    if not len(rows):
+        return factor
+    panel = min(len(factor), 8 if len(factor) < 128 else 32)
+    updated: Floats = lapack.dtpqrt(0, panel, factor, rows, overwrite_a=True, overwrite_b=True)[0]
+    return updated
+
+
+def factorise(rows: Rows) -> Factored:
+    """The factor of √weight · [1, [Φ t] − origin], with the range of the inputs."""
+    origin = _origin(rows.take(slice(BLOCK_ROWS)) if len(rows) > BLOCK_ROWS else rows)
+    width = len(origin) + 1
+
+    def over(count: int, work: Callable[["_Blocks"], Floats]) -> tuple[list[Floats], list[_Blocks]]:
+        parts = [_Blocks(rows, span, origin) for span in shares(count, 4 * BLOCK_ROWS)]
+        return in_parallel(work, parts), parts
+
+    factor, pilot = None, max(BLOCK_ROWS, 4 * width)
+    if len(rows) >= 2 * pilot and _safe_root(over(pilot, _products)[0]) is not None:
+        sums, parts = over(len(rows), _products)
+        factor = _safe_root(sums)
+    if factor is None:
+        (factor, *others), parts = over(len(rows), _reflections)
+        for other in others:
+            factor = absorb(factor, other)
+    low, high = np.min([p.low for p in parts], axis=0), np.max([p.high for p in parts], axis=0)
+    return Factored(origin, factor, low, high)
+
+
+def _origin(rows: Rows) -> Floats:
+    """The mean of a few rows, exact in a constant column so that it is centred to zeros."""
+    values = np.column_stack([rows.phi, rows.target])
+    if not len(values):
+        return np.zeros(values.shape[1])
+    origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
+    return origin
+
+
+class _Blocks:
+    """One thread's rows as shifted, weighted blocks. It notes the inputs' range on the way."""
+
+    def __init__(self, rows: Rows, span: range, origin: Floats) -> None:
+        self.rows, self.span, self.origin = rows, span, origin
+        self.width = len(origin) + 1
+        self.low = np.full(rows.inputs.shape[1], np.inf)
+        self.high = -self.low
+
+    def __iter__(self) -> Iterator[Floats]:
+        rows = self.rows
+        shape = (min(BLOCK_ROWS, len(self.span)), self.width)
+        buffer = np.empty(shape, order="C" if rows.phi.flags.c_contiguous else "F")
+        for start in self.span[::BLOCK_ROWS]:
+            these = slice(start, min(start + BLOCK_ROWS, self.span.stop))
+            block = buffer[: these.stop - start]
+            block[:, 0] = 1
+            np.subtract(rows.phi[these], self.origin[:-1], out=block[:, 1:-1])
+            np.subtract(rows.target[these], self.origin[-1], out=block[:, -1])
+            if rows.weights is not None:
+                block *= np.sqrt(rows.weights[these, None])
+            self._note_range(rows.inputs[these])
+            yield block
+
+    def _note_range(self, inputs: Floats) -> None:
+        lows = highs = inputs
+        if inputs.flags.c_contiguous and len(inputs) == BLOCK_ROWS and inputs.size:
+            folded = inputs.reshape(64, -1)  # NumPy reduces a few long rows much faster.
+            lows = folded.min(axis=0).reshape(-1, len(self.low))
+            highs = folded.max(axis=0).reshape(-1, len(self.low))
+        np.minimum(self.low, lows.min(axis=0), out=self.low)
+        np.maximum(self.high, highs.max(axis=0), out=self.high)
+
+
+def _reflections(blocks: _Blocks) -> Floats:
+    factor: Floats = np.zeros((blocks.width, blocks.width), order="F")
+    for block in blocks:
+        factor = absorb(factor, block)
+    return factor
+
+
+def _products(blocks: _Blocks) -> Floats:
+    products = np.zeros((blocks.width, blocks.width))
+    for block in blocks:
+        products += block.T @ block
+    return products
+
+
+def _safe_root(sums: list[Floats]) -> Floats | None:
+    """The Cholesky factor of the sums of products, unless it would have lost digits."""
+    products = np.sum(sums, axis=0)
+    if not np.isfinite(products).all():
+        return None
+    varying = np.ix_(*[np.flatnonzero(np.diag(products))] * 2)
+    size = np.sqrt(np.diag(products[varying]))
+    scaled = products[varying] / np.outer(size, size)
+    spectrum = np.linalg.eigvalsh(scaled)
+    if spectrum[0] * _SAFE_CONDITION**2 < spectrum[-1] or size.min() < 1 / MAX_MAGNITUDE:
+        return None
+    factor = np.zeros_like(products, order="F")
+    factor[varying] = np.linalg.cholesky(scaled).T * size
+    return factor

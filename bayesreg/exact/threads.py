@@ -1,0 +1,38 @@
+"""Sharing rows among the cores. On small blocks, that beats the threads inside BLAS."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from itertools import pairwise
+from threading import Lock
+from typing import Any
+
+_CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
+_blas_setting = Lock()  # It is global, so two callers at once could each restore the other's.
+
+
+def shares(count: int, least: int) -> list[range]:
+    """Split range(count) into a run for each core, none shorter than `least`."""
+    parts = max(min(_CORES, count // least), 1)
+    return [range(*ends) for ends in pairwise(count * k // parts for k in range(parts + 1))]
+
+
+def in_parallel[T, U](work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    if len(items) < 2:
+        return [work(item) for item in items]
+    with _blas_setting, _blas().limit(limits=1), ThreadPoolExecutor(_CORES) as pool:
+        # The context carries NumPy's error settings into the threads.
+        futures = [pool.submit(copy_context().run, work, item) for item in items]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
