@@ -17,7 +17,8 @@ def independent_columns(factor: Floats, rounding: Floats) -> Integers:
     rank = np.count_nonzero(linalg.svdvals(scaled) > 1)
     if rank == factor.shape[1]:
         return np.arange(rank)
-    return np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][:rank])
+    pivots: Integers = linalg.qr(scaled, mode="r", pivoting=True)[1]
+    return np.sort(pivots[:rank])
 
 
 def combinations(factor: Floats, rounding: Floats, kept: Integers, rest: Integers) -> Floats:

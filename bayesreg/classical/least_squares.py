@@ -17,6 +17,7 @@ from bayesreg.classical.factor import EPS, blocks, lengths, triangle
 from bayesreg.spec.rows import Rows
 
 _MOST_REFINEMENTS = 8
+_ALWAYS_REFINED = 100_000  # Entries. A larger table is refined only where digits are at stake.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,9 @@ def solve(rows: Rows) -> Solution:
     inverse = linalg.solve_triangular(upper, np.eye(rank))
     coef = linalg.solve_triangular(upper, factor[:rank, rank])
     residual_norm = float(linalg.norm(factor[rank:, rank]))
-    well_conditioned = (lengths(upper) * lengths(inverse.T)).max(initial=0) < 30
-    if rank and not (well_conditioned and residual_norm > 1e-3 * linalg.norm(factor[:, rank])):
+    collinear = (lengths(upper) * lengths(inverse.T)).max(initial=0) > 30
+    near_perfect = residual_norm <= 1e-3 * linalg.norm(factor[:, rank])
+    if rank and (collinear or near_perfect or table.size <= _ALWAYS_REFINED):
         coef, residual_norm = _refined(table, rows.weights, upper, coef)
     if rank == len(rows) or residual_norm <= EPS * linalg.norm(original[:, size]):
         residual_norm = 0.0
@@ -108,7 +110,7 @@ def _refined(
 
 def _gradient(table: Floats, weights: Floats | None, coef: Floats) -> tuple[Floats, float]:
     """Σ weightᵢ rᵢ φᵢ and Σ weightᵢ rᵢ², for the residuals r = t − Φw."""
-    gradient, error, squares = np.zeros(len(coef)), np.zeros(len(coef)), 0.0
+    gradient, error, squares = np.zeros_like(coef), np.zeros_like(coef), 0.0
     for block in blocks(table):
         phi = table[block, :-1]
         residuals, low = total(*two_product(table[block].T, np.append(-coef, 1)[:, None]))

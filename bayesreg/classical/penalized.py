@@ -80,7 +80,7 @@ class Problem:
 
     def _shifted_path(self, strengths: Floats) -> Floats:
         path = np.zeros((len(strengths), len(self.order) - 1))
-        coef = path[0, self.free :].copy()
+        coef: Floats = np.zeros(path.shape[1] - self.free)
         for i in np.argsort(-strengths):
             coef = Objective(*self._penalised, float(strengths[i]), self.q).minimiser(coef)
             path[i, self.free :] = coef
