@@ -6,6 +6,7 @@ from bayesreg.draws import Draws
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.exact.online import Online
+from bayesreg.files.model_file import read_model
 from bayesreg.files.table import Table
 from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
@@ -55,4 +56,5 @@ __all__ = [
     "merge",
     "penalized",
     "plots",
+    "read_model",
 ]
