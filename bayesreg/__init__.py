@@ -2,6 +2,7 @@
 
 from bayesreg import plots
 from bayesreg.classical.robbins_monro import RobbinsMonro
+from bayesreg.comparison import Comparison, compare
 from bayesreg.draws import Draws
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
@@ -11,6 +12,7 @@ from bayesreg.files.table import Table
 from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
 from bayesreg.result import Loo
+from bayesreg.selection import select
 from bayesreg.spec.likelihoods import StudentT, Varying
 from bayesreg.spec.priors import Horseshoe, Laplace, Normal, ScaledNormal
 from bayesreg.spec.scales import (
@@ -29,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BayesregError",
     "BayesregWarning",
+    "Comparison",
     "Draws",
     "Exponential",
     "Fit",
@@ -52,9 +55,11 @@ __all__ = [
     "StudentT",
     "Table",
     "Varying",
+    "compare",
     "least_squares",
     "merge",
     "penalized",
     "plots",
     "read_model",
+    "select",
 ]

@@ -71,13 +71,14 @@ class Fit(Result):
         # Columns under a learned scale are meant to overlap others, and few rows are no surprise.
         learned = [j for block in self._priors.learned for j in block.columns]
         fixed = np.setdiff1d(np.arange(len(names)), learned)
-        if problem.whole.rank < len(names) and self.rows_used >= len(fixed):
-            if (dependent := problem.reduced(fixed).dependent).size:
-                warn(
-                    f"The rows cannot tell apart, or say nothing of, the weights of "
-                    f"{listing(names[j] for j in dependent)}: these columns are collinear. Only "
-                    "the prior separates them. Remove one, or read them only in combination."
-                )
+        if problem.whole.rank == len(names) or self.rows_used < len(fixed):
+            return
+        if (dependent := problem.reduced(fixed).dependent).size:
+            warn(
+                f"The rows cannot tell apart, or say nothing of, the weights of "
+                f"{listing(names[j] for j in dependent)}: these columns are collinear. Only "
+                "the prior separates them. Remove one, or read them only in combination."
+            )
 
     @property
     def rows_used(self) -> int:
@@ -157,7 +158,9 @@ class Fit(Result):
     def loo(self, data: Any, target: Any = None, *, weights: Any = None) -> Loo:
         """Exact leave-one-out cross-validation on the rows that were fitted, given again."""
         self._refuse_forgetful("leave-one-out")
-        rows = self._fitted_rows(data, target, weights)
+        return self._loo(self._fitted_rows(data, target, weights))
+
+    def _loo(self, rows: Rows) -> Loo:
         log_density, pit = leave_one_out(self._posterior, rows)
         pointwise = pd.Series(log_density, rows.index, name="elpd")
         return Loo(pointwise, pd.Series(pit, rows.index, name="pit"), self._from_data)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg import display
-from bayesreg.arrays import Floats, Labels
+from bayesreg.arrays import Flags, Floats, Labels
 from bayesreg.dataset import AnyDesign, new_rows
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.spec.design import Design
@@ -222,13 +222,7 @@ class Result(ABC):
         """The rows of `predict`, piece by piece."""
         for rows, complete, index in new_rows(self._design, new, weights):
             columns = predictive_columns(*self._predictive(rows), prob, self._inverse)
-            if not complete.all():
-                for name, values in columns.items():
-                    columns[name] = np.full(len(complete), np.nan)
-                    columns[name][complete] = values
-            outside = np.zeros(len(complete), dtype=bool)
-            outside[complete] = self._outside(rows)
-            yield pd.DataFrame({**columns, "extrapolated": outside}, index, copy=False)
+            yield prediction_table(columns, self._outside(rows), complete, index)
 
     @property
     def _inverse(self) -> Callable[[Floats], Floats] | None:
@@ -326,6 +320,17 @@ def predictive_columns(
             columns["original_lower"] = inverse(columns["lower"])
             columns["original_upper"] = inverse(columns["upper"])
     return columns
+
+
+def prediction_table(
+    columns: Mapping[str, Floats], outside: Any, complete: Flags, index: pd.Index | None
+) -> pd.DataFrame:
+    """Lay the complete rows' predictions among all the rows."""
+    table = {**columns, "extrapolated": outside}
+    for name, values in table.items() if not complete.all() else ():
+        table[name] = np.full(len(complete), False if values is outside else np.nan)
+        table[name][complete] = values
+    return pd.DataFrame(table, index, copy=False)
 
 
 def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
