@@ -50,6 +50,13 @@ def test_nist_certified_values(reference, name, route):
     assert digits(fit.residual_sd, case["residual_sd"]) >= 8
 
 
+@pytest.mark.parametrize("name", NIST)
+def test_nist_under_a_flat_prior(reference, name):
+    case, classical = nist(reference, name, "formula")
+    model = br.Model(classical._design.formula.text, prior=br.Flat(), noise=br.Known(sd=1))
+    assert digits(model.fit(reference / f"nist/{name}.csv").mean, case["estimates"]) >= 5
+
+
 @pytest.mark.parametrize(
     "published",
     [

@@ -94,6 +94,16 @@ def test_one_weight_gets_the_global_minimum(value):
     assert fit.coef.iloc[0] == pytest.approx(best, abs=1e-4)
 
 
+def test_ridge_is_the_posterior_mean_and_a_broad_prior_gives_least_squares(models):
+    formula, data, noise = "t ~ polynomial(x, 9)", models / "data/curve.csv", br.Known(precision=11)
+    ridge = br.penalized(formula, data, strength=5e-3 / 11, penalize_intercept=True)
+    narrow, broad = (br.Normal(precision=alpha) for alpha in (5e-3, 1e-22))
+    mean = br.Model(formula, prior=narrow, noise=noise).fit(data).mean
+    np.testing.assert_allclose(ridge.coef, mean, rtol=1e-9)
+    mean = br.Model(formula, prior=broad, noise=noise).fit(data).mean
+    np.testing.assert_allclose(br.least_squares(formula, data).coef, mean, rtol=1e-6)
+
+
 def test_the_intercept_is_free_unless_asked_for():
     table = {"x": 1e12 + np.array([-1, 0, 1]), "y": [1, 3, 5]}
     assert br.penalized("y ~ x", table, strength=2).coef["x"] == pytest.approx(1, rel=1e-13)
