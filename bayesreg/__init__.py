@@ -8,6 +8,7 @@ from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.exact.online import Online
 from bayesreg.files.model_file import read_model
+from bayesreg.files.saved import load
 from bayesreg.files.table import Table
 from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
@@ -57,6 +58,7 @@ __all__ = [
     "Varying",
     "compare",
     "least_squares",
+    "load",
     "merge",
     "penalized",
     "plots",

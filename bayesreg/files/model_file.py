@@ -75,7 +75,7 @@ def model_from(table: Mapping[str, Any], functions: Functions | None = None) -> 
     stated = dict(table)
     for key in stated.keys() & _SUITED.keys():
         with _within(key):
-            stated[key] = _prior(stated[key]) if key == "prior" else _part(stated[key], key)
+            stated[key] = _prior(stated[key]) if key == "prior" else part_from(stated[key], key)
     return Model(**stated, functions=functions)
 
 
@@ -117,17 +117,17 @@ def _parse(file: Path) -> dict[str, Any]:
 def _prior(given: Any) -> Any:
     # A term may be called `kind` too, but then it holds a table.
     if not isinstance(given, dict) or not any(isinstance(x, dict) for x in given.values()):
-        return {} if given == {} else _part(given, "prior")
+        return {} if given == {} else part_from(given, "prior")
     if isinstance(given.get("kind"), str):
-        return _part(given, "prior")
+        return part_from(given, "prior")
     by_name = {}
     for name, entry in given.items():
         with _within(repr(name)):
-            by_name[name] = _part(entry, "prior")
+            by_name[name] = part_from(entry, "prior")
     return by_name
 
 
-def _part(given: Any, key: str) -> Any:
+def part_from(given: Any, key: str) -> Any:
     """A prior or a likelihood, from a table like {kind = "normal", sd = 1}."""
     suited = [
         k for k, each in KINDS.items() if issubclass(each, _SUITED.get(key, scales.ScalePrior))
@@ -150,7 +150,7 @@ def _part(given: Any, key: str) -> Any:
     for name, value in arguments.items():
         with _within(name):
             if isinstance(value, dict):
-                arguments[name] = _part(value, name)
+                arguments[name] = part_from(value, name)
             elif isinstance(value, bool):
                 raise BayesregError("This must be a number, not true or false.")
     return KINDS[kind](**arguments)

@@ -1,0 +1,78 @@
+"""The results behind tests/saved/. Run this file to add the current format version's examples."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.files.saved_archive import VERSION
+
+FOLDER = Path(__file__).parent / "saved"
+
+
+def table(count=40):
+    """Rows made without a random generator, whose stream could change."""
+    k = np.arange(count)
+    x, z = k * 0.618034 % 1, k * 0.414214 % 1
+    rows = {
+        "x": x,
+        "z": z,
+        "site": np.array(["b", "a", "ç/d"])[k % 3],
+        "herd": k % 4,
+        "n": 1 + k % 5,
+    }
+    rows["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(k * k % 37, "D")
+    return pd.DataFrame({"y": 3 + 2 * x + (k % 3) + 0.3 * np.sin(k * k), **rows})
+
+
+MODELS = {
+    "line": br.Model("y ~ x", prior=br.Normal(sd=10), noise=br.Known(sd=0.5), weights="n"),
+    "bases": br.Model(
+        "log(y) ~ polynomial(x, 2) + gaussian(x, z, n=4) + sigmoid(z, 2) + fourier(x, 1) "
+        "+ spline(day, 3) + wavelet(z, 1) + center(x):scale(z) + poly(n, 2) + bs(x * z, df=4) "
+        "+ C(site, contr.sum)"
+    ),
+    "pooled": br.Model(
+        "y ~ smooth(x, 5) + group(herd) + site",
+        prior={"group(herd)": br.Normal(sd=0.5)},
+        noise=br.HalfStudentT(3, 1),
+    ),
+    "dot": br.Model(
+        "y ~ exp(z) + . - day - herd",
+        prior=br.ScaledNormal(precision=0.1),
+        noise=br.GammaPrecision(2, 1),
+    ),
+    "draws": br.Model(
+        "y ~ x + z + polynomial(n, 2) + group(site)",
+        prior={"x": br.Flat(), "z": br.Laplace(), "polynomial(n, 2)": br.Horseshoe(1)},
+        noise=br.Varying("x"),
+        likelihood=br.StudentT(),
+        weights="n",
+    ),
+}
+
+
+def answers(result):
+    return {
+        "summary": result.summary().to_dict("split"),
+        "predict": result.predict(table(42)[39:]).astype(float).to_dict("split"),
+        "elpd": result.loo(table()).elpd,
+        "priors": result.priors,
+    }
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"version_{VERSION}"
+    if folder.exists():
+        sys.exit(f"{folder} exists, and released files must never change.")
+    folder.mkdir(parents=True)
+    for name, model in MODELS.items():
+        if name == "draws":
+            result = model.sample(table(), draws=30, chains=2, seed=1)
+        else:
+            result = model.fit(table())
+        result.save(folder / f"{name}.fit")
+        (folder / f"{name}.json").write_text(json.dumps(answers(result)) + "\n")
