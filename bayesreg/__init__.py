@@ -26,6 +26,7 @@ from bayesreg.spec.scales import (
     Jeffreys,
     Known,
 )
+from bayesreg.verification import Verdict, verify
 
 __version__ = "0.1.0"
 
@@ -56,6 +57,7 @@ __all__ = [
     "StudentT",
     "Table",
     "Varying",
+    "Verdict",
     "compare",
     "least_squares",
     "load",
@@ -64,4 +66,5 @@ __all__ = [
     "plots",
     "read_model",
     "select",
+    "verify",
 ]
