@@ -182,13 +182,14 @@ class Centred(Transform):
             self.width = tuple(positive(width, "width") for width in _listed(self.width))
         if self.n is not None:
             self.n = tuple(whole(n, "n", 1, MAX_COLUMNS) for n in _listed(self.n))
-            whole(prod(self.n), "the number of centres", 1, MAX_COLUMNS)
+            whole(prod(map(float, self.n)), "the number of centres", 1, MAX_COLUMNS)
         if self.centers is not None:
             self._take_centres()
         elif self.n is None:
             raise BayesregError("give the number of centres, n, or centers=[…].")
         elif self.span is not None:
-            spans = self.span if isinstance(_listed(self.span)[0], tuple) else [self.span]
+            nested = all(isinstance(span, tuple) for span in _listed(self.span))
+            spans = _listed(self.span) if nested else [self.span]
             self._spread_centres(np.array([interval(span) for span in spans]))
 
     def _take_centres(self) -> None:

@@ -18,7 +18,9 @@ CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
 
 def as_label(value: Any) -> str:
     """Levels are text, so that 2, 2.0 and "2" from different files are one level."""
-    return value if isinstance(value, str) else repr(float(value) + 0.0).removesuffix(".0")
+    if isinstance(value, str | bool):
+        return str(value)
+    return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def as_labels(values: Floats) -> pd.Categorical:
@@ -70,9 +72,12 @@ class Coding:
     declared: Any = ()
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.contrasts, tuple) and self.contrasts[0] in CONTRASTS):
+        paired = isinstance(self.contrasts, tuple) and len(self.contrasts) == 2
+        if not (paired and self.contrasts[0] in CONTRASTS):
             raise BayesregError("its second argument must be like contr.treatment('base').")
         if self.levels is not None:
+            if not (isinstance(self.levels, tuple | list) and 0 < len(self.levels) <= MAX_LEVELS):
+                raise BayesregError(f"levels= must list 1 to {MAX_LEVELS:,} levels: ['a', 'b'].")
             self.levels = self.seen = tuple(map(as_label, self.levels))
             if len(set(self.levels)) != len(self.levels):
                 raise BayesregError("levels= lists a level twice.")
@@ -126,7 +131,7 @@ class Coding:
             raise BayesregError(
                 f"{name!r} is {value!r} at {locate(index, unknown[0])}, but its known levels are "
                 f"{listing(self.seen)}.{suggestion(value, self.seen)} Correct the value, fit with "
-                "rows of that level, or use group(…), which can predict new levels."
+                "rows of that level, or use plain group(…), which can predict new levels."
             )
         return codes
 
@@ -155,4 +160,5 @@ class Group(Coding):
     """group(g): a column for every level. A level that was never seen has none."""
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
-        return self._lookup(labels)
+        # Listed levels are all that there can be, so a row outside them is a mistake.
+        return super().codes(labels, name, index) if self.levels else self._lookup(labels)

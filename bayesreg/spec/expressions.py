@@ -12,7 +12,7 @@ from bayesreg.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.spec.categories import Coding, as_labels
 from bayesreg.spec.rows import check_finite
-from bayesreg.spec.transform import Transform
+from bayesreg.spec.transform import Transform, position
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ class Expression:
     def labels(self, scope: Scope) -> pd.Categorical:
         """The value as one column of labels."""
         held = scope.columns[self.label] if isinstance(self, Column) else None
-        return held if isinstance(held, pd.Categorical) else as_labels(self.column(scope))
+        if isinstance(held, pd.Categorical):
+            return held
+        values = self.column(scope)
+        return as_labels(values != 0 if is_condition(self) else values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +103,9 @@ class LabelTest(Expression):
 
     def value(self, scope: Scope) -> Any:
         labels = self.arguments[0].value(scope)
-        if not isinstance(labels, pd.Categorical):
-            raise BayesregError(f"{self.label!r} compares numbers with text. Drop the quotes.")
+        if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
+            with blaming(self.label):
+                return (labels == position(self.level, repr(self.level))) == self.equal
         return (np.asarray(labels) == self.level) == self.equal
 
 
@@ -134,7 +138,9 @@ class UserCall(Expression):
         # Copies, so that the function cannot change the rows.
         given = [np.array(x) if isinstance(x, np.ndarray | pd.Categorical) else x for x in given]
         try:
-            values = np.asarray(self.function(*given, **self.keywords), dtype=float)
+            if np.iscomplexobj(result := self.function(*given, **self.keywords)):
+                raise TypeError("they are complex.")
+            values = np.asarray(result, dtype=float)
         except Exception as error:
             raise BayesregError(f"{self.label!r} failed to give numbers: {error}") from error
         if values.ndim not in (1, 2) or len(values) != len(scope.index):
@@ -143,6 +149,13 @@ class UserCall(Expression):
                 f"For {len(scope.index)} rows it gave {values.shape}."
             )
         return values
+
+
+def is_condition(expression: Expression) -> bool:
+    """Whether an expression is true or false in each row."""
+    function = getattr(expression, "function", None)
+    logical = isinstance(function, np.ufunc) and "dd->?" in function.types
+    return logical or isinstance(expression, LabelTest)
 
 
 @contextmanager

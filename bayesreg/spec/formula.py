@@ -1,5 +1,6 @@
 """A formula as a response and terms. formulaic does the algebra, on stand-ins for our factors."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,20 +13,24 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, suggestion
 from bayesreg.spec import expressions as tree
 from bayesreg.spec.bases import Smooth
 from bayesreg.spec.categories import Group
 from bayesreg.spec.expressions import Expression
 from bayesreg.spec.functions import INVERSES, Functions
 from bayesreg.spec.guard import parse_expression
-from bayesreg.spec.limits import MAX_COLUMNS, MAX_FORMULA_LENGTH, MAX_NESTING
+from bayesreg.spec.limits import MAX_COLUMNS, MAX_CROSSED, MAX_FORMULA_LENGTH, MAX_NESTING
 from bayesreg.spec.source import Kind
 
 type Term = tuple[Expression, ...]
 """A product of factors. The intercept is the empty product."""
 
 _OPERATORS = {"+", "-", "+-", "-+", "*", ":", "/", "**", "^", "in"}
+_TOO_MANY_TERMS = (
+    f"The formula expands to too many terms; the limit is {MAX_COLUMNS:,} columns. "
+    "Cross fewer factors."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +149,11 @@ def coded(
     if not any(factor.label in categorical for term in terms for factor in term):
         yield from ((term, [[(factor, False) for factor in term]]) for term in terms)
         return
+    _refuse_unless(
+        all(sum(factor.label in categorical for factor in term) <= MAX_CROSSED for term in terms),
+        f"A term may cross {MAX_CROSSED} categorical factors at most. Cross fewer, or join some "
+        "of them into one column.",
+    )
     factors = {factor.label: factor for term in terms for factor in term}
     stand_ins = {label: f"f{number}" for number, label in enumerate(factors)}
     behind = {stand_in: factors[label] for label, stand_in in stand_ins.items()}
@@ -181,7 +191,7 @@ def _sides(text: str) -> list[list[Any]]:
     return sides
 
 
-def _unreadable(error: Exception) -> BayesregError:
+def _unreadable(error: object) -> BayesregError:
     cause = str(error).splitlines()[0]
     return BayesregError(f"Cannot read the formula. {cause} Check its operators and brackets.")
 
@@ -189,8 +199,13 @@ def _unreadable(error: Exception) -> BayesregError:
 def _factor(token: Any, functions: Functions, columns: Collection[str]) -> Expression:
     if token.kind.value == "name":
         return tree.Column(token.token, ())
-    factor = parse_expression(token.token, functions, columns)
-    _refuse_unless(not isinstance(factor, tree.Constant), f"{factor.label} uses no column.")
+    try:
+        factor = parse_expression(token.token, functions, columns)
+        _refuse_unless(not isinstance(factor, tree.Constant), f"{factor.label} uses no column.")
+    except BayesregError:
+        if columns or "pi" not in token.token:
+            raise
+        return _factor(token, functions, ["pi"])  # Until the table is seen, pi may be a column.
     return factor
 
 
@@ -226,7 +241,14 @@ def _terms(
         _check_size(DefaultFormulaParser().get_ast(text))
         algebra = TermAlgebra(text)
     except FormulaicError as error:
-        raise _unreadable(error) from None
+        labels = {name: factor.label for name, factor in factors.items()}
+        raise _unreadable(re.sub(r"f\d+", lambda m: labels.get(m[0], m[0]), str(error))) from None
+    if "." in (token.token for token in tokens):
+        # A mistyped name in y ~ . - id would otherwise leave id in the model.
+        named = (factor.label for factor in factors.values() if isinstance(factor, tree.Column))
+        for name in set(named) - {*columns, "."} if columns else ():
+            raise BayesregError(f"There is no column {name!r}.{suggestion(name, columns)}")
+    _refuse_unless(len(algebra) <= MAX_COLUMNS, _TOO_MANY_TERMS)
     terms = tuple(tuple(factors[f.expr] for f in t.factors if f.expr != "1") for t in algebra)
     for term in terms:
         _refuse_unless(
@@ -264,6 +286,7 @@ def _check_size(root: Any) -> None:
     for node in nodes:
         nodes.extend(getattr(node, "args", ()))
     sizes: dict[int, float] = {}
+    orders: dict[int, int] = {}
     for node in reversed(nodes):
         parts = [sizes[id(part)] for part in getattr(node, "args", ())]
         symbol = node.operator.symbol if parts else ""
@@ -275,12 +298,11 @@ def _check_size(root: Any) -> None:
             size = parts[0] * parts[1] + (sum(parts) if symbol == "*" else 0)
         else:
             size = sum(parts) or 1
-        sizes[id(node)] = size
-        _refuse_unless(
-            size <= 4 * MAX_COLUMNS,
-            f"The formula expands to too many terms; the limit is {MAX_COLUMNS:,} columns. "
-            "Cross fewer factors.",
-        )
+        inner = [orders[id(part)] for part in getattr(node, "args", ())] or [1]
+        order = sum(inner) if symbol in (":", "*", "/", "in") else max(inner)
+        sizes[id(node)], orders[id(node)] = size, order
+        _refuse_unless(order <= MAX_NESTING, f"A term may have {MAX_NESTING} factors at most.")
+        _refuse_unless(size <= 4 * MAX_COLUMNS, _TOO_MANY_TERMS)
 
 
 def _uses(expression: Expression, kind: Kind) -> Iterator[tuple[str, Kind]]:

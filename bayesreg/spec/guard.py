@@ -16,8 +16,9 @@ from bayesreg.spec.functions import CODINGS, CONSTANTS, ELEMENTARY, OPERATORS, T
 from bayesreg.spec.limits import MAX_NESTING
 from bayesreg.spec.transform import position
 
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORDS = re.compile(
-    r"""(?P<literal>"[^"]*"|'[^']*'|\d[\w.]*|(?:True|False|None)\b|\w+\s*=(?!=))
+    rf"""(?P<literal>{_QUOTED}|\d[\w.]*|(?:True|False|None)\b|\w+\s*=(?!=))
         |`(?P<quoted>[^`]*)`|(?P<name>[^\W\d][\w.]*)""",
     re.VERBOSE,
 )
@@ -60,7 +61,7 @@ class _Reader:
             plain = word[0] not in self.names or re.fullmatch(r"[^\W\d][\w.]*", name)
             return name if plain else f"`{name}`"
 
-        return re.sub(r""""[^"]*"|'[^']*'|_\d+_""", restored, ast.unparse(node))
+        return re.sub(rf"{_QUOTED}|_\d+_", restored, ast.unparse(node))
 
     def expression(self, node: ast.expr) -> Expression:
         label = self.label(node)
@@ -75,6 +76,10 @@ class _Reader:
                 return self.name(self.names[word])
             case ast.BinOp(op=ast.BitXor()):
                 raise BayesregError(f"In {label}, write a power as x**2, not x^2.")
+            case ast.Compare(left=left, comparators=rest) if _needs_brackets(left, *rest):
+                raise BayesregError(
+                    f"In {label}, put each comparison in brackets of its own: (x > 0) & (x < 1)."
+                )
             case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in OPERATORS:
                 return self.comparison(label, op, self.expression(left), self.expression(right))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
@@ -98,6 +103,8 @@ class _Reader:
     def comparison(
         self, label: str, operator: ast.cmpop, left: Expression, right: Expression
     ) -> Expression:
+        if isinstance(left, tree.Constant) and isinstance(left.constant, str):
+            raise BayesregError(f"In {label}, put the column first, without quotes: g == 'a'.")
         if isinstance(right, tree.Constant) and isinstance(right.constant, str):
             if isinstance(operator, ast.Eq | ast.NotEq) and isinstance(left, tree.Column):
                 return tree.LabelTest(label, (left,), right.constant, isinstance(operator, ast.Eq))
@@ -117,17 +124,26 @@ class _Reader:
         listed = [*self.functions, *TRANSFORMS, *CODINGS, *ELEMENTARY]
         elementary = name.removeprefix("np.")
         if not (name in listed or elementary in ELEMENTARY or name == "contr.treatment"):
+            if name.startswith("contr.") or name == "Treatment":
+                raise BayesregError(
+                    f"In {label}, write contrasts as contr.treatment('base'), or with no "
+                    f"brackets as one of {listing(f'contr.{each}' for each in CONTRASTS)}."
+                )
             raise BayesregError(
                 f"A formula may not call {name!r}.{suggestion(name, listed)} The listed functions "
                 f"are {listing(listed, 18)}. Add your own with Model(functions={{name: function}})."
             )
         arguments = tuple(map(self.expression, node.args))
         keywords = {str(keyword.arg): self.option(keyword.value) for keyword in node.keywords}
+        if len(keywords) < len(node.keywords):
+            raise BayesregError(f"In {label}, an option is given twice. Keep one.")
         if name in self.functions:
             _refuse_categoricals(label, arguments)
             return tree.UserCall(label, arguments, self.functions[name], keywords)
         if name == "contr.treatment":
-            base = [*map(self.option, node.args), *keywords.values(), None][0]
+            base, *more = [*map(self.option, node.args), *keywords.values()] or [None]
+            if more or keywords.keys() - {"base"}:
+                raise BayesregError(f"In {label}, give the baseline alone: contr.treatment('b').")
             return tree.Constant(label, (), ("treatment", base))
         if elementary in ELEMENTARY:
             function, count = ELEMENTARY[elementary]
@@ -143,6 +159,8 @@ class _Reader:
             raise BayesregError(f"In {label}, the first argument must be a column.")
         inputs, options = arguments[:count], [self.option(x) for x in node.args[count:]]
         _refuse_categoricals(label, inputs)
+        if name == "group" and (options or keywords.keys() - {"levels"}):
+            raise BayesregError(f"In {label}, the only option is levels=[…].")
         if name in CODINGS:
             return tree.Categorical(label, inputs, _built(label, CODINGS[name], options, keywords))
         return tree.Transformed(label, inputs, _built(label, TRANSFORMS[name], options, keywords))
@@ -159,10 +177,18 @@ def _built[T](label: str, kind: type[T], options: list[Any], keywords: dict[str,
             return kind(*options, **keywords)
         except TypeError as error:
             cause = str(error).partition("__init__() ")[2] or "has an option of the wrong kind"
+            cause = cause.replace("missing", "is missing")
+            cause = "has too many options" if cause.startswith("takes") else cause
             raise BayesregError(f"the call {cause}. Its options are {listing(known)}.") from None
 
 
-_LEARNED = {"seen", "declared", "alpha", "norms2"}  # Fields that only the rows may set.
+_LEARNED = {"seen", "declared", "baseline", "alpha", "norms2"}  # Fields that the rows set.
+
+
+def _needs_brackets(*sides: ast.expr) -> bool:
+    """& and | bind tighter than a comparison, so b & x > 1 would quietly be (b & x) > 1."""
+    joins = (getattr(side, "op", None) for side in sides)
+    return len(sides) > 2 or any(isinstance(op, ast.BitAnd | ast.BitOr) for op in joins)
 
 
 def _arithmetic(label: str, function: Any, *arguments: Expression) -> Expression:

@@ -2,6 +2,7 @@
 
 MAX_COLUMNS = 5_000
 MAX_LEVELS = 2_000
+MAX_CROSSED = 8  # Categorical factors in one term. The work of coding them doubles with each.
 MAX_DEGREE = 30
 MAX_FORMULA_LENGTH = 50_000
 MAX_NESTING = 50

@@ -80,6 +80,7 @@ class Poly(Transform):
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 1, MAX_DEGREE)
+        _check_switch(self.raw, "raw")
 
     @property
     def placed(self) -> bool:
@@ -119,6 +120,7 @@ class BSplines(Transform):
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 0, MAX_DEGREE)
+        _check_switch(self.include_intercept, "include_intercept")
         if self.df is not None:
             self.df = whole(self.df, "df", self.degree + self.include_intercept, MAX_COLUMNS)
             if self.knots is not None:
@@ -128,6 +130,11 @@ class BSplines(Transform):
         for name in ("lower_bound", "upper_bound"):
             if getattr(self, name) is not None:
                 setattr(self, name, position(getattr(self, name), name))
+        if (
+            None not in (self.lower_bound, self.upper_bound)
+            and self.lower_bound >= self.upper_bound
+        ):
+            raise BayesregError("lower_bound must be less than upper_bound.")
         if self.placed and not all(
             self.lower_bound <= k <= self.upper_bound for k in self.knots or ()
         ):
@@ -145,14 +152,24 @@ class BSplines(Transform):
         if self.df is not None:
             inner = self.df - self.degree - self.include_intercept
             shares = np.linspace(0, 1, inner + 2)[1:-1]
-            knots = np.quantile(x[(x >= low) & (x <= high)], shares).tolist()
+            if not (inside := x[(x >= low) & (x <= high)]).size:
+                raise BayesregError("no row lies between the bounds.")
+            knots = np.quantile(inside, shares).tolist()
         return replace(self, df=None, knots=knots, lower_bound=low, upper_bound=high)
 
     def __call__(self, *inputs: Floats) -> Floats:
         from scipy.interpolate import BSpline
 
         ends = self.degree + 1
-        knots = [self.lower_bound] * ends + list(self.knots) + [self.upper_bound] * ends
-        each = np.eye(len(knots) - ends)[:, 0 if self.include_intercept else 1 :]
+        # Ties can put knots on the upper bound. Their splines are empty, and SciPy would let
+        # them blank out the others there.
+        inner = [knot for knot in self.knots if knot < self.upper_bound]
+        knots = [self.lower_bound] * ends + inner + [self.upper_bound] * ends
+        each = np.eye(len(inner) + ends, len(self.knots) + ends)[:, 1 - self.include_intercept :]
         columns: Floats = BSpline(knots, each, self.degree)(inputs[0])
         return columns
+
+
+def _check_switch(value: Any, what: str) -> None:
+    if not isinstance(value, bool):
+        raise BayesregError(f"{what} must be True or False, not {value!r}.")

@@ -125,9 +125,10 @@ def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> No
     """Catch a function like x − x.mean(), which would mean something else on new rows."""
     for root in (formula.response, *formula.factors.values()):
         for call in (part for part in root.walk() if isinstance(part, tree.UserCall)):
-            if len(every_other.index) and not np.allclose(
-                call.numbers(sample)[1::2], call.numbers(every_other), rtol=1e-9, atol=0
-            ):
+            if not len(every_other.index):
+                continue
+            among, alone = call.numbers(sample)[1::2], call.numbers(every_other)
+            if among.shape != alone.shape or not np.allclose(among, alone, rtol=1e-9, atol=0):
                 raise BayesregError(
                     f"{call.label!r} gives a row different values depending on the other rows, so "
                     "its predictions would be wrong. Put fixed numbers in it, or use center/scale."

@@ -1,6 +1,8 @@
 """What the formula functions that learn from the training rows have in common."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -69,10 +71,11 @@ def position(value: Any, what: str) -> float:
     """A place on an input's axis: a number, or an ISO date, which counts days since 1970."""
     if not isinstance(value, str):
         return finite(value, what)
-    try:
-        return finite(float(days(np.datetime64(value))), what)
-    except ValueError:
-        raise BayesregError(f"{what} must be a number or a date like '2024-01-31'.") from None
+    # NumPy alone would take '12' for a year, and 'today' for a date that moves.
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]{2,15})?", value):
+        with suppress(ValueError):
+            return float(days(np.datetime64(value)))
+    raise BayesregError(f"{what} must be a number, without quotes, or a date like '2024-01-31'.")
 
 
 def days(dates: Any) -> Any:
