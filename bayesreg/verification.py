@@ -135,8 +135,10 @@ def _identity(
     except NotInvertible as why:
         return None, {"identity": str(why)}
     if found.holds and not replace(found, slack=1e-3).holds:
-        why = f"The densities match up to a constant, {found.offset:.4g}, which is all that "
-        return found, {"evidence": f"{why}can be asked with a Potential or an improper prior."}
+        return found, {
+            "evidence": f"The densities match up to a constant, {found.offset:.4g}, which is all "
+            "that can be asked of a model with a Potential or an improper prior."
+        }
     return found, {}
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesreg.arrays import Floats
 from bayesreg.checks.foreign import translate
+from bayesreg.exact.factoring import _SAFE_CONDITION
 from bayesreg.fit import Fit
 from bayesreg.spec.scales import Known
 from bayesreg.spec.simulate import log_prior, sigma_of
@@ -84,22 +85,25 @@ def _tolerances(fit: Fit, points: Mapping[str, Floats]) -> Floats:
     """A bound on what rounding does to the log density at each point.
 
     The residuals r = t − Φw are off by δ, of size ε(‖t‖ + Σ|wⱼ|‖Φⱼ‖), which moves ‖r‖²/2σ² by
-    (‖r‖δ + δ²/2)/σ². The prior's part is measured, by nudging w.
+    (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. The
+    prior's part is measured, by nudging w.
     """
     summary, w, sigma = fit._summary, points["w"], sigma_of(fit._priors, points)
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
     extended = np.column_stack([w, -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)
     blur = _ROUNDING * np.abs(extended) @ np.linalg.norm(factor, axis=0) / sigma
+    centred = np.abs(extended) @ np.linalg.norm(factor[1:], axis=0) / sigma
+    products = _ROUNDING * np.minimum(centred, _SAFE_CONDITION * residual) ** 2
     summed = summary.count * (1 + np.abs(np.log(sigma))) + abs(summary.log_weights) + residual**2
 
     def prior(weights: Floats) -> Floats:
-        return np.sum(list(log_prior(fit._priors, {**points, "w": weights}).values()), axis=0)  # type: ignore[no-any-return]
+        return np.sum(list(log_prior(fit._priors, {**points, "w": weights}).values()), axis=0)
 
     nudges = _ROUNDING * np.random.default_rng(0).choice([-1, 1], (8, w.shape[1]))
     wobble = np.max([np.abs(prior(w * (1 + nudge)) - prior(w)) for nudge in nudges], axis=0)
-    tolerances: Floats = _FLOOR + (residual + blur) * blur + 8 * _ROUNDING * summed + 4 * wobble
-    return tolerances
+    likelihood: Floats = (residual + blur) * blur + products + 8 * _ROUNDING * summed
+    return _FLOOR + likelihood + 4 * np.asarray(wobble)
 
 
 def _single_precision(fit: Fit) -> float:

@@ -84,7 +84,7 @@ def linear_quantities(
         means, variances = mixture.components(components, some)
         with np.errstate(all="ignore"):
             squares, variances = ((means - mean[some]) / sd[some]) ** 2, variances / sd[some] ** 2
-            return components.weights @ (squares**2 + 6 * squares * variances + 3 * variances**2)  # type: ignore[no-any-return]
+            return components.weights @ (squares**2 + 6 * squares * variances + 3 * variances**2)
 
     linear = Linear(
         list(names[clear]),
@@ -147,7 +147,7 @@ def scale_quantities(
 
 
 def uncrossed_valley(fit: Fit, posterior: Mapping[str, Floats]) -> tuple[str, float] | None:
-    """A scale whose exact posterior has two humps that the chains seldom pass between, and where."""
+    """A scale with two exact humps that the chains seldom pass between, and where they part."""
     for name, scale in fit._posterior.scales.items():
         low, high = np.clip(scale.quantiles([1e-4, 1 - 1e-4])[:, 0], 1e-150, 1e150)
         edges = np.geomspace(low, high, 100)

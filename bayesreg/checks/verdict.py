@@ -156,7 +156,8 @@ def weigh(
 
 def _difference(comparison: Comparison) -> str:
     quantity, statistic, exact, sampled, mcse, _, z, _ = comparison.worst
-    values = f"{to_spread(sampled, 10 * mcse)} in the draws against {to_spread(exact, 10 * mcse)} exactly"
+    drawn, expected = (to_spread(value, 10 * mcse) for value in (sampled, exact))
+    values = f"{drawn} in the draws against {expected} exactly"
     errors = f"{abs(z):,.1f} Monte Carlo errors"
     if statistic.startswith("share"):
         return f"the {statistic} of {quantity} is {values} ({errors} apart)"
