@@ -77,7 +77,7 @@ class Joint:
         to_scales = _Affine(lambda x: np.log(scales[1](read_sds(x))), of_scales, 1.0, "log scales")
         # A long stride keeps the digits of a slope beside a large offset.
         to_weights = _Affine(lambda x: weights[1](read_w(x)), ~of_scales, 2.0**60, "weights")
-        log_joint = self._compiled([self._model.logp(jacobian=True)])
+        log_joint = self._compiled(self._model.logp(jacobian=True, sum=False))
 
         density, w, sds = np.empty(len(w)), w.copy(), sds.copy()
         with np.errstate(all="ignore"):
@@ -89,7 +89,7 @@ class Joint:
                     to_weights.measure(x)
                 x, w[i] = to_weights.solve(x, w[i])
                 volume = to_weights.log_volume + to_scales.log_volume + np.log(sds[i]).sum()
-                density[i] = log_joint(x)[0] - volume
+                density[i] = sum(terms.sum() for terms in log_joint(x)) - volume
         return density, w, sds
 
     def _graphs(self, names: list[str]) -> Any:
