@@ -82,7 +82,7 @@ class Model:
             "functions": (Mapping, "a dict of functions by name"),
         }
         for name, (kind, description) in expected.items():
-            if (given := getattr(self, name)) is not None and not isinstance(given, kind):  # type: ignore[arg-type]
+            if (given := getattr(self, name)) is not None and not isinstance(given, kind):
                 raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
 
     def fit(
@@ -119,7 +119,7 @@ class Model:
         """Draws from the posterior, by NUTS. The data are given as to `fit`.
 
         Args:
-            draws: How many each chain keeps: by default 1,000, or 2,000 if the posterior is hard.
+            draws: How many each chain keeps: by default 1,500, and more if the posterior is hard.
             tune: How many each chain spends on adapting first: by default 300, or 500.
             chains: How many independent chains to run.
             seed: Makes the draws repeatable. Without one, the result's `seed` is a fresh one.

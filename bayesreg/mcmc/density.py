@@ -31,8 +31,7 @@ class Shape(NamedTuple):
     """All that distinguishes one graph from another."""
 
     dense: bool  # Whether P is a full matrix, or only its diagonal.
-    student: bool
-    laplace: bool
+    heavy: bool  # Whether any row is Student-t or Laplace.
 
 
 class Inputs(NamedTuple):
@@ -93,10 +92,9 @@ def log_density(x: Any, given: Inputs, shape: Shape) -> tuple[Any, Any]:
 
     z = (given.rows[0] - given.matrix @ delta) * pt.sqrt(precision)[given.group]
     terms, tails = pm.logp(pm.Normal.dist(), z), given.rows[1]
-    if shape.student:
+    if shape.heavy:
         student = pm.logp(pm.StudentT.dist(nu=pt.exp(forms[-1]), sigma=1), z)
         terms = pt.switch(pt.eq(tails, Tails.STUDENT.value), student, terms)
-    if shape.laplace:
         laplace = pm.logp(pm.Laplace.dist(0, np.array(1.0)), z)
         terms = pt.switch(pt.eq(tails, Tails.LAPLACE.value), laplace, terms)
     total += pt.sum(terms) + pt.sum(given.counts * pt.log(precision)) / 2
@@ -146,10 +144,12 @@ def compiled(shape: Shape, mode: str = "NUMBA") -> Compiled:
         for name, rank in _DIMENSIONS._asdict().items()
     )
     density, point = log_density(x, given, shape)
-    # The parameters are valid by construction, and a check would raise in mid-trajectory.
-    density = pytensor.graph.rewrite_graph(density, include=["local_remove_check_parameter"])
     outputs = [density, pytensor.grad(density, x), point]
-    function = pytensor.function([x, *given], outputs, mode=mode, on_unused_input="ignore")
+    # The parameters are valid by construction, and a check would raise in mid-trajectory.
+    rewrites = pytensor.compile.get_mode(mode).including("local_remove_check_parameter")
+    # With fast maths, fresh and cached code round differently, and a seed would not repeat.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        function = pytensor.function([x, *given], outputs, rewrites, on_unused_input="ignore")
     # Going round PyTensor's wrapper halves the cost of a small model's gradient.
     direct: Compiled = getattr(function.vm, "jit_fn", function)
     return direct

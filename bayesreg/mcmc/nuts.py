@@ -8,6 +8,8 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
 from bayesreg.arrays import Floats
@@ -22,16 +24,16 @@ from bayesreg.spec.rows import Rows
 type Statistics = dict[str, Any]
 type Advance = Callable[[int], None]
 
-# ArviZ's name for each statistic that is kept, and nutpie's.
+# ArviZ's name for each statistic that is kept, with nutpie's and PyMC's.
 _STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "lp": "logp",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-    "tree_depth": "depth",
-    "reached_max_treedepth": "maxdepth_reached",
-    "acceptance_rate": "mean_tree_accept",
+    "diverging": ("diverging", "diverging"),
+    "energy": ("energy", "energy"),
+    "lp": ("logp", "model_logp"),
+    "n_steps": ("n_steps", "tree_size"),
+    "step_size": ("step_size", "step_size"),
+    "tree_depth": ("depth", "depth"),
+    "reached_max_treedepth": ("maxdepth_reached", "reached_max_treedepth"),
+    "acceptance_rate": ("mean_tree_accept", "mean_tree_accept"),
 }
 
 
@@ -58,8 +60,8 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     with threadpool_limits(1 if shape.dense else None, user_api="blas"):
         started = perf_counter()
         chosen = plan(system, function)
-        usual = (1000, 300, 0.8) if chosen.easy else (2000, 500, 0.95)
-        run = _Run(chosen, function, options.draws or usual[0], options.tune or usual[1], usual[2])
+        draws, tune, target_accept = chosen.effort
+        run = _Run(chosen, function, options.draws or draws, options.tune or tune, target_accept)
         one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
         results = []
         with _bar(options.chains * (run.tune + run.draws), options.progress) as advance:
@@ -122,14 +124,50 @@ def _with_nutpie(
         with suppress(RuntimeError):
             running.cancel()
         raise
-    stats = {ours: np.array(table[theirs]) for ours, theirs in _STATISTICS.items()}
+    stats = {ours: np.array(table[name]) for ours, (name, _) in _STATISTICS.items()}
     return np.array(visited[run.tune :]), stats
 
 
 def _with_pymc(
     run: _Run, start: Floats, rng: np.random.Generator, advance: Advance
 ) -> tuple[Floats, Statistics]:
-    raise NotImplementedError
+    with pm.Model() as model:
+        pm.Potential("density", _Density(run)(pm.Flat("x", shape=len(start)))[0])
+    # Stepping by hand, unlike `pm.sample`, prints nothing and lets Ctrl-C through.
+    step = pm.NUTS(
+        model=model,
+        target_accept=run.target_accept,
+        rng=rng,
+        initial_point=(point := {"x": start}),
+        compile_kwargs={"mode": "FAST_COMPILE"},
+    )
+    visited, reports = [], []
+    for count in range(run.tune + run.draws):
+        if count == run.tune:
+            step.stop_tuning()
+        point, (report,) = step.step(point)
+        visited.append(point["x"])
+        reports.append(report)
+        advance(1)
+    kept = reports[run.tune :]
+    stats = {
+        ours: np.array([each[name] for each in kept]) for ours, (_, name) in _STATISTICS.items()
+    }
+    return np.array(visited[run.tune :]), stats
+
+
+class _Density(pt.Op):  # type: ignore[misc]
+    """The compiled density and its gradient, as one node of a PyMC model."""
+
+    def __init__(self, run: _Run) -> None:
+        self.itypes, self.otypes, self.run = [pt.dvector], [pt.dscalar, pt.dvector], run
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        value, gradient, _ = self.run.function(inputs[0].copy(), *self.run.plan.frame.inputs)
+        outputs[0][0], outputs[1][0] = np.asarray(value), gradient
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [cotangents[0] * outputs[1]]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ profile is climbed, scanned for further humps, and measured on both sides of its
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,7 +14,8 @@ from bayesreg.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.density import Compiled
 from bayesreg.mcmc.frame import Frame, frame_at, trust_at
-from bayesreg.mcmc.system import System
+from bayesreg.mcmc.system import System, Tails
+from bayesreg.spec.resolved import HorseshoeBlock
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
@@ -22,17 +24,30 @@ _NEGLIGIBLE = 6.0  # A hump this far below the highest, in log density, gets no 
 _REACH = 3.0  # The profile is measured where a normal would be this many sds from its peak.
 
 
+class Effort(NamedTuple):
+    draws: int
+    tune: int
+    target_accept: float
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     frame: Frame
     humps: list[Floats]  # Each one's η, the highest first.
 
     @property
-    def easy(self) -> bool:
-        """Whether the density is close to a standard normal."""
+    def effort(self) -> Effort:
+        """The further the density is from a standard normal, the more and the smaller the steps."""
         system = self.frame.system
-        narrow = (self.frame.bend[1] < 0.25).all()
-        return bool(narrow and len(self.humps) == 1 and not system.tails.any())
+        priors = system.unknowns.priors
+        if any(isinstance(block, HorseshoeBlock) for block in priors.blocks):
+            return Effort(4000, 500, 0.95)  # Each weight is slow to pass between spike and slab.
+        if (system.tails == Tails.LAPLACE).any():
+            return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
+        narrow = (self.frame.bend[1] < 0.25).all() and len(self.humps) == 1
+        if narrow and not (priors.likelihood or priors.noise_curve):
+            return Effort(1500, 300, 0.8)
+        return Effort(2000, 500, 0.95)
 
     def start(self, chain: int, rng: np.random.Generator) -> Floats:
         """A point spread more widely than the posterior, about each hump in turn."""

@@ -218,7 +218,7 @@ def _log_gamma(x: Floats, shape: float, rate: float) -> Floats:
 def _log_scale(prior: scales.ScalePrior, x: Floats) -> Floats:
     match prior:
         case scales.GammaPrecision(shape, rate):
-            return _log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x)
+            return np.asarray(_log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x))
         case scales.HalfNormal(scale):
             return _log_bell(x / scale) + math.log(2 / scale)
         case scales.FlooredHalfNormal(scale, floor):
@@ -241,7 +241,7 @@ def _draw_scale(
         case scales.GammaPrecision(shape, rate):
             # Under a vague prior the precision underflows, and the scale is rightly infinite.
             with np.errstate(divide="ignore"):
-                return rng.gamma(shape, 1 / rate, size) ** -0.5
+                return np.asarray(rng.gamma(shape, 1 / rate, size) ** -0.5)
         case scales.HalfNormal(scale):
             return scale * np.abs(rng.standard_normal(size))
         case scales.FlooredHalfNormal(scale, floor):
@@ -255,5 +255,5 @@ def _draw_scale(
         case scales.HalfStudentT(df, scale):
             return scale * np.abs(rng.standard_t(df, size))
         case scales.Exponential(scale=scale):
-            return scale * rng.standard_exponential(size)
+            return np.asarray(rng.exponential(scale, size))
     raise TypeError(f"{prior!r} cannot be drawn from.")
