@@ -1,0 +1,73 @@
+"""The command line. Each command reads its arguments, calls the library and prints."""
+
+import io
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from bayesreg import __version__
+from bayesreg.cli import checking, point_estimates, posteriors, predicting
+from bayesreg.cli.options import with_groups_as_flags
+from bayesreg.cli.terminal import guarded, say
+
+_COMMANDS = (
+    posteriors.fit,
+    posteriors.sample,
+    checking.verify,
+    checking.report,
+    predicting.predict,
+    posteriors.update,
+    posteriors.merge,
+    checking.compare,
+    checking.calibrate,
+    point_estimates.least_squares,
+    point_estimates.penalized,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in _COMMANDS:
+    app.command()(guarded(with_groups_as_flags(_command)))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"bayesreg {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Exit codes: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive.")
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Bayesian linear regression with basis functions, solved exactly and checked by MCMC.
+
+    \b
+    bayesreg fit "y ~ x + site" table.csv --save y.fit
+    bayesreg predict y.fit new.csv --keep x
+    bayesreg report "y ~ smooth(x)" table.csv --out y.html
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. By default, the arguments are the process's own."""
+    if arguments is None:
+        # As an exception, a request to stop lets half-written files be removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
+            sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="bayesreg")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0

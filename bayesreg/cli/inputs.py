@@ -1,0 +1,117 @@
+"""From the words on the command line to a model, its rows, and a safe place for the output."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from bayesreg.cli.options import Reading
+from bayesreg.draws import Draws
+from bayesreg.errors import BayesregError
+from bayesreg.files.atomic import replacing
+from bayesreg.files.model_file import Data, read_model
+from bayesreg.files.reader import Reader
+from bayesreg.files.saved import load
+from bayesreg.files.sources import File, open_source
+from bayesreg.files.table import Table
+from bayesreg.fit import Fit
+from bayesreg.model import Model
+
+
+def is_model_file(word: str) -> bool:
+    return word.lower().endswith(".toml")
+
+
+def is_formula(word: str) -> bool:
+    """Paths have tildes too: ~/trial.csv, or PROGRA~1 on Windows."""
+    return "~" in word and not word.startswith("~/") and not os.path.exists(word)  # noqa: PTH110
+
+
+def named_model(word: str, weights: str | None) -> tuple[Model, Data]:
+    if is_model_file(word):
+        model, data = read_model(word)
+        return (model if weights is None else replace(model, weights=weights)), data
+    if not is_formula(word):
+        raise BayesregError(
+            f'The model comes first: a formula in quotes, like "y ~ x", or a .toml file. '
+            f"{word!r} is neither."
+        )
+    return Model(word, weights=weights), None
+
+
+def open_problem(
+    word: str,
+    names: Sequence[str] | None,
+    weights: str | None,
+    reading: Reading,
+    output: str | None = None,
+) -> tuple[Model, Reader]:
+    """The model and its rows, once it is clear that the output can be written."""
+    model, data = named_model(word, weights)
+    source = open_data(list(names) if names else data, reading)
+    check_output(output, source, word)
+    return model, source
+
+
+def open_data(data: Data, reading: Reading) -> Reader:
+    if data is None:
+        raise BayesregError(
+            "There are no data. Name a file after the model, or - for standard input, or add "
+            'data = "…" to a model file.'
+        )
+    return open_source([replace(table, **reading.given) for table in _tables(data)])
+
+
+def _tables(data: Data) -> Iterator[Table]:
+    if isinstance(data, list):
+        yield from (table for entry in data for table in _tables(entry))
+    elif data is not None:
+        yield data if isinstance(data, Table) else Table(data)
+
+
+def same_data(first: Data, second: Data) -> bool:
+    ours, theirs = (
+        [replace(table, path=os.path.realpath(table.path)) for table in _tables(data)]
+        for data in (first, second)
+    )
+    return ours == theirs
+
+
+def load_for_tables(path: str) -> Fit | Draws:
+    if (result := load(path)).model.formula is None:
+        raise BayesregError(
+            f"{path} was fitted to a design matrix, so it cannot read a table. Use it from Python."
+        )
+    return result
+
+
+def exact(result: Fit | Draws, path: str) -> Fit:
+    if not isinstance(result, Fit):
+        raise BayesregError(
+            f"{path} holds draws, and only an exact fit can take in more rows. "
+            "Save one with bayesreg fit, or sample all the rows again."
+        )
+    return result
+
+
+def same_file(first: str, second: str) -> bool:
+    with suppress(OSError):
+        return os.path.samefile(*map(os.path.expanduser, (first, second)))  # noqa: PTH121
+    return False
+
+
+class _Rehearsal(Exception):
+    """Stops a write before it replaces anything."""
+
+
+def check_output(path: str | None, source: Reader | None, *others: str) -> None:
+    """Refuse, before any long work, a path that cannot be written or would destroy an input."""
+    if path is None:
+        return
+    if path == "-":
+        raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
+    files = [each.path for each in (source.openers if source else ()) if isinstance(each, File)]
+    if any(same_file(path, each) for each in (*map(str, files), *others)):
+        raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
+    with suppress(_Rehearsal), replacing(path):
+        raise _Rehearsal

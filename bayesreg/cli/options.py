@@ -1,0 +1,95 @@
+"""The arguments and flags that commands share, each declared once."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bayesreg.spec.validation import probability
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')
+]
+DataNames = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="DATA",
+        help="Files, patterns, or - for standard input. By default, the model file's data.",
+    ),
+]
+FitName = Annotated[str, Argument(metavar="FIT", help="A file written by --save.")]
+NewData = Annotated[
+    list[str], Argument(metavar="DATA", help="Files, patterns, or - for standard input.")
+]
+
+
+def flag(metavar: str, description: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=description)
+
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Prob = Annotated[float, flag("P", "The probability within each interval.")]
+Save = Annotated[str | None, flag("FILE", "Save the result, for predict, update or merge.")]
+Weights = Annotated[str | None, flag("COLUMN", "Give each row the noise variance σ²/weight.")]
+Forget = Annotated[float | None, flag("FACTOR", "Fade earlier rows by this for each new one.")]
+Scheduler = Annotated[str | None, flag("ADDRESS", "Share out the files among Dask workers.")]
+Seed = Annotated[int | None, flag("N", "Make the run repeatable.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `Table`."""
+
+    encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1250.")] = None
+    delimiter: Annotated[str | None, flag("CHAR", "What parts the cells; or tab, or space.")] = None
+    decimal: Annotated[str | None, flag(".|,", "The decimal mark.")] = None
+    header: Annotated[int | None, flag("LINE", "The line of column names; 0 for none.")] = None
+    skip: Annotated[list[int] | None, flag("LINE", "A line to leave out. Repeatable.")] = None
+    sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
+    missing: Annotated[list[str] | None, flag("CELL", "Means no value. Repeatable.")] = None
+    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+    totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
+    label_case: Annotated[str | None, flag("lower|keep", "Whether North is north.")] = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value not in (None, [])}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options of `Model.sample`."""
+
+    seed: Seed = None
+    draws: Annotated[int | None, flag("N", "Draws kept by each chain; 1,000 or 2,000.")] = None
+    tune: Annotated[int | None, flag("N", "Draws first spent on adapting; 300 or 500.")] = None
+    chains: Annotated[int, flag("N", "Independent chains.")] = 4
+    sampler: Annotated[str, flag("nutpie|pymc", "Whose NUTS to run.")] = "nutpie"
+
+
+def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:
+    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
+    signature = inspect.signature(command)
+    kinds = {name: each.annotation for name, each in signature.parameters.items()}
+    grouped = [name for name in kinds if is_dataclass(kinds[name])]
+    groups = {name: inspect.signature(kinds[name]).parameters for name in grouped}
+
+    @wraps(command)
+    def run(**arguments: Any) -> T:
+        for name, fields in groups.items():
+            arguments[name] = kinds[name](**{field: arguments.pop(field) for field in fields})
+        if "prob" in arguments:  # It is needed last, but a mistake should show before the work.
+            probability(arguments["prob"], "--prob")
+        return command(**arguments)
+
+    flags = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, parameter in signature.parameters.items()
+        for each in (groups[name].values() if name in groups else [parameter])
+    ]
+    run.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flags}
+    return run

@@ -1,0 +1,68 @@
+"""The commands that give one weight for each column: least-squares and penalized."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import bayesreg as br
+from bayesreg.cli import inputs
+from bayesreg.cli import options as o
+from bayesreg.cli.terminal import note, say, say_json
+
+
+def least_squares(
+    model: o.ModelName,
+    data: o.DataNames = None,
+    *,
+    as_json: o.AsJson = False,
+    weights: o.Weights = None,
+    reading: o.Reading,
+) -> None:
+    """Find the maximum-likelihood weights."""
+    stated, source = inputs.open_problem(model, data, weights, reading)
+    estimate = br.least_squares(stated.formula, source, weights=stated.weights)
+    facts = "std_errors residual_sd noise_variance log_likelihood rank condition_number dependent"
+    _present(stated, estimate, as_json, facts.split())
+
+
+def penalized(
+    model: o.ModelName,
+    data: o.DataNames = None,
+    *,
+    strength: Annotated[
+        list[float] | None, o.flag("LAMBDA", "Given several or none, cross-validation chooses.")
+    ] = None,
+    q: Annotated[float, o.flag("POWER", "2 is ridge, and 1 the lasso.")] = 2,
+    penalize_intercept: Annotated[
+        bool, Option("--penalize-intercept", help="Shrink the intercept too.")
+    ] = False,
+    folds: Annotated[int, o.flag("N", "The folds of cross-validation.")] = 10,
+    seed: Annotated[int, o.flag("N", "Deals the rows into folds.")] = 0,
+    as_json: o.AsJson = False,
+    weights: o.Weights = None,
+    reading: o.Reading,
+) -> None:
+    """Find the weights under a ridge, lasso or other penalty."""
+    stated, source = inputs.open_problem(model, data, weights, reading)
+    estimate = br.penalized(
+        stated.formula,
+        source,
+        strength=strength[0] if strength and len(strength) == 1 else strength or None,
+        q=q,
+        penalize_intercept=penalize_intercept,
+        folds=folds,
+        seed=seed,
+        weights=stated.weights,
+    )
+    _present(stated, estimate, as_json, ["strength", "q", "local", "cross_validation"])
+
+
+def _present(model: br.Model, estimate: Any, as_json: bool, facts: list[str]) -> None:
+    if model.prior or model.noise or model.likelihood:
+        note("This fit takes no account of the model file's prior, noise or likelihood.")
+    if as_json:
+        names = ["rows_used", "rows_dropped", "coef", *facts]
+        say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})
+    else:
+        title, table, notes = estimate._shown()
+        say(title, table.to_string(), "\n".join(notes))

@@ -1,0 +1,149 @@
+"""The commands that end in a posterior: fit, sample, update and merge."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from itertools import combinations
+from typing import Annotated, Any
+
+import pandas as pd
+from typer import Argument
+
+import bayesreg as br
+from bayesreg.checks.health import health
+from bayesreg.cli import inputs
+from bayesreg.cli import options as o
+from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.files.cluster import on_cluster
+from bayesreg.files.reader import Reader
+from bayesreg.result import Result
+
+
+def fit(
+    model: o.ModelName,
+    data: o.DataNames = None,
+    *,
+    save: o.Save = None,
+    prob: o.Prob = 0.95,
+    as_json: o.AsJson = False,
+    weights: o.Weights = None,
+    forget: o.Forget = None,
+    scheduler: o.Scheduler = None,
+    reading: o.Reading,
+) -> None:
+    """Find the exact posterior, from any number of rows."""
+    stated, source = inputs.open_problem(model, data, weights, reading, save)
+    with _summarised_by(scheduler, source) as source:
+        result = stated.fit(source, forget=forget)
+    _present_fit(result, prob, as_json, save)
+
+
+def sample(
+    model: o.ModelName,
+    data: o.DataNames = None,
+    *,
+    save: o.Save = None,
+    prob: o.Prob = 0.95,
+    as_json: o.AsJson = False,
+    weights: o.Weights = None,
+    sampling: o.Sampling,
+    reading: o.Reading,
+) -> None:
+    """Draw from the posterior by MCMC."""
+    stated, source = inputs.open_problem(model, data, weights, reading, save)
+    draws = stated.sample(source, **asdict(sampling))
+    chains = health(draws._posterior, draws._stats, list(draws._names))
+    facts = {"seed": draws.seed, "health": chains.to_dict()}
+    lines = [chains.message if chains.healthy else "The chains are not healthy."]
+    _present(draws, prob, as_json, save, facts, [*lines, f"Seed {draws.seed}."])
+    if not chains.healthy:
+        note(f"Warning: Do not rely on these draws. {chains.message}")
+
+
+def update(
+    saved: o.FitName,
+    data: o.NewData,
+    *,
+    save: Annotated[str | None, o.flag("FILE", "Save the result; FIT itself will do.")] = None,
+    prob: o.Prob = 0.95,
+    as_json: o.AsJson = False,
+    forget: o.Forget = None,
+    scheduler: o.Scheduler = None,
+    reading: o.Reading,
+) -> None:
+    """Add rows to a saved fit, without the earlier ones."""
+    earlier = inputs.exact(inputs.load_for_tables(saved), saved)
+    source = inputs.open_data(list(data), reading)
+    inputs.check_output(save, source)
+    with _summarised_by(scheduler, source) as source:
+        result = earlier.update(source, forget=forget)
+    _present_fit(result, prob, as_json, save)
+    if save is None:
+        note(f"Nothing was saved. To keep the new rows, add --save {saved}")
+
+
+def merge(
+    saved: Annotated[list[str], Argument(metavar="FIT", help="Files written by --save.")],
+    *,
+    save: o.Save = None,
+    prob: o.Prob = 0.95,
+    as_json: o.AsJson = False,
+) -> None:
+    """Join saved fits of one model to separate rows."""
+    for first, second in combinations(saved, 2):
+        if inputs.same_file(first, second):
+            raise br.BayesregError(f"{second} is given twice, so its rows would count twice.")
+    inputs.check_output(save, None, *saved)
+    fits = [inputs.exact(br.load(path), path) for path in saved]
+    _present_fit(br.merge(*fits) if len(fits) > 1 else fits[0], prob, as_json, save)
+
+
+def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextManager[Reader]:
+    return nullcontext(source) if scheduler is None else on_cluster(scheduler, source)
+
+
+def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -> None:
+    result._warn_of_collinearity()  # Updating and merging leave the solving until now.
+    evidence, optimum, lines = None, None, []
+    if result._priors.proper and result._forget is None:
+        evidence = result.log_evidence
+        lines.append(f"Log evidence {evidence:.2f}.")
+    if result._priors.learned and result._forget is None:
+        optimum = _evidence_optimum(result)
+    if optimum is not None:
+        values = ", ".join(f"{name} {value:.4g}" for name, value in optimum.items())
+        lines.append(f"The evidence is greatest at {values.replace('effective_', 'effective ')}.")
+    facts = {"forget": result._forget, "log_evidence": evidence, "evidence_optimum": optimum}
+    _present(result, prob, as_json, save, facts, lines)
+
+
+def _evidence_optimum(result: br.Fit) -> pd.Series | None:
+    try:
+        return result.evidence_optimum()
+    except br.BayesregError as refusal:  # The posterior stands without it.
+        note(str(refusal))
+        return None
+
+
+def _present(
+    result: Result,
+    prob: float,
+    as_json: bool,
+    save: str | None,
+    facts: dict[str, Any],
+    lines: list[str],
+) -> None:
+    """Work out the answer, then save, then print: a refusal saves nothing, a closed pipe does."""
+    shown: Any = result.summary(prob) if as_json else result._shown(prob)
+    if save is not None:
+        result.save(save)
+    if as_json:
+        counts = {"rows_used": result.rows_used, "rows_dropped": result.rows_dropped}
+        answer = {"prob": prob, "summary": shown, "priors": result.priors}
+        say_json({"formula": result.model.formula, **counts, **answer, **facts})
+    else:
+        title, table, _ = shown
+        width = max(map(len, result.priors))
+        priors = [f"  {name:{width}}  {prior}" for name, prior in result.priors.items()]
+        say(title, table.to_string(), "\n".join(["Priors", *priors]), "\n".join(lines))
+    if save is not None:
+        note(f"Saved {save}.")

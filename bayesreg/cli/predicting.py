@@ -1,0 +1,72 @@
+"""The predict command, which holds only a chunk of rows at a time."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+import pandas as pd
+
+from bayesreg.cli import inputs
+from bayesreg.cli import options as o
+from bayesreg.cli.terminal import harmless, note
+from bayesreg.files.output import write_table
+
+type Chunks = Iterator[pd.DataFrame]
+
+
+def predict(
+    saved: o.FitName,
+    data: o.NewData,
+    *,
+    out: Annotated[str | None, o.flag("FILE", "A .csv, .tsv or .parquet file to write.")] = None,
+    keep: Annotated[list[str] | None, o.flag("COLUMN", "Carry this along. Repeatable.")] = None,
+    prob: o.Prob = 0.95,
+    reading: o.Reading,
+) -> None:
+    """Predict new rows from a saved fit, as a table."""
+    result, source = inputs.load_for_tables(saved), inputs.open_data(list(data), reading)
+    out = None if out == "-" else out
+    inputs.check_output(out, source, saved)
+    tally = Counter[str]()
+    chunks = _tallied(result._predictions(source, prob, None), tally)
+    if keep:
+        chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
+        if out is None and sys.stdout.isatty():
+            chunks = map(_for_terminal, chunks)
+    write_table(chunks, out)
+    if out is not None:
+        note(f"Wrote {tally['rows']:,} row(s) to {out}.")
+    if tally["incomplete"]:
+        note(f"{tally['incomplete']:,} row(s) miss an input, and have no prediction.")
+    if tally["extrapolated"]:
+        note(f"{tally['extrapolated']:,} row(s) lie outside the fitted rows: see extrapolated.")
+
+
+def _tallied(predictions: Chunks, tally: Counter[str]) -> Chunks:
+    for piece in predictions:
+        tally["rows"] += len(piece)
+        tally["incomplete"] += int(piece["lower"].isna().sum())
+        tally["extrapolated"] += int(piece["extrapolated"].sum())
+        yield piece
+
+
+def _beside(kept: Chunks, predictions: Chunks) -> Chunks:
+    """Join two streams of the same rows, which may be cut in different places."""
+    waiting = next(kept)
+    for piece in predictions:
+        while len(waiting) < len(piece):
+            waiting = pd.concat([waiting, next(kept)]) if len(waiting) else next(kept)
+        carried, waiting = waiting.iloc[: len(piece)], waiting.iloc[len(piece) :]
+        taken = {*carried.columns, *piece.columns}
+        names = [_spare(name, taken) if name in piece else name for name in carried]
+        yield pd.concat([carried.set_axis(piece.index).set_axis(names, axis=1), piece], axis=1)
+
+
+def _spare(name: str, taken: set[str]) -> str:
+    return _spare(f"{name}_input", taken) if name in taken else name
+
+
+def _for_terminal(chunk: pd.DataFrame) -> pd.DataFrame:
+    shown = chunk.astype(object).map(lambda x: harmless(x) if isinstance(x, str) else x)
+    return shown.rename(columns=harmless)

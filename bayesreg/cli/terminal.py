@@ -1,0 +1,119 @@
+"""What reaches the terminal: results on standard output, all else on standard error."""
+
+import json
+import math
+import os
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+from bayesreg.errors import BayesregError
+
+# Control characters, and those that reverse the direction of text.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Code(IntEnum):
+    """How a command ends."""
+
+    DONE = 0
+    DISAGREE = 1
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3
+    CRASHED = 70
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def harmless(text: str) -> str:
+    r"""Spell out the characters that a terminal would obey.
+
+    >>> print(harmless("\x1b[2Jσ"))
+    \x1b[2Jσ
+    """
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(*paragraphs: str) -> None:
+    print(harmless("\n\n".join(filter(None, paragraphs))), flush=True)
+
+
+def note(sentence: str) -> None:
+    print(harmless(sentence), file=sys.stderr, flush=True)
+
+
+def say_json(record: Mapping[str, Any]) -> None:
+    """Print one object of strict JSON, in which null stands for NaN and the infinities."""
+    say(json.dumps(_plain(record), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
+    """Give every way in which a command can end its message and its exit code."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _each_once()
+                code = command(**arguments) or Code.DONE
+        except KeyboardInterrupt:
+            code = Code.INTERRUPTED
+        except BrokenPipeError:
+            code = Code.PIPE_CLOSED
+            _abandon_output()
+        except (BayesregError, OSError) as error:
+            code = Code.BAD_INPUT
+            note(f"Error: {error}")
+            if isinstance(error, OSError):
+                _abandon_output()
+        except MemoryError:
+            code = Code.CRASHED
+            note(
+                "Error: The memory ran out. Use fewer columns or draws; only fit streams its rows."
+            )
+        except Exception:  # Left to Python, this would exit with 1, which means disagree.
+            code = Code.CRASHED
+            note(f"{traceback.format_exc()}\nThis is a fault in bayesreg, not in your input.")
+        raise typer.Exit(code)
+
+    return run
+
+
+def _each_once() -> Callable[..., None]:
+    shown = set()
+
+    def show(message: object, *_: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            note(f"Warning: {message}")
+
+    return show
+
+
+def _abandon_output() -> None:
+    """Drop what cannot be written, or Python would try again on exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,56 @@
+"""The commands that run MCMC. One small model serves them all, so it is compiled once."""
+
+from types import SimpleNamespace
+
+import pytest
+from commands import run
+from pandas.testing import assert_frame_equal
+
+import bayesreg as br
+
+
+@pytest.fixture
+def line(models):
+    return models / "line.toml"
+
+
+def test_saved_draws_are_the_printed_ones_and_verify_as_the_command_does(line, tmp_path):
+    outcome = run("sample", line, "--seed", 1, "--json", "--save", tmp_path / "line.nc")
+    assert (outcome.code, outcome.json["seed"], outcome.json["health"]["healthy"]) == (0, 1, True)
+    run("fit", line, "--save", tmp_path / "line.fit")
+    fit, draws = br.load(tmp_path / "line.fit"), br.load(tmp_path / "line.nc")
+    assert_frame_equal(draws.summary(), outcome.summary, check_exact=True)
+    verified = run("verify", line, "--seed", 1, "--json")
+    assert (verified.code, verified.json["status"]) == (0, "agree")
+    assert verified.json == {**br.verify(fit, draws).to_dict(), "seed": 1}
+
+
+def test_short_chains_draw_a_warning_and_an_inconclusive_verdict(line):
+    code, _, err = run("sample", line, "--draws", 20, "--seed", 1)
+    assert code == 0
+    assert "Do not rely on these draws. The chains are too short" in err
+    assert run("verify", line, "--draws", 20, "--seed", 1).code == 3
+
+
+def test_a_planted_error_exits_with_one(line, monkeypatch):
+    fit = br.Model.fit
+    wrong = br.Model("t ~ x", prior=br.Normal(sd=2), noise=br.Known(sd=0.2))
+    monkeypatch.setattr(br.Model, "fit", lambda _, data: fit(wrong, data))
+    outcome = run("verify", line, "--draws", 20, "--seed", 1, "--json")
+    assert (outcome.code, outcome.json["status"]) == (1, "disagree")
+
+
+@pytest.mark.parametrize(
+    ("status", "healthy", "code"),
+    [
+        ("agree", True, 0),
+        ("disagree", False, 1),
+        ("inconclusive", True, 3),
+        ("unchecked", True, 0),
+        ("unchecked", False, 3),
+    ],
+)
+def test_the_exit_code_of_a_report(line, tmp_path, monkeypatch, status, healthy, code):
+    written = SimpleNamespace(status=status, healthy=healthy)
+    monkeypatch.setattr(br, "report", lambda *_, **__: written, raising=False)
+    assert run("report", line, "--out", tmp_path / "line.html").code == code
