@@ -1,6 +1,10 @@
 """Bayesian linear regression with basis functions, solved exactly and checked by MCMC."""
 
 from bayesreg import plots
+from bayesreg.calibration import calibrate
+from bayesreg.checks.calibration import Calibration
+from bayesreg.checks.findings import Finding
+from bayesreg.checks.model_checks import check
 from bayesreg.classical.robbins_monro import RobbinsMonro
 from bayesreg.comparison import Comparison, compare
 from bayesreg.draws import Draws
@@ -12,6 +16,7 @@ from bayesreg.files.saved import load
 from bayesreg.files.table import Table
 from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
+from bayesreg.reporting import Report, report
 from bayesreg.result import Loo
 from bayesreg.selection import select
 from bayesreg.spec.likelihoods import StudentT, Varying
@@ -33,9 +38,11 @@ __version__ = "0.1.0"
 __all__ = [
     "BayesregError",
     "BayesregWarning",
+    "Calibration",
     "Comparison",
     "Draws",
     "Exponential",
+    "Finding",
     "Fit",
     "Flat",
     "GammaPrecision",
@@ -52,12 +59,15 @@ __all__ = [
     "Normal",
     "Online",
     "Penalized",
+    "Report",
     "RobbinsMonro",
     "ScaledNormal",
     "StudentT",
     "Table",
     "Varying",
     "Verdict",
+    "calibrate",
+    "check",
     "compare",
     "least_squares",
     "load",
@@ -65,6 +75,7 @@ __all__ = [
     "penalized",
     "plots",
     "read_model",
+    "report",
     "select",
     "verify",
 ]

@@ -1,0 +1,114 @@
+"""What a model check found, and the line of the model that would mend it."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import pandas as pd
+
+LEVEL = 0.008
+"""How often each check may warn by chance. Seven of them can, so about 95% of reports are clean."""
+
+MOST_ROWS = 100
+"""The most rows that a finding lists."""
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A remedy in words, with the argument of `Model` and the line of a model file that make it."""
+
+    words: str = ""
+    python: str = ""
+    toml: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The outcome of one model check.
+
+    Attributes:
+        kind: "curvature", "noise", "outliers", "influence", "order", "coverage",
+            "prior_conflict", "prior_decides" or "collinearity".
+        warns: Whether the check found a defect.
+        message: What was found, in a sentence or two.
+        numbers: The figures behind the message, by name. Empty if the check could not be made.
+        names: The inputs, columns or unknowns at fault.
+        rows: The rows at fault, worst first: lines of a text file, or else row labels.
+        fix: What to do, as `words`, and the line to change as `python` and as `toml`.
+    """
+
+    kind: str
+    warns: bool
+    message: str
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
+    rows: tuple[Any, ...] = ()
+    fix: Fix = Fix()
+
+    def __post_init__(self) -> None:
+        numbers = {name: float(value) for name, value in self.numbers.items()}
+        object.__setattr__(self, "numbers", MappingProxyType(numbers))
+        object.__setattr__(self, "warns", bool(self.warns))
+
+    @property
+    def advice(self) -> str:
+        """The remedy and the line to change. Empty unless the finding warns."""
+        if not self.fix.python:
+            return self.fix.words
+        return f"{self.fix.words} In Python: {self.fix.python}; in a model file: {self.fix.toml}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The finding as plain values that JSON can hold."""
+        return {
+            "kind": self.kind,
+            "warns": self.warns,
+            "message": self.message,
+            "advice": self.advice,
+            "python": self.fix.python,
+            "toml": self.fix.toml,
+            "numbers": {k: v if math.isfinite(v) else None for k, v in self.numbers.items()},
+            "names": list(self.names),
+            "rows": [row if isinstance(row, int | str) else str(row) for row in self.rows],
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        head = self.kind, self.warns, self.message, dict(self.numbers)
+        return Finding, (*head, self.names, self.rows, self.fix)
+
+    def __repr__(self) -> str:
+        outcome = "warning" if self.warns else "passed" if self.numbers else "not made"
+        return f"{self.kind} ({outcome}): {self.message} {self.advice}".strip()
+
+
+class Findings(tuple[Finding, ...]):
+    """A tuple of findings that prints one to a line."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self))
+
+
+def quoted(text: str) -> str:
+    """A string literal that Python and TOML read alike."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def in_words(items: Sequence[object], most: int = 6) -> str:
+    """A list for a sentence.
+
+    >>> in_words(["a", "b", "c"]), in_words(range(9), 2)
+    ('a, b and c', '0, 1 and 7 more')
+    """
+    words = [str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def located(index: pd.Index) -> str:
+    """Where some rows are in the user's data: "lines 4 and 9"."""
+    return f"{index.name or 'row'}{'s' * (len(index) > 1)} {in_words(index)}"

@@ -1,0 +1,73 @@
+"""Does the model fit? All the checks, in the order in which their defects should be mended."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesreg.checks import extremes, patterns
+from bayesreg.checks.collinearity import collinearity
+from bayesreg.checks.findings import Finding, Findings
+from bayesreg.checks.prior_checks import prior_findings
+from bayesreg.checks.residuals import Residuals
+from bayesreg.draws import Draws
+from bayesreg.errors import BayesregError
+from bayesreg.fit import Fit
+
+
+def check(result: Fit | Draws, data: Any = None) -> tuple[Finding, ...]:
+    """Check a model against its rows: one `Finding` for each check, whether it warns or not.
+
+    A `Fit` holds no rows, so it needs the fitted `data` again; `Draws` do not. For a model without
+    a formula, `data` is `(Phi, t)`, or `(Phi, t, weights)`.
+
+    >>> import bayesreg as br
+    >>> data = {"x": range(20), "y": [(x - 10) ** 2 + x % 3 for x in range(20)]}
+    >>> findings = br.check(br.Model("y ~ x").fit(data), data)
+    >>> next(finding.fix.python for finding in findings if finding.warns)
+    'formula="y ~ smooth(x)"'
+    """
+    if not isinstance(result, Fit | Draws):
+        raise BayesregError(
+            f"check takes the result of Model.fit or Model.sample, not {type(result).__name__}."
+        )
+    if isinstance(result, Draws):
+        if data is not None:
+            result._check_rows(*arguments(result.model.formula, data))
+        return examine(Residuals(result, result._rows))
+    if data is None:
+        raise BayesregError("An exact fit holds no rows. Give them again: check(fit, data).")
+    result._refuse_forgetful("model checks")
+    return examine(Residuals(result, result._fitted_rows(*arguments(result.model.formula, data))))
+
+
+def arguments(formula: str | None, data: Any) -> tuple[Any, Any, Any]:
+    """The data, the response and the weights, as `Model.fit` takes them."""
+    if formula is not None:
+        return data, None, None
+    if not (isinstance(data, tuple) and len(data) in (2, 3)):
+        raise BayesregError(
+            "With no formula, give the data as a tuple: (Phi, t), or (Phi, t, weights)."
+        )
+    return data[0], data[1], data[2] if len(data) == 3 else None
+
+
+def examine(residuals: Residuals) -> Findings:
+    if not len(residuals.rows):
+        raise BayesregError("There are no complete rows to check the model against.")
+    places = residuals.examined
+    errors = residuals.scores[places]
+    suspects, _ = extremes.steering(residuals, errors, places)
+    curvature, bend = patterns.curvature(residuals, suspects[:3])
+    if curvature.warns:
+        errors = residuals.unexplained - bend
+        errors = errors / max(np.sqrt(np.mean(errors**2)), 1e-3)
+    noise, spread = patterns.noise(residuals, errors)
+    if not (curvature.warns or noise.warns):
+        places, errors, spread = np.arange(len(residuals.rows)), residuals.scores, np.ones(1)
+    outliers = extremes.outliers(residuals, errors / spread, places)
+    influence = extremes.influence(residuals, errors / spread, places)
+    order = patterns.order(residuals, bend)
+    conflict, decides = prior_findings(residuals)
+    causes = (conflict, curvature, noise, outliers)
+    coverage = extremes.coverage(residuals, any(cause.warns for cause in causes))
+    return Findings([*causes, influence, order, coverage, decides, collinearity(residuals)])

@@ -1,0 +1,97 @@
+"""One small picture at a time, so that the page can reflow them and set their titles as text."""
+
+import io
+import re
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib import cycler, style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
+CHAINS = [BLUE, ORANGE, "#3a9188", "#8d66b8"]
+
+_SMALL, _WIDE = (3.4, 2.3), (9.6, 3.9)  # Inches.
+_STYLE: dict[str, Any] = {
+    "axes.edgecolor": GREY,
+    "axes.formatter.limits": (-4, 6),
+    "axes.labelcolor": "#57606a",
+    "axes.prop_cycle": cycler(color=CHAINS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.sans-serif": ["Helvetica Neue", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.size": 9.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "svg.fonttype": "none",  # The browser sets the text, in any script.
+    "svg.hashsalt": "bayesreg",
+    "text.parse_math": False,
+    "xtick.color": GREY,
+    "xtick.labelcolor": "#57606a",
+    "ytick.color": GREY,
+    "ytick.labelcolor": "#57606a",
+}
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`image` is a data URI. A panel that spans the page has a `wide` one too."""
+
+    title: str
+    image: str
+    note: str = ""
+    wide: str = ""
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Panels of one kind, with a line on how to read them."""
+
+    title: str
+    reading: str
+    panels: list[Panel]
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """The report's own look, whatever the user's settings. They come back afterwards."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
+        yield
+
+
+def new_axes() -> Axes:
+    """Axes that pyplot knows nothing of, so that no window opens and no notebook shows them."""
+    return Figure(figsize=_SMALL, layout="constrained").add_subplot()
+
+
+def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False) -> Panel:
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    small = _uri(figure)
+    if not wide:
+        return Panel(title, small, note)
+    figure.set_size_inches(_WIDE)
+    return Panel(title, small, note, _uri(figure))
+
+
+def without_height(ax: Axes) -> None:
+    """For a density, whose height tells the reader nothing."""
+    ax.set_yticks([])
+    ax.set_ylim(bottom=0)
+    ax.spines["left"].set_visible(False)
+
+
+def _uri(figure: Figure) -> str:
+    drawing = io.StringIO()
+    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(drawing, format="svg", dpi=170, metadata=unsigned)
+    text = _NOT_IN_XML.sub("", drawing.getvalue())
+    return f"data:image/svg+xml;base64,{b64encode(text.encode()).decode()}"
