@@ -16,9 +16,9 @@ from bayesreg.errors import BayesregError
 from bayesreg.inference_data import to_tree
 from bayesreg.psis import leave_one_out
 from bayesreg.result import Loo, Marginals, Result
-from bayesreg.spec.resolved import GaussianBlock, LearnedBlock, Priors
-from bayesreg.spec.rows import Rows, locate
-from bayesreg.spec.simulate import Observations, observation_model, sigma_of
+from bayesreg.spec.resolved import Priors
+from bayesreg.spec.rows import Rows
+from bayesreg.spec.simulate import Observations, observation_model, scalars, sigma_of
 
 if TYPE_CHECKING:
     from bayesreg.model import Model
@@ -126,14 +126,7 @@ class Draws(Result):
         return Empirical(len(matrix), self._count, lambda some: self._pooled["w"] @ matrix[some].T)
 
     def _others(self) -> Mapping[str, Marginals]:
-        # A horseshoe's local scales, one for each weight, are left to `to_arviz`.
-        columns = {name: x for name, x in self._pooled.items() if x.ndim == 1}
-        if curve := self._priors.noise_curve:
-            names = (f"gamma[{name}]" for name in curve.names)
-            columns |= zip(names, self._pooled["gamma"].T, strict=True)
-        order = sorted(columns, key=lambda name: name != "sigma")
-        # A column of the user's may be called df too.
-        return {f"{n}(noise)" if n in self._names else n: _single(columns[n]) for n in order}
+        return {name: _single(x) for name, x in scalars(self._priors, self._pooled).items()}
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         def components(some: slice) -> Observations:
@@ -151,37 +144,15 @@ class Draws(Result):
 
     def _new_levels(self, rows: Rows) -> Iterator[tuple[Labels, Floats]]:
         """For each group with unseen levels: the rows' levels, and draws (S,) of one's effect."""
-        layout = self._design.layout
-        for term, levels in rows.unseen.items():
-            if not (unseen := np.flatnonzero(levels != "")).size:
-                continue
-            if (population := self._population(term)) is None:
-                raise BayesregError(
-                    f"The level {str(levels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is "
-                    f"new to {term}, whose prior describes no population to draw it from. "
-                    "Give all its levels one Normal prior, or keep the default."
-                )
+        for term, levels, (mean, sd, scale) in self._populations(rows):
+            spread = sd * (self._pooled[scale] if scale else np.ones(1))
+            if self._priors.scaled:
+                spread = spread * sigma_of(self._priors, self._pooled)
             # Normal scores in a fixed order stand in for random ones.
             scores = special.ndtri((np.arange(self._count) + 0.5) / self._count)
-            rng = np.random.default_rng(layout.pooled[term][0])
-            effect = population[1] * rng.permutation(scores)
-            yield levels, population[0] + effect - effect.mean()
-
-    def _population(self, term: str) -> tuple[float, Floats] | None:
-        """The mean, and draws of the sd, that all the levels of a group share."""
-        columns = self._design.layout.pooled[term]
-        factor = sigma_of(self._priors, self._pooled) if self._priors.scaled else np.ones(1)
-        for block in self._priors.blocks:
-            within = np.isin(block.columns, columns)
-            if not isinstance(block, LearnedBlock | GaussianBlock) or within.sum() < len(columns):
-                continue
-            if np.ptp(mean := block.mean[within]):
-                continue
-            if isinstance(block, LearnedBlock):
-                return mean[0], factor * self._pooled[block.name]
-            if block.root.ndim == 1 and not np.ptp(sd := block.root[within]):
-                return mean[0], factor * sd[0]
-        return None
+            rng = np.random.default_rng(self._design.layout.pooled[term][0])
+            effect = spread * rng.permutation(scores)
+            yield levels, mean + effect - effect.mean()
 
     def _covariance(self) -> Floats:
         return _covariance(self._pooled["w"])

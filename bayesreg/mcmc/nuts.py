@@ -1,8 +1,6 @@
 """Running the chains, with nutpie or with PyMC's own NUTS."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,13 +14,13 @@ from bayesreg.arrays import Floats
 from bayesreg.mcmc import density
 from bayesreg.mcmc.frame import shape_of
 from bayesreg.mcmc.options import Options
+from bayesreg.mcmc.progress import Advance, bar
 from bayesreg.mcmc.search import Plan, plan
 from bayesreg.mcmc.system import restate
 from bayesreg.spec.resolved import Priors
 from bayesreg.spec.rows import Rows
 
 type Statistics = dict[str, Any]
-type Advance = Callable[[int], None]
 
 # ArviZ's name for each statistic that is kept, with nutpie's and PyMC's.
 _STATISTICS = {
@@ -64,7 +62,7 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         run = _Run(chosen, function, options.draws or draws, options.tune or tune, target_accept)
         one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
         results = []
-        with _bar(options.chains * (run.tune + run.draws), options.progress) as advance:
+        with bar("Sampling", options.chains * (run.tune + run.draws), options.progress) as advance:
             for chain, rng in enumerate(np.random.default_rng(options.seed).spawn(options.chains)):
                 results.append(one_chain(run, chosen.start(chain, rng), rng, advance))
         inputs = chosen.frame.inputs
@@ -93,7 +91,7 @@ def _with_nutpie(
 
     def record(x: Floats) -> dict[str, Floats]:
         visited.append(x.copy())
-        advance(1)
+        advance()
         return {}
 
     model = from_pyfunc(
@@ -148,7 +146,7 @@ def _with_pymc(
         point, (report,) = step.step(point)
         visited.append(point["x"])
         reports.append(report)
-        advance(1)
+        advance()
     kept = reports[run.tune :]
     stats = {
         ours: np.array([each[name] for each in kept]) for ours, (_, name) in _STATISTICS.items()
@@ -168,17 +166,3 @@ class _Density(pt.Op):  # type: ignore[misc]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [cotangents[0] * outputs[1]]
-
-
-@contextmanager
-def _bar(total: int, wanted: bool) -> Iterator[Advance]:
-    """A bar on standard error, if that is a terminal. It leaves nothing behind."""
-    if not (wanted and sys.stderr and sys.stderr.isatty()):
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Sampling", total=total)
-        yield lambda steps: bar.advance(task, steps)

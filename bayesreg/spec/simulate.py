@@ -59,6 +59,16 @@ def sigma_of(priors: Priors, unknowns: Unknowns) -> Floats:
     return unknowns["sigma"]
 
 
+def scalars(priors: Priors, unknowns: Unknowns) -> dict[str, Floats]:
+    """The unknowns beside w, one by one and σ first, less a horseshoe's local scales."""
+    named = {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
+    for j, name in enumerate(priors.noise_curve.names if priors.noise_curve else ()):
+        named[f"gamma[{name}]"] = unknowns["gamma"][..., j]
+    order = sorted(named, key=lambda name: name != "sigma")
+    # A column of the user's may be called df too.
+    return {f"{name}(noise)" if name in priors.names else name: named[name] for name in order}
+
+
 @dataclass(frozen=True, eq=False)
 class Observations:
     """tᵢ = locationᵢ + scaleᵢ × noise, in each draw. The noise is Student-t if there is a `df`."""
@@ -112,7 +122,7 @@ def prior_draws(
     """Independent draws of every unknown from priors that are proper."""
     if not priors.proper:
         raise BayesregError(
-            "Flat and Jeffreys priors are improper, so nothing can be drawn from them. "
+            "Flat and Jeffreys priors are improper, so no data can be simulated from them. "
             "Use proper priors, such as the defaults."
         )
     shape = (shape,) if isinstance(shape, int) else shape
@@ -251,7 +261,7 @@ def _draw_scale(
             lower = scale * floor / upper
             return np.where(rng.random(size) * (upper + lower) < upper, upper, lower)
         case scales.HalfCauchy(scale):
-            return scale * np.abs(rng.standard_cauchy(size))
+            return _draw_scale(scales.HalfStudentT(1, scale), size, rng)
         case scales.HalfStudentT(df, scale):
             return scale * np.abs(rng.standard_t(df, size))
         case scales.Exponential(scale=scale):
