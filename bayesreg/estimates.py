@@ -117,6 +117,10 @@ class LeastSquares(_Estimate):
         per_row = math.log(2 * math.pi * math.e / self.rows_used) + 2 * math.log(norm)
         return (self._log_weights - self.rows_used * per_row) / 2
 
+    @property
+    def _norm(self) -> str:
+        return "least norm" + " for columns of unit length" * self._solution.rescaled
+
     def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
         errors = self.std_errors
         columns = {"coef": self.coef, "std_error": errors}
@@ -127,7 +131,7 @@ class LeastSquares(_Estimate):
             f"Rank {self.rank} of {len(errors)}; condition number {self.condition_number:.3g}.",
         ]
         if self.dependent:
-            notes.append(f"Dependent columns, given the least norm: {listing(self.dependent)}.")
+            notes.append(f"Dependent columns, given the {self._norm}: {listing(self.dependent)}.")
         return f"Least squares of {self._subject}", pd.DataFrame(text, list(self._names)), notes
 
 
@@ -203,8 +207,8 @@ def least_squares(
     if fit.dependent:
         warn(
             f"The rows do not determine the weights of {listing(fit.dependent)}: the rank is "
-            f"{fit.rank} of {len(solution.coef)} columns. These weights are the solution of least "
-            "norm, and mean little one by one. Remove a column, or use a penalty or a prior."
+            f"{fit.rank} of {len(solution.coef)} columns. These weights are the solution of "
+            f"{fit._norm}, and mean little one by one. Drop a column, or add a penalty or prior."
         )
     return fit
 

@@ -62,7 +62,8 @@ class Slice:
         if span is not None:
             if self.along not in design.numeric_inputs:
                 raise BayesregError(f"{self.along!r} holds labels, so it has no span.")
-            values = np.linspace(*np.array(interval(span)), _POINTS)
+            ends = np.array(interval(span))
+            values = np.linspace(ends[0], ends[1], _POINTS)
             dated = design.kinds.get(self.along) == "dates"
             return self.rows(pd.to_datetime(values, unit="D") if dated else values)
         column = table[self.along]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = ["basis", "curves", "fit", "path", "posterior"]
 
-_BANDS = (("", "new data", 0.15, 12), ("curve_", "the curve", 0.35, 24))  # Opacity, bar width.
+_BANDS = (("", "new data", 0.15, 7), ("curve_", "the curve", 0.35, 14))  # Opacity, bar width.
 _MOST_POINTS = 5_000
 _MOST_LEGEND_ENTRIES = 10  # As many as there are colours.
 
@@ -127,7 +127,8 @@ def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) 
     ax.axvline(result.strength, color="0.3", linestyle="--", linewidth=1)
     ax.set(xscale="log", xlabel="strength λ", ylabel="weight")
     # Matplotlib would hide a name that starts with an underscore, and typeset one like $x$.
-    legend = ax.legend(lines, ["name"] * len(lines), fontsize="small")
+    beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    legend = ax.legend(lines, ["name"] * len(lines), fontsize="small", **beside)
     for text, name in zip(legend.get_texts(), named, strict=True):
         text.set(text=name, parse_math=False)
     return ax

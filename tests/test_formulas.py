@@ -133,6 +133,7 @@ def test_conditions():
         ("I('a' == g)", "column first"),
         ("log(g)", "not a number"),
         ("x z", "between `x` and `z`"),
+        ("(x] + [", "Cannot read"),
         ("X", "Did you mean 'x'"),
         ("(1 | g)", r"group\(g\)"),
         ("C(g, Treatment('b'))", "contr.treatment"),

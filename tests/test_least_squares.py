@@ -140,6 +140,14 @@ def test_short_rank_gives_the_pseudo_inverse(seed):
     np.testing.assert_allclose(fit.coef, np.linalg.pinv(phi, rtol=1e-12) @ t, rtol=1e-7, atol=1e-9)
 
 
+def test_the_least_norm_gives_way_where_it_would_spoil_the_fit(models):
+    table = pd.read_csv(models / "data/mcycle.csv")
+    with pytest.warns(br.BayesregWarning, match="columns of unit length"):
+        fit = br.least_squares("accel ~ polynomial(times, 30)", table)
+    residuals = table["accel"] - fit.predict(table)
+    assert np.mean(residuals**2) == pytest.approx(fit.noise_variance, rel=0.02)
+
+
 def test_dependence_is_found_among_many_rows():
     rng = np.random.default_rng(2)
     x, dummies = rng.normal(size=200_000), np.eye(3)[rng.integers(3, size=200_000)]

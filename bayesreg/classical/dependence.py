@@ -38,7 +38,25 @@ def combinations(factor: Floats, rounding: Floats, kept: Integers, rest: Integer
     return shares
 
 
-def shortest(solution: Floats, shares: Floats) -> Floats:
+def least_norm(
+    factor: Floats, solution: Floats, shares: Floats, order: Integers
+) -> tuple[Floats, bool]:
+    """Spread the kept columns' weights over all columns. `order` lists the kept ones first.
+
+    Among high raw powers, the least norm can rest on vast terms that cancel, and spoil the fit.
+    The norm is then taken with the columns at unit length, and the flag that is returned is set.
+    """
+    columns, rank = factor[:, order], len(solution)
+    fitted, sizes = columns[:, :rank] @ solution, lengths(columns)
+    sizes[sizes == 0] = 1
+    plain = _shortest(solution, shares)
+    scaled = _shortest(solution * sizes[:rank], shares * sizes[:rank, None] / sizes[rank:]) / sizes
+    misses = [linalg.norm(columns @ coef - fitted) for coef in (plain, scaled)]
+    spoiled = bool(misses[0] > max(1e-6 * linalg.norm(fitted), 2 * misses[1]))
+    return (scaled if spoiled else plain)[np.argsort(order)], spoiled
+
+
+def _shortest(solution: Floats, shares: Floats) -> Floats:
     """The w of least norm, the kept columns' weights first, with [I B] w = solution."""
     system = np.vstack([np.eye(len(solution)), shares.T])
     # With the large rows first and the columns pivoted, the small rows keep their digits.

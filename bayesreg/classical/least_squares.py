@@ -12,7 +12,7 @@ from scipy import linalg
 
 from bayesreg.arrays import Flags, Floats
 from bayesreg.classical.compensated import total, two_product, two_sum
-from bayesreg.classical.dependence import combinations, independent_columns, shortest
+from bayesreg.classical.dependence import combinations, independent_columns, least_norm
 from bayesreg.classical.factor import EPS, blocks, lengths, triangle
 from bayesreg.spec.rows import Rows
 
@@ -28,6 +28,7 @@ class Solution:
     rank: int
     condition_number: float
     dependent: Flags  # (M,)
+    rescaled: bool  # Whether the norm that is least is that of the weights of unit columns.
 
 
 def solve(rows: Rows) -> Solution:
@@ -60,16 +61,17 @@ def solve(rows: Rows) -> Solution:
     inverse = unshift[np.ix_(kept, kept)] @ inverse / units[kept, None]
     original, rounding = (original * units)[:, :size], (rounding * units)[:size]
     errors, dependent = np.zeros(size), np.zeros(size, dtype=bool)
-    errors[kept] = lengths(inverse.T)
+    errors[kept], rescaled = lengths(inverse.T), False
     if rank == size:
         condition = float(linalg.norm(original, 2)) * float(linalg.norm(inverse, 2))
     else:
         rest, condition = np.setdiff1d(np.arange(size), kept), np.inf
         shares = combinations(original, rounding, kept, rest)
         dependent[kept], dependent[rest] = shares.any(axis=1), True
-        coef = shortest(coef, shares)[np.argsort(np.append(kept, rest))]
+        coef, rescaled = least_norm(original, coef, shares, np.append(kept, rest))
     errors[dependent] = np.nan
-    return Solution(coef, errors, residual_norm * float(units[size]), rank, condition, dependent)
+    residual_norm *= float(units[size])
+    return Solution(coef, errors, residual_norm, rank, condition, dependent, rescaled)
 
 
 def _prepared(rows: Rows) -> tuple[Floats, Floats, Floats]:

@@ -235,7 +235,7 @@ def _terms(
             _check_symbol(token, before)
             depth += (word in "([") - (word in ")]")
             _refuse_unless(depth <= MAX_NESTING, f"Brackets may nest {MAX_NESTING} deep at most.")
-        words.append("%in%" if word == "in" else word)
+        words.append({"in": "%in%", "[": "(", "]": ")"}.get(word, word))
     try:
         text = " ".join(words)
         _check_size(DefaultFormulaParser().get_ast(text))

@@ -1,5 +1,6 @@
 """formulaic's own stateful functions, made to learn from chunks and to be stored as numbers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
@@ -59,8 +60,8 @@ class Scale(Center):
         if self.scale is not True:
             return centred
         x.require_spread()
-        squares = x.count * (x.sd**2 + (x.mean - centred.center) ** 2)
-        return replace(centred, scale=(squares / positive(x.count - self.ddof, "N − ddof")) ** 0.5)
+        correction = math.sqrt(x.count / positive(x.count - self.ddof, "N − ddof"))
+        return replace(centred, scale=correction * math.hypot(x.sd, x.mean - centred.center))
 
     def __call__(self, *inputs: Floats) -> Floats:
         return super().__call__(*inputs) / float(self.scale)
