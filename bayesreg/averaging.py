@@ -36,9 +36,13 @@ class Average:
     weights: Floats
     members: Sequence[Marginals]
 
+    def _averaged(self, values: list[Floats]) -> Floats:
+        average: Floats = self.weights @ np.array(values)
+        return average
+
     @property
     def mean(self) -> Floats:
-        return self.weights @ np.array([member.mean for member in self.members])
+        return self._averaged([member.mean for member in self.members])
 
     @property
     def sd(self) -> Floats:
@@ -47,7 +51,7 @@ class Average:
         return np.where(np.isinf(sds).any(axis=0), np.inf, np.sqrt(variance))
 
     def cdf(self, values: Floats) -> Floats:
-        return self.weights @ np.array([member.cdf(values) for member in self.members])
+        return self._averaged([member.cdf(values) for member in self.members])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         each = np.array([member.quantiles(levels) for member in self.members])

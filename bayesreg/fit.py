@@ -15,6 +15,7 @@ from bayesreg.exact.evidence_optimum import evidence_optimum
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
+from bayesreg.exact.reduction import reduce_columns
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.result import Loo, Marginals, Result
 from bayesreg.spec.resolved import Priors
@@ -73,7 +74,7 @@ class Fit(Result):
         fixed = np.setdiff1d(np.arange(len(names)), learned)
         if problem.whole.rank == len(names) or self.rows_used < len(fixed):
             return
-        if (dependent := problem.reduced(fixed).dependent).size:
+        if (dependent := reduce_columns(self._summary, fixed).dependent).size:
             warn(
                 f"The rows cannot tell apart, or say nothing of, the weights of "
                 f"{listing(names[j] for j in dependent)}: these columns are collinear. Only "

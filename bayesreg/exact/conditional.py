@@ -19,7 +19,7 @@ from scipy.linalg import block_diag, lapack, qr, solve_triangular
 
 from bayesreg.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, ImproperPosterior, listing
-from bayesreg.exact.reduction import EPSILON, Reduction, reduce
+from bayesreg.exact.reduction import EPSILON, Reduction, reduce_columns
 from bayesreg.exact.summary import Summary
 from bayesreg.spec.resolved import FlatBlock, GaussianBlock, LearnedBlock, Priors
 
@@ -56,7 +56,7 @@ class Problem:
     def reduced(self, columns: Integers) -> Reduction:
         centre, mean = self.priors.centre, self.summary.moments.mean
         shift = None if centre is None else centre * mean[self.priors.intercept]
-        return reduce(self.summary, columns, shift)
+        return reduce_columns(self.summary, columns, shift)
 
     def _refuse_unidentified(self) -> None:
         flat = self.whole if self.flat.size == self.size else self.reduced(self.flat)
@@ -113,7 +113,7 @@ class Conditional:
 
     @cached_property
     def _terms(self) -> tuple[float, float, float, Floats, Floats]:
-        """−2 log p(t|σ) = constant + power log σ² + squares/σ² + Σ [log(σ² + d²) + r²/(σ² + d²)]."""
+        """−2 log p(t|σ) = constant + power log σ² + squares/σ² + Σ [log(σ²+d²) + r²/(σ²+d²)]."""
         problem, d2, r2 = self.problem, self.values**2, self.projected**2
         constant = problem.count * log(2 * pi) - problem.summary.log_weights
         constant += 2 * problem.flat_log_determinant

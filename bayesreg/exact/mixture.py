@@ -41,7 +41,7 @@ class Components:
                 self.slices.append((part, *part.conditional.coordinates(sigma[kept])))
                 sigmas.append(sigma[kept])
                 weights.append(part.share * weight[kept])
-                scales.append(np.tile(part.scales, (kept.sum(), 1)))
+                scales.append(np.tile(part.scales, (len(sigmas[-1]), 1)))
         self.weights = np.concatenate(weights)
         self.weights /= self.weights.sum()
         names = [block.name for block in posterior.priors.learned]
@@ -140,7 +140,8 @@ class Mixture:
             means, variances = self.components(parts, rows)
             with np.errstate(divide="ignore", invalid="ignore"):
                 scores = np.nan_to_num((values[rows] - means) / np.sqrt(variances), nan=np.inf)
-            return np.minimum(parts.weights @ ndtr(scores), 1.0)  # type: ignore[no-any-return]
+            shares: Floats = parts.weights @ ndtr(scores)
+            return np.minimum(shares, 1.0)
 
         return self.by_blocks(below, len(parts.weights))
 
@@ -173,7 +174,7 @@ def mixture_quantiles(
     """The quantiles (len(levels), N) of N mixtures, whose components are (K, N)."""
     scores = ndtri(np.array(levels))
     if len(weights) == 1:
-        return means + np.outer(scores, np.sqrt(variances))
+        return np.array([means[0] + score * np.sqrt(variances[0]) for score in scores])
     with np.errstate(all="ignore"):
         centre = weights @ means
         means = means - centre
@@ -190,7 +191,7 @@ def mixture_quantiles(
                 found.append(_lower_quantile(weights, means, sds, level, guess))
             else:
                 found.append(-_lower_quantile(weights, -means, sds, 1 - level, -guess))
-    return centre + np.array(found)  # type: ignore[no-any-return]
+    return np.array([centre + quantile for quantile in found])
 
 
 def _lower_quantile(weights: Floats, means: Floats, sds: Floats, level: float, x: Floats) -> Floats:
@@ -198,7 +199,8 @@ def _lower_quantile(weights: Floats, means: Floats, sds: Floats, level: float, x
     each = means + ndtri(level) * sds
     low, high = each.min(axis=0), each.max(axis=0)
     x = np.fmin(np.fmax(x, low), high)
-    result, active = x.copy(), np.arange(len(x))
+    result: Floats = x.copy()
+    active = np.arange(len(x))
     for _ in range(300):
         scores = (x - means) / sds
         below = weights @ ndtr(scores)

@@ -43,6 +43,11 @@ class NoiseRule:
     def sigma(self) -> Floats:
         return np.exp(self.nodes)
 
+    @property
+    def steps(self) -> Floats:
+        """The width that each node stands for. The last is a point: it may hold a whole tail."""
+        return np.append(np.full(len(self.nodes) - 1, self.step), 1e-9)
+
     def compressed(self, count: int) -> tuple[Floats, Floats]:
         """Values of σ and weights: the Gauss rule of this distribution, by Lanczos' method."""
         if count >= len(self.nodes) // 2:
@@ -97,8 +102,8 @@ def noise_rule(conditional: Conditional, tail_index: float) -> NoiseRule:
         mass, distance = beyond(prior.upper_index + problem.count, step)
         nodes = np.append(nodes, nodes[-1] + distance)
         weights = np.append(weights, weights[-1] * np.exp(mass))
-    total = weights.sum()
-    return NoiseRule(nodes, weights / total, step, heights.max() + log(total * step), integrand)
+    log_integral = float(heights.max() + log(weights.sum() * step))
+    return NoiseRule(nodes, weights / weights.sum(), step, log_integral, integrand)
 
 
 def _humps(integrand: _Integrand, low: float, high: float) -> tuple[list[float], float]:

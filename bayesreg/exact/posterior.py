@@ -107,7 +107,7 @@ class Posterior:
             rules = [part.noise for part in self.slices]
             nodes = np.concatenate([rule.nodes for rule in rules])
             weights = np.concatenate([p.share * p.noise.weights for p in self.slices])
-            steps = np.concatenate([np.full(len(rule.nodes), rule.step) for rule in rules])
+            steps = np.concatenate([rule.steps for rule in rules])
             index = self.tails.of_scale("sigma")
             found["sigma"] = ScaleMarginal(np.exp(nodes), weights, index, nodes, weights, steps)
         for dimension, block in enumerate(self.priors.learned if self.rule else ()):
@@ -123,15 +123,12 @@ class Posterior:
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         """Independent draws: `w` (count, M), then `sigma` and each learned scale (count,)."""
-        u, sigma, scales = (
-            np.empty((count, self.problem.size)),
-            np.empty(count),
-            np.empty((count, 0)),
-        )
+        u: Floats = np.empty((count, self.problem.size))
+        sigma: Floats = np.empty(count)
         if self.rule:
             cells, log_scales = self.rule.draw(count, rng)
             cells, which = np.unique(cells, axis=0, return_inverse=True)
-            scales = np.exp(log_scales)
+            scales = np.exp(log_scales.T)
             for number, cell in enumerate(cells):
                 these = np.flatnonzero(which == number)
                 conditional = self.problem.given(np.exp(cell))
@@ -143,7 +140,7 @@ class Posterior:
         drawn = {"w": self.priors.uncentred(u)}
         if not isinstance(self.priors.noise, Known):
             drawn["sigma"] = sigma
-        return drawn | {block.name: scales[:, j] for j, block in enumerate(self.priors.learned)}
+        return drawn | {block.name: scales[j] for j, block in enumerate(self.priors.learned)}
 
     def log_density(self, points: Mapping[str, Floats]) -> Floats:
         """The log posterior density in w, σ and the learned scales, at points like `draw`'s."""

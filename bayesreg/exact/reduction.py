@@ -27,7 +27,7 @@ class Reduction:
         return len(self.matrix)
 
 
-def reduce(summary: Summary, columns: Integers, shift: Floats | None = None) -> Reduction:
+def reduce_columns(summary: Summary, columns: Integers, shift: Floats | None = None) -> Reduction:
     """Reduce some columns of Φ − shift against t, by QR with column pivoting."""
     origin = np.zeros_like(summary.origin) if shift is None else np.append(shift, 0)
     whole = summary.about(origin)[:, 1:][:, np.append(columns, -1)]
@@ -68,5 +68,5 @@ def _rounding(summary: Summary) -> Floats:
     moments = summary.moments
     growth = 4 * (np.sqrt(len(summary.factor)) + np.sqrt(summary.rows))
     each = EPSILON * (2 * np.abs(moments.mean) + growth * moments.sd)
-    rounding = np.sqrt(moments.total_weight) * each
-    return np.maximum(rounding, 1e-150)
+    rounding: Floats = np.maximum(np.sqrt(moments.total_weight) * each, 1e-150)
+    return rounding

@@ -9,17 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from bayesreg.arrays import Floats
+from bayesreg.arrays import Flags, Floats
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.tails import beyond, highest_order
 
 DEPTH = 18.0  # Nodes reach down to exp(−18) of the peak.
 _REACH = 45.0  # This far from the peak, the integrand is a pure power of the scale.
-_LONGEST_STEP = 0.3
-_RIPPLE = 2e-3  # The rule's error is about the square of this.
+_LONGEST_STEP = 0.25
+_RIPPLE = 5e-4  # The rule's error lies between the square of this and a tenth of it.
 _FINE = 8  # Cells to a step, for drawing.
 
 type Place = tuple[float, ...]
@@ -35,10 +37,10 @@ class Axis:
     tail_index: float
     spacing: float = 1.0  # Of k. Halving it keeps the nodes already evaluated.
 
-    def log_scale(self, k: Floats) -> Floats:
+    def log_scale(self, k: Any) -> Any:
         return self.centre + self.step * (4 * k - 36 * np.tanh(k / 12))
 
-    def width(self, k: Floats) -> Floats:
+    def width(self, k: Any) -> Any:
         return self.spacing * self.step * (1 + 3 * np.tanh(k / 12) ** 2)
 
 
@@ -50,8 +52,29 @@ class ScaleRule:
     log_weights: dict[Place, float]
     kept: list[Place]  # The places that matter. All their neighbours were looked at too.
 
-    def log_scales(self, place: Sequence[float]) -> Place:
-        return _log_scales(self.axes, place)
+    def log_scales(self, places: Floats) -> Floats:
+        """The map of each axis, at places (K, dimensions)."""
+        return np.transpose([a.log_scale(k) for a, k in zip(self.axes, places.T, strict=True)])
+
+    def rough_axes(self) -> Flags:
+        """The axes along which the density, or a scale's highest moment, is not yet resolved.
+
+        The test is the size of their spectrum near the highest frequency that the lattice holds.
+        """
+        places = np.array(self.kept)
+        density = np.array([self.log_weights[place] for place in self.kept])
+        orders = [highest_order(axis.tail_index) for axis in self.axes]
+        heights = np.vstack([density, density + (orders * self.log_scales(places)).T])
+        phases = 2.9 * places / [axis.spacing for axis in self.axes]
+        if len(self.axes) == 2:  # A narrow ridge may run along a diagonal.
+            phases = phases @ [[1, 0, 1, 1], [0, 1, 1, -1]]
+        weights = softmax(heights, axis=1)
+        # A power tail's abrupt end ripples too, but `nodes` accounts for that.
+        last = (self.log_scales(places) > [a.centre + _REACH for a in self.axes]).any(axis=1)
+        allowed = _RIPPLE + weights[:, last].sum(axis=1, keepdims=True)
+        rough = (np.abs(weights @ np.exp(1j * phases)) > allowed).any(axis=0)
+        along: Flags = rough[: len(self.axes)]
+        return along if along.any() else np.full(len(self.axes), rough.any())
 
     @cached_property
     def nodes(self) -> list[tuple[Place, float]]:
@@ -66,10 +89,10 @@ class ScaleRule:
 
     @staticmethod
     def _with_tail(axis: Axis, k: float) -> Iterator[tuple[float, float]]:
-        x = float(axis.log_scale(np.array(k)))
+        x = float(axis.log_scale(k))
         yield x, 0.0
         if x > axis.centre + _REACH:
-            mass, distance = beyond(axis.tail_index, float(axis.width(np.array(k))))
+            mass, distance = beyond(axis.tail_index, float(axis.width(k)))
             yield x + distance, mass
 
     def marginal(self, dimension: int) -> tuple[Floats, Floats, float]:
@@ -91,7 +114,7 @@ class ScaleRule:
         return grid, spline(grid) + np.log(step), step
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Cells far finer than the lattice, as log scales at their centres and at a point inside."""
+        """Cells far finer than the lattice: the log scales at their centres, and somewhere in."""
         offsets = (np.arange(_FINE) + 0.5) / _FINE - 0.5
         parabola = np.array(
             [offsets * (offsets - 1) / 2, 1 - offsets**2, offsets * (offsets + 1) / 2]
@@ -108,11 +131,7 @@ class ScaleRule:
         node, *cells = np.unravel_index(chosen, heights.shape)
         middles = np.array(self.kept)[node] + spacings * offsets[np.transpose(cells)]
         inside = middles + spacings * rng.uniform(-0.5, 0.5, middles.shape) / _FINE
-        first, second = (
-            [a.log_scale(k) for a, k in zip(self.axes, ks.T, strict=True)]
-            for ks in (middles, inside)
-        )
-        return np.transpose(first), np.transpose(second)
+        return self.log_scales(middles), self.log_scales(inside)
 
 
 def scale_rule(
@@ -124,24 +143,16 @@ def scale_rule(
     while True:
         seeds = [tuple(map(_nearest, axes, hump)) for hump in (peak, *others)]
         rule = _flooded(integrand, axes, seeds)
-        places = np.array(rule.kept) / [axis.spacing for axis in axes]
-        weights = np.exp(
-            [rule.log_weights[place] for place in rule.kept]
-            - np.max(list(rule.log_weights.values()))
-        )
-        rough = np.abs(weights @ np.exp(2.9j * places)) > _RIPPLE * weights.sum()
-        if len(axes) == 2 and not rough.any():  # A narrow ridge may run along a diagonal.
-            diagonals = np.exp(2.9j * places @ [[1, 1], [1, -1]])
-            rough[:] = (np.abs(weights @ diagonals) > _RIPPLE * weights.sum()).any()
-        if not rough.any():
+        if not (rough := rule.rough_axes()).any():
             return rule
         axes = tuple(
-            replace(a, spacing=a.spacing / 2) if r else a for a, r in zip(axes, rough, strict=True)
+            replace(axis, spacing=axis.spacing / 2) if halve else axis
+            for axis, halve in zip(axes, rough, strict=True)
         )
 
 
 def _log_scales(axes: Sequence[Axis], place: Sequence[float]) -> Place:
-    return tuple(float(axis.log_scale(np.array(k))) for axis, k in zip(axes, place, strict=True))
+    return tuple(float(axis.log_scale(k)) for axis, k in zip(axes, place, strict=True))
 
 
 def _around(place: Place, axes: Sequence[Axis]) -> Iterator[Place]:
@@ -165,7 +176,7 @@ def _peak(
         def moved(x: float, axis: int = axis) -> Place:
             return (*peak[:axis], float(x), *peak[axis + 1 :])
 
-        scan = np.arange(*ranges[axis], 1.5)
+        scan = np.arange(ranges[axis][0], ranges[axis][1], 1.5)
         heights = np.array([-np.inf, *(integrand(moved(x)) for x in scan), -np.inf])
         tops = scan[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
         climbed = sorted(_climbed(lambda x: integrand(moved(x)), top) for top in tops[:6])
@@ -181,7 +192,7 @@ def _climbed(height: Callable[[float], float], x: float) -> tuple[float, float, 
         x = max((x - spacing, x, x + spacing), key=height)
         bend = 2 * height(x) - height(x - spacing) - height(x + spacing)
         if (bend < 2 and spacing < 0.5) or spacing < 1e-6:
-            return height(x), x, min(0.7 * spacing / np.sqrt(max(bend, 1e-9)), _LONGEST_STEP)
+            return height(x), x, min(0.6 * spacing / np.sqrt(max(bend, 1e-9)), _LONGEST_STEP)
 
 
 def _flooded(integrand: Integrand, axes: tuple[Axis, ...], seeds: list[Place]) -> ScaleRule:
@@ -193,7 +204,7 @@ def _flooded(integrand: Integrand, axes: tuple[Axis, ...], seeds: list[Place]) -
 
     def look(place: Place) -> None:
         log_scales = _log_scales(axes, place)
-        widths = [axis.width(np.array(k)) for axis, k in zip(axes, place, strict=True)]
+        widths = [axis.width(k) for axis, k in zip(axes, place, strict=True)]
         log_weights[place] = integrand(log_scales) + float(np.log(widths).sum())
         moments[place] = log_weights[place] + max(0, *(orders * (log_scales - centre)))
 
@@ -203,7 +214,7 @@ def _flooded(integrand: Integrand, axes: tuple[Axis, ...], seeds: list[Place]) -
         highest = max(highest, log_weights[place])
         if place in kept or moments[place] < highest - DEPTH:
             continue
-        inner = np.subtract(place, [axis.spacing for axis in axes])
+        inner = [k - axis.spacing for axis, k in zip(axes, place, strict=True)]
         if (np.subtract(_log_scales(axes, inner), centre) > _REACH).any():
             continue  # The node before it stands for the whole tail.
         if (centre - _log_scales(axes, place) > _REACH).any():

@@ -64,6 +64,7 @@ class Tails:
         problem = self._problem
         blocks = (block.columns for block in problem.priors.learned if block.name in scales)
         columns = np.concatenate([problem.flat, *blocks])
+        spreading: Floats
         if "sigma" in scales:
             columns = np.arange(problem.size) if problem.priors.scaled else columns
             dimensions, spreading = problem.count, np.eye(len(columns))
@@ -73,6 +74,9 @@ class Tails:
         directions = np.zeros((problem.size, spreading.shape[1]))
         directions[columns] = spreading
         index = dimensions + sum(in_logs(self._priors[name]).upper_index for name in scales)
+        if len(scales) > 1 and index > 1 and index - highest_order(index) < 0.3:
+            # A moment this close to infinite lies along a diagonal, beyond the reach of any node.
+            index = highest_order(index)
         return _Escape(scales, index, directions)
 
     @property

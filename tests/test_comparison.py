@@ -1,0 +1,90 @@
+"""Ranking, averaging and searching over models."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import bayesreg as br
+
+RNG = np.random.default_rng(12)
+DATA = pd.DataFrame({"x": RNG.uniform(-1, 1, 50), "z": RNG.normal(size=50)})
+DATA["y"] = DATA.x + 0.3 * DATA.z + RNG.normal(0, 0.5, 50)
+KNOWN = {"prior": br.Normal(sd=2), "noise": br.Known(sd=0.6)}
+FITS = {name: br.Model(f"y ~ {name}", **KNOWN).fit(DATA) for name in ("z", "x", "1")}
+
+
+def test_the_table_agrees_with_arviz():
+    table = br.compare(FITS, DATA).table
+    peer = az.compare({k: fit.to_arviz(DATA) for k, fit in FITS.items()}, round_to="none")
+    assert list(table.index) == list(peer.index)
+    # PSIS from 4,000 independent draws has a Monte Carlo error near √(p/4000) ≈ 0.03 here.
+    assert_allclose(
+        table[["elpd", "elpd_se", "difference_se"]], peer[["elpd", "se", "dse"]], atol=0.15
+    )
+    assert_allclose(table["weight"], peer["weight"], atol=0.01)
+
+
+def test_without_rows_the_ranking_is_by_evidence():
+    table = br.compare(FITS).table
+    columns = np.column_stack([np.ones(50), DATA.x])
+    marginal = stats.multivariate_normal(cov=4 * columns @ columns.T + 0.36 * np.eye(50))
+    assert table.loc["x", "log_evidence"] == pytest.approx(marginal.logpdf(DATA.y))
+    odds = np.exp(table["log_evidence"])
+    assert_allclose(table["weight"], odds / odds.sum())
+
+
+def test_the_average_predicts_with_the_mixtures_quantiles():
+    comparison = br.compare(FITS, DATA)
+    new = pd.DataFrame({"x": [0.5, np.nan, 3], "z": [-2, 0, 1]})
+    weights, predicted = comparison.table["weight"], comparison.predict(new)
+    each = {name: FITS[name].predict(new) for name in weights.index}
+    below = sum(
+        w * stats.norm.cdf(predicted["upper"], each[k]["mean"], each[k]["sd"])
+        for k, w in weights.items()
+    )
+    assert_allclose(below, [0.975, np.nan, 0.975])
+    squares = sum(w * (each[k]["mean"] ** 2 + each[k]["sd"] ** 2) for k, w in weights.items())
+    assert_allclose(predicted["sd"] ** 2 + predicted["mean"] ** 2, squares)
+    assert predicted["extrapolated"].tolist()[1:] == [False, True]
+    assert_allclose(br.compare([FITS["x"]], DATA).predict(new)["lower"], each["x"]["lower"])
+
+
+@pytest.mark.parametrize("with_rows", [True, False])
+def test_different_rows_or_responses_are_refused(with_rows):
+    data = DATA.assign(a=DATA.z.mask(DATA.index == 1), b=DATA.z.mask(DATA.index == 2))
+    for formulas in (
+        ("y ~ x", "z ~ x"),
+        ("y ~ x", "exp(y) ~ x"),
+        ("y ~ x", "y ~ a"),
+        ("y ~ a", "y ~ b"),
+    ):
+        fits = [br.Model(formula).fit(data) for formula in formulas]
+        with pytest.raises(br.BayesregError, match="cannot be compared"):
+            br.compare(fits, data if with_rows else None)
+
+
+def test_an_improper_prior_has_no_evidence():
+    models = [br.Model("y ~ x", prior=br.Flat()), br.Model("y ~ x")]
+    assert br.compare(models, DATA).table["log_evidence"].isna().sum() == 1
+    with pytest.raises(br.BayesregError, match=r"no evidence for 'y ~ x \(1\)'"):
+        br.compare(models, DATA, by="evidence")
+
+
+def test_draws_compare_with_fits():
+    table = br.compare(
+        {"exact": FITS["x"], "sampled": FITS["x"].model.sample(DATA, seed=1)}, DATA
+    ).table
+    assert table["elpd_difference"].min() > -0.2
+
+
+def test_select_finds_the_basis_that_made_the_rows():
+    data = DATA.rename(columns={"x": "a b"}).assign(y=4 * DATA.x**3 + DATA.z + DATA.y / 10)
+    found = br.select("y ~ z + `a b`", data, over="a b", by="evidence")
+    assert found.best.model.formula == "y ~ z + polynomial(`a b`, 3)"
+    assert len(found.table) == 32
+    assert [label.get_text() for label in found.plot().get_yticklabels()] == list(found.results)
+    with pytest.raises(br.BayesregError, match="over="):
+        br.select("y ~ z + x", DATA)
