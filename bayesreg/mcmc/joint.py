@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from scipy.linalg import lapack, lu_solve
 
@@ -20,7 +21,8 @@ from bayesreg.errors import BayesregError
 
 type Reader = Callable[[Mapping[str, Floats]], Floats]
 
-_MODE = "FAST_COMPILE"  # A few evaluations do not repay compiling.
+# A few evaluations repay neither compiling nor rewriting.
+_MODE = Mode(linker="py", optimizer=None)
 
 
 class NotInvertible(BayesregError):
@@ -34,7 +36,7 @@ class Joint:
         if not isinstance(model, pm.Model):
             raise BayesregError(f"pymc_model= must be a pymc.Model, not {type(model).__name__}.")
         self._model = model
-        with pytensor.config.change_flags(mode=_MODE):
+        with pytensor.config.change_flags(mode="FAST_COMPILE"):
             start = model.initial_point(random_seed=0)
         self._shapes = [start[value.name].shape for value in model.value_vars]
         self._sizes = [start[value.name].size for value in model.value_vars]
@@ -106,7 +108,7 @@ class Joint:
 
     def _compiled(self, graphs: list[Any]) -> Callable[[Floats], list[Floats]]:
         values = self._model.value_vars
-        function = pm.pytensorf.compile(
+        function = pytensor.function(
             values, graphs, mode=_MODE, on_unused_input="ignore", allow_input_downcast=True
         )
 
