@@ -1,0 +1,137 @@
+"""Races against Bambi with nutpie, in one process and as whole processes."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import arviz as az
+import bambi as bmb
+import bambi_script
+import numpy as np
+import pandas as pd
+from measure import BAYESREG, ROOT, Ratio, process, race, regression, require_close, timed
+
+import bayesreg as br
+
+PRIORS = {"prior": br.Normal(sd=10), "noise": br.HalfNormal(5)}
+MCYCLE = ROOT / "models/mcycle.toml"
+
+
+def correlated(rows=20_000):
+    x, y = regression(rows, 20, correlation=0.8)
+    return pd.DataFrame(x).add_prefix("x").assign(y=y)
+
+
+def require_bambi_agrees(summary, peer):
+    ours = summary["mean"].reindex(peer.index)
+    require_close(ours, peer["mean"], 5 * peer["mcse_mean"], "Bambi's means")
+
+
+def least_ess(draws):
+    return float(
+        az.ess(draws.to_arviz()["posterior"].to_dataset()[["w", "sigma"]]).to_array().min()
+    )
+
+
+def in_one_process(repeats):
+    rng = np.random.default_rng(2)
+    x = rng.random(200)
+    powers = pd.DataFrame({f"x{k}": x**k for k in range(1, 10)})
+    curve = powers.assign(y=np.sin(2 * np.pi * x) + rng.normal(0, 0.3, 200))
+    cases = ("20,000 × 20", correlated(), 10, 20), ("degree 9, 200 rows", curve, 1_000, 300)
+    for name, data, sd, target in cases:
+        formula = f"y ~ {' + '.join(data.columns.drop('y'))}"
+        model = br.Model(formula, prior=br.Normal(sd=sd), noise=br.HalfNormal(5))
+        peer = bambi_script.declare(data, sd=sd)
+        bambi_script.sample(peer), model.sample(data, seed=0)  # The first of each is not counted.
+        exact, ours, theirs, bambi = [], [], [], []
+        for seed in range(repeats):
+            exact.append(
+                timed(
+                    lambda m=model, d=data: (
+                        br.Model(m.formula, prior=m.prior, noise=m.noise).fit(d).summary()
+                    )
+                )[0]
+            )
+            seconds, draws = timed(lambda m=model, d=data, s=seed: m.sample(d, seed=s))
+            ours.append(1e3 * seconds / least_ess(draws))
+            seconds, tree = timed(lambda p=peer, s=seed: bambi_script.sample(p, s))
+            table = bambi_script.summarise(tree)
+            bambi.append(seconds)
+            theirs.append(1e3 * seconds / table["ess_bulk"].min())
+            if table["r_hat"].max() < 1.05:  # On the polynomial, Bambi's chains may not mix.
+                require_bambi_agrees(model.fit(data).summary(), table)
+            if br.verify(model.fit(data), draws).status != "agree":
+                raise SystemExit("The draws do not agree with the exact posterior.")
+        if sd == 10:
+            yield Ratio(f"Exact fit and summary by formula, {name}", "Bambi", exact, bambi, 400)
+        yield Ratio(f"1,000 effective draws, {name}", "Bambi, fitted again", ours, theirs, target)
+
+
+def sampling_at_scale(repeats):
+    model = br.Model("y ~ .", **PRIORS)
+    model.sample(correlated(1_000), seed=0)
+    many, few = (
+        [model.sample(data, seed=seed)._settings["seconds"] for seed in range(2 * repeats)]
+        for data in (correlated(1_000_000), correlated(1_000))
+    )
+    yield Ratio("Sampling 1,000,000 summarised rows", "itself at 1,000", many, few, 1 / 1.5)
+
+
+def learned_scales(repeats):
+    data = pd.read_csv(ROOT / "models/data/mcycle.csv")
+
+    def with_bambi():
+        return bmb.Model("accel ~ hsgp(times, m=20, c=1.5)", data).fit(
+            inference_method="nutpie", chains=4, random_seed=1, progressbar=False
+        )
+
+    with_bambi()
+    (smooth, search, theirs), (summary, ranking, tree) = race(
+        repeats,
+        lambda: br.Model("accel ~ smooth(times)").fit(data).summary(),
+        lambda: br.select("accel ~ times", data),
+        with_bambi,
+    )
+    sigma = summary.loc["sigma"]
+    require_close(sigma["mean"], float(tree.posterior["sigma"].mean()), sigma["sd"] / 2, "σ")
+    yield Ratio("`smooth` on mcycle", "Bambi, `hsgp` of 20", smooth, theirs, 50)
+    yield Ratio(f"`select` among {len(ranking.table)} bases", "that one fit", search, theirs, 1)
+
+
+def whole_processes(repeats):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        correlated().to_csv(folder / "table.csv", index=False)
+        (folder / "model.toml").write_text(
+            'formula = "y ~ ."\ndata = "table.csv"\n'
+            'prior = { kind = "normal", sd = 10 }\nnoise = { kind = "half_normal", scale = 5 }\n'
+        )
+        verify = BAYESREG, "verify", folder / "model.toml", "--seed", 1
+        report = BAYESREG, "report", MCYCLE, "--out", folder / "report.html"
+        script = sys.executable, bambi_script.__file__, folder / "table.csv"
+        contestants = [
+            lambda command=command: process(*command) for command in (verify, report, script)
+        ]
+        race(1, *contestants)  # Warms the caches on disk.
+        (verifying, reporting, theirs), (*_, printed) = race(repeats, *contestants)
+        means = pd.Series(json.loads(printed.splitlines()[-1]))
+        summary = br.Model("y ~ .", **PRIORS).fit(folder / "table.csv").summary()
+        require_close(summary["mean"], means[summary.index], 0.2 * summary["sd"], "Bambi's means")
+        yield Ratio("`bayesreg verify`, 20,000 × 20", "a Bambi script", verifying, theirs, 4)
+        yield Ratio("`bayesreg report` on mcycle", "that script", reporting, theirs, 1)
+
+        cold = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={folder / 'cache'}"}
+        seconds = timed(lambda: process(*report, env=cold))[0]
+        yield Ratio("The same with nothing compiled yet", "that script", [seconds], theirs[:1], 0)
+
+
+def starting_up(repeats):
+    (ours, imports), _ = race(
+        3 * repeats,
+        lambda: process(BAYESREG, "fit", MCYCLE),
+        lambda: process(sys.executable, "-c", "import pandas, scipy.linalg, formulaic"),
+    )
+    yield Ratio("`bayesreg fit` on mcycle", "importing its libraries", ours, imports, 1 / 1.5)
