@@ -69,6 +69,8 @@ def shape_of(system: System) -> density.Shape:
     if "sigma" in unknowns.names and system.rows_used >= columns + _MANY_ROWS:
         moving -= 1
     dense = moving > 1 and count * columns**2 <= _DENSE_WORK
+    if unknowns.priors.noise_curve:  # No basis by block can stand in here, so more work is fair.
+        dense = count * columns**2 <= 20 * _DENSE_WORK
     return density.Shape(dense=dense, heavy=bool(system.tails.any()))
 
 
