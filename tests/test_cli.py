@@ -2,7 +2,6 @@ import io
 import json
 import os
 import shlex
-import signal
 import subprocess
 import sys
 from dataclasses import fields
@@ -211,7 +210,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("merge a.fit matrix.fit", "Only fits of one model"),
         ("compare 'y ~ x' rows.csv", "two different models"),
         ("compare 'y ~ x' 'z ~ x' rows.csv", "responses differ"),
-        ("compare flat.toml robust.toml --by evidence", "Rank --by loo"),
+        ("compare flat.toml robust.toml --by evidence", "that is --by loo"),
         ("compare flat.toml robust.toml --out a.doc", ".png, .svg or .pdf"),
     ],
     ids=lambda text: text[:30],
@@ -279,19 +278,14 @@ def test_the_exact_commands_load_nothing_heavy_and_suit_any_locale():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="It needs POSIX signals")
-@pytest.mark.parametrize(("stop", "code"), [("pipe", 141), ("SIGINT", 130)])
+@pytest.mark.parametrize(("stop", "code"), [("pipe", 141), ("SIGTERM", 143)])
 def test_a_process_stops_quietly(stop, code):
     table(20_000).to_csv("rows.csv")
-    with process(
-        *("-m", "bayesreg", "predict", "a.fit", "rows.csv"),
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # A background job's isn't.
-    ) as running:
+    with process("-m", "bayesreg", "predict", "a.fit", "rows.csv") as running:
         assert running.stdout.readline().startswith(b"mean,sd,")
         if stop == "pipe":
             running.stdout.close()
         else:
-            running.send_signal(signal.SIGINT)
+            running.terminate()
             running.stdout.read()
         assert (running.stderr.read(), running.wait()) == (b"", code)

@@ -7,6 +7,7 @@ from commands import run
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
+from bayesreg.exact.posterior import Posterior
 
 
 @pytest.fixture
@@ -32,6 +33,17 @@ def test_short_chains_draw_a_warning_and_an_inconclusive_verdict(line):
     assert run("verify", line, "--draws", 20, "--seed", 1).code == 3
 
 
+def test_compare_samples_what_it_cannot_solve_and_says_so(line, monkeypatch):
+    monkeypatch.setattr(br.Model, "_obstacle", lambda model: model.prior and "This model")
+    outcome = run("compare", "t ~ 1", line, "--draws", 50, "--seed", 1, "--json")
+    assert (outcome.json["best"], outcome.json["models"][str(line)]["log_evidence"]) == (
+        str(line),
+        None,
+    )
+    assert "was sampled, with seed 1" in outcome.err
+    assert "Do not rely on these draws" in outcome.err
+
+
 def test_a_planted_error_exits_with_one(line, monkeypatch):
     fit = br.Model.fit
     wrong = br.Model("t ~ x", prior=br.Normal(sd=2), noise=br.Known(sd=0.2))
@@ -52,5 +64,15 @@ def test_a_planted_error_exits_with_one(line, monkeypatch):
 )
 def test_the_exit_code_of_a_report(line, tmp_path, monkeypatch, status, healthy, code):
     written = SimpleNamespace(status=status, healthy=healthy)
-    monkeypatch.setattr(br, "report", lambda *_, **__: written, raising=False)
+    monkeypatch.setattr(br, "report", lambda *_, **__: written)
     assert run("report", line, "--out", tmp_path / "line.html").code == code
+
+
+def test_calibrate_passes_draws_its_plot_and_fails_on_a_planted_error(line, tmp_path, monkeypatch):
+    words = "calibrate", line, "--simulations", 40, "--seed", 1, "--json"
+    outcome = run(*words, "--out", tmp_path / "ranks.svg")
+    assert (outcome.code, outcome.json["passed"], outcome.json["simulations"]) == (0, True, 40)
+    assert "<svg" in (tmp_path / "ranks.svg").read_text()
+    draw = Posterior.draw
+    monkeypatch.setattr(Posterior, "draw", lambda *given: {"w": draw(*given)["w"] + 1})
+    assert run(*words).code == 1

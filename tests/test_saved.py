@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import zipfile
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -91,6 +92,13 @@ def test_what_is_written_today_has_the_fields_of_its_version(name, path):
     br.load(stored).save(path)
     now, then = (json.loads(zipfile.Path(f, "bayesreg.json").read_text()) for f in (path, stored))
     assert outline(now) == outline(then)
+
+
+def test_no_state_has_been_added_that_the_format_would_lose():
+    """A new field needs a place in bayesreg/files/saved*.py and docs/formats.md, and then here."""
+    fit, draws = br.load(LINE), br.load(DRAWS)
+    parts = fit, fit.model, fit._design, fit._summary, draws, draws._priors, draws._rows
+    assert [len(fields(part)) for part in parts] == [4, 7, 5, 8, 7, 9, 8]
 
 
 @pytest.mark.parametrize("name", ["line", "bases", "dot"])

@@ -1,17 +1,20 @@
 """The commands that judge: verify, report, calibrate and compare."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument
 
 import bayesreg as br
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
+from bayesreg.cli.posteriors import diagnosed
 from bayesreg.cli.terminal import Code, note, say, say_json
 from bayesreg.files.atomic import replacing
+from bayesreg.files.reader import Reader
+from bayesreg.result import Result
+
+Picture = Annotated[str | None, o.flag("FILE", "A .png, .svg or .pdf plot to write.")]
 
 _CODES = {"agree": Code.DONE, "disagree": Code.DISAGREE, "inconclusive": Code.INCONCLUSIVE}
 
@@ -32,7 +35,7 @@ def verify(
             f"{obstacle} has no exact posterior to verify against. Use sample or report."
         )
     fit = stated.fit(source)
-    draws = stated.sample(source, **asdict(sampling))
+    draws = stated.sample(source, **sampling.given)
     verdict = br.verify(fit, draws)
     if as_json:
         say_json({**verdict.to_dict(), "seed": draws.seed})
@@ -53,17 +56,38 @@ def report(
 ) -> Code:
     """Write a page with the verdict and the diagnostics."""
     stated, source = inputs.open_problem(model, data, weights, reading, out)
-    written = br.report(stated, source, out, **asdict(sampling))
+    written = br.report(stated, source, out, **sampling.given)
     if as_json:
         say_json(written.to_dict())
     else:
         say(repr(written))
-    note(f"Wrote {out}.")
     return _CODES.get(written.status, Code.DONE if written.healthy else Code.INCONCLUSIVE)
 
 
-def calibrate() -> None:
-    """Test an engine on data simulated from the prior."""
+def calibrate(
+    model: o.ModelName,
+    data: o.DataNames = None,
+    *,
+    engine: Annotated[str | None, o.flag("exact|mcmc", "By default, exact if it can be.")] = None,
+    simulations: Annotated[int, o.flag("N", "How many responses to simulate and fit.")] = 200,
+    seed: o.Seed = None,
+    out: Picture = None,
+    as_json: o.AsJson = False,
+    weights: o.Weights = None,
+    reading: o.Reading,
+) -> Code:
+    """Test an engine on responses simulated from the prior."""
+    _check_picture(out)
+    stated, source = inputs.open_problem(model, data, weights, reading, out)
+    found = br.calibrate(stated, source, engine=engine, simulations=simulations, seed=seed)
+    if out is not None:
+        _save_picture(found, out)
+    if as_json:
+        names = ("passed", "message", "engine", "simulations", "divergent", "seed", "table")
+        say_json({name: getattr(found, name) for name in names})
+    else:
+        say(repr(found), f"Seed {found.seed}.")
+    return Code.DONE if found.passed else Code.DISAGREE
 
 
 def compare(
@@ -76,7 +100,7 @@ def compare(
     ],
     *,
     by: Annotated[str, o.flag("loo|evidence", "What to rank by.")] = "loo",
-    out: Annotated[str | None, o.flag("FILE", "A .png, .svg or .pdf plot to write.")] = None,
+    out: Picture = None,
     as_json: o.AsJson = False,
     weights: o.Weights = None,
     sampling: o.Sampling,
@@ -98,12 +122,10 @@ def compare(
     source = inputs.open_data(data, reading)
     _check_picture(out)
     inputs.check_output(out, source, *names)
-    models = {name: model for name, (model, _) in declared.items()}
-    inexact = [name for name, model in models.items() if model._obstacle()]
-    if inexact and by == "evidence":
-        raise br.BayesregError(f"{inexact[0]} has no exact posterior or evidence. Rank --by loo.")
-    results: dict[str, Any] = {n: m.fit(source) for n, m in models.items() if n not in inexact}
-    results |= {name: models[name].sample(source, **asdict(sampling)) for name in inexact}
+    results = {
+        name: _solved(name, model, source, sampling if by == "loo" else None)
+        for name, (model, _) in declared.items()
+    }
     comparison = br.compare(results, source if by == "loo" else None, by=by)
     if out is not None:
         _save_picture(comparison, out)
@@ -112,6 +134,19 @@ def compare(
         say_json({"by": by, "best": table.index[0], "models": table, "notes": comparison._notes})
     else:
         say(repr(comparison))
+
+
+def _solved(name: str, model: br.Model, source: Reader, sampling: o.Sampling | None) -> Result:
+    try:
+        return model.fit(source)
+    except br.BayesregError as refusal:
+        if sampling is None:
+            advice = " In compare, that is --by loo." if "Use sample" in str(refusal) else ""
+            raise br.BayesregError(f"For {name}: {refusal}{advice}") from None
+    draws = model.sample(source, **sampling.given)  # Bad input is refused here too.
+    note(f"{name} has no exact posterior, so it was sampled, with seed {draws.seed}.")
+    diagnosed(draws)
+    return draws
 
 
 def _check_picture(path: str | None) -> None:
@@ -123,7 +158,7 @@ def _save_picture(result: Any, path: str) -> None:
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")  # No window is opened, so none need be possible.
-    figure = np.ravel(result.plot())[0].figure
+    figure = result.plot().figure  # Axes have one, and a figure is its own.
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=150)
     plt.close(figure)

@@ -40,7 +40,16 @@ Seed = Annotated[int | None, flag("N", "Make the run repeatable.")]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Group:
+    """Flags that come together. Those left out keep the library's defaults."""
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value not in (None, [])}
+
+
+@dataclass(frozen=True)
+class Reading(Group):
     """The options of `Table`."""
 
     encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1250.")] = None
@@ -54,24 +63,20 @@ class Reading:
     totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
     label_case: Annotated[str | None, flag("lower|keep", "Whether North is north.")] = None
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value not in (None, [])}
-
 
 @dataclass(frozen=True)
-class Sampling:
+class Sampling(Group):
     """The options of `Model.sample`."""
 
     seed: Seed = None
-    draws: Annotated[int | None, flag("N", "Draws kept by each chain; 1,000 or 2,000.")] = None
-    tune: Annotated[int | None, flag("N", "Draws first spent on adapting; 300 or 500.")] = None
+    draws: Annotated[int | None, flag("N", "Draws that each chain keeps.")] = None
+    tune: Annotated[int | None, flag("N", "Draws that it first spends on adapting.")] = None
     chains: Annotated[int, flag("N", "Independent chains.")] = 4
     sampler: Annotated[str, flag("nutpie|pymc", "Whose NUTS to run.")] = "nutpie"
 
 
 def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:
-    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
+    """Show Typer the fields of each `Group` parameter, and hand the command the group."""
     signature = inspect.signature(command)
     kinds = {name: each.annotation for name, each in signature.parameters.items()}
     grouped = [name for name in kinds if is_dataclass(kinds[name])]

@@ -1,7 +1,6 @@
 """The commands that end in a posterior: fit, sample, update and merge."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
 from itertools import combinations
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 from typer import Argument
 
 import bayesreg as br
-from bayesreg.checks.health import health
+from bayesreg.checks.health import Health, health
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
@@ -50,13 +49,19 @@ def sample(
 ) -> None:
     """Draw from the posterior by MCMC."""
     stated, source = inputs.open_problem(model, data, weights, reading, save)
-    draws = stated.sample(source, **asdict(sampling))
-    chains = health(draws._posterior, draws._stats, list(draws._names))
+    draws = stated.sample(source, **sampling.given)
+    chains = diagnosed(draws)
     facts = {"seed": draws.seed, "health": chains.to_dict()}
     lines = [chains.message if chains.healthy else "The chains are not healthy."]
     _present(draws, prob, as_json, save, facts, [*lines, f"Seed {draws.seed}."])
+
+
+def diagnosed(draws: br.Draws) -> Health:
+    """The health of the chains, with a warning if it is poor."""
+    chains = health(draws._posterior, draws._stats, list(draws._names))
     if not chains.healthy:
         note(f"Warning: Do not rely on these draws. {chains.message}")
+    return chains
 
 
 def update(
