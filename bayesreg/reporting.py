@@ -1,6 +1,7 @@
 """The whole job in one call: fit, sample, cross-check, check the model, and write the page."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import fill
@@ -14,6 +15,7 @@ from bayesreg.checks.verdict import Verdict
 from bayesreg.errors import BayesregError
 from bayesreg.files.atomic import replacing
 from bayesreg.files.sources import open_source
+from bayesreg.files.table import Table
 from bayesreg.model import Model
 
 # Loading the subpackage now keeps it from later taking the place of the function `bayesreg.report`.
@@ -94,7 +96,7 @@ def report(
         raise BayesregError(
             f"The path must name the HTML file to write, not {type(path).__name__}."
         )
-    if isinstance(data, str | os.PathLike) and _is_same_file(data, path):
+    if _is_among(path, data):
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
     options = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
@@ -107,8 +109,14 @@ def report(
     return Report(status, *found, Path(path).expanduser(), subject.health)
 
 
-def _is_same_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
-    return len({os.path.realpath(os.path.expanduser(path)) for path in (first, second)}) == 1  # noqa: PTH111
+def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
+    given = data if isinstance(data, list | tuple) else [data]
+    files = (each.path if isinstance(each, Table) else each for each in given)
+    with suppress(OSError, ValueError, RuntimeError):  # What cannot be found cannot be lost.
+        target = Path(path).expanduser()
+        paths = (Path(file).expanduser() for file in files if isinstance(file, str | os.PathLike))
+        return any(file.exists() and file.samefile(target) for file in paths)
+    return False
 
 
 def _study(model: Model, data: Any, **options: Any) -> Subject:

@@ -1,4 +1,4 @@
-"""Rows against their leave-one-out predictions: outliers, influence, and the intervals' coverage."""
+"""Rows against their leave-one-out predictions: outliers, influence and coverage."""
 
 import numpy as np
 from scipy import special
@@ -47,7 +47,8 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
         return Finding("outliers", False, "No row is further out than chance allows.", numbers)
     if heavy:  # Many outliers inflate σ and hide one another, so the bulk sets the scale.
         sizes = np.abs(errors) / max(bulk, spread / 4)
-    far = np.flatnonzero(sizes >= min(-special.ndtri(0.025 / count), sizes.max()))
+    limit = -special.ndtri((0.025 if heavy else LEVEL / 4) / count)
+    far = np.flatnonzero(sizes >= min(limit, sizes.max()))
     everywhere = np.zeros(len(residuals.rows))
     everywhere[places] = sizes
     index = residuals.rows.index[_worst_first(residuals, places[far], everywhere)]

@@ -1,6 +1,6 @@
 """The remedies that model checks advise, written for the model at hand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def _formula(
     if not isinstance(design, Design):
         return Fix(words)
     stated = residuals.result.model.prior
-    if hasattr(stated, "keys") and any(term_label(term) in stated for term in gone):  # type: ignore[operator]
+    if isinstance(stated, Mapping) and any(term_label(term) in stated for term in gone):
         words += " Take the old term out of prior= too."
     formula = design.formula
     kept = [_spelled(term) for term in formula.terms if term and term not in gone]
@@ -75,9 +75,12 @@ def bend(residuals: Residuals, along: Input) -> Fix:
 def drift(residuals: Residuals) -> Fix:
     if not _terms(residuals):
         return Fix("Add columns for what neighbouring rows share, such as their time or batch.")
+    lagged = "add the previous row's response as a column"
+    if any("row_number" in columns_read(term) for term in _terms(residuals)):
+        return Fix(f"A curve in row_number has not been enough, so {lagged}.")
     words = (
-        "Model what neighbouring rows share: a batch with group(…), or a drift with a curve in a "
-        "new column, here row_number, that counts the rows."
+        f"Model what neighbours share. For batches use group(…); for a short memory, {lagged}; "
+        "for a slow drift, add a column row_number that counts the rows, and a curve in it."
     )
     return _formula(residuals, words, added=_flexible(residuals, "row_number", 40))
 
@@ -141,6 +144,8 @@ def widen_prior(residuals: Residuals, words: str, column: int, sd: float) -> Fix
     python, toml = f"br.Normal(sd={sd:g})", f'{{ kind = "normal", sd = {sd:g} }}'
     if block.label == "w":
         return Fix(words, f"prior={python}", f"prior = {toml}")
+    if isinstance(stated := residuals.result.model.prior, Mapping) and len(stated) > 1:
+        words += " Keep the other entries of prior= as they are."
     is_term = block.label in residuals.result._design.layout.terms
     key = quoted(block.label if is_term else priors.names[column])
     return Fix(words, f"prior={{{key}: {python}}}", f"prior.{key} = {toml}")

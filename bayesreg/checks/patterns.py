@@ -47,7 +47,7 @@ def _spare(residuals: Residuals) -> int:
     """The degrees of freedom of the unexplained errors; none, if they are only rounding."""
     if residuals.span is None or np.abs(residuals.unexplained).max() < 1e-3:
         return 0
-    return len(residuals.span) - residuals.span.shape[1]
+    return len(residuals.span) - len(residuals.span.T)
 
 
 def _directions(residuals: Residuals) -> list[Input]:
@@ -67,8 +67,10 @@ def _clearest(residuals: Residuals, tests: list[_Test]) -> _Test:
     return best._replace(p=min(best.p * len(tests), 1))
 
 
-def _f_test(explained: float, count: int, left: float, spare: int) -> float:
-    return float(special.fdtrc(count, spare, explained / count / max(left / spare, 1e-300)))
+def _f_test(explained: Floats, count: int, left: Floats, spare: int) -> float:
+    """The chance that `count` columns explain so much, with `spare` degrees of freedom left."""
+    ratio = np.sum(explained**2) / count / (np.sum(left**2) / spare + 1e-200)
+    return float(special.fdtrc(count, spare, ratio))
 
 
 def curvature(residuals: Residuals, aside: Integers) -> Pattern:
@@ -120,7 +122,7 @@ def _bends(residuals: Residuals, along: Input, span: Floats, errors: Floats) -> 
             continue
         shape = added @ (amounts := added.T @ errors)
         left = errors - shape
-        p = _f_test(amounts @ amounts, count, left @ left, spare - count)
+        p = _f_test(shape, count, left, spare - count)
         if p < LEVEL and not _survives_uneven_noise(span, added, amounts, left):
             p = max(p, LEVEL)
         yield _Test(p, along, shape)
@@ -142,7 +144,7 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
     top = heights.argmax()
     low = np.flatnonzero(heights < heights[top] / 2)
     inside = (which > low[low < top].max(initial=-1)) & (which < low[low > top].min(initial=20))
-    return x[inside].min(), x[inside].max()
+    return float(x[inside].min()), float(x[inside].max())
 
 
 def noise(residuals: Residuals, errors: Floats) -> Pattern:
@@ -169,9 +171,8 @@ def noise(residuals: Residuals, errors: Floats) -> Pattern:
     for which in (calm, rough):
         values, spread = along.values[bins == which], spreads[which]
         where = along.between(values.min(), values.max())
-        places.append(
-            f"Where {where}, the band is {_width(spread)}: errors are {spread:.2g} times the size it expects."
-        )
+        size = f"errors are {spread:.2g} times the size it expects"
+        places.append(f"Where {where}, the band is {_width(spread)}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     fix = fixes.vary_noise(residuals, along)
     finding = Finding("noise", True, message, numbers, (along.name,), fix=fix)
@@ -192,16 +193,16 @@ def _spreads(sizes: Floats, along: Input) -> Iterator[_Test]:
     for shape, count in fits:
         if (spare := len(sizes) - 1 - count) >= _LEAST_SPARE:
             left = sizes - shape
-            yield _Test(_f_test(shape @ shape, count, left @ left, spare), along, shape)
+            yield _Test(_f_test(shape, count, left, spare), along, shape)
 
 
 def _bins(along: Input) -> Integers:
     """Each row's level, or its place among up to six equal shares of the rows."""
     values, which = np.unique(along.values, return_inverse=True)
     if along.levels or len(values) <= 6:
-        return which
+        return np.asarray(which)
     shares = (_ranks(along.values) * min(len(which) // _BIN, 6)).astype(int)
-    return np.unique(shares if np.ptp(shares) else which > 0, return_inverse=True)[1]
+    return np.searchsorted(np.unique(shares), shares)
 
 
 def _local_spread(along: Input, bins: Integers, errors: Floats) -> Floats:
@@ -232,11 +233,11 @@ def order(residuals: Residuals, bend: Floats) -> Finding:
         )
     errors = residuals.unexplained - bend
     first = np.flatnonzero(np.diff(residuals.examined) == 1)
-    products, variance = errors[first] * errors[first + 1], errors @ errors / spare
-    excess = products.sum() + variance * np.sum(span[first] * span[first + 1])
+    products, variance = errors[first] * errors[first + 1], float(errors @ errors) / spare
+    excess = float(products.sum() + variance * np.sum(span[first] * span[first + 1]))
     pairs = len(first) * spare / len(errors)
     # Under uneven noise the products vary more than the errors' variance implies.
-    score = excess / np.sqrt(max(variance**2 * pairs, len(first) * products.var(), 1e-300))
+    score = excess / np.sqrt(max(variance**2 * pairs, len(first) * float(products.var()), 1e-300))
     p, correlation = 2 * special.ndtr(-abs(score)), excess / max(variance * pairs, 1e-300)
     correlation = float(np.clip(correlation, -1, 1))
     numbers = {"p_value": p, "correlation": correlation}

@@ -100,7 +100,7 @@ def conflict(residuals: Residuals, prior: PowerScaling) -> Finding:
         fix = _wider(residuals, words, first.column)
     elif first.name == "sigma":
         size = np.median(first.values) * np.sqrt(np.mean(residuals.standard**2))
-        fix = fixes.learn_noise(words, 3 * (size or np.median(first.values)))
+        fix = fixes.learn_noise(words, 3 * float(size or np.median(first.values)))
     else:
         fix = Fix(f"{words} Or leave it out, for the default.")
     return Finding("prior_conflict", True, message, numbers, names, fix=fix)
@@ -144,7 +144,7 @@ def _wider(residuals: Residuals, words: str, column: int) -> Fix:
     sds = defaults.weight_sd.copy()
     if defaults.intercept is not None:  # A stated intercept is at zero, far from the centre.
         sds[defaults.intercept] = abs(moments.mean[-1]) + sds @ np.abs(moments.mean[:-1])
-    return fixes.widen_prior(residuals, words, column, sds[columns].max())
+    return fixes.widen_prior(residuals, words, column, float(sds[columns].max()))
 
 
 def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Finding:

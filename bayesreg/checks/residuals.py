@@ -67,9 +67,9 @@ class Residuals:
         """How much each row counts, (N,). Student-t noise discounts those that lie far out."""
         noise = self.noise
         if noise.df is None:
-            return noise.scale[0] ** -2
+            return np.asarray(noise.scale[0] ** -2)
         squares = (self.rows.target - noise.location) ** 2
-        return np.asarray((noise.df + 1) / (noise.df * noise.scale**2 + squares))[0]
+        return np.ravel((noise.df + 1) / (noise.df * noise.scale**2 + squares))
 
     @cached_property
     def gaussian(self) -> Posterior:
@@ -160,7 +160,7 @@ class Residuals:
         if len(self.rows) <= MOST_EXAMINED:
             return np.arange(len(self.rows))
         pairs = np.random.default_rng(0).choice(len(self.rows) // 2, MOST_EXAMINED // 2, False)
-        return (2 * np.sort(pairs)[:, None] + [0, 1]).ravel()
+        return np.sort(np.concatenate([2 * pairs, 2 * pairs + 1]))
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -177,7 +177,7 @@ class Residuals:
 
     @cached_property
     def unexplained(self) -> Floats:
-        """What no choice of weights could explain at the examined rows, (n,), whatever the prior."""
+        """What no choice of weights could explain at the examined rows, (n,)."""
         errors = self._as_normal(self.standard[self.examined])
         return errors if self.span is None else errors - self.span @ (self.span.T @ errors)
 

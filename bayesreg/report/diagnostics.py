@@ -28,7 +28,7 @@ from bayesreg.report.panels import (
 from bayesreg.report.subject import Subject
 from bayesreg.spec.simulate import Unknowns, observation_model, prior_draws
 
-_REPLICATES = 30
+_REPLICATES = 25
 _PRIOR_DRAWS = 2_000
 _MOST_CHAINS = 8
 _LEAST_DRAWS = 20
@@ -44,7 +44,7 @@ def _drawn(
     **options: Any,
 ) -> Axes:
     """Run one of ArviZ's plots on new axes, with a line for each coordinate in `overlay`."""
-    ax = new_axes()
+    ax = new_axes(measured=plot is arviz_plots.plot_trace)
     canvas = {"/": {"figure": np.array(ax.figure, dtype=object)}, "plot": {"x": np.array(ax)}}
     lines = xr.DataArray(np.zeros([len(each) for each in overlay.values()]), dict(overlay))
     aesthetics = {"color": colours} if colours else {}
@@ -86,9 +86,9 @@ def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
         ax = _drawn(arviz_plots.plot_trace, groups, each, colours, visuals=visuals)
         traces.append(finished(ax, name))
         if count > 1:
-            # Ranks in a long chain tell no more than those of every few draws, and cost more.
+            # A panel has no room for more steps than these.
             thinned = {
-                "posterior": groups["posterior"].isel(draw=slice(None, None, -(-length // 1000)))
+                "posterior": groups["posterior"].isel(draw=slice(None, None, -(-length // 400)))
             }
             visuals = {"ecdf_lines": {"width": 1}, "remove_axis": False}
             ax = _drawn(arviz_plots.plot_rank, thinned, each, colours, visuals=visuals)
@@ -101,8 +101,8 @@ def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
         "one even band, with no drift and no flat stretch. Ticks below mark any divergences."
     )
     rank = (
-        "How far each chain's ranks stray from an even spread. The lines should wander about zero, "
-        "within the frame; an arch means that a chain keeps to a region of its own."
+        "How far each chain's ranks stray from an even spread. The lines should wander about zero; "
+        "one that arches far from the rest is a chain that keeps to a region of its own."
     )
     galleries = [Gallery("Traces", trace, traces), Gallery("Ranks", rank, ranks)]
     return [gallery for gallery in galleries if gallery.panels]
@@ -168,7 +168,7 @@ def _replicates(
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
     smooth = stage == "posterior" and len(np.unique(observed)) >= 30
-    smooth = smooth and np.ptp(simulated) < 4 * np.ptp(observed)
+    smooth &= bool(np.ptp(simulated) < 4 * np.ptp(observed))
     groups = {
         group: _group((simulated if smooth else _cropped(simulated, low, high))[None]),
         "observed_data": _group(observed, ("row",)),

@@ -109,7 +109,8 @@ def _fits(subject: Subject) -> Answer:
         return Answer("mixed", "Nothing speaks against it, but little could be checked.", detail)
     if warned:
         return Answer("mixed", "Yes, but read its weights with care.")
-    detail = f"None of the {len(made)} checks that could be made found a problem."
+    coverage = next(finding.message for finding in subject.findings if finding.kind == "coverage")
+    detail = f"None of {len(made)} checks found a problem. {coverage}"
     return Answer("good", "Yes, as far as the checks can tell.", detail)
 
 

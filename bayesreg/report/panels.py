@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from matplotlib import cycler, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -21,7 +21,7 @@ _STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,
     "axes.formatter.limits": (-4, 6),
     "axes.labelcolor": "#57606a",
-    "axes.prop_cycle": cycler(color=CHAINS),
+    "axes.prop_cycle": f"cycler(color={CHAINS})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.sans-serif": ["Helvetica Neue", "Arial", "Liberation Sans", "DejaVu Sans"],
@@ -36,6 +36,8 @@ _STYLE: dict[str, Any] = {
     "ytick.color": GREY,
     "ytick.labelcolor": "#57606a",
 }
+_SHAPE = re.compile(r"<(?:path|use) [^>]*>")
+_SPARE_DIGITS = re.compile(r"(?<=\d\.\d\d)\d+")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -67,9 +69,14 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes() -> Axes:
-    """Axes that pyplot knows nothing of, so that no window opens and no notebook shows them."""
-    return Figure(figsize=_SMALL, layout="constrained").add_subplot()
+def new_axes(*, measured: bool = True) -> Axes:
+    """Axes that pyplot knows nothing of, so that no window opens and no notebook shows them.
+
+    Margins `measured` to fit the labels double the cost, which short labels do not repay.
+    """
+    if measured:
+        return Figure(figsize=_SMALL, layout="constrained").add_subplot()
+    return Figure(figsize=_SMALL).add_axes((0.15, 0.18, 0.79, 0.79))
 
 
 def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False) -> Panel:
@@ -89,9 +96,14 @@ def without_height(ax: Axes) -> None:
     ax.spines["left"].set_visible(False)
 
 
+def _compact(shape: re.Match[str]) -> str:
+    """A hundredth of a point is finer than any screen, and halves the file."""
+    return " ".join(_SPARE_DIGITS.sub("", shape[0]).split())
+
+
 def _uri(figure: Figure) -> str:
     drawing = io.StringIO()
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(drawing, format="svg", dpi=170, metadata=unsigned)
-    text = _NOT_IN_XML.sub("", drawing.getvalue())
+    figure.savefig(drawing, format="svg", dpi=135, metadata=unsigned)
+    text = _SHAPE.sub(_compact, _NOT_IN_XML.sub("", drawing.getvalue()))
     return f"data:image/svg+xml;base64,{b64encode(text.encode()).decode()}"

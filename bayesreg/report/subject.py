@@ -62,7 +62,8 @@ class Subject:
         """A sentence for whatever uses `rows`, if they are not all."""
         if len(self.shown) == self.draws.rows_used:
             return ""
-        return f"This uses a random subsample of {len(self.shown):,} of the {self.draws.rows_used:,} rows."
+        counts = f"{len(self.shown):,} of the {self.draws.rows_used:,} rows"
+        return f"This uses a random subsample of {counts}."
 
     @cached_property
     def drawn(self) -> Draws:

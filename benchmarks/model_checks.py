@@ -1,0 +1,203 @@
+"""How often the model checks warn: on data from the model, and with one defect planted.
+
+    python benchmarks/model_checks.py [RUNS]
+
+Each case is fitted exactly and checked RUNS times (100 by default), on fresh data each time.
+The exit code is 1 if fewer than 90% of all sound runs are clean, or a defect is named in under 90%.
+"""
+
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+import bayesreg as br
+
+
+def table(rng, rows, columns=3):
+    data = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("z")
+    return data.assign(x=rng.uniform(0, 10, rows), g=rng.choice(list("abc"), rows))
+
+
+def linear(rng, rows, noise=None):
+    """y = 1 + x/2 + z0 + noise, which `y ~ x + z0` can fit."""
+    data = table(rng, rows)
+    errors = rng.normal(size=rows) if noise is None else noise(data)
+    return data.assign(y=1 + data.x / 2 + data.z0 + errors)
+
+
+def from_model(model, data, rng, sigma=1.0):
+    """Weights drawn at random, and Gaussian noise about the curve that they make."""
+    rows = model._pose(data.assign(y=rng.normal(size=len(data))), None, None)[1]
+    scale = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
+    weights = 2 * rng.normal(size=rows.phi.shape[1])
+    return model, data.assign(y=rows.phi @ weights + scale * rng.normal(size=len(data)))
+
+
+def sound(formula, rows, columns=3, prepare=lambda data, rng: data, **arguments):
+    model = br.Model(formula, **arguments)
+    return lambda rng: from_model(model, prepare(table(rng, rows, columns), rng), rng)
+
+
+def sorted_by_x(data, rng):
+    return data.sort_values("x")
+
+
+MANY = "y ~ " + " + ".join(f"z{j}" for j in range(30))
+SOUND = {
+    "constant, 30 rows": sound("y ~ 1", 30),
+    "line, 8 rows": sound("y ~ x", 8),
+    "line, 25 rows": sound("y ~ x", 25),
+    "line, 200 rows": sound("y ~ x", 200),
+    "line, 20,000 rows": sound("y ~ x + z0", 20_000),
+    "skewed input, 100 rows": sound("y ~ exp(z0)", 100),
+    "categories, 60 rows": sound("y ~ g", 60),
+    "interaction, 300 rows": sound("y ~ z0 + x * g", 300),
+    "12 Gaussians, 133 sorted rows": sound("y ~ gaussian(x, 12)", 133, prepare=sorted_by_x),
+    "cubic, flat priors, 40 rows": sound(
+        "y ~ polynomial(z0, 3)", 40, prior=br.Flat(), noise=br.Jeffreys()
+    ),
+    "stated priors, known noise, 50 rows": sound(
+        "y ~ x + z0", 50, prior=br.Normal(sd=2), noise=br.Known(sd=1)
+    ),
+    "weights, 100 rows": sound(
+        "y ~ x", 100, prepare=lambda data, rng: data.assign(n=np.exp(data.z1)), weights="n"
+    ),
+    "30 inputs, 150 rows": sound(MANY, 150, 30),
+    "15 groups, 120 rows": sound(
+        "y ~ x + group(h)", 120, prepare=lambda data, rng: data.assign(h=np.arange(120) // 8)
+    ),
+}
+
+LINE = br.Model("y ~ x + z0")
+
+
+def wrong_noise(rng, factor):
+    return br.Model("y ~ x + z0", noise=br.Known(sd=factor)), linear(rng, 200)
+
+
+def noisy(rng, noise):
+    return LINE, linear(rng, 200, lambda data: noise(data) * rng.normal(size=200))
+
+
+def bent(rng, bend, model=LINE):
+    return model, linear(rng, 200, lambda data: bend(data.x) + rng.normal(size=200))
+
+
+def spoiled(rng, **changes):
+    data = linear(rng, 200)
+    data.loc[17, list(changes)] += list(changes.values())
+    return LINE, data
+
+
+def correlated(rng):
+    errors = pd.Series(rng.normal(size=200)).ewm(alpha=0.6, adjust=False).mean()  # AR(1), ρ = 0.4
+    return LINE, linear(rng, 200, lambda data: errors)
+
+
+def with_priors(rng, rows, **arguments):
+    return br.Model("y ~ x + z0", **arguments), linear(rng, rows)
+
+
+def twinned(rng):
+    data = linear(rng, 200)
+    return br.Model("y ~ x + z0 + z1"), data.assign(z1=data.z0 + 0.1 * data.z1)
+
+
+# By description: the kind of finding, what it must name, and the case.
+PLANTED = {
+    "known σ half the truth": ("coverage", (), lambda rng: wrong_noise(rng, 0.5)),
+    "known σ twice the truth": ("coverage", (), lambda rng: wrong_noise(rng, 2)),
+    "noise grows fourfold along x": (
+        "noise",
+        ("x",),
+        lambda rng: noisy(rng, lambda data: 4 ** (data.x / 10)),
+    ),
+    "noise triples in the middle of x": (
+        "noise",
+        ("x",),
+        lambda rng: noisy(rng, lambda data: np.where(abs(data.x - 5) < 2, 3, 1)),
+    ),
+    "noise 2.5 times in one level": (
+        "noise",
+        ("g",),
+        lambda rng: (
+            br.Model("y ~ x + z0 + g"),
+            noisy(rng, lambda data: np.where(data.g == "b", 2.5, 1))[1],
+        ),
+    ),
+    "a parabola of sd σ/2": (
+        "curvature",
+        ("x",),
+        lambda rng: bent(rng, lambda x: (x - 5) ** 2 / 15),
+    ),
+    "a wave too fine for the basis": (
+        "curvature",
+        ("x",),
+        lambda rng: bent(rng, lambda x: np.sin(2.5 * x), br.Model("y ~ gaussian(x, 5) + z0")),
+    ),
+    "Student-t errors, 3 df": (
+        "outliers",
+        (),
+        lambda rng: (LINE, linear(rng, 200, lambda data: rng.standard_t(3, 200))),
+    ),
+    "one row off by 7σ": ("outliers", (17,), lambda rng: spoiled(rng, y=7)),
+    "one input mistyped": ("influence", (17,), lambda rng: spoiled(rng, x=30)),
+    "errors correlated 0.4 in row order": ("order", (), correlated),
+    "a slope's prior 6 sds off": (
+        "prior_conflict",
+        ("z0",),
+        lambda rng: with_priors(rng, 100, prior={"z0": br.Normal(mean=-0.5, sd=0.25)}),
+    ),
+    "a noise prior ten times too small": (
+        "prior_conflict",
+        ("sigma",),
+        lambda rng: with_priors(rng, 100, noise=br.HalfNormal(0.1)),
+    ),
+    "a tight prior at the truth": (
+        "prior_decides",
+        ("z0",),
+        lambda rng: with_priors(rng, 30, prior={"z0": br.Normal(mean=1, sd=0.02)}),
+    ),
+    "two inputs correlated 0.995": ("collinearity", ("z0", "z1"), twinned),
+}
+
+
+def warnings_of(case, seed):
+    model, data = case(np.random.default_rng(seed))
+    return [finding for finding in br.check(model.fit(data), data) if finding.warns]
+
+
+def names_it(found, kind, culprits):
+    return any(f.kind == kind and set(culprits) <= {*f.names, *f.rows} for f in found)
+
+
+def line(title, share, others):
+    beside = ", ".join(f"{kind} {count}" for kind, count in others.most_common())
+    print(f"| {title} | {share:.0%} | {beside} |", flush=True)
+    return share
+
+
+def main(runs=100):
+    warnings.simplefilter("ignore", br.BayesregWarning)
+    clean, named = [], []
+    print(f"| Data from the model | No warning | Warnings in {runs} runs |\n|---|---|---|")
+    for number, (title, case) in enumerate(SOUND.items()):
+        found = [warnings_of(case, [0, number, run]) for run in range(runs)]
+        kinds = Counter(finding.kind for each in found for finding in each)
+        clean.append(line(title, np.mean([not each for each in found]), kinds))
+    print(f"| All | {np.mean(clean):.1%} | |")
+    print(f"\n| Planted defect | Named | Other warnings in {runs} runs |\n|---|---|---|")
+    for number, (title, (kind, culprits, case)) in enumerate(PLANTED.items()):
+        found = [warnings_of(case, [1, number, run]) for run in range(runs)]
+        kinds = Counter(f.kind for each in found for f in each if f.kind != kind)
+        named.append(
+            line(title, np.mean([names_it(each, kind, culprits) for each in found]), kinds)
+        )
+    return int(min(np.mean(clean), *named) < 0.9)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

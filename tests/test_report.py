@@ -1,0 +1,166 @@
+import json
+import os
+import re
+import shutil
+from base64 import b64decode
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesreg as br
+
+
+def words(report):
+    """The page's text, without its markup."""
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", report.path.read_text("utf-8"))).split())
+
+
+def figure_texts(report):
+    images = re.findall(r"base64,([^\"]+)", report.path.read_text("utf-8"))
+    drawings = (ElementTree.fromstring(b64decode(image)) for image in images)
+    return {node.text for drawing in drawings for node in drawing.findall(".//{*}text")}
+
+
+@pytest.fixture(scope="module")
+def mcycle(models, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "mcycle.html"
+    return br.report(*br.read_model(models / "mcycle.toml"), path)
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Hostile names, dates, weights, a log response and an outlier, in many rows read once."""
+    rng, count = np.random.default_rng(0), 12_000
+    data = pd.DataFrame(
+        {
+            "$x_$": rng.normal(size=count),
+            "<b>g</b>": rng.choice(["<script>", "$a$", "_low"], count),
+            "day": pd.date_range("2020-01-01", periods=count, freq="h"),
+            "n": rng.uniform(1, 4, count),
+        }
+    )
+    data["_y"] = np.exp(data["$x_$"] + rng.normal(size=count) / np.sqrt(data.n))
+    data.loc[7_777, "_y"] *= 1e4
+    model = br.Model("log(_y) ~ `$x_$` + `<b>g</b>` + day", weights="n")
+    path = tmp_path_factory.mktemp("report") / "awkward.html"
+    return br.report(model, iter([data[:5_000], data[5_000:]]), path, draws=600)
+
+
+def test_mcycle_opens_with_the_two_answers(mcycle):
+    assert (mcycle.status, mcycle.healthy) == ("agree", True)
+    opening = words(mcycle).partition("Can the computation be trusted?")[2].partition("The fit")[0]
+    assert opening.startswith(" Yes.")
+    assert "Does the model fit? Not fully." in opening
+    assert "the band is far too wide" in opening
+    assert 'noise=br.Varying("spline(times, 6)")' in opening
+
+
+def test_mcycle_shows_the_numbers_of_its_fit(mcycle, models):
+    model, data = br.read_model(models / "mcycle.toml")
+    fit, text = model.fit(data), words(mcycle)
+    sigma = fit.summary().loc["sigma"]
+    assert "sigma {:.1f} {:.1f} {:.1f} to {:.1f}".format(*sigma) in text
+    assert f"Log evidence {fit.log_evidence:.2f}" in text
+    exact, psis = map(
+        float, re.search(r"Exact (-\S+) \S+ PSIS, from the draws (\S+)", text).groups()
+    )
+    assert exact == pytest.approx(fit.loo(data).elpd, abs=0.06)
+    assert psis == pytest.approx(exact, abs=1)
+    for part in ("Traces", "Ranks", "Prior predictive", "LOO-PIT", "Bulk ESS", "Seed 1", "PyMC 6"):
+        assert part in text
+
+
+def test_the_result_is_plain_data(mcycle):
+    plain = json.loads(json.dumps(mcycle.to_dict(), allow_nan=False))
+    assert plain["status"] == plain["verdict"]["status"] == "agree"
+    assert [finding["kind"] for finding in plain["findings"] if finding["warns"]] == ["noise"]
+    assert "warn of: noise" in repr(mcycle)
+
+
+def test_a_report_leaves_nothing_behind(mcycle, models):
+    import matplotlib as mpl
+    from matplotlib import pyplot
+
+    assert br.report.__name__ == "report"
+    assert callable(br.report)
+    assert mpl.rcParams["text.parse_math"]
+    assert all(pyplot.figure(n).get_figwidth() != 3.4 for n in pyplot.get_fignums())
+    assert [path.name for path in mcycle.path.parent.iterdir()] == ["mcycle.html"]
+    page = mcycle.path.read_text("utf-8")
+    assert str(models.resolve()) not in page
+    assert str(mcycle.path.parent) not in page
+
+
+def test_names_stay_text(awkward):
+    page = awkward.path.read_text("utf-8")
+    assert "<script" not in page
+    assert "<b>g</b>" not in page
+    assert "<b>g</b>[T.<script>]" in words(awkward)
+    assert {"$x_$", "<b>g</b>", "<script>", "$a$", "_low", "log(_y)"} <= figure_texts(awkward)
+
+
+def test_many_rows_are_subsampled_and_it_says_so(awkward):
+    assert "subsample of 2,000 of the 12,000 rows" in words(awkward)
+    assert "subsample of 10,000 of the 12,000 rows" in words(awkward)
+    assert [finding.rows for finding in awkward.findings if finding.warns] == [(7_777,)]
+    assert awkward.path.stat().st_size < 3e6
+
+
+def test_a_model_with_no_exact_posterior_is_unchecked(models, tmp_path):
+    model, data = br.read_model(models / "mcycle_varying.toml")
+    report = br.report(model, data, tmp_path / "page.html", draws=600)
+    assert (report.status, report.healthy, report.verdict) == ("unchecked", True, None)
+    assert "No exact cross-check exists" in words(report)
+    assert not next(finding for finding in report.findings if finding.kind == "noise").warns
+
+
+def test_a_matrix_with_flat_priors_known_noise_and_a_constant_row(tmp_path):
+    model = br.Model(prior=br.Flat(), noise=br.Known(sd=1))
+    phi, target = np.array([[0.0], [1], [2]]), [0.5, 1, 3]
+    report = br.report(model, (phi, target), tmp_path / "page.html", draws=10)
+    assert (report.status, report.healthy) == ("inconclusive", False)
+    assert "Log evidence none" in words(report)
+    assert "A flat prior cannot be drawn from" in words(report)
+
+
+def test_refusals_come_first_and_keep_the_earlier_file(tmp_path, monkeypatch):
+    page, model = tmp_path / "page.html", br.Model("y ~ x")
+    page.write_text("x,z\n1,2\n")
+    with pytest.raises(br.BayesregError, match="'y'"):
+        br.report(model, {"x": [1, 2]}, page)
+    monkeypatch.setattr(br.Model, "sample", None)
+    with pytest.raises(br.BayesregError, match="no folder"):
+        br.report(model, {"x": [1], "y": [2]}, tmp_path / "nowhere" / "page.html")
+    for data in (page, [str(page)], br.Table(page)):
+        with pytest.raises(br.BayesregError, match="overwrite its data"):
+            br.report(model, data, page)
+    assert page.read_text() == "x,z\n1,2\n"
+    assert list(tmp_path.iterdir()) == [page]
+
+
+def test_in_a_browser_at_desktop_and_phone_width(mcycle, awkward):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        for report in (mcycle, awkward):
+            for width in (1280, 375):
+                page.set_viewport_size({"width": width, "height": 800})
+                page.goto(report.path.as_uri())
+                assert page.locator("#fits .headline").bounding_box()["y"] < 800
+                page.get_by_text("R̂, ESS and MCSE").click()
+                assert page.get_by_text("Bulk ESS").is_visible()
+                assert page.evaluate("document.documentElement.scrollWidth") <= width
+                images = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.width])")
+                assert len(images) > 20
+                assert all(natural > 0 and 270 < shown <= width for natural, shown in images)
+    assert all(url.startswith(("data:", "file:")) for url in requests)
+    assert not complaints
