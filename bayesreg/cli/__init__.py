@@ -1,5 +1,6 @@
 """The command line. Each command reads its arguments, calls the library and prints."""
 
+import gc
 import io
 import signal
 import sys
@@ -62,6 +63,7 @@ def _overview(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. By default, the arguments are the process's own."""
     if arguments is None:
+        gc.freeze()  # Searching the imported modules for garbage would be a fifth of a short run.
         # As an exception, a request to stop lets half-written files be removed.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
