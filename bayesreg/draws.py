@@ -123,24 +123,37 @@ class Draws(Result):
         return inputs.min(axis=0, initial=np.inf), inputs.max(axis=0, initial=-np.inf)
 
     def _linear(self, matrix: Floats) -> Marginals:
-        return Empirical(len(matrix), self._count, lambda some: self._pooled["w"] @ matrix[some].T)
+        return Empirical(self._pooled["w"], matrix)
 
     def _others(self) -> Mapping[str, Marginals]:
-        return {name: _single(x) for name, x in scalars(self._priors, self._pooled).items()}
+        named = scalars(self._priors, self._pooled)
+        return {name: Empirical(values[:, None], np.eye(1)) for name, values in named.items()}
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        curve = self._curve(rows)
+
         def components(some: slice) -> Observations:
-            return self._observations(rows.take(some))
+            each = observation_model(self._priors, rows.take(some), self._pooled)
+            return replace(each, location=curve.values(some)) if rows.unseen else each
 
-        curve = Empirical(len(rows), self._count, lambda some: components(some).location)
-        return curve, Mixture(curve, components)
+        return curve, Mixture(curve, self._noise_variance(rows), components)
 
-    def _observations(self, rows: Rows) -> Observations:
-        each = observation_model(self._priors, rows, self._pooled)
-        location = each.location
+    def _curve(self, rows: Rows) -> Empirical:
+        """wᵀφ, where a group's unseen levels have one more weight between them."""
+        draws, matrix = self._pooled["w"], rows.phi
         for levels, effect in self._new_levels(rows):
-            location = location + np.outer(effect, levels != "")
-        return replace(each, location=location)
+            draws, matrix = np.c_[draws, effect], np.c_[matrix, levels != ""]
+        return Empirical(draws, matrix)
+
+    def _unit_variances(self, rows: Rows) -> Iterator[Floats]:
+        """The noise variance at weight 1, (S, k), piece by piece; (S, 1) once if it is constant."""
+        unweighted = replace(rows, weights=None)
+        for some in pieces(len(rows), self._count) if self._priors.noise_curve else [slice(1)]:
+            yield observation_model(self._priors, unweighted.take(some), self._pooled).variance
+
+    def _noise_variance(self, rows: Rows) -> Floats:
+        unit = np.hstack([part.mean(axis=0) for part in self._unit_variances(rows)])
+        return unit / (np.ones(len(rows)) if rows.weights is None else rows.weights)
 
     def _new_levels(self, rows: Rows) -> Iterator[tuple[Labels, Floats]]:
         """For each group with unseen levels: the rows' levels, and draws (S,) of one's effect."""
@@ -158,32 +171,26 @@ class Draws(Result):
         return _covariance(self._pooled["w"])
 
     def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        joint = _covariance(self._observations(rows).location)
+        joint = _covariance(self._curve(rows).values(slice(None)))
         for levels, effect in self._new_levels(rows):
             # Those draws gave all new levels one effect, but different levels are independent.
             new = levels != ""
             joint -= effect.var() * (np.outer(new, new) & (levels[:, None] != levels))
         if noise:
-            joint[np.diag_indices(len(rows))] += self._observations(rows).variance.mean(axis=0)
+            joint[np.diag_indices(len(rows))] += self._noise_variance(rows)
         return joint
 
     def _r2_draws(self) -> Floats:
         rows = self._rows
         if not len(rows):
             raise BayesregError("R² describes the training rows, and there are none.")
-        share = np.ones(len(rows)) if rows.weights is None else rows.weights
-        share = share / share.sum()
-        factor = np.linalg.qr(np.sqrt(share)[:, None] * (rows.phi - share @ rows.phi), mode="r")
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        centred = rows.phi - np.average(rows.phi, axis=0, weights=weights)
+        factor = np.linalg.qr(np.sqrt(weights)[:, None] * centred, mode="r")
         explained = np.sum((self._pooled["w"] @ factor.T) ** 2, axis=1)
-        noise = sum(
-            self._observations(rows.take(some)).variance @ share[some]
-            for some in pieces(len(rows), self._count)
-        )
-        return np.asarray(explained / (explained + noise))
-
-
-def _single(values: Floats) -> Empirical:
-    return Empirical(1, len(values), lambda _: values[:, None])
+        noise = sum(part.sum(axis=1) for part in self._unit_variances(rows))
+        repeats = 1 if self._priors.noise_curve else len(rows)
+        return np.asarray(explained / (explained + repeats * noise))
 
 
 def _covariance(values: Floats) -> Floats:

@@ -21,29 +21,36 @@ def pieces(rows: int, draws: int) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class Empirical:
-    """N quantities, each given by S draws. `values` makes the draws (S, k) of some of them."""
+    """N linear functions, `matrix` (N, K), of K unknowns that are given by `draws` (S, K)."""
 
-    count: int
-    draws: int
-    values: Callable[[slice], Floats]
+    draws: Floats
+    matrix: Floats
 
-    def _each(self, summary: Callable[[Floats, slice], Floats]) -> Floats:
-        parts = [summary(self.values(some), some) for some in pieces(self.count, self.draws)]
-        return np.concatenate(parts, axis=-1)
+    @property
+    def pieces(self) -> Iterator[slice]:
+        return pieces(len(self.matrix), len(self.draws))
 
-    @cached_property
+    def values(self, some: slice) -> Floats:
+        """The draws (S, k) of some of the functions."""
+        return self.draws @ self.matrix[some].T
+
+    @property
     def mean(self) -> Floats:
-        return self._each(lambda values, _: values.mean(axis=0))
+        return np.asarray(self.matrix @ self.draws.mean(axis=0))
 
     @cached_property
     def sd(self) -> Floats:
-        return self._each(lambda values, _: values.std(axis=0))
+        root = (self.draws - self.draws.mean(axis=0)) / np.sqrt(len(self.draws))
+        if len(self.matrix) > root.shape[1]:  # Its triangular factor is smaller, and serves too.
+            root = np.linalg.qr(root, mode="r")
+        chosen = pieces(len(self.matrix), len(root))
+        return np.hstack([np.linalg.norm(self.matrix[some] @ root.T, axis=1) for some in chosen])
 
     def cdf(self, values: Floats) -> Floats:
-        return self._each(lambda drawn, some: (drawn <= values[some]).mean(axis=0))
+        return np.hstack([(self.values(some) <= values[some]).mean(axis=0) for some in self.pieces])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        return self._each(lambda values, _: np.quantile(values, levels, axis=0))
+        return np.hstack([np.quantile(self.values(some), levels, axis=0) for some in self.pieces])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,25 +58,24 @@ class Mixture:
     """N observations, each an equal mixture of one normal or Student-t for every draw."""
 
     curve: Empirical
+    noise_variance: Floats  # (N,), averaged over the draws.
     components: Callable[[slice], Observations]
-
-    def _each(self, summary: Callable[[Observations, slice], Floats]) -> Floats:
-        chosen = pieces(self.curve.count, self.curve.draws)
-        return np.concatenate([summary(self.components(some), some) for some in chosen], axis=-1)
 
     @property
     def mean(self) -> Floats:
         return self.curve.mean
 
-    @cached_property
+    @property
     def sd(self) -> Floats:
-        return np.sqrt(self.curve.sd**2 + self._each(lambda each, _: each.variance.mean(axis=0)))
+        return np.sqrt(self.curve.sd**2 + self.noise_variance)
 
     def cdf(self, values: Floats) -> Floats:
-        return self._each(lambda each, some: each.cdf(values[some]).mean(axis=0))
+        parts = (self.components(some).cdf(values[some]) for some in self.curve.pieces)
+        return np.hstack([part.mean(axis=0) for part in parts])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        return self._each(lambda each, _: np.array([_quantile(each, level) for level in levels]))
+        parts = map(self.components, self.curve.pieces)
+        return np.hstack([[_quantile(part, level) for level in levels] for part in parts])
 
 
 def _quantile(mixture: Observations, level: float) -> Floats:

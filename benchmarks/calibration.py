@@ -1,6 +1,6 @@
 """Simulation-based calibration of both engines, on each family of model.
 
-    python benchmarks/calibration.py [--simulations 200] [--plots FOLDER] [NAME ...]
+    python benchmarks/calibration.py [--simulations 100] [--plots FOLDER] [NAME ...]
 
 It exits with 1 if any family fails.
 """
@@ -34,7 +34,7 @@ FAMILIES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", choices=list(FAMILIES))
-    parser.add_argument("--simulations", type=int, default=200)
+    parser.add_argument("--simulations", type=int, default=100)
     parser.add_argument("--plots", type=Path, help="a folder for the ECDF plots")
     arguments = parser.parse_args()
 

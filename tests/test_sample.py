@@ -140,9 +140,12 @@ def test_mixture_quantiles_in_pieces(df, monkeypatch):
     rng = np.random.default_rng(0)
     location = rng.normal(size=(50, 7)) + 30 * (rng.random((50, 7)) < 0.3)
     scale, df = rng.lognormal(size=(50, 7)), df and np.full((50, 1), df)
-    curve = empirical.Empirical(7, 50, lambda some: location[:, some])
-    mixture = empirical.Mixture(curve, lambda s: Observations(location[:, s], scale[:, s], df))
     each = stats.norm(location, scale) if df is None else stats.t(df, location, scale)
+    mixture = empirical.Mixture(
+        empirical.Empirical(location, np.eye(7)),
+        Observations(location, scale, df).variance.mean(axis=0),
+        lambda some: Observations(location[:, some], scale[:, some], df),
+    )
     levels = [1e-6, 0.025, 0.5, 0.7, 0.999]
     for level, found in zip(levels, mixture.quantiles(levels), strict=True):
         np.testing.assert_allclose(each.cdf(found).mean(axis=0), level, rtol=1e-5)
@@ -222,6 +225,11 @@ def test_ctrl_c_raises(monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(br.BayesregError, match=message):
         br.Model("y ~ x").sample(LINE, **options)
+
+
+def test_more_draws_than_memory_holds_are_refused():
+    with pytest.raises(br.BayesregError, match="fewer draws"):
+        br.Model("y ~ polynomial(x, 9)").sample(LINE, draws=1_000_000, chains=64)
 
 
 def test_an_improper_posterior_is_refused():

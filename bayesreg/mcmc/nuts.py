@@ -11,9 +11,10 @@ import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
 from bayesreg.arrays import Floats
+from bayesreg.errors import BayesregError
 from bayesreg.mcmc import density
 from bayesreg.mcmc.frame import shape_of
-from bayesreg.mcmc.options import Options
+from bayesreg.mcmc.options import MAX_NUMBERS, Options
 from bayesreg.mcmc.progress import Advance, bar
 from bayesreg.mcmc.search import Plan, plan
 from bayesreg.mcmc.system import restate
@@ -53,6 +54,7 @@ class _Run:
 def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     """Draws of shape (chain, draw, ...). A harder posterior gets more draws and smaller steps."""
     system = restate(priors, rows)
+    _check_size(options, system.unknowns.size + len(priors.names))
     function = density.compiled(shape := shape_of(system))
     # Threads only slow the small factorisations down.
     with threadpool_limits(1 if shape.dense else None, user_api="blas"):
@@ -76,6 +78,14 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         "seconds": perf_counter() - started,
     }
     return Chains(chosen.frame.named(points), stats, settings)
+
+
+def _check_size(options: Options, unknowns: int) -> None:
+    if (numbers := options.chains * (options.draws or 0) * unknowns) > MAX_NUMBERS:
+        raise BayesregError(
+            f"These chains would hold {numbers:,} numbers, past the limit of {MAX_NUMBERS:,}. "
+            "Ask for fewer draws or fewer chains."
+        )
 
 
 def _with_nutpie(

@@ -11,6 +11,7 @@ from bayesreg.spec.validation import whole
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
 MAX_CHAINS = 64
+MAX_NUMBERS = 100_000_000  # Chains × draws × unknowns.
 
 
 @dataclass(frozen=True, kw_only=True)

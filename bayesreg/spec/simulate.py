@@ -259,7 +259,7 @@ def _draw_scale(
             gap = np.abs(rng.standard_normal(size))
             upper = scale * (gap + np.sqrt(gap**2 + 4 * floor / scale)) / 2
             lower = scale * floor / upper
-            return np.where(rng.random(size) * (upper + lower) < upper, upper, lower)
+            return np.asarray(np.where(rng.random(size) < upper / (upper + lower), upper, lower))
         case scales.HalfCauchy(scale):
             return _draw_scale(scales.HalfStudentT(1, scale), size, rng)
         case scales.HalfStudentT(df, scale):
