@@ -18,6 +18,7 @@ from bayesreg.spec.design import Design
 from bayesreg.spec.resolved import Population, Priors
 from bayesreg.spec.rows import Rows, concatenate, locate
 from bayesreg.spec.validation import finite, probability
+from bayesreg.threads import by_blocks
 
 if TYPE_CHECKING:
     from bayesreg.model import Model
@@ -243,7 +244,11 @@ class Result(ABC):
 
     def _outside(self, rows: Rows) -> Any:
         low, high = self._input_range
-        outside = ((rows.inputs < low) | (rows.inputs > high)).any(axis=1)
+        outside = by_blocks(
+            lambda these: ((rows.inputs[these] < low) | (rows.inputs[these] > high)).any(axis=1),
+            len(rows),
+            len(low) // 8,  # A flag takes an eighth of a number's room.
+        )
         for levels in rows.unseen.values():
             outside |= levels != ""
         return outside

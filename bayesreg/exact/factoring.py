@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg.arrays import Floats
-from bayesreg.exact.threads import in_parallel, shares
 from bayesreg.spec.limits import MAX_MAGNITUDE
 from bayesreg.spec.rows import Rows
+from bayesreg.threads import in_parallel, shares
 
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
 _SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.

@@ -17,6 +17,7 @@ from bayesreg.exact.mixture import Components, Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.spec.rows import Rows
+from bayesreg.threads import by_blocks
 
 
 class LeftOut(NamedTuple):
@@ -56,7 +57,7 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
             doubtful |= parts.weights @ scores**2 > 50
         return np.array([-top - np.log(total), (shares * ndtr(scores)).sum(axis=0), doubtful])
 
-    log_density, pit, doubtful = curve.by_blocks(from_nodes, len(parts.weights))
+    log_density, pit, doubtful = by_blocks(from_nodes, len(asked), len(parts.weights))
     if (flagged := np.flatnonzero(doubtful)).size:
         positions = flagged if chosen is None else chosen[flagged]
         others = np.ones(len(rows), dtype=bool)

@@ -1,21 +1,21 @@
 """Linear functions of w, with or without noise, as the Gaussian mixtures that they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesreg.arrays import Flags, Floats, Integers
 from bayesreg.exact.posterior import Posterior, Slice
-from bayesreg.exact.threads import in_parallel
 from bayesreg.spec.resolved import Population
+from bayesreg.threads import CELLS, by_blocks
 
-_CELLS = 2**16  # Rows × components at one time, so that the arrays stay in the cache.
-_GAUSS_SIZES = (1, 2, 3, 4, 6, 9, 14)
+_GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
 _PROBES = 12
 
 
@@ -71,7 +71,7 @@ class Mixture:
     posterior: Posterior
     matrix: Floats
     extras: tuple[Extra, ...] = ()
-    _shared: dict[str, Floats] = field(default_factory=dict)  # Work that does not depend on e.
+    _shared: dict[str, Any] = field(default_factory=dict)  # Work that does not depend on e.
 
     def with_noise(self, weights: Floats | None) -> "Mixture":
         factors = np.ones(len(self.matrix)) if weights is None else 1 / weights
@@ -83,12 +83,6 @@ class Mixture:
         effect = Extra(new * population.mean, new * population.sd**2, tuple(filter(None, scales)))
         return replace(self, extras=(*self.extras, effect))
 
-    def by_blocks(self, work: Callable[[slice], Floats], width: int) -> Floats:
-        """Join work(rows) along its last axis, over blocks sized for `width` numbers a row."""
-        size = max(_CELLS // width, 64)
-        blocks = [slice(start, start + size) for start in range(0, len(self.matrix) or 1, size)]
-        return np.concatenate(in_parallel(work, blocks), axis=-1)
-
     @property
     def _curve_moments(self) -> Floats:
         if "moments" not in self._shared:
@@ -99,8 +93,9 @@ class Mixture:
                 spread = centred @ root.T
                 return np.array([centred @ mean, np.einsum("ij,ij->i", spread, spread)])
 
-            self._shared["moments"] = self.by_blocks(moments, len(mean))
-        return self._shared["moments"]
+            self._shared["moments"] = by_blocks(moments, len(self.matrix), len(mean))
+        found: Floats = self._shared["moments"]
+        return found
 
     def tail_index(self, below: float = np.inf) -> Floats:
         """Moments of this order and above do not exist, (N,)."""
@@ -126,11 +121,14 @@ class Mixture:
 
     def components(self, parts: Components, rows: slice | Integers) -> tuple[Floats, Floats]:
         """Means and variances, both (components, rows)."""
-        means, variances = parts.of(self.posterior.centred(self.matrix[rows]))
+        if parts is self._shared.get("parts"):
+            means, variances = self._shared["components"][:, :, rows]
+        else:
+            means, variances = parts.of(self.posterior.centred(self.matrix[rows]))
         for extra in self.extras:
             squares = prod((parts.scales[name] ** 2 for name in extra.scales), start=np.ones(1))
-            means += extra.means[rows]
-            variances += np.outer(squares, extra.factors[rows])
+            means = means + extra.means[rows]
+            variances = variances + np.outer(squares, extra.factors[rows])
         return means, variances
 
     def cdf(self, values: Floats) -> Floats:
@@ -143,29 +141,49 @@ class Mixture:
             shares: Floats = parts.weights @ ndtr(scores)
             return np.minimum(shares, 1.0)
 
-        return self.by_blocks(below, len(parts.weights))
+        found: Floats = by_blocks(below, len(self.matrix), len(parts.weights))
+        return found
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        def solved(parts: Components, rows: slice | Integers) -> Floats:
-            return mixture_quantiles(parts.weights, *self.components(parts, rows), levels)
+        parts = self._rule_for(levels)
+        quantiles: Floats = by_blocks(
+            lambda rows: mixture_quantiles(parts.weights, *self.components(parts, rows), levels),
+            len(self.matrix),
+            max(len(parts.weights), 8),
+        )
+        return quantiles
 
-        tolerance = 1e-6 if self.posterior.rule else 1e-9
+    def _rule_for(self, levels: Sequence[float]) -> Components:
+        """All the nodes, or for many rows a shorter rule that gives probes the same quantiles."""
+        count, tolerance = len(self.matrix), 1e-6 if self.posterior.rule else 1e-9
         least = 1e-3 * tolerance * min(min(level, 1 - level) for level in levels)
-        parts = Components(self.posterior, least=least)
-        if len(self.matrix) > 4 * _PROBES and len(self.matrix) * len(parts.weights) > _CELLS / 2:
-            # Many rows repay a search for a shorter rule that gives the same quantiles.
-            spread = self._curve_moments[1]
-            ranks = np.linspace(0, len(spread) - 1, _PROBES).astype(int)
-            probes = np.argpartition(spread, ranks)[ranks]
-            means, variances = self.components(parts, probes)
-            expected = mixture_quantiles(parts.weights, means, variances, levels)
-            allowed = tolerance * (parts.weights @ variances**-0.5) ** -1 if spread.all() else 0
-            for count in _GAUSS_SIZES:
-                shorter = Components(self.posterior, count, least)
-                if (np.abs(solved(shorter, probes) - expected) <= allowed).all():
-                    parts = shorter
-                    break
-        return self.by_blocks(lambda rows: solved(parts, rows), max(len(parts.weights), 16))
+        whole = Components(self.posterior, least=least)
+        if count <= 4 * _PROBES or count * len(whole.weights) <= CELLS / 2:
+            return whole
+        spread = self._curve_moments[1]
+        evenly = np.linspace(0, count - 1, _PROBES - 2).astype(int)
+        probes = np.r_[spread.argmin(), spread.argmax(), evenly]
+        means, variances = self.components(whole, probes)
+        expected = mixture_quantiles(whole.weights, means, variances, levels)
+        # The harmonic mean of the sds, which a heavy tail cannot inflate.
+        allowed = tolerance / (whole.weights @ np.maximum(variances, 1e-300) ** -0.5)
+        earlier = [self._shared["parts"]] if "parts" in self._shared else []
+        for parts in chain(earlier, (Components(self.posterior, n, least) for n in _GAUSS_SIZES)):
+            found = mixture_quantiles(parts.weights, *self.components(parts, probes), levels)
+            if (np.abs(found - expected) <= allowed).all():
+                if not earlier and len(parts.weights) <= max(_GAUSS_SIZES):
+                    self._share(parts)
+                return parts
+        return whole
+
+    def _share(self, parts: Components) -> None:
+        """Keep the components, since the curve and the observation differ only in their extras."""
+
+        def of(rows: slice) -> Floats:
+            return np.array(parts.of(self.posterior.centred(self.matrix[rows])))
+
+        self._shared["components"] = by_blocks(of, len(self.matrix), self.matrix.shape[1])
+        self._shared["parts"] = parts
 
 
 def mixture_quantiles(

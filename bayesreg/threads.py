@@ -9,6 +9,9 @@ from itertools import pairwise
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
+CELLS = 2**16  # The numbers in a block, so that its arrays stay in the processor's cache.
 _CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
 _blas_setting = Lock()  # It is global, so two callers at once could each restore the other's.
 
@@ -17,6 +20,13 @@ def shares(count: int, least: int) -> list[range]:
     """Split range(count) into a run for each core, none shorter than `least`."""
     parts = max(min(_CORES, count // least), 1)
     return [range(*ends) for ends in pairwise(count * k // parts for k in range(parts + 1))]
+
+
+def by_blocks(work: Callable[[slice], Any], count: int, width: int) -> Any:
+    """Join work(rows) along its last axis, over blocks sized for `width` numbers a row."""
+    size = max(CELLS // max(width, 1), 64)
+    blocks = [slice(start, start + size) for start in range(0, count or 1, size)]
+    return np.concatenate(in_parallel(work, blocks), axis=-1)
 
 
 def in_parallel[T, U](work: Callable[[T], U], items: Sequence[T]) -> list[U]:
