@@ -111,4 +111,5 @@ def in_words(items: Sequence[object], most: int = 6) -> str:
 
 def located(index: pd.Index) -> str:
     """Where some rows are in the user's data: "lines 4 and 9"."""
-    return f"{index.name or 'row'}{'s' * (len(index) > 1)} {in_words(index)}"
+    labels = index.astype(str) if index.dtype.kind == "M" else index  # Midnight goes unsaid.
+    return f"{index.name or 'row'}{'s' * (len(index) > 1)} {in_words(labels)}"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.arrays import Floats
 from bayesreg.checks import extremes, patterns
 from bayesreg.checks.collinearity import collinearity
 from bayesreg.checks.findings import Finding, Findings
@@ -54,20 +55,27 @@ def arguments(formula: str | None, data: Any) -> tuple[Any, Any, Any]:
 def examine(residuals: Residuals) -> Findings:
     if not len(residuals.rows):
         raise BayesregError("There are no complete rows to check the model against.")
+    conflict, decides = prior_findings(residuals)
     places = residuals.examined
     errors = residuals.scores[places]
     suspects, _ = extremes.steering(residuals, errors, places)
     curvature, bend = patterns.curvature(residuals, suspects[:3])
-    if curvature.warns:
-        errors = residuals.unexplained - bend
-        errors = errors / max(np.sqrt(np.mean(errors**2)), 1e-3)
+    if misplaced := curvature.warns or (conflict.warns and bool(curvature.numbers)):
+        errors = _about_a_better_curve(residuals, bend)
     noise, spread = patterns.noise(residuals, errors)
-    if not (curvature.warns or noise.warns):
+    if not (misplaced or noise.warns):
         places, errors, spread = np.arange(len(residuals.rows)), residuals.scores, np.ones(1)
     outliers = extremes.outliers(residuals, errors / spread, places)
     influence = extremes.influence(residuals, errors / spread, places)
     order = patterns.order(residuals, bend)
-    conflict, decides = prior_findings(residuals)
     causes = (conflict, curvature, noise, outliers)
     coverage = extremes.coverage(residuals, any(cause.warns for cause in causes))
     return Findings([*causes, influence, order, coverage, decides, collinearity(residuals)])
+
+
+def _about_a_better_curve(residuals: Residuals, bend: Floats) -> Floats:
+    """Standard errors at the examined rows, free of the prior's pull and of a missed bend."""
+    assert residuals.span is not None
+    leverage = np.minimum(np.sum(residuals.span**2, axis=1), 0.99)
+    errors = (residuals.unexplained - bend) / np.sqrt(1 - leverage)
+    return np.asarray(errors / max(float(np.sqrt(np.mean(errors**2))), 1e-3))

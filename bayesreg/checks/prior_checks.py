@@ -20,7 +20,7 @@ from bayesreg.spec import scales
 from bayesreg.spec.defaults import Defaults
 from bayesreg.spec.design import Design
 from bayesreg.spec.formula import term_label
-from bayesreg.spec.resolved import GaussianBlock
+from bayesreg.spec.resolved import FlatBlock, GaussianBlock
 from bayesreg.spec.simulate import _draw_scale, log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.
@@ -62,7 +62,7 @@ class PowerScaling:
 class _Surprise(NamedTuple):
     p: float
     name: str
-    values: Floats
+    values: Floats | None  # Draws that must be sensitive to the prior, for it to matter.
     column: int | None = None
 
 
@@ -80,10 +80,13 @@ def prior_findings(residuals: Residuals) -> list[Finding]:
 
 def conflict(residuals: Residuals, prior: PowerScaling) -> Finding:
     """A prior is at odds with the data if they surprise it, and if that changes the answer."""
-    tests = sorted([*_weight_surprises(residuals), *_scale_surprises(residuals)], key=lambda s: s.p)
+    kinds = (_weight_surprises, _shrinkage_surprises, _scale_surprises)
+    tests = sorted((test for kind in kinds for test in kind(residuals)), key=lambda test: test.p)
     numbers = {"p_value": min(tests[0].p * len(tests), 1) if tests else 1}
     surprising = [test for test in tests[:_MOST_QUANTITIES] if test.p * len(tests) < LEVEL]
-    found = [test for test in surprising if prior.of(test.values) >= SENSITIVE]
+    found = [
+        test for test in surprising if test.values is None or prior.of(test.values) >= SENSITIVE
+    ]
     if not found:
         message = "The data are of a kind that the priors expect."
         if surprising:
@@ -94,13 +97,12 @@ def conflict(residuals: Residuals, prior: PowerScaling) -> Finding:
         f"The prior on {in_words(names)} is at odds with the data, and pulls the answer away "
         "from them."
     )
-    numbers["sensitivity"] = prior.of(first.values)
     words = "Check the prior's units and size. To let the data speak, widen it."
     if first.column is not None:
         fix = _wider(residuals, words, first.column)
     elif first.name == "sigma":
-        size = np.median(first.values) * np.sqrt(np.mean(residuals.standard**2))
-        fix = fixes.learn_noise(words, 3 * float(size or np.median(first.values)))
+        size = np.sqrt(np.mean(residuals.standard**2)) or 1
+        fix = fixes.learn_noise(words, 3 * float(size * residuals.typical["sigma"][0]))
     else:
         fix = Fix(f"{words} Or leave it out, for the default.")
     return Finding("prior_conflict", True, message, numbers, names, fix=fix)
@@ -119,6 +121,18 @@ def _weight_surprises(residuals: Residuals) -> Iterator[_Surprise]:
         for column, score in zip(block.columns.tolist(), scores, strict=True):
             p = float(2 * special.ndtr(-abs(score)))
             yield _Surprise(p, priors.names[column], residuals.draws["w"][:, column], column)
+
+
+def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+    """What a shrunk column could still explain. Under any true prior, noise explains more."""
+    priors, columns = residuals.priors, residuals.gaussian.problem.summary.factor[1:, 1:-1]
+    lengths = np.linalg.norm(columns, axis=0)
+    left = residuals.rotated_errors(residuals.typical["w"])[0, 1:] @ columns
+    for block in priors.blocks:
+        if not isinstance(block, GaussianBlock | FlatBlock):
+            for j in block.columns[lengths[block.columns] > 0].tolist():
+                p = float(2 * special.ndtr(-abs(left[j]) / lengths[j]))
+                yield _Surprise(p, priors.names[j], None, j)
 
 
 def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:

@@ -137,6 +137,12 @@ class Residuals:
         pit = np.clip(np.nan_to_num(pit, nan=0.5), _SMALLEST_TAIL, 1 - _SMALLEST_TAIL)
         return np.asarray(special.ndtri(pit))
 
+    def rotated_errors(self, w: Floats) -> Floats:
+        """(t − Φw)/σ for weights (S, M), in the axes of the rows' summary: (S, M + 2)."""
+        summary = self.gaussian.problem.summary
+        level = summary.origin[-1] - w @ summary.origin[:-1]
+        return np.column_stack([level, -w, np.ones(len(w))]) @ summary.factor.T
+
     @cached_property
     def total_log_likelihood(self) -> Floats:
         """log p(t | each draw), (S,), up to a constant."""
@@ -148,9 +154,7 @@ class Residuals:
                 for rows in parts
             )
             return np.asarray(sum(terms))
-        summary, w = self.gaussian.problem.summary, draws["w"]
-        level = summary.origin[-1] - w @ summary.origin[:-1]
-        errors = np.column_stack([level, -w, np.ones(len(w))]) @ summary.factor.T
+        errors = self.rotated_errors(draws["w"])
         ratio = sigma_of(self.priors, draws) / sigma_of(self.priors, self.typical)
         return np.asarray(-count * np.log(ratio) - np.sum(errors**2, axis=1) / (2 * ratio**2))
 

@@ -33,6 +33,7 @@ _PRIOR_DRAWS = 2_000
 _MOST_CHAINS = 8
 _LEAST_DRAWS = 20
 _LEAST_ROWS = 5
+_WIDEST = 1e3  # How far a window follows a vague prior, in multiples of the posterior's size.
 _VAST = 1e150  # A vague prior's draws can overflow.
 
 
@@ -131,8 +132,8 @@ def prior_and_posterior(subject: Subject) -> Gallery:
         panels.append(finished(_cumulative(ax, low, high), name))
     reading = (
         "Cumulative probability before the data (grey) and after (blue). A steep blue step means "
-        "that the data decided. If the lines coincide, the prior did; if the step lies where the "
-        "grey line is flat, the two are at odds."
+        "that the data decided. If the lines coincide, the prior did; if the step lies beyond the "
+        "grey line's rise, the prior did not expect it."
     )
     return Gallery(title, reading, panels)
 
@@ -220,8 +221,10 @@ def _prior(subject: Subject, count: int) -> dict[str, Floats]:
 def _window(broad: Floats, kept: Floats) -> tuple[float, float]:
     """A range that holds the bulk of `broad`, and nearly all of `kept`."""
     finite = np.clip(np.nan_to_num(broad), -_VAST, _VAST)
-    ends = [*np.quantile(finite, [0.03, 0.97]), *np.quantile(kept, [0.001, 0.999])]
-    low, high = min(ends), max(ends)
+    low, high = np.quantile(kept, [0.001, 0.999])
+    reach = _WIDEST * max(abs(low), abs(high)) or _VAST
+    first, last = np.clip(np.quantile(finite, [0.03, 0.97]), -reach, reach)
+    low, high = min(low, first), max(high, last)
     margin = max(0.03 * (high - low), 1e-12 * abs(high), 1e-300)
     return low - margin, high + margin
 

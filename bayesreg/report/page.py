@@ -121,7 +121,8 @@ def _scope(subject: Subject) -> str:
         return ""
     return (
         f"The checks of curvature, noise and order use a random subsample of {examined:,} of the "
-        f"{count:,} rows. If either of the first two warns, so do those of outliers and influence."
+        f"{count:,} rows. After a warning of curvature, noise or a prior at odds with the data, so "
+        "do those of outliers and influence."
     )
 
 

@@ -66,6 +66,7 @@ def styled() -> Iterator[None]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
+        warnings.filterwarnings("ignore", category=UserWarning, module="arviz_plots")  # Its advice.
         yield
 
 
