@@ -41,7 +41,7 @@ def calibrate(
 
     Args:
         engine: "exact" or "mcmc". By default it is exact if the model has an exact posterior.
-        simulations: With 200, a posterior that is off by 0.4 sd or 30% too narrow will fail.
+        simulations: With 200, a posterior that is off by half an sd or 30% too narrow fails.
         seed: Makes the result repeatable. Without one, the result's `seed` is a fresh one.
         progress: Whether to show a bar on standard error, if that is a terminal.
 
