@@ -65,6 +65,9 @@ SOUND = {
     "weights, 100 rows": sound(
         "y ~ x", 100, prepare=lambda data, rng: data.assign(n=np.exp(data.z1)), weights="n"
     ),
+    "9 Gaussians, 25 rows": sound("y ~ gaussian(x, 9)", 25),
+    "smooth, 100 rows": sound("y ~ smooth(x)", 100),
+    "30 inputs, 45 rows": sound(MANY, 45, 30),
     "30 inputs, 150 rows": sound(MANY, 150, 30),
     "15 groups, 120 rows": sound(
         "y ~ x + group(h)", 120, prepare=lambda data, rng: data.assign(h=np.arange(120) // 8)
@@ -155,6 +158,11 @@ PLANTED = {
         "prior_conflict",
         ("sigma",),
         lambda rng: with_priors(rng, 100, noise=br.HalfNormal(0.1)),
+    ),
+    "shrinkage far too strong": (
+        "prior_conflict",
+        ("x",),
+        lambda rng: with_priors(rng, 100, prior=br.Normal(sd=br.HalfNormal(0.001))),
     ),
     "a tight prior at the truth": (
         "prior_decides",

@@ -32,7 +32,11 @@ def mended(model, finding):
 
 
 def test_data_from_the_model_seldom_warn():
-    quick = [case for title, case in cases["SOUND"].items() if "30 inputs" not in title]
+    quick = [
+        case
+        for title, case in cases["SOUND"].items()
+        if "30 inputs" not in title and "smooth" not in title
+    ]
     runs = [
         cases["warnings_of"](case, [9, n, seed]) for n, case in enumerate(quick) for seed in (0, 1)
     ]

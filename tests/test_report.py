@@ -126,6 +126,16 @@ def test_a_matrix_with_flat_priors_known_noise_and_a_constant_row(tmp_path):
     assert "A flat prior cannot be drawn from" in words(report)
 
 
+def test_a_disagreement_leads_the_page(tmp_path, monkeypatch):
+    data = {"y": [1, 2, 4]}
+    other = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2)).fit(data)
+    monkeypatch.setattr(br.Model, "fit", lambda *_, **__: other)
+    model = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=1))
+    report = br.report(model, data, tmp_path / "page.html", draws=10)
+    assert report.status == "disagree"
+    assert "Can the computation be trusted? No. The two methods disagree." in words(report)
+
+
 def test_refusals_come_first_and_keep_the_earlier_file(tmp_path, monkeypatch):
     page, model = tmp_path / "page.html", br.Model("y ~ x")
     page.write_text("x,z\n1,2\n")

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 LEVEL = 0.008
-"""How often each check may warn by chance. Seven of them can, so about 95% of reports are clean."""
+"""How often each check may warn by chance. Seven of them can: under 6% of reports in all."""
 
 MOST_ROWS = 100
 """The most rows that a finding lists."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, special
 
 from bayesreg.arrays import Floats, Integers
@@ -15,6 +16,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import summarise
 from bayesreg.fit import Fit
+from bayesreg.result import Loo
 from bayesreg.spec import resolved
 from bayesreg.spec.rows import Rows
 from bayesreg.spec.scales import Known
@@ -130,12 +132,18 @@ class Residuals:
         if len(self.rows) > MOST_LEFT_OUT:
             return self._as_normal(self.standard / np.sqrt(1 - self.leverage))
         if isinstance(self.result, Fit):
-            pit = leave_one_out(self.result._posterior, self.rows).pit
+            pit = self.exact_loo().pit.to_numpy()
         else:
             pit = self.result.loo().pit.to_numpy()
         # Where the other rows predict nothing, nothing can surprise them.
         pit = np.clip(np.nan_to_num(pit, nan=0.5), _SMALLEST_TAIL, 1 - _SMALLEST_TAIL)
         return np.asarray(special.ndtri(pit))
+
+    def exact_loo(self, places: Integers | None = None) -> Loo:
+        """Leave out the rows at `places` in turn; by default, every row."""
+        assert isinstance(self.result, Fit)
+        log_density, pit = leave_one_out(self.result._posterior, self.rows, places)
+        return Loo(pd.Series(log_density), pd.Series(pit), self.result._from_data)
 
     def rotated_errors(self, w: Floats) -> Floats:
         """(t − Φw)/σ for weights (S, M), in the axes of the rows' summary: (S, M + 2)."""

@@ -8,9 +8,7 @@ import pandas as pd
 
 from bayesreg import display
 from bayesreg.checks.health import MAX_RHAT, MIN_ESS
-from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.report.subject import Subject
-from bayesreg.result import Loo
 
 MOST_LINES = 300
 """Of any one table."""
@@ -134,9 +132,8 @@ def tests(subject: Subject) -> Grid | None:
 def leave_one_out_scores(subject: Subject) -> Grid:
     psis = subject.drawn.loo()
     scores = {"PSIS, from the draws": psis}
-    if fit := subject.fit:
-        exact = leave_one_out(fit._posterior, subject.draws._rows, subject.shown)
-        scores = {"Exact": Loo(pd.Series(exact.log_density), pd.Series(exact.pit), False)} | scores
+    if subject.fit:
+        scores = {"Exact": subject.residuals.exact_loo(subject.shown)} | scores
     lines = [
         [name, *(display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se))]
         for name, loo in scores.items()
