@@ -10,6 +10,7 @@ from bayesreg.arrays import Flags, Floats
 from bayesreg.exact.mixture import Components, Mixture
 from bayesreg.fit import Fit
 from bayesreg.spec.rows import Rows, locate
+from bayesreg.threads import by_blocks
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 _ROWS = 5
@@ -56,7 +57,7 @@ class Linear(Quantities):
             means, variances = self.mixture.components(self.components, some)
             return weights @ ndtr((values[some] - means) / np.sqrt(variances))  # type: ignore[no-any-return]
 
-        return self.mixture.by_blocks(summed, len(self.components.weights))
+        return np.asarray(by_blocks(summed, len(values), len(self.components.weights)))
 
 
 def linear_quantities(
@@ -91,7 +92,7 @@ def linear_quantities(
         np.moveaxis(w @ matrix[clear].T, -1, 0),
         mean,
         sd,
-        mixture.by_blocks(kurtosis, len(components.weights)),
+        by_blocks(kurtosis, len(mean), len(components.weights)),
         mixture.tail_index(),
         dict(zip(_LEVELS, quantiles[:, clear], strict=True)),
         mixture,
