@@ -84,9 +84,12 @@ def learned_scales(repeats):
     data = pd.read_csv(ROOT / "models/data/mcycle.csv")
 
     def with_bambi():
-        return bmb.Model("accel ~ hsgp(times, m=20, c=1.5)", data).fit(
-            inference_method="nutpie", chains=4, random_seed=1, progressbar=False
-        )
+        term = "hsgp(times, m=20, c=1.5)"
+        size = bmb.Prior("Exponential", lam=1 / (2.5 * data["accel"].std()))
+        priors = {term: {"sigma": size, "ell": bmb.Prior("LogNormal", mu=2, sigma=0.5)}}
+        model = bmb.Model(f"accel ~ {term}", data, priors=priors)
+        model.set_alias({term: "curve"})  # nutpie reads the commas in a name as dimensions.
+        return bambi_script.sample(model)
 
     with_bambi()
     (smooth, search, theirs), (summary, ranking, tree) = race(

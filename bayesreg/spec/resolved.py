@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesreg.arrays import Floats, Integers
 from bayesreg.spec.likelihoods import StudentT
-from bayesreg.spec.scales import Flat, Jeffreys, ScalePrior
+from bayesreg.spec.scales import Flat, FlooredHalfNormal, Jeffreys, ScalePrior
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +131,11 @@ class Priors:
         lines = {block.label: block.description for block in self.blocks}
         lines |= {block.name: repr(block.scale) for block in self.learned}
         lines["sigma"] = repr(self.noise)
+        if isinstance(self.noise, FlooredHalfNormal):
+            scale, floor = self.noise.scale, self.noise.floor
+            lines["sigma"] = (
+                f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
+            )
         if self.noise_curve:
             lines[self.noise_curve.prior.label] = self.noise_curve.prior.description
         if self.likelihood:
