@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.arrays import Floats
-from bayesreg.checks.comparison import compare
+from bayesreg.checks.comparison import Comparison, compare
 from bayesreg.checks.foreign import read_tree
-from bayesreg.checks.health import health
+from bayesreg.checks.health import Health, health
 from bayesreg.checks.identity import Identity, identity
 from bayesreg.checks.quantities import uncrossed_valley
 from bayesreg.checks.verdict import Verdict, weigh
@@ -26,7 +26,7 @@ def verify(
     """Check sampled draws against the exact posterior.
 
     There are three parts: the chains' health; their means, sds, quantiles, dependence and
-    predictions, which correct draws fail once in 1,000 runs at most; and the identity
+    predictions, tested at a family-wise level of 0.1%; and the identity
     log p(t, θ) − log p(θ | t) = log p(t), which has no Monte Carlo error.
 
     Args:
@@ -42,7 +42,7 @@ def verify(
     >>> br.verify(model.fit(data), model.sample(data, seed=1)).status
     'agree'
     """
-    _check_arguments(fit, draws, names)
+    _check_arguments(fit, draws, pymc_model, names)
     ours = isinstance(draws, Draws)
     if ours:
         posterior, stats, terms = draws._posterior, draws._stats, list(draws._names)
@@ -54,34 +54,25 @@ def verify(
     if mismatch := _mismatch(fit, [*terms, *(name for name in posterior if name != "w")]):
         unchecked = dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
         return Verdict("disagree", mismatch, chains, None, None, unchecked)
-    rows = None
-    if ours:
-        posterior, rows = _in_order(draws, fit._names)
-
-    skipped, comparison, valley = {}, None, None
-    if chains.divergences is None:
-        skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
-    if chains.healthy:
-        comparison = compare(fit, posterior, rows)
-        if comparison.blurred:
-            skipped["quantities"] = (
-                f"Rounding is as wide as the posterior of {listing(comparison.blurred, 3)}."
-            )
-        if set(fit._names) <= set(comparison.blurred):
-            comparison = None
-    if not comparison:
-        skipped["comparison"] = "The draws cannot be trusted."
-    if not (comparison and comparison.passed) and chains.table["ess_bulk"].notna().all():
-        valley = uncrossed_valley(fit, posterior)
-
+    posterior, rows = _in_order(draws, fit._names) if ours else (posterior, None)
+    comparison, skipped = _comparison(fit, posterior, rows, chains)
     densities, unchecked = _identity(fit, draws, pymc_model, names or {})
-    differ = (comparison and not comparison.passed) or (densities and not densities.holds)
-    cause = _cause(fit, draws, rows) if differ and rows is not None else ""
+    # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
+    valley = uncrossed_valley(fit, posterior) if chains.min_ess_bulk > 0 else None
+
+    cause, unequal = "", densities and not densities.holds
+    if rows is None and densities and densities.gross and comparison and comparison.passed:
+        cause = (
+            "yet the draws match, so its variables may not be the ones that were saved "
+            "(Bambi's are not, unless center_predictors=False)"
+        )
+    elif rows is not None and (unequal or (comparison and not comparison.passed)):
+        cause = _cause(fit, draws, rows)
     status, message = weigh(chains, comparison, densities, valley=valley, cause=cause)
     return Verdict(status, message, chains, comparison, densities, skipped | unchecked)
 
 
-def _check_arguments(fit: Any, draws: Any, names: Any) -> None:
+def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
     if not isinstance(fit, Fit):
         raise BayesregError(
             f"verify takes the exact fit first, not {type(fit).__name__}: "
@@ -95,6 +86,8 @@ def _check_arguments(fit: Any, draws: Any, names: Any) -> None:
         )
     if not isinstance(names, Mapping | None):
         raise BayesregError("names= must be a dict from our names to theirs, like {'w': 'b'}.")
+    if names and isinstance(draws, Draws) and pymc_model is None:
+        raise BayesregError("names= is for a DataTree or a pymc_model. Draws need none.")
 
 
 def _mismatch(fit: Fit, sampled: list[str]) -> str:
@@ -116,6 +109,22 @@ def _in_order(draws: Draws, terms: pd.Index) -> tuple[dict[str, Floats], Rows]:
         return posterior, rows
     order = draws._names.get_indexer(terms)
     return posterior | {"w": posterior["w"][..., order]}, replace(rows, phi=rows.phi[:, order])
+
+
+def _comparison(
+    fit: Fit, posterior: Mapping[str, Floats], rows: Rows | None, chains: Health
+) -> tuple[Comparison | None, dict[str, str]]:
+    """The comparison if the draws allow one, and what had to be skipped."""
+    skipped = {}
+    if chains.divergences is None:
+        skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
+    if not chains.healthy:
+        return None, skipped | {"comparison": "The chains are not healthy."}
+    found = compare(fit, posterior, rows)
+    why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
+    if set(fit._names) <= set(found.blurred):
+        return None, skipped | {"comparison": why}
+    return found, skipped | ({"quantities": why} if found.blurred else {})
 
 
 def _identity(

@@ -14,6 +14,10 @@ type Catalogue = Mapping[str, Sequence[Any]]  # For each variable, a label for e
 type Entry = tuple[str, int]  # A variable, and a position in it.
 
 
+class MissingVariable(BayesregError):
+    """No variable stands for one of our unknowns."""
+
+
 @dataclass(frozen=True)
 class Translation:
     """Where each weight is, and each scale with the power that turns it into an sd."""
@@ -130,13 +134,13 @@ def _entries(catalogue: Catalogue, spelling: str) -> Iterator[Entry]:
             )
 
 
-def _missing(catalogue: Catalogue, theirs: str, what: str) -> BayesregError:
+def _missing(catalogue: Catalogue, theirs: str, what: str) -> MissingVariable:
     shown = (
         name if len(labels) == 1 else f"{name}[{labels[0]}] …"
         for name, labels in catalogue.items()
         if len(labels)
     )
-    return BayesregError(
+    return MissingVariable(
         f"There is no {theirs!r} to stand for {what} among the sampler's variables: "
         f"{listing(shown)}. Say which is which, as in names={{'w': 'coefficients', "
         "'sigma': 'noise'}, or column by column, as in names={'x': 'slope', 'z': 'b[1]'}."

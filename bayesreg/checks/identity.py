@@ -6,13 +6,13 @@ The first term comes from a PyMC model, and the other two from the exact engine.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg.arrays import Floats
-from bayesreg.checks.foreign import translate
+from bayesreg.checks.foreign import MissingVariable, translate
 from bayesreg.exact.factoring import _SAFE_CONDITION
 from bayesreg.fit import Fit
 from bayesreg.spec.scales import Known
@@ -55,15 +55,23 @@ class Identity:
     @property
     def constant(self) -> bool:
         """Whether the two differ by one constant at most, so that their posteriors are equal."""
-        return Identity(self.log_evidence, self.gaps, self.tolerances, np.inf).holds
+        return replace(self, slack=np.inf).holds
+
+    @property
+    def gross(self) -> bool:
+        """Whether the gaps vary too widely for the two posteriors to look alike."""
+        return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
 
 
 def identity(fit: Fit, model: Any, names: Mapping[str, str], *, ours: bool) -> Identity:
     """Test a `pm.Model` at draws from the exact posterior. `ours` if bayesreg declared it."""
-    from bayesreg.mcmc.joint import Joint
+    from bayesreg.mcmc.joint import Joint, NotInvertible
 
     joint, scales = Joint(model), list(fit._others())
-    found = translate(joint.catalogue(), fit._design.layout, scales, names)
+    try:
+        found = translate(joint.catalogue(), fit._design.layout, scales, names)
+    except MissingVariable as missing:
+        raise NotInvertible(f"The PyMC model lacks a variable. {missing}") from None
     drawn = fit._draw(_POINTS, np.random.default_rng(0))
     log_joint, w, sds = joint.log_density(
         (found.weight_variables, found.read_weights),

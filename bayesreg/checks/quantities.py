@@ -14,6 +14,7 @@ from bayesreg.threads import by_blocks
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 _ROWS = 5
+_LEAST_CROSSINGS = 10
 _MAX_BLUR = 0.02  # Of the interquartile range. Rounding below this is lost in Monte Carlo error.
 
 
@@ -150,12 +151,13 @@ def scale_quantities(
 def uncrossed_valley(fit: Fit, posterior: Mapping[str, Floats]) -> tuple[str, float] | None:
     """A scale with two exact humps that the chains seldom pass between, and where they part."""
     for name, scale in fit._posterior.scales.items():
-        low, high = np.clip(scale.quantiles([1e-4, 1 - 1e-4])[:, 0], 1e-150, 1e150)
-        edges = np.geomspace(low, high, 100)
+        # Draws cannot tell whether they missed a hump with much less than 1% of the mass.
+        low, high = np.clip(scale.quantiles([0.005, 0.995])[:, 0], 1e-150, 1e150)
+        edges = np.geomspace(low, high, 50)
         mass = np.diff(scale.cdf(edges))
         banks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
-        if (valley := np.flatnonzero((mass < 0.05 * banks) & (banks > 1e-5))).size:
+        if (valley := np.flatnonzero(mass < 0.05 * banks)).size:
             floor = edges[valley[len(valley) // 2]]
-            if np.count_nonzero(np.diff(posterior[name] > floor, axis=1)) < 50:
+            if np.count_nonzero(np.diff(posterior[name] > floor, axis=1)) < _LEAST_CROSSINGS:
                 return name, float(floor)
     return None

@@ -75,7 +75,7 @@ class Verdict:
             table = comparison.table
             failed = int((table["z"].abs() > table["limit"]).sum())
             parts["comparison"] = (
-                f"{failed or 'None':} of {len(table):,} tests failed; the largest difference is "
+                f"{failed or 'None'} of {len(table):,} tests failed; the largest difference is "
                 f"{table['z'].abs().max():,.1f} Monte Carlo errors."
             )
         if identity := self._identity:
@@ -147,7 +147,9 @@ def weigh(
             f"The chains mix slowly in {slowest['quantity']}, with an effective sample size of "
             f"{int(slowest['ess'])}; sample ten times as many draws."
         )
-    densities = ", and the two densities match to rounding error" if identity else ""
+    densities = ""
+    if identity:
+        densities = f", and the two log densities match to within {identity.worst[1]:.2g}"
     return "agree", (
         f"The draws match the exact posterior in all {len(comparison.table):,} tests, which could "
         f"have seen a shift of {comparison.resolution:.2f} posterior sd{densities}."
