@@ -5,6 +5,7 @@ from bayesreg.calibration import calibrate
 from bayesreg.checks.calibration import Calibration
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.model_checks import check
+from bayesreg.checks.verdict import Verdict
 from bayesreg.classical.robbins_monro import RobbinsMonro
 from bayesreg.comparison import Comparison, compare
 from bayesreg.draws import Draws
@@ -31,7 +32,7 @@ from bayesreg.spec.scales import (
     Jeffreys,
     Known,
 )
-from bayesreg.verification import Verdict, verify
+from bayesreg.verification import verify
 
 __version__ = "0.1.0"
 

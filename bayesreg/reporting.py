@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.health import Health, health
-from bayesreg.checks.model_checks import arguments, examine
+from bayesreg.checks.model_checks import examine
 from bayesreg.checks.residuals import Residuals
 from bayesreg.checks.verdict import Verdict
 from bayesreg.errors import BayesregError
@@ -70,6 +70,8 @@ def report(
     data: Any,
     path: str | os.PathLike[str],
     *,
+    target: Any = None,
+    weights: Any = None,
     seed: int | None = 1,
     draws: int | None = None,
     tune: int | None = None,
@@ -79,8 +81,8 @@ def report(
 ) -> Report:
     """Write one offline HTML page: can the computation be trusted, and does the model fit?
 
-    For a model without a formula, `data` is `(Phi, t)`, or `(Phi, t, weights)`. The options are
-    those of `Model.sample`. If anything fails, an earlier file at `path` stays as it was.
+    For a model without a formula, `data` is Φ and `target` is t. The other options are those of
+    `Model.sample`. If anything fails, an earlier file at `path` stays as it was.
 
     >>> import bayesreg as br, tempfile
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1.1, 2.9, 5.2, 6.8, 9.1, 11.0]}
@@ -100,7 +102,7 @@ def report(
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
     options = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
-        subject = _study(model, data, seed=seed, progress=progress, **options)
+        subject = _study(model, data, target, weights, seed=seed, progress=progress, **options)
         from bayesreg.report.page import render
 
         temporary.write_text(render(subject), encoding="utf-8")
@@ -119,11 +121,11 @@ def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
     return False
 
 
-def _study(model: Model, data: Any, **options: Any) -> Subject:
+def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -> Subject:
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")
     source = open_source(data) if model.formula else None  # A stream can be opened only once.
-    given, target, weights = arguments(model.formula, data if source is None else source)
+    given = data if source is None else source
     draws = model.sample(given, target, weights=weights, **options)
     fit, verdict, why_not = None, None, ""
     if obstacle := model._obstacle():

@@ -1,9 +1,11 @@
 """Races against Bambi with nutpie, in one process and as whole processes."""
 
+import compileall
 import json
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import arviz as az
@@ -30,9 +32,8 @@ def require_bambi_agrees(summary, peer):
 
 
 def least_ess(draws):
-    return float(
-        az.ess(draws.to_arviz()["posterior"].to_dataset()[["w", "sigma"]]).to_array().min()
-    )
+    tree = az.from_dict({"posterior": draws._posterior})  # `to_arviz` would thin many rows' draws.
+    return min(float(ess.min()) for ess in az.ess(tree).data_vars.values())
 
 
 def in_one_process(repeats):
@@ -40,34 +41,32 @@ def in_one_process(repeats):
     x = rng.random(200)
     powers = pd.DataFrame({f"x{k}": x**k for k in range(1, 10)})
     curve = powers.assign(y=np.sin(2 * np.pi * x) + rng.normal(0, 0.3, 200))
-    cases = ("20,000 × 20", correlated(), 10, 20), ("degree 9, 200 rows", curve, 1_000, 300)
-    for name, data, sd, target in cases:
-        formula = f"y ~ {' + '.join(data.columns.drop('y'))}"
-        model = br.Model(formula, prior=br.Normal(sd=sd), noise=br.HalfNormal(5))
-        peer = bambi_script.declare(data, sd=sd)
-        bambi_script.sample(peer), model.sample(data, seed=0)  # The first of each is not counted.
-        exact, ours, theirs, bambi = [], [], [], []
-        for seed in range(repeats):
-            exact.append(
-                timed(
-                    lambda m=model, d=data: (
-                        br.Model(m.formula, prior=m.prior, noise=m.noise).fit(d).summary()
-                    )
-                )[0]
-            )
-            seconds, draws = timed(lambda m=model, d=data, s=seed: m.sample(d, seed=s))
-            ours.append(1e3 * seconds / least_ess(draws))
-            seconds, tree = timed(lambda p=peer, s=seed: bambi_script.sample(p, s))
-            table = bambi_script.summarise(tree)
-            bambi.append(seconds)
-            theirs.append(1e3 * seconds / table["ess_bulk"].min())
-            if table["r_hat"].max() < 1.05:  # On the polynomial, Bambi's chains may not mix.
-                require_bambi_agrees(model.fit(data).summary(), table)
-            if br.verify(model.fit(data), draws).status != "agree":
-                raise SystemExit("The draws do not agree with the exact posterior.")
-        if sd == 10:
-            yield Ratio(f"Exact fit and summary by formula, {name}", "Bambi", exact, bambi, 400)
-        yield Ratio(f"1,000 effective draws, {name}", "Bambi, fitted again", ours, theirs, target)
+    yield from sampling("20,000 × 20", correlated(), repeats, target=20, exact_target=400)
+    yield from sampling("degree 9 on 200 rows", curve, repeats, target=300)
+
+
+def sampling(name, data, repeats, target, exact_target=None):
+    formula = f"y ~ {' + '.join(data.columns.drop('y'))}"
+    model, peer = br.Model(formula, **PRIORS), bambi_script.declare(data)
+    fit = model.fit(data)
+    bambi_script.sample(peer), model.sample(data, seed=0)  # The first of each is not counted.
+    exact, ours, theirs, bambi = [], [], [], []
+    for seed in range(repeats):
+        exact.append(timed(lambda: br.Model(formula, **PRIORS).fit(data).summary())[0])
+        seconds, draws = timed(partial(model.sample, data, seed=seed))
+        ours.append(1e3 * seconds / least_ess(draws))
+        seconds, tree = timed(partial(bambi_script.sample, peer, seed))
+        table = bambi_script.summarise(tree)
+        bambi.append(seconds)
+        theirs.append(1e3 * seconds / table["ess_bulk"].min())
+        require_bambi_agrees(fit.summary(), table)
+        if br.verify(fit, draws).status != "agree":
+            raise SystemExit("The draws do not agree with the exact posterior.")
+    if exact_target:
+        yield Ratio(
+            f"Exact fit and summary by formula, {name}", "Bambi", exact, bambi, exact_target
+        )
+    yield Ratio(f"1,000 effective draws, {name}", "Bambi, fitted again", ours, theirs, target)
 
 
 def sampling_at_scale(repeats):
@@ -132,6 +131,7 @@ def whole_processes(repeats):
 
 
 def starting_up(repeats):
+    compileall.compile_dir(ROOT / "bayesreg", quiet=1)  # As installing it does.
     (ours, imports), _ = race(
         3 * repeats,
         lambda: process(BAYESREG, "fit", MCYCLE),

@@ -8,9 +8,9 @@ import bambi as bmb
 import pandas as pd
 
 
-def declare(data, terms=None, sd=10):
-    terms = terms or " + ".join(data.columns.drop("y"))
-    normal = bmb.Prior("Normal", mu=0, sigma=sd)
+def declare(data):
+    terms = " + ".join(data.columns.drop("y"))
+    normal = bmb.Prior("Normal", mu=0, sigma=10)
     priors = {"Intercept": normal, "common": normal, "sigma": bmb.Prior("HalfNormal", sigma=5)}
     return bmb.Model(f"y ~ {terms}", data, priors=priors, center_predictors=False)
 

@@ -12,6 +12,10 @@ ROOT = Path(__file__).parent.parent
 BAYESREG = Path(sys.executable).with_name("bayesreg")
 
 
+def short(value):
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 @dataclass
 class Ratio:
     """Costs, one for each repeat. The target is the least acceptable peer ÷ ours."""
@@ -26,9 +30,11 @@ class Ratio:
     def __str__(self):
         ratios = np.divide(self.theirs, self.ours)
         middle = np.median(ratios)
-        costs = (f"{np.median(each):.3g} {self.unit}" for each in (self.ours, self.theirs))
-        spread = f"**{middle:.3g}** ({ratios.min():.3g} to {ratios.max():.3g})"
-        target = f"{self.target:.3g}" + ("" if middle >= self.target else ", **missed**")
+        costs = (f"{short(np.median(each))} {self.unit}" for each in (self.ours, self.theirs))
+        spread = f"**{short(middle)}** ({short(ratios.min())} to {short(ratios.max())})"
+        target = (f"{self.target:.3g}" if self.target else "") + (
+            "" if middle >= self.target else ", **missed**"
+        )
         return (
             f"| {self.work} | {next(costs)} | {self.peer} | {next(costs)} | {spread} | {target} |"
         )

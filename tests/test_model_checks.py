@@ -173,7 +173,7 @@ def test_a_design_matrix_is_checked_by_column():
     data = linear(np.random.default_rng(0), 50)
     phi = pd.DataFrame({"one": 1.0, "x": data.x, "z": data.z0, "twice": 2 * data.x})
     fit = br.Model().fit(phi, data.y)
-    assert br.check(fit, (phi, data.y))[-1].names == ("x", "twice")
+    assert br.check(fit, phi, data.y)[-1].names == ("x", "twice")
     with pytest.raises(br.BayesregError, match=r"\(Phi, t\)"):
         br.check(fit, phi)
 

@@ -120,7 +120,7 @@ def test_a_model_with_no_exact_posterior_is_unchecked(models, tmp_path):
 def test_a_matrix_with_flat_priors_known_noise_and_a_constant_row(tmp_path):
     model = br.Model(prior=br.Flat(), noise=br.Known(sd=1))
     phi, target = np.array([[0.0], [1], [2]]), [0.5, 1, 3]
-    report = br.report(model, (phi, target), tmp_path / "page.html", draws=10)
+    report = br.report(model, phi, tmp_path / "page.html", target=target, draws=10)
     assert (report.status, report.healthy) == ("inconclusive", False)
     assert "Log evidence none" in words(report)
     assert "A flat prior cannot be drawn from" in words(report)

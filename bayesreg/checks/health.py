@@ -140,7 +140,7 @@ def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
         )
     if rhat.max() > MAX_RHAT:
         return (
-            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {rhat.max():.3f}, above "
+            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {np.ceil(rhat.max() * 1000) / 1000:.3f}, above "
             f"{MAX_RHAT}; sample again with more tuning steps and more draws."
         )
     return ""

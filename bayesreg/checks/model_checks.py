@@ -15,11 +15,12 @@ from bayesreg.errors import BayesregError
 from bayesreg.fit import Fit
 
 
-def check(result: Fit | Draws, data: Any = None) -> tuple[Finding, ...]:
+def check(
+    result: Fit | Draws, data: Any = None, target: Any = None, *, weights: Any = None
+) -> tuple[Finding, ...]:
     """Check a model against its rows: one `Finding` for each check, whether it warns or not.
 
-    A `Fit` holds no rows, so it needs the fitted `data` again; `Draws` do not. For a model without
-    a formula, `data` is `(Phi, t)`, or `(Phi, t, weights)`.
+    A `Fit` holds no rows, so it needs the fitted `data` again, given as to `Model.fit`.
 
     >>> import bayesreg as br
     >>> data = {"x": range(20), "y": [(x - 10) ** 2 + x % 3 for x in range(20)]}
@@ -32,24 +33,12 @@ def check(result: Fit | Draws, data: Any = None) -> tuple[Finding, ...]:
             f"check takes the result of Model.fit or Model.sample, not {type(result).__name__}."
         )
     if isinstance(result, Draws):
-        if data is not None:
-            result._check_rows(*arguments(result.model.formula, data))
+        result._check_rows(data, target, weights)
         return examine(Residuals(result, result._rows))
     if data is None:
         raise BayesregError("An exact fit holds no rows. Give them again: check(fit, data).")
     result._refuse_forgetful("model checks")
-    return examine(Residuals(result, result._fitted_rows(*arguments(result.model.formula, data))))
-
-
-def arguments(formula: str | None, data: Any) -> tuple[Any, Any, Any]:
-    """The data, the response and the weights, as `Model.fit` takes them."""
-    if formula is not None:
-        return data, None, None
-    if not (isinstance(data, tuple) and len(data) in (2, 3)):
-        raise BayesregError(
-            "With no formula, give the data as a tuple: (Phi, t), or (Phi, t, weights)."
-        )
-    return data[0], data[1], data[2] if len(data) == 3 else None
+    return examine(Residuals(result, result._fitted_rows(data, target, weights)))
 
 
 def examine(residuals: Residuals) -> Findings:

@@ -1,7 +1,7 @@
 """Running the chains, with nutpie or with PyMC's own NUTS."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ from bayesreg.spec.resolved import Priors
 from bayesreg.spec.rows import Rows
 
 type Statistics = dict[str, Any]
+
+_CAUTIOUS_ACCEPT = 0.99
 
 # ArviZ's name for each statistic that is kept, with nutpie's and PyMC's.
 _STATISTICS = {
@@ -62,11 +64,11 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         chosen = plan(system, function)
         draws, tune, target_accept = chosen.effort
         run = _Run(chosen, function, options.draws or draws, options.tune or tune, target_accept)
-        one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
-        results = []
-        with bar("Sampling", options.chains * (run.tune + run.draws), options.progress) as advance:
-            for chain, rng in enumerate(np.random.default_rng(options.seed).spawn(options.chains)):
-                results.append(one_chain(run, chosen.start(chain, rng), rng, advance))
+        results = _chains(run, options)
+        if options.tune is None and any(stats["diverging"].any() for _, stats in results):
+            # The usual remedy, so that the user need not know it. The first run is discarded.
+            run = replace(run, target_accept=_CAUTIOUS_ACCEPT)
+            results = _chains(run, options)
         inputs = chosen.frame.inputs
         points = np.array([[function(x, *inputs)[2] for x in xs] for xs, _ in results])
     stats = {name: np.array([each[name] for _, each in results]) for name in _STATISTICS}
@@ -78,6 +80,16 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         "seconds": perf_counter() - started,
     }
     return Chains(chosen.frame.named(points), stats, settings)
+
+
+def _chains(run: _Run, options: Options) -> list[tuple[Floats, Statistics]]:
+    one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
+    generators = np.random.default_rng(options.seed).spawn(options.chains)
+    with bar("Sampling", options.chains * (run.tune + run.draws), options.progress) as advance:
+        return [
+            one_chain(run, run.plan.start(chain, rng), rng, advance)
+            for chain, rng in enumerate(generators)
+        ]
 
 
 def _check_size(options: Options, unknowns: int) -> None:
