@@ -139,8 +139,9 @@ def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
             f"{int(ess.min())}, below {MIN_ESS}; sample about {1000 * enough:,.0f} draws in each."
         )
     if rhat.max() > MAX_RHAT:
+        worst = np.ceil(1000 * rhat.max()) / 1000  # Rounded up, or it might print as the limit.
         return (
-            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {np.ceil(rhat.max() * 1000) / 1000:.3f}, above "
+            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {worst:.3f}, above "
             f"{MAX_RHAT}; sample again with more tuning steps and more draws."
         )
     return ""
