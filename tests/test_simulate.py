@@ -32,7 +32,6 @@ def follows(values, distribution):
         (br.GammaPrecision(3, 2), -2, stats.gamma(3, scale=1 / 2)),
         (FlooredHalfNormal(2, 1), 2, stats.geninvgauss(0.5, 1 / 2, scale=2)),
     ],
-    ids=repr,
 )
 def test_scale_priors(noise, power, distribution):
     priors, _, drawn = posed(noise=noise)
