@@ -45,11 +45,11 @@ def basis(
     >>> len(basis("gaussian(x, 9)", {"x": [0, 1]}).lines)
     9
     """
-    inputs = Formula.parse(f"t ~ 0 + {terms}", functions=functions).inputs
+    inputs = Formula.parse(f"`no response` ~ 0 + {terms}", functions=functions).inputs
     if (first := next((name for name, kind in inputs.items() if kind != "label"), None)) is None:
         raise BayesregError(f"{terms!r} has no numeric input. Give a basis like 'gaussian(x, 9)'.")
     # A basis has no response, so an input stands in for one.
-    formula = Formula.parse(f"`{first}` ~ 0 + {terms}", functions=functions)
+    formula = Formula.parse(f"I(0 * `{first}`) ~ 0 + {terms}", functions=functions)
     design = with_formula(training_data(formula, data).design)
     table = complete_table(design, data)
     through = Slice.through(design, table, along, at)
@@ -144,7 +144,7 @@ def posterior(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draws of the two weights named `x` and `y`, with ellipses that hold the shares `probs`."""
-    shares = [probability(prob, "Each of probs") for prob in probs]
+    shares = [probability(prob, "Each of probs") for prob in np.ravel(probs).tolist()]
     draws, names = _draws(result, 4_000, seed), list(result._names)
     for name in (x, y):
         if name not in names:

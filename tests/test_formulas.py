@@ -43,6 +43,30 @@ def test_a_dot_is_every_other_column():
         matrix(". - Day", TABLE)
 
 
+@pytest.mark.parametrize("formula", ["y ~ y", "y ~ x:y", "y ~ spline(y, 3)", "log(y) ~ log(y)"])
+def test_the_response_cannot_be_among_the_terms(formula):
+    with pytest.raises(br.BayesregError, match="cannot predict itself"):
+        br.Model(formula)
+
+
+def test_a_column_of_the_response_can_be_a_term():
+    fit = br.least_squares("I(a - b) ~ b", {"a": [1, 4, 7], "b": [0, 1, 2]})
+    assert_allclose(fit.coef, [1, 2])
+
+
+@pytest.mark.parametrize("terms", ["x - typo", "x * z - x:typo", "x - log(typo)"])
+def test_taking_away_what_is_not_there_is_refused(terms):
+    with pytest.raises(br.BayesregError, match=r"takes away .*typo"):
+        br.Model(f"y ~ {terms}")
+
+
+def test_a_long_sum_is_refused_with_a_remedy_that_works():
+    half = " + ".join(["x"] * 30)
+    with pytest.raises(br.BayesregError, match="Split it with brackets"):
+        matrix(f"0 + I({half} + {half})", TABLE)
+    assert_allclose(matrix(f"0 + I(({half}) + ({half}))", TABLE).iloc[:, 0], 60 * TABLE["x"])
+
+
 def test_an_unseen_level_is_refused_and_a_missing_one_is_not():
     with pytest.raises(br.BayesregError, match=r"'g' is 'z' at row 1.*'a', 'b', 'c'"):
         matrix("g", TABLE, {"g": ["a", "z"]})

@@ -83,6 +83,11 @@ class Formula:
                 not any(is_pooled(factor) for term in noise_terms for factor in term),
                 "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
             )
+        parts = (x for term in terms + noise_terms for factor in term for x in factor.walk())
+        _refuse_unless(
+            all(type(x) is not type(response) or x.label != response.label for x in parts),
+            f"The response, {response.label}, cannot predict itself. Take it out of the terms.",
+        )
         return cls(text, noise, weights, functions, response, terms, noise_terms)
 
     @cached_property
@@ -243,7 +248,15 @@ def _terms(
     except FormulaicError as error:
         labels = {name: factor.label for name, factor in factors.items()}
         raise _unreadable(re.sub(r"f\d+", lambda m: labels.get(m[0], m[0]), str(error))) from None
-    if "." in (token.token for token in tokens):
+    if "." not in (token.token for token in tokens):
+        used = {factor.expr for term in algebra for factor in term.factors}
+        for name, factor in factors.items():
+            _refuse_unless(
+                name in used or words.count(name) > 1,
+                f"The formula takes away {factor.label!r}, which is not among its terms. "
+                "Check the spelling, or for a difference write I(a - b).",
+            )
+    else:
         # A mistyped name in y ~ . - id would otherwise leave id in the model.
         named = (factor.label for factor in factors.values() if isinstance(factor, tree.Column))
         for name in set(named) - {*columns, "."} if columns else ():

@@ -46,7 +46,10 @@ def parse_expression(text: str, functions: Functions, columns: Collection[str]) 
     for _ in range(MAX_NESTING):
         level = [child for parent in level for child in ast.iter_child_nodes(parent)]
     if level:
-        raise BayesregError(f"The formula nests deeper than the limit of {MAX_NESTING}.")
+        raise BayesregError(
+            f"The formula nests deeper than the limit of {MAX_NESTING}, counting each step of a "
+            "long sum. Split it with brackets, as in (a + b) + (c + d), or compute it beforehand."
+        )
     return _Reader(names, functions, columns).expression(node)
 
 
