@@ -162,3 +162,24 @@ def test_refusals():
         br.Model("loud ~ group(g)", prior=flat).fit(DATA[:6])
     with pytest.warns(br.BayesregWarning, match="learns no scale"):
         br.Model("loud ~ 0 + group(g)", prior=br.Normal(sd=1)).fit(DATA)
+
+
+def test_a_perfect_fit_takes_the_scale_of_its_groups_down_with_sigma():
+    prior = {"Intercept": br.Flat(), "group(g)": br.Normal(sd=br.HalfNormal(1))}
+    model = br.Model("y ~ group(g)", prior=prior, noise=br.GammaPrecision(1, 1e-20))
+    summary = model.fit(DATA.assign(y=7.0)).summary()
+    # With four groups of three, p(t | σ, τ) ∝ σ⁻⁸ (σ² + 3τ²)^(−3/2), and τ's prior is flat here.
+    # So β is Gamma(1 + 10/2, 1e-20), and τ/σ has the distribution function √3 r / √(1 + 3r²).
+    beta = stats.gamma(6, scale=1e20)
+    assert summary.loc["sigma", "upper"] == pytest.approx(beta.ppf(0.025) ** -0.5, rel=1e-4, abs=0)
+    ratio = summary.loc["sd(group(g))", "mean"] / summary.loc["sigma", "mean"]
+    assert ratio == pytest.approx(3**-0.5, rel=1e-4)
+
+
+def test_two_scales_far_below_their_priors_are_not_taken_for_improper():
+    pooled = br.Normal(sd=br.HalfNormal(1))
+    prior = {"Intercept": br.Flat(), "group(g)": pooled, "group(h)": pooled}
+    model = br.Model("y ~ group(g) + group(h)", prior=prior, noise=br.Known(sd=1e-14))
+    # The rows are balanced, so τ for g has the density ∝ (σ² + 3τ²)^(−3/2), whose mean is σ/√3.
+    mean = model.fit(DATA.assign(y=0.0))._others()["sd(group(g))"].mean
+    assert_allclose(mean, 1e-14 / np.sqrt(3), rtol=1e-4)

@@ -236,7 +236,9 @@ def _search_range(problem: Problem, block: LearnedBlock) -> tuple[float, float]:
     noise = np.sqrt(problem.whole.residual / max(problem.count, 1)) or signal
     if isinstance(problem.priors.noise, Known):
         noise = problem.priors.noise.sigma
-    if norms.any() and noise:
+    elif not problem.whole.residual:  # In a perfect fit, only its prior keeps σ from zero.
+        noise = min([noise or np.inf, *np.exp(in_logs(problem.priors.noise).landmarks)])
+    if norms.any() and 0 < noise < np.inf:
         unit = noise if problem.priors.scaled else 1
         least, most = noise / norms.max(), max(signal, noise) / np.median(norms[norms > 0])
         marks += [np.log(least / unit), np.log(most / unit)]

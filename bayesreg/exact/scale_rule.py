@@ -218,6 +218,8 @@ def _flooded(integrand: Integrand, axes: tuple[Axis, ...], seeds: list[Place]) -
         if (np.subtract(_log_scales(axes, inner), centre) > _REACH).any():
             continue  # The node before it stands for the whole tail.
         if (centre - _log_scales(axes, place) > _REACH).any():
+            if log_weights[place] < highest - DEPTH:
+                continue  # Only the other scale's moment led here, and it has its mass elsewhere.
             raise ImproperPosterior(
                 "The posterior is improper: the model fits the rows perfectly, and its scales "
                 "collapse to zero together. Use the default noise prior, GammaPrecision or Known."
