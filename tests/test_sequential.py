@@ -138,3 +138,35 @@ def test_the_live_loop_equals_the_batch(prior, noise):
 def test_the_live_loop_needs_conjugate_priors():
     with pytest.raises(br.BayesregError, match=r"conjugate.*Fit\.update"):
         br.Online(2, prior=br.Normal(sd=1), noise=br.GammaPrecision(1, 1))
+
+
+@pytest.mark.parametrize("columns", [["y", "n"], ["y", "x"], ["y", "n", "x"]])
+def test_a_dot_must_stand_for_the_same_columns_in_merged_fits(columns):
+    model = br.Model("y ~ .")
+    with pytest.raises(br.BayesregError, match="different terms"):
+        br.merge(model.fit(DATA[["y", "x", "n"]]), model.fit(DATA[columns]))
+
+
+def test_a_prior_alone_cannot_predict_labels_that_it_was_not_told_of():
+    prior = br.Model("y ~ g", prior=br.Normal(sd=1), noise=br.Known(sd=1)).fit()
+    with pytest.raises(br.BayesregError, match=r"C\(g, levels="):
+        prior.predict(DATA)
+
+
+def test_one_labelled_row_of_a_matrix_is_read_by_its_names():
+    table = DATA[["x", "n"]]
+    fit, row = br.Model().fit(table[1:], DATA.y[1:]), table.iloc[0][["n", "x"]]
+    assert_allclose(fit.predict(row)["mean"], table.iloc[0] @ fit.mean)
+    assert_allclose(fit.update(row, DATA.y[0]).mean, br.Model().fit(table, DATA.y).mean)
+
+
+def test_weights_out_of_step_with_the_response_are_refused():
+    with pytest.raises(br.BayesregError, match="different orders"):
+        br.Model().fit(DATA[["x"]].to_numpy(), DATA.y, weights=DATA.n[::-1])
+
+
+@pytest.mark.parametrize("target", ["a", [1, 2]])
+def test_online_refuses_a_target_that_is_no_number(target):
+    online = br.Online(1, prior=br.Normal(sd=1), noise=br.Known(sd=1))
+    with pytest.raises(br.BayesregError, match="one number"):
+        online.learn([1], target)

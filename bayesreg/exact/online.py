@@ -88,7 +88,10 @@ class Online:
         A row that misses a value is dropped and counted, and gives NaN.
         """
         mean, spread = self._project(phi)
-        target = np.nan if target is None else float(target)
+        try:
+            target = np.nan if target is None else float(target)
+        except (TypeError, ValueError):
+            raise BayesregError(f"The target must be one number or NaN, not {target!r}.") from None
         if not (abs(target) <= MAX_MAGNITUDE and isfinite(spread)):
             if not (np.isnan(target) or np.isnan(self._row).any()):
                 raise BayesregError(

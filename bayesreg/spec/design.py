@@ -119,6 +119,11 @@ class Design:
 
     def joined(self, other: "Design") -> "Design":
         """The design that has the columns of both, if a name means the same in each."""
+        if self.formula.canonical != other.formula.canonical:
+            raise BayesregError(
+                f"The fits' tables gave the formula different terms: {self.formula.canonical} "
+                f"against {other.formula.canonical}. Name the columns in place of the dot."
+            )
         for label, placement in self.placements.items():
             if placement != other.placements[label]:
                 raise BayesregError(
@@ -194,6 +199,11 @@ class Design:
         unseen: dict[str, Labels] = {}
         for label, factor in formula.factors.items():
             if label not in self.codings:
+                if isinstance(scope.columns.get(label), pd.Categorical):
+                    raise BayesregError(
+                        f"Column {label!r} holds labels, but the fit has no rows to take its "
+                        f"levels from. State them beforehand: C({label}, levels=[…])."
+                    )
                 values[label] = factor.numbers(scope)
                 continue
             source = factor.arguments[0] if isinstance(factor, tree.Categorical) else factor

@@ -45,6 +45,8 @@ class MatrixDesign:
 
     def rows(self, phi: Any, target: Any = None, weights: Any = None) -> Rows:
         """Wrap the arrays, uncopied. Their values are not looked at: see `Rows.cleaned`."""
+        if isinstance(phi, pd.Series) and set(map(str, phi.index)) & set(self.names):
+            phi = pd.DataFrame([phi.to_dict()])  # One row, whose labels name its columns.
         matrix = np.atleast_2d(_numbers(phi, "The design matrix"))
         if matrix.ndim != 2 or matrix.shape[1] != len(self.names):
             raise BayesregError(
@@ -61,6 +63,8 @@ class MatrixDesign:
         labels = phi.index if isinstance(phi, pd.DataFrame) else pd.RangeIndex(len(matrix))
         if isinstance(phi, pd.DataFrame):
             _check_aligned(labels, target, weights)
+        elif isinstance(target, pd.Series):
+            _check_aligned(target.index, weights)
         index = labels.to_flat_index().rename("row")
         if weights is not None:
             weights = _vector(weights, "The weights", len(matrix))
@@ -88,7 +92,7 @@ def _check_aligned(index: pd.Index, *others: Any) -> None:
         labelled = isinstance(other, pd.Series) and not other.index.equals(index)
         if labelled and len(other) == len(index) and other.index.isin(index).all():
             raise BayesregError(
-                "The design matrix and the response or weights have the same row labels in "
+                "Among the design matrix, the response and the weights, the same row labels are in "
                 "different orders. Sort them alike, or pass plain arrays."
             )
 
