@@ -131,7 +131,7 @@ def compare(
     }
     has_rows = data is not None or not any(isinstance(r, Fit) for r in results.values())
     by = by or ("loo" if has_rows else "evidence")
-    if by not in _RANKED_BY:
+    if str(by) not in _RANKED_BY:
         raise BayesregError(f"by must be one of {listing(_RANKED_BY)}, not {by!r}.")
     if by == "loo" and not has_rows:
         raise BayesregError("A fit holds no rows, so pass the data too: compare(fits, data).")

@@ -181,9 +181,10 @@ class Fit(Result):
 
         self._refuse_forgetful("log-likelihood of its rows")
         rows = self._fitted_rows(data, target, weights)
-        shape = whole(chains, "chains", 1, 1_000), whole(draws, "draws", 1, 10**7 // chains)
+        chains = whole(chains, "chains", 1, 1_000)
+        draws = whole(draws, "draws", 1, 10**7 // chains)
         drawn = self._draw(chains * draws, np.random.default_rng(whole(seed, "seed", 0)))
-        posterior = {name: x.reshape(*shape, *x.shape[1:]) for name, x in drawn.items()}
+        posterior = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in drawn.items()}
         return to_tree(self._priors, rows, posterior, seed=seed)
 
     def _draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:

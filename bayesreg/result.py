@@ -183,6 +183,8 @@ class Result(ABC):
         0.841
         """
         names, row = list(self._names), np.zeros((1, len(self._names)))
+        if not isinstance(terms, str | Mapping | pd.Series):
+            raise BayesregError("A contrast is a weight's name, or a dict like {'a': 1, 'b': -1}.")
         for name, coefficient in ({terms: 1} if isinstance(terms, str) else dict(terms)).items():
             if name not in names:
                 raise BayesregError(
@@ -267,8 +269,8 @@ class Result(ABC):
                 )
         parts, flags, labels = zip(*pieces, strict=True)
         complete, index = np.concatenate(flags), labels[0].append(list(labels[1:]))
-        joint = np.full((count, count), np.nan)
-        joint[np.ix_(complete, complete)] = self._joint_covariance(concatenate(parts), noise)
+        rows, joint = concatenate(parts), np.full((count, count), np.nan)
+        joint[np.ix_(complete, complete)] = self._joint_covariance(rows, bool(noise))
         table = labelled_like(new, pd.DataFrame(joint, index))
         return table.set_axis(table.index, axis="columns")
 

@@ -61,9 +61,9 @@ def select(
     }
     if over is None and len(numeric) == 1:
         [over] = numeric
-    if over not in numeric:
+    if not isinstance(over, str) or over not in numeric:
         raise BayesregError(
-            f"Name the term to put bases in place of, with over=.{suggestion(over or '', numeric)} "
+            f"Name the term to put bases in place of, with over=.{suggestion(str(over), numeric)} "
             f"It must be a single numeric column; the formula has {listing(numeric) or 'none'}."
         )
     values = rows.phi[:, design.layout.names.index(over)]
@@ -72,13 +72,19 @@ def select(
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")
     candidates = {
         basis: replace(model, formula=_with_basis(design.formula, numeric[over], basis))
-        for family in ([families] if isinstance(families, str) else families)
+        for family in _several(families)
         for basis in _bases(family, _written(numeric[over]), sizes, widths, length)
     }
+    if not candidates:
+        raise BayesregError("There is no basis to try. Give a family and a size, 3 up for spline.")
     with warnings.catch_warnings():
         # Some candidates overlap too much, which the ranking itself will show.
         warnings.filterwarnings("ignore", ".*collinear", BayesregWarning)
         return compare(candidates, dataset.source, by=by)
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str) or not np.iterable(given) else list(given)
 
 
 def _bases(
@@ -89,10 +95,10 @@ def _bases(
             f"{family!r} is not a family of bases.{suggestion(family, _SIZES)} "
             f"They are {listing(_SIZES)}."
         )
-    for given in _SIZES[family] if sizes is None else sizes:
+    for given in _SIZES[family] if sizes is None else _several(sizes):
         size = whole(given, "A size", 0)
         if family in ("gaussian", "sigmoid"):
-            for multiple in widths:
+            for multiple in _several(widths):
                 width = positive(multiple, "A width") * length / max(size - 1, 1)
                 yield f"{family}({x}, {size}{'' if multiple == 1 else f', width={width:.3g}'})"
         elif family != "spline" or size >= 3:  # A cubic spline has no smaller size.

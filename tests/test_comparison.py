@@ -88,3 +88,28 @@ def test_select_finds_the_basis_that_made_the_rows():
     assert [label.get_text() for label in found.plot().get_yticklabels()] == list(found.results)
     with pytest.raises(br.BayesregError, match="over="):
         br.select("y ~ z + x", DATA)
+
+
+def test_select_takes_one_size_or_width_without_a_list():
+    search = br.select("y ~ x", DATA, families="gaussian", sizes=4, widths=1)
+    assert list(search.results) == ["gaussian(x, 4)"]
+
+
+def test_predict_cov_takes_a_numpy_flag():
+    fit = FITS["x"]
+    noise = fit.predict_cov(DATA[:2], noise=np.True_) - fit.predict_cov(DATA[:2], noise=np.False_)
+    assert_allclose(noise, 0.36 * np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: FITS["x"].contrast([0, 1]), "a dict like"),
+        (lambda: br.compare(FITS, by=["loo"]), "by must be"),
+        (lambda: br.select("y ~ x", DATA, over=3), "Name the term"),
+        (lambda: br.select("y ~ x", DATA, families="spline", sizes=2), "no basis to try"),
+    ],
+)
+def test_options_of_the_wrong_kind_are_refused(call, message):
+    with pytest.raises(br.BayesregError, match=message):
+        call()
