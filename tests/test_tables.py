@@ -37,12 +37,12 @@ SAME = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "excel unicode": CLEAN.replace(",", "\t").encode("utf-16"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "title": "Trial, second year\nExported,2024-01-31\n\n" + CLEAN,
     "padded title": "Trial,,\n,,\n,Inputs,Output\n" + CLEAN,
     "stated separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "blank rows": CLEAN.replace("7\n", "7\n\n  \n,,\n\n") + ",,\n\n",
-    "comments": "# typed, not, checked\n" + CLEAN.replace("7\n", "7\n# South,9,9\n"),
+    "comments": "# typed, not, checked\n" + CLEAN.replace("7\n", "7\n# South is lost\n"),
     "code fence": f"```csv\n{CLEAN}```\n",
     "stray spaces": CLEAN.replace(",", " , ").replace("North", ' "North"'),
     "trailing commas": CLEAN.replace("\n", ",\n").replace("y,", "y"),
@@ -70,11 +70,17 @@ DOUBTS = [
     ('x,y\n5,1\n6,1\n"1,234",2\n', "'x' at line 4.*--decimal", {"decimal": "."}, [5, 6, 1234]),
     ("x;y\n5;1\n6;1\n1,234;2\n", "'x' at line 4.*--decimal", {"decimal": ","}, [5, 6, 1.234]),
     ("x;y\n5;1\n6;1\n1.234;2\n", "'x' at line 4.*--decimal", {"decimal": ","}, [5, 6, 1234]),
+    ('x,ids\n1.250,"1,2"\n', "'x' at line 2.*--decimal", {"decimal": "."}, [1.25]),
+    ('x,ids\n"1,250","1,2"\n', "'x' at line 2.*--decimal", {"decimal": "."}, [1250]),
     ("x,y\n01/02/2024,1\n", "'x' at line 2.*--day-first", {"day_first": True}, [FEBRUARY]),
     ("x,y\n01/02/2024,1\n", "'x' at line 2.*--no-day-first", {"day_first": False}, [JANUARY]),
     ("g,x\na,1\nb,2\nTotal,3\n", "Line 4.*'Total'.*--totals drop", {"totals": "drop"}, [1, 2]),
     ("g,x\na,1\nTotal,1\nb,2\n", "Line 3.*--totals keep", {"totals": "keep"}, [1, 1, 2]),
     ("g,x\na,1\nb,3\nAverage,2\n", "Line 4.*--totals", {"totals": "drop"}, [1, 3]),
+    ("g,x\na,1\nb,3\nAll,4\n", "Line 4.*'All'.*--totals", {"totals": "drop"}, [1, 3]),
+    ("g,x\na,1\na Total,1\nb,3\nGrand Total,4\n", "Line 3", {"totals": "drop"}, [1, 3]),
+    ("i,g,x\n1,a,1\n,a Total,1\n2,b,3\n", "Line 3.*column 2", {"totals": "drop"}, [1, 3]),
+    ("g,x\nAnn,1\nMax,3\nMean,2\nSD,1.4\n", "Line 4.*'Mean'", {"totals": "drop"}, [1, 3]),
     ("x\n" + "2\n" * 9 + "18\n", "Line 11.*'x'.*--skip 11", {"skip": 11}, [2] * 9),
     ("x,y\nmg,kg\n1,2\n3,4\n5,6\n", "'x' at line 2.*--skip 2", {"skip": [2]}, [1, 3, 5]),
     (
@@ -188,6 +194,11 @@ def test_short_rows_are_padded_with_a_warning(tmp_path):
     assert columns == {"x": [1, 4, 7, 6], "z": [3, None, None, None]}
 
 
+def test_a_comment_that_could_be_a_row_draws_a_warning(tmp_path):
+    with pytest.warns(BayesregWarning, match="Line 3.*quote its first cell"):
+        assert read(save(tmp_path, 'id,x\na,1\n# 2,2\n"# 3",3\n'), "x") == {"x": [1, 3]}
+
+
 def test_a_declared_code_is_missing_in_any_spelling(tmp_path):
     path = save(tmp_path, "x,y\n-999,1\n-999.0,1\nNA,1\n3,1\n")
     assert read(Table(path, missing=[-999]), "x") == {"x": [None, None, None, 3]}
@@ -213,7 +224,7 @@ def test_the_encoding_can_be_named(tmp_path):
         (b"", "no table"),
         (b"\n \n", "no table"),
         (bytes(range(256)) * 4, "as text"),
-        (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "Cannot read"),
         (b"PAR1\x15\x04 cut short", "damaged or cut short"),
         (b"PK\x03\x04 cut short", "as a workbook"),
         (b"y,x,y\n1,2,3\n", "2 columns named 'y'"),
@@ -227,7 +238,10 @@ def test_files_that_cannot_serve(tmp_path, contents, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"decimal": ";"}, {"header": -1}, {"skip": "2"}, {"delimiter": ";;"}, {"encoding": "x"}],
+    [
+        *({"decimal": ";"}, {"header": -1}, {"header": 10**20}, {"skip": "2"}),
+        *({"delimiter": ";;"}, {"encoding": "x"}, {"encoding": "hex"}),
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(BayesregError, match=next(iter(options))):
@@ -263,6 +277,12 @@ def test_a_sheet_with_a_title_and_mixed_cells(tmp_path):
     assert pd.concat(open_source(path).verbatim(["g"])).g.tolist() == ["2", "b ", ""]
     with pytest.raises(BayesregError, match="'g' at row 5"):
         read(path, "g")
+
+
+def test_dates_that_a_spreadsheet_may_have_swapped_draw_a_warning(tmp_path):
+    path = workbook(tmp_path, A=[["day", "y"], [date(2024, 12, 2), 1], ["13/02/2024", 2]])
+    with pytest.warns(BayesregWarning, match="'day'.*swapped day and month"):
+        read(path, "day")
 
 
 def test_sheets_and_their_totals_need_a_choice(tmp_path):

@@ -34,8 +34,8 @@ class Style:
     """Whether a program chose each column's type, so that text is meant as text."""
     decimal: str | None = None
     """The decimal mark that the table's first rows show, if they show one."""
-    semicolons: bool = False
-    """Whether cells are parted by semicolons, as is usual beside decimal commas."""
+    delimiter: str | None = None
+    """What parts the cells: semicolons suggest decimal commas, and commas decimal points."""
 
     def chosen(self, name: str) -> Any:
         """The value that the user gave an option, or None."""

@@ -178,7 +178,7 @@ class Column:
             return False
         if self.decimal:
             return self.decimal == "."
-        return self.style.decimal == "." or not (self.style.decimal or self.style.semicolons)
+        return (self.style.decimal or ("," if self.style.delimiter == ";" else ".")) == "."
 
     def _read_numbers(self, text: Text) -> NDArray[np.float64]:
         given = notation.present(text)
@@ -204,11 +204,12 @@ class Column:
             return shown
         position = undecided.argmax()
         cell = text[position].as_py()
-        if "," in cell and self.style.semicolons and self.style.decimal == ".":
+        signs = self.style.delimiter, self.style.decimal
+        if signs == (",", ",") or ("," in cell and signs == (";", ".")):
             pass  # The separators and the other columns point opposite ways.
         elif self.style.decimal:
             return self.style.decimal
-        elif "." in cell and not self.style.semicolons:
+        elif "." in cell and self.style.delimiter != ";":
             return "."
         mark, other = (",", ".") if "," in cell else (".", ",")
         raise BayesregError(

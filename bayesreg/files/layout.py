@@ -20,7 +20,11 @@ SAMPLE_ROWS = 100
 
 _VALUE = re.compile(notation.VALUE)
 _TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
-_STATISTIC = r"\s*(?i:sum|mean|average|overall|(?:grand )?totals? .*):?\s*"
+_SUBTOTAL = r".*\S Total"  # As Excel's subtotals and pivot tables write them.
+_STATISTIC = r"\s*(?i:sum|mean|average|avg|all|overall|(?:grand )?totals? .*):?\s*"
+# These could be names, so they count only below one of the others.
+_FURTHER = r"\s*(?i:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|std?\.? ?(?:dev)?\.?):?\s*"
+_FOOT_ROWS = 8
 
 
 class Row(NamedTuple):
@@ -133,16 +137,22 @@ def _without_blanks(block: Block, table: Table) -> Block:
 
 
 def _without_totals(block: Block, table: Table, *, is_last: bool) -> Block:
-    """Totals are marked in the first column, or at the table's foot by a word seen only there."""
-    marks = {int(row): 0 for row in np.flatnonzero(notation.matches(block.columns[0], _TOTAL))}
-    foot = max(len(block.rows) - 3, 0) if is_last else len(block.rows)
-    marker, any_total = re.compile(f"{_TOTAL}|{_STATISTIC}"), re.compile(_TOTAL)
-    for row in reversed(range(foot, len(block.rows))):
+    """Totals are marked in a row's first filled cell, or at the foot by a word seen only there."""
+    marks: dict[int, int] = {}
+    blank = np.ones(len(block.rows), bool)
+    for place, column in enumerate(block.columns):
+        if blank.any():
+            marked = blank & notation.matches(column, f"{_TOTAL}|{_SUBTOTAL}")
+            marks |= dict.fromkeys(np.flatnonzero(marked).tolist(), place)
+            blank &= notation.matches(column, "")
+    foot = max(len(block.rows) - _FOOT_ROWS, 0) if is_last else len(block.rows)
+    for row in range(foot, len(block.rows)):
+        marker = f"{_TOTAL}|{_STATISTIC}" + (f"|{_FURTHER}" if row - 1 in marks else "")
         cells = [column[row].as_py() for column in block.columns]
         words = [i for i, cell in enumerate(cells) if cell.strip() and not _VALUE.fullmatch(cell)]
-        if not (words and marker.fullmatch(word := cells[words[0]])):
+        if not (words and re.fullmatch(marker, word := cells[words[0]])):
             continue
-        leads = not any(cells[: words[0]]) or any_total.fullmatch(word)
+        leads = not any(cells[: words[0]]) or re.fullmatch(_TOTAL, word)
         if leads and block.columns[words[0]].index(word).as_py() == row:
             marks[row] = words[0]
     if marks and table.totals is None:

@@ -1,6 +1,5 @@
 """A file's path, with the options that settle what its contents leave open."""
 
-import codecs
 import os
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -63,7 +62,7 @@ class Table:
                 raise BayesregError(f"{name} must be one of {listing(choices)}, not {value!r}.")
         object.__setattr__(self, "skip", _several(self.skip))
         for line in (*self.skip, self.header or 0):
-            if type(line) is not int or line < 0:
+            if type(line) is not int or not 0 <= line < 2**62:
                 raise BayesregError(f"header and skip take line numbers from 1, not {line!r}.")
         if self.missing is not None:
             spellings = tuple(str(cell).strip() for cell in _several(self.missing))
@@ -77,8 +76,8 @@ class Table:
             object.__setattr__(self, "delimiter", delimiter)
         if self.encoding is not None:
             try:
-                codecs.lookup(self.encoding)
-            except (LookupError, TypeError):
+                "".encode(self.encoding)
+            except (LookupError, TypeError, ValueError):
                 raise BayesregError(
                     f"There is no encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'."
                 ) from None

@@ -39,7 +39,7 @@ class TextFile(Part):
         self.style = Style(table, typed=False)
         self.keep = keep
         self.kept: Block | None = None
-        self.warned = False
+        self.warned: set[str] = set()
         self.encoding = table.encoding or self._find_encoding()
         with self._lines() as (lines, _):
             self._find_layout(list(islice(lines, (table.header or 0) + layout.SAMPLE_ROWS)))
@@ -120,7 +120,7 @@ class TextFile(Part):
         if len(cells) == 1:
             self.advice += f" To name the separator, use {option('delimiter', ';')}."
         decimal = layout.decimal_of([row.cells for row in below_header])
-        self.style = Style(self.table, False, decimal, semicolons=self.delimiter == ";")
+        self.style = Style(self.table, False, decimal, self.delimiter)
 
     def _has_row_names(self, rows: list[Row], named: int, lines: list[str]) -> bool:
         """Whether every row starts with a name of its own that the header omits, as R's do."""
@@ -220,6 +220,11 @@ class TextFile(Part):
         """Give a row the header's width; None if it is not data."""
         cells, width = row.cells, len(self.names)
         if _COMMENT.match(written):
+            if len(cells) == width > 1 and row.line not in self.table.skip:
+                self._warn(
+                    f"Line {row.line} in {self.table.path} has the cells of a row.",
+                    "Lines that start with '# ' are left out; if it is data, quote its first cell.",
+                )
             return None
         if len(cells) == width:
             return cells
@@ -233,11 +238,15 @@ class TextFile(Part):
                 f"{finding} Put quotes around any cell that holds the separator, and write NA "
                 f"for a missing value; or leave the line out with {option('skip', row.line)}."
             )
-        if len(cells) < width and not self.warned:
-            self.warned = True
-            message = f"{finding} In such lines, the last columns are taken as missing."
-            warnings.warn(message, BayesregWarning, stacklevel=2)
+        if len(cells) < width:
+            self._warn(finding, "In such lines, the last columns are taken as missing.")
         return (cells + [""] * width)[:width]
+
+    def _warn(self, finding: str, rule: str) -> None:
+        """Tell of the first line that falls under each rule."""
+        if rule not in self.warned:
+            self.warned.add(rule)
+            warnings.warn(f"{finding} {rule}", BayesregWarning, stacklevel=2)
 
 
 def _uncommented(lines: list[str], *, starts_with_header: bool) -> list[str]:

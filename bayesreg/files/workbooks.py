@@ -1,6 +1,9 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
+import re
+import warnings
 from collections.abc import Iterator, Sequence
+from datetime import date
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -8,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.files import layout
+from bayesreg.errors import BayesregError, BayesregWarning, listing, suggestion
+from bayesreg.files import layout, notation
 from bayesreg.files.blocks import Block, Cells, Part, Style, spans
 from bayesreg.files.labels import as_label
 from bayesreg.files.layout import Row
@@ -54,7 +57,22 @@ class Sheet(Part):
         cells = [self.grid[row - 1][position] for row in self.shown.rows[span]]
         if all(isinstance(cell, str) for cell in cells):
             return pa.array(cells, pa.string())
+        if _half_converted(cells):
+            warnings.warn(
+                f"Column {self.names[position]!r}{self.where} has dates up to the 12th of a month, "
+                "and text for later days. The spreadsheet may have swapped day and month in the "
+                "dates, when it opened a text file. Check them, or use that file.",
+                BayesregWarning,
+                stacklevel=2,
+            )
         return np.array([None if cell == "" else cell for cell in cells], dtype=object)
+
+
+def _half_converted(cells: list[Any]) -> bool:
+    """Whether a spreadsheet took for dates only the cells that it could read in its own order."""
+    days = {cell.day for cell in cells if isinstance(cell, date)}
+    late = re.compile(f"{notation.DAY_FIRST}|{notation.MONTH_FIRST}")
+    return 0 < max(days, default=0) <= 12 and any(late.fullmatch(str(cell)) for cell in cells)
 
 
 def _shown(cell: object) -> str:
