@@ -263,6 +263,34 @@ def process(*words, **options):
     return subprocess.Popen([sys.executable, *words], **pipes, **options)
 
 
+def test_a_level_spelled_anew_does_not_silently_become_another():
+    Path("first.csv").write_text("site,y\nEast,1\nEast,2\nNorth,4\nNorth,6\n")
+    Path("later.csv").write_text("site,y\nEast,2\nnorth,5\nnorth,7\n")
+    for name in ("first", "later"):
+        run("fit", "y ~ site", f"{name}.csv", "--save", f"{name}.fit")
+    refused = run("update", "first.fit", "later.csv", "--save", "first.fit")
+    assert (refused.code, br.load("first.fit").rows_used) == (2, 4)
+    assert "'north' beside 'North'" in refused.err
+    kept = run("update", "first.fit", "later.csv", "--label-case", "keep", "--json")
+    assert "site[T.north]" in kept.summary.index
+    assert "'north' beside 'North'" in run("merge", "first.fit", "later.fit").err
+
+
+def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():
+    assert run("predict", "a.fit", "rows.csv", "--out", "other.fit").code == 2
+    Path("east.csv").write_text("x,y\n1,2\n")
+    assert run("fit", FORMULA, "--save", "east.csv", "rows.csv").code == 2
+    assert Path("east.csv").read_text() == "x,y\n1,2\n"
+
+
+def test_slips_that_change_the_numbers_are_pointed_out():
+    assert "rows.csv is given 2 times" in run("fit", FORMULA, "rows.csv", "row*.csv").err
+    saved = run("fit", FORMULA, "rows.csv", "--missing", "-999", "--save", "b.fit")
+    assert "does not keep --missing" in saved.err
+    Path("coded.toml").write_text('formula = "y ~ x"\ndata = { path = "a.csv", missing = ["-9"] }')
+    assert "Give --missing" in run("fit", "coded.toml", "rows.csv").err
+
+
 def test_the_exact_commands_load_nothing_heavy_and_suit_any_locale():
     script = """if True:
         import sys

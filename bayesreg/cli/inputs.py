@@ -1,11 +1,14 @@
 """From the words on the command line to a model, its rows, and a safe place for the output."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from bayesreg.cli.options import Reading
+from bayesreg.cli.terminal import note
 from bayesreg.draws import Draws
 from bayesreg.errors import BayesregError
 from bayesreg.files.atomic import replacing
@@ -16,6 +19,8 @@ from bayesreg.files.sources import File, open_source
 from bayesreg.files.table import Table
 from bayesreg.fit import Fit
 from bayesreg.model import Model
+
+_INPUT_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|dat|gz|xls[xmb]?|ods|parquet|pq|toml)")
 
 
 def is_model_file(word: str) -> bool:
@@ -48,8 +53,10 @@ def open_problem(
 ) -> tuple[Model, Reader]:
     """The model and its rows, once it is clear that the output can be written."""
     model, data = named_model(word, weights)
+    if names and not reading.missing and any(table.missing for table in _tables(data)):
+        note(f"Warning: The missing values in {word} are for its own data. Give --missing here.")
     source = open_data(list(names) if names else data, reading)
-    check_output(output, source, word)
+    check_result(output, source, word)
     return model, source
 
 
@@ -59,7 +66,16 @@ def open_data(data: Data, reading: Reading) -> Reader:
             "There are no data. Name a file after the model, or - for standard input, or add "
             'data = "…" to a model file.'
         )
-    return open_source([replace(table, **reading.given) for table in _tables(data)])
+    source = open_source([replace(table, **reading.given) for table in _tables(data)])
+    times = Counter((file.path.resolve(), file.table.sheet) for file in files_of(source))
+    for (path, _), count in times.items():
+        if count > 1:
+            note(f"Warning: {path.name} is given {count} times, and its rows count each time.")
+    return source
+
+
+def files_of(source: Reader | None) -> list[File]:
+    return [each for each in (source.openers if source else ()) if isinstance(each, File)]
 
 
 def _tables(data: Data) -> Iterator[Table]:
@@ -110,8 +126,18 @@ def check_output(path: str | None, source: Reader | None, *others: str) -> None:
         return
     if path == "-":
         raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
-    files = [each.path for each in (source.openers if source else ()) if isinstance(each, File)]
-    if any(same_file(path, each) for each in (*map(str, files), *others)):
+    files = [str(file.path) for file in files_of(source)]
+    if any(same_file(path, each) for each in (*files, *others)):
         raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
     with suppress(_Rehearsal), replacing(path):
         raise _Rehearsal
+
+
+def check_result(path: str | None, source: Reader | None, *others: str) -> None:
+    """The same, for an output that is no table. In `--save *.csv`, the name was forgotten."""
+    check_output(path, source, *others)
+    if path is not None and _INPUT_NAME.fullmatch(path) and os.path.exists(path):  # noqa: PTH110
+        raise BayesregError(
+            f"{path} exists, and is named like a table or a model file. "
+            "Choose another name for the output."
+        )

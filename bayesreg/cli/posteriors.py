@@ -13,6 +13,7 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.files.cluster import on_cluster
+from bayesreg.files.labels import new_twins
 from bayesreg.files.reader import Reader
 from bayesreg.result import Result
 
@@ -31,9 +32,11 @@ def fit(
 ) -> None:
     """Find the exact posterior, from any number of rows."""
     stated, source = inputs.open_problem(model, data, weights, reading, save)
-    with _summarised_by(scheduler, source) as source:
-        result = stated.fit(source, forget=forget)
+    with _summarised_by(scheduler, source) as rows:
+        result = stated.fit(rows, forget=forget)
     _present_fit(result, prob, as_json, save)
+    if save is not None:
+        _remind_of_options(source)
 
 
 def sample(
@@ -78,9 +81,14 @@ def update(
     """Add rows to a saved fit, without the earlier ones."""
     earlier = inputs.exact(inputs.load_for_tables(saved), saved)
     source = inputs.open_data(list(data), reading)
-    inputs.check_output(save, source)
-    with _summarised_by(scheduler, source) as source:
-        result = earlier.update(source, forget=forget)
+    inputs.check_result(save, source)
+    with _summarised_by(scheduler, source) as rows:
+        result = earlier.update(rows, forget=forget)
+    if reading.label_case != "keep" and (doubt := _respelled_level(earlier, result)):
+        raise br.BayesregError(
+            f"{doubt} Spell it as the fit does, or use --label-case lower if the fit was made so; "
+            "to keep them apart, use --label-case keep."
+        )
     _present_fit(result, prob, as_json, save)
     if save is None:
         note(f"Nothing was saved. To keep the new rows, add --save {saved}")
@@ -97,9 +105,26 @@ def merge(
     for first, second in combinations(saved, 2):
         if inputs.same_file(first, second):
             raise br.BayesregError(f"{second} is given twice, so its rows would count twice.")
-    inputs.check_output(save, None, *saved)
+    inputs.check_result(save, None, *saved)
     fits = [inputs.exact(br.load(path), path) for path in saved]
-    _present_fit(br.merge(*fits) if len(fits) > 1 else fits[0], prob, as_json, save)
+    result = br.merge(*fits) if len(fits) > 1 else fits[0]
+    if doubt := next(filter(None, (_respelled_level(each, result) for each in fits)), None):
+        note(f"Warning: {doubt} If they are one, fit each part with --label-case lower.")
+    _present_fit(result, prob, as_json, save)
+
+
+def _respelled_level(earlier: br.Fit, result: br.Fit) -> str | None:
+    """A reader sees North beside north within its own rows, but not beside a saved fit's."""
+    for label, coding in getattr(earlier._design, "codings", {}).items():
+        if twins := new_twins(coding.seen, getattr(result._design, "codings", {})[label].seen):
+            return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
+    return None
+
+
+def _remind_of_options(source: Reader) -> None:
+    """Forgetting another option brings a refusal, but a code such as -999 passes for a number."""
+    if any(file.table.missing for file in inputs.files_of(source)):
+        note("A saved fit does not keep --missing. Give it again to predict and update.")
 
 
 def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextManager[Reader]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from math import isfinite
@@ -99,6 +99,24 @@ class Labels:
             self.spellings.setdefault(key, (label, written))
         earlier_label, earlier = self.spellings.get(key, (label, written))
         return earlier if earlier_label != label else None
+
+
+def new_twins(earlier: Iterable[str], later: Iterable[str]) -> tuple[str, str] | None:
+    """A label that only the later ones have, and an earlier one that may mean the same.
+
+    >>> new_twins(["North", "South"], ["South", "north"])
+    ('north', 'North')
+    >>> new_twins(["007"], ["7"])
+    ('7', '007')
+    """
+
+    def key(label: str) -> str:
+        return _folded(label).lstrip("0")  # A spreadsheet saves 007 as 7.
+
+    known = set(earlier)
+    spellings = {key(label): label for label in sorted(known)}
+    added = (label for label in later if label not in known)
+    return next(((new, spellings[key(new)]) for new in added if key(new) in spellings), None)
 
 
 def _folded(label: str) -> str:

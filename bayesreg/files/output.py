@@ -19,7 +19,7 @@ from bayesreg.files.atomic import replacing
 _FORMULA = r"(?s)[\t\r].*|\s*[-=+@＝＋－＠].*"
 # A sign before digits alone is a number in any notation, and a lone sign runs nothing.
 _HARMLESS = r" *(?:[-+][\d.,]*(?:\d[eE][-+]?\d+)?|-inf) *"
-_OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|ods|json|feather|arrow|zip|html?)$")
+_OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|ods|json|feather|arrow|zip|html?|fit|toml)$")
 
 
 def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None) -> None:
