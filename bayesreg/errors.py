@@ -1,5 +1,6 @@
 """The errors and the warning that bayesreg raises, and help with wording them."""
 
+import functools
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -20,7 +21,8 @@ class BayesregWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the line of the user's code that called into the package."""
-    warnings.warn(message, BayesregWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+    ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property
+    warnings.warn(message, BayesregWarning, skip_file_prefixes=ours)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

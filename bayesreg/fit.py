@@ -17,10 +17,12 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.reduction import reduce_columns
 from bayesreg.exact.summary import Summary, summarise
+from bayesreg.files.labels import new_twins
 from bayesreg.result import Loo, Marginals, Result
 from bayesreg.spec.resolved import Priors
 from bayesreg.spec.rows import Rows
 from bayesreg.spec.validation import finite, whole
+from bayesreg.threads import suited_to
 
 if TYPE_CHECKING:
     from bayesreg.model import Model
@@ -62,7 +64,8 @@ class Fit(Result):
 
     @cached_property
     def _posterior(self) -> Posterior:
-        return solve(self._summary, self._priors)
+        with suited_to(len(self._names)):
+            return solve(self._summary, self._priors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self.model, self._design, self._summary, self._forget)
@@ -144,6 +147,10 @@ class Fit(Result):
         """This fit, with zero columns for the levels that its rows did not have."""
         if design is self._design:
             return self
+        if doubt := self._respelled_level(design):
+            warn(
+                f"{doubt} If they are one, spell them alike, or fit with Table(label_case='lower')."
+            )
         names, summary = design.layout.names, self._summary
         if not summary.rows:  # Until now, nothing told which inputs hold labels.
             blank = np.full(len(design.numeric_inputs), np.inf)
@@ -155,6 +162,13 @@ class Fit(Result):
         if summary.rows:
             _ = fit._priors  # An array of priors may no longer suit the columns.
         return fit
+
+    def _respelled_level(self, design: AnyDesign) -> str | None:
+        """A reader sees North beside north within its own rows, but not beside a fit's levels."""
+        for label, coding in getattr(self._design, "codings", {}).items():
+            if twins := new_twins(coding.seen, getattr(design, "codings", {})[label].seen):
+                return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
+        return None
 
     def loo(self, data: Any, target: Any = None, *, weights: Any = None) -> Loo:
         """Exact leave-one-out cross-validation on the rows that were fitted, given again."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Number
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -187,7 +188,9 @@ class Model:
         mine, theirs = self._stated(), other._stated()
         for model, stated in ((self, mine), (other, theirs)):
             stated["formula"] = model._formula and model._formula.canonical
-            stated["functions"] = sorted(model.functions or ())
+            stated["functions"] = {k: _signature(f) for k, f in (model.functions or {}).items()}
+        if mine["functions"] != theirs["functions"]:
+            return "their functions are not the same"
         for name in mine | theirs:
             if mine.get(name) != theirs.get(name):
                 return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
@@ -205,6 +208,13 @@ class Model:
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self._stated().items())
         return f"Model({', '.join(shown)})"
+
+
+def _signature(function: Any) -> Any:
+    """What a function does, as far as can be seen: its code and constants, or else its name."""
+    if code := getattr(function, "__code__", None):
+        return code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, Number)]
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _rebuilt(arguments: dict[str, Any]) -> Model:

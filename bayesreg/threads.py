@@ -1,19 +1,20 @@
 """Sharing rows among the cores. On small blocks, that beats the threads inside BLAS."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import numpy as np
 
 CELLS = 2**16  # The numbers in a block, so that its arrays stay in the processor's cache.
 _CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
-_blas_setting = Lock()  # It is global, so two callers at once could each restore the other's.
+_blas_setting = RLock()  # It is global, so two callers at once could each restore the other's.
 
 
 def shares(count: int, least: int) -> list[range]:
@@ -32,13 +33,27 @@ def by_blocks(work: Callable[[slice], Any], count: int, width: int) -> Any:
 def in_parallel[T, U](work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     if len(items) < 2:
         return [work(item) for item in items]
-    with _blas_setting, _blas().limit(limits=1), ThreadPoolExecutor(_CORES) as pool:
+    with _one_blas_thread(), ThreadPoolExecutor(_CORES) as pool:
         # The context carries NumPy's error settings into the threads.
         futures = [pool.submit(copy_context().run, work, item) for item in items]
         try:
             return [future.result() for future in futures]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def suited_to(columns: int) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread for matrices of a middling size.
+
+    NumPy and SciPy each bring their own, and the idle threads of one slow the other's down.
+    """
+    return _one_blas_thread() if 100 < columns < 1_000 else nullcontext()
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    with _blas_setting, _blas().limit(limits=1):
+        yield
 
 
 @cache

@@ -48,7 +48,7 @@ def test_the_reference_has_every_public_name_and_command():
         for member in dir(kind)
         if not member.startswith("_")
     }
-    assert [n for n in {*br.__all__, *members} if not re.search(rf"[`.=]{n}\b", text)] == []
+    assert [n for n in {*br.__all__, *members} if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
     names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
     assert [name for name in names if f"bayesreg {name}" not in commands] == []

@@ -170,3 +170,24 @@ def test_online_refuses_a_target_that_is_no_number(target):
     online = br.Online(1, prior=br.Normal(sd=1), noise=br.Known(sd=1))
     with pytest.raises(br.BayesregError, match="one number"):
         online.learn([1], target)
+
+
+def test_functions_of_one_name_must_also_do_the_same():
+    def fit(function):
+        return br.Model("y ~ f(x)", functions={"f": function}).fit(DATA)
+
+    assert br.merge(fit(lambda x: x**2), fit(lambda x: x**2)).rows_used == 80
+    for first, second in ((np.sin, np.cos), (lambda x: x**2, lambda x: x**3)):
+        with pytest.raises(br.BayesregError, match="functions are not the same"):
+            br.merge(fit(first), fit(second))
+
+
+def test_numbered_columns_are_read_by_their_numbers():
+    phi = pd.DataFrame(DATA[["x", "n"]].to_numpy())
+    fit = br.Model().fit(phi, DATA.y)
+    assert_allclose(fit.predict(phi[[1, 0]])["mean"], phi @ fit.mean.to_numpy())
+
+
+def test_a_respelled_level_draws_a_warning():
+    with pytest.warns(br.BayesregWarning, match="gains the level 'A' beside 'a'"):
+        br.Model("y ~ g").fit(DATA).update({"g": "A", "y": 100})

@@ -13,7 +13,6 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.files.cluster import on_cluster
-from bayesreg.files.labels import new_twins
 from bayesreg.files.reader import Reader
 from bayesreg.result import Result
 
@@ -84,7 +83,7 @@ def update(
     inputs.check_result(save, source)
     with _summarised_by(scheduler, source) as rows:
         result = earlier.update(rows, forget=forget)
-    if reading.label_case != "keep" and (doubt := _respelled_level(earlier, result)):
+    if reading.label_case != "keep" and (doubt := earlier._respelled_level(result._design)):
         raise br.BayesregError(
             f"{doubt} Spell it as the fit does, or use --label-case lower if the fit was made so; "
             "to keep them apart, use --label-case keep."
@@ -108,17 +107,7 @@ def merge(
     inputs.check_result(save, None, *saved)
     fits = [inputs.exact(br.load(path), path) for path in saved]
     result = br.merge(*fits) if len(fits) > 1 else fits[0]
-    if doubt := next(filter(None, (_respelled_level(each, result) for each in fits)), None):
-        note(f"Warning: {doubt} If they are one, fit each part with --label-case lower.")
     _present_fit(result, prob, as_json, save)
-
-
-def _respelled_level(earlier: br.Fit, result: br.Fit) -> str | None:
-    """A reader sees North beside north within its own rows, but not beside a saved fit's."""
-    for label, coding in getattr(earlier._design, "codings", {}).items():
-        if twins := new_twins(coding.seen, getattr(result._design, "codings", {})[label].seen):
-            return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
-    return None
 
 
 def _remind_of_options(source: Reader) -> None:

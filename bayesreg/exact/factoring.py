@@ -16,6 +16,7 @@ from bayesreg.spec.rows import Rows
 from bayesreg.threads import in_parallel, shares
 
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
+_STRIP_ROWS = 128
 _SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
 
 
@@ -80,19 +81,25 @@ class _Blocks:
         self.high = -self.low
 
     def __iter__(self) -> Iterator[Floats]:
-        rows = self.rows
         shape = (min(BLOCK_ROWS, len(self.span)), self.width)
-        buffer = np.empty(shape, order="C" if rows.phi.flags.c_contiguous else "F")
+        buffer = np.empty(shape, order="C" if self.rows.phi.flags.c_contiguous else "F")
+        # A wide block outgrows the cache, so it is filled in strips, each read from memory once.
+        wide = buffer.flags.c_contiguous and self.width > 128
+        strip = _STRIP_ROWS if wide else BLOCK_ROWS
         for start in self.span[::BLOCK_ROWS]:
-            these = slice(start, min(start + BLOCK_ROWS, self.span.stop))
-            block = buffer[: these.stop - start]
-            block[:, 0] = 1
-            np.subtract(rows.phi[these], self.origin[:-1], out=block[:, 1:-1])
-            np.subtract(rows.target[these], self.origin[-1], out=block[:, -1])
-            if rows.weights is not None:
-                block *= np.sqrt(rows.weights[these, None])
-            self._note_range(rows.inputs[these])
+            block = buffer[: self.span.stop - start]
+            for first in range(0, len(block), strip):
+                self._fill(block[first : first + strip], start + first)
             yield block
+
+    def _fill(self, part: Floats, start: int) -> None:
+        rows, these = self.rows, slice(start, start + len(part))
+        part[:, 0] = 1
+        np.subtract(rows.phi[these], self.origin[:-1], out=part[:, 1:-1])
+        np.subtract(rows.target[these], self.origin[-1], out=part[:, -1])
+        if rows.weights is not None:
+            part *= np.sqrt(rows.weights[these, None])
+        self._note_range(rows.inputs[these])
 
     def _note_range(self, inputs: Floats) -> None:
         lows = highs = inputs

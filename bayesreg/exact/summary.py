@@ -9,6 +9,7 @@ from bayesreg.arrays import Floats, Integers
 from bayesreg.exact.factoring import absorb, factorise
 from bayesreg.spec.moments import Moments
 from bayesreg.spec.rows import Rows
+from bayesreg.threads import suited_to
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ class Summary:
 def summarise(rows: Rows) -> Summary:
     """Summarise rows. Those that miss a value are dropped, and infinities are refused."""
     # Bad values show in the result, so clean data needs no pass of its own to look for them.
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.phi.shape[1]):
         found = factorise(rows)
     if not found.sound:
         rows = rows.cleaned()

@@ -54,7 +54,9 @@ class MatrixDesign:
                 f"{len(self.names)} columns. Pass an array of shape (rows, {len(self.names)})."
             )
         given = _column_names(phi)
-        if given is not None and given != self.names and self.names[0] != "w[0]":
+        if given is not None and {f"w[{name}]" for name in given} == set(self.names):
+            matrix = matrix[:, np.argsort(list(map(int, given)))]  # Columns 0, 1, … in any order.
+        elif given is not None and given != self.names and self.names[0] != "w[0]":
             if set(given) != set(self.names):
                 raise BayesregError(
                     f"The columns are {listing(given)}, but the model's are {listing(self.names)}."
@@ -84,7 +86,9 @@ class MatrixDesign:
 
 def _column_names(phi: Any) -> tuple[str, ...] | None:
     names = getattr(phi, "column_names", getattr(phi, "columns", None))
-    return None if names is None or isinstance(names, pd.RangeIndex) else tuple(map(str, names))
+    if names is None or list(names) == list(range(len(names))):
+        return None
+    return tuple(map(str, names))
 
 
 def _check_aligned(index: pd.Index, *others: Any) -> None:
