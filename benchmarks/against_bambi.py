@@ -36,23 +36,29 @@ def least_ess(draws):
     return min(float(ess.min()) for ess in az.ess(tree).data_vars.values())
 
 
-def in_one_process(repeats):
+def many_rows(repeats):
+    yield from sampling("20,000 × 20", correlated(), repeats, target=20, exact_target=400)
+
+
+def polynomial(repeats):
+    """The broader the prior, the more the powers' correlation slows a sampler."""
     rng = np.random.default_rng(2)
     x = rng.random(200)
     powers = pd.DataFrame({f"x{k}": x**k for k in range(1, 10)})
     curve = powers.assign(y=np.sin(2 * np.pi * x) + rng.normal(0, 0.3, 200))
-    yield from sampling("20,000 × 20", correlated(), repeats, target=20, exact_target=400)
-    yield from sampling("degree 9 on 200 rows", curve, repeats, target=300)
+    for sd in (10, 100):
+        yield from sampling(f"degree 9 on 200 rows, prior sd {sd}", curve, repeats, 300, sd=sd)
 
 
-def sampling(name, data, repeats, target, exact_target=None):
+def sampling(name, data, repeats, target, exact_target=None, sd=10):
     formula = f"y ~ {' + '.join(data.columns.drop('y'))}"
-    model, peer = br.Model(formula, **PRIORS), bambi_script.declare(data)
+    priors = PRIORS | {"prior": br.Normal(sd=sd)}
+    model, peer = br.Model(formula, **priors), bambi_script.declare(data, sd)
     fit = model.fit(data)
     bambi_script.sample(peer), model.sample(data, seed=0)  # The first of each is not counted.
     exact, ours, theirs, bambi = [], [], [], []
     for seed in range(repeats):
-        exact.append(timed(lambda: br.Model(formula, **PRIORS).fit(data).summary())[0])
+        exact.append(timed(lambda: br.Model(formula, **priors).fit(data).summary())[0])
         seconds, draws = timed(partial(model.sample, data, seed=seed))
         ours.append(1e3 * seconds / least_ess(draws))
         seconds, tree = timed(partial(bambi_script.sample, peer, seed))

@@ -8,9 +8,9 @@ import bambi as bmb
 import pandas as pd
 
 
-def declare(data):
+def declare(data, sd=10):
     terms = " + ".join(data.columns.drop("y"))
-    normal = bmb.Prior("Normal", mu=0, sigma=10)
+    normal = bmb.Prior("Normal", mu=0, sigma=sd)
     priors = {"Intercept": normal, "common": normal, "sigma": bmb.Prior("HalfNormal", sigma=5)}
     return bmb.Model(f"y ~ {terms}", data, priors=priors, center_predictors=False)
 

@@ -17,6 +17,7 @@ from bayesreg.threads import in_parallel, shares
 
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
 _STRIP_ROWS = 128
+_FOLD = 32
 _SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
 
 
@@ -75,7 +76,8 @@ class _Blocks:
     """One thread's rows as shifted, weighted blocks. It notes the inputs' range on the way."""
 
     def __init__(self, rows: Rows, span: range, origin: Floats) -> None:
-        self.rows, self.span, self.origin = rows, span, origin
+        self.rows, self.span = rows, span
+        self._shifts = np.tile(np.append(0, origin), _FOLD)
         self.width = len(origin) + 1
         self.low = np.full(rows.inputs.shape[1], np.inf)
         self.high = -self.low
@@ -94,21 +96,22 @@ class _Blocks:
 
     def _fill(self, part: Floats, start: int) -> None:
         rows, these = self.rows, slice(start, start + len(part))
-        part[:, 0] = 1
-        np.subtract(rows.phi[these], self.origin[:-1], out=part[:, 1:-1])
-        np.subtract(rows.target[these], self.origin[-1], out=part[:, -1])
+        part[:, 0], part[:, 1:-1], part[:, -1] = 1, rows.phi[these], rows.target[these]
+        folded = _folded(part)
+        folded -= self._shifts[: folded.shape[1]]
         if rows.weights is not None:
             part *= np.sqrt(rows.weights[these, None])
-        self._note_range(rows.inputs[these])
+        if size := len(self.low):
+            inputs = _folded(rows.inputs[these])
+            np.minimum(self.low, inputs.min(axis=0).reshape(-1, size).min(axis=0), out=self.low)
+            np.maximum(self.high, inputs.max(axis=0).reshape(-1, size).max(axis=0), out=self.high)
 
-    def _note_range(self, inputs: Floats) -> None:
-        lows = highs = inputs
-        if inputs.flags.c_contiguous and len(inputs) == BLOCK_ROWS and inputs.size:
-            folded = inputs.reshape(64, -1)  # NumPy reduces a few long rows much faster.
-            lows = folded.min(axis=0).reshape(-1, len(self.low))
-            highs = folded.max(axis=0).reshape(-1, len(self.low))
-        np.minimum(self.low, lows.min(axis=0), out=self.low)
-        np.maximum(self.high, highs.max(axis=0), out=self.high)
+
+def _folded(matrix: Floats) -> Floats:
+    """A view with several rows end to end, if there can be one. NumPy is faster on long rows."""
+    if matrix.flags.c_contiguous and len(matrix) == BLOCK_ROWS:
+        return matrix.reshape(BLOCK_ROWS // _FOLD, -1)
+    return matrix
 
 
 def _reflections(blocks: _Blocks) -> Floats:
