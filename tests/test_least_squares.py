@@ -126,6 +126,17 @@ def test_dependent_columns_are_named_and_share_the_weight(offset):
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_a_vast_weight_does_not_reach_columns_that_are_not_tied_to_it(seed):
+    rng = np.random.default_rng(seed)
+    (a, b, c, t), order = rng.normal(size=(4, 9)), rng.permutation(5)
+    phi = np.column_stack([a, 2 * a, 1e-12 * b, 4e-12 * b, 1e-15 * c])
+    alone = np.linalg.lstsq(np.column_stack([a, b, c]), t)[0]
+    expected = alone[[0, 0, 1, 1, 2]] * [1 / 5, 2 / 5, 1e12 / 17, 4e12 / 17, 1e15]
+    np.testing.assert_allclose(br.least_squares(phi[:, order], t).coef, expected[order], rtol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 @pytest.mark.parametrize("seed", range(30))
 def test_short_rank_gives_the_pseudo_inverse(seed):
     rng = np.random.default_rng(seed)

@@ -57,7 +57,24 @@ def least_norm(
 
 
 def _shortest(solution: Floats, shares: Floats) -> Floats:
-    """The w of least norm, the kept columns' weights first, with [I B] w = solution."""
+    """The w of least norm, the kept columns' weights first, with [I B] w = solution.
+
+    Each set of tied columns is solved alone, or the rounding of a vast weight would reach others.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    rank, size = len(solution), sum(shares.shape)
+    ties = np.zeros((size, size), dtype=bool)
+    ties[:rank, rank:] = shares != 0
+    sets = connected_components(ties, directed=False)[1]
+    weights = np.append(solution, np.zeros(size - rank))
+    for tied in np.intersect1d(sets[:rank], sets[rank:]):
+        kept, rest = np.split(sets == tied, [rank])
+        weights[sets == tied] = _shortest_tied(solution[kept], shares[np.ix_(kept, rest)])
+    return weights
+
+
+def _shortest_tied(solution: Floats, shares: Floats) -> Floats:
     system = np.vstack([np.eye(len(solution)), shares.T])
     # With the large rows first and the columns pivoted, the small rows keep their digits.
     order = np.argsort(-np.abs(system).max(axis=1, initial=0), kind="stable")
