@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,14 @@ import numpy as np
 
 from bayesreg.comparison import Comparison, compare
 from bayesreg.dataset import TableData, training_data
-from bayesreg.errors import BayesregError, BayesregWarning, listing, suggestion
+from bayesreg.errors import BayesregError, BayesregWarning, listing, suggestion, warn
 from bayesreg.files.sources import open_source
+from bayesreg.fit import Fit
 from bayesreg.model import Model
 from bayesreg.spec.expressions import Column, Expression
 from bayesreg.spec.formula import Formula
+from bayesreg.spec.priors import StatedPrior
+from bayesreg.spec.source import Source
 from bayesreg.spec.validation import positive, whole
 
 _SIZES = {
@@ -41,7 +44,8 @@ def select(
 
     `over` may be left out if the formula has one numeric term. `sizes` are degrees, numbers of
     functions or levels, and by default suit each family. `widths` are multiples of the spacing,
-    for `gaussian` and `sigmoid`. The result's `best` is the winning `Fit`.
+    for `gaussian` and `sigmoid`. A prior named for `over` passes to each basis. The result's
+    `best` is the winning `Fit`.
 
     >>> import bayesreg as br
     >>> data = {"x": [-3, -2, -1, 0, 1, 2, 3], "y": [9.1, 3.8, 1.2, 0.1, 0.8, 4.1, 9.0]}
@@ -71,7 +75,11 @@ def select(
     if not length:
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")
     candidates = {
-        basis: replace(model, formula=_with_basis(design.formula, numeric[over], basis))
+        basis: replace(
+            model,
+            formula=_with_basis(design.formula, numeric[over], basis),
+            prior=_renamed(model.prior, over, basis),
+        )
         for family in _several(families)
         for basis in _bases(family, _written(numeric[over]), sizes, widths, length)
     }
@@ -80,7 +88,30 @@ def select(
     with warnings.catch_warnings():
         # Some candidates overlap too much, which the ranking itself will show.
         warnings.filterwarnings("ignore", ".*collinear", BayesregWarning)
-        return compare(candidates, dataset.source, by=by)
+        fits = _fit_those_that_can(candidates, dataset.source)
+    return compare(fits, dataset.source, by=by)
+
+
+def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit]:
+    """Under a flat prior, say, the larger bases may have no proper posterior."""
+    fits, refusals = {}, {}
+    for name, model in candidates.items():
+        try:
+            fits[name] = model.fit(source)
+        except BayesregError as error:
+            refusals[name] = error
+    if refusals:
+        first = next(iter(refusals.values()))
+        if not fits:
+            raise first
+        warn(f"Left out {listing(refusals)}, which cannot be fitted. For the first: {first}")
+    return fits
+
+
+def _renamed(prior: StatedPrior, term: str, basis: str) -> StatedPrior:
+    if not isinstance(prior, Mapping):
+        return prior
+    return {basis if name == term else name: each for name, each in prior.items()}
 
 
 def _several(given: Any) -> list[Any]:

@@ -90,6 +90,23 @@ def test_select_finds_the_basis_that_made_the_rows():
         br.select("y ~ z + x", DATA)
 
 
+def test_select_gives_each_basis_the_prior_of_the_term_that_it_replaces():
+    prior = br.Normal(sd=3)
+    found = br.select(br.Model("y ~ x", prior={"x": prior}), DATA, families="gaussian", sizes=4)
+    alone = br.Model("y ~ gaussian(x, 4)", prior={"gaussian(x, 4)": prior}).fit(DATA)
+    assert len(found.results) == 3
+    assert found.results["gaussian(x, 4)"].log_evidence == alone.log_evidence
+
+
+def test_select_leaves_out_and_names_the_bases_with_no_posterior():
+    model, few = br.Model("y ~ x", prior=br.Flat()), DATA[:8]
+    with pytest.warns(br.BayesregWarning, match=r"Left out 'polynomial\(x, 9\)'.*improper"):
+        found = br.select(model, few, families="polynomial", sizes=[1, 2, 9])
+    assert set(found.results) == {"polynomial(x, 1)", "polynomial(x, 2)"}
+    with pytest.raises(br.BayesregError, match="improper"):
+        br.select(model, few, families="polynomial", sizes=9)
+
+
 def test_select_takes_one_size_or_width_without_a_list():
     search = br.select("y ~ x", DATA, families="gaussian", sizes=4, widths=1)
     assert list(search.results) == ["gaussian(x, 4)"]
