@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.arrays import Flags
 from bayesreg.errors import BayesregError
-from bayesreg.files.sources import open_source
+from bayesreg.files.sources import open_following, open_source
 from bayesreg.spec.design import Design
 from bayesreg.spec.formula import Formula
 from bayesreg.spec.matrix import MatrixDesign
@@ -90,7 +90,7 @@ def known_data(
             )
         return MatrixData(design, design.rows(data, target, weights))
     _refuse_arrays(target, weights)
-    source = open_source(data)
+    source = open_following(design.conventions, data)
     return TableData(survey_again(design, source) if grow else design, source)
 
 
@@ -107,7 +107,7 @@ def new_rows(
             yield cleaned, complete, piece.index
         return
     _refuse_arrays(None, weights)
-    source, formula = open_source(new), design.formula
+    source, formula = open_following(design.conventions, new), design.formula
     wanted = design.wanted(formula.inputs)
     if formula.weights and formula.weights in source.names:
         wanted[formula.weights] = "number"

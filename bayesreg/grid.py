@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.dataset import AnyDesign
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.files.sources import open_source
+from bayesreg.files.sources import open_following
 from bayesreg.spec.design import Design
 from bayesreg.spec.transform import interval
 
@@ -33,6 +33,8 @@ class Slice:
 
         The others are held as `at` says, or else at their median or their commonest level.
         """
+        if not isinstance(at, Mapping | None):
+            raise BayesregError(f"at takes values by input, like {{'site': 'north'}}; not {at!r}.")
         inputs, at = list(design.formula.inputs), dict(at or {})
         if along is None:
             free = [name for name in (*design.numeric_inputs, *inputs) if name not in at]
@@ -88,7 +90,7 @@ def complete_table(design: Design, data: Any) -> pd.DataFrame:
     """The columns that the model uses, in the rows that miss none. `None` gives no rows."""
     if data is None:
         return pd.DataFrame()
-    chunks = open_source(data).chunks(design.wanted(design.formula.wanted))
+    chunks = open_following(design.conventions, data).chunks(design.wanted(design.formula.wanted))
     return pd.concat(chunk.dropna() for chunk in chunks)
 
 

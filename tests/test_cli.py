@@ -276,6 +276,22 @@ def test_a_level_spelled_anew_does_not_silently_become_another():
     assert "'north' beside 'North'" in run("merge", "first.fit", "later.fit").err
 
 
+def test_a_saved_fit_reads_later_files_as_it_read_its_own():
+    Path("first.csv").write_text(
+        "site,x,y\nNorth,1,2\nnorth,2,3\nEast,-999,1\nEast,3,7\nEast,4,8\n"
+    )
+    Path("later.csv").write_text("site,x,y\nNORTH,5,7\nEast,-999,4\nEast,6,-999\nNA,1,1\n")
+    options = ("--missing", "-999", "--label-case", "lower")
+    run("fit", "y ~ x + site", "first.csv", *options, "--save", "first.fit")
+    run("update", "first.fit", "later.csv", "--save", "both.fit")
+    updated = br.load("both.fit")
+    batch = run("fit", "y ~ x + site", "first.csv", "later.csv", *options, "--json")
+    assert (updated.rows_used, updated.rows_dropped) == (5, 4)
+    assert updated.summary().to_numpy() == pytest.approx(batch.summary.to_numpy())
+    assert updated.predict("later.csv")["mean"].isna().tolist() == [False, True, False, True]
+    assert updated.update(br.Table("later.csv", missing="-1")).rows_used == 8
+
+
 def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():
     assert run("predict", "a.fit", "rows.csv", "--out", "other.fit").code == 2
     Path("east.csv").write_text("x,y\n1,2\n")
@@ -285,8 +301,6 @@ def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():
 
 def test_slips_that_change_the_numbers_are_pointed_out():
     assert "rows.csv is given 2 times" in run("fit", FORMULA, "rows.csv", "row*.csv").err
-    saved = run("fit", FORMULA, "rows.csv", "--missing", "-999", "--save", "b.fit")
-    assert "does not keep --missing" in saved.err
     Path("coded.toml").write_text('formula = "y ~ x"\ndata = { path = "a.csv", missing = ["-9"] }')
     assert "Give --missing" in run("fit", "coded.toml", "rows.csv").err
 

@@ -133,6 +133,7 @@ def test_refusals(ax, sites):
         "Did you mean 'x'": lambda: br.plots.fit(fit, sites, along="X", ax=ax),
         "where to hold 'site'": lambda: br.plots.fit(fit, ax=ax),
         "as span=": lambda: br.plots.fit(fit, at={"site": "a"}, ax=ax),
+        "values by input": lambda: br.plots.fit(fit, sites, at="site", ax=ax),
         "no weight named": lambda: br.plots.posterior(fit, "x", "site", ax=ax),
         "needs a posterior": lambda: br.plots.curves(br.least_squares("y ~ x", sites), ax=ax),
         "with a formula": lambda: br.plots.fit(br.least_squares(np.eye(2), [1, 2]), ax=ax),

@@ -98,7 +98,7 @@ def test_no_state_has_been_added_that_the_format_would_lose():
     """A new field needs a place in bayesreg/files/saved*.py and docs/formats.md, and then here."""
     fit, draws = br.load(LINE), br.load(DRAWS)
     parts = fit, fit.model, fit._design, fit._summary, draws, draws._priors, draws._rows
-    assert [len(fields(part)) for part in parts] == [4, 7, 5, 8, 7, 9, 8]
+    assert [len(fields(part)) for part in parts] == [4, 7, 6, 8, 7, 9, 8]
 
 
 @pytest.mark.parametrize("name", ["line", "bases", "dot"])

@@ -204,6 +204,12 @@ def test_a_declared_code_is_missing_in_any_spelling(tmp_path):
     assert read(Table(path, missing=[-999]), "x") == {"x": [None, None, None, 3]}
 
 
+def test_a_declared_code_leaves_the_usual_spellings_missing_among_labels(tmp_path):
+    path = save(tmp_path, "x,y\nnorth,1\nNA,1\nlost,1\n")
+    assert read(Table(path, missing="lost"), "x") == {"x": ["north", None, None]}
+    assert read(Table(path, missing=["lost", ""]), "x") == {"x": ["north", "NA", None]}
+
+
 def test_an_accent_far_down_decides_the_encoding(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "CHUNK_ROWS", 5000)
     for encoding in ("utf-8", "cp1252"):
@@ -277,6 +283,14 @@ def test_a_sheet_with_a_title_and_mixed_cells(tmp_path):
     assert pd.concat(open_source(path).verbatim(["g"])).g.tolist() == ["2", "b ", ""]
     with pytest.raises(BayesregError, match="'g' at row 5"):
         read(path, "g")
+
+
+def test_a_truth_among_a_sheets_numbers_is_a_stray_word(tmp_path):
+    rows = [["x", "done"], [1.5, True], [True, False], [2.5, True], [4, "n/a"]]
+    path = workbook(tmp_path, A=rows)
+    assert read(path, "done") == {"done": [1, 0, 1, None]}
+    with pytest.raises(BayesregError, match=r"'x' at row 3.*'True', which is not a number"):
+        read(path, "x")
 
 
 def test_dates_that_a_spreadsheet_may_have_swapped_draw_a_warning(tmp_path):

@@ -34,8 +34,6 @@ def fit(
     with _summarised_by(scheduler, source) as rows:
         result = stated.fit(rows, forget=forget)
     _present_fit(result, prob, as_json, save)
-    if save is not None:
-        _remind_of_options(source)
 
 
 def sample(
@@ -85,8 +83,7 @@ def update(
         result = earlier.update(rows, forget=forget)
     if reading.label_case != "keep" and (doubt := earlier._respelled_level(result._design)):
         raise br.BayesregError(
-            f"{doubt} Spell it as the fit does, or use --label-case lower if the fit was made so; "
-            "to keep them apart, use --label-case keep."
+            f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
         )
     _present_fit(result, prob, as_json, save)
     if save is None:
@@ -108,12 +105,6 @@ def merge(
     fits = [inputs.exact(br.load(path), path) for path in saved]
     result = br.merge(*fits) if len(fits) > 1 else fits[0]
     _present_fit(result, prob, as_json, save)
-
-
-def _remind_of_options(source: Reader) -> None:
-    """Forgetting another option brings a refusal, but a code such as -999 passes for a number."""
-    if any(file.table.missing for file in inputs.files_of(source)):
-        note("A saved fit does not keep --missing. Give it again to predict and update.")
 
 
 def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextManager[Reader]:

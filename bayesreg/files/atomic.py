@@ -17,6 +17,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     It lies beside the target, since a rename is atomic only within one file system. On any
     failure, Ctrl-C included, it is removed and the earlier file stays as it was.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise BayesregError(f"Give the path of a file to write, not {path!r}.")
     target = Path(os.path.realpath(Path(path).expanduser()))  # Write through a link, not over it.
     temporary = target.parent / f".{uuid4().hex[:12]}.partial{target.suffix}"
     try:

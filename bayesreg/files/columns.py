@@ -26,6 +26,7 @@ from bayesreg.spec.source import Kind
 type Form = Literal["numbers", "dates", "labels"]
 
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
+_TRUTH_TYPES = {bool, np.bool_}
 _FORMS: dict[str, Form] = {"f": "numbers", "M": "dates", "O": "labels"}
 
 
@@ -322,7 +323,9 @@ def _from_objects(cells: NDArray[np.object_], spell: Callable[[Any], str]) -> pa
     if kinds <= {str} or kinds == {bool} or kinds == {int}:
         with suppress(OverflowError):
             return pa.array(cells)
-    if all(issubclass(kind, _NUMBER_TYPES) for kind in kinds):
+    # A TRUE among numbers is a stray word, as it is in a text file.
+    mixes_truths = bool(kinds & _TRUTH_TYPES and kinds - _TRUTH_TYPES)
+    if all(issubclass(kind, _NUMBER_TYPES) for kind in kinds) and not mixes_truths:
         return pa.array(cells.astype(np.float64), from_pandas=True)
     if all(issubclass(kind, date | np.datetime64) for kind in kinds):
         return pa.array(notation.naive(pd.to_datetime(cells, utc=True)), from_pandas=True)

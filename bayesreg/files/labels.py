@@ -59,9 +59,9 @@ class Labels:
         self, values: Sequence[Any], style: Style, place: Callable[[int], str], *, declared: bool
     ) -> list[str | None]:
         """Give each distinct value its label, or None if it is missing."""
-        chosen = style.chosen("missing")
-        usual = () if style.typed else MISSING_LABELS
-        missing = {"", *map(as_label, usual if chosen is None else chosen)}
+        chosen = style.chosen("missing") or ()
+        usual = () if style.typed or "" in chosen else MISSING_LABELS
+        missing = {"", *map(as_label, (*usual, *chosen))}
         commas = (style.chosen("decimal") or style.decimal) == ","
         case = style.chosen("label_case")
         labels: list[str | None] = []
@@ -71,7 +71,7 @@ class Labels:
                 value = written.replace(",", ".")
             label = as_label(value) if written else ""
             if label in missing:
-                if label == "NA" and chosen is None:
+                if label == "NA" and "NA" not in chosen:
                     self.place_of_na = self.place_of_na or place(position)
                 labels.append(None)
                 continue

@@ -11,7 +11,7 @@ from bayesreg.files.blocks import Block, Cells, Part
 from bayesreg.files.columns import Column, Findings
 from bayesreg.files.layout import Sums
 from bayesreg.files.progress import Progress
-from bayesreg.spec.source import Kind, Wanted
+from bayesreg.spec.source import Conventions, Kind, Wanted
 
 
 class Reader:
@@ -25,6 +25,19 @@ class Reader:
     def names(self) -> Sequence[str]:
         """The names of all the columns, as the first table has them."""
         return self.openers[0]().names
+
+    @property
+    def conventions(self) -> Conventions:
+        """What the user stated for every one of its files."""
+        tables = [getattr(opener, "table", None) for opener in self.openers]
+        if not all(tables):
+            return Conventions()
+        stated = [Conventions(table.missing, table.label_case) for table in tables if table]
+        joined = reduce(Conventions.joined, stated)
+        return Conventions(
+            joined.missing if all(each.missing for each in stated) else None,
+            joined.label_case if all(each.label_case for each in stated) else None,
+        )
 
     def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         """Yield the wanted columns as numbers, dates and labels."""

@@ -1,6 +1,6 @@
 """What the training rows decided, as a saved fit records it. See docs/formats.md."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from formulaic.parser.algos.tokenize import tokenize
@@ -13,6 +13,7 @@ from bayesreg.spec.design import Design
 from bayesreg.spec.formula import Formula
 from bayesreg.spec.functions import TRANSFORMS
 from bayesreg.spec.matrix import MatrixDesign
+from bayesreg.spec.source import Conventions
 from bayesreg.spec.transform import Transform
 
 
@@ -36,6 +37,7 @@ def design_record(design: AnyDesign) -> Record:
             for label, each in design.codings.items()
         },
         "factor_shapes": dict(design.shapes),
+        "conventions": asdict(design.conventions),
     }
 
 
@@ -69,7 +71,8 @@ def design_from(record: Record, formula: Formula | None) -> AnyDesign:
     }
     kinds = {name: held for name, held in record["table_columns"].items() if held}
     shapes = {label: tuple(shape) for label, shape in record["factor_shapes"].items()}
-    design = Design(formula, kinds, placements, codings, shapes)
+    stated = {name: _as_tuples(value) for name, value in record["conventions"].items()}
+    design = Design(formula, kinds, placements, codings, shapes, Conventions(**stated))
     for key, names in design_record(design).items():
         if key in ("columns", "noise_columns", "numeric_inputs") and list(names) != record[key]:
             raise BayesregError(

@@ -10,7 +10,8 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import copy
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -26,6 +27,7 @@ from bayesreg.files.reader import Reader
 from bayesreg.files.table import Table
 from bayesreg.files.text import TextFile
 from bayesreg.files.workbooks import Sheet
+from bayesreg.spec.source import Conventions
 
 type Opener = Callable[[], Part]
 
@@ -62,6 +64,19 @@ def open_source(data: Any) -> Reader:
     if len(openers) == 1 and isinstance(openers[0], File):
         openers[0].keep()
     return Reader(openers)
+
+
+def open_following(conventions: Conventions, data: Any) -> Reader:
+    """Open data for a fit: a file follows the fit's conventions, except where it states its own."""
+    source = open_source(data)
+    if conventions == Conventions():
+        return source
+    source = copy(source)
+    source.findings = {}
+    source.openers = [
+        each.following(conventions) if isinstance(each, File) else each for each in source.openers
+    ]
+    return source
 
 
 def _same(part: Part) -> Part:
@@ -136,6 +151,11 @@ class File:
     def keep(self) -> None:
         """Open the file once for all passes, which lets a small one be parsed once."""
         self.kept = self._open(keep=True)
+
+    def following(self, conventions: Conventions) -> "File":
+        unstated = {k: v for k, v in asdict(conventions).items() if getattr(self.table, k) is None}
+        table = replace(self.table, **unstated)
+        return self if table == self.table else File(self.path, table, self.spool)
 
     def __call__(self) -> Part:
         return self.kept or self._open(keep=False)

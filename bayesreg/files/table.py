@@ -31,8 +31,8 @@ class Table:
         header: The line that holds the column names, counting from 1; 0 if there is none.
         skip: Lines below the header to leave out, such as a row of units.
         sheet: The name of the sheet in a workbook.
-        missing: Cells that mean a missing value. They add to the usual spellings among numbers,
-            and replace them among labels. An empty cell is always missing.
+        missing: Cells that mean a missing value, beside the usual spellings. With "" among them,
+            the usual spellings, such as NA, are labels in a column of labels.
         day_first: Whether 01/02/2024 is in February.
         totals: Whether to "drop" or "keep" rows that are marked as totals.
         label_case: Whether `North` and `north` are one label ("lower") or two ("keep").

@@ -212,7 +212,7 @@ class TextFile(Part):
         except csv.Error as error:
             raise BayesregError(
                 f"Line {reached + 1} in {self.table.path} opens a quote that is not properly "
-                f"closed ({error}). Close it or remove it."
+                f"closed, or has too long a cell ({error}). Close the quote, or shorten the cell."
             ) from error
         return layout.text_block(numbers, rows, len(self.names), "line")
 

@@ -20,7 +20,7 @@ from bayesreg.spec.expressions import Expression, Scope, blaming
 from bayesreg.spec.formula import Formula, Term, coded, is_pooled, term_label
 from bayesreg.spec.limits import MAX_COLUMNS
 from bayesreg.spec.rows import Layout, Rows, check_finite, check_weights
-from bayesreg.spec.source import Kind, Wanted
+from bayesreg.spec.source import Conventions, Kind, Wanted
 from bayesreg.spec.transform import Transform, days
 
 type Holds = Literal["numbers", "dates", "labels"]
@@ -69,6 +69,7 @@ class Design:
     placements: Mapping[str, Transform]
     codings: Mapping[str, Coding]
     shapes: Mapping[str, tuple[int, ...]]  # Of a numeric factor at one row: () or (n,).
+    conventions: Conventions
 
     @cached_property
     def layout(self) -> Layout:
@@ -117,6 +118,10 @@ class Design:
         unchanged = kinds == self.kinds and codings == self.codings
         return self if unchanged else replace(self, kinds=kinds, codings=codings)
 
+    def remembering(self, conventions: Conventions) -> "Design":
+        joined = self.conventions.joined(conventions)
+        return self if joined == self.conventions else replace(self, conventions=joined)
+
     def joined(self, other: "Design") -> "Design":
         """The design that has the columns of both, if a name means the same in each."""
         if self.formula.canonical != other.formula.canonical:
@@ -142,7 +147,8 @@ class Design:
                     f"C({column.label}, levels=[…])."
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
-        return self.extended(other.kinds, sightings) if self.kinds else other
+        design = self.extended(other.kinds, sightings) if self.kinds else other
+        return design.remembering(other.conventions)
 
     @cached_property
     def _structure(self) -> _Structure:

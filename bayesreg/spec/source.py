@@ -1,6 +1,7 @@
 """What a model asks of its data, wherever the rows are kept."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import pandas as pd
@@ -9,6 +10,18 @@ type Kind = Literal["number", "label", "any"]
 """How a column is to be read: as numbers or dates, as labels, or as whichever it holds."""
 
 type Wanted = Mapping[str, Kind]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The options of `Table` that say what values mean, and so hold for next month's file too."""
+
+    missing: tuple[str, ...] | None = None
+    label_case: Literal["lower", "keep"] | None = None
+
+    def joined(self, other: "Conventions") -> "Conventions":
+        spellings = dict.fromkeys((*(self.missing or ()), *(other.missing or ())))
+        return Conventions(tuple(spellings) or None, self.label_case or other.label_case)
 
 
 class Source(Protocol):
@@ -23,6 +36,10 @@ class Source(Protocol):
     @property
     def names(self) -> Sequence[str]:
         """The names of all the columns."""
+
+    @property
+    def conventions(self) -> Conventions:
+        """What the user stated for every one of its files."""
 
     def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         """Yield the rows in order."""

@@ -63,11 +63,12 @@ def survey(formula: Formula, source: Source) -> Design:
         for label, factor in formula.factors.items()
         if label not in codings and not isinstance(factor, tree.Column)
     }
-    return Design(formula, found.kinds, placements, codings, shapes)
+    return Design(formula, found.kinds, placements, codings, shapes, source.conventions)
 
 
 def survey_again(design: Design, source: Source) -> Design:
     """Add the levels that new rows bring. Placements and baselines stay as they are."""
+    design = design.remembering(source.conventions)
     if not design.codings and design.kinds.keys() >= design.formula.wanted.keys():
         return design
     look = partial(_look, design.formula, design.placements)
