@@ -19,6 +19,7 @@ from bayesreg.exact.reduction import reduce_columns
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.files.labels import new_twins
 from bayesreg.result import Loo, Marginals, Result
+from bayesreg.spec.design import Design
 from bayesreg.spec.resolved import Priors
 from bayesreg.spec.rows import Rows
 from bayesreg.spec.validation import finite, whole
@@ -165,8 +166,10 @@ class Fit(Result):
 
     def _respelled_level(self, design: AnyDesign) -> str | None:
         """A reader sees North beside north within its own rows, but not beside a fit's levels."""
+        if not isinstance(design, Design) or design.conventions.label_case == "keep":
+            return None
         for label, coding in getattr(self._design, "codings", {}).items():
-            if twins := new_twins(coding.seen, getattr(design, "codings", {})[label].seen):
+            if twins := new_twins(coding.seen, design.codings[label].seen):
                 return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
         return None
 

@@ -270,10 +270,17 @@ def test_a_level_spelled_anew_does_not_silently_become_another():
         run("fit", "y ~ site", f"{name}.csv", "--save", f"{name}.fit")
     refused = run("update", "first.fit", "later.csv", "--save", "first.fit")
     assert (refused.code, br.load("first.fit").rows_used) == (2, 4)
-    assert "'north' beside 'North'" in refused.err
+    assert refused.err.count("'north' beside 'North'") == 1
     kept = run("update", "first.fit", "later.csv", "--label-case", "keep", "--json")
     assert "site[T.north]" in kept.summary.index
+    assert "beside" not in kept.err
     assert "'north' beside 'North'" in run("merge", "first.fit", "later.fit").err
+
+    run("fit", "y ~ site", "first.csv", "--label-case", "keep", "--save", "settled.fit")
+    for command, more in (("update", "later.csv"), ("merge", "later.fit")):
+        settled = run(command, "settled.fit", more, "--json")
+        assert "beside" not in settled.err
+        assert_frame_equal(settled.summary, kept.summary)
 
 
 def test_a_saved_fit_reads_later_files_as_it_read_its_own():

@@ -1,5 +1,6 @@
 """The commands that end in a posterior: fit, sample, update and merge."""
 
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from itertools import combinations
 from typing import Annotated, Any
@@ -79,6 +80,7 @@ def update(
     earlier = inputs.exact(inputs.load_for_tables(saved), saved)
     source = inputs.open_data(list(data), reading)
     inputs.check_result(save, source)
+    warnings.filterwarnings("ignore", ".* gains the level ")  # It is an error here, below.
     with _summarised_by(scheduler, source) as rows:
         result = earlier.update(rows, forget=forget)
     if reading.label_case != "keep" and (doubt := earlier._respelled_level(result._design)):
