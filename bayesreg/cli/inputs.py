@@ -67,14 +67,14 @@ def open_data(data: Data, reading: Reading) -> Reader:
             'data = "…" to a model file.'
         )
     source = open_source([replace(table, **reading.given) for table in _tables(data)])
-    times = Counter((file.path.resolve(), file.table.sheet) for file in files_of(source))
+    times = Counter((file.path.resolve(), file.table.sheet) for file in _files_of(source))
     for (path, _), count in times.items():
         if count > 1:
             note(f"Warning: {path.name} is given {count} times, and its rows count each time.")
     return source
 
 
-def files_of(source: Reader | None) -> list[File]:
+def _files_of(source: Reader | None) -> list[File]:
     return [each for each in (source.openers if source else ()) if isinstance(each, File)]
 
 
@@ -126,7 +126,7 @@ def check_output(path: str | None, source: Reader | None, *others: str) -> None:
         return
     if path == "-":
         raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
-    files = [str(file.path) for file in files_of(source)]
+    files = [str(file.path) for file in _files_of(source)]
     if any(same_file(path, each) for each in (*files, *others)):
         raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
     with suppress(_Rehearsal), replacing(path):

@@ -30,9 +30,10 @@ class Reader:
     def conventions(self) -> Conventions:
         """What the user stated for every one of its files."""
         tables = [getattr(opener, "table", None) for opener in self.openers]
-        if not all(tables):
-            return Conventions()
-        stated = [Conventions(table.missing, table.label_case) for table in tables if table]
+        stated = [
+            Conventions(table.missing, table.label_case) if table else Conventions()
+            for table in tables
+        ]
         joined = reduce(Conventions.joined, stated)
         return Conventions(
             joined.missing if all(each.missing for each in stated) else None,
