@@ -1,28 +1,24 @@
 """Bayesian linear regression with basis functions, solved exactly and checked by MCMC."""
 
 from bayesreg import plots
-from bayesreg.calibration import calibrate
-from bayesreg.checks.calibration import Calibration
-from bayesreg.checks.findings import Finding
-from bayesreg.checks.model_checks import check
-from bayesreg.checks.verdict import Verdict
+from bayesreg.calibration.ranks import Calibration
+from bayesreg.calibration.simulation import calibrate
 from bayesreg.classical.robbins_monro import RobbinsMonro
-from bayesreg.comparison import Comparison, compare
-from bayesreg.draws import Draws
+from bayesreg.comparison.ranking import Comparison, compare
+from bayesreg.comparison.selection import select
 from bayesreg.errors import BayesregError, BayesregWarning
-from bayesreg.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.exact.online import Online
-from bayesreg.files.model_file import read_model
-from bayesreg.files.saved import load
-from bayesreg.files.table import Table
-from bayesreg.fit import Fit, merge
 from bayesreg.model import Model
-from bayesreg.reporting import Report, report
-from bayesreg.result import Loo
-from bayesreg.selection import select
-from bayesreg.spec.likelihoods import StudentT, Varying
-from bayesreg.spec.priors import Horseshoe, Laplace, Normal, ScaledNormal
-from bayesreg.spec.scales import (
+from bayesreg.model_checks.checking import check
+from bayesreg.model_checks.findings import Finding
+from bayesreg.reporting.study import Report, report
+from bayesreg.results.draws import Draws
+from bayesreg.results.estimates import LeastSquares, Penalized, least_squares, penalized
+from bayesreg.results.fit import Fit, merge
+from bayesreg.results.result import Loo
+from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, Normal, ScaledNormal
+from bayesreg.specification.priors.noise import StudentT, Varying
+from bayesreg.specification.priors.scales import (
     Exponential,
     Flat,
     GammaPrecision,
@@ -32,7 +28,11 @@ from bayesreg.spec.scales import (
     Jeffreys,
     Known,
 )
-from bayesreg.verification import verify
+from bayesreg.storage.model_file import read_model
+from bayesreg.storage.saved import load
+from bayesreg.tables.table import Table
+from bayesreg.verification.cross_check import verify
+from bayesreg.verification.verdict import Verdict
 
 __version__ = "0.1.0"
 

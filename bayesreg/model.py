@@ -7,24 +7,24 @@ from numbers import Number
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.dataset import AnyDesign, training_data
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary import summarise
-from bayesreg.fit import Fit
-from bayesreg.spec.design import Design
-from bayesreg.spec.formula import Formula
-from bayesreg.spec.functions import Functions
-from bayesreg.spec.likelihoods import StudentT, Varying
-from bayesreg.spec.moments import Moments
-from bayesreg.spec.priors import Horseshoe, Laplace, StatedPrior, check_stated
-from bayesreg.spec.resolve import resolve, resolve_noise_curve
-from bayesreg.spec.resolved import Priors
-from bayesreg.spec.rows import Rows
-from bayesreg.spec.scales import ScalePrior
+from bayesreg.results.fit import Fit
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.moments import Moments
+from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.specification.priors.noise import StudentT, Varying
+from bayesreg.specification.priors.resolve import resolve, resolve_noise_curve
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.scales import ScalePrior
+from bayesreg.specification.rows import Rows
+from bayesreg.tables.dataset import AnyDesign, training_data
 
 if TYPE_CHECKING:
-    from bayesreg.draws import Draws
+    from bayesreg.results.draws import Draws
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,8 +127,8 @@ class Model:
             sampler: "nutpie", or "pymc" for PyMC's own NUTS, which is slower.
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
-        from bayesreg.draws import Draws
         from bayesreg.mcmc.options import Options
+        from bayesreg.results.draws import Draws
 
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, priors = self._pose(data, target, weights)

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary import Summary, summarise
-from bayesreg.fit import Fit
 from bayesreg.model import Model
-from bayesreg.spec.limits import MAX_COLUMNS
-from bayesreg.spec.matrix import MatrixDesign
-from bayesreg.spec.priors import StatedPrior
-from bayesreg.spec.scales import ScalePrior
+from bayesreg.results.fit import Fit
+from bayesreg.specification.design.matrix import MatrixDesign
+from bayesreg.specification.priors.coefficients import StatedPrior
+from bayesreg.specification.priors.scales import ScalePrior
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bayesreg.dataset import new_rows, training_data
-from bayesreg.spec.formula import Formula
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.tables.dataset import new_rows, training_data
 
 
 def matrix(terms, data, new=None, **options):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bayesreg.files.sources import open_source
+from bayesreg.tables.sources import open_source
 
 
 def read(data, *names, **kinds):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.files.saved_archive import VERSION
+from bayesreg.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 

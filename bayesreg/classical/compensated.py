@@ -6,7 +6,7 @@ on Windows and on Apple silicon.
 
 import numpy as np
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 
 type Pair = tuple[Floats, Floats]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 
 EPS = float(np.finfo(float).eps)
 

@@ -8,8 +8,8 @@ Presnell and Turlach, 2000). Each change lowers the objective, so the search end
 import numpy as np
 from scipy import linalg
 
-from bayesreg.arrays import Floats
 from bayesreg.classical.factor import EPS, lengths
+from bayesreg.common.arrays import Floats
 
 
 def lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floats:

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from bayesreg.arrays import Flags, Floats
 from bayesreg.classical.compensated import total, two_product, two_sum
 from bayesreg.classical.dependence import combinations, independent_columns, least_norm
 from bayesreg.classical.factor import EPS, blocks, lengths, triangle
-from bayesreg.spec.rows import Rows
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.specification.rows import Rows
 
 _MOST_REFINEMENTS = 8
 _ALWAYS_REFINED = 100_000  # Entries. A larger table is refined only where digits are at stake.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from bayesreg.arrays import Floats, Integers
 from bayesreg.classical.factor import lengths, triangle
 from bayesreg.classical.penalties import Objective
-from bayesreg.spec.rows import Rows
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.rows import Rows
 
 _GRID_POINTS = 50
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from bayesreg.arrays import Floats
 from bayesreg.classical.factor import EPS, lengths
 from bayesreg.classical.lasso import lasso
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 
 _MOST_ROUNDS = 5_000

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_COLUMNS
+from bayesreg.common.validation import finite, positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.spec.limits import MAX_COLUMNS
-from bayesreg.spec.matrix import MatrixDesign
-from bayesreg.spec.validation import finite, positive, whole
+from bayesreg.specification.design.matrix import MatrixDesign
 
 _RUNAWAY = 1e3  # An error this many times the largest response is no passing overshoot.
 

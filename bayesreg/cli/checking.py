@@ -10,9 +10,9 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.posteriors import diagnosed
 from bayesreg.cli.terminal import Code, note, say, say_json
-from bayesreg.files.atomic import replacing
-from bayesreg.files.reader import Reader
-from bayesreg.result import Result
+from bayesreg.common.atomic import replacing
+from bayesreg.results.result import Result
+from bayesreg.tables.reader import Reader
 
 Picture = Annotated[str | None, o.flag("FILE", "A .png, .svg or .pdf plot to write.")]
 

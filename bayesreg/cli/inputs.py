@@ -9,16 +9,16 @@ from dataclasses import replace
 
 from bayesreg.cli.options import Reading
 from bayesreg.cli.terminal import note
-from bayesreg.draws import Draws
+from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
-from bayesreg.files.atomic import replacing
-from bayesreg.files.model_file import Data, read_model
-from bayesreg.files.reader import Reader
-from bayesreg.files.saved import load
-from bayesreg.files.sources import File, open_source
-from bayesreg.files.table import Table
-from bayesreg.fit import Fit
 from bayesreg.model import Model
+from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit
+from bayesreg.storage.model_file import Data, read_model
+from bayesreg.storage.saved import load
+from bayesreg.tables.reader import Reader
+from bayesreg.tables.sources import File, open_source
+from bayesreg.tables.table import Table
 
 _INPUT_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|dat|gz|xls[xmb]?|ods|parquet|pq|toml)")
 

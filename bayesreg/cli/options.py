@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bayesreg.spec.validation import probability
+from bayesreg.common.validation import probability
 
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')

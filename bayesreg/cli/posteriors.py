@@ -9,13 +9,13 @@ import pandas as pd
 from typer import Argument
 
 import bayesreg as br
-from bayesreg.checks.health import Health, health
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
-from bayesreg.files.cluster import on_cluster
-from bayesreg.files.reader import Reader
-from bayesreg.result import Result
+from bayesreg.results.result import Result
+from bayesreg.tables.cluster import on_cluster
+from bayesreg.tables.reader import Reader
+from bayesreg.verification.health import Health, health
 
 
 def fit(

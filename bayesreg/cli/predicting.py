@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import harmless, note
-from bayesreg.files.output import write_table
+from bayesreg.tables.output import write_table
 
 type Chunks = Iterator[pd.DataFrame]
 

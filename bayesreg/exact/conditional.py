@@ -17,11 +17,11 @@ from math import log, pi
 import numpy as np
 from scipy.linalg import block_diag, lapack, qr, solve_triangular
 
-from bayesreg.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, ImproperPosterior, listing
 from bayesreg.exact.reduction import EPSILON, Reduction, reduce_columns
 from bayesreg.exact.summary import Summary
-from bayesreg.spec.resolved import FlatBlock, GaussianBlock, LearnedBlock, Priors
+from bayesreg.specification.priors.resolved import FlatBlock, GaussianBlock, LearnedBlock, Priors
 
 
 class Problem:

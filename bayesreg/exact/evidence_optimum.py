@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import Posterior
-from bayesreg.spec.scales import Known
+from bayesreg.specification.priors.scales import Known
 
 _NEGLIGIBLE = 1e-12  # A scale whose weights have this small a γ is zero.
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from bayesreg.arrays import Floats
-from bayesreg.spec.limits import MAX_MAGNITUDE
-from bayesreg.spec.rows import Rows
-from bayesreg.threads import in_parallel, shares
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_MAGNITUDE
+from bayesreg.common.threads import in_parallel, shares
+from bayesreg.specification.rows import Rows
 
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
 _STRIP_ROWS = 128

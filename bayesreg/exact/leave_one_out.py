@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from bayesreg.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.threads import by_blocks
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.mixture import Components, Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
-from bayesreg.spec.rows import Rows
-from bayesreg.threads import by_blocks
+from bayesreg.specification.rows import Rows
 
 
 class LeftOut(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesreg.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.posterior import Posterior, Slice
-from bayesreg.spec.resolved import Population
-from bayesreg.threads import CELLS, by_blocks
+from bayesreg.specification.priors.resolved import Population
 
 _GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
 _PROBES = 12

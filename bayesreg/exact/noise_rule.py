@@ -13,12 +13,12 @@ from math import log
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from bayesreg.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.conditional import Conditional
 from bayesreg.exact.reduction import EPSILON
 from bayesreg.exact.scale_priors import in_logs
 from bayesreg.exact.tails import beyond, highest_order
-from bayesreg.spec.scales import Known
+from bayesreg.specification.priors.scales import Known
 
 _DEPTH = 40.0  # Nodes reach down to exp(−40) of the peak.
 _REACH = 80.0  # This far above the peak, the integrand is a pure power of σ.

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack, qr, solve_triangular
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_COLUMNS, MAX_MAGNITUDE
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
-from bayesreg.spec.limits import MAX_COLUMNS, MAX_MAGNITUDE
-from bayesreg.spec.priors import GaussianPrior, ScaledNormal
-from bayesreg.spec.resolve import gaussian_block
-from bayesreg.spec.scales import GammaPrecision, Known, ScalePrior
-from bayesreg.spec.validation import whole
+from bayesreg.specification.priors.coefficients import GaussianPrior, ScaledNormal
+from bayesreg.specification.priors.resolve import gaussian_block
+from bayesreg.specification.priors.scales import GammaPrecision, Known, ScalePrior
 
 
 class Online:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.conditional import Conditional, Problem
 from bayesreg.exact.factoring import absorb
@@ -17,8 +17,14 @@ from bayesreg.exact.scale_priors import in_logs
 from bayesreg.exact.scale_rule import Place, ScaleRule, scale_rule
 from bayesreg.exact.summary import Summary
 from bayesreg.exact.tails import Tails
-from bayesreg.spec.resolved import GaussianBlock, HorseshoeBlock, LaplaceBlock, LearnedBlock, Priors
-from bayesreg.spec.scales import Known
+from bayesreg.specification.priors.resolved import (
+    GaussianBlock,
+    HorseshoeBlock,
+    LaplaceBlock,
+    LearnedBlock,
+    Priors,
+)
+from bayesreg.specification.priors.scales import Known
 
 MAX_COLUMNS_BY_SCALES = {1: 1_200, 2: 250}  # Each node of the lattice keeps M × M numbers.
 _MAX_NUMBERS = 3e8

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import sici
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.arrays import Floats
-from bayesreg.spec import scales
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.priors import scales
 
 
 class LogScalePrior(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from bayesreg.arrays import Flags, Floats
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.tails import beyond, highest_order
 

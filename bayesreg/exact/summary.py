@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.threads import suited_to
 from bayesreg.exact.factoring import absorb, factorise
-from bayesreg.spec.moments import Moments
-from bayesreg.spec.rows import Rows
-from bayesreg.threads import suited_to
+from bayesreg.specification.moments import Moments
+from bayesreg.specification.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)

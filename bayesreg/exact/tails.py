@@ -10,11 +10,11 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.conditional import Problem
 from bayesreg.exact.scale_priors import in_logs
-from bayesreg.spec.scales import Known
+from bayesreg.specification.priors.scales import Known
 
 
 @dataclass(frozen=True, eq=False)

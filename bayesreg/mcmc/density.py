@@ -20,9 +20,9 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.system import Tails
-from bayesreg.spec import scales
+from bayesreg.specification.priors import scales
 
 _NONE, _HALF_NORMAL, _HALF_STUDENT, _EXPONENTIAL, _GAMMA, _FLAT, _STANDARD = range(7)
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from bayesreg.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import density
 from bayesreg.mcmc.system import System, Tails
-from bayesreg.spec.resolved import HorseshoeBlock
+from bayesreg.specification.priors.resolved import HorseshoeBlock
 
 _DENSE_WORK = 1e6  # The most rows × columns² for which P is factored at every step.
 _MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.

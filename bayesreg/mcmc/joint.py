@@ -16,7 +16,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from scipy.linalg import lapack, lu_solve
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 
 type Reader = Callable[[Mapping[str, Floats]], Floats]

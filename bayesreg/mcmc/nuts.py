@@ -10,16 +10,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
+from bayesreg.common.progress import Advance, bar
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc import density
 from bayesreg.mcmc.frame import shape_of
 from bayesreg.mcmc.options import MAX_NUMBERS, Options
-from bayesreg.mcmc.progress import Advance, bar
 from bayesreg.mcmc.search import Plan, plan
 from bayesreg.mcmc.system import restate
-from bayesreg.spec.resolved import Priors
-from bayesreg.spec.rows import Rows
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.rows import Rows
 
 type Statistics = dict[str, Any]
 

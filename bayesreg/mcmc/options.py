@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Self
 
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.spec.validation import whole
 
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000

@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.spec import scales
-from bayesreg.spec.resolved import (
+from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.resolved import (
     Block,
     GaussianBlock,
     HorseshoeBlock,
@@ -15,8 +15,8 @@ from bayesreg.spec.resolved import (
     LearnedBlock,
     Priors,
 )
-from bayesreg.spec.rows import Rows
-from bayesreg.spec.simulate import DF_RATE, DF_SHAPE, horseshoe_names, slab_prior
+from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE, horseshoe_names, slab_prior
+from bayesreg.specification.rows import Rows
 
 
 def declare(priors: Priors, rows: Rows) -> Any:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesreg.arrays import Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.density import Compiled
 from bayesreg.mcmc.frame import Frame, frame_at, trust_at
 from bayesreg.mcmc.system import System, Tails
-from bayesreg.spec.resolved import HorseshoeBlock
+from bayesreg.specification.priors.resolved import HorseshoeBlock
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from bayesreg.arrays import Floats, Integers
-from bayesreg.spec import scales
-from bayesreg.spec.resolved import (
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.resolved import (
     Block,
     FlatBlock,
     GaussianBlock,
@@ -26,8 +26,14 @@ from bayesreg.spec.resolved import (
     LearnedBlock,
     Priors,
 )
-from bayesreg.spec.rows import Rows
-from bayesreg.spec.simulate import DF_RATE, DF_SHAPE, horseshoe_names, learns_df, slab_prior
+from bayesreg.specification.priors.simulate import (
+    DF_RATE,
+    DF_SHAPE,
+    horseshoe_names,
+    learns_df,
+    slab_prior,
+)
+from bayesreg.specification.rows import Rows
 
 _CHUNK = 2_048
 

@@ -1,0 +1,1 @@
+"""Simulation-based calibration: does an engine recover what was drawn from the prior?"""

@@ -1,0 +1,1 @@
+"""Ranking and averaging several models of one response."""

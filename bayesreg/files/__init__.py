@@ -1,1 +1,0 @@
-"""Files in and out: tables, model files and saved fits."""

@@ -1,0 +1,1 @@
+"""The report: `study` runs everything, and `page` only draws it."""

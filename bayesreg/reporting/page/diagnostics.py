@@ -1,0 +1,240 @@
+"""ArviZ's diagnostic plots, each drawn on a panel of the report.
+
+ArviZ sees every quantity as `x`, so it never has to print, or parse, a name of the user's.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import arviz_plots
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from scipy import special
+
+from bayesreg.common.arrays import Floats
+from bayesreg.reporting.page.panels import (
+    BLUE,
+    CHAINS,
+    GREY,
+    INK,
+    ORANGE,
+    Gallery,
+    Panel,
+    finished,
+    new_axes,
+    without_height,
+)
+from bayesreg.reporting.page.subject import Subject
+from bayesreg.specification.priors.simulate import Unknowns, observation_model, prior_draws
+
+_REPLICATES = 25
+_PRIOR_DRAWS = 2_000
+_MOST_CHAINS = 8
+_LEAST_DRAWS = 20
+_LEAST_ROWS = 5
+_WIDEST = 1e3  # How far a window follows a vague prior, in multiples of the posterior's size.
+_VAST = 1e150  # A vague prior's draws can overflow.
+
+
+def _drawn(
+    plot: Callable[..., Any],
+    groups: Mapping[str, Any],
+    overlay: Mapping[str, Any],
+    colours: list[str] | None = None,
+    **options: Any,
+) -> Axes:
+    """Run one of ArviZ's plots on new axes, with a line for each coordinate in `overlay`."""
+    ax = new_axes(measured=plot is arviz_plots.plot_trace)
+    canvas = {"/": {"figure": np.array(ax.figure, dtype=object)}, "plot": {"x": np.array(ax)}}
+    lines = xr.DataArray(np.zeros([len(each) for each in overlay.values()]), dict(overlay))
+    aesthetics = {"color": colours} if colours else {}
+    collection = arviz_plots.PlotCollection(
+        xr.Dataset({"x": lines}),
+        xr.DataTree.from_dict({name: xr.Dataset(part) for name, part in canvas.items()}),
+        aes={"color" if colours else "overlay": list(overlay)} if overlay else {},
+        backend="matplotlib",
+        **aesthetics,
+    )
+    visuals = {"title": False, **options.pop("visuals", {})}
+    plot(xr.DataTree.from_dict(groups), plot_collection=collection, visuals=visuals, **options)
+    ax.figure.legends.clear()  # The line above the panels explains the colours.
+    ax.locator_params(nbins=5)
+    return ax
+
+
+def _group(
+    values: Floats, dims: tuple[str, ...] = ("chain", "draw", "row"), name: str = "x"
+) -> Any:
+    coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=False)}
+    return xr.Dataset({name: (list(coords), values)}, coords)
+
+
+def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
+    """Trace and rank plots of the unknowns named."""
+    diverging = subject.draws._stats["diverging"][:_MOST_CHAINS]
+    count, length = diverging.shape
+    if length < _LEAST_DRAWS:
+        return []
+    each, colours = {"chain": np.arange(count)}, (CHAINS * 2)[:count]
+    traces, ranks = [], []
+    for name in slowest:
+        groups = {
+            "posterior": _group(subject.chains[name][:_MOST_CHAINS]),
+            "sample_stats": _group(diverging, name="diverging"),
+        }
+        visuals: dict[str, Any] = {"trace": {"width": 0.5, "alpha": 0.7, "rasterized": True}}
+        ax = _drawn(arviz_plots.plot_trace, groups, each, colours, visuals=visuals)
+        traces.append(finished(ax, name))
+        if count > 1:
+            # A panel has no room for more steps than these.
+            thinned = {
+                "posterior": groups["posterior"].isel(draw=slice(None, None, -(-length // 400)))
+            }
+            visuals = {"ecdf_lines": {"width": 1}, "remove_axis": False}
+            ax = _drawn(arviz_plots.plot_rank, thinned, each, colours, visuals=visuals)
+            for mark in (*ax.texts, *ax.collections):  # R̂ and ESS give the verdict on mixing.
+                mark.remove()
+            ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+            ranks.append(finished(ax, name))
+    trace = (
+        "Each colour is a chain; these are the unknowns that mixed most slowly. They should form "
+        "one even band, with no drift and no flat stretch. Ticks below mark any divergences."
+    )
+    rank = (
+        "How far each chain's ranks stray from an even spread. The lines should wander about zero; "
+        "one that arches far from the rest is a chain that keeps to a region of its own."
+    )
+    galleries = [Gallery("Traces", trace, traces), Gallery("Ranks", rank, ranks)]
+    return [gallery for gallery in galleries if gallery.panels]
+
+
+def prior_and_posterior(subject: Subject) -> Gallery:
+    title = "Prior against posterior"
+    if not subject.draws._priors.proper:
+        return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
+    prior, names, panels = _prior(subject, _PRIOR_DRAWS), list(subject.draws._names), []
+    for name in subject.featured(6):
+        before = prior["w"][:, names.index(name)] if name in names else prior[name]
+        after = subject.chains[name]
+        low, high = _window(before, after)
+        groups = {
+            "prior": _group(_cropped(before, low, high)[None]),
+            "posterior": _group(_cropped(after, low, high)),
+        }
+        ax = _drawn(
+            arviz_plots.plot_prior_posterior,
+            groups,
+            {"group": ["prior", "posterior"]},
+            [GREY, BLUE],
+            kind="ecdf",
+        )
+        panels.append(finished(_cumulative(ax, low, high), name))
+    reading = (
+        "Cumulative probability before the data (grey) and after (blue). A steep blue step means "
+        "that the data decided. If the lines coincide, the prior did; if the step lies beyond the "
+        "grey line's rise, the prior did not expect it."
+    )
+    return Gallery(title, reading, panels)
+
+
+def predictive(subject: Subject) -> Gallery:
+    rows, draws = subject.rows, subject.draws
+    if len(rows) < _LEAST_ROWS:
+        return Gallery("Predictive checks", "There are too few rows to draw a distribution.", [])
+    rng = np.random.default_rng(draws.seed)
+    some = rng.choice(draws._count, _REPLICATES)
+    posterior = {name: values[some] for name, values in draws._pooled.items()}
+    panels = [_replicates(subject, posterior, "posterior", rng), _pit(subject)]
+    reading = (
+        "Black is the distribution of the observed response, and each pale line is that of a data "
+        "set simulated from the model. After fitting, black should look like one of them"
+    )
+    if draws._priors.proper:
+        panels.insert(0, _replicates(subject, _prior(subject, _REPLICATES), "prior", rng))
+        reading += "; before, it need only lie among them"
+    reading += (
+        ". LOO-PIT should stay near zero. Down and then up means that the intervals are too wide "
+        "for most rows; up and then down, too narrow. Orange marks what ArviZ finds suspicious."
+    )
+    return Gallery("Predictive checks", f"{reading} {subject.subsample}", panels)
+
+
+def _replicates(
+    subject: Subject, unknowns: Unknowns, stage: str, rng: np.random.Generator
+) -> Panel:
+    observed, group = subject.rows.target, f"{stage}_predictive"
+    with np.errstate(all="ignore"):
+        simulated = observation_model(subject.draws._priors, subject.rows, unknowns).simulate(rng)
+    low, high = _window(simulated, observed)
+    # A kernel estimate needs many distinct values, and tails that stay near.
+    smooth = stage == "posterior" and len(np.unique(observed)) >= 30
+    smooth &= bool(np.ptp(simulated) < 4 * np.ptp(observed))
+    groups = {
+        group: _group((simulated if smooth else _cropped(simulated, low, high))[None]),
+        "observed_data": _group(observed, ("row",)),
+    }
+    colour = BLUE if stage == "posterior" else GREY
+    ax = _drawn(
+        arviz_plots.plot_ppc_dist,
+        groups,
+        {"sample": np.arange(_REPLICATES)},
+        group=group,
+        kind="kde" if smooth else "ecdf",
+        num_samples=_REPLICATES,
+        visuals={
+            "predictive_dist": {"color": colour, "width": 0.8},
+            "observed_dist": {"color": INK},
+            "remove_axis": False,
+        },
+    )
+    if smooth:
+        without_height(ax)
+    else:
+        _cumulative(ax, low, high)
+    return finished(ax, f"{stage.capitalize()} predictive", subject.response)
+
+
+def _pit(subject: Subject) -> Panel:
+    pit = np.clip(special.ndtr(subject.residuals.scores[subject.shown]), 1e-12, 1 - 1e-12)
+    ax = _drawn(
+        arviz_plots.plot_ecdf_pit,
+        {"loo_pit": _group(pit, ("row",))},
+        {},
+        group="loo_pit",
+        sample_dims=["row"],
+        visuals={
+            "p_value_text": False,
+            "xlabel": False,
+            "ecdf_lines": {"color": BLUE},
+            "suspicious_points": {"color": ORANGE, "size": 9, "marker": "o", "rasterized": True},
+        },
+    )
+    return finished(ax, "LOO-PIT", "departure from uniform")
+
+
+def _prior(subject: Subject, count: int) -> dict[str, Floats]:
+    with np.errstate(all="ignore"):
+        return prior_draws(subject.draws._priors, count, np.random.default_rng(subject.draws.seed))
+
+
+def _window(broad: Floats, kept: Floats) -> tuple[float, float]:
+    """A range that holds the bulk of `broad`, and nearly all of `kept`."""
+    finite = np.clip(np.nan_to_num(broad), -_VAST, _VAST)
+    low, high = np.quantile(kept, [0.001, 0.999])
+    reach = _WIDEST * max(abs(low), abs(high)) or _VAST
+    first, last = np.clip(np.quantile(finite, [0.03, 0.97]), -reach, reach)
+    low, high = min(low, first), max(high, last)
+    margin = max(0.03 * (high - low), 1e-12 * abs(high), 1e-300)
+    return low - margin, high + margin
+
+
+def _cropped(values: Floats, low: float, high: float) -> Floats:
+    """A cumulative curve stays true within a window when far values are drawn in to its sides."""
+    margin = 0.02 * (high - low)
+    return np.clip(np.nan_to_num(values), low - margin, high + margin)
+
+
+def _cumulative(ax: Axes, low: float, high: float) -> Axes:
+    ax.set(xlim=(low, high), ylim=(-0.02, 1.02), yticks=[0, 0.5, 1])
+    return ax

@@ -1,0 +1,151 @@
+"""The report's tables, as text that is ready to set."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common import display
+from bayesreg.reporting.page.subject import Subject
+from bayesreg.verification.health import MAX_RHAT, MIN_ESS
+
+MOST_LINES = 300
+"""Of any one table."""
+
+_UNRELIABLE_K = 0.7
+
+
+class Bar(NamedTuple):
+    """An interval and its centre, in hundredths of a line's own scale."""
+
+    low: float
+    middle: float
+    high: float
+
+
+class Estimate(NamedTuple):
+    name: str
+    sides: list[tuple[str, str, str]]  # The mean, the sd and the interval: exact, then sampled.
+    bars: list[Bar]
+    zero: float | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Lines of text under a header. The first cell of each line names it."""
+
+    header: list[str]
+    lines: list[list[str]]
+    note: str = ""
+    flagged: frozenset[int] = frozenset()
+
+
+def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
+    """The weights, and then the other unknowns."""
+    sampled = subject.draws.summary()
+    sides = (
+        [subject.fit.summary(), sampled.loc[subject.fit.summary().index]]
+        if subject.fit
+        else [sampled]
+    )
+    count = len(subject.draws._names)
+    first = sides[0]
+    spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
+
+    def estimate(place: int) -> Estimate:
+        lines = [side.iloc[place] for side in sides]
+        texts = [line.map(lambda x: display.to_spread(x, spreads.iloc[place])) for line in lines]
+        cells = [(t["mean"], t["sd"], f"{t['lower']} to {t['upper']}") for t in texts]
+        return Estimate(first.index[place], cells, *_bars(lines))
+
+    weights, others = range(min(count, MOST_LINES)), range(count, len(first))[:MOST_LINES]
+    return list(map(estimate, weights)), list(map(estimate, others))
+
+
+def _bars(lines: list[pd.Series]) -> tuple[list[Bar], float | None]:
+    low, high = min(line["lower"] for line in lines), max(line["upper"] for line in lines)
+    if not 0 < high - low < np.inf:
+        return [], None
+
+    def place(value: float) -> float:
+        return round(25 + 50 * float((value - low) / (high - low)), 1)
+
+    bars = [Bar(*(place(line[key]) for key in ("lower", "mean", "upper"))) for line in lines]
+    return bars, place(0) if 0 <= place(0) <= 100 else None
+
+
+def slowest(subject: Subject, count: int) -> list[str]:
+    """The unknowns of least effective sample size."""
+    order = _by_ess(subject.health.table).index
+    return [name for name in order.unique() if name in subject.chains][:count]
+
+
+def _by_ess(table: pd.DataFrame) -> pd.DataFrame:
+    least = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
+    return table.iloc[np.argsort(least.to_numpy(), kind="stable")]
+
+
+def _number(value: float, pattern: str) -> str:
+    return format(value, pattern) if np.isfinite(value) else "–"
+
+
+def health(subject: Subject) -> Grid:
+    table = _by_ess(subject.health.table)
+    patterns = (".3f", ",.0f", ",.0f", ".2g")
+    lines = [[name, *map(_number, row, patterns)] for name, *row in table[:MOST_LINES].itertuples()]
+    sound = (table["r_hat"] <= MAX_RHAT) & (table[["ess_bulk", "ess_tail"]].min(axis=1) >= MIN_ESS)
+    note = (
+        f"Slowest first. R̂ should be at most {MAX_RHAT}, and each effective sample size (ESS) at "
+        f"least {MIN_ESS}. MCSE is the Monte Carlo error of the mean.{_cut(len(table))}"
+    )
+    header = ["", "R̂", "Bulk ESS", "Tail ESS", "MCSE"]
+    return Grid(header, lines, note, frozenset(np.flatnonzero(~sound).tolist()))
+
+
+def _cut(count: int) -> str:
+    return f" These are the first {MOST_LINES} of {count:,}." if count > MOST_LINES else ""
+
+
+def tests(subject: Subject) -> Grid | None:
+    if not subject.verdict or (table := subject.verdict.table).empty:
+        return None
+    table = table.iloc[np.argsort(-(table["z"].abs() / table["limit"]).to_numpy(), kind="stable")]
+    lines = [
+        [
+            test.quantity,
+            test.statistic,
+            *(display.to_spread(value, test.mcse) for value in (test.exact, test.sampled)),
+            _number(test.z, "z,.1f"),
+            _number(test.limit, ".1f"),
+        ]
+        for test in table[:MOST_LINES].itertuples()
+    ]
+    note = (
+        "Nearest to failing first. z is the difference in units of Monte Carlo error, or of "
+        f"rounding error for the density identity.{_cut(len(table))}"
+    )
+    header = ["", "Statistic", "Exact", "MCMC", "z", "Limit"]
+    return Grid(header, lines, note, frozenset(np.flatnonzero(~table["passed"]).tolist()))
+
+
+def leave_one_out_scores(subject: Subject) -> Grid:
+    psis = subject.drawn.loo()
+    scores = {"PSIS, from the draws": psis}
+    if subject.fit:
+        scores = {"Exact": subject.residuals.exact_loo(subject.shown)} | scores
+    lines = [
+        [name, *(display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se))]
+        for name, loo in scores.items()
+    ]
+    note = "The log density of each row given the others, summed (elpd): higher predicts better."
+    assert psis.pareto_k is not None
+    if unsure := int((psis.pareto_k > _UNRELIABLE_K).sum()):
+        note += f" PSIS is unreliable in {unsure:,} row(s), where Pareto k is above 0.7."
+    else:
+        note += " Pareto k is below 0.7 in every row, so PSIS is reliable."
+    if not np.isfinite(next(iter(scores.values())).elpd):
+        note += " Under a flat prior, a row that alone fixes a weight cannot be predicted."
+    if psis.from_data:
+        note += " The default priors or the basis came from all the rows, and were held fixed."
+    return Grid(["", "elpd", "Standard error"], lines, f"{note} {subject.subsample}")

@@ -1,0 +1,1 @@
+"""What users hold: exact fits, draws and point estimates."""

@@ -1,0 +1,105 @@
+"""Distributions known through draws, worked out a few rows at a time so that memory is bounded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.priors.simulate import Observations
+
+_CELLS = 2**19  # The most draws × rows in one array.
+_TOLERANCE = 1e-4  # On Newton's last step, in scales. The error left is about its square.
+
+
+def pieces(rows: int, draws: int) -> Iterator[slice]:
+    step = max(_CELLS // draws, 1)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
+
+@dataclass(frozen=True, eq=False)
+class Empirical:
+    """N linear functions, `matrix` (N, K), of K unknowns that are given by `draws` (S, K)."""
+
+    draws: Floats
+    matrix: Floats
+
+    @property
+    def pieces(self) -> Iterator[slice]:
+        return pieces(len(self.matrix), len(self.draws))
+
+    def values(self, some: slice) -> Floats:
+        """The draws (S, k) of some of the functions."""
+        return self.draws @ self.matrix[some].T
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.matrix @ self.draws.mean(axis=0))
+
+    @cached_property
+    def sd(self) -> Floats:
+        root = (self.draws - self.draws.mean(axis=0)) / np.sqrt(len(self.draws))
+        if len(self.matrix) > root.shape[1]:  # Its triangular factor is smaller, and serves too.
+            root = np.linalg.qr(root, mode="r")
+        chosen = pieces(len(self.matrix), len(root))
+        return np.hstack([np.linalg.norm(self.matrix[some] @ root.T, axis=1) for some in chosen])
+
+    def cdf(self, values: Floats) -> Floats:
+        return np.hstack([(self.values(some) <= values[some]).mean(axis=0) for some in self.pieces])
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        return np.hstack([np.quantile(self.values(some), levels, axis=0) for some in self.pieces])
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """N observations, each an equal mixture of one normal or Student-t for every draw."""
+
+    curve: Empirical
+    noise_variance: Floats  # (N,), averaged over the draws.
+    components: Callable[[slice], Observations]
+
+    @property
+    def mean(self) -> Floats:
+        return self.curve.mean
+
+    @property
+    def sd(self) -> Floats:
+        return np.sqrt(self.curve.sd**2 + self.noise_variance)
+
+    def cdf(self, values: Floats) -> Floats:
+        parts = (self.components(some).cdf(values[some]) for some in self.curve.pieces)
+        return np.hstack([part.mean(axis=0) for part in parts])
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        parts = map(self.components, self.curve.pieces)
+        return np.hstack([[_quantile(part, level) for level in levels] for part in parts])
+
+
+def _quantile(mixture: Observations, level: float) -> Floats:
+    """Newton's method, kept by bisection between the components' own quantiles."""
+    if level > 0.5:  # The lower tail has the digits.
+        return -_quantile(replace(mixture, location=-mixture.location), 1 - level)
+    df = mixture.df
+    score = special.ndtri(level) if df is None else special.stdtrit(df, level)
+    ends = mixture.location + mixture.scale * score
+    low, high = ends.min(axis=0), ends.max(axis=0)
+    spread = np.sqrt(mixture.location.var(axis=0) + np.mean(mixture.scale**2, axis=0))
+    found: Floats = np.clip(mixture.location.mean(axis=0) + spread * np.median(score), low, high)
+    tolerance = _TOLERANCE * mixture.scale.min(axis=0) + 4 * np.spacing(np.abs(found))
+
+    active = np.arange(len(found))
+    for _ in range(200):
+        part = Observations(mixture.location[:, active], mixture.scale[:, active], df)
+        at = found[active]
+        excess = part.cdf(at).mean(axis=0) - level
+        low[active[excess < 0]], high[active[excess > 0]] = at[excess < 0], at[excess > 0]
+        with np.errstate(all="ignore"):
+            step = at - excess / np.exp(part.log_likelihood(at)).mean(axis=0)
+        inside = (low[active] <= step) & (step <= high[active])
+        found[active] = np.where(inside, step, (low[active] + high[active]) / 2)
+        if not (active := active[np.abs(found[active] - at) > tolerance[active]]).size:
+            break
+    return found

@@ -1,0 +1,111 @@
+"""Draws, exact or sampled, as the DataTree that ArviZ reads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesreg.errors import BayesregError, warn
+from bayesreg.specification.priors.resolved import HorseshoeBlock, Priors
+from bayesreg.specification.priors.simulate import (
+    Unknowns,
+    horseshoe_names,
+    log_prior,
+    observation_model,
+    prior_draws,
+)
+from bayesreg.specification.rows import Rows
+
+MAX_CELLS = 40_000_000
+"""The most draws × rows in one group: 320 MB."""
+
+LEAST_DRAWS = 100
+"""Thinning stops here, in each chain."""
+
+_PRIOR_DRAWS = 500
+
+
+def to_tree(
+    priors: Priors,
+    rows: Rows,
+    posterior: Unknowns,
+    stats: Mapping[str, Any] | None = None,
+    seed: int | None = 0,
+) -> Any:
+    """An `xarray.DataTree` from draws of shape (chain, draw, ...), named as in `priors.simulate`.
+
+    The response is `t`, along `row`. The prior's groups are there if the priors are proper.
+    Past `MAX_CELLS` the draws are thinned, with a warning.
+    """
+    import xarray as xr
+
+    chains, draws, _ = posterior["w"].shape
+    step = _thinning(chains, draws, len(rows))
+    posterior = {name: values[:, ::step] for name, values in posterior.items()}
+    rng = np.random.default_rng(seed)
+    observations = observation_model(priors, rows, posterior)
+    groups: dict[str, Mapping[str, Any]] = {
+        "posterior": _with_precision(posterior),
+        "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
+        "posterior_predictive": {"t": observations.simulate(rng)},
+        "log_likelihood": {"t": observations.log_likelihood(rows.target)},
+    }
+    if priors.proper:
+        prior = prior_draws(priors, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
+        with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
+            groups["prior"] = _with_precision(prior)
+            groups["prior_predictive"] = {"t": observation_model(priors, rows, prior).simulate(rng)}
+        groups["log_prior"] = log_prior(priors, posterior)
+
+    axes = _axes(priors, rows)
+    tree = {name: _dataset(group, axes) for name, group in groups.items() if group}
+    tree["observed_data"] = xr.Dataset({"t": ("row", rows.target.copy())}, dict([axes["t"]]))
+    return xr.DataTree.from_dict(tree)
+
+
+def _thinning(chains: int, draws: int, rows: int) -> int:
+    room = MAX_CELLS // max(chains * rows, 1)
+    if draws <= room:
+        return 1
+    if room < LEAST_DRAWS:
+        raise BayesregError(
+            f"ArviZ keeps a value for every draw and row, so to_arviz is limited to "
+            f"{MAX_CELLS // (chains * min(draws, LEAST_DRAWS)):,} rows, and there are {rows:,}. "
+            "Use summary, predict and loo, which have no such limit."
+        )
+    step = -(-draws // room)
+    warn(f"With {rows:,} rows, to_arviz keeps one draw in {step}, to bound its memory.")
+    return step
+
+
+def _with_precision(unknowns: Unknowns) -> Unknowns:
+    return {**unknowns, "beta": unknowns["sigma"] ** -2} if "sigma" in unknowns else unknowns
+
+
+def _axes(priors: Priors, rows: Rows) -> dict[str, tuple[str, Any]]:
+    """The name and the labels of each vector's last axis."""
+    # Labels that repeat, or that netCDF cannot hold, give way to positions.
+    numbered = rows.index.dtype.kind == "i" and rows.index.is_unique
+    axes = {
+        "w": ("term", list(priors.names)),
+        "t": ("row", np.array(rows.index if numbered else range(len(rows)), dtype=int)),
+    }
+    if priors.noise_curve:
+        axes["gamma"] = ("noise_term", list(priors.noise_curve.names))
+    for block in priors.blocks:
+        if isinstance(block, HorseshoeBlock):
+            local = horseshoe_names(block)[2]
+            axes[local] = (f"{local}_term", [priors.names[j] for j in block.columns])
+    return axes
+
+
+def _dataset(group: Mapping[str, Any], axes: Mapping[str, tuple[str, Any]]) -> Any:
+    import xarray as xr
+
+    variables, coords = {}, dict[str, Any]()
+    for name, values in group.items():
+        labels = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
+        labels |= [axes[name]] if values.ndim > 2 else []
+        variables[name] = (list(labels), np.require(values, requirements=["O", "W"]))
+        coords |= labels
+    return xr.Dataset(variables, coords, attrs={"sample_dims": ["chain", "draw"]})

@@ -1,0 +1,1 @@
+"""From a formula and the training rows to a design matrix."""

@@ -1,0 +1,136 @@
+"""Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.errors import BayesregError
+from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.categories import Coding, Sighting
+from bayesreg.specification.formula.expressions import Expression, Scope, blaming
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.transform import Profile, Transform
+from bayesreg.specification.source import Source
+
+_SAMPLE_ROWS = 32
+_ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
+
+
+@dataclass(frozen=True)
+class _Findings:
+    count: int
+    kinds: dict[str, Holds]
+    profiles: dict[str, list[Profile]]
+    sightings: dict[str, Sighting]
+    sample: pd.DataFrame
+
+
+def survey(formula: Formula, source: Source) -> Design:
+    """Freeze a formula on its training rows.
+
+    One pass is enough, unless a placed function stands inside another: each waits for its input.
+    """
+    placements: dict[str, Transform] = {}
+    while True:
+        found = source.reduce(formula.wanted, partial(_look, formula, placements), _merged)
+        waited = any(not _ready(x, placements) for x in _dependants(formula))
+        for label, profiles in found.profiles.items():
+            transform = formula.transforms[label].transform
+            with blaming(label, transform.remedy):
+                if not found.count:
+                    raise BayesregError("there are no complete rows to place it by.")
+                placements[label] = transform.place(profiles)
+        if not waited:
+            break
+
+    codings = {}
+    for label, sighting in found.sightings.items():
+        factor = formula.factors[label]
+        if isinstance(factor, tree.Column) and len(sighting.levels) == found.count >= _ID_ROWS:
+            raise BayesregError(
+                f"{label!r} has a different label in each of the {found.count:,} rows, like an ID. "
+                f"Leave it out of the formula, or write C({label}) if you mean a column for each."
+            )
+        codings[label] = getattr(factor, "coding", Coding()).extended(sighting)
+    scope = complete_scope(found.sample, placements)[0]
+    _check_row_by_row(formula, scope, complete_scope(found.sample[1::2], placements)[0])
+    shapes = {
+        label: factor.numbers(scope).shape[1:]
+        for label, factor in formula.factors.items()
+        if label not in codings and not isinstance(factor, tree.Column)
+    }
+    return Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+
+
+def survey_again(design: Design, source: Source) -> Design:
+    """Add the levels that new rows bring. Placements and baselines stay as they are."""
+    design = design.remembering(source.conventions)
+    if not design.codings and design.kinds.keys() >= design.formula.wanted.keys():
+        return design
+    look = partial(_look, design.formula, design.placements)
+    found = source.reduce(design.wanted(design.formula.wanted), look, _merged)
+    return design.extended(found.kinds, found.sightings)
+
+
+def _dependants(formula: Formula) -> list[Expression]:
+    """The expressions whose inputs the survey must see."""
+    categoricals = [x for x in formula.factors.values() if isinstance(x, tree.Categorical)]
+    return [*(x for x in formula.transforms.values() if not x.transform.placed), *categoricals]
+
+
+def _ready(expression: Expression, placements: Mapping[str, Transform]) -> bool:
+    inner = (part for argument in expression.arguments for part in argument.walk())
+    transformed = (part for part in inner if isinstance(part, tree.Transformed))
+    return all(part.transform.placed or part.label in placements for part in transformed)
+
+
+def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Findings:
+    scope, complete = complete_scope(chunk, placements)
+    kinds = holds(chunk) if complete.any() else {}
+    profiles, sightings = {}, {}
+    for part in _dependants(formula):
+        if part.label in placements or not _ready(part, placements):
+            continue
+        if isinstance(part, tree.Transformed):
+            keep = part.transform.needs_values
+            profiles[part.label] = [Profile.of(x.column(scope), keep) for x in part.arguments]
+        else:
+            sightings[part.label] = Sighting.of(part.arguments[0].labels(scope))
+    for label in formula.factors:
+        if kinds.get(label) == "labels":
+            sightings[label] = Sighting.of(scope.columns[label])
+    sightings = {label: sighting.checked(label) for label, sighting in sightings.items()}
+    sample = chunk.take(np.flatnonzero(complete)[:_SAMPLE_ROWS])
+    return _Findings(len(scope.index), kinds, profiles, sightings, sample)
+
+
+def _merged(first: _Findings, second: _Findings) -> _Findings:
+    profiles = {
+        label: [a.merged(b) for a, b in zip(each, second.profiles[label], strict=True)]
+        for label, each in first.profiles.items()
+    }
+    sightings = second.sightings | {
+        label: sighting.merged(second.sightings.get(label, Sighting())).checked(label)
+        for label, sighting in first.sightings.items()
+    }
+    kinds = joint_holds(first.kinds, second.kinds)
+    sample = first.sample if first.count else second.sample
+    return _Findings(first.count + second.count, kinds, profiles, sightings, sample)
+
+
+def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:
+    """Catch a function like x − x.mean(), which would mean something else on new rows."""
+    for root in (formula.response, *formula.factors.values()):
+        for call in (part for part in root.walk() if isinstance(part, tree.UserCall)):
+            if not len(every_other.index):
+                continue
+            among, alone = call.numbers(sample)[1::2], call.numbers(every_other)
+            if among.shape != alone.shape or not np.allclose(among, alone, rtol=1e-9, atol=0):
+                raise BayesregError(
+                    f"{call.label!r} gives a row different values depending on the other rows, so "
+                    "its predictions would be wrong. Put fixed numbers in it, or use center/scale."
+                )

@@ -1,0 +1,267 @@
+"""A formula frozen on its training rows, which turns any table into a design matrix."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Flags, Floats, Labels
+from bayesreg.common.limits import MAX_COLUMNS
+from bayesreg.errors import BayesregError
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bases import Fourier
+from bayesreg.specification.formula.categories import Coding, Group, Sighting
+from bayesreg.specification.formula.expressions import Expression, Scope, blaming
+from bayesreg.specification.formula.parsing import Formula, Term, coded, is_pooled, term_label
+from bayesreg.specification.formula.transform import Transform, days
+from bayesreg.specification.rows import Layout, Rows, check_finite, check_weights
+from bayesreg.specification.source import Conventions, Kind, Wanted
+
+type Holds = Literal["numbers", "dates", "labels"]
+type _Product = list[tuple[Expression, bool]]
+type _Structure = list[tuple[Term, list[_Product]]]
+
+_CELLS = 2**22  # The most entries of Φ that are built at one time.
+
+
+def holds(chunk: pd.DataFrame) -> dict[str, Holds]:
+    by_dtype: dict[str, Holds] = {"f": "numbers", "M": "dates"}
+    return {name: by_dtype.get(dtype.kind, "labels") for name, dtype in chunk.dtypes.items()}
+
+
+def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict[str, Holds]:
+    for name, held in second.items():
+        if first.get(name, held) != held:
+            raise BayesregError(
+                f"Column {name!r} held {first[name]} in earlier rows, but holds {held} here. "
+                f"Make them the same, or write C({name}) to read both as labels."
+            )
+    return {**first, **second}
+
+
+def complete_scope(chunk: pd.DataFrame, placements: Mapping[str, Transform]) -> tuple[Scope, Flags]:
+    """The rows that miss no value, with dates as days, and which rows those are."""
+    columns: dict[str, Any] = {}
+    complete = np.ones(len(chunk), dtype=bool)
+    for name, series in chunk.items():
+        values = series.array if series.dtype.kind == "O" else series.to_numpy()
+        complete &= ~pd.isna(values)
+        columns[name] = days(values) if values.dtype.kind == "M" else values
+    if complete.all():
+        return Scope(columns, chunk.index, placements), complete
+    # With no rows left, a column's kind says nothing, and numbers suit every use.
+    kept = {name: x[complete] if complete.any() else np.empty(0) for name, x in columns.items()}
+    return Scope(kept, chunk.index[complete], placements), complete
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula, and all that the training rows decided."""
+
+    formula: Formula
+    kinds: Mapping[str, Holds]
+    placements: Mapping[str, Transform]
+    codings: Mapping[str, Coding]
+    shapes: Mapping[str, tuple[int, ...]]  # Of a numeric factor at one row: () or (n,).
+    conventions: Conventions
+
+    @cached_property
+    def layout(self) -> Layout:
+        layout = self._lay_out(self._structure)
+        if not layout.terms:
+            raise BayesregError("The formula has no terms. For a constant alone, write 'y ~ 1'.")
+        return layout
+
+    @cached_property
+    def noise_names(self) -> tuple[str, ...]:
+        return self._lay_out(self._noise_structure).names
+
+    @cached_property
+    def numeric_inputs(self) -> tuple[str, ...]:
+        """The columns of `Rows.inputs`."""
+        unlabelled = (name for name, kind in self.formula.inputs.items() if kind != "label")
+        return tuple(name for name in unlabelled if self.kinds.get(name) != "labels")
+
+    def wanted(self, stated: Wanted) -> dict[str, Kind]:
+        """How to read columns of new rows: as what they were in the training rows."""
+        fixed: dict[Holds | None, Kind] = {
+            "numbers": "number",
+            "dates": "number",
+            "labels": "label",
+        }
+        return {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
+
+    def encode(self, chunk: pd.DataFrame, *, response: bool) -> Iterator[tuple[Rows, Flags]]:
+        """Yield the complete rows of a chunk, piece by piece, and which rows of it they are."""
+        step = max(_CELLS // max(len(self.layout.names), 1), 1)
+        for start in range(0, max(len(chunk), 1), step):
+            piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
+            scope, complete = complete_scope(piece, self.placements)
+            if complete.any():
+                joint_holds(self.kinds, holds(piece))
+            yield replace(self._rows(scope, response), dropped=int((~complete).sum())), complete
+
+    def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
+        """A copy that also has columns for the levels given."""
+        codings = dict(self.codings)
+        for label, sighting in sightings.items():
+            with blaming(label):
+                codings[label] = codings.get(label, Coding()).extended(sighting)
+            codings[label].sighting.checked(label)
+        kinds = joint_holds(self.kinds, kinds)
+        unchanged = kinds == self.kinds and codings == self.codings
+        return self if unchanged else replace(self, kinds=kinds, codings=codings)
+
+    def remembering(self, conventions: Conventions) -> "Design":
+        joined = self.conventions.joined(conventions)
+        return self if joined == self.conventions else replace(self, conventions=joined)
+
+    def joined(self, other: "Design") -> "Design":
+        """The design that has the columns of both, if a name means the same in each."""
+        if self.formula.canonical != other.formula.canonical:
+            raise BayesregError(
+                f"The fits' tables gave the formula different terms: {self.formula.canonical} "
+                f"against {other.formula.canonical}. Name the columns in place of the dot."
+            )
+        for label, placement in self.placements.items():
+            if placement != other.placements[label]:
+                raise BayesregError(
+                    f"The fits placed {label} differently, each by its own rows, so their weights "
+                    f"mean different things. {placement.remedy}"
+                )
+        joint_holds(self.kinds, other.kinds)
+        reduced = {f.label for _, each in self._structure for p in each for f, drops in p if drops}
+        for label in self.codings.keys() & other.codings.keys():
+            mine, theirs = self.codings[label], other.codings[label]
+            if not mine.agrees_with(theirs, label in reduced):
+                column = (self.formula.factors[label].arguments or [self.formula.factors[label]])[0]
+                raise BayesregError(
+                    f"The fits coded {label} differently: their baselines are {mine.baseline!r} "
+                    f"and {theirs.baseline!r}. Fix the levels beforehand, the baseline first: "
+                    f"C({column.label}, levels=[…])."
+                )
+        sightings = {label: coding.sighting for label, coding in other.codings.items()}
+        design = self.extended(other.kinds, sightings) if self.kinds else other
+        return design.remembering(other.conventions)
+
+    @cached_property
+    def _structure(self) -> _Structure:
+        return list(coded(self.formula.terms, self._spanning))
+
+    @cached_property
+    def _noise_structure(self) -> _Structure:
+        return [entry for entry in coded(self.formula.noise_terms, self._spanning) if entry[0]]
+
+    @cached_property
+    def _spanning(self) -> set[str]:
+        """The factors whose columns sum to one, and so may have to drop one."""
+        splines = {
+            label
+            for label, call in self.formula.transforms.items()
+            if getattr(call.transform, "include_intercept", False)
+        }
+        return splines | {label for label, c in self.codings.items() if not isinstance(c, Group)}
+
+    def _suffixes(self, factor: Expression, reduced: bool) -> list[str]:
+        if factor.label in self.codings:
+            return self.codings[factor.label].suffixes(reduced)
+        if not (shape := self.shapes.get(factor.label)):
+            return [""]
+        first = 0 if factor.label in self._spanning else 1
+        return [f"[{first + j}]" for j in range(reduced, shape[0])]
+
+    def _lay_out(self, structure: _Structure) -> Layout:
+        names: list[str] = []
+        terms, pooled, tied = {}, {}, list[tuple[int, ...]]()
+        for term, products in structure:
+            start, label = len(names), term_label(term)
+            for factors in products:
+                parts = [[f.label + s for s in self._suffixes(f, drops)] for f, drops in factors]
+                if len(names) + prod(map(len, parts)) > MAX_COLUMNS:
+                    raise BayesregError(
+                        f"With {label}, the design passes the limit of {MAX_COLUMNS:,} columns. "
+                        "Use smaller bases, fewer levels or fewer interactions."
+                    )
+                names += [":".join(each[::-1]) or "Intercept" for each in product(*parts[::-1])]
+            terms[label] = columns = tuple(range(start, len(names)))
+            if len(term) == 1 and is_pooled(term[0]):
+                pooled[label] = columns if label in self.codings else columns[1:]
+            if len(term) == 1 and isinstance(getattr(term[0], "transform", None), Fourier):
+                tied += zip(columns[::2], columns[1::2], strict=True)
+        check_names(names)
+        if "Intercept" in self.formula.factors:
+            raise BayesregError("The name 'Intercept' is taken. Rename that column.")
+        return Layout(tuple(names), terms, pooled, tuple(tied))
+
+    def _rows(self, scope: Scope, response: bool) -> Rows:
+        formula, count = self.formula, len(scope.index)
+        values: dict[str, Any] = {}
+        unseen: dict[str, Labels] = {}
+        for label, factor in formula.factors.items():
+            if label not in self.codings:
+                if isinstance(scope.columns.get(label), pd.Categorical):
+                    raise BayesregError(
+                        f"Column {label!r} holds labels, but the fit has no rows to take its "
+                        f"levels from. State them beforehand: C({label}, levels=[…])."
+                    )
+                values[label] = factor.numbers(scope)
+                continue
+            source = factor.arguments[0] if isinstance(factor, tree.Categorical) else factor
+            labels = source.labels(scope)
+            values[label] = self.codings[label].codes(labels, source.label, scope.index)
+            if (values[label] < 0).any():
+                unseen[label] = np.where(values[label] < 0, np.asarray(labels, dtype=str), "")
+        weights = scope.columns.get(formula.weights or "")
+        if weights is not None:
+            check_weights(weights, scope.index)
+        noise = self._matrix(self._noise_structure, self.noise_names, values, scope)
+        inputs = np.array([scope.columns[name] for name in self.numeric_inputs], dtype=float)
+        return Rows(
+            self._matrix(self._structure, self.layout.names, values, scope),
+            formula.response.column(scope) if response else np.zeros(count),
+            weights,
+            scope.index,
+            inputs.reshape(len(self.numeric_inputs), count).T,
+            noise if self.noise_names else None,
+            unseen,
+        )
+
+    def _matrix(
+        self, structure: _Structure, names: Sequence[str], values: Mapping[str, Any], scope: Scope
+    ) -> Floats:
+        count, filled = len(scope.index), 0
+        matrix = np.empty((count, len(names)), order="F")
+        for term, products in structure:
+            for factors in products:
+                parts = [self._columns(f, values[f.label], reduced) for f, reduced in factors]
+                block = parts[0] if parts else np.ones((count, 1))
+                for part in parts[1:]:
+                    width = part.shape[1] * block.shape[1]
+                    block = (part[:, :, None] * block[:, None, :]).reshape(count, width)
+                    check_finite(block, repr(term_label(term)), scope.index)
+                matrix[:, filled : filled + block.shape[1]] = block
+                filled += block.shape[1]
+        return matrix
+
+    def _columns(self, factor: Expression, value: Any, reduced: bool) -> Floats:
+        if factor.label in self.codings:
+            return self.codings[factor.label].columns(value, reduced)
+        columns: Floats = value[:, None] if value.ndim == 1 else value[:, int(reduced) :]
+        return columns
+
+
+def check_names(names: Sequence[str]) -> None:
+    if "sigma" in names:
+        raise BayesregError(
+            "A term may not be named 'sigma', which is the noise's name in every result. "
+            "Rename the column, or write I(sigma)."
+        )
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise BayesregError(f"Two columns of the design are named {name!r}. Rename one.")

@@ -1,0 +1,164 @@
+"""Categorical inputs: their levels, and the columns that stand for them."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.limits import MAX_LEVELS
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.rows import locate
+
+CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+
+
+def as_label(value: Any) -> str:
+    """Levels are text, so that 2, 2.0 and "2" from different files are one level."""
+    if isinstance(value, str | bool):
+        return str(value)
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+def as_labels(values: Floats) -> pd.Categorical:
+    return pd.Categorical(values).rename_categories(as_label)
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """Alphabetical order, or numerical where every label is a number."""
+    ordered = sorted(labels)
+    try:
+        return sorted(ordered, key=float)
+    except ValueError:
+        return ordered
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The levels met in some rows, and the order that the user's table declared, if any."""
+
+    levels: frozenset[str] = frozenset()
+    declared: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, labels: pd.Categorical) -> "Sighting":
+        present = labels.categories[np.bincount(labels.codes, minlength=len(labels.categories)) > 0]
+        return cls(frozenset(present), tuple(labels.categories) if labels.ordered else ())
+
+    def merged(self, other: "Sighting") -> "Sighting":
+        return Sighting(self.levels | other.levels, self.declared or other.declared)
+
+    def checked(self, label: str) -> "Sighting":
+        if len(self.levels) > MAX_LEVELS:
+            raise BayesregError(
+                f"{label!r} has more than {MAX_LEVELS:,} levels, which is the limit. If it is an "
+                "ID or free text, leave it out of the formula; else merge its rare levels."
+            )
+        return self
+
+
+@dataclass
+class Coding:
+    """C(g): a column for each level, less the baseline where other terms already span it."""
+
+    contrasts: Any = ("treatment", None)
+    _: KW_ONLY
+    levels: Any = None  # If the user lists them, they are all the levels there can be.
+    baseline: str | None = None
+    seen: Any = ()
+    declared: Any = ()
+
+    def __post_init__(self) -> None:
+        paired = isinstance(self.contrasts, tuple) and len(self.contrasts) == 2
+        if not (paired and self.contrasts[0] in CONTRASTS):
+            raise BayesregError("its second argument must be like contr.treatment('base').")
+        if self.levels is not None:
+            if not (isinstance(self.levels, tuple | list) and 0 < len(self.levels) <= MAX_LEVELS):
+                raise BayesregError(f"levels= must list 1 to {MAX_LEVELS:,} levels: ['a', 'b'].")
+            self.levels = self.seen = tuple(map(as_label, self.levels))
+            if len(set(self.levels)) != len(self.levels):
+                raise BayesregError("levels= lists a level twice.")
+        stated = self.contrasts[1] if self.baseline is None else self.baseline
+        self.baseline = next(iter(self.seen), None) if stated is None else as_label(stated)
+
+    @property
+    def sighting(self) -> Sighting:
+        return Sighting(frozenset(self.seen), self.declared)
+
+    def extended(self, sighting: Sighting) -> Self:
+        """A copy that also knows the levels just met. The baseline stays."""
+        if self.levels is not None or sighting.levels <= set(self.seen):
+            return self
+        if self.seen and self.contrasts[0] != "treatment":
+            raise BayesregError(
+                f"a new level, {listing(sorted(sighting.levels - set(self.seen)))}, would change "
+                "every column of these contrasts. List all the levels beforehand with levels=[…]."
+            )
+        both = self.sighting.merged(sighting)
+        declared = [level for level in both.declared if level in both.levels]
+        seen = (*declared, *natural_order(both.levels - set(declared)))
+        return replace(self, seen=seen, declared=both.declared)
+
+    @cached_property
+    def _contrast(self) -> tuple[list[str], Floats]:
+        from formulaic.transforms.contrasts import ContrastsRegistry
+
+        contrast, levels = getattr(ContrastsRegistry, self.contrasts[0])(), list(self.seen)
+        pattern = contrast.get_factor_format(levels, reduced_rank=True)
+        matrix = contrast.get_coding_matrix(levels, reduced_rank=True)
+        return [pattern.format(name="", field=field) for field in matrix], matrix.to_numpy(float)
+
+    def suffixes(self, reduced: bool) -> list[str]:
+        if not reduced or not self.seen:
+            return [f"[{level}]" for level in self.seen]
+        if self.contrasts[0] != "treatment":
+            return self._contrast[0]
+        if self.baseline not in self.seen:
+            raise BayesregError(
+                f"The baseline {self.baseline!r} is not among the levels {listing(self.seen)}. "
+                "Choose one of them, or list every level beforehand: C(g, levels=[…])."
+            )
+        return [f"[T.{level}]" for level in self.seen if level != self.baseline]
+
+    def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
+        """Each row's place among the levels."""
+        codes = self._lookup(labels)
+        if (unknown := np.flatnonzero(codes < 0)).size:
+            value = labels[unknown[0]]
+            raise BayesregError(
+                f"{name!r} is {value!r} at {locate(index, unknown[0])}, but its known levels are "
+                f"{listing(self.seen)}.{suggestion(value, self.seen)} Correct the value, fit with "
+                "rows of that level, or use plain group(…), which can predict new levels."
+            )
+        return codes
+
+    def _lookup(self, labels: pd.Categorical) -> Integers:
+        places = {level: place for place, level in enumerate(self.seen)}
+        known = [places.get(level, -1) for level in labels.categories]
+        codes: Integers = np.array(known, dtype=int)[labels.codes]
+        return codes
+
+    def columns(self, codes: Integers, reduced: bool) -> Floats:
+        if reduced and self.seen and self.contrasts[0] != "treatment":
+            return self._contrast[1][codes]
+        kept = [j for j, level in enumerate(self.seen) if not reduced or level != self.baseline]
+        return np.asarray(codes[:, None] == np.array(kept, dtype=int), dtype=float)
+
+    def agrees_with(self, other: "Coding", reduced: bool) -> bool:
+        """Whether columns of the same name mean the same in both."""
+        if not (reduced and self.seen and other.seen):
+            return True
+        same_levels = self.contrasts[0] == "treatment" or self.seen == other.seen
+        return same_levels and self.baseline == other.baseline
+
+
+@dataclass
+class Group(Coding):
+    """group(g): a column for every level. A level that was never seen has none."""
+
+    def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
+        # Listed levels are all that there can be, so a row outside them is a mistake.
+        return super().codes(labels, name, index) if self.levels else self._lookup(labels)

@@ -1,0 +1,167 @@
+"""The expressions in a formula, as small trees that evaluate themselves. No code is run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+from bayesreg.specification.formula.categories import Coding, as_labels
+from bayesreg.specification.formula.transform import Transform, position
+from bayesreg.specification.rows import check_finite
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A chunk of complete rows, and what the training rows decided."""
+
+    columns: Mapping[str, Any]
+    index: pd.Index
+    placements: Mapping[str, Transform]
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    label: str
+    arguments: tuple["Expression", ...]
+
+    def walk(self) -> Iterator["Expression"]:
+        """This expression and all those inside it, innermost first."""
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
+
+    def value(self, scope: Scope) -> Any:
+        raise NotImplementedError
+
+    def numbers(self, scope: Scope) -> Floats:
+        """The value as finite numbers, (N,) or (N, K)."""
+        with np.errstate(all="ignore"):
+            values = np.asarray(self.value(scope), dtype=float)
+        values = values if values.ndim else np.full(len(scope.index), values)
+        check_finite(values, repr(self.label), scope.index)
+        return values
+
+    def column(self, scope: Scope) -> Floats:
+        """The value as one column of finite numbers, (N,)."""
+        if (values := self.numbers(scope)).ndim != 1:
+            raise BayesregError(f"{self.label!r} gives several columns where one is needed.")
+        return values
+
+    def labels(self, scope: Scope) -> pd.Categorical:
+        """The value as one column of labels."""
+        held = scope.columns[self.label] if isinstance(self, Column) else None
+        if isinstance(held, pd.Categorical):
+            return held
+        values = self.column(scope)
+        return as_labels(values != 0 if is_condition(self) else values)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    constant: Any
+
+    def value(self, scope: Scope) -> Any:
+        return self.constant
+
+
+@dataclass(frozen=True, eq=False)
+class Column(Expression):
+    def value(self, scope: Scope) -> Any:
+        return scope.columns[self.label]
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic(Expression):
+    """An operator or an elementary function."""
+
+    function: Callable[..., Any]
+
+    def value(self, scope: Scope) -> Any:
+        # Each argument is checked, or a comparison would turn an undefined value into 0.
+        # `where` is there to step around such values, so only its condition is.
+        checked = 1 if self.function is np.where else len(self.arguments)
+        values = [argument.numbers(scope) for argument in self.arguments[:checked]]
+        values += [argument.value(scope) for argument in self.arguments[checked:]]
+        if any(np.ndim(value) == 2 for value in values):
+            values = [value[:, None] if np.ndim(value) == 1 else value for value in values]
+            if len({np.shape(value)[1] for value in values if np.ndim(value)} - {1}) > 1:
+                raise BayesregError(f"The parts of {self.label!r} differ in number of columns.")
+        return self.function(*values)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelTest(Expression):
+    """g == 'a', or g != 'a'."""
+
+    level: str
+    equal: bool
+
+    def value(self, scope: Scope) -> Any:
+        labels = self.arguments[0].value(scope)
+        if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
+            with blaming(self.label):
+                return (labels == position(self.level, repr(self.level))) == self.equal
+        return (np.asarray(labels) == self.level) == self.equal
+
+
+@dataclass(frozen=True, eq=False)
+class Transformed(Expression):
+    """A basis, or another function that the training rows place."""
+
+    transform: Transform
+
+    def value(self, scope: Scope) -> Any:
+        inputs = [argument.column(scope) for argument in self.arguments]
+        with blaming(self.label):
+            return scope.placements.get(self.label, self.transform)(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(Expression):
+    """C(g) or group(g)."""
+
+    coding: Coding
+
+
+@dataclass(frozen=True, eq=False)
+class UserCall(Expression):
+    function: Callable[..., Any]
+    keywords: Mapping[str, Any]
+
+    def value(self, scope: Scope) -> Any:
+        given = [argument.value(scope) for argument in self.arguments]
+        # Copies, so that the function cannot change the rows.
+        given = [np.array(x) if isinstance(x, np.ndarray | pd.Categorical) else x for x in given]
+        try:
+            if np.iscomplexobj(result := self.function(*given, **self.keywords)):
+                raise TypeError("they are complex.")
+            values = np.asarray(result, dtype=float)
+        except Exception as error:
+            raise BayesregError(f"{self.label!r} failed to give numbers: {error}") from error
+        if values.ndim not in (1, 2) or len(values) != len(scope.index):
+            raise BayesregError(
+                f"{self.label!r} must give an array of shape (N,) or (N, K) for N rows. "
+                f"For {len(scope.index)} rows it gave {values.shape}."
+            )
+        return values
+
+
+def is_condition(expression: Expression) -> bool:
+    """Whether an expression is true or false in each row."""
+    function = getattr(expression, "function", None)
+    logical = isinstance(function, np.ufunc) and "dd->?" in function.types
+    return logical or isinstance(expression, LabelTest)
+
+
+@contextmanager
+def blaming(label: str, advice: str = "") -> Iterator[None]:
+    """Open a refusal with the part of the formula that caused it."""
+    try:
+        yield
+    except BayesregError as error:
+        raise BayesregError(f"In {label}, {error} {advice}".strip()) from None

@@ -1,0 +1,337 @@
+"""A formula as a response and terms. formulaic does the algebra, on stand-ins for our factors."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from formulaic import Formula as TermAlgebra
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_COLUMNS, MAX_CROSSED, MAX_FORMULA_LENGTH, MAX_NESTING
+from bayesreg.errors import BayesregError, suggestion
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bases import Smooth
+from bayesreg.specification.formula.categories import Group
+from bayesreg.specification.formula.expressions import Expression
+from bayesreg.specification.formula.functions import INVERSES, Functions
+from bayesreg.specification.formula.guard import parse_expression
+from bayesreg.specification.source import Kind
+
+type Term = tuple[Expression, ...]
+"""A product of factors. The intercept is the empty product."""
+
+_OPERATORS = {"+", "-", "+-", "-+", "*", ":", "/", "**", "^", "in"}
+_TOO_MANY_TERMS = (
+    f"The formula expands to too many terms; the limit is {MAX_COLUMNS:,} columns. "
+    "Cross fewer factors."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula, together with the model's noise formula and weights column."""
+
+    text: str
+    noise_text: str | None
+    weights: str | None
+    functions: Functions
+    response: Expression
+    terms: tuple[Term, ...]
+    noise_terms: tuple[Term, ...]
+
+    @classmethod
+    def parse(
+        cls,
+        text: str,
+        *,
+        noise: str | None = None,
+        weights: str | None = None,
+        functions: Functions | None = None,
+        columns: Collection[str] = (),
+    ) -> "Formula":
+        """Read the text. `columns` are the table's, which a dot stands for."""
+        functions = dict(functions or {})
+        sides = _sides(text)
+        if len(sides) != 2 or not all(sides):
+            raise BayesregError(
+                f"A formula is a response, a tilde and terms, like 'y ~ x'. This is {text!r}."
+            )
+        left = sides[0]
+        if len(left) != 1 or left[0].kind.value not in ("name", "python"):
+            raise BayesregError("The response must be one column or call, such as I(a + b).")
+        response = _factor(left[0], functions, columns)
+        _refuse_unless(
+            not isinstance(response, tree.Categorical),
+            f"The response, {response.label}, must be numbers that come from a column.",
+        )
+        taken = {weights, *(x.label for x in response.walk() if isinstance(x, tree.Column))}
+        others = [name for name in columns if name not in taken]
+        terms = _terms(sides[1], functions, columns, others)
+        noise_terms: tuple[Term, ...] = ()
+        if noise is not None:
+            *before, right = _sides(noise)
+            _refuse_unless(not any(before), "A noise formula has no response: give only terms.")
+            noise_terms = _terms(right, functions, columns, others)
+            _refuse_unless(() in noise_terms, "A noise formula must keep its intercept, log σ.")
+            _refuse_unless(
+                not any(is_pooled(factor) for term in noise_terms for factor in term),
+                "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
+            )
+        parts = (x for term in terms + noise_terms for factor in term for x in factor.walk())
+        _refuse_unless(
+            all(type(x) is not type(response) or x.label != response.label for x in parts),
+            f"The response, {response.label}, cannot predict itself. Take it out of the terms.",
+        )
+        return cls(text, noise, weights, functions, response, terms, noise_terms)
+
+    @cached_property
+    def depends_on_names(self) -> bool:
+        """Whether the table's column names can change the meaning, through a dot or pi."""
+        return "." in self.factors or "pi" in f"{self.text} {self.noise_text}"
+
+    def among(self, columns: Collection[str]) -> "Formula":
+        """This formula, read for a table with the given columns."""
+        return self.parse(
+            self.text,
+            noise=self.noise_text,
+            weights=self.weights,
+            functions=self.functions,
+            columns=columns,
+        )
+
+    @property
+    def canonical(self) -> str:
+        """The formula as its terms spell it."""
+        return f"{self.response.label} ~ {' + '.join(map(term_label, self.terms))}"
+
+    @cached_property
+    def factors(self) -> dict[str, Expression]:
+        """The distinct factors of all terms, by label."""
+        return {factor.label: factor for term in self.terms + self.noise_terms for factor in term}
+
+    @cached_property
+    def inputs(self) -> dict[str, Kind]:
+        """The columns that a prediction needs, and how to read each."""
+        return _strictest(use for factor in self.factors.values() for use in _uses(factor, "any"))
+
+    @cached_property
+    def wanted(self) -> dict[str, Kind]:
+        """The columns that a fit needs."""
+        weights: list[tuple[str, Kind]] = [(self.weights, "number")] if self.weights else []
+        return _strictest([*_uses(self.response, "number"), *self.inputs.items(), *weights])
+
+    @cached_property
+    def inverse(self) -> Callable[[Floats], Floats] | None:
+        """For a response like log(y), the function that leads back to y."""
+        return INVERSES.get(getattr(self.response, "function", None))
+
+    @cached_property
+    def transforms(self) -> dict[str, tree.Transformed]:
+        """Every call that rows may have to place, by label."""
+        parts = (x for root in (self.response, *self.factors.values()) for x in root.walk())
+        return {part.label: part for part in parts if isinstance(part, tree.Transformed)}
+
+
+def term_label(term: Term) -> str:
+    return ":".join(factor.label for factor in term) or "Intercept"
+
+
+def is_pooled(factor: Expression) -> bool:
+    """Whether a factor is `smooth(x)` or `group(g)`."""
+    return isinstance(getattr(factor, "transform", getattr(factor, "coding", None)), Smooth | Group)
+
+
+def coded(
+    terms: Sequence[Term], categorical: Collection[str]
+) -> Iterator[tuple[Term, list[list[tuple[Expression, bool]]]]]:
+    """Split each term into products whose factors say if they drop a level, as formulaic does."""
+    if not any(factor.label in categorical for term in terms for factor in term):
+        yield from ((term, [[(factor, False) for factor in term]]) for term in terms)
+        return
+    _refuse_unless(
+        all(sum(factor.label in categorical for factor in term) <= MAX_CROSSED for term in terms),
+        f"A term may cross {MAX_CROSSED} categorical factors at most. Cross fewer, or join some "
+        "of them into one column.",
+    )
+    factors = {factor.label: factor for term in terms for factor in term}
+    stand_ins = {label: f"f{number}" for number, label in enumerate(factors)}
+    behind = {stand_in: factors[label] for label, stand_in in stand_ins.items()}
+    levels, numbers = pd.Categorical(["a", "b"]), [0.0, 1.0]
+    probe = {name: levels if label in categorical else numbers for label, name in stand_ins.items()}
+    texts = [":".join(stand_ins[factor.label] for factor in term) or "1" for term in terms]
+    matrix = TermAlgebra(texts).get_model_matrix(pd.DataFrame(probe), output="numpy")
+    for term, entry in zip(terms, matrix.model_spec.structure, strict=True):
+        products = entry.scoped_terms
+        yield term, [[(behind[f.factor.expr], f.reduced) for f in p.factors] for p in products]
+
+
+def _refuse_unless(condition: bool, message: str) -> None:
+    if not condition:
+        raise BayesregError(message)
+
+
+def _sides(text: str) -> list[list[Any]]:
+    _refuse_unless(isinstance(text, str), f"A formula is text, like 'y ~ x', not {type(text)}.")
+    _refuse_unless(
+        len(text) <= MAX_FORMULA_LENGTH,
+        f"The formula is longer than the limit of {MAX_FORMULA_LENGTH:,} characters. "
+        "Write 'y ~ .' for all columns, or pass a design matrix.",
+    )
+    sides: list[list[Any]] = [[]]
+    try:
+        for token in tokenize(text):
+            if token.kind.value == "operator" and token.token.startswith("~"):
+                sides.append([])
+                token.token = token.token[1:]  # A sign may have stuck to the tilde.
+            if token.token:
+                sides[-1].append(token)
+    except FormulaicError as error:
+        raise _unreadable(error) from None
+    return sides
+
+
+def _unreadable(error: object) -> BayesregError:
+    cause = str(error).splitlines()[0]
+    return BayesregError(f"Cannot read the formula. {cause} Check its operators and brackets.")
+
+
+def _factor(token: Any, functions: Functions, columns: Collection[str]) -> Expression:
+    if token.kind.value == "name":
+        return tree.Column(token.token, ())
+    try:
+        factor = parse_expression(token.token, functions, columns)
+        _refuse_unless(not isinstance(factor, tree.Constant), f"{factor.label} uses no column.")
+    except BayesregError:
+        if columns or "pi" not in token.token:
+            raise
+        return _factor(token, functions, ["pi"])  # Until the table is seen, pi may be a column.
+    return factor
+
+
+def _terms(
+    tokens: list[Any], functions: Functions, columns: Collection[str], others: Sequence[str]
+) -> tuple[Term, ...]:
+    factors: dict[str, Expression] = {}
+    stand_ins: dict[str, str] = {}
+
+    def stand_in(factor: Expression) -> str:
+        name = stand_ins.setdefault(factor.label, f"f{len(stand_ins)}")
+        _refuse_unless(
+            type(factors.setdefault(name, factor)) is type(factor),
+            f"{factor.label!r} is both a column's name and a call. Rename the column.",
+        )
+        return name
+
+    words, depth = [], 0
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        word, kind = token.token, token.kind.value
+        if kind in ("name", "python"):
+            word = stand_in(_factor(token, functions, columns))
+        elif word == ".":
+            everything = [tree.Column(name, ()) for name in others or ["."]]
+            word = f"({' + '.join(map(stand_in, everything))})"
+        else:
+            _check_symbol(token, before)
+            depth += (word in "([") - (word in ")]")
+            _refuse_unless(depth <= MAX_NESTING, f"Brackets may nest {MAX_NESTING} deep at most.")
+        words.append({"in": "%in%", "[": "(", "]": ")"}.get(word, word))
+    try:
+        text = " ".join(words)
+        _check_size(DefaultFormulaParser().get_ast(text))
+        algebra = TermAlgebra(text)
+    except FormulaicError as error:
+        labels = {name: factor.label for name, factor in factors.items()}
+        raise _unreadable(re.sub(r"f\d+", lambda m: labels.get(m[0], m[0]), str(error))) from None
+    if "." not in (token.token for token in tokens):
+        used = {factor.expr for term in algebra for factor in term.factors}
+        for name, factor in factors.items():
+            _refuse_unless(
+                name in used or words.count(name) > 1,
+                f"The formula takes away {factor.label!r}, which is not among its terms. "
+                "Check the spelling, or for a difference write I(a - b).",
+            )
+    else:
+        # A mistyped name in y ~ . - id would otherwise leave id in the model.
+        named = (factor.label for factor in factors.values() if isinstance(factor, tree.Column))
+        for name in set(named) - {*columns, "."} if columns else ():
+            raise BayesregError(f"There is no column {name!r}.{suggestion(name, columns)}")
+    _refuse_unless(len(algebra) <= MAX_COLUMNS, _TOO_MANY_TERMS)
+    terms = tuple(tuple(factors[f.expr] for f in t.factors if f.expr != "1") for t in algebra)
+    for term in terms:
+        _refuse_unless(
+            len(term) < 2 or not any(map(is_pooled, term)),
+            f"In {term_label(term)}, smooth and group cannot be part of an interaction. "
+            "Use spline or C there, and learn its scale: prior={term: Normal(sd=HalfNormal(1))}.",
+        )
+    return terms
+
+
+def _check_symbol(token: Any, before: Any) -> None:
+    word, after_power = token.token, before is not None and before.token in ("**", "^")
+    if word in ("**", "^") and (before is None or before.token not in (")", ".")):
+        raise BayesregError(
+            f"In a formula, x{word}2 crosses x with itself and is just x. "
+            "For a power write I(x**2) or polynomial(x, 2)."
+        )
+    if word == "|":
+        raise BayesregError("A formula has no | here. For (1|g), write group(g).")
+    if token.kind.value == "operator" and word not in _OPERATORS:
+        raise BayesregError(
+            f"{word!r} is not an operator of formulas. Put arithmetic inside I(…), and "
+            "backticks around a name that has spaces or signs: `body mass`."
+        )
+    if token.kind.value == "value" and not (word in ("0", "1") or (after_power and word.isdigit())):
+        raise BayesregError(
+            f"{word} cannot be a term. Put arithmetic inside I(…), such as I(2*x), and "
+            "backticks around a name that is a number or has spaces."
+        )
+
+
+def _check_size(root: Any) -> None:
+    """Bound the number of terms before any is made: a*b*c*… doubles with every factor."""
+    nodes = [root]
+    for node in nodes:
+        nodes.extend(getattr(node, "args", ()))
+    sizes: dict[int, float] = {}
+    orders: dict[int, int] = {}
+    for node in reversed(nodes):
+        parts = [sizes[id(part)] for part in getattr(node, "args", ())]
+        symbol = node.operator.symbol if parts else ""
+        if symbol in ("**", "^"):
+            power = getattr(node.args[1], "token", "")
+            _refuse_unless(power.isdigit() and 0 < int(power[:9]) < 10, "Powers of sums go 1 to 9.")
+            size = parts[0] ** int(power)
+        elif symbol in (":", "*"):
+            size = parts[0] * parts[1] + (sum(parts) if symbol == "*" else 0)
+        else:
+            size = sum(parts) or 1
+        inner = [orders[id(part)] for part in getattr(node, "args", ())] or [1]
+        order = sum(inner) if symbol in (":", "*", "/", "in") else max(inner)
+        sizes[id(node)], orders[id(node)] = size, order
+        _refuse_unless(order <= MAX_NESTING, f"A term may have {MAX_NESTING} factors at most.")
+        _refuse_unless(size <= 4 * MAX_COLUMNS, _TOO_MANY_TERMS)
+
+
+def _uses(expression: Expression, kind: Kind) -> Iterator[tuple[str, Kind]]:
+    if isinstance(expression, tree.Column):
+        yield expression.label, kind
+    inner: Kind = "any" if isinstance(expression, tree.UserCall) else "number"
+    if isinstance(expression, tree.Categorical | tree.LabelTest):
+        inner = "label"
+    for argument in expression.arguments:
+        yield from _uses(argument, inner)
+
+
+def _strictest(uses: Any) -> dict[str, Kind]:
+    """Labels can be made from numbers but not the reverse, so numbers win."""
+    rank: Mapping[Kind, int] = {"label": 0, "any": 1, "number": 2}
+    kinds: dict[str, Kind] = {}
+    for name, kind in uses:
+        kinds[name] = max(kinds.get(name, kind), kind, key=rank.__getitem__)
+    return kinds

@@ -1,0 +1,93 @@
+"""What the formula functions that learn from the training rows have in common."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.validation import finite
+from bayesreg.errors import BayesregError
+from bayesreg.specification.moments import mean_and_sd
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """One input over some rows. The profiles of two chunks merge into that of both."""
+
+    count: int
+    mean: float
+    sd: float
+    low: float
+    high: float
+    values: tuple[Floats, ...]  # Kept only for a transform that cannot do without them.
+
+    @classmethod
+    def of(cls, x: Floats, keep_values: bool) -> "Profile":
+        low, high = float(x.min(initial=np.inf)), float(x.max(initial=-np.inf))
+        return cls(len(x), *mean_and_sd(x), low, high, (x.copy(),) if keep_values else ())
+
+    def merged(self, other: "Profile") -> "Profile":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count = self.count + other.count
+        share, gap = other.count / count, other.mean - self.mean
+        variance = (1 - share) * (self.sd**2 + share * gap**2) + share * other.sd**2
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        values = self.values + other.values
+        return Profile(count, self.mean + share * gap, variance**0.5, low, high, values)
+
+    def require_spread(self) -> None:
+        if self.low == self.high:
+            raise BayesregError(f"its input is {self.low:g} in every row.")
+
+
+@dataclass
+class Transform:
+    """A formula function. Its fields are the call's options, and what the rows decided."""
+
+    inputs: ClassVar[int] = 1  # The most inputs that it takes.
+    needs_values: ClassVar[bool] = False
+    remedy: ClassVar[str] = "Fix it beforehand with span=(low, high)."
+
+    @property
+    def placed(self) -> bool:
+        """Whether nothing is left for the rows to decide."""
+        return True
+
+    def place(self, profiles: Sequence[Profile]) -> Self:
+        """A copy with the open choices made, from a profile of each input."""
+        return self
+
+    def __call__(self, *inputs: Floats) -> Floats:
+        """The columns (N, n), or the single column (N,), at inputs of shape (N,)."""
+        raise NotImplementedError
+
+
+def position(value: Any, what: str) -> float:
+    """A place on an input's axis: a number, or an ISO date, which counts days since 1970."""
+    if not isinstance(value, str):
+        return finite(value, what)
+    # NumPy alone would take '12' for a year, and 'today' for a date that moves.
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]{2,15})?", value):
+        with suppress(ValueError):
+            return float(days(np.datetime64(value)))
+    raise BayesregError(f"{what} must be a number, without quotes, or a date like '2024-01-31'.")
+
+
+def days(dates: Any) -> Any:
+    return (dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+
+
+def interval(span: Any) -> tuple[float, float] | None:
+    if span is None:
+        return None
+    if not isinstance(span, tuple | list) or len(span) != 2:
+        raise BayesregError("span must be a pair, (low, high).")
+    low, high = (position(end, "span") for end in span)
+    if low >= high:
+        raise BayesregError(f"span must be (low, high) with low < high, not {span}.")
+    return low, high

@@ -1,0 +1,1 @@
+"""Priors as users state them, and as numbers for every column."""

@@ -1,0 +1,193 @@
+"""Priors on the weights w, as users state them."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesreg.common.validation import positive
+from bayesreg.errors import BayesregError
+from bayesreg.specification.priors.scales import (
+    Described,
+    Flat,
+    GammaPrecision,
+    Jeffreys,
+    Known,
+    ScalePrior,
+)
+
+
+def _frozen_numbers(value: Any, what: str, dimensions: tuple[int, ...]) -> Any:
+    """Copy a number or an array into floats and tuples, which nobody can change later."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise BayesregError(f"{what} must hold numbers, not {value!r}.") from None
+    if array.ndim not in dimensions:
+        shapes = " or ".join(("a number", "a vector", "a matrix")[d] for d in dimensions)
+        raise BayesregError(f"{what} must be {shapes}; its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        raise BayesregError(f"{what} must be finite. For an infinitely broad prior, use Flat().")
+    if array.ndim == 2:
+        return tuple(map(tuple, array.tolist()))
+    return tuple(array.tolist()) if array.ndim else float(array)
+
+
+def _check_spread(spread: Any, what: str) -> None:
+    array = np.array(spread)
+    if array.ndim < 2:
+        if (array <= 0).any():
+            raise BayesregError(f"{what} must be greater than 0. For no prior at all, use Flat().")
+        return
+    if array.shape[0] != array.shape[1]:
+        raise BayesregError(f"{what} must be a square matrix; its shape is {array.shape}.")
+    size = np.sqrt(np.abs(np.diag(array)))
+    if (np.abs(array - array.T) > 1e-8 * np.outer(size, size)).any():
+        raise BayesregError(f"{what} is not symmetric. Check the entries across its diagonal.")
+    try:
+        np.linalg.cholesky(array)
+    except np.linalg.LinAlgError:
+        raise BayesregError(
+            f"{what} is not positive definite. Its diagonal must be positive, and the "
+            "correlations that it implies must be possible together and short of ±1."
+        ) from None
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianPrior(Described):
+    """The arguments that `Normal` and `ScaledNormal` share."""
+
+    mean: Any = 0.0
+    _: KW_ONLY
+    sd: Any = None
+    precision: Any = None
+    cov: Any = None
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        given = [name for name in ("sd", "precision", "cov") if getattr(self, name) is not None]
+        if len(given) != 1:
+            raise BayesregError(f"{kind} takes exactly one of sd=, precision= and cov=.")
+        name, spread = given[0], getattr(self, given[0])
+        object.__setattr__(self, "mean", _frozen_numbers(self.mean, f"The mean of {kind}", (0, 1)))
+        if isinstance(spread, ScalePrior):
+            self._check_learned(name, spread)
+        else:
+            what = f"The {name} of {kind}"
+            spread = _frozen_numbers(spread, what, (0, 1) if name == "sd" else (0, 1, 2))
+            _check_spread(spread, what)
+            object.__setattr__(self, name, spread)
+
+    def _check_learned(self, name: str, spread: ScalePrior) -> None:
+        kind = type(self).__name__
+        if isinstance(spread, Known):
+            raise BayesregError(f"A known spread is a plain number: {kind}(sd={spread.sigma:g}).")
+        if isinstance(spread, Jeffreys):
+            raise BayesregError(
+                "Jeffreys() on the weights' scale always gives an improper posterior, piled up "
+                "at zero. Use a proper prior such as HalfNormal or HalfCauchy."
+            )
+        fitting = "precision" if isinstance(spread, GammaPrecision) else "sd"
+        if name != fitting:
+            raise BayesregError(
+                f"{type(spread).__name__} is a prior on the {fitting}: "
+                f"write {kind}({fitting}={spread!r})."
+            )
+
+    @property
+    def learned(self) -> ScalePrior | None:
+        """The prior on the weights' scale, if that scale is unknown."""
+        return next((s for s in (self.sd, self.precision) if isinstance(s, ScalePrior)), None)
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(GaussianPrior):
+    """w ~ N(m₀, S₀), whatever σ is.
+
+    `mean` is a number or a vector (M,). Give one of `sd` (a number or (M,)), `precision` and
+    `cov` (a number, a diagonal (M,) or a matrix (M, M)); `precision=α` means S₀ = I/α.
+    A scale prior as `sd`, or `GammaPrecision` as `precision`, lets the data set the spread.
+
+    >>> Normal(precision=0.005)
+    Normal(mean=0, precision=0.005)
+    >>> Normal(precision=GammaPrecision(1, 1)).learned
+    GammaPrecision(shape=1, rate=1)
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class ScaledNormal(GaussianPrior):
+    """w given σ ~ N(m₀, σ²S₀), for all of w. The arguments are those of `Normal`.
+
+    With `noise=GammaPrecision(a, b)` this is the conjugate Normal-Gamma prior.
+
+    >>> ScaledNormal(mean=[0, 1], sd=10)
+    ScaledNormal(mean=[0, 1], sd=10)
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Laplace(Described):
+    """p(wⱼ) ∝ exp(−|wⱼ| / scale). Given σ, the mode is the lasso with λ = 2σ²/scale.
+
+    The default scale is sd(t)/sd(φⱼ). The intercept is left out. For `sample` only.
+
+    >>> Laplace(0.5)
+    Laplace(scale=0.5)
+    """
+
+    scale: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None:
+            object.__setattr__(self, "scale", positive(self.scale, "The scale of Laplace"))
+
+
+@dataclass(frozen=True, repr=False)
+class Horseshoe(Described):
+    """The regularised horseshoe: a few weights are large and the rest are near zero.
+
+    For D columns and N rows, with p = `expected_nonzero` and c² ~ InverseGamma(2, 2 slab_scale²):
+
+        wⱼ sd(φⱼ) ~ N(0, c²τ²λⱼ² / (c² + τ²λⱼ²))
+        λⱼ ~ HalfCauchy(1)        τ ~ HalfCauchy(p σ / ((D − p) √N))
+
+    The default `slab_scale` is 2.5 sd(t). The intercept is left out. For `sample` only.
+
+    >>> Horseshoe(5)
+    Horseshoe(expected_nonzero=5)
+    """
+
+    expected_nonzero: float
+    _: KW_ONLY
+    slab_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        expected = positive(self.expected_nonzero, "The expected_nonzero of Horseshoe")
+        object.__setattr__(self, "expected_nonzero", expected)
+        if self.slab_scale is not None:
+            slab_scale = positive(self.slab_scale, "The slab_scale of Horseshoe")
+            object.__setattr__(self, "slab_scale", slab_scale)
+
+
+type WeightPrior = Normal | ScaledNormal | Flat | Laplace | Horseshoe
+type StatedPrior = WeightPrior | Mapping[str, WeightPrior] | None
+
+
+def check_stated(prior: object) -> None:
+    """Refuse anything that is not a prior on weights, or a dict of them."""
+    if prior is None:
+        return
+    for entry in prior.values() if isinstance(prior, Mapping) else [prior]:
+        if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe):
+            hint = f" To learn their spread, write Normal(sd={entry!r})."
+            raise BayesregError(
+                f"{entry!r} is not a prior on weights. Use Normal, ScaledNormal, Flat, Laplace or "
+                f"Horseshoe, such as Normal(sd=10).{hint if isinstance(entry, ScalePrior) else ''}"
+            )
+        if isinstance(entry, ScaledNormal) and entry is not prior:
+            raise BayesregError(
+                "ScaledNormal is a prior for the whole model, not for one name. Pass it as "
+                "prior=ScaledNormal(mean=[…], sd=[…]), with one entry per column."
+            )

@@ -1,0 +1,220 @@
+"""From the priors that a user stated to the priors in force."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError, listing, suggestion, warn
+from bayesreg.specification.moments import Moments, mean_and_sd
+from bayesreg.specification.priors.coefficients import (
+    GaussianPrior,
+    Horseshoe,
+    Laplace,
+    Normal,
+    ScaledNormal,
+    StatedPrior,
+    WeightPrior,
+)
+from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.priors.noise import StudentT, Varying
+from bayesreg.specification.priors.resolved import (
+    Block,
+    FlatBlock,
+    GaussianBlock,
+    HorseshoeBlock,
+    LaplaceBlock,
+    LearnedBlock,
+    NoiseCurve,
+    Priors,
+)
+from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
+from bayesreg.specification.rows import Layout
+
+NOISE_BREADTH = 1.0  # The prior sd of the change in log σ over one spread of a column.
+
+
+def resolve(
+    layout: Layout,
+    moments: Moments,
+    prior: StatedPrior,
+    noise: ScalePrior | None,
+    *,
+    noise_curve: NoiseCurve | None = None,
+    likelihood: StudentT | None = None,
+) -> Priors:
+    """Give every column its stated prior, or else the default one."""
+    defaults = Defaults(layout, moments)
+    blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
+    remaining = np.ones(len(layout.names), dtype=bool)
+    for block in blocks:
+        remaining[block.columns] = False
+    blocks += _default_blocks(layout, np.flatnonzero(remaining), defaults)
+
+    intercept, centre = None, None
+    if remaining.any() and defaults.intercept is not None and remaining[defaults.intercept]:
+        intercept = defaults.intercept
+        centre = moments.mean[:-1] / moments.mean[intercept]
+        # Pooled columns vary about zero by construction, so the intercept is their mean.
+        centre[[intercept, *(j for columns in layout.pooled.values() for j in columns)]] = 0
+    noise = noise or defaults.noise
+    return Priors(
+        layout.names,
+        tuple(sorted(blocks, key=lambda block: block.columns[0])),
+        noise,
+        isinstance(prior, ScaledNormal),
+        intercept,
+        centre,
+        noise_curve,
+        likelihood,
+        defaults.used or noise_curve is not None,
+    )
+
+
+def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> NoiseCurve:
+    """The prior on how the noise varies, from the noise formula's columns ψ (N, G)."""
+    centre, spread = np.array([mean_and_sd(column) for column in psi.T]).T
+    prior = noise.prior or Normal(sd=NOISE_BREADTH / np.where(spread > 0, spread, 1.0))
+    label = f"log sigma ~ {noise.formula}"
+    return NoiseCurve(names, centre, gaussian_block(label, np.arange(len(names)), prior))
+
+
+def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
+    if isinstance(prior, Mapping):
+        yield from _named_assignments(layout, prior)
+    elif prior is not None:
+        columns = np.arange(len(layout.names))
+        if isinstance(prior, Laplace | Horseshoe) or getattr(prior, "learned", None):
+            columns = columns[columns != layout.intercept]
+            if not columns.size:
+                raise BayesregError(f"{prior!r} leaves out the intercept, and there is no other.")
+            if isinstance(prior, ScaledNormal) and layout.intercept is not None:
+                raise BayesregError(
+                    "A learned scale leaves out the intercept, but ScaledNormal must cover all "
+                    "of w. Use Normal with the same arguments."
+                )
+        elif layout.pooled:
+            warn(
+                f"{prior!r} covers all of w, so {listing(layout.pooled)} learns no scale. "
+                "To keep the pooling, give priors by name: prior={name: …}."
+            )
+        yield "w", columns, prior
+
+
+def _named_assignments(
+    layout: Layout, priors: Mapping[str, WeightPrior]
+) -> Iterator[tuple[str, Integers, WeightPrior]]:
+    valid = {name: (j,) for j, name in enumerate(layout.names)} | dict(layout.terms)
+    unspaced = {"".join(name.split()): name for name in valid}
+    chosen: dict[str, WeightPrior] = {}
+    for key, prior in priors.items():
+        name = key if key in valid else unspaced.get("".join(str(key).split()))
+        if name is None:
+            advice = " The prior on sigma is noise=." if key == "sigma" else ""
+            raise BayesregError(
+                f"There is a prior for {key!r}, but the model has no such term or column."
+                f"{advice or suggestion(str(key), valid)} "
+                f"The valid names are {listing({**layout.terms, **valid}, 30)}."
+            )
+        if name in chosen:
+            raise BayesregError(f"There are two priors for {name!r}. Keep one.")
+        chosen[name] = prior
+    # A column's own prior takes precedence over its term's.
+    singled = {valid[name][0] for name in chosen if name not in layout.terms}
+    for name, prior in chosen.items():
+        columns = valid[name]
+        if name in layout.terms:
+            if getattr(prior, "learned", None):
+                columns = layout.pooled.get(name, columns)
+            columns = tuple(j for j in columns if j not in singled)
+        if columns:
+            yield name, np.array(columns), prior
+
+
+def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults) -> Block:
+    size = len(columns)
+    match prior:
+        case Flat():
+            return FlatBlock(label, columns, repr(prior))
+        case Laplace(scale=None):
+            scale = defaults.weight_sd[columns] / BREADTH
+            return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scale)
+        case Laplace():
+            return LaplaceBlock(label, columns, repr(prior), np.full(size, prior.scale))
+        case Horseshoe(expected_nonzero=expected):
+            if expected >= size:
+                raise BayesregError(
+                    f"{prior!r} covers {size} columns, so expected_nonzero must be below {size}."
+                )
+            sparsity = expected / (size - expected) / defaults.moments.total_weight**0.5
+            slab_scale = prior.slab_scale or BREADTH * defaults.response_spread
+            description = repr(Horseshoe(expected, slab_scale=slab_scale))
+            spread = defaults.column_spreads[columns]
+            return HorseshoeBlock(label, columns, description, spread, sparsity, slab_scale)
+    if prior.learned:
+        mean = _per_column(prior.mean, "mean", label, size)
+        return _learned(label, columns, mean, prior.learned, type(prior).__name__)
+    return gaussian_block(label, columns, prior)
+
+
+def _learned(
+    label: str, columns: Integers, mean: Floats, scale: ScalePrior, kind: str = "Normal"
+) -> LearnedBlock:
+    name = f"sd({label})".replace("/", "÷")  # netCDF refuses a slash in a variable's name.
+    centre = f"{mean[0]:g}" if np.ptp(mean) == 0 else "as given"
+    return LearnedBlock(label, columns, f"{kind}(mean={centre}, sd={name})", mean, scale, name)
+
+
+def gaussian_block(label: str, columns: Integers, prior: GaussianPrior) -> GaussianBlock:
+    size = len(columns)
+    if prior.sd is not None:
+        root = _per_column(prior.sd, "sd", label, size)
+    elif prior.cov is not None:
+        cov = _per_column(prior.cov, "cov", label, size)
+        root = np.sqrt(cov) if cov.ndim == 1 else np.linalg.cholesky(cov)
+    elif (precision := _per_column(prior.precision, "precision", label, size)).ndim == 1:
+        root = precision**-0.5
+    else:
+        # With P = UUᵀ and U upper triangular, the covariance's lower root is U⁻ᵀ.
+        upper = np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1]
+        root = solve_triangular(upper, np.eye(size)).T
+    mean = _per_column(prior.mean, "mean", label, size)
+    return GaussianBlock(label, columns, repr(prior), mean, root)
+
+
+def _per_column(value: Any, what: str, label: str, size: int) -> Floats:
+    array = np.array(value, dtype=float)
+    if array.ndim and len(array) != size:
+        raise BayesregError(
+            f"The prior on {label!r} has a {what} of length {len(array)}, but it covers {size} "
+            "columns. Give one entry for each column (the intercept is one), or a single number."
+        )
+    return array if array.ndim else np.full(size, array)
+
+
+def _default_blocks(layout: Layout, remaining: Integers, defaults: Defaults) -> Iterator[Block]:
+    open_columns = set(remaining.tolist())
+    for term, members in layout.terms.items():
+        columns = [j for j in members if j in open_columns]
+        shared = set(layout.pooled.get(term, ()))
+        if pooled := [j for j in columns if j in shared]:
+            scale = Exponential(scale=BREADTH * defaults.response_spread)
+            yield _learned(term, np.array(pooled), np.zeros(len(pooled)), scale)
+        if plain := [j for j in columns if j not in shared]:
+            label = (
+                term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
+            )
+            yield _default_gaussian(label, np.array(plain), defaults)
+
+
+def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> GaussianBlock:
+    mean, sd, place = np.zeros(len(columns)), defaults.weight_sd[columns], ""
+    if columns[0] == defaults.intercept:
+        mean[0] = defaults.moments.mean[-1] / defaults.moments.mean[columns[0]]
+        place = " at the centre of the data"
+    low, high = f"{sd.min():.4g}", f"{sd.max():.4g}"
+    spread = low if low == high else f"{low} to {high}"
+    description = f"Normal(mean={mean[0]:.6g}, sd={spread}){place}, by default"
+    return GaussianBlock(label, columns, description, mean, sd)

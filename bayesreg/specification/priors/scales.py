@@ -1,0 +1,142 @@
+"""Priors on a scale: the noise's standard deviation σ, or the spread τ of a set of weights."""
+
+from dataclasses import dataclass, fields
+
+from bayesreg.common.validation import positive
+from bayesreg.errors import BayesregError
+
+
+@dataclass(frozen=True, repr=False)
+class Described:
+    """A record that prints as the call that makes it."""
+
+    def __repr__(self) -> str:
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        shown = (f"{name}={_brief(value)}" for name, value in given.items() if value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_brief, value[:4]))}{', …' if len(value) > 4 else ''}]"
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+@dataclass(frozen=True, repr=False)
+class ScalePrior(Described):
+    """A prior on a positive scale. Its parameters are all positive numbers."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None or field.default is not None:
+                what = f"The {field.name} of {type(self).__name__}"
+                object.__setattr__(self, field.name, positive(value, what))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Known(ScalePrior):
+    """Noise of a known size: its standard deviation σ, or its precision β = 1/σ².
+
+    >>> Known(precision=25).sigma
+    0.2
+    """
+
+    sd: float | None = None
+    precision: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.sd is None) == (self.precision is None):
+            raise BayesregError("Known takes exactly one of sd= and precision=.")
+        super().__post_init__()
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation, however the noise was stated."""
+        return self.sd or float((self.precision or 0) ** -0.5)
+
+
+@dataclass(frozen=True, repr=False)
+class GammaPrecision(ScalePrior):
+    """A Gamma prior on the precision: p(β) ∝ β^(shape − 1) exp(−rate β), with β = 1/σ².
+
+    >>> GammaPrecision(2, 0.5)
+    GammaPrecision(shape=2, rate=0.5)
+    """
+
+    shape: float
+    rate: float
+
+
+@dataclass(frozen=True, repr=False)
+class HalfNormal(ScalePrior):
+    """p(σ) ∝ exp(−σ² / 2 scale²).
+
+    >>> HalfNormal(5)
+    HalfNormal(scale=5)
+    """
+
+    scale: float
+
+
+@dataclass(frozen=True, repr=False)
+class HalfCauchy(ScalePrior):
+    """p(σ) ∝ 1 / (1 + σ² / scale²).
+
+    >>> HalfCauchy(2.5)
+    HalfCauchy(scale=2.5)
+    """
+
+    scale: float
+
+
+@dataclass(frozen=True, repr=False)
+class HalfStudentT(ScalePrior):
+    """p(σ) ∝ (1 + σ² / (df scale²))^(−(df + 1)/2).
+
+    >>> HalfStudentT(3, 10)
+    HalfStudentT(df=3, scale=10)
+    """
+
+    df: float
+    scale: float
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Exponential(ScalePrior):
+    """p(σ) ∝ exp(−σ / scale). The scale is the mean, not the rate.
+
+    >>> Exponential(scale=2)
+    Exponential(scale=2)
+    """
+
+    scale: float
+
+
+@dataclass(frozen=True, repr=False)
+class Flat(ScalePrior):
+    """The infinitely broad limit, p ∝ 1, on weights or on σ. It is improper: no evidence.
+
+    >>> Flat()
+    Flat()
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Jeffreys(ScalePrior):
+    """p(σ) ∝ 1/σ, which is flat in log σ. It is improper: no evidence.
+
+    >>> Jeffreys()
+    Jeffreys()
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class FlooredHalfNormal(ScalePrior):
+    """The default noise prior: p(σ) = exp(−σ²/2s² − f²/2σ²) / (s √(π/2) exp(−f/s)).
+
+    Well above the floor f it is a half-normal of scale s. Below it, it vanishes faster than any
+    power of σ, which keeps a perfect fit proper.
+    """
+
+    scale: float
+    floor: float

@@ -1,0 +1,1 @@
+"""Model files and saved fits, as plain records. docs/formats.md describes them."""

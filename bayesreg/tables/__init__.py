@@ -1,0 +1,1 @@
+"""Reading and writing the user's tables, wherever their rows are kept."""

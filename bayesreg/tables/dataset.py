@@ -1,0 +1,126 @@
+"""The user's data joined to a design, whether it came as a table or as a matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Flags
+from bayesreg.errors import BayesregError
+from bayesreg.specification.design.matrix import MatrixDesign
+from bayesreg.specification.design.survey import survey, survey_again
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.source import Source
+from bayesreg.tables.sources import open_following, open_source
+
+type AnyDesign = Design | MatrixDesign
+type Dataset = TableData | MatrixData
+
+_PREDICTION_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class TableData:
+    design: Design
+    source: Source
+
+    def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """Summarise the rows chunk by chunk, wherever they are kept."""
+        each = partial(_summarise_chunk, self.design, summarise, merge)
+        return self.source.reduce(self.design.wanted(self.design.formula.wanted), each, merge)
+
+    def pieces(self) -> Iterator[Rows]:
+        """The complete rows, a few at a time."""
+        for chunk in self.source.chunks(self.design.wanted(self.design.formula.wanted)):
+            yield from (rows for rows, _ in self.design.encode(chunk, response=True))
+
+    def rows(self) -> Rows:
+        """All the complete rows."""
+        return concatenate(list(self.pieces()))
+
+
+@dataclass(frozen=True)
+class MatrixData:
+    design: MatrixDesign
+    unchecked: Rows
+
+    def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """`summarise` must clean the rows itself: a pass of our own would double its cost."""
+        return summarise(self.unchecked)
+
+    def pieces(self) -> Iterator[Rows]:
+        yield self.rows()
+
+    def rows(self) -> Rows:
+        return self.unchecked.cleaned()
+
+
+def _summarise_chunk[T](
+    design: Design, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], chunk: pd.DataFrame
+) -> T:
+    return reduce(merge, (summarise(rows) for rows, _ in design.encode(chunk, response=True)))
+
+
+def training_data(
+    formula: Formula | None, data: Any, target: Any = None, weights: Any = None
+) -> Dataset:
+    """Let the rows decide the design. With a formula, `None` stands for no rows."""
+    if formula is None:
+        return known_data(MatrixDesign.of(data), data, target, weights)
+    _refuse_arrays(target, weights)
+    source = open_source({name: np.empty(0) for name in formula.wanted} if data is None else data)
+    if formula.depends_on_names:
+        formula = formula.among(source.names)
+    return TableData(survey(formula, source), source)
+
+
+def known_data(
+    design: AnyDesign, data: Any, target: Any = None, weights: Any = None, *, grow: bool = False
+) -> Dataset:
+    """Rows under a design that is already frozen. With `grow`, new levels gain columns."""
+    if isinstance(design, MatrixDesign):
+        if target is None:
+            raise BayesregError(
+                "With no formula, give the design matrix and the response: (Phi, t)."
+            )
+        return MatrixData(design, design.rows(data, target, weights))
+    _refuse_arrays(target, weights)
+    source = open_following(design.conventions, data)
+    return TableData(survey_again(design, source) if grow else design, source)
+
+
+def new_rows(
+    design: AnyDesign, new: Any, weights: Any = None
+) -> Iterator[tuple[Rows, Flags, pd.Index]]:
+    """Yield rows to predict, piece by piece: the complete ones, which they are, and all labels."""
+    if isinstance(design, MatrixDesign):
+        rows = design.rows(new, None, weights)
+        for start in range(0, max(len(rows), 1), _PREDICTION_ROWS):
+            piece = rows.take(slice(start, start + _PREDICTION_ROWS))
+            cleaned = piece.cleaned()
+            complete = piece.complete() if cleaned.dropped else np.ones(len(piece), dtype=bool)
+            yield cleaned, complete, piece.index
+        return
+    _refuse_arrays(None, weights)
+    source, formula = open_following(design.conventions, new), design.formula
+    wanted = design.wanted(formula.inputs)
+    if formula.weights and formula.weights in source.names:
+        wanted[formula.weights] = "number"
+    for chunk in source.chunks(wanted):
+        start = 0
+        for rows, complete in design.encode(chunk, response=False):
+            yield rows, complete, chunk.index[start : start + len(complete)]
+            start += len(complete)
+
+
+def _refuse_arrays(target: Any, weights: Any) -> None:
+    if target is not None or weights is not None:
+        raise BayesregError(
+            "With a formula, the response and the weights are columns of the table: give the "
+            "table alone, and name the weights with Model(weights='column')."
+        )

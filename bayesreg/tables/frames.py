@@ -1,0 +1,171 @@
+"""Tables whose columns have types: frames in memory, and Parquet files."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayesreg.errors import BayesregError
+from bayesreg.tables import blocks
+from bayesreg.tables.blocks import Block, Cells, Part, Style, spans, tidy_name
+from bayesreg.tables.table import Table
+
+
+class Frame(Part):
+    """A table in memory. Only the columns that are asked for are touched."""
+
+    def __init__(self, data: Any, names: Sequence[object], rows: pd.Index) -> None:
+        self.data = data
+        self.names = [tidy_name(name) for name in names]
+        self.rows = rows
+
+    def column(self, position: int) -> Cells:
+        return self.data[position]
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
+        columns = [self.column(position) for position in positions]
+        length = len(self.rows)
+        for span in spans(length):
+            done = span.stop / max(length, 1)
+            yield Block(self.rows[span], [column[span] for column in columns], done)
+
+
+class PandasFrame(Frame):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.keys = frame.columns.tolist()
+        super().__init__(frame, self.keys, frame.index.to_flat_index().rename("row"))
+
+    def column(self, position: int) -> Cells:
+        return _cells(self.data[self.keys[position]])
+
+
+class ArrowFrame(Frame):
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        super().__init__(table, table.schema.names, _count(len(table)))
+
+    def column(self, position: int) -> Cells:
+        return _from_arrow(self.data.column(position), self.data.schema)
+
+
+class PolarsFrame(Frame):
+    def __init__(self, frame: Any) -> None:
+        super().__init__(frame, frame.columns, _count(len(frame)))
+
+    def column(self, position: int) -> Cells:
+        return self.data.to_series(position).to_arrow()
+
+
+def as_frame(data: object) -> Frame | None:
+    """Wrap any table in memory; None if this is not one."""
+    if isinstance(data, pd.DataFrame):
+        return PandasFrame(data)
+    if isinstance(data, Mapping | pd.Series):
+        return _from_columns(dict(data.items()))
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return ArrowFrame(data)
+    if comes_from(data, "polars", "DataFrame"):
+        return PolarsFrame(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _from_columns({name: data[name] for name in data.dtype.names})
+    if isinstance(data, list | tuple) and data and all(map(_is_row, data)):
+        return PandasFrame(pd.DataFrame([dict(row) for row in data]))
+    return None
+
+
+def comes_from(data: object, package: str, name: str) -> bool:
+    """Recognise an optional package's class without importing the package."""
+    kinds = type(data).__mro__
+    return any(k.__name__ == name and k.__module__.partition(".")[0] == package for k in kinds)
+
+
+def _count(length: int) -> pd.Index:
+    return pd.RangeIndex(length, name="row")
+
+
+def _is_row(row: object) -> bool:
+    return isinstance(row, Mapping | pd.Series) and not any(
+        pd.api.types.is_list_like(value) for _, value in row.items()
+    )
+
+
+def _from_columns(data: dict[Any, Any]) -> Frame:
+    """Read a dict of columns, in which a lone value stands for every row."""
+    columns = {name: value for name, value in data.items() if pd.api.types.is_list_like(value)}
+    if any(isinstance(column, pd.Series | Mapping) for column in columns.values()):
+        try:
+            return PandasFrame(pd.DataFrame(data))  # pandas aligns them by their indexes.
+        except (ValueError, TypeError) as error:
+            raise BayesregError(f"These columns do not make a table: {error}.") from error
+    columns = {name: _cells(column) for name, column in columns.items()}
+    lengths = {len(column): name for name, column in columns.items()}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise BayesregError(f"Every column needs the same number of values, but {sizes}.")
+    length = next(iter(lengths), 1 if data else 0)
+    cells = [columns[name] if name in columns else np.full(length, data[name]) for name in data]
+    return Frame(cells, list(data), _count(length))
+
+
+def _cells(column: Any) -> Cells:
+    if isinstance(column, pd.Series | pd.Index):
+        return column.values if isinstance(column.dtype, np.dtype) else column.array
+    if isinstance(column, np.ma.MaskedArray):
+        return np.array(column.tolist(), dtype=object)
+    if isinstance(column, np.ndarray | pd.api.extensions.ExtensionArray | pa.Array):
+        return column
+    if hasattr(column, "to_arrow"):
+        return column.to_arrow()
+    return column if isinstance(column, pa.ChunkedArray) else _cells(pd.Series(list(column)))
+
+
+def _from_arrow(cells: Cells, schema: pa.Schema) -> Cells:
+    """Restore a pandas Categorical, whose order is the user's even when it is not `ordered`."""
+    if pa.types.is_dictionary(cells.type) and b"pandas" in (schema.metadata or {}):
+        return cells.to_pandas().array
+    return cells
+
+
+class Parquet(Part):
+    """A Parquet file, read a batch at a time however large its row groups are."""
+
+    def __init__(self, file: Path, table: Table) -> None:
+        self.file = file
+        self.style = Style(table)
+        with self._open() as parquet:
+            self.schema = parquet.schema_arrow
+        self.names = [tidy_name(name) for name in self.schema.names]
+
+    def _open(self) -> Any:
+        from pyarrow.parquet import ParquetFile
+
+        try:
+            # Without these two options, whole row groups are held in memory.
+            return ParquetFile(pa.OSFile(str(self.file)), pre_buffer=False, buffer_size=1 << 20)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> BayesregError:
+        return BayesregError(f"The Parquet data{self.where} are damaged or cut short: {error}")
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
+        keys = [self.schema.names[position] for position in positions]
+        with self._open() as parquet:
+            length = parquet.metadata.num_rows
+            batches = parquet.iter_batches(blocks.CHUNK_ROWS, columns=keys, use_threads=False)
+            held = self.schema.empty_table().select(keys)
+            for span in spans(length):
+                # Arrow may end a batch early, at rows that depend on the columns read.
+                size = span.stop - span.start
+                try:
+                    while keys and len(held) < size:
+                        batch = pa.Table.from_batches([next(batches)])
+                        held = pa.concat_tables([held, batch]) if len(held) else batch
+                except (pa.ArrowException, OSError) as error:
+                    raise self._damaged(error) from error
+                columns = [_from_arrow(held[key][:size], self.schema) for key in keys]
+                rows = pd.RangeIndex(span.start, span.stop, name="row")
+                yield Block(rows, columns, span.stop / max(length, 1))
+                held = held.slice(size)

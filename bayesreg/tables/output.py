@@ -1,0 +1,120 @@
+"""Writing a table a chunk at a time, as CSV or Parquet."""
+
+import gzip
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesreg.common.atomic import replacing
+from bayesreg.errors import BayesregError
+from bayesreg.tables import notation
+
+_FORMULA = r"(?s)[\t\r].*|\s*[-=+@＝＋－＠].*"
+# A sign before digits alone is a number in any notation, and a lone sign runs nothing.
+_HARMLESS = r" *(?:[-+][\d.,]*(?:\d[eE][-+]?\d+)?|-inf) *"
+_OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|ods|json|feather|arrow|zip|html?|fit|toml)$")
+
+
+def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None) -> None:
+    """Write one chunk or more, without their indexes, to a file or else to standard output.
+
+    The name chooses the format: .parquet, .tsv, or otherwise CSV, with .gz to compress text. The
+    file is replaced only once it is whole. In text, a cell that a spreadsheet would run as a
+    formula gets an apostrophe in front, which is how spreadsheets mark text.
+
+    >>> write_table([pd.DataFrame({"note": ["=1+1", "-2"], "mean": [-0.5, None]})], None)
+    note,mean
+    '=1+1,-0.5
+    -2,
+    """
+    if path is None or os.fspath(path) == "-":
+        _write_text(chunks, _print, ",")
+        return
+    name = Path(path).name.lower()
+    if _OTHER_FORMATS.search(name):
+        raise BayesregError(f"Cannot write {path} in that format. End it with .csv or .parquet.")
+    with replacing(path) as temporary:
+        if name.endswith((".parquet", ".pq")):
+            _write_parquet(chunks, temporary)
+            return
+        delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+        with temporary.open("wb") as file:
+            if name.endswith(".gz"):
+                with gzip.GzipFile(name, "wb", 6, file) as zipped:
+                    _write_text(chunks, zipped.write, delimiter)
+            else:
+                _write_text(chunks, file.write, delimiter)
+
+
+def _print(data: bytes) -> None:
+    """Write UTF-8 whatever the locale, where standard output takes bytes."""
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    else:
+        sys.stdout.write(data.decode())
+
+
+def _write_text(
+    chunks: Iterable[pd.DataFrame], write: Callable[[bytes], object], delimiter: str
+) -> None:
+    for number, chunk in enumerate(chunks):
+        if number == 0:
+            names = _as_cells(pd.Series(chunk.columns.map(str), dtype="str")).to_pylist()
+            write(f"{delimiter.join(names)}\n".encode())
+        if len(chunk):
+            columns = [_as_cells(column) for _, column in chunk.items()]
+            lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
+            # A row of one empty cell must not be mistaken for a blank line.
+            write("".join((line or '""') + "\n" for line in lines).encode())
+
+
+def _as_cells(column: pd.Series) -> pa.Array:
+    """Spell a column for CSV; numbers get the fewest digits that read back exactly."""
+    if column.dtype.kind in "fiu":
+        return _array(column).cast(pa.string()).fill_null("")
+    text = _array(column.astype("str").where(column.notna())).cast(pa.string()).fill_null("")
+    runs = notation.matches(text, _FORMULA) & ~notation.matches(text, _HARMLESS)
+    text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    # Semicolons too, since a spreadsheet in another locale starts a new cell there.
+    return pc.if_else(notation.matches(text, r'(?s).*[",;\t\r\n].*'), quoted, text)
+
+
+def _array(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.CategoricalDtype):  # Each chunk may have its own categories.
+        column = column.astype(object)
+    try:
+        cells = pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # A mixture, as a spreadsheet's column can be.
+        cells = pa.array(column.astype("str"), from_pandas=True)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    tables = (
+        pa.table([_array(column) for _, column in chunk.items()], list(map(str, chunk.columns)))
+        for chunk in chunks
+    )
+    first = next(tables)
+    # A column with no values yet is given the one type that any later value can take.
+    schema = pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema)
+    with pa.OSFile(str(path), "wb") as file, ParquetWriter(file, schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise BayesregError(
+                    f"A column changes its type midway, which Parquet cannot hold: {error}. "
+                    "Write CSV instead."
+                ) from error

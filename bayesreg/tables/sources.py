@@ -1,0 +1,205 @@
+"""Opening whatever the user calls data as a source of chunks."""
+
+import glob
+import os
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, cast
+
+import pyarrow as pa
+
+from bayesreg.errors import BayesregError, suggestion
+from bayesreg.specification.source import Conventions
+from bayesreg.tables.blocks import Part
+from bayesreg.tables.frames import Parquet, as_frame, comes_from
+from bayesreg.tables.progress import Progress
+from bayesreg.tables.reader import Reader
+from bayesreg.tables.table import Table
+from bayesreg.tables.text import TextFile
+from bayesreg.tables.workbooks import Sheet
+
+type Opener = Callable[[], Part]
+
+
+def open_source(data: Any) -> Reader:
+    """Open data as a `Source`.
+
+    Standard input and iterators can be consumed only once, so open them once and pass the source
+    around: opening a source returns it.
+
+    >>> source = open_source({"dose": [1, 2], "site": ["north", "south"]})
+    >>> next(source.chunks({"dose": "label"}))["dose"].tolist()
+    ['1', '2']
+    """
+    if frame := as_frame(data):
+        return Reader([partial(_same, frame)])
+    if hasattr(data, "chunks") and hasattr(data, "reduce") and hasattr(data, "names"):
+        return cast(Reader, data)
+    if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
+        from bayesreg.tables.cluster import DaskReader
+
+        return DaskReader(data)
+    if comes_from(data, "polars", "LazyFrame"):
+        data = chain([data.clear().collect()], data.collect_batches())
+    if isinstance(data, str | os.PathLike | Table):
+        data = [data]
+    if not isinstance(data, list | tuple | Iterator | pa.RecordBatchReader) or hasattr(
+        data, "tell"
+    ):
+        raise _not_a_table(data)
+    openers = list(_openers(data, spooled=not isinstance(data, list | tuple)))
+    if not openers:
+        raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
+    if len(openers) == 1 and isinstance(openers[0], File):
+        openers[0].keep()
+    return Reader(openers)
+
+
+def open_following(conventions: Conventions, data: Any) -> Reader:
+    """Open data for a fit: a file follows the fit's conventions, except where it states its own."""
+    source = open_source(data)
+    if conventions == Conventions():
+        return source
+    source = copy(source)
+    source.findings = {}
+    source.openers = [
+        each.following(conventions) if isinstance(each, File) else each for each in source.openers
+    ]
+    return source
+
+
+def _same(part: Part) -> Part:
+    return part
+
+
+def _not_a_table(data: object) -> BayesregError:
+    return BayesregError(
+        f"Cannot read data of type {type(data).__name__}. Give a pandas, Polars, Arrow or Dask "
+        "table, a dict of named columns, a file's path, or a list or iterator of tables."
+    )
+
+
+def _openers(items: Iterable[object], *, spooled: bool) -> Iterator[Opener]:
+    spool = None
+    with Progress() as progress:
+        for item in items:
+            if isinstance(item, str | os.PathLike | Table):
+                yield from _files(item if isinstance(item, Table) else Table(item))
+            elif not (frame := as_frame(item)):
+                raise _not_a_table(item)
+            elif spooled:
+                spool = spool or Spool()
+                yield spool.add(frame)
+                progress.advance(len(frame.rows), None)
+            else:
+                yield partial(_same, frame)
+
+
+class Spool:
+    """A private temporary file, for what can be read only once. It goes when its source goes."""
+
+    def __init__(self) -> None:
+        handle, name = tempfile.mkstemp(prefix="bayesreg-")
+        os.close(handle)
+        self.path = Path(name)
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+    @contextmanager
+    def appending(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.path.open("ab") as file:
+                yield file
+        except OSError as error:
+            raise BayesregError(
+                f"Cannot keep a copy of the data in {self.path.parent}: {error.strerror}. "
+                "Set TMPDIR to a folder with room for it."
+            ) from error
+
+    def add(self, part: Part) -> Opener:
+        # Pickle keeps every column's type as it is, and reads back only what was written here.
+        with self.appending() as file:
+            offset = file.tell()
+            pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+        return partial(self._load, offset)
+
+    def _load(self, offset: int) -> Part:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return cast(Part, pickle.load(file))
+
+
+class File:
+    """An opener of one file, whose first bytes tell its format whatever its name."""
+
+    def __init__(self, path: Path, table: Table, spool: Spool | None = None) -> None:
+        self.path = path.absolute()
+        self.table = table
+        self.spool = spool
+        self.kept: Part | None = None
+
+    def keep(self) -> None:
+        """Open the file once for all passes, which lets a small one be parsed once."""
+        self.kept = self._open(keep=True)
+
+    def following(self, conventions: Conventions) -> "File":
+        unstated = {k: v for k, v in asdict(conventions).items() if getattr(self.table, k) is None}
+        table = replace(self.table, **unstated)
+        return self if table == self.table else File(self.path, table, self.spool)
+
+    def __call__(self) -> Part:
+        return self.kept or self._open(keep=False)
+
+    def _open(self, *, keep: bool) -> Part:
+        try:
+            with self.path.open("rb") as file:
+                start = file.read(5)
+        except OSError as error:
+            raise BayesregError(f"Cannot read {self.table.path}: {error.strerror}.") from error
+        if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
+            return Parquet(self.path, self.table)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return Sheet(self.path, self.table)
+        return TextFile(self.path, self.table, keep=keep)
+
+
+def _files(table: Table) -> list[File]:
+    name = os.fspath(table.path)
+    if name == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise BayesregError("Nothing is piped to standard input. Give a file's path instead.")
+        return [_copied(sys.stdin.buffer, replace(table, path="standard input"))]
+    if re.match(r"[A-Za-z][\w+.-]+://", name):
+        raise BayesregError(f"{name} is an address. Download the file and give its path.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path's own raises on "~draft.csv".
+    if not name or "\n" in name or "\0" in name:
+        raise BayesregError(f"{name[:40]!r} is not a path. Save the table in a file and name that.")
+    if os.path.isdir(path):  # noqa: PTH112  Path's own raises on a name that is too long.
+        raise BayesregError(f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}.")
+    if os.path.exists(path):  # noqa: PTH110
+        if not path.is_fifo():
+            return [File(path, table)]
+        with path.open("rb") as pipe:
+            return [_copied(pipe, table)]
+    found = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    if files := [File(Path(f), replace(table, path=f)) for f in found if Path(f).is_file()]:
+        return files
+    beside = glob.glob("*", root_dir=path.parent)  # noqa: PTH207
+    raise BayesregError(f"There is no file {name}.{suggestion(path.name, beside)}")
+
+
+def _copied(stream: IO[bytes], table: Table) -> File:
+    spool = Spool()
+    with spool.appending() as file:
+        shutil.copyfileobj(stream, file)
+    return File(spool.path, table, spool)

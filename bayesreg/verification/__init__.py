@@ -1,0 +1,1 @@
+"""The cross-check of a sampler's draws against the exact posterior."""

@@ -1,0 +1,166 @@
+"""The cross-check: does a sampler's posterior equal the exact one?"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError, listing
+from bayesreg.exact.summary import summarise
+from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit
+from bayesreg.specification.rows import Rows
+from bayesreg.verification.foreign import read_tree
+from bayesreg.verification.health import Health, health
+from bayesreg.verification.identity import Identity, identity
+from bayesreg.verification.moments import Comparison, compare
+from bayesreg.verification.quantities import uncrossed_valley
+from bayesreg.verification.verdict import Verdict, weigh
+
+
+def verify(
+    fit: Fit, draws: Any, *, pymc_model: Any = None, names: Mapping[str, str] | None = None
+) -> Verdict:
+    """Check sampled draws against the exact posterior.
+
+    There are three parts: the chains' health; their means, sds, quantiles, dependence and
+    predictions, tested at a family-wise level of 0.1%; and the identity
+    log p(t, θ) − log p(θ | t) = log p(t), which has no Monte Carlo error.
+
+    Args:
+        fit: The exact posterior, from `Model.fit`.
+        draws: From `Model.sample`, or any ArviZ DataTree with `w` (chain, draw, term) and, if
+            they are unknown, `sigma` and the learned scales.
+        pymc_model: The `pymc.Model` behind a DataTree, for the identity.
+        names: Their variable for each of ours, like {"w": "b", "sigma": "noise"}. A key may also
+            be a column, a term, or "beta" for the precision 1/σ²; a value may be an entry, "b[0]".
+
+    >>> import bayesreg as br
+    >>> model, data = br.Model("y ~ x"), {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 4, 7, 9, 10]}
+    >>> br.verify(model.fit(data), model.sample(data, seed=1)).status
+    'agree'
+    """
+    _check_arguments(fit, draws, pymc_model, names)
+    ours = isinstance(draws, Draws)
+    if ours:
+        posterior, stats, terms = draws._posterior, draws._stats, list(draws._names)
+    else:
+        posterior, stats = read_tree(draws, fit._design.layout, list(fit._others()), names or {})
+        terms = list(fit._names)
+    chains = health(posterior, stats, terms)
+
+    if mismatch := _mismatch(fit, [*terms, *(name for name in posterior if name != "w")]):
+        unchecked = dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
+        return Verdict("disagree", mismatch, chains, None, None, unchecked)
+    posterior, rows = _in_order(draws, fit._names) if ours else (posterior, None)
+    comparison, skipped = _comparison(fit, posterior, rows, chains)
+    densities, unchecked = _identity(fit, draws, pymc_model, names or {})
+    # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
+    valley = uncrossed_valley(fit, posterior) if chains.min_ess_bulk > 0 else None
+
+    cause, unequal = "", densities and not densities.holds
+    if rows is None and densities and densities.gross and comparison and comparison.passed:
+        cause = (
+            "yet the draws match, so its variables may not be the ones that were saved "
+            "(Bambi's are not, unless center_predictors=False)"
+        )
+    elif rows is not None and (unequal or (comparison and not comparison.passed)):
+        cause = _cause(fit, draws, rows)
+    status, message = weigh(chains, comparison, densities, valley=valley, cause=cause)
+    return Verdict(status, message, chains, comparison, densities, skipped | unchecked)
+
+
+def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise BayesregError(
+            f"verify takes the exact fit first, not {type(fit).__name__}: "
+            "verify(model.fit(data), model.sample(data))."
+        )
+    fit._refuse_forgetful("counterpart to sample")
+    if not (isinstance(draws, Draws) or "posterior" in getattr(draws, "children", ())):
+        raise BayesregError(
+            "verify takes draws from Model.sample, or an ArviZ DataTree with a posterior group; "
+            f"this {type(draws).__name__} is neither."
+        )
+    if not isinstance(names, Mapping | None):
+        raise BayesregError("names= must be a dict from our names to theirs, like {'w': 'b'}.")
+    if names and isinstance(draws, Draws) and pymc_model is None:
+        raise BayesregError("names= is for a DataTree or a pymc_model. Draws need none.")
+
+
+def _mismatch(fit: Fit, sampled: list[str]) -> str:
+    """In words, the unknowns that only one side has."""
+    exact = [*fit._names, *fit._others()]
+    sides = {"the fit has": (exact, set(sampled)), "the draws have": (sampled, set(exact))}
+    clauses = [
+        f"only {side} {listing(extra, 5)}"
+        for side, (own, other) in sides.items()
+        if (extra := [name for name in own if name not in other])
+    ]
+    return f"The two sides have different unknowns: {', and '.join(clauses)}." if clauses else ""
+
+
+def _in_order(draws: Draws, terms: pd.Index) -> tuple[dict[str, Floats], Rows]:
+    """The draws and their rows, with the columns in the fit's order."""
+    posterior, rows = draws._posterior, draws._rows
+    if draws._names.equals(terms):
+        return posterior, rows
+    order = draws._names.get_indexer(terms)
+    return posterior | {"w": posterior["w"][..., order]}, replace(rows, phi=rows.phi[:, order])
+
+
+def _comparison(
+    fit: Fit, posterior: Mapping[str, Floats], rows: Rows | None, chains: Health
+) -> tuple[Comparison | None, dict[str, str]]:
+    """The comparison if the draws allow one, and what had to be skipped."""
+    skipped = {}
+    if chains.divergences is None:
+        skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
+    if not chains.healthy:
+        return None, skipped | {"comparison": "The chains are not healthy."}
+    found = compare(fit, posterior, rows)
+    why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
+    if set(fit._names) <= set(found.blurred):
+        return None, skipped | {"comparison": why}
+    return found, skipped | ({"quantities": why} if found.blurred else {})
+
+
+def _identity(
+    fit: Fit, draws: Any, model: Any, names: Mapping[str, str]
+) -> tuple[Identity | None, dict[str, str]]:
+    """The identity if it can be tested, and what had to be skipped."""
+    if model is None and not isinstance(draws, Draws):
+        return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
+    from bayesreg.mcmc.joint import NotInvertible
+    from bayesreg.mcmc.plain import declare
+
+    try:
+        if model is None:
+            found = identity(fit, declare(draws._priors, draws._rows), {}, ours=True)
+        else:
+            found = identity(fit, model, names, ours=False)
+    except NotInvertible as why:
+        return None, {"identity": str(why)}
+    if found.holds and not replace(found, slack=1e-3).holds:
+        return found, {
+            "evidence": f"The densities match up to a constant, {found.offset:.4g}, which is all "
+            "that can be asked of a model with a Potential or an improper prior."
+        }
+    return found, {}
+
+
+def _cause(fit: Fit, draws: Draws, rows: Rows) -> str:
+    """How the two sides were set up differently, if that can be told."""
+    if fit.rows_used != draws.rows_used:
+        return f"the fit has {fit.rows_used:,} rows and the draws have {draws.rows_used:,}"
+    if not fit._summary.matches(summarise(rows)):
+        return "the two sides have different data, columns or row weights"
+    exact, sampled = fit.priors, draws.priors
+    for name in exact:
+        if exact[name] != sampled.get(name, exact[name]):
+            return (
+                f"the prior on {name} is {exact[name]} in the fit and {sampled[name]} in the draws"
+            )
+    return "the two models are stated differently" if fit.model._difference(draws.model) else ""

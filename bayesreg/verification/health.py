@@ -1,0 +1,155 @@
+"""Whether chains can be believed: R̂, effective sample sizes and divergences.
+
+The limits are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats
+
+MAX_RHAT = 1.01
+MIN_ESS = 400
+_LEAST_DRAWS = 8  # In each chain. With fewer there is nothing to estimate from.
+_COLUMNS = ["r_hat", "ess_bulk", "ess_tail", "mcse_mean"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Health:
+    """The diagnostics of some chains. `message` names what is wrong, and the remedy.
+
+    `divergences` is None where the sampler reported none either way.
+    """
+
+    healthy: bool
+    message: str
+    divergences: int | None
+    _table: pd.DataFrame
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`r_hat`, `ess_bulk`, `ess_tail` and `mcse_mean` of each variable."""
+        return self._table.copy()
+
+    @property
+    def max_rhat(self) -> float:
+        return float(self._table["r_hat"].max(skipna=False))
+
+    @property
+    def min_ess_bulk(self) -> float:
+        return float(self._table["ess_bulk"].min(skipna=False))
+
+    @property
+    def min_ess_tail(self) -> float:
+        return float(self._table["ess_tail"].min(skipna=False))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, fit for JSON. A figure that could not be estimated is None."""
+        figures = ("max_rhat", "min_ess_bulk", "min_ess_tail")
+        return {
+            "healthy": self.healthy,
+            "message": self.message,
+            **{name: plain(getattr(self, name)) for name in figures},
+            "divergences": self.divergences,
+        }
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def plain(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def health(
+    posterior: Mapping[str, Floats], stats: Mapping[str, Any], names: Sequence[str]
+) -> Health:
+    """Diagnose draws of shape (chain, draw, ...). `names` label the entries of `w`."""
+    labels, series = _flattened(posterior, names)
+    table = pd.DataFrame(np.nan, pd.Index(labels, name="term"), _COLUMNS)
+    finite = np.isfinite(series).all(axis=(1, 2))
+    moving = (series != series[..., :1]).any(axis=2).all(axis=1)
+    _, chains, draws = series.shape
+    if draws >= _LEAST_DRAWS and (usable := finite & moving).any():
+        table.loc[usable] = _diagnostics(series[usable])
+    divergences = int(np.sum(stats["diverging"])) if "diverging" in stats else None
+
+    if not finite.all():
+        fault = (
+            f"Some draws of {labels[np.argmin(finite)]} are not finite numbers; "
+            "check the model's priors and starting values, and sample again."
+        )
+    elif draws < _LEAST_DRAWS or not chains:
+        fault = f"The chains are too short, at {draws} draws; sample at least 1,000 in each."
+    elif not moving.all():
+        fault = (
+            f"A chain is stuck at one value of {labels[np.argmin(moving)]}; "
+            "sample again with more tuning steps."
+        )
+    elif divergences:
+        fault = (
+            f"{divergences:,} of {chains * draws:,} draws diverged, so the chains may have missed "
+            "part of the posterior; sample again with more tuning steps, or with tighter priors "
+            "on the scales."
+        )
+    elif chains == 1:
+        fault = "One chain cannot show that it has converged; sample four."
+    else:
+        fault = _poor_mixing(table, chains, draws)
+    return Health(not fault, fault or _reassurance(table, divergences), divergences, table)
+
+
+def _flattened(posterior: Mapping[str, Floats], names: Sequence[str]) -> tuple[list[str], Floats]:
+    """A label for each scalar, and their draws (K, chain, draw)."""
+    labels, parts = [], []
+    for name, values in sorted(posterior.items(), key=lambda item: item[0] != "w"):
+        size = int(np.prod(values.shape[2:]))
+        numbered = [f"{name}[{j + 1}]" for j in range(size)] if values.ndim > 2 else [name]
+        labels += list(names) if name == "w" else numbered
+        parts.append(np.moveaxis(values.reshape(*values.shape[:2], size), -1, 0))
+    return labels, np.concatenate(parts)
+
+
+def _diagnostics(series: Floats) -> Floats:
+    from arviz_stats.base import array_stats
+
+    # ArviZ takes a range below 10⁻¹⁵ for a constant, whatever the units.
+    series = series - np.median(series, axis=(1, 2), keepdims=True)
+    unit = np.abs(series).max(axis=(1, 2))
+    series /= unit[:, None, None]
+    with np.errstate(all="ignore"):
+        rhat = array_stats.rhat(series) if series.shape[1] > 1 else np.full(len(series), np.nan)
+        bulk = array_stats.ess(series, method="bulk")
+        tail = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
+        return np.column_stack([rhat, bulk, tail, unit * array_stats.mcse(series)])
+
+
+def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
+    rhat = table["r_hat"].fillna(np.inf)
+    ess = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
+    if ess.min() < MIN_ESS and (rhat.max() < 1.1 or chains * draws < MIN_ESS):
+        enough = np.ceil(draws * max(2, 5 * MIN_ESS / max(ess.min(), 1)) / 1000)
+        return (
+            f"The chains are too short: the effective sample size of {ess.idxmin()} is "
+            f"{int(ess.min())}, below {MIN_ESS}; sample about {1000 * enough:,.0f} draws in each."
+        )
+    if rhat.max() > MAX_RHAT:
+        worst = np.ceil(1000 * rhat.max()) / 1000  # Rounded up, or it might print as the limit.
+        return (
+            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {worst:.3f}, above "
+            f"{MAX_RHAT}; sample again with more tuning steps and more draws."
+        )
+    return ""
+
+
+def _reassurance(table: pd.DataFrame, divergences: int | None) -> str:
+    ess = table[["ess_bulk", "ess_tail"]].min(axis=None)
+    return (
+        f"The chains are healthy: R-hat is at most {table['r_hat'].max():.3f}, and the effective "
+        f"sample size at least {ess:,.0f}{'' if divergences is None else ', with no divergences'}."
+    )

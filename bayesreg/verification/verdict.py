@@ -1,0 +1,184 @@
+"""The verdict: what the three parts of the cross-check found, and what that means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+from textwrap import fill
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.display import to_spread
+from bayesreg.verification.health import Health, plain
+from bayesreg.verification.identity import Identity
+from bayesreg.verification.moments import COLUMNS, Comparison
+
+type Status = Literal["agree", "disagree", "inconclusive"]
+
+_MIN_ESS = 100  # Of any one test. A combination can mix slowly while each weight looks well.
+_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict:
+    """Whether an exact fit and sampled draws describe one posterior, from `verify`.
+
+    Attributes:
+        status: "agree", "disagree" or "inconclusive".
+        message: One sentence: what could have been seen, what differs, or what to do.
+        health: The chains' diagnostics.
+    """
+
+    status: Status
+    message: str
+    health: Health
+    _comparison: Comparison | None
+    _identity: Identity | None
+    _skipped: Mapping[str, str]
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Each part that could not be checked, with the reason."""
+        return dict(self._skipped)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each test: `quantity statistic exact sampled mcse ess z limit passed`.
+
+        A test passes if |z| ≤ limit. In the density identity's row, `mcse` is the tolerance for
+        rounding, and the limit is 1.
+        """
+        rows = self._comparison.table.to_numpy().tolist() if self._comparison else []
+        if self._identity:
+            (gap, tolerance), exact = self._identity.worst, self._identity.log_evidence
+            numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
+            rows.append(["log evidence", "density identity", *numbers])
+        table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
+        return table.assign(passed=table["z"].abs() <= table["limit"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, fit for JSON."""
+        tests = self.table.to_dict("records")
+        return {
+            "status": self.status,
+            "message": self.message,
+            "health": self.health.to_dict(),
+            "skipped": self.skipped,
+            "table": [{key: plain(value) for key, value in test.items()} for test in tests],
+        }
+
+    def _parts(self) -> dict[str, str]:
+        """What each part found, in a sentence."""
+        parts = {"health": self.health.message}
+        if comparison := self._comparison:
+            table = comparison.table
+            failed = int((table["z"].abs() > table["limit"]).sum())
+            parts["comparison"] = (
+                f"{failed or 'None'} of {len(table):,} tests failed; the largest difference is "
+                f"{table['z'].abs().max():,.1f} Monte Carlo errors."
+            )
+        if identity := self._identity:
+            gap, tolerance = identity.worst
+            parts["identity"] = (
+                f"It {'holds' if identity.holds else 'fails'}: the log densities differ by "
+                f"{abs(gap):.2g}, where rounding allows {tolerance:.2g}."
+            )
+        return parts | {part: f"Skipped. {why}" for part, why in self._skipped.items()}
+
+    def _failures(self) -> pd.DataFrame:
+        """The worst of the failed tests, as text."""
+        table = self.table.query("not passed")
+        table = table.loc[(table["z"].abs() / table["limit"]).nlargest(_SHOWN).index]
+        for column in ("exact", "sampled"):
+            table[column] = list(map(to_spread, table[column], 10 * table["mcse"]))
+        table["z"] = table["z"].map("{:,.1f}".format)
+        return table[["quantity", "statistic", "exact", "sampled", "z"]]
+
+    def __repr__(self) -> str:
+        lines = [fill(f"{self.status.upper()}. {self.message}", 96), ""]
+        for part, found in self._parts().items():
+            lines.append(fill(found, 96, initial_indent=f"  {part:12}", subsequent_indent=" " * 14))
+        if len(failures := self._failures()):
+            lines += ["", failures.to_string(index=False)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        items = "".join(f"<li><b>{k}</b>: {escape(v)}</li>" for k, v in self._parts().items())
+        body = f"<p><b>{self.status.capitalize()}.</b> {escape(self.message)}</p><ul>{items}</ul>"
+        if len(failures := self._failures()):
+            body += failures.to_html(index=False)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def weigh(
+    health: Health,
+    comparison: Comparison | None,
+    identity: Identity | None,
+    *,
+    valley: tuple[str, float] | None,
+    cause: str,
+) -> tuple[Status, str]:
+    """The status and the message. `cause` says how the two sides were set up differently."""
+    trusted = comparison if health.healthy and not valley else None
+    findings = [_difference(trusted)] if trusted and not trusted.passed else []
+    if identity and not identity.holds:
+        findings.append(_mismatch(identity))
+    if findings:
+        return "disagree", f"{', and '.join(findings)}{cause and f'; {cause}'}.".replace(
+            "t", "T", 1
+        )
+    if valley:
+        return "inconclusive", (
+            f"The exact posterior of {valley[0]} has two humps, either side of {valley[1]:.3g}, "
+            "and the chains seldom cross between them, so they cannot weigh them; this usually "
+            "means that a prior is at odds with the data, so widen or move it."
+        )
+    if not health.healthy:
+        return "inconclusive", health.message
+    if not comparison:
+        return "inconclusive", (
+            "The posterior is as narrow as rounding error, so draws cannot describe it; "
+            "centre the response and the inputs, or state a realistic noise level."
+        )
+    slowest = comparison.table.loc[comparison.table["ess"].idxmin()]
+    if slowest["ess"] < _MIN_ESS:
+        return "inconclusive", (
+            f"The chains mix slowly in {slowest['quantity']}, with an effective sample size of "
+            f"{int(slowest['ess'])}; sample ten times as many draws."
+        )
+    densities = ""
+    if identity:
+        densities = f", and the two log densities match to within {identity.worst[1]:.2g}"
+    return "agree", (
+        f"The draws match the exact posterior in all {len(comparison.table):,} tests, which could "
+        f"have seen a shift of {comparison.resolution:.2f} posterior sd{densities}."
+    )
+
+
+def _difference(comparison: Comparison) -> str:
+    quantity, statistic, exact, sampled, mcse, _, z, _ = comparison.worst
+    drawn, expected = (to_spread(value, 10 * mcse) for value in (sampled, exact))
+    values = f"{drawn} in the draws against {expected} exactly"
+    errors = f"{abs(z):,.1f} Monte Carlo errors"
+    if statistic.startswith("share"):
+        return f"the {statistic} of {quantity} is {values} ({errors} apart)"
+    if "link" in statistic:
+        subject = f"the spread of {quantity}" if statistic.startswith("spread") else quantity
+        scale = statistic.partition("link to ")[2]
+        return f"the dependence between {subject} and {scale} scores {values} ({errors} apart)"
+    size = f"{abs(sampled / exact - 1):.0%}" if statistic == "sd" else ""
+    sds = comparison.table.query("statistic == 'sd' and quantity == @quantity")["exact"]
+    if statistic == "mean" and len(sds):
+        size = f"{abs(sampled - exact) / sds.iloc[0]:,.2f} posterior sd"
+    return f"the {statistic} of {quantity} is {values} ({size and f'{size}, or '}{errors} apart)"
+
+
+def _mismatch(identity: Identity) -> str:
+    gap, tolerance = identity.worst
+    what = "log evidence" if identity.constant else "log density"
+    note = " (their posteriors have one shape)" if identity.constant else ""
+    return (
+        f"the PyMC model's {what} differs from the exact one by {abs(gap):.2g} where rounding "
+        f"allows {tolerance:.2g}{note}"
+    )

@@ -1,0 +1,131 @@
+"""A formula is text: whatever it says, nothing unlisted runs and nothing grows without bound."""
+
+import builtins
+import contextlib
+import random
+
+import numpy as np
+import pytest
+from designs import matrix, mixed_table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayesreg as br
+from bayesreg.specification.formula.functions import CODINGS, ELEMENTARY, TRANSFORMS
+from bayesreg.specification.formula.parsing import Formula
+
+TABLE = mixed_table(12)
+PIECES = r"""x z g y 0 1 2 .5 1e999 + - * / : ** ^ %in% ~ | . , = == < & ( ) ( ) [ ] { } ` ' " \ #
+    I( C( log( np.exp( gaussian( center( tripwire( tripwire() contr.sum lambda if None é"""
+VALUES = """0 1 2 3 4 -1 0.5 1e300 1e-300 True None 'a' '2024-01-05' () (0,1) [1,2,3] [(0,1),(2,3)]
+    ['a','b','c'] [None] [[]] contr.sum contr.poly contr.treatment('b') z"""
+OPTIONS = """n width span centers period levels degree df knots lower_bound upper_bound raw center
+    scale ddof include_intercept contrasts"""
+
+
+@pytest.fixture(autouse=True)
+def tripwire(monkeypatch):
+    calls = []
+    for home in (builtins, np):
+        monkeypatch.setattr(home, "tripwire", lambda *given: calls.append(given), raising=False)
+    yield
+    assert not calls
+
+
+def gives_finite_columns(terms):
+    try:
+        phi = matrix(terms, TABLE)
+    except br.BayesregError:
+        return False
+    except Exception as error:
+        raise AssertionError(terms) from error
+    assert np.isfinite(phi.to_numpy()).all(), terms
+    return True
+
+
+def scrambled(rng):
+    return rng.choice(["", " "]).join(rng.choices(PIECES.split(), k=rng.randint(1, 7)))
+
+
+def misused(rng):
+    name = rng.choice([*TRANSFORMS, *CODINGS] * 4 + [*ELEMENTARY])
+    first = rng.choice(["x", "x", "k", "g", "day", "flag", "x, z", None]) or misused(rng)
+    options = rng.choices(VALUES.split(), k=rng.randint(0, 2))
+    options += [f"{rng.choice(OPTIONS.split())}={rng.choice(VALUES.split())}"] * rng.randint(0, 1)
+    return f"{name}({', '.join([first, *options])})"
+
+
+@pytest.mark.parametrize("invent", [scrambled, misused])
+def test_any_terms_give_columns_or_a_refusal(invent):
+    rng = random.Random(0)
+    assert sum(gives_finite_columns(invent(rng)) for _ in range(1_500)) > 15
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.sampled_from(["{}", "y ~ {}", "y ~ I({})", "y ~ log(`{}`)"]), st.text(max_size=12))
+def test_any_text_gives_a_formula_or_a_refusal(frame, text):
+    with contextlib.suppress(br.BayesregError):
+        assert isinstance(Formula.parse(frame.format(text)), Formula)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "tripwire(x)",
+        "np.tripwire(x)",
+        "center(tripwire())",
+        "{tripwire()}",
+        "gaussian(x, n=tripwire())",
+        "C(g, levels=[tripwire()])",
+        "I(eval('tripwire()'))",
+        "I((lambda: tripwire())())",
+        "I([tripwire() for _ in x])",
+        "I(f'{tripwire()}')",
+        "I(x.__class__)",
+        "I(log(x).sum())",
+        "I((a := x))",
+        "np.log(x, z)",
+        "`tripwire()`",
+    ],
+)
+def test_code_is_refused_on_either_side(code):
+    for formula in (f"y ~ {code}", f"{code} ~ x"):
+        with pytest.raises(br.BayesregError):
+            br.least_squares(formula, TABLE)
+
+
+def chain(operator, count, factor="I(x + {})"):
+    return operator.join(map(factor.format, range(count)))
+
+
+# Without its limit, most of these would run for hours or exhaust the memory.
+TOO_LARGE = {
+    "polynomial(x, 10**9)": "from 0 to 30",
+    "gaussian(x, 10**9)": "5,000",
+    "gaussian(x, z, n=(5000, 5000))": "number of centres",
+    f"gaussian(x, n=({'5000,' * 100}))": "number of centres",
+    "wavelet(x, 60)": "from 1 to 12",
+    "fourier(x, 10**9)": "2,500",
+    "I(x * 9**9**9**9)": "infinite",
+    "gaussian(x, 4000):gaussian(z, 4000)": "5,000 columns",
+    chain("*", 40): "too many terms",
+    f"({chain('+', 100)})**9": "too many terms",
+    chain("/", 1_000): "50 factors",
+    chain(":", 30, "C(x > {})"): "8 categorical",
+    "(" * 5_000 + "x" + ")" * 5_000: "nest",
+    "log(" * 100 + "x" + ")" * 100: "nests",
+    "log(" * 5_000 + "x" + ")" * 5_000: "Cannot read",
+    "x + " * 20_000 + "x": "50,000 characters",
+}
+
+
+@pytest.mark.parametrize("terms", TOO_LARGE, ids=lambda terms: terms[:30])
+def test_limits(terms):
+    with pytest.raises(br.BayesregError, match=TOO_LARGE[terms]):
+        matrix(terms, TABLE)
+
+
+@pytest.mark.parametrize(("count", "message"), [(60, "like an ID"), (20_000, "2,000 levels")])
+def test_an_id_column_is_refused(count, message):
+    with pytest.raises(br.BayesregError, match=message):
+        matrix("name", {"name": [f"person {number}" for number in range(count)]})

@@ -1,0 +1,272 @@
+import errno
+import io
+import json
+import os
+import pickle
+import struct
+import zipfile
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal, assert_series_equal
+from saved_examples import FOLDER, MODELS, answers, table
+
+import bayesreg as br
+from bayesreg.storage import saved
+from bayesreg.storage.archive import VERSION
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+LINE = FOLDER / "version_1" / "line.fit"
+DRAWS = FOLDER / "version_1" / "draws.fit"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.fit"
+
+
+def again(result, path, **options):
+    result.save(path)
+    return br.load(path, **options)
+
+
+def assert_same(first, second, new):
+    assert (first.model, first.priors) == (second.model, second.priors)
+    assert (first.rows_used, first.rows_dropped) == (second.rows_used, second.rows_dropped)
+    assert_frame_equal(first.summary(), second.summary(), check_exact=True)
+    assert_frame_equal(first.predict(new), second.predict(new), check_exact=True)
+
+
+def rewritten(path, change=None, members=None, source=LINE, compression=zipfile.ZIP_STORED):
+    """A well-formed archive, with other contents."""
+    with zipfile.ZipFile(source) as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()} | (members or {})
+    record = json.loads(contents["bayesreg.json"])
+    if change:
+        change(record)
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, data in (contents | {"bayesreg.json": json.dumps(record)}).items():
+            archive.writestr(name, data)
+    return path
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.fit")), ids=lambda file: file.stem)
+def test_files_of_every_released_version_give_their_answers(file):
+    known = json.loads(file.with_suffix(".json").read_text())
+    found = answers(br.load(file))
+    assert br.load(file).model == MODELS[file.stem]
+    assert found["priors"] == known["priors"]
+    assert found["elpd"] == pytest.approx(known["elpd"], rel=1e-4)
+    for key in ("summary", "predict"):
+        now, then = pd.DataFrame(**found[key]), pd.DataFrame(**known[key])
+        assert (now[then.columns] - then).div(then["sd"], axis=0).abs().to_numpy().max() < 1e-3
+
+
+def test_the_stored_line_is_the_textbook_posterior_and_reads_as_documented():
+    rows = table()
+    phi = np.c_[np.ones(40), rows["x"]]
+    precision = np.eye(2) / 100 + 4 * phi.T @ (phi * rows[["n"]].to_numpy())
+    mean = np.linalg.solve(precision, 4 * phi.T @ (rows["n"] * rows["y"]))
+    np.testing.assert_allclose(br.load(LINE).mean, mean, rtol=1e-10)
+    with np.load(LINE) as members:
+        exact = json.loads(members["bayesreg.json"])["exact"]
+        factor, origin = members[exact["factor"]], members[exact["origin"]]
+    whole = np.sqrt(rows[["n"]].to_numpy()) * np.c_[np.ones(40), np.c_[phi, rows["y"]] - origin]
+    np.testing.assert_allclose(factor.T @ factor, whole.T @ whole, atol=1e-10)
+
+
+def outline(value):
+    if isinstance(value, dict):
+        return {key: outline(each) for key, each in value.items()}
+    return [outline(each) for each in value if isinstance(each, dict)] if type(value) is list else 0
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_what_is_written_today_has_the_fields_of_its_version(name, path):
+    stored = FOLDER / f"version_{VERSION}" / f"{name}.fit"
+    br.load(stored).save(path)
+    now, then = (json.loads(zipfile.Path(f, "bayesreg.json").read_text()) for f in (path, stored))
+    assert outline(now) == outline(then)
+
+
+def test_no_state_has_been_added_that_the_format_would_lose():
+    """A new field needs a place in bayesreg/files/saved*.py and docs/formats.md, and then here."""
+    fit, draws = br.load(LINE), br.load(DRAWS)
+    parts = fit, fit.model, fit._design, fit._summary, draws, draws._priors, draws._rows
+    assert [len(fields(part)) for part in parts] == [4, 7, 6, 8, 7, 9, 8]
+
+
+@pytest.mark.parametrize("name", ["line", "bases", "dot"])
+def test_a_loaded_fit_carries_on_as_the_original_does(name, path):
+    rows, later = table(), table(60)[40:]
+    fit = MODELS[name].fit(rows)
+    loaded = again(fit, path)
+    assert_same(fit, loaded, later)
+    assert loaded.log_evidence == fit.log_evidence
+    assert_series_equal(loaded.loo(rows).pointwise, fit.loo(rows).pointwise, check_exact=True)
+    assert_same(fit.update(later), again(loaded.update(later), path), later)
+    assert_same(br.merge(fit, fit), br.merge(loaded, fit), later)
+
+
+def test_forgetting_no_rows_and_a_design_matrix_survive(path):
+    rows, line = table(), MODELS["line"]
+    forgetful = line.fit(rows, forget=0.9)
+    assert_same(forgetful.update(rows), again(forgetful, path).update(rows), rows)
+    assert_same(line.fit().update(rows), again(line.fit(), path).update(rows), rows)
+    matrix = br.Model(prior=br.Normal(cov=[[2, 1], [1, 2]])).fit(rows[["x", "z"]], rows["y"])
+    assert_same(matrix, again(matrix, path), rows[["z", "x"]])
+
+
+TERMS = ["x", "site", "x:site", "C(herd)", "group(herd)", "gaussian(x, 3)", "scale(day)", "."]
+TERMS += ["sin(pi * z)", "spline(z, 4, span=(0, 1))", "C(site, contr.helmert)", "I(site == 'q')"]
+
+
+@settings(SEEDED, max_examples=15)
+@given(
+    terms=st.lists(st.sampled_from(TERMS), min_size=1, max_size=3, unique=True),
+    labels=st.lists(st.text(min_size=1, max_size=4), min_size=3, max_size=3),
+    name=st.sampled_from(["n", "pi", "kind", "a b", "0.npy"]),
+    unit=st.sampled_from([1e-9, 1, 1e12]),
+    noise=st.sampled_from([None, br.Jeffreys(), br.Known(precision=2), br.Exponential(scale=1)]),
+    ordered=st.booleans(),
+)
+def test_any_fit_comes_back_identical(path, terms, labels, name, unit, noise, ordered):
+    rows = table(24).rename(columns={"n": name})
+    sites = [f"{letter}{label}{letter}" for letter, label in zip("cab", labels, strict=True)]
+    rows["site"] = pd.Categorical(sites * 8, sites, ordered=ordered)
+    rows["y"] *= unit
+    rows.loc[3, "y"] = np.nan
+    noise = noise if unit == 1 else None
+    fit = br.Model("y ~ " + " + ".join(terms), noise=noise).fit(rows)
+    assert_same(fit, again(fit, path), rows[:4])
+
+
+@settings(SEEDED, max_examples=200)
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255), st.booleans())
+def test_damage_is_refused_or_harmless(path, place, flipped, cut):
+    contents = bytearray(LINE.read_bytes())
+    place = int(place * len(contents))
+    contents[place] ^= flipped
+    path.write_bytes(contents[:place] if cut else contents)
+    try:
+        loaded = br.load(path)
+    except br.BayesregError:
+        return
+    assert not cut
+    assert loaded.summary().equals(br.load(LINE).summary())
+
+
+def test_an_exact_fit_holds_no_rows_and_does_not_grow(path):
+    rows = pd.DataFrame(np.random.default_rng(1).normal(size=(5_000, 2)), columns=["x", "y"])
+    br.Model("y ~ x").fit(rows).save(path)
+    contents = path.read_bytes()
+    assert len(contents) < 5_000
+    assert not any(struct.pack("d", y) in contents for y in rows["y"])
+
+
+def test_a_file_keeps_its_default_priors_if_the_defaults_change(path, monkeypatch):
+    fit = br.Model("y ~ x").fit(table(5))
+    fit.save(path)
+    monkeypatch.setattr("bayesreg.specification.priors.defaults.BREADTH", 0.1)
+    assert not br.Model("y ~ x").fit(table(5)).summary().equals(fit.summary())
+    assert_same(fit, br.load(path), table(5))
+
+
+def test_functions_must_be_given_again_and_others_are_ignored(path):
+    fit = br.Model("y ~ half(x) + exp(z)", functions={"half": lambda x: x / 2}).fit(table())
+    loaded = again(fit, path, functions={**fit.model.functions, "exp": np.sin})
+    assert_same(fit, loaded, table())
+    with pytest.raises(br.BayesregError, match=r"'half'.*functions="):
+        br.load(path)
+
+
+def test_draws_come_back_identical_and_open_in_arviz(path):
+    import arviz as az
+
+    draws = br.load(DRAWS)
+    loaded = again(draws, path)
+    assert_same(draws, loaded, table().assign(site="new"))
+    assert loaded.seed == 1
+    assert_series_equal(loaded.loo().pointwise, draws.loo(table()).pointwise)
+    for file in (path, DRAWS):
+        with az.from_netcdf(file) as tree:
+            np.testing.assert_allclose(tree.posterior["w"].mean(["chain", "draw"]), draws.mean)
+            assert list(tree.posterior["term"]) == list(draws.mean.index)
+            assert tree.log_likelihood["t"].shape == (2, 30, 40)
+
+
+def test_many_rows_leave_arviz_the_posterior_and_load_everything(path, monkeypatch):
+    import arviz as az
+
+    monkeypatch.setattr(saved, "MAX_POINTWISE_CELLS", 100)
+    assert again(br.load(DRAWS), path).to_arviz().log_likelihood["t"].shape == (2, 30, 40)
+    with az.from_netcdf(path) as tree:
+        assert set(tree.children) == {"posterior", "sample_stats"}
+
+
+def test_a_full_disk_leaves_the_earlier_fit(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    earlier = again(br.load(LINE), path)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(br.BayesregError, match="No space left"):
+        earlier.update(table()).save(path)
+    assert br.load(path).rows_used == 40
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "it is empty"),
+        (b"x,y\n1,2\n", "not a saved fit"),
+        (pickle.dumps({"w": 1}), "not a saved fit"),
+        (b"PK\x05\x06" + bytes(18), "not a saved fit"),
+        (LINE.read_bytes()[:-1], "cut short"),
+        (DRAWS.read_bytes()[:-3_000], "cut short"),
+        (LINE.read_bytes().replace(b'"y ~ x"', b'"y ~ z"'), "damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_files_are_named_for_what_they_are(path, contents, message):
+    path.write_bytes(contents)
+    with pytest.raises(br.BayesregError, match=rf"saved\.fit: .*{message}"):
+        br.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda record: record.update(version=2, model=None), "version 2.*Upgrade"),
+        (lambda record: record["model"].update(formula="y ~ print(x)"), "may not call 'print'"),
+        (lambda record: record["design"]["columns"].reverse(), "its formula now gives"),
+        (lambda record: record["exact"].update(factor=record["exact"]["origin"]), "damaged"),
+        (lambda record: record["priors"]["blocks"].clear(), "damaged"),
+        (lambda record: record.pop("exact"), "damaged"),
+    ],
+)
+def test_contents_are_checked(path, change, message):
+    with pytest.raises(br.BayesregError, match=message):
+        br.load(rewritten(path, change))
+
+
+def test_objects_and_absurd_sizes_are_refused_unread(path):
+    objects, vast = io.BytesIO(), io.BytesIO()
+    np.save(objects, np.array([None] * 3), allow_pickle=True)
+    header = {"descr": "<f8", "fortran_order": False, "shape": (3, 10**15)}
+    np.lib.format.write_array_header_1_0(vast, header)
+    for contents in (objects, vast):
+        rewritten(path, lambda r: r["exact"].update(origin="odd"), {"odd": contents.getvalue()})
+        with pytest.raises(br.BayesregError, match="damaged"):
+            br.load(path)
+    with pytest.raises(br.BayesregError, match="larger than the whole"):
+        br.load(rewritten(path, members={"vast": bytes(10**6)}, compression=zipfile.ZIP_DEFLATED))
+    for absent in (path.parent, path.parent / "absent.fit"):
+        with pytest.raises(br.BayesregError, match="Cannot load"):
+            br.load(absent)

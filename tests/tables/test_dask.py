@@ -1,0 +1,94 @@
+"""Dask partitions are summarised on real worker processes, on loopback."""
+
+import operator
+import os
+import socket
+
+import numpy as np
+import pandas as pd
+import pytest
+from reading import read
+
+from bayesreg.errors import BayesregError
+from bayesreg.tables.cluster import on_cluster
+from bayesreg.tables.sources import open_source
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+FRAME = pd.DataFrame({"x": np.arange(70.0), "g": ["b", "a"] * 34 + ["late", None]})
+
+
+@pytest.fixture(scope="module")
+def address():
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=50,
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_partitions_are_read_in_order():
+    frame = dd.from_pandas(FRAME, npartitions=7)
+    source = open_source(frame[(frame.x < 10) | (frame.x >= 20)])
+    assert source.names == ["x", "g"]
+    assert read(source, "x", "g") == read(FRAME.drop(range(10, 20)), "x", "g")
+    assert source.reduce({}, len, operator.add) == 60
+
+
+def test_the_merge_is_a_tree():
+    source = open_source(dd.from_pandas(FRAME[:8], npartitions=4))
+    assert source.reduce({"x": "any"}, lambda c: c.x.min(), lambda *two: two) == ((0, 2), (4, 6))
+
+
+def test_only_known_categories_have_an_order():
+    unknown = dd.from_pandas(FRAME, npartitions=2).astype({"g": "category"})
+    for frame, ordered in ((unknown, False), (unknown.categorize(), True)):
+        orders = open_source(frame).reduce({"g": "any"}, lambda c: {c.g.cat.ordered}, operator.or_)
+        assert orders == {ordered}
+
+
+def test_partitions_must_agree_on_what_a_column_holds():
+    frame = dd.from_pandas(pd.DataFrame({"x": ["2024-01-01", "soon"]}), npartitions=2)
+    with pytest.raises(BayesregError, match="dates in one partition and labels in another"):
+        open_source(frame).reduce({"x": "any"}, len, operator.add)
+
+
+def test_files_are_shared_out_and_refusals_come_back(address, tmp_path):
+    FRAME[:30].to_csv(tmp_path / "1.csv")
+    FRAME[30:].to_parquet(tmp_path / "2.parquet")
+    with on_cluster(address, tmp_path / "*") as source:
+        found = source.reduce({"x": "any"}, lambda c: [(os.getpid(), c.x.sum())], operator.add)
+        with pytest.raises(BayesregError, match=r"'g' at .* not a number"):
+            source.reduce({"g": "number"}, len, operator.add)
+    assert [total for _, total in found] == [FRAME.x[:30].sum(), FRAME.x[30:].sum()]
+    assert os.getpid() not in dict(found)
+
+
+def test_a_worker_killed_midway_changes_nothing(address, tmp_path):
+    victim = tmp_path / "victim"
+
+    def summarise(chunk):
+        if chunk.x.iloc[0] == 30 and not victim.exists():
+            victim.write_text(str(os.getpid()))
+            os._exit(1)
+        return chunk.x.tolist()
+
+    with on_cluster(address, dd.from_pandas(FRAME, npartitions=7)) as source:
+        assert source.reduce({"x": "number"}, summarise, operator.add) == FRAME.x.tolist()
+    assert int(victim.read_text()) != os.getpid()
+
+
+def test_an_absent_scheduler_is_reported():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        with (
+            pytest.raises(BayesregError, match="Cannot reach a Dask scheduler"),
+            on_cluster(address, FRAME, timeout=0.2),
+        ):
+            pass
