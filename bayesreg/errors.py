@@ -15,14 +15,22 @@ class ImproperPosterior(BayesregError):
     """The refusal of a posterior that cannot be normalised."""
 
 
+class NoRows(BayesregError):
+    """The refusal to take default priors from no rows."""
+
+
 class BayesregWarning(UserWarning):
     """A result that is correct as computed, but easy to misread."""
 
 
-def warn(message: str) -> None:
+class CollinearityWarning(BayesregWarning):
+    """Some columns are combinations of others."""
+
+
+def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property
-    warnings.warn(message, BayesregWarning, skip_file_prefixes=ours)
+    warnings.warn(message, kind, skip_file_prefixes=ours)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

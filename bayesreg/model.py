@@ -1,34 +1,26 @@
 """The model: what the user states, and the doors to both engines."""
 
-from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field, fields
-from numbers import Number
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary import summarise
-from bayesreg.results.fit import Fit
-from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.functions import Functions
-from bayesreg.specification.formula.parsing import Formula
+from bayesreg.mcmc.options import Options
+from bayesreg.results.doubts import warn_of_doubts
+from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit, summarise_dataset
+from bayesreg.specification.description import Description
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
-from bayesreg.specification.priors.noise import StudentT, Varying
-from bayesreg.specification.priors.resolve import resolve, resolve_noise_curve
 from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import AnyDesign, training_data
-
-if TYPE_CHECKING:
-    from bayesreg.results.draws import Draws
+from bayesreg.tables.dataset import training_data
 
 
-@dataclass(frozen=True, repr=False)
-class Model:
+@dataclass(frozen=True, repr=False, eq=False)
+class Model(Description):
     """t = wᵀφ(x) + noise of standard deviation σ, with priors on w and σ.
 
     Args:
@@ -48,44 +40,6 @@ class Model:
     {'Intercept': 1.0, 'x': 2.0}
     """
 
-    formula: str | None = None
-    _: KW_ONLY
-    prior: StatedPrior = field(default=None, hash=False)
-    noise: ScalePrior | Varying | None = None
-    weights: str | None = None
-    likelihood: StudentT | None = None
-    functions: Functions | None = field(default=None, hash=False)
-    _formula: Formula | None = field(default=None, init=False, compare=False)
-
-    def __post_init__(self) -> None:
-        self._check_kinds()
-        for name in ("prior", "functions"):
-            if isinstance(given := getattr(self, name), Mapping):
-                object.__setattr__(self, name, MappingProxyType(dict(given)))
-        varying = self.noise.formula if isinstance(self.noise, Varying) else None
-        if self.formula is not None:
-            parsed = Formula.parse(
-                self.formula, noise=varying, weights=self.weights, functions=self.functions
-            )
-            object.__setattr__(self, "_formula", parsed)
-        elif varying or self.weights:
-            raise BayesregError(
-                "Varying noise and a weights column need a formula and a table. "
-                "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
-            )
-
-    def _check_kinds(self) -> None:
-        check_stated(self.prior)
-        expected = {
-            "noise": (ScalePrior | Varying, "a prior such as HalfNormal(5) or Known(sd=1)"),
-            "weights": (str, "the name of a column"),
-            "likelihood": (StudentT, "StudentT(), or left out for Gaussian noise"),
-            "functions": (Mapping, "a dict of functions by name"),
-        }
-        for name, (kind, description) in expected.items():
-            if (given := getattr(self, name)) is not None and not isinstance(given, kind):
-                raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
-
     def fit(
         self,
         data: Any = None,
@@ -100,9 +54,14 @@ class Model:
         prior. A model without a formula takes Φ (N, M), `target` (N,) and `weights` (N,).
         For `forget`, see `Fit.update`.
         """
-        if obstacle := self._obstacle():
+        if obstacle := self.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
-        return Fit._of(self, training_data(self._formula, data, target, weights), forget)
+        dataset = training_data(self.parsed_formula, data, target, weights)
+        summary = summarise_dataset(dataset, forget)
+        fit = Fit.of(self, dataset.design, summary, None if forget == 1 else forget)
+        fit.solve()
+        warn_of_doubts(fit)
+        return fit
 
     def sample(
         self,
@@ -116,7 +75,7 @@ class Model:
         seed: int | None = None,
         sampler: str = "nutpie",
         progress: bool = True,
-    ) -> "Draws":
+    ) -> Draws:
         """Draws from the posterior, by NUTS. The data are given as to `fit`.
 
         Args:
@@ -127,12 +86,9 @@ class Model:
             sampler: "nutpie", or "pymc" for PyMC's own NUTS, which is slower.
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
-        from bayesreg.mcmc.options import Options
-        from bayesreg.results.draws import Draws
-
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
-        design, rows, priors = self._pose(data, target, weights)
-        self._refuse_improper(design, rows, priors)
+        design, rows, priors = self.prepare(data, target, weights)
+        check_proper(summarise(rows), priors)  # A sampler might wander off and not show it.
         from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
@@ -152,70 +108,11 @@ class Model:
         """
         from bayesreg.mcmc.plain import declare
 
-        _, rows, priors = self._pose(data, target, weights)
+        _, rows, priors = self.prepare(data, target, weights)
         return declare(priors, rows)
 
-    def _obstacle(self) -> str | None:
-        """What keeps this model from the exact engine, as far as can be told without rows."""
-        priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
-        for part in (*priors, self.noise, self.likelihood):
-            if isinstance(part, Laplace | Horseshoe | Varying | StudentT):
-                return f"A model with {part!r}"
-        return None
-
-    def _pose(self, data: Any, target: Any, weights: Any) -> tuple[AnyDesign, Rows, Priors]:
+    def prepare(self, data: Any, target: Any, weights: Any) -> tuple[AnyDesign, Rows, Priors]:
         """All the rows, with the design and the priors that they settle."""
-        dataset = training_data(self._formula, data, target, weights)
+        dataset = training_data(self.parsed_formula, data, target, weights)
         rows = dataset.rows()
-        return dataset.design, rows, self._resolve(dataset.design, Moments.of(rows), rows)
-
-    def _resolve(self, design: AnyDesign, moments: Moments, rows: Rows | None = None) -> Priors:
-        noise, curve = self.noise, None
-        if isinstance(noise, Varying):
-            if isinstance(design, Design) and rows is not None and rows.noise_phi is not None:
-                curve = resolve_noise_curve(noise, design.noise_names, rows.noise_phi)
-            noise = noise.baseline
-        return resolve(
-            design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood
-        )
-
-    def _refuse_improper(self, design: AnyDesign, rows: Rows, priors: Priors) -> None:
-        """A sampler would wander off such a posterior, and might not show it."""
-        check_proper(summarise(rows), priors)
-
-    def _difference(self, other: "Model") -> str | None:
-        """The first argument in which two models differ, in words. Spacing does not count."""
-        mine, theirs = self._stated(), other._stated()
-        for model, stated in ((self, mine), (other, theirs)):
-            stated["formula"] = model._formula and model._formula.canonical
-            stated["functions"] = {k: _signature(f) for k, f in (model.functions or {}).items()}
-        if mine["functions"] != theirs["functions"]:
-            return "their functions are not the same"
-        for name in mine | theirs:
-            if mine.get(name) != theirs.get(name):
-                return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
-        return None
-
-    def _stated(self) -> dict[str, Any]:
-        """The arguments that were given."""
-        given = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
-        plain = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given.items()}
-        return {name: value for name, value in plain.items() if value is not None}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self._stated(),)
-
-    def __repr__(self) -> str:
-        shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self._stated().items())
-        return f"Model({', '.join(shown)})"
-
-
-def _signature(function: Any) -> Any:
-    """What a function does, as far as can be seen: its code and constants, or else its name."""
-    if code := getattr(function, "__code__", None):
-        return code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, Number)]
-    return getattr(function, "__name__", type(function).__name__)
-
-
-def _rebuilt(arguments: dict[str, Any]) -> Model:
-    return Model(**arguments)
+        return dataset.design, rows, self.resolve_priors(dataset.design, Moments.of(rows), rows)

@@ -1,16 +1,18 @@
 """The exact posterior as a scikit-learn regressor. It needs the extra, bayesreg[sklearn]."""
 
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, NoRows
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.model import Model
+from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.fit import Fit
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.priors.coefficients import StatedPrior
 from bayesreg.specification.priors.scales import ScalePrior
@@ -64,16 +66,19 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Start afresh. `sample_weight` (N,) counts repeats: 2 is the row twice, and 0 omits it."""
         if self.__sklearn_is_fitted__():
             del self.posterior_
-        posterior = self._extended(X, y, sample_weight)
-        if not posterior.rows_used:
+        design, summary = self._summarised(X, y, sample_weight)
+        if not summary.rows:
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
-        posterior._warn_of_collinearity()  # This solves it, so that any refusal comes now.
+        posterior = Fit.of(self._model(), design, summary)
+        posterior.solve()
+        warn_of_doubts(posterior)
         self.posterior_ = posterior
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. However they are split, the result is that of one `fit` to them all."""
-        self.posterior_ = self._extended(X, y, sample_weight)
+        with suppress(NoRows):  # Default priors wait for the first row that counts.
+            self.posterior_ = Fit.of(self._model(), *self._summarised(X, y, sample_weight))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -82,7 +87,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, dtype=float, reset=False)
         if not return_std:
             return X @ self.coef_ + self.intercept_
-        table = self.posterior_.predict(_with_ones(X, self.posterior_._design), prob=None)
+        table = self.posterior_.predict(_with_ones(X, self.posterior_.design), prob=None)
         return table["mean"].to_numpy(copy=True), table["sd"].to_numpy(copy=True)
 
     @property
@@ -98,17 +103,21 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")
 
-    def _extended(self, X: Any, y: Any, sample_weight: Any) -> Fit:
+    def _model(self) -> Model:
         model = Model(prior=self.prior, noise=self.noise)
-        if obstacle := model._obstacle():
+        if obstacle := model.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use Model.sample.")
+        return model
+
+    def _summarised(self, X: Any, y: Any, sample_weight: Any) -> tuple[AnyDesign, Summary]:
+        """The design, and the summary of these rows and any earlier ones."""
         earlier: Fit | None = getattr(self, "posterior_", None)
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, reset=earlier is None)
         if earlier is None:
             design = self._design()
-            return Fit(model, design, _summary(design, X, y, sample_weight))
-        added = _summary(earlier._design, X, y, sample_weight)
-        return replace(earlier, model=model, _summary=earlier._summary.merged(added))
+            return design, _summary(design, X, y, sample_weight)
+        added = _summary(earlier.design, X, y, sample_weight)
+        return earlier.design, earlier.row_summary.merged(added)
 
     def _design(self) -> MatrixDesign:
         if self.n_features_in_ >= MAX_COLUMNS:

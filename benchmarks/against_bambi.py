@@ -32,7 +32,7 @@ def require_bambi_agrees(summary, peer):
 
 
 def least_ess(draws):
-    tree = az.from_dict({"posterior": draws._posterior})  # `to_arviz` would thin many rows' draws.
+    tree = az.from_dict({"posterior": draws.unknowns})  # `to_arviz` would thin many rows' draws.
     return min(float(ess.min()) for ess in az.ess(tree).data_vars.values())
 
 
@@ -79,7 +79,7 @@ def sampling_at_scale(repeats):
     model = br.Model("y ~ .", **PRIORS)
     model.sample(correlated(1_000), seed=0)
     many, few = (
-        [model.sample(data, seed=seed)._settings["seconds"] for seed in range(2 * repeats)]
+        [model.sample(data, seed=seed).sampler_settings["seconds"] for seed in range(2 * repeats)]
         for data in (correlated(1_000_000), correlated(1_000))
     )
     yield Ratio("Sampling 1,000,000 summarised rows", "itself at 1,000", many, few, 1 / 1.5)

@@ -30,7 +30,7 @@ def linear(rng, rows, noise=None):
 
 def from_model(model, data, rng, sigma=1.0):
     """Weights drawn at random, and Gaussian noise about the curve that they make."""
-    rows = model._pose(data.assign(y=rng.normal(size=len(data))), None, None)[1]
+    rows = model.prepare(data.assign(y=rng.normal(size=len(data))), None, None)[1]
     scale = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
     weights = 2 * rng.normal(size=rows.phi.shape[1])
     return model, data.assign(y=rows.phi @ weights + scale * rng.normal(size=len(data)))

@@ -147,7 +147,7 @@ def hard_cases():
     yield "Three rows: Cauchy tails", br.Model("y ~ x", **flat), curve[:3]
     for file in sorted((ROOT / "models").glob("*.toml")):
         model, data = br.read_model(file)
-        if not model._obstacle():
+        if not model.obstacle_to_exact():
             yield f"models/{file.name}", model, data
 
 
@@ -206,7 +206,7 @@ def measure_rates(runs, first=0):
         if verdict.status == "agree":
             shifts.append(verdict._comparison.resolution)
         if len(fit.mean) <= 20 and seed // len(COLUMNS) % 2 == 0:
-            for name, posterior in planted(fit, draws._posterior, np.random.default_rng(seed)):
+            for name, posterior in planted(fit, draws.unknowns, np.random.default_rng(seed)):
                 verdict = br.verify(fit, as_tree(posterior))
                 faulty[name][noted(verdict, "disagree", name, *case)] += 1
     show_counts("Correct models", correct)
@@ -231,12 +231,12 @@ def measure_sick_chains():
     for seed in range(1, 120, len(COLUMNS)):
         model, data, fit = random_case(seed)
         draws = model.sample(data, seed=seed, progress=False)
-        w, diverging = draws._posterior["w"].copy(), draws._stats["diverging"].copy()
+        w, diverging = draws.unknowns["w"].copy(), draws.sampler_stats["diverging"].copy()
         w[0], diverging[0, 0] = w[0, 0], True
         sick = {
             "50 draws in each chain": model.sample(data, draws=50, seed=seed, progress=False),
-            "One chain stuck": replace(draws, _posterior=draws._posterior | {"w": w}),
-            "One draw marked divergent": replace(draws, _stats={"diverging": diverging}),
+            "One chain stuck": replace(draws, unknowns=draws.unknowns | {"w": w}),
+            "One draw marked divergent": replace(draws, sampler_stats={"diverging": diverging}),
         }
         for name, chains in sick.items():
             counts[name][noted(br.verify(fit, chains), "inconclusive", name, seed)] += 1

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.transform import interval
-from bayesreg.tables.dataset import AnyDesign
 from bayesreg.tables.sources import open_following
 
 _POINTS = 400

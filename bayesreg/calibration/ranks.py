@@ -19,8 +19,9 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
 from bayesreg.results.empirical import pieces
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import Unknowns, observation_model, prior_draws, scalars
+from bayesreg.specification.priors.simulate import observation_model, prior_draws, scalars
 from bayesreg.specification.rows import Rows
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from bayesreg.exact.posterior import solve
 from bayesreg.exact.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import Unknowns
 from bayesreg.specification.rows import Rows
 
 _DRAWS = 99  # The truth is ranked among these.
@@ -55,9 +55,9 @@ def calibrate(
     if engine not in (None, "exact", "mcmc"):
         raise BayesregError(f"engine must be 'exact' or 'mcmc', not {engine!r}.")
     simulations, seed = whole(simulations, "simulations", 10, 1_000_000), settled_seed(seed)
-    if (obstacle := model._obstacle()) and engine == "exact":
+    if (obstacle := model.obstacle_to_exact()) and engine == "exact":
         raise BayesregError(f"{obstacle} has no exact posterior. Calibrate the mcmc engine.")
-    design, rows, priors = model._pose(data, target, weights)
+    design, rows, priors = model.prepare(data, target, weights)
     engine = engine or ("mcmc" if obstacle or len(priors.learned) > 2 else "exact")
 
     refit = _Exact(priors) if engine == "exact" else _Sampled(priors)

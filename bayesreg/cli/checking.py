@@ -30,7 +30,7 @@ def verify(
 ) -> Code:
     """Solve both ways, and say whether the answers agree."""
     stated, source = inputs.open_problem(model, data, weights, reading)
-    if obstacle := stated._obstacle():
+    if obstacle := stated.obstacle_to_exact():
         raise br.BayesregError(
             f"{obstacle} has no exact posterior to verify against. Use sample or report."
         )

@@ -64,5 +64,5 @@ def _present(model: br.Model, estimate: Any, as_json: bool, facts: list[str]) ->
         names = ["rows_used", "rows_dropped", "coef", *facts]
         say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})
     else:
-        title, table, notes = estimate._shown()
+        title, table, notes = estimate.display_parts()
         say(title, table.to_string(), "\n".join(notes))

@@ -12,6 +12,7 @@ import bayesreg as br
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.result import Result
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
@@ -59,7 +60,7 @@ def sample(
 
 def diagnosed(draws: br.Draws) -> Health:
     """The health of the chains, with a warning if it is poor."""
-    chains = health(draws._posterior, draws._stats, list(draws._names))
+    chains = health(draws.unknowns, draws.sampler_stats, list(draws.names))
     if not chains.healthy:
         note(f"Warning: Do not rely on these draws. {chains.message}")
     return chains
@@ -83,7 +84,7 @@ def update(
     warnings.filterwarnings("ignore", ".* gains the level ")  # It is an error here, below.
     with _summarised_by(scheduler, source) as rows:
         result = earlier.update(rows, forget=forget)
-    if reading.label_case != "keep" and (doubt := earlier._respelled_level(result._design)):
+    if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
         raise br.BayesregError(
             f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
         )
@@ -114,17 +115,18 @@ def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextMana
 
 
 def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -> None:
-    result._warn_of_collinearity()  # Updating and merging leave the solving until now.
+    result.solve()  # Updating and merging leave that until now.
+    warn_of_doubts(result)
     evidence, optimum, lines = None, None, []
-    if result._priors.proper and result._forget is None:
+    if result.resolved_priors.proper and result.forget is None:
         evidence = result.log_evidence
         lines.append(f"Log evidence {evidence:.2f}.")
-    if result._priors.learned and result._forget is None:
+    if result.resolved_priors.learned and result.forget is None:
         optimum = _evidence_optimum(result)
     if optimum is not None:
         values = ", ".join(f"{name} {value:.4g}" for name, value in optimum.items())
         lines.append(f"The evidence is greatest at {values.replace('effective_', 'effective ')}.")
-    facts = {"forget": result._forget, "log_evidence": evidence, "evidence_optimum": optimum}
+    facts = {"forget": result.forget, "log_evidence": evidence, "evidence_optimum": optimum}
     _present(result, prob, as_json, save, facts, lines)
 
 
@@ -145,7 +147,7 @@ def _present(
     lines: list[str],
 ) -> None:
     """Work out the answer, then save, then print: a refusal saves nothing, a closed pipe does."""
-    shown: Any = result.summary(prob) if as_json else result._shown(prob)
+    shown: Any = result.summary(prob) if as_json else result.display_parts(prob)
     if save is not None:
         result.save(save)
     if as_json:

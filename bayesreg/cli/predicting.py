@@ -29,7 +29,7 @@ def predict(
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()
-    chunks = _tallied(result._predictions(source, prob, None), tally)
+    chunks = _tallied(result.prediction_chunks(source, prob, None), tally)
     if keep:
         chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
         if out is None and sys.stdout.isatty():

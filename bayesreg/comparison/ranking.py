@@ -57,15 +57,15 @@ class Comparison:
             raise BayesregError("No model can predict any left-out row, so there are no weights.")
         results = [self._results[name] for name in shares.index]
         source = new if self.best.model.formula is None else open_source(new)
-        encoded = [[*zip(*new_rows(r._design, source, weights), strict=True)] for r in results]
+        encoded = [[*zip(*new_rows(r.design, source, weights), strict=True)] for r in results]
         usable = [np.concatenate(flags) for _, flags, _ in encoded]
         complete = np.all(usable, axis=0)
         rows = [concatenate(e[0]).take(complete[u]) for e, u in zip(encoded, usable, strict=True)]
         pairs = list(zip(results, rows, strict=True))
-        curves, observations = zip(*(r._predictive(each) for r, each in pairs), strict=True)
+        curves, observations = zip(*(r.predictive(each) for r, each in pairs), strict=True)
         mixed = (Average(shares.to_numpy() / shares.sum(), part) for part in (curves, observations))
-        columns = predictive_columns(next(mixed), next(mixed), prob, self.best._inverse)
-        outside = np.any([result._outside(each) for result, each in pairs], axis=0)
+        columns = predictive_columns(next(mixed), next(mixed), prob, self.best.response_inverse)
+        outside = np.any([result.extrapolated(each) for result, each in pairs], axis=0)
         return labelled_like(new, prediction_table(columns, outside, complete, None))
 
     def plot(self, ax: Any = None) -> Any:
@@ -156,7 +156,7 @@ def compare(
         table["weight"] = stacking_weights(np.transpose([loo.pointwise for loo in loos.values()]))
     else:
         table["weight"] = softmax(evidence.to_numpy())
-    if any(result._from_data for result in results.values()):
+    if any(result.from_data for result in results.values()):
         notes.append("Default priors or bases came from all the rows, and were held fixed.")
     table = table.sort_values(_RANKED_BY[by], ascending=False, kind="stable").rename_axis("model")
     return Comparison(by, table, results, tuple(notes))
@@ -182,8 +182,10 @@ def _named(models: Any) -> dict[str, Result | Model]:
 
 def _evidence(result: Result) -> float:
     if isinstance(result, Fit):
-        result._refuse_forgetful("evidence or leave-one-out")
-    return result.log_evidence if isinstance(result, Fit) and result._priors.proper else np.nan
+        result.refuse_forgetful("evidence or leave-one-out")
+    return (
+        result.log_evidence if isinstance(result, Fit) and result.resolved_priors.proper else np.nan
+    )
 
 
 def _different(first: str, second: str, results: Mapping[str, Result]) -> BayesregError:
@@ -200,9 +202,9 @@ def _different(first: str, second: str, results: Mapping[str, Result]) -> Bayesr
 def _refuse_different_summaries(results: Mapping[str, Any]) -> None:
     """With no rows at hand, the response's count, mean and spread must stand for them."""
     first, *others = results
-    expected = results[first]._summary.moments
+    expected = results[first].row_summary.moments
     for name in others:
-        moments = results[name]._summary.moments
+        moments = results[name].row_summary.moments
         gaps = np.abs([moments.mean[-1] - expected.mean[-1], moments.sd[-1] - expected.sd[-1]])
         allowed = 1e-11 * expected.sd[-1] + 1e-14 * abs(expected.mean[-1])
         if moments.count != expected.count or (gaps > allowed).any():
@@ -218,14 +220,14 @@ def _leave_one_out(
         if result.rows_used != results[first].rows_used:
             raise _different(first, name, results)
         exact = isinstance(result, Fit)
-        rows = result._fitted_rows(data, target, weights) if exact else result._rows
+        rows = result.fitted_rows(data, target, weights) if exact else result.rows
         expected = rows if expected is None else expected
         # Draws may have read the same rows from elsewhere, under other labels.
         relabelled = rows.index.name != expected.index.name or not rows.dropped
         same_rows = relabelled or rows.index.equals(expected.index)
         if not (same_rows and np.allclose(rows.target, expected.target, rtol=1e-13, atol=0)):
             raise _different(first, name, results)
-        loos[name] = result._loo(rows) if exact else result.loo()
+        loos[name] = result.loo_of(rows) if exact else result.loo()
     return loos
 
 

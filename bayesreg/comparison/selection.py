@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesreg.common.validation import positive, whole
 from bayesreg.comparison.ranking import Comparison, compare
-from bayesreg.errors import BayesregError, BayesregWarning, listing, suggestion, warn
+from bayesreg.errors import BayesregError, CollinearityWarning, listing, suggestion, warn
 from bayesreg.model import Model
 from bayesreg.results.fit import Fit
 from bayesreg.specification.formula.expressions import Column, Expression
@@ -53,9 +53,9 @@ def select(
     Model('y ~ polynomial(x, 2)')
     """
     model = model if isinstance(model, Model) else Model(model)
-    if model._formula is None:
+    if model.parsed_formula is None:
         raise BayesregError("select needs a formula, such as 'y ~ x', to put bases into.")
-    dataset = training_data(model._formula, open_source(data))
+    dataset = training_data(model.parsed_formula, open_source(data))
     assert isinstance(dataset, TableData)
     design, rows = dataset.design, dataset.rows()
     numeric = {
@@ -87,7 +87,7 @@ def select(
         raise BayesregError("There is no basis to try. Give a family and a size, 3 up for spline.")
     with warnings.catch_warnings():
         # Some candidates overlap too much, which the ranking itself will show.
-        warnings.filterwarnings("ignore", ".*collinear", BayesregWarning)
+        warnings.simplefilter("ignore", CollinearityWarning)
         fits = _fit_those_that_can(candidates, dataset.source)
     return compare(fits, dataset.source, by=by)
 

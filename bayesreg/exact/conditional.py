@@ -33,7 +33,7 @@ class Problem:
         self.flat = _joined([b.columns for b in priors.blocks if isinstance(b, FlatBlock)])
         self.gaussian = _joined([block.columns for block in self.blocks])
         self.prior_mean = np.concatenate([[], *(block.mean for block in self.blocks)])
-        self.places = {b.name: np.isin(self.gaussian, b.columns) for b in priors.learned}
+        self.places = {b.scale.name: np.isin(self.gaussian, b.columns) for b in priors.learned}
         roots = [getattr(block, "root", np.ones(len(block.columns))) for block in self.blocks]
         if any(root.ndim == 2 for root in roots):
             self.root = block_diag(*(np.diag(r) if r.ndim == 1 else r for r in roots))
@@ -54,9 +54,7 @@ class Problem:
         self.target = remainder[:, -1]
 
     def reduced(self, columns: Integers) -> Reduction:
-        centre, mean = self.priors.centre, self.summary.moments.mean
-        shift = None if centre is None else centre * mean[self.priors.intercept]
-        return reduce_columns(self.summary, columns, shift)
+        return reduce_columns(self.summary, columns, self.priors.projection)
 
     def _refuse_unidentified(self) -> None:
         flat = self.whole if self.flat.size == self.size else self.reduced(self.flat)

@@ -32,7 +32,7 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
         alive = gammas > _NEGLIGIBLE
         growth = np.ones(len(scales) + 1)
         growth[:-1][alive] = squares[alive] / gammas[alive] * unit / variance
-        if not isinstance(posterior.priors.noise, Known):
+        if not isinstance(posterior.priors.noise.baseline, Known):
             residual = problem.whole.residual + np.sum((given.projected * unit / spreads) ** 2)
             spare = problem.count - len(spreads) + np.sum(unit / spreads)
             growth[-1] = residual / spare / variance if spare > 0 else 0

@@ -44,7 +44,7 @@ class Components:
                 scales.append(np.tile(part.scales, (len(sigmas[-1]), 1)))
         self.weights = np.concatenate(weights)
         self.weights /= self.weights.sum()
-        names = [block.name for block in posterior.priors.learned]
+        names = [block.scale.name for block in posterior.priors.learned]
         self.scales = dict(zip(names, np.concatenate(scales).T, strict=True))
         self.scales["sigma"] = np.concatenate(sigmas)
 
@@ -89,7 +89,7 @@ class Mixture:
             mean, root = self.posterior.mean, self.posterior.root
 
             def moments(rows: slice) -> Floats:
-                centred = self.posterior.centred(self.matrix[rows])
+                centred = self.posterior.priors.projected(self.matrix[rows])
                 spread = centred @ root.T
                 return np.array([centred @ mean, np.einsum("ij,ij->i", spread, spread)])
 
@@ -101,7 +101,7 @@ class Mixture:
         """Moments of this order and above do not exist, (N,)."""
         tails, indices = self.posterior.tails, np.full(len(self.matrix), np.inf)
         if tails.least < below:
-            indices = tails.of_linear(self.posterior.centred(self.matrix), below)
+            indices = tails.of_linear(self.posterior.priors.projected(self.matrix), below)
             for extra in self.extras:
                 index = min(map(tails.of_scale, extra.scales), default=np.inf)
                 indices = np.minimum(indices, np.where(extra.factors > 0, index, np.inf))
@@ -124,7 +124,7 @@ class Mixture:
         if parts is self._shared.get("parts"):
             means, variances = self._shared["components"][:, :, rows]
         else:
-            means, variances = parts.of(self.posterior.centred(self.matrix[rows]))
+            means, variances = parts.of(self.posterior.priors.projected(self.matrix[rows]))
         for extra in self.extras:
             squares = prod((parts.scales[name] ** 2 for name in extra.scales), start=np.ones(1))
             means = means + extra.means[rows]
@@ -180,7 +180,7 @@ class Mixture:
         """Keep the components, since the curve and the observation differ only in their extras."""
 
         def of(rows: slice) -> Floats:
-            return np.array(parts.of(self.posterior.centred(self.matrix[rows])))
+            return np.array(parts.of(self.posterior.priors.projected(self.matrix[rows])))
 
         self._shared["components"] = by_blocks(of, len(self.matrix), self.matrix.shape[1])
         self._shared["parts"] = parts

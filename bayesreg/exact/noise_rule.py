@@ -77,7 +77,7 @@ class NoiseRule:
 
 def noise_rule(conditional: Conditional, tail_index: float) -> NoiseRule:
     """Integrate p(t | σ) p(σ). `tail_index` says which moments of σ exist."""
-    problem, noise = conditional.problem, conditional.problem.priors.noise
+    problem, noise = conditional.problem, conditional.problem.priors.noise.baseline
     if isinstance(noise, Known):
         node = np.log([noise.sigma])
         log_marginal = conditional.log_marginal

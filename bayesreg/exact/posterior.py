@@ -42,7 +42,7 @@ class Slice:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """p(w, σ, learned scales | t). Inside, the weights are the priors' u: see `centred`."""
+    """p(w, σ, learned scales | t). Inside, the weights are the priors' u."""
 
     problem: Problem
     tails: Tails
@@ -53,12 +53,6 @@ class Posterior:
     @property
     def priors(self) -> Priors:
         return self.problem.priors
-
-    def centred(self, matrix: Floats) -> Floats:
-        """The matrix that gives from u what this one gives from w."""
-        if self.priors.centre is None:
-            return matrix
-        return matrix - np.outer(matrix[:, self.priors.intercept], self.priors.centre)
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -88,7 +82,7 @@ class Posterior:
 
     def mean_square(self, names: tuple[str, ...]) -> float:
         """The expected square of the product of some scales."""
-        chosen = np.array([block.name in names for block in self.priors.learned], dtype=bool)
+        chosen = np.array([block.scale.name in names for block in self.priors.learned], dtype=bool)
         total = 0.0
         for part in self.slices:
             noise = part.noise.weights @ part.noise.sigma**2 if "sigma" in names else 1
@@ -97,7 +91,7 @@ class Posterior:
 
     def covariance(self, matrix: Floats) -> Floats:
         """Cov[matrix @ w]. An infinite variance has NaN for its covariances."""
-        matrix = self.centred(matrix)
+        matrix = self.priors.projected(matrix)
         spread = matrix @ self.root.T
         covariance: Floats = spread @ spread.T
         unbounded = np.flatnonzero(self.tails.of_linear(matrix, below=3) <= 2)
@@ -109,7 +103,7 @@ class Posterior:
     def scales(self) -> dict[str, ScaleMarginal]:
         """The posterior of σ, if it is unknown, and of each learned scale."""
         found, shares = {}, np.array([part.share for part in self.slices])
-        if not isinstance(self.priors.noise, Known):
+        if not isinstance(self.priors.noise.baseline, Known):
             rules = [part.noise for part in self.slices]
             nodes = np.concatenate([rule.nodes for rule in rules])
             weights = np.concatenate([p.share * p.noise.weights for p in self.slices])
@@ -122,9 +116,9 @@ class Posterior:
             values = np.array([part.scales[dimension] for part in self.slices])
             weights, index = (
                 np.exp(log_weights - self.log_integral),
-                self.tails.of_scale(block.name),
+                self.tails.of_scale(block.scale.name),
             )
-            found[block.name] = ScaleMarginal(values, shares, index, nodes, weights, step)
+            found[block.scale.name] = ScaleMarginal(values, shares, index, nodes, weights, step)
         return found
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
@@ -143,21 +137,21 @@ class Posterior:
         else:
             sigma = self.slices[0].noise.draw(count, rng)
             u = self.slices[0].conditional.draw(sigma, rng)
-        drawn = {"w": self.priors.uncentred(u)}
-        if not isinstance(self.priors.noise, Known):
+        drawn = {"w": self.priors.w_from(u)}
+        if not isinstance(self.priors.noise.baseline, Known):
             drawn["sigma"] = sigma
-        return drawn | {block.name: scales[j] for j, block in enumerate(self.priors.learned)}
+        return drawn | {block.scale.name: scales[j] for j, block in enumerate(self.priors.learned)}
 
     def log_density(self, points: Mapping[str, Floats]) -> Floats:
         """The log posterior density in w, σ and the learned scales, at points like `draw`'s."""
-        priors, u = self.priors, np.array(points["w"], dtype=float)
-        if priors.centre is not None:
-            u[:, priors.intercept] += u @ priors.centre
-        known = isinstance(priors.noise, Known)
+        priors, u = self.priors, self.priors.u_from(points["w"])
+        known = isinstance(priors.noise.baseline, Known)
         sigma = self.slices[0].noise.sigma.repeat(len(u)) if known else points["sigma"]
-        unknown = {block.name: block.scale for block in priors.learned}
+        unknown = {block.scale.name: block.scale.prior for block in priors.learned}
         density = np.full(len(u), -self.log_integral)
-        for name, prior in (unknown if known else unknown | {"sigma": priors.noise}).items():
+        for name, prior in (
+            unknown if known else unknown | {"sigma": priors.noise.baseline}
+        ).items():
             density += in_logs(prior).log_density(np.log(points[name])) - np.log(points[name])
         for these in np.arange(len(u))[:, None] if unknown else [np.arange(len(u))]:
             scales = [points[name][these[0]] for name in unknown]
@@ -173,7 +167,7 @@ def check_tractable(priors: Priors) -> None:
     if count > 2:
         raise BayesregError(
             f"The exact engine integrates over two learned scales at most, and this model has "
-            f"{count}: {listing(block.name for block in priors.learned)}. Use sample, which "
+            f"{count}: {listing(block.scale.name for block in priors.learned)}. Use sample, which "
             "handles any number."
         )
     if count and len(priors.names) > MAX_COLUMNS_BY_SCALES[count]:
@@ -208,7 +202,7 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
         return Posterior(problem, tails, [whole], noise.log_integral)
 
     solved: dict[Place, tuple[Conditional, NoiseRule, float]] = {}
-    scale_priors = [in_logs(block.scale) for block in priors.learned]
+    scale_priors = [in_logs(block.scale.prior) for block in priors.learned]
 
     def at(log_scales: Place) -> tuple[Conditional, NoiseRule, float]:
         if log_scales not in solved:
@@ -227,7 +221,7 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
     rule = scale_rule(
         lambda log_scales: at(log_scales)[2],
         [_search_range(problem, block) for block in priors.learned],
-        [tails.of_scale(block.name) for block in priors.learned],
+        [tails.of_scale(block.scale.name) for block in priors.learned],
     )
     total = float(logsumexp([log_weight for _, log_weight in rule.nodes]))
     slices = [Slice(np.exp(x), np.exp(weight - total), *at(x)[:2]) for x, weight in rule.nodes]
@@ -236,14 +230,14 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
 
 def _search_range(problem: Problem, block: LearnedBlock) -> tuple[float, float]:
     """Log scales from one too small for the rows to notice, to one larger than they could need."""
-    marks = list(in_logs(block.scale).landmarks)
-    norms = np.linalg.norm(problem.whitened[:, problem.places[block.name]], axis=0)
+    marks = list(in_logs(block.scale.prior).landmarks)
+    norms = np.linalg.norm(problem.whitened[:, problem.places[block.scale.name]], axis=0)
     signal = np.linalg.norm(problem.target)
     noise = np.sqrt(problem.whole.residual / max(problem.count, 1)) or signal
-    if isinstance(problem.priors.noise, Known):
-        noise = problem.priors.noise.sigma
+    if isinstance(problem.priors.noise.baseline, Known):
+        noise = problem.priors.noise.baseline.sigma
     elif not problem.whole.residual:  # In a perfect fit, only its prior keeps σ from zero.
-        noise = min([noise or np.inf, *np.exp(in_logs(problem.priors.noise).landmarks)])
+        noise = min([noise or np.inf, *np.exp(in_logs(problem.priors.noise.baseline).landmarks)])
     if norms.any() and 0 < noise < np.inf:
         unit = noise if problem.priors.scaled else 1
         least, most = noise / norms.max(), max(signal, noise) / np.median(norms[norms > 0])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
+from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.summary import Summary
@@ -27,11 +28,14 @@ class Reduction:
         return len(self.matrix)
 
 
-def reduce_columns(summary: Summary, columns: Integers, shift: Floats | None = None) -> Reduction:
-    """Reduce some columns of Φ − shift against t, by QR with column pivoting."""
-    origin = np.zeros_like(summary.origin) if shift is None else np.append(shift, 0)
-    whole = summary.about(origin)[:, 1:][:, np.append(columns, -1)]
-    rounding = _rounding(summary)[np.append(columns, -1)]
+def reduce_columns(
+    summary: Summary, columns: Integers, projection: csr_array | None = None
+) -> Reduction:
+    """Reduce some columns of Φ − ΦP against t, by QR with column pivoting."""
+    whole, rounding = summary.projected(projection), _rounding(summary)
+    if projection is not None:
+        rounding[:-1] += rounding[:-1] @ abs(projection)
+    whole, rounding = whole[:, np.append(columns, -1)], rounding[np.append(columns, -1)]
     scaled, target = whole[:, :-1] / rounding[:-1], whole[:, -1]
 
     # A constant column goes first. It takes the row of means, untouched by any reflection.

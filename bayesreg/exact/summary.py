@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.threads import suited_to
@@ -28,6 +29,7 @@ class Summary:
     high: Floats
     rows: int
     dropped: int
+    input_sums: Floats | None = None  # (K,): unweighted. A design matrix has none.
 
     @cached_property
     def moments(self) -> Moments:
@@ -44,6 +46,15 @@ class Summary:
         factor[0, 1:] += factor[0, 0] * (self.origin - origin)
         return factor
 
+    def projected(self, projection: csr_array | None) -> Floats:
+        """A few rows with the same sums of products as √weight · [Φ − ΦP, t]."""
+        rows, origin = self.factor[:, 1:].copy(), self.origin.copy()
+        if projection is not None:  # The origin is projected apart, so that it costs no digits.
+            rows[:, :-1] -= rows[:, :-1] @ projection
+            origin[:-1] -= origin[:-1] @ projection
+        rows[0] += self.factor[0, 0] * origin
+        return rows
+
     def merged(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows: O(M²) if the other is one row, else O(M³)."""
         if not (self.rows and other.rows):
@@ -59,6 +70,7 @@ class Summary:
             np.maximum(self.high, other.high),
             self.rows + other.rows,
             self.dropped + other.dropped,
+            _sum_of(self.input_sums, other.input_sums),
         )
 
     def followed_by(self, rows: Rows, forget: float) -> "Summary":
@@ -106,6 +118,10 @@ def summarise(rows: Rows) -> Summary:
         found = factorise(rows)
     log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
     count = len(rows)
-    return Summary(
-        found.origin, found.factor, count, log_weights, found.low, found.high, count, rows.dropped
-    )
+    sums = None if rows.inputs is rows.plain else rows.inputs.sum(axis=0)
+    origin, factor, low, high = found
+    return Summary(origin, factor, count, log_weights, low, high, count, rows.dropped, sums)
+
+
+def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:
+    return None if first is None or second is None else first + second

@@ -31,9 +31,9 @@ class Tails:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, priors = problem, problem.priors
-        self._priors = {block.name: block.scale for block in priors.learned}
-        if not isinstance(priors.noise, Known):
-            self._priors["sigma"] = priors.noise
+        self._priors = {block.scale.name: block.scale.prior for block in priors.learned}
+        if not isinstance(priors.noise.baseline, Known):
+            self._priors["sigma"] = priors.noise.baseline
             self._refuse_collapse()
         heavy = [name for name, p in self._priors.items() if in_logs(p).upper_index < np.inf]
         sets = (each for size in (1, 2, 3) for each in combinations(heavy, size))
@@ -48,7 +48,7 @@ class Tails:
                 )
 
     def _refuse_collapse(self) -> None:
-        problem, noise = self._problem, self._problem.priors.noise
+        problem, noise = self._problem, self._problem.priors.noise.baseline
         if problem.priors.scaled:
             perfect, spare = problem.fits_prior_mean, problem.count
         else:
@@ -62,7 +62,7 @@ class Tails:
 
     def _escape(self, scales: tuple[str, ...]) -> _Escape:
         problem = self._problem
-        blocks = (block.columns for block in problem.priors.learned if block.name in scales)
+        blocks = (block.columns for block in problem.priors.learned if block.scale.name in scales)
         columns = np.concatenate([problem.flat, *blocks])
         spreading: Floats
         if "sigma" in scales:

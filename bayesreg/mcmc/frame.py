@@ -69,7 +69,7 @@ def shape_of(system: System) -> density.Shape:
     if "sigma" in unknowns.names and system.rows_used >= columns + _MANY_ROWS:
         moving -= 1
     dense = moving > 1 and count * columns**2 <= _DENSE_WORK
-    if unknowns.priors.noise_curve:  # No basis by block can stand in here, so more work is fair.
+    if unknowns.priors.noise.curve:  # No basis by block can stand in here, so more work is fair.
         dense = count * columns**2 <= 20 * _DENSE_WORK
     return density.Shape(dense=dense, heavy=bool(system.tails.any()))
 
@@ -122,7 +122,7 @@ def _shrinking(system: System) -> list[tuple[Integers, str]]:
     priors = system.unknowns.priors
     horseshoes = [block for block in priors.blocks if isinstance(block, HorseshoeBlock)]
     singles = [(column, "sigma") for block in horseshoes for column in block.columns[:, None]]
-    return [(block.columns, block.name) for block in priors.learned] + singles
+    return [(block.columns, block.scale.name) for block in priors.learned] + singles
 
 
 def _axes_by_block(system: System, scaled: Floats, blocks: list[tuple[Integers, str]]) -> _Axes:

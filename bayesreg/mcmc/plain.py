@@ -8,11 +8,11 @@ import pytensor.tensor as pt
 
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.resolved import (
-    Block,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
+    PriorBlock,
     Priors,
 )
 from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE, horseshoe_names, slab_prior
@@ -22,15 +22,15 @@ from bayesreg.specification.rows import Rows
 def declare(priors: Priors, rows: Rows) -> Any:
     """The `pm.Model`. Its variables are named as in draws, and the response is `t`."""
     with pm.Model(coords={"term": priors.names, "row": np.arange(len(rows))}) as model:
-        sigma = _scale("sigma", priors.noise, precision="beta")
+        sigma = _scale("sigma", priors.noise.baseline, precision="beta")
         if "sigma" in model.named_vars and "beta" not in model.named_vars:
             pm.Deterministic("beta", sigma**-2)
         w = _weights(priors, sigma)
 
         noise = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
-        if (curve := priors.noise_curve) and rows.noise_phi is not None:
-            model.add_coord("noise_term", curve.names)
-            gamma = _gaussian("gamma", curve.prior, 1.0, "noise_term")
+        if (curve := priors.noise.curve) and rows.noise_phi is not None:
+            model.add_coord("noise_term", curve.gamma.columns)
+            gamma = pm.MvNormal("gamma", curve.gamma.mean, chol=curve.gamma.root, dims="noise_term")
             noise = noise * pt.exp(pt.dot(rows.noise_phi - curve.centre, gamma))
 
         observed = {"mu": pt.dot(rows.phi, w), "sigma": noise, "observed": rows.target}
@@ -78,29 +78,30 @@ def _scale(name: str, prior: scales.ScalePrior, *, precision: str | None = None)
 
 
 def _weights(priors: Priors, sigma: Any) -> Any:
-    if len(priors.blocks) == 1 and priors.centre is None:
+    if len(priors.blocks) == 1 and priors.projection is None:
         return _block("w", priors.blocks[0], priors, sigma, "term")
     parts = []
     for block in priors.blocks:
-        centred = priors.centre is not None and priors.intercept in block.columns
+        centred = priors.projection is not None and priors.projection[block.columns].nnz
         name = f"w[{block.label}{' at the centre' if centred else ''}]"
         # PyMC reserves "/" and "::" in names.
         name = name.replace("/", "÷").replace("::", "∷")
         parts.append(_block(name, block, priors, sigma, None))
     order = np.argsort(np.concatenate([block.columns for block in priors.blocks]))
     w = pt.concatenate(parts)[order]
-    if priors.centre is not None:
-        w = w[priors.intercept].inc(-pt.dot(priors.centre, w))
+    if priors.projection is not None:
+        moved = np.unique(priors.projection.nonzero()[0])
+        w = w[moved].inc(-pt.dot(priors.projection[moved].toarray(), w))
     return pm.Deterministic("w", w, dims="term")
 
 
-def _block(name: str, block: Block, priors: Priors, sigma: Any, dims: str | None) -> Any:
+def _block(name: str, block: PriorBlock, priors: Priors, sigma: Any, dims: str | None) -> Any:
     factor, size = sigma if priors.scaled else 1.0, len(block.columns)
     match block:
         case GaussianBlock():
             return _gaussian(name, block, factor, dims)
         case LearnedBlock():
-            sd = factor * _scale(block.name, block.scale)
+            sd = factor * _scale(block.scale.name, block.scale.prior)
             return pm.Normal(name, mu=block.mean, sigma=sd, dims=dims)
         case LaplaceBlock():
             return pm.Laplace(name, mu=0, b=block.scale, dims=dims)

@@ -45,7 +45,7 @@ class Plan:
         if (system.tails == Tails.LAPLACE).any():
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.frame.bend[1] < 0.25).all() and len(self.humps) == 1
-        if narrow and not (priors.likelihood or priors.noise_curve):
+        if narrow and not (priors.likelihood or priors.noise.curve):
             return Effort(1500, 300, 0.8)
         return Effort(2000, 500, 0.95)
 
@@ -87,7 +87,7 @@ class _Profile:
     def other_humps(self, theta: Floats) -> list[Floats]:
         """Rough places of further peaks, along σ and along each learned scale."""
         unknowns, places = self.frame.system.unknowns, []
-        for name in ["sigma", *(block.name for block in unknowns.priors.learned)]:
+        for name in ["sigma", *(block.scale.name for block in unknowns.priors.learned)]:
             for entry in unknowns.places(name):
                 depths = np.array([self.along(theta, entry, step) for step in _SCAN])
                 peaks = (depths[1:-1] < depths[:-2] - 1e-3) & (depths[1:-1] < depths[2:])
@@ -171,5 +171,7 @@ def _first_guess(system: System) -> Floats:
     theta[unknowns.places("sigma")] = np.log(sigma)
     for block in unknowns.priors.learned:
         tau = size / np.linalg.norm(lengths[block.columns])
-        theta[unknowns.places(block.name)] = np.log(tau / sigma if unknowns.priors.scaled else tau)
+        theta[unknowns.places(block.scale.name)] = np.log(
+            tau / sigma if unknowns.priors.scaled else tau
+        )
     return theta

@@ -18,12 +18,12 @@ from scipy.linalg import solve_triangular
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.resolved import (
-    Block,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
+    PriorBlock,
     Priors,
 )
 from bayesreg.specification.priors.simulate import (
@@ -44,18 +44,18 @@ class Tails(IntEnum):
     LAPLACE = 2
 
 
-class Unknowns:
+class ThetaLayout:
     """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
 
     def __init__(self, priors: Priors, rows: Rows) -> None:
         self.priors = priors
         self.names: list[str] = []  # Of each log scale; a horseshoe's local ones share a name.
         self.scale_priors: list[scales.ScalePrior] = []
-        if not isinstance(priors.noise, scales.Known):
-            self._add("sigma", priors.noise)
+        if not isinstance(priors.noise.baseline, scales.Known):
+            self._add("sigma", priors.noise.baseline)
         for block in priors.blocks:
             if isinstance(block, LearnedBlock):
-                self._add(block.name, block.scale)
+                self._add(block.scale.name, block.scale.prior)
             elif isinstance(block, HorseshoeBlock):
                 overall, slab, local = horseshoe_names(block)
                 self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
@@ -65,8 +65,8 @@ class Unknowns:
             self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
 
         self.gamma_root = np.empty((0, 0))
-        if (curve := priors.noise_curve) and rows.noise_phi is not None:
-            root = curve.prior.root if curve.prior.root.ndim == 2 else np.diag(curve.prior.root)
+        if (curve := priors.noise.curve) and rows.noise_phi is not None:
+            root = curve.gamma.root
             # A rotation leaves the prior as it is, and this one unties the likelihood.
             effect = (rows.noise_phi - curve.centre) @ root
             self.gamma_root = root @ np.linalg.eigh(effect.T @ effect).eigenvectors
@@ -88,7 +88,7 @@ class Unknowns:
 
     @property
     def log_sigma(self) -> Floats:
-        noise = self.priors.noise
+        noise = self.priors.noise.baseline
         known = isinstance(noise, scales.Known)
         return self.constant(np.log(getattr(noise, "sigma", 1))) if known else self.form("sigma")
 
@@ -112,8 +112,8 @@ class Unknowns:
         if learns_df(self.priors):
             forms["df"] = self.log_df[0]
         values = {name: np.exp(state @ form) for name, form in forms.items()}
-        if curve := self.priors.noise_curve:
-            values["gamma"] = curve.prior.mean + theta[..., len(self.names) :] @ self.gamma_root.T
+        if curve := self.priors.noise.curve:
+            values["gamma"] = curve.gamma.mean + theta[..., len(self.names) :] @ self.gamma_root.T
         return values
 
 
@@ -121,7 +121,7 @@ class Unknowns:
 class System:
     """n rows in G groups. A group's precision is 1/scale² + 1/slab², each of them exp(form)."""
 
-    unknowns: Unknowns
+    unknowns: ThetaLayout
     matrix: Floats  # (n, M)
     target: Floats  # (n,)
     tails: Integers  # (n,)
@@ -149,7 +149,7 @@ class _Part(NamedTuple):
 
 
 def restate(priors: Priors, rows: Rows) -> System:
-    unknowns = Unknowns(priors, rows)
+    unknowns = ThetaLayout(priors, rows)
     parts = [_data_part(unknowns, rows)]
     parts += [_prior_part(unknowns, b) for b in priors.blocks if not isinstance(b, FlatBlock)]
     stack = np.vstack([part.rows for part in parts])
@@ -179,15 +179,15 @@ def restate(priors: Priors, rows: Rows) -> System:
     )
 
 
-def _data_part(unknowns: Unknowns, rows: Rows) -> _Part:
+def _data_part(unknowns: ThetaLayout, rows: Rows) -> _Part:
     priors, log_scale = unknowns.priors, unknowns.log_sigma
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-    if (curve := priors.noise_curve) and rows.noise_phi is not None:
+    if (curve := priors.noise.curve) and rows.noise_phi is not None:
         psi = rows.noise_phi - curve.centre
         log_scale = np.repeat(log_scale, len(rows), axis=0)
         log_scale[:, len(unknowns.names) : -1] = psi @ unknowns.gamma_root
-        log_scale[:, -1] += psi @ curve.prior.mean
-    if priors.likelihood or priors.noise_curve or len(rows) <= len(priors.names) + 2:
+        log_scale[:, -1] += psi @ curve.gamma.mean
+    if priors.likelihood or priors.noise.curve or len(rows) <= len(priors.names) + 2:
         stack = root[:, None] * np.column_stack([rows.phi, rows.target])
     else:
         stack = _compressed(rows, root)
@@ -211,13 +211,11 @@ def _compressed(rows: Rows, root: Floats) -> Floats:
     return factor[:, 1:] + factor[:, :1] * means
 
 
-def _prior_part(unknowns: Unknowns, block: Block) -> _Part:
+def _prior_part(unknowns: ThetaLayout, block: PriorBlock) -> _Part:
     priors, size = unknowns.priors, len(block.columns)
     rows: Floats = np.zeros((size, len(priors.names) + 1))
-    rows[np.arange(size), block.columns] = 1
+    rows[:, :-1] = priors.w_to_u[block.columns].toarray()
     rows[:, -1] = getattr(block, "mean", 0.0)
-    if priors.centre is not None:
-        rows[block.columns == priors.intercept, :-1] += priors.centre
 
     root: Floats = np.ones(size)
     tails, log_slab = Tails.NORMAL, unknowns.constant(np.inf)
@@ -226,7 +224,7 @@ def _prior_part(unknowns: Unknowns, block: Block) -> _Part:
         case GaussianBlock():
             root = block.root
         case LearnedBlock():
-            log_scale = log_scale + unknowns.form(block.name)
+            log_scale = log_scale + unknowns.form(block.scale.name)
         case LaplaceBlock():
             root, tails = block.scale, Tails.LAPLACE
         case HorseshoeBlock():

@@ -33,12 +33,12 @@ def check(
             f"check takes the result of Model.fit or Model.sample, not {type(result).__name__}."
         )
     if isinstance(result, Draws):
-        result._check_rows(data, target, weights)
-        return examine(Residuals(result, result._rows))
+        result.check_rows(data, target, weights)
+        return examine(Residuals(result, result.rows))
     if data is None:
         raise BayesregError("An exact fit holds no rows. Give them again: check(fit, data).")
-    result._refuse_forgetful("model checks")
-    return examine(Residuals(result, result._fitted_rows(data, target, weights)))
+    result.refuse_forgetful("model checks")
+    return examine(Residuals(result, result.fitted_rows(data, target, weights)))
 
 
 def examine(residuals: Residuals) -> Findings:

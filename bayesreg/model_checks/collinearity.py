@@ -78,7 +78,7 @@ def _inflations(factor: Floats) -> Floats:
 
 
 def _inputs_by_column(residuals: Residuals) -> dict[int, set[str]]:
-    design = residuals.result._design
+    design = residuals.result.design
     if not isinstance(design, Design):
         return {j: {name} for j, name in enumerate(design.names)}
     terms = design.formula.terms

@@ -124,7 +124,7 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
 
 def _remedy(residuals: Residuals, shares: dict[float, float], explained: bool) -> Fix:
     size = np.sqrt(np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9))))
-    if isinstance(residuals.priors.noise, Known) and size > 1e-3 and not 0.8 < size < 1.25:
+    if isinstance(residuals.priors.noise.baseline, Known) and size > 1e-3 and not 0.8 < size < 1.25:
         sigma = size * sigma_of(residuals.priors, residuals.typical)[0]
         return fixes.learn_noise(
             f"The errors suggest σ ≈ {sigma:.2g}. Let it be learned.", 3 * sigma

@@ -19,7 +19,7 @@ def columns_read(term: Term) -> set[str]:
 
 
 def _terms(residuals: Residuals) -> Sequence[Term]:
-    design = residuals.result._design
+    design = residuals.result.design
     return design.formula.terms if isinstance(design, Design) else ()
 
 
@@ -27,7 +27,7 @@ def _formula(
     residuals: Residuals, words: str, dropped: Iterable[Term] = (), added: str = ""
 ) -> Fix:
     """The model's formula with some terms taken out and one put in."""
-    design, gone = residuals.result._design, set(dropped)
+    design, gone = residuals.result.design, set(dropped)
     if not isinstance(design, Design):
         return Fix(words)
     stated = residuals.result.model.prior
@@ -60,7 +60,7 @@ def bend(residuals: Residuals, along: Input) -> Fix:
             "Inputs may act together: try an interaction such as a:b, or the log of a positive "
             "response."
         )
-    layout = residuals.result._design.layout
+    layout = residuals.result.design.layout
     alone = [
         term
         for term in _terms(residuals)
@@ -86,7 +86,7 @@ def drift(residuals: Residuals) -> Fix:
 
 
 def drop(residuals: Residuals, column: int) -> Fix:
-    layout = residuals.result._design.layout
+    layout = residuals.result.design.layout
     label = next(label for label, columns in layout.terms.items() if column in columns)
     if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.phi[:, column]):
         return Fix("Merge the levels that have no rows, or simplify that term.")
@@ -100,7 +100,7 @@ def vary_noise(residuals: Residuals, along: Input) -> Fix:
     if not along.code:
         return Fix("If the response is positive, fit its log; else try noise=br.Varying(…).")
     noise, distinct = residuals.result.model.noise, len(np.unique(along.values))
-    design, size = residuals.result._design, 6
+    design, size = residuals.result.design, 6
     assert isinstance(design, Design)
     terms = [term for term in design.formula.noise_terms if term]
     kept = [_spelled(term) for term in terms if columns_read(term) != {along.name}]
@@ -146,6 +146,6 @@ def widen_prior(residuals: Residuals, words: str, column: int, sd: float) -> Fix
         return Fix(words, f"prior={python}", f"prior = {toml}")
     if isinstance(stated := residuals.result.model.prior, Mapping) and len(stated) > 1:
         words += " Keep the other entries of prior= as they are."
-    is_term = block.label in residuals.result._design.layout.terms
+    is_term = block.label in residuals.result.design.layout.terms
     key = quoted(block.label if is_term else priors.names[column])
     return Fix(words, f"prior={{{key}: {python}}}", f"prior.{key} = {toml}")

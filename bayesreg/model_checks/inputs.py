@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import AnyDesign
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,9 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.defaults import Defaults
+from bayesreg.specification.priors.distributions import draw_scale
 from bayesreg.specification.priors.resolved import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.simulate import _draw_scale, log_prior
+from bayesreg.specification.priors.simulate import log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.
 DOMINANT = 1.25  # How many times the likelihood's sensitivity the prior's must be, to decide.
@@ -38,7 +39,7 @@ class PowerScaling:
     log_density: Floats
 
     @cached_property
-    def _weights(self) -> list[Floats] | None:
+    def weights(self) -> list[Floats] | None:
         from arviz_stats.base import array_stats
 
         if len(self.log_density) < 100 or not np.ptp(self.log_density) > 0:
@@ -53,9 +54,9 @@ class PowerScaling:
     def of(self, values: Floats) -> float:
         from arviz_stats.base import array_stats
 
-        if self._weights is None or not np.ptp(values) > 0:
+        if self.weights is None or not np.ptp(values) > 0:
             return 0.0
-        as_one_chain = [each[None] for each in (values, *self._weights)]
+        as_one_chain = [each[None] for each in (values, *self.weights)]
         return float(array_stats.power_scale_sense(*as_one_chain, *_POWERS))
 
 
@@ -71,7 +72,7 @@ def prior_findings(residuals: Residuals) -> list[Finding]:
     # In a hierarchy only the top level is an assumption; the rest is learned.
     top = [x for name, x in terms.items() if not name.startswith(("w | ", "local("))]
     prior = PowerScaling(sum(top, np.zeros(len(residuals.draws["w"]))))
-    if prior._weights is None:
+    if prior.weights is None:
         why = _ALL_FLAT if len(prior.log_density) >= 100 else "There are too few draws to tell."
         return [Finding(kind, False, why) for kind in ("prior_conflict", "prior_decides")]
     clash = conflict(residuals, prior)
@@ -138,11 +139,13 @@ def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
 def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
     """How far out in its prior each scale has been pushed."""
     priors = residuals.priors
-    stated = {"sigma": priors.noise} | {block.name: block.scale for block in priors.learned}
+    stated = {"sigma": priors.noise.baseline} | {
+        block.scale.name: block.scale.prior for block in priors.learned
+    }
     for name, prior in stated.items():
         if not isinstance(prior, scales.Known | scales.Flat | scales.Jeffreys):
             values = residuals.draws[name]
-            before = _draw_scale(prior, (20_000,), np.random.default_rng(0))
+            before = draw_scale(prior, (20_000,), np.random.default_rng(0))
             low, high = np.quantile(values, [0.25, 0.75])
             tail = np.mean(before > low)
             if isinstance(prior, scales.GammaPrecision):  # The others are content near zero.
@@ -153,7 +156,7 @@ def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
 def _wider(residuals: Residuals, words: str, column: int) -> Fix:
     """Advise the default prior's breadth, which is wide for these rows."""
     priors, moments = residuals.priors, residuals.gaussian.problem.summary.moments
-    defaults = Defaults(residuals.result._design.layout, moments)
+    defaults = Defaults(residuals.result.design.layout, moments)
     columns = next(block.columns for block in priors.blocks if column in block.columns)
     sds = defaults.weight_sd.copy()
     if defaults.intercept is not None:  # A stated intercept is at zero, far from the centre.
@@ -200,7 +203,7 @@ def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats, int | None]
 
     Each comes with a column whose prior bears on it, if there is one.
     """
-    priors, draws, design = residuals.priors, residuals.draws, residuals.result._design
+    priors, draws, design = residuals.priors, residuals.draws, residuals.result.design
     posterior = residuals.gaussian
     shares = np.full(len(priors.names), -1.0)  # Of the prior's variance that is left.
     for stated, block in zip(priors.blocks, posterior.priors.blocks, strict=True):

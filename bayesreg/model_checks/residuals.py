@@ -18,6 +18,7 @@ from bayesreg.results.empirical import pieces
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import Loo
 from bayesreg.specification.priors import resolved
+from bayesreg.specification.priors.noise_model import NoiseModel
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.priors.simulate import Observations, observation_model, sigma_of
 from bayesreg.specification.rows import Rows
@@ -42,14 +43,14 @@ class Residuals:
 
     @property
     def priors(self) -> resolved.Priors:
-        return self.result._priors
+        return self.result.resolved_priors
 
     @cached_property
     def draws(self) -> dict[str, Floats]:
         """Posterior draws, (S, ...)."""
         if isinstance(self.result, Fit):
-            return self.result._draw(_DRAWS, np.random.default_rng(0))
-        return self.result._pooled
+            return self.result.draw(_DRAWS, np.random.default_rng(0))
+        return self.result.pooled
 
     @cached_property
     def typical(self) -> dict[str, Floats]:
@@ -79,13 +80,12 @@ class Residuals:
         fixed = resolved.Priors(
             self.priors.names,
             tuple(map(self._held, self.priors.blocks)),
-            Known(sd=1),
-            intercept=self.priors.intercept,
-            centre=self.priors.centre,
+            NoiseModel(Known(sd=1)),
+            projection=self.priors.projection,
         )
         return solve(summarise(replace(self.rows, weights=self._precision)), fixed)
 
-    def _held(self, block: resolved.Block) -> resolved.Block:
+    def _held(self, block: resolved.PriorBlock) -> resolved.PriorBlock:
         factor = sigma_of(self.priors, self.typical)[0] if self.priors.scaled else 1.0
         match block:
             case resolved.FlatBlock():
@@ -94,7 +94,7 @@ class Residuals:
                 return replace(block, root=block.root * factor)
             case resolved.LearnedBlock():
                 mean = block.mean
-                sd = np.full(len(mean), self.typical[block.name][0] * factor)
+                sd = np.full(len(mean), self.typical[block.scale.name][0] * factor)
             case _:  # A sparse prior is a Gaussian whose sd each weight has chosen for itself.
                 sd = np.sqrt(np.mean(self.draws["w"][:, block.columns] ** 2, axis=0))
                 mean = np.zeros(len(sd))
@@ -142,8 +142,8 @@ class Residuals:
     def exact_loo(self, places: Integers | None = None) -> Loo:
         """Leave out the rows at `places` in turn; by default, every row."""
         assert isinstance(self.result, Fit)
-        log_density, pit = leave_one_out(self.result._posterior, self.rows, places)
-        return Loo(pd.Series(log_density), pd.Series(pit), self.result._from_data)
+        log_density, pit = leave_one_out(self.result.posterior, self.rows, places)
+        return Loo(pd.Series(log_density), pd.Series(pit), self.result.from_data)
 
     def rotated_errors(self, w: Floats) -> Floats:
         """(t − Φw)/σ for weights (S, M), in the axes of the rows' summary: (S, M + 2)."""
@@ -155,7 +155,7 @@ class Residuals:
     def total_log_likelihood(self) -> Floats:
         """log p(t | each draw), (S,), up to a constant."""
         draws, count = self.draws, len(self.rows)
-        if self.priors.likelihood or self.priors.noise_curve:
+        if self.priors.likelihood or self.priors.noise.curve:
             parts = (self.rows.take(some) for some in pieces(count, len(draws["w"])))
             terms = (
                 observation_model(self.priors, rows, draws).log_likelihood(rows.target).sum(axis=1)
@@ -177,14 +177,14 @@ class Residuals:
     @cached_property
     def inputs(self) -> list[Input]:
         """The inputs at the examined rows."""
-        return inputs_of(self.result._design, self.rows.take(self.examined))
+        return inputs_of(self.result.design, self.rows.take(self.examined))
 
     @cached_property
     def span(self) -> Floats | None:
         """An orthonormal basis (n, rank) of the columns, in units of the noise, if affordable."""
         if len(self.priors.names) > _MOST_PROJECTED:
             return None
-        columns = self.gaussian.centred(self.rows.phi[self.examined])
+        columns = self.gaussian.priors.projected(self.rows.phi[self.examined])
         return orthonormal(columns / self.noise.scale[0, self.examined, None], 1e-13)
 
     @cached_property

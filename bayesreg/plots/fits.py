@@ -113,7 +113,7 @@ def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) 
     if not isinstance(result, Penalized):
         raise BayesregError("A path needs the result of penalized(…).")
     table, ax = result.path(strengths).sort_index(), _axes(ax)
-    table = table.drop(columns=table.columns[result._problem.order[: result._problem.free]])
+    table = table.drop(columns=table.columns[result.problem.order[: result.problem.free]])
     largest = table.abs().max().nlargest(_MOST_LEGEND_ENTRIES).index
     named = [name for name in table if name in largest]
     ax.plot(table.index, table.drop(columns=named).to_numpy(), color="0.8", linewidth=1)
@@ -139,7 +139,7 @@ def posterior(
 ) -> "Axes":
     """Draws of the two weights named `x` and `y`, with ellipses that hold the shares `probs`."""
     shares = [probability(prob, "Each of probs") for prob in np.ravel(probs).tolist()]
-    draws, names = _draws(result, 4_000, seed), list(result._names)
+    draws, names = _draws(result, 4_000, seed), list(result.names)
     for name in (x, y):
         if name not in names:
             raise BayesregError(
@@ -174,7 +174,7 @@ def _sliced(
 ) -> tuple[Design, pd.DataFrame, Slice, pd.DataFrame]:
     if not isinstance(result, Result | LeastSquares | Penalized):
         raise BayesregError(f"Cannot draw a {type(result).__name__}. Give the result of a fit.")
-    design = with_formula(result._design)
+    design = with_formula(result.design)
     table = complete_table(design, data)
     through = Slice.through(design, table, along, at)
     return design, table, through, through.grid(design, table, span)
@@ -184,11 +184,7 @@ def _draws(result: Any, count: int, seed: int) -> Floats:
     """Weights from the posterior, (count, M), or all that a sampler has if that is fewer."""
     if not isinstance(result, Result):
         raise BayesregError("This plot needs a posterior, from Model.fit or Model.sample.")
-    source: Any = result
-    rng = np.random.default_rng(whole(seed, "seed", 0))
-    if hasattr(source, "_draw"):
-        return np.asarray(source._draw(count, rng)["w"])
-    return rng.permutation(np.reshape(source._posterior["w"], (-1, len(result._names))))[:count]
+    return result.draw(count, np.random.default_rng(whole(seed, "seed", 0)))["w"]
 
 
 def _phi(design: Design, table: pd.DataFrame) -> Floats:

@@ -126,7 +126,7 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
     given = data if source is None else source
     draws = model.sample(given, target, weights=weights, **options)
     fit, verdict, why_not = None, None, ""
-    if obstacle := model._obstacle():
+    if obstacle := model.obstacle_to_exact():
         why_not = f"{obstacle} has no exact posterior."
     else:
         try:
@@ -137,10 +137,10 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
         verdict = verify(fit, draws)
         chains, message = verdict.health, verdict.message
     else:
-        chains = health(draws._posterior, draws._stats, draws._priors.names)
+        chains = health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names)
         message = (
             f"No exact cross-check exists. {why_not} The sampler's own diagnostics were checked "
             f"instead. {chains.message}"
         )
-    residuals = Residuals(fit or draws, draws._rows)
+    residuals = Residuals(fit or draws, draws.rows)
     return Subject(draws, fit, verdict, chains, residuals, examine(residuals), source, message)

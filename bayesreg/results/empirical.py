@@ -54,7 +54,7 @@ class Empirical:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class SampledMixture:
     """N observations, each an equal mixture of one normal or Student-t for every draw."""
 
     curve: Empirical

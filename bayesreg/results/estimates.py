@@ -14,11 +14,12 @@ from bayesreg.common.display import to_spread
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError, listing, warn
 from bayesreg.results.result import labelled_like
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import AnyDesign, new_rows, training_data
+from bayesreg.tables.dataset import new_rows, training_data
 
 if TYPE_CHECKING:
     from bayesreg.classical.least_squares import Solution
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Estimate(ABC):
-    _design: AnyDesign
+    design: AnyDesign
     _coef: Floats
     rows_used: int
     rows_dropped: int
@@ -35,36 +36,36 @@ class _Estimate(ABC):
     @property
     def coef(self) -> pd.Series:
         """The weights w, (M,)."""
-        return pd.Series(self._coef, self._names, name="coef")
+        return pd.Series(self._coef, self.names, name="coef")
 
     def predict(self, new: Any) -> pd.Series:
         """wᵀφ for each new row, in order, (N,). It is NaN where an input is missing."""
         pieces = []
-        for rows, complete, _ in new_rows(self._design, new):
+        for rows, complete, _ in new_rows(self.design, new):
             pieces.append(np.full(len(complete), np.nan))
             pieces[-1][complete] = rows.phi @ self._coef
         return labelled_like(new, pd.Series(np.concatenate(pieces), name="mean"))
 
     @property
-    def _names(self) -> pd.Index:
-        return pd.Index(self._design.layout.names, name="term")
+    def names(self) -> pd.Index:
+        return pd.Index(self.design.layout.names, name="term")
 
     @property
     def _subject(self) -> str:
         dropped = f", {self.rows_dropped:,} dropped as incomplete" if self.rows_dropped else ""
-        text = self._design.formula.text if isinstance(self._design, Design) else "a design matrix"
+        text = self.design.formula.text if isinstance(self.design, Design) else "a design matrix"
         return f"{text} ({self.rows_used:,} rows{dropped})"
 
     @abstractmethod
-    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         """A title, a table of text, and notes."""
 
     def __repr__(self) -> str:
-        title, table, notes = self._shown()
+        title, table, notes = self.display_parts()
         return "\n".join([title, "", table.to_string(max_rows=60), "", *notes])
 
     def _repr_html_(self) -> str:
-        title, table, notes = self._shown()
+        title, table, notes = self.display_parts()
         below = "<br>".join(map(escape, notes))
         body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}<p>{below}</p>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
@@ -85,7 +86,7 @@ class LeastSquares(_Estimate):
     @property
     def dependent(self) -> tuple[str, ...]:
         """The columns whose weights the rows cannot tell apart."""
-        return tuple(self._names[self._solution.dependent])
+        return tuple(self.names[self._solution.dependent])
 
     @property
     def condition_number(self) -> float:
@@ -102,7 +103,7 @@ class LeastSquares(_Estimate):
     def std_errors(self) -> pd.Series:
         """residual_sd √diag((ΦᵀΦ)⁻¹), (M,); NaN for a dependent column."""
         errors = self.residual_sd * self._solution.unit_errors
-        return pd.Series(errors, self._names, name="std_error")
+        return pd.Series(errors, self.names, name="std_error")
 
     @property
     def noise_variance(self) -> float:
@@ -121,7 +122,7 @@ class LeastSquares(_Estimate):
     def _norm(self) -> str:
         return "least norm" + " for columns of unit length" * self._solution.rescaled
 
-    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         errors = self.std_errors
         columns = {"coef": self.coef, "std_error": errors}
         text = {name: list(map(to_spread, values, errors)) for name, values in columns.items()}
@@ -132,7 +133,7 @@ class LeastSquares(_Estimate):
         ]
         if self.dependent:
             notes.append(f"Dependent columns, given the {self._norm}: {listing(self.dependent)}.")
-        return f"Least squares of {self._subject}", pd.DataFrame(text, list(self._names)), notes
+        return f"Least squares of {self._subject}", pd.DataFrame(text, list(self.names)), notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,13 +141,13 @@ class Penalized(_Estimate):
     """What `penalized` gives: the fit at one `strength`, and the `path` through the others."""
 
     strength: float
-    _problem: "Problem"
+    problem: "Problem"
     _scores: pd.DataFrame | None
 
     @property
     def q(self) -> float:
         """The exponent of the penalty."""
-        return self._problem.q
+        return self.problem.q
 
     @property
     def local(self) -> bool:
@@ -168,21 +169,21 @@ class Penalized(_Estimate):
         {4.0: 2.0, 8.0: 1.0, 16.0: 0.0}
         """
         if strengths is None:
-            strengths = self._problem.strengths() if self._scores is None else self._scores.index
+            strengths = self.problem.strengths() if self._scores is None else self._scores.index
         grid = _strengths(strengths)
-        return pd.DataFrame(self._problem.path(grid), pd.Index(grid, name="strength"), self._names)
+        return pd.DataFrame(self.problem.path(grid), pd.Index(grid, name="strength"), self.names)
 
-    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         kind = {1.0: "Lasso", 2.0: "Ridge"}.get(self.q, f"Penalised (q = {self.q:g})")
         chosen = "" if self._scores is None else ", chosen by cross-validation"
         notes = [f"Strength {self.strength:.4g}{chosen}."]
-        if self._problem.free:
-            notes[0] += f" {self._names[self._problem.order[0]]} is not penalised."
+        if self.problem.free:
+            notes[0] += f" {self.names[self.problem.order[0]]} is not penalised."
         if self.q <= 1:
             notes.append(f"{np.sum(self._coef == 0)} of {len(self._coef)} weights are zero.")
         if self.local:
             notes.append("This is a local minimum: with q < 1 there may be a lower one.")
-        table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self._names))
+        table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self.names))
         return f"{kind} fit of {self._subject}", table, notes
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg.errors import BayesregError, warn
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import HorseshoeBlock, Priors
 from bayesreg.specification.priors.simulate import (
-    Unknowns,
     horseshoe_names,
     log_prior,
     observation_model,
@@ -90,8 +90,8 @@ def _axes(priors: Priors, rows: Rows) -> dict[str, tuple[str, Any]]:
         "w": ("term", list(priors.names)),
         "t": ("row", np.array(rows.index if numbered else range(len(rows)), dtype=int)),
     }
-    if priors.noise_curve:
-        axes["gamma"] = ("noise_term", list(priors.noise_curve.names))
+    if priors.noise.curve:
+        axes["gamma"] = ("noise_term", list(priors.noise.curve.gamma.columns))
     for block in priors.blocks:
         if isinstance(block, HorseshoeBlock):
             local = horseshoe_names(block)[2]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,12 @@ from bayesreg.common.arrays import Flags, Floats, Labels
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite, probability
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.description import Description
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.priors.resolved import Population, Priors
 from bayesreg.specification.rows import Rows, concatenate, locate
-from bayesreg.tables.dataset import AnyDesign, new_rows
-
-if TYPE_CHECKING:
-    from bayesreg.model import Model
+from bayesreg.tables.dataset import new_rows
 
 MAX_JOINT_ROWS = 10_000
 
@@ -83,17 +82,24 @@ class Loo:
 class Result(ABC):
     """A posterior. Subclasses supply distributions; the tables are all made here."""
 
-    model: "Model"
-    _design: AnyDesign
+    description: Description
+    design: AnyDesign
+    resolved_priors: Priors
+
+    @property
+    def model(self) -> Any:
+        """The user's whole `Model`. Its class lies above this package, so it has no name here."""
+        return self.description
 
     @property
     @abstractmethod
-    def _priors(self) -> Priors: ...
-
-    @property
-    @abstractmethod
-    def _input_range(self) -> tuple[Floats, Floats]:
+    def input_range(self) -> tuple[Floats, Floats]:
         """The least and the greatest of each numeric input in the training rows."""
+
+    @property
+    @abstractmethod
+    def input_means(self) -> Floats | None:
+        """The mean of each numeric input in the training rows, if it is known."""
 
     @property
     @abstractmethod
@@ -110,16 +116,20 @@ class Result(ABC):
         """How many rows were left out because they miss a value that the model uses."""
 
     @abstractmethod
-    def _linear(self, matrix: Floats) -> Marginals:
+    def linear(self, matrix: Floats) -> Marginals:
         """The posterior of each entry of matrix @ w, for a matrix (N, M)."""
 
     @abstractmethod
-    def _others(self) -> Mapping[str, Marginals]:
+    def other_unknowns(self) -> Mapping[str, Marginals]:
         """The posterior of each unknown beside w, with N = 1: sigma first."""
 
     @abstractmethod
-    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         """The posterior of the curve wᵀφ, and of a new observation, at each row."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
+        """Draws (count, ...) of every unknown, by name. A sampler gives at most all that it has."""
 
     @abstractmethod
     def _covariance(self) -> Floats:
@@ -134,27 +144,27 @@ class Result(ABC):
         """Draws of var(Φw) / (var(Φw) + the mean noise variance)."""
 
     @property
-    def _names(self) -> pd.Index:
-        return pd.Index(self._design.layout.names, name="term")
+    def names(self) -> pd.Index:
+        return pd.Index(self.design.layout.names, name="term")
 
     @property
-    def _from_data(self) -> bool:
-        return self._priors.from_data or bool(getattr(self._design, "placements", None))
+    def from_data(self) -> bool:
+        return self.resolved_priors.from_data or bool(getattr(self.design, "placements", None))
 
     @property
     def priors(self) -> dict[str, str]:
         """The priors in force, defaults included, by what each is a prior on."""
-        return self._priors.described()
+        return self.resolved_priors.described()
 
     @property
     def mean(self) -> pd.Series:
         """E[w], (M,). With known noise and a Gaussian prior, it is also the MAP estimate."""
-        return pd.Series(self._linear(np.eye(len(self._names))).mean, self._names, name="mean")
+        return pd.Series(self.linear(np.eye(len(self.names))).mean, self.names, name="mean")
 
     @property
     def cov(self) -> pd.DataFrame:
         """Cov[w], (M, M)."""
-        return pd.DataFrame(self._covariance(), self._names, self._names)
+        return pd.DataFrame(self._covariance(), self.names, self.names)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The mean, sd and central interval of each weight, then of σ and the other unknowns.
@@ -164,10 +174,10 @@ class Result(ABC):
         >>> fit.summary().round(2).loc["Intercept"].to_dict()
         {'mean': 3.0, 'sd': 1.0, 'lower': 1.04, 'upper': 4.96}
         """
-        others = self._others()
-        parts = [self._linear(np.eye(len(self._names))), *others.values()]
+        others = self.other_unknowns()
+        parts = [self.linear(np.eye(len(self.names))), *others.values()]
         columns = np.concatenate([_described(part, prob) for part in parts], axis=1)
-        index = pd.Index([*self._names, *others], name="term")
+        index = pd.Index([*self.names, *others], name="term")
         return pd.DataFrame(columns.T, index, ["mean", "sd", "lower", "upper"])
 
     def contrast(
@@ -182,7 +192,7 @@ class Result(ABC):
         >>> print(fit.contrast("Intercept", above=2)["probability"].round(3))
         0.841
         """
-        names, row = list(self._names), np.zeros((1, len(self._names)))
+        names, row = list(self.names), np.zeros((1, len(self.names)))
         if not isinstance(terms, str | Mapping | pd.Series):
             raise BayesregError("A contrast is a weight's name, or a dict like {'a': 1, 'b': -1}.")
         for name, coefficient in ({terms: 1} if isinstance(terms, str) else dict(terms)).items():
@@ -195,8 +205,8 @@ class Result(ABC):
         if not row.any():
             raise BayesregError("A contrast needs at least one coefficient that is not zero.")
         # The lower tail of the negation keeps a tiny probability's digits.
-        chance = self._linear(-row).cdf(np.array([-finite(above, "above")]))
-        values = np.append(_described(self._linear(row), prob), chance)
+        chance = self.linear(-row).cdf(np.array([-finite(above, "above")]))
+        values = np.append(_described(self.linear(row), prob), chance)
         return pd.Series(values, ["mean", "sd", "lower", "upper", "probability"])
 
     def r2(self, prob: float = 0.95) -> pd.Series:
@@ -219,24 +229,28 @@ class Result(ABC):
         >>> fit.predict({"x": [1, 3]})[["mean", "sd", "extrapolated"]].round(2).values.tolist()
         [[3.0, 1.15, False], [7.0, 1.83, True]]
         """
-        return labelled_like(new, pd.concat(self._predictions(new, prob, weights)))
+        return labelled_like(new, pd.concat(self.prediction_chunks(new, prob, weights)))
 
-    def _predictions(self, new: Any, prob: float | None, weights: Any) -> Iterator[pd.DataFrame]:
+    def prediction_chunks(
+        self, new: Any, prob: float | None, weights: Any
+    ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, piece by piece."""
-        for rows, complete, index in new_rows(self._design, new, weights):
-            columns = predictive_columns(*self._predictive(rows), prob, self._inverse)
-            yield prediction_table(columns, self._outside(rows), complete, index)
+        for rows, complete, index in new_rows(self.design, new, weights):
+            columns = predictive_columns(*self.predictive(rows), prob, self.response_inverse)
+            yield prediction_table(columns, self.extrapolated(rows), complete, index)
 
     @property
-    def _inverse(self) -> Callable[[Floats], Floats] | None:
-        return self._design.formula.inverse if isinstance(self._design, Design) else None
+    def response_inverse(self) -> Callable[[Floats], Floats] | None:
+        return self.design.formula.inverse if isinstance(self.design, Design) else None
 
     def _populations(self, rows: Rows) -> Iterator[tuple[str, Labels, Population]]:
         """For each group with new levels: the term, the rows' levels, and where they come from."""
         for term, levels in rows.unseen.items():
             if not (unseen := np.flatnonzero(levels != "")).size:
                 continue
-            if (population := self._priors.population(self._design.layout.pooled[term])) is None:
+            if (
+                population := self.resolved_priors.population(self.design.layout.pooled[term])
+            ) is None:
                 raise BayesregError(
                     f"The level {str(levels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is "
                     f"new to {term}, whose prior describes no population to draw it from. "
@@ -244,8 +258,8 @@ class Result(ABC):
                 )
             yield term, levels, population
 
-    def _outside(self, rows: Rows) -> Any:
-        low, high = self._input_range
+    def extrapolated(self, rows: Rows) -> Any:
+        low, high = self.input_range
         outside = by_blocks(
             lambda these: ((rows.inputs[these] < low) | (rows.inputs[these] > high)).any(axis=1),
             len(rows),
@@ -261,7 +275,7 @@ class Result(ABC):
         With `noise=False` it is that of the curve. Rows that miss an input hold NaN.
         """
         pieces, count = [], 0
-        for piece in new_rows(self._design, new, weights):
+        for piece in new_rows(self.design, new, weights):
             pieces.append(piece)
             if (count := count + len(piece[1])) > MAX_JOINT_ROWS:
                 raise BayesregError(
@@ -282,10 +296,10 @@ class Result(ABC):
 
     def _heading(self) -> str:
         dropped = f", {self.rows_dropped:,} dropped as incomplete" if self.rows_dropped else ""
-        subject = self.model.formula or "a design matrix"
+        subject = self.description.formula or "a design matrix"
         return f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
 
-    def _shown(self, prob: float = 0.95) -> tuple[str, pd.DataFrame, dict[str, str]]:
+    def display_parts(self, prob: float = 0.95) -> tuple[str, pd.DataFrame, dict[str, str]]:
         priors = dict(islice(self.priors.items(), 20))
         if (more := len(self.priors) - len(priors)) > 0:
             priors["…"] = f"{more} more in .priors"
@@ -293,10 +307,10 @@ class Result(ABC):
         return title, display.rounded(self.summary(prob)), priors
 
     def __repr__(self) -> str:
-        return display.as_text(*self._shown())
+        return display.as_text(*self.display_parts())
 
     def _repr_html_(self) -> str:
-        return display.as_html(*self._shown())
+        return display.as_html(*self.display_parts())
 
 
 def central(prob: float) -> list[float]:

@@ -2,13 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Flags, Floats, Integers, Labels
+from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """A term with K effects for each of L levels, like (x | g). Its columns go level by level."""
+
+    label: str
+    factor: str  # What stands right of the bar: "g", or "a:b".
+    effects: tuple[str, ...]  # Like ("Intercept", "x").
+    levels: Sequence[str]
+    start: int  # Its first column.
+    correlated: bool = False  # Whether a level's effects have correlations to learn.
+
+    @property
+    def columns(self) -> Integers:
+        """(L, K)."""
+        count = len(self.levels) * len(self.effects)
+        return self.start + np.arange(count).reshape(-1, len(self.effects))
 
 
 @dataclass(frozen=True)
@@ -16,23 +37,60 @@ class Layout:
     """What the columns of a design matrix are."""
 
     names: tuple[str, ...]
-    terms: Mapping[str, tuple[int, ...]]
+    terms: Mapping[str, Sequence[int]]
     # By term, the columns whose scale is learned by default: those of `smooth` and `group`.
-    pooled: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    pooled: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Sine and cosine pairs. They share one spread, or a default prior would depend on phase.
     tied: tuple[tuple[int, ...], ...] = ()
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
+    groups: tuple[GroupTerm, ...] = ()
 
-    @property
+    @cached_property
+    def plain(self) -> Integers:
+        """The columns that belong to no group term."""
+        return _outside([group.columns for group in self.groups], len(self.names))
+
+    @cached_property
     def intercept(self) -> int | None:
         return self.names.index("Intercept") if "Intercept" in self.names else None
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """N rows of a design with M columns."""
+class GroupRows:
+    """A group term's columns at N rows: row i holds `values[i]` under level `codes[i]` alone."""
 
-    phi: Floats  # (N, M)
+    term: GroupTerm
+    codes: Integers  # (N,); −1 where the row has none of the term's levels.
+    values: Floats  # (N, K)
+
+    def take(self, chosen: slice | Flags | Integers) -> "GroupRows":
+        return GroupRows(self.term, self.codes[chosen], self.values[chosen])
+
+    def matrix(self, width: int) -> csr_array:
+        """These columns in their places among `width`, with zeros elsewhere: (N, width)."""
+        known, size = self.codes >= 0, len(self.term.effects)
+        columns = self.term.start + size * self.codes[known, None] + np.arange(size)
+        starts = np.append(0, np.cumsum(size * known))
+        entries = self.values[known].ravel(), columns.ravel(), starts
+        return csr_array(entries, shape=(len(known), width))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Where N rows lie, for correlated noise. Rows of different series are independent."""
+
+    labels: Labels  # (N,): each row's series.
+    places: Floats  # (N, C): its coordinates for Decay, or its whole step for ARMA.
+
+    def take(self, chosen: slice | Flags | Integers) -> "Series":
+        return Series(self.labels[chosen], self.places[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """N rows of a design with M columns, of which P are plain and the rest belong to groups."""
+
+    plain: Floats  # (N, P)
     target: Floats  # (N,); zeros in rows to predict.
     weights: Floats | None  # (N,)
     index: pd.Index  # Locates each row for the user; it is named "line" or "row".
@@ -41,38 +99,72 @@ class Rows:
     # For each `group` term, each row's level if it was not in the fit, else the empty string.
     unseen: Mapping[str, Labels] = field(default_factory=dict)
     dropped: int = 0
+    groups: tuple[GroupRows, ...] = ()
+    series: Series | None = None
 
     def __len__(self) -> int:
         return len(self.target)
 
+    @property
+    def width(self) -> int:
+        """M."""
+        terms = (group.term for group in self.groups)
+        return int(self.plain.shape[1]) + sum(len(t.levels) * len(t.effects) for t in terms)
+
+    @property
+    def plain_columns(self) -> Integers:
+        """The place of each plain column among all M."""
+        return _outside([group.term.columns for group in self.groups], self.width)
+
+    @cached_property
+    def phi(self) -> Matrix:
+        """The whole design matrix Φ (N, M). It is sparse if there are groups."""
+        if not self.groups:
+            return self.plain
+        count, size = self.plain.shape
+        columns, starts = np.tile(self.plain_columns, count), size * np.arange(count + 1)
+        plain = csr_array((self.plain.ravel(), columns, starts), shape=(count, self.width))
+        return sum((group.matrix(self.width) for group in self.groups), plain)
+
+    def curve(self, w: Floats) -> Floats:
+        """Φw (..., N), for coefficients (..., M)."""
+        flat: Floats = w.reshape(-1, w.shape[-1]) @ self.phi.T
+        return flat.reshape(*w.shape[:-1], len(self))
+
+    def dense(self) -> "Rows":
+        """The same rows with every column plain, for work that is small or has no other way."""
+        return replace(self, plain=as_dense(self.phi), groups=())
+
     def take(self, chosen: slice | Flags | Integers) -> "Rows":
         """Some of the rows. They carry no count of dropped ones."""
-        phi = self.phi[chosen]
+        plain = self.plain[chosen]
         return Rows(
-            phi,
+            plain,
             self.target[chosen],
             None if self.weights is None else self.weights[chosen],
             self.index[chosen],
-            phi if self.inputs is self.phi else self.inputs[chosen],
+            plain if self.inputs is self.plain else self.inputs[chosen],
             None if self.noise_phi is None else self.noise_phi[chosen],
             {term: levels[chosen] for term, levels in self.unseen.items()},
+            groups=tuple(group.take(chosen) for group in self.groups),
+            series=self.series and self.series.take(chosen),
         )
 
     def complete(self) -> Flags:
         """Which rows miss no value."""
-        missing = np.isnan(self.phi).any(axis=1) | np.isnan(self.target)
+        missing = np.isnan(self.plain).any(axis=1) | np.isnan(self.target)
         return ~(missing if self.weights is None else missing | np.isnan(self.weights))
 
     def cleaned(self) -> "Rows":
         """Drop and count the rows that miss a value, and refuse infinities."""
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.einsum("ij,ij->", self.phi, self.phi) + self.target @ self.target
+            squares = np.einsum("ij,ij->", self.plain, self.plain) + self.target @ self.target
         if squares < MAX_MAGNITUDE**2 and (self.weights is None or self.weights.sum() >= 0):
             return self  # One pass has shown that all is well.
         complete = self.complete()
         rows = self if complete.all() else self.take(complete)
-        for j in np.flatnonzero(~(np.abs(rows.phi) <= MAX_MAGNITUDE).all(axis=0)):
-            check_finite(rows.phi[:, j], f"Column {j} of the design matrix", rows.index)
+        for j in np.flatnonzero(~(np.abs(rows.plain) <= MAX_MAGNITUDE).all(axis=0)):
+            check_finite(rows.plain[:, j], f"Column {j} of the design matrix", rows.index)
         check_finite(rows.target, "The response", rows.index)
         return replace(rows, dropped=self.dropped + len(self) - len(rows))
 
@@ -83,11 +175,13 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return first
 
-    def joined(name: str) -> Floats:
-        return np.concatenate([getattr(part, name) for part in parts])
+    def joined(name: str, records: Sequence[Any] = parts) -> Any:
+        return np.concatenate([getattr(record, name) for record in records])
 
+    by_term = zip(*(part.groups for part in parts), strict=True)
+    series = [part.series for part in parts]
     return Rows(
-        joined("phi"),
+        joined("plain"),
         joined("target"),
         None if first.weights is None else joined("weights"),
         first.index.append([part.index for part in parts[1:]]),
@@ -98,7 +192,16 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
             for term in {term for part in parts for term in part.unseen}
         },
         sum(part.dropped for part in parts),
+        tuple(GroupRows(g[0].term, joined("codes", g), joined("values", g)) for g in by_term),
+        first.series and Series(joined("labels", series), joined("places", series)),
     )
+
+
+def _outside(taken: Sequence[Integers], width: int) -> Integers:
+    free = np.ones(width, dtype=bool)
+    for columns in taken:
+        free[columns] = False
+    return np.flatnonzero(free)
 
 
 def locate(index: pd.Index, position: int | np.integer) -> str:

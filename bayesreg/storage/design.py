@@ -6,6 +6,7 @@ from typing import Any
 from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import Coding
@@ -14,7 +15,6 @@ from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
 from bayesreg.storage.archive import Record
-from bayesreg.tables.dataset import AnyDesign
 
 
 def design_record(design: AnyDesign) -> Record:

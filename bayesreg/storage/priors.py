@@ -8,23 +8,39 @@ from typing import Any
 import numpy as np
 
 from bayesreg.specification.priors import resolved
-from bayesreg.specification.priors.resolved import Block, NoiseCurve, Priors
+from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale
+from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
+from bayesreg.specification.priors.resolved import PriorBlock, Priors
 from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior
 from bayesreg.storage.archive import Archive, Record
 from bayesreg.storage.model_file import as_table, part_from
 
 
 def priors_record(priors: Priors) -> Record:
-    curve, centred = priors.noise_curve, priors.centre is not None
+    curve = priors.noise.curve
     return {
         "blocks": [_block_record(block) for block in priors.blocks],
-        "noise": _scale_record(priors.noise),
+        "noise": _scale_record(priors.noise.baseline),
         "scaled_by_noise": priors.scaled,
-        "centring": {"intercept": priors.intercept, "centre": priors.centre} if centred else None,
-        "varying_noise": curve and {"centre": curve.centre, "prior": _block_record(curve.prior)},
+        "centring": _centring_record(priors),
+        "varying_noise": curve and {"centre": curve.centre, "prior": _gamma_record(curve.gamma)},
         "likelihood": as_table(priors.likelihood),
         "from_data": priors.from_data,
     }
+
+
+def _centring_record(priors: Priors) -> Record | None:
+    if priors.projection is None:
+        return None
+    intercept = int(priors.projection.sum(axis=1).astype(bool).argmax())
+    return {"intercept": intercept, "centre": priors.projection.sum(axis=0)}
+
+
+def _gamma_record(gamma: NoiseCoefficients) -> Record:
+    columns = np.arange(gamma.size)
+    return _block_record(
+        resolved.GaussianBlock(gamma.label, columns, gamma.description, gamma.mean, gamma.root)
+    )
 
 
 def priors_from(archive: Archive) -> Priors:
@@ -36,21 +52,25 @@ def priors_from(archive: Archive) -> Priors:
     if curve := record["varying_noise"]:
         noise_names = tuple(design["noise_columns"])
         centre = archive.array(curve["centre"], len(noise_names))
-        curve = NoiseCurve(noise_names, centre, _block_from(curve["prior"], archive))
+        block = _block_from(curve["prior"], archive)
+        root = np.diag(block.root) if block.root.ndim == 1 else block.root
+        gamma = NoiseCoefficients(block.label, block.description, noise_names, block.mean, root)
+        curve = NoiseCurve(centre, gamma)
     return Priors(
         names=names,
         blocks=blocks,
-        noise=_scale_from(record["noise"]),
+        noise=NoiseModel(_scale_from(record["noise"]), curve),
         scaled=record["scaled_by_noise"],
-        intercept=centring and centring["intercept"],
-        centre=centring and archive.array(centring["centre"], len(names)),
-        noise_curve=curve,
+        projection=centring
+        and resolved.intercept_projection(
+            centring["intercept"], archive.array(centring["centre"], len(names))
+        ),
         likelihood=record["likelihood"] and part_from(record["likelihood"], "likelihood"),
         from_data=record["from_data"],
     )
 
 
-def _block_record(block: Block) -> Record:
+def _block_record(block: PriorBlock) -> Record:
     record = {"label": block.label, "columns": block.columns.tolist(), "text": block.description}
     match block:
         case resolved.FlatBlock():
@@ -58,7 +78,7 @@ def _block_record(block: Block) -> Record:
         case resolved.GaussianBlock():
             return record | {"kind": "normal", "mean": block.mean, "root": block.root}
         case resolved.LearnedBlock():
-            scale = {"scale": _scale_record(block.scale), "scale_name": block.name}
+            scale = {"scale": _scale_record(block.scale.prior), "scale_name": block.scale.name}
             return record | {"kind": "learned", "mean": block.mean, **scale}
         case resolved.LaplaceBlock():
             return record | {"kind": "laplace", "scale": block.scale}
@@ -81,7 +101,7 @@ def _block_from(record: Record, archive: Archive) -> Any:
             return resolved.GaussianBlock(*common, array("mean"), array("root"))
         case "learned":
             scale = _scale_from(record["scale"])
-            return resolved.LearnedBlock(*common, array("mean"), scale, record["scale_name"])
+            return resolved.LearnedBlock(*common, array("mean"), Scale(record["scale_name"], scale))
         case "laplace":
             return resolved.LaplaceBlock(*common, array("scale"))
         case "horseshoe":

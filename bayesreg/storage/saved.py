@@ -17,13 +17,13 @@ from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import Result
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.archive import Archive, Record, append_archive, read_archive
 from bayesreg.storage.design import design_from, design_record
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.storage.priors import priors_from, priors_record
-from bayesreg.tables.dataset import AnyDesign
 
 MAX_POINTWISE_CELLS = 2_000_000
 """Past this many draws × rows, ArviZ's part of the file leaves out what it holds for each row."""
@@ -41,8 +41,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         "written_by": f"bayesreg {bayesreg.__version__}",
         "model": as_table(result.model),
         "functions": sorted(result.model.functions or ()),
-        "design": design_record(result._design),
-        "priors": priors_record(result._priors),
+        "design": design_record(result.design),
+        "priors": priors_record(result.resolved_priors),
     }
     with replacing(path) as temporary:
         if isinstance(result, Fit):
@@ -89,12 +89,12 @@ def _result_from(archive: Archive, functions: Functions) -> Fit | Draws:
         )
     # Any others are left out, since they could hide a built-in function that the formula calls.
     model = model_from(record["model"], {n: functions[n] for n in record["functions"]} or None)
-    design = design_from(record["design"], model._formula)
+    design = design_from(record["design"], model.parsed_formula)
     return (_exact_from if "exact" in record else _draws_from)(archive, model, design)
 
 
 def _exact_record(fit: Fit) -> Record:
-    summary = fit._summary
+    summary = fit.row_summary
     return {
         "origin": summary.origin,
         "factor": summary.factor,
@@ -104,7 +104,7 @@ def _exact_record(fit: Fit) -> Record:
         "input_high": summary.high,
         "rows_used": summary.rows,
         "rows_dropped": summary.dropped,
-        "forget": fit._forget,
+        "forget": fit.forget,
     }
 
 
@@ -122,18 +122,16 @@ def _exact_from(archive: Archive, model: Model, design: AnyDesign) -> Fit:
     )
     if not (np.isfinite(summary.factor).all() and 0 <= summary.count < np.inf):
         raise ValueError("the summary of the rows is not finite")
-    fit = Fit(model, design, summary, record["forget"])
-    vars(fit)["_priors"] = priors_from(archive)  # In place of resolving today's defaults.
-    return fit
+    return Fit(model, design, summary, priors_from(archive), record["forget"])
 
 
 def _draws_record(draws: Draws) -> Record:
-    rows = draws._rows
+    rows = draws.rows
     plain = isinstance(rows.index.dtype, np.dtype) and rows.index.dtype.kind in "iufM"
     return {
-        "posterior": draws._posterior,
-        "sample_stats": draws._stats,
-        "settings": draws._settings,
+        "posterior": draws.unknowns,
+        "sample_stats": draws.sampler_stats,
+        "settings": draws.sampler_settings,
         "design_matrix": rows.phi,
         "response": rows.target,
         "weights": rows.weights,
@@ -152,7 +150,7 @@ def _draws_from(archive: Archive, model: Model, design: AnyDesign) -> Draws:
     if isinstance(labels, str):
         labels = archive.array(labels, count, kinds="iufM")
     rows = Rows(
-        phi=phi,
+        plain=phi,
         target=archive.array(record["response"], count),
         weights=record["weights"] and archive.array(record["weights"], count),
         index=pd.Index(labels, name=record["row_noun"]),
@@ -170,11 +168,13 @@ def _draws_from(archive: Archive, model: Model, design: AnyDesign) -> Draws:
 
 def _netcdf(draws: Draws) -> memoryview:
     """ArviZ's part. It is made in memory, where HDF5 cannot meet a full disk."""
-    if 0 < draws.rows_used * draws._count <= MAX_POINTWISE_CELLS:
+    if 0 < draws.rows_used * draws.draw_count <= MAX_POINTWISE_CELLS:
         tree = draws.to_arviz()
     else:
-        nothing = draws._rows.take(slice(0))
-        tree = to_tree(draws._priors, nothing, draws._posterior, draws._stats, draws.seed)
+        nothing = draws.rows.take(slice(0))
+        tree = to_tree(
+            draws.resolved_priors, nothing, draws.unknowns, draws.sampler_stats, draws.seed
+        )
         tree = tree.drop_nodes([name for name, group in tree.children.items() if "t" in group])
     contents: memoryview = tree.to_netcdf(engine="h5netcdf")
     return contents

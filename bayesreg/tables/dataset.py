@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
@@ -18,7 +19,6 @@ from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Source
 from bayesreg.tables.sources import open_following, open_source
 
-type AnyDesign = Design | MatrixDesign
 type Dataset = TableData | MatrixData
 
 _PREDICTION_ROWS = 65_536

@@ -45,16 +45,18 @@ def verify(
     _check_arguments(fit, draws, pymc_model, names)
     ours = isinstance(draws, Draws)
     if ours:
-        posterior, stats, terms = draws._posterior, draws._stats, list(draws._names)
+        posterior, stats, terms = draws.unknowns, draws.sampler_stats, list(draws.names)
     else:
-        posterior, stats = read_tree(draws, fit._design.layout, list(fit._others()), names or {})
-        terms = list(fit._names)
+        posterior, stats = read_tree(
+            draws, fit.design.layout, list(fit.other_unknowns()), names or {}
+        )
+        terms = list(fit.names)
     chains = health(posterior, stats, terms)
 
     if mismatch := _mismatch(fit, [*terms, *(name for name in posterior if name != "w")]):
         unchecked = dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
         return Verdict("disagree", mismatch, chains, None, None, unchecked)
-    posterior, rows = _in_order(draws, fit._names) if ours else (posterior, None)
+    posterior, rows = _in_order(draws, fit.names) if ours else (posterior, None)
     comparison, skipped = _comparison(fit, posterior, rows, chains)
     densities, unchecked = _identity(fit, draws, pymc_model, names or {})
     # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
@@ -78,7 +80,7 @@ def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
             f"verify takes the exact fit first, not {type(fit).__name__}: "
             "verify(model.fit(data), model.sample(data))."
         )
-    fit._refuse_forgetful("counterpart to sample")
+    fit.refuse_forgetful("counterpart to sample")
     if not (isinstance(draws, Draws) or "posterior" in getattr(draws, "children", ())):
         raise BayesregError(
             "verify takes draws from Model.sample, or an ArviZ DataTree with a posterior group; "
@@ -92,7 +94,7 @@ def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
 
 def _mismatch(fit: Fit, sampled: list[str]) -> str:
     """In words, the unknowns that only one side has."""
-    exact = [*fit._names, *fit._others()]
+    exact = [*fit.names, *fit.other_unknowns()]
     sides = {"the fit has": (exact, set(sampled)), "the draws have": (sampled, set(exact))}
     clauses = [
         f"only {side} {listing(extra, 5)}"
@@ -104,11 +106,11 @@ def _mismatch(fit: Fit, sampled: list[str]) -> str:
 
 def _in_order(draws: Draws, terms: pd.Index) -> tuple[dict[str, Floats], Rows]:
     """The draws and their rows, with the columns in the fit's order."""
-    posterior, rows = draws._posterior, draws._rows
-    if draws._names.equals(terms):
+    posterior, rows = draws.unknowns, draws.rows
+    if draws.names.equals(terms):
         return posterior, rows
-    order = draws._names.get_indexer(terms)
-    return posterior | {"w": posterior["w"][..., order]}, replace(rows, phi=rows.phi[:, order])
+    order = draws.names.get_indexer(terms)
+    return posterior | {"w": posterior["w"][..., order]}, replace(rows, plain=rows.phi[:, order])
 
 
 def _comparison(
@@ -122,7 +124,7 @@ def _comparison(
         return None, skipped | {"comparison": "The chains are not healthy."}
     found = compare(fit, posterior, rows)
     why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
-    if set(fit._names) <= set(found.blurred):
+    if set(fit.names) <= set(found.blurred):
         return None, skipped | {"comparison": why}
     return found, skipped | ({"quantities": why} if found.blurred else {})
 
@@ -138,7 +140,7 @@ def _identity(
 
     try:
         if model is None:
-            found = identity(fit, declare(draws._priors, draws._rows), {}, ours=True)
+            found = identity(fit, declare(draws.resolved_priors, draws.rows), {}, ours=True)
         else:
             found = identity(fit, model, names, ours=False)
     except NotInvertible as why:
@@ -155,7 +157,7 @@ def _cause(fit: Fit, draws: Draws, rows: Rows) -> str:
     """How the two sides were set up differently, if that can be told."""
     if fit.rows_used != draws.rows_used:
         return f"the fit has {fit.rows_used:,} rows and the draws have {draws.rows_used:,}"
-    if not fit._summary.matches(summarise(rows)):
+    if not fit.row_summary.matches(summarise(rows)):
         return "the two sides have different data, columns or row weights"
     exact, sampled = fit.priors, draws.priors
     for name in exact:
@@ -163,4 +165,4 @@ def _cause(fit: Fit, draws: Draws, rows: Rows) -> str:
             return (
                 f"the prior on {name} is {exact[name]} in the fit and {sampled[name]} in the draws"
             )
-    return "the two models are stated differently" if fit.model._difference(draws.model) else ""
+    return "the two models are stated differently" if fit.model.difference_from(draws.model) else ""

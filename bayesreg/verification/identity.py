@@ -67,12 +67,12 @@ def identity(fit: Fit, model: Any, names: Mapping[str, str], *, ours: bool) -> I
     """Test a `pm.Model` at draws from the exact posterior. `ours` if bayesreg declared it."""
     from bayesreg.mcmc.joint import Joint, NotInvertible
 
-    joint, scales = Joint(model), list(fit._others())
+    joint, scales = Joint(model), list(fit.other_unknowns())
     try:
-        found = translate(joint.catalogue(), fit._design.layout, scales, names)
+        found = translate(joint.catalogue(), fit.design.layout, scales, names)
     except MissingVariable as missing:
         raise NotInvertible(f"The PyMC model lacks a variable. {missing}") from None
-    drawn = fit._draw(_POINTS, np.random.default_rng(0))
+    drawn = fit.draw(_POINTS, np.random.default_rng(0))
     log_joint, w, sds = joint.log_density(
         (found.weight_variables, found.read_weights),
         (found.scale_variables, lambda values: np.array([*found.read_scales(values).values()])),
@@ -80,12 +80,14 @@ def identity(fit: Fit, model: Any, names: Mapping[str, str], *, ours: bool) -> I
         np.reshape([drawn[name] for name in scales], (-1, _POINTS)).T,
     )
     points = {"w": w, **dict(zip(scales, sds.T, strict=True))}
-    log_evidence = fit._posterior.log_integral
-    gaps = log_joint - fit._posterior.log_density(points) - log_evidence
+    log_evidence = fit.posterior.log_integral
+    gaps = log_joint - fit.posterior.log_density(points) - log_evidence
     if ours:  # Both engines give improper priors the same height.
         slack = 0.0
     else:
-        slack = _single_precision(fit) if joint.normalised and fit._priors.proper else np.inf
+        slack = (
+            _single_precision(fit) if joint.normalised and fit.resolved_priors.proper else np.inf
+        )
     return Identity(log_evidence, gaps, _tolerances(fit, points), slack)
 
 
@@ -96,7 +98,7 @@ def _tolerances(fit: Fit, points: Mapping[str, Floats]) -> Floats:
     (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. The
     prior's part is measured, by nudging w.
     """
-    summary, w, sigma = fit._summary, points["w"], sigma_of(fit._priors, points)
+    summary, w, sigma = fit.row_summary, points["w"], sigma_of(fit.resolved_priors, points)
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
     extended = np.column_stack([w, -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)
@@ -106,7 +108,9 @@ def _tolerances(fit: Fit, points: Mapping[str, Floats]) -> Floats:
     summed = summary.count * (1 + np.abs(np.log(sigma))) + abs(summary.log_weights) + residual**2
 
     def prior(weights: Floats) -> Floats:
-        return np.sum(list(log_prior(fit._priors, {**points, "w": weights}).values()), axis=0)
+        return np.sum(
+            list(log_prior(fit.resolved_priors, {**points, "w": weights}).values()), axis=0
+        )
 
     nudges = _ROUNDING * np.random.default_rng(0).choice([-1, 1], (8, w.shape[1]))
     wobble = np.max([np.abs(prior(w * (1 + nudge)) - prior(w)) for nudge in nudges], axis=0)
@@ -116,6 +120,6 @@ def _tolerances(fit: Fit, points: Mapping[str, Floats]) -> Floats:
 
 def _single_precision(fit: Fit) -> float:
     """PyTensor keeps a round constant such as sigma=2.5 in 32 bits, and its logarithm too."""
-    noise = fit._priors.noise
+    noise = fit.resolved_priors.noise.baseline
     per_row = 1 + abs(np.log(noise.sigma)) if isinstance(noise, Known) else 0
-    return float(np.finfo(np.float32).eps * (fit.rows_used * per_row + 10 * len(fit._names) + 50))
+    return float(np.finfo(np.float32).eps * (fit.rows_used * per_row + 10 * len(fit.names) + 50))

@@ -58,20 +58,20 @@ class Comparison:
 
 def compare(fit: Fit, posterior: Mapping[str, Floats], rows: Rows | None = None) -> Comparison:
     """Test finite draws (chain, draw, ...). Predictions are tested at a few of the `rows`."""
-    components = Components(fit._posterior)
+    components = Components(fit.posterior)
     linear, blurred = linear_quantities(fit, components, posterior["w"], rows)
     scales = scale_quantities(fit, components, posterior)
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = [*_marginals(linear), *_marginals(scales)]
         tests += _dependence(linear, scales, components)
-        tests += _predictions(linear, sigma_of(fit._priors, posterior))
+        tests += _predictions(linear, sigma_of(fit.resolved_priors, posterior))
     table = pd.concat(tests, ignore_index=True)
     # An estimated error is itself noisy: summing autocorrelations leaves about ESS/8 degrees of
     # freedom.
     table["limit"] = -stdtrit(table["ess"] / 8, LEVEL / 2 / max(len(table), 1))
     names = [*linear.names, *scales.names]
     return Comparison(
-        table[COLUMNS], _resolution(table, names), blurred, [*fit._names, *scales.names]
+        table[COLUMNS], _resolution(table, names), blurred, [*fit.names, *scales.names]
     )
 
 

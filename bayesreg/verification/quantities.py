@@ -67,19 +67,19 @@ def linear_quantities(
     """Each weight, the principal directions and the curve; and the names that rounding blurs."""
     curves = _curves(fit, rows)
     pairs = [
-        *zip(fit._names, np.eye(len(fit._names)), strict=True),
+        *zip(fit.names, np.eye(len(fit.names)), strict=True),
         *_directions(fit),
         *((name, phi) for name, (phi, _) in curves.items()),
     ]
     names = np.array([name for name, row in pairs if row.any()], dtype=object)
     matrix = np.array([row for _, row in pairs if row.any()])
 
-    quantiles = fit._linear(matrix).quantiles(_LEVELS)
+    quantiles = fit.linear(matrix).quantiles(_LEVELS)
     typical = np.abs(quantiles[:, : w.shape[-1]]).max(axis=0)
     blur = 4 * np.finfo(float).eps * np.abs(matrix) @ typical
     clear = blur < _MAX_BLUR * (quantiles[_LEVELS.index(0.75)] - quantiles[_LEVELS.index(0.25)])
 
-    mixture = fit._linear(matrix[clear])
+    mixture = fit.linear(matrix[clear])
     mean, sd = mixture.mean, mixture.sd
 
     def kurtosis(some: slice) -> Floats:
@@ -105,7 +105,7 @@ def linear_quantities(
 
 def _directions(fit: Fit) -> list[tuple[str, Floats]]:
     """The principal axes of the exact correlations. A lost correlation shows in the narrow ones."""
-    root, names = fit._priors.uncentred(fit._posterior.root), fit._names
+    root, names = fit.resolved_priors.w_from(fit.posterior.root), fit.names
     if len(names) == 1:
         return []
     sd = np.linalg.norm(root, axis=0)
@@ -119,7 +119,7 @@ def _directions(fit: Fit) -> list[tuple[str, Floats]]:
 
 def _curves(fit: Fit, rows: Rows | None) -> dict[str, tuple[Floats, float]]:
     """The columns and the row weight at the average row, and at a few real ones."""
-    found, moments = {}, fit._summary.moments
+    found, moments = {}, fit.row_summary.moments
     if moments.count:
         found["the curve at the average row"] = (
             moments.mean[:-1],
@@ -136,7 +136,7 @@ def scale_quantities(
     fit: Fit, components: Components, posterior: Mapping[str, Floats]
 ) -> Quantities:
     """σ if it is unknown, and each learned scale."""
-    scales = fit._posterior.scales
+    scales = fit.posterior.scales
     properties = np.empty((4 + len(_LEVELS), len(scales)))
     for j, (name, scale) in enumerate(scales.items()):
         mean, sd = scale.mean.item(), scale.sd.item()
@@ -150,7 +150,7 @@ def scale_quantities(
 
 def uncrossed_valley(fit: Fit, posterior: Mapping[str, Floats]) -> tuple[str, float] | None:
     """A scale with two exact humps that the chains seldom pass between, and where they part."""
-    for name, scale in fit._posterior.scales.items():
+    for name, scale in fit.posterior.scales.items():
         # Draws cannot tell whether they missed a hump with much less than 1% of the mass.
         low, high = np.clip(scale.quantiles([0.005, 0.995])[:, 0], 1e-150, 1e150)
         edges = np.geomspace(low, high, 50)

@@ -10,7 +10,7 @@ from bayesreg.tables.dataset import training_data
 
 def example(models, name):
     stated = tomllib.loads((models / f"{name}.toml").read_text(encoding="utf-8"))
-    rows = training_data(br.Model(stated["formula"])._formula, models / stated["data"]).rows()
+    rows = training_data(br.Model(stated["formula"]).parsed_formula, models / stated["data"]).rows()
     return rows.phi, rows.target
 
 

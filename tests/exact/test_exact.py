@@ -68,7 +68,7 @@ def assert_matches(fit, reference, new, infinite_variance=False):
             true_sd = sd = (upper - lower) / 4
         assert_allclose([mean, sd], [true_mean, true_sd], rtol=0, atol=1e-8 * true_sd)
         assert_allclose([cdf(lower), cdf(upper)], [0.025, 0.975], rtol=0, atol=1e-9)
-    if fit._priors.proper:
+    if fit.resolved_priors.proper:
         assert fit.log_evidence == pytest.approx(reference.log_evidence, rel=0, abs=1e-8)
 
 
@@ -248,7 +248,7 @@ def test_leave_one_out_equals_refits(prior, noise):
     loo = fit.loo(phi, t, weights=weights)
     for i in range(25):
         rest = model.fit(np.delete(phi, i, 0), np.delete(t, i), weights=np.delete(weights, i))
-        expected = fit._posterior.log_integral - rest._posterior.log_integral
+        expected = fit.posterior.log_integral - rest.posterior.log_integral
         assert loo.pointwise[i] == pytest.approx(expected, rel=1e-9, abs=1e-8)
         if 1e-6 < (pit := loo.pit[i]) < 1 - 1e-6:
             bounds = rest.predict(phi[[i]], abs(2 * pit - 1), weights=weights[[i]]).iloc[0]

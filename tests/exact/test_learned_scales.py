@@ -105,10 +105,10 @@ def test_a_scale_with_no_rows_keeps_its_prior():
 
 def test_draws_follow_the_scales_posterior():
     fit = br.Model("quiet ~ group(g)").fit(DATA)
-    drawn = fit._draw(4000, np.random.default_rng(1))
-    for name, marginal in fit._others().items():
+    drawn = fit.draw(4000, np.random.default_rng(1))
+    for name, marginal in fit.other_unknowns().items():
         assert stats.kstest(drawn[name], marginal.cdf).pvalue > 0.001
-    each = fit._linear(np.tile(np.eye(5)[1], (4000, 1)))
+    each = fit.linear(np.tile(np.eye(5)[1], (4000, 1)))
     assert stats.kstest(each.cdf(drawn["w"][:, 1]), "uniform").pvalue > 0.001
 
 
@@ -181,5 +181,5 @@ def test_two_scales_far_below_their_priors_are_not_taken_for_improper():
     prior = {"Intercept": br.Flat(), "group(g)": pooled, "group(h)": pooled}
     model = br.Model("y ~ group(g) + group(h)", prior=prior, noise=br.Known(sd=1e-14))
     # The rows are balanced, so τ for g has the density ∝ (σ² + 3τ²)^(−3/2), whose mean is σ/√3.
-    mean = model.fit(DATA.assign(y=0.0))._others()["sd(group(g))"].mean
+    mean = model.fit(DATA.assign(y=0.0)).other_unknowns()["sd(group(g))"].mean
     assert_allclose(mean, 1e-14 / np.sqrt(3), rtol=1e-4)

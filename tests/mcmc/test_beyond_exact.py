@@ -12,7 +12,7 @@ SHORT = {"seed": 1, "chains": 2, "draws": 600, "tune": 300}
 def test_varying_noise_on_mcycle(models):
     data, mean = models / "data/mcycle.csv", "accel ~ gaussian(times, 12)"
     draws = br.Model(mean, noise=br.Varying("spline(times, 6)")).sample(data, **SHORT)
-    assert not draws._stats["diverging"].any()
+    assert not draws.sampler_stats["diverging"].any()
     assert draws.loo().elpd > br.Model(mean).fit(data).loo(data).elpd + 30
     early = draws.predict({"times": np.linspace(2.4, 12, 20)})
     assert ((early["upper"] - early["lower"]) / 2 < 12).all()

@@ -24,10 +24,10 @@ BRIEF = {"draws": 20, "tune": 20}
 
 def assert_matches(draws, fit):
     """No divergences, and the exact quartiles cut the draws as they should."""
-    assert not draws._stats["diverging"].any()
+    assert not draws.sampler_stats["diverging"].any()
     exact = fit.summary(0.5)
-    w = draws._posterior["w"]
-    values = np.dstack([w, *(draws._posterior[name] for name in exact.index[w.shape[2] :])])
+    w = draws.unknowns["w"]
+    values = np.dstack([w, *(draws.unknowns[name] for name in exact.index[w.shape[2] :])])
     for end, level in (("lower", 0.25), ("upper", 0.75)):
         below = np.moveaxis(values < exact[end].to_numpy(), 2, 0).astype(float)
         error = np.sqrt(level * (1 - level) / array_stats.ess(below, method="mean"))
@@ -69,7 +69,7 @@ def test_filip(reference):
 def test_chains_start_on_both_humps():
     model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.HalfCauchy(1))
     y = 10 + 0.2 * np.linspace(-1, 1, 12)
-    sigma = model.sample({"y": y}, seed=1, draws=50, tune=50)._posterior["sigma"]
+    sigma = model.sample({"y": y}, seed=1, draws=50, tune=50).posterior["sigma"]
     assert (np.median(sigma, axis=1) > 1).sum() == 2
 
 
@@ -83,7 +83,7 @@ def sleep(models):
 def test_the_defaults_give_two_thousand_effective_draws(sleep):
     _, draws, fit = sleep
     assert_matches(draws, fit)
-    values = np.moveaxis(np.dstack(list(draws._posterior.values())), 2, 0)
+    values = np.moveaxis(np.dstack(list(draws.unknowns.values())), 2, 0)
     assert array_stats.ess(values).min() > 2000
     assert array_stats.ess(values, method="tail", prob=(0.05, 0.95)).min() > 2000
 
@@ -167,7 +167,7 @@ def test_a_recorded_seed_repeats_the_draws(sampler):
     )
     assert first.summary().equals(again.summary())
     assert not first.summary().equals(other.summary())
-    assert len(np.unique(first._posterior["sigma"][:, -1])) == 4
+    assert len(np.unique(first.posterior["sigma"][:, -1])) == 4
 
 
 def test_draws_cannot_change():

@@ -61,9 +61,7 @@ CASES = {
 
 def free_values(pymc_model, priors, named):
     """The plain model's unconstrained variables, at a point given by name."""
-    u = named["w"].copy()
-    if priors.centre is not None:
-        u[priors.intercept] += priors.centre @ named["w"]
+    u = priors.u_from(named["w"])
     blocks, values = iter(priors.blocks), []
     for rv, free in zip(pymc_model.free_RVs, pymc_model.value_vars, strict=True):
         if rv.name.startswith("w"):
@@ -87,7 +85,7 @@ def log_jacobian(mapping, x, step=1e-5):
 @pytest.mark.parametrize("case", CASES)
 def test_three_densities_are_one(case, monkeypatch):
     model, data = CASES[case]
-    _, rows, priors = model._pose(data, None, None)
+    _, rows, priors = model.prepare(data, None, None)
     plain = model.to_pymc(data)
     plain_density = pytensor.function(plain.value_vars, plain.logp(), mode="FAST_COMPILE")
     restated, rng = system.restate(priors, rows), np.random.default_rng(1)

@@ -28,7 +28,7 @@ def warned(findings):
 
 
 def mended(model, finding):
-    return br.Model(**model._stated() | eval(f"dict({finding.fix.python})", {"br": br}))
+    return br.Model(**model.arguments() | eval(f"dict({finding.fix.python})", {"br": br}))
 
 
 def test_data_from_the_model_seldom_warn():
@@ -56,7 +56,7 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     (tmp_path / "model.toml").write_text(f"{formula}\n{finding.fix.toml}")
     from_file = br.read_model(tmp_path / "model.toml")[0]
     assert from_file == mended(br.Model(model.formula), finding)
-    if not from_file._obstacle():
+    if not from_file.obstacle_to_exact():
         after = checked(mended(model, finding), data.assign(row_number=data.index))[kind]
         if kind == "order":  # A curve takes up only the slow part of an autoregression.
             assert after.numbers["correlation"] < 0.7 * finding.numbers["correlation"]
@@ -129,7 +129,7 @@ def test_numbers_match_statsmodels():
     data["z0"] += data.x
     model = br.Model("y ~ x + z0", prior=br.Flat(), noise=br.Jeffreys())
     fit, peer = model.fit(data), ols("y ~ x + z0", data).fit()
-    found, theirs = Residuals(fit, fit._fitted_rows(data)), peer.get_influence()
+    found, theirs = Residuals(fit, fit.fitted_rows(data)), peer.get_influence()
     assert found.leverage == pytest.approx(theirs.hat_matrix_diag)
     pit = stats.t.cdf(theirs.resid_studentized_external, peer.df_resid - 1)
     assert found.scores == pytest.approx(stats.norm.ppf(pit), abs=1e-6)
@@ -144,9 +144,9 @@ def test_numbers_match_statsmodels():
 def test_scores_with_the_scales_held_are_close_to_exact(monkeypatch):
     data = linear(np.random.default_rng(3), 2_000).assign(n=lambda d: np.exp(d.z1 / 4))
     fit = br.Model("y ~ x + z0", weights="n").fit(data)
-    exact = Residuals(fit, fit._fitted_rows(data)).scores
+    exact = Residuals(fit, fit.fitted_rows(data)).scores
     monkeypatch.setattr(residuals_module, "MOST_LEFT_OUT", 0)
-    assert Residuals(fit, fit._fitted_rows(data)).scores == pytest.approx(exact, abs=0.02)
+    assert Residuals(fit, fit.fitted_rows(data)).scores == pytest.approx(exact, abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -155,10 +155,12 @@ def test_power_scaling_is_arviz_psense():
 
     data = linear(np.random.default_rng(4), 20).assign(n=lambda d: np.exp(d.z1))
     fit = br.Model("y ~ x", prior=br.Normal(sd=0.3), weights="n").fit(data)
-    found = Residuals(fit, fit._fitted_rows(data))
+    found = Residuals(fit, fit.fitted_rows(data))
     draws = {name: values[None] for name, values in found.draws.items()}
-    pointwise = observation_model(fit._priors, found.rows, draws).log_likelihood(found.rows.target)
-    terms = log_prior(fit._priors, draws)
+    pointwise = observation_model(fit.resolved_priors, found.rows, draws).log_likelihood(
+        found.rows.target
+    )
+    terms = log_prior(fit.resolved_priors, draws)
     tree = az.from_dict(
         {"posterior": draws, "log_prior": terms, "log_likelihood": {"t": pointwise}}
     )

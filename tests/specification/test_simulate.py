@@ -14,7 +14,7 @@ COUNT = 4000
 
 
 def posed(formula="y ~ x + z", **stated):
-    _, rows, priors = br.Model(formula, **stated)._pose(TABLE, None, None)
+    _, rows, priors = br.Model(formula, **stated).prepare(TABLE, None, None)
     return priors, rows, prior_draws(priors, COUNT, np.random.default_rng(0))
 
 

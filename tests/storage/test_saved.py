@@ -97,7 +97,7 @@ def test_what_is_written_today_has_the_fields_of_its_version(name, path):
 def test_no_state_has_been_added_that_the_format_would_lose():
     """A new field needs a place in bayesreg/files/saved*.py and docs/formats.md, and then here."""
     fit, draws = br.load(LINE), br.load(DRAWS)
-    parts = fit, fit.model, fit._design, fit._summary, draws, draws._priors, draws._rows
+    parts = fit, fit.model, fit.design, fit.row_summary, draws, draws.resolved_priors, draws.rows
     assert [len(fields(part)) for part in parts] == [4, 7, 6, 8, 7, 9, 8]
 
 

@@ -32,7 +32,7 @@ def draws():
 
 
 def independent(fit, draws=1000, seed=0):
-    drawn = fit._draw(4 * draws, np.random.default_rng(seed))
+    drawn = fit.draw(4 * draws, np.random.default_rng(seed))
     return {name: x.reshape(4, draws, *x.shape[1:]) for name, x in drawn.items()}
 
 
@@ -55,8 +55,8 @@ def test_agreement_states_what_it_could_have_seen(fit, draws):
 
     shift = float(verdict.message.split("a shift of ")[1].split()[0])
     assert 0.03 < shift < 0.12
-    moved = draws._posterior["w"] + [0, 2 * shift * fit.summary().loc["x0", "sd"], 0]
-    assert judged(fit, draws._posterior | {"w": moved}).status == "disagree"
+    moved = draws.unknowns["w"] + [0, 2 * shift * fit.summary().loc["x0", "sd"], 0]
+    assert judged(fit, draws.unknowns | {"w": moved}).status == "disagree"
 
 
 def test_a_verdict_is_immutable_and_fit_for_json(fit, draws):
@@ -75,7 +75,7 @@ def test_random_models_agree_and_planted_faults_do_not(seed):
     model, data, fit = bench.random_case(seed)
     draws = model.sample(data, seed=seed)
     assert br.verify(fit, draws).status == "agree"
-    for name, posterior in bench.planted(fit, draws._posterior, np.random.default_rng(seed)):
+    for name, posterior in bench.planted(fit, draws.unknowns, np.random.default_rng(seed)):
         assert judged(fit, posterior).status == "disagree", name
 
 
@@ -134,7 +134,9 @@ def test_chains_in_one_of_two_humps_are_inconclusive():
         br.Model("y ~ 1", prior=br.Normal(sd=sd), noise=br.HalfCauchy(1)).fit({"y": y})
         for sd in np.linspace(1, 1.5, 26)
     )
-    fit = next(f for f in candidates if 0.3 < f._others()["sigma"].cdf(np.array([0.5])) < 0.7)
+    fit = next(
+        f for f in candidates if 0.3 < f.other_unknowns()["sigma"].cdf(np.array([0.5])) < 0.7
+    )
     posterior = independent(fit)
     assert judged(fit, posterior).status == "agree"
     low = np.flatnonzero(posterior["sigma"] < 0.2)[:1000].reshape(4, -1)
@@ -176,9 +178,9 @@ def test_unhealthy_chains_are_inconclusive_with_a_remedy(fit, spoil, words):
 
 
 def test_one_divergence_is_inconclusive(fit, draws):
-    diverging = np.zeros_like(draws._stats["diverging"])
+    diverging = np.zeros_like(draws.sampler_stats["diverging"])
     diverging[2, 7] = True
-    verdict = br.verify(fit, replace(draws, _stats={"diverging": diverging}))
+    verdict = br.verify(fit, replace(draws, sampler_stats={"diverging": diverging}))
     assert (verdict.status, verdict.health.divergences) == ("inconclusive", 1)
 
 
@@ -186,8 +188,8 @@ def test_health_matches_arviz_whatever_the_units(draws):
     import arviz as az
 
     expected = az.summary(draws.to_arviz(), var_names=["w", "sigma"], round_to="none")
-    tiny = {name: 1e-20 * x for name, x in draws._posterior.items()}
-    table = health(tiny, draws._stats, list(draws.mean.index)).table
+    tiny = {name: 1e-20 * x for name, x in draws.unknowns.items()}
+    table = health(tiny, draws.sampler_stats, list(draws.mean.index)).table
     table["mcse_mean"] *= 1e20
     columns = ["r_hat", "ess_bulk", "mcse_mean"]
     np.testing.assert_allclose(table[columns], expected[columns].astype(float), rtol=1e-4)

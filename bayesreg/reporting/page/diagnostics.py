@@ -26,7 +26,8 @@ from bayesreg.reporting.page.panels import (
     without_height,
 )
 from bayesreg.reporting.page.subject import Subject
-from bayesreg.specification.priors.simulate import Unknowns, observation_model, prior_draws
+from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.simulate import observation_model, prior_draws
 
 _REPLICATES = 25
 _PRIOR_DRAWS = 2_000
@@ -72,7 +73,7 @@ def _group(
 
 def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
     """Trace and rank plots of the unknowns named."""
-    diverging = subject.draws._stats["diverging"][:_MOST_CHAINS]
+    diverging = subject.draws.sampler_stats["diverging"][:_MOST_CHAINS]
     count, length = diverging.shape
     if length < _LEAST_DRAWS:
         return []
@@ -111,9 +112,9 @@ def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
 
 def prior_and_posterior(subject: Subject) -> Gallery:
     title = "Prior against posterior"
-    if not subject.draws._priors.proper:
+    if not subject.draws.resolved_priors.proper:
         return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
-    prior, names, panels = _prior(subject, _PRIOR_DRAWS), list(subject.draws._names), []
+    prior, names, panels = _prior(subject, _PRIOR_DRAWS), list(subject.draws.names), []
     for name in subject.featured(6):
         before = prior["w"][:, names.index(name)] if name in names else prior[name]
         after = subject.chains[name]
@@ -143,14 +144,14 @@ def predictive(subject: Subject) -> Gallery:
     if len(rows) < _LEAST_ROWS:
         return Gallery("Predictive checks", "There are too few rows to draw a distribution.", [])
     rng = np.random.default_rng(draws.seed)
-    some = rng.choice(draws._count, _REPLICATES)
-    posterior = {name: values[some] for name, values in draws._pooled.items()}
+    some = rng.choice(draws.draw_count, _REPLICATES)
+    posterior = {name: values[some] for name, values in draws.pooled.items()}
     panels = [_replicates(subject, posterior, "posterior", rng), _pit(subject)]
     reading = (
         "Black is the distribution of the observed response, and each pale line is that of a data "
         "set simulated from the model. After fitting, black should look like one of them"
     )
-    if draws._priors.proper:
+    if draws.resolved_priors.proper:
         panels.insert(0, _replicates(subject, _prior(subject, _REPLICATES), "prior", rng))
         reading += "; before, it need only lie among them"
     reading += (
@@ -165,7 +166,9 @@ def _replicates(
 ) -> Panel:
     observed, group = subject.rows.target, f"{stage}_predictive"
     with np.errstate(all="ignore"):
-        simulated = observation_model(subject.draws._priors, subject.rows, unknowns).simulate(rng)
+        simulated = observation_model(
+            subject.draws.resolved_priors, subject.rows, unknowns
+        ).simulate(rng)
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
     smooth = stage == "posterior" and len(np.unique(observed)) >= 30
@@ -215,7 +218,9 @@ def _pit(subject: Subject) -> Panel:
 
 def _prior(subject: Subject, count: int) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
-        return prior_draws(subject.draws._priors, count, np.random.default_rng(subject.draws.seed))
+        return prior_draws(
+            subject.draws.resolved_priors, count, np.random.default_rng(subject.draws.seed)
+        )
 
 
 def _window(broad: Floats, kept: Floats) -> tuple[float, float]:

@@ -37,7 +37,7 @@ _LONGEST_LABEL = 14
 
 
 def curves(subject: Subject) -> Gallery:
-    design, panels, skipped = subject.draws._design, list[Panel](), []
+    design, panels, skipped = subject.draws.design, list[Panel](), []
     names = _inputs(subject, design) if isinstance(design, Design) else []
     for name in names:
         if len(panels) < _MOST_CURVES and (panel := _curve(subject, name, len(names) == 1)):
@@ -77,7 +77,7 @@ def _inputs(subject: Subject, design: Design) -> list[str]:
 
 
 def _curve(subject: Subject, name: str, wide: bool) -> Panel | None:
-    design, ax = subject.draws._design, new_axes()
+    design, ax = subject.draws.design, new_axes()
     assert isinstance(design, Design)
     if is_discrete(design, name) and subject.table[name].nunique() > _MOST_LEVELS:
         return None
@@ -108,7 +108,7 @@ def _by_row(subject: Subject) -> Panel:
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
     rows, x, ax = subject.rows.take(order), np.arange(1, len(order) + 1), new_axes()
-    for band, alpha in zip(subject.result._predictive(rows), (0.35, 0.15), strict=True):
+    for band, alpha in zip(subject.result.predictive(rows), (0.35, 0.15), strict=True):
         low, high = band.quantiles(central(0.95))
         band_area = ax.fill_between(x, low, high, color=BLUE, alpha=alpha, linewidth=0, step="mid")
         band_area.set_rasterized(len(x) > _MOST_VECTOR_POINTS)
@@ -121,12 +121,12 @@ def _by_row(subject: Subject) -> Panel:
 
 
 def residuals(subject: Subject) -> Gallery:
-    found, rows = subject.residuals, subject.draws._rows
+    found, rows = subject.residuals, subject.draws.rows
     flagged = [label for finding in subject.findings for label in finding.rows]
     marked = np.flatnonzero(rows.index.isin(flagged) & ~rows.index.duplicated(keep=False))
     places = np.union1d(subject.shown, marked)
     blamed = {name for finding in subject.findings for name in finding.names}
-    inputs = inputs_of(subject.draws._design, rows.take(places))
+    inputs = inputs_of(subject.draws.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
     others = [Input("the fitted value", found.fitted[places]), Input("row order", places + 1.0)]

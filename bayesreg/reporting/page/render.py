@@ -60,7 +60,7 @@ def render(subject: Subject) -> str:
     return environment.get_template("page.html").render(
         title=draws.model.formula or "t ~ a design matrix",
         draws=draws,
-        columns=len(draws._names),
+        columns=len(draws.names),
         exact=subject.fit is not None,
         status=verdict.status if verdict else "unchecked",
         trust=_trust(subject),
@@ -131,14 +131,17 @@ def _facts(subject: Subject) -> dict[str, str]:
     if weights := subject.draws.model.weights:
         facts["Row weights"] = f"a row's noise variance is σ² / {weights}"
     if subject.fit:
-        proper = subject.fit._priors.proper
+        proper = subject.fit.resolved_priors.proper
         none = "none, since a prior is improper"
         facts["Log evidence"] = f"{subject.fit.log_evidence:,.2f}" if proper else none
     return facts
 
 
 def _run(subject: Subject) -> dict[str, str]:
-    settings, (chains, draws) = subject.draws._settings, subject.draws._stats["diverging"].shape
+    settings, (chains, draws) = (
+        subject.draws.sampler_settings,
+        subject.draws.sampler_stats["diverging"].shape,
+    )
     versions = {"bayesreg": bayesreg.__version__, "Python": platform.python_version()}
     versions |= {name: version(name) for name in _LIBRARIES}
     return {

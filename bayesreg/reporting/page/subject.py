@@ -42,7 +42,7 @@ class Subject:
 
     @property
     def response(self) -> str:
-        design = self.draws._design
+        design = self.draws.design
         return design.formula.response.label if isinstance(design, Design) else "t"
 
     @cached_property
@@ -55,7 +55,7 @@ class Subject:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.draws._rows.take(self.shown)
+        return self.draws.rows.take(self.shown)
 
     @property
     def subsample(self) -> str:
@@ -68,12 +68,12 @@ class Subject:
     @cached_property
     def drawn(self) -> Draws:
         """The draws, to be asked about the shown rows alone."""
-        return replace(self.draws, _rows=self.rows)
+        return replace(self.draws, rows=self.rows)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The user's columns at the shown rows, and at the ends of each input's range."""
-        design, inputs = self.draws._design, self.draws._rows.inputs
+        design, inputs = self.draws.design, self.draws.rows.inputs
         assert self.source is not None and isinstance(design, Design)
         chosen = np.zeros(len(inputs), dtype=bool)
         chosen[self.shown] = True
@@ -88,15 +88,15 @@ class Subject:
     @cached_property
     def chains(self) -> dict[str, Floats]:
         """The draws (chain, draw) of each weight and each single unknown, by name."""
-        posterior = self.draws._posterior
-        weights = zip(self.draws._names, np.moveaxis(posterior["w"], -1, 0), strict=True)
+        posterior = self.draws.unknowns
+        weights = zip(self.draws.names, np.moveaxis(posterior["w"], -1, 0), strict=True)
         return {name: x for name, x in posterior.items() if x.ndim == 2} | dict(weights)
 
     def featured(self, count: int) -> list[str]:
         """Some unknowns to draw: the clearest weights, then σ and one other at most."""
-        names = list(self.draws._names)
+        names = list(self.draws.names)
         others = sorted((n for n in self.chains if n not in names), key=lambda n: n != "sigma")[:2]
-        w = self.draws._pooled["w"]
+        w = self.draws.pooled["w"]
         low, middle, high = np.quantile(w, [0.25, 0.5, 0.75], axis=0)
         clearest = np.argsort(-np.abs(middle) / np.maximum(high - low, 1e-300), kind="stable")
         return [names[j] for j in sorted(clearest[: count - len(others)])] + others
@@ -104,6 +104,6 @@ class Subject:
     def exact(self, name: str, copies: int) -> Marginals:
         """The exact posterior of one unknown, ready for a `cdf` of so many values."""
         assert self.fit is not None
-        if name not in self.fit._names:
-            return self.fit._others()[name]
-        return self.fit._linear(np.tile(self.fit._names == name, (copies, 1)).astype(float))
+        if name not in self.fit.names:
+            return self.fit.other_unknowns()[name]
+        return self.fit.linear(np.tile(self.fit.names == name, (copies, 1)).astype(float))

@@ -49,7 +49,7 @@ def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
         if subject.fit
         else [sampled]
     )
-    count = len(subject.draws._names)
+    count = len(subject.draws.names)
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import NoRows
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.rows import Layout
@@ -23,7 +23,7 @@ class Defaults:
     @property
     def moments(self) -> Moments:
         if not self._moments.count:
-            raise BayesregError(
+            raise NoRows(
                 "There are no complete rows, and default priors take their scale from the rows. "
                 "Check the data for missing values, or state both prior= and noise=."
             )

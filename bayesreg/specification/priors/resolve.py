@@ -19,16 +19,18 @@ from bayesreg.specification.priors.coefficients import (
     WeightPrior,
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale, variable_name
 from bayesreg.specification.priors.noise import StudentT, Varying
+from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
 from bayesreg.specification.priors.resolved import (
-    Block,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
-    NoiseCurve,
+    PriorBlock,
     Priors,
+    intercept_projection,
 )
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
 from bayesreg.specification.rows import Layout
@@ -53,21 +55,20 @@ def resolve(
         remaining[block.columns] = False
     blocks += _default_blocks(layout, np.flatnonzero(remaining), defaults)
 
-    intercept, centre = None, None
+    projection = None
     if remaining.any() and defaults.intercept is not None and remaining[defaults.intercept]:
         intercept = defaults.intercept
         centre = moments.mean[:-1] / moments.mean[intercept]
         # Pooled columns vary about zero by construction, so the intercept is their mean.
         centre[[intercept, *(j for columns in layout.pooled.values() for j in columns)]] = 0
-    noise = noise or defaults.noise
+        projection = intercept_projection(intercept, centre)
+    noise_model = NoiseModel(noise or defaults.noise, noise_curve)
     return Priors(
         layout.names,
         tuple(sorted(blocks, key=lambda block: block.columns[0])),
-        noise,
+        noise_model,
         isinstance(prior, ScaledNormal),
-        intercept,
-        centre,
-        noise_curve,
+        projection,
         likelihood,
         defaults.used or noise_curve is not None,
     )
@@ -78,7 +79,9 @@ def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> 
     centre, spread = np.array([mean_and_sd(column) for column in psi.T]).T
     prior = noise.prior or Normal(sd=NOISE_BREADTH / np.where(spread > 0, spread, 1.0))
     label = f"log sigma ~ {noise.formula}"
-    return NoiseCurve(names, centre, gaussian_block(label, np.arange(len(names)), prior))
+    block = gaussian_block(label, np.arange(len(names)), prior)
+    root = np.diag(block.root) if block.root.ndim == 1 else block.root
+    return NoiseCurve(centre, NoiseCoefficients(label, block.description, names, block.mean, root))
 
 
 def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
@@ -133,7 +136,7 @@ def _named_assignments(
             yield name, np.array(columns), prior
 
 
-def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults) -> Block:
+def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults) -> PriorBlock:
     size = len(columns)
     match prior:
         case Flat():
@@ -162,9 +165,11 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
 def _learned(
     label: str, columns: Integers, mean: Floats, scale: ScalePrior, kind: str = "Normal"
 ) -> LearnedBlock:
-    name = f"sd({label})".replace("/", "÷")  # netCDF refuses a slash in a variable's name.
+    name = variable_name(f"sd({label})")
     centre = f"{mean[0]:g}" if np.ptp(mean) == 0 else "as given"
-    return LearnedBlock(label, columns, f"{kind}(mean={centre}, sd={name})", mean, scale, name)
+    return LearnedBlock(
+        label, columns, f"{kind}(mean={centre}, sd={name})", mean, Scale(name, scale)
+    )
 
 
 def gaussian_block(label: str, columns: Integers, prior: GaussianPrior) -> GaussianBlock:
@@ -194,7 +199,9 @@ def _per_column(value: Any, what: str, label: str, size: int) -> Floats:
     return array if array.ndim else np.full(size, array)
 
 
-def _default_blocks(layout: Layout, remaining: Integers, defaults: Defaults) -> Iterator[Block]:
+def _default_blocks(
+    layout: Layout, remaining: Integers, defaults: Defaults
+) -> Iterator[PriorBlock]:
     open_columns = set(remaining.tolist())
     for term, members in layout.terms.items():
         columns = [j for j in members if j in open_columns]

@@ -1,38 +1,47 @@
 """The priors in force: numbers for every column, with the defaults filled in.
 
-The blocks partition the columns and are independent. They are priors on u, which is w except
-that a default intercept is stated at the centre of the data:
+The blocks partition the columns and are independent. They are priors on u, the coefficients of
+the columns after some have had others projected out, as a default intercept is from every column:
 
-    u[intercept] = w[intercept] + centre · w        (the Jacobian is 1)
+    Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.priors.hyperparameters import Covariance, Hyperparameter, Scale, Theta
 from bayesreg.specification.priors.noise import StudentT
-from bayesreg.specification.priors.scales import Flat, FlooredHalfNormal, Jeffreys, ScalePrior
+from bayesreg.specification.priors.noise_model import NoiseModel
+from bayesreg.specification.priors.scales import Flat, Jeffreys
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class PriorBlock:
     """The prior on some K columns."""
 
     label: str
     columns: Integers
     description: str
 
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        """The entries of θ that it depends on."""
+        return ()
+
 
 @dataclass(frozen=True, eq=False)
-class FlatBlock(Block):
+class FlatBlock(PriorBlock):
     """p(u) ∝ 1."""
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianBlock(Block):
+class GaussianBlock(PriorBlock):
     """u ~ N(mean, LLᵀ). `root` is the lower triangle L (K, K), or its diagonal (K,)."""
 
     mean: Floats
@@ -40,38 +49,43 @@ class GaussianBlock(Block):
 
 
 @dataclass(frozen=True, eq=False)
-class LearnedBlock(Block):
-    """u ~ N(mean, τ²I), where τ ~ `scale` is called `name` in summaries and draws."""
+class LearnedBlock(PriorBlock):
+    """u ~ N(mean, τ²I), where τ is the `scale`."""
 
     mean: Floats
-    scale: ScalePrior
-    name: str
+    scale: Scale
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.scale,)
 
 
 @dataclass(frozen=True, eq=False)
-class LaplaceBlock(Block):
+class CorrelatedBlock(PriorBlock):
+    """The columns go level by level, and each level's effects are N(0, `covariance`)."""
+
+    covariance: Covariance
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.covariance,)
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceBlock(PriorBlock):
     """uⱼ ~ Laplace(0, scaleⱼ)."""
 
     scale: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class HorseshoeBlock(Block):
+class HorseshoeBlock(PriorBlock):
     """uⱼ spreadⱼ has the regularised horseshoe prior, with τ ~ HalfCauchy(sparsity × σ)."""
 
     spread: Floats
     sparsity: float
     slab_scale: float
     slab_df: float = 4.0
-
-
-@dataclass(frozen=True, eq=False)
-class NoiseCurve:
-    """log σᵢ = log σ + γᵀ(ψᵢ − centre), with γ ~ `prior`."""
-
-    names: tuple[str, ...]
-    centre: Floats
-    prior: GaussianBlock
 
 
 class Population(NamedTuple):
@@ -87,14 +101,20 @@ class Priors:
     """Everything that the engines need to know of a model, other than its rows."""
 
     names: tuple[str, ...]
-    blocks: tuple[Block, ...]
-    noise: ScalePrior
+    blocks: tuple[PriorBlock, ...]
+    noise: NoiseModel
     scaled: bool = False  # Whether σ multiplies the spread of w, as under ScaledNormal.
-    intercept: int | None = None  # The column that is stated at the centre, if one is.
-    centre: Floats | None = None  # (M,), zero at the intercept.
-    noise_curve: NoiseCurve | None = None
+    # P (M, M): column j has Pᵢⱼ times column i taken out. It never touches a group's columns.
+    projection: csr_array | None = None
     likelihood: StudentT | None = None
     from_data: bool = False  # Whether any number here was taken from the rows.
+
+    @cached_property
+    def theta(self) -> Theta:
+        """σ, the blocks' hyperparameters, and then the noise's others."""
+        sigma = (self.noise.sigma,) if self.noise.sigma else ()
+        of_blocks = (each for block in self.blocks for each in block.hyperparameters)
+        return Theta((*sigma, *of_blocks, *self.noise.shape_parameters))
 
     @property
     def learned(self) -> tuple[LearnedBlock, ...]:
@@ -102,16 +122,28 @@ class Priors:
 
     @property
     def proper(self) -> bool:
-        scales = [self.noise, *(block.scale for block in self.learned)]
+        scales = [prior for part in self.theta.parts for prior in part.scale_priors]
         return not any(isinstance(p, Flat | Jeffreys | FlatBlock) for p in [*scales, *self.blocks])
 
-    def uncentred(self, u: Floats) -> Floats:
-        """The weights w, from u (..., M)."""
-        if self.centre is None:
-            return u
-        w = np.array(u, dtype=float)
-        w[..., self.intercept] -= u @ self.centre
-        return w
+    def projected(self, matrix: Any) -> Any:
+        """The matrix (N, M) that gives from u what this one gives from w."""
+        return matrix if self.projection is None else matrix - matrix @ self.projection
+
+    def w_from(self, u: Floats) -> Floats:
+        """The coefficients w, from u (..., M)."""
+        return u if self.projection is None else u - _applied(self.projection, u)
+
+    def u_from(self, w: Floats) -> Floats:
+        """The inverse of `w_from`."""
+        return w if self.projection is None else _applied(self.w_to_u, w)
+
+    @cached_property
+    def w_to_u(self) -> csr_array:
+        """(I − P)⁻¹ = I + P + P² + …, which ends because no column is projected on itself."""
+        total, power = eye_array(len(self.names), format="csr"), self.projection
+        while power is not None and power.nnz:
+            total, power = total + power, power @ self.projection
+        return total
 
     def population(self, columns: Sequence[int]) -> Population | None:
         """The prior that some columns share, if they are independent draws from one Gaussian."""
@@ -121,7 +153,7 @@ class Priors:
                 if np.ptp(mean := block.mean[within]):
                     return None
                 if isinstance(block, LearnedBlock):
-                    return Population(mean[0], 1.0, block.name)
+                    return Population(mean[0], 1.0, block.scale.name)
                 if block.root.ndim == 1 and not np.ptp(sd := block.root[within]):
                     return Population(mean[0], sd[0], None)
         return None
@@ -129,16 +161,23 @@ class Priors:
     def described(self) -> dict[str, str]:
         """Each prior in words, by what it is a prior on."""
         lines = {block.label: block.description for block in self.blocks}
-        lines |= {block.name: repr(block.scale) for block in self.learned}
-        lines["sigma"] = repr(self.noise)
-        if isinstance(self.noise, FlooredHalfNormal):
-            scale, floor = self.noise.scale, self.noise.floor
-            lines["sigma"] = (
-                f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
-            )
-        if self.noise_curve:
-            lines[self.noise_curve.prior.label] = self.noise_curve.prior.description
+        of_blocks = [each for block in self.blocks for each in block.hyperparameters]
+        sigma = Scale("sigma", self.noise.baseline)
+        for part in (*of_blocks, sigma, *self.noise.shape_parameters):
+            lines |= part.described()
         if self.likelihood:
             learned = "" if self.likelihood.df else ", df ~ Gamma(shape=2, rate=0.1)"
             lines["likelihood"] = f"{self.likelihood!r}{learned}"
         return lines
+
+
+def intercept_projection(intercept: int, centre: Floats) -> csr_array:
+    """P for taking `centre` (M,) times the intercept out of the columns."""
+    columns = np.flatnonzero(centre)
+    places = np.full(len(columns), intercept), columns
+    return csr_array((centre[columns], places), shape=(len(centre), len(centre)))
+
+
+def _applied(matrix: csr_array, vectors: Floats) -> Floats:
+    flat = np.reshape(vectors, (-1, vectors.shape[-1]))
+    return np.reshape((matrix @ flat.T).T, vectors.shape)

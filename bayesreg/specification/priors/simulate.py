@@ -4,14 +4,12 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
 
     w              (..., M)
     sigma          (...)       unless it is known
-    sd(label)      (...)       each learned scale, under its block's name
+    sd(label)      (...)       and every other entry of θ, under its name in a summary
     df             (...)       the degrees of freedom of Student-t noise, if they are learned
     gamma          (..., G)    the weights of a noise formula
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,25 +19,31 @@ from scipy.linalg import solve_triangular
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.distributions import (
+    draw_scale,
+    log_bell,
+    log_gamma,
+    log_scale_density,
+)
+from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
 from bayesreg.specification.priors.resolved import (
-    Block,
+    CorrelatedBlock,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
+    PriorBlock,
     Priors,
 )
 from bayesreg.specification.rows import Rows
-
-type Unknowns = Mapping[str, Floats]
 
 DF_SHAPE, DF_RATE = 2.0, 0.1  # Of the Gamma prior on learned degrees of freedom.
 
 
 def horseshoe_names(block: HorseshoeBlock) -> tuple[str, str, str]:
     """What τ, c and λ are called in draws."""
-    label = block.label.replace("/", "÷")  # netCDF refuses a slash in a variable's name.
+    label = variable_name(block.label)
     return f"global({label})", f"slab({label})", f"local({label})"
 
 
@@ -54,15 +58,15 @@ def learns_df(priors: Priors) -> bool:
 
 def sigma_of(priors: Priors, unknowns: Unknowns) -> Floats:
     """σ in each draw, whether it is known or not."""
-    if isinstance(priors.noise, scales.Known):
-        return np.full(unknowns["w"].shape[:-1], priors.noise.sigma)
+    if isinstance(priors.noise.baseline, scales.Known):
+        return np.full(unknowns["w"].shape[:-1], priors.noise.baseline.sigma)
     return unknowns["sigma"]
 
 
 def scalars(priors: Priors, unknowns: Unknowns) -> dict[str, Floats]:
     """The unknowns beside w, one by one and σ first, less a horseshoe's local scales."""
     named = {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
-    for j, name in enumerate(priors.noise_curve.names if priors.noise_curve else ()):
+    for j, name in enumerate(priors.noise.curve.gamma.columns if priors.noise.curve else ()):
         named[f"gamma[{name}]"] = unknowns["gamma"][..., j]
     order = sorted(named, key=lambda name: name != "sigma")
     # A column of the user's may be called df too.
@@ -87,7 +91,7 @@ class Observations:
 
     def log_likelihood(self, target: Floats) -> Floats:
         """log p(targetᵢ), (..., N)."""
-        return _log_bell((target - self.location) / self.scale, self.df) - np.log(self.scale)
+        return log_bell((target - self.location) / self.scale, self.df) - np.log(self.scale)
 
     def cdf(self, target: Floats) -> Floats:
         """P(tᵢ ≤ targetᵢ), (..., N)."""
@@ -103,12 +107,12 @@ class Observations:
 
 def observation_model(priors: Priors, rows: Rows, posterior: Unknowns) -> Observations:
     """The distribution of the response at the rows, given each draw."""
-    location = posterior["w"] @ rows.phi.T
+    location = rows.curve(posterior["w"])
     scale = sigma_of(priors, posterior)[..., None]
+    if priors.noise.varying and rows.noise_phi is not None:
+        scale = priors.noise.varying.sd(scale, rows.noise_phi, posterior)
     if rows.weights is not None:
         scale = scale / np.sqrt(rows.weights)
-    if priors.noise_curve and rows.noise_phi is not None:
-        scale = scale * np.exp(posterior["gamma"] @ (rows.noise_phi - priors.noise_curve.centre).T)
     df = None
     if priors.likelihood:
         stated = priors.likelihood.df or posterior["df"]
@@ -128,29 +132,29 @@ def prior_draws(
     shape = (shape,) if isinstance(shape, int) else shape
     u = np.empty((*shape, len(priors.names)))
     drawn: dict[str, Floats] = {"w": u}
-    if not isinstance(priors.noise, scales.Known):
-        drawn["sigma"] = _draw_scale(priors.noise, shape, rng)
+    for part in priors.theta.parts:
+        drawn |= part.named(part.draw(shape, rng))
     sigma = sigma_of(priors, drawn)
     for block in priors.blocks:
         size = (*shape, len(block.columns))
         if isinstance(block, LaplaceBlock):
             u[..., block.columns] = rng.laplace(0, block.scale, size)
             continue
-        if isinstance(block, LearnedBlock):
-            drawn[block.name] = _draw_scale(block.scale, shape, rng)
-        elif isinstance(block, HorseshoeBlock):
+        if isinstance(block, CorrelatedBlock):
+            root = _level_root(block, drawn)
+            effects = rng.standard_normal(size).reshape(*shape, -1, root.shape[-1]) @ root.mT
+            u[..., block.columns] = effects.reshape(size)
+            continue
+        if isinstance(block, HorseshoeBlock):
             overall, slab, local = horseshoe_names(block)
             drawn[overall] = block.sparsity * sigma * np.abs(rng.standard_cauchy(shape))
-            drawn[slab] = _draw_scale(slab_prior(block), shape, rng)
+            drawn[slab] = draw_scale(slab_prior(block), shape, rng)
             drawn[local] = np.abs(rng.standard_cauchy(size))
         noise = _spread(priors, block, drawn) * rng.standard_normal(size)
         u[..., block.columns] = _coloured(block, noise)
-    if priors.noise_curve:
-        noise = rng.standard_normal((*shape, len(priors.noise_curve.names)))
-        drawn["gamma"] = _coloured(priors.noise_curve.prior, noise)
     if learns_df(priors):
         drawn["df"] = rng.gamma(DF_SHAPE, 1 / DF_RATE, shape)
-    return drawn | {"w": priors.uncentred(u)}
+    return drawn | {"w": priors.w_from(u)}
 
 
 def log_prior(priors: Priors, posterior: Unknowns) -> dict[str, Floats]:
@@ -159,49 +163,59 @@ def log_prior(priors: Priors, posterior: Unknowns) -> dict[str, Floats]:
     Every scale's density is in the scale itself, not in its precision. Weights with a learned or
     horseshoe spread have terms of their own, named "w | …": power-scaling should leave those out.
     """
-    u = np.array(posterior["w"], dtype=float)
-    if priors.centre is not None:
-        u[..., priors.intercept] += posterior["w"] @ priors.centre
-    terms: dict[str, Floats] = {}
-    if "sigma" in posterior:
-        terms["sigma"] = _log_scale(priors.noise, posterior["sigma"])
+    u, terms = priors.u_from(posterior["w"]), dict[str, Floats]()
+    for part in priors.theta.parts:
+        values = part.read(posterior)
+        terms[next(iter(part.named(values)))] = part.log_prior(values)
     for block in priors.blocks:
         name, values = "w", u[..., block.columns]
+        if isinstance(block, CorrelatedBlock):
+            root = _level_root(block, posterior)
+            levels = values.reshape(*root.shape[:-2], -1, root.shape[-1])
+            each = log_bell(np.linalg.solve(root, levels.mT)).sum(axis=(-2, -1))
+            volume = levels.shape[-2] * np.linalg.slogdet(root).logabsdet
+            terms[f"w | {block.covariance.names[0]}"] = each - volume
+            continue
         if isinstance(block, LearnedBlock):
-            name = f"w | {block.name}"
-            terms[block.name] = _log_scale(block.scale, posterior[block.name])
+            name = f"w | {block.scale.name}"
         elif isinstance(block, HorseshoeBlock):
             overall, slab, local = horseshoe_names(block)
             name, unit = f"w | {local}", block.sparsity * sigma_of(priors, posterior)
             cauchy = scales.HalfCauchy(1)
-            terms[overall] = _log_scale(cauchy, posterior[overall] / unit) - np.log(unit)
-            terms[slab] = _log_scale(slab_prior(block), posterior[slab])
-            terms[local] = _log_scale(cauchy, posterior[local]).sum(axis=-1)
+            terms[overall] = log_scale_density(cauchy, posterior[overall] / unit) - np.log(unit)
+            terms[slab] = log_scale_density(slab_prior(block), posterior[slab])
+            terms[local] = log_scale_density(cauchy, posterior[local]).sum(axis=-1)
         density = _log_block(block, values, _spread(priors, block, posterior))
         terms[name] = terms.get(name, 0.0) + density
-    if priors.noise_curve:
-        terms["gamma"] = _log_block(priors.noise_curve.prior, posterior["gamma"], np.ones(1))
     if learns_df(priors):
-        terms["df"] = _log_gamma(posterior["df"], DF_SHAPE, DF_RATE)
+        terms["df"] = log_gamma(posterior["df"], DF_SHAPE, DF_RATE)
     return terms
 
 
-def _spread(priors: Priors, block: Block, unknowns: Unknowns) -> Floats:
+def _level_root(block: CorrelatedBlock, unknowns: Unknowns) -> Floats:
+    """A root (..., K, K) of the covariance of one level's effects."""
+    covariance = block.covariance
+    return covariance.root(covariance.unconstrained(covariance.read(unknowns)))
+
+
+def _spread(priors: Priors, block: PriorBlock, unknowns: Unknowns) -> Floats:
     """The part of a Gaussian block's sd that depends on the unknowns, (..., 1 or K)."""
     if isinstance(block, HorseshoeBlock):
         overall, slab, local = (unknowns[name] for name in horseshoe_names(block))
         return 1 / np.hypot(1 / slab[..., None], 1 / (overall[..., None] * local)) / block.spread
-    spread = unknowns[block.name][..., None] if isinstance(block, LearnedBlock) else np.ones(1)
+    spread = (
+        unknowns[block.scale.name][..., None] if isinstance(block, LearnedBlock) else np.ones(1)
+    )
     return spread * sigma_of(priors, unknowns)[..., None] if priors.scaled else spread
 
 
-def _coloured(block: Block, noise: Floats) -> Floats:
+def _coloured(block: PriorBlock, noise: Floats) -> Floats:
     if isinstance(block, GaussianBlock):
         noise = noise * block.root if block.root.ndim == 1 else noise @ block.root.T
     return noise + getattr(block, "mean", 0.0)
 
 
-def _log_block(block: Block, values: Floats, spread: Floats) -> Floats:
+def _log_block(block: PriorBlock, values: Floats, spread: Floats) -> Floats:
     if isinstance(block, FlatBlock):
         return np.zeros(values.shape[:-1])
     if isinstance(block, LaplaceBlock):
@@ -210,60 +224,4 @@ def _log_block(block: Block, values: Floats, spread: Floats) -> Floats:
     if root.ndim == 2:
         flat = solve_triangular(root, values.reshape(-1, len(root)).T, lower=True)
         values, root = flat.T.reshape(values.shape) * np.diag(root), np.diag(root)
-    return np.asarray(np.sum(_log_bell(values / root / spread) - np.log(root * spread), axis=-1))
-
-
-def _log_bell(z: Floats, df: Floats | float | None = None) -> Floats:
-    """The standard normal's log density, or Student's."""
-    if df is None:
-        return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
-    height = -special.betaln(df / 2, 0.5) - np.log(df) / 2
-    return np.asarray(height - (df + 1) / 2 * np.log1p(z**2 / df))
-
-
-def _log_gamma(x: Floats, shape: float, rate: float) -> Floats:
-    return np.asarray(shape * np.log(rate * x) - np.log(x) - rate * x - special.gammaln(shape))
-
-
-def _log_scale(prior: scales.ScalePrior, x: Floats) -> Floats:
-    match prior:
-        case scales.GammaPrecision(shape, rate):
-            return np.asarray(_log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x))
-        case scales.HalfNormal(scale):
-            return _log_bell(x / scale) + math.log(2 / scale)
-        case scales.FlooredHalfNormal(scale, floor):
-            return _log_scale(scales.HalfNormal(scale), x) + floor / scale - (floor / x) ** 2 / 2
-        case scales.HalfCauchy(scale):
-            return _log_scale(scales.HalfStudentT(1, scale), x)
-        case scales.HalfStudentT(df, scale):
-            return _log_bell(x / scale, df) + math.log(2 / scale)
-        case scales.Exponential(scale=scale):
-            return -x / scale - math.log(scale)
-        case scales.Jeffreys():
-            return -np.log(x)
-    return np.zeros_like(x)
-
-
-def _draw_scale(
-    prior: scales.ScalePrior, size: tuple[int, ...], rng: np.random.Generator
-) -> Floats:
-    match prior:
-        case scales.GammaPrecision(shape, rate):
-            # Under a vague prior the precision underflows, and the scale is rightly infinite.
-            with np.errstate(divide="ignore"):
-                return np.asarray(rng.gamma(shape, 1 / rate, size) ** -0.5)
-        case scales.HalfNormal(scale):
-            return scale * np.abs(rng.standard_normal(size))
-        case scales.FlooredHalfNormal(scale, floor):
-            # |σ/s − f/σ| is half-normal. Of its two roots, each is taken in proportion to itself.
-            gap = np.abs(rng.standard_normal(size))
-            upper = scale * (gap + np.sqrt(gap**2 + 4 * floor / scale)) / 2
-            lower = scale * floor / upper
-            return np.asarray(np.where(rng.random(size) < upper / (upper + lower), upper, lower))
-        case scales.HalfCauchy(scale):
-            return _draw_scale(scales.HalfStudentT(1, scale), size, rng)
-        case scales.HalfStudentT(df, scale):
-            return scale * np.abs(rng.standard_t(df, size))
-        case scales.Exponential(scale=scale):
-            return np.asarray(rng.exponential(scale, size))
-    raise TypeError(f"{prior!r} cannot be drawn from.")
+    return np.asarray(np.sum(log_bell(values / root / spread) - np.log(root * spread), axis=-1))

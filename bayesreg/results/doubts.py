@@ -1,0 +1,28 @@
+"""The warnings of `fit`: ways in which a correct posterior is easy to misread."""
+
+import numpy as np
+
+from bayesreg.errors import CollinearityWarning, listing, warn
+from bayesreg.exact.reduction import reduce_columns
+from bayesreg.results.fit import Fit
+
+
+def warn_of_doubts(fit: Fit) -> None:
+    """Give every warning that the fit's summary is enough to decide."""
+    _warn_of_collinearity(fit)
+
+
+def _warn_of_collinearity(fit: Fit) -> None:
+    problem, priors = fit.posterior.problem, fit.resolved_priors
+    # Columns under a learned scale are meant to overlap others, and few rows are no surprise.
+    learned = [j for block in priors.learned for j in block.columns]
+    fixed = np.setdiff1d(np.arange(len(priors.names)), learned)
+    if problem.whole.rank == len(priors.names) or fit.rows_used < len(fixed):
+        return
+    if (dependent := reduce_columns(fit.row_summary, fixed).dependent).size:
+        warn(
+            f"The rows cannot tell apart, or say nothing of, the weights of "
+            f"{listing(priors.names[j] for j in dependent)}: these columns are collinear. Only "
+            "the prior separates them. Remove one, or read them only in combination.",
+            CollinearityWarning,
+        )

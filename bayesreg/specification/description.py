@@ -1,0 +1,120 @@
+"""A model as a description: what the user stated, and the priors that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Number
+from types import MappingProxyType
+from typing import Any
+
+from bayesreg.errors import BayesregError
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.moments import Moments
+from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.specification.priors.noise import StudentT, Varying
+from bayesreg.specification.priors.resolve import resolve, resolve_noise_curve
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.scales import ScalePrior
+from bayesreg.specification.rows import Rows
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """The arguments of `Model`, checked. It can be neither fitted nor sampled."""
+
+    formula: str | None = None
+    _: KW_ONLY
+    prior: StatedPrior = field(default=None, hash=False)
+    noise: ScalePrior | Varying | None = None
+    weights: str | None = None
+    likelihood: StudentT | None = None
+    functions: Functions | None = field(default=None, hash=False)
+    parsed_formula: Formula | None = field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._check_kinds()
+        for name in ("prior", "functions"):
+            if isinstance(given := getattr(self, name), Mapping):
+                object.__setattr__(self, name, MappingProxyType(dict(given)))
+        varying = self.noise.formula if isinstance(self.noise, Varying) else None
+        if self.formula is not None:
+            parsed = Formula.parse(
+                self.formula, noise=varying, weights=self.weights, functions=self.functions
+            )
+            object.__setattr__(self, "parsed_formula", parsed)
+        elif varying or self.weights:
+            raise BayesregError(
+                "Varying noise and a weights column need a formula and a table. "
+                "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
+            )
+
+    def _check_kinds(self) -> None:
+        check_stated(self.prior)
+        expected = {
+            "noise": (ScalePrior | Varying, "a prior such as HalfNormal(5) or Known(sd=1)"),
+            "weights": (str, "the name of a column"),
+            "likelihood": (StudentT, "StudentT(), or left out for Gaussian noise"),
+            "functions": (Mapping, "a dict of functions by name"),
+        }
+        for name, (kind, description) in expected.items():
+            if (given := getattr(self, name)) is not None and not isinstance(given, kind):
+                raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
+
+    def obstacle_to_exact(self) -> str | None:
+        """What keeps this model from the exact engine, as far as can be told without rows."""
+        priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
+        for part in (*priors, self.noise, self.likelihood):
+            if isinstance(part, Laplace | Horseshoe | Varying | StudentT):
+                return f"A model with {part!r}"
+        return None
+
+    def resolve_priors(
+        self, design: AnyDesign, moments: Moments, rows: Rows | None = None
+    ) -> Priors:
+        noise, curve = self.noise, None
+        if isinstance(noise, Varying):
+            if isinstance(design, Design) and rows is not None and rows.noise_phi is not None:
+                curve = resolve_noise_curve(noise, design.noise_names, rows.noise_phi)
+            noise = noise.baseline
+        return resolve(
+            design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood
+        )
+
+    def difference_from(self, other: "Description") -> str | None:
+        """The first argument in which two models differ, in words. Spacing does not count."""
+        mine, theirs = self.arguments(), other.arguments()
+        for model, stated in ((self, mine), (other, theirs)):
+            stated["formula"] = model.parsed_formula and model.parsed_formula.canonical
+            stated["functions"] = {k: _signature(f) for k, f in (model.functions or {}).items()}
+        if mine["functions"] != theirs["functions"]:
+            return "their functions are not the same"
+        for name in mine | theirs:
+            if mine.get(name) != theirs.get(name):
+                return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
+        return None
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that were given."""
+        given = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
+        plain = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given.items()}
+        return {name: value for name, value in plain.items() if value is not None}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self), self.arguments())
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self.arguments().items())
+        return f"Model({', '.join(shown)})"
+
+
+def _signature(function: Any) -> Any:
+    """What a function does, as far as can be seen: its code and constants, or else its name."""
+    if code := getattr(function, "__code__", None):
+        return code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, Number)]
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _rebuilt(kind: type[Description], arguments: dict[str, Any]) -> Description:
+    return kind(**arguments)

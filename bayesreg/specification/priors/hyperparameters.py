@@ -1,0 +1,354 @@
+"""The entries of θ: the unknowns given which a model is Gaussian.
+
+Each kind has two forms. Its `values` are what results report, under its `names`. Its
+unconstrained form x ranges over all real numbers, and is what the engines work in. Arrays of
+either have the shape (..., size).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.priors.distributions import draw_scale, log_bell, log_scale_density
+from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior
+
+type Unknowns = Mapping[str, Floats]
+"""Draws of w and of the other unknowns, by name. They share their leading shape."""
+
+
+class Hyperparameter(ABC):
+    """Some entries of θ that have one prior between them."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """Each entry's row in a summary."""
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    def scale_priors(self) -> tuple[ScalePrior, ...]:
+        """The prior of each leading entry whose x is the log of a scale."""
+        return ()
+
+    @abstractmethod
+    def values(self, x: Floats) -> Floats:
+        """The reported values. For a single entry this is an increasing function."""
+
+    @abstractmethod
+    def unconstrained(self, values: Floats) -> Floats:
+        """The inverse of `values`."""
+
+    @abstractmethod
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """Values from the prior, (*shape, size)."""
+
+    @abstractmethod
+    def log_prior(self, values: Floats) -> Floats:
+        """The density (...) of the quantities on which the prior is stated."""
+
+    @abstractmethod
+    def described(self) -> dict[str, str]:
+        """The prior in words, by what it is a prior on."""
+
+    def named(self, values: Floats) -> dict[str, Floats]:
+        """The values as draws hold them."""
+        return {name: values[..., j] for j, name in enumerate(self.names)}
+
+    def read(self, unknowns: Unknowns) -> Floats:
+        """The values, from draws."""
+        return np.stack([unknowns[name] for name in self.names], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Hyperparameter):
+    """A positive number, such as σ. x is its log."""
+
+    name: str
+    prior: ScalePrior
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def scale_priors(self) -> tuple[ScalePrior, ...]:
+        return (self.prior,)
+
+    def values(self, x: Floats) -> Floats:
+        return np.exp(x)
+
+    def unconstrained(self, values: Floats) -> Floats:
+        return np.log(values)
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        return draw_scale(self.prior, (*shape, 1), rng)
+
+    def log_prior(self, values: Floats) -> Floats:
+        return log_scale_density(self.prior, values[..., 0])
+
+    def described(self) -> dict[str, str]:
+        if isinstance(self.prior, FlooredHalfNormal):
+            scale, floor = self.prior.scale, self.prior.floor
+            text = f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
+            return {self.name: text}
+        return {self.name: repr(self.prior)}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance(Hyperparameter):
+    """The covariance of one level's K effects b, reported as their sds and then correlations.
+
+    The prior is on c, where b = `to_effects` @ c: each sd has a scale prior, and the correlations
+    are LKJ(`eta`). The default has c at the centre of the data; a stated prior has c = b.
+
+    x holds the logs of c's sds, and then the atanh of its partial correlations, in the order of
+    `pairs`. That of the pair (i, j) is given the effects before i. Under LKJ(η) these are
+    independent, and each is a Beta(a, a) stretched over (−1, 1), with a = η + (K − 2 − i)/2.
+    """
+
+    factor: str
+    effects: tuple[str, ...]
+    sd_priors: tuple[ScalePrior, ...]
+    eta: float
+    to_effects: Floats  # (K, K), with determinant 1.
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """(0, 1), (0, 2), …, (1, 2), …."""
+        return list(combinations(range(len(self.effects)), 2))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        effects = self.effects
+        sds = [f"sd({effect} | {self.factor})" for effect in effects]
+        correlations = [f"cor({effects[i]}, {effects[j]} | {self.factor})" for i, j in self.pairs]
+        return tuple(map(variable_name, sds + correlations))
+
+    @property
+    def scale_priors(self) -> tuple[ScalePrior, ...]:
+        return self.sd_priors
+
+    @property
+    def _beta_shapes(self) -> Floats:
+        return np.array([self.eta + (len(self.effects) - 2 - i) / 2 for i, _ in self.pairs])
+
+    def root(self, x: Floats) -> Floats:
+        """Λ (..., K, K), with b ~ N(0, ΛΛᵀ)."""
+        size = len(self.effects)
+        lower, left = np.zeros((*x.shape[:-1], size, size)), np.exp(x[..., :size])
+        for place, (i, j) in enumerate(self.pairs, start=size):
+            lower[..., j, i] = left[..., j] * np.tanh(x[..., place])
+            left[..., j] /= np.cosh(x[..., place])
+        lower[..., range(size), range(size)] = left
+        return self.to_effects @ lower
+
+    def values(self, x: Floats) -> Floats:
+        root = self.root(x)
+        sds = np.linalg.norm(root, axis=-1)
+        unit, (first, second) = root / sds[..., None], np.transpose(self.pairs)
+        correlations = np.sum(unit[..., first, :] * unit[..., second, :], axis=-1)
+        return np.concatenate([sds, correlations], axis=-1)
+
+    def matrix(self, values: Floats) -> Floats:
+        """The covariance of b, (..., K, K)."""
+        size, (first, second) = len(self.effects), np.transpose(self.pairs)
+        correlations = np.ones((*values.shape[:-1], size, size))
+        correlations[..., first, second] = correlations[..., second, first] = values[..., size:]
+        return correlations * values[..., :size, None] * values[..., None, :size]
+
+    def unconstrained(self, values: Floats) -> Floats:
+        inverse = np.linalg.inv(self.to_effects)
+        lower = np.linalg.cholesky(inverse @ self.matrix(values) @ inverse.T)
+        partials = [
+            np.arcsinh(lower[..., j, i] / np.linalg.norm(lower[..., j, i + 1 :], axis=-1))
+            for i, j in self.pairs
+        ]
+        log_sds = np.log(np.linalg.norm(lower, axis=-1))
+        return np.concatenate([log_sds, np.stack(partials, axis=-1)], axis=-1)
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        sds = np.stack([draw_scale(prior, shape, rng) for prior in self.sd_priors], axis=-1)
+        shares = rng.beta(self._beta_shapes, self._beta_shapes, (*shape, len(self.pairs)))
+        return self.values(np.concatenate([np.log(sds), special.logit(shares) / 2], axis=-1))
+
+    def log_prior(self, values: Floats) -> Floats:
+        x, shapes = self.unconstrained(values), self._beta_shapes
+        shares = special.expit(2 * x[..., len(self.effects) :])
+        density: Floats = np.sum(_log_beta(shares, shapes, shapes) - np.log(2), axis=-1)
+        for j, prior in enumerate(self.sd_priors):
+            density = density + log_scale_density(prior, np.exp(x[..., j]))
+        return density
+
+    def described(self) -> dict[str, str]:
+        stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))
+        place = "" if stated else " at the centre of the data"
+        priors = [*map(repr, self.sd_priors), *[f"LKJ(eta={self.eta:g})"] * len(self.pairs)]
+        return {name: prior + place for name, prior in zip(self.names, priors, strict=True)}
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseCoefficients(Hyperparameter):
+    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula. x is γ itself."""
+
+    label: str
+    description: str
+    columns: tuple[str, ...]
+    mean: Floats
+    root: Floats  # (G, G): the lower triangle L.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"gamma[{column}]" for column in self.columns)
+
+    def values(self, x: Floats) -> Floats:
+        return x
+
+    def unconstrained(self, values: Floats) -> Floats:
+        return values
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        return self.mean + rng.standard_normal((*shape, self.size)) @ self.root.T
+
+    def log_prior(self, values: Floats) -> Floats:
+        away = (values - self.mean).reshape(-1, self.size)
+        scores = solve_triangular(self.root, away.T, lower=True).T.reshape(values.shape)
+        return np.asarray(np.sum(log_bell(scores) - np.log(np.diag(self.root)), axis=-1))
+
+    def described(self) -> dict[str, str]:
+        return {self.label: self.description}
+
+    def named(self, values: Floats) -> dict[str, Floats]:
+        return {"gamma": values}
+
+    def read(self, unknowns: Unknowns) -> Floats:
+        return unknowns["gamma"]
+
+
+@dataclass(frozen=True, eq=False)
+class LagCoefficients(Hyperparameter):
+    """The coefficients of a stationary AR part, or of an invertible MA part, of some order.
+
+    x is the atanh of the partial autocorrelations r, and (1 + rⱼ)/2 ~ Beta(*shapes[j]). The
+    Durbin–Levinson recursion turns r into φ, for 1 − Σ φⱼBʲ. An MA part has nlme's signs,
+    1 + Σ θⱼBʲ, so its θ is −φ at −r. Either way a single coefficient is r itself.
+    """
+
+    part: str  # "ar" or "ma".
+    shapes: tuple[tuple[float, float], ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.part}[{lag + 1}]" for lag in range(len(self.shapes)))
+
+    @property
+    def _sign(self) -> int:
+        return -1 if self.part == "ar" else 1
+
+    def values(self, x: Floats) -> Floats:
+        values = np.tanh(x)
+        for lag in range(1, self.size):
+            values[..., :lag] += self._sign * values[..., lag, None] * values[..., lag - 1 :: -1]
+        return values
+
+    def unconstrained(self, values: Floats) -> Floats:
+        partials = np.array(values, dtype=float)
+        for lag in range(self.size - 1, 0, -1):
+            last = partials[..., lag, None]
+            lower = partials[..., :lag] - self._sign * last * partials[..., lag - 1 :: -1]
+            partials[..., :lag] = lower / (1 - last**2)
+        return np.arctanh(partials)
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        a, b = np.transpose(self.shapes)
+        return self.values(special.logit(rng.beta(a, b, (*shape, self.size))) / 2)
+
+    def log_prior(self, values: Floats) -> Floats:
+        shares = special.expit(2 * self.unconstrained(values))
+        return np.asarray(np.sum(_log_beta(shares, *np.transpose(self.shapes)) - np.log(2), -1))
+
+    def described(self) -> dict[str, str]:
+        return {
+            name: f"Beta({a:g}, {b:g}) over (−1, 1), on the partial autocorrelation"
+            for name, (a, b) in zip(self.names, self.shapes, strict=True)
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Share(Hyperparameter):
+    """A number between 0 and 1, with a Beta(*shapes) prior. x is its logit."""
+
+    name: str
+    shapes: tuple[float, float]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def values(self, x: Floats) -> Floats:
+        return np.asarray(special.expit(x))
+
+    def unconstrained(self, values: Floats) -> Floats:
+        return np.asarray(special.logit(values))
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        return np.asarray(rng.beta(*self.shapes, (*shape, 1)))
+
+    def log_prior(self, values: Floats) -> Floats:
+        return _log_beta(values[..., 0], *self.shapes)
+
+    def described(self) -> dict[str, str]:
+        return {self.name: f"Beta({self.shapes[0]:g}, {self.shapes[1]:g})"}
+
+
+@dataclass(frozen=True, eq=False)
+class Theta:
+    """All of a model's hyperparameters, end to end as one vector."""
+
+    parts: tuple[Hyperparameter, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.names)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def place(self, part: Hyperparameter) -> slice:
+        """Where one part lies in the vector."""
+        start = sum(earlier.size for earlier in self.parts[: self.parts.index(part)])
+        return slice(start, start + part.size)
+
+    def values(self, x: Floats) -> Floats:
+        """The reported values at x, in the order of `names`."""
+        each = (part.values(x[..., self.place(part)]) for part in self.parts)
+        return np.concatenate([x[..., :0], *each], axis=-1)
+
+    def named(self, x: Floats) -> dict[str, Floats]:
+        """The reported values at x, as draws hold them."""
+        each = (part.named(part.values(x[..., self.place(part)])) for part in self.parts)
+        return {name: values for named in each for name, values in named.items()}
+
+    def unconstrained(self, unknowns: Unknowns) -> Floats:
+        """x in each of some draws."""
+        each = (part.unconstrained(part.read(unknowns)) for part in self.parts)
+        return np.concatenate([unknowns["w"][..., :0], *each], axis=-1)
+
+
+def variable_name(name: str) -> str:
+    """A name that netCDF can store: it refuses a slash."""
+    return name.replace("/", "÷")
+
+
+def _log_beta(share: Floats, a: Floats | float, b: Floats | float) -> Floats:
+    kernel = special.xlogy(a - 1, share) + special.xlog1py(b - 1, -share)
+    return np.asarray(kernel - special.betaln(a, b))
