@@ -1,7 +1,7 @@
 """The questions that an exact fit and sampled draws both answer."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,6 +15,7 @@ from bayesreg.common.arrays import Flags, Floats, Labels
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite, probability
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.results.questions import Questions
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
@@ -79,7 +80,7 @@ class Loo:
         return text
 
 
-class Result(ABC):
+class Result(Questions):
     """A posterior. Subclasses supply distributions; the tables are all made here."""
 
     description: Description
