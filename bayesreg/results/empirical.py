@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.quantiles import Selection, lower_quantile
 from bayesreg.specification.priors.simulate import Observations
 
 _CELLS = 2**19  # The most draws × rows in one array.
-_TOLERANCE = 1e-4  # On Newton's last step, in scales. The error left is about its square.
 
 
 def pieces(rows: int, draws: int) -> Iterator[slice]:
@@ -79,27 +79,18 @@ class SampledMixture:
 
 
 def _quantile(mixture: Observations, level: float) -> Floats:
-    """Newton's method, kept by bisection between the components' own quantiles."""
-    if level > 0.5:  # The lower tail has the digits.
+    if level > 0.5:  # Use the lower tail to avoid cancellation.
         return -_quantile(replace(mixture, location=-mixture.location), 1 - level)
-    df = mixture.df
-    score = special.ndtri(level) if df is None else special.stdtrit(df, level)
-    ends = mixture.location + mixture.scale * score
-    low, high = ends.min(axis=0), ends.max(axis=0)
-    spread = np.sqrt(mixture.location.var(axis=0) + np.mean(mixture.scale**2, axis=0))
-    found: Floats = np.clip(mixture.location.mean(axis=0) + spread * np.median(score), low, high)
-    tolerance = _TOLERANCE * mixture.scale.min(axis=0) + 4 * np.spacing(np.abs(found))
+    location, scale, df = mixture.location, mixture.scale, mixture.df
 
-    active = np.arange(len(found))
-    for _ in range(200):
-        part = Observations(mixture.location[:, active], mixture.scale[:, active], df)
-        at = found[active]
-        excess = part.cdf(at).mean(axis=0) - level
-        low[active[excess < 0]], high[active[excess > 0]] = at[excess < 0], at[excess > 0]
-        with np.errstate(all="ignore"):
-            step = at - excess / np.exp(part.log_likelihood(at)).mean(axis=0)
-        inside = (low[active] <= step) & (step <= high[active])
-        found[active] = np.where(inside, step, (low[active] + high[active]) / 2)
-        if not (active := active[np.abs(found[active] - at) > tolerance[active]]).size:
-            break
-    return found
+    def evaluate(x: Floats, selected: Selection) -> tuple[Floats, Floats]:
+        part = Observations(location[:, selected], scale[:, selected], df)
+        return part.cdf(x).mean(axis=0), np.exp(part.log_likelihood(x)).mean(axis=0)
+
+    score = special.ndtri(level) if df is None else special.stdtrit(df, level)
+    each = location + scale * score  # The mixture's quantile lies among its components'.
+    spread = np.sqrt(location.var(axis=0) + np.mean(scale**2, axis=0))
+    guess = location.mean(axis=0) + spread * np.median(score)
+    return lower_quantile(
+        evaluate, level, guess, each.min(axis=0), each.max(axis=0), scale.min(axis=0)
+    )

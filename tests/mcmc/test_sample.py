@@ -141,7 +141,7 @@ def test_mixture_quantiles_in_pieces(df, monkeypatch):
     location = rng.normal(size=(50, 7)) + 30 * (rng.random((50, 7)) < 0.3)
     scale, df = rng.lognormal(size=(50, 7)), df and np.full((50, 1), df)
     each = stats.norm(location, scale) if df is None else stats.t(df, location, scale)
-    mixture = empirical.Mixture(
+    mixture = empirical.SampledMixture(
         empirical.Empirical(location, np.eye(7)),
         Observations(location, scale, df).variance.mean(axis=0),
         lambda some: Observations(location[:, some], scale[:, some], df),

@@ -1,0 +1,91 @@
+"""Quantiles of many distributions at once, from their cdfs and densities.
+
+SciPy's `find_root` needs about eight evaluations of a cdf. Newton's method from a good guess
+often needs one, and those evaluations are most of the time that a prediction takes.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayesreg.common.arrays import Floats, Integers
+
+type Selection = slice | Integers
+type CdfAndDensity = Callable[[Floats, Selection], tuple[Floats, Floats]]
+"""Both functions at x, for the selected ones among N distributions."""
+
+_TOLERANCE = 2e-5  # On the cdf's relative error before the last step, which about squares it.
+_MAX_STEPS = 300
+
+
+def lower_quantile(
+    evaluate: CdfAndDensity, level: float, guess: Floats, low: Floats, high: Floats, unit: Floats
+) -> Floats:
+    """Solve cdf(x) = level for N distributions, by Newton's method kept between low and high.
+
+    `unit` is the width of each one's narrowest feature. For a level above ½, solve for the
+    mirrored distribution: the lower tail avoids cancellation.
+    """
+    x = np.fmin(np.fmax(guess, low), high)
+    result: Floats = x.copy()
+    active: Selection = slice(None)
+    with np.errstate(all="ignore"):
+        for _ in range(_MAX_STEPS):
+            below, density = evaluate(x, active)
+            error = np.log(level / below)  # In logs, Newton's method is as quick in a far tail.
+            moved = x + error * below / density
+            close = np.abs(error) < _TOLERANCE
+            result[active] = np.where(close & (low <= moved) & (moved <= high), moved, x)
+            unsettled = ~close & (high - low > 1e-15 * np.abs(x))
+            if not unsettled.any():
+                break
+            low, high = np.where(error > 0, x, low), np.where(error > 0, high, x)
+            # Halving in asinh crosses the many decades of a heavy tail in a few steps.
+            middle = unit * np.sinh((np.arcsinh(low / unit) + np.arcsinh(high / unit)) / 2)
+            x = np.where((low < moved) & (moved < high) & (np.abs(error) < 2), moved, middle)
+            if not unsettled.all():
+                x, low, high, unit = (each[unsettled] for each in (x, low, high, unit))
+                active = np.arange(len(result))[active][unsettled]
+    return result
+
+
+def mixture_quantiles(
+    weights: Floats, means: Floats, variances: Floats, levels: Sequence[float]
+) -> Floats:
+    """The quantiles (len(levels), N) of N Gaussian mixtures, whose components are (K, N)."""
+    scores = ndtri(np.array(levels))
+    if len(weights) == 1:
+        return np.array([means[0] + score * np.sqrt(variances[0]) for score in scores])
+    with np.errstate(all="ignore"):
+        centre = weights @ means
+        means = means - centre
+        sds, spreads = np.sqrt(variances), means**2 + variances
+        variance = weights @ spreads
+        skew = weights @ (means * (spreads + 2 * variances)) / (variance * np.sqrt(variance))
+        kurtosis = weights @ (3 * spreads**2 - 2 * (means**2) ** 2) / variance**2 - 3
+        found = []
+        for level, score in zip(levels, scores, strict=True):
+            # Cornish and Fisher's expansion is often so close that one Newton step finishes.
+            guess = score + skew * ((score**2 - 1) / 6) + kurtosis * ((score**3 - 3 * score) / 24)
+            guess *= np.sqrt(variance)
+            if level <= 0.5:
+                found.append(_gaussian_quantile(weights, means, sds, level, guess))
+            else:
+                found.append(-_gaussian_quantile(weights, -means, sds, 1 - level, -guess))
+    return np.array([centre + quantile for quantile in found])
+
+
+def _gaussian_quantile(
+    weights: Floats, means: Floats, sds: Floats, level: float, guess: Floats
+) -> Floats:
+    def evaluate(x: Floats, selected: Selection) -> tuple[Floats, Floats]:
+        widths = sds[:, selected]
+        scores = (x - means[:, selected]) / widths
+        density = weights @ (np.exp(-0.5 * scores**2) / widths) / np.sqrt(2 * np.pi)
+        return weights @ ndtr(scores), density
+
+    each = means + ndtri(level) * sds  # The mixture's quantile lies among its components'.
+    return lower_quantile(
+        evaluate, level, guess, each.min(axis=0), each.max(axis=0), sds.min(axis=0)
+    )
