@@ -79,9 +79,11 @@ class Summary:
         shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
         weights = shares if rows.weights is None else shares * rows.weights
         recent = summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)))
-        kept = forget ** len(rows)
-        faded = replace(self, factor=self.factor * np.sqrt(kept), count=self.count * kept)
-        return faded.merged(replace(recent, count=float(shares.sum())))
+        return self.faded(forget ** len(rows)).merged(replace(recent, count=float(shares.sum())))
+
+    def faded(self, kept: float) -> "Summary":
+        """The summary whose log-likelihood is `kept` times this one's."""
+        return replace(self, factor=self.factor * np.sqrt(kept), count=self.count * kept)
 
     def as_repeats(self) -> "Summary":
         """Read the row weights as numbers of repeats, not as precisions."""

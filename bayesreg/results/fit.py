@@ -17,6 +17,7 @@ from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
+from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.result import Loo, Marginals, Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -47,6 +48,7 @@ class Fit(Result):
     row_summary: Summary
     resolved_priors: Priors
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
+    batches: Batches = ()  # Empty until the first update or merge.
 
     @classmethod
     def of(
@@ -55,10 +57,11 @@ class Fit(Result):
         design: AnyDesign,
         summary: Summary,
         forget: float | None = None,
+        batches: Batches = (),
     ) -> "Fit":
         """A fit under the priors that the summarised rows settle. It is not yet solved."""
         priors = description.resolve_priors(design, summary.moments)
-        return cls(description, design, summary, priors, forget and float(forget))
+        return cls(description, design, summary, priors, forget and float(forget), batches)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -116,9 +119,18 @@ class Fit(Result):
         """
         dataset = known_data(self.design, data, target, weights, grow=True)
         forget = self.forget if forget is None else forget
-        summary = summarise_dataset(dataset, forget, self.summary_under(dataset.design))
-        unaffected = forget == 1 and self.forget is None
-        return Fit.of(self.description, dataset.design, summary, None if unaffected else forget)
+        design, batch = dataset.design, summarise_dataset(dataset, forget)
+        earlier = self.summary_under(design)
+        if forget is not None:
+            earlier = earlier.faded(forget**batch.rows)
+        if forget == 1 and self.forget is None:
+            forget = None
+        batches = joined(self.known_batches, as_batch(batch, design.layout.names))
+        return Fit.of(self.description, design, earlier.merged(batch), forget, batches)
+
+    @property
+    def known_batches(self) -> Batches:
+        return self.batches or as_batch(self.row_summary, self.names)
 
     def summary_under(self, design: AnyDesign) -> Summary:
         """The summary of this fit's rows, with zero columns for the levels that they lacked."""
@@ -245,16 +257,13 @@ class Fit(Result):
         return share
 
 
-def summarise_dataset(
-    dataset: Dataset, forget: float | None = None, earlier: Summary | None = None
-) -> Summary:
-    """The summary of a dataset's rows, which follow those of `earlier` if there are any."""
+def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
+    """The summary of a dataset's rows."""
     if forget is None:
-        summary = dataset.reduce(summarise, Summary.merged)
-        return earlier.merged(summary) if earlier else summary
+        return dataset.reduce(summarise, Summary.merged)
     if not 0 < finite(forget, "forget") <= 1:
         raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
-    summary = earlier or summarise(next(dataset.pieces()).take(slice(0)))
+    summary = summarise(next(dataset.pieces()).take(slice(0)))
     for rows in dataset.pieces():
         summary = summary.followed_by(rows, forget)
     return summary
@@ -280,5 +289,6 @@ def merge(*fits: Fit) -> Fit:
                 f"Only fits of one model can merge, and these differ: {difference}."
             )
     design = reduce(lambda a, b: a.joined(b), (fit.design for fit in fits))  # type: ignore[arg-type]
-    summaries = (fit.summary_under(design) for fit in fits)
-    return Fit.of(first.description, design, reduce(Summary.merged, summaries))
+    summary = reduce(Summary.merged, (fit.summary_under(design) for fit in fits))
+    batches = reduce(joined, (fit.known_batches for fit in fits))
+    return Fit.of(first.description, design, summary, batches=batches)
