@@ -13,7 +13,7 @@ from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit, summarise_dataset
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.moments import Moments
+from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import training_data
@@ -115,4 +115,5 @@ class Model(Description):
         """All the rows, with the design and the priors that they settle."""
         dataset = training_data(self.parsed_formula, data, target, weights)
         rows = dataset.rows()
-        return dataset.design, rows, self.resolve_priors(dataset.design, Moments.of(rows), rows)
+        priors = self.resolve_priors(dataset.design, Moments.of(rows), NoiseInputs.of(rows))
+        return dataset.design, rows, priors

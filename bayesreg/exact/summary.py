@@ -33,12 +33,12 @@ class Summary:
 
     @cached_property
     def moments(self) -> Moments:
-        root_weight = self.factor[0, 0]
+        root_weight, centred = self.factor[0, 0], self.factor[1:, 1:]
         if not root_weight:
-            return Moments(0, 0, np.zeros_like(self.origin), np.zeros_like(self.origin))
+            return Moments(0, 0, np.zeros_like(self.origin), np.zeros_like(self.origin), centred)
         mean = self.origin + self.factor[0, 1:] / root_weight
-        sd = np.linalg.norm(self.factor[1:, 1:], axis=0) / abs(root_weight)
-        return Moments(self.count, root_weight**2, mean, sd)
+        sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
+        return Moments(self.count, root_weight**2, mean, sd, centred)
 
     def about(self, origin: Floats) -> Floats:
         """The factor of the same rows about another origin. Only its first row differs."""

@@ -11,13 +11,12 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.moments import Moments
+from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
 from bayesreg.specification.priors.noise import StudentT, Varying
 from bayesreg.specification.priors.resolve import resolve, resolve_noise_curve
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.priors.scales import ScalePrior
-from bayesreg.specification.rows import Rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,12 +70,12 @@ class Description:
         return None
 
     def resolve_priors(
-        self, design: AnyDesign, moments: Moments, rows: Rows | None = None
+        self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
     ) -> Priors:
         noise, curve = self.noise, None
         if isinstance(noise, Varying):
-            if isinstance(design, Design) and rows is not None and rows.noise_phi is not None:
-                curve = resolve_noise_curve(noise, design.noise_names, rows.noise_phi)
+            if isinstance(design, Design) and inputs and inputs.noise_phi is not None:
+                curve = resolve_noise_curve(noise, design.noise_names, inputs.noise_phi)
             noise = noise.baseline
         return resolve(
             design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood

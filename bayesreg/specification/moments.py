@@ -3,26 +3,49 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Rows, Series
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseInputs:
+    """What the noise depends on, at N rows. Rows that are alike may be given once, with a count."""
+
+    noise_phi: Floats | None  # (N, G)
+    counts: Floats | None = None  # (N,)
+    series: Series | None = None
+    index: pd.Index | None = None  # Locates the rows of `series` for the user.
+
+    @classmethod
+    def of(cls, rows: Rows) -> "NoiseInputs":
+        return cls(rows.noise_phi, None, rows.series, rows.index)
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Means and standard deviations under the row weights, with divisor N."""
+    """Of the P plain columns and then the response: under the row weights, with divisor N."""
 
     count: float
     total_weight: float
-    mean: Floats  # (M + 1,): the columns of Φ, then the response.
-    sd: Floats  # (M + 1,); exactly zero for a constant.
+    mean: Floats  # (P + 1,)
+    sd: Floats  # (P + 1,); exactly zero for a constant.
+    # (any, P + 1): rows with the same sums of products as √weight · (columns − mean).
+    centred: Floats
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
-        total = len(rows) if rows.weights is None else float(rows.weights.sum())
-        pairs = [mean_and_sd(column, rows.weights) for column in (*rows.phi.T, rows.target)]
-        mean, sd = np.array(pairs).T
-        return cls(len(rows), total, mean, sd)
+        return cls.of_columns(np.column_stack([rows.plain, rows.target]), rows.weights)
+
+    @classmethod
+    def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":
+        count = len(columns)
+        mean, sd = np.array([mean_and_sd(column, weights) for column in columns.T]).T
+        if weights is None:
+            return cls(count, count, mean, sd, columns - mean)
+        centred = np.sqrt(weights)[:, None] * (columns - mean)
+        return cls(count, float(weights.sum()), mean, sd, centred)
 
 
 def mean_and_sd(values: Floats, weights: Floats | None = None) -> tuple[float, float]:
