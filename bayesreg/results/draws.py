@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.common.arrays import Floats, Labels
+from bayesreg.answers.marginals import Marginals
+from bayesreg.classical.factor import triangle
+from bayesreg.common.arrays import Floats, Integers, Labels
 from bayesreg.errors import BayesregError
 from bayesreg.results.empirical import Empirical, SampledMixture, pieces
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.psis import leave_one_out
-from bayesreg.results.result import Loo, Marginals, Result
+from bayesreg.results.result import Loo, Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.resolved import Priors
@@ -135,6 +137,13 @@ class Draws(Result):
     @property
     def input_means(self) -> Floats | None:
         return self.rows.inputs.mean(axis=0) if self.rows_used else None
+
+    @cached_property
+    def plain_factor(self) -> Floats:
+        return triangle(self.rows.plain) if self.rows_used else self.rows.plain
+
+    def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
+        return self.pooled | {"w": self.pooled["w"][:, columns]}
 
     def linear(self, matrix: Floats) -> Marginals:
         return Empirical(self.pooled["w"], matrix)

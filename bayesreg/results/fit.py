@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats
 from bayesreg.common.threads import suited_to
 from bayesreg.common.validation import finite, whole
@@ -18,7 +19,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.results.batches import Batches, as_batch, joined
-from bayesreg.results.result import Loo, Marginals, Result
+from bayesreg.results.result import Loo, Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
@@ -222,6 +223,10 @@ class Fit(Result):
     def input_means(self) -> Floats | None:
         sums = self.row_summary.input_sums
         return sums / self.rows_used if sums is not None and self.rows_used else None
+
+    @property
+    def plain_factor(self) -> Floats:
+        return self.row_summary.projected(None)[:, :-1]
 
     def linear(self, matrix: Floats) -> Mixture:
         return Mixture(self.posterior, matrix)

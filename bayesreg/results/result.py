@@ -2,18 +2,19 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers.marginals import Marginals, central, described
 from bayesreg.common import display
 from bayesreg.common.arrays import Flags, Floats, Labels
 from bayesreg.common.threads import by_blocks
-from bayesreg.common.validation import finite, probability
+from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.results.questions import Questions
 from bayesreg.specification.description import Description
@@ -24,24 +25,6 @@ from bayesreg.specification.rows import Rows, concatenate, locate
 from bayesreg.tables.dataset import new_rows
 
 MAX_JOINT_ROWS = 10_000
-
-
-class Marginals(Protocol):
-    """The distributions of N quantities, each on its own."""
-
-    @property
-    def mean(self) -> Floats:
-        """(N,); NaN or infinite where it does not exist."""
-
-    @property
-    def sd(self) -> Floats:
-        """(N,); infinite where it does not exist."""
-
-    def cdf(self, values: Floats) -> Floats:
-        """P(quantityᵢ ≤ valuesᵢ), (N,)."""
-
-    def quantiles(self, levels: Sequence[float]) -> Floats:
-        """(len(levels), N)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +160,7 @@ class Result(Questions):
         """
         others = self.other_unknowns()
         parts = [self.linear(np.eye(len(self.names))), *others.values()]
-        columns = np.concatenate([_described(part, prob) for part in parts], axis=1)
+        columns = np.concatenate([described(part, prob) for part in parts], axis=1)
         index = pd.Index([*self.names, *others], name="term")
         return pd.DataFrame(columns.T, index, ["mean", "sd", "lower", "upper"])
 
@@ -207,7 +190,7 @@ class Result(Questions):
             raise BayesregError("A contrast needs at least one coefficient that is not zero.")
         # The lower tail of the negation keeps a tiny probability's digits.
         chance = self.linear(-row).cdf(np.array([-finite(above, "above")]))
-        values = np.append(_described(self.linear(row), prob), chance)
+        values = np.append(described(self.linear(row), prob), chance)
         return pd.Series(values, ["mean", "sd", "lower", "upper", "probability"])
 
     def r2(self, prob: float = 0.95) -> pd.Series:
@@ -312,16 +295,6 @@ class Result(Questions):
 
     def _repr_html_(self) -> str:
         return display.as_html(*self.display_parts())
-
-
-def central(prob: float) -> list[float]:
-    """The levels that bound a central interval."""
-    tail = (1 - probability(prob)) / 2
-    return [tail, 1 - tail]
-
-
-def _described(marginals: Marginals, prob: float) -> Floats:
-    return np.vstack([marginals.mean, marginals.sd, marginals.quantiles(central(prob))])
 
 
 def predictive_columns(

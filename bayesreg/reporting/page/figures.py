@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bayesreg import plots
 from bayesreg.answers.grid import is_discrete
+from bayesreg.answers.marginals import central
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.model_checks.findings import in_words
@@ -25,7 +26,6 @@ from bayesreg.reporting.page.panels import (
     without_height,
 )
 from bayesreg.reporting.page.subject import Subject
-from bayesreg.results.result import central
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
 

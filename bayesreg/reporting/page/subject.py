@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import MOST_LEFT_OUT, Residuals
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
-from bayesreg.results.result import Marginals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.source import Source

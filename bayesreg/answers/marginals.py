@@ -1,0 +1,40 @@
+"""Distributions of several quantities, and the four numbers that describe each."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.validation import probability
+
+COLUMNS = ["mean", "sd", "lower", "upper"]
+
+
+class Marginals(Protocol):
+    """The distributions of N quantities, each on its own."""
+
+    @property
+    def mean(self) -> Floats:
+        """(N,); NaN or infinite where it does not exist."""
+
+    @property
+    def sd(self) -> Floats:
+        """(N,); infinite where it does not exist."""
+
+    def cdf(self, values: Floats) -> Floats:
+        """P(quantityᵢ ≤ valuesᵢ), (N,)."""
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        """(len(levels), N)."""
+
+
+def central(prob: float) -> list[float]:
+    """The levels that bound a central interval."""
+    tail = (1 - probability(prob)) / 2
+    return [tail, 1 - tail]
+
+
+def described(marginals: Marginals, prob: float) -> Floats:
+    """The `COLUMNS` of each quantity, (4, N)."""
+    return np.vstack([marginals.mean, marginals.sd, marginals.quantiles(central(prob))])
