@@ -16,7 +16,13 @@ from bayesreg.results.draws import Draws
 from bayesreg.results.estimates import LeastSquares, Penalized, least_squares, penalized
 from bayesreg.results.fit import Fit, merge
 from bayesreg.results.result import Loo
-from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, Normal, ScaledNormal
+from bayesreg.specification.priors.coefficients import (
+    Correlated,
+    Horseshoe,
+    Laplace,
+    Normal,
+    ScaledNormal,
+)
 from bayesreg.specification.priors.noise import StudentT, Varying
 from bayesreg.specification.priors.scales import (
     Exponential,
@@ -41,6 +47,7 @@ __all__ = [
     "BayesregWarning",
     "Calibration",
     "Comparison",
+    "Correlated",
     "Draws",
     "Exponential",
     "Finding",

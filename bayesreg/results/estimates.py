@@ -267,7 +267,12 @@ def _pose(
         )
     else:
         dataset = training_data(None, formula, data, weights)
-    if not len(rows := dataset.rows()):
+    if isinstance(dataset.design, Design) and (bars := dataset.design.formula.bars):
+        raise BayesregError(
+            f"{bars[0].label} learns how much its levels vary, which a point estimate cannot. Use "
+            "Model(formula).fit(table), or write C(g) for a free coefficient at each level of g."
+        )
+    if not len(rows := dataset.rows().dense()):
         raise BayesregError(
             f"There are no complete rows to fit ({rows.dropped:,} miss a value). "
             "Fill the gaps, or leave out the column that has them."

@@ -1,6 +1,7 @@
 """The few facts about the rows that default priors may use."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -33,15 +34,19 @@ class Moments:
     sd: Floats  # (P + 1,); exactly zero for a constant.
     # (any, P + 1): rows with the same sums of products as √weight · (columns − mean).
     centred: Floats
+    # By group term, the mean (K,) and the sd (K,) of its effects' values over all rows.
+    groups: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
-        return cls.of_columns(np.column_stack([rows.plain, rows.target]), rows.weights)
+        plain = cls.of_columns(np.column_stack([rows.plain, rows.target]), rows.weights)
+        each = {g.term.label: cls.of_columns(g.values, rows.weights) for g in rows.groups}
+        return replace(plain, groups={label: (m.mean, m.sd) for label, m in each.items()})
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":
         count = len(columns)
-        mean, sd = np.array([mean_and_sd(column, weights) for column in columns.T]).T
+        mean, sd = np.array([mean_and_sd(column, weights) for column in columns.T]).reshape(-1, 2).T
         if weights is None:
             return cls(count, count, mean, sd, columns - mean)
         centred = np.sqrt(weights)[:, None] * (columns - mean)

@@ -95,7 +95,7 @@ def known_data(
 
 
 def new_rows(
-    design: AnyDesign, new: Any, weights: Any = None
+    design: AnyDesign, new: Any, weights: Any = None, *, groups: bool = True
 ) -> Iterator[tuple[Rows, Flags, pd.Index]]:
     """Yield rows to predict, piece by piece: the complete ones, which they are, and all labels."""
     if isinstance(design, MatrixDesign):
@@ -108,12 +108,12 @@ def new_rows(
         return
     _refuse_arrays(None, weights)
     source, formula = open_following(design.conventions, new), design.formula
-    wanted = design.wanted(formula.inputs)
+    wanted = design.wanted(formula.inputs if groups else formula.population_inputs)
     if formula.weights and formula.weights in source.names:
         wanted[formula.weights] = "number"
     for chunk in source.chunks(wanted):
         start = 0
-        for rows, complete in design.encode(chunk, response=False):
+        for rows, complete in design.encode(chunk, response=False, groups=groups):
             yield rows, complete, chunk.index[start : start + len(complete)]
             start += len(complete)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula.categories import Coding, Sighting
+from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Profile, Transform
@@ -36,7 +36,8 @@ def survey(formula: Formula, source: Source) -> Design:
     """
     placements: dict[str, Transform] = {}
     while True:
-        found = source.reduce(formula.wanted, partial(_look, formula, placements), _merged)
+        look = partial(_look, formula, placements)
+        found = source.reduce(formula.wanted, look, partial(_merged, formula))
         waited = any(not _ready(x, placements) for x in _dependants(formula))
         for label, profiles in found.profiles.items():
             transform = formula.transforms[label].transform
@@ -55,7 +56,7 @@ def survey(formula: Formula, source: Source) -> Design:
                 f"{label!r} has a different label in each of the {found.count:,} rows, like an ID. "
                 f"Leave it out of the formula, or write C({label}) if you mean a column for each."
             )
-        codings[label] = getattr(factor, "coding", Coding()).extended(sighting)
+        codings[label] = formula.coding(label).extended(sighting)
     scope = complete_scope(found.sample, placements)[0]
     _check_row_by_row(formula, scope, complete_scope(found.sample[1::2], placements)[0])
     shapes = {
@@ -72,7 +73,9 @@ def survey_again(design: Design, source: Source) -> Design:
     if not design.codings and design.kinds.keys() >= design.formula.wanted.keys():
         return design
     look = partial(_look, design.formula, design.placements)
-    found = source.reduce(design.wanted(design.formula.wanted), look, _merged)
+    found = source.reduce(
+        design.wanted(design.formula.wanted), look, partial(_merged, design.formula)
+    )
     return design.extended(found.kinds, found.sightings)
 
 
@@ -99,24 +102,30 @@ def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataF
             keep = part.transform.needs_values
             profiles[part.label] = [Profile.of(x.column(scope), keep) for x in part.arguments]
         else:
-            sightings[part.label] = Sighting.of(part.arguments[0].labels(scope))
+            sightings[part.label] = Sighting.of(part.labels(scope))
     for label in formula.factors:
         if kinds.get(label) == "labels":
             sightings[label] = Sighting.of(scope.columns[label])
-    sightings = {label: sighting.checked(label) for label, sighting in sightings.items()}
+    _check_sizes(formula, sightings)
     sample = chunk.take(np.flatnonzero(complete)[:_SAMPLE_ROWS])
     return _Findings(len(scope.index), kinds, profiles, sightings, sample)
 
 
-def _merged(first: _Findings, second: _Findings) -> _Findings:
+def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
+    for label, sighting in sightings.items():
+        formula.coding(label).check_size(label, len(sighting.levels))
+
+
+def _merged(formula: Formula, first: _Findings, second: _Findings) -> _Findings:
     profiles = {
         label: [a.merged(b) for a, b in zip(each, second.profiles[label], strict=True)]
         for label, each in first.profiles.items()
     }
     sightings = second.sightings | {
-        label: sighting.merged(second.sightings.get(label, Sighting())).checked(label)
+        label: sighting.merged(second.sightings.get(label, Sighting()))
         for label, sighting in first.sightings.items()
     }
+    _check_sizes(formula, sightings)
     kinds = joint_holds(first.kinds, second.kinds)
     sample = first.sample if first.count else second.sample
     return _Findings(first.count + second.count, kinds, profiles, sightings, sample)

@@ -12,15 +12,23 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats, Labels
-from bayesreg.common.limits import MAX_COLUMNS
+from bayesreg.common.limits import MAX_COLUMNS, MAX_GROUP_EFFECTS
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.categories import Coding, Group, Sighting
-from bayesreg.specification.formula.expressions import Expression, Scope, blaming
-from bayesreg.specification.formula.parsing import Formula, Term, coded, is_pooled, term_label
+from bayesreg.specification.formula.expressions import Expression, Scope, Term, blaming, term_label
+from bayesreg.specification.formula.parsing import Formula, coded, is_group, is_pooled
 from bayesreg.specification.formula.transform import Transform, days
-from bayesreg.specification.rows import Layout, Rows, check_finite, check_weights
+from bayesreg.specification.rows import (
+    GroupRows,
+    GroupTerm,
+    Layout,
+    Rows,
+    check_finite,
+    check_weights,
+)
 from bayesreg.specification.source import Conventions, Kind, Wanted
 
 type Holds = Literal["numbers", "dates", "labels"]
@@ -28,6 +36,7 @@ type _Product = list[tuple[Expression, bool]]
 type _Structure = list[tuple[Term, list[_Product]]]
 
 _CELLS = 2**22  # The most entries of Φ that are built at one time.
+SPARSE_GROUP = False  # Whether group(g) is a GroupTerm, as a term with a bar is.
 
 
 def holds(chunk: pd.DataFrame) -> dict[str, Holds]:
@@ -73,7 +82,7 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        layout = self._lay_out(self._structure)
+        layout = self._lay_out(self._structure, self.formula.bars)
         if not layout.terms:
             raise BayesregError("The formula has no terms. For a constant alone, write 'y ~ 1'.")
         return layout
@@ -97,15 +106,22 @@ class Design:
         }
         return {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
 
-    def encode(self, chunk: pd.DataFrame, *, response: bool) -> Iterator[tuple[Rows, Flags]]:
-        """Yield the complete rows of a chunk, piece by piece, and which rows of it they are."""
-        step = max(_CELLS // max(len(self.layout.names), 1), 1)
+    def encode(
+        self, chunk: pd.DataFrame, *, response: bool, groups: bool = True
+    ) -> Iterator[tuple[Rows, Flags]]:
+        """Yield the complete rows of a chunk, piece by piece, and which rows of it they are.
+
+        With `groups=False` they are rows of the average group, which has none of the levels.
+        """
+        width = len(self.layout.plain) + sum(len(term.effects) for term in self.layout.groups)
+        step = max(_CELLS // max(width, 1), 1)
         for start in range(0, max(len(chunk), 1), step):
             piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
             scope, complete = complete_scope(piece, self.placements)
             if complete.any():
                 joint_holds(self.kinds, holds(piece))
-            yield replace(self._rows(scope, response), dropped=int((~complete).sum())), complete
+            rows = self._rows(scope, response, groups)
+            yield replace(rows, dropped=int((~complete).sum())), complete
 
     def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
         """A copy that also has columns for the levels given."""
@@ -113,7 +129,7 @@ class Design:
         for label, sighting in sightings.items():
             with blaming(label):
                 codings[label] = codings.get(label, Coding()).extended(sighting)
-            codings[label].sighting.checked(label)
+            codings[label].check_size(label, len(codings[label].seen))
         kinds = joint_holds(self.kinds, kinds)
         unchanged = kinds == self.kinds and codings == self.codings
         return self if unchanged else replace(self, kinds=kinds, codings=codings)
@@ -136,7 +152,9 @@ class Design:
                     f"mean different things. {placement.remedy}"
                 )
         joint_holds(self.kinds, other.kinds)
-        reduced = {f.label for _, each in self._structure for p in each for f, drops in p if drops}
+        structures = [self._structure, *self._effect_structures.values()]
+        entries = [entry for structure in structures for entry in structure]
+        reduced = {f.label for _, each in entries for p in each for f, drops in p if drops}
         for label in self.codings.keys() & other.codings.keys():
             mine, theirs = self.codings[label], other.codings[label]
             if not mine.agrees_with(theirs, label in reduced):
@@ -148,6 +166,12 @@ class Design:
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
         design = self.extended(other.kinds, sightings) if self.kinds else other
+        for label, sighting in sightings.items():
+            if respelled := sighting.levels.difference(design.codings[label].seen):
+                raise BayesregError(
+                    f"The fits spell the level {min(respelled)!r} of {label} with different "
+                    "rounding. Fit the older one again, or give its rows to update."
+                )
         return design.remembering(other.conventions)
 
     @cached_property
@@ -157,6 +181,19 @@ class Design:
     @cached_property
     def _noise_structure(self) -> _Structure:
         return [entry for entry in coded(self.formula.noise_terms, self._spanning) if entry[0]]
+
+    @cached_property
+    def _group_terms(self) -> dict[str, Bar]:
+        """The terms whose columns are kept by level, by label."""
+        factors = [term[0] for term in self.formula.terms if term and SPARSE_GROUP]
+        groups = [x for x in factors if isinstance(x, tree.Categorical) and is_group(x)]
+        bars = [*(Bar(x.label, ((),), x) for x in groups), *self.formula.bars]
+        return {bar.label: bar for bar in bars}
+
+    @cached_property
+    def _effect_structures(self) -> dict[str, _Structure]:
+        bars = self._group_terms.items()
+        return {label: list(coded(bar.effects, self._spanning)) for label, bar in bars}
 
     @cached_property
     def _spanning(self) -> set[str]:
@@ -176,34 +213,62 @@ class Design:
         first = 0 if factor.label in self._spanning else 1
         return [f"[{first + j}]" for j in range(reduced, shape[0])]
 
-    def _lay_out(self, structure: _Structure) -> Layout:
+    def _lay_out(self, structure: _Structure, bars: Sequence[Bar] = ()) -> Layout:
         names: list[str] = []
-        terms, pooled, tied = {}, {}, list[tuple[int, ...]]()
-        for term, products in structure:
-            start, label = len(names), term_label(term)
-            for factors in products:
-                parts = [[f.label + s for s in self._suffixes(f, drops)] for f, drops in factors]
-                if len(names) + prod(map(len, parts)) > MAX_COLUMNS:
-                    raise BayesregError(
-                        f"With {label}, the design passes the limit of {MAX_COLUMNS:,} columns. "
-                        "Use smaller bases, fewer levels or fewer interactions."
-                    )
-                names += [":".join(each[::-1]) or "Intercept" for each in product(*parts[::-1])]
-            terms[label] = columns = tuple(range(start, len(names)))
+        plain: list[str] = []
+        terms: dict[str, Sequence[int]] = {}
+        pooled, tied, groups = {}, list[tuple[int, ...]](), []
+        entries = [(term_label(term), term, products) for term, products in structure]
+        for label, term, products in [*entries, *((bar.label, (), []) for bar in bars)]:
+            start = len(names)
+            if label in self._group_terms:
+                groups.append(self._group_term(self._group_terms[label], start))
+                names += _group_names(groups[-1], self._group_terms[label])
+                terms[label] = range(start, len(names))
+            else:
+                names += self._names(label, products, MAX_COLUMNS - len(plain))
+                plain += names[start:]
+                terms[label] = tuple(range(start, len(names)))
+            columns = terms[label]
             if len(term) == 1 and is_pooled(term[0]):
                 pooled[label] = columns if label in self.codings else columns[1:]
             if len(term) == 1 and isinstance(getattr(term[0], "transform", None), Fourier):
                 tied += zip(columns[::2], columns[1::2], strict=True)
-        check_names(names)
+        check_names(plain)
+        _check_distinct(groups)
         if "Intercept" in self.formula.factors:
             raise BayesregError("The name 'Intercept' is taken. Rename that column.")
-        return Layout(tuple(names), terms, pooled, tuple(tied))
+        return Layout(tuple(names), terms, pooled, tuple(tied), groups=tuple(groups))
 
-    def _rows(self, scope: Scope, response: bool) -> Rows:
+    def _names(self, label: str, products: Sequence[_Product], room: int) -> list[str]:
+        names: list[str] = []
+        for factors in products:
+            parts = [[f.label + s for s in self._suffixes(f, drops)] for f, drops in factors]
+            if len(names) + prod(map(len, parts)) > room:
+                raise BayesregError(
+                    f"With {label}, the design passes the limit of {MAX_COLUMNS:,} columns. "
+                    "Use smaller bases, fewer levels or fewer interactions."
+                )
+            names += [":".join(each[::-1]) or "Intercept" for each in product(*parts[::-1])]
+        return names
+
+    def _group_term(self, bar: Bar, start: int) -> GroupTerm:
+        products = [p for _, each in self._effect_structures[bar.label] for p in each]
+        effects = tuple(self._names(bar.label, products, MAX_COLUMNS))
+        if len(effects) > MAX_GROUP_EFFECTS:
+            raise BayesregError(
+                f"{bar.label} has {len(effects):,} effects for each level, and the limit is "
+                f"{MAX_GROUP_EFFECTS}. For a factor f with many levels, write (1 | {bar.factor}/f)."
+            )
+        levels = self.codings[bar.grouping.label].seen
+        correlated = bar.correlated and len(effects) > 1
+        return GroupTerm(bar.label, bar.factor, effects, levels, start, correlated)
+
+    def _rows(self, scope: Scope, response: bool, groups: bool) -> Rows:
         formula, count = self.formula, len(scope.index)
         values: dict[str, Any] = {}
         unseen: dict[str, Labels] = {}
-        for label, factor in formula.factors.items():
+        for label, factor in (formula.factors if groups else formula.population_factors).items():
             if label not in self.codings:
                 if isinstance(scope.columns.get(label), pd.Categorical):
                     raise BayesregError(
@@ -212,38 +277,59 @@ class Design:
                     )
                 values[label] = factor.numbers(scope)
                 continue
-            source = factor.arguments[0] if isinstance(factor, tree.Categorical) else factor
-            labels = source.labels(scope)
-            values[label] = self.codings[label].codes(labels, source.label, scope.index)
-            if (values[label] < 0).any():
-                unseen[label] = np.where(values[label] < 0, np.asarray(labels, dtype=str), "")
+            name = term_label(factor.arguments) if isinstance(factor, tree.Categorical) else label
+            labels = factor.labels(scope)
+            values[label] = codes = self.codings[label].codes(labels, name, scope.index)
+            if (codes < 0).any():
+                unseen[label] = np.where(codes < 0, np.asarray(labels, dtype=str), "")
+        if not groups:
+            absent = np.full(count, -1)
+            values |= {label: absent for label, x in formula.factors.items() if is_group(x)}
         weights = scope.columns.get(formula.weights or "")
         if weights is not None:
             check_weights(weights, scope.index)
-        noise = self._matrix(self._noise_structure, self.noise_names, values, scope)
-        inputs = np.array([scope.columns[name] for name in self.numeric_inputs], dtype=float)
+        noise = self._matrix(self._noise_structure, len(self.noise_names), values, scope)
+        unread = np.full(count, np.nan)
+        inputs = np.array([scope.columns.get(name, unread) for name in self.numeric_inputs], float)
+        plain = [
+            entry for entry in self._structure if term_label(entry[0]) not in self._group_terms
+        ]
+        groupings = {label: label for label in self.layout.pooled}
+        groupings |= {label: bar.grouping.label for label, bar in self._group_terms.items()}
         return Rows(
-            self._matrix(self._structure, self.layout.names, values, scope),
+            self._matrix(plain, len(self.layout.plain), values, scope),
             formula.response.column(scope) if response else np.zeros(count),
             weights,
             scope.index,
             inputs.reshape(len(self.numeric_inputs), count).T,
             noise if self.noise_names else None,
-            unseen,
+            {term: unseen[label] for term, label in groupings.items() if label in unseen},
+            groups=tuple(
+                self._group_rows(term, values, scope, groups) for term in self.layout.groups
+            ),
         )
 
+    def _group_rows(
+        self, term: GroupTerm, values: Mapping[str, Any], scope: Scope, groups: bool
+    ) -> GroupRows:
+        codes = values[self._group_terms[term.label].grouping.label]
+        if not groups:
+            return GroupRows(term, codes, np.zeros((len(codes), len(term.effects))))
+        structure = self._effect_structures[term.label]
+        return GroupRows(term, codes, self._matrix(structure, len(term.effects), values, scope))
+
     def _matrix(
-        self, structure: _Structure, names: Sequence[str], values: Mapping[str, Any], scope: Scope
+        self, structure: _Structure, width: int, values: Mapping[str, Any], scope: Scope
     ) -> Floats:
         count, filled = len(scope.index), 0
-        matrix = np.empty((count, len(names)), order="F")
+        matrix = np.empty((count, width), order="F")
         for term, products in structure:
             for factors in products:
                 parts = [self._columns(f, values[f.label], reduced) for f, reduced in factors]
                 block = parts[0] if parts else np.ones((count, 1))
                 for part in parts[1:]:
-                    width = part.shape[1] * block.shape[1]
-                    block = (part[:, :, None] * block[:, None, :]).reshape(count, width)
+                    size = part.shape[1] * block.shape[1]
+                    block = (part[:, :, None] * block[:, None, :]).reshape(count, size)
                     check_finite(block, repr(term_label(term)), scope.index)
                 matrix[:, filled : filled + block.shape[1]] = block
                 filled += block.shape[1]
@@ -254,6 +340,25 @@ class Design:
             return self.codings[factor.label].columns(value, reduced)
         columns: Floats = value[:, None] if value.ndim == 1 else value[:, int(reduced) :]
         return columns
+
+
+def _group_names(term: GroupTerm, bar: Bar) -> list[str]:
+    """(1 | g)[a] for intercepts alone, and else (x | g)[a, Intercept], (x | g)[a, x]."""
+    endings = [""] if bar.effects == ((),) else [f", {effect}" for effect in term.effects]
+    return [f"{term.label}[{level}{ending}]" for level in term.levels for ending in endings]
+
+
+def _check_distinct(groups: Sequence[GroupTerm]) -> None:
+    """Refuse two terms that give the same levels the same effect."""
+    owners: dict[tuple[str, frozenset[str]], str] = {}
+    for term in groups:
+        for effect in term.effects:
+            owner = owners.setdefault((effect, frozenset(term.factor.split(":"))), term.label)
+            if owner != term.label:
+                raise BayesregError(
+                    f"{owner} and {term.label} both give each level its own {effect}. Keep one. "
+                    "(x | g) holds an intercept already, and (0 + x | g) is the slope alone."
+                )
 
 
 def check_names(names: Sequence[str]) -> None:

@@ -1,19 +1,22 @@
 """Categorical inputs: their levels, and the columns that stand for them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.limits import MAX_LEVELS
+from bayesreg.common.limits import MAX_GROUP_LEVELS, MAX_LEVELS
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.rows import locate
 
 CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+
+_DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]\d\d)?")
 
 
 def as_label(value: Any) -> str:
@@ -25,6 +28,40 @@ def as_label(value: Any) -> str:
 
 def as_labels(values: Floats) -> pd.Categorical:
     return pd.Categorical(values).rename_categories(as_label)
+
+
+def tidy_label(label: str) -> str:
+    """A label without the rounding error of binary arithmetic, so that 3 × 0.1 is 0.3."""
+    if len(label) < 15 or not _DECIMAL.fullmatch(label):
+        return label
+    value = float(label)
+    short = float(f"{value:.12g}")
+    return as_label(short) if abs(short - value) <= 1e-14 * abs(value) else label
+
+
+def present(labels: pd.Categorical) -> tuple[Integers, list[str]]:
+    """The labels that some rows hold, and each row's place among them.
+
+    A chunk may carry the categories of the whole table, so the work follows its rows alone.
+    """
+    places, used = pd.factorize(labels.codes)
+    return places, labels.categories[used].tolist()
+
+
+def crossed(parts: Sequence[pd.Categorical]) -> pd.Categorical:
+    """The labels of a:b, such as 'north:3'. A part that holds a colon itself is quoted."""
+    if len(parts) == 1:
+        return parts[0]
+    codes, names = np.zeros(len(parts[0]), dtype=np.int64), [""]
+    for part in parts:
+        places, levels = present(part)
+        quoted = [repr(x) if ":" in x or x.startswith(("'", '"')) else x for x in levels]
+        tidied = [tidy_label(level) for level in quoted]
+        codes, pairs = pd.factorize(codes * len(levels) + places)
+        outer, inner = np.divmod(pairs, max(len(levels), 1))
+        names = [f"{names[i]}:{tidied[j]}" for i, j in zip(outer, inner, strict=True)]
+    places, distinct = pd.factorize(pd.Index([name[1:] for name in names], dtype=object))
+    return pd.Categorical.from_codes(places[codes], distinct)
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
@@ -45,25 +82,18 @@ class Sighting:
 
     @classmethod
     def of(cls, labels: pd.Categorical) -> "Sighting":
-        present = labels.categories[np.bincount(labels.codes, minlength=len(labels.categories)) > 0]
-        return cls(frozenset(present), tuple(labels.categories) if labels.ordered else ())
+        declared = labels.categories.tolist() if labels.ordered else []
+        return cls(frozenset(map(tidy_label, present(labels)[1])), tuple(map(tidy_label, declared)))
 
     def merged(self, other: "Sighting") -> "Sighting":
         return Sighting(self.levels | other.levels, self.declared or other.declared)
-
-    def checked(self, label: str) -> "Sighting":
-        if len(self.levels) > MAX_LEVELS:
-            raise BayesregError(
-                f"{label!r} has more than {MAX_LEVELS:,} levels, which is the limit. If it is an "
-                "ID or free text, leave it out of the formula; else merge its rare levels."
-            )
-        return self
 
 
 @dataclass
 class Coding:
     """C(g): a column for each level, less the baseline where other terms already span it."""
 
+    most_levels: ClassVar[int] = MAX_LEVELS
     contrasts: Any = ("treatment", None)
     _: KW_ONLY
     levels: Any = None  # If the user lists them, they are all the levels there can be.
@@ -90,17 +120,31 @@ class Coding:
 
     def extended(self, sighting: Sighting) -> Self:
         """A copy that also knows the levels just met. The baseline stays."""
-        if self.levels is not None or sighting.levels <= set(self.seen):
+        new = frozenset(level for level in sighting.levels if level not in self._places)
+        if self.levels is not None or not new:
             return self
         if self.seen and self.contrasts[0] != "treatment":
             raise BayesregError(
-                f"a new level, {listing(sorted(sighting.levels - set(self.seen)))}, would change "
+                f"a new level, {listing(sorted(new))}, would change "
                 "every column of these contrasts. List all the levels beforehand with levels=[…]."
             )
-        both = self.sighting.merged(sighting)
-        declared = [level for level in both.declared if level in both.levels]
+        both = self.sighting.merged(Sighting(new, sighting.declared))
+        declared = [level for level in dict.fromkeys(both.declared) if level in both.levels]
         seen = (*declared, *natural_order(both.levels - set(declared)))
         return replace(self, seen=seen, declared=both.declared)
+
+    def check_size(self, label: str, count: int) -> None:
+        if count > self.most_levels:
+            raise BayesregError(
+                f"{label!r} has more than {self.most_levels:,} levels, which is the limit. If it "
+                "is free text, leave it out of the formula. Else merge its rare levels, or make "
+                f"it a group, as in (1 | g), which may have {MAX_GROUP_LEVELS:,}."
+            )
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        exact = {level: place for place, level in enumerate(self.seen)}
+        return {tidy_label(level): place for level, place in exact.items()} | exact
 
     @cached_property
     def _contrast(self) -> tuple[list[str], Floats]:
@@ -131,14 +175,17 @@ class Coding:
             raise BayesregError(
                 f"{name!r} is {value!r} at {locate(index, unknown[0])}, but its known levels are "
                 f"{listing(self.seen)}.{suggestion(value, self.seen)} Correct the value, fit with "
-                "rows of that level, or use plain group(…), which can predict new levels."
+                f"rows of that level, or use (1 | {name}), which can predict new levels."
             )
         return codes
 
     def _lookup(self, labels: pd.Categorical) -> Integers:
-        places = {level: place for place, level in enumerate(self.seen)}
-        known = [places.get(level, -1) for level in labels.categories]
-        codes: Integers = np.array(known, dtype=int)[labels.codes]
+        rows, levels = present(labels)
+        place = self._places.get
+        known = [
+            place(level if level in self._places else tidy_label(level), -1) for level in levels
+        ]
+        codes: Integers = np.array(known, dtype=int)[rows]
         return codes
 
     def columns(self, codes: Integers, reduced: bool) -> Floats:
@@ -157,7 +204,9 @@ class Coding:
 
 @dataclass
 class Group(Coding):
-    """group(g): a column for every level. A level that was never seen has none."""
+    """group(g) and (… | g): columns for every level. A level that was never seen has none."""
+
+    most_levels: ClassVar[int] = MAX_GROUP_LEVELS
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
         # Listed levels are all that there can be, so a row outside them is a mistake.

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.categories import Coding, as_labels
+from bayesreg.specification.formula.categories import Coding, as_labels, crossed, tidy_label
 from bayesreg.specification.formula.transform import Transform, position
 from bayesreg.specification.rows import check_finite
 
@@ -106,7 +106,9 @@ class LabelTest(Expression):
         if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
             with blaming(self.label):
                 return (labels == position(self.level, repr(self.level))) == self.equal
-        return (np.asarray(labels) == self.level) == self.equal
+        level = tidy_label(self.level)
+        matches = np.array([tidy_label(each) == level for each in labels.categories], dtype=bool)
+        return matches[labels.codes] == self.equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +125,12 @@ class Transformed(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Categorical(Expression):
-    """C(g) or group(g)."""
+    """C(g), group(g), or what stands right of a bar, which may cross several columns."""
 
     coding: Coding
+
+    def labels(self, scope: Scope) -> pd.Categorical:
+        return crossed([argument.labels(scope) for argument in self.arguments])
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +154,14 @@ class UserCall(Expression):
                 f"For {len(scope.index)} rows it gave {values.shape}."
             )
         return values
+
+
+type Term = tuple[Expression, ...]
+"""A product of factors. The intercept is the empty product."""
+
+
+def term_label(term: Term) -> str:
+    return ":".join(factor.label for factor in term) or "Intercept"
 
 
 def is_condition(expression: Expression) -> bool:

@@ -16,15 +16,15 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS, MAX_CROSSED, MAX_FORMULA_LENGTH, MAX_NESTING
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
 from bayesreg.specification.formula.bases import Smooth
-from bayesreg.specification.formula.categories import Group
-from bayesreg.specification.formula.expressions import Expression
+from bayesreg.specification.formula.categories import Coding, Group
+from bayesreg.specification.formula.expressions import Expression, Term, term_label
 from bayesreg.specification.formula.functions import INVERSES, Functions
 from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.specification.source import Kind
 
-type Term = tuple[Expression, ...]
-"""A product of factors. The intercept is the empty product."""
+__all__ = ["Formula", "Term", "coded", "is_group", "is_pooled", "spelled", "term_label"]
 
 _OPERATORS = {"+", "-", "+-", "-+", "*", ":", "/", "**", "^", "in"}
 _TOO_MANY_TERMS = (
@@ -44,6 +44,7 @@ class Formula:
     response: Expression
     terms: tuple[Term, ...]
     noise_terms: tuple[Term, ...]
+    bars: tuple[Bar, ...] = ()
 
     @classmethod
     def parse(
@@ -72,23 +73,33 @@ class Formula:
         )
         taken = {weights, *(x.label for x in response.walk() if isinstance(x, tree.Column))}
         others = [name for name in columns if name not in taken]
-        terms = _terms(sides[1], functions, columns, others)
+        ordinary, brackets = split_bars(sides[1])
+        bars = _bars(brackets, functions, columns)
+        groupings = {x.label for bar in bars for x in bar.grouping.walk()}
+        others = [name for name in others if name not in groupings]
+        terms = _terms(ordinary, functions, columns, others) if ordinary else ((),)
         noise_terms: tuple[Term, ...] = ()
         if noise is not None:
             *before, right = _sides(noise)
             _refuse_unless(not any(before), "A noise formula has no response: give only terms.")
+            _refuse_unless(
+                not split_bars(right)[1],
+                "A noise formula has no terms with a bar. For a noise level in each group, "
+                "write C(g).",
+            )
             noise_terms = _terms(right, functions, columns, others)
             _refuse_unless(() in noise_terms, "A noise formula must keep its intercept, log σ.")
             _refuse_unless(
                 not any(is_pooled(factor) for term in noise_terms for factor in term),
                 "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
             )
-        parts = (x for term in terms + noise_terms for factor in term for x in factor.walk())
+        formula = cls(text, noise, weights, functions, response, terms, noise_terms, bars)
+        parts = (x for factor in formula.factors.values() for x in factor.walk())
         _refuse_unless(
             all(type(x) is not type(response) or x.label != response.label for x in parts),
             f"The response, {response.label}, cannot predict itself. Take it out of the terms.",
         )
-        return cls(text, noise, weights, functions, response, terms, noise_terms)
+        return formula
 
     @cached_property
     def depends_on_names(self) -> bool:
@@ -108,17 +119,37 @@ class Formula:
     @property
     def canonical(self) -> str:
         """The formula as its terms spell it."""
-        return f"{self.response.label} ~ {' + '.join(map(term_label, self.terms))}"
+        labels = [*map(term_label, self.terms), *(bar.label for bar in self.bars)]
+        return f"{self.response.label} ~ {' + '.join(labels)}"
 
     @cached_property
     def factors(self) -> dict[str, Expression]:
         """The distinct factors of all terms, by label."""
-        return {factor.label: factor for term in self.terms + self.noise_terms for factor in term}
+        of_bars = [term for bar in self.bars for term in (*bar.effects, (bar.grouping,))]
+        return _factors_of([*self.terms, *self.noise_terms, *of_bars])
+
+    def coding(self, label: str) -> Coding:
+        """How a factor that holds labels is coded, before any level is known."""
+        factor = self.factors[label]
+        return factor.coding if isinstance(factor, tree.Categorical) else Coding()
+
+    @cached_property
+    def population_factors(self) -> dict[str, Expression]:
+        """The factors that remain when every group's effects are zero."""
+        plain = [term for term in self.terms if not any(map(is_group, term))]
+        return _factors_of([*plain, *self.noise_terms])
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
         """The columns that a prediction needs, and how to read each."""
         return _strictest(use for factor in self.factors.values() for use in _uses(factor, "any"))
+
+    @cached_property
+    def population_inputs(self) -> dict[str, Kind]:
+        """The columns that a prediction for the average group needs."""
+        factors = self.population_factors.values()
+        needed = {name for factor in factors for name, _ in _uses(factor, "any")}
+        return {name: kind for name, kind in self.inputs.items() if name in needed}
 
     @cached_property
     def wanted(self) -> dict[str, Kind]:
@@ -138,13 +169,13 @@ class Formula:
         return {part.label: part for part in parts if isinstance(part, tree.Transformed)}
 
 
-def term_label(term: Term) -> str:
-    return ":".join(factor.label for factor in term) or "Intercept"
+def is_group(factor: Expression) -> bool:
+    return isinstance(factor, tree.Categorical) and isinstance(factor.coding, Group)
 
 
 def is_pooled(factor: Expression) -> bool:
     """Whether a factor is `smooth(x)` or `group(g)`."""
-    return isinstance(getattr(factor, "transform", getattr(factor, "coding", None)), Smooth | Group)
+    return is_group(factor) or isinstance(getattr(factor, "transform", None), Smooth)
 
 
 def coded(
@@ -159,7 +190,7 @@ def coded(
         f"A term may cross {MAX_CROSSED} categorical factors at most. Cross fewer, or join some "
         "of them into one column.",
     )
-    factors = {factor.label: factor for term in terms for factor in term}
+    factors = _factors_of(terms)
     stand_ins = {label: f"f{number}" for number, label in enumerate(factors)}
     behind = {stand_in: factors[label] for label, stand_in in stand_ins.items()}
     levels, numbers = pd.Categorical(["a", "b"]), [0.0, 1.0]
@@ -169,6 +200,10 @@ def coded(
     for term, entry in zip(terms, matrix.model_spec.structure, strict=True):
         products = entry.scoped_terms
         yield term, [[(behind[f.factor.expr], f.reduced) for f in p.factors] for p in products]
+
+
+def _factors_of(terms: Sequence[Term]) -> dict[str, Expression]:
+    return {factor.label: factor for term in terms for factor in term}
 
 
 def _refuse_unless(condition: bool, message: str) -> None:
@@ -214,6 +249,35 @@ def _factor(token: Any, functions: Functions, columns: Collection[str]) -> Expre
     return factor
 
 
+def _bars(
+    brackets: Sequence[BarTokens], functions: Functions, columns: Collection[str]
+) -> tuple[Bar, ...]:
+    """One Bar for each term right of a bar: (1 | a/b) is (1 | a) + (1 | a:b)."""
+    bars: dict[str, Bar] = {}
+    for left, right, correlated in brackets:
+        _refuse_unless(
+            bool(left and right) and all(token.token != "." for token in left + right),
+            "A term with a bar names its effects on the left and its groups on the right, "
+            "as in (1 | g) or (x | g).",
+        )
+        _refuse_unless(
+            all(token.kind.value != "value" for token in right),
+            "Right of a bar stands the column that holds the groups, as in (1 | g).",
+        )
+        effects = _terms(left, functions, columns, ())
+        _refuse_unless(bool(effects), "Nothing is left of a bar. For intercepts, write (1 | g).")
+        _refuse_unless(
+            not any(is_pooled(factor) for term in effects for factor in term),
+            "smooth and group cannot stand left of a bar. For a curve in each group, write "
+            "smooth(x) + smooth(x, by=g, shared=True) + (1 | g). For groups within groups, "
+            "write (1 | outer/inner).",
+        )
+        for crossed in filter(None, _terms(right, functions, columns, ())):
+            bar = Bar.of(effects, crossed, correlated)
+            bars.setdefault(bar.label, bar)
+    return tuple(bars.values())
+
+
 def _terms(
     tokens: list[Any], functions: Functions, columns: Collection[str], others: Sequence[str]
 ) -> tuple[Term, ...]:
@@ -238,6 +302,8 @@ def _terms(
             word = f"({' + '.join(map(stand_in, everything))})"
         else:
             _check_symbol(token, before)
+            if kind == "value":
+                word = word.lstrip("0") or "0"  # Python would not read the power in (a + b)**02.
             depth += (word in "([") - (word in ")]")
             _refuse_unless(depth <= MAX_NESTING, f"Brackets may nest {MAX_NESTING} deep at most.")
         words.append({"in": "%in%", "[": "(", "]": ")"}.get(word, word))
@@ -264,12 +330,40 @@ def _terms(
     _refuse_unless(len(algebra) <= MAX_COLUMNS, _TOO_MANY_TERMS)
     terms = tuple(tuple(factors[f.expr] for f in t.factors if f.expr != "1") for t in algebra)
     for term in terms:
-        _refuse_unless(
-            len(term) < 2 or not any(map(is_pooled, term)),
-            f"In {term_label(term)}, smooth and group cannot be part of an interaction. "
-            "Use spline or C there, and learn its scale: prior={term: Normal(sd=HalfNormal(1))}.",
-        )
+        if len(term) > 1 and any(map(is_pooled, term)):
+            raise BayesregError(
+                f"In {term_label(term)}, smooth and group cannot be part of an interaction. "
+                f"{_in_place_of(term)}"
+            )
     return terms
+
+
+def _in_place_of(term: Term) -> str:
+    """How to say what an interaction with a smooth or a group means."""
+    groups = [factor.arguments[0] for factor in term if is_group(factor)]
+    smooths = [factor for factor in term if is_pooled(factor) and not is_group(factor)]
+    others = [factor for factor in term if not is_pooled(factor)]
+    curve = ", ".join(spelled(x) for smooth in smooths for x in smooth.arguments)
+    by, rest = ":".join(map(spelled, groups)), ":".join(map(spelled, others))
+    if smooths and groups:
+        shared = f"smooth({curve}) + smooth({curve}, by={by}, shared=True) + (1 | {by})"
+        return f"For a curve in each group, write {shared}."
+    if smooths and others:
+        return f"For a curve that changes with {rest}, write {rest} + smooth({curve}, by={rest})."
+    if smooths:
+        return f"For a surface, write smooth({curve})."
+    if others:
+        return (
+            f"For an effect of {rest} that differs between the groups, write {rest} + "
+            f"({rest} | {by}) in place of every term that holds the group."
+        )
+    return f"For an effect of each combination, write (1 | {by})."
+
+
+def spelled(factor: Expression) -> str:
+    """A factor as it must be typed in a formula."""
+    needs_backticks = isinstance(factor, tree.Column) and not factor.label.isidentifier()
+    return f"`{factor.label}`" if needs_backticks else factor.label
 
 
 def _check_symbol(token: Any, before: Any) -> None:
@@ -279,14 +373,19 @@ def _check_symbol(token: Any, before: Any) -> None:
             f"In a formula, x{word}2 crosses x with itself and is just x. "
             "For a power write I(x**2) or polynomial(x, 2)."
         )
-    if word == "|":
-        raise BayesregError("A formula has no | here. For (1|g), write group(g).")
+    if "|" in word:
+        raise BayesregError(
+            "A term with a bar has brackets of its own, one bar or ||, and a plus sign before "
+            "it: y ~ x + (x | g). For 'or' between conditions, write I((x < 0) | (x > 1))."
+        )
     if token.kind.value == "operator" and word not in _OPERATORS:
         raise BayesregError(
             f"{word!r} is not an operator of formulas. Put arithmetic inside I(…), and "
             "backticks around a name that has spaces or signs: `body mass`."
         )
-    if token.kind.value == "value" and not (word in ("0", "1") or (after_power and word.isdigit())):
+    if token.kind.value == "value" and not (
+        word in ("0", "1") or (after_power and word.isascii() and word.isdigit())
+    ):
         raise BayesregError(
             f"{word} cannot be a term. Put arithmetic inside I(…), such as I(2*x), and "
             "backticks around a name that is a number or has spaces."

@@ -171,7 +171,38 @@ class Horseshoe(Described):
             object.__setattr__(self, "slab_scale", slab_scale)
 
 
-type WeightPrior = Normal | ScaledNormal | Flat | Laplace | Horseshoe
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Correlated(Described):
+    """The prior on a term like (x | g): each level's K effects are N(0, DCD), with D = diag(sd).
+
+    `sd` is a scale prior for each of the K standard deviations, or a list of K. Left out, it is
+    the default. The correlation matrix C has the LKJ prior p(C) ∝ det(C)^(eta − 1): `eta=1` is
+    uniform, and more than 1 favours small correlations.
+
+    >>> from bayesreg import HalfNormal
+    >>> Correlated(sd=[HalfNormal(50), HalfNormal(10)])
+    Correlated(sd=[HalfNormal(scale=50), HalfNormal(scale=10)], eta=2)
+    """
+
+    sd: ScalePrior | tuple[ScalePrior, ...] | None = None
+    eta: float = 2.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eta", positive(self.eta, "The eta of Correlated"))
+        if isinstance(self.sd, list):
+            object.__setattr__(self, "sd", tuple(self.sd))
+        if self.sd is None:
+            return
+        for each in self.sd if isinstance(self.sd, tuple) else [self.sd]:
+            if not isinstance(each, ScalePrior) or isinstance(each, Known | Flat | Jeffreys):
+                raise BayesregError(
+                    "The sd of Correlated is a proper prior on a scale, such as HalfNormal(1), or "
+                    f"a list of them, not {each!r}. To fix the sds, write the term with || and "
+                    "give it Normal(sd=[…])."
+                )
+
+
+type WeightPrior = Normal | ScaledNormal | Flat | Laplace | Horseshoe | Correlated
 type StatedPrior = WeightPrior | Mapping[str, WeightPrior] | None
 
 
@@ -180,11 +211,16 @@ def check_stated(prior: object) -> None:
     if prior is None:
         return
     for entry in prior.values() if isinstance(prior, Mapping) else [prior]:
-        if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe):
+        if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe | Correlated):
             hint = f" To learn their spread, write Normal(sd={entry!r})."
             raise BayesregError(
                 f"{entry!r} is not a prior on weights. Use Normal, ScaledNormal, Flat, Laplace or "
                 f"Horseshoe, such as Normal(sd=10).{hint if isinstance(entry, ScalePrior) else ''}"
+            )
+        if isinstance(entry, Correlated) and entry is prior:
+            raise BayesregError(
+                "Correlated is the prior of one term with a bar. Give it by name: "
+                "prior={'(x | g)': Correlated(…)}."
             )
         if isinstance(entry, ScaledNormal) and entry is not prior:
             raise BayesregError(

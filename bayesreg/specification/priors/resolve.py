@@ -19,6 +19,7 @@ from bayesreg.specification.priors.coefficients import (
     WeightPrior,
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.priors.groups import bar_blocks, without_bars
 from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale, variable_name
 from bayesreg.specification.priors.noise import StudentT, Varying
 from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
@@ -48,6 +49,8 @@ def resolve(
     likelihood: StudentT | None = None,
 ) -> Priors:
     """Give every column its stated prior, or else the default one."""
+    whole, stated = layout, prior
+    layout, prior = without_bars(whole, stated)
     defaults = Defaults(layout, moments)
     blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
     remaining = np.ones(len(layout.names), dtype=bool)
@@ -62,9 +65,11 @@ def resolve(
         # Pooled columns vary about zero by construction, so the intercept is their mean.
         centre[[intercept, *(j for columns in layout.pooled.values() for j in columns)]] = 0
         projection = intercept_projection(intercept, centre)
+        projection.resize(len(whole.names), len(whole.names))
+    blocks += bar_blocks(whole, stated, defaults)
     noise_model = NoiseModel(noise or defaults.noise, noise_curve)
     return Priors(
-        layout.names,
+        whole.names,
         tuple(sorted(blocks, key=lambda block: block.columns[0])),
         noise_model,
         isinstance(prior, ScaledNormal),
@@ -103,7 +108,8 @@ def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Inte
                 f"{prior!r} covers all of w, so {listing(layout.pooled)} learns no scale. "
                 "To keep the pooling, give priors by name: prior={name: …}."
             )
-        yield "w", columns, prior
+        if columns.size:
+            yield "w", columns, prior
 
 
 def _named_assignments(
@@ -156,6 +162,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
             description = repr(Horseshoe(expected, slab_scale=slab_scale))
             spread = defaults.column_spreads[columns]
             return HorseshoeBlock(label, columns, description, spread, sparsity, slab_scale)
+    assert isinstance(prior, GaussianPrior)
     if prior.learned:
         mean = _per_column(prior.mean, "mean", label, size)
         return _learned(label, columns, mean, prior.learned, type(prior).__name__)

@@ -1,0 +1,158 @@
+"""The priors of terms with a bar. Each level's effects b are N(0, Σ), and Σ is learned."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.priors.coefficients import (
+    Correlated,
+    Normal,
+    ScaledNormal,
+    StatedPrior,
+    WeightPrior,
+)
+from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.priors.hyperparameters import Covariance, Scale, variable_name
+from bayesreg.specification.priors.resolved import (
+    CorrelatedBlock,
+    GaussianBlock,
+    LearnedBlock,
+    PriorBlock,
+)
+from bayesreg.specification.priors.scales import Exponential, ScalePrior
+from bayesreg.specification.rows import GroupTerm, Layout
+
+
+def bar_terms(layout: Layout) -> list[GroupTerm]:
+    """The group terms that were written with a bar. Their columns come after all the others."""
+    return [term for term in layout.groups if term.label not in layout.pooled]
+
+
+def without_bars(layout: Layout, prior: StatedPrior) -> tuple[Layout, StatedPrior]:
+    """The other columns, and what was stated for them."""
+    bars = bar_terms(layout)
+    if isinstance(prior, Mapping):
+        labels = {_spelling(term.label) for term in bars}
+        prior = {key: each for key, each in prior.items() if _spelling(key) not in labels}
+        for key, each in prior.items():
+            if isinstance(each, Correlated) or (bars and re.match(r"\(.*\|", str(key))):
+                known = f"Here they are {listing(t.label for t in bars)}." if bars else ""
+                raise BayesregError(
+                    f"{key!r} is not a term with a bar, so it cannot have the prior {each!r}. "
+                    f"{known or 'This formula has none: write one as (x | g).'}"
+                )
+    if not bars:
+        return layout, prior
+    if isinstance(prior, ScaledNormal):
+        raise BayesregError(
+            f"ScaledNormal must cover all the coefficients, but {bars[0].label} has a prior of "
+            "its own. Use Normal, with the sd in the response's units."
+        )
+    start = bars[0].start
+    names = {term.label for term in bars}
+    terms = {label: columns for label, columns in layout.terms.items() if label not in names}
+    groups = tuple(term for term in layout.groups if term.label not in names)
+    return replace(layout, names=layout.names[:start], terms=terms, groups=groups), prior
+
+
+def bar_blocks(layout: Layout, prior: StatedPrior, defaults: Defaults) -> list[PriorBlock]:
+    """The prior on each term with a bar: the one stated under its name, or else the default."""
+    named = prior if isinstance(prior, Mapping) else {}
+    blocks = []
+    for term in bar_terms(layout):
+        stated = [each for key, each in named.items() if _spelling(key) == _spelling(term.label)]
+        if len(stated) > 1:
+            raise BayesregError(f"There are two priors for {term.label!r}. Keep one.")
+        blocks += _blocks(term, stated[0] if stated else Correlated(), defaults)
+    return blocks
+
+
+def _spelling(name: object) -> str:
+    """(1 + x | g) and (x|g) are one name."""
+    compact = re.sub(r"^\(1\+", "(", "".join(str(name).split()))
+    return compact.replace("(1||", "(1|")
+
+
+def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[PriorBlock]:
+    size = len(term.effects)
+    if not (size and term.levels):
+        return []
+    if isinstance(prior, Correlated):
+        to_effects = np.eye(size)
+        if prior.sd is None:
+            sds, to_effects = _default_sds(term, defaults)
+        else:
+            sds = _for_each_effect(prior.sd, term)
+        if not term.correlated:
+            return [_learned(term, k, sd) for k, sd in enumerate(sds)]
+        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects)
+        description = f"Normal(mean=0) for each {term.factor}, with a learned covariance"
+        return [CorrelatedBlock(term.label, term.columns.ravel(), description, covariance)]
+    if term.correlated:
+        independent = " || ".join(term.label.rsplit(" | ", 1))
+        raise BayesregError(
+            f"The effects of {term.label} are correlated, so its prior is like "
+            f"Correlated(sd=HalfNormal(1)), not {prior!r}. For independent effects, write "
+            f"{independent} in the formula and in prior=."
+        )
+    if not isinstance(prior, Normal) or np.any(prior.mean) or np.ndim(_spread(prior)) > 1:
+        raise BayesregError(
+            f"The effects of {term.label} vary independently about zero, so its prior is like "
+            f"Normal(sd=HalfNormal(1)) or Normal(sd=2), not {prior!r}. A mean that the levels "
+            "share is an ordinary term of the formula."
+        )
+    if prior.learned:
+        return [_learned(term, k, prior.learned) for k in range(size)]
+    power = 1.0 if prior.sd is not None else 0.5 if prior.cov is not None else -0.5
+    spreads = _for_each_effect(_spread(prior), term)
+    return [_known(term, k, spread**power) for k, spread in enumerate(spreads)]
+
+
+def _spread(prior: Normal) -> float | tuple[float, ...]:
+    spread: float | tuple[float, ...] = prior.sd or prior.cov or prior.precision
+    return spread
+
+
+def _for_each_effect[T](stated: T | tuple[T, ...], term: GroupTerm) -> tuple[T, ...]:
+    each = stated if isinstance(stated, tuple) else (stated,) * len(term.effects)
+    if len(each) != len(term.effects):
+        raise BayesregError(
+            f"The prior on {term.label} lists {len(each)} spreads, but its effects are "
+            f"{listing(term.effects)}. Give one for each, in that order, or a single one."
+        )
+    return each
+
+
+def _default_sds(term: GroupTerm, defaults: Defaults) -> tuple[tuple[ScalePrior, ...], Floats]:
+    """A prior for each sd, and the matrix that leads from centred effects to the user's.
+
+    Moving the origin of x leaves (x | g) the same model, so its prior is stated at the mean of x.
+    Without an intercept that is correlated with the slope, the origin is part of the model.
+    """
+    mean, sd = defaults.moments.groups[term.label]
+    spreads, to_effects = np.hypot(mean, sd), np.eye(len(mean))
+    if term.correlated and term.effects[0] == "Intercept":
+        varies = sd > 8 * np.finfo(float).eps * np.abs(mean)
+        to_effects[0, varies] = -mean[varies]
+        spreads[varies] = sd[varies]
+    scales = BREADTH * defaults.response_spread / np.where(spreads > 0, spreads, 1.0)
+    return tuple(Exponential(scale=scale) for scale in scales), to_effects
+
+
+def _label(term: GroupTerm, k: int) -> str:
+    return term.label if len(term.effects) == 1 else f"{term.effects[k]} in {term.label}"
+
+
+def _learned(term: GroupTerm, k: int, prior: ScalePrior) -> LearnedBlock:
+    name = variable_name(f"sd({term.effects[k]} | {term.factor})")
+    description, mean = f"Normal(mean=0, sd={name})", np.zeros(len(term.levels))
+    return LearnedBlock(_label(term, k), term.columns[:, k], description, mean, Scale(name, prior))
+
+
+def _known(term: GroupTerm, k: int, sd: float) -> GaussianBlock:
+    mean, root = np.zeros(len(term.levels)), np.full(len(term.levels), sd)
+    return GaussianBlock(_label(term, k), term.columns[:, k], repr(Normal(sd=sd)), mean, root)
