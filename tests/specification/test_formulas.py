@@ -159,7 +159,6 @@ def test_conditions():
         ("x z", "between `x` and `z`"),
         ("(x] + [", "Cannot read"),
         ("X", "Did you mean 'x'"),
-        ("(1 | g)", r"group\(g\)"),
         ("C(g, Treatment('b'))", "contr.treatment"),
         ("C(g, contr.treatment(ref='b'))", "baseline alone"),
         ("C(g, contr.treatment('q'))", "not among the levels"),

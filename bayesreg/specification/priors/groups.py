@@ -82,7 +82,7 @@ def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[Pri
     if not (size and term.levels):
         return []
     if isinstance(prior, Correlated):
-        to_effects = np.eye(size)
+        to_effects: Floats = np.eye(size)
         if prior.sd is None:
             sds, to_effects = _default_sds(term, defaults)
         else:
