@@ -33,7 +33,7 @@ def by_blocks(work: Callable[[slice], Any], count: int, width: int) -> Any:
 def in_parallel[T, U](work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     if len(items) < 2:
         return [work(item) for item in items]
-    with _one_blas_thread(), ThreadPoolExecutor(_CORES) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(_CORES) as pool:
         # The context carries NumPy's error settings into the threads.
         futures = [pool.submit(copy_context().run, work, item) for item in items]
         try:
@@ -47,11 +47,11 @@ def suited_to(columns: int) -> AbstractContextManager[None]:
 
     NumPy and SciPy each bring their own, and the idle threads of one slow the other's down.
     """
-    return _one_blas_thread() if 100 < columns < 1_000 else nullcontext()
+    return one_blas_thread() if 100 < columns < 1_000 else nullcontext()
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     with _blas_setting, _blas().limit(limits=1):
         yield
 
