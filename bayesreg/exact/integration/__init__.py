@@ -1,0 +1,25 @@
+"""Numerical integration over the hyperparameters. Nothing here knows of regression.
+
+`integrate` finds the modes of a density, and turns it into weighted points with an estimate of
+their error. Up to three hyperparameters get a deterministic rule (`lattice`), and more get
+importance sampling (`sampling`). Both are seeded and never read the clock, so a fit repeats.
+"""
+
+from bayesreg.exact.integration.integrand import Evaluation, Integrand
+from bayesreg.exact.integration.lattice import lattice_rule
+from bayesreg.exact.integration.modes import find_modes
+from bayesreg.exact.integration.rule import Rule
+from bayesreg.exact.integration.sampling import sampled_rule
+
+__all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "integrate"]
+
+MAX_HYPERPARAMETERS = 60
+_MAX_LATTICE_AXES = 3
+
+
+def integrate(integrand: Integrand) -> Rule:
+    """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral."""
+    modes = find_modes(integrand)
+    if integrand.separable and integrand.size <= _MAX_LATTICE_AXES:
+        return lattice_rule(integrand, modes)
+    return sampled_rule(integrand, modes)

@@ -1,0 +1,243 @@
+"""A deterministic rule for up to three hyperparameters: the trapezoid rule on warped axes.
+
+The density is analytic, so the error falls geometrically once the steps resolve it. Only nodes
+that matter are evaluated: the lattice is flooded outwards from each mode. It is laid again,
+finer, along any axis whose estimated error is too large.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.exact.integration.axis import Axis, marginal_scores
+from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
+from bayesreg.exact.integration.modes import Mode
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, Rule
+
+_TARGET = 5e-5  # For the error along each axis, in posterior sds.
+_DEPTH = 12.0  # The flood stops at nodes that add exp(−12) of the peak's share to a moment.
+_STEP = 1.1  # In sds, at a Gaussian peak.
+_LONGEST_STEP = 0.3  # In units. A scale's density is analytic only within π/4 of the real line.
+_DEGREE = 7  # Of the polynomials that interpolate a marginal.
+_CELLS = 8  # To a step, for drawing.
+_STRIDE = 2**20  # A node's indices are packed into one integer, in this base.
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """The nodes that were evaluated, in the order of their packed indices."""
+
+    integrand: Integrand
+    axes: list[Axis]
+    nodes: Integers  # (K, d)
+    points: Floats  # (K, d)
+    log_weights: Floats
+    evaluation: Evaluation
+    edge: Flags  # Where the flood stopped.
+
+    @cached_property
+    def rises(self) -> Floats:
+        """The change in log weight to the node below and above along each axis, (2, K, d).
+
+        It is NaN where that node was not evaluated.
+        """
+        keys = _packed(self.nodes)
+        wanted = keys[:, None] + _neighbour_offsets(len(self.axes)).reshape(2, 1, -1)
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        heights = np.maximum(self.log_weights, self.log_weights.max() - 1e4)
+        return np.where(keys[found] == wanted, heights[found] - heights[:, None], np.nan)
+
+    def in_power_tail(self, j: int) -> Flags:
+        """The nodes where the flood ran out of reach, up axis j."""
+        return np.asarray(
+            self.points[:, j] > self.integrand.high[j] + REACH * self.integrand.units[j]
+        )
+
+    def quantile_table(self, j: int, degree: int = _DEGREE) -> tuple[Floats, Floats]:
+        """Normal scores, and the quantiles of xⱼ there."""
+        nodes, which = np.unique(self.nodes[:, j], return_inverse=True)
+        totals = np.bincount(which, np.exp(self.log_weights - self.log_weights.max()))
+        heights = np.log(np.maximum(totals, 1e-300))
+        if self.in_power_tail(j).any():
+            _, further = self.axes[j].power_tail(nodes[-1], self.integrand.tail_indices[j])
+            further = further[: max(np.count_nonzero(further > -40), 1)]
+            nodes = np.append(nodes, nodes[-1] + 1 + np.arange(len(further)))
+            heights = np.append(heights, heights[-1] + further)
+        indices, scores = marginal_scores(nodes, heights, degree)
+        return scores, self.axes[j].position(indices)
+
+    def errors(self) -> Floats:
+        """The estimated error that each axis's steps leave in a moment or a quantile, (d,)."""
+        shares = softmax(self.log_weights)
+        values, tilted = self.integrand.values(self.points), [shares]
+        for j in np.flatnonzero(self.integrand.orders):
+            moment = (
+                shares * np.abs(values[:, j] - shares @ values[:, j]) ** self.integrand.orders[j]
+            )
+            tilted.append(moment / max(moment.sum(), 1e-300))
+        # On a Gaussian whose log has second difference −c, the trapezoid rule is off by
+        # 2 exp(−a), with a = 2π²/c, and by a times that in the sd. Average this over the nodes.
+        exponents = 2 * np.pi**2 / np.fmax(-self.rises.sum(axis=0), 1e-3)
+        aliasing = 2 * np.exp(-exponents)
+        in_moments = np.maximum(shares @ (aliasing * (1 + exponents)), (tilted @ aliasing).max(0))
+        in_quantiles = [self._interpolation_error(j) for j in range(len(self.axes))]
+        return np.asarray(np.maximum(in_moments, in_quantiles))
+
+    def _interpolation_error(self, j: int) -> float:
+        """How far the quantiles move with polynomials of a lower degree, in normal scores."""
+        (scores, _), (rougher, _) = (self.quantile_table(j, n) for n in (_DEGREE, _DEGREE - 2))
+        return float(np.abs(scores - rougher)[np.abs(scores) < 2.6].max(initial=0)) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class LatticeRule(Rule):
+    lattice: Lattice
+
+    deterministic = True
+
+    def _quantile_table(self, j: int) -> tuple[Floats, Floats]:
+        scores, quantiles = self.lattice.quantile_table(j)
+        points = np.tile(self.modes[0], (len(scores), 1))
+        points[:, j] = quantiles
+        with np.errstate(over="ignore"):
+            return scores, self.integrand.values(points)[:, j]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Within each node's cell, the log density is taken as a parabola along each axis."""
+        lattice = self.lattice
+        offsets = (np.arange(_CELLS) + 0.5) / _CELLS - 0.5
+        below, above = np.nan_to_num(lattice.rises).clip(-_DEPTH, _DEPTH)[..., None]
+        heights = np.exp(offsets * (above - below) / 2 + offsets**2 * (above + below) / 2)
+        masses = softmax(lattice.log_weights) * heights.sum(axis=2).prod(axis=1)
+        chosen = rng.choice(len(masses), count, p=masses / masses.sum())
+        cumulative = np.cumsum(heights[chosen], axis=2)
+        levels = rng.random(cumulative.shape[:2]) * cumulative[..., -1]
+        cells = (cumulative < levels[..., None]).sum(axis=2)
+        indices = lattice.nodes[chosen] + (cells + rng.random(cells.shape)) / _CELLS - 0.5
+        return np.column_stack(
+            [axis.position(indices[:, j]) for j, axis in enumerate(lattice.axes)]
+        )
+
+
+def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
+    budget = integrand.affordable(30.0, least=4_000, most=600_000)
+    modes = _that_matter(integrand, modes)
+    centres = np.array([mode.x for mode in modes])
+    at_peaks = _STEP * np.array([mode.conditional_sds for mode in modes])
+    steps = (at_peaks**-2 + (_LONGEST_STEP * integrand.units) ** -2) ** -0.5
+    axes = list(map(Axis.resolving, centres.T, steps.T))
+    while True:
+        lattice = _flooded(integrand, axes, modes, budget)
+        errors = lattice.errors()
+        factors = np.select([errors > 100 * _TARGET, errors > _TARGET], [2.0, 1.4], 1.0)
+        budget -= len(lattice.nodes)
+        if errors.max() <= _TARGET or 1.3 * factors.prod() * len(lattice.nodes) > budget:
+            break
+        axes = list(map(Axis.refined, axes, factors))
+
+    points, log_weights, evaluation, edge = _with_power_tails(lattice)
+    weights = softmax(log_weights)
+    error = float(errors.max() + weights[: len(lattice.edge)] @ lattice.edge / 4)
+    kept = weights > 0
+    return LatticeRule(
+        integrand,
+        points[kept],
+        weights[kept],
+        evaluation.take(kept),
+        log_integral=float(logsumexp(log_weights)),
+        modes=centres,
+        edge=edge[kept],
+        error=error,
+        mean_error=error,
+        converged=error <= MEAN_TOLERANCE,
+        lattice=lattice,
+    )
+
+
+def _log_leverage(integrand: Integrand, peak: Mode, points: Floats) -> Floats:
+    """The log of how much more each point adds to some moment than to the mass, (K,)."""
+    centre, lower = integrand.values(np.array([peak.x, peak.x - peak.sds]))
+    scores = np.abs(integrand.values(points) - centre) / np.maximum(centre - lower, 1e-300)
+    return np.asarray((integrand.orders * np.log(np.maximum(scores, 1))).max(axis=1))
+
+
+def _that_matter(integrand: Integrand, modes: list[Mode]) -> list[Mode]:
+    masses = np.array([mode.log_mass for mode in modes])
+    leverage = _log_leverage(integrand, modes[masses.argmax()], np.array([m.x for m in modes]))
+    return [modes[m] for m in np.flatnonzero(masses + leverage > masses.max() - _DEPTH - 2)]
+
+
+def _packed(nodes: Integers) -> Integers:
+    return np.asarray((nodes + _STRIDE // 2) @ _STRIDE ** np.arange(nodes.shape[1]))
+
+
+def _neighbour_offsets(size: int) -> Integers:
+    return np.outer([-1, 1], _STRIDE ** np.arange(size)).ravel()
+
+
+def _flooded(integrand: Integrand, axes: list[Axis], modes: list[Mode], budget: int) -> Lattice:
+    """Evaluate the modes, then the neighbours of every node that matters, a layer at a time."""
+    size, peak = len(axes), max(modes, key=lambda mode: mode.log_mass)
+    centres = np.array([mode.x for mode in modes])
+    seeds = np.column_stack([axis.index(centres[:, j]) for j, axis in enumerate(axes)])
+    keys = np.unique(_packed(seeds.round().astype(int)))
+    seen, highest = set(keys.tolist()), -np.inf
+    # Tables of every node within reach, along each axis.
+    margin = REACH * integrand.units
+    ends = np.transpose([integrand.low - margin, integrand.high + margin])
+    ranges = [np.floor(axis.index(end)).astype(int) for axis, end in zip(axes, ends, strict=True)]
+    firsts, lasts = np.transpose(ranges) + np.array([[0], [1]])
+    positions = [axes[j].position(np.arange(firsts[j], lasts[j] + 1)) for j in range(size)]
+    layers, evaluations = [], []
+    while keys.size:
+        nodes = keys[:, None] // _STRIDE ** np.arange(size) % _STRIDE - _STRIDE // 2
+        nodes = nodes[((firsts <= nodes) & (nodes <= lasts)).all(axis=1)]
+        if not len(nodes):
+            break
+        points = np.column_stack([positions[j][nodes[:, j] - firsts[j]] for j in range(size)])
+        evaluations.append(integrand.at(points, probes=True))
+        log_widths = sum(np.log(axis.spacing(points[:, j])) for j, axis in enumerate(axes))
+        log_weights = evaluations[-1].log_density + log_widths
+        highest = max(highest, float(log_weights.max()))
+        has_mass = log_weights > highest - _DEPTH
+        at_end = (nodes == firsts) | ((nodes == lasts) & np.isinf(integrand.tail_indices))
+        if (escaping := has_mass & at_end.any(axis=1)).any():
+            raise integrand.improper(points[escaping][0])
+        matters = log_weights + _log_leverage(integrand, peak, points) > highest - _DEPTH
+        matters &= len(seen) < budget
+        layers.append((nodes, points, log_weights, ~matters))
+        around = _packed(nodes[matters])[:, None] + _neighbour_offsets(size)
+        fresh = set(around.ravel().tolist()) - seen
+        seen |= fresh
+        keys = np.array(sorted(fresh), dtype=int)
+    nodes, points, log_weights, edge = map(np.concatenate, zip(*layers, strict=True))
+    order = np.argsort(_packed(nodes))
+    evaluation = joined(evaluations).take(order)
+    return Lattice(
+        integrand, axes, nodes[order], points[order], log_weights[order], evaluation, edge[order]
+    )
+
+
+def _with_power_tails(lattice: Lattice) -> tuple[Floats, Floats, Evaluation, Flags]:
+    """Points, log weights, evaluations and edge flags, with one more point for each line of nodes
+    that ran out of reach. It has the mass of all the rest, and their highest moment."""
+    integrand = lattice.integrand
+    parts = [(lattice.points, lattice.log_weights, lattice.edge)]
+    evaluations = [lattice.evaluation]
+    for j, axis in enumerate(lattice.axes):
+        last = lattice.in_power_tail(j)
+        if not last.any() or np.isinf(index := integrand.tail_indices[j]):
+            continue
+        distances, further = axis.power_tail(lattice.nodes[last, j][0], index)
+        order, mass = integrand.orders[j], logsumexp(further)
+        moment = logsumexp(further + order * distances)
+        points = lattice.points[last]
+        points[:, j] += (moment - mass) / order if order else min(1 / index, 20)
+        evaluations.append(integrand.at(points, probes=True))
+        usable = np.isfinite(evaluations[-1].log_density)
+        parts.append((points, np.where(usable, lattice.log_weights[last] + mass, -np.inf), usable))
+    points, log_weights, edge = map(np.concatenate, zip(*parts, strict=True))
+    return points, log_weights, joined(evaluations), edge

@@ -1,0 +1,202 @@
+"""The search for every mode that matters.
+
+Where a prior and the rows disagree, "it is all noise" and "it is all groups" can both be narrow
+peaks, and no move along one axis leads from one to the other. So each coordinate in turn is held
+far below and far above a known mode while the others adjust, and then released. Derivatives are
+finite differences, asked for in one batch.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.errors import BayesregError
+from bayesreg.exact.integration.integrand import Integrand
+
+_LONGEST_MOVE = 3.0  # In units, as are the next three.
+_WIDEST_SD = 2.0
+_DISPLACEMENT = 4.0
+_RUNAWAY = 10.0  # A mode this far outside the box is the sign of an improper density.
+_NEGLIGIBLE = 40.0  # A mode with exp(−40) of the mass moves no moment.
+_MAX_MODES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """A peak, and the Gaussian N(x, root rootᵀ) that has its curvature."""
+
+    x: Floats
+    height: float
+    root: Floats
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + float(np.linalg.slogdet(self.root)[1])
+
+    @property
+    def sds(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.root, axis=1))
+
+    @property
+    def conditional_sds(self) -> Floats:
+        """Of each coordinate, with the others fixed."""
+        return np.asarray(1 / np.linalg.norm(np.linalg.inv(self.root), axis=0))
+
+    def distance(self, points: Floats) -> Floats:
+        """In sds, (K,)."""
+        return np.asarray(np.linalg.norm(np.linalg.solve(self.root, (points - self.x).T), axis=0))
+
+
+def find_modes(integrand: Integrand) -> list[Mode]:
+    """The modes, highest first."""
+    search = _Search(integrand)
+    search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
+    budget = search.spent + integrand.affordable(0.5, least=25 * integrand.size, most=40_000)
+    waiting, explored = deque[tuple[Floats, Flags]](), 0
+    while search.spent < budget and len(search.modes) < _MAX_MODES:
+        for mode in search.modes[explored:]:
+            waiting.extend(_displaced(integrand, mode.x))
+        explored = len(search.modes)
+        if not waiting:
+            break
+        count = max((budget - search.spent) // (12 * integrand.size + 24), 2)
+        batch = [waiting.popleft() for _ in range(min(count, len(waiting)))]
+        starts, held = map(np.array, zip(*batch, strict=True))
+        search.climb_from(starts, held)
+    modes = sorted(search.modes, key=lambda mode: -mode.height)
+    if integrand.outside(modes[0].x).max() > _RUNAWAY:
+        raise integrand.improper(modes[0].x)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+
+
+def _first_guess(integrand: Integrand) -> Floats:
+    if np.isfinite(integrand.log_density(integrand.start[None])[0]):
+        return integrand.start
+    guesses = np.random.default_rng(0).uniform(integrand.low, integrand.high, (64, integrand.size))
+    heights = integrand.log_density(guesses)
+    if not np.isfinite(heights.max()):
+        raise BayesregError(
+            "The posterior density overflows wherever it was tried. Check that the priors are "
+            "in the units of the data, and rescale columns of extreme size."
+        )
+    return np.asarray(guesses[np.argmax(heights)])
+
+
+def _displaced(integrand: Integrand, x: Floats) -> Iterator[tuple[Floats, Flags]]:
+    """Starts on both sides of x along each axis, and the coordinate to hold."""
+    axes = np.eye(integrand.size, dtype=bool)
+    for held in axes[np.argsort(~integrand.is_scale, kind="stable")]:
+        for side in (-1, 1):
+            moved = x + side * _DISPLACEMENT * integrand.units
+            yield np.where(held, np.clip(moved, integrand.low, integrand.high), x), held
+
+
+class _Search:
+    """The modes found so far, and the evaluations that they took."""
+
+    def __init__(self, integrand: Integrand) -> None:
+        self.integrand = integrand
+        self.modes: list[Mode] = []
+        self.spent = 0
+
+    def heights(self, x: Floats) -> Floats:
+        self.spent += x.size // self.integrand.size
+        return self.integrand.log_density(x)
+
+    def climb_from(self, starts: Floats, held: Flags) -> None:
+        """Climb from all the starts together, and keep the new modes that they reach."""
+        heights = self.heights(starts)
+        usable = np.isfinite(heights)
+        x, heights, held = starts[usable], heights[usable], held[usable]
+        self._climb_roughly(x, heights, held, steps=3)
+        if held.any():
+            self._climb_roughly(x, heights, np.zeros_like(held), steps=12)
+        for start in np.argsort(-heights):
+            if not self._is_known(x[start], heights[start]):
+                mode = self._polished(x[start], heights[start])
+                if not self._is_known(mode.x, mode.height):
+                    self.modes.append(mode)
+
+    def _climb_roughly(self, x: Floats, heights: Floats, held: Flags, steps: int) -> None:
+        """Newton's method without cross derivatives, in place."""
+        units, step = self.integrand.units, 0.02
+        offsets = step * np.diag(units)
+        active = np.arange(len(x))
+        for _ in range(steps):
+            if not active.size:
+                break
+            around = self.heights(x[active, None] + np.vstack([offsets, -offsets]))
+            above, below = np.hsplit(_rises(around, heights[active, None]), 2)
+            slopes, curvatures = (above - below) / (2 * step), -(above + below) / step**2
+            moves = slopes / np.maximum(np.abs(curvatures), _WIDEST_SD**-2)
+            moves = np.where(held[active], 0, np.clip(moves, -_LONGEST_MOVE, _LONGEST_MOVE))
+            before = heights[active]
+            x[active], heights[active] = self._line_search(x[active], before, moves)
+            active = active[heights[active] - before > 0.1]
+            for mode in self.modes if not held.any() else ():
+                near = (np.abs(x[active] - mode.x) < 0.1 * units + mode.sds).all(axis=1)
+                active = active[~near]
+
+    def _line_search(self, x: Floats, heights: Floats, moves: Floats) -> tuple[Floats, Floats]:
+        """The best of a few multiples of each Newton move, which is given in units."""
+        # Where the density is like −n x − c exp(−2x), Newton's move never exceeds ½. This
+        # longer one lands on the peak.
+        remaining = np.maximum(1 - 2 * np.abs(moves), np.exp(-2 * _LONGEST_MOVE))
+        longer = np.where(self.integrand.is_scale, -np.sign(moves) * np.log(remaining) / 2, moves)
+        tried = np.stack([longer, moves, moves / 3, moves / 12], axis=1)
+        candidates = x[:, None] + tried * self.integrand.units
+        found = np.column_stack([heights, self.heights(candidates)])
+        candidates = np.concatenate([x[:, None], candidates], axis=1)
+        best = np.arange(len(x)), found.argmax(axis=1)
+        return candidates[best], found[best]
+
+    def _polished(self, x: Floats, height: float) -> Mode:
+        """Newton's method. Differences are taken along the last curvature's own axes, in its sds,
+        which keeps them accurate on a narrow ridge."""
+        units = self.integrand.units
+        frame = 0.1 * np.eye(len(x))
+        for _ in range(60):
+            gradient, curvature = self._derivatives(x, height, units[:, None] * frame)
+            inverse = np.linalg.inv(frame)
+            precisions, directions = np.linalg.eigh(inverse.T @ curvature @ inverse)
+            frame = directions / np.sqrt(np.maximum(np.abs(precisions), _WIDEST_SD**-2))
+            slopes = frame.T @ inverse.T @ gradient
+            move = frame @ slopes
+            move /= max(np.abs(move).max() / _LONGEST_MOVE, 1)
+            moved, heights = self._line_search(x[None], np.array([height]), move[None])
+            gain, x, height = heights[0] - height, moved[0], heights[0]
+            if gain < 0.01 and np.linalg.cond(inverse @ frame) < 30:
+                break
+        return Mode(x, float(height), units[:, None] * frame)
+
+    def _derivatives(self, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
+        """The gradient, and minus the Hessian, along the columns of `frame`."""
+        size, (first, second) = len(x), np.triu_indices(len(x), 1)
+        step = max(0.1, np.sqrt(1e-10 * abs(height)))  # The differences must exceed rounding.
+        axes = step * frame.T
+        rises = _rises(
+            self.heights(x + np.vstack([axes, -axes, axes[first] + axes[second]])), height
+        )
+        above, below, both = np.split(rises, [size, 2 * size])
+        hessian = np.diag(above + below)
+        hessian[first, second] = hessian[second, first] = both - above[first] - above[second]
+        return (above - below) / (2 * step), -hessian / step**2
+
+    def _is_known(self, x: Floats, height: float) -> bool:
+        """Whether x lies on the slope of a known mode: no valley parts them."""
+        for mode in sorted(self.modes, key=lambda mode: mode.distance(x[None])[0]):
+            if mode.distance(x[None])[0] < 1:
+                return True
+            between = x + np.outer([0.05, 0.2, 0.45, 0.7, 0.9], mode.x - x)
+            path = np.r_[height, self.heights(between), mode.height]
+            if (path >= np.maximum.accumulate(path) - 0.05).all():
+                return True
+        return False
+
+
+def _rises(around: Floats, centre: Floats | float) -> Floats:
+    """Differences of heights. A point with no density counts as a steep fall."""
+    return np.where(np.isfinite(around), around - centre, -10.0)
