@@ -27,6 +27,10 @@ class CollinearityWarning(BayesregWarning):
     """Some columns are combinations of others."""
 
 
+class NotEstimableWarning(BayesregWarning):
+    """The data cannot tell an answer, so it rests on the prior."""
+
+
 def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property

@@ -1,9 +1,14 @@
 """The questions that a user asks of a posterior, in the data's own terms."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayesreg.answers import means
+from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
 
@@ -11,10 +16,74 @@ _SAMPLE_SIZE = 4_000
 _CELLS = 2**24  # The most draws × coefficients that are held at one time.
 
 
+type Inputs = str | Sequence[str]
+type At = Mapping[str, Any] | None
+
+
 class Questions(ABC):
     """The public methods. `bayesreg.answers` works them out."""
 
     design: AnyDesign
+
+    def means(
+        self: Answerable, terms: Inputs, *, at: At = None, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """Marginal means: the curve at each level of `terms`, averaged over the other inputs.
+
+        `terms` is an input's name, or a list of names for every combination of their levels. As
+        in emmeans, other categories are weighted equally, numbers are held at their means, and
+        groups at zero. `at` gives any input a value, or a list of them, in place of these.
+
+        The columns are `mean sd lower upper`, and `estimable`, which is false where the data
+        cannot tell, as in an empty cell. For a response like log(y), the `original_` columns
+        give the median of y itself, with its interval.
+
+        >>> import bayesreg as br
+        >>> data = {"g": list("aabbb"), "x": [0, 2, 2, 2, 4], "y": [1, 3, 5, 5, 7]}
+        >>> fit = br.Model("y ~ g + x", prior=br.Flat(), noise=br.Known(sd=1)).fit(data)
+        >>> fit.means("g")["mean"].round(2).to_dict()
+        {'a': 3.0, 'b': 5.0}
+        """
+        return means.means(self, terms, at, prob)
+
+    def differences(
+        self: Answerable,
+        term: Inputs,
+        *,
+        by: Inputs | None = None,
+        at: At = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """The difference between every pair of `means(term)`, within each level of `by`.
+
+        The later level comes first, as in "b - a". `probability` is that the difference is
+        positive. The intervals are not widened for the number of pairs. For a response like
+        log(y), the `ratio` columns give the ratio of the medians of y.
+
+        >>> import bayesreg as br
+        >>> data = {"g": list("aabb"), "y": [1, 3, 2, 4]}
+        >>> fit = br.Model("y ~ g", prior=br.Flat(), noise=br.Known(sd=1)).fit(data)
+        >>> fit.differences("g")["probability"].round(2).to_dict()
+        {'b - a': 0.84}
+        """
+        return means.differences(self, term, by, at, prob)
+
+    def slopes(
+        self: Answerable, x: str, *, by: Inputs | None = None, at: At = None, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """The derivative of the curve in the input `x`, for each level of `by`.
+
+        It is taken at the mean of x, or at each value that `at` lists for it, through any bases
+        and transforms. For a date it is per day. The other inputs and the columns are as in
+        `differences`, so that for log(y) the `ratio` is the factor for each unit of x.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x + I(x**2)", prior=br.Flat(), noise=br.Known(sd=1))
+        >>> fit = model.fit({"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]})
+        >>> fit.slopes("x", at={"x": [1, 2]})["mean"].round(6).to_dict()
+        {1.0: 2.0, 2.0: 4.0}
+        """
+        return means.slopes(self, x, by, at, prob)
 
     @property
     @abstractmethod

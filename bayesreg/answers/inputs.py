@@ -1,0 +1,172 @@
+"""A model's inputs as users name and set them, and as the design reads them.
+
+Here an input's values are one array: of text for labels, and of floats for numbers and for
+dates, which count days.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers.protocol import Answerable
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.formula.transform import days
+from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.tables.sources import open_following
+
+type Settings = dict[str, Any]
+"""An array of values for each of some inputs."""
+
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+def with_formula(design: AnyDesign) -> Design:
+    if not isinstance(design, Design):
+        raise BayesregError(
+            "A design matrix has no named inputs. Fit with a formula, or use contrast and predict."
+        )
+    return design
+
+
+def input_names(design: Design, given: Any) -> tuple[str, ...]:
+    """Inputs from one name, a list of names, or names joined as in a formula: "a:b"."""
+    inputs = list(design.formula.inputs)
+    if isinstance(given, str):
+        given = [given] if given in inputs else map(str.strip, given.replace("*", ":").split(":"))
+    names = tuple(given if isinstance(given, Iterable) else [] if given is None else [given])
+    for name in names:
+        if name not in inputs:
+            raise BayesregError(
+                f"{name!r} is not an input.{suggestion(str(name), inputs)} "
+                f"The inputs are {listing(inputs) or 'none'}."
+            )
+        if names.count(name) > 1:
+            raise BayesregError(f"{name!r} is named twice. Name each input once.")
+    return names
+
+
+def one_input(design: Design, given: Any) -> str:
+    names = input_names(design, given)
+    if len(names) != 1:
+        raise BayesregError(f"Name one of the inputs {listing(design.formula.inputs)}.")
+    return names[0]
+
+
+def columns_read(factors: Iterable[tree.Expression]) -> set[str]:
+    parts = (part for factor in factors for part in factor.walk())
+    return {part.label for part in parts if isinstance(part, tree.Column)}
+
+
+def levels_of(design: Design, name: str) -> Any:
+    """The levels of an input that is coded as it stands, as in g, C(dose) or (1 | g); else None."""
+    numeric = name in design.numeric_inputs
+    for label, coding in design.codings.items():
+        factor = design.formula.factors[label]
+        sources = factor.arguments if isinstance(factor, tree.Categorical) else (factor,)
+        # In year + (1 | year), the year is still a number.
+        if [source.label for source in sources] == [name] and not (numeric and is_group(factor)):
+            return np.array(coding.seen, dtype=float if numeric else object)
+    return None
+
+
+def require_continuous(design: Design, name: str) -> None:
+    numeric = [x for x in design.numeric_inputs if levels_of(design, x) is None]
+    if name not in numeric:
+        raise BayesregError(
+            f"{name!r} has levels, and this question needs a number that can take any value. The "
+            f"model has {listing(numeric) or 'none'}. To compare levels, use means or differences."
+        )
+
+
+def training_range(result: Answerable, name: str) -> tuple[float, float]:
+    place = with_formula(result.design).numeric_inputs.index(name)
+    low, high = (float(ends[place]) for ends in result.input_range)
+    if not low < high:
+        raise BayesregError(f"{name!r} does not vary in the fitted rows. Fit rows where it does.")
+    return low, high
+
+
+def read_settings(design: Design, at: Any) -> Settings:
+    """`at=`, read as a table's columns would be. Each input has one value or several."""
+    if not isinstance(at, Mapping | None):
+        raise BayesregError(f"at takes values by input, like {{'site': 'north'}}; not {at!r}.")
+    at = at or {}
+    return {name: read_values(design, name, at[name]) for name in input_names(design, at)}
+
+
+def read_values(design: Design, name: str, given: Any) -> Any:
+    given = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not given:
+        raise BayesregError(f"No value is given for {name!r}. Give one, or a list of them.")
+    wanted = design.wanted({name: design.formula.inputs[name]})
+    column = pd.concat(open_following(design.conventions, {name: given}).chunks(wanted))[name]
+    if column.isna().any():
+        raise BayesregError(f"A value given for {name!r} is missing. Give known values only.")
+    if name not in design.numeric_inputs:
+        return column.to_numpy(dtype=object)
+    if (column.dtype.kind == "M") != is_date(design, name):
+        held = "dates, like '2024-01-31'" if is_date(design, name) else "numbers"
+        raise BayesregError(f"{name!r} holds {held}, so it cannot be {given[0]!r}.")
+    values = days(column.to_numpy()) if is_date(design, name) else column.to_numpy()
+    if not np.isfinite(values).all():
+        raise BayesregError(f"A value given for {name!r} is infinite. Give finite values.")
+    return values
+
+
+def read_range(result: Answerable, name: str, given: Any) -> tuple[float, float]:
+    """One input's `within=`."""
+    design = with_formula(result.design)
+    ends = read_values(design, name, given)
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        low, high = shown(design, name, np.array(training_range(result, name)))
+        raise BayesregError(
+            f"The range of {name!r} must be (low, high) with low < high, not {given!r}. "
+            f"In the fitted rows it runs from {low} to {high}."
+        )
+    return float(ends[0]), float(ends[1])
+
+
+def is_date(design: Design, name: str) -> bool:
+    return design.kinds.get(name) == "dates"
+
+
+def shown(design: Design, name: str, values: Any) -> Any:
+    """Values as the user knows them: days become dates."""
+    return pd.DatetimeIndex(_as_dates(values)).round("ms") if is_date(design, name) else values
+
+
+def crossed(settings: Settings) -> Settings:
+    """Every combination of the values, with the last input changing fastest."""
+    places = np.indices([len(values) for values in settings.values()])
+    return {name: settings[name][each.ravel()] for name, each in zip(settings, places, strict=True)}
+
+
+def size_of(points: Settings) -> int:
+    """How many points there are. With no inputs there is one."""
+    return max(map(len, points.values()), default=1)
+
+
+def as_chunk(design: Design, points: Settings) -> pd.DataFrame:
+    """Points as a source would yield them. An input with one value has it at every point."""
+    count, columns = size_of(points), {}
+    for name, values in points.items():
+        repeated = np.arange(count) % len(values)
+        if is_date(design, name):
+            values = _as_dates(values)
+        columns[name] = (pd.Categorical(values) if values.dtype.kind == "O" else values)[repeated]
+    return pd.DataFrame(columns, pd.RangeIndex(count, name="point"))
+
+
+def encoded(design: Design, points: Settings, *, groups: bool) -> Rows:
+    pieces = design.encode(as_chunk(design, points), response=False, groups=groups)
+    return concatenate([rows for rows, _ in pieces])
+
+
+def _as_dates(day_counts: Any) -> Any:
+    return np.round(np.asarray(day_counts) * _MICROSECONDS_A_DAY).astype("datetime64[us]")

@@ -1,0 +1,172 @@
+"""Marginal means, their differences, and slopes. Each is a linear function of the coefficients."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bayesreg.answers.curve import Curve, typical_values
+from bayesreg.answers.estimable import estimable
+from bayesreg.answers.inputs import (
+    Settings,
+    crossed,
+    input_names,
+    one_input,
+    read_settings,
+    require_continuous,
+    shown,
+    size_of,
+    training_range,
+    with_formula,
+)
+from bayesreg.answers.marginals import COLUMNS, described
+from bayesreg.answers.protocol import Answerable
+from bayesreg.common.arrays import Floats
+from bayesreg.common.derivatives import derivative
+from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
+from bayesreg.specification.design.table import Design
+
+MAX_ANSWERS = 100_000
+
+
+def means(result: Answerable, terms: Any, at: Any, prob: float) -> pd.DataFrame:
+    design = with_formula(result.design)
+    names = input_names(design, terms)
+    curve, cells = _cells(result, names, read_settings(design, at))
+    matrix = curve.matrix(cells)
+    table = _table(curve, matrix, _index(design, cells, design.formula.response.label), prob)
+    if inverse := design.formula.inverse:
+        table[["original_median", "original_lower", "original_upper"]] = inverse(
+            _median_and_ends(curve, matrix, table)
+        )
+    return _marked(table, curve, matrix)
+
+
+def differences(result: Answerable, term: Any, by: Any, at: Any, prob: float) -> pd.DataFrame:
+    design = with_formula(result.design)
+    compared, by = input_names(design, term), input_names(design, by)
+    settings = read_settings(design, at)
+    curve, cells = _cells(result, input_names(design, [*by, *compared]), settings)
+    count = prod(len(_values(result, name, settings)) for name in compared)
+    if count < 2:
+        name = next(iter(compared), "x")
+        raise BayesregError(
+            f"There is one value of {name!r}, so nothing to compare. Give two or more, as in "
+            f"at={{{name!r}: [1, 2]}}, or ask for slopes."
+        )
+    _check_count(size_of(cells) * (count - 1) // 2)
+    starts = np.arange(0, size_of(cells), count)[:, None]
+    later, earlier = ((starts + each).ravel() for each in np.tril_indices(count, -1))
+    labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
+    pairs = [f"{labels[i]} - {labels[j]}" for i, j in zip(later, earlier, strict=True)]
+    keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
+    matrix = curve.matrix(cells)
+    return _changes(curve, matrix[later] - matrix[earlier], keys, prob)
+
+
+def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.DataFrame:
+    design = with_formula(result.design)
+    x, by, settings = one_input(design, x), input_names(design, by), read_settings(design, at)
+    require_continuous(design, x)
+    curve, cells = _cells(result, [*(name for name in by if name != x), x], settings)
+    low, high = training_range(result, x)
+    # Only the columns of the terms that read x can have a slope.
+    layout, reading = design.layout, (term for term in curve.terms if x in curve.terms[term])
+    columns = np.array([j for term in reading for j in layout.terms[term]], dtype=int)
+    if not columns.size:
+        raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
+    near = [curve.matrix(cells | {x: np.full(size_of(cells), end)}) for end in (low, high)]
+    near.append(curve.matrix(cells))
+    used = np.concatenate([layout.plain, *(each.indices for each in near)])
+    columns = np.intersect1d(columns, used)
+
+    def at_x(values: Floats) -> Floats:
+        return np.asarray(curve.matrix(cells | {x: values})[:, columns].toarray())
+
+    found = derivative(at_x, cells[x], high - low)
+    if (undefined := np.isnan(found).any(axis=1)).any():
+        raise BayesregError(
+            f"The curve has no slope where {x!r} is {shown(design, x, cells[x][undefined])[0]}: it "
+            f"jumps or ends there. Choose another place with at={{{x!r}: …}}."
+        )
+    some = csr_array(found)
+    shape = len(found), len(layout.names)
+    matrix = csr_array((some.data, columns[some.indices], some.indptr), shape=shape)
+    listed = x in by or len(settings.get(x, ())) > 1 or not by
+    return _changes(curve, matrix, cells if listed else {name: cells[name] for name in by}, prob)
+
+
+def _values(result: Answerable, name: str, at: Settings) -> Any:
+    return at[name] if name in at else typical_values(result, name)
+
+
+def _cells(result: Answerable, names: Sequence[str], at: Settings) -> tuple[Curve, Settings]:
+    """The curve along some inputs, and every combination of their values."""
+    curve = Curve.of(result, names, at)
+    values = {name: _values(result, name, at) for name in names}
+    _check_count(prod(map(len, values.values())))
+    return curve, crossed(values)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_ANSWERS:
+        raise BayesregError(
+            f"That asks for {count:,} rows, and the limit is {MAX_ANSWERS:,}. Choose some levels "
+            "with at=, or for a group's levels use group_effects."
+        )
+
+
+def _as_text(design: Design, cells: Settings, names: Sequence[str]) -> list[list[str]]:
+    return [[short(value) for value in shown(design, name, cells[name])] for name in names]
+
+
+def short(value: Any) -> str:
+    """A level, a number or a date, as a label."""
+    return f"{value:.10g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+
+
+def _index(design: Design, keys: Settings, otherwise: str = "") -> pd.Index:
+    if not keys:
+        return pd.Index([otherwise])
+    # A key may hold pairs of dates, which are text already.
+    columns = [x if x.dtype.kind == "O" else shown(design, name, x) for name, x in keys.items()]
+    index = pd.MultiIndex.from_arrays(columns, names=list(keys))
+    return index if len(keys) > 1 else index.get_level_values(0)
+
+
+def _table(curve: Curve, matrix: csr_array, index: pd.Index, prob: float) -> pd.DataFrame:
+    return pd.DataFrame(described(curve.posterior(matrix), prob).T, index, COLUMNS)
+
+
+def _median_and_ends(curve: Curve, matrix: csr_array, table: pd.DataFrame) -> Floats:
+    median = curve.posterior(matrix).quantiles([0.5])[0]
+    return np.column_stack([median, table["lower"], table["upper"]])
+
+
+def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd.DataFrame:
+    """The table for differences or slopes, which a logged response turns into ratios."""
+    table = _table(curve, matrix, _index(curve.design, keys), prob)
+    # The lower tail of the negation keeps a tiny probability's digits.
+    chance = curve.posterior(-matrix).cdf(np.zeros(len(table)))
+    table["probability"] = np.where(abs(matrix).sum(axis=1) > 0, chance, 0.0)
+    inverse = curve.design.formula.inverse
+    if inverse and inverse(np.zeros(1)) == 1:  # Not so for log1p.
+        ends = _median_and_ends(curve, matrix, table)
+        table[["ratio", "ratio_lower", "ratio_upper"]] = inverse(ends)
+    return _marked(table, curve, matrix)
+
+
+def _marked(table: pd.DataFrame, curve: Curve, matrix: csr_array) -> pd.DataFrame:
+    table["estimable"] = told = estimable(curve.result, matrix)
+    if not told.all():
+        rows = (", ".join(map(short, np.atleast_1d(key))) for key in table.index[~told])
+        warn(
+            f"The data cannot tell {listing(rows)}, as when a combination of levels has no rows. "
+            "Those answers rest on the prior, and have estimable=False. Choose levels that were "
+            "measured with at=, or fit a model without the interaction.",
+            NotEstimableWarning,
+        )
+    return table

@@ -1,0 +1,40 @@
+"""What a question may ask of a posterior, whichever engine made it."""
+
+from typing import Protocol
+
+from bayesreg.answers.marginals import Marginals
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.rows import Rows
+
+
+class Answerable(Protocol):
+    """A `Fit` or `Draws`."""
+
+    @property
+    def design(self) -> AnyDesign: ...
+
+    @property
+    def resolved_priors(self) -> Priors: ...
+
+    @property
+    def input_range(self) -> tuple[Floats, Floats]:
+        """The least and the greatest of each numeric input in the training rows."""
+
+    @property
+    def input_means(self) -> Floats | None:
+        """The mean of each numeric input in the training rows, if it is known."""
+
+    @property
+    def plain_factor(self) -> Floats:
+        """A few rows (any, P) that span the same space as the plain columns' training rows."""
+
+    def linear(self, matrix: Matrix) -> Marginals:
+        """The posterior of each entry of matrix @ w, for a matrix (N, M)."""
+
+    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        """The posterior of the curve, and of a new observation, at each row."""
+
+    def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
+        """Draws of every unknown, with w in some columns alone. Any chains lie end to end."""

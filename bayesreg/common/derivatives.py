@@ -1,0 +1,38 @@
+"""Derivatives of functions that can only be evaluated, such as a formula's columns."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+
+_STEPS = 2.0 ** -np.arange(8, 40, 3)  # As shares of the scale.
+_TOLERANCE = 1e-4
+
+
+def derivative(function: Callable[[Floats], Floats], x: Floats, scale: Floats | float) -> Floats:
+    """The derivative (N, K) of a function that maps each of x (N,) to a row of K numbers.
+
+    Five-point differences are taken at ever smaller steps, and each entry keeps the estimate that
+    is nearest the one before it. So no step need suit both a fast wave and a raw power of the
+    year. A step that the function refuses is passed over. Where there is no derivative, as at a
+    jump or at the end of the function's domain, the entry is NaN.
+    """
+    centre = function(x)
+    unit = 2.0 ** np.round(np.log2(scale)) * np.ones(len(x))  # So that x ± step is exact.
+    best, previous = np.full((2, *centre.shape), np.nan)
+    least_change = np.full(centre.shape, np.inf)
+    for share in _STEPS:
+        with suppress(BayesregError):
+            step = share * unit
+            near, far = (function(x + k * step) - function(x - k * step) for k in (1, 2))
+            estimate = (8 * near - far) / (12 * step[:, None])
+            # Rounding is counted too, or two tiny steps might agree by chance.
+            change = np.abs(estimate - previous) + np.spacing(np.abs(centre)) / step[:, None]
+            better = change < least_change
+            best[better], least_change[better] = previous[better], change[better]
+            previous = estimate
+    typical = np.abs(best) + (np.abs(centre) + np.abs(centre).max(initial=0) * 1e-6) / unit[:, None]
+    return np.where(least_change <= _TOLERANCE * typical, best, np.nan)

@@ -1,0 +1,131 @@
+"""Marginal means, differences and slopes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesreg as br
+
+HERE = Path(__file__).parent
+EMMEANS = json.loads((HERE / "emmeans.json").read_text())["cases"]
+FLAT = {"prior": br.Flat(), "noise": br.Jeffreys()}
+
+
+@pytest.fixture(scope="module")
+def penguins():
+    return pd.read_csv(HERE / "../../models/data/penguins.csv")
+
+
+@pytest.mark.parametrize("case", EMMEANS, ids=lambda case: case["call"])
+def test_equal_to_emmeans(case, penguins):
+    fit = br.Model(case["formula"], **FLAT).fit(penguins)
+    table = getattr(fit, case["question"])(**case["arguments"])
+    keys = ["|".join(str(x).removesuffix(".0") for x in np.atleast_1d(key)) for key in table.index]
+    assert keys == case["keys"]
+    allowed = 1e-5 if case["question"] == "slopes" else 1e-8  # emtrends takes a forward step.
+    for column in ("mean", "lower", "upper"):
+        gap = (table[column] - case[column]) / table["sd"]
+        assert np.abs(gap).max() < allowed
+    assert table["estimable"].all()
+
+
+def test_a_logged_response_gives_medians_and_ratios(penguins):
+    fit = br.Model("log10(body_mass_g) ~ sex", **FLAT).fit(penguins)
+    geometric = np.exp(np.log(penguins["body_mass_g"]).groupby(penguins["sex"]).mean())
+    assert fit.means("sex")["original_median"].to_dict() == pytest.approx(geometric.to_dict())
+    pair = fit.differences("sex").loc["male - female"]
+    assert pair["ratio"] == pytest.approx(geometric["male"] / geometric["female"])
+    assert pair["ratio_upper"] == pytest.approx(10 ** pair["upper"])
+    assert "ratio" not in br.Model("log1p(body_mass_g) ~ sex").fit(penguins).differences("sex")
+
+
+@pytest.mark.parametrize("species", ["species", "C(species, contr.sum)"])
+def test_empty_cells_are_marked(penguins, species):
+    with pytest.warns(br.BayesregWarning, match="collinear"):
+        fit = br.Model(f"body_mass_g ~ {species} * island + year").fit(penguins)
+    with pytest.warns(br.BayesregWarning, match="cannot tell 'Chinstrap, Biscoe'"):
+        cells = fit.means(["species", "island"])
+    measured = set(zip(penguins["species"], penguins["island"], strict=True))
+    assert set(cells.index[cells["estimable"]]) == measured
+    with pytest.warns(br.BayesregWarning, match="cannot tell"):
+        assert fit.means("species")["estimable"].tolist() == [True, False, False]
+    assert fit.differences("island", at={"species": "Adelie"})["estimable"].all()
+    assert fit.slopes("year")["estimable"].all()
+
+
+@pytest.mark.parametrize(
+    ("term", "x", "slope"),
+    [
+        ("log(x)", np.geomspace(1e-4, 1e3, 30), lambda x: 1 / x),
+        ("I(x**3)", np.arange(2000.0, 2030), lambda x: 3 * x**2),
+        ("sin(40*x)", np.linspace(0, 3000, 30), lambda x: 40 * np.cos(40 * x)),
+        ("exp(x*1e9)", np.linspace(-1e-9, 1e-9, 30), lambda x: 1e9 * np.exp(x * 1e9)),
+    ],
+)
+def test_slopes_are_derivatives_at_any_scale(term, x, slope):
+    y = np.random.default_rng(0).normal(size=30)
+    fit = br.Model(f"y ~ {term}", **FLAT).fit({"x": x, "y": y})
+    found = fit.slopes("x", at={"x": x})["mean"] / fit.mean.iloc[1]
+    np.testing.assert_allclose(found, slope(x), rtol=1e-6)
+
+
+def test_slopes_in_dates_are_per_day():
+    when = pd.date_range("2024-03-01", periods=40, freq="min")
+    y = np.arange(40) + np.random.default_rng(0).normal(size=40)
+    fit = br.Model("y ~ when", **FLAT).fit({"when": when, "y": y})
+    table = fit.slopes("when")
+    assert table.index[0] == pd.Timestamp("2024-03-01 00:19:30")
+    assert table["mean"].item() == pytest.approx(1440 * np.polyfit(np.arange(40), y, 1)[0], 1e-6)
+    hour = fit.differences("when", at={"when": ["2024-03-01 00:00", "2024-03-01 01:00"]})
+    assert hour["mean"].item() == pytest.approx(table["mean"].item() / 24, 1e-6)
+
+
+def test_groups_are_at_zero_unless_named(models):
+    fit = br.Model("Reaction ~ Days + group(Subject)").fit(models / "data/sleepstudy.csv")
+    line = {"Intercept": 1, "Days": 4.5}
+    assert fit.means([]).iloc[0, :4].tolist() == pytest.approx(fit.contrast(line)[:4].tolist())
+    one = fit.contrast(line | {"group(Subject)[309]": 1})[:4].tolist()
+    assert fit.means("Subject").loc["309"].iloc[:4].tolist() == pytest.approx(one)
+    assert fit.means("Days", at={"Subject": 309}).iloc[0, :4].tolist() == pytest.approx(one)
+
+
+def test_many_additive_categories_need_no_full_grid():
+    rng = np.random.default_rng(0)
+    data = {f"g{j}": rng.choice(list("abcde"), 300) for j in range(14)}
+    fit = br.Model("y ~ .").fit(data | {"y": rng.normal(size=300)})
+    others = fit.mean[[name for name in fit.names[1:] if not name.startswith("g0[")]]
+    assert fit.means("g0").loc["a", "mean"] == pytest.approx(fit.mean.iloc[0] + others.sum() / 5)
+
+
+def test_a_version_1_file_asks_for_the_inputs_values():
+    fit = br.load(HERE / "../saved/version_1/line.fit")
+    [x] = fit.design.numeric_inputs
+    with pytest.raises(br.BayesregError, match=r"version 1.*at="):
+        fit.means(x)
+    assert fit.slopes(x, at={x: 0})["mean"].item() == pytest.approx(fit.mean[x])
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda fit: fit.means("specie"), "Did you mean 'species'.*'sex'"),
+        (lambda fit: fit.means("sex", at={"species": "Emperor"}), "levels are 'Adelie', 'Chin"),
+        (lambda fit: fit.means("sex", at={"yaer": 1}), "Did you mean 'year'"),
+        (lambda fit: fit.means("sex", at={"year": np.nan}), "missing"),
+        (lambda fit: fit.means("sex", at={"year": []}), "No value"),
+        (lambda fit: fit.means("sex", at={"year": "2020-01-01"}), "holds numbers"),
+        (lambda fit: fit.means("sex", at=3), "at takes"),
+        (lambda fit: fit.means("sex", prob=95), "between 0 and 1"),
+        (lambda fit: fit.differences("year"), "nothing to compare"),
+        (lambda fit: fit.differences("sex", by="sex"), "named twice"),
+        (lambda fit: fit.slopes("sex"), "has levels.*'year'"),
+        (lambda fit: fit.slopes("year", at={"year": 2008}), "no slope"),
+    ],
+)
+def test_mistakes_get_the_valid_choices(penguins, ask, message):
+    fit = br.Model("body_mass_g ~ species + sex + year + I(year > 2008)").fit(penguins)
+    with pytest.raises(br.BayesregError, match=message):
+        ask(fit)
