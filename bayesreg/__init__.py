@@ -4,10 +4,12 @@ from bayesreg import plots
 from bayesreg.calibration.ranks import Calibration
 from bayesreg.calibration.simulation import calibrate
 from bayesreg.classical.robbins_monro import RobbinsMonro
+from bayesreg.common.version import __version__ as __version__
 from bayesreg.comparison.ranking import Comparison, compare
 from bayesreg.comparison.selection import select
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.exact.online import Online
+from bayesreg.loading import load, read_model
 from bayesreg.model import Model
 from bayesreg.model_checks.checking import check
 from bayesreg.model_checks.findings import Finding
@@ -34,13 +36,9 @@ from bayesreg.specification.priors.scales import (
     Jeffreys,
     Known,
 )
-from bayesreg.storage.model_file import read_model
-from bayesreg.storage.saved import load
 from bayesreg.tables.table import Table
 from bayesreg.verification.cross_check import verify
 from bayesreg.verification.verdict import Verdict
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BayesregError",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.storage.archive import VERSION
+from bayesreg.storage.saved import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 

@@ -11,11 +11,11 @@ from bayesreg.cli.options import Reading
 from bayesreg.cli.terminal import note
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
+from bayesreg.loading import load, read_model
 from bayesreg.model import Model
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
-from bayesreg.storage.model_file import Data, read_model
-from bayesreg.storage.saved import load
+from bayesreg.storage.model_file import Data
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.sources import File, open_source
 from bayesreg.tables.table import Table

@@ -274,7 +274,7 @@ class Result(Questions):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, for `bayesreg.load`. If that fails, an earlier file stays whole."""
-        from bayesreg.storage.saved import save
+        from bayesreg.results.saving import save
 
         save(self, path)
 

@@ -8,33 +8,30 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from bayesreg.errors import BayesregError
 
-type Record = dict[str, Any]
-
-VERSION = 1
 _RECORD = "bayesreg.json"
 _NETCDF = b"\x89HDF"
 
 
-def append_archive(path: Path, record: Record) -> None:
-    """Add the archive to the end of a file. Each array in the record gives way to its name."""
-    arrays: dict[str, Any] = {}
+class Damaged(BayesregError):
+    """The refusal of a file whose contents are not as they were written."""
 
-    def set_aside(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        arrays[name := f"{len(arrays)}.npy"] = value
-        return name
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"it is damaged ({cause!s:.200}). Copy it again, or fit again.")
 
-    text = json.dumps({"version": VERSION, **record}, default=set_aside, allow_nan=False, indent=1)
+
+def append_archive(path: Path, record: Any, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Add the archive to the end of a file."""
+    text = json.dumps(record, allow_nan=False, indent=1)
     with path.open("r+b") as file:
         file.seek(0, io.SEEK_END)
         with zipfile.ZipFile(file, "w") as archive:
@@ -46,48 +43,47 @@ def append_archive(path: Path, record: Record) -> None:
                     npy.write_array(member, values, version=(1, 0), allow_pickle=False)
 
 
-@dataclass(frozen=True)
-class Archive:
-    """The members of an archive, their checksums verified."""
-
-    record: Record
-    members: Mapping[str, bytes]
-
-    def array(self, name: str, *shape: int | None, kinds: str = "f") -> Any:
-        """An array, whose shape must start like this; `None` stands for any length."""
-        stream = io.BytesIO(self.members[name])
-        npy.read_magic(stream)
-        found, by_columns, dtype = npy.read_array_header_1_0(stream)
-        fitting = len(found) >= len(shape) and all(
-            length in (None, actual) for length, actual in zip(shape, found, strict=False)
-        )
-        if not fitting or dtype.kind not in kinds:
-            raise ValueError(f"{name} holds {dtype} of shape {found}")
-        # Unlike np.load, this sets no memory aside on the word of the header.
-        flat = np.frombuffer(self.members[name], dtype, math.prod(found), stream.tell())
-        return flat.reshape(found, order="F" if by_columns else "C").copy(order="K")
-
-
-def read_archive(file: IO[bytes]) -> Archive:
+def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, NDArray[Any]]]:
+    """The record and the arrays by name, their checksums verified."""
     start = file.read(30 + len(_RECORD))
-    size = file.seek(0, io.SEEK_END)
-    if not zipfile.is_zipfile(file):
+    members = _members(file)
+    if _RECORD not in members:
         raise BayesregError(_not_an_archive(start))
-    with zipfile.ZipFile(file) as archive:
-        if _RECORD not in archive.namelist():
-            raise BayesregError(_not_an_archive(start))
-        entries = archive.infolist()
-        if sum(entry.file_size for entry in entries) > size or any(
-            entry.compress_type != zipfile.ZIP_STORED for entry in entries
-        ):
-            raise ValueError("its parts are compressed, or claim to be larger than the whole")
-        record = json.loads(archive.read(_RECORD))
-        if record["version"] > VERSION:
-            raise BayesregError(
-                f"it has format version {record['version']}, and this release of bayesreg reads "
-                f"up to {VERSION}. Upgrade bayesreg."
-            )
-        return Archive(record, {entry.filename: archive.read(entry) for entry in entries})
+    try:
+        record = json.loads(members.pop(_RECORD))
+    except (ValueError, RecursionError) as error:
+        raise Damaged(error) from None
+    return record, {name: _array(members.pop(name)) for name in list(members)}
+
+
+def _members(file: IO[bytes]) -> dict[str, bytes]:
+    size = file.seek(0, io.SEEK_END)
+    try:
+        if not zipfile.is_zipfile(file):
+            return {}
+        with zipfile.ZipFile(file) as archive:
+            if _RECORD not in archive.namelist():
+                return {}
+            entries = archive.infolist()
+            stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+            if not stored or sum(entry.file_size for entry in entries) > size:
+                raise ValueError("its parts are compressed, or claim to be larger than the whole")
+            return {entry.filename: archive.read(entry) for entry in entries}
+    # zipfile raises RuntimeError for a part that claims to be encrypted.
+    except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError) as error:
+        raise Damaged(error) from None
+
+
+def _array(contents: bytes) -> NDArray[Any]:
+    stream = io.BytesIO(contents)
+    try:
+        npy.read_magic(stream)
+        shape, by_columns, dtype = npy.read_array_header_1_0(stream)
+        # Unlike np.load, this sets no memory aside on the header's word, and makes no objects.
+        flat = np.frombuffer(contents, dtype, math.prod(shape), stream.tell())
+        return flat.reshape(shape, order="F" if by_columns else "C").copy(order="K")
+    except (ValueError, OverflowError, TokenError) as error:
+        raise Damaged(error) from None
 
 
 def _not_an_archive(start: bytes) -> str:

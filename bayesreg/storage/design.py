@@ -1,6 +1,7 @@
 """What the training rows decided, as a saved fit records it. See docs/formats.md."""
 
-from dataclasses import asdict, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from formulaic.parser.algos.tokenize import tokenize
@@ -8,91 +9,153 @@ from formulaic.parser.algos.tokenize import tokenize
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
-from bayesreg.specification.design.table import Design
+from bayesreg.specification.design.table import Design, Holds
 from bayesreg.specification.formula.categories import Coding
 from bayesreg.specification.formula.functions import TRANSFORMS
-from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.parsing import Formula, Term
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
-from bayesreg.storage.archive import Record
+from bayesreg.storage.archive import Damaged
+from bayesreg.storage.kinds import kind_name
+from bayesreg.storage.records import RecordReader
+
+type TermLabels = tuple[tuple[str, ...], ...]
 
 
-def design_record(design: AnyDesign) -> Record:
-    record: Record = {"columns": design.layout.names, "numeric_inputs": design.numeric_inputs}
+@dataclass(frozen=True)
+class SavedBasis:
+    """The call that places a basis beforehand, with its defaults spelled out."""
+
+    function: str
+    arguments: Mapping[str, Any]
+    from_data: bool
+
+
+@dataclass(frozen=True)
+class SavedCategory:
+    levels: tuple[str, ...]
+    baseline: str | None
+    declared_order: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SavedDesign:
+    """A design matrix has only the first two fields."""
+
+    columns: tuple[str, ...]  # Those of group terms follow from the levels, and may be left out.
+    numeric_inputs: tuple[str, ...]
+    noise_columns: tuple[str, ...] = ()
+    table_columns: Mapping[str, Holds | None] = field(default_factory=dict)
+    terms: TermLabels = ()
+    noise_terms: TermLabels = ()
+    bases: Mapping[str, SavedBasis] = field(default_factory=dict)
+    categories: Mapping[str, SavedCategory] = field(default_factory=dict)
+    factor_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
+
+
+def saved_design(design: AnyDesign) -> SavedDesign:
     if isinstance(design, MatrixDesign):
-        return record
-    formula = design.formula
-    return record | {
-        "noise_columns": design.noise_names,
-        "table_columns": {name: design.kinds.get(name) for name in formula.wanted},
-        "terms": [[factor.label for factor in term] for term in formula.terms],
-        "noise_terms": [[factor.label for factor in term] for term in formula.noise_terms],
-        "bases": {
-            label: _basis_record(design.placements.get(label, call.transform))
-            | {"from_data": label in design.placements}
+        return SavedDesign(design.names, design.numeric_inputs)
+    formula, layout = design.formula, design.layout
+    return SavedDesign(
+        columns=tuple(layout.names[j] for j in layout.plain),
+        numeric_inputs=design.numeric_inputs,
+        noise_columns=design.noise_names,
+        table_columns={name: design.kinds.get(name) for name in formula.wanted},
+        terms=_labels(formula.terms),
+        noise_terms=_labels(formula.noise_terms),
+        bases={
+            label: _saved_basis(design.placements.get(label, call.transform), label, design)
             for label, call in formula.transforms.items()
         },
-        "categories": {
-            label: {"levels": each.seen, "baseline": each.baseline, "declared_order": each.declared}
-            for label, each in design.codings.items()
+        categories={
+            label: SavedCategory(coding.seen, coding.baseline, coding.declared)
+            for label, coding in design.codings.items()
         },
-        "factor_shapes": dict(design.shapes),
-        "conventions": asdict(design.conventions),
-    }
+        factor_shapes=design.shapes,
+        conventions=design.conventions,
+    )
 
 
-def _basis_record(transform: Transform) -> Record:
-    """The call that places the basis beforehand, with its defaults spelled out."""
+def _labels(terms: tuple[Term, ...]) -> TermLabels:
+    return tuple(tuple(factor.label for factor in term) for term in terms)
+
+
+def _saved_basis(transform: Transform, label: str, design: Design) -> SavedBasis:
     function = next(name for name, kind in TRANSFORMS.items() if type(transform) is kind)
-    arguments = {field.name: getattr(transform, field.name) for field in fields(transform)}
-    return {"function": function, "arguments": arguments}
+    arguments = {each.name: getattr(transform, each.name) for each in fields(transform)}
+    return SavedBasis(function, arguments, from_data=label in design.placements)
 
 
-def design_from(record: Record, formula: Formula | None) -> AnyDesign:
+def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReader) -> AnyDesign:
     """Rebuild a design, and check that its columns are those that the numbers were saved for."""
     if formula is None:
-        return MatrixDesign(tuple(record["columns"]))
+        return MatrixDesign(saved.columns)
     if formula.depends_on_names:
-        formula = _expanded(formula, record)
-    placements = {}
-    for label, basis in record["bases"].items():
-        arguments = {name: _as_tuples(value) for name, value in basis["arguments"].items()}
-        placed = TRANSFORMS[basis["function"]](**arguments)
-        if basis["from_data"] or placed != formula.transforms[label].transform:
-            placements[label] = placed
-    codings = {
-        label: replace(
-            getattr(formula.factors[label], "coding", Coding()),
-            seen=tuple(category["levels"]),
-            baseline=category["baseline"],
-            declared=tuple(category["declared_order"]),
-        )
-        for label, category in record["categories"].items()
-    }
-    kinds = {name: held for name, held in record["table_columns"].items() if held}
-    shapes = {label: tuple(shape) for label, shape in record["factor_shapes"].items()}
-    stated = {name: _as_tuples(value) for name, value in record["conventions"].items()}
-    design = Design(formula, kinds, placements, codings, shapes, Conventions(**stated))
-    for key, names in design_record(design).items():
-        if key in ("columns", "noise_columns", "numeric_inputs") and list(names) != record[key]:
+        formula = _expanded(formula, saved)
+    design = Design(
+        formula,
+        kinds={name: held for name, held in saved.table_columns.items() if held},
+        placements=_placements(saved, formula, reader),
+        codings={label: _coding(each, label, formula) for label, each in saved.categories.items()},
+        shapes=saved.factor_shapes,
+        conventions=saved.conventions,
+    )
+    again, names = saved_design(design), design.layout.names
+    for then, now in (
+        (saved.columns, names if len(saved.columns) == len(names) else again.columns),
+        (saved.noise_columns, again.noise_columns),
+        (saved.numeric_inputs, again.numeric_inputs),
+    ):
+        if then != tuple(now):
             raise BayesregError(
-                f"it was saved for {listing(record[key])}, but its formula now gives "
-                f"{listing(names)}. Fit the model again."
+                f"it was saved for {listing(then)}, but its formula now gives {listing(now)}. "
+                "Fit the model again."
             )
     return design
 
 
-def _expanded(formula: Formula, record: Record) -> Formula:
+def _placements(saved: SavedDesign, formula: Formula, reader: RecordReader) -> dict[str, Transform]:
+    if saved.bases.keys() != formula.transforms.keys():
+        raise Damaged("its bases are not those of its formula")
+    placements = {}
+    for label, basis in saved.bases.items():
+        stated = formula.transforms[label].transform
+        if basis.function not in TRANSFORMS:
+            raise Damaged(f"there is no basis {basis.function!r}")
+        kind = TRANSFORMS[basis.function]
+        placed = reader.read({**basis.arguments, "type": kind_name(kind)}, kind)
+        if basis.from_data or placed != stated:
+            placements[label] = placed
+    return placements
+
+
+def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
+    _factor(formula, label)
+    if category.levels and category.baseline not in category.levels:
+        raise Damaged(f"the baseline of {label} is not among its levels")
+    return replace(
+        formula.coding(label),
+        seen=category.levels,
+        baseline=category.baseline,
+        declared=category.declared_order,
+    )
+
+
+def _factor(formula: Formula, label: str) -> Any:
+    if label not in formula.factors:
+        raise Damaged(f"its formula has no factor {label!r}")
+    return formula.factors[label]
+
+
+def _expanded(formula: Formula, saved: SavedDesign) -> Formula:
     """Read a dot or pi as it was read for the training table, whose order of columns is lost."""
     words = tokenize(f"{formula.text} + {formula.noise_text or 1}")
     named = [word.token for word in words if word.kind.value == "name"]  # Some are subtracted.
-    formula = formula.among(list(dict.fromkeys([*record["table_columns"], *named])))
+    formula = formula.among(list(dict.fromkeys([*saved.table_columns, *named])))
     terms, noise_terms = (
-        tuple(tuple(formula.factors[label] for label in term) for term in record[key])
-        for key in ("terms", "noise_terms")
+        tuple(tuple(_factor(formula, label) for label in term) for term in labels)
+        for labels in (saved.terms, saved.noise_terms)
     )
     return replace(formula, terms=terms, noise_terms=noise_terms)
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

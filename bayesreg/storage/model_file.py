@@ -1,95 +1,71 @@
-"""Models as plain tables: read from TOML files, and written back for saved fits."""
+"""Models as plain tables: read from TOML files, and written back for saved fits.
+
+The keys are the arguments of `Description` and of the priors, and their annotations say what each
+may hold. So a new argument or a new kind of prior needs no code here.
+"""
 
 import glob
 import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import MISSING, fields, replace
+from contextlib import contextmanager, suppress
+from dataclasses import MISSING, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
+
+import msgspec
 
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.model import Model
+from bayesreg.specification.description import Description
 from bayesreg.specification.formula.functions import Functions
-from bayesreg.specification.priors import coefficients as priors
-from bayesreg.specification.priors import noise as likelihoods
-from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior
+from bayesreg.storage.kinds import alternatives, kind_name
 from bayesreg.tables.table import Table
 
 type Data = Path | str | Table | list["Data"] | None
 
 MAX_BYTES = 10_000_000
 
-KINDS: dict[str, type[scales.Described]] = {
-    "normal": priors.Normal,
-    "scaled_normal": priors.ScaledNormal,
-    "flat": scales.Flat,
-    "laplace": priors.Laplace,
-    "horseshoe": priors.Horseshoe,
-    "known": scales.Known,
-    "gamma_precision": scales.GammaPrecision,
-    "half_normal": scales.HalfNormal,
-    "half_cauchy": scales.HalfCauchy,
-    "half_student_t": scales.HalfStudentT,
-    "exponential": scales.Exponential,
-    "jeffreys": scales.Jeffreys,
-    "varying": likelihoods.Varying,
-    "student_t": likelihoods.StudentT,
-}
-
-# What each key may hold. Any other key that holds a table holds a prior on a scale.
-_SUITED: dict[str, Any] = {
-    "prior": priors.GaussianPrior | scales.Flat | priors.Laplace | priors.Horseshoe,
-    "noise": scales.ScalePrior | likelihoods.Varying,
-    "likelihood": likelihoods.StudentT,
-}
-_KEYS = ("formula", "data", "prior", "noise", "weights", "likelihood")
+_ARGUMENTS = [each.name for each in fields(Description) if each.init and each.name != "functions"]
+_KEYS = [*_ARGUMENTS, "data"]
+# What a prior's argument holds where its annotation does not say.
+_SPREAD = float | list[float | list[float]] | ScalePrior
+_IN_WORDS = {float: "a number", int: "a whole number", str: "text in quotes", bool: "true or false"}
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Model, Data]:
-    r"""Read a TOML model file: the model, and its data if it names any.
-
-    The data come as a path, a `Table` or a list of these, found relative to the file.
-
-    >>> from tempfile import TemporaryDirectory
-    >>> with TemporaryDirectory() as folder:
-    ...     file = Path(folder, "line.toml")
-    ...     _ = file.write_text('formula = "y ~ x"\nnoise = { kind = "known", sd = 2 }')
-    ...     read_model(file)
-    (Model('y ~ x', noise=Known(sd=2)), None)
-    """
-    file = Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises on "~draft.toml".
+def read_model_file[M: Description](file: Path, model_class: type[M]) -> tuple[M, Data]:
     table = _parse(file)
-    with _within(f"In {path}"):
+    with _within(f"In {file}"):
         _check_keys(table, _KEYS)
         if "formula" not in table:
             raise BayesregError('There is no formula. Add a first line like formula = "y ~ x".')
         data = table.pop("data", None)
         with _within("data"):
             data = None if data is None else _data(data, file.absolute().parent)
-        return model_from(table), data
+        return model_from(table, model_class), data
 
 
-def model_from(table: Mapping[str, Any], functions: Functions | None = None) -> Model:
+def model_from[M: Description](
+    table: Mapping[str, Any], model_class: type[M], functions: Functions | None = None
+) -> M:
     """The model that a table declares."""
-    stated = dict(table)
-    for key in stated.keys() & _SUITED.keys():
-        with _within(key):
-            stated[key] = _prior(stated[key]) if key == "prior" else part_from(stated[key], key)
-    return Model(**stated, functions=functions)
+    _check_keys(table, _ARGUMENTS)
+    return model_class(**_arguments(table, Description), functions=functions)
 
 
 def as_table(stated: Any) -> Any:
     """The inverse of `model_from`, for a model or any part of one. Functions are left out."""
-    if isinstance(stated, Model):
-        return as_table({key: getattr(stated, key, None) for key in _KEYS})
-    if isinstance(stated, scales.Described):
-        kind = next(name for name, each in KINDS.items() if isinstance(stated, each))
-        return {"kind": kind, **as_table({f.name: getattr(stated, f.name) for f in fields(stated)})}
+    if isinstance(stated, Description):
+        return as_table({key: getattr(stated, key) for key in _ARGUMENTS})
+    if is_dataclass(stated):
+        arguments = {each.name: getattr(stated, each.name) for each in fields(stated) if each.init}
+        return {"kind": kind_name(type(stated)), **as_table(arguments)}
     if isinstance(stated, Mapping):
         return {key: as_table(value) for key, value in stated.items() if value is not None}
+    if isinstance(stated, tuple | list):
+        return [as_table(each) for each in stated]
     return stated
 
 
@@ -116,46 +92,70 @@ def _parse(file: Path) -> dict[str, Any]:
         ) from None
 
 
-def _prior(given: Any) -> Any:
-    # A term may be called `kind` too, but then it holds a table.
-    if not isinstance(given, dict) or not any(isinstance(x, dict) for x in given.values()):
-        return {} if given == {} else part_from(given, "prior")
-    if isinstance(given.get("kind"), str):
-        return part_from(given, "prior")
-    by_name = {}
-    for name, entry in given.items():
-        with _within(repr(name)):
-            by_name[name] = part_from(entry, "prior")
-    return by_name
+def _arguments(table: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    annotations, arguments = get_type_hints(kind), {}
+    for name, given in table.items():
+        with _within(name):
+            arguments[name] = _value(given, annotations[name])
+    return arguments
 
 
-def part_from(given: Any, key: str) -> Any:
-    """A prior or a likelihood, from a table like {kind = "normal", sd = 1}."""
-    suited = [
-        k for k, each in KINDS.items() if issubclass(each, _SUITED.get(key, scales.ScalePrior))
+def _value(given: Any, annotation: Any) -> Any:
+    """A plain value, a prior, or several priors in a list or by name."""
+    allowed = alternatives(_SPREAD if annotation is Any else annotation)
+    kinds = [each for each in allowed if is_dataclass(each) and each is not FlooredHalfNormal]
+    by_name = [each for each in allowed if get_origin(each) is Mapping]
+    plain = [
+        each for each in allowed if not is_dataclass(each) and each not in (*by_name, NoneType)
     ]
+    if by_name and (not kinds or _is_by_name(given)):
+        if not isinstance(given, dict):
+            raise BayesregError('This must be a table by name, like { "name" = { kind = … } }.')
+        entries = {}
+        for name, entry in given.items():
+            with _within(repr(name)):
+                entries[name] = _value(entry, get_args(by_name[0])[1])
+        return entries
+    if kinds and (isinstance(given, dict) or not plain):
+        return _part(given, kinds)
+    if kinds and isinstance(given, list) and any(isinstance(each, dict) for each in given):
+        return [_part(each, kinds) for each in given]
+    return _plain(given, plain)
+
+
+def _is_by_name(given: Any) -> bool:
+    if not isinstance(given, dict) or isinstance(given.get("kind"), str):
+        return False  # A term may be called `kind` too, but then it holds a table.
+    return not given or any(isinstance(entry, dict) for entry in given.values())
+
+
+def _plain(given: Any, annotations: list[Any]) -> Any:
+    for annotation in annotations:
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(given, annotation)
+    wanted = dict.fromkeys(_IN_WORDS.get(each, "a list") for each in annotations)
+    raise BayesregError(f"This must be {' or '.join(wanted)}, not {given!r:.60}.")
+
+
+def _part(given: Any, kinds: list[Any]) -> Any:
+    """A prior or another part of a model, from a table like {kind = "normal", sd = 1}."""
+    named = {kind_name(kind): kind for kind in kinds}
     if not isinstance(given, dict) or "kind" not in given:
         raise BayesregError(
-            f'This must be a table with a kind, like {{ kind = "{suited[0]}", … }}. Names with '
-            "dots need quotes, and the model's own keys must come before any [section]."
+            f'This must be a table with a kind, like {{ kind = "{next(iter(named))}", … }}. Names '
+            "with dots need quotes, and the model's own keys must come before any [section]."
         )
-    arguments = dict(given)
-    if (kind := arguments.pop("kind")) not in suited:
+    table = dict(given)
+    if (name := str(table.pop("kind"))) not in named:
         raise BayesregError(
-            f"The kind cannot be {kind!r}.{suggestion(str(kind), suited)} "
-            f"The kinds here are {listing(suited)}."
+            f"The kind cannot be {given['kind']!r}.{suggestion(name, named)} "
+            f"The kinds here are {listing(named)}."
         )
-    accepted = {field.name: field.default for field in fields(KINDS[kind])}
-    _check_keys(arguments, ["kind", *accepted])
-    if lacking := [n for n, default in accepted.items() if default is MISSING and n not in given]:
-        raise BayesregError(f"The kind {kind!r} needs {listing(lacking)}.")
-    for name, value in arguments.items():
-        with _within(name):
-            if isinstance(value, dict):
-                arguments[name] = part_from(value, name)
-            elif isinstance(value, bool):
-                raise BayesregError("This must be a number, not true or false.")
-    return KINDS[kind](**arguments)
+    defaults = {each.name: each.default for each in fields(named[name]) if each.init}
+    _check_keys(table, ["kind", *defaults])
+    if lacking := [key for key in defaults if defaults[key] is MISSING and key not in table]:
+        raise BayesregError(f"The kind {name!r} needs {listing(lacking)}.")
+    return named[name](**_arguments(table, named[name]))
 
 
 def _data(given: Any, folder: Path) -> Data:

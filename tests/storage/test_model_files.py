@@ -47,6 +47,13 @@ DECLARED = {
     'baseline = { kind = "half_cauchy", scale = 3 }': {
         "noise": br.Varying("x", prior=br.Normal(sd=2), baseline=br.HalfCauchy(3))
     },
+    'prior.g = { kind = "correlated", eta = 2, sd = { kind = "half_normal", scale = 1 } }': {
+        "prior": {"g": br.Correlated(sd=br.HalfNormal(1), eta=2)}
+    },
+    '[prior."(x | g)"]\nkind = "correlated"\n'
+    'sd = [{ kind = "half_normal", scale = 1 }, { kind = "half_cauchy", scale = 2 }]': {
+        "prior": {"(x | g)": br.Correlated(sd=[br.HalfNormal(1), br.HalfCauchy(2)])}
+    },
     'likelihood = { kind = "student_t", df = 4 }': {"likelihood": br.StudentT(4)},
 }
 
@@ -55,7 +62,9 @@ DECLARED = {
 def test_a_file_declares_the_model_that_python_does(read, text, arguments):
     model, data = read(FORMULA + text)
     assert (model, data) == (br.Model("y ~ x", **arguments), None)
-    assert model_file.model_from(json.loads(json.dumps(model_file.as_table(model)))) == model
+    assert (
+        model_file.model_from(json.loads(json.dumps(model_file.as_table(model))), br.Model) == model
+    )
 
 
 def test_a_file_from_notepad_opens(read):
@@ -90,7 +99,7 @@ def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, 
         ("priors = 1", "no key 'priors'. Did you mean 'prior'"),
         ('prior = { kind = "Normal", sd = 1 }', "prior: .* Did you mean 'normal'"),
         ('noise = { kind = "halfnormal", scale = 1 }', "Did you mean 'half_normal'"),
-        ('noise = { kind = "normal", sd = 1 }', "The kinds here are 'flat', 'known'"),
+        ('noise = { kind = "normal", sd = 1 }', "The kinds here are 'known', 'gamma_precision'"),
         ('noise = { kind = "half_normal", scal = 1 }', "Did you mean 'scale'"),
         ('noise = { kind = "gamma_precision", shape = 1 }', "needs 'rate'"),
         ('noise = { kind = ["known"] }', "The kind cannot be"),
@@ -100,7 +109,8 @@ def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, 
         ('prior.x = { kind = "normal", sd = -1 }', "prior: 'x': The sd of Normal must be greater"),
         ('prior.a.b = { kind = "flat" }', "dots need quotes"),
         ('[noise]\nkind = "flat"\ndata = "a.csv"', r"before any \[section\]"),
-        ("weights = 3", "weights= must be the name of a column"),
+        ("weights = 3", "weights: This must be text in quotes, not 3"),
+        ('noise = { kind = "known", sd = "2" }', "noise: sd: This must be a number, not '2'"),
         ("data = 3", "data: This must be a path"),
         ("data = []", "data: This must be a path"),
         ('data = { path = "a.csv", decimals = "," }', "Did you mean 'decimal'"),

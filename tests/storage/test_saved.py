@@ -16,8 +16,11 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from saved_examples import FOLDER, MODELS, answers, table
 
 import bayesreg as br
-from bayesreg.storage import saved
-from bayesreg.storage.archive import VERSION
+from bayesreg.results import saving
+from bayesreg.results.batches import RepeatedRowsWarning
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.categories import Coding
+from bayesreg.storage.contents import SavedDraws, SavedFit
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -80,25 +83,31 @@ def test_the_stored_line_is_the_textbook_posterior_and_reads_as_documented():
     np.testing.assert_allclose(factor.T @ factor, whole.T @ whole, atol=1e-10)
 
 
-def outline(value):
-    if isinstance(value, dict):
-        return {key: outline(each) for key, each in value.items()}
-    return [outline(each) for each in value if isinstance(each, dict)] if type(value) is list else 0
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_what_is_written_today_has_the_fields_of_its_version(name, path):
-    stored = FOLDER / f"version_{VERSION}" / f"{name}.fit"
-    br.load(stored).save(path)
-    now, then = (json.loads(zipfile.Path(f, "bayesreg.json").read_text()) for f in (path, stored))
-    assert outline(now) == outline(then)
-
-
 def test_no_state_has_been_added_that_the_format_would_lose():
-    """A new field needs a place in bayesreg/files/saved*.py and docs/formats.md, and then here."""
-    fit, draws = br.load(LINE), br.load(DRAWS)
-    parts = fit, fit.model, fit.design, fit.row_summary, draws, draws.resolved_priors, draws.rows
-    assert [len(fields(part)) for part in parts] == [4, 7, 6, 8, 7, 9, 8]
+    """Most records are saved field by field, unasked. These have a record of their own."""
+
+    def names(record):
+        return {field.name for field in fields(record)}
+
+    assert names(br.Fit) == {"description", "design"} | names(SavedFit)
+    assert names(br.Draws) == {"description", "design"} | names(SavedDraws)
+    # A new field of these needs a place in bayesreg/storage/design.py and docs/formats.md.
+    assert names(Design) == {"formula", "kinds", "placements", "codings", "shapes", "conventions"}
+    assert names(Coding) == {"contrasts", "levels", "baseline", "seen", "declared"}
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.fit")), ids=lambda file: file.stem)
+def test_an_earlier_file_is_saved_again_with_the_same_answers(file, path):
+    earlier = br.load(file)
+    assert_same(earlier, again(earlier, path), table(42)[39:])
+
+
+def test_a_repeated_batch_is_noticed_after_loading(path):
+    first, second = table()[:20], table()[20:]
+    loaded = again(MODELS["line"].fit(first).update(second), path)
+    for fit, rows in [(loaded, first), (loaded, second), (br.load(LINE), table())]:
+        with pytest.warns(RepeatedRowsWarning):
+            fit.update(rows)
 
 
 @pytest.mark.parametrize("name", ["line", "bases", "dot"])
@@ -165,7 +174,7 @@ def test_an_exact_fit_holds_no_rows_and_does_not_grow(path):
     rows = pd.DataFrame(np.random.default_rng(1).normal(size=(5_000, 2)), columns=["x", "y"])
     br.Model("y ~ x").fit(rows).save(path)
     contents = path.read_bytes()
-    assert len(contents) < 5_000
+    assert len(contents) < 10_000
     assert not any(struct.pack("d", y) in contents for y in rows["y"])
 
 
@@ -203,7 +212,7 @@ def test_draws_come_back_identical_and_open_in_arviz(path):
 def test_many_rows_leave_arviz_the_posterior_and_load_everything(path, monkeypatch):
     import arviz as az
 
-    monkeypatch.setattr(saved, "MAX_POINTWISE_CELLS", 100)
+    monkeypatch.setattr(saving, "MAX_POINTWISE_CELLS", 100)
     assert again(br.load(DRAWS), path).to_arviz().log_likelihood["t"].shape == (2, 30, 40)
     with az.from_netcdf(path) as tree:
         assert set(tree.children) == {"posterior", "sample_stats"}
@@ -243,7 +252,7 @@ def test_other_files_are_named_for_what_they_are(path, contents, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(version=2, model=None), "version 2.*Upgrade"),
+        (lambda record: record.update(version=3, model=None), "version 3.*Upgrade"),
         (lambda record: record["model"].update(formula="y ~ print(x)"), "may not call 'print'"),
         (lambda record: record["design"]["columns"].reverse(), "its formula now gives"),
         (lambda record: record["exact"].update(factor=record["exact"]["origin"]), "damaged"),

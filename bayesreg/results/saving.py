@@ -1,0 +1,40 @@
+"""From a result to the records that are saved of it."""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+from bayesreg.results.draws import Draws
+from bayesreg.results.inference_data import to_tree
+from bayesreg.results.result import Result
+from bayesreg.storage.contents import SavedDraws, SavedFit
+from bayesreg.storage.saved import write_saved
+
+MAX_POINTWISE_CELLS = 2_000_000
+"""Past this many draws × rows, ArviZ's part of the file leaves out what it holds for each row."""
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    if isinstance(result, Draws):
+        contents, netcdf = _fields_of(result, SavedDraws), _netcdf(result)
+    else:
+        contents, netcdf = _fields_of(result, SavedFit), memoryview(b"")
+    write_saved(path, result.description, result.design, contents, netcdf)
+
+
+def _fields_of(result: Result, record: Any) -> Any:
+    return record(**{field.name: getattr(result, field.name) for field in fields(record)})
+
+
+def _netcdf(draws: Draws) -> memoryview:
+    """ArviZ's part. It is made in memory, where HDF5 cannot meet a full disk."""
+    if 0 < draws.rows_used * draws.draw_count <= MAX_POINTWISE_CELLS:
+        tree = draws.to_arviz()
+    else:
+        nothing = draws.rows.take(slice(0))
+        tree = to_tree(
+            draws.resolved_priors, nothing, draws.unknowns, draws.sampler_stats, draws.seed
+        )
+        tree = tree.drop_nodes([name for name, group in tree.children.items() if "t" in group])
+    contents: memoryview = tree.to_netcdf(engine="h5netcdf")
+    return contents

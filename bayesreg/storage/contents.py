@@ -1,0 +1,108 @@
+"""What a saved file holds, as records. Fields have the names that they have in a result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from bayesreg.common.arrays import Floats
+from bayesreg.exact.summary import Summary
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.rows import Rows
+from bayesreg.storage.archive import Damaged
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    resolved_priors: Priors
+    row_summary: Summary
+    forget: float | None
+    batches: tuple[int, ...] = ()
+
+    def check(self, design: AnyDesign) -> None:
+        _check_priors(self.resolved_priors, design)
+        summary, width = self.row_summary, len(design.layout.names)
+        inputs = (len(design.numeric_inputs),)
+        _require(
+            summary.origin.shape == (width + 1,)
+            and summary.factor.shape == (width + 2, width + 2)
+            and summary.low.shape == summary.high.shape == inputs,
+            "the summary of the rows does not suit the columns",
+        )
+        _require(
+            np.isfinite(summary.factor).all()
+            and summary.count >= 0
+            and min(summary.rows, summary.dropped) >= 0
+            and (self.forget is None or 0 < self.forget <= 1),
+            "the summary of the rows holds impossible numbers",
+        )
+
+
+@dataclass(frozen=True)
+class SavedDraws:
+    resolved_priors: Priors
+    rows: Rows
+    unknowns: Mapping[str, Floats]
+    sampler_stats: Mapping[str, NDArray[Any]]
+    sampler_settings: Mapping[str, Any]
+
+    def check(self, design: AnyDesign) -> None:
+        _check_priors(self.resolved_priors, design)
+        _check_rows(self.rows, design)
+        w = self.unknowns.get("w", np.empty(0))
+        arrays = (*self.unknowns.values(), *self.sampler_stats.values())
+        _require(
+            w.shape[2:] == (self.rows.width,) and all(x.shape[:2] == w.shape[:2] for x in arrays),
+            "the draws differ in shape",
+        )
+        theta = self.resolved_priors.theta
+        needed = theta.named(np.zeros((0, theta.size)))
+        _require(needed.keys() <= self.unknowns.keys(), "some unknowns have no draws")
+        _require(isinstance(self.sampler_settings.get("seed"), int), "the draws have no seed")
+
+
+type Contents = SavedFit | SavedDraws
+
+
+def _check_priors(priors: Priors, design: AnyDesign) -> None:
+    width = len(design.layout.names)
+    columns = np.concatenate([[], *(block.columns.ravel() for block in priors.blocks)])
+    _require(
+        np.array_equal(np.sort(columns), np.arange(width)),
+        "the priors do not cover each column once",
+    )
+    if (projection := priors.projection) is not None:
+        _require(projection.shape == (width, width), "the priors' projection has the wrong shape")
+        # With a circle of columns, the series that inverts I − P would never end.
+        parts, _ = connected_components(projection, connection="strong")
+        _require(
+            parts == width and not projection.diagonal().any(), "a column is taken from itself"
+        )
+
+
+def _check_rows(rows: Rows, design: AnyDesign) -> None:
+    count = len(rows.index)
+    _require(
+        rows.plain.ndim == 2
+        and (len(rows.plain), rows.width) == (count, len(design.layout.names))
+        and rows.target.shape == (count,)
+        and (rows.weights is None or rows.weights.shape == (count,))
+        and rows.inputs.shape == (count, len(design.numeric_inputs)),
+        "the rows do not suit the columns",
+    )
+    for group in rows.groups:
+        _require(
+            group.codes.shape == (count,)
+            and group.values.shape == (count, len(group.term.effects))
+            and (group.codes < len(group.term.levels)).all(),
+            f"the rows do not suit the levels of {group.term.label}",
+        )
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise Damaged(fault)
