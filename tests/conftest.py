@@ -6,10 +6,11 @@ import pytest
 
 @pytest.fixture(scope="session")
 def reference():
-    """The folder of outside data with known answers."""
+    """The folder of outside data with known answers. In CI, it must be there."""
     folder = os.environ.get("BAYESREG_REFERENCE_DATA")
     if not folder:
-        pytest.skip("BAYESREG_REFERENCE_DATA is not set")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("BAYESREG_REFERENCE_DATA is not set")
     return Path(folder)
 
 

@@ -1,75 +1,57 @@
-"""The command line. Each command reads its arguments, calls the library and prints."""
+"""The command line. Each command reads its arguments, calls the library and prints.
+
+This module imports nothing slow, so that a signal finds its handler in place from the start.
+"""
 
 import gc
 import io
+import os
 import signal
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
 
-import typer
-
-from bayesreg import __version__
-from bayesreg.cli import checking, point_estimates, posteriors, predicting
-from bayesreg.cli.options import with_groups_as_flags
-from bayesreg.cli.terminal import guarded, say
-
-_COMMANDS = (
-    posteriors.fit,
-    posteriors.sample,
-    checking.verify,
-    checking.report,
-    predicting.predict,
-    posteriors.update,
-    posteriors.merge,
-    checking.compare,
-    checking.calibrate,
-    point_estimates.least_squares,
-    point_estimates.penalized,
-)
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for _command in _COMMANDS:
-    app.command()(guarded(with_groups_as_flags(_command)))
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        say(f"bayesreg {__version__}")
-        raise typer.Exit
-
-
-@app.callback(epilog="Exit codes: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive.")
-def _overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Bayesian linear regression with basis functions, solved exactly and checked by MCMC.
-
-    \b
-    bayesreg fit "y ~ x + site" table.csv --save y.fit
-    bayesreg predict y.fit new.csv --keep x
-    bayesreg report "y ~ smooth(x)" table.csv --out y.html
-    """
+# Windows has no SIGHUP.
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. By default, the arguments are the process's own."""
-    if arguments is None:
-        gc.freeze()  # Searching the imported modules for garbage would be a fifth of a short run.
-        # As an exception, a request to stop lets half-written files be removed.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
-            sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is not None:
+        return _run(arguments)
+    _on_stop(_exit_at_once)
+    import bayesreg.cli.app  # noqa: F401  This is the slow part of starting.
+
+    gc.freeze()  # Searching the imported modules for garbage would be a fifth of a short run.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    _on_stop(_unwind)
+    try:
+        return _run(None)
+    finally:
+        _on_stop(_exit_at_once)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    from bayesreg.cli.app import app
+
     try:
         app(arguments, prog_name="bayesreg")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _on_stop(handler: Callable[[int, object], None]) -> None:
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As nohup leaves SIGHUP.
+            signal.signal(number, handler)
+
+
+def _exit_at_once(number: int, _frame: object) -> None:
+    """While modules load or unload, no file is half written, and an exception would print."""
+    os._exit(128 + number)
+
+
+def _unwind(number: int, _frame: object) -> None:
+    """As an exception, a request to stop lets half-written files be removed."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

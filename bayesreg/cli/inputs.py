@@ -20,6 +20,7 @@ from bayesreg.tables.reader import Reader
 from bayesreg.tables.sources import File, open_source
 from bayesreg.tables.table import Table
 
+_STANDARD_INPUT = 0
 _INPUT_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|dat|gz|xls[xmb]?|ods|parquet|pq|toml)")
 
 
@@ -110,9 +111,11 @@ def exact(result: Fit | Draws, path: str) -> Fit:
     return result
 
 
-def same_file(first: str, second: str) -> bool:
+def same_file(first: str | int, second: str | int) -> bool:
+    """Whether two paths, or descriptors of open files, lead to one file."""
+    files = (x if isinstance(x, int) else os.path.expanduser(x) for x in (first, second))  # noqa: PTH111
     with suppress(OSError):
-        return os.path.samefile(*map(os.path.expanduser, (first, second)))  # noqa: PTH121
+        return os.path.samefile(*files)  # noqa: PTH121
     return False
 
 
@@ -126,8 +129,8 @@ def check_output(path: str | None, source: Reader | None, *others: str) -> None:
         return
     if path == "-":
         raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
-    files = [str(file.path) for file in _files_of(source)]
-    if any(same_file(path, each) for each in (*files, *others)):
+    files = [*(str(file.path) for file in _files_of(source)), *others]
+    if same_file(path, _STANDARD_INPUT) or any(same_file(path, each) for each in files):
         raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
     with suppress(_Rehearsal), replacing(path):
         raise _Rehearsal

@@ -12,6 +12,7 @@ import bayesreg as br
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.common.atomic import turn_to_change
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.result import Result
 from bayesreg.tables.cluster import on_cluster
@@ -78,17 +79,19 @@ def update(
     reading: o.Reading,
 ) -> None:
     """Add rows to a saved fit, without the earlier ones."""
-    earlier = inputs.exact(inputs.load_for_tables(saved), saved)
     source = inputs.open_data(list(data), reading)
     inputs.check_result(save, source)
-    warnings.filterwarnings("ignore", ".* gains the level ")  # It is an error here, below.
-    with _summarised_by(scheduler, source) as rows:
-        result = earlier.update(rows, forget=forget)
-    if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
-        raise br.BayesregError(
-            f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
-        )
-    _present_fit(result, prob, as_json, save)
+    in_place = save is not None and inputs.same_file(save, saved)
+    with turn_to_change(saved) if in_place else nullcontext():
+        earlier = inputs.exact(inputs.load_for_tables(saved), saved)
+        warnings.filterwarnings("ignore", ".* gains the level ")  # It is an error here, below.
+        with _summarised_by(scheduler, source) as rows:
+            result = earlier.update(rows, forget=forget)
+        if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
+            raise br.BayesregError(
+                f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
+            )
+        _present_fit(result, prob, as_json, save)
     if save is None:
         note(f"Nothing was saved. To keep the new rows, add --save {saved}")
 

@@ -1,9 +1,9 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writing a file so that it is either whole or untouched, and one writer at a time."""
 
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -19,7 +19,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     if not isinstance(path, str | os.PathLike):
         raise BayesregError(f"Give the path of a file to write, not {path!r}.")
-    target = Path(os.path.realpath(Path(path).expanduser()))  # Write through a link, not over it.
+    target = _target(path)
     temporary = target.parent / f".{uuid4().hex[:12]}.partial{target.suffix}"
     try:
         if target.exists() and not target.is_file():
@@ -39,3 +39,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def turn_to_change(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
+    """A lock to hold from reading a file until replacing it. Others who ask for it wait.
+
+    It is taken on a hidden file beside `path`, since `path` itself gives way to a new file.
+    """
+    from filelock import FileLock
+
+    target = _target(path)
+    return FileLock(target.with_name(f".{target.name}.lock"))
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
+    """The file to write: through a link, not over it."""
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111  "~a.fit" is a name.

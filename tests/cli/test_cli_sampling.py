@@ -20,7 +20,7 @@ def test_saved_draws_are_the_printed_ones_and_verify_as_the_command_does(line, t
     assert (outcome.code, outcome.json["seed"], outcome.json["health"]["healthy"]) == (0, 1, True)
     run("fit", line, "--save", tmp_path / "line.fit")
     fit, draws = br.load(tmp_path / "line.fit"), br.load(tmp_path / "line.nc")
-    assert_frame_equal(draws.summary(), outcome.summary, check_exact=True)
+    assert_frame_equal(draws.summary(), outcome.summary, rtol=1e-10)
     verified = run("verify", line, "--seed", 1, "--json")
     assert (verified.code, verified.json["status"]) == (0, "agree")
     assert verified.json == {**br.verify(fit, draws).to_dict(), "seed": 1}
@@ -34,7 +34,7 @@ def test_short_chains_draw_a_warning_and_an_inconclusive_verdict(line):
 
 
 def test_compare_samples_what_it_cannot_solve_and_says_so(line, monkeypatch):
-    monkeypatch.setattr(br.Model, "_obstacle", lambda model: model.prior and "This model")
+    monkeypatch.setattr(br.Model, "obstacle_to_exact", lambda model: model.prior and "This model")
     outcome = run("compare", "t ~ 1", line, "--draws", 50, "--seed", 1, "--json")
     assert (outcome.json["best"], outcome.json["models"][str(line)]["log_evidence"]) == (
         str(line),

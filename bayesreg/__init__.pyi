@@ -1,0 +1,88 @@
+# The public names. __init__.py imports each one when it is first used.
+
+from . import plots
+from .calibration.ranks import Calibration
+from .calibration.simulation import calibrate
+from .classical.robbins_monro import RobbinsMonro
+from .comparison.ranking import Comparison, compare
+from .comparison.selection import select
+from .errors import BayesregError, BayesregWarning
+from .exact.online import Online
+from .loading import load, read_model
+from .model import Model
+from .model_checks.checking import check
+from .model_checks.findings import Finding
+from .reporting.study import Report, report
+from .results.draws import Draws
+from .results.estimates import LeastSquares, Penalized, least_squares, penalized
+from .results.fit import Fit, merge
+from .results.result import Loo
+from .specification.priors.coefficients import (
+    Correlated,
+    Horseshoe,
+    Laplace,
+    Normal,
+    ScaledNormal,
+)
+from .specification.priors.noise import StudentT, Varying
+from .specification.priors.scales import (
+    Exponential,
+    Flat,
+    GammaPrecision,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    Jeffreys,
+    Known,
+)
+from .tables.table import Table
+from .verification.cross_check import verify
+from .verification.verdict import Verdict
+
+__version__: str
+
+__all__ = [
+    "BayesregError",
+    "BayesregWarning",
+    "Calibration",
+    "Comparison",
+    "Correlated",
+    "Draws",
+    "Exponential",
+    "Finding",
+    "Fit",
+    "Flat",
+    "GammaPrecision",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "Horseshoe",
+    "Jeffreys",
+    "Known",
+    "Laplace",
+    "LeastSquares",
+    "Loo",
+    "Model",
+    "Normal",
+    "Online",
+    "Penalized",
+    "Report",
+    "RobbinsMonro",
+    "ScaledNormal",
+    "StudentT",
+    "Table",
+    "Varying",
+    "Verdict",
+    "calibrate",
+    "check",
+    "compare",
+    "least_squares",
+    "load",
+    "merge",
+    "penalized",
+    "plots",
+    "read_model",
+    "report",
+    "select",
+    "verify",
+]

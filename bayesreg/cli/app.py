@@ -1,0 +1,55 @@
+"""The list of commands, as a Typer application."""
+
+from typing import Annotated
+
+import typer
+
+from bayesreg import __version__
+from bayesreg.cli import checking, point_estimates, posteriors, predicting
+from bayesreg.cli.options import with_groups_as_flags
+from bayesreg.cli.terminal import guarded, say
+
+_COMMANDS = (
+    posteriors.fit,
+    posteriors.sample,
+    checking.verify,
+    checking.report,
+    predicting.predict,
+    posteriors.update,
+    posteriors.merge,
+    checking.compare,
+    checking.calibrate,
+    point_estimates.least_squares,
+    point_estimates.penalized,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in _COMMANDS:
+    app.command()(guarded(with_groups_as_flags(_command)))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"bayesreg {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Exit codes: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive.")
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Bayesian linear regression with basis functions, solved exactly and checked by MCMC.
+
+    \b
+    bayesreg fit "y ~ x + site" table.csv --save y.fit
+    bayesreg predict y.fit new.csv --keep x
+    bayesreg report "y ~ smooth(x)" table.csv --out y.html
+    """
