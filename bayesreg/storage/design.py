@@ -36,6 +36,7 @@ class SavedCategory:
     levels: tuple[str, ...]
     baseline: str | None
     declared_order: tuple[str, ...]
+    orthogonalised: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ def saved_design(design: AnyDesign) -> SavedDesign:
             for label, call in formula.transforms.items()
         },
         categories={
-            label: SavedCategory(coding.seen, coding.baseline, coding.declared)
+            label: SavedCategory(
+                coding.seen, coding.baseline, coding.declared, coding.orthogonalised
+            )
             for label, coding in design.codings.items()
         },
         factor_shapes=design.shapes,
@@ -140,6 +143,7 @@ def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
         seen=category.levels,
         baseline=category.baseline,
         declared=category.declared_order,
+        orthogonalised=category.orthogonalised,
     )
 
 

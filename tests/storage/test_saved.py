@@ -93,7 +93,14 @@ def test_no_state_has_been_added_that_the_format_would_lose():
     assert names(br.Draws) == {"description", "design"} | names(SavedDraws)
     # A new field of these needs a place in bayesreg/storage/design.py and docs/formats.md.
     assert names(Design) == {"formula", "kinds", "placements", "codings", "shapes", "conventions"}
-    assert names(Coding) == {"contrasts", "levels", "baseline", "seen", "declared"}
+    assert names(Coding) == {
+        "contrasts",
+        "levels",
+        "baseline",
+        "seen",
+        "declared",
+        "orthogonalised",
+    }
 
 
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.fit")), ids=lambda file: file.stem)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigh_tridiagonal
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.limits import MAX_GROUP_LEVELS, MAX_LEVELS
@@ -100,6 +101,7 @@ class Coding:
     baseline: str | None = None
     seen: Any = ()
     declared: Any = ()
+    orthogonalised: bool = True  # Version 1 files keep the contr.poly that they were fitted with.
 
     def __post_init__(self) -> None:
         paired = isinstance(self.contrasts, tuple) and len(self.contrasts) == 2
@@ -152,8 +154,12 @@ class Coding:
 
         contrast, levels = getattr(ContrastsRegistry, self.contrasts[0])(), list(self.seen)
         pattern = contrast.get_factor_format(levels, reduced_rank=True)
-        matrix = contrast.get_coding_matrix(levels, reduced_rank=True)
-        return [pattern.format(name="", field=field) for field in matrix], matrix.to_numpy(float)
+        fields = contrast.get_coding_column_names(levels, reduced_rank=True)
+        if self.contrasts[0] == "poly" and self.orthogonalised:
+            matrix = _orthonormal_polynomials(len(levels))
+        else:
+            matrix = contrast.get_coding_matrix(levels, reduced_rank=True).to_numpy(float)
+        return [pattern.format(name="", field=field) for field in fields], matrix
 
     def suffixes(self, reduced: bool) -> list[str]:
         if not reduced or not self.seen:
@@ -198,8 +204,21 @@ class Coding:
         """Whether columns of the same name mean the same in both."""
         if not (reduced and self.seen and other.seen):
             return True
-        same_levels = self.contrasts[0] == "treatment" or self.seen == other.seen
-        return same_levels and self.baseline == other.baseline
+        if self.contrasts[0] == "treatment":
+            return self.baseline == other.baseline
+        return self.seen == other.seen and np.allclose(self._contrast[1], other._contrast[1])
+
+
+def _orthonormal_polynomials(count: int) -> Floats:
+    """Degrees 1 to count − 1, at `count` even points.
+
+    The three-term recurrence loses orthogonality past 40 points. Its coefficients are known,
+    though, and the eigenvectors of their tridiagonal matrix are these polynomials.
+    """
+    degrees = np.arange(1.0, count)
+    steps = degrees * np.sqrt((count**2 - degrees**2) / (4 * degrees**2 - 1)) / 2
+    vectors = eigh_tridiagonal(np.zeros(count), steps)[1].T
+    return np.asarray(vectors * np.sign(vectors[:, :1]))[:, 1:]
 
 
 @dataclass

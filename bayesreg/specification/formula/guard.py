@@ -192,7 +192,8 @@ def _built[T](label: str, kind: type[T], options: list[Any], keywords: dict[str,
             raise BayesregError(f"the call {cause}. Its options are {listing(known)}.") from None
 
 
-_LEARNED = {"seen", "declared", "baseline", "alpha", "norms2"}  # Fields that the rows set.
+# Fields that are no options, since the rows set them.
+_LEARNED = {"seen", "declared", "baseline", "orthogonalised", "alpha", "norms2", "unit"}
 
 
 def _needs_brackets(*sides: ast.expr) -> bool:

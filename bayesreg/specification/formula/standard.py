@@ -78,6 +78,7 @@ class Poly(Transform):
     _: KW_ONLY
     alpha: Any = None
     norms2: Any = None
+    unit: float = 1.0  # x is divided by it, or the norms of high degrees could underflow.
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 1, MAX_DEGREE)
@@ -93,9 +94,10 @@ class Poly(Transform):
         x, state = np.concatenate(profiles[0].values), dict[str, Any]()
         if len(np.unique(x)) <= self.degree:
             raise BayesregError("the degree must be below the number of distinct values.")
-        poly(x, self.degree, _state=state)
+        unit = 2.0 ** round(math.log2(profiles[0].high - profiles[0].low))
+        poly(x / unit, self.degree, _state=state)
         ordered = {key: tuple(float(v[k]) for k in sorted(v)) for key, v in state.items()}
-        return replace(self, alpha=ordered["alpha"], norms2=ordered["norms2"])
+        return replace(self, alpha=ordered["alpha"], norms2=ordered["norms2"], unit=unit)
 
     def __call__(self, *inputs: Floats) -> Floats:
         from formulaic.transforms import poly
@@ -103,7 +105,7 @@ class Poly(Transform):
         if self.raw:
             return Polynomial(self.degree)(*inputs)
         state = {"alpha": dict(enumerate(self.alpha)), "norms2": dict(enumerate(self.norms2))}
-        return np.array(poly(inputs[0], self.degree, _state=state))
+        return np.array(poly(inputs[0] / self.unit, self.degree, _state=state))
 
 
 @dataclass
