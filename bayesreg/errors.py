@@ -31,6 +31,10 @@ class NotEstimableWarning(BayesregWarning):
     """The data cannot tell an answer, so it rests on the prior."""
 
 
+class InversionWarning(BayesregWarning):
+    """A reading has several answers or none, or the range cuts its interval."""
+
+
 def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property

@@ -7,6 +7,7 @@ from bayesreg.answers.protocol import Answerable
 from bayesreg.classical.dependence import combinations, independent_columns
 from bayesreg.classical.factor import lengths
 from bayesreg.common.arrays import Flags
+from bayesreg.errors import NotEstimableWarning, warn
 
 _ROUNDING = 1e-13  # Of a column, as a share of its length.
 _TOLERANCE = 1e-6
@@ -37,3 +38,12 @@ def estimable(result: Answerable, matrix: csr_array) -> Flags:
         missed = asked[:, rest] - asked[:, kept] @ combinations(factor, rounding, kept, rest)
         told &= np.abs(missed).max(axis=1) <= _TOLERANCE * np.abs(asked).max(axis=1)
     return told
+
+
+def warn_of_inestimable(what: str) -> None:
+    warn(
+        f"The data cannot tell {what}, as when a combination of levels has no rows, so the prior "
+        "decides there. Choose settings that were measured with at=, or fit a model with fewer "
+        "interactions.",
+        NotEstimableWarning,
+    )

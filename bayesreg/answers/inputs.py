@@ -141,6 +141,12 @@ def shown(design: Design, name: str, values: Any) -> Any:
     return pd.DatetimeIndex(_as_dates(values)).round("ms") if is_date(design, name) else values
 
 
+def with_dates(design: Design, name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """A posterior of dates with its mean and its ends as dates. Its sd stays in days."""
+    places = ("mean", "lower", "upper")
+    return table.assign(**{each: shown(design, name, table[each].to_numpy()) for each in places})
+
+
 def crossed(settings: Settings) -> Settings:
     """Every combination of the values, with the last input changing fastest."""
     places = np.indices([len(values) for values in settings.values()])

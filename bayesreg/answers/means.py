@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from bayesreg.answers.curve import Curve, typical_values
-from bayesreg.answers.estimable import estimable
+from bayesreg.answers.estimable import estimable, warn_of_inestimable
 from bayesreg.answers.inputs import (
     Settings,
     crossed,
@@ -26,7 +26,7 @@ from bayesreg.answers.marginals import COLUMNS, described
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats
 from bayesreg.common.derivatives import derivative
-from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
+from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design.table import Design
 
 MAX_ANSWERS = 100_000
@@ -163,10 +163,5 @@ def _marked(table: pd.DataFrame, curve: Curve, matrix: csr_array) -> pd.DataFram
     table["estimable"] = told = estimable(curve.result, matrix)
     if not told.all():
         rows = (", ".join(map(short, np.atleast_1d(key))) for key in table.index[~told])
-        warn(
-            f"The data cannot tell {listing(rows)}, as when a combination of levels has no rows. "
-            "Those answers rest on the prior, and have estimable=False. Choose levels that were "
-            "measured with at=, or fit a model without the interaction.",
-            NotEstimableWarning,
-        )
+        warn_of_inestimable(listing(rows))
     return table

@@ -36,5 +36,8 @@ class Answerable(Protocol):
     def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         """The posterior of the curve, and of a new observation, at each row."""
 
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+        """Of the curve at the rows, or with `noise` of new observations there, (N, N)."""
+
     def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
         """Draws of every unknown, with w in some columns alone. Any chains lie end to end."""

@@ -197,7 +197,7 @@ class Draws(Result):
     def _covariance(self) -> Floats:
         return _covariance(self.pooled["w"])
 
-    def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         joint = _covariance(self._curve(rows).values(slice(None)))
         for levels, effect in self._new_levels(rows):
             # Those draws gave all new levels one effect, but different levels are independent.

@@ -243,7 +243,7 @@ class Fit(Result):
     def _covariance(self) -> Floats:
         return self.posterior.covariance(np.eye(len(self.names)))
 
-    def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         joint = self.posterior.covariance(rows.phi)
         for _, levels, population in self._populations(rows):
             effect = self.linear(0 * rows.phi[:1]).with_new_level(np.ones(1, bool), population)

@@ -1,13 +1,13 @@
 """The questions that a user asks of a posterior, in the data's own terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import means
+from bayesreg.answers import inversion, means, next_runs, optimum, sampled
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
@@ -84,6 +84,95 @@ class Questions(ABC):
         {1.0: 2.0, 2.0: 4.0}
         """
         return means.slopes(self, x, by, at, prob)
+
+    def invert(
+        self: Answerable,
+        x: str,
+        readings: Any,
+        *,
+        replicates: int | Sequence[int] = 1,
+        within: tuple[Any, Any] | None = None,
+        at: At = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Calibration: for each reading of the response, the value of the input `x` that gave it.
+
+        p(x | reading) ∝ p(reading | x), the predictive density, over the range `within`. That is
+        by default the training range and a fifth more on each side. `readings` is a list, or a
+        dict by sample, in the units of y even if the response is log(y). Each is the mean, on the
+        response's scale, of `replicates` measurements. `at` must give every other input; a group
+        that it leaves out is taken to be a new one.
+
+        `problem` is "several answers", "no answer", "cut by the range" or empty. A blank, x = 0,
+        reads as more than `decision_limit` with probability 1 − `prob`, and a sample at
+        `detection_limit` does so with probability `prob` (Hubaux and Vos, 1970).
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=0.1))
+        >>> fit = model.fit({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+        >>> fit.invert("x", [4.0])[["mean", "lower", "upper"]].round(2).values.tolist()
+        [[1.5, 1.39, 1.61]]
+        """
+        return inversion.invert(self, x, readings, replicates, within, at, prob)
+
+    def optimum(
+        self: Answerable,
+        inputs: Inputs,
+        *,
+        goal: str = "max",
+        within: Any = None,
+        at: At = None,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The setting of some numeric `inputs` at which the curve is highest, or with "min" lowest.
+
+        The best point is found in each draw of the curve. There is a row for each input, and one
+        for the curve there. `within` gives ranges by input, by default those of the training
+        rows; the other inputs are as in `means`. `on_boundary` is the share of draws whose best
+        point is at an end of its range, and `mcse` is the Monte Carlo error of `mean`.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x + I(x**2)", prior=br.Flat(), noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 3, 4], "y": [1, 4, 4, 1]})
+        >>> fit.optimum("x")["mean"].round(2).to_dict()
+        {'x': 2.0, 'y': 5.0}
+        """
+        return optimum.optimum(self, inputs, goal, within, at, prob, seed)
+
+    def suggest(self: Answerable, candidates: Any, n: int = 1) -> pd.DataFrame:
+        """The `n` rows of a table whose measurement would most reduce the curve's variance.
+
+        The variance is averaged over all the `candidates`. Rows are picked in turn, each allowing
+        for those before it, and one may be picked again. `curve_sd` is the curve's sd at the row
+        now, and `variance_left` the share of the average variance left once it is measured.
+
+        >>> import bayesreg as br
+        >>> fit = br.Model("y ~ x", noise=br.Known(sd=1)).fit({"x": [0, 1, 2], "y": [1, 3, 4]})
+        >>> fit.suggest({"x": [0, 2, 4, 6]})["x"].tolist()
+        [6.0]
+        """
+        return next_runs.suggest(self, candidates, n)
+
+    def derive(
+        self: Answerable,
+        function: Callable[[Mapping[str, Floats]], Any],
+        *,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The posterior of any function of the unknowns, from draws.
+
+        `function` gets a mapping from the names in `summary()` to draws (S,). It returns one
+        array (S,), or a dict of them by name. `mcse` is the Monte Carlo error of `mean`.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 2], "y": [-4, -2, 0]})
+        >>> fit.derive(lambda d: {"root": -d["Intercept"] / d["x"]})["mean"].round(2).to_dict()
+        {'root': 2.0}
+        """
+        return sampled.derive(self, function, prob, seed)
 
     @property
     @abstractmethod

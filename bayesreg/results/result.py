@@ -120,7 +120,7 @@ class Result(Questions):
         """Of w, (M, M)."""
 
     @abstractmethod
-    def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         """Of the curve at the rows, or with `noise` of new observations there, (N, N)."""
 
     @abstractmethod
@@ -268,7 +268,7 @@ class Result(Questions):
         parts, flags, labels = zip(*pieces, strict=True)
         complete, index = np.concatenate(flags), labels[0].append(list(labels[1:]))
         rows, joint = concatenate(parts), np.full((count, count), np.nan)
-        joint[np.ix_(complete, complete)] = self._joint_covariance(rows, bool(noise))
+        joint[np.ix_(complete, complete)] = self.joint_covariance(rows, bool(noise))
         table = labelled_like(new, pd.DataFrame(joint, index))
         return table.set_axis(table.index, axis="columns")
 
