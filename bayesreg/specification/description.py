@@ -2,19 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import partial
 from numbers import Number
 from types import MappingProxyType
 from typing import Any
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
-from bayesreg.specification.priors.noise import StudentT, Varying
-from bayesreg.specification.priors.resolve import resolve, resolve_noise_curve
+from bayesreg.specification.priors.noise import (
+    ARMA,
+    ConstantPlusProportional,
+    Decay,
+    StudentT,
+    Varying,
+)
+from bayesreg.specification.priors.resolve import resolve
+from bayesreg.specification.priors.resolve_noise import StatedNoise, resolve_noise
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.priors.scales import ScalePrior
 
@@ -26,7 +33,8 @@ class Description:
     formula: str | None = None
     _: KW_ONLY
     prior: StatedPrior = field(default=None, hash=False)
-    noise: ScalePrior | Varying | None = None
+    noise: StatedNoise = None
+    correlation: ARMA | Decay | None = None
     weights: str | None = None
     likelihood: StudentT | None = None
     functions: Functions | None = field(default=None, hash=False)
@@ -37,22 +45,42 @@ class Description:
         for name in ("prior", "functions"):
             if isinstance(given := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
-        varying = self.noise.formula if isinstance(self.noise, Varying) else None
+        varying = None if isinstance(self.noise, ScalePrior | None) else self.noise.formula
         if self.formula is not None:
             parsed = Formula.parse(
-                self.formula, noise=varying, weights=self.weights, functions=self.functions
+                self.formula,
+                noise=varying,
+                weights=self.weights,
+                functions=self.functions,
+                correlation=self.correlation,
             )
             object.__setattr__(self, "parsed_formula", parsed)
-        elif varying or self.weights:
+        elif varying or self.correlation:
             raise BayesregError(
-                "Varying noise and a weights column need a formula and a table. "
+                "Unequal and correlated noise need a formula and a table. Put the columns in a "
+                "table, and write a formula such as 'y ~ 0 + .'."
+            )
+        elif self.weights:
+            raise BayesregError(
+                "A weights column needs a formula and a table. "
                 "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
+            )
+        if self.correlation and self.likelihood:
+            raise BayesregError(
+                "Correlated noise is Gaussian, so it cannot be combined with StudentT. "
+                "Leave out likelihood= or correlation=."
             )
 
     def _check_kinds(self) -> None:
         check_stated(self.prior)
+        if isinstance(self.noise, ARMA | Decay):
+            raise BayesregError(f"Correlated noise is written correlation={self.noise!r}.")
         expected = {
-            "noise": (ScalePrior | Varying, "a prior such as HalfNormal(5) or Known(sd=1)"),
+            "noise": (
+                ScalePrior | Varying | ConstantPlusProportional,
+                "a prior such as HalfNormal(5) or Known(sd=1), Varying or ConstantPlusProportional",
+            ),
+            "correlation": (ARMA | Decay, "like ARMA(1, time='year') or Decay('east', 'north')"),
             "weights": (str, "the name of a column"),
             "likelihood": (StudentT, "StudentT(), or left out for Gaussian noise"),
             "functions": (Mapping, "a dict of functions by name"),
@@ -64,22 +92,18 @@ class Description:
     def obstacle_to_exact(self) -> str | None:
         """What keeps this model from the exact engine, as far as can be told without rows."""
         priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
-        for part in (*priors, self.noise, self.likelihood):
-            if isinstance(part, Laplace | Horseshoe | Varying | StudentT):
+        for part in (*priors, self.noise, self.correlation, self.likelihood):
+            unsolved = Varying | ConstantPlusProportional | ARMA | Decay
+            if isinstance(part, Laplace | Horseshoe | StudentT | unsolved):
                 return f"A model with {part!r}"
         return None
 
     def resolve_priors(
         self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
     ) -> Priors:
-        noise, curve = self.noise, None
-        if isinstance(noise, Varying):
-            if isinstance(design, Design) and inputs and inputs.noise_phi is not None:
-                curve = resolve_noise_curve(noise, design.noise_names, inputs.noise_phi)
-            noise = noise.baseline
-        return resolve(
-            design.layout, moments, self.prior, noise, noise_curve=curve, likelihood=self.likelihood
-        )
+        """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
+        noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
+        return resolve(design.layout, moments, self.prior, noise, self.likelihood)
 
     def difference_from(self, other: "Description") -> str | None:
         """The first argument in which two models differ, in words. Spacing does not count."""

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.rows import Rows, Series
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.series import Series
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
+from bayesreg.specification.series import Series, join_series
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class GroupTerm:
         return self.start + np.arange(count).reshape(-1, len(self.effects))
 
 
+class Tier(NamedTuple):
+    """Some derived columns, and those of lower order that read no other input."""
+
+    columns: Integers
+    lower: Integers
+
+
 @dataclass(frozen=True)
 class Layout:
     """What the columns of a design matrix are."""
@@ -44,6 +52,7 @@ class Layout:
     tied: tuple[tuple[int, ...], ...] = ()
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
+    tiers: tuple[Tier, ...] = field(default=(), compare=False)  # From the lowest order up.
 
     @cached_property
     def plain(self) -> Integers:
@@ -73,17 +82,6 @@ class GroupRows:
         starts = np.append(0, np.cumsum(size * known))
         entries = self.values[known].ravel(), columns.ravel(), starts
         return csr_array(entries, shape=(len(known), width))
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """Where N rows lie, for correlated noise. Rows of different series are independent."""
-
-    labels: Labels  # (N,): each row's series.
-    places: Floats  # (N, C): its coordinates for Decay, or its whole step for ARMA.
-
-    def take(self, chosen: slice | Flags | Integers) -> "Series":
-        return Series(self.labels[chosen], self.places[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +177,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         return np.concatenate([getattr(record, name) for record in records])
 
     by_term = zip(*(part.groups for part in parts), strict=True)
-    series = [part.series for part in parts]
+    series = [part.series for part in parts if part.series is not None]
     return Rows(
         joined("plain"),
         joined("target"),
@@ -193,7 +191,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         },
         sum(part.dropped for part in parts),
         tuple(GroupRows(g[0].term, joined("codes", g), joined("values", g)) for g in by_term),
-        first.series and Series(joined("labels", series), joined("places", series)),
+        join_series(series) if series else None,
     )
 
 
@@ -207,6 +205,13 @@ def _outside(taken: Sequence[Integers], width: int) -> Integers:
 def locate(index: pd.Index, position: int | np.integer) -> str:
     """Say where a row is in the user's data: "line 12" or "row 3"."""
     return f"{index.name or 'row'} {index[position]}"
+
+
+def locate_several(index: pd.Index, positions: Integers, most: int = 6) -> str:
+    """Say where some rows are: "lines 12, 40 and 3 more"."""
+    shown = ", ".join(str(label) for label in index[positions[:most]])
+    rest = f" and {len(positions) - most:,} more" if len(positions) > most else ""
+    return f"{index.name or 'row'}{'s' if len(positions) > 1 else ''} {shown}{rest}"
 
 
 def check_finite(values: Floats, what: str, index: pd.Index) -> None:

@@ -111,6 +111,8 @@ def new_rows(
     wanted = design.wanted(formula.inputs if groups else formula.population_inputs)
     if formula.weights and formula.weights in source.names:
         wanted[formula.weights] = "number"
+    if formula.correlation and set(formula.correlation.wanted) <= set(source.names):
+        wanted |= design.wanted(formula.correlation.wanted)
     for chunk in source.chunks(wanted):
         start = 0
         for rows, complete in design.encode(chunk, response=False, groups=groups):

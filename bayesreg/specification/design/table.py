@@ -14,9 +14,10 @@ import pandas as pd
 from bayesreg.common.arrays import Flags, Floats, Labels
 from bayesreg.common.limits import MAX_COLUMNS, MAX_GROUP_EFFECTS
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design.hierarchy import Factor, Hierarchy
+from bayesreg.specification.design.series import read_series
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar
-from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.categories import Coding, Group, Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, Term, blaming, term_label
 from bayesreg.specification.formula.parsing import Formula, coded, is_group, is_pooled
@@ -88,8 +89,12 @@ class Design:
         return layout
 
     @cached_property
+    def noise_layout(self) -> Layout:
+        return self._lay_out(self._noise_structure)
+
+    @property
     def noise_names(self) -> tuple[str, ...]:
-        return self._lay_out(self._noise_structure).names
+        return self.noise_layout.names
 
     @cached_property
     def numeric_inputs(self) -> tuple[str, ...]:
@@ -121,7 +126,8 @@ class Design:
             if complete.any():
                 joint_holds(self.kinds, holds(piece))
             rows = self._rows(scope, response, groups)
-            yield replace(rows, dropped=int((~complete).sum())), complete
+            series = read_series(self.formula.correlation, piece, scope, complete)
+            yield replace(rows, series=series, dropped=int((~complete).sum())), complete
 
     def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
         """A copy that also has columns for the levels given."""
@@ -217,7 +223,7 @@ class Design:
         names: list[str] = []
         plain: list[str] = []
         terms: dict[str, Sequence[int]] = {}
-        pooled, tied, groups = {}, list[tuple[int, ...]](), []
+        pooled, groups, hierarchy = {}, [], Hierarchy()
         entries = [(term_label(term), term, products) for term, products in structure]
         for label, term, products in [*entries, *((bar.label, (), []) for bar in bars)]:
             start = len(names)
@@ -228,17 +234,21 @@ class Design:
             else:
                 names += self._names(label, products, MAX_COLUMNS - len(plain))
                 plain += names[start:]
+                hierarchy.add(start, [[self._factor(*f) for f in each] for each in products])
                 terms[label] = tuple(range(start, len(names)))
             columns = terms[label]
             if len(term) == 1 and is_pooled(term[0]):
                 pooled[label] = columns if label in self.codings else columns[1:]
-            if len(term) == 1 and isinstance(getattr(term[0], "transform", None), Fourier):
-                tied += zip(columns[::2], columns[1::2], strict=True)
         check_names(plain)
         _check_distinct(groups)
         if "Intercept" in self.formula.factors:
             raise BayesregError("The name 'Intercept' is taken. Rename that column.")
-        return Layout(tuple(names), terms, pooled, tuple(tied), groups=tuple(groups))
+        tied, tiers = tuple(hierarchy.tied), hierarchy.tiers(without=pooled.values())
+        return Layout(tuple(names), terms, pooled, tied, groups=tuple(groups), tiers=tiers)
+
+    def _factor(self, factor: Expression, reduced: bool) -> Factor:
+        complete = factor.label in self.codings and factor.label in self._spanning and not reduced
+        return Factor(factor, len(self._suffixes(factor, reduced)), complete)
 
     def _names(self, label: str, products: Sequence[_Product], room: int) -> list[str]:
         names: list[str] = []

@@ -22,6 +22,7 @@ from bayesreg.specification.formula.categories import Coding, Group
 from bayesreg.specification.formula.expressions import Expression, Term, term_label
 from bayesreg.specification.formula.functions import INVERSES, Functions
 from bayesreg.specification.formula.guard import parse_expression
+from bayesreg.specification.priors.noise import ARMA, Decay
 from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "coded", "is_group", "is_pooled", "spelled", "term_label"]
@@ -35,7 +36,7 @@ _TOO_MANY_TERMS = (
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A parsed formula, together with the model's noise formula and weights column."""
+    """A parsed formula, together with the other arguments of the model that read columns."""
 
     text: str
     noise_text: str | None
@@ -45,6 +46,7 @@ class Formula:
     terms: tuple[Term, ...]
     noise_terms: tuple[Term, ...]
     bars: tuple[Bar, ...] = ()
+    correlation: ARMA | Decay | None = None
 
     @classmethod
     def parse(
@@ -54,6 +56,7 @@ class Formula:
         noise: str | None = None,
         weights: str | None = None,
         functions: Functions | None = None,
+        correlation: ARMA | Decay | None = None,
         columns: Collection[str] = (),
     ) -> "Formula":
         """Read the text. `columns` are the table's, which a dot stands for."""
@@ -93,7 +96,9 @@ class Formula:
                 not any(is_pooled(factor) for term in noise_terms for factor in term),
                 "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
             )
-        formula = cls(text, noise, weights, functions, response, terms, noise_terms, bars)
+        formula = cls(
+            text, noise, weights, functions, response, terms, noise_terms, bars, correlation
+        )
         parts = (x for factor in formula.factors.values() for x in factor.walk())
         _refuse_unless(
             all(type(x) is not type(response) or x.label != response.label for x in parts),
@@ -113,6 +118,7 @@ class Formula:
             noise=self.noise_text,
             weights=self.weights,
             functions=self.functions,
+            correlation=self.correlation,
             columns=columns,
         )
 
@@ -155,7 +161,9 @@ class Formula:
     def wanted(self) -> dict[str, Kind]:
         """The columns that a fit needs."""
         weights: list[tuple[str, Kind]] = [(self.weights, "number")] if self.weights else []
-        return _strictest([*_uses(self.response, "number"), *self.inputs.items(), *weights])
+        series = self.correlation.wanted.items() if self.correlation else ()
+        uses = [*_uses(self.response, "number"), *self.inputs.items(), *weights, *series]
+        return _strictest(uses)
 
     @cached_property
     def inverse(self) -> Callable[[Floats], Floats] | None:

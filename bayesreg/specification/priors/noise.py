@@ -1,11 +1,17 @@
-"""Departures from constant Gaussian noise. They have no exact posterior: use `sample`."""
+"""Departures from constant, independent Gaussian noise, as users state them."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 
-from bayesreg.common.validation import positive
-from bayesreg.errors import BayesregError
+from bayesreg.common.limits import MAX_ARMA_ORDER
+from bayesreg.common.validation import positive, whole
+from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.priors.coefficients import Normal
-from bayesreg.specification.priors.scales import Described, ScalePrior
+from bayesreg.specification.priors.scales import Described, Flat, Jeffreys, Known, ScalePrior
+from bayesreg.specification.source import Kind
+
+DECAY_KINDS = ("exponential", "matern32", "gaussian", "spherical")
+PROPORTION, RANGE, NUGGET = "noise[proportion]", "noise[range]", "noise[nugget]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -13,6 +19,7 @@ class StudentT(Described):
     """Heavy-tailed noise, which outliers cannot drag: (t − wᵀφ)/σ ~ Student-t(df).
 
     Without `df`, the degrees of freedom are learned under df ~ Gamma(shape 2, rate 0.1).
+    For `sample` only.
 
     >>> StudentT(4)
     StudentT(df=4)
@@ -31,7 +38,8 @@ class Varying(Described):
 
     `formula` is a right-hand side, and gives the columns ψ; ψ̄ is their mean over the rows.
     `baseline` is the prior on σ, the typical noise, and `prior` is the one on γ. By default σ has
-    the usual noise prior and γⱼ ~ N(0, 1/sd(ψⱼ)²).
+    the usual noise prior, and the noise may change severalfold between levels, between a spline's
+    knots, or over one standard deviation of a number.
 
     >>> Varying("spline(times, 6)")
     Varying(formula='spline(times, 6)')
@@ -47,5 +55,226 @@ class Varying(Described):
             raise BayesregError('Varying takes a formula, such as Varying("spline(x, 6)").')
         if self.prior is not None and (not isinstance(self.prior, Normal) or self.prior.learned):
             raise BayesregError("The prior of Varying must be a Normal with a known spread.")
-        if not isinstance(self.baseline, ScalePrior | None):
-            raise BayesregError("The baseline of Varying must be a prior such as HalfNormal(5).")
+        _check_baseline(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Beta(Described):
+    """p(s) ∝ s^(a − 1) (1 − s)^(b − 1), for a share s between 0 and 1.
+
+    For a partial autocorrelation r of `ARMA`, the share is (1 + r)/2.
+
+    >>> Beta(2, 2)
+    Beta(a=2, b=2)
+    """
+
+    a: float
+    b: float
+
+    def __post_init__(self) -> None:
+        for name in ("a", "b"):
+            object.__setattr__(self, name, positive(getattr(self, name), f"The {name} of Beta"))
+
+
+type NoisePriors = Mapping[str, ScalePrior | Beta]
+"""Priors by the name of their row in a summary."""
+
+
+@dataclass(frozen=True, repr=False)
+class ConstantPlusProportional(Described):
+    """An instrument's noise, a floor and a share of the amount: σᵢ² = σ² + (κxᵢ)².
+
+    x is the `column`, and κ is reported as `noise[proportion]`. `baseline` is the prior on σ, the
+    noise of a blank, and `prior={"noise[proportion]": …}` is the one on κ.
+
+    >>> ConstantPlusProportional("amount")
+    ConstantPlusProportional(column='amount')
+    """
+
+    column: str
+    _: KW_ONLY
+    prior: NoisePriors | None = field(default=None, hash=False)
+    baseline: ScalePrior | None = None
+
+    def __post_init__(self) -> None:
+        _check_column(self.column, "The first argument of ConstantPlusProportional")
+        _check_baseline(self)
+        _take_priors(self, {PROPORTION: ScalePrior})
+
+    @property
+    def formula(self) -> str:
+        """The noise formula whose one column is x."""
+        return self.column if self.column.isidentifier() else f"`{self.column}`"
+
+
+@dataclass(frozen=True, repr=False)
+class ARMA(Described):
+    """Noise that is a stationary ARMA(p, q) process in each series:
+
+        εₜ = φ₁εₜ₋₁ + … + φₚεₜ₋ₚ + aₜ + θ₁aₜ₋₁ + … + θ_q aₜ₋q
+
+    The summary calls φ `ar[1]`, … and θ `ma[1]`, …. σ is the sd of ε, not of the innovations a.
+
+    Args:
+        time: A column of whole steps, or of regularly spaced numbers or dates. Gaps and any row
+            order are fine. Without one, the rows are in order, and a dropped row is a gap.
+        by: A column of labels. Each level is a series, independent of the others.
+        prior: A `Beta` for any of the rows, as a prior on the partial autocorrelation at its lag.
+            The default is uniform.
+
+    >>> ARMA(1, time="month")
+    ARMA(p=1, q=0, time='month')
+    """
+
+    p: int
+    q: int = 0
+    _: KW_ONLY
+    time: str | None = None
+    by: str | None = None
+    prior: NoisePriors | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        for name in ("p", "q"):
+            order = whole(getattr(self, name), f"The {name} of ARMA", 0, MAX_ARMA_ORDER)
+            object.__setattr__(self, name, order)
+        if not self.p + self.q:
+            raise BayesregError("ARMA(0, 0) is independent noise. Leave correlation= out.")
+        if self.time is not None:
+            _check_column(self.time, "The time of ARMA")
+        _check_by(self)
+        lags = [f"ar[{j + 1}]" for j in range(self.p)] + [f"ma[{j + 1}]" for j in range(self.q)]
+        _take_priors(self, dict.fromkeys(lags, Beta))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that place a row within its series."""
+        return (self.time,) if self.time else ()
+
+    @property
+    def wanted(self) -> dict[str, Kind]:
+        """The columns that tell where a row lies, and how to read each."""
+        return _wanted(self)
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Decay:
+    """Noise whose correlation falls with the distance between rows, in time or in space.
+
+    Two rows have the correlation (1 − nugget) f(d), where d is their Euclidean distance in the
+    `columns`, over the range. The summary has `noise[range]` and `noise[nugget]`.
+
+        exponential   f = exp(−d)
+        matern32      f = (1 + √3 d) exp(−√3 d)
+        gaussian      f = exp(−d²), which needs a nugget
+        spherical     f = 1 − 1.5 d + 0.5 d³ up to d = 1, and 0 beyond; three columns at most
+
+    Args:
+        columns: Numbers in the same units, or one column of dates, whose distance is in days.
+        by: A column of labels. Each level is a series, independent of the others.
+        nugget: Whether a share of the noise's variance is independent from row to row.
+        prior: A scale prior for `noise[range]`, and a `Beta` for `noise[nugget]`.
+
+    >>> Decay("east", "north", kind="spherical", nugget=True)
+    Decay('east', 'north', kind='spherical', nugget=True)
+    """
+
+    columns: tuple[str, ...]
+    by: str | None = None
+    kind: str = "exponential"
+    nugget: bool = False
+    prior: NoisePriors | None = field(default=None, hash=False)
+
+    def __init__(
+        self,
+        *columns: str,
+        by: str | None = None,
+        kind: str = "exponential",
+        nugget: bool = False,
+        prior: NoisePriors | None = None,
+    ) -> None:
+        given = {"columns": columns, "by": by, "kind": kind, "nugget": nugget, "prior": prior}
+        for name, value in given.items():
+            object.__setattr__(self, name, value)
+        for column in columns:
+            _check_column(column, "Each coordinate of Decay")
+        if not columns or len(set(columns)) < len(columns):
+            raise BayesregError('Decay takes one or more different columns: Decay("time").')
+        _check_by(self)
+        self._check_kind()
+        _take_priors(self, {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior})
+
+    @property
+    def wanted(self) -> dict[str, Kind]:
+        """The columns that tell where a row lies, and how to read each."""
+        return _wanted(self)
+
+    def _check_kind(self) -> None:
+        if self.kind not in DECAY_KINDS:
+            raise BayesregError(
+                f"The kind of Decay must be one of {listing(DECAY_KINDS)}, not {self.kind!r}."
+            )
+        if not isinstance(self.nugget, bool):
+            raise BayesregError("The nugget of Decay is True or False: its size is learned.")
+        if self.kind == "gaussian" and not self.nugget:
+            raise BayesregError(
+                "Gaussian decay makes near rows almost perfectly correlated, which cannot be "
+                "computed with. Add nugget=True."
+            )
+        if self.kind == "spherical" and len(self.columns) > 3:
+            raise BayesregError(
+                "Spherical decay is no valid correlation in more than three columns. "
+                'Use kind="exponential".'
+            )
+
+    def __repr__(self) -> str:
+        defaults = {"by": None, "kind": "exponential", "nugget": False, "prior": None}
+        changed = (name for name, default in defaults.items() if getattr(self, name) != default)
+        options = (f"{name}={getattr(self, name)!r}" for name in changed)
+        return f"Decay({', '.join([*map(repr, self.columns), *options])})"
+
+
+def _wanted(correlation: ARMA | Decay) -> dict[str, Kind]:
+    places: dict[str, Kind] = dict.fromkeys(correlation.columns, "number")
+    return places | {correlation.by: "label"} if correlation.by else places
+
+
+def _check_column(name: object, what: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise BayesregError(f"{what} must be the name of one column, not {name!r}.")
+
+
+def _check_by(correlation: ARMA | Decay) -> None:
+    if correlation.by is not None:
+        _check_column(correlation.by, f"The by of {type(correlation).__name__}")
+    if correlation.by in correlation.columns:
+        raise BayesregError(
+            f"{correlation.by!r} cannot both name the series and place the rows within them. "
+            "Leave by= out if there is only one series."
+        )
+
+
+def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
+    if not isinstance(noise.baseline, ScalePrior | None):
+        kind = type(noise).__name__
+        raise BayesregError(f"The baseline of {kind} must be a prior such as HalfNormal(5).")
+
+
+def _take_priors(owner: ConstantPlusProportional | ARMA | Decay, kinds: dict[str, type]) -> None:
+    """Check the owner's priors against the kind that each row takes, and keep a copy of them."""
+    if owner.prior is None:
+        return
+    what = f"The prior of {type(owner).__name__}"
+    if not isinstance(owner.prior, Mapping):
+        raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
+    for name, prior in owner.prior.items():
+        if name not in kinds:
+            raise BayesregError(
+                f"{what} names {name!r}, which the model does not have."
+                f"{suggestion(str(name), kinds)} The names are {listing(kinds)}."
+            )
+        if not isinstance(prior, kinds[name]) or isinstance(prior, Known | Flat | Jeffreys):
+            example = "Beta(2, 2)" if kinds[name] is Beta else "HalfNormal(5)"
+            raise BayesregError(
+                f"The prior on {name} must be a proper one such as {example}, not {prior!r}."
+            )
+    object.__setattr__(owner, "prior", dict(owner.prior) or None)

@@ -3,12 +3,12 @@
 σᵢ is σ, changed by `varying` if there is one, and divided by the root of the row's weight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,
@@ -18,6 +18,8 @@ from bayesreg.specification.priors.hyperparameters import (
     Unknowns,
 )
 from bayesreg.specification.priors.scales import Known, ScalePrior
+from bayesreg.specification.series import Series
+from bayesreg.specification.time_grid import TimeGrid
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,11 @@ class ArmaCorrelation:
 
     ar: LagCoefficients | None
     ma: LagCoefficients | None
+    grid: TimeGrid = field(default_factory=TimeGrid)
+
+    def steps(self, series: Series) -> Integers:
+        """Each row's whole step, counted from the first row of its series."""
+        return self.grid.steps(series)
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:

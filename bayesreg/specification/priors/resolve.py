@@ -1,6 +1,6 @@
 """From the priors that a user stated to the priors in force."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,21 +8,20 @@ from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
-from bayesreg.specification.moments import Moments, mean_and_sd
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.coefficients import (
     GaussianPrior,
     Horseshoe,
     Laplace,
-    Normal,
     ScaledNormal,
     StatedPrior,
     WeightPrior,
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.groups import bar_blocks, without_bars
-from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale, variable_name
-from bayesreg.specification.priors.noise import StudentT, Varying
-from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
+from bayesreg.specification.priors.hyperparameters import Scale, variable_name
+from bayesreg.specification.priors.noise import StudentT
+from bayesreg.specification.priors.noise_model import NoiseModel
 from bayesreg.specification.priors.resolved import (
     FlatBlock,
     GaussianBlock,
@@ -31,21 +30,16 @@ from bayesreg.specification.priors.resolved import (
     LearnedBlock,
     PriorBlock,
     Priors,
-    intercept_projection,
 )
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
 from bayesreg.specification.rows import Layout
-
-NOISE_BREADTH = 1.0  # The prior sd of the change in log σ over one spread of a column.
 
 
 def resolve(
     layout: Layout,
     moments: Moments,
     prior: StatedPrior,
-    noise: ScalePrior | None,
-    *,
-    noise_curve: NoiseCurve | None = None,
+    noise: Callable[[Defaults], NoiseModel],
     likelihood: StudentT | None = None,
 ) -> Priors:
     """Give every column its stated prior, or else the default one."""
@@ -53,21 +47,12 @@ def resolve(
     layout, prior = without_bars(whole, stated)
     defaults = Defaults(layout, moments)
     blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
-    remaining = np.ones(len(layout.names), dtype=bool)
     for block in blocks:
-        remaining[block.columns] = False
-    blocks += _default_blocks(layout, np.flatnonzero(remaining), defaults)
-
-    projection = None
-    if remaining.any() and defaults.intercept is not None and remaining[defaults.intercept]:
-        intercept = defaults.intercept
-        centre = moments.mean[:-1] / moments.mean[intercept]
-        # Pooled columns vary about zero by construction, so the intercept is their mean.
-        centre[[intercept, *(j for columns in layout.pooled.values() for j in columns)]] = 0
-        projection = intercept_projection(intercept, centre)
-        projection.resize(len(whole.names), len(whole.names))
+        defaults.open_columns[block.columns] = False
+    blocks += _default_blocks(layout, np.flatnonzero(defaults.open_columns), defaults)
     blocks += bar_blocks(whole, stated, defaults)
-    noise_model = NoiseModel(noise or defaults.noise, noise_curve)
+    projection = defaults.projection_matrix(len(whole.names))
+    noise_model = noise(defaults)
     return Priors(
         whole.names,
         tuple(sorted(blocks, key=lambda block: block.columns[0])),
@@ -75,18 +60,8 @@ def resolve(
         isinstance(prior, ScaledNormal),
         projection,
         likelihood,
-        defaults.used or noise_curve is not None,
+        defaults.used,
     )
-
-
-def resolve_noise_curve(noise: Varying, names: tuple[str, ...], psi: Floats) -> NoiseCurve:
-    """The prior on how the noise varies, from the noise formula's columns ψ (N, G)."""
-    centre, spread = np.array([mean_and_sd(column) for column in psi.T]).T
-    prior = noise.prior or Normal(sd=NOISE_BREADTH / np.where(spread > 0, spread, 1.0))
-    label = f"log sigma ~ {noise.formula}"
-    block = gaussian_block(label, np.arange(len(names)), prior)
-    root = np.diag(block.root) if block.root.ndim == 1 else block.root
-    return NoiseCurve(centre, NoiseCoefficients(label, block.description, names, block.mean, root))
 
 
 def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
@@ -148,7 +123,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
         case Flat():
             return FlatBlock(label, columns, repr(prior))
         case Laplace(scale=None):
-            scale = defaults.weight_sd[columns] / BREADTH
+            scale = defaults.response_spread / defaults.column_spreads[columns]
             return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scale)
         case Laplace():
             return LaplaceBlock(label, columns, repr(prior), np.full(size, prior.scale))
@@ -224,10 +199,13 @@ def _default_blocks(
 
 
 def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> GaussianBlock:
-    mean, sd, place = np.zeros(len(columns)), defaults.weight_sd[columns], ""
+    mean, place = np.zeros(len(columns)), ""
+    sd = defaults.weight_sd[columns]
     if columns[0] == defaults.intercept:
-        mean[0] = defaults.moments.mean[-1] / defaults.moments.mean[columns[0]]
+        mean[0] = defaults.moments.mean[-1] / defaults.column_means[columns[0]]
         place = " at the centre of the data"
+    elif defaults.projection and np.isin(columns, defaults.projection.lower).any():
+        place = " averaged over the data"
     low, high = f"{sd.min():.4g}", f"{sd.max():.4g}"
     spread = low if low == high else f"{low} to {high}"
     description = f"Normal(mean={mean[0]:.6g}, sd={spread}){place}, by default"

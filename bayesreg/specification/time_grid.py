@@ -1,0 +1,97 @@
+"""The regular grid on which the times of an ARMA process lie."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError
+from bayesreg.specification.rows import locate_several
+from bayesreg.specification.series import Series
+
+# How far a time may lie from the grid, in steps. This allows for rounded decimal years, for
+# mid-month dates and for daylight saving.
+_TOLERANCE = 0.1
+_MOST_STEPS = 20  # Between typical neighbours. Beyond it, the grid is too fine to be meant.
+
+
+@dataclass(frozen=True)
+class TimeGrid:
+    """Times that are whole numbers of `step` after the first of their series."""
+
+    step: float = 1.0
+    unit: str = ""  # "day" or "month" for dates.
+
+    def __str__(self) -> str:
+        plural = "s" if self.unit and self.step != 1 else ""
+        return f"{self.step:.6g} {self.unit}{plural}".strip()
+
+    def positions(self, series: Series) -> Floats:
+        """How many steps each row lies after the first of its series, before rounding."""
+        return series.since_first(_in_unit(series, self.unit)) / self.step
+
+    def steps(self, series: Series) -> Integers:
+        return np.rint(self.positions(series)).astype(int)
+
+    def misfit(self, series: Series) -> Floats:
+        """How far each row lies from the grid that most of its series is on, in steps."""
+        turns = np.exp(2j * np.pi * self.positions(series))
+        typical = np.bincount(series.codes, turns.real) + 1j * np.bincount(series.codes, turns.imag)
+        return np.abs(np.angle(turns * typical.conj()[series.codes])) / (2 * np.pi)
+
+    @classmethod
+    def of(cls, series: Series, dates: bool) -> "TimeGrid":
+        """The grid that the times lie on, or come nearest to lying on."""
+        times = series.places[:, 0]
+        gaps = _positive_gaps(series, times)
+        if not gaps.size:
+            return cls(1.0, "day" if dates else "")
+        if not dates and np.array_equal(gaps, np.rint(gaps)) and gaps.max() < 2**53:
+            step = float(np.gcd.reduce(gaps.astype(int)))
+            if np.median(gaps) <= _MOST_STEPS * step:
+                return cls(step)
+        grid = cls(_common_step(gaps), "day" if dates else "")
+        if dates and grid.step > 27:
+            months = np.rint(_positive_gaps(series, _in_unit(series, "month")))
+            monthly = cls(float(max(np.gcd.reduce(months.astype(int)), 1)), "month")
+            # Months are preferred unless a fixed number of days is exact and they are not.
+            if grid.misfit(series).max() > 1e-9 or monthly.misfit(series).max() < 1e-9:
+                return min(monthly, grid, key=lambda each: each.misfit(series).max() > _TOLERANCE)
+        return grid
+
+    def check(self, series: Series, index: pd.Index, column: str) -> None:
+        """Refuse rows that lie off the grid."""
+        if (off := np.flatnonzero(self.misfit(series) > _TOLERANCE)).size:
+            raise BayesregError(
+                f"ARMA needs regularly spaced times. {column!r} goes in steps of {self}, but is "
+                f"off that grid at {locate_several(index, off)}. Correct or round those times, "
+                f"or use correlation=Decay({column!r}), with the same by=, which takes any times."
+            )
+
+
+def _in_unit(series: Series, unit: str) -> Floats:
+    days = series.places[:, 0]
+    if unit != "month":
+        return days
+    month = np.floor(days).astype(int).astype("datetime64[D]").astype("datetime64[M]")
+    start, end = ((month + later).astype("datetime64[D]").astype(float) for later in (0, 1))
+    months: Floats = month.astype(float) + (days - start) / (end - start)
+    return months
+
+
+def _positive_gaps(series: Series, times: Floats) -> Floats:
+    gaps = series.gaps(times)
+    return gaps[np.isfinite(gaps) & (gaps > 0)]
+
+
+def _common_step(gaps: Floats) -> float:
+    """The shortest gap that is common, averaged so that rounding does not add up along a series."""
+    ordered = np.sort(gaps)
+    alike = np.searchsorted(ordered, ordered * (1 + 2 * _TOLERANCE)) - np.arange(len(gaps))
+    shortest = int(np.argmax(alike >= min(float(alike.max()), max(2, len(gaps) / 10))))
+    rough = ordered[shortest : shortest + alike[shortest]].mean()
+    # The two gaps beside a stray time add up to whole steps, though neither is whole itself.
+    counts = np.rint(gaps / rough)
+    regular = (np.abs(gaps / rough - counts) <= 2 * _TOLERANCE) & (counts <= _MOST_STEPS)
+    return float(gaps[regular].sum() / counts[regular].sum())
