@@ -24,7 +24,14 @@ from .specification.priors.coefficients import (
     Normal,
     ScaledNormal,
 )
-from .specification.priors.noise import StudentT, Varying
+from .specification.priors.noise import (
+    ARMA,
+    Beta,
+    ConstantPlusProportional,
+    Decay,
+    StudentT,
+    Varying,
+)
 from .specification.priors.scales import (
     Exponential,
     Flat,
@@ -42,11 +49,15 @@ from .verification.verdict import Verdict
 __version__: str
 
 __all__ = [
+    "ARMA",
     "BayesregError",
     "BayesregWarning",
+    "Beta",
     "Calibration",
     "Comparison",
+    "ConstantPlusProportional",
     "Correlated",
+    "Decay",
     "Draws",
     "Exponential",
     "Finding",

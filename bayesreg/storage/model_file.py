@@ -10,7 +10,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -60,7 +60,7 @@ def as_table(stated: Any) -> Any:
     if isinstance(stated, Description):
         return as_table({key: getattr(stated, key) for key in _ARGUMENTS})
     if is_dataclass(stated):
-        arguments = {each.name: getattr(stated, each.name) for each in fields(stated) if each.init}
+        arguments = {key: getattr(stated, each.name) for key, each in _by_key(stated).items()}
         return {"kind": kind_name(type(stated)), **as_table(arguments)}
     if isinstance(stated, Mapping):
         return {key: as_table(value) for key, value in stated.items() if value is not None}
@@ -151,11 +151,18 @@ def _part(given: Any, kinds: list[Any]) -> Any:
             f"The kind cannot be {given['kind']!r}.{suggestion(name, named)} "
             f"The kinds here are {listing(named)}."
         )
-    defaults = {each.name: each.default for each in fields(named[name]) if each.init}
+    keys = _by_key(named[name])
+    defaults = {key: each.default for key, each in keys.items()}
     _check_keys(table, ["kind", *defaults])
     if lacking := [key for key in defaults if defaults[key] is MISSING and key not in table]:
         raise BayesregError(f"The kind {name!r} needs {listing(lacking)}.")
-    return named[name](**_arguments(table, named[name]))
+    arguments = {keys[key].name: value for key, value in table.items()}
+    return named[name](**_arguments(arguments, named[name]))
+
+
+def _by_key(part: Any) -> dict[str, Field[Any]]:
+    """A part's arguments. The key `kind` names its class, so Decay's own kind is its `shape`."""
+    return {"shape" if f.name == "kind" else f.name: f for f in fields(part) if f.init}
 
 
 def _data(given: Any, folder: Path) -> Data:

@@ -1,6 +1,6 @@
 """Departures from constant, independent Gaussian noise, as users state them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from bayesreg.common.limits import MAX_ARMA_ORDER
@@ -161,7 +161,7 @@ class Decay:
     """Noise whose correlation falls with the distance between rows, in time or in space.
 
     Two rows have the correlation (1 − nugget) f(d), where d is their Euclidean distance in the
-    `columns`, over the range. The summary has `noise[range]` and `noise[nugget]`.
+    named columns, over the range. The summary has `noise[range]` and `noise[nugget]`.
 
         exponential   f = exp(−d)
         matern32      f = (1 + √3 d) exp(−√3 d)
@@ -169,7 +169,7 @@ class Decay:
         spherical     f = 1 − 1.5 d + 0.5 d³ up to d = 1, and 0 beyond; three columns at most
 
     Args:
-        columns: Numbers in the same units, or one column of dates, whose distance is in days.
+        names: Columns of numbers in the same units, or one of dates, whose distance is in days.
         by: A column of labels. Each level is a series, independent of the others.
         nugget: Whether a share of the noise's variance is independent from row to row.
         prior: A scale prior for `noise[range]`, and a `Beta` for `noise[nugget]`.
@@ -186,12 +186,14 @@ class Decay:
 
     def __init__(
         self,
-        *columns: str,
+        *names: str,
         by: str | None = None,
         kind: str = "exponential",
         nugget: bool = False,
         prior: NoisePriors | None = None,
+        columns: Sequence[str] = (),  # As a model file gives them.
     ) -> None:
+        columns = (*names, columns) if isinstance(columns, str) else (*names, *columns)
         given = {"columns": columns, "by": by, "kind": kind, "nugget": nugget, "prior": prior}
         for name, value in given.items():
             object.__setattr__(self, name, value)
