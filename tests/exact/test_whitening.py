@@ -1,0 +1,98 @@
+"""Whitening and conditioning under correlated noise, against dense matrices and statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from dense_noise import correlation_matrix
+from scipy.linalg import solve_triangular
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.arima_process import arma_acovf
+
+import bayesreg as br
+from bayesreg.exact.correlation import whitener
+from bayesreg.specification.priors.hyperparameters import Theta
+
+ORDERS = [(1, 0), (2, 0), (0, 1), (0, 2), (1, 1), (3, 1), (2, 3)]
+KINDS = [
+    *(br.ARMA(p, q, time="t", by="g") for p, q in ORDERS),
+    br.Decay("u", by="g"),
+    br.Decay("u", by="g", nugget=True),
+    br.Decay("u", "v", by="g"),
+    br.Decay("t", by="g", kind="matern32"),
+    br.Decay("u", "v", by="g", kind="gaussian", nugget=True),
+    br.Decay("u", "v", by="g", kind="spherical", nugget=True),
+]
+
+
+def table(sizes, gaps, rng):
+    steps = [np.cumsum(rng.choice([1, 1, 1, 2, 7], n) if gaps else np.ones(n)) for n in sizes]
+    t, g = np.concatenate(steps), np.repeat(np.arange(len(sizes)), sizes)
+    u, v, y = rng.uniform(size=(3, len(t)))
+    rows = pd.DataFrame({"t": t, "g": g, "u": t + u / 2, "v": v, "y": y})
+    return rows.sample(frac=1, random_state=0, ignore_index=True)
+
+
+def prepared(stated, rows):
+    _, encoded, priors = br.Model("y ~ 1", correlation=stated).prepare(rows, None, None)
+    correlation = priors.noise.correlation
+    return whitener(correlation, encoded.series), Theta(correlation.hyperparameters)
+
+
+@pytest.mark.parametrize("stated", KINDS, ids=repr)
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("sizes", [(1, 2, 2, 5, 5, 30), (390, 3)], ids=["short", "long"])
+def test_against_a_dense_matrix(stated, gaps, sizes):
+    rng = np.random.default_rng(0)
+    rows = table(sizes, gaps, rng)
+    algebra, theta = prepared(stated, rows)
+    x, columns = rng.normal(size=(2, theta.size)), rng.normal(size=(2, len(rows), 2))
+    x[1, -1] = 2.5  # A long memory, which outlasts a lane of the filter.
+    observed = rng.random(len(rows)) < 0.7
+    whitened, log_determinant = algebra.whiten(x, columns)
+    mean, variance = algebra.given_others(x, columns, observed)
+    order = np.lexsort((rows[stated.columns[0]], rows.g))
+    for k in range(2):
+        matrix = correlation_matrix(stated, theta.named(x[k]), rows)
+        np.testing.assert_allclose(
+            algebra.correlations(x, order[:9])[k], matrix[:, order[:9]], 0, 1e-9
+        )
+        root = np.linalg.cholesky(matrix[np.ix_(order, order)])
+        expected = solve_triangular(root, columns[k, order], lower=True)
+        np.testing.assert_allclose(whitened[k, order], expected, rtol=1e-6, atol=1e-6)
+        assert log_determinant[k] == pytest.approx(np.linalg.slogdet(matrix)[1], abs=1e-6)
+        for i in rng.choice(len(rows), 8, replace=False):
+            others = observed & (np.arange(len(rows)) != i)
+            shares = np.linalg.solve(matrix[np.ix_(others, others)], matrix[others, i])
+            np.testing.assert_allclose(mean[k, i], shares @ columns[k, others], 1e-6, 1e-6)
+            assert variance[k, i] == pytest.approx(1 - shares @ matrix[others, i], rel=1e-6)
+    shared = algebra.whiten(x, columns[1:])[0]
+    np.testing.assert_allclose(shared[1], whitened[1])
+
+
+@pytest.mark.parametrize(("p", "q"), ORDERS)
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_the_likelihood_is_that_of_statsmodels(p, q, missing):
+    rng = np.random.default_rng(1)
+    y = np.where(rng.random(2000) < missing, np.nan, rng.normal(size=2000))
+    algebra, theta = prepared(br.ARMA(p, q), {"y": y})
+    x = rng.normal(0, 0.7, (1, p + q))
+    whitened, log_determinant = algebra.whiten(x, y[~np.isnan(y)][None, :, None])
+    ours = -(np.sum(whitened**2) + log_determinant[0] + whitened.size * np.log(2 * np.pi)) / 2
+    values = theta.values(x[0])
+    innovations = 1 / arma_acovf(np.r_[1, -values[:p]], np.r_[1, values[p:]], 1)[0]
+    theirs = ARIMA(y, order=(p, 0, q), trend="n")
+    theirs.ssm.tolerance = 0  # It would stop updating the variance once that nearly settles.
+    assert ours == pytest.approx(theirs.loglike(np.r_[values, innovations]), rel=1e-9)
+
+
+@pytest.mark.parametrize("stated", KINDS, ids=repr)
+@pytest.mark.parametrize("gaps", [False, True])
+def test_extreme_points_give_a_determinant_or_infinity(stated, gaps):
+    rng = np.random.default_rng(2)
+    algebra, theta = prepared(stated, table((4, 40), gaps, rng))
+    x = np.vstack(
+        [np.zeros(theta.size), rng.choice([-800, -40, -9, 0, 9, 40, 800], (60, theta.size))]
+    )
+    whitened, log_determinant = algebra.whiten(x, rng.normal(size=(1, 44, 2)))
+    assert np.isfinite(whitened).all() and np.isfinite(log_determinant[0])
+    assert (np.isposinf(log_determinant) | (log_determinant <= 1e-6)).all()
