@@ -3,13 +3,22 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt --editable .
 
-.PHONY: demo test lint wheel-check benchmark constraints
+.PHONY: demo test test-oldest lint wheel-check benchmark constraints
 
 demo: .venv/.product
 	$(BIN)/bayesreg report models/mcycle.toml --out mcycle.html
 
 test: .venv/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+# The same tests, on the oldest Python and the oldest dependencies that pyproject.toml allows.
+test-oldest: $(UV)
+	$(UV) venv --quiet --clear --python 3.12 .venv-oldest
+	$(UV) pip compile --quiet --python .venv-oldest --resolution lowest-direct --all-extras \
+		pyproject.toml --output-file .venv-oldest/constraints.txt
+	$(UV) pip install --quiet --python .venv-oldest --constraints .venv-oldest/constraints.txt \
+		--editable . --group dev
+	OPENBLAS_NUM_THREADS=1 .venv-oldest/bin/pytest --quiet --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
