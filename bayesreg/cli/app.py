@@ -1,11 +1,11 @@
 """The list of commands, as a Typer application."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bayesreg import __version__
-from bayesreg.cli import checking, point_estimates, posteriors, predicting
+from bayesreg.cli import answering, checking, point_estimates, posteriors, predicting
 from bayesreg.cli.options import with_groups_as_flags
 from bayesreg.cli.terminal import guarded, say
 
@@ -17,6 +17,13 @@ _COMMANDS = (
     predicting.predict,
     posteriors.update,
     posteriors.merge,
+    answering.means,
+    answering.differences,
+    answering.slopes,
+    answering.invert,
+    answering.optimum,
+    answering.derive,
+    answering.suggest,
     checking.compare,
     checking.calibrate,
     point_estimates.least_squares,
@@ -30,8 +37,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+# A reading or an expression may begin with a minus sign, which must not make it a flag.
+_SIGNED: dict[str, Any] = {"ignore_unknown_options": True}
+_SETTINGS: dict[object, dict[str, Any]] = {
+    answering.invert: _SIGNED,
+    answering.derive: _SIGNED | {"help_option_names": ["--help"]},  # Or -height would ask for help.
+}
 for _command in _COMMANDS:
-    app.command()(guarded(with_groups_as_flags(_command)))
+    app.command(context_settings=_SETTINGS.get(_command))(guarded(with_groups_as_flags(_command)))
 
 
 def _show_version(asked: bool) -> None:
@@ -51,5 +64,6 @@ def _overview(
     \b
     bayesreg fit "y ~ x + site" table.csv --save y.fit
     bayesreg predict y.fit new.csv --keep x
+    bayesreg differences y.fit site
     bayesreg report "y ~ smooth(x)" table.csv --out y.html
     """

@@ -33,6 +33,7 @@ def flag(metavar: str, description: str, *names: str) -> Any:
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Prob = Annotated[float, flag("P", "The probability within each interval.")]
 Save = Annotated[str | None, flag("FILE", "Save the result, for predict, update or merge.")]
+TableFile = Annotated[str | None, flag("FILE", "A .csv, .tsv or .parquet file to write.")]
 Weights = Annotated[str | None, flag("COLUMN", "Give each row the noise variance σ²/weight.")]
 Forget = Annotated[float | None, flag("FACTOR", "Fade earlier rows by this for each new one.")]
 Scheduler = Annotated[str | None, flag("ADDRESS", "Share out the files among Dask workers.")]

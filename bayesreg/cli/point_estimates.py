@@ -18,7 +18,7 @@ def least_squares(
     weights: o.Weights = None,
     reading: o.Reading,
 ) -> None:
-    """Find the maximum-likelihood weights."""
+    """Find the maximum-likelihood coefficients."""
     stated, source = inputs.open_problem(model, data, weights, reading)
     estimate = br.least_squares(stated.formula, source, weights=stated.weights)
     facts = "std_errors residual_sd noise_variance log_likelihood rank condition_number dependent"
@@ -42,7 +42,7 @@ def penalized(
     weights: o.Weights = None,
     reading: o.Reading,
 ) -> None:
-    """Find the weights under a ridge, lasso or other penalty."""
+    """Find the coefficients under a ridge or other penalty."""
     stated, source = inputs.open_problem(model, data, weights, reading)
     estimate = br.penalized(
         stated.formula,

@@ -19,7 +19,7 @@ def predict(
     saved: o.FitName,
     data: o.NewData,
     *,
-    out: Annotated[str | None, o.flag("FILE", "A .csv, .tsv or .parquet file to write.")] = None,
+    out: o.TableFile = None,
     keep: Annotated[list[str] | None, o.flag("COLUMN", "Carry this along. Repeatable.")] = None,
     prob: o.Prob = 0.95,
     reading: o.Reading,
@@ -59,12 +59,8 @@ def _beside(kept: Chunks, predictions: Chunks) -> Chunks:
             waiting = pd.concat([waiting, next(kept)]) if len(waiting) else next(kept)
         carried, waiting = waiting.iloc[: len(piece)], waiting.iloc[len(piece) :]
         taken = {*carried.columns, *piece.columns}
-        names = [_spare(name, taken) if name in piece else name for name in carried]
+        names = [inputs.spare_name(name, taken) if name in piece else name for name in carried]
         yield pd.concat([carried.set_axis(piece.index).set_axis(names, axis=1), piece], axis=1)
-
-
-def _spare(name: str, taken: set[str]) -> str:
-    return _spare(f"{name}_input", taken) if name in taken else name
 
 
 def _for_terminal(chunk: pd.DataFrame) -> pd.DataFrame:

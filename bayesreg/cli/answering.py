@@ -1,0 +1,221 @@
+"""The commands that put a question to a saved fit. Each is the method of the same name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pandas as pd
+from typer import Argument
+
+from bayesreg.cli import inputs
+from bayesreg.cli import options as o
+from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.common.arrays import Floats
+from bayesreg.common.display import to_spread
+from bayesreg.errors import BayesregError
+from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.guard import parse_expression
+from bayesreg.tables.output import write_table
+from bayesreg.tables.reader import Reader
+
+Input = Annotated[str, Argument(metavar="INPUT", help="The name of a column that the model reads.")]
+Inputs = Annotated[
+    list[str], Argument(metavar="INPUT", help="Names of columns that the model reads.")
+]
+At = Annotated[list[str] | None, o.flag("INPUT=VALUE", "Hold an input at a value. Repeatable.")]
+By = Annotated[list[str] | None, o.flag("INPUT", "Answer for each of its levels. Repeatable.")]
+Within = Annotated[list[str] | None, o.flag("INPUT=LOW..HIGH", "The range in which to search.")]
+DrawSeed = Annotated[int, o.flag("N", "The seed of the draws.")]
+
+
+@dataclass(frozen=True)
+class Output(o.Group):
+    """Where an answer goes."""
+
+    out: o.TableFile = None
+    as_json: o.AsJson = False
+
+    def open(self, saved: str, source: Reader | None = None) -> Fit | Draws:
+        """The saved result, once it is clear that the answer can be written."""
+        inputs.check_output(None if self.out == "-" else self.out, source, saved)
+        if self.out == "-" and self.as_json:
+            raise BayesregError("--out - and --json both take standard output. Give only one.")
+        return inputs.load_for_tables(saved)
+
+    def show(self, answer: pd.DataFrame, **facts: Any) -> None:
+        table = _with_index_as_columns(answer)
+        if self.out is not None:
+            write_table([table], self.out)
+        if self.as_json:
+            say_json({**facts, "rows": table.to_dict("records")})
+        elif self.out is None:
+            say(_rounded(table).to_string(index=False))
+        if self.out not in (None, "-"):
+            note(f"Wrote {len(table):,} row(s) to {self.out}.")
+
+
+def means(
+    saved: o.FitName, terms: Inputs, *, at: At = None, prob: o.Prob = 0.95, output: Output
+) -> None:
+    """Give the mean response at each level of some inputs."""
+    output.show(output.open(saved).means(terms, at=_values(at), prob=prob), prob=prob)
+
+
+def differences(
+    saved: o.FitName,
+    terms: Inputs,
+    *,
+    by: By = None,
+    at: At = None,
+    prob: o.Prob = 0.95,
+    output: Output,
+) -> None:
+    """Give the difference between each pair of means."""
+    answer = output.open(saved).differences(terms, by=by, at=_values(at), prob=prob)
+    output.show(answer, prob=prob)
+
+
+def slopes(
+    saved: o.FitName, x: Input, *, by: By = None, at: At = None, prob: o.Prob = 0.95, output: Output
+) -> None:
+    """Give the slope of the curve along one input."""
+    output.show(output.open(saved).slopes(x, by=by, at=_values(at), prob=prob), prob=prob)
+
+
+def invert(
+    saved: o.FitName,
+    x: Input,
+    words: Annotated[list[str], Argument(metavar="READING", help="Values of the response.")],
+    *,
+    replicates: Annotated[int, o.flag("N", "How many measurements each reading averages.")] = 1,
+    within: Within = None,
+    at: At = None,
+    prob: o.Prob = 0.95,
+    output: Output,
+) -> None:
+    """Find the input that gave each reading: a calibration."""
+    readings, ranges = list(map(_reading, words)), _ranges(within)
+    if ranges.keys() - {x}:
+        raise BayesregError(f"--within must name the input that is sought: {x}=LOW..HIGH.")
+    answer = output.open(saved).invert(
+        x, readings, replicates=replicates, within=ranges.get(x), at=_values(at), prob=prob
+    )
+    output.show(answer.set_index("reading"), prob=prob)
+
+
+def optimum(
+    saved: o.FitName,
+    names: Inputs,
+    *,
+    goal: Annotated[str, o.flag("max|min", "Whether the highest or the lowest is best.")] = "max",
+    within: Within = None,
+    at: At = None,
+    prob: o.Prob = 0.95,
+    seed: DrawSeed = 0,
+    output: Output,
+) -> None:
+    """Find the setting that gives the best response."""
+    answer = output.open(saved).optimum(
+        names, goal=goal, within=_ranges(within) or None, at=_values(at), prob=prob, seed=seed
+    )
+    output.show(answer, prob=prob)
+
+
+def derive(
+    saved: o.FitName,
+    texts: Annotated[
+        list[str], Argument(metavar="EXPRESSION", help="Arithmetic on the summary's names.")
+    ],
+    *,
+    prob: o.Prob = 0.95,
+    seed: DrawSeed = 0,
+    output: Output,
+) -> None:
+    """Give the posterior of a function of the unknowns."""
+    result = output.open(saved)
+
+    def values(draws: Mapping[str, Floats]) -> dict[str, Floats]:
+        return {text: _evaluated(text, draws) for text in texts}
+
+    output.show(result.derive(values, prob=prob, seed=seed), prob=prob)
+
+
+def suggest(
+    saved: o.FitName,
+    candidates: o.NewData,
+    *,
+    n: Annotated[int, o.flag("N", "How many rows to pick.", "--n")] = 1,
+    output: Output,
+    reading: o.Reading,
+) -> None:
+    """Pick the rows of a table that are most worth measuring."""
+    source = inputs.open_data(list(candidates), reading)
+    output.show(output.open(saved, source).suggest(source, n))
+
+
+def _reading(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise BayesregError(f"{word!r} is neither a reading, like 0.25, nor a flag.") from None
+
+
+def _values(pairs: list[str] | None) -> dict[str, Any]:
+    """Each input's value, or its list of values. The library reads numbers and dates in text."""
+    values: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, sign, value = pair.partition("=")
+        if not sign:
+            raise BayesregError(f"--at takes an input and a value, as in x=1.5, not {pair!r}.")
+        values.setdefault(name.strip(), []).append(value.strip())
+    return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
+
+
+def _ranges(pairs: list[str] | None) -> dict[str, tuple[str, str]]:
+    ranges = {}
+    for pair in pairs or ():
+        name, _, ends = pair.partition("=")
+        low, dots, high = ends.partition("..")
+        if not dots or high.startswith(".") or name.strip() in ranges:
+            raise BayesregError(
+                f"--within takes each input once, with its range, as in x=0..0.5; not {pair!r}."
+            )
+        ranges[name.strip()] = low.strip(), high.strip()
+    return ranges
+
+
+def _evaluated(text: str, draws: Mapping[str, Floats]) -> Floats:
+    """An expression in each draw. It is read as a formula's are, so no code is run."""
+    expression = parse_expression(text, {}, ())
+    parts = list(expression.walk())
+    columns = {part.label: draws[part.label] for part in parts if isinstance(part, tree.Column)}
+    if not columns or any(isinstance(x, tree.Transformed | tree.Categorical) for x in parts):
+        raise BayesregError(
+            f"{text!r} must be arithmetic on the summary's names, such as x / sigma. "
+            "Put backticks around a name with signs: `sd(Intercept | g)`."
+        )
+    index = pd.RangeIndex(len(next(iter(columns.values()))), name="draw")
+    return expression.column(tree.Scope(columns, index, {}))
+
+
+def _with_index_as_columns(answer: pd.DataFrame) -> pd.DataFrame:
+    taken = {*answer.columns, *answer.index.names}
+    unnamed = "row" if answer.index.dtype.kind == "i" else "name"
+    names = [name or unnamed for name in answer.index.names]
+    names = [inputs.spare_name(name, taken) if name in answer else name for name in names]
+    return answer.rename_axis(names).reset_index()
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Estimates get the digits that their spread supports, and other results four."""
+    shown = table.copy()
+    first = table.columns.get_loc("mean") if "mean" in table else len(table.columns)
+    for name in table.columns[first:]:
+        if name in ("mean", "sd", "lower", "upper"):
+            spread = table["sd"].clip(upper=(table["upper"] - table["lower"]) / 2)
+            shown[name] = list(map(to_spread, table[name], spread))
+        elif table[name].dtype.kind == "f":
+            shown[name] = table[name].map("{:.4g}".format)
+    return shown

@@ -1,0 +1,106 @@
+"""Each question on the command line gives what the method of its name gives."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import run
+from pandas.testing import assert_frame_equal
+from saved_examples import FOLDER, table
+
+import bayesreg as br
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+HELD = {"site": "a", "z": 0.5}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    rows = table().assign(y=lambda t: t["y"] - 5 - 4 * (t["z"] - 0.4) ** 2)
+    return br.Model("y ~ x * site + polynomial(z, 2)").fit(rows)
+
+
+@pytest.fixture(autouse=True)
+def folder(fit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table().to_csv("rows.csv", index=False)
+    fit.save("a.fit")
+
+
+def ask(command):
+    verb, *words = shlex.split(command)
+    return run(verb, "a.fit", *words)
+
+
+QUESTIONS = {
+    "means site --prob 0.8": lambda fit: fit.means("site", prob=0.8),
+    "means site x --at x=0 --at x=1": lambda fit: fit.means(["site", "x"], at={"x": [0, 1]}),
+    "differences site --at x=0.2": lambda fit: fit.differences("site", at={"x": 0.2}),
+    "slopes x --by site": lambda fit: fit.slopes("x", by="site"),
+    "invert x -0.5 0.2 --at site=a --at z=0.5 --replicates 3 --within x=-1..2": lambda fit: (
+        fit.invert("x", [-0.5, 0.2], at=HELD, replicates=3, within=(-1, 2))
+    ),
+    "optimum z --seed 2": lambda fit: fit.optimum("z", seed=2),
+    "optimum z x --goal min --within z=0..0.6": lambda fit: fit.optimum(
+        ["z", "x"], goal="min", within={"z": (0, 0.6)}
+    ),
+    "derive '-`site[T.b]` / x'": lambda fit: fit.derive(lambda d: -d["site[T.b]"] / d["x"]),
+    "suggest rows.csv --n 3": lambda fit: fit.suggest("rows.csv", 3),
+}
+
+
+@pytest.mark.parametrize(("command", "method"), QUESTIONS.items(), ids=QUESTIONS)
+def test_a_command_gives_the_methods_numbers(fit, command, method):
+    expected = method(fit).select_dtypes(float).reset_index(drop=True)
+    found = pd.DataFrame(ask(f"{command} --json").json["rows"])
+    assert_frame_equal(found[expected.columns].astype(float), expected, rtol=1e-9)
+    text = ask(command)
+    assert (text.code, text.out.split("\n")[0].split()) == (0, list(found))
+    assert text.out.count("\n") == len(expected) + 1
+
+
+def test_an_answer_can_be_a_file_and_names_its_rows(fit):
+    assert ask("differences site --out pairs.csv")[:2] == (0, "")
+    written = pd.read_csv("pairs.csv", index_col=0)
+    assert list(written.index) == ["b - a", "ç/d - a", "ç/d - b"]
+    np.testing.assert_allclose(written["mean"], fit.differences("site")["mean"])
+    assert ask("differences site --out -").out == Path("pairs.csv").read_text()
+
+
+def test_dates_and_an_input_called_mean_are_kept_apart_from_the_answer():
+    br.Model("y ~ day + mean").fit(table().rename(columns={"site": "mean"})).save("a.fit")
+    first = ask("means day mean --at day=2024-01-20 --json").json["rows"][0]
+    assert (first["day"], first["mean_input"]) == ("2024-01-20T00:00:00", "a")
+
+
+def test_a_version_1_file_asks_for_the_values_that_it_lacks():
+    line = FOLDER / "version_1" / "line.fit"
+    assert run("slopes", line, "x").code == 2
+    slope = run("slopes", line, "x", "--at", "x=1", "--json").json["rows"][0]["mean"]
+    assert slope == pytest.approx(br.load(line).mean["x"])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("means Site", "'site'"),
+        ("means site --at x", "as in x=1.5"),
+        ("means x --at site=q", "'a', 'b'"),
+        ("means site --out a.fit", "one of the inputs"),
+        ("means site --out - --json", "Give only one"),
+        ("invert x 1 --within z=0..1", "x=LOW..HIGH"),
+        ("invert x 1 --prb 0.5", "'--prb' is neither a reading"),
+        ("derive -height", "'height'"),
+        ("optimum z --within z=0,1", "x=0..0.5"),
+        ("optimum z --within z=0...5", "x=0..0.5"),
+        ("derive 'X / 2'", "'x'"),
+        ("derive 'center(x)'", "must be arithmetic"),
+        ("derive 'open(x)'", "may not call 'open'"),
+    ],
+)
+def test_a_bad_question_gets_one_line(command, message):
+    code, out, err = ask(command)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
