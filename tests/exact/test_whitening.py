@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from dense_noise import correlation_matrix
+from scipy import stats
 from scipy.linalg import solve_triangular
 from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.arima_process import arma_acovf
 
 import bayesreg as br
-from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation import residuals, whitener
 from bayesreg.specification.priors.hyperparameters import Theta
+from bayesreg.specification.priors.simulate import observation_model, prior_draws
 
 ORDERS = [(1, 0), (2, 0), (0, 1), (0, 2), (1, 1), (3, 1), (2, 3)]
 KINDS = [
@@ -96,3 +98,41 @@ def test_extreme_points_give_a_determinant_or_infinity(stated, gaps):
     whitened, log_determinant = algebra.whiten(x, rng.normal(size=(1, 44, 2)))
     assert np.isfinite(whitened).all() and np.isfinite(log_determinant[0])
     assert (np.isposinf(log_determinant) | (log_determinant <= 1e-6)).all()
+
+
+def one_draw(stated, formula="y ~ v"):
+    """Every kind of noise at once: a draw from the prior, and the noise's covariance."""
+    rng = np.random.default_rng(3)
+    rows = table((1, 2, 9), True, rng).assign(weight=rng.uniform(1, 3, 12))
+    model = br.Model(formula, correlation=stated, noise=br.Varying("v"), weights="weight")
+    _, encoded, priors = model.prepare(rows, None, None)
+    drawn = {name: x[0] for name, x in prior_draws(priors, 1, rng).items()}
+    sd = drawn["sigma"] * np.exp(drawn["gamma"][0] * (rows.v - rows.v.mean())) / rows.weight**0.5
+    return encoded, priors, drawn, np.outer(sd, sd) * correlation_matrix(stated, drawn, rows)
+
+
+@pytest.mark.parametrize("stated", KINDS, ids=repr)
+def test_simulated_noise_has_the_covariance(stated):
+    rows, priors, drawn, covariance = one_draw(stated)
+    count = 1000
+    repeated = {name: np.broadcast_to(x, (count, *x.shape)) for name, x in drawn.items()}
+    simulated = observation_model(priors, rows, repeated).simulate(np.random.default_rng(0))
+    scores = np.linalg.solve(np.linalg.cholesky(covariance), (simulated - rows.curve(drawn["w"])).T)
+    errors = (scores @ scores.T / count - np.eye(12)) / np.sqrt((1 + np.eye(12)) / count)
+    assert np.abs(errors).max() < 4.5
+
+
+@pytest.mark.parametrize("stated", [KINDS[4], KINDS[-1]], ids=repr)
+@pytest.mark.parametrize("formula", ["y ~ v + (v | g)", "y ~ v + (1 | t)"])
+def test_residuals_at_given_unknowns(stated, formula):
+    rows, priors, drawn, covariance = one_draw(stated, formula)
+    errors, precision = rows.target - rows.curve(drawn["w"]), np.linalg.inv(covariance)
+    expected = stats.multivariate_normal(cov=covariance).logpdf(errors)
+    assert residuals.total_log_likelihood(priors, rows, drawn) == pytest.approx(expected)
+    alone = residuals.given_other_rows(priors, rows, drawn)
+    np.testing.assert_allclose(alone.scale**-2, np.diag(precision))
+    np.testing.assert_allclose(rows.target - alone.location, precision @ errors * alone.scale**2)
+    white = residuals.whitened_rows(priors, rows, drawn)
+    scores = residuals.whitened_residuals(priors, rows, drawn)
+    np.testing.assert_allclose(white.target - white.curve(drawn["w"]), scores)
+    assert scores @ scores == pytest.approx(errors @ precision @ errors)

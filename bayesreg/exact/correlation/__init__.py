@@ -5,8 +5,8 @@ decay takes a dense matrix for each series.
 """
 
 from bayesreg.exact.correlation.arma import ArmaWhitener
+from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.correlation.decay import DenseWhitener, ExponentialWhitener
-from bayesreg.exact.correlation.whitener import Whitener
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.series import Series
 

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.exact.correlation.base import Whitener, whiten_banded, whiten_markov
 from bayesreg.exact.correlation.kalman import StateSpace
-from bayesreg.exact.correlation.whitener import Whitener, whiten_banded, whiten_markov
 from bayesreg.specification.priors.noise_model import ArmaCorrelation
 from bayesreg.specification.series import Series
 

@@ -8,8 +8,8 @@ from scipy import special
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.exact.correlation.base import Whitener, less_carried, whiten_banded, whiten_markov
 from bayesreg.exact.correlation.kalman import StateSpace
-from bayesreg.exact.correlation.whitener import Whitener, less_carried, whiten_banded, whiten_markov
 from bayesreg.specification.priors.noise_model import DecayCorrelation
 from bayesreg.specification.series import Series
 

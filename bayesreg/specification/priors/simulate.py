@@ -6,11 +6,13 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
     sigma          (...)       unless it is known
     sd(label)      (...)       and every other entry of θ, under its name in a summary
     df             (...)       the degrees of freedom of Student-t noise, if they are learned
-    gamma          (..., G)    the weights of a noise formula
+    gamma          (..., G)    the coefficients of a noise formula
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -36,6 +38,7 @@ from bayesreg.specification.priors.resolved import (
     PriorBlock,
     Priors,
 )
+from bayesreg.specification.priors.simulate_correlated import correlated_noise
 from bayesreg.specification.rows import Rows
 
 DF_SHAPE, DF_RATE = 2.0, 0.1  # Of the Gamma prior on learned degrees of freedom.
@@ -64,22 +67,27 @@ def sigma_of(priors: Priors, unknowns: Unknowns) -> Floats:
 
 
 def scalars(priors: Priors, unknowns: Unknowns) -> dict[str, Floats]:
-    """The unknowns beside w, one by one and σ first, less a horseshoe's local scales."""
+    """The unknowns beside w, one by one and θ first, less a horseshoe's local scales."""
     named = {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
-    for j, name in enumerate(priors.noise.curve.gamma.columns if priors.noise.curve else ()):
-        named[f"gamma[{name}]"] = unknowns["gamma"][..., j]
-    order = sorted(named, key=lambda name: name != "sigma")
+    for part in priors.theta.parts:
+        named |= zip(part.names, np.moveaxis(part.read(unknowns), -1, 0), strict=True)
+    order = dict.fromkeys([*priors.theta.names, *named])
     # A column of the user's may be called df too.
     return {f"{name}(noise)" if name in priors.names else name: named[name] for name in order}
 
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """tᵢ = locationᵢ + scaleᵢ × noise, in each draw. The noise is Student-t if there is a `df`."""
+    """tᵢ = locationᵢ + scaleᵢ × noise, in each draw. The noise is Student-t if there is a `df`.
+
+    Only `simulate` knows of correlation. The rest describes each row alone, so under correlation
+    the log-likelihoods do not add up: see `exact.correlation.residuals`.
+    """
 
     location: Floats  # (..., N)
     scale: Floats  # (..., N)
     df: Floats | None = None  # (..., 1)
+    draw_correlated: Callable[[np.random.Generator], Floats] | None = None  # The noise, (..., N).
 
     @property
     def variance(self) -> Floats:
@@ -100,6 +108,8 @@ class Observations:
 
     def simulate(self, rng: np.random.Generator) -> Floats:
         """One new response for each draw, (..., N)."""
+        if self.draw_correlated:
+            return self.location + self.scale * self.draw_correlated(rng)
         shape = self.location.shape
         noise = rng.standard_normal(shape) if self.df is None else rng.standard_t(self.df, shape)
         return self.location + self.scale * noise
@@ -117,7 +127,10 @@ def observation_model(priors: Priors, rows: Rows, posterior: Unknowns) -> Observ
     if priors.likelihood:
         stated = priors.likelihood.df or posterior["df"]
         df = np.broadcast_to(stated, location.shape[:-1])[..., None]
-    return Observations(location, np.broadcast_to(scale, location.shape), df)
+    correlated = None
+    if priors.noise.correlation and rows.series:
+        correlated = partial(correlated_noise, priors.noise.correlation, rows.series, posterior)
+    return Observations(location, np.broadcast_to(scale, location.shape), df, correlated)
 
 
 def prior_draws(
@@ -160,8 +173,8 @@ def prior_draws(
 def log_prior(priors: Priors, posterior: Unknowns) -> dict[str, Floats]:
     """The terms, each of shape (...), that sum to the log prior density of the draws.
 
-    Every scale's density is in the scale itself, not in its precision. Weights with a learned or
-    horseshoe spread have terms of their own, named "w | …": power-scaling should leave those out.
+    Every scale's density is in the scale itself, not in its precision. Coefficients with a learned
+    or horseshoe spread have terms of their own, named "w | …", for power-scaling to leave out.
     """
     u, terms = priors.u_from(posterior["w"]), dict[str, Floats]()
     for part in priors.theta.parts:
