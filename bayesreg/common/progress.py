@@ -1,21 +1,48 @@
-"""A progress bar for work of a known length."""
+"""A progress bar for work that turns out to be long."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
+from typing import Any
 
-type Advance = Callable[[], None]
+type Advance = Callable[..., None]
+"""Counts one more step, or as many as it is given."""
+
+PATIENCE = 1.0
+"""Seconds before the bar appears."""
 
 
 @contextmanager
-def bar(description: str, total: int, wanted: bool) -> Iterator[Advance]:
-    """A bar on standard error, if that is a terminal. It leaves nothing behind."""
-    if not (wanted and sys.stderr and sys.stderr.isatty()):
-        yield lambda: None
-        return
+def bar(description: str, total: float | None = None, wanted: bool = True) -> Iterator[Advance]:
+    """A bar on standard error, if that is a terminal, for `total` steps if their number is known.
+
+    It appears at the first step after a second has passed, and leaves nothing behind.
+    """
+    wanted = wanted and bool(sys.stderr and sys.stderr.isatty())
+    started, done = monotonic(), 0.0
+    display = None
+
+    def advance(steps: float = 1) -> None:
+        nonlocal done, display
+        done += steps
+        if wanted and monotonic() - started >= PATIENCE:
+            display = display or _shown(description, total)
+            display.update(display.task_ids[0], completed=done)
+
+    try:
+        yield advance
+    finally:
+        if display:
+            display.stop()
+
+
+def _shown(description: str, total: float | None) -> Any:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
-        task = shown.add_task(description, total=total)
-        yield lambda: shown.advance(task)
+    # Left to itself, rich would send results printed meanwhile to standard error too.
+    display = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    display.add_task(description, total=total)
+    display.start()
+    return display

@@ -188,7 +188,7 @@ def _draws(result: Any, count: int, seed: int) -> Floats:
 
 
 def _phi(design: Design, table: pd.DataFrame) -> Floats:
-    return np.vstack([rows.phi for rows, _, _ in new_rows(design, table)])
+    return np.vstack([rows.phi for rows, _, _ in new_rows(design, table, curve_only=True)])
 
 
 def _mean(result: Result | LeastSquares | Penalized, table: pd.DataFrame) -> Floats:

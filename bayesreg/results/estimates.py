@@ -41,7 +41,7 @@ class _Estimate(ABC):
     def predict(self, new: Any) -> pd.Series:
         """wᵀφ for each new row, in order, (N,). It is NaN where an input is missing."""
         pieces = []
-        for rows, complete, _ in new_rows(self.design, new):
+        for rows, complete, _ in new_rows(self.design, new, curve_only=True):
             pieces.append(np.full(len(complete), np.nan))
             pieces[-1][complete] = rows.phi @ self._coef
         return labelled_like(new, pd.Series(np.concatenate(pieces), name="mean"))

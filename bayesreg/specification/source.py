@@ -1,36 +1,68 @@
 """What a model asks of its data, wherever the rows are kept."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+
+from bayesreg.common.arrays import Floats
 
 type Kind = Literal["number", "label", "any"]
 """How a column is to be read: as numbers or dates, as labels, or as whichever it holds."""
 
 type Wanted = Mapping[str, Kind]
 
+SEVERAL_ZONES = "several"
+"""In place of a zone, for times written with different offsets from UTC."""
+
 
 @dataclass(frozen=True)
 class Conventions:
-    """The options of `Table` that say what values mean, and so hold for next month's file too."""
+    """What the values in a table mean, which holds for next month's table too."""
 
     missing: tuple[str, ...] | None = None
     label_case: Literal["lower", "keep"] | None = None
+    zones: Mapping[str, str] = field(default_factory=dict)
+    """For each column of times, a zone like "Asia/Tokyo" or "+01:00", or "" if they are plain."""
 
     def joined(self, other: "Conventions") -> "Conventions":
         spellings = dict.fromkeys((*(self.missing or ()), *(other.missing or ())))
-        return Conventions(tuple(spellings) or None, self.label_case or other.label_case)
+        zones = {
+            name: joint_zone(self.zones.get(name, ""), other.zones.get(name, ""))
+            for name in (*self.zones, *other.zones)
+        }
+        return Conventions(tuple(spellings) or None, self.label_case or other.label_case, zones)
+
+    def times(self, column: str, days: Floats) -> pd.DatetimeIndex:
+        """Days since 1970 as times of this column, in its zone if it has one."""
+        microseconds = np.round(np.asarray(days) * 86_400e6)
+        return on_clock(microseconds.astype("datetime64[us]"), self.zones.get(column, ""))
+
+
+def joint_zone(*zones: str) -> str:
+    """The zone of a column whose parts are in these. Plain times follow the others."""
+    named = set(zones) - {""}
+    return SEVERAL_ZONES if len(named) > 1 else next(iter(named), "")
+
+
+def on_clock(utc: NDArray[np.datetime64], zone: str) -> pd.DatetimeIndex:
+    """Times in UTC, as a column in this zone shows them."""
+    times = pd.DatetimeIndex(utc)
+    if not zone:
+        return times
+    return times.tz_localize("UTC").tz_convert("UTC" if zone == SEVERAL_ZONES else zone)
 
 
 class Source(Protocol):
     """Rows that can be read in chunks, any number of times.
 
-    A chunk holds the wanted columns alone. Each is float64, naive datetime64, or a Categorical
-    of strings, `ordered` where the user declared the order. Its index locates each row for the
-    user, and the index's name says how: "line" in a text file, "row" elsewhere.
-    There is always at least one chunk, even if it has no rows.
+    A chunk holds the wanted columns alone. Each is float64, datetime64 with the column's zone if it
+    has one, or a Categorical of strings, `ordered` where the user declared the order. Its index
+    locates each row for the user, and the index's name says how: "line" in a text file, "row"
+    elsewhere. There is always at least one chunk, even if it has no rows.
     """
 
     @property
@@ -39,7 +71,7 @@ class Source(Protocol):
 
     @property
     def conventions(self) -> Conventions:
-        """What the user stated for every one of its files."""
+        """What the user stated for every one of its files, and the zones of the times read."""
 
     def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         """Yield the rows in order."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, warn
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
@@ -95,9 +95,17 @@ def known_data(
 
 
 def new_rows(
-    design: AnyDesign, new: Any, weights: Any = None, *, groups: bool = True
+    design: AnyDesign,
+    new: Any,
+    weights: Any = None,
+    *,
+    groups: bool = True,
+    curve_only: bool = False,
 ) -> Iterator[tuple[Rows, Flags, pd.Index]]:
-    """Yield rows to predict, piece by piece: the complete ones, which they are, and all labels."""
+    """Yield rows to predict, piece by piece: the complete ones, which they are, and all labels.
+
+    With `curve_only` the noise is not asked about, so the rows need no row weights.
+    """
     if isinstance(design, MatrixDesign):
         rows = design.rows(new, None, weights)
         for start in range(0, max(len(rows), 1), _PREDICTION_ROWS):
@@ -109,10 +117,17 @@ def new_rows(
     _refuse_arrays(None, weights)
     source, formula = open_following(design.conventions, new), design.formula
     wanted = design.wanted(formula.inputs if groups else formula.population_inputs)
-    if formula.weights and formula.weights in source.names:
-        wanted[formula.weights] = "number"
     if formula.correlation and set(formula.correlation.wanted) <= set(source.names):
         wanted |= design.wanted(formula.correlation.wanted)
+    if formula.weights and not curve_only:
+        if formula.weights in source.names:
+            wanted[formula.weights] = "number"
+        else:
+            warn(
+                f"The new rows have no column {formula.weights!r}, so each gets a row weight of 1. "
+                "The sd and the interval of a new observation depend on that; the mean and the "
+                f"curve do not. Add {formula.weights!r}, with the weight that each row will have."
+            )
     for chunk in source.chunks(wanted):
         start = 0
         for rows, complete in design.encode(chunk, response=False, groups=groups):

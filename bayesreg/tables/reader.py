@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg.common.progress import bar
 from bayesreg.specification.source import Conventions, Kind, Wanted
 from bayesreg.tables.blocks import Block, Cells, Part
 from bayesreg.tables.columns import Column, Findings
 from bayesreg.tables.layout import Sums
-from bayesreg.tables.progress import Progress
 
 
 class Reader:
@@ -61,9 +61,9 @@ class Reader:
     def _convert(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         findings = {key: self.findings.get(key) or Findings() for key in wanted.items()}
         self.findings |= findings
-        with Progress() as progress:
-            for number, opener in enumerate(self.openers):
-                part = opener()
+        with bar("Reading", len(self.openers)) as advance:
+            for opener in self.openers:
+                part, done = opener(), 0.0
                 columns = [Column(part, *key, found) for key, found in findings.items()]
                 table = part.style.table
                 sums = Sums() if table and not part.style.typed and table.totals != "keep" else None
@@ -75,7 +75,8 @@ class Reader:
                     if sums:
                         sums.add(values, block.rows)
                     yield self._frame(part, block, values)
-                    progress.advance(len(block.rows), (number + block.done) / len(self.openers))
+                    advance(block.done - done)
+                    done = block.done
                 if sums and table:
                     sums.check(table)
 

@@ -19,11 +19,11 @@ from typing import IO, Any, cast
 
 import pyarrow as pa
 
+from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
 from bayesreg.tables.blocks import Part
 from bayesreg.tables.frames import Parquet, as_frame, comes_from
-from bayesreg.tables.progress import Progress
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.table import Table
 from bayesreg.tables.text import TextFile
@@ -92,7 +92,7 @@ def _not_a_table(data: object) -> BayesregError:
 
 def _openers(items: Iterable[object], *, spooled: bool) -> Iterator[Opener]:
     spool = None
-    with Progress() as progress:
+    with bar("Reading") as advance:
         for item in items:
             if isinstance(item, str | os.PathLike | Table):
                 yield from _files(item if isinstance(item, Table) else Table(item))
@@ -101,7 +101,7 @@ def _openers(items: Iterable[object], *, spooled: bool) -> Iterator[Opener]:
             elif spooled:
                 spool = spool or Spool()
                 yield spool.add(frame)
-                progress.advance(len(frame.rows), None)
+                advance()
             else:
                 yield partial(_same, frame)
 
@@ -153,7 +153,9 @@ class File:
         self.kept = self._open(keep=True)
 
     def following(self, conventions: Conventions) -> "File":
-        unstated = {k: v for k, v in asdict(conventions).items() if getattr(self.table, k) is None}
+        unstated = {
+            k: v for k, v in asdict(conventions).items() if getattr(self.table, k, 0) is None
+        }
         table = replace(self.table, **unstated)
         return self if table == self.table else File(self.path, table, self.spool)
 

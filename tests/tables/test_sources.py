@@ -19,8 +19,9 @@ import pyarrow.parquet as pq
 import pytest
 from reading import read, save
 
+from bayesreg.common import progress
 from bayesreg.errors import BayesregError, BayesregWarning
-from bayesreg.tables import blocks, progress
+from bayesreg.tables import blocks
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.text import TextFile
 
@@ -248,7 +249,7 @@ def test_progress_is_for_long_reads_on_a_terminal(monkeypatch, capsys, terminal,
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     read(FRAME, "x")
     out, err = capsys.readouterr()
-    assert (out, "Read 5 rows" in err) == ("", shown)
+    assert (out, "Reading" in err) == ("", shown)
 
 
 def test_a_plain_file_loads_nothing_optional(tmp_path):

@@ -16,6 +16,7 @@ from bayesreg.common.limits import MAX_COLUMNS, MAX_GROUP_EFFECTS
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.hierarchy import Factor, Hierarchy
 from bayesreg.specification.design.series import read_series
+from bayesreg.specification.design.zones import zone_of
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.categories import Coding, Group, Sighting
@@ -60,9 +61,12 @@ def complete_scope(chunk: pd.DataFrame, placements: Mapping[str, Transform]) -> 
     columns: dict[str, Any] = {}
     complete = np.ones(len(chunk), dtype=bool)
     for name, series in chunk.items():
-        values = series.array if series.dtype.kind == "O" else series.to_numpy()
+        if series.dtype.kind == "M":
+            values = days(series)
+        else:
+            values = series.array if series.dtype.kind == "O" else series.to_numpy()
         complete &= ~pd.isna(values)
-        columns[name] = days(values) if values.dtype.kind == "M" else values
+        columns[name] = values
     if complete.all():
         return Scope(columns, chunk.index, placements), complete
     # With no rows left, a column's kind says nothing, and numbers suit every use.
@@ -150,6 +154,12 @@ class Design:
             raise BayesregError(
                 f"The fits' tables gave the formula different terms: {self.formula.canonical} "
                 f"against {other.formula.canonical}. Name the columns in place of the dot."
+            )
+        zones = sorted({zone_of(each.formula, each.conventions) for each in (self, other)})
+        if len(zones) > 1 and self.kinds and other.kinds:
+            raise BayesregError(
+                f"The formula's times mean {zones[0]} in one fit and {zones[1]} in the other. "
+                "Write them with their offset from UTC, like '2024-01-31 00:00+01:00'."
             )
         for label, placement in self.placements.items():
             if placement != other.placements[label]:

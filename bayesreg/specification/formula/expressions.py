@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.categories import Coding, as_labels, crossed, tidy_label
-from bayesreg.specification.formula.transform import Transform, position
+from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
 from bayesreg.specification.rows import check_finite
 
 
@@ -100,11 +100,12 @@ class LabelTest(Expression):
 
     level: str
     equal: bool
+    zone: str = field(default_factory=ZONE.get)  # In case the level is a plain time.
 
     def value(self, scope: Scope) -> Any:
         labels = self.arguments[0].value(scope)
         if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
-            with blaming(self.label):
+            with blaming(self.label), plain_times_in(self.zone):
                 return (labels == position(self.level, repr(self.level))) == self.equal
         level = tidy_label(self.level)
         matches = np.array([tidy_label(each) == level for each in labels.categories], dtype=bool)

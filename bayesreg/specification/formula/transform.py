@@ -1,17 +1,23 @@
 """What the formula functions that learn from the training rows have in common."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError
 from bayesreg.specification.moments import mean_and_sd
+
+PLAIN_TIME = r"\d{4}-\d\d(-\d\d([T ][\d:.]{2,15})?)?"
+ZONE = ContextVar("zone", default="UTC")
+"""The time zone of a plain time in the formula that is being read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +73,43 @@ class Transform:
         raise NotImplementedError
 
 
+@contextmanager
+def plain_times_in(zone: str) -> Iterator[None]:
+    """Take the times in formulas that are read meanwhile to be in this zone."""
+    token = ZONE.set(zone)
+    try:
+        yield
+    finally:
+        ZONE.reset(token)
+
+
 def position(value: Any, what: str) -> float:
     """A place on an input's axis: a number, or an ISO date, which counts days since 1970."""
     if not isinstance(value, str):
         return finite(value, what)
-    # NumPy alone would take '12' for a year, and 'today' for a date that moves.
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]{2,15})?", value):
+    time = None
+    # pandas alone would take '2012' for a year, and 'today' for a date that moves.
+    if re.fullmatch(rf"{PLAIN_TIME}(Z|[-+]\d\d:\d\d)?", value):
         with suppress(ValueError):
-            return float(days(np.datetime64(value)))
-    raise BayesregError(f"{what} must be a number, without quotes, or a date like '2024-01-31'.")
+            time = pd.Timestamp(value)
+    if time is None:
+        raise BayesregError(
+            f"{what} must be a number, without quotes, or a date like '2024-01-31'."
+        )
+    if time.tz is None:
+        time = time.tz_localize(ZONE.get(), ambiguous="NaT", nonexistent="NaT")
+    if time is pd.NaT:
+        raise BayesregError(
+            f"the clocks in {ZONE.get()} skip or repeat {value!r}. "
+            "Write it with its offset from UTC, like '2024-01-31 00:00+01:00'."
+        )
+    return float(days(time.to_datetime64()))
 
 
 def days(dates: Any) -> Any:
-    return (dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    """Days since 1970 began in UTC, for NumPy's dates or a pandas column of them."""
+    in_utc = getattr(dates, "values", dates)
+    return (in_utc - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
 
 
 def interval(span: Any) -> tuple[float, float] | None:
