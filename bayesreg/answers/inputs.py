@@ -5,12 +5,14 @@ dates, which count days.
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.answers.protocol import Answerable
+from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
@@ -22,8 +24,6 @@ from bayesreg.tables.sources import open_following
 
 type Settings = dict[str, Any]
 """An array of values for each of some inputs."""
-
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 def with_formula(design: AnyDesign) -> Design:
@@ -100,6 +100,19 @@ def read_settings(design: Design, at: Any) -> Settings:
     return {name: read_values(design, name, at[name]) for name in input_names(design, at)}
 
 
+def read_held(design: Design, at: Any) -> Settings:
+    """`at=` for a question about single observations: one value each, and perhaps a row weight."""
+    held, weights = {}, design.formula.weights
+    if isinstance(at, Mapping) and weights and weights in at.keys() - design.formula.inputs.keys():
+        held[weights] = np.r_[positive(at[weights], f"The row weight {weights!r}")]
+        at = {name: value for name, value in at.items() if name != weights}
+    held |= read_settings(design, at)
+    for name, values in held.items():
+        if len(values) > 1:
+            raise BayesregError(f"Give {name!r} one value in at=, and ask once for each value.")
+    return held
+
+
 def read_values(design: Design, name: str, given: Any) -> Any:
     given = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
     if not given:
@@ -109,27 +122,36 @@ def read_values(design: Design, name: str, given: Any) -> Any:
     if column.isna().any():
         raise BayesregError(f"A value given for {name!r} is missing. Give known values only.")
     if name not in design.numeric_inputs:
-        return column.to_numpy(dtype=object)
+        return values_of(column)
     if (column.dtype.kind == "M") != is_date(design, name):
         held = "dates, like '2024-01-31'" if is_date(design, name) else "numbers"
         raise BayesregError(f"{name!r} holds {held}, so it cannot be {given[0]!r}.")
-    values = days(column.to_numpy()) if is_date(design, name) else column.to_numpy()
-    if not np.isfinite(values).all():
+    if not np.isfinite(values := values_of(column)).all():
         raise BayesregError(f"A value given for {name!r} is infinite. Give finite values.")
     return values
 
 
-def read_range(result: Answerable, name: str, given: Any) -> tuple[float, float]:
-    """One input's `within=`."""
-    design = with_formula(result.design)
+def read_range(design: Design, name: str, given: Any, hint: str = "") -> tuple[float, float]:
     ends = read_values(design, name, given)
     if len(ends) != 2 or not ends[0] < ends[1]:
-        low, high = shown(design, name, np.array(training_range(result, name)))
         raise BayesregError(
-            f"The range of {name!r} must be (low, high) with low < high, not {given!r}. "
-            f"In the fitted rows it runs from {low} to {high}."
+            f"The range of {name!r} must be (low, high) with low < high, not {given!r}.{hint}"
         )
     return float(ends[0]), float(ends[1])
+
+
+def read_within(result: Answerable, name: str, given: Any) -> tuple[float, float]:
+    design = with_formula(result.design)
+    low, high = map(short, shown(design, name, np.array(training_range(result, name))))
+    return read_range(design, name, given, f" In the fitted rows it runs from {low} to {high}.")
+
+
+def complete_table(design: Design, data: Any) -> pd.DataFrame:
+    """The columns that the model uses, in the rows that miss none. `None` gives no rows."""
+    if data is None:
+        return pd.DataFrame()
+    chunks = open_following(design.conventions, data).chunks(design.wanted(design.formula.wanted))
+    return pd.concat(chunk.dropna() for chunk in chunks)
 
 
 def is_date(design: Design, name: str) -> bool:
@@ -138,7 +160,21 @@ def is_date(design: Design, name: str) -> bool:
 
 def shown(design: Design, name: str, values: Any) -> Any:
     """Values as the user knows them: days become dates."""
-    return pd.DatetimeIndex(_as_dates(values)).round("ms") if is_date(design, name) else values
+    return design.conventions.times(name, values) if is_date(design, name) else values
+
+
+def short(value: Any, digits: int = 10) -> str:
+    """A level, a number or a date, as a label."""
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return str(value).removesuffix(" 00:00:00")
+
+
+def values_of(column: pd.Series) -> Any:
+    """A column of a source's chunk, as values."""
+    if column.dtype.kind == "M":
+        return days(column)
+    return column.to_numpy(dtype=object if column.dtype.kind == "O" else float)
 
 
 def with_dates(design: Design, name: str, table: pd.DataFrame) -> pd.DataFrame:
@@ -163,16 +199,12 @@ def as_chunk(design: Design, points: Settings) -> pd.DataFrame:
     count, columns = size_of(points), {}
     for name, values in points.items():
         repeated = np.arange(count) % len(values)
-        if is_date(design, name):
-            values = _as_dates(values)
+        values = shown(design, name, values)
         columns[name] = (pd.Categorical(values) if values.dtype.kind == "O" else values)[repeated]
     return pd.DataFrame(columns, pd.RangeIndex(count, name="point"))
 
 
 def encoded(design: Design, points: Settings, *, groups: bool) -> Rows:
+    """The rows at some points. They belong to no series, so no fitted row foretells their noise."""
     pieces = design.encode(as_chunk(design, points), response=False, groups=groups)
-    return concatenate([rows for rows, _ in pieces])
-
-
-def _as_dates(day_counts: Any) -> Any:
-    return np.round(np.asarray(day_counts) * _MICROSECONDS_A_DAY).astype("datetime64[us]")
+    return concatenate([replace(rows, series=None) for rows, _ in pieces])

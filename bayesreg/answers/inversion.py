@@ -20,8 +20,8 @@ from bayesreg.answers.inputs import (
     encoded,
     is_date,
     one_input,
-    read_range,
-    read_settings,
+    read_held,
+    read_within,
     require_continuous,
     training_range,
     with_dates,
@@ -30,9 +30,10 @@ from bayesreg.answers.inputs import (
 from bayesreg.answers.marginals import COLUMNS, Marginals, central
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import positive, whole
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
 from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.rows import Rows
 
 MAX_READINGS = 10_000
 MARGIN = 0.2  # Of the training range, on each side.
@@ -53,18 +54,19 @@ class Instrument:
     replicates: int = 1
 
     def readings(self, x: Floats) -> Marginals:
-        rows = encoded(with_formula(self.result.design), self.held | {self.x: x}, groups=True)
-        weights = np.ones(len(x)) if rows.weights is None else rows.weights
-        return self.result.predictive(replace(rows, weights=weights * self.replicates))[1]
+        return self.result.predictive(self._rows(x))[1]
 
     def is_defined_at(self, x: float) -> bool:
         try:
-            encoded(
-                with_formula(self.result.design), self.held | {self.x: np.r_[float(x)]}, groups=True
-            )
+            self._rows(np.array([x], dtype=float))
         except BayesregError:
             return False
         return True
+
+    def _rows(self, x: Floats) -> Rows:
+        rows = encoded(with_formula(self.result.design), self.held | {self.x: x}, groups=True)
+        weights = np.ones(len(x)) if rows.weights is None else rows.weights
+        return replace(rows, weights=weights * self.replicates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,22 +145,16 @@ def instrument_of(result: Answerable, x: Any, at: Any) -> Instrument:
     design = with_formula(result.design)
     formula, x = design.formula, one_input(design, x)
     require_continuous(design, x)
-    weights, held = formula.weights, {}
-    if weights and weights not in formula.inputs:
-        if not isinstance(at, Mapping) or weights not in at:
-            raise BayesregError(
-                f"The model has row weights, so give the readings' own: at={{{weights!r}: …}}. "
-                f"For noise that grows with {x!r}, fit with noise=ConstantPlusProportional({x!r})."
-            )
-        held[weights] = np.r_[positive(at[weights], f"The row weight {weights!r}")]
-        at = {name: value for name, value in at.items() if name != weights}
-    held |= read_settings(design, at)
+    weights, held = formula.weights, read_held(design, at)
+    if weights and weights not in {*held, *formula.inputs}:
+        raise BayesregError(
+            f"The model has row weights, so give the readings' own: at={{{weights!r}: …}}. "
+            f"For noise that grows with {x!r}, fit with noise=ConstantPlusProportional({x!r})."
+        )
     if x in held:
         raise BayesregError(f"{x!r} is the unknown, so it cannot be held. Take it out of at=.")
     for name, values in held.items():
         check_levels(design, name, values)
-        if len(values) > 1:
-            raise BayesregError(f"Give {name!r} one value in at=, and invert once for each value.")
     effects = columns_read(f for bar in formula.bars for term in bar.effects for f in term)
     unstated = [name for name in formula.inputs if name != x and name not in held]
     if needed := [name for name in unstated if name in {*formula.population_inputs, *effects}]:
@@ -224,7 +220,7 @@ def _default_range(instrument: Instrument) -> tuple[float, float]:
 def _stated_range(instrument: Instrument, within: Any) -> tuple[float, float]:
     if isinstance(within, Mapping):
         within = within.get(instrument.x, ())
-    ends = read_range(instrument.result, instrument.x, within)
+    ends = read_within(instrument.result, instrument.x, within)
     if not all(map(instrument.is_defined_at, ends)):
         low, high = training_range(instrument.result, instrument.x)
         raise BayesregError(

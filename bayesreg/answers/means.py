@@ -17,6 +17,7 @@ from bayesreg.answers.inputs import (
     one_input,
     read_settings,
     require_continuous,
+    short,
     shown,
     size_of,
     training_range,
@@ -121,11 +122,6 @@ def _check_count(count: int) -> None:
 
 def _as_text(design: Design, cells: Settings, names: Sequence[str]) -> list[list[str]]:
     return [[short(value) for value in shown(design, name, cells[name])] for name in names]
-
-
-def short(value: Any) -> str:
-    """A level, a number or a date, as a label."""
-    return f"{value:.10g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
 def _index(design: Design, keys: Settings, otherwise: str = "") -> pd.Index:

@@ -13,8 +13,8 @@ from bayesreg.answers.inputs import (
     Settings,
     input_names,
     is_date,
-    read_range,
     read_settings,
+    read_within,
     require_continuous,
     training_range,
     with_dates,
@@ -75,7 +75,7 @@ def curve_in_box(
             raise BayesregError(f"{name!r} cannot both vary and be held. Take it out of at=.")
         stated = name in within
         box[name] = (
-            read_range(result, name, within[name]) if stated else training_range(result, name)
+            read_within(result, name, within[name]) if stated else training_range(result, name)
         )
     curve = Curve.of(result, names, settings)
     for name in set(names).difference(*curve.terms.values()):

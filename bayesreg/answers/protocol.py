@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import pandas as pd
+
 from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.specification.design import AnyDesign
@@ -17,6 +19,10 @@ class Answerable(Protocol):
 
     @property
     def resolved_priors(self) -> Priors: ...
+
+    @property
+    def mean(self) -> pd.Series:
+        """E[w], (M,)."""
 
     @property
     def input_range(self) -> tuple[Floats, Floats]:

@@ -1,9 +1,25 @@
-"""Pictures of bases and fits. Each function draws on `ax`, or on new axes, and returns them.
+"""Pictures of bases, fits and answers. Each draws on `ax`, or on new axes, and returns them.
 
 `fit` and `curves` draw along one input, `along`, which by default is the first numeric one. The
-others are held as `at` says, or else at their median or commonest level in `data`.
+others are held as `at` says, or else at their median or commonest level in `data`. A posterior's
+curve is that of the average group, unless a level is named.
 """
 
-from bayesreg.plots.fits import basis, curves, fit, path, posterior
+from bayesreg.plots.coefficients import groups, path, posterior
+from bayesreg.plots.fits import basis, curves, fit
+from bayesreg.plots.intervals import differences, means
+from bayesreg.plots.uses import calibration, forecast, surface
 
-__all__ = ["basis", "curves", "fit", "path", "posterior"]
+__all__ = [
+    "basis",
+    "calibration",
+    "curves",
+    "differences",
+    "fit",
+    "forecast",
+    "groups",
+    "means",
+    "path",
+    "posterior",
+    "surface",
+]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import inversion, means, next_runs, optimum, sampled
+from bayesreg.answers import inversion, means, next_runs, optimum, residuals, sampled
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
@@ -173,6 +173,26 @@ class Questions(ABC):
         {'root': 2.0}
         """
         return sampled.derive(self, function, prob, seed)
+
+    def residuals(
+        self: Answerable,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        whitened: bool = False,
+    ) -> pd.Series:
+        """t − Φ E[w] for each row of the data, groups' effects included; NaN if it misses a value.
+
+        With `whitened`, each is divided by its own noise sd, and freed of its correlation with
+        the earlier rows. If the model is right, those are nearly independent and have scale 1.
+
+        >>> import bayesreg as br
+        >>> fit = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2)).fit({"y": [1, 5]})
+        >>> fit.residuals({"y": [1, None, 5]}, whitened=True).round(6).tolist()
+        [-1.0, nan, 1.0]
+        """
+        return residuals.residuals(self, data, target, weights, whitened)
 
     @property
     @abstractmethod

@@ -109,7 +109,7 @@ def test_dates_come_back_as_dates():
         ({"at": None}, "also depends on 'g'"),
         ({"at": {"g": "c"}}, "levels are 'a', 'b'"),
         ({"at": {"g": ["a", "b"]}}, "one value"),
-        ({"within": (5, 1)}, "runs from 0.0 to 10.0"),
+        ({"within": (5, 1)}, "runs from 0 to 10"),
         ({"within": (-1, 5)}, "not defined.*from 0 to 10"),
         ({"readings": [[1, 2], [3, 4]]}, "replicates="),
         ({"replicates": [1, 2, 3]}, "one for each"),

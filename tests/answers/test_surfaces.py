@@ -104,7 +104,7 @@ def test_derive_has_the_right_distribution_and_error():
         (lambda fit: fit.optimum("a", goal="best"), "'max', 'min'"),
         (lambda fit: fit.optimum("a", within={"b": (0, 1)}), "not among 'a'"),
         (lambda fit: fit.optimum("a:b", within=(0, 1)), "ranges by input"),
-        (lambda fit: fit.optimum("a", within=(3, 3)), "runs from 80.0 to 90.0"),
+        (lambda fit: fit.optimum("a", within=(3, 3)), "runs from 80 to 90"),
         (lambda fit: fit.optimum("a", at={"a": 1}), "vary and be held"),
         (lambda fit: fit.suggest({"a": [1]}), "'b'"),
         (lambda fit: fit.derive(lambda d: d["sgima"]), "Did you mean 'sigma'"),

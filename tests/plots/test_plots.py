@@ -27,7 +27,7 @@ def sites():
 
 
 def test_importing_bayesreg_leaves_matplotlib_alone():
-    code = "import sys, bayesreg; bayesreg.plots.fits.fit; sys.exit('matplotlib' in sys.modules)"
+    code = "import sys, bayesreg; bayesreg.plots.fit; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -134,7 +134,7 @@ def test_refusals(ax, sites):
         "where to hold 'site'": lambda: br.plots.fit(fit, ax=ax),
         "as span=": lambda: br.plots.fit(fit, at={"site": "a"}, ax=ax),
         "values by input": lambda: br.plots.fit(fit, sites, at="site", ax=ax),
-        "no weight named": lambda: br.plots.posterior(fit, "x", "site", ax=ax),
+        "no coefficient named": lambda: br.plots.posterior(fit, "x", "site", ax=ax),
         "needs a posterior": lambda: br.plots.curves(br.least_squares("y ~ x", sites), ax=ax),
         "with a formula": lambda: br.plots.fit(br.least_squares(np.eye(2), [1, 2]), ax=ax),
         "penalized": lambda: br.plots.path(fit, ax=ax),
