@@ -17,3 +17,9 @@ def as_dense(matrix: Any) -> Floats:
     """A matrix that may be sparse, as a plain array."""
     dense: Floats = matrix.toarray() if issparse(matrix) else matrix
     return dense
+
+
+def row_products(first: Floats, second: Floats) -> Floats:
+    """Each column of (N, A) times each of (N, B), with the first changing fastest: (N, A·B)."""
+    width = first.shape[1] * second.shape[1]
+    return (second[:, :, None] * first[:, None, :]).reshape(len(first), width)

@@ -5,6 +5,7 @@ MAX_LEVELS = 2_000
 MAX_GROUP_LEVELS = 1_000_000
 MAX_GROUP_EFFECTS = 50  # Columns left of a bar.
 MAX_CROSSED = 8  # Categorical factors in one term. The work of coding them doubles with each.
+MAX_SMOOTH_SIZE = {1: 1_000, 2: 40}  # Along each input, by the number of inputs.
 MAX_DEGREE = 30
 MAX_ARMA_ORDER = 24
 MAX_DENSE_SERIES = 1_500  # Rows of one series whose correlations need a dense matrix.

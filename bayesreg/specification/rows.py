@@ -40,6 +40,21 @@ class Tier(NamedTuple):
     lower: Integers
 
 
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One curve or surface of a smooth. With by= a category, there is one for each level."""
+
+    label: str
+    level: str | None
+    columns: Integers
+    scales: Mapping[str, Integers]  # By what each learned scale is the sd of, its columns.
+    multiplied: bool  # Whether a number multiplies it, as in smooth(x, by=z).
+
+    @property
+    def penalised(self) -> list[int]:
+        return [j for columns in self.scales.values() for j in columns.tolist()]
+
+
 @dataclass(frozen=True)
 class Layout:
     """What the columns of a design matrix are."""
@@ -53,6 +68,8 @@ class Layout:
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
     tiers: tuple[Tier, ...] = field(default=(), compare=False)  # From the lowest order up.
+    # By term, for every smooth but those with shared=True, which are group terms.
+    curves: Mapping[str, tuple[Curve, ...]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def plain(self) -> Integers:
@@ -99,9 +116,14 @@ class Rows:
     dropped: int = 0
     groups: tuple[GroupRows, ...] = ()
     series: Series | None = None
+    offset: Floats | None = None  # (N,): the known part of the mean. `target` has it taken out.
 
     def __len__(self) -> int:
         return len(self.target)
+
+    def with_offset(self, values: Floats) -> Floats:
+        """Values (..., N) of the target or of Φw, as values of the response."""
+        return values if self.offset is None else values + self.offset
 
     @property
     def width(self) -> int:
@@ -146,6 +168,7 @@ class Rows:
             {term: levels[chosen] for term, levels in self.unseen.items()},
             groups=tuple(group.take(chosen) for group in self.groups),
             series=self.series and self.series.take(chosen),
+            offset=None if self.offset is None else self.offset[chosen],
         )
 
     def complete(self) -> Flags:
@@ -192,6 +215,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         sum(part.dropped for part in parts),
         tuple(GroupRows(g[0].term, joined("codes", g), joined("values", g)) for g in by_term),
         join_series(series) if series else None,
+        None if first.offset is None else joined("offset"),
     )
 
 

@@ -33,6 +33,7 @@ class Factor(NamedTuple):
     expression: Expression
     width: int
     spans_constant: bool  # Whether its columns are the indicators of all its levels.
+    line: int | None = None  # For a smooth, the column that is a straight line in its input.
 
 
 class Hierarchy:
@@ -45,7 +46,10 @@ class Hierarchy:
     def add(self, start: int, products: Iterable[Sequence[Factor]]) -> None:
         """Add a term whose columns begin at `start`. In a product the first factor is fastest."""
         for factors in filter(None, products):
-            each = [_column_degrees(factor.expression, factor.width) for factor in factors[::-1]]
+            each = [
+                _column_degrees(factor.expression, factor.width, factor.line)
+                for factor in factors[::-1]
+            ]
             degrees = [_multiplied(parts) for parts in product(*each)]
             if all(factor.spans_constant for factor in factors):  # They stand for the intercept.
                 degrees = [Degree(frozenset(), 0)] * len(degrees)
@@ -92,7 +96,7 @@ def _phases(factor: Expression) -> int:
     return 2 if isinstance(getattr(factor, "transform", None), bases.Fourier) else 1
 
 
-def _column_degrees(factor: Expression, width: int) -> list[Degree]:
+def _column_degrees(factor: Expression, width: int, line: int | None) -> list[Degree]:
     transform = getattr(factor, "transform", None)
     if isinstance(transform, bases.Polynomial | standard.Poly):
         inputs, order = _degree(factor.arguments[0])
@@ -102,8 +106,8 @@ def _column_degrees(factor: Expression, width: int) -> list[Degree]:
     # A basis is regularised by independent priors, so each of its columns is an input of its own.
     size = _phases(factor)
     degrees = [Degree(frozenset([f"{factor.label}[{j // size}]"]), 1) for j in range(width)]
-    if isinstance(transform, bases.Smooth) and len(factor.arguments) == 1:
-        degrees[0] = _degree(factor.arguments[0])  # Its straight line.
+    if line is not None:
+        degrees[line] = _degree(factor.arguments[0])
     return degrees
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, listing
-from bayesreg.specification.design.table import check_names
+from bayesreg.specification.design.structure import check_names
 from bayesreg.specification.rows import Layout, Rows, check_weights
 
 

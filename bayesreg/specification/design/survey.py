@@ -8,15 +8,20 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design.overlaps import without_overlaps
+from bayesreg.specification.design.sizing import Scatter, fitted_to
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming
 from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Profile, Transform
+from bayesreg.specification.rows import check_weights
 from bayesreg.specification.source import Source
 
 _SAMPLE_ROWS = 32
+_SMOOTH_COLUMNS = 320
 _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
 
@@ -27,6 +32,7 @@ class _Findings:
     profiles: dict[str, list[Profile]]
     sightings: dict[str, Sighting]
     sample: pd.DataFrame
+    scatters: dict[str, Scatter]
 
 
 def survey(formula: Formula, source: Source) -> Design:
@@ -44,7 +50,11 @@ def survey(formula: Formula, source: Source) -> Design:
             with blaming(label, transform.remedy):
                 if not found.count:
                     raise BayesregError("there are no complete rows to place it by.")
-                placements[label] = transform.place(profiles)
+                placements[label] = placed = transform.place(profiles)
+            if isinstance(transform, Smooth) and isinstance(placed, Smooth):
+                placements[label] = fitted_to(
+                    found.scatters[label], transform, placed, _most_columns(formula)
+                )
         if not waited:
             break
 
@@ -57,8 +67,12 @@ def survey(formula: Formula, source: Source) -> Design:
                 f"Leave it out of the formula, or write C({label}) if you mean a column for each."
             )
         codings[label] = formula.coding(label).extended(sighting)
+    placements |= without_overlaps(formula, placements, codings)
     scope = complete_scope(found.sample, placements)[0]
     _check_row_by_row(formula, scope, complete_scope(found.sample[1::2], placements)[0])
+    for call in formula.smooths:
+        if call.by and call.by.label not in codings:
+            call.by.column(scope)  # Refuses a multiplier of several columns.
     shapes = {
         label: factor.numbers(scope).shape[1:]
         for label, factor in formula.factors.items()
@@ -79,6 +93,12 @@ def survey_again(design: Design, source: Source) -> Design:
     return design.extended(found.kinds, found.sightings)
 
 
+def _most_columns(formula: Formula) -> int:
+    """How large a smooth may be by default. Those of one formula share the work of fitting."""
+    shares = sum(1 if call.by is None else 4 for call in formula.smooths)
+    return _SMOOTH_COLUMNS // max(shares, 1)
+
+
 def _dependants(formula: Formula) -> list[Expression]:
     """The expressions whose inputs the survey must see."""
     categoricals = [x for x in formula.factors.values() if isinstance(x, tree.Categorical)]
@@ -86,21 +106,26 @@ def _dependants(formula: Formula) -> list[Expression]:
 
 
 def _ready(expression: Expression, placements: Mapping[str, Transform]) -> bool:
-    inner = (part for argument in expression.arguments for part in argument.walk())
-    transformed = (part for part in inner if isinstance(part, tree.Transformed))
+    return all(_is_placed(argument, placements) for argument in expression.arguments)
+
+
+def _is_placed(expression: Expression, placements: Mapping[str, Transform]) -> bool:
+    transformed = (part for part in expression.walk() if isinstance(part, tree.Transformed))
     return all(part.transform.placed or part.label in placements for part in transformed)
 
 
 def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Findings:
     scope, complete = complete_scope(chunk, placements)
     kinds = holds(chunk) if complete.any() else {}
-    profiles, sightings = {}, {}
+    profiles, sightings, scatters = {}, {}, {}
     for part in _dependants(formula):
         if part.label in placements or not _ready(part, placements):
             continue
         if isinstance(part, tree.Transformed):
             keep = part.transform.needs_values
             profiles[part.label] = [Profile.of(x.column(scope), keep) for x in part.arguments]
+            if isinstance(part, tree.Smoothed):
+                scatters[part.label] = _scatter(formula, part, scope)
         else:
             sightings[part.label] = Sighting.of(part.labels(scope))
     for label in formula.factors:
@@ -108,7 +133,17 @@ def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataF
             sightings[label] = Sighting.of(scope.columns[label])
     _check_sizes(formula, sightings)
     sample = chunk.take(np.flatnonzero(complete)[:_SAMPLE_ROWS])
-    return _Findings(len(scope.index), kinds, profiles, sightings, sample)
+    return _Findings(len(scope.index), kinds, profiles, sightings, sample, scatters)
+
+
+def _scatter(formula: Formula, call: tree.Smoothed, scope: Scope) -> Scatter:
+    response = formula.response
+    while not _is_placed(response, scope.placements):  # scale(y) has the shape of y.
+        response = next(x for x in response.arguments if not isinstance(x, tree.Constant))
+    weights = scope.columns.get(formula.weights or "")
+    if weights is not None:
+        check_weights(weights, scope.index)
+    return Scatter.of([x.column(scope) for x in call.arguments], response.column(scope), weights)
 
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
@@ -128,7 +163,8 @@ def _merged(formula: Formula, first: _Findings, second: _Findings) -> _Findings:
     _check_sizes(formula, sightings)
     kinds = joint_holds(first.kinds, second.kinds)
     sample = first.sample if first.count else second.sample
-    return _Findings(first.count + second.count, kinds, profiles, sightings, sample)
+    scatters = {label: x.merged(second.scatters[label]) for label, x in first.scatters.items()}
+    return _Findings(first.count + second.count, kinds, profiles, sightings, sample, scatters)
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

@@ -21,19 +21,24 @@ class Bar:
     @classmethod
     def of(cls, effects: tuple[Term, ...], crossed: Term, correlated: bool) -> "Bar":
         """(effects | crossed), under the one label that all its spellings share."""
-        sources = tuple(map(_source, crossed))
-        factor = term_label(sources)
+        groups = grouping(crossed)
+        factor = term_label(groups.arguments)
         words = [term_label(term) for term in effects if term] or ["1"]
         if () not in effects:
             words.insert(0, "0")
         bar = "|" if correlated or effects == ((),) else "||"
-        grouping = tree.Categorical(f"(… | {factor})", sources, Group())
-        return cls(f"({' + '.join(words)} {bar} {factor})", effects, grouping, correlated)
+        return cls(f"({' + '.join(words)} {bar} {factor})", effects, groups, correlated)
 
     @property
     def factor(self) -> str:
         """What stands right of the bar."""
         return term_label(self.grouping.arguments)
+
+
+def grouping(crossed: Term) -> tree.Categorical:
+    """The groups that some columns define together. Terms on the same groups share its levels."""
+    sources = tuple(map(_source, crossed))
+    return tree.Categorical(f"(… | {term_label(sources)})", sources, Group())
 
 
 class BarTokens(NamedTuple):
@@ -89,7 +94,7 @@ def _source(factor: tree.Expression) -> tree.Expression:
         return factor
     if factor.coding.levels is not None:
         raise BayesregError(
-            f"Right of a bar, write {factor.arguments[0].label} in place of {factor.label}. "
+            f"To name groups, write {factor.arguments[0].label} in place of {factor.label}. "
             "Its levels need no listing: new ones are welcome in predictions and updates."
         )
     return factor.arguments[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any, ClassVar, Self
@@ -111,7 +110,7 @@ class Wavelet(Spanned):
         return columns
 
 
-def _cubic_splines(u: Floats, knots: Floats, combinations: Floats) -> Floats:
+def cubic_splines(u: Floats, knots: Floats, combinations: Floats) -> Floats:
     """Combinations of cubic B-splines on [0, 1], continued beyond it as straight lines."""
     from scipy.interpolate import BSpline
 
@@ -135,36 +134,7 @@ class Spline(Spanned):
 
     def __call__(self, *inputs: Floats) -> Floats:
         knots = np.r_[0, 0, 0, np.linspace(0, 1, self.n - 1), 1, 1, 1]
-        return _cubic_splines(self.along(inputs[0]), knots, np.eye(self.n + 1)[:, 1:])
-
-
-@dataclass
-class Smooth(Spanned):
-    """A penalised spline, as a straight line and then n − 1 ever finer wiggles.
-
-    Independent N(0, τ²) weights on the wiggles amount to a penalty on the second differences of
-    n + 1 B-spline coefficients. τ is the typical size of the curve's departure from a line.
-    """
-
-    n: int = 20
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.n = whole(self.n, "n", 3, 200)
-
-    @cached_property
-    def _wiggles(self) -> tuple[Floats, Floats]:
-        knots = np.arange(-3, self.n + 2) / (self.n - 2)
-        differences = np.diff(np.eye(self.n + 1), 2, axis=0)
-        _, penalty, directions = np.linalg.svd(differences, full_matrices=False)
-        wiggles = (directions.T / penalty)[:, ::-1]
-        wiggles *= np.sign(wiggles[0])  # The same signs on every machine.
-        curves = _cubic_splines(np.linspace(0, 1, 501), knots, wiggles)
-        return knots, wiggles / np.sqrt(np.mean(np.sum(curves**2, axis=1)))
-
-    def __call__(self, *inputs: Floats) -> Floats:
-        u = self.along(inputs[0])
-        return np.column_stack([2 * u - 1, _cubic_splines(u, *self._wiggles)])
+        return cubic_splines(self.along(inputs[0]), knots, np.eye(self.n + 1)[:, 1:])
 
 
 @dataclass

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.categories import Coding, as_labels, crossed, tidy_label
+from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
 from bayesreg.specification.rows import check_finite
 
@@ -122,6 +123,22 @@ class Transformed(Expression):
         inputs = [argument.column(scope) for argument in self.arguments]
         with blaming(self.label):
             return scope.placements.get(self.label, self.transform)(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed(Transformed):
+    """smooth(x). Its value is one curve's columns, which the design multiplies by those of `by`."""
+
+    transform: Smooth
+    by: Expression | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Offset(Expression):
+    """offset(z): a term whose coefficient is 1."""
+
+    def value(self, scope: Scope) -> Any:
+        return self.arguments[0].column(scope)
 
 
 @dataclass(frozen=True, eq=False)

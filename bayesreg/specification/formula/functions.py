@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesreg.specification.formula import bases, standard
 from bayesreg.specification.formula.categories import Coding, Group
+from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform
 
 type Functions = Mapping[str, Callable[..., Any]]
@@ -20,7 +21,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "fourier": bases.Fourier,
     "spline": bases.Spline,
     "wavelet": bases.Wavelet,
-    "smooth": bases.Smooth,
+    "smooth": Smooth,
     "center": standard.Center,
     "scale": standard.Scale,
     "poly": standard.Poly,

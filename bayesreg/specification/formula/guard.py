@@ -11,7 +11,9 @@ import numpy as np
 from bayesreg.common.limits import MAX_NESTING
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula.categories import CONTRASTS
+from bayesreg.specification.formula import mgcv
+from bayesreg.specification.formula.bars import grouping
+from bayesreg.specification.formula.categories import CONTRASTS, Group
 from bayesreg.specification.formula.expressions import Expression, blaming
 from bayesreg.specification.formula.functions import (
     CODINGS,
@@ -21,6 +23,7 @@ from bayesreg.specification.formula.functions import (
     TRANSFORMS,
     Functions,
 )
+from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import position
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -131,7 +134,11 @@ class _Reader:
         )
 
     def call(self, label: str, name: str, node: ast.Call) -> Expression:
-        listed = [*self.functions, *TRANSFORMS, *CODINGS, *ELEMENTARY]
+        listed = [*self.functions, *TRANSFORMS, *CODINGS, "offset", *ELEMENTARY]
+        texts = {str(keyword.arg): self.label(keyword.value) for keyword in node.keywords}
+        foreign = name in mgcv.FUNCTIONS or (name == "smooth" and texts.keys() & mgcv.OPTIONS)
+        if foreign and name not in self.functions:
+            raise mgcv.refusal(label, name, [self.label(x) for x in node.args], texts)
         elementary = name.removeprefix("np.")
         if not (name in listed or elementary in ELEMENTARY or name == "contr.treatment"):
             if name.startswith("contr.") or name == "Treatment":
@@ -144,9 +151,11 @@ class _Reader:
                 f"are {listing(listed, 18)}. Add your own with Model(functions={{name: function}})."
             )
         arguments = tuple(map(self.expression, node.args))
-        keywords = {str(keyword.arg): self.option(keyword.value) for keyword in node.keywords}
-        if len(keywords) < len(node.keywords):
+        given = {str(keyword.arg): keyword.value for keyword in node.keywords}
+        if len(given) < len(node.keywords):
             raise BayesregError(f"In {label}, an option is given twice. Keep one.")
+        by = given.pop("by", None) if name == "smooth" and name not in self.functions else None
+        keywords = {key: self.option(value) for key, value in given.items()}
         if name in self.functions:
             _refuse_categoricals(label, arguments)
             return tree.UserCall(label, arguments, self.functions[name], keywords)
@@ -155,6 +164,11 @@ class _Reader:
             if more or keywords.keys() - {"base"}:
                 raise BayesregError(f"In {label}, give the baseline alone: contr.treatment('b').")
             return tree.Constant(label, (), ("treatment", base))
+        if name == "offset":
+            if keywords or len(arguments) != 1 or isinstance(arguments[0], tree.Constant):
+                raise BayesregError(f"In {label}, give one column, or arithmetic on columns.")
+            _refuse_categoricals(label, arguments)
+            return tree.Offset(label, arguments)
         if elementary in ELEMENTARY:
             function, count = ELEMENTARY[elementary]
             if keywords or len(arguments) != count:
@@ -167,24 +181,52 @@ class _Reader:
             count += 1
         if not count:
             raise BayesregError(f"In {label}, the first argument must be a column.")
+        if name == "smooth" and not all(isinstance(x, tree.Constant) for x in arguments[count:]):
+            raise BayesregError(
+                f"In {label}, a smooth takes one or two inputs, and then its size as a number. "
+                "For more inputs, add smooths: smooth(a, b) + smooth(c)."
+            )
         inputs, options = arguments[:count], [self.option(x) for x in node.args[count:]]
         _refuse_categoricals(label, inputs)
         if name == "group" and (options or keywords.keys() - {"levels"}):
             raise BayesregError(f"In {label}, the only option is levels=[…].")
         if name in CODINGS:
             return tree.Categorical(label, inputs, _built(label, CODINGS[name], options, keywords))
+        if name == "smooth":
+            smooth = _built(label, Smooth, options, keywords, dimensions=count)
+            return _smoothed(label, inputs, smooth, None if by is None else self.expression(by))
         return tree.Transformed(label, inputs, _built(label, TRANSFORMS[name], options, keywords))
 
 
-def _built[T](label: str, kind: type[T], options: list[Any], keywords: dict[str, Any]) -> T:
+def _smoothed(
+    label: str, inputs: tuple[Expression, ...], smooth: Smooth, by: Expression | None
+) -> Expression:
+    if len({x.label for x in inputs}) < len(inputs):
+        raise BayesregError(f"In {label}, the two inputs must differ.")
+    if isinstance(by, tree.Constant | tree.Smoothed | tree.Offset):
+        raise BayesregError(f"In {label}, by= takes a column, without quotes: by=g.")
+    if smooth.shared and by is None:
+        raise BayesregError(f"In {label}, shared=True is for the levels of by=. Add by=g.")
+    if by is not None and smooth.shared:
+        by = grouping((by,))
+    elif isinstance(getattr(by, "coding", None), Group):
+        raise BayesregError(f"In {label}, write the column itself after by=, and add shared=True.")
+    return tree.Smoothed(label, inputs, smooth, by)
+
+
+def _built[T](
+    label: str, kind: type[T], options: list[Any], keywords: dict[str, Any], **learned: Any
+) -> T:
     with blaming(label):
         known = [name for name in signature(kind).parameters if name not in _LEARNED]
+        if kind is Smooth:
+            known.append("by")
         for name in keywords.keys() - set(known):
             raise BayesregError(
                 f"{name!r} is not an option.{suggestion(name, known)} It has {listing(known)}."
             )
         try:
-            return kind(*options, **keywords)
+            return kind(*options, **keywords, **learned)
         except TypeError as error:
             cause = str(error).partition("__init__() ")[2] or "has an option of the wrong kind"
             cause = cause.replace("missing", "is missing")
@@ -194,6 +236,7 @@ def _built[T](label: str, kind: type[T], options: list[Any], keywords: dict[str,
 
 # Fields that are no options, since the rows set them.
 _LEARNED = {"seen", "declared", "baseline", "orthogonalised", "alpha", "norms2", "unit"}
+_LEARNED |= {"dimensions", "warps", "parts", "departure"}
 
 
 def _needs_brackets(*sides: ast.expr) -> bool:
@@ -215,7 +258,7 @@ def _arithmetic(label: str, function: Any, *arguments: Expression) -> Expression
 
 def _refuse_categoricals(label: str, arguments: tuple[Expression, ...]) -> None:
     for argument in arguments:
-        if isinstance(argument, tree.Categorical):
+        if isinstance(argument, tree.Categorical | tree.Offset) or getattr(argument, "by", None):
             raise BayesregError(
                 f"In {label}, {argument.label} cannot stand inside another expression. "
                 "Make it a term of its own, or join it to one with a colon."

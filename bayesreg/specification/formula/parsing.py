@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,6 @@ from bayesreg.common.limits import MAX_COLUMNS, MAX_CROSSED, MAX_FORMULA_LENGTH,
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
-from bayesreg.specification.formula.bases import Smooth
 from bayesreg.specification.formula.categories import Coding, Group
 from bayesreg.specification.formula.expressions import Expression, Term, term_label
 from bayesreg.specification.formula.functions import INVERSES, Functions
@@ -71,7 +70,7 @@ class Formula:
             raise BayesregError("The response must be one column or call, such as I(a + b).")
         response = _factor(left[0], functions, columns)
         _refuse_unless(
-            not isinstance(response, tree.Categorical),
+            not isinstance(response, tree.Categorical | tree.Offset | tree.Smoothed),
             f"The response, {response.label}, must be numbers that come from a column.",
         )
         taken = {weights, *(x.label for x in response.walk() if isinstance(x, tree.Column))}
@@ -81,6 +80,7 @@ class Formula:
         groupings = {x.label for bar in bars for x in bar.grouping.walk()}
         others = [name for name in others if name not in groupings]
         terms = _terms(ordinary, functions, columns, others) if ordinary else ((),)
+        terms = _with_labelled_by(terms, bars)
         noise_terms: tuple[Term, ...] = ()
         if noise is not None:
             *before, right = _sides(noise)
@@ -96,6 +96,12 @@ class Formula:
                 not any(is_pooled(factor) for term in noise_terms for factor in term),
                 "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
             )
+        elsewhere = [*noise_terms, *(term for bar in bars for term in bar.effects)]
+        elsewhere += [term for term in terms if len(term) > 1]
+        _refuse_unless(
+            not any(isinstance(factor, tree.Offset) for term in elsewhere for factor in term),
+            "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
+        )
         formula = cls(
             text, noise, weights, functions, response, terms, noise_terms, bars, correlation
         )
@@ -132,7 +138,16 @@ class Formula:
     def factors(self) -> dict[str, Expression]:
         """The distinct factors of all terms, by label."""
         of_bars = [term for bar in self.bars for term in (*bar.effects, (bar.grouping,))]
-        return _factors_of([*self.terms, *self.noise_terms, *of_bars])
+        multipliers = [(call.by,) for call in self.smooths if call.by]
+        return _factors_of([*self.terms, *self.noise_terms, *of_bars, *multipliers])
+
+    @cached_property
+    def smooths(self) -> tuple[tree.Smoothed, ...]:
+        return tuple(x for term in self.terms for x in term if isinstance(x, tree.Smoothed))
+
+    @cached_property
+    def offsets(self) -> tuple[tree.Offset, ...]:
+        return tuple(x for term in self.terms for x in term if isinstance(x, tree.Offset))
 
     def coding(self, label: str) -> Coding:
         """How a factor that holds labels is coded, before any level is known."""
@@ -142,7 +157,10 @@ class Formula:
     @cached_property
     def population_factors(self) -> dict[str, Expression]:
         """The factors that remain when every group's effects are zero."""
-        plain = [term for term in self.terms if not any(map(is_group, term))]
+        products = [
+            (*term, *(x.by for x in self.smooths if x in term and x.by)) for term in self.terms
+        ]
+        plain = [term for term in products if not any(map(is_group, term))]
         return _factors_of([*plain, *self.noise_terms])
 
     @cached_property
@@ -183,7 +201,7 @@ def is_group(factor: Expression) -> bool:
 
 def is_pooled(factor: Expression) -> bool:
     """Whether a factor is `smooth(x)` or `group(g)`."""
-    return is_group(factor) or isinstance(getattr(factor, "transform", None), Smooth)
+    return is_group(factor) or isinstance(factor, tree.Smoothed)
 
 
 def coded(
@@ -255,6 +273,21 @@ def _factor(token: Any, functions: Functions, columns: Collection[str]) -> Expre
             raise
         return _factor(token, functions, ["pi"])  # Until the table is seen, pi may be a column.
     return factor
+
+
+def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Term, ...]:
+    """Read by=g as by=C(g), if the formula takes g for labels and never for a number."""
+    factors = [*(factor for term in terms for factor in term), *(bar.grouping for bar in bars)]
+    labelled = {x.label for f in factors if isinstance(f, tree.Categorical) for x in f.arguments}
+    labelled -= {factor.label for factor in factors}
+
+    def read(factor: Expression) -> Expression:
+        if not (isinstance(factor, tree.Smoothed) and factor.by and factor.by.label in labelled):
+            return factor
+        by = tree.Categorical(f"C({spelled(factor.by)})", (factor.by,), Coding())
+        return replace(factor, by=by)
+
+    return tuple(tuple(map(read, term)) for term in terms)
 
 
 def _bars(

@@ -1,6 +1,6 @@
 """From the priors that a user stated to the priors in force."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,13 +108,21 @@ def _named_assignments(
     # A column's own prior takes precedence over its term's.
     singled = {valid[name][0] for name in chosen if name not in layout.terms}
     for name, prior in chosen.items():
-        columns = valid[name]
-        if name in layout.terms:
-            if getattr(prior, "learned", None):
-                columns = layout.pooled.get(name, columns)
-            columns = tuple(j for j in columns if j not in singled)
-        if columns:
-            yield name, np.array(columns), prior
+        if name not in layout.terms:
+            yield name, np.array(valid[name]), prior
+            continue
+        scales = _scales(layout, name) if getattr(prior, "learned", None) else {}
+        for label, members in (scales or {name: valid[name]}).items():
+            if columns := [j for j in members if j not in singled]:
+                yield label, np.array(columns), prior
+
+
+def _scales(layout: Layout, term: str) -> dict[str, Sequence[int]]:
+    """The columns of a term that share each learned scale by default."""
+    if term in layout.curves:
+        each = (curve.scales.items() for curve in layout.curves[term])
+        return {label: columns.tolist() for scales in each for label, columns in scales}
+    return {term: layout.pooled[term]} if term in layout.pooled else {}
 
 
 def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults) -> PriorBlock:
@@ -188,14 +196,25 @@ def _default_blocks(
     for term, members in layout.terms.items():
         columns = [j for j in members if j in open_columns]
         shared = set(layout.pooled.get(term, ()))
-        if pooled := [j for j in columns if j in shared]:
-            scale = Exponential(scale=BREADTH * defaults.response_spread)
-            yield _learned(term, np.array(pooled), np.zeros(len(pooled)), scale)
+        for label, together in _scales(layout, term).items():
+            if pooled := [j for j in together if j in open_columns]:
+                size = _multiplier_size(layout, term, defaults)
+                scale = Exponential(scale=BREADTH * defaults.response_spread / size)
+                yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale)
         if plain := [j for j in columns if j not in shared]:
             label = (
                 term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
             )
             yield _default_gaussian(label, np.array(plain), defaults)
+
+
+def _multiplier_size(layout: Layout, term: str, defaults: Defaults) -> float:
+    """The typical size of z in smooth(x, by=z), whose wiggles alone have a size of one."""
+    for curve in layout.curves.get(term, ()):
+        if curve.multiplied:
+            held, moments = np.searchsorted(layout.plain, curve.penalised), defaults.moments
+            return float(np.linalg.norm([moments.mean[held], moments.sd[held]])) or 1.0
+    return 1.0
 
 
 def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> GaussianBlock:

@@ -1,0 +1,67 @@
+"""Sharing out what several terms would otherwise each hold, such as the line in x + smooth(x).
+
+An ordinary term keeps its columns. Among smooths, the simpler keeps what both have.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bases import Polynomial, Spline
+from bayesreg.specification.formula.expressions import Expression
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.smooths import Part, Smooth
+from bayesreg.specification.formula.standard import BSplines, Center, Poly
+from bayesreg.specification.formula.transform import Transform
+
+type _Product = frozenset[tuple[str, str]]
+"""Some columns, by what they are a product of: (input, "line"), (input, "wiggles") and so on."""
+
+_HOLD_A_LINE = Center | Polynomial | Poly | Spline | BSplines
+
+
+def without_overlaps(
+    formula: Formula, placements: Mapping[str, Transform], labelled: Collection[str]
+) -> dict[str, Smooth]:
+    """The smooths that change, with only their own parts. `labelled` factors hold labels."""
+    held = {frozenset(_line(factor) for factor in term) for term in formula.terms}
+    spanned = set(held)  # These include what the curves of all the levels add up to.
+    separate = {}
+    for call in sorted(formula.smooths, key=lambda x: (x.by is not None, len(x.arguments))):
+        smooth, by = placements.get(call.label, call.transform), call.by
+        assert isinstance(smooth, Smooth)
+        by_level = by is not None and by.label in labelled
+        multiplier = frozenset() if by is None else frozenset({_line(by)})
+        # z times a curve needs the curve's level. Elsewhere that is the intercept, or + g.
+        parts = smooth.all_parts[0 if by is not None and not by_level else 1 :]
+        own = {part: _product(call, smooth, part) for part in parts}
+        # Two curves in one input may differ in size or period, so each keeps its finest part.
+        kept = [p for p in parts if own[p] | multiplier not in held or p == parts[-1]]
+        departure = smooth.shared or (by_level and any(own[part] in spanned for part in kept))
+        if not smooth.shared:
+            held |= {own[part] | multiplier for part in kept}
+            spanned |= {own[part] if by_level else own[part] | multiplier for part in kept}
+        stated = None if kept == smooth.all_parts[1:] else tuple(kept)
+        if stated or departure:
+            separate[call.label] = replace(smooth, parts=stated, departure=departure)
+    return separate
+
+
+def _line(factor: Expression) -> tuple[str, str]:
+    """The input whose line, or whose levels, a factor holds."""
+    holds = isinstance(factor, tree.Transformed) and isinstance(factor.transform, _HOLD_A_LINE)
+    if holds or isinstance(factor, tree.Categorical):
+        return factor.arguments[0].label, "line"
+    return factor.label, "line"
+
+
+def _product(call: tree.Smoothed, smooth: Smooth, part: Part) -> _Product:
+    factors = []
+    for x, name, margin in zip(call.arguments, part, smooth.margins, strict=True):
+        if name == "line":
+            # A warped line is not x's own, nor that of a smooth warped otherwise.
+            warp = getattr(margin, "warp", None)
+            factors.append(_line(x) if warp is None else (x.label, f"line {warp}"))
+        elif name == "wiggles":
+            factors.append((x.label, f"wiggles {getattr(margin, 'period', '')}"))
+    return frozenset(factors)

@@ -1,0 +1,150 @@
+"""smooth(x) and smooth(x, z): curves and surfaces whose smoothness is learned."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, row_products
+from bayesreg.common.limits import MAX_SMOOTH_SIZE
+from bayesreg.common.validation import positive, whole
+from bayesreg.errors import BayesregError
+from bayesreg.specification.formula.margins import CyclicMargin, Margin, OpenMargin
+from bayesreg.specification.formula.transform import Profile, Transform, interval
+
+type Part = tuple[str, ...]
+"""Some of a smooth's columns: for each input, "constant", "line" or "wiggles"."""
+
+# A penalised line shares the wiggles' scale, and curves differ more in slope than in bend.
+_LINE_WEIGHT = 3.0
+
+
+@dataclass
+class Smooth(Transform):
+    """A penalised spline: a straight line, and then n − 1 ever finer wiggles.
+
+    A surface has the products of its two inputs' parts, and a scale for the wiggles along each
+    input and along both (Wood, Scheipl and Faraway, 2013). Its n, span and period are pairs.
+    """
+
+    inputs: ClassVar[int] = 2
+    n: Any = None
+    _: KW_ONLY
+    span: Any = None
+    period: Any = None
+    shared: bool = False
+    dimensions: int = 1
+    warps: Any = None  # For each input, None or where its knots are densest: see OpenMargin.
+    parts: Any = None  # Those that no other term holds. By default, all but the constant.
+    departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shared, bool):
+            raise BayesregError(f"shared must be True or False, not {self.shared!r}.")
+        if self.dimensions == 2 and not isinstance(self.n, tuple | None):
+            self.n = (self.n, self.n)
+        most = MAX_SMOOTH_SIZE[self.dimensions]
+        self.n = self._checked(self.n, "n", lambda n: whole(n, "n", 3, most))
+        self.span = self._checked(self.span, "span", interval)
+        self.period = self._checked(self.period, "period", lambda p: p and positive(p, "period"))
+        if 0 in self._each(self.period):
+            raise BayesregError("period must be greater than 0.")
+        if any(all(pair) for pair in self._spans_and_periods):
+            raise BayesregError("give period= or span=, not both.")
+        if self.n is None and self.placed:
+            self.n = self.usual_size if self.dimensions == 1 else (self.usual_size,) * 2
+
+    def _checked(self, option: Any, name: str, check: Any) -> Any:
+        if option is None or self.dimensions == 1:
+            return None if option is None else check(option)
+        if not (isinstance(option, tuple | list) and len(option) == 2):
+            raise BayesregError(f"{name} must have an entry for each of the two inputs.")
+        return tuple(map(check, option))
+
+    def _each(self, option: Any) -> tuple[Any, ...]:
+        """An option's entry for each input."""
+        return (option,) * self.dimensions if option is None or self.dimensions == 1 else option
+
+    @property
+    def _spans_and_periods(self) -> list[tuple[Any, Any]]:
+        return list(zip(self._each(self.span), self._each(self.period), strict=True))
+
+    @property
+    def usual_size(self) -> int:
+        """The size along each input, unless the rows ask for more."""
+        curve, surface = (10, 5) if self.shared else (20, 7)
+        return curve if self.dimensions == 1 else surface
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._each(self.n)
+
+    @property
+    def placed(self) -> bool:
+        return all(any(pair) for pair in self._spans_and_periods)
+
+    def place(self, profiles: Sequence[Profile]) -> Self:
+        """Even knots over the rows' range. `design.sizing` then fits them to the rows."""
+        spans = []
+        for (span, period), profile in zip(self._spans_and_periods, profiles, strict=True):
+            if not (span or period):
+                profile.require_spread()
+            spans.append(None if period else span or (profile.low, profile.high))
+        return replace(self, span=spans[0] if self.dimensions == 1 else tuple(spans))
+
+    @cached_property
+    def margins(self) -> list[Margin]:
+        # A curve whose line belongs to another term has one more wiggle, and so still n columns.
+        lines = 0 if self.dimensions == 1 and ("line",) not in self.kept_parts else 1
+        warps = self.warps or (None,) * self.dimensions
+        return [
+            CyclicMargin(n, period) if period else OpenMargin(n - lines, span, warp)
+            for n, (span, period), warp in zip(
+                self.sizes, self._spans_and_periods, warps, strict=True
+            )
+        ]
+
+    @property
+    def all_parts(self) -> list[Part]:
+        """The constant, the other parts without wiggles, and then the rest."""
+        each = [
+            ("constant", "wiggles") if period else ("constant", "line", "wiggles")
+            for period in self._each(self.period)
+        ]
+        return sorted((part[::-1] for part in product(*each[::-1])), key=_wiggling)
+
+    @property
+    def kept_parts(self) -> list[Part]:
+        return self.all_parts[1:] if self.parts is None else list(map(tuple, self.parts))
+
+    @property
+    def line(self) -> int | None:
+        """The column that is a straight line in the input, if a curve has one."""
+        straight = ("line",) in self.kept_parts and self.warps is None
+        return self.kept_parts.index(("line",)) if straight else None
+
+    @cached_property
+    def penalties(self) -> list[int]:
+        """For each column, which scale it has: 0 for none, else 1, 2 or 3 for x, z or both."""
+        least = 1 if self.departure else 0
+        scales = []
+        for part in self.kept_parts:
+            pairs = zip(part, self.margins, strict=True)
+            count = np.prod([margin.wiggle_count for name, margin in pairs if name == "wiggles"])
+            scales += [_wiggling(part) or least] * int(count)
+        return scales
+
+    def __call__(self, *inputs: Floats) -> Floats:
+        each = [margin.parts(x) for margin, x in zip(self.margins, inputs, strict=True)]
+        blocks = []
+        for part in self.kept_parts:
+            block = reduce(row_products, (of[name] for of, name in zip(each, part, strict=True)))
+            blocks.append(_LINE_WEIGHT * block if self.departure and not _wiggling(part) else block)
+        return np.hstack(blocks)
+
+
+def _wiggling(part: Part) -> int:
+    return sum(2**place for place, name in enumerate(part) if name == "wiggles")
