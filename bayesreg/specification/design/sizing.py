@@ -8,12 +8,13 @@ several sizes, and their evidences are compared.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.formula.margins import OpenMargin
+from bayesreg.specification.formula.margins import Margin, OpenMargin, Warp
 from bayesreg.specification.formula.smooths import Smooth
 
 # By number of inputs: the sizes to try, and how many bins along each input resolve them.
@@ -94,14 +95,15 @@ class Scatter:
 def fitted_to(scatter: Scatter, stated: Smooth, placed: Smooth, most_columns: int) -> Smooth:
     """The placed smooth, with the knots and the size that were left open chosen for the rows."""
     candidates = [_sized(scatter, stated, placed, most_columns)]
-    fitting = [_warp(x, margin) for x, margin in zip(scatter.inputs, placed.margins, strict=True)]
-    if stated.span is None and any(warp for warp, _ in fitting):
-        warped = replace(placed, warps=tuple(warp for warp, _ in fitting))
-        evidence, smooth = _sized(scatter, stated, warped, most_columns)
-        # Other terms may hide the curve here. In doubt, crowded rows get crowded knots.
-        crowded = max(unevenness for _, unevenness in fitting) > _CROWDED
-        candidates.append((evidence + (_SLIGHT if crowded else -_SLIGHT), smooth))
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    pairs = zip(scatter.inputs, placed.margins, strict=True)
+    offers = [_warps(x, margin) for x, margin in pairs if stated.span is None]
+    # Other terms may hide the curve here. In doubt, crowded rows get crowded knots.
+    favour = _SLIGHT if any(offer.unevenness > _CROWDED for offer in offers) else -_SLIGHT
+    for warps in dict.fromkeys(zip(*(offer.warps for offer in offers), strict=True)):
+        if any(warps):
+            evidence, smooth = _sized(scatter, stated, replace(placed, warps=warps), most_columns)
+            candidates.append((evidence + favour, smooth))
+    return max(candidates, key=lambda candidate: round(candidate[0], 6))[1]
 
 
 def _sized(
@@ -120,22 +122,30 @@ def smallest_adequate(sizes: list[Smooth], evidences: list[float]) -> tuple[floa
     return next(pair for pair in pairs if pair[0] >= max(evidences) - _SLIGHT)
 
 
-def _warp(x: Floats, margin: object) -> tuple[tuple[float, float] | None, float]:
-    """The warp under which x is most nearly uniform, if it is much more so, and by how much."""
+class _Offer(NamedTuple):
+    warps: tuple[Warp | None, Warp | None] = (None, None)
+    unevenness: float = 0.0
+
+
+def _warps(x: Floats, margin: Margin) -> _Offer:
+    """Two warps to try: the one that spreads x most evenly, and the log of a skewed x."""
     if not isinstance(margin, OpenMargin):
-        return None, 0.0
+        return _Offer()
     low, length = margin.span[0], margin.span[1] - margin.span[0]
     # Distinct values, so that a heap of zeros does not draw the knots to where they are no use.
     u = np.quantile((np.unique(x) - low) / length, np.linspace(0, 1, 201))
     centres, widths = u[::10, None], np.geomspace(1e-9, 1, 61)
-    reach = np.arcsinh((1 - centres) / widths) + np.arcsinh(centres / widths)
-    # No narrower than a twentieth of the values, or each centre would be a spike on itself.
     distances = np.abs(u - centres)
-    narrowest = np.sort(distances, axis=1)[:, 10, None]
-    log_density = -np.log(np.hypot(widths[:, None], distances[:, None])).mean(axis=2) - np.log(
-        reach
-    )
-    log_density[widths < narrowest] = -np.inf
+    reach = np.arcsinh((1 - centres) / widths) + np.arcsinh(centres / widths)
+    mean_log = np.log(np.hypot(widths[:, None], distances[:, None])).mean(axis=2)
+    log_density = -mean_log - np.log(reach)
+    # No narrower than a twentieth of the values, or each centre would be a spike on itself.
+    log_density[widths < np.sort(distances, axis=1)[:, 10, None]] = -np.inf
     i, j = np.unravel_index(np.argmax(log_density.round(9)), log_density.shape)
-    warp = float(low + length * centres[i, 0]), float(length * widths[j])
-    return warp if log_density[i, j] > _UNEVEN else None, float(log_density[i, j])
+    if not log_density[i, j] > _UNEVEN:
+        return _Offer()
+    even = log = centres[i, 0], widths[j]
+    if abs(centres[i, 0] - 0.5) > 0.4:
+        log = (u[0], u[2] - u[0]) if centres[i, 0] < 0.5 else (u[-1], u[-1] - u[-3])
+    first, second = ((float(low + length * c), float(length * s)) for c, s in (even, log))
+    return _Offer((first, second), float(log_density[i, j]))

@@ -8,6 +8,8 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.formula.bases import Fourier, cubic_splines
 
+type Warp = tuple[float, float]
+
 
 @dataclass(frozen=True)
 class OpenMargin:
@@ -22,7 +24,7 @@ class OpenMargin:
 
     wiggle_count: int
     span: tuple[float, float]
-    warp: tuple[float, float] | None = None
+    warp: Warp | None = None
 
     def along(self, x: Floats) -> Floats:
         """u. Beyond the span it is a straight line in x."""
