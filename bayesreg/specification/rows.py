@@ -41,7 +41,7 @@ class Tier(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class SmoothCurve:
     """One curve or surface of a smooth. With by= a category, there is one for each level."""
 
     label: str
@@ -69,7 +69,7 @@ class Layout:
     groups: tuple[GroupTerm, ...] = ()
     tiers: tuple[Tier, ...] = field(default=(), compare=False)  # From the lowest order up.
     # By term, for every smooth but those with shared=True, which are group terms.
-    curves: Mapping[str, tuple[Curve, ...]] = field(default_factory=dict, compare=False)
+    curves: Mapping[str, tuple[SmoothCurve, ...]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def plain(self) -> Integers:

@@ -21,7 +21,7 @@ from bayesreg.specification.formula.expressions import Expression, Scope, Term, 
 from bayesreg.specification.formula.parsing import Formula, coded, is_group
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform
-from bayesreg.specification.rows import Curve, GroupRows, GroupTerm, Layout, check_finite
+from bayesreg.specification.rows import GroupRows, GroupTerm, Layout, SmoothCurve, check_finite
 
 type Product = list[tuple[Expression, bool]]
 """Factors to multiply, each with whether it drops a level. The first changes fastest."""
@@ -147,7 +147,7 @@ class Structure:
             tuple(names), terms, pooled, tied, groups=tuple(groups), tiers=tiers, curves=curves
         )
 
-    def _curves(self, call: tree.Smoothed, start: int) -> tuple[Curve, ...]:
+    def _curves(self, call: tree.Smoothed, start: int) -> tuple[SmoothCurve, ...]:
         coding = self.codings.get(call.by.label) if call.by else None
         penalties, inputs = np.array(self.smooth(call).penalties), [x.label for x in call.arguments]
         along = [""] if len(inputs) == 1 else [f"[{x}]" for x in (*inputs, ":".join(inputs))]
@@ -157,7 +157,7 @@ class Structure:
             columns = start + place * len(penalties) + np.arange(len(penalties))
             scales = {label + x: columns[penalties == k] for k, x in enumerate(along, start=1)}
             scales = {name: members for name, members in scales.items() if members.size}
-            curves.append(Curve(label, level, columns, scales, bool(call.by and not coding)))
+            curves.append(SmoothCurve(label, level, columns, scales, bool(call.by and not coding)))
         return tuple(curves)
 
     def _factor(self, factor: Expression, reduced: bool) -> Factor:

@@ -132,6 +132,11 @@ class Smoothed(Transformed):
     transform: Smooth
     by: Expression | None = None
 
+    def walk(self) -> Iterator[Expression]:
+        if self.by:
+            yield from self.by.walk()
+        yield from super().walk()
+
 
 @dataclass(frozen=True, eq=False)
 class Offset(Expression):
