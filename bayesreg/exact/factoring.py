@@ -65,7 +65,7 @@ def factorise(rows: Rows) -> Factored:
 
 def _origin(rows: Rows) -> Floats:
     """The mean of a few rows, exact in a constant column so that it is centred to zeros."""
-    values = np.column_stack([rows.phi, rows.target])
+    values = np.column_stack([rows.plain, rows.target])
     if not len(values):
         return np.zeros(values.shape[1])
     origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
@@ -84,7 +84,7 @@ class _Blocks:
 
     def __iter__(self) -> Iterator[Floats]:
         shape = (min(BLOCK_ROWS, len(self.span)), self.width)
-        buffer = np.empty(shape, order="C" if self.rows.phi.flags.c_contiguous else "F")
+        buffer = np.empty(shape, order="C" if self.rows.plain.flags.c_contiguous else "F")
         # A wide block outgrows the cache, so it is filled in strips, each read from memory once.
         wide = buffer.flags.c_contiguous and self.width > 128
         strip = _STRIP_ROWS if wide else BLOCK_ROWS
@@ -96,7 +96,7 @@ class _Blocks:
 
     def _fill(self, part: Floats, start: int) -> None:
         rows, these = self.rows, slice(start, start + len(part))
-        part[:, 0], part[:, 1:-1], part[:, -1] = 1, rows.phi[these], rows.target[these]
+        part[:, 0], part[:, 1:-1], part[:, -1] = 1, rows.plain[these], rows.target[these]
         folded = _folded(part)
         folded -= self._shifts[: folded.shape[1]]
         if rows.weights is not None:

@@ -1,23 +1,31 @@
-"""Exact leave-one-out prediction.
+"""Exact prediction of rows that were left out, one at a time or a group at a time.
 
-Given the scales, removing a row with leverage h inflates its residual and its variance by
-1/(1 − h). Over the scales, 1/p(tᵢ | t₋ᵢ) = E[1/p(tᵢ | t₋ᵢ, scales) | t]. That needs no refit, but
-a row whose removal moves the scales off the nodes, or whose 1 − h has cancelled, gets one.
+Given θ, removing a row with leverage h inflates its residual and its variance by 1/(1 − h), and
+the same holds for a block of rows with matrices. Over θ, 1/p(tᵢ | t₋ᵢ) = E[1/p(tᵢ | t₋ᵢ, θ) | t].
+That needs no refit, but rows whose removal moves θ off the points, or whose 1 − h has cancelled,
+get one.
 """
 
+from collections.abc import Iterator, Sequence
 from math import pi
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.threads import by_blocks
-from bayesreg.errors import ImproperPosterior
-from bayesreg.exact.mixture import Components, Mixture
+from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.errors import BayesregError, ImproperPosterior
+from bayesreg.exact.components import Components
+from bayesreg.exact.integration import Rule
+from bayesreg.exact.mixture import Mixture
+from bayesreg.exact.noise import relative_sd
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.specification.rows import Rows
+
+MAX_REFITS = 300
+_SECONDS = 3.0  # Past about this much work, fewer points serve.
 
 
 class LeftOut(NamedTuple):
@@ -30,54 +38,147 @@ class LeftOut(NamedTuple):
 def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = None) -> LeftOut:
     """Leave out each of the `chosen` rows in turn; by default, every row."""
     asked = rows if chosen is None else rows.take(chosen)
-    curve = Mixture(posterior, asked.phi)
-    parts = Components(posterior, least=1e-14 if posterior.rule else 0)
-    outer, allowed = (1e-9, 1e-4) if posterior.rule else (1e-13, 1e-8)
-    edge = parts.weights < outer
-    if posterior.rule:
-        edge |= np.concatenate([np.full(len(m), p.share < 1e-7) for p, m, _ in parts.slices])
+    parts = posterior.components_for(len(asked), _SECONDS)
+    sigma, priors = posterior.solver.roots.sigma(parts.points), posterior.priors
 
-    def from_nodes(these: slice) -> Floats:
-        means, variances = curve.components(parts, these)
-        noise = parts.scales["sigma"][:, None] ** 2 / (
-            1 if asked.weights is None else asked.weights[these]
-        )
+    def from_points(means: Floats, variances: Floats, some: slice) -> Floats:
+        these = asked.take(some)
+        noise = (sigma[:, None] * relative_sd(priors, these.noise_phi, parts.points, sigma)) ** 2
+        noise = noise if these.weights is None else noise / these.weights
         unexplained = 1 - variances / noise
         variance = noise / np.maximum(unexplained, 1e-12)
-        scores = (asked.target[these] - means) * np.sqrt(variance) / noise
-        terms = np.log(parts.weights)[:, None] + (np.log(2 * pi * variance) + scores**2) / 2
-        top = terms.max(axis=0)
-        shares = np.exp(terms - top)
-        total = shares.sum(axis=0)
-        shares /= total
-        doubtful = (edge @ shares > allowed) | (
-            (shares / np.maximum(unexplained, 1e-16)).sum(axis=0) > 1e5
-        )
-        if len(parts.weights) > 1:
-            doubtful |= parts.weights @ scores**2 > 50
-        return np.array([-top - np.log(total), (shares * ndtr(scores)).sum(axis=0), doubtful])
+        scores = (these.target - means) * np.sqrt(variance) / noise
+        each = -(np.log(2 * pi * variance) + scores**2) / 2
+        log_density, shares, doubtful = reweighted(posterior, parts, each)
+        doubtful |= (shares / np.maximum(unexplained, 1e-16)).sum(axis=0) > 1e5
+        if len(parts.weights) > 1 and parts is posterior.whole:
+            # Without a gross outlier, θ may have a mode that no point is near.
+            doubtful |= parts.weights @ scores**2 > max(50, len(rows) / 20)
+        return np.array([log_density, (shares * ndtr(scores)).sum(axis=0), doubtful])
 
-    log_density, pit, doubtful = by_blocks(from_nodes, len(asked), len(parts.weights))
-    if (flagged := np.flatnonzero(doubtful)).size:
-        positions = flagged if chosen is None else chosen[flagged]
-        others = np.ones(len(rows), dtype=bool)
-        others[positions] = False
-        refits = _refits(posterior, summarise(rows.take(others)), rows.take(positions))
-        log_density[flagged], pit[flagged] = np.transpose(refits)
+    log_density, pit, doubtful = Mixture(posterior, asked.phi).over_components(parts, from_points)
+    flagged = np.flatnonzero(doubtful)
+    positions = flagged if chosen is None else chosen[flagged]
+    refitted = refits(posterior, rows, list(positions[:, None]))
+    for place, position, without in zip(flagged, positions, refitted, strict=True):
+        log_density[place], pit[place], row = -np.inf, np.nan, rows.take(position[None])
+        if without:
+            log_density[place] = posterior.log_integral - without.log_integral
+            pit[place] = Mixture(without, row.phi).with_noise(row).cdf(row.target)[0]
     return LeftOut(log_density, np.minimum(pit, 1))
 
 
-def _refits(posterior: Posterior, others: Summary, rows: Rows) -> list[tuple[float, float]]:
-    """Leave out each of `rows` in turn. Halving shares the work of summarising the rest."""
-    if len(rows) > 1:
-        first, second = rows.take(slice(len(rows) // 2)), rows.take(slice(len(rows) // 2, None))
-        return [
-            *_refits(posterior, others.merged(summarise(second)), first),
-            *_refits(posterior, others.merged(summarise(first)), second),
-        ]
-    try:
-        without = solve(others, posterior.priors)
-    except ImproperPosterior:
-        return [(-np.inf, np.nan)]  # The other rows predict nothing here.
-    pit = Mixture(without, rows.phi).with_noise(rows.weights).cdf(rows.target)
-    return [(posterior.log_integral - without.log_integral, pit[0])]
+def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:
+    """log p(a group's responses | the other groups'), for each group of row positions."""
+    log_density, doubtful = np.empty(len(groups)), np.ones(len(groups), dtype=bool)
+    if not posterior.priors.noise.correlation:
+        parts = posterior.components_for(20 * len(groups) + len(rows), _SECONDS)
+        blocks = [_block(posterior, rows.take(group)) for group in groups]
+        each, least = np.empty((2, len(parts.weights), len(groups)))
+        with posterior.solver.threads():
+            for some, given in parts.conditionals():
+                x = parts.points[some]
+                for number, block in enumerate(blocks):
+                    found = _given_the_rest(posterior, block, x, *given.roots(block.matrix))
+                    each[some, number], least[some, number] = found
+        log_density, shares, doubtful = reweighted(posterior, parts, each)
+        doubtful |= (shares / np.maximum(least, 1e-16)).sum(axis=0) > 1e7
+    flagged = np.flatnonzero(doubtful)
+    if len(flagged) > MAX_REFITS:
+        raise BayesregError(
+            f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
+            f"{MAX_REFITS}. Leave out larger groups, or single rows."
+        )
+    refitted = refits(posterior, rows, [groups[number] for number in flagged])
+    for number, without in zip(flagged, refitted, strict=True):
+        log_density[number] = posterior.log_integral - without.log_integral if without else -np.inf
+    return log_density
+
+
+class _Block(NamedTuple):
+    """One group's rows, reduced. With varying noise they are the rows themselves."""
+
+    matrix: csr_array  # (n, M), for u. The row weights are in it, and in the target.
+    target: Floats
+    noise_phi: Floats | None
+    count: int
+    log_weights: float
+
+
+def _block(posterior: Posterior, rows: Rows) -> _Block:
+    roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+    matrix = csr_array(posterior.priors.projected(rows.phi))
+    used = np.unique(matrix.indices)
+    stack = roots[:, None] * np.column_stack([matrix[:, used].toarray(), rows.target])
+    if rows.noise_phi is None:
+        stack = np.linalg.qr(stack, mode="r")
+    entries = (
+        stack[:, :-1].ravel(),
+        np.tile(used, len(stack)),
+        len(used) * np.arange(len(stack) + 1),
+    )
+    reduced = csr_array(entries, shape=(len(stack), matrix.shape[1]))
+    return _Block(reduced, stack[:, -1], rows.noise_phi, len(rows), 2 * np.log(roots).sum())
+
+
+def _given_the_rest(
+    posterior: Posterior, block: _Block, x: Floats, means: Floats, roots: Floats
+) -> tuple[Floats, Floats]:
+    """log p(the block | the other rows, θ) (S,), and the least eigenvalue of I − H."""
+    sigma = posterior.solver.roots.sigma(x)
+    sd = sigma[:, None] * relative_sd(posterior.priors, block.noise_phi, x, sigma)
+    errors, roots = (block.target - means) / sd, roots / sd[:, :, None]
+    values, vectors = np.linalg.eigh(np.eye(errors.shape[1]) - roots @ roots.mT)
+    kept, turned = np.maximum(values, 1e-16), (errors[:, None] @ vectors)[:, 0]
+    doubled = block.count * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=1)) - block.log_weights
+    return -(doubled + np.sum(turned**2 / kept - np.log(kept), axis=1)) / 2, values[:, 0]
+
+
+def reweighted(
+    posterior: Posterior, parts: Components, log_densities: Floats
+) -> tuple[Floats, Floats, Flags]:
+    """Integrate θ out of log p(left out | the rest, θ), (K, n).
+
+    Gives log p(left out | the rest) (n,), the points' weights without it (K, n), and where those
+    cannot be trusted (n,).
+    """
+    with np.errstate(divide="ignore"):
+        terms = np.log(parts.weights)[:, None] - log_densities
+    top = terms.max(axis=0)
+    shares = np.exp(terms - top)
+    total = shares.sum(axis=0)
+    shares /= total
+    rule, whole = posterior.rule, parts is posterior.whole
+    doubtful = np.zeros(len(total), dtype=bool)
+    if whole and rule.deterministic:
+        doubtful = rule.edge @ shares > (1e-3 if isinstance(rule, Rule) else 1e-8)
+    else:  # The mean square of the change in the weights, whose inverse is the share still in use.
+        doubtful = (shares**2 / np.maximum(parts.weights, 1e-300)[:, None]).sum(axis=0) > (
+            20 if whole else 3
+        )
+    return -top - np.log(total), shares, doubtful
+
+
+def refits(
+    posterior: Posterior, rows: Rows, left_out: Sequence[Integers]
+) -> Iterator[Posterior | None]:
+    """The posterior without each set of row positions in turn; None where it is improper."""
+    if not left_out:
+        return
+    others = np.setdiff1d(np.arange(len(rows)), np.concatenate(left_out))
+    for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
+        try:
+            yield solve(summary, posterior.priors)
+        except ImproperPosterior:
+            yield None
+
+
+def _summaries_without(others: Summary, rows: Rows, sets: Sequence[Integers]) -> Iterator[Summary]:
+    """Halving shares the work of summarising the rest."""
+    if len(sets) == 1:
+        yield others
+        return
+    first, second = sets[: len(sets) // 2], sets[len(sets) // 2 :]
+    for these, added in ((first, second), (second, first)):
+        with_added = others.merged(summarise(rows.take(np.concatenate(added))))
+        yield from _summaries_without(with_added, rows, these)

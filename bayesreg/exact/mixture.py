@@ -1,107 +1,76 @@
 """Linear functions of w, with or without noise, as the Gaussian mixtures that they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
-from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
-from bayesreg.exact.posterior import Posterior, Slice
-from bayesreg.specification.priors.resolved import Population
+from bayesreg.exact.components import Components
+from bayesreg.exact.noise import relative_sd
+from bayesreg.exact.noise_rule import NoiseRule
+from bayesreg.exact.posterior import Posterior
+from bayesreg.specification.rows import Rows
 
 _GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
 _PROBES = 12
+_MOST_NUMBERS = 8_000_000  # Points × functions, in one array.
+
+type _Some = slice | Integers
 
 
 class Extra(NamedTuple):
-    """N(meansᵢ, factorsᵢ × the product of the squares of some scales)."""
+    """An independent N(meansᵢ, factorsᵢ × variance) for each of N functions, given θ."""
 
     means: Floats
     factors: Floats
-    scales: tuple[str, ...]
-
-
-class Components:
-    """The Gaussians of a posterior, with each slice's values of σ cut down to `count` or so."""
-
-    def __init__(self, posterior: Posterior, count: int | None = None, least: float = 0) -> None:
-        self.offset = posterior.problem.offset
-        self.slices: list[tuple[Slice, Floats, Floats]] = []
-        sigmas, weights, scales = [], [], []
-        for part in posterior.slices:
-            rule = part.noise
-            sigma, weight = rule.compressed(count) if count else (rule.sigma, rule.weights)
-            if (kept := part.share * weight > least).any():
-                self.slices.append((part, *part.conditional.coordinates(sigma[kept])))
-                sigmas.append(sigma[kept])
-                weights.append(part.share * weight[kept])
-                scales.append(np.tile(part.scales, (len(sigmas[-1]), 1)))
-        self.weights = np.concatenate(weights)
-        self.weights /= self.weights.sum()
-        names = [block.scale.name for block in posterior.priors.learned]
-        self.scales = dict(zip(names, np.concatenate(scales).T, strict=True))
-        self.scales["sigma"] = np.concatenate(sigmas)
-
-    def of(self, centred: Floats) -> tuple[Floats, Floats]:
-        """The mean and the variance of centred @ u in each component, both (components, N)."""
-        means, variances = np.empty((2, len(self.weights), len(centred)))
-        start = 0
-        for part, centres, spreads in self.slices:
-            these = slice(start, start := start + len(centres))
-            projected = part.conditional.basis.T @ centred.T
-            np.matmul(centres, projected, out=means[these])
-            np.matmul(spreads, np.square(projected, out=projected), out=variances[these])
-        means += centred @ self.offset
-        return means, variances
+    # At points x (K, D) and some of the functions: (K, n), or (K, 1) if it is the same for all.
+    variance: Callable[[Floats, _Some], Floats]
+    scales: tuple[str, ...]  # The names of those that it grows with.
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """The posterior of each entry of matrix @ w + e, for a matrix (N, M).
 
-    Given the scales, e is a sum of Gaussian `extras`: the noise, and groups that were never seen.
+    Given θ, e is a sum of Gaussian `extras`, such as the noise and the effects of new levels.
     """
 
     posterior: Posterior
-    matrix: Floats
+    matrix: Matrix
     extras: tuple[Extra, ...] = ()
-    _shared: dict[str, Any] = field(default_factory=dict)  # Work that does not depend on e.
+    _shared: dict[Any, Any] = field(default_factory=dict)  # Work that does not depend on e.
 
-    def with_noise(self, weights: Floats | None) -> "Mixture":
-        factors = np.ones(len(self.matrix)) if weights is None else 1 / weights
-        noise = Extra(np.zeros(len(factors)), factors, ("sigma",))
-        return replace(self, extras=(*self.extras, noise))
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
 
-    def with_new_level(self, new: Flags, population: Population) -> "Mixture":
-        scales = (population.scale, "sigma" if self.posterior.priors.scaled else None)
-        effect = Extra(new * population.mean, new * population.sd**2, tuple(filter(None, scales)))
-        return replace(self, extras=(*self.extras, effect))
+    def plus(self, extra: Extra) -> "Mixture":
+        return replace(self, extras=(*self.extras, extra))
 
-    @property
-    def _curve_moments(self) -> Floats:
-        if "moments" not in self._shared:
-            mean, root = self.posterior.mean, self.posterior.root
+    def with_noise(self, rows: Rows) -> "Mixture":
+        """Add the noise of the rows that these functions are the curve at."""
+        priors, roots = self.posterior.priors, self.posterior.solver.roots
 
-            def moments(rows: slice) -> Floats:
-                centred = self.posterior.priors.projected(self.matrix[rows])
-                spread = centred @ root.T
-                return np.array([centred @ mean, np.einsum("ij,ij->i", spread, spread)])
+        def variance(x: Floats, some: _Some) -> Floats:
+            sigma, noise_phi = (
+                roots.sigma(x),
+                None if rows.noise_phi is None else rows.noise_phi[some],
+            )
+            return (sigma[:, None] * relative_sd(priors, noise_phi, x, sigma)) ** 2
 
-            self._shared["moments"] = by_blocks(moments, len(self.matrix), len(mean))
-        found: Floats = self._shared["moments"]
-        return found
+        factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
+        return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))
 
     def tail_index(self, below: float = np.inf) -> Floats:
-        """Moments of this order and above do not exist, (N,)."""
-        tails, indices = self.posterior.tails, np.full(len(self.matrix), np.inf)
-        if tails.least < below:
-            indices = tails.of_linear(self.posterior.priors.projected(self.matrix), below)
+        """Moments of this order and above do not exist, (N,). Those not `below` are infinite."""
+        tails, indices = self.posterior.tails, self.posterior.tail_indices(self.matrix, below)
+        if tails and tails.least < below:
             for extra in self.extras:
                 index = min(map(tails.of_scale, extra.scales), default=np.inf)
                 indices = np.minimum(indices, np.where(extra.factors > 0, index, np.inf))
@@ -114,128 +83,130 @@ class Mixture:
 
     @cached_property
     def sd(self) -> Floats:
-        variance = self._curve_moments[1]
-        for extra in self.extras:
-            variance = variance + extra.factors * self.posterior.mean_square(extra.scales)
+        variance = self._curve_moments[1] + sum(map(self.expected_variance, self.extras))
         return np.where(self.tail_index(below=3) > 2, np.sqrt(variance), np.inf)
 
-    def components(self, parts: Components, rows: slice | Integers) -> tuple[Floats, Floats]:
-        """Means and variances, both (components, rows)."""
-        if parts is self._shared.get("parts"):
-            means, variances = self._shared["components"][:, :, rows]
-        else:
-            means, variances = parts.of(self.posterior.priors.projected(self.matrix[rows]))
-        for extra in self.extras:
-            squares = prod((parts.scales[name] ** 2 for name in extra.scales), start=np.ones(1))
-            means = means + extra.means[rows]
-            variances = variances + np.outer(squares, extra.factors[rows])
-        return means, variances
+    def expected_variance(self, extra: Extra) -> Floats:
+        """The variance of one extra, averaged over θ, (N,)."""
+        parts = self.posterior.whole
+        first = extra.variance(parts.points, slice(2))
+        if first.shape[1] < 2:
+            return np.asarray(extra.factors * (parts.weights @ first))
+        parts = self._parts
+        each = by_blocks(
+            lambda some: parts.weights @ extra.variance(parts.points, some),
+            len(self),
+            len(parts.weights),
+        )
+        return np.asarray(extra.factors * each)
+
+    def components(self) -> tuple[Floats, Floats, Floats]:
+        """The weights (K,), and the means and variances (K, N), of the mixtures."""
+        parts = self._parts
+        each = self.over_components(parts, lambda means, variances, _: np.array([means, variances]))
+        return parts.weights, each[0], each[1]
 
     def cdf(self, values: Floats) -> Floats:
-        parts = Components(self.posterior)
+        parts = self._parts
 
-        def below(rows: slice) -> Floats:
-            means, variances = self.components(parts, rows)
+        def below(means: Floats, variances: Floats, some: slice) -> Floats:
             with np.errstate(divide="ignore", invalid="ignore"):
-                scores = np.nan_to_num((values[rows] - means) / np.sqrt(variances), nan=np.inf)
-            shares: Floats = parts.weights @ ndtr(scores)
-            return np.minimum(shares, 1.0)
+                scores = np.nan_to_num((values[some] - means) / np.sqrt(variances), nan=np.inf)
+            return np.asarray(np.minimum(parts.weights @ ndtr(scores), 1.0))
 
-        found: Floats = by_blocks(below, len(self.matrix), len(parts.weights))
-        return found
+        return self.over_components(parts, below)
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        parts = self._rule_for(levels)
-        quantiles: Floats = by_blocks(
-            lambda rows: mixture_quantiles(parts.weights, *self.components(parts, rows), levels),
-            len(self.matrix),
-            max(len(parts.weights), 8),
+        parts = self._shorter_rule(levels)
+        return self.over_components(
+            parts,
+            lambda means, variances, _: mixture_quantiles(parts.weights, means, variances, levels),
         )
-        return quantiles
 
-    def _rule_for(self, levels: Sequence[float]) -> Components:
-        """All the nodes, or for many rows a shorter rule that gives probes the same quantiles."""
-        count, tolerance = len(self.matrix), 1e-6 if self.posterior.rule else 1e-9
-        least = 1e-3 * tolerance * min(min(level, 1 - level) for level in levels)
-        whole = Components(self.posterior, least=least)
-        if count <= 4 * _PROBES or count * len(whole.weights) <= CELLS / 2:
+    @property
+    def _parts(self) -> Components:
+        return self.posterior.components_for(len(self))
+
+    @property
+    def _curve_moments(self) -> Floats:
+        """The mean and the variance of matrix @ w, (2, N)."""
+        if "moments" not in self._shared:
+            self._shared["moments"] = replace(self, extras=())._mixed_moments()
+        found: Floats = self._shared["moments"]
+        return found
+
+    def _mixed_moments(self) -> Floats:
+        if known := self.posterior.mean_and_root:
+
+            def from_root(some: slice) -> Floats:
+                projected = self.posterior.priors.projected(self.matrix[some])
+                spread = projected @ known[1].T
+                return np.array([projected @ known[0], np.einsum("ij,ij->i", spread, spread)])
+
+            return np.asarray(by_blocks(from_root, len(self), self.matrix.shape[1]))
+        weights = self._parts.weights
+
+        def mixed(means: Floats, variances: Floats, _: slice) -> Floats:
+            mean = weights @ means
+            return np.array([mean, weights @ (variances + (means - mean) ** 2)])
+
+        return self.over_components(self._parts, mixed)
+
+    def over_components(
+        self, parts: Components, work: Callable[[Floats, Floats, slice], Floats]
+    ) -> Floats:
+        """Join work(means, variances, which functions) over blocks of the functions."""
+        results = []
+        for start, means, variances in self._curves(parts):
+
+            def on_block(
+                within: slice, start: int = start, curve: Any = (means, variances)
+            ) -> Floats:
+                means, variances = (each[:, within] for each in curve)
+                some = slice(start + within.start, start + within.start + means.shape[1])
+                return work(*self._with_extras(parts, means, variances, some), some)
+
+            results.append(by_blocks(on_block, means.shape[1], max(len(parts.weights), 8)))
+        return np.concatenate(results, axis=-1)
+
+    def _curves(self, parts: Components) -> Iterator[tuple[int, Floats, Floats]]:
+        """The components of matrix @ w, in blocks as large as memory allows, with their starts."""
+        step = max(_MOST_NUMBERS // len(parts.weights), 1)
+        for start in range(0, max(len(self), 1), step):
+            if self._shared.get("key") != (parts, start):
+                projected = self.posterior.priors.projected(self.matrix[start : start + step])
+                self._shared.update(key=(parts, start), curve=parts.moments(projected))
+            yield start, *self._shared["curve"]
+
+    def _with_extras(
+        self, parts: Components, means: Floats, variances: Floats, some: _Some
+    ) -> tuple[Floats, Floats]:
+        for extra in self.extras:
+            means = means + extra.means[some]
+            variances = variances + extra.factors[some] * extra.variance(parts.points, some)
+        return means, variances
+
+    def _shorter_rule(self, levels: Sequence[float]) -> Components:
+        """For σ alone and many functions, a Gauss rule that gives probes the same quantiles."""
+        posterior, whole, rule = self.posterior, self._parts, self.posterior.rule
+        few = len(self) <= 4 * _PROBES or len(self) * len(whole.weights) <= CELLS / 2
+        if few or not isinstance(rule, NoiseRule):
             return whole
         spread = self._curve_moments[1]
-        evenly = np.linspace(0, count - 1, _PROBES - 2).astype(int)
+        evenly = np.linspace(0, len(self) - 1, _PROBES - 2).astype(int)
         probes = np.r_[spread.argmin(), spread.argmax(), evenly]
-        means, variances = self.components(whole, probes)
-        expected = mixture_quantiles(whole.weights, means, variances, levels)
+        projected = posterior.priors.projected(self.matrix[probes])
+
+        def at_probes(parts: Components) -> tuple[Floats, Floats]:
+            means, variances = self._with_extras(parts, *parts.moments(projected), probes)
+            return mixture_quantiles(parts.weights, means, variances, levels), variances
+
+        expected, variances = at_probes(whole)
         # The harmonic mean of the sds, which a heavy tail cannot inflate.
-        allowed = tolerance / (whole.weights @ np.maximum(variances, 1e-300) ** -0.5)
-        earlier = [self._shared["parts"]] if "parts" in self._shared else []
-        for parts in chain(earlier, (Components(self.posterior, n, least) for n in _GAUSS_SIZES)):
-            found = mixture_quantiles(parts.weights, *self.components(parts, probes), levels)
-            if (np.abs(found - expected) <= allowed).all():
-                if not earlier and len(parts.weights) <= max(_GAUSS_SIZES):
-                    self._share(parts)
+        allowed = 1e-9 / (whole.weights @ np.maximum(variances, 1e-300) ** -0.5)
+        earlier = [self._shared["key"][0]] if "key" in self._shared else []
+        shorter = (Components(posterior.solver, *rule.gauss_rule(size)) for size in _GAUSS_SIZES)
+        for parts in chain(earlier, shorter):
+            if (np.abs(at_probes(parts)[0] - expected) <= allowed).all():
                 return parts
         return whole
-
-    def _share(self, parts: Components) -> None:
-        """Keep the components, since the curve and the observation differ only in their extras."""
-
-        def of(rows: slice) -> Floats:
-            return np.array(parts.of(self.posterior.priors.projected(self.matrix[rows])))
-
-        self._shared["components"] = by_blocks(of, len(self.matrix), self.matrix.shape[1])
-        self._shared["parts"] = parts
-
-
-def mixture_quantiles(
-    weights: Floats, means: Floats, variances: Floats, levels: Sequence[float]
-) -> Floats:
-    """The quantiles (len(levels), N) of N mixtures, whose components are (K, N)."""
-    scores = ndtri(np.array(levels))
-    if len(weights) == 1:
-        return np.array([means[0] + score * np.sqrt(variances[0]) for score in scores])
-    with np.errstate(all="ignore"):
-        centre = weights @ means
-        means = means - centre
-        sds, spreads = np.sqrt(variances), means**2 + variances
-        variance = weights @ spreads
-        skew = weights @ (means * (spreads + 2 * variances)) / (variance * np.sqrt(variance))
-        kurtosis = weights @ (3 * spreads**2 - 2 * (means**2) ** 2) / variance**2 - 3
-        found = []
-        for level, score in zip(levels, scores, strict=True):
-            # Cornish and Fisher's expansion is often so close that one Newton step finishes.
-            guess = score + skew * ((score**2 - 1) / 6) + kurtosis * ((score**3 - 3 * score) / 24)
-            guess *= np.sqrt(variance)
-            if level <= 0.5:
-                found.append(_lower_quantile(weights, means, sds, level, guess))
-            else:
-                found.append(-_lower_quantile(weights, -means, sds, 1 - level, -guess))
-    return np.array([centre + quantile for quantile in found])
-
-
-def _lower_quantile(weights: Floats, means: Floats, sds: Floats, level: float, x: Floats) -> Floats:
-    """Newton's method, kept within a bracket that the components' own quantiles open."""
-    each = means + ndtri(level) * sds
-    low, high = each.min(axis=0), each.max(axis=0)
-    x = np.fmin(np.fmax(x, low), high)
-    result: Floats = x.copy()
-    active = np.arange(len(x))
-    for _ in range(300):
-        scores = (x - means) / sds
-        below = weights @ ndtr(scores)
-        density = weights @ (np.exp(-0.5 * scores**2) / sds) / np.sqrt(2 * np.pi)
-        error = np.log(level / below)  # In logs, Newton's method is as quick in a far tail.
-        moved = x + error * below / density
-        close = np.abs(error) < 2e-5
-        result[active] = np.where(close, moved, x)
-        unsettled = ~close & (high - low > 1e-15 * np.abs(x))
-        if not unsettled.any():
-            break
-        low, high = np.where(error > 0, x, low), np.where(error > 0, high, x)
-        # Halving in asinh crosses the many decades of a heavy tail in a few steps.
-        unit = sds.min(axis=0)
-        middle = unit * np.sinh((np.arcsinh(low / unit) + np.arcsinh(high / unit)) / 2)
-        x = np.where((low < moved) & (moved < high) & (np.abs(error) < 2), moved, middle)
-        if not unsettled.all():
-            x, low, high, active = x[unsettled], low[unsettled], high[unsettled], active[unsettled]
-            means, sds = means[:, unsettled], sds[:, unsettled]
-    return result

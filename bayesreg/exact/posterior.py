@@ -1,245 +1,269 @@
-"""The whole posterior: Gaussians given the scales, weighted by quadrature over them."""
+"""The whole posterior: a Gaussian for each value of θ, weighted by a rule for integrating over θ.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+Inside, the coefficients are the priors' u. `priors.projected` turns a function of w into one of u.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
+from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, listing
-from bayesreg.exact.conditional import Conditional, Problem
-from bayesreg.exact.factoring import absorb
+from bayesreg.exact.blocked import BlockedSolver
+from bayesreg.exact.components import Components, Solver
+from bayesreg.exact.integrand import posterior_integrand
+from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
 from bayesreg.exact.noise_rule import NoiseRule, noise_rule
-from bayesreg.exact.scale_marginal import ScaleMarginal
-from bayesreg.exact.scale_priors import in_logs
-from bayesreg.exact.scale_rule import Place, ScaleRule, scale_rule
+from bayesreg.exact.spectral import SpectralSolver
 from bayesreg.exact.summary import Summary
 from bayesreg.exact.tails import Tails
-from bayesreg.specification.priors.resolved import (
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    Priors,
-)
-from bayesreg.specification.priors.scales import Known
+from bayesreg.exact.theta_prior import log_prior
+from bayesreg.specification.priors.resolved import Priors
 
-MAX_COLUMNS_BY_SCALES = {1: 1_200, 2: 250}  # Each node of the lattice keeps M × M numbers.
-_MAX_NUMBERS = 3e8
+MAX_DRAWN_NUMBERS = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Slice:
-    """The posterior at one value of the learned scales, and its share of the whole."""
+class OnePoint:
+    """The rule for a θ that is known, or held."""
 
-    scales: Floats
-    share: float
-    conditional: Conditional
-    noise: NoiseRule
+    points: Floats  # (1, D)
+    log_integral: float
+
+    deterministic = converged = True
+    error = mean_error = 0.0
+
+    @property
+    def weights(self) -> Floats:
+        return np.ones(1)
+
+    @property
+    def modes(self) -> Floats:
+        return self.points
+
+    @property
+    def edge(self) -> Flags:
+        return np.zeros(1, dtype=bool)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return np.repeat(self.points, count, axis=0)
+
+    def condensed(self) -> tuple[Floats, Floats]:
+        return self.points, self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class HyperparameterMarginal:
+    """The posterior of one entry of θ. Moments of order `tail_index` and above do not exist."""
+
+    marginal: Any
+    tail_index: float
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.marginal.mean if self.tail_index > 1 else [np.inf])
+
+    @property
+    def sd(self) -> Floats:
+        return np.asarray(self.marginal.sd if self.tail_index > 2 else [np.inf])
+
+    def cdf(self, values: Floats) -> Floats:
+        return np.asarray(self.marginal.cdf(values))
+
+    def quantiles(self, levels: Any) -> Floats:
+        return np.asarray(self.marginal.quantiles(levels))
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """p(w, σ, learned scales | t). Inside, the weights are the priors' u."""
+    """p(w, θ | t)."""
 
-    problem: Problem
-    tails: Tails
-    slices: list[Slice]
-    log_integral: float  # The log evidence, if the priors are proper.
-    rule: ScaleRule | None = None
+    summary: Summary
+    priors: Priors
+    solver: Solver
+    rule: Rule | NoiseRule | OnePoint
+    tails: Tails | None  # None if θ is held, so that every moment exists.
 
     @property
-    def priors(self) -> Priors:
-        return self.problem.priors
+    def points(self) -> Floats:
+        """The values of θ that the rule weights, unconstrained: (K, D)."""
+        return self.rule.points
+
+    @property
+    def weights(self) -> Floats:
+        return self.rule.weights
+
+    @property
+    def modes(self) -> Floats:
+        return self.rule.modes
+
+    @property
+    def log_integral(self) -> float:
+        """The log evidence, if the priors are proper."""
+        return self.rule.log_integral
 
     @cached_property
-    def _moments(self) -> tuple[Floats, Floats]:
-        size, means = self.problem.size, []
-        root: Floats = np.zeros((size, size), order="F")
-        for part in self.slices:
-            centres, variances = part.conditional.coordinates(part.noise.sigma)
-            weights, basis = part.noise.weights, part.conditional.basis
-            centre = weights @ centres
-            means.append(basis @ centre)
-            within = np.sqrt(weights @ variances)[:, None] * basis.T
-            between = np.sqrt(weights[:, None]) * (centres - centre) @ basis.T
-            root = absorb(root, np.sqrt(part.share) * np.vstack([within, between]))
-        shares = np.array([part.share for part in self.slices])
-        mean = shares @ means
-        return self.problem.offset + mean, absorb(root, np.sqrt(shares[:, None]) * (means - mean))
+    def hyperparameters(self) -> dict[str, HyperparameterMarginal]:
+        """The posterior of each entry of θ, by its name in a summary."""
+        if isinstance(self.rule, OnePoint) or self.tails is None:
+            return {}
+        return {
+            name: HyperparameterMarginal(self.rule.marginal(entry), self.tails.of_scale(name))
+            for entry, name in enumerate(self.priors.theta.names)
+        }
 
-    @property
-    def mean(self) -> Floats:
-        """E[u], (M,), as the nodes give it. `tails` says where it exists."""
-        return self._moments[0]
+    @cached_property
+    def whole(self) -> Components:
+        """The Gaussians at all the points."""
+        return Components(self.solver, self.points, self.weights)
 
-    @property
-    def root(self) -> Floats:
-        """C (M, M) with Cov[u] = CᵀC, as the nodes give it."""
-        return self._moments[1]
+    @cached_property
+    def condensed(self) -> Components:
+        """Far fewer Gaussians, whose mixture is nearly the same."""
+        return Components(self.solver, *self.rule.condensed())
 
-    def mean_square(self, names: tuple[str, ...]) -> float:
-        """The expected square of the product of some scales."""
-        chosen = np.array([block.scale.name in names for block in self.priors.learned], dtype=bool)
-        total = 0.0
-        for part in self.slices:
-            noise = part.noise.weights @ part.noise.sigma**2 if "sigma" in names else 1
-            total += part.share * noise * np.prod(part.scales[chosen] ** 2)
-        return total
+    def components_for(self, functions: int, seconds: float = 0.3) -> Components:
+        """All the Gaussians if that many linear functions take about so long, or else fewer."""
+        each = self.solver.cost + functions * (self.solver.row_cost + 1e-7)
+        affordable = not isinstance(self.rule, Rule) or len(self.weights) * each <= seconds
+        return self.whole if affordable else self.condensed
 
-    def covariance(self, matrix: Floats) -> Floats:
+    @cached_property
+    def mean_and_root(self) -> tuple[Floats, Floats] | None:
+        """E[u] (M,) and C (M, M) with Cov[u] = CᵀC, if one decomposition gives them."""
+        if isinstance(self.solver, SpectralSolver):
+            return self.solver.mixed(self.points, self.weights)
+        return None
+
+    def tail_indices(self, matrix: Matrix, below: float = np.inf) -> Floats:
+        """For each entry of matrix @ w, the least order of moment that it lacks, if `below`."""
+        if self.tails is None or self.tails.least >= below:
+            return np.full(matrix.shape[0], np.inf)
+        return self.tails.of_linear(self.priors.projected(matrix), below)
+
+    def covariance(self, matrix: Matrix) -> Floats:
         """Cov[matrix @ w]. An infinite variance has NaN for its covariances."""
-        matrix = self.priors.projected(matrix)
-        spread = matrix @ self.root.T
-        covariance: Floats = spread @ spread.T
-        unbounded = np.flatnonzero(self.tails.of_linear(matrix, below=3) <= 2)
+        projected, count = self.priors.projected(matrix), matrix.shape[0]
+        if self.mean_and_root:
+            spread = projected @ self.mean_and_root[1].T
+            covariance: Floats = spread @ spread.T
+        else:
+            covariance = self.components_for(count + count**2 // 500, 2).covariance(projected)
+        unbounded = np.flatnonzero(self.tail_indices(matrix, below=3) <= 2)
         covariance[unbounded, :] = covariance[:, unbounded] = np.nan
         covariance[unbounded, unbounded] = np.inf
         return covariance
 
-    @cached_property
-    def scales(self) -> dict[str, ScaleMarginal]:
-        """The posterior of σ, if it is unknown, and of each learned scale."""
-        found, shares = {}, np.array([part.share for part in self.slices])
-        if not isinstance(self.priors.noise.baseline, Known):
-            rules = [part.noise for part in self.slices]
-            nodes = np.concatenate([rule.nodes for rule in rules])
-            weights = np.concatenate([p.share * p.noise.weights for p in self.slices])
-            steps = np.concatenate([rule.steps for rule in rules])
-            index = self.tails.of_scale("sigma")
-            found["sigma"] = ScaleMarginal(np.exp(nodes), weights, index, nodes, weights, steps)
-        for dimension, block in enumerate(self.priors.learned if self.rule else ()):
-            assert self.rule
-            nodes, log_weights, step = self.rule.marginal(dimension)
-            values = np.array([part.scales[dimension] for part in self.slices])
-            weights, index = (
-                np.exp(log_weights - self.log_integral),
-                self.tails.of_scale(block.scale.name),
+    def draw(
+        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    ) -> dict[str, Floats]:
+        """Independent draws: `w` (count, M), or some of its `columns`, and θ by name."""
+        size = len(self.priors.names if columns is None else columns)
+        if count * size > MAX_DRAWN_NUMBERS:
+            raise BayesregError(
+                f"{count:,} draws of {size:,} coefficients are past the limit of "
+                f"{MAX_DRAWN_NUMBERS:,} numbers. Ask for fewer draws."
             )
-            found[block.scale.name] = ScaleMarginal(values, shares, index, nodes, weights, step)
-        return found
+        x, w = np.empty((count, self.priors.theta.size)), np.empty((count, size))
+        for places, points, drawn in self.draw_in_batches(count, rng):
+            x[places], w[places] = points, drawn if columns is None else drawn[:, columns]
+        return {"w": w} | self.priors.theta.named(x)
 
-    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
-        """Independent draws: `w` (count, M), then `sigma` and each learned scale (count,)."""
-        u: Floats = np.empty((count, self.problem.size))
-        sigma: Floats = np.empty(count)
-        if self.rule:
-            cells, log_scales = self.rule.draw(count, rng)
-            cells, which = np.unique(cells, axis=0, return_inverse=True)
-            scales = np.exp(log_scales.T)
-            for number, cell in enumerate(cells):
-                these = np.flatnonzero(which == number)
-                conditional = self.problem.given(np.exp(cell))
-                sigma[these] = noise_rule(conditional, 0).draw(len(these), rng)
-                u[these] = conditional.draw(sigma[these], rng)
-        else:
-            sigma = self.slices[0].noise.draw(count, rng)
-            u = self.slices[0].conditional.draw(sigma, rng)
-        drawn = {"w": self.priors.w_from(u)}
-        if not isinstance(self.priors.noise.baseline, Known):
-            drawn["sigma"] = sigma
-        return drawn | {block.scale.name: scales[j] for j, block in enumerate(self.priors.learned)}
+    def draw_in_batches(
+        self, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Integers, Floats, Floats]]:
+        """Draws a few at a time: their places in a random order of all, x (n, D) and w (n, M)."""
+        solver, most = self.solver, max(4_000_000 // len(self.priors.names), 1)
+        if count <= len(self.weights) or count * solver.cost <= 2:
+            x, step = self.rule.draw(count, rng), min(solver.batch, most)
+            for start in range(0, count, step):
+                places = np.arange(start, min(start + step, count))
+                with solver.threads():
+                    u = solver.given(x[places]).draw(1, rng)[:, 0]
+                yield places, x[places], self.priors.w_from(u)
+            return
+        # A factorisation for each draw would take too long, so the draws share the rule's points.
+        chosen = rng.choice(len(self.weights), count, p=self.weights)
+        for point in np.unique(chosen):
+            given, sharing = solver.given(self.points[[point]]), np.flatnonzero(chosen == point)
+            for places in np.array_split(sharing, -(-len(sharing) // most)):
+                u = given.draw(len(places), rng)[0]
+                yield places, self.points[chosen[places]], self.priors.w_from(u)
 
-    def log_density(self, points: Mapping[str, Floats]) -> Floats:
-        """The log posterior density in w, σ and the learned scales, at points like `draw`'s."""
-        priors, u = self.priors, self.priors.u_from(points["w"])
-        known = isinstance(priors.noise.baseline, Known)
-        sigma = self.slices[0].noise.sigma.repeat(len(u)) if known else points["sigma"]
-        unknown = {block.scale.name: block.scale.prior for block in priors.learned}
-        density = np.full(len(u), -self.log_integral)
-        for name, prior in (
-            unknown if known else unknown | {"sigma": priors.noise.baseline}
-        ).items():
-            density += in_logs(prior).log_density(np.log(points[name])) - np.log(points[name])
-        for these in np.arange(len(u))[:, None] if unknown else [np.arange(len(u))]:
-            scales = [points[name][these[0]] for name in unknown]
-            conditional = self.problem.given(scales) if unknown else self.slices[0].conditional
-            density[these] += conditional.log_marginal(np.log(sigma[these]))
-            density[these] += conditional.log_density(u[these], sigma[these])
+    def log_density(self, w: Floats, x: Floats) -> Floats:
+        """The log posterior density in w (S, M) and the unconstrained x (S, D)."""
+        u, density = self.priors.u_from(w), log_prior(self.priors.theta, x) - self.log_integral
+        for start in range(0, len(x), self.solver.batch):
+            some = slice(start, start + self.solver.batch)
+            given = self.solver.given(x[some])
+            density[some] += given.log_marginal + given.log_density(u[some])
         return density
 
+    def effective_parameters(self, columns: Integers) -> tuple[Floats, Floats]:
+        """How many of some coefficients the rows determine at each of K points, and their weights.
 
-def check_tractable(priors: Priors) -> None:
-    """Refuse more learned scales, or more columns beside them, than quadrature can afford."""
-    count = len(priors.learned)
-    if count > 2:
-        raise BayesregError(
-            f"The exact engine integrates over two learned scales at most, and this model has "
-            f"{count}: {listing(block.scale.name for block in priors.learned)}. Use sample, which "
-            "handles any number."
-        )
-    if count and len(priors.names) > MAX_COLUMNS_BY_SCALES[count]:
-        raise BayesregError(
-            f"With {count} learned scale(s), the exact engine is limited to "
-            f"{MAX_COLUMNS_BY_SCALES[count]:,} columns, and this model has {len(priors.names):,}. "
-            "Use sample."
-        )
+        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
+        """
+        parts = self.components_for(len(columns))
+        _, variances = parts.moments(eye_array(len(self.priors.names), format="csr")[columns])
+        shares = variances / self.solver.roots.sd(parts.points, columns) ** 2
+        return np.sum(1 - np.nan_to_num(shares), axis=1), parts.weights
 
 
 def check_proper(summary: Summary, priors: Priors) -> None:
-    """Refuse an improper posterior. A sparse prior is proper, so a Gaussian can stand in for it."""
-    blocks = [
-        GaussianBlock(b.label, b.columns, "", np.zeros(len(b.columns)), np.ones(len(b.columns)))
-        if isinstance(b, LaplaceBlock | HorseshoeBlock)
-        else b
-        for b in priors.blocks
-    ]
-    Tails(Problem(summary, replace(priors, blocks=tuple(blocks))))
+    """Refuse an improper posterior."""
+    Tails(summary, priors)
 
 
 def solve(summary: Summary, priors: Priors) -> Posterior:
-    """The posterior of a Gaussian model, or a refusal if it is improper."""
-    check_tractable(priors)
-    problem = Problem(summary, priors)
-    tails = Tails(problem)
-    noise_index = tails.of_scale("sigma")
-    if not priors.learned:
-        conditional = problem.given()
-        noise = noise_rule(conditional, noise_index)
-        whole = Slice(np.empty(0), 1.0, conditional, noise)
-        return Posterior(problem, tails, [whole], noise.log_integral)
-
-    solved: dict[Place, tuple[Conditional, NoiseRule, float]] = {}
-    scale_priors = [in_logs(block.scale.prior) for block in priors.learned]
-
-    def at(log_scales: Place) -> tuple[Conditional, NoiseRule, float]:
-        if log_scales not in solved:
-            if len(solved) * (2 * problem.size**2 + 3_000) > _MAX_NUMBERS:
-                raise BayesregError(
-                    "The posterior of the learned scales is too intricate to integrate within "
-                    "the memory limit. Use sample."
-                )
-            conditional = problem.given(np.exp(log_scales))
-            noise = noise_rule(conditional, noise_index)
-            pairs = zip(scale_priors, log_scales, strict=True)
-            log_prior = sum(float(prior.log_density(np.array(x))) for prior, x in pairs)
-            solved[log_scales] = conditional, noise, noise.log_integral + log_prior
-        return solved[log_scales]
-
-    rule = scale_rule(
-        lambda log_scales: at(log_scales)[2],
-        [_search_range(problem, block) for block in priors.learned],
-        [tails.of_scale(block.scale.name) for block in priors.learned],
-    )
-    total = float(logsumexp([log_weight for _, log_weight in rule.nodes]))
-    slices = [Slice(np.exp(x), np.exp(weight - total), *at(x)[:2]) for x, weight in rule.nodes]
-    return Posterior(problem, tails, slices, total, rule)
+    """The posterior of a Gaussian model, or a refusal if it is improper or too large."""
+    theta = priors.theta
+    if theta.size > MAX_HYPERPARAMETERS:
+        raise BayesregError(
+            f"An exact fit integrates over {MAX_HYPERPARAMETERS} hyperparameters at most, and this "
+            f"model has {theta.size}: {listing(theta.names, 6)}. Let some terms share a scale, "
+            "write || for a group's |, or use sample."
+        )
+    tails = Tails(summary, priors)
+    with suited_to(len(summary.origin)):
+        solver = _solver(summary, priors)
+        rule: Rule | NoiseRule | OnePoint
+        if not theta.size:
+            rule = _one_point(solver, np.empty(0))
+        elif isinstance(solver, SpectralSolver):
+            rule = noise_rule(solver.spectrum, tails.of_scale("sigma"))
+        else:
+            with solver.threads():
+                rule = integrate(posterior_integrand(solver, tails))
+            _refuse_imprecise(solver, rule)
+    return Posterior(summary, priors, solver, rule, tails)
 
 
-def _search_range(problem: Problem, block: LearnedBlock) -> tuple[float, float]:
-    """Log scales from one too small for the rows to notice, to one larger than they could need."""
-    marks = list(in_logs(block.scale.prior).landmarks)
-    norms = np.linalg.norm(problem.whitened[:, problem.places[block.scale.name]], axis=0)
-    signal = np.linalg.norm(problem.target)
-    noise = np.sqrt(problem.whole.residual / max(problem.count, 1)) or signal
-    if isinstance(problem.priors.noise.baseline, Known):
-        noise = problem.priors.noise.baseline.sigma
-    elif not problem.whole.residual:  # In a perfect fit, only its prior keeps σ from zero.
-        noise = min([noise or np.inf, *np.exp(in_logs(problem.priors.noise.baseline).landmarks)])
-    if norms.any() and 0 < noise < np.inf:
-        unit = noise if problem.priors.scaled else 1
-        least, most = noise / norms.max(), max(signal, noise) / np.median(norms[norms > 0])
-        marks += [np.log(least / unit), np.log(most / unit)]
-    return min(marks, default=0) - 2, max(marks, default=0) + 5
+def at_theta(summary: Summary, priors: Priors, x: Floats) -> Posterior:
+    """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
+    solver = _solver(summary, priors)
+    return Posterior(summary, priors, solver, _one_point(solver, x), None)
+
+
+def _solver(summary: Summary, priors: Priors) -> Solver:
+    if priors.theta.parts in ((), (priors.noise.sigma,)) and summary.has_dense_form:
+        return SpectralSolver(summary.dense(), priors)
+    return BlockedSolver(summary, priors)
+
+
+def _one_point(solver: Solver, x: Floats) -> OnePoint:
+    return OnePoint(x[None], float(solver.given(x[None]).log_marginal[0]))
+
+
+def _refuse_imprecise(solver: BlockedSolver, rule: Rule) -> None:
+    if solver.arrangement.sparse and solver.given(rule.modes[:1]).rounding_error[0] > 1e-3:
+        raise BayesregError(
+            "The crossed groups fit the rows so nearly perfectly that rounding error would decide "
+            "the result. Check that the response is not computed from the groups; if it is not, "
+            "subtract the largest group's means from it first."
+        )

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, as_dense
 from bayesreg.common.threads import suited_to
-from bayesreg.exact.factoring import absorb, factorise
-from bayesreg.specification.moments import Moments
-from bayesreg.specification.rows import Rows
+from bayesreg.exact.cells import Cells, Names, bare_rows, places_among
+from bayesreg.exact.factoring import BLOCK_ROWS, absorb, factorise
+from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.rows import Layout, Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class Summary:
 
     The leading column of ones takes up the means, so below its first row T is the factor of the
     centred columns, and a large offset costs no digits. The origin lies among the data.
+    Φ here is the plain columns. Groups and varying noise need `cells` as well.
     """
 
     origin: Floats  # (M + 1,)
@@ -30,6 +32,7 @@ class Summary:
     rows: int
     dropped: int
     input_sums: Floats | None = None  # (K,): unweighted. A design matrix has none.
+    cells: Cells | None = None
 
     @cached_property
     def moments(self) -> Moments:
@@ -38,7 +41,72 @@ class Summary:
             return Moments(0, 0, np.zeros_like(self.origin), np.zeros_like(self.origin), centred)
         mean = self.origin + self.factor[0, 1:] / root_weight
         sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
-        return Moments(self.count, root_weight**2, mean, sd, centred)
+        groups = self.cells.group_moments() if self.cells else {}
+        return Moments(self.count, root_weight**2, mean, sd, centred, groups)
+
+    @property
+    def noise_inputs(self) -> NoiseInputs | None:
+        if self.cells is None:
+            return None
+        return replace(NoiseInputs.of(self.cells.rows), counts=self.cells.counts)
+
+    @property
+    def width(self) -> int:
+        """M, the groups' columns included."""
+        return self.cells.rows.width if self.cells else len(self.origin) - 1
+
+    def as_cells(self) -> Cells:
+        """`cells`, or where none were needed, the factor's own rows."""
+        if self.cells:
+            return self.cells
+        rows, counts = self.projected(None), np.zeros(len(self.factor))
+        counts[0] = self.count
+        return Cells(bare_rows(rows[:, :-1], rows[:, -1]), self.factor[:, 0], counts)
+
+    @property
+    def has_dense_form(self) -> bool:
+        """Whether `dense` is affordable."""
+        if self.cells is None or not self.cells.rows.groups:
+            return True
+        return self.width <= 2_500 and len(self.cells.rows) * self.width**2 <= 1e11
+
+    def dense(self) -> "Summary":
+        """The summary whose factor has the groups' columns too. It knows no varying noise."""
+        if self.cells is None or self.width == len(self.origin) - 1:
+            return self
+        rows, ones, roots = self.cells.rows, self.cells.ones, self.cells.root_weights
+        means = np.append((roots**2 * ones) @ rows.phi, (roots**2 * ones) @ rows.target)
+        origin = means / (self.moments.total_weight or 1)
+        # A constant column must be centred to exact zeros.
+        constant = np.append(self.plain_columns, -1)[self.moments.sd == 0]
+        origin[constant] = self.moments.mean[self.moments.sd == 0]
+        factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
+        for start in range(0, len(rows), BLOCK_ROWS):
+            some = slice(start, start + BLOCK_ROWS)
+            centred = np.c_[as_dense(rows.phi[some]), rows.target[some]] - ones[some, None] * origin
+            centred[:, constant] = 0
+            factor = absorb(factor, roots[some, None] * np.c_[ones[some], centred])
+        return replace(self, origin=origin, factor=factor, cells=None)
+
+    def with_groups_apart(self, layout: Layout) -> "Summary":
+        """The inverse of `dense`, for a version 1 file. The groups' columns stay dense in cells."""
+        if not layout.groups:
+            return self
+        kept, cells = np.append(layout.plain, -1), self.as_cells()
+        factor = np.linalg.qr(self.factor[:, np.r_[0, layout.plain + 1, -1]], mode="r")
+        cells = replace(cells, plain_places=layout.plain)
+        return replace(self, origin=self.origin[kept], factor=factor, cells=cells)
+
+    @property
+    def plain_columns(self) -> Integers:
+        """The place of each of the factor's columns among all M."""
+        if self.cells is None:
+            return np.arange(self.width)
+        return (
+            self.cells.rows.plain_columns
+            if self.cells.plain_places is None
+            else self.cells.plain_places
+        )
 
     def about(self, origin: Floats) -> Floats:
         """The factor of the same rows about another origin. Only its first row differs."""
@@ -71,6 +139,7 @@ class Summary:
             self.rows + other.rows,
             self.dropped + other.dropped,
             _sum_of(self.input_sums, other.input_sums),
+            self.cells and other.cells and self.cells.merged(other.cells),
         )
 
     def followed_by(self, rows: Rows, forget: float) -> "Summary":
@@ -78,24 +147,30 @@ class Summary:
         rows = rows.cleaned()
         shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
         weights = shares if rows.weights is None else shares * rows.weights
-        recent = summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)))
-        return self.faded(forget ** len(rows)).merged(replace(recent, count=float(shares.sum())))
+        recent = summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)), shares)
+        return self.faded(forget ** len(rows)).merged(recent)
 
     def faded(self, kept: float) -> "Summary":
         """The summary whose log-likelihood is `kept` times this one's."""
-        return replace(self, factor=self.factor * np.sqrt(kept), count=self.count * kept)
+        factor, cells = self.factor * np.sqrt(kept), self.cells and self.cells.faded(kept)
+        return replace(self, factor=factor, count=self.count * kept, cells=cells)
 
     def as_repeats(self) -> "Summary":
         """Read the row weights as numbers of repeats, not as precisions."""
         return replace(self, count=self.moments.total_weight, log_weights=0.0)
 
-    def widened(self, places: Integers, width: int) -> "Summary":
-        """Move the columns to `places` among `width` columns. The new ones are zero."""
+    def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names] = ((), ())) -> "Summary":
+        """The same rows under a layout that has more levels. Their columns are zero.
+
+        `noise` has the old and the new names of a noise formula's columns.
+        """
+        places, width = places_among(old, new, plain=True), len(new.plain)
         origin, factor = np.zeros(width + 1), np.zeros((width + 2, width + 2), order="F")
         origin[np.r_[places, -1]] = self.origin
         moved = np.zeros((len(self.factor), width + 2))
         moved[:, np.r_[0, places + 1, -1]] = self.factor
-        return replace(self, origin=origin, factor=absorb(factor, moved))
+        cells = self.cells and self.cells.widened(old, new, noise)
+        return replace(self, origin=origin, factor=absorb(factor, moved), cells=cells)
 
     def matches(self, other: "Summary") -> bool:
         """Whether two summaries could be of the same rows, to rounding."""
@@ -107,22 +182,30 @@ class Summary:
         allowed = np.outer(error, size + error)
         gap = np.abs(mine.T @ mine - theirs.T @ theirs)
         same_weights = np.isclose(self.log_weights, other.log_weights, 1e-9, 1e-9 * self.rows)
-        return bool(same_weights and (gap <= allowed + allowed.T).all())
+        same_cells = not (self.cells and other.cells) or self.cells.matches(other.cells)
+        return bool(same_weights and same_cells and (gap <= allowed + allowed.T).all())
 
 
-def summarise(rows: Rows) -> Summary:
-    """Summarise rows. Those that miss a value are dropped, and infinities are refused."""
+def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
+    """Summarise rows. Those that miss a value are dropped, and infinities are refused.
+
+    `counts` (N,) says how much each of some clean rows adds to N, if that is not 1.
+    """
     # Bad values show in the result, so clean data needs no pass of its own to look for them.
-    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.phi.shape[1]):
+    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.plain.shape[1]):
         found = factorise(rows)
     if not found.sound:
         rows = rows.cleaned()
         found = factorise(rows)
     log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
-    count = len(rows)
+    count = len(rows) if counts is None else float(counts.sum())
+    whole = not rows.groups and rows.noise_phi is None and rows.series is None
+    cells = None if whole else Cells.of(rows, counts)
     sums = None if rows.inputs is rows.plain else rows.inputs.sum(axis=0)
     origin, factor, low, high = found
-    return Summary(origin, factor, count, log_weights, low, high, count, rows.dropped, sums)
+    return Summary(
+        origin, factor, count, log_weights, low, high, len(rows), rows.dropped, sums, cells
+    )
 
 
 def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:

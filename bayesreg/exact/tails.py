@@ -5,16 +5,24 @@ sum of their priors' indices and the number of dimensions of t whose spread grow
 A moment of order p exists if p < ν. This is decided by counting, never by looking at a sum.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats
-from bayesreg.errors import ImproperPosterior
-from bayesreg.exact.conditional import Problem
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.errors import ImproperPosterior, listing
+from bayesreg.exact.prior_roots import scaled_columns
+from bayesreg.exact.reduction import Reduction, reduce_columns
 from bayesreg.exact.scale_priors import in_logs
-from bayesreg.specification.priors.scales import Known
+from bayesreg.exact.spectral import ReducedProblem
+from bayesreg.exact.summary import Summary
+from bayesreg.specification.priors.resolved import FlatBlock, Priors
+
+_AMPLE = 6  # An index so high that no set of scales that includes it can lack a variance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,57 +31,93 @@ class _Escape:
 
     scales: tuple[str, ...]
     index: float
-    directions: Floats
+    directions: csr_array
 
 
 class Tails:
-    """The tail indices of one problem. It refuses an improper posterior."""
+    """The tail indices of one model. It refuses an improper posterior."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, priors = problem, problem.priors
-        self._priors = {block.scale.name: block.scale.prior for block in priors.learned}
-        if not isinstance(priors.noise.baseline, Known):
-            self._priors["sigma"] = priors.noise.baseline
-            self._refuse_collapse()
-        heavy = [name for name, p in self._priors.items() if in_logs(p).upper_index < np.inf]
-        sets = (each for size in (1, 2, 3) for each in combinations(heavy, size))
-        self._escapes = [self._escape(scales) for scales in sets]
+    def __init__(self, summary: Summary, priors: Priors) -> None:
+        self._summary, self._priors = summary, priors
+        self._flat = _columns_of(b.columns for b in priors.blocks if isinstance(b, FlatBlock))
+        self._scale_priors = {
+            name: prior
+            for part in priors.theta.parts
+            for name, prior in zip(part.names, part.scale_priors, strict=False)
+        }
+        self._refuse_unidentified()
+        self._refuse_collapse()
+        heavy = [name for name, p in self._scale_priors.items() if in_logs(p).upper_index < np.inf]
+        self._escapes = [self._escape((name,)) for name in heavy]
+        low = [escape.scales[0] for escape in self._escapes if escape.index < _AMPLE]
+        self._escapes += [self._escape(each) for n in (2, 3) for each in combinations(low, n)]
         for escape in self._escapes:
             if escape.index <= 0:
                 name = escape.scales[0]
                 raise ImproperPosterior(
-                    f"The posterior is improper: under {self._priors[name]!r}, "
-                    f"{problem.summary.rows} rows do not keep {name} from growing without bound. "
+                    f"The posterior is improper: under {self._scale_priors[name]!r}, "
+                    f"{summary.rows} rows do not keep {name} from growing without bound. "
                     "Add rows or groups, or give it a proper prior such as HalfNormal."
                 )
 
+    @cached_property
+    def _known(self) -> Summary:
+        """A summary with every column in its factor, or the plain ones if those are too many."""
+        return self._summary.dense() if self._summary.has_dense_form else self._summary
+
+    def _reduced(self, columns: Integers) -> tuple[Reduction, Integers]:
+        """The reduction of those of the columns that are `_known`, and which they are."""
+        held, projection = self._known.plain_columns, self._priors.projection
+        chosen = np.flatnonzero(np.isin(held, columns))
+        projection = None if projection is None else projection[held][:, held]
+        return reduce_columns(self._known, chosen, projection), held
+
+    def _refuse_unidentified(self) -> None:
+        if not self._flat.size:
+            return
+        flat, held = self._reduced(self._flat)
+        if flat.null_space.shape[1]:
+            names = listing(self._priors.names[j] for j in held[flat.dependent])
+            cause = f"the rows cannot tell apart, or say nothing of, {names}"
+            if self._summary.rows < self._flat.size:
+                cause = f"{self._summary.rows} rows cannot fix {self._flat.size} coefficients"
+            raise ImproperPosterior(
+                f"The posterior is improper: the prior is flat, and {cause}. "
+                "Remove a column, add rows, or use a proper prior such as Normal(sd=10)."
+            )
+
     def _refuse_collapse(self) -> None:
-        problem, noise = self._problem, self._problem.priors.noise.baseline
-        if problem.priors.scaled:
+        summary, sigma = self._summary, self._priors.noise.sigma
+        if sigma is None or (lower_index := in_logs(sigma.prior).lower_index) == np.inf:
+            return
+        if self._priors.scaled and summary.has_dense_form:
+            problem = ReducedProblem(self._known, self._priors)
             perfect, spare = problem.fits_prior_mean, problem.count
         else:
-            perfect, spare = not problem.whole.residual, problem.summary.count - problem.whole.rank
-        if perfect and in_logs(noise).lower_index <= spare:
+            whole = self._reduced(np.arange(summary.width))[0]
+            perfect, spare = not whole.residual, summary.count - whole.rank
+        if perfect and lower_index <= spare:
             raise ImproperPosterior(
-                f"The posterior is improper: the model fits the {problem.summary.rows} rows "
-                f"perfectly, and under {noise!r} σ collapses to zero. Use the default noise "
-                "prior, GammaPrecision or Known."
+                f"The posterior is improper: the model fits the {summary.rows} rows perfectly, "
+                f"and under {sigma.prior!r} σ collapses to zero. Use the default noise prior, "
+                "GammaPrecision or Known."
             )
 
     def _escape(self, scales: tuple[str, ...]) -> _Escape:
-        problem = self._problem
-        blocks = (block.columns for block in problem.priors.learned if block.scale.name in scales)
-        columns = np.concatenate([problem.flat, *blocks])
-        spreading: Floats
-        if "sigma" in scales:
-            columns = np.arange(problem.size) if problem.priors.scaled else columns
-            dimensions, spreading = problem.count, np.eye(len(columns))
+        priors, flat, size = self._priors, self._flat, self._summary.width
+        scaled = (columns for name, columns in scaled_columns(priors).items() if name in scales)
+        columns = _columns_of([flat, *scaled])
+        if {"sigma", "noise[proportion]"} & set(scales):
+            columns = np.arange(size) if priors.scaled else columns
+            dimensions = self._summary.count - flat.size
+            directions = eye_array(size, format="csr")[:, columns]
         else:
-            seen = problem.reduced(columns)
-            dimensions, spreading = seen.rank - problem.flat.size, seen.null_space
-        directions = np.zeros((problem.size, spreading.shape[1]))
-        directions[columns] = spreading
-        index = dimensions + sum(in_logs(self._priors[name]).upper_index for name in scales)
+            seen, held = self._reduced(columns)
+            # Groups too large to examine have so many levels that the count needs no precision.
+            dimensions = seen.rank + np.setdiff1d(columns, held).size - flat.size
+            places = eye_array(size, format="csr")[:, np.intersect1d(held, columns)]
+            directions = places @ csr_array(seen.null_space)
+        index = dimensions + sum(in_logs(self._scale_priors[name]).upper_index for name in scales)
         if len(scales) > 1 and index > 1 and index - highest_order(index) < 0.3:
             # A moment this close to infinite lies along a diagonal, beyond the reach of any node.
             index = highest_order(index)
@@ -87,14 +131,18 @@ class Tails:
         """The tail index of a scale's marginal posterior."""
         return min((e.index for e in self._escapes if name in e.scales), default=np.inf)
 
-    def of_linear(self, matrix: Floats, below: float = np.inf) -> Floats:
+    def of_linear(self, matrix: Matrix, below: float = np.inf) -> Floats:
         """The tail index of each entry of matrix @ u. Those not `below` count as infinite."""
-        indices = np.full(len(matrix), np.inf)
+        indices = np.full(matrix.shape[0], np.inf)
         for escape in (escape for escape in self._escapes if escape.index < below):
-            reach = np.abs(matrix @ escape.directions)
-            touches = (reach > 1e-9 * (np.abs(matrix) @ np.abs(escape.directions))).any(axis=1)
+            reach, most = abs(matrix @ escape.directions), abs(matrix) @ abs(escape.directions)
+            touches = np.asarray((reach > 1e-9 * most).sum(axis=1)) > 0
             indices[touches] = np.minimum(indices[touches], escape.index)
         return indices
+
+
+def _columns_of(parts: Iterable[Integers]) -> Integers:
+    return np.concatenate([np.empty(0, dtype=int), *parts])
 
 
 def highest_order(index: float) -> int:

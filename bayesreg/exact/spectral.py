@@ -1,4 +1,4 @@
-"""The posterior of w given the scales, which is Gaussian.
+"""The solver for a model whose only hyperparameter is σ.
 
 One decomposition serves every value of σ. It finds a basis H in which the weights are
 u = offset + H a, with coordinates aⱼ that are independent given σ. With prior root L, the SVD
@@ -10,6 +10,7 @@ RL = UDVᵀ and r = Uᵀ(z − Rm₀):
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, pi
@@ -17,56 +18,47 @@ from math import log, pi
 import numpy as np
 from scipy.linalg import block_diag, lapack, qr, solve_triangular
 
-from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError, ImproperPosterior, listing
-from bayesreg.exact.reduction import EPSILON, Reduction, reduce_columns
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.threads import suited_to
+from bayesreg.errors import BayesregError
+from bayesreg.exact.factoring import absorb
+from bayesreg.exact.prior_roots import PriorRoots
+from bayesreg.exact.reduction import EPSILON, reduce_columns
 from bayesreg.exact.summary import Summary
-from bayesreg.specification.priors.resolved import FlatBlock, GaussianBlock, LearnedBlock, Priors
+from bayesreg.specification.priors.resolved import FlatBlock, Priors
 
 
-class Problem:
-    """The rows and the priors, with the flat columns projected out. Only the scales are open."""
+class ReducedProblem:
+    """The rows and the priors, with the flat columns projected out. Only the scales are open.
+
+    The summary must hold every column, and the flat ones must be independent.
+    """
 
     def __init__(self, summary: Summary, priors: Priors) -> None:
         self.summary, self.priors, self.size = summary, priors, len(priors.names)
-        self.blocks = [b for b in priors.blocks if isinstance(b, GaussianBlock | LearnedBlock)]
         self.flat = _joined([b.columns for b in priors.blocks if isinstance(b, FlatBlock)])
-        self.gaussian = _joined([block.columns for block in self.blocks])
-        self.prior_mean = np.concatenate([[], *(block.mean for block in self.blocks)])
+        blocks = [block for block in priors.blocks if not isinstance(block, FlatBlock)]
+        self.gaussian = _joined([block.columns for block in blocks])
+        means = (getattr(block, "mean", np.zeros(len(block.columns))) for block in blocks)
+        self.prior_mean = np.concatenate([[], *means])
         self.places = {b.scale.name: np.isin(self.gaussian, b.columns) for b in priors.learned}
-        roots = [getattr(block, "root", np.ones(len(block.columns))) for block in self.blocks]
+        roots = [getattr(block, "root", np.ones(len(block.columns))) for block in blocks]
         if any(root.ndim == 2 for root in roots):
             self.root = block_diag(*(np.diag(r) if r.ndim == 1 else r for r in roots))
         else:
             self.root = np.concatenate([[], *roots])
 
-        self.whole = self.reduced(np.arange(self.size))
+        self.whole = reduce_columns(summary, np.arange(self.size), priors.projection)
         self.count = summary.count - len(self.flat)  # The rows that are left to inform σ.
         matrix = self.whole.matrix[:, self.gaussian]
         remainder = np.column_stack([matrix, self.whole.target - matrix @ self.prior_mean])
         self.flat_factor = np.empty((0, 0))
         if self.flat.size:
-            self._refuse_unidentified()
             rotation, upper = qr(self.whole.matrix[:, self.flat])
             self.flat_factor, remainder = upper[: self.flat.size], rotation.T @ remainder
         self.flat_rows, remainder = remainder[: self.flat.size], remainder[self.flat.size :]
         self.whitened = _times(remainder[:, :-1], self.root)
         self.target = remainder[:, -1]
-
-    def reduced(self, columns: Integers) -> Reduction:
-        return reduce_columns(self.summary, columns, self.priors.projection)
-
-    def _refuse_unidentified(self) -> None:
-        flat = self.whole if self.flat.size == self.size else self.reduced(self.flat)
-        if flat.rank < self.flat.size:
-            names = listing(self.priors.names[j] for j in flat.dependent)
-            cause = f"the rows cannot tell apart, or say nothing of, {names}"
-            if self.summary.rows < self.flat.size:
-                cause = f"{self.summary.rows} rows cannot fix {self.flat.size} weights"
-            raise ImproperPosterior(
-                f"The posterior is improper: the prior is flat, and {cause}. "
-                "Remove a column, add rows, or use a proper prior such as Normal(sd=10)."
-            )
 
     @cached_property
     def flat_basis(self) -> Floats:
@@ -90,20 +82,20 @@ class Problem:
         allowed = self.whole.target_rounding + 8 * EPSILON * np.linalg.norm(self.whole.target)
         return not self.whole.residual and bool(np.linalg.norm(self.target) <= allowed)
 
-    def given(self, scales: Sequence[float] | Floats = ()) -> "Conditional":
+    def given(self, scales: Sequence[float] | Floats = ()) -> "Spectrum":
         """Condition on a value of each learned scale."""
         stretch = np.ones(self.gaussian.size)
         for place, scale in zip(self.places.values(), scales, strict=True):
             stretch[place] = scale
         left, values, right = _decomposed(self.whitened * stretch)
-        return Conditional(self, stretch, values, left.T @ self.target, right)
+        return Spectrum(self, stretch, values, left.T @ self.target, right)
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class Spectrum:
     """The posterior given the learned scales. Methods take S values of σ, as (S,)."""
 
-    problem: Problem
+    problem: ReducedProblem
     stretch: Floats  # (G,): the learned scale of each Gaussian column, or 1.
     values: Floats  # (K,): d, for the directions that the rows see.
     projected: Floats  # (K,): r
@@ -161,12 +153,6 @@ class Conditional:
             basis[problem.flat, size:] = problem.flat_basis
         return basis
 
-    def draw(self, sigma: Floats, rng: np.random.Generator) -> Floats:
-        """One draw of u for each σ, (S, M)."""
-        means, variances = self.coordinates(sigma)
-        drawn: Floats = rng.normal(means, np.sqrt(variances)) @ self.basis.T
-        return self.problem.offset + drawn
-
     def log_density(self, u: Floats, sigma: Floats) -> Floats:
         """log p(u | σ, the learned scales, t) at S points u (S, M)."""
         problem, root = self.problem, self.problem.root
@@ -182,6 +168,68 @@ class Conditional:
         return density
 
 
+class SpectralSolver:
+    """`BlockedSolver`'s counterpart. The summary must hold every column."""
+
+    batch = 100_000
+
+    def __init__(self, summary: Summary, priors: Priors) -> None:
+        self.summary, self.priors, self.roots = summary, priors, PriorRoots(priors)
+        self.spectrum = ReducedProblem(summary, priors).given()
+        self.numbers, self.cost = 2 * len(priors.names), 1e-8 * len(priors.names)
+        self.row_cost = 1e-10 * len(priors.names)
+
+    def given(self, x: Floats) -> "SpectralConditional":
+        """The posterior of u at S values of θ, x (S, 0 or 1)."""
+        sigma = self.roots.sigma(x)
+        return SpectralConditional(self.spectrum, sigma, *self.spectrum.coordinates(sigma))
+
+    def threads(self) -> AbstractContextManager[None]:
+        return suited_to(len(self.priors.names))
+
+    def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """E[u] (M,) over weighted values of θ, and C (M, M) such that Cov[u] = CᵀC."""
+        given, basis = self.given(x), self.spectrum.basis
+        centre = weights @ given.means
+        within = np.sqrt(weights @ given.variances)[:, None] * basis.T
+        between = np.sqrt(weights[:, None]) * (given.means - centre) @ basis.T
+        root = absorb(np.zeros(basis.shape, order="F"), np.vstack([within, between]))
+        return self.spectrum.problem.offset + basis @ centre, root
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralConditional:
+    """The posterior of u at S values of σ. Its methods are those of `BlockedConditional`."""
+
+    spectrum: Spectrum
+    sigma: Floats  # (S,)
+    means: Floats  # (S, M): of the coordinates.
+    variances: Floats
+
+    @property
+    def log_marginal(self) -> Floats:
+        return self.spectrum.log_marginal(np.log(self.sigma))
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        projected = (matrix @ self.spectrum.basis).T
+        means = self.means @ projected + matrix @ self.spectrum.problem.offset
+        return means, self.variances @ np.square(projected, out=projected)
+
+    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        projected = matrix @ self.spectrum.basis
+        return self.moments(matrix)[0], projected * np.sqrt(self.variances)[:, None]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        batch, size = self.means.shape
+        spread = np.sqrt(self.variances)[:, None]
+        drawn = rng.normal(self.means[:, None], spread, (batch, count, size)).reshape(-1, size)
+        u: Floats = self.spectrum.problem.offset + drawn @ self.spectrum.basis.T
+        return u.reshape(batch, count, size)
+
+    def log_density(self, u: Floats) -> Floats:
+        return self.spectrum.log_density(u, self.sigma)
+
+
 def _joined(columns: list[Integers]) -> Integers:
     return np.concatenate([np.empty(0, dtype=int), *columns])
 
@@ -192,9 +240,10 @@ def _times(matrix: Floats, root: Floats) -> Floats:
 
 def _decomposed(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """U (K, K), d (K,) and V (G, G) of a matrix (K, G) with K ≤ G."""
-    left, values, right = np.linalg.svd(matrix)
-    if not values.size or values[0] < 1e4 * values[-1]:
-        return left, values, right.T
+    with suppress(np.linalg.LinAlgError):  # It can fail to converge; Jacobi's method then serves.
+        left, values, right = np.linalg.svd(matrix)
+        if not values.size or values[0] < 1e4 * values[-1]:
+            return left, values, right.T
     # The usual SVD errs by ε × the largest value. Jacobi's method gets each to its own precision
     # however rows and columns are scaled, as raw powers and broad priors need.
     values, right, left, work, _, failed = lapack.dgejsv(matrix.T, joba=2, jobu=1, jobr=0, jobp=1)

@@ -1,0 +1,192 @@
+"""The posterior of u at S values of θ, held as the blocked triangular factor of its precision.
+
+With ξ standard normal, the remainder r and then each level's effects b, last tier first, are
+
+    U [r; −1] = σξ            factor (Λ/σ)⁻¹b + gain C [the later tiers' effects; r; −1] = σξ
+
+where u is measured from its prior mean. Substituting backwards gives draws. Substituting a linear
+function of u forwards gives its loadings on ξ, and so its variance.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import log, pi
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
+from bayesreg.exact.levels import Elimination, solve_upper, sum_by_level, times
+from bayesreg.exact.tiers import Tier
+
+_NUMBERS = 4_000_000  # The most in one array of work.
+
+
+@dataclass(frozen=True, eq=False)
+class EliminatedTier:
+    tier: Tier
+    root: Floats  # (S, K, K): Λ/σ.
+    parts: Elimination
+    coupling: Floats | sparse.csr_array  # C: (S or 1, K, W, L), or sparse and (L K, W).
+
+    @property
+    def log_determinant(self) -> Floats:
+        each = np.arange(self.tier.size)
+        return np.asarray(np.log(self.parts.factor[:, each, each]).sum(axis=(1, 2)))
+
+    def coupling_at(self, levels: Integers) -> Floats:
+        """C for n levels, (S or 1, K, W, n)."""
+        if isinstance(self.coupling, np.ndarray):
+            return np.take(self.coupling, levels, axis=-1)
+        size, width = self.tier.size, self.coupling.shape[1]
+        rows = as_dense(self.coupling[(size * levels + np.arange(size)[:, None]).ravel()])
+        return rows.reshape(1, size, len(levels), width).mT
+
+    def pull(self, later: list[Floats], remainder: Floats) -> Floats:
+        """gain C [the later effects; r; −1], (S, K, n, L), for n values of each.
+
+        `later` has the effects (S, K', n, L) of the level that each of these lies in, by tier.
+        """
+        if not isinstance(self.coupling, np.ndarray):
+            flat = (self.coupling @ remainder[0]).reshape(self.tier.levels, self.tier.size, -1)
+            return times(self.parts.gain, flat.transpose(1, 2, 0)[None])
+        start, total = 0, remainder.mT[:, None] @ self.coupling[:, :, -remainder.shape[1] :]
+        for effects in later:
+            total += times(
+                self.coupling[:, :, start : (start := start + effects.shape[1])], effects
+            )
+        return times(self.parts.gain, total)
+
+
+class _LevelLoadings(NamedTuple):
+    """The loadings (S, K, E) on one tier's ξ, for E pairs of a linear function and a level."""
+
+    values: Floats
+    functions: Integers
+    levels: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class BlockedConditional:
+    sigma: Floats  # (S,)
+    prior_mean: Floats  # (M,)
+    tiers: list[EliminatedTier]
+    remainder: Integers  # (D,): its columns.
+    factor: Floats  # (S, D + 1, D + 1): U, whose last column is the target's.
+    log_marginal: Floats  # (S,): log p(t | θ).
+    rounding_error: Floats  # (S,): a bound on that of `log_marginal`, where it may matter.
+
+    @property
+    def residual_norm(self) -> Floats:
+        """The least length of the whitened residuals together with the prior's rows, (S,)."""
+        return np.abs(self.factor[:, -1, -1])
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        triangles = self.factor[:, :-1, :-1]
+        if not triangles.size:
+            return triangles
+        return np.array([lapack.dtrtri(each.T, lower=True)[0].T for each in triangles])
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The mean and the variance of each entry of matrix @ u, both (S, n)."""
+        means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
+        for some in self._pieces(matrix.shape[0]):
+            means[:, some], loadings, by_tier = self._loadings(matrix[some])
+            squares = np.einsum("sdn,sdn->sn", loadings, loadings)
+            for values, functions, _ in by_tier:
+                squares += sum_by_level(np.sum(values**2, axis=1), functions, squares.shape[1])
+            variances[:, some] = squares * self.sigma[:, None] ** 2
+        return means, variances
+
+    def _pieces(self, count: int) -> Iterator[slice]:
+        width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
+        step = max(_NUMBERS // (len(self.sigma) * width), 16)
+        return (slice(start, start + step) for start in range(0, count, step))
+
+    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The means (S, n) of matrix @ u, and L (S, n, R) such that its covariance is LLᵀ."""
+        means, loadings, by_tier = self._loadings(matrix)
+        parts, (batch, count) = [loadings], means.shape
+        for values, functions, levels in by_tier:
+            touched, places = np.unique(levels, return_inverse=True)
+            spread = np.zeros((*values.shape[:2], len(touched), count))
+            spread[:, :, places, functions] = values
+            parts.append(spread.reshape(batch, values.shape[1] * len(touched), count))
+        return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
+
+    def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
+        """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
+        count, by_tier = matrix.shape[0], []
+        # What the tiers so far have passed on: a column for each pair of a function and a level.
+        passed, functions, levels = None, np.empty(0, dtype=int), np.empty(0, dtype=int)
+        for each in self.tiers:
+            size, total, start = each.tier.size, each.tier.levels, each.tier.group.term.start
+            own = sparse.coo_array(matrix[:, start : start + size * total])
+            keys = np.r_[own.row.astype(int) * total + own.col // size, functions * total + levels]
+            pairs, which = np.unique(keys, return_inverse=True)
+            functions, levels = np.divmod(pairs, total)
+            entries = np.zeros((1, size, len(pairs)))
+            entries[0, own.col % size, which[: own.nnz]] = own.data
+            if passed is not None:
+                passed = sum_by_level(passed, which[own.nnz :], len(pairs))
+                entries, passed = entries + passed[:, :size], passed[:, size:]
+            factor, gain = (np.take(x, levels, -1) for x in (each.parts.factor, each.parts.gain))
+            values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
+            pulled = times(times(values.swapaxes(1, 2), gain), each.coupling_at(levels))[:, 0]
+            passed = -pulled if passed is None else passed - pulled
+            by_tier.append(_LevelLoadings(values[:, :, 0], functions, levels))
+            levels = each.tier.parents[levels]
+
+        means, entries = matrix @ self.prior_mean, as_dense(matrix[:, self.remainder]).T
+        if passed is not None:
+            passed = sum_by_level(passed, functions, count)
+            means, entries = means - passed[:, -1], entries + passed[:, :-1]
+        loadings = self._inverse.mT @ entries
+        return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Independent draws of u, (S, count, M)."""
+        batch, sigma = len(self.sigma), self.sigma[:, None, None]
+        u = np.empty((batch, count, len(self.prior_mean)))
+        noise = sigma * rng.standard_normal((batch, len(self.remainder), count))
+        u[..., self.remainder] = (self._inverse @ (self.factor[:, :-1, -1:] + noise)).mT
+        for number, each in reversed(list(enumerate(self.tiers))):
+            pull = self._pull(number, u)
+            right = sigma[..., None] * rng.standard_normal(pull.shape) - pull
+            effects = times(each.root[..., None], solve_upper(each.parts.factor, right))
+            u[..., each.tier.group.term.columns] = effects.transpose(0, 2, 3, 1)
+        return u + self.prior_mean
+
+    def log_density(self, u: Floats) -> Floats:
+        """log p(u | θ, t), for one u (S, M) at each θ."""
+        away = (u - self.prior_mean)[:, None]
+        scores = self.factor[:, :-1] @ self._with_target(away)
+        squares = np.sum(scores**2, axis=(1, 2))
+        volume = np.log(np.abs(np.diagonal(self.factor, axis1=1, axis2=2)[:, :-1])).sum(axis=1)
+        for number, each in enumerate(self.tiers):
+            standard = np.linalg.solve(each.root, _effects(each, away)[:, :, 0])[:, :, None]
+            scores = times(each.parts.factor, standard) + self._pull(number, away)
+            squares += np.sum(scores**2, axis=(1, 2, 3))
+            volume += each.log_determinant - each.tier.levels * np.linalg.slogdet(each.root)[1]
+        constant = u.shape[1] * (np.log(self.sigma) + log(2 * pi) / 2)
+        return np.asarray(volume - constant - squares / (2 * self.sigma**2))
+
+    def _with_target(self, u: Floats) -> Floats:
+        """[r; −1] (S, D + 1, n), from u (S, n, M)."""
+        return np.pad(u[..., self.remainder].mT, ((0, 0), (0, 1), (0, 0)), constant_values=-1)
+
+    def _pull(self, number: int, u: Floats) -> Floats:
+        later, ancestors = [], self.tiers[number].tier.parents
+        for each in self.tiers[number + 1 :]:
+            later.append(np.take(_effects(each, u), ancestors, axis=-1))
+            ancestors = each.tier.parents[ancestors]
+        return self.tiers[number].pull(later, self._with_target(u))
+
+
+def _effects(each: EliminatedTier, u: Floats) -> Floats:
+    """A tier's part (S, K, n, L) of u (S, n, M)."""
+    return u[..., each.tier.group.term.columns].transpose(0, 3, 1, 2)

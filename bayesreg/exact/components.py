@@ -1,0 +1,58 @@
+"""The Gaussian posteriors of u at some weighted values of θ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, Matrix
+from bayesreg.exact.blocked import BlockedSolver
+from bayesreg.exact.blocked_conditional import BlockedConditional
+from bayesreg.exact.spectral import SpectralConditional, SpectralSolver
+
+type Solver = SpectralSolver | BlockedSolver
+type Conditional = SpectralConditional | BlockedConditional
+
+_MOST_KEPT = 3_000_000  # Numbers. Factors that would hold more are worked out anew when needed.
+
+
+class Components:
+    """K Gaussians. `points` (K, D) are unconstrained, and `weights` (K,) sum to one."""
+
+    def __init__(self, solver: Solver, points: Floats, weights: Floats) -> None:
+        self.solver, self.points, self.weights = solver, points, weights
+        self._kept: list[tuple[slice, Conditional]] = []
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether asking again costs no factorisation."""
+        return len(self.points) == 1 or len(self.points) * self.solver.numbers <= _MOST_KEPT
+
+    def conditionals(self) -> Iterator[tuple[slice, Conditional]]:
+        """The points batch by batch, and the posterior at them."""
+        step = self.solver.batch
+        batches = (slice(start, start + step) for start in range(0, len(self.points), step))
+        found = ((some, self.solver.given(self.points[some])) for some in batches)
+        if self.is_kept and not self._kept:
+            self._kept = list(found)
+        return iter(self._kept or found)
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The mean and the variance of matrix @ u in each Gaussian, both (K, n)."""
+        means, variances = np.empty((2, len(self.points), matrix.shape[0]))
+        with self.solver.threads():
+            for some, given in self.conditionals():
+                means[some], variances[some] = given.moments(matrix)
+        return means, variances
+
+    def covariance(self, matrix: Matrix) -> Floats:
+        """The mixture's covariance of matrix @ u, (n, n)."""
+        count = matrix.shape[0]
+        means, total = np.empty((len(self.points), count)), np.zeros((count, count))
+        step = max(min(self.solver.batch, 4_000_000 // max(count * matrix.shape[1], 1)), 1)
+        for start in range(0, len(self.points), step):
+            some = slice(start, start + step)
+            means[some], roots = self.solver.given(self.points[some]).roots(matrix)
+            spread = np.hstack(list(roots * np.sqrt(self.weights[some, None, None])))
+            total += spread @ spread.T
+        spread = np.sqrt(self.weights[:, None]) * (means - self.weights @ means)
+        return total + spread.T @ spread

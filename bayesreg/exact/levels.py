@@ -1,0 +1,104 @@
+"""Small factorisations, one for each level of a group, all done at once.
+
+The level is the last axis of every array, so that NumPy's inner loops run over the levels.
+The first axis has one entry for each of S values of θ, or one entry that serves them all.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesreg.common.arrays import Floats, Integers
+
+_ROUNDING = 16 * float(np.finfo(float).eps)
+
+
+class LevelFactors(NamedTuple):
+    """The QR factorisation of each level's rows, as far as the first K of W columns."""
+
+    rows: Floats  # (S, K, W, L): each level's K rows of the triangular factor.
+    rest: Floats  # (S, W − K, N): what is left of the other columns.
+    directions: Floats  # (S, K, N): the columns of Q, each of unit length within a level.
+
+
+def sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
+    """Add up the entries (..., N) of each level, giving (..., L)."""
+    count = len(codes)
+    adding = csr_array((np.ones(count), codes, np.arange(count + 1)), shape=(count, levels))
+    flat = values.reshape(int(np.prod(values.shape[:-1])), count)
+    return np.ascontiguousarray(flat @ adding).reshape(*values.shape[:-1], levels)
+
+
+def factor_by_level(columns: Floats, size: int, codes: Integers, levels: int) -> LevelFactors:
+    """Factor columns (S, W, N) by modified Gram–Schmidt. A row without a level starts with zeros.
+
+    A column that earlier ones leave nothing of but rounding error gives a row of zeros.
+    """
+    columns, codes = columns.copy(), np.maximum(codes, 0)
+    batch, width, count = columns.shape
+    rows, directions = np.zeros((batch, size, width, levels)), np.empty((batch, size, count))
+    allowed = _ROUNDING**2 * np.bincount(codes, minlength=levels)
+    squares_before = sum_by_level(columns[:, :size] ** 2, codes, levels)
+    lengths_before = np.linalg.norm(columns[:, size:], axis=-1)
+    for j in range(size):
+        squares = sum_by_level(columns[:, j] ** 2, codes, levels) if j else squares_before[:, 0]
+        lengths = np.where(squares > allowed * squares_before[:, j], np.sqrt(squares), np.inf)
+        directions[:, j] = columns[:, j] / lengths[:, codes]
+        rows[:, j, j:] = sum_by_level(directions[:, j, None] * columns[:, j:], codes, levels)
+        columns[:, j + 1 :] -= directions[:, j, None] * np.take(rows[:, j, j + 1 :], codes, -1)
+    rest = columns[:, size:]
+    rest[np.linalg.norm(rest, axis=-1) <= _ROUNDING * lengths_before] = 0
+    return LevelFactors(rows, rest, directions)
+
+
+class Elimination(NamedTuple):
+    """Each level's rows [B C] with standard normal coefficients for B, rotated into two parts:
+
+        ⎡ I  0 ⎤  →  ⎡ factor    gain C ⎤      the posterior of those coefficients, given the rest
+        ⎣ B  C ⎦     ⎣   0     shrink C ⎦      what the level still says of the rest
+
+    All three are (S, K, K, L), and `factor` is upper triangular.
+    """
+
+    factor: Floats
+    gain: Floats
+    shrink: Floats
+
+
+def eliminate(loadings: Floats) -> Elimination:
+    """Eliminate B (S, K, K, L) by Givens rotations, which subtract no sums of squares."""
+    batch, size, _, levels = loadings.shape
+    upper, lower = np.zeros((2, batch, size, 2 * size, levels))
+    each = np.arange(size)
+    upper[:, each, each], lower[:, :, :size], lower[:, each, size + each] = 1, loadings, 1
+    for i in range(size):
+        for j in range(size):
+            # Columns outside this range are zero in both rows.
+            first, second = upper[:, j, j : size + i + 1], lower[:, i, j : size + i + 1]
+            length = np.sqrt(first[:, :1] ** 2 + second[:, :1] ** 2)
+            cosine, sine = first[:, :1] / length, second[:, :1] / length
+            rotated = cosine * second[:, 1:] - sine * first[:, 1:]
+            first[:] = cosine * first + sine * second
+            second[:, 1:] = rotated
+    return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
+
+
+def times(matrices: Floats, rows: Floats) -> Floats:
+    """The product of (S, I, K, L) and (S, K, W, L), level by level: (S, I, W, L)."""
+    product = matrices[:, :, 0, None] * rows[:, None, 0]
+    for j in range(1, rows.shape[1]):
+        product += matrices[:, :, j, None] * rows[:, None, j]
+    return product
+
+
+def solve_upper(upper: Floats, right: Floats, *, transposed: bool = False) -> Floats:
+    """Solve triangular systems (S, K, K, L) for right-hand sides (S, K, W, L)."""
+    size, solved = upper.shape[1], right.copy()
+    matrix = upper.swapaxes(1, 2) if transposed else upper
+    order = list(range(size) if transposed else reversed(range(size)))
+    for step, i in enumerate(order):
+        for j in order[:step]:
+            solved[:, i] -= matrix[:, i, j, None] * solved[:, j]
+        solved[:, i] /= matrix[:, i, i, None]
+    return solved
