@@ -16,7 +16,7 @@ from .reporting.study import Report, report
 from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
-from .results.result import Loo
+from .results.loo import Loo
 from .specification.priors.coefficients import (
     Correlated,
     Horseshoe,

@@ -35,6 +35,10 @@ class InversionWarning(BayesregWarning):
     """A reading has several answers or none, or the range cuts its interval."""
 
 
+class RespelledLevelWarning(BayesregWarning):
+    """A new level differs from a known one only in how it is spelled."""
+
+
 def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property

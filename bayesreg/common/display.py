@@ -29,13 +29,16 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(text, index=table.index.rename(None))
 
 
-def as_text(title: str, table: pd.DataFrame, notes: Mapping[str, str]) -> str:
-    width = max(map(len, notes), default=0)
-    lines = [f"  {name:{width}}  {note}" for name, note in notes.items()]
-    return "\n".join([title, "", table.to_string(max_rows=60), "", "Priors", *lines])
+def as_text(title: str, table: pd.DataFrame, lines: list[str], priors: Mapping[str, str]) -> str:
+    width = max(map(len, priors), default=0)
+    listed = "\n".join(["Priors", *(f"  {name:{width}}  {text}" for name, text in priors.items())])
+    return "\n\n".join(
+        filter(None, [title, table.to_string(max_rows=60), "\n".join(lines), listed])
+    )
 
 
-def as_html(title: str, table: pd.DataFrame, notes: Mapping[str, str]) -> str:
-    items = "".join(f"<li><b>{escape(k)}</b>: {escape(v)}</li>" for k, v in notes.items())
-    body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}<p>Priors</p><ul>{items}</ul>"
+def as_html(title: str, table: pd.DataFrame, lines: list[str], priors: Mapping[str, str]) -> str:
+    items = "".join(f"<li><b>{escape(k)}</b>: {escape(v)}</li>" for k, v in priors.items())
+    below = f"<p>{'<br>'.join(map(escape, lines))}</p><p>Priors</p><ul>{items}</ul>"
+    body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}{below}"
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -14,7 +14,9 @@ from bayesreg.comparison.averaging import Average, stacking_weights
 from bayesreg.errors import BayesregError, listing
 from bayesreg.model import Model
 from bayesreg.results.fit import Fit
-from bayesreg.results.result import Loo, Result, labelled_like, prediction_table, predictive_columns
+from bayesreg.results.loo import Loo
+from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
+from bayesreg.results.result import Result
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import new_rows
 from bayesreg.tables.sources import open_source

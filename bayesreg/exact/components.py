@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.blocked_conditional import BlockedConditional
 from bayesreg.exact.spectral import SpectralConditional, SpectralSolver
@@ -43,6 +44,16 @@ class Components:
             for some, given in self.conditionals():
                 means[some], variances[some] = given.moments(matrix)
         return means, variances
+
+    def effective_parameters(self, columns: Integers) -> Floats:
+        """How many of some coefficients the rows determine in each Gaussian, (K,).
+
+        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
+        Any other counts 1.
+        """
+        chosen = eye_array(len(self.solver.priors.names), format="csr")[columns]
+        shares = self.moments(chosen)[1] / self.solver.roots.sd(self.points, columns) ** 2
+        return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
 
     def covariance(self, matrix: Matrix) -> Floats:
         """The mixture's covariance of matrix @ u, (n, n)."""

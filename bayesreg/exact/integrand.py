@@ -14,7 +14,7 @@ from bayesreg.specification.priors.hyperparameters import NoiseCoefficients
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.rows import GroupRows
 
-_PROBES = 48
+_PROBES = 16
 _FARTHEST = 300.0  # Beyond this in x, a scale's square overflows.
 
 

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.threads import suited_to
@@ -205,14 +204,9 @@ class Posterior:
         return density
 
     def effective_parameters(self, columns: Integers) -> tuple[Floats, Floats]:
-        """How many of some coefficients the rows determine at each of K points, and their weights.
-
-        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
-        """
+        """`Components.effective_parameters` at enough points, and their weights."""
         parts = self.components_for(len(columns))
-        _, variances = parts.moments(eye_array(len(self.priors.names), format="csr")[columns])
-        shares = variances / self.solver.roots.sd(parts.points, columns) ** 2
-        return np.sum(1 - np.nan_to_num(shares), axis=1), parts.weights
+        return parts.effective_parameters(columns), parts.weights
 
 
 def check_proper(summary: Summary, priors: Priors) -> None:

@@ -16,7 +16,7 @@ from bayesreg.model_checks.inputs import Input, inputs_of
 from bayesreg.results.draws import Draws
 from bayesreg.results.empirical import pieces
 from bayesreg.results.fit import Fit
-from bayesreg.results.result import Loo
+from bayesreg.results.loo import Loo
 from bayesreg.specification.priors import resolved
 from bayesreg.specification.priors.noise_model import NoiseModel
 from bayesreg.specification.priors.scales import Known

@@ -8,26 +8,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.sparse import csr_array, hstack
 
 from bayesreg.answers.marginals import Marginals
 from bayesreg.classical.factor import triangle
-from bayesreg.common.arrays import Floats, Integers, Labels
+from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
-from bayesreg.results.empirical import Empirical, SampledMixture, pieces
+from bayesreg.exact.blocked import BlockedSolver
+from bayesreg.exact.components import Components
+from bayesreg.exact.summary import summarise
+from bayesreg.results.empirical import Empirical, SampledMixture, of_draws, pieces
+from bayesreg.results.explained import explained_shares
+from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
 from bayesreg.results.inference_data import to_tree
-from bayesreg.results.psis import leave_one_out
-from bayesreg.results.result import Loo, Result
+from bayesreg.results.loo import Loo
+from bayesreg.results.psis import group_log_likelihoods, leave_one_out
+from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.priors.resolved import HorseshoeBlock, LaplaceBlock, Priors
 from bayesreg.specification.priors.simulate import (
     Observations,
     observation_model,
     scalars,
-    sigma_of,
 )
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import known_data
+from bayesreg.tables.sources import open_following
+
+_COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,12 +82,24 @@ class Draws(Result):
     def rows_dropped(self) -> int:
         return self.rows.dropped
 
-    def loo(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Loo:
+    def loo(
+        self,
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        leave_out: str | None = None,
+    ) -> Loo:
         """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
 
         Rows with `pareto_k` above 0.7 are unreliable. Any data given must be the sampled rows.
+        `leave_out="g"` leaves out all the rows of one level of g at a time.
         """
+        if leave_out is not None and data is not None and isinstance(self.design, Design):
+            data = open_following(self.design.conventions, data)
         self.check_rows(data, target, weights)
+        if leave_out is not None:
+            return self._leave_groups_out(leave_out, data)
         parts = []
         for some in pieces(self.rows_used, self.draw_count):
             rows = self.rows.take(some)
@@ -85,6 +107,16 @@ class Draws(Result):
             parts.append(leave_one_out(each.log_likelihood(rows.target), each.cdf(rows.target)))
         elpd, pit, k = (pd.Series(values, self.rows.index) for values in np.hstack(parts))
         return Loo(elpd.rename("elpd"), pit.rename("pit"), self.from_data, pareto_k=k.rename("k"))
+
+    def _leave_groups_out(self, name: str, data: Any) -> Loo:
+        levels = rows_by_level(self.design, self.rows, name, data)
+        each = group_log_likelihoods(self.resolved_priors, self.rows, self.pooled, levels.values())
+        index = pd.Index(list(levels), name=name)
+        elpd, pit, k = np.hstack(
+            [leave_one_out(x[:, None], np.full((len(x), 1), np.nan)) for x in each]
+        )
+        columns = pd.Series(elpd, index, name="elpd"), pd.Series(pit, index, name="pit")
+        return Loo(*columns, self.from_data, pareto_k=pd.Series(k, index, name="k"), leave_out=name)
 
     def to_arviz(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """An `xarray.DataTree` for ArviZ, with `w` along `term` and the response `t` along `row`.
@@ -145,12 +177,24 @@ class Draws(Result):
     def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
         return self.pooled | {"w": self.pooled["w"][:, columns]}
 
-    def linear(self, matrix: Floats) -> Marginals:
+    def linear(self, matrix: Matrix) -> Marginals:
         return Empirical(self.pooled["w"], matrix)
 
     def other_unknowns(self) -> Mapping[str, Marginals]:
         named = scalars(self.resolved_priors, self.pooled)
-        return {name: Empirical(values[:, None], np.eye(1)) for name, values in named.items()}
+        return {name: of_draws(values) for name, values in named.items()}
+
+    def effective_parameters(self, columns: Integers) -> Marginals | None:
+        priors = self.resolved_priors
+        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in priors.blocks)
+        if sparse or priors.likelihood:
+            return None
+        x = priors.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
+        return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
+
+    @cached_property
+    def _solver(self) -> BlockedSolver:
+        return BlockedSolver(summarise(self.rows), self.resolved_priors)
 
     def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         curve = self._curve(rows)
@@ -162,17 +206,18 @@ class Draws(Result):
         return curve, SampledMixture(curve, self._noise_variance(rows), components)
 
     def _curve(self, rows: Rows) -> Empirical:
-        """wᵀφ, where a group's unseen levels have one more weight between them."""
+        """wᵀφ, where a group's new levels have one more set of effects between them."""
         draws, matrix = self.pooled["w"], rows.phi
-        for levels, effect in self._new_levels(rows):
-            draws, matrix = np.c_[draws, effect], np.c_[matrix, levels != ""]
+        for new in new_levels(self.resolved_priors, rows):
+            draws = np.c_[draws, self._new_effects(new)]
+            matrix = hstack([matrix, csr_array(new.values)], format="csr")
         return Empirical(draws, matrix)
 
     def _unit_variances(self, rows: Rows) -> Iterator[Floats]:
         """The noise variance at weight 1, (S, k), piece by piece; (S, 1) once if it is constant."""
         unweighted = replace(rows, weights=None)
         for some in (
-            pieces(len(rows), self.draw_count) if self.resolved_priors.noise.curve else [slice(1)]
+            pieces(len(rows), self.draw_count) if self.resolved_priors.noise.varying else [slice(1)]
         ):
             yield observation_model(
                 self.resolved_priors, unweighted.take(some), self.pooled
@@ -182,42 +227,30 @@ class Draws(Result):
         unit = np.hstack([part.mean(axis=0) for part in self._unit_variances(rows)])
         return unit / (np.ones(len(rows)) if rows.weights is None else rows.weights)
 
-    def _new_levels(self, rows: Rows) -> Iterator[tuple[Labels, Floats]]:
-        """For each group with unseen levels: the rows' levels, and draws (S,) of one's effect."""
-        for term, levels, (mean, sd, scale) in self._populations(rows):
-            spread = sd * (self.pooled[scale] if scale else np.ones(1))
-            if self.resolved_priors.scaled:
-                spread = spread * sigma_of(self.resolved_priors, self.pooled)
-            # Normal scores in a fixed order stand in for random ones.
-            scores = special.ndtri((np.arange(self.draw_count) + 0.5) / self.draw_count)
-            rng = np.random.default_rng(self.design.layout.pooled[term][0])
-            effect = spread * rng.permutation(scores)
-            yield levels, mean + effect - effect.mean()
+    def _new_effects(self, new: NewLevels) -> Floats:
+        """Draws (S, K) of one new level's effects."""
+        # Normal scores in a fixed order stand in for random ones.
+        scores = special.ndtri((np.arange(self.draw_count) + 0.5) / self.draw_count)
+        rng = np.random.default_rng(new.term.start)
+        shuffled = np.column_stack([rng.permutation(scores) for _ in new.term.effects])
+        effects = (new.population.root(self.pooled) @ shuffled[:, :, None])[:, :, 0]
+        return np.asarray(new.population.mean + effects - effects.mean(axis=0))
 
     def _covariance(self) -> Floats:
         return _covariance(self.pooled["w"])
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         joint = _covariance(self._curve(rows).values(slice(None)))
-        for levels, effect in self._new_levels(rows):
-            # Those draws gave all new levels one effect, but different levels are independent.
-            new = levels != ""
-            joint -= effect.var() * (np.outer(new, new) & (levels[:, None] != levels))
+        for new in new_levels(self.resolved_priors, rows):
+            # Those draws gave all new levels the same effects, but different ones are independent.
+            joint -= ~new.shared * (new.values @ _covariance(self._new_effects(new)) @ new.values.T)
         if noise:
             joint[np.diag_indices(len(rows))] += self._noise_variance(rows)
         return joint
 
-    def _r2_draws(self) -> Floats:
-        rows = self.rows
-        if not len(rows):
-            raise BayesregError("R² describes the training rows, and there are none.")
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        centred = rows.phi - np.average(rows.phi, axis=0, weights=weights)
-        factor = np.linalg.qr(np.sqrt(weights)[:, None] * centred, mode="r")
-        explained = np.sum((self.pooled["w"] @ factor.T) ** 2, axis=1)
-        noise = sum(part.sum(axis=1) for part in self._unit_variances(rows))
-        repeats = 1 if self.resolved_priors.noise.curve else len(rows)
-        return np.asarray(explained / (explained + repeats * noise))
+    def _r2_draws(self, groups: bool) -> Floats:
+        cells, plain = summarise(self.rows).as_cells(), self.design.layout.plain
+        return explained_shares(self.resolved_priors, cells, self.pooled, None if groups else plain)
 
 
 def _covariance(values: Floats) -> Floats:
@@ -228,4 +261,5 @@ def _covariance(values: Floats) -> Floats:
 def _table(rows: Rows) -> Floats:
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     noise = [] if rows.noise_phi is None else [rows.noise_phi]
-    return np.column_stack([rows.phi, rows.target, weights, *noise])
+    groups = [np.column_stack([group.codes, group.values]) for group in rows.groups]
+    return np.column_stack([rows.plain, rows.target, weights, *noise, *groups])

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.quantiles import Selection, lower_quantile
 from bayesreg.specification.priors.simulate import Observations
 
@@ -24,11 +24,11 @@ class Empirical:
     """N linear functions, `matrix` (N, K), of K unknowns that are given by `draws` (S, K)."""
 
     draws: Floats
-    matrix: Floats
+    matrix: Matrix
 
     @property
     def pieces(self) -> Iterator[slice]:
-        return pieces(len(self.matrix), len(self.draws))
+        return pieces(self.matrix.shape[0], len(self.draws))
 
     def values(self, some: slice) -> Floats:
         """The draws (S, k) of some of the functions."""
@@ -41,9 +41,10 @@ class Empirical:
     @cached_property
     def sd(self) -> Floats:
         root = (self.draws - self.draws.mean(axis=0)) / np.sqrt(len(self.draws))
-        if len(self.matrix) > root.shape[1]:  # Its triangular factor is smaller, and serves too.
+        if min(self.matrix.shape[0], len(root)) > root.shape[1]:
+            # Its triangular factor is smaller, and serves too.
             root = np.linalg.qr(root, mode="r")
-        chosen = pieces(len(self.matrix), len(root))
+        chosen = pieces(self.matrix.shape[0], len(root))
         return np.hstack([np.linalg.norm(self.matrix[some] @ root.T, axis=1) for some in chosen])
 
     def cdf(self, values: Floats) -> Floats:
@@ -51,6 +52,11 @@ class Empirical:
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         return np.hstack([np.quantile(self.values(some), levels, axis=0) for some in self.pieces])
+
+
+def of_draws(values: Floats) -> Empirical:
+    """One quantity, from its draws (S,)."""
+    return Empirical(values[:, None], np.eye(1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.display import to_spread
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError, listing, warn
-from bayesreg.results.result import labelled_like
+from bayesreg.results.predictions import labelled_like
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions

@@ -1,25 +1,30 @@
 """The exact posterior as users hold it: a model and a summary of its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property, reduce
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import eye_array
 
 from bayesreg.answers.marginals import Marginals
-from bayesreg.common.arrays import Floats
-from bayesreg.common.threads import suited_to
+from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import finite, whole
-from bayesreg.errors import BayesregError, warn
+from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
-from bayesreg.exact.leave_one_out import leave_one_out
-from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior, solve
+from bayesreg.exact.leave_one_out import leave_groups_out, leave_one_out
+from bayesreg.exact.mixture import Extra, Mixture
+from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.results.batches import Batches, as_batch, joined
-from bayesreg.results.result import Loo, Result
+from bayesreg.results.empirical import of_draws
+from bayesreg.results.explained import explained_shares
+from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
+from bayesreg.results.loo import Loo
+from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
@@ -27,16 +32,18 @@ from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset, known_data
 from bayesreg.tables.labels import new_twins
+from bayesreg.tables.sources import open_following
 
-_R2_DRAWS = 4_000
+_DRAWS = 4_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result):
-    """The exact posterior, from `Model.fit`. It holds no rows, and never changes.
+    """The exact posterior, from `Model.fit`. It holds a summary of the rows, and never changes.
 
-    Given σ, w ~ N(m, S) with S⁻¹ = S₀⁻¹ + ΦᵀΦ/σ² and m = S(S₀⁻¹m₀ + Φᵀt/σ²). An unknown σ, and
-    up to two learned scales, are integrated out.
+    Given the hyperparameters θ, such as σ and the groups' sds, w ~ N(m, S) in closed form:
+    S⁻¹ = S₀⁻¹ + ΦᵀR⁻¹Φ and m = S(S₀⁻¹m₀ + ΦᵀR⁻¹t), where S₀ is the prior's covariance and R the
+    noise's. θ is integrated out numerically, to within `integration_error`.
 
     >>> import bayesreg as br
     >>> model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.Known(sd=1))
@@ -61,13 +68,12 @@ class Fit(Result):
         batches: Batches = (),
     ) -> "Fit":
         """A fit under the priors that the summarised rows settle. It is not yet solved."""
-        priors = description.resolve_priors(design, summary.moments)
+        priors = description.resolve_priors(design, summary.moments, summary.noise_inputs)
         return cls(description, design, summary, priors, forget and float(forget), batches)
 
     @cached_property
     def posterior(self) -> Posterior:
-        with suited_to(len(self.names)):
-            return solve(self.row_summary, self.resolved_priors)
+        return solve(self.row_summary, self.resolved_priors)
 
     def solve(self) -> Posterior:
         """Work out the posterior now, so that any refusal comes now. Updates put that off."""
@@ -85,6 +91,22 @@ class Fit(Result):
     def rows_dropped(self) -> int:
         """How many rows were left out because they miss a value that the model uses."""
         return self.row_summary.dropped
+
+    @property
+    def integration_error(self) -> float:
+        """The estimated error of the means and sds, in posterior sds, from integrating over θ.
+
+        It is the largest over the hyperparameters and a spread of the coefficients.
+        """
+        return float(self.posterior.rule.error)
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether the noise allows no summary, so that the fit holds the rows themselves."""
+        cells, noise = self.row_summary.cells, self.resolved_priors.noise
+        if cells is None or not noise.shape_parameters:
+            return False
+        return len(cells.rows) > self.rows_used / 2
 
     @property
     def log_evidence(self) -> float:
@@ -135,20 +157,15 @@ class Fit(Result):
 
     def summary_under(self, design: AnyDesign) -> Summary:
         """The summary of this fit's rows, with zero columns for the levels that they lacked."""
-        names, summary = design.layout.names, self.row_summary
         if design is self.design:
-            return summary
+            return self.row_summary
         if doubt := self.respelled_level(design):
-            warn(
-                f"{doubt} If they are one, spell them alike, or fit with Table(label_case='lower')."
-            )
-        if not summary.rows:  # Until now, nothing told which inputs hold labels.
-            blank = np.full(len(design.numeric_inputs), np.inf)
-            origin, factor = np.zeros(len(names) + 1), np.zeros((len(names) + 2,) * 2)
-            return replace(summary, origin=origin, factor=factor, low=blank, high=-blank)
-        if names == self.design.layout.names:
-            return summary
-        return summary.widened(pd.Index(names).get_indexer(self.names), len(names))
+            advice = "If they are one, spell them alike, or fit with Table(label_case='lower')."
+            warn(f"{doubt} {advice}", RespelledLevelWarning)
+        old, new = (getattr(each, "noise_names", ()) for each in (self.design, design))
+        if not self.rows_used or (design.layout.names, new) == (self.design.layout.names, old):
+            return self.row_summary  # With no rows, it gives way to any that it merges with.
+        return self.row_summary.widened(self.design.layout, design.layout, (old, new))
 
     def respelled_level(self, design: AnyDesign) -> str | None:
         """A reader sees North beside north within its own rows, but not beside a fit's levels."""
@@ -159,15 +176,29 @@ class Fit(Result):
                 return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
         return None
 
-    def loo(self, data: Any, target: Any = None, *, weights: Any = None) -> Loo:
-        """Exact leave-one-out cross-validation on the rows that were fitted, given again."""
-        self.refuse_forgetful("leave-one-out")
-        return self.loo_of(self.fitted_rows(data, target, weights))
+    def loo(
+        self, data: Any, target: Any = None, *, weights: Any = None, leave_out: str | None = None
+    ) -> Loo:
+        """Exact leave-one-out cross-validation on the rows that were fitted, given again.
 
-    def loo_of(self, rows: Rows) -> Loo:
-        log_density, pit = leave_one_out(self.posterior, rows)
-        pointwise = pd.Series(log_density, rows.index, name="elpd")
-        return Loo(pointwise, pd.Series(pit, rows.index, name="pit"), self.from_data)
+        `leave_out="g"` leaves out all the rows of one level of g at a time, which asks how well
+        the model predicts a group that it has never seen. g may be any column of the table.
+        """
+        self.refuse_forgetful("leave-one-out")
+        if leave_out is not None and self.description.formula:
+            data = open_following(self.design.conventions, data)  # type: ignore[union-attr]
+        return self.loo_of(self.fitted_rows(data, target, weights), leave_out, data)
+
+    def loo_of(self, rows: Rows, leave_out: str | None = None, data: Any = None) -> Loo:
+        """`loo` of the fitted rows. `data` is needed only to read a column to leave out by."""
+        if leave_out is None:
+            index, (log_density, pit) = rows.index, leave_one_out(self.posterior, rows)
+        else:
+            levels = rows_by_level(self.design, rows, leave_out, data)
+            log_density = leave_groups_out(self.posterior, rows, list(levels.values()))
+            index, pit = pd.Index(list(levels), name=leave_out), np.full(len(levels), np.nan)
+        columns = pd.Series(log_density, index, name="elpd"), pd.Series(pit, index, name="pit")
+        return Loo(*columns, self.from_data, leave_out=leave_out)
 
     def to_arviz(
         self,
@@ -193,6 +224,9 @@ class Fit(Result):
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         return self.posterior.draw(count, rng)
 
+    def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
+        return self.posterior.draw(_DRAWS, np.random.default_rng(seed), columns)
+
     def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
         rows = known_data(self.design, data, target, weights).rows()
         if not self.row_summary.matches(summarise(rows)):
@@ -216,6 +250,19 @@ class Fit(Result):
         return "Exact posterior" + (f", forgetting at {self.forget:g}," if self.forget else "")
 
     @property
+    def _method(self) -> list[str]:
+        rule, names = self.posterior.rule, self.resolved_priors.theta.names
+        if not names:
+            return ["All of this is in closed form."]
+        subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
+        how = "quadrature" if rule.deterministic else "importance sampling"
+        text = (
+            f"The coefficients are in closed form given {subject}, integrated out numerically by "
+            f"{how} (estimated error {max(rule.error, 1e-8):.0e} posterior sd)."
+        )
+        return wrap(text, 96)
+
+    @property
     def input_range(self) -> tuple[Floats, Floats]:
         return self.row_summary.low, self.row_summary.high
 
@@ -228,38 +275,65 @@ class Fit(Result):
     def plain_factor(self) -> Floats:
         return self.row_summary.projected(None)[:, :-1]
 
-    def linear(self, matrix: Floats) -> Mixture:
+    def linear(self, matrix: Matrix) -> Mixture:
         return Mixture(self.posterior, matrix)
 
-    def other_unknowns(self) -> Mapping[str, Marginals]:
-        return self.posterior.scales
+    def other_unknowns(self) -> Mapping[str, HyperparameterMarginal]:
+        return self.posterior.hyperparameters
+
+    def effective_parameters(self, columns: Integers) -> Marginals:
+        counts, weights = self.posterior.effective_parameters(columns)
+        order = np.argsort(counts)
+        shares, middles = (
+            (np.arange(_DRAWS) + 0.5) / _DRAWS,
+            np.cumsum(weights[order]) - weights[order] / 2,
+        )
+        return of_draws(np.interp(shares, middles, counts[order]))
 
     def predictive(self, rows: Rows) -> tuple[Mixture, Mixture]:
         curve = self.linear(rows.phi)
-        for _, levels, population in self._populations(rows):
-            curve = curve.with_new_level(levels != "", population)
-        return curve, curve.with_noise(rows.weights)
+        for new in new_levels(self.resolved_priors, rows):
+            curve = curve.plus(self._new_effect(new))
+        return curve, curve.with_noise(rows)
+
+    def _level_roots(self, new: NewLevels, x: Floats) -> Floats:
+        root = new.population.root(self.resolved_priors.theta.named(x))
+        return np.broadcast_to(root, (len(x), *root.shape[1:]))
+
+    def _new_effect(self, new: NewLevels) -> Extra:
+        def variance(x: Floats, some: slice | Integers) -> Floats:
+            return np.asarray(np.sum((new.values[some] @ self._level_roots(new, x)) ** 2, axis=2))
+
+        scales = tuple(name for names in new.population.scales for name in names)
+        return Extra(new.values @ new.population.mean, 1.0 * (new.labels != ""), variance, scales)
 
     def _covariance(self) -> Floats:
-        return self.posterior.covariance(np.eye(len(self.names)))
+        return self.posterior.covariance(eye_array(len(self.names), format="csr"))
 
-    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        joint = self.posterior.covariance(rows.phi)
-        for _, levels, population in self._populations(rows):
-            effect = self.linear(0 * rows.phi[:1]).with_new_level(np.ones(1, bool), population)
-            joint[(levels[:, None] == levels) & (levels != "")] += effect.sd**2
+    def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+        posterior, joint = self.posterior, self.posterior.covariance(rows.phi)
         curve, observation = self.predictive(rows)
-        np.fill_diagonal(joint, (observation if noise else curve).sd ** 2)
+        sd = (observation if noise else curve).sd
+        for new in new_levels(self.resolved_priors, rows):
+            roots = self._level_roots(new, posterior.points)
+            covariance = np.tensordot(posterior.weights, roots @ roots.mT, 1)
+            shared = new.values @ covariance @ new.values.T
+            joint[new.shared] += np.where(np.isinf(curve.sd), np.inf, shared)[new.shared]
+        np.fill_diagonal(joint, sd**2)
         return joint
 
-    def _r2_draws(self) -> Floats:
-        if not self.rows_used:
-            raise BayesregError("R² describes the fitted rows, and there are none.")
-        drawn, summary = self.draw(_R2_DRAWS, np.random.default_rng(0)), self.row_summary
-        sigma = drawn.get("sigma", self.posterior.slices[0].noise.sigma)
-        explained = np.sum((drawn["w"] @ summary.factor[1:, 1:-1].T) ** 2, axis=1)
-        share: Floats = explained / (explained + summary.count * sigma**2)
-        return share
+    def _r2_draws(self, groups: bool) -> Floats:
+        count = int(np.clip(40_000_000 // len(self.names), 100, _DRAWS))
+        batches = self.posterior.draw_in_batches(count, np.random.default_rng(0))
+        priors, cells = self.resolved_priors, self.row_summary.as_cells()
+        plain = self.row_summary.plain_columns
+        shares = [
+            explained_shares(
+                priors, cells, {"w": w} | priors.theta.named(x), None if groups else plain
+            )
+            for _, x, w in batches
+        ]
+        return np.concatenate(shares)
 
 
 def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:

@@ -1,9 +1,18 @@
 """Leave-one-out from posterior draws, by Pareto-smoothed importance sampling."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError
+from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.population import population
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.simulate import observation_model
+from bayesreg.specification.rows import Rows
 
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 
@@ -15,6 +24,45 @@ def leave_one_out(log_likelihood: Floats, cdf: Floats) -> Floats:
         log_weights, k = _smoothed(values)
         results[:, row] = logsumexp(log_weights + values), np.exp(log_weights) @ below, k
     return results
+
+
+def group_log_likelihoods(
+    priors: Priors, rows: Rows, draws: Unknowns, groups: Iterable[Integers]
+) -> Iterator[Floats]:
+    """log p(a group's responses) in each draw, (S,), for each group of row positions.
+
+    The effects of levels that only this group has are integrated out. Their draws were fitted to
+    it, and no reweighting could undo that.
+    """
+    if priors.noise.correlation or (priors.likelihood and rows.groups):
+        raise BayesregError(
+            "Draws can leave out whole groups only if the noise is independent, and Gaussian where "
+            "the model has groups. Use fit(data).loo(data, leave_out=…), without any likelihood=."
+        )
+    sizes = [np.bincount(group.codes, minlength=len(group.term.levels)) for group in rows.groups]
+    for positions in groups:
+        these, kept, parts = rows.take(positions), [], []
+        shift = np.zeros(len(these))
+        for group, size in zip(these.groups, sizes, strict=True):
+            own = np.bincount(group.codes, minlength=len(size))[group.codes] == size[group.codes]
+            if own.any() and (source := population(priors, group.term)):
+                shift += own * (group.values @ source.mean)
+                root = source.root(draws)
+                parts += [
+                    (group.values * (group.codes == level)[:, None]) @ root
+                    for level in np.unique(group.codes[own])
+                ]
+                group = replace(group, codes=np.where(own, -1, group.codes))
+            kept.append(group)
+        each = observation_model(priors, replace(these, groups=tuple(kept)), draws)
+        total = each.log_likelihood(these.target - shift).sum(axis=1)
+        if parts:  # The matrix inversion lemma, on effects of unit variance.
+            loadings = np.concatenate([part / each.scale[:, :, None] for part in parts], axis=2)
+            errors = (these.target - shift - each.location) / each.scale
+            lower = np.linalg.cholesky(np.eye(loadings.shape[2]) + loadings.mT @ loadings)
+            pulled = np.linalg.solve(lower, loadings.mT @ errors[:, :, None])
+            total += np.sum(pulled**2, axis=(1, 2)) / 2 - np.linalg.slogdet(lower)[1]
+        yield total
 
 
 def _smoothed(log_likelihood: Floats) -> tuple[Floats, float]:

@@ -3,64 +3,33 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import eye_array
 
-from bayesreg.answers.marginals import Marginals, central, described
+from bayesreg.answers.marginals import COLUMNS, Marginals, central, described
 from bayesreg.common import display
-from bayesreg.common.arrays import Flags, Floats, Labels
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.results.groups import effect_columns
+from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
+from bayesreg.results.printing import printed
 from bayesreg.results.questions import Questions
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.priors.resolved import Population, Priors
-from bayesreg.specification.rows import Rows, concatenate, locate
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import new_rows
 
 MAX_JOINT_ROWS = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class Loo:
-    """Leave-one-out cross-validation: elpd = Σ log p(tᵢ | the other rows).
-
-    `pointwise` holds each row's term, and `pit` each P(new tᵢ ≤ tᵢ | the other rows), both (N,)
-    and labelled by row. `pareto_k` is there for PSIS alone. The priors and the basis are held
-    fixed; `from_data` says whether they were taken from all the rows.
-    """
-
-    pointwise: pd.Series
-    pit: pd.Series
-    from_data: bool
-    pareto_k: pd.Series | None = field(default=None, kw_only=True)
-
-    @property
-    def elpd(self) -> float:
-        return float(self.pointwise.sum(skipna=False))
-
-    @property
-    def se(self) -> float:
-        """√(N var(pointwise)), the standard error of `elpd`."""
-        if not np.isfinite(self.elpd):
-            return np.nan
-        return float(np.sqrt(len(self.pointwise) * self.pointwise.var(ddof=0)))
-
-    def __repr__(self) -> str:
-        method = "Exact" if self.pareto_k is None else "PSIS"
-        elpd, se = (display.to_spread(value, self.se) for value in (self.elpd, self.se))
-        text = f"{method} leave-one-out over {len(self.pointwise):,} rows: elpd {elpd} ± {se}."
-        if self.pareto_k is not None and (unsure := int((self.pareto_k > 0.7).sum())):
-            text += f" It is unreliable in {unsure} row(s), where Pareto k is above 0.7."
-        if self.from_data:
-            text += " The default priors or the basis came from all the rows, and were held fixed."
-        return text
 
 
 class Result(Questions):
@@ -90,6 +59,11 @@ class Result(Questions):
     def _title(self) -> str: ...
 
     @property
+    def _method(self) -> list[str]:
+        """Lines that say how the numbers were found, if the title does not."""
+        return []
+
+    @property
     @abstractmethod
     def rows_used(self) -> int:
         """How many rows the posterior rests on."""
@@ -100,7 +74,7 @@ class Result(Questions):
         """How many rows were left out because they miss a value that the model uses."""
 
     @abstractmethod
-    def linear(self, matrix: Floats) -> Marginals:
+    def linear(self, matrix: Matrix) -> Marginals:
         """The posterior of each entry of matrix @ w, for a matrix (N, M)."""
 
     @abstractmethod
@@ -124,12 +98,20 @@ class Result(Questions):
         """Of the curve at the rows, or with `noise` of new observations there, (N, N)."""
 
     @abstractmethod
-    def _r2_draws(self) -> Floats:
-        """Draws of var(Φw) / (var(Φw) + the mean noise variance)."""
+    def _r2_draws(self, groups: bool) -> Floats:
+        """Draws of var(Φw) / (var(Φw) + the mean noise variance), as `r2` defines it."""
 
-    @property
+    @abstractmethod
+    def effective_parameters(self, columns: Integers) -> Marginals | None:
+        """How many of some coefficients the rows determine, if the priors allow such a count."""
+
+    @cached_property
     def names(self) -> pd.Index:
         return pd.Index(self.design.layout.names, name="term")
+
+    def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
+        """The posterior of some entries of w."""
+        return self.linear(eye_array(len(self.names), format="csr")[columns])
 
     @property
     def from_data(self) -> bool:
@@ -143,11 +125,17 @@ class Result(Questions):
     @property
     def mean(self) -> pd.Series:
         """E[w], (M,). With known noise and a Gaussian prior, it is also the MAP estimate."""
-        return pd.Series(self.linear(np.eye(len(self.names))).mean, self.names, name="mean")
+        return pd.Series(self.coefficients().mean, self.names, name="mean")
 
     @property
     def cov(self) -> pd.DataFrame:
         """Cov[w], (M, M)."""
+        if len(self.names) > MAX_COLUMNS:
+            raise BayesregError(
+                f"cov is limited to {MAX_COLUMNS:,} coefficients, and this model has "
+                f"{len(self.names):,}. Use summary for their sds, contrast for a combination of "
+                "them, or predict_cov for the curve at some rows."
+            )
         return pd.DataFrame(self._covariance(), self.names, self.names)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
@@ -158,11 +146,30 @@ class Result(Questions):
         >>> fit.summary().round(2).loc["Intercept"].to_dict()
         {'mean': 3.0, 'sd': 1.0, 'lower': 1.04, 'upper': 4.96}
         """
+        return self.summary_of(slice(None), prob)
+
+    def summary_of(self, columns: Integers | slice, prob: float) -> pd.DataFrame:
+        """The rows of `summary` for some coefficients, and for all the other unknowns."""
         others = self.other_unknowns()
-        parts = [self.linear(np.eye(len(self.names))), *others.values()]
-        columns = np.concatenate([described(part, prob) for part in parts], axis=1)
-        index = pd.Index([*self.names, *others], name="term")
-        return pd.DataFrame(columns.T, index, ["mean", "sd", "lower", "upper"])
+        parts = [self.coefficients(columns), *others.values()]
+        values = np.concatenate([described(part, prob) for part in parts], axis=1)
+        index = self.names[columns].append(pd.Index(list(others), dtype=str)).rename("term")
+        return pd.DataFrame(values.T, index, COLUMNS)
+
+    def group_effects(self, group: str, prob: float = 0.95) -> pd.DataFrame:
+        """How far each level of a group lies from the average one: `mean sd lower upper`.
+
+        For (1 | g) there is a row for each level. With slopes, as in (x | g), there is a row for
+        each level and effect. Add the plain coefficient to get a level's own intercept or slope.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ (1 | g)", noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"g": list("abc"), "y": [1, 2, 6]})
+        >>> fit.group_effects("g")["mean"].round().to_dict()
+        {'a': -2.0, 'b': -1.0, 'c': 3.0}
+        """
+        columns, index = effect_columns(self.design.layout, group)
+        return pd.DataFrame(described(self.coefficients(columns), prob).T, index, COLUMNS)
 
     def contrast(
         self, terms: str | Mapping[str, float], *, above: float = 0.0, prob: float = 0.95
@@ -193,13 +200,21 @@ class Result(Questions):
         values = np.append(described(self.linear(row), prob), chance)
         return pd.Series(values, ["mean", "sd", "lower", "upper", "probability"])
 
-    def r2(self, prob: float = 0.95) -> pd.Series:
-        """Bayesian R² = var(Φw) / (var(Φw) + σ²) over the training rows, from posterior draws."""
-        draws = self._r2_draws()
+    def r2(self, prob: float = 0.95, *, groups: bool = True) -> pd.Series:
+        """Bayesian R² = var(Φw) / (var(Φw) + σ²) over the training rows, from posterior draws.
+
+        With `groups=False`, the numerator leaves out the groups' effects: it is the share of the
+        variance that the curve of the average group explains.
+        """
+        if not self.rows_used:
+            raise BayesregError("R² describes the training rows, and there are none.")
+        draws = self._r2_draws(groups)
         values = [draws.mean(), draws.std(), *np.quantile(draws, central(prob))]
         return pd.Series(values, ["mean", "sd", "lower", "upper"], name="r2")
 
-    def predict(self, new: Any, prob: float | None = 0.95, *, weights: Any = None) -> pd.DataFrame:
+    def predict(
+        self, new: Any, prob: float | None = 0.95, *, weights: Any = None, groups: bool = True
+    ) -> pd.DataFrame:
         """Predict new rows: one row out for each row in, in order, NaN where an input is missing.
 
         `mean`, `sd`, `lower` and `upper` describe a new observation, and the `curve_` columns
@@ -207,40 +222,28 @@ class Result(Questions):
         log(y), the `original_` columns give the median and the interval of y itself.
         `prob=None` leaves out the intervals. `weights` (N,) goes with a design matrix.
 
+        A level that the fit never saw gets the spread of its group's population. `groups=False`
+        predicts for the average group, whose effects are zero, and needs no group's column.
+
         >>> import bayesreg as br
         >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=1))
         >>> fit = model.fit({"x": [0, 1, 2], "y": [1, 3, 5]})
         >>> fit.predict({"x": [1, 3]})[["mean", "sd", "extrapolated"]].round(2).values.tolist()
         [[3.0, 1.15, False], [7.0, 1.83, True]]
         """
-        return labelled_like(new, pd.concat(self.prediction_chunks(new, prob, weights)))
+        return labelled_like(new, pd.concat(self.prediction_chunks(new, prob, weights, groups)))
 
     def prediction_chunks(
-        self, new: Any, prob: float | None, weights: Any
+        self, new: Any, prob: float | None, weights: Any, groups: bool = True
     ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, piece by piece."""
-        for rows, complete, index in new_rows(self.design, new, weights):
+        for rows, complete, index in new_rows(self.design, new, weights, groups=groups):
             columns = predictive_columns(*self.predictive(rows), prob, self.response_inverse)
             yield prediction_table(columns, self.extrapolated(rows), complete, index)
 
     @property
     def response_inverse(self) -> Callable[[Floats], Floats] | None:
         return self.design.formula.inverse if isinstance(self.design, Design) else None
-
-    def _populations(self, rows: Rows) -> Iterator[tuple[str, Labels, Population]]:
-        """For each group with new levels: the term, the rows' levels, and where they come from."""
-        for term, levels in rows.unseen.items():
-            if not (unseen := np.flatnonzero(levels != "")).size:
-                continue
-            if (
-                population := self.resolved_priors.population(self.design.layout.pooled[term])
-            ) is None:
-                raise BayesregError(
-                    f"The level {str(levels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is "
-                    f"new to {term}, whose prior describes no population to draw it from. "
-                    "Give all its levels one Normal prior, or keep the default."
-                )
-            yield term, levels, population
 
     def extrapolated(self, rows: Rows) -> Any:
         low, high = self.input_range
@@ -278,56 +281,22 @@ class Result(Questions):
 
         save(self, path)
 
-    def _heading(self) -> str:
+    def display_parts(
+        self, prob: float = 0.95
+    ) -> tuple[str, pd.DataFrame, list[str], dict[str, str]]:
+        """A title, a table of text, lines to go below it, and the priors."""
         dropped = f", {self.rows_dropped:,} dropped as incomplete" if self.rows_dropped else ""
         subject = self.description.formula or "a design matrix"
-        return f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
-
-    def display_parts(self, prob: float = 0.95) -> tuple[str, pd.DataFrame, dict[str, str]]:
+        title = f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
+        shown, lines = printed(self.design.layout, self.effective_parameters, prob)
         priors = dict(islice(self.priors.items(), 20))
         if (more := len(self.priors) - len(priors)) > 0:
             priors["…"] = f"{more} more in .priors"
-        title = f"{self._heading()}, with {100 * prob:g}% intervals"
-        return title, display.rounded(self.summary(prob)), priors
+        table = display.rounded(self.summary_of(shown, prob))
+        return f"{title}, with {100 * prob:g}% intervals", table, lines + self._method, priors
 
     def __repr__(self) -> str:
         return display.as_text(*self.display_parts())
 
     def _repr_html_(self) -> str:
         return display.as_html(*self.display_parts())
-
-
-def predictive_columns(
-    curve: Marginals,
-    observation: Marginals,
-    prob: float | None,
-    inverse: Callable[[Floats], Floats] | None,
-) -> dict[str, Floats]:
-    if prob is None:
-        return {"mean": observation.mean, "sd": observation.sd, "curve_sd": curve.sd}
-    columns = {"mean": observation.mean, "sd": observation.sd}
-    columns["lower"], columns["upper"] = observation.quantiles(central(prob))
-    columns["curve_sd"] = curve.sd
-    columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
-    if inverse:
-        with np.errstate(over="ignore"):
-            columns["original_median"] = inverse(observation.quantiles([0.5])[0])
-            columns["original_lower"] = inverse(columns["lower"])
-            columns["original_upper"] = inverse(columns["upper"])
-    return columns
-
-
-def prediction_table(
-    columns: Mapping[str, Floats], outside: Any, complete: Flags, index: pd.Index | None
-) -> pd.DataFrame:
-    """Lay the complete rows' predictions among all the rows."""
-    table = {**columns, "extrapolated": outside}
-    for name, values in table.items() if not complete.all() else ():
-        table[name] = np.full(len(complete), False if values is outside else np.nan)
-        table[name][complete] = values
-    return pd.DataFrame(table, index, copy=False)
-
-
-def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
-    """Give predictions the index of the user's frame, or else 0, 1, …, so that they line up."""
-    return table.set_axis(new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(table)))

@@ -25,11 +25,12 @@ class SavedFit:
 
     def check(self, design: AnyDesign) -> None:
         _check_priors(self.resolved_priors, design)
-        summary, width = self.row_summary, len(design.layout.names)
+        summary, width = self.row_summary, len(design.layout.plain)
         inputs = (len(design.numeric_inputs),)
         _require(
             summary.origin.shape == (width + 1,)
             and summary.factor.shape == (width + 2, width + 2)
+            and summary.width == len(design.layout.names)
             and summary.low.shape == summary.high.shape == inputs,
             "the summary of the rows does not suit the columns",
         )

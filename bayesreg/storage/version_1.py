@@ -13,7 +13,7 @@ from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Sca
 from bayesreg.specification.priors.noise import StudentT
 from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import GroupRows, Layout, Rows
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
 from bayesreg.storage.records import RecordReader, row_index
@@ -111,12 +111,17 @@ def contents_from(stored: Any, design: AnyDesign, reader: RecordReader) -> Conte
     record = reader.read(stored, Record1)
     priors = _priors(record.priors, design, reader)
     if record.exact:
-        return SavedFit(priors, _summary(record.exact, reader), record.exact.forget)
+        summary = _summary(record.exact, reader)
+        if summary.factor.shape != (len(design.layout.names) + 2,) * 2 or summary.origin.shape != (
+            len(summary.factor) - 1,
+        ):
+            raise Damaged("the summary of the rows does not suit the columns")
+        return SavedFit(priors, summary.with_groups_apart(design.layout), record.exact.forget)
     if not (draws := record.draws):
         raise Damaged("it holds neither an exact fit nor draws")
     unknowns = {name: reader.array(member) for name, member in draws.posterior.items()}
     stats = {name: reader.array(member, "fiub") for name, member in draws.sample_stats.items()}
-    return SavedDraws(priors, _rows(draws, reader), unknowns, stats, draws.settings)
+    return SavedDraws(priors, _rows(draws, design.layout, reader), unknowns, stats, draws.settings)
 
 
 def _summary(exact: Exact1, reader: RecordReader) -> Summary:
@@ -132,10 +137,19 @@ def _summary(exact: Exact1, reader: RecordReader) -> Summary:
     )
 
 
-def _rows(draws: Draws1, reader: RecordReader) -> Rows:
+def _rows(draws: Draws1, layout: Layout, reader: RecordReader) -> Rows:
     phi, labels = reader.array(draws.design_matrix), draws.row_labels
+    if phi.ndim != 2 or phi.shape[1] != len(layout.names):
+        raise Damaged("the design matrix does not suit the columns")
+    # Version 1 held a column for each level of group(g).
+    groups = tuple(
+        GroupRows(term, phi[:, term.columns[:, 0]].argmax(axis=1), np.ones((len(phi), 1)))
+        for term in layout.groups
+    )
+    phi = phi[:, layout.plain]
     return Rows(
         plain=phi,
+        groups=groups,
         target=reader.array(draws.response),
         weights=reader.array(draws.weights) if draws.weights else None,
         index=row_index(

@@ -28,7 +28,6 @@ type Product = list[tuple[Expression, bool]]
 
 type Coded = list[tuple[Term, list[Product]]]
 
-SPARSE_GROUP = False  # Whether group(g) is a GroupTerm, as a term with a bar is.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class Structure:
         """The terms whose columns are kept level by level, by label."""
         bars = []
         for factor in (term[0] for term in self.formula.terms if term):
-            if isinstance(factor, tree.Categorical) and is_group(factor) and SPARSE_GROUP:
+            if isinstance(factor, tree.Categorical) and is_group(factor):
                 bars.append(Bar(factor.label, ((),), factor))
             elif isinstance(factor, tree.Smoothed) and factor.transform.shared:
                 assert isinstance(factor.by, tree.Categorical)

@@ -6,10 +6,9 @@ the columns after some have had others projected out, as a default intercept is 
     Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -88,14 +87,6 @@ class HorseshoeBlock(PriorBlock):
     slab_df: float = 4.0
 
 
-class Population(NamedTuple):
-    """A new level's weight is N(mean, sd²), its sd times the learned `scale` if there is one."""
-
-    mean: float
-    sd: float
-    scale: str | None
-
-
 @dataclass(frozen=True, eq=False)
 class Priors:
     """Everything that the engines need to know of a model, other than its rows."""
@@ -144,19 +135,6 @@ class Priors:
         while power is not None and power.nnz:
             total, power = total + power, power @ self.projection
         return total
-
-    def population(self, columns: Sequence[int]) -> Population | None:
-        """The prior that some columns share, if they are independent draws from one Gaussian."""
-        for block in self.blocks:
-            within = np.isin(block.columns, columns)
-            if isinstance(block, LearnedBlock | GaussianBlock) and 0 < within.sum() == len(columns):
-                if np.ptp(mean := block.mean[within]):
-                    return None
-                if isinstance(block, LearnedBlock):
-                    return Population(mean[0], 1.0, block.scale.name)
-                if block.root.ndim == 1 and not np.ptp(sd := block.root[within]):
-                    return Population(mean[0], sd[0], None)
-        return None
 
     def described(self) -> dict[str, str]:
         """Each prior in words, by what it is a prior on."""

@@ -1,0 +1,37 @@
+"""Bayesian R², draw by draw."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.cells import Cells
+from bayesreg.results.empirical import pieces
+from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.simulate import observation_model
+
+
+def explained_shares(
+    priors: Priors, cells: Cells, draws: Unknowns, columns: Integers | None = None
+) -> Floats:
+    """var(Φw) / (var(Φw) + the noise's) in each draw, (S,). The numerator may be of some columns."""
+    rows, roots = replace(cells.rows, weights=None, series=None), cells.root_weights
+    ones = roots * cells.ones / np.linalg.norm(roots * cells.ones)
+
+    def variation(curves: Floats) -> Floats:
+        weighted = curves * roots
+        return np.asarray(np.sum((weighted - np.outer(weighted @ ones, ones)) ** 2, axis=1))
+
+    shares = []
+    for some in pieces(len(draws["w"]), len(rows)):
+        these = {name: values[some] for name, values in draws.items()}
+        each = observation_model(priors, rows, these)
+        explained = whole = variation(each.location)
+        if columns is not None:
+            chosen = np.zeros_like(these["w"])
+            chosen[:, columns] = these["w"][:, columns]
+            explained = variation(rows.curve(chosen))
+        counted = cells.counts > 0
+        shares.append(explained / (whole + each.variance[:, counted] @ cells.counts[counted]))
+    return np.concatenate(shares)

@@ -1,0 +1,46 @@
+"""The table that `predict` gives."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers.marginals import Marginals, central
+from bayesreg.common.arrays import Flags, Floats
+
+
+def predictive_columns(
+    curve: Marginals,
+    observation: Marginals,
+    prob: float | None,
+    inverse: Callable[[Floats], Floats] | None,
+) -> dict[str, Floats]:
+    if prob is None:
+        return {"mean": observation.mean, "sd": observation.sd, "curve_sd": curve.sd}
+    columns = {"mean": observation.mean, "sd": observation.sd}
+    columns["lower"], columns["upper"] = observation.quantiles(central(prob))
+    columns["curve_sd"] = curve.sd
+    columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
+    if inverse:
+        with np.errstate(over="ignore"):
+            columns["original_median"] = inverse(observation.quantiles([0.5])[0])
+            columns["original_lower"] = inverse(columns["lower"])
+            columns["original_upper"] = inverse(columns["upper"])
+    return columns
+
+
+def prediction_table(
+    columns: Mapping[str, Floats], outside: Any, complete: Flags, index: pd.Index | None
+) -> pd.DataFrame:
+    """Lay the complete rows' predictions among all the rows."""
+    table = {**columns, "extrapolated": outside}
+    for name, values in table.items() if not complete.all() else ():
+        table[name] = np.full(len(complete), False if values is outside else np.nan)
+        table[name][complete] = values
+    return pd.DataFrame(table, index, copy=False)
+
+
+def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
+    """Give predictions the index of the user's frame, or else 0, 1, …, so that they line up."""
+    return table.set_axis(new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(table)))

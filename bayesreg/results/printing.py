@@ -1,0 +1,30 @@
+"""What a printed result leaves out of its table: one line stands for each group or smooth."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesreg.answers.marginals import Marginals, described
+from bayesreg.common.arrays import Integers
+from bayesreg.specification.rows import Layout
+
+
+def printed(
+    layout: Layout, effective_parameters: Callable[[Integers], Marginals | None], prob: float
+) -> tuple[Integers, list[str]]:
+    """The columns that get a row each, and the lines that stand for the others."""
+    shown, lines = np.zeros(len(layout.names), dtype=bool), {}
+    shown[layout.plain] = True
+    learned = np.concatenate([[], *layout.pooled.values()])
+    for label, members in layout.terms.items():
+        columns = np.asarray(members, dtype=int)
+        if columns.size and shown[columns[0]] and np.isin(columns, learned).any():
+            shown[columns], lines[label] = False, f"{len(columns):,} columns"
+            if count := effective_parameters(columns):
+                mean, _, lower, upper = described(count, prob)[:, 0]
+                lines[label] += (
+                    f", {mean:.1f} effective degrees of freedom ({lower:.1f} to {upper:.1f})"
+                )
+    lines |= {term.label: f"{len(term.levels):,} levels" for term in layout.groups}
+    width = max(map(len, lines), default=0)
+    return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]
