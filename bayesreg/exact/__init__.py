@@ -1,6 +1,7 @@
-"""The exact posterior.
+"""The posterior without a Markov chain.
 
-Rows become a `summary`, which `reduction` trims to its numerical rank. Given the scales, w is
-Gaussian (`conditional`). `noise_rule` and `scale_rule` integrate the scales out, which makes the
-`posterior` a Gaussian `mixture`. docs/mathematics.md has the derivations.
+Rows become a `summary`. Given the hyperparameters θ the posterior of w is Gaussian, and a solver
+finds it: `spectral` if θ is σ alone, and `blocked` otherwise. `noise_rule` or `integration` then
+integrates θ out, which makes the `posterior` a Gaussian `mixture`. docs/mathematics.md has the
+derivations.
 """

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, as_dense
 from bayesreg.common.threads import one_blas_thread
 from bayesreg.exact.blocked_conditional import BlockedConditional, EliminatedTier
 from bayesreg.exact.levels import eliminate, factor_by_level, times
@@ -220,7 +220,7 @@ def _remainder_factor(
     Sums of products are several times faster than QR, and are used where they lose no digits.
     """
     if is_sparse := sparse.issparse(between):
-        products = factored.products + (between.T @ between).toarray()
+        products = factored.products + as_dense(between.T @ between)
     else:
         products = factored.products + between @ between.mT
     for places, inverse, _ in prior:

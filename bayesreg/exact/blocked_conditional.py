@@ -129,7 +129,7 @@ class BlockedConditional:
             keys = np.r_[own.row.astype(int) * total + own.col // size, functions * total + levels]
             pairs, which = np.unique(keys, return_inverse=True)
             functions, levels = np.divmod(pairs, total)
-            entries = np.zeros((1, size, len(pairs)))
+            entries: Floats = np.zeros((1, size, len(pairs)))
             entries[0, own.col % size, which[: own.nnz]] = own.data
             if passed is not None:
                 passed = sum_by_level(passed, which[own.nnz :], len(pairs))

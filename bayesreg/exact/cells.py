@@ -52,7 +52,8 @@ class Cells:
 
     def group_moments(self) -> dict[str, tuple[Floats, Floats]]:
         """By group term, the mean and the sd of each effect's values."""
-        found, ones = {}, self.root_weights * self.ones
+        found: dict[str, tuple[Floats, Floats]] = {}
+        ones = self.root_weights * self.ones
         for group in self.rows.groups:
             values = self.root_weights[:, None] * group.values
             mean = ones @ values / (ones @ ones)
@@ -75,7 +76,7 @@ class Cells:
             sums.append([groups @ groups, groups @ target, target @ target])
         squares, _, of_target = sums[0]
         allowed = 1e-10 * np.array([squares, np.sqrt(squares * of_target), of_target])
-        return bool((np.abs(np.subtract(*sums)) <= allowed).all())
+        return bool((np.abs(np.subtract(sums[0], sums[1])) <= allowed).all())
 
     def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names]) -> "Cells":
         """As `Summary.widened`."""

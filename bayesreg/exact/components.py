@@ -66,4 +66,4 @@ class Components:
             spread = np.hstack(list(roots * np.sqrt(self.weights[some, None, None])))
             total += spread @ spread.T
         spread = np.sqrt(self.weights[:, None]) * (means - self.weights @ means)
-        return total + spread.T @ spread
+        return np.asarray(total + spread.T @ spread)

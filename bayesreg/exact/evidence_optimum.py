@@ -23,7 +23,7 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
     if others or not summary.has_dense_form:
         raise BayesregError(
             "The evidence's optimum is for constant, independent noise, no correlated effects, and "
-            "2,500 columns at most if it has groups. Read the scales' posterior in summary() instead."
+            "2,500 columns at most if it has groups. Read the scales in summary() instead."
         )
     problem, scaled = ReducedProblem(summary.dense(), priors), priors.scaled
     points = posterior.points[posterior.weights > 0]

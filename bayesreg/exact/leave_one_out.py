@@ -70,7 +70,8 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
 
 def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:
     """log p(a group's responses | the other groups'), for each group of row positions."""
-    log_density, doubtful = np.empty(len(groups)), np.ones(len(groups), dtype=bool)
+    log_density: Floats = np.empty(len(groups))
+    doubtful = np.ones(len(groups), dtype=bool)
     if not posterior.priors.noise.correlation:
         parts = posterior.components_for(20 * len(groups) + len(rows), _SECONDS)
         blocks = [_block(posterior, rows.take(group)) for group in groups]
@@ -83,7 +84,7 @@ def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers
                     each[some, number], least[some, number] = found
         log_density, shares, doubtful = reweighted(posterior, parts, each)
         doubtful |= (shares / np.maximum(least, 1e-16)).sum(axis=0) > 1e7
-    flagged = np.flatnonzero(doubtful)
+    flagged = np.flatnonzero(doubtful).tolist()
     if len(flagged) > MAX_REFITS:
         raise BayesregError(
             f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
@@ -101,7 +102,7 @@ class _Block(NamedTuple):
     matrix: csr_array  # (n, M), for u. The row weights are in it, and in the target.
     target: Floats
     noise_phi: Floats | None
-    count: int
+    rows: int
     log_weights: float
 
 
@@ -130,7 +131,7 @@ def _given_the_rest(
     errors, roots = (block.target - means) / sd, roots / sd[:, :, None]
     values, vectors = np.linalg.eigh(np.eye(errors.shape[1]) - roots @ roots.mT)
     kept, turned = np.maximum(values, 1e-16), (errors[:, None] @ vectors)[:, 0]
-    doubled = block.count * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=1)) - block.log_weights
+    doubled = block.rows * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=1)) - block.log_weights
     return -(doubled + np.sum(turned**2 / kept - np.log(kept), axis=1)) / 2, values[:, 0]
 
 

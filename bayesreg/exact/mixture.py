@@ -176,7 +176,8 @@ class Mixture:
             if self._shared.get("key") != (parts, start):
                 projected = self.posterior.priors.projected(self.matrix[start : start + step])
                 self._shared.update(key=(parts, start), curve=parts.moments(projected))
-            yield start, *self._shared["curve"]
+            means, variances = self._shared["curve"]
+            yield start, means, variances
 
     def _with_extras(
         self, parts: Components, means: Floats, variances: Floats, some: _Some

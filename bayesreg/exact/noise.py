@@ -40,7 +40,7 @@ class Whitening:
 
     def whiten(self, columns: Floats, x: Floats, sigma: Floats) -> tuple[Floats, Floats]:
         """The weighted columns (1, W, n) whitened, (S, W, n), and log det R/σ² (S,)."""
-        log_determinant = np.zeros(len(x))
+        log_determinant: Floats = np.zeros(len(x))
         if self.priors.noise.varying:
             sd, log_determinant = self.sd(x, sigma)
             columns = columns / sd[:, None]

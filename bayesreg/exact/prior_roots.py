@@ -64,7 +64,7 @@ class PriorRoots:
     def sd(self, x: Floats, columns: Integers) -> Floats:
         """The prior sds (S, n) of some columns whose priors are independent."""
         scales = np.column_stack([np.exp(x), np.ones(len(x))]) * self._multiplier(x)[:, None]
-        return self.units[columns] * scales[:, self.entries[columns]]
+        return np.asarray(self.units[columns] * scales[:, self.entries[columns]])
 
     def _block_of(self, term: GroupTerm) -> CorrelatedBlock | None:
         return next((block for block in self.correlated if block.columns[0] == term.start), None)
@@ -110,7 +110,7 @@ class PriorRoots:
 
 def scaled_columns(priors: Priors) -> dict[str, Integers]:
     """The columns whose spread each scale of the prior blocks sets, by the scale's name."""
-    found = {}
+    found: dict[str, Integers] = {}
     for block in priors.blocks:
         for part in block.hyperparameters:
             count = len(part.scale_priors)

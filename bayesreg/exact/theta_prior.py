@@ -34,9 +34,9 @@ def _beside_scales(part: Hyperparameter, x: Floats) -> Floats:
         case Covariance():
             size = len(part.effects)
             shapes = part.eta + (size - 2 - np.triu_indices(size, 1)[0]) / 2
-            return _beta_in_logits(2 * x, shapes, shapes) + x.shape[1] * log(2)
+            return _beta_in_atanh(x, shapes, shapes)
         case LagCoefficients():
-            return _beta_in_logits(2 * x, *np.transpose(part.shapes)) + x.shape[1] * log(2)
+            return _beta_in_atanh(x, *np.transpose(part.shapes))
         case Share():
             return _beta_in_logits(x, *np.array(part.shapes))
         case NoiseCoefficients():
@@ -44,6 +44,11 @@ def _beside_scales(part: Hyperparameter, x: Floats) -> Floats:
             volume = np.log(np.diag(part.root)).sum() + part.size * log(2 * pi) / 2
             return np.asarray(-np.sum(scores**2, axis=0) / 2 - volume)
     return np.zeros(len(x))
+
+
+def _beta_in_atanh(x: Floats, a: Floats, b: Floats) -> Floats:
+    """(1 + tanh x)/2 has the logit 2x."""
+    return np.asarray(_beta_in_logits(2 * x, a, b) + x.shape[1] * log(2))
 
 
 def _beta_in_logits(logits: Floats, a: Floats, b: Floats) -> Floats:

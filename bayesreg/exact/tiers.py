@@ -76,7 +76,7 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
 def _arranged(rows: Rows, chain: list[GroupRows], sparse: bool) -> Arrangement:
     tiers = []
     for group, following in zip(chain, [*chain[1:], None], strict=False):
-        parents = following and _parents(group, following)
+        parents = _parents(group, following) if following else None
         alone = np.zeros(len(group.term.levels), dtype=int)
         tiers.append(Tier(group, alone if parents is None else parents))
     crossed = tuple(group for group in rows.groups if group not in chain)

@@ -13,13 +13,13 @@ def warn_of_doubts(fit: Fit) -> None:
 
 
 def _warn_of_collinearity(fit: Fit) -> None:
-    problem, priors = fit.posterior.problem, fit.resolved_priors
+    priors, plain = fit.resolved_priors, fit.design.layout.plain
     # Columns under a learned scale are meant to overlap others, and few rows are no surprise.
-    learned = [j for block in priors.learned for j in block.columns]
-    fixed = np.setdiff1d(np.arange(len(priors.names)), learned)
-    if problem.whole.rank == len(priors.names) or fit.rows_used < len(fixed):
+    learned = np.concatenate([[], *(block.columns for block in priors.learned)])
+    fixed = np.flatnonzero(~np.isin(plain, learned))
+    if not 0 < len(fixed) <= fit.rows_used:
         return
-    if (dependent := reduce_columns(fit.row_summary, fixed).dependent).size:
+    if (dependent := plain[reduce_columns(fit.row_summary, fixed).dependent]).size:
         warn(
             f"The rows cannot tell apart, or say nothing of, the weights of "
             f"{listing(priors.names[j] for j in dependent)}: these columns are collinear. Only "

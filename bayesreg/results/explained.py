@@ -15,7 +15,7 @@ from bayesreg.specification.priors.simulate import observation_model
 def explained_shares(
     priors: Priors, cells: Cells, draws: Unknowns, columns: Integers | None = None
 ) -> Floats:
-    """var(Φw) / (var(Φw) + the noise's) in each draw, (S,). The numerator may be of some columns."""
+    """var(Φw) / (var(Φw) + the noise's) in each draw, (S,). `columns` limits the numerator."""
     rows, roots = replace(cells.rows, weights=None, series=None), cells.root_weights
     ones = roots * cells.ones / np.linalg.norm(roots * cells.ones)
 

@@ -310,7 +310,7 @@ class Fit(Result):
     def _covariance(self) -> Floats:
         return self.posterior.covariance(eye_array(len(self.names), format="csr"))
 
-    def _joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         posterior, joint = self.posterior, self.posterior.covariance(rows.phi)
         curve, observation = self.predictive(rows)
         sd = (observation if noise else curve).sd

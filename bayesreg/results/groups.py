@@ -84,7 +84,7 @@ def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[s
 
 def _read_labels(design: Design, rows: Rows, name: str, data: Any) -> pd.Categorical:
     wanted, parts = design.wanted(design.formula.wanted), []
-    for chunk in open_following(design.conventions, data).chunks({name: "label"} | wanted):
+    for chunk in open_following(design.conventions, data).chunks({name: "label", **wanted}):
         complete = complete_scope(chunk[list(wanted)], design.placements)[1]
         parts.append(chunk[name][complete].astype(object))
     labels = pd.concat(parts)

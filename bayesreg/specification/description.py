@@ -93,8 +93,7 @@ class Description:
         """What keeps this model from the exact engine, as far as can be told without rows."""
         priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
         for part in (*priors, self.noise, self.correlation, self.likelihood):
-            unsolved = Varying | ConstantPlusProportional | ARMA | Decay
-            if isinstance(part, Laplace | Horseshoe | StudentT | unsolved):
+            if isinstance(part, Laplace | Horseshoe | StudentT):
                 return f"A model with {part!r}"
         return None
 

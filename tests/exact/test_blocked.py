@@ -1,0 +1,107 @@
+"""The blocked solver at single values of θ, against the dense N × N covariance."""
+
+import dense_reference as dense
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.sparse import csr_array
+
+import bayesreg as br
+from bayesreg.exact import tiers
+from bayesreg.exact.blocked import BlockedSolver
+from bayesreg.exact.summary import summarise
+
+
+def table(count=70, seed=0):
+    rng = np.random.default_rng(seed)
+    pupil = rng.integers(0, 16, count)
+    data = pd.DataFrame({"pupil": pupil, "room": pupil // 2, "school": pupil // 6})
+    data["judge"], data["kind"] = rng.integers(0, 5, count), rng.choice(list("abc"), count)
+    data["x"], data["z"], data["k"] = (
+        rng.normal(3, 1, count),
+        rng.normal(size=count),
+        rng.uniform(0.5, 2, count),
+    )
+    data["y"] = 10 + data.x + rng.normal(size=16)[pupil] + rng.normal(size=count)
+    return data
+
+
+FULL = br.Normal([1, 2], cov=[[4, 1], [1, 2]])
+MODELS = {
+    "intercepts": br.Model("y ~ x + (1 | pupil)"),
+    "no plain columns": br.Model("y ~ 0 + group(pupil)"),
+    "slopes": br.Model("y ~ x + (x + z | pupil)", weights="k"),
+    "uncorrelated": br.Model("y ~ x + (x || pupil)"),
+    "two terms of one group": br.Model("y ~ x + (1 | pupil) + (0 + x | pupil)"),
+    "a factor's slopes": br.Model("y ~ kind + (0 + kind | room)"),
+    "nested": br.Model("y ~ x + (1 | pupil) + (x | room) + (z | school)", weights="k"),
+    "crossed": br.Model("y ~ x * z + (x | pupil) + (z | judge) + (1 | school)"),
+    "smooths": br.Model("y ~ smooth(x, 6) + smooth(z, 5) + group(pupil)"),
+    "stated": br.Model(
+        "y ~ polynomial(x, 2) + group(pupil) + (1 | judge)",
+        prior={"polynomial(x, 2)": FULL, "group(pupil)": br.Normal(0.5, sd=br.HalfNormal(1))},
+        noise=br.Known(sd=0.7),
+    ),
+    "levels unalike": br.Model(
+        "y ~ group(school) + (1 | judge)", prior={"group(school)": br.Normal(sd=[1, 2, 3])}
+    ),
+    "scaled": br.Model("y ~ 0 + x + group(room)", prior=br.ScaledNormal(sd=br.HalfNormal(2))),
+    "noise by category": br.Model(
+        "y ~ x + (x | pupil) + (1 | judge)", noise=br.Varying("kind"), weights="k"
+    ),
+    "noise curve": br.Model("y ~ x + (1 | pupil) + (1 | room)", noise=br.Varying("z")),
+    "proportional": br.Model("y ~ x", noise=br.ConstantPlusProportional("x"), weights="k"),
+}
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, monkeypatch):
+    if sparse:
+        monkeypatch.setattr(tiers, "_MOST_DENSE_CROSSED", -1)
+    _, rows, priors = MODELS[name].prepare(table(), None, None)
+    summary = summarise(rows.take(slice(30))).merged(summarise(rows.take(slice(30, None))))
+    solver, rng = BlockedSolver(summary, priors), np.random.default_rng(1)
+    x = rng.normal(0, 0.5, (min(solver.batch, 3), priors.theta.size))
+    found, size = solver.given(x), len(priors.names)
+    matrix = np.vstack([np.eye(size), rng.normal(size=(3, size))])
+    means, variances = found.moments(csr_array(priors.projected(matrix)))
+    roots, drawn = found.roots(priors.projected(matrix))[1], found.draw(4_000, rng)
+    densities = found.log_density(drawn[:, 0])
+    for k, point in enumerate(x):
+        log_marginal, mean, cov = dense.given(priors, rows, priors.theta.named(point))
+        assert found.log_marginal[k] == pytest.approx(log_marginal, abs=1e-8)
+        np.testing.assert_allclose(means[k], matrix @ mean, atol=1e-8)
+        np.testing.assert_allclose(variances[k], np.diag(matrix @ cov @ matrix.T), rtol=1e-7)
+        np.testing.assert_allclose(roots[k] @ roots[k].T, matrix @ cov @ matrix.T, atol=1e-7)
+        w = priors.w_from(drawn[k])
+        assert densities[k] == pytest.approx(
+            stats.multivariate_normal(mean, cov).logpdf(w[0]), abs=1e-6
+        )
+        scores = np.linalg.solve(np.linalg.cholesky(cov), (w - mean).T)
+        assert np.abs(scores.mean(axis=1)).max() < 5 / np.sqrt(4_000)
+        assert np.abs(np.cov(scores) - np.eye(size)).max() < 5 * np.sqrt(2 / 4_000)
+
+
+@pytest.mark.parametrize("ratio", [1e4, 1e8])
+def test_groups_far_larger_than_the_noise_cost_no_digits(ratio):
+    """A balanced one-way model's likelihood has a closed form in two sums of squares."""
+    rng, (levels, each) = np.random.default_rng(2), (12, 5)
+    within = rng.normal(size=(levels, each))
+    y = np.round(ratio * rng.normal(size=(levels, 1))) + np.round(within * 64) / 64  # Exact sums.
+    data = {"g": np.repeat(np.arange(levels), each), "y": y.ravel()}
+    _, rows, priors = br.Model("y ~ 0 + (1 | g)").prepare(data, None, None)
+    found = BlockedSolver(summarise(rows), priors).given(np.log([[1.0, ratio]]))
+    away = y - y[:, :1]
+    squares, between = np.sum((away - away.mean(1, keepdims=True)) ** 2), 1 + each * ratio**2
+    expected = y.size * np.log(2 * np.pi) + squares + levels * np.log(between)
+    expected += each * np.sum(y.mean(axis=1) ** 2) / between
+    assert found.log_marginal[0] == pytest.approx(-expected / 2, abs=1e-14 * ratio * y.size)
+
+
+def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():
+    _, rows, _ = br.Model("y ~ x + (x | pupil)", noise=br.Varying("kind")).prepare(
+        table(20_000), None, None
+    )
+    assert len(summarise(rows).cells.rows) <= 3 * (2 * 16 + 4)
