@@ -283,7 +283,7 @@ def test_independent_draws_follow_the_posterior():
         (br.Normal(sd=1), br.HalfNormal(1), PHI @ [0.1, 0.7], "perfectly"),
         (br.ScaledNormal([0.1, 0.7], sd=1), br.HalfCauchy(1), PHI @ [0.1, 0.7], "perfectly"),
         (br.Flat(), br.Flat(), T[:3], "without bound"),
-        (br.Flat(), br.Known(sd=1), T[:1], "1 rows cannot fix 2 weights"),
+        (br.Flat(), br.Known(sd=1), T[:1], "1 rows cannot fix 2 coefficients"),
     ],
 )
 def test_improper_posteriors_are_refused(prior, noise, t, cause):
