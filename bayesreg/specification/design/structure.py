@@ -29,7 +29,6 @@ type Product = list[tuple[Expression, bool]]
 type Coded = list[tuple[Term, list[Product]]]
 
 
-
 @dataclass(frozen=True, eq=False)
 class Structure:
     """A formula's terms as products of columns. The fields are those of its `Design`."""
