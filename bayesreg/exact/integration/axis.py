@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from bayesreg.common.arrays import Floats, Integers
 
-_EVEN_NODES = 7.0  # About this many on each side of a mode are evenly spaced.
+_EVEN_NODES = 8.0  # About this many on each side of a mode are evenly spaced.
 _CELLS = 64  # To a step, in a table of quantiles.
 
 
@@ -65,28 +65,56 @@ class Axis:
         distances, spacings = x[1:] - x[0], self.spacing(x)
         return distances, np.log(spacings[1:] / spacings[0]) - tail_index * distances
 
+    def marginal(self, nodes: Integers, log_weights: Floats, width: int) -> tuple[Floats, Floats]:
+        """The normal scores of the cdf on a fine grid, and that grid of x.
 
-def marginal_scores(nodes: Integers, log_weights: Floats, degree: int) -> tuple[Floats, Floats]:
-    """Indices far finer than the sorted `nodes`, and the normal score of the cdf at each.
+        `nodes` are sorted, and may have gaps. The log density between two neighbours is
+        interpolated from `width` nodes around them.
+        """
+        x = self.position(nodes)
+        heights = log_weights - np.log(self.spacing(x))
+        ends, masses = [], []
+        for run in runs(nodes):
+            widths = np.diff(x[run])[:, None] / _CELLS
+            starts = x[run[:-1], None] + widths * np.arange(_CELLS)
+            # Two Gauss–Legendre points in each cell.
+            inside = np.hstack([starts + widths * (0.5 + side / np.sqrt(12)) for side in (-1, 1)])
+            density = np.exp(_interpolated(x[run], heights[run], inside, width) - heights.max())
+            masses.append(widths * (density[:, :_CELLS] + density[:, _CELLS:]))
+            ends.append(starts + widths)
+        shares = np.concatenate(masses).ravel()
+        shares /= shares.sum()
+        below, above = np.cumsum(shares)[:-1], np.cumsum(shares[::-1])[::-1][1:]
+        scores = np.where(below < 0.5, 1, -1) * ndtri(np.minimum(below, above).clip(1e-300))
+        return scores, np.concatenate(ends).ravel()[:-1]
 
-    The log weights are interpolated by local polynomials of an odd degree. They are far smoother
-    than the weights: for a Gaussian, a parabola.
+
+def runs(nodes: Integers) -> list[Integers]:
+    """The places in `nodes` of each stretch that has no gap."""
+    return np.split(np.arange(len(nodes)), np.flatnonzero(np.diff(nodes) > 1) + 1)
+
+
+def _interpolated(x: Floats, heights: Floats, inside: Floats, width: int) -> Floats:
+    """A log density at points `inside` (n − 1, P) the steps between n nodes.
+
+    It is locally a polynomial plus multiples of exp(±2x). That is exact for a Gaussian, and for
+    the steep walls that a prior and a sum of squares put up against the log of a scale.
     """
-    fractions = (np.arange(_CELLS) + 0.5) / _CELLS
-    indices, heights = [], []
-    for run in np.split(np.arange(len(nodes)), np.flatnonzero(np.diff(nodes) > 1) + 1):
-        # The floor keeps a cliff from throwing the polynomials about.
-        known = np.maximum(log_weights[run], log_weights[run].max() - 200)
-        size, steps = min(degree + 1, len(run)), np.arange(len(run) - 1)
-        first = np.clip(steps - degree // 2, 0, len(run) - size)
-        around = known[first[:, None] + np.arange(size)]
-        powers = np.linalg.solve(np.vander(np.arange(size) - size / 2), around.T)
-        between = np.polyval(powers[:, :, None], (steps - first)[:, None] + fractions - size / 2)
-        ceiling = np.maximum(known[:-1], known[1:])[:, None] + 0.5
-        heights.append(np.minimum(between, ceiling).ravel())
-        indices.append((nodes[run[:-1], None] + fractions + 0.5 / _CELLS).ravel())
-    log_masses = np.concatenate(heights)
-    masses = np.exp(log_masses - logsumexp(log_masses))
-    below, above = np.cumsum(masses)[:-1], np.cumsum(masses[::-1])[::-1][1:]
-    scores = np.where(below < 0.5, 1, -1) * ndtri(np.minimum(below, above).clip(1e-300))
-    return np.concatenate(indices)[:-1], scores
+    width = min(width, len(x))
+    first = np.clip(np.arange(len(x) - 1) + 1 - width // 2, 0, len(x) - width)
+    around = first[:, None] + np.arange(width)
+    centre, radius = (x[around[:, [-1]]] + sign * x[around[:, [0]]] for sign in (1, -1))
+    centre, radius = centre / 2, radius / 2
+    rate = np.clip(2 * radius, 0.5, 8)  # Beyond these limits the equations are ill conditioned.
+
+    def basis(points: Floats) -> Floats:
+        u = (points - centre) / radius
+        functions = [np.ones_like(u), u, np.exp(rate * (u - 1)), np.exp(-rate * (u + 1))]
+        while len(functions) < width:
+            functions.append(u ** (len(functions) - 2))
+        return np.stack(functions[:width], axis=-1)
+
+    known = np.maximum(heights, heights.max() - 700)
+    coefficients = np.linalg.solve(basis(x[around]), known[around, None])
+    ceiling = np.maximum(known[:-1], known[1:])[:, None] + 0.5  # A cliff causes overshoot.
+    return np.asarray(np.minimum((basis(inside) @ coefficients)[..., 0], ceiling))

@@ -6,17 +6,19 @@ marginals of some probes. The other probes are held out, to show that the short 
 coefficients that it never saw.
 """
 
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from math import comb
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
-_LEVELS = (0.025, 0.5, 0.975)
+_LEVELS = (0.025, 0.25, 0.975)
+_FITTED_LEVELS = (0.005, 0.025, 0.08, 0.25, 0.5, 0.75, 0.92, 0.975, 0.995)
 _MAX_POLYNOMIALS = 300
 
 
@@ -24,49 +26,54 @@ def condense(
     integrand: Integrand, points: Floats, weights: Floats, probes: Evaluation, tolerance: float
 ) -> tuple[Integers, Floats]:
     """Some rows of `points`, and their new weights. All of them, if no fewer will do."""
-    count = probes.means.shape[1]
+    order = int(integrand.orders.min())
     # An observation, or a new level, adds a Gaussian whose sd is one of the scales.
     squares = np.exp(2 * points[:, integrand.is_scale])
-    means = np.hstack([probes.means, np.zeros_like(squares)])
-    variances = np.hstack([probes.variances, squares])
-    marginals = _marginals(weights, means, variances, int(integrand.orders.min()))
-    held_out = np.isin(np.arange(means.shape[1]), np.arange(1, count, 2))
-    seen = marginals[:, ~held_out].reshape(len(points), -1)
-    every = marginals.reshape(len(points), -1)
+    means = np.hstack([probes.means[:, ::2], np.zeros_like(squares)])
+    variances = np.hstack([probes.variances[:, ::2], squares])
+    seen = _marginals(weights, means, variances, order, _FITTED_LEVELS)
+    held_out = _marginals(weights, probes.means[:, 1::2], probes.variances[:, 1::2], order, _LEVELS)
+    every = np.hstack([seen, held_out])
 
     centred = points - weights @ points
     bounded = np.tanh(centred / (4 * np.sqrt(weights @ centred**2)))
-    attempts = [(degree, seen) for degree in _degrees(points.shape[1])]
-    for degree, functions in [*attempts, (attempts[-1][0], every)]:
-        functions = np.hstack([_polynomials(bounded, degree), functions])
-        if functions.shape[1] > len(points):
-            break
-        rows, shares = _recombined(functions, weights, tolerance)
-        if np.abs(shares @ every[rows] - weights @ every).max(initial=0) <= tolerance:
+    earlier = np.inf
+    for degree in _degrees(points.shape[1]):
+        rows, shares = _recombined(
+            np.hstack([_polynomials(bounded, degree), seen]), weights, tolerance
+        )
+        miss = np.abs(shares @ every[rows] - weights @ every).max(initial=0)
+        if miss <= tolerance:
             return rows, shares
+        if miss > max(earlier / 2, 10 * tolerance):  # Higher degrees would not get there either.
+            break
+        earlier = miss
     return np.arange(len(points)), weights
 
 
-def _marginals(weights: Floats, means: Floats, variances: Floats, order: int) -> Floats:
-    """Functions (K, Q, F) whose averages fix each mixture's quantiles, mean and sd.
+def _marginals(
+    weights: Floats, means: Floats, variances: Floats, order: int, levels: Sequence[float]
+) -> Floats:
+    """Functions (K, F) whose averages fix some mixtures' quantiles, and moments up to `order`.
 
-    They are scaled so that an error in an average is one of that many sds.
+    They are scaled so that an error in an average is one of about that many sds.
     """
-    quantiles = mixture_quantiles(weights, means, variances, _LEVELS)
-    sds = np.sqrt(np.maximum(variances, 1e-300))
-    densities = np.exp(-(ndtri(_LEVELS) ** 2) / 2) / np.sqrt(2 * np.pi)
-    functions = [
-        ndtr((q - means) / sds) / each for q, each in zip(quantiles, densities, strict=True)
-    ]
+    quantiles = mixture_quantiles(weights, means, variances, levels)
+    sds, unit = np.sqrt(np.maximum(variances, 1e-300)), (quantiles[-1] - quantiles[0]) / 4
+    functions = []
+    for quantile in quantiles:
+        scores = ((quantile - means) / sds).clip(-30, 30)
+        density = weights @ (np.exp(-(scores**2) / 2) / sds) / np.sqrt(2 * np.pi)
+        functions.append(ndtr(scores) / np.maximum(density * unit, 1e-3))
     away = means - weights @ means
     spreads = away**2 + variances
     variance = np.maximum(weights @ spreads, 1e-300)
     moments = [away / np.sqrt(variance), spreads / (2 * variance)]
-    return np.stack(functions + moments[:order], axis=-1)
+    return np.hstack(functions + moments[:order])
 
 
 def _degrees(size: int) -> list[int]:
-    return [1, *(n for n in (2, 3, 4, 6, 8, 10) if comb(size + n, n) <= _MAX_POLYNOMIALS)]
+    return [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS] or [1]
 
 
 def _polynomials(points: Floats, degree: int) -> Floats:

@@ -64,6 +64,10 @@ class Integrand:
         """How many units each coordinate lies outside the box; negative inside."""
         return np.maximum(self.low - x, x - self.high) / self.units
 
+    def clipped(self, x: Floats) -> Floats:
+        """The nearest points within reach."""
+        return x.clip(self.low - REACH * self.units, self.high + REACH * self.units)
+
     def affordable(self, seconds: float, least: int, most: int) -> int:
         """The points that take about so long."""
         return int(np.clip(seconds / self.cost, least, most))

@@ -12,16 +12,16 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.integration.axis import Axis, marginal_scores
+from bayesreg.exact.integration.axis import Axis, runs
 from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, Rule
 
-_TARGET = 5e-5  # For the error along each axis, in posterior sds.
-_DEPTH = 12.0  # The flood stops at nodes that add exp(−12) of the peak's share to a moment.
+_TARGET = 1e-4  # For the error along each axis, in posterior sds.
+_DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
 _STEP = 1.1  # In sds, at a Gaussian peak.
-_LONGEST_STEP = 0.3  # In units. A scale's density is analytic only within π/4 of the real line.
-_DEGREE = 7  # Of the polynomials that interpolate a marginal.
+_LONGEST_STEP = 0.4  # In units. A scale's density is analytic only within π/4 of the real line.
+_WIDTH = 8  # The nodes from which a marginal is interpolated.
 _CELLS = 8  # To a step, for drawing.
 _STRIDE = 2**20  # A node's indices are packed into one integer, in this base.
 
@@ -56,18 +56,36 @@ class Lattice:
             self.points[:, j] > self.integrand.high[j] + REACH * self.integrand.units[j]
         )
 
-    def quantile_table(self, j: int, degree: int = _DEGREE) -> tuple[Floats, Floats]:
-        """Normal scores, and the quantiles of xⱼ there."""
+    def slices(self, j: int) -> tuple[Integers, Floats]:
+        """The indices along axis j, and the log of the total weight at each.
+
+        The flood leaves the outer slices incomplete. So each of those is scaled from the next
+        one in, by the ratio of their weights on the lines that pass through both.
+        """
         nodes, which = np.unique(self.nodes[:, j], return_inverse=True)
-        totals = np.bincount(which, np.exp(self.log_weights - self.log_weights.max()))
-        heights = np.log(np.maximum(totals, 1e-300))
+        weights = np.exp(np.maximum(self.log_weights - self.log_weights.max(), -700))
+        totals = np.log(np.bincount(which, weights))
+        joined_below, joined_above = (
+            np.log(np.bincount(which, weights * np.isfinite(rise)) + 1e-305)
+            for rise in self.rises[:, :, j]
+        )
+        for run in runs(nodes):
+            complete = run[totals[run] > totals[run].max() - _DEPTH / 2]
+            for k in range(complete[-1] + 1, run[-1] + 1):
+                totals[k] = totals[k - 1] + joined_below[k] - joined_above[k - 1]
+            for k in range(complete[0] - 1, run[0] - 1, -1):
+                totals[k] = totals[k + 1] + joined_above[k] - joined_below[k + 1]
+        return nodes, totals
+
+    def quantile_table(self, j: int, width: int = _WIDTH) -> tuple[Floats, Floats]:
+        """Normal scores, and the quantiles of xⱼ there."""
+        nodes, totals = self.slices(j)
         if self.in_power_tail(j).any():
             _, further = self.axes[j].power_tail(nodes[-1], self.integrand.tail_indices[j])
-            further = further[: max(np.count_nonzero(further > -40), 1)]
+            further = further[further > -40]
             nodes = np.append(nodes, nodes[-1] + 1 + np.arange(len(further)))
-            heights = np.append(heights, heights[-1] + further)
-        indices, scores = marginal_scores(nodes, heights, degree)
-        return scores, self.axes[j].position(indices)
+            totals = np.append(totals, totals[-1] + further)
+        return self.axes[j].marginal(nodes, totals, width)
 
     def errors(self) -> Floats:
         """The estimated error that each axis's steps leave in a moment or a quantile, (d,)."""
@@ -82,13 +100,15 @@ class Lattice:
         # 2 exp(−a), with a = 2π²/c, and by a times that in the sd. Average this over the nodes.
         exponents = 2 * np.pi**2 / np.fmax(-self.rises.sum(axis=0), 1e-3)
         aliasing = 2 * np.exp(-exponents)
-        in_moments = np.maximum(shares @ (aliasing * (1 + exponents)), (tilted @ aliasing).max(0))
+        in_moments = np.maximum(
+            shares @ (aliasing * (1 + exponents)), (tilted @ aliasing).max(0) / 2
+        )
         in_quantiles = [self._interpolation_error(j) for j in range(len(self.axes))]
         return np.asarray(np.maximum(in_moments, in_quantiles))
 
     def _interpolation_error(self, j: int) -> float:
-        """How far the quantiles move with polynomials of a lower degree, in normal scores."""
-        (scores, _), (rougher, _) = (self.quantile_table(j, n) for n in (_DEGREE, _DEGREE - 2))
+        """How far the quantiles move, in normal scores, if fewer nodes interpolate them."""
+        (scores, _), (rougher, _) = (self.quantile_table(j, n) for n in (_WIDTH, _WIDTH - 2))
         return float(np.abs(scores - rougher)[np.abs(scores) < 2.6].max(initial=0)) / 2
 
 
@@ -127,12 +147,12 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
     modes = _that_matter(integrand, modes)
     centres = np.array([mode.x for mode in modes])
     at_peaks = _STEP * np.array([mode.conditional_sds for mode in modes])
-    steps = (at_peaks**-2 + (_LONGEST_STEP * integrand.units) ** -2) ** -0.5
+    steps = 1 / (1 / at_peaks + 1 / (_LONGEST_STEP * integrand.units))
     axes = list(map(Axis.resolving, centres.T, steps.T))
     while True:
         lattice = _flooded(integrand, axes, modes, budget)
         errors = lattice.errors()
-        factors = np.select([errors > 100 * _TARGET, errors > _TARGET], [2.0, 1.4], 1.0)
+        factors = np.select([errors > 50 * _TARGET, errors > _TARGET], [2.0, 1.3], 1.0)
         budget -= len(lattice.nodes)
         if errors.max() <= _TARGET or 1.3 * factors.prod() * len(lattice.nodes) > budget:
             break
@@ -224,20 +244,26 @@ def _flooded(integrand: Integrand, axes: list[Axis], modes: list[Mode], budget: 
 def _with_power_tails(lattice: Lattice) -> tuple[Floats, Floats, Evaluation, Flags]:
     """Points, log weights, evaluations and edge flags, with one more point for each line of nodes
     that ran out of reach. It has the mass of all the rest, and their highest moment."""
-    integrand = lattice.integrand
-    parts = [(lattice.points, lattice.log_weights, lattice.edge)]
-    evaluations = [lattice.evaluation]
+    integrand, points, log_weights = lattice.integrand, lattice.points, lattice.log_weights
+    sources = np.arange(len(points))  # The node that each point extends.
     for j, axis in enumerate(lattice.axes):
-        last = lattice.in_power_tail(j)
+        last = lattice.in_power_tail(j)[sources]
         if not last.any() or np.isinf(index := integrand.tail_indices[j]):
             continue
-        distances, further = axis.power_tail(lattice.nodes[last, j][0], index)
+        distances, further = axis.power_tail(int(lattice.nodes[:, j].max()), index)
         order, mass = integrand.orders[j], logsumexp(further)
         moment = logsumexp(further + order * distances)
-        points = lattice.points[last]
-        points[:, j] += (moment - mass) / order if order else min(1 / index, 20)
-        evaluations.append(integrand.at(points, probes=True))
-        usable = np.isfinite(evaluations[-1].log_density)
-        parts.append((points, np.where(usable, lattice.log_weights[last] + mass, -np.inf), usable))
-    points, log_weights, edge = map(np.concatenate, zip(*parts, strict=True))
-    return points, log_weights, joined(evaluations), edge
+        added = points[last]
+        added[:, j] += (moment - mass) / order if order else min(1 / index, 20)
+        points, sources = np.vstack([points, added]), np.append(sources, sources[last])
+        log_weights = np.append(log_weights, log_weights[last] + mass)
+    evaluation, count = lattice.evaluation, len(lattice.points)
+    if len(points) > count:
+        evaluation = joined([evaluation, integrand.at(points[count:], probes=True)])
+    log_weights = np.where(np.isfinite(evaluation.log_density), log_weights, -np.inf)
+    return (
+        points,
+        log_weights,
+        evaluation,
+        np.append(lattice.edge, np.ones(len(points) - count, bool)),
+    )

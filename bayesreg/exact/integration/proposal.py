@@ -1,107 +1,85 @@
 """A mixture that approximates the density, and the heavier-tailed proposal drawn from it.
 
-Each component is a Gaussian whose axes are then warped by sinh–arcsinh functions (Jones and
-Pewsey, 2009). The warp matters: the log of a scale that few levels inform has a long left tail.
+Each component is a correlated Gaussian whose axes are then warped one by one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.special import gammaincinv, logsumexp, ndtr, ndtri, softmax
+from scipy.special import gammaincinv, logsumexp, ndtri, softmax
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.integration.integrand import Integrand
 from bayesreg.exact.integration.modes import Mode
+from bayesreg.exact.integration.warp import SCORES, Warp, weighted_quantiles
 
-_SCORES = np.linspace(-2.4, 2.4, 17)  # Warps are fitted to the quantiles at these normal scores.
-_SKEWS, _POWERS = (
-    grid.ravel() for grid in np.meshgrid(np.linspace(-1.5, 1.5, 61), np.geomspace(0.7, 2.2, 25))
-)
-_SHAPES = np.sinh(_POWERS[:, None] * np.arcsinh(_SCORES) + _SKEWS[:, None])
-_SCAN = np.array([1.0, 2.0, 3.2, 5.0, 8.0, 14.0])  # In sds from a mode.
+_SCAN = np.array([-12, -6, -3.8, -2.4, -1.2, 1.2, 2.4, 3.8, 6, 12])  # In sds from a mode.
+_MAX_COMPONENTS = 8
+_MISFIT = 0.05  # The Kullback–Leibler divergence past which a component is added.
 _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.125, 4.0, 1.3  # The part that keeps the weights bounded.
 
 
 @dataclass(frozen=True, eq=False)
-class Warp:
-    """xⱼ = shiftⱼ + scaleⱼ sinh(powerⱼ asinh(uⱼ) + skewⱼ), for normal scores u."""
-
-    shift: Floats
-    scale: Floats
-    skew: Floats
-    power: Floats
-
-    @classmethod
-    def through(cls, quantiles: Floats) -> "Warp":
-        """The closest to some quantiles (len(_SCORES), d), by least squares."""
-        centred = _SHAPES - _SHAPES.mean(axis=1, keepdims=True)
-        lengths = np.linalg.norm(centred, axis=1)
-        matches = centred @ (quantiles - quantiles.mean(axis=0)) / lengths[:, None]
-        best = matches.argmax(axis=0)
-        scale = matches.max(axis=0) / lengths[best]
-        shift = quantiles.mean(axis=0) - scale * _SHAPES[best].mean(axis=1)
-        return cls(shift, scale, _SKEWS[best], _POWERS[best])
-
-    def points(self, scores: Floats) -> Floats:
-        return self.shift + self.scale * np.sinh(self.power * np.arcsinh(scores) + self.skew)
-
-    def scores(self, points: Floats) -> tuple[Floats, Floats]:
-        """u (K, d), and the log of the Jacobian du/dx, (K,)."""
-        scaled = (points - self.shift) / self.scale
-        scores = np.sinh((np.arcsinh(scaled) - self.skew) / self.power)
-        stretch = np.log((1 + scores**2) / (1 + scaled**2)).sum(axis=1) / 2
-        return scores, stretch - np.log(self.scale * self.power).sum()
-
-
-@dataclass(frozen=True, eq=False)
 class Component:
-    """x = warp(root z), for a standard normal z."""
+    """shear x = warp(root z), for a standard normal z.
 
+    Warping the axes one by one would bend a narrow ridge. So the shear first takes from a
+    coordinate its regression on the earlier ones, where they nearly determine it.
+    """
+
+    shear: Floats  # Lower triangular, with ones on the diagonal.
     warp: Warp
     root: Floats  # Lower triangular.
 
     @classmethod
     def at_mode(cls, integrand: Integrand, mode: Mode) -> "Component":
         """Each axis is warped to the density along the line on which the others follow it."""
-        covariance = mode.root @ mode.root.T
-        lines = covariance / mode.sds[:, None]
-        scan = np.r_[-_SCAN[::-1], _SCAN]
-        falls = mode.height - integrand.log_density(mode.x + scan[:, None, None] * lines)
-        fine = np.linspace(scan[0], scan[-1], 561)
-        quantiles = []
-        for fall in falls.T:
-            # The root of the fall is nearly linear. A rise belongs to another mode.
-            left, right = np.sqrt(2 * fall.clip(0, 200)).reshape(2, -1)
-            left, right = np.maximum.accumulate(left[::-1])[::-1], np.maximum.accumulate(right)
-            roots = np.interp(fine, np.r_[-_SCAN[::-1], 0, _SCAN], np.r_[-left, 0, right])
-            quantiles.append(weighted_quantiles(fine, np.exp(-(roots**2) / 2), _SCORES))
-        warp = Warp.through(mode.x + mode.sds * np.transpose(quantiles))
-        triangle = np.linalg.qr((mode.root / mode.sds[:, None]).T, mode="r").T
-        return cls(warp, triangle * np.sign(np.diag(triangle)))
+        lower = np.linalg.qr(mode.root.T, mode="r").T
+        lower *= np.sign(np.diag(lower))
+        determined = np.diag(lower) < 0.3 * mode.sds
+        residuals = np.linalg.inv(lower / np.diag(lower))
+        shear = np.where(determined[:, None], residuals, np.eye(len(lower)))
+        sds = np.linalg.norm(shear @ lower, axis=1)
+        root = np.tril(shear @ lower) / sds[:, None]
+        lines = root @ lower.T
+        falls = mode.height - integrand.log_density(mode.x + _SCAN[:, None, None] * lines)
+        quantiles = np.transpose([_quantiles_along(fall) for fall in falls.T])
+        return cls(shear, Warp.through(shear @ mode.x + sds * quantiles), root)
 
     def refitted(self, points: Floats, weights: Floats) -> "Component":
         """Fitted to weighted points. The fewer they are, the more it stays as it was."""
         size, count = len(self.root), effective_size(weights)
-        weights = weights / weights.sum()
-        found = np.transpose([weighted_quantiles(x, weights, _SCORES) for x in points.T])
+        points, weights = points @ self.shear.T, weights / weights.sum()
+        found = np.transpose([weighted_quantiles(x, weights, SCORES) for x in points.T])
+        before = self.warp.points(np.tile(SCORES, (size, 1)).T)
         trust = count / (count + 30)
-        warp = Warp.through(trust * found + (1 - trust) * self.warp.points(_SCORES[:, None]))
+        warp = Warp.through(trust * found + (1 - trust) * before)
         scores = warp.scores(points)[0].clip(-5, 5)
         trust = count / (count + 5 * size)
         moments = trust * (scores.T * weights) @ scores + (1 - trust) * self.root @ self.root.T
-        return Component(warp, np.linalg.cholesky(moments))
+        return Component(self.shear, warp, np.linalg.cholesky(moments))
 
     def points(self, z: Floats) -> Floats:
-        return self.warp.points(z @ self.root.T)
+        return self.warp.points(z @ self.root.T) @ np.linalg.inv(self.shear).T
 
     def whitened(self, points: Floats) -> tuple[Floats, Floats]:
         """z (K, d), and the log of the Jacobian dz/dx, (K,)."""
-        scores, stretch = self.warp.scores(points)
-        z = solve_triangular(self.root, scores.T, lower=True, check_finite=False).T
-        return z, stretch - np.log(np.diag(self.root)).sum()
+        scores, log_jacobian = self.warp.scores(points @ self.shear.T)
+        return scores @ np.linalg.inv(self.root).T, log_jacobian - np.log(np.diag(self.root)).sum()
+
+
+def _quantiles_along(falls: Floats) -> Floats:
+    """At SCORES, of a density whose log has fallen by so much at each place of the scan."""
+    from scipy.interpolate import PchipInterpolator
+
+    # The root of the fall is nearly linear. A rise belongs to another mode.
+    left, right = np.sqrt(2 * falls.clip(0, 200)).reshape(2, -1)
+    left, right = np.maximum.accumulate(left[::-1])[::-1], np.maximum.accumulate(right)
+    fine = np.linspace(_SCAN[0], _SCAN[-1], 961)
+    roots = PchipInterpolator(np.insert(_SCAN, len(left), 0), np.r_[-left, 0, right])(fine)
+    return weighted_quantiles(fine, np.exp(-(roots**2) / 2), SCORES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,11 +88,12 @@ class Proposal:
 
     components: list[Component]
     shares: Floats
+    is_scale: Flags
 
     @classmethod
     def at_modes(cls, integrand: Integrand, modes: list[Mode]) -> "Proposal":
         components = [Component.at_mode(integrand, mode) for mode in modes]
-        return cls(components, softmax([mode.log_mass for mode in modes]))
+        return cls(components, softmax([mode.log_mass for mode in modes]), integrand.is_scale)
 
     @property
     def size(self) -> int:
@@ -126,30 +105,31 @@ class Proposal:
         flattened = np.sqrt(self.shares) + 0.03
         return np.asarray(flattened / flattened.sum())
 
+    @cached_property
+    def _stretched(self) -> list[Component]:
+        return [replace(each, warp=each.warp.stretched(self.is_scale)) for each in self.components]
+
     @property
     def _df(self) -> float:
-        return 12.0 + 3 * self.size
-
-    def _squares(self, points: Floats) -> tuple[Floats, Floats]:
-        """|z|² and the log Jacobian in each component, both (m, K)."""
-        each = [component.whitened(points) for component in self.components]
-        return np.array([(z**2).sum(axis=1) for z, _ in each]), np.array([s for _, s in each])
+        return 10.0 + 2 * self.size
 
     def log_components(self, points: Floats) -> Floats:
         """The terms (m, K) of the approximation's density."""
-        squares, stretch = self._squares(points)
+        squares, log_jacobians = _squares(self.components, points)
         log_shares = np.log(self.shares)[:, None]
-        return np.asarray(log_shares + stretch - (squares + self.size * np.log(2 * np.pi)) / 2)
+        return np.asarray(
+            log_shares + log_jacobians - (squares + self.size * np.log(2 * np.pi)) / 2
+        )
 
     def log_density(self, points: Floats) -> Floats:
         """Of the proposal, (K,)."""
-        squares, stretch = self._squares(points)
+        squares, log_jacobians = _squares(self._stretched, points)
         radial = np.logaddexp(
             np.log(1 - _WIDE_SHARE) + _log_student(squares, self.size, self._df, 1.0),
             np.log(_WIDE_SHARE) + _log_student(squares, self.size, _WIDE_DF, _WIDE_SCALE),
         )
         return np.asarray(
-            np.logaddexp.reduce(np.log(self._drawn_shares)[:, None] + stretch + radial)
+            np.logaddexp.reduce(np.log(self._drawn_shares)[:, None] + log_jacobians + radial)
         )
 
     def draw(self, uniforms: Floats) -> Floats:
@@ -158,11 +138,13 @@ class Proposal:
         wide = within < _WIDE_SHARE
         df, scale = np.where(wide, _WIDE_DF, self._df), np.where(wide, _WIDE_SCALE, 1.0)
         radii = scale * np.sqrt(df / (2 * gammaincinv(df / 2, uniforms[:, -1])))
-        return self._points(which, radii[:, None] * ndtri(uniforms[:, 1:-1]))
+        return _points(self._stretched, which, radii[:, None] * ndtri(uniforms[:, 1:-1]))
 
     def draw_approximation(self, uniforms: Floats) -> Floats:
         """Points of the approximation, from uniform numbers (K, d + 1)."""
-        return self._points(_choose(self.shares, uniforms[:, 0])[0], ndtri(uniforms[:, 1:]))
+        return _points(
+            self.components, _choose(self.shares, uniforms[:, 0])[0], ndtri(uniforms[:, 1:])
+        )
 
     def jittered(self, points: Floats, amount: float, rng: np.random.Generator) -> Floats:
         """Points moved by about `amount` sds, in a way that leaves the approximation as it is."""
@@ -171,21 +153,37 @@ class Proposal:
         z = amount * rng.standard_normal(points.shape)
         for m, component in enumerate(self.components):
             z[which == m] += np.sqrt(1 - amount**2) * component.whitened(points[which == m])[0]
-        return self._points(which, z)
+        return _points(self.components, which, z)
 
-    def _points(self, which: Integers, z: Floats) -> Floats:
-        points = np.empty_like(z)
-        for m, component in enumerate(self.components):
-            points[which == m] = component.points(z[which == m])
-        return points
+    def improved(self, points: Floats, log_density: Floats, log_ratios: Floats) -> "Proposal":
+        """Fitted to an importance sample, with one more component if it still fits badly."""
+        log_density = log_density - logsumexp(log_ratios) + np.log(len(points))
+        usable = np.isfinite(log_density)
+        points, log_density, weights = (
+            points[usable],
+            log_density[usable],
+            softmax(log_ratios[usable]),
+        )
+        # While a few points hold all the weight, fit to a flatter density.
+        while effective_size(weights) < min(20 + 2 * self.size, np.count_nonzero(weights) / 4):
+            weights = weights**0.8 / np.sum(weights**0.8)
+        proposal, count = self._refitted(points, weights), len(self.components)
+        divergence = weights @ (log_density - np.logaddexp.reduce(proposal.log_components(points)))
+        enough = effective_size(weights) > 10 * self.size * (count + 1)
+        if divergence > _MISFIT and enough and count < _MAX_COMPONENTS:
+            proposal = proposal._extended(points, weights, log_density)
+        for _ in range(3 if len(proposal.components) > 1 else 0):
+            proposal = proposal._refitted(points, weights)
+        return proposal
 
-    def refitted(self, points: Floats, weights: Floats) -> "Proposal":
+    def _refitted(self, points: Floats, weights: Floats) -> "Proposal":
         """One step of the EM algorithm on weighted points."""
         parts = softmax(self.log_components(points), axis=0) * weights + 1e-100
-        components = list(map(lambda c, part: c.refitted(points, part), self.components, parts))
-        return Proposal(components, parts.sum(axis=1) / parts.sum())
+        pairs = zip(self.components, parts, strict=True)
+        components = [component.refitted(points, part) for component, part in pairs]
+        return Proposal(components, parts.sum(axis=1) / parts.sum(), self.is_scale)
 
-    def extended(self, points: Floats, weights: Floats, log_density: Floats) -> "Proposal":
+    def _extended(self, points: Floats, weights: Floats, log_density: Floats) -> "Proposal":
         """With one more component, where the normalised `log_density` most exceeds this one's."""
         terms = self.log_components(points)
         lacking = weights * -np.expm1(np.minimum(logsumexp(terms, axis=0) - log_density, 0))
@@ -199,18 +197,24 @@ class Proposal:
         part = lacking * aligned[np.argmax(aligned @ lacking)] + 1e-100
         share = float(np.clip(2 * part.sum(), 0.05, 0.5))
         components = [*self.components, nearest.refitted(points, part)]
-        return Proposal(components, np.append((1 - share) * self.shares, share))
+        return Proposal(components, np.append((1 - share) * self.shares, share), self.is_scale)
 
 
 def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def weighted_quantiles(values: Floats, weights: Floats, scores: Floats) -> Floats:
-    """The quantiles at the levels Φ(scores). Each value stands at the middle of its weight."""
-    order = np.argsort(values)
-    levels = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
-    return np.asarray(np.interp(ndtr(scores), levels, values[order]))
+def _squares(components: list[Component], points: Floats) -> tuple[Floats, Floats]:
+    """|z|² and the log Jacobian in each component, both (m, K)."""
+    each = [component.whitened(points) for component in components]
+    return np.array([(z**2).sum(axis=1) for z, _ in each]), np.array([s for _, s in each])
+
+
+def _points(components: list[Component], which: Integers, z: Floats) -> Floats:
+    points = np.empty_like(z)
+    for m, component in enumerate(components):
+        points[which == m] = component.points(z[which == m])
+    return points
 
 
 def _choose(shares: Floats, uniforms: Floats) -> tuple[Integers, Floats]:

@@ -76,7 +76,7 @@ class Rule(ABC):
 
     @cached_property
     def _condensed(self) -> tuple[Floats, Floats]:
-        tolerance = 3e-5 if self.deterministic else 3e-3
+        tolerance = 5e-5 if self.deterministic else 0.01
         rows, weights = condense(
             self.integrand, self.points, self.weights, self.evaluation, tolerance
         )
