@@ -12,7 +12,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from bayesreg.answers.inputs import (
     Settings,
@@ -23,7 +23,7 @@ from bayesreg.answers.inputs import (
     size_of,
     with_formula,
 )
-from bayesreg.answers.marginals import Marginals
+from bayesreg.answers.marginals import Marginals, Shifted
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Integers
 from bayesreg.errors import BayesregError, listing, suggestion
@@ -46,13 +46,16 @@ class Curve:
     def of(cls, result: Answerable, free: Sequence[str], at: Settings) -> "Curve":
         design = with_formula(result.design)
         formula, named = design.formula, {*free, *at}
-        plain = (term for term in formula.terms if not any(map(is_group, term)))
-        terms = {term_label(term): columns_read(term) for term in plain}
+        all_groups = group_inputs(design)
+        terms = {term_label(term): columns_read(term) for term in formula.terms}
+        terms = {label: inputs for label, inputs in terms.items() if label not in all_groups}
         of_population = set().union(*terms.values())
+        # In year + (1 | year), a question about the year is one about its own term.
+        own_terms = set(design.numeric_inputs).union(*(x for x in terms.values() if len(x) == 1))
         groups = {
             label: inputs | grouped_by
-            for label, (grouped_by, inputs) in group_inputs(design).items()
-            if grouped_by <= named and not grouped_by <= of_population
+            for label, (grouped_by, inputs) in all_groups.items()
+            if grouped_by <= named and not grouped_by <= own_terms
         }
         needed = of_population.union(*groups.values())
         for name in named - needed - formula.population_inputs.keys():
@@ -75,13 +78,13 @@ class Curve:
         return with_formula(self.result.design)
 
     def matrix(self, points: Settings) -> csr_array:
-        """A (N, M), such that Aw is the curve at N points. They set each of the free inputs.
+        """A (N, M + 1), such that A [w, 1] is the curve at N points, which set the free inputs.
 
-        A term is averaged only over the inputs that it reads, so ten categories in an additive
-        model need ten short grids, and not every combination of their levels.
+        The last column is the offset. A term is averaged only over the inputs that it reads, so
+        ten categories in an additive model need ten short grids, not every combination of levels.
         """
-        count, width = size_of(points), len(self.design.layout.names)
-        total = csr_array((count, width))
+        count = size_of(points)
+        total = csr_array((count, self.width))
         for (varies, averaged), columns in self._columns_by_grid.items():
             these = points if varies else {name: x[:1] for name, x in points.items()}
             part = self._averaged(these, averaged, columns)
@@ -89,16 +92,36 @@ class Curve:
         return total
 
     def posterior(self, matrix: csr_array) -> Marginals:
-        return self.result.linear(matrix if self.design.layout.groups else matrix.toarray())
+        """Of each entry of matrix @ [w, 1]."""
+        linear = matrix[:, :-1] if self.design.layout.groups else matrix[:, :-1].toarray()
+        return Shifted(self.result.linear(linear), matrix[:, [-1]].toarray()[:, 0])
+
+    @property
+    def width(self) -> int:
+        return len(self.design.layout.names) + 1
+
+    @cached_property
+    def parts(self) -> list[tuple[set[str], Sequence[int]]]:
+        """The inputs and the columns of each term, and of all the offsets together."""
+        layout, offsets = self.design.layout, self.design.formula.offsets
+        parts = [(inputs, layout.terms[label]) for label, inputs in self.terms.items()]
+        if offsets:
+            parts.append((columns_read(offsets), [self.width - 1]))
+        return [(inputs, columns) for inputs, columns in parts if len(columns)]
+
+    def placed(self, matrix: csr_array, columns: Integers) -> csr_array:
+        """A matrix with some of the columns, among zeros for the others."""
+        entries = matrix.data, columns[matrix.indices], matrix.indptr
+        return csr_array(entries, shape=(matrix.shape[0], self.width))
 
     @cached_property
     def _columns_by_grid(self) -> dict[tuple[bool, tuple[str, ...]], Integers]:
-        """The terms' columns, by whether they read a free input and what they are averaged over."""
-        columns = defaultdict[tuple[bool, tuple[str, ...]], list[int]](list)
-        for label, inputs in self.terms.items():
+        """The columns, by whether they read a free input and what they are averaged over."""
+        grids = defaultdict[tuple[bool, tuple[str, ...]], list[int]](list)
+        for inputs, columns in self.parts:
             averaged = tuple(x for x in self.others if x in inputs and len(self.others[x]) > 1)
-            columns[not inputs.isdisjoint(self.free), averaged] += self.design.layout.terms[label]
-        return {grid: np.array(each, dtype=int) for grid, each in columns.items()}
+            grids[not inputs.isdisjoint(self.free), averaged] += columns
+        return {grid: np.array(columns) for grid, columns in grids.items()}
 
     def _averaged(self, points: Settings, averaged: Sequence[str], columns: Integers) -> csr_array:
         count, each = size_of(points), prod(len(self.others[name]) for name in averaged)
@@ -123,19 +146,19 @@ class Curve:
                 )
             places = rows.index.to_numpy() // each, np.arange(len(rows))
             shares = csr_array((np.full(len(rows), 1 / each), places), shape=(count, len(rows)))
-            total += csr_array(shares @ rows.phi[:, columns])
-        shape = count, len(self.design.layout.names)
-        return csr_array((total.data, columns[total.indices], total.indptr), shape=shape)
+            offset = rows.with_offset(np.zeros(len(rows))) @ shares.T
+            total += hstack([csr_array(shares @ rows.phi), offset[:, None]], "csr")[:, columns]
+        return self.placed(total, columns)
 
 
 def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
     """For each group term: the inputs that name its levels, and those that its effects read."""
     formula = design.formula
-    groups = {
-        term_label(term): (columns_read(term), set[str]())
-        for term in formula.terms
-        if any(map(is_group, term))
-    }
+    alone = (term[0] for term in formula.terms if term and is_group(term[0]))
+    groups = {factor.label: (columns_read([factor]), set[str]()) for factor in alone}
+    for call in formula.smooths:
+        if call.by and is_group(call.by):
+            groups[call.label] = columns_read([call.by]), columns_read(call.arguments)
     for bar in formula.bars:
         effects = (factor for term in bar.effects for factor in term)
         groups[bar.label] = columns_read([bar.grouping]), columns_read(effects)

@@ -14,7 +14,7 @@ _TOLERANCE = 1e-6
 
 
 def estimable(result: Answerable, matrix: csr_array) -> Flags:
-    """Whether each row of a matrix (N, M) is a combination of the design's training rows.
+    """Whether each row of a curve's matrix is a combination of the design's training rows.
 
     An empty cell of an interaction is not. Columns under a learned scale, as in groups and
     smooths, are left out of the test, since the other levels or rows inform them by design.

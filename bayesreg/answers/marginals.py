@@ -1,6 +1,7 @@
 """Distributions of several quantities, and the four numbers that describe each."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -27,6 +28,28 @@ class Marginals(Protocol):
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         """(len(levels), N)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted:
+    """Quantities plus known constants (N,), such as an offset."""
+
+    quantities: Marginals
+    shift: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.quantities.mean + self.shift
+
+    @property
+    def sd(self) -> Floats:
+        return self.quantities.sd
+
+    def cdf(self, values: Floats) -> Floats:
+        return self.quantities.cdf(values - self.shift)
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        return self.quantities.quantiles(levels) + self.shift
 
 
 def central(prob: float) -> list[float]:

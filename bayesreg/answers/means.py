@@ -74,15 +74,13 @@ def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.Data
     require_continuous(design, x)
     curve, cells = _cells(result, [*(name for name in by if name != x), x], settings)
     low, high = training_range(result, x)
-    # Only the columns of the terms that read x can have a slope.
-    layout, reading = design.layout, (term for term in curve.terms if x in curve.terms[term])
-    columns = np.array([j for term in reading for j in layout.terms[term]], dtype=int)
-    if not columns.size:
+    # Only the columns that read x can have a slope, and of a group's only the named levels'.
+    if not (reading := [columns for inputs, columns in curve.parts if x in inputs]):
         raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
-    near = [curve.matrix(cells | {x: np.full(size_of(cells), end)}) for end in (low, high)]
-    near.append(curve.matrix(cells))
-    used = np.concatenate([layout.plain, *(each.indices for each in near)])
-    columns = np.intersect1d(columns, used)
+    places = np.full(size_of(cells), low), np.full(size_of(cells), high), cells[x]
+    used = [curve.matrix(cells | {x: each}).indices for each in places]
+    possible = np.concatenate([design.layout.plain, [curve.width - 1], *used])
+    columns = np.intersect1d(np.concatenate(reading), possible)
 
     def at_x(values: Floats) -> Floats:
         return np.asarray(curve.matrix(cells | {x: values})[:, columns].toarray())
@@ -93,9 +91,7 @@ def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.Data
             f"The curve has no slope where {x!r} is {shown(design, x, cells[x][undefined])[0]}: it "
             f"jumps or ends there. Choose another place with at={{{x!r}: …}}."
         )
-    some = csr_array(found)
-    shape = len(found), len(layout.names)
-    matrix = csr_array((some.data, columns[some.indices], some.indptr), shape=shape)
+    matrix = curve.placed(csr_array(found), columns)
     listed = x in by or len(settings.get(x, ())) > 1 or not by
     return _changes(curve, matrix, cells if listed else {name: cells[name] for name in by}, prob)
 
@@ -147,7 +143,7 @@ def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd
     table = _table(curve, matrix, _index(curve.design, keys), prob)
     # The lower tail of the negation keeps a tiny probability's digits.
     chance = curve.posterior(-matrix).cdf(np.zeros(len(table)))
-    table["probability"] = np.where(abs(matrix).sum(axis=1) > 0, chance, 0.0)
+    table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
     inverse = curve.design.formula.inverse
     if inverse and inverse(np.zeros(1)) == 1:  # Not so for log1p.
         ends = _median_and_ends(curve, matrix, table)

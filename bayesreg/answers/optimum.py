@@ -104,8 +104,9 @@ def best_points(
     matrix = curve.matrix(settings(starts))
     if not estimable(curve.result, matrix).all():
         warn_of_inestimable("the curve over all of this range")
-    columns = np.unique(matrix.indices)
-    w = _SIGNS[goal] * curve.result.sample_of(columns, whole(seed, "seed", 0))["w"]
+    columns = np.union1d(matrix.indices, [curve.width - 1])
+    w = curve.result.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
+    w = _SIGNS[goal] * np.column_stack([w, np.ones(len(w))])  # The offset's coefficient is 1.
 
     def heights(points: Floats, draws: Integers) -> Floats:
         found = []

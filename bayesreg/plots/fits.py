@@ -110,7 +110,8 @@ def curves(
     design, table = _design_and_table(canvas.require_posterior(result), data)
     section = Section.through(design, table, along, at, average_group=True)
     grid, ax = section.grid(table, span), canvas.axes(ax)
-    drawn = section.rows(grid).curve(result.draw(count, rng)["w"])
+    rows = section.rows(grid)
+    drawn = rows.with_offset(rows.curve(result.draw(count, rng)["w"]))
     ax.plot(section.positions(grid, grid), drawn.T, color="C0", alpha=0.6, linewidth=1)
     _scatter(ax, result, table, section, grid, "0.15")
     return _labelled(ax, section, grid, design.formula.response.label)
@@ -181,7 +182,8 @@ def _draw_curve(
 
 
 def _mean(result: Fitted, rows: Rows) -> Floats:
-    return rows.curve((result.mean if isinstance(result, Result) else result.coef).to_numpy())
+    coefficients = result.mean if isinstance(result, Result) else result.coef
+    return rows.with_offset(rows.curve(coefficients.to_numpy()))
 
 
 def _scatter(
@@ -191,7 +193,7 @@ def _scatter(
         return
     table = table.sample(_MOST_POINTS, random_state=0) if len(table) > _MOST_POINTS else table
     rows = concatenate([each for each, _ in section.design.encode(table, response=True)])
-    x, t = values_of(table[section.along]), rows.target
+    x, t = values_of(table[section.along]), rows.with_offset(rows.target)
     if adjusted := len(section.design.formula.inputs) > 1:
         t = t - _mean(result, rows) + _mean(result, section.rows(x))
     size = float(np.clip(150 / np.sqrt(len(t)), 3, 25))

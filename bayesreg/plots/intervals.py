@@ -49,7 +49,8 @@ def means(
         ax.vlines(x, lower, upper, color=f"C{number}")
         marks.append(_marks(ax, x, middle, own["estimable"], f"C{number}"))
     if len(names) == 2:
-        canvas.legend(ax, marks, [short(level) for level in table.index.unique(1)], names[1])
+        colours = [short(level) for level in table.index.unique(1)]
+        canvas.legend(ax, marks, colours, names[1], loc="center left", bbox_to_anchor=(1, 0.5))
     canvas.label_levels(ax, [short(level, digits=6) for level in levels])
     return canvas.label_axes(ax, names[0], f"{y}, with {100 * prob:g}% intervals")
 

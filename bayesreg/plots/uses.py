@@ -12,7 +12,7 @@ from bayesreg.answers.optimum import best_points, curve_in_box
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas, fits
 from bayesreg.results.result import Result
-from bayesreg.specification.rows import concatenate
+from bayesreg.specification.design.table import complete_scope
 from bayesreg.tables.sources import open_following
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def forecast(
         y = formula.response.arguments[0].label
     if not past.empty:
         past = past.sort_values(along)
-        t = concatenate([rows for rows, _ in design.encode(past, response=True)]).target
+        t = formula.response.column(complete_scope(past, design.placements)[0])
         observed = formula.inverse(t) if formula.inverse else t
         ax.plot(
             past[along], observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data"
@@ -126,7 +126,9 @@ def surface(
     ax.figure.colorbar(filled, ax=ax).set_label(design.formula.response.label, parse_math=False)
     if not (table := complete_table(design, data)).empty:
         runs = place({name: values_of(table[name]) for name in box})
-        ax.scatter(*runs, s=18, color="white", edgecolors="0.15", label="data")
+        ax.scatter(
+            *runs, clip_on=within is not None, s=18, color="white", edgecolors="0.15", label="data"
+        )
     if goal is not None:
         best = best_points(curve, box, goal, seed)[0]
         some = place({name: x[:: max(len(x) // 500, 1)] for name, x in best.items()})

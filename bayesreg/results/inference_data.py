@@ -1,12 +1,13 @@
 """Draws, exact or sampled, as the DataTree that ArviZ reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayesreg.errors import BayesregError, warn
-from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.exact.correlation.residuals import given_other_rows
+from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
 from bayesreg.specification.priors.resolved import HorseshoeBlock, Priors
 from bayesreg.specification.priors.simulate import (
     horseshoe_names,
@@ -31,11 +32,13 @@ def to_tree(
     posterior: Unknowns,
     stats: Mapping[str, Any] | None = None,
     seed: int | None = 0,
+    inputs: Sequence[str] = (),
 ) -> Any:
     """An `xarray.DataTree` from draws of shape (chain, draw, ...), named as in `priors.simulate`.
 
-    The response is `t`, along `row`. The prior's groups are there if the priors are proper.
-    Past `MAX_CELLS` the draws are thinned, with a warning.
+    The response is `t`, along `row`, and its log-likelihood is given the other rows. `inputs`
+    names the columns of `rows.inputs`, for `constant_data`. The prior's groups are there if the
+    priors are proper. Past `MAX_CELLS` the draws are thinned, with a warning.
     """
     import xarray as xr
 
@@ -47,19 +50,27 @@ def to_tree(
     groups: dict[str, Mapping[str, Any]] = {
         "posterior": _with_precision(posterior),
         "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
-        "posterior_predictive": {"t": observations.simulate(rng)},
-        "log_likelihood": {"t": observations.log_likelihood(rows.target)},
+        "posterior_predictive": {"t": rows.with_offset(observations.simulate(rng))},
+        "log_likelihood": {
+            "t": given_other_rows(priors, rows, posterior).log_likelihood(rows.target)
+        },
     }
     if priors.proper:
         prior = prior_draws(priors, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
         with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
             groups["prior"] = _with_precision(prior)
-            groups["prior_predictive"] = {"t": observation_model(priors, rows, prior).simulate(rng)}
+            simulated = observation_model(priors, rows, prior).simulate(rng)
+            groups["prior_predictive"] = {"t": rows.with_offset(simulated)}
         groups["log_prior"] = log_prior(priors, posterior)
 
     axes = _axes(priors, rows)
     tree = {name: _dataset(group, axes) for name, group in groups.items() if group}
-    tree["observed_data"] = xr.Dataset({"t": ("row", rows.target.copy())}, dict([axes["t"]]))
+    by_row = {"observed_data": {"t": rows.with_offset(rows.target)}}
+    if inputs:
+        names = ("row(input)" if name == "row" else variable_name(name) for name in inputs)
+        by_row["constant_data"] = dict(zip(names, rows.inputs.T, strict=True))
+    for name, group in by_row.items():
+        tree[name] = xr.Dataset({k: ("row", x.copy()) for k, x in group.items()}, dict([axes["t"]]))
     return xr.DataTree.from_dict(tree)
 
 

@@ -129,3 +129,14 @@ def test_mistakes_get_the_valid_choices(penguins, ask, message):
     fit = br.Model("body_mass_g ~ species + sex + year + I(year > 2008)").fit(penguins)
     with pytest.raises(br.BayesregError, match=message):
         ask(fit)
+
+
+def test_an_offset_is_part_of_the_curve(penguins):
+    shifted = br.Model("body_mass_g ~ sex + offset(bill_depth_mm**2)", **FLAT).fit(penguins)
+    plain = br.Model("I(body_mass_g - bill_depth_mm**2) ~ sex", **FLAT).fit(penguins)
+    at, ends = {"bill_depth_mm": [10, 20]}, ["mean", "lower", "upper"]
+    np.testing.assert_allclose(shifted.means("sex", at=at)[ends], plain.means("sex")[ends] + 250)
+    slope = shifted.slopes("bill_depth_mm", at={"bill_depth_mm": 15}).iloc[0]
+    assert slope.tolist() == pytest.approx([30, 0, 30, 30, 1, True])
+    best = shifted.optimum("bill_depth_mm", within=(10, 20))["mean"]
+    assert best.tolist() == pytest.approx([20, plain.means([])["mean"].item() + 400], abs=3)
