@@ -16,13 +16,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from bayesreg.common.arrays import Floats, as_dense
+from bayesreg.common.arrays import Floats
 from bayesreg.common.threads import one_blas_thread
 from bayesreg.exact.blocked_conditional import BlockedConditional, EliminatedTier
 from bayesreg.exact.levels import eliminate, factor_by_level, times
 from bayesreg.exact.noise import Whitening
 from bayesreg.exact.prior_roots import InverseRoot, PriorRoots
 from bayesreg.exact.reduction import EPSILON
+from bayesreg.exact.sparse_coupling import SparseCoupling
 from bayesreg.exact.summary import Summary
 from bayesreg.exact.tiers import arrange
 from bayesreg.specification.priors.resolved import Priors
@@ -38,7 +39,7 @@ class _Factored:
     within: Floats  # (S, C, n): the rows that are left, which no tier has a part in.
     products: Floats  # (S, C, C): their sums of products.
     log_determinant: Floats  # (S,): of R/σ².
-    coupling: sparse.csr_array | None = None  # (L K, C), in place of most of a sparse `by_level`.
+    coupling: SparseCoupling | None = None  # In place of most of `by_level`.
 
 
 class BlockedSolver:
@@ -66,8 +67,7 @@ class BlockedSolver:
     @cached_property
     def _crossed(self) -> sparse.csr_array:
         """The weighted columns of the crossed terms, (n, their number)."""
-        width, rows = len(self.priors.names), len(self.cells.rows)
-        parts = [g.matrix(width)[:, g.term.columns.ravel()] for g in self.arrangement.crossed]
+        rows, parts = len(self.cells.rows), [g.own_matrix() for g in self.arrangement.crossed]
         whole = sparse.hstack([sparse.csr_array((rows, 0)), *parts], format="csr")
         return sparse.diags_array(self.cells.root_weights) @ whole
 
@@ -148,13 +148,13 @@ class BlockedSolver:
         tier, crossed = self.tiers[0], sparse.diags_array(1 / sd) @ self._crossed
         size, group = tier.size, tier.group
         rows, rest, directions = factor_by_level(self._columns / sd, size, group.codes, tier.levels)
-        basis = replace(group, values=directions[0].T).matrix(len(self.priors.names))
-        between = (basis[:, group.term.columns.ravel()].T @ crossed).tocsr()
+        between = (replace(group, values=directions[0].T).own_matrix().T @ crossed).tocsr()
         mixed = rest[0] @ crossed
         own = (crossed.T @ crossed - between.T @ between).toarray()
         products = np.block([[own, mixed.T], [mixed, rest[0] @ rest[0].T]])
         plain = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
-        coupling = sparse.hstack([between, sparse.csr_array(plain)], format="csr")
+        whole = sparse.hstack([between, sparse.csr_array(plain)], format="csr")
+        coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
         return _Factored([rows[:, :, :size]], rest, products[None], log_determinant, coupling)
 
     def given(self, x: Floats) -> BlockedConditional:
@@ -178,12 +178,20 @@ class BlockedSolver:
         doubled -= 2 * sum(inverse.log_determinant for inverse in inverses)
         log_marginal = np.where(np.isnan(doubled), -np.inf, -doubled / 2)
         mean, remainder = self.roots.mean, self.remainder
-        return BlockedConditional(sigma, mean, tiers, remainder, factor, log_marginal, error)
+        factor[:, -1, -1] = (
+            1  # So that the whole triangle can be solved with, even in a perfect fit.
+        )
+        return BlockedConditional(
+            sigma, mean, tiers, remainder, factor, pivots[:, -1], log_marginal, error
+        )
 
     def _eliminated(
         self, factored: _Factored, x: Floats, sigma: Floats
-    ) -> tuple[list[EliminatedTier], Floats | sparse.csr_array]:
-        """Each tier's posterior given the rest, and the rows (S, C, n) that the last hands on."""
+    ) -> tuple[list[EliminatedTier], Floats]:
+        """Each tier's posterior given the rest, and the rows (S, C, n) that the last hands on.
+
+        Of sparse rows, only their sums of products (1, C, C) are handed on.
+        """
         done: list[EliminatedTier] = []
         between: Floats = np.empty((len(x), factored.products.shape[1], 0))
         codes = np.empty(0, dtype=int)  # The level that each of those rows has in the next tier.
@@ -196,9 +204,9 @@ class BlockedSolver:
             root = self.roots.level_root(tier.group.term, x) / sigma[:, None, None]
             parts = eliminate(times(rows[:, :, :size], root[..., None]))
             if (coupling := factored.coupling) is not None:
-                blocks = parts.shrink[0].transpose(2, 0, 1), np.arange(tier.levels)
-                shrink = sparse.bsr_array((*blocks, np.arange(tier.levels + 1))).tocsr()
-                return [EliminatedTier(tier, root, parts, coupling)], shrink @ coupling
+                return [EliminatedTier(tier, root, parts, coupling.rows)], coupling.products(
+                    parts.shrink
+                )
             shrunk = _side_by_side(times(parts.shrink, rows[:, :, size:]))
             between = np.concatenate([between, shrunk], axis=2) if done else shrunk
             codes = tier.parents[np.append(codes, own_codes)]
@@ -213,16 +221,15 @@ def _side_by_side(rows: Floats) -> Floats:
 
 
 def _remainder_factor(
-    factored: _Factored, between: Floats | sparse.csr_array, prior: list[InverseRoot], sigma: Floats
+    factored: _Factored, between: Floats, prior: list[InverseRoot], sigma: Floats
 ) -> tuple[Floats, Floats]:
     """The triangular factor (S, C, C) of all the rows that are left, and its rounding error.
 
     Sums of products are several times faster than QR, and are used where they lose no digits.
     """
-    if is_sparse := sparse.issparse(between):
-        products = factored.products + as_dense(between.T @ between)
-    else:
-        products = factored.products + between @ between.mT
+    is_sparse = factored.coupling is not None
+    products = between if is_sparse else between @ between.mT
+    products += factored.products
     for places, inverse, _ in prior:
         products[:, places[:, :, None], places[:, None, :]] += inverse.mT @ inverse
     factor, error = _cholesky(products, sigma)
@@ -240,14 +247,16 @@ def _remainder_factor(
 
 def _cholesky(products: Floats, sigma: Floats) -> tuple[Floats, Floats]:
     """Upper triangular factors, NaN where there is none, and the error in each log density."""
+    products = np.ascontiguousarray(products)
     diagonals = np.diagonal(products, axis1=1, axis2=2).copy()
     last = np.eye(1, products.shape[1], products.shape[1] - 1)[0]
     solutions = np.full(diagonals.shape, np.nan)
     for point, matrix in enumerate(products):
         # In Fortran's order the lower triangle is our upper one, so this works in place.
         lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        products[point] = np.nan if failed else lower.T
-        if not failed:
+        if failed:
+            products[point] = np.nan
+        else:
             solutions[point] = blas.dtrsv(lower, last * lower[-1, -1], lower=True, trans=1)
     pivots = np.diagonal(products, axis1=1, axis2=2)
     # A pivot errs by ε times its column's square, and the residual by ε times that of its terms.

@@ -9,17 +9,16 @@ function of u forwards gives its loadings on ξ, and so its variance.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from math import log, pi
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
-from bayesreg.exact.levels import Elimination, solve_upper, sum_by_level, times
+from bayesreg.exact.levels import Elimination, membership, solve_upper, sum_by_level, times
 from bayesreg.exact.tiers import Tier
 
 _NUMBERS = 4_000_000  # The most in one array of work.
@@ -37,13 +36,13 @@ class EliminatedTier:
         each = np.arange(self.tier.size)
         return np.asarray(np.log(self.parts.factor[:, each, each]).sum(axis=(1, 2)))
 
-    def coupling_at(self, levels: Integers) -> Floats:
-        """C for n levels, (S or 1, K, W, n)."""
+    def push(self, values: Floats, levels: Integers) -> Floats | sparse.csr_array:
+        """valuesᵀ gain C for E vectors (S, K, 1, E) of some levels: (S, W, E), or sparse (E, W)."""
+        weights = times(values.swapaxes(1, 2), np.take(self.parts.gain, levels, -1))
         if isinstance(self.coupling, np.ndarray):
-            return np.take(self.coupling, levels, axis=-1)
-        size, width = self.tier.size, self.coupling.shape[1]
-        rows = as_dense(self.coupling[(size * levels + np.arange(size)[:, None]).ravel()])
-        return rows.reshape(1, size, len(levels), width).mT
+            return times(weights, np.take(self.coupling, levels, -1))[:, 0]
+        chosen = replace(self.tier.group, codes=levels, values=weights[0, 0].T)
+        return chosen.own_matrix() @ self.coupling
 
     def pull(self, later: list[Floats], remainder: Floats) -> Floats:
         """gain C [the later effects; r; −1], (S, K, n, L), for n values of each.
@@ -75,21 +74,19 @@ class BlockedConditional:
     prior_mean: Floats  # (M,)
     tiers: list[EliminatedTier]
     remainder: Integers  # (D,): its columns.
-    factor: Floats  # (S, D + 1, D + 1): U, whose last column is the target's.
+    factor: Floats  # (S, D + 1, D + 1): U. Its last column is the target's, and ends in 1.
+    residual_norm: Floats  # (S,): of the whitened rows and the prior's, at the posterior mean.
     log_marginal: Floats  # (S,): log p(t | θ).
     rounding_error: Floats  # (S,): a bound on that of `log_marginal`, where it may matter.
 
-    @property
-    def residual_norm(self) -> Floats:
-        """The least length of the whitened residuals together with the prior's rows, (S,)."""
-        return np.abs(self.factor[:, -1, -1])
-
-    @cached_property
-    def _inverse(self) -> Floats:
-        triangles = self.factor[:, :-1, :-1]
-        if not triangles.size:
-            return triangles
-        return np.array([lapack.dtrtri(each.T, lower=True)[0].T for each in triangles])
+    def _solved(self, right: Floats, *, transposed: bool = False) -> Floats:
+        """U⁻¹ or U⁻ᵀ, less the target's column, times (S or 1, D, n)."""
+        solved = np.empty((len(self.factor), len(self.remainder) + 1, right.shape[-1]))
+        solved[:, :-1], solved[:, -1] = right, 0
+        # The transposes are in Fortran's order, so BLAS works on them where they lie.
+        for upper, each in zip(self.factor, solved, strict=True):
+            blas.dtrsm(1, upper.T, each.T, side=1, lower=1, trans_a=transposed, overwrite_b=1)
+        return solved[:, :-1]
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         """The mean and the variance of each entry of matrix @ u, both (S, n)."""
@@ -122,7 +119,8 @@ class BlockedConditional:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
         count, by_tier = matrix.shape[0], []
         # What the tiers so far have passed on: a column for each pair of a function and a level.
-        passed, functions, levels = None, np.empty(0, dtype=int), np.empty(0, dtype=int)
+        passed: Any = None
+        functions, levels = np.empty((2, 0), dtype=int)
         for each in self.tiers:
             size, total, start = each.tier.size, each.tier.levels, each.tier.group.term.start
             own = sparse.coo_array(matrix[:, start : start + size * total])
@@ -134,18 +132,21 @@ class BlockedConditional:
             if passed is not None:
                 passed = sum_by_level(passed, which[own.nnz :], len(pairs))
                 entries, passed = entries + passed[:, :size], passed[:, size:]
-            factor, gain = (np.take(x, levels, -1) for x in (each.parts.factor, each.parts.gain))
+            factor = np.take(each.parts.factor, levels, -1)
             values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
-            pulled = times(times(values.swapaxes(1, 2), gain), each.coupling_at(levels))[:, 0]
-            passed = -pulled if passed is None else passed - pulled
+            pushed = each.push(values, levels)
+            passed = -pushed if passed is None else passed - pushed
             by_tier.append(_LevelLoadings(values[:, :, 0], functions, levels))
             levels = each.tier.parents[levels]
 
         means, entries = matrix @ self.prior_mean, as_dense(matrix[:, self.remainder]).T
         if passed is not None:
-            passed = sum_by_level(passed, functions, count)
+            if sparse.issparse(passed):
+                passed = (membership(functions, count).T @ passed).toarray().T[None]
+            else:
+                passed = sum_by_level(passed, functions, count)
             means, entries = means - passed[:, -1], entries + passed[:, :-1]
-        loadings = self._inverse.mT @ entries
+        loadings = self._solved(entries, transposed=True)
         return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
@@ -153,7 +154,7 @@ class BlockedConditional:
         batch, sigma = len(self.sigma), self.sigma[:, None, None]
         u = np.empty((batch, count, len(self.prior_mean)))
         noise = sigma * rng.standard_normal((batch, len(self.remainder), count))
-        u[..., self.remainder] = (self._inverse @ (self.factor[:, :-1, -1:] + noise)).mT
+        u[..., self.remainder] = self._solved(self.factor[:, :-1, -1:] + noise).mT
         for number, each in reversed(list(enumerate(self.tiers))):
             pull = self._pull(number, u)
             right = sigma[..., None] * rng.standard_normal(pull.shape) - pull

@@ -22,12 +22,17 @@ class LevelFactors(NamedTuple):
     directions: Floats  # (S, K, N): the columns of Q, each of unit length within a level.
 
 
+def membership(codes: Integers, levels: int) -> csr_array:
+    """The indicators (N, L) of N entries' levels."""
+    count = len(codes)
+    return csr_array((np.ones(count), codes, np.arange(count + 1)), shape=(count, levels))
+
+
 def sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
     """Add up the entries (..., N) of each level, giving (..., L)."""
-    count = len(codes)
-    adding = csr_array((np.ones(count), codes, np.arange(count + 1)), shape=(count, levels))
-    flat = values.reshape(int(np.prod(values.shape[:-1])), count)
-    return np.ascontiguousarray(flat @ adding).reshape(*values.shape[:-1], levels)
+    flat = values.reshape(int(np.prod(values.shape[:-1])), len(codes))
+    sums = np.ascontiguousarray(flat @ membership(codes, levels))
+    return sums.reshape(*values.shape[:-1], levels)
 
 
 def factor_by_level(columns: Floats, size: int, codes: Integers, levels: int) -> LevelFactors:

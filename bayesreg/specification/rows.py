@@ -92,6 +92,11 @@ class GroupRows:
     def take(self, chosen: slice | Flags | Integers) -> "GroupRows":
         return GroupRows(self.term, self.codes[chosen], self.values[chosen])
 
+    def own_matrix(self) -> csr_array:
+        """These columns alone, (N, L K)."""
+        from_zero = replace(self, term=replace(self.term, start=0))
+        return from_zero.matrix(len(self.term.levels) * len(self.term.effects))
+
     def matrix(self, width: int) -> csr_array:
         """These columns in their places among `width`, with zeros elsewhere: (N, width)."""
         known, size = self.codes >= 0, len(self.term.effects)
