@@ -27,6 +27,14 @@ class CollinearityWarning(BayesregWarning):
     """Some columns are combinations of others."""
 
 
+class SmallSmoothWarning(BayesregWarning):
+    """A smooth has too few columns to follow its rows."""
+
+
+class UninformedTermWarning(BayesregWarning):
+    """The rows say nothing of what a group or a smooth is there to learn."""
+
+
 class NotEstimableWarning(BayesregWarning):
     """The data cannot tell an answer, so it rests on the prior."""
 

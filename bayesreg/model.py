@@ -11,6 +11,7 @@ from bayesreg.mcmc.options import Options
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit, summarise_dataset
+from bayesreg.results.small_smooths import warn_of_small_smooths
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments, NoiseInputs
@@ -61,6 +62,7 @@ class Model(Description):
         fit = Fit.of(self, dataset.design, summary, None if forget == 1 else forget)
         fit.solve()
         warn_of_doubts(fit)
+        warn_of_small_smooths(fit, dataset)
         return fit
 
     def sample(

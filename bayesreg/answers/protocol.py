@@ -36,6 +36,10 @@ class Answerable(Protocol):
     def plain_factor(self) -> Floats:
         """A few rows (any, P) that span the same space as the plain columns' training rows."""
 
+    @property
+    def plain_means(self) -> Floats:
+        """The mean (P,) of each plain column in the training rows, under their row weights."""
+
     def linear(self, matrix: Matrix) -> Marginals:
         """The posterior of each entry of matrix @ w, for a matrix (N, M)."""
 

@@ -8,6 +8,7 @@ curve is that of the average group, unless a level is named.
 from bayesreg.plots.coefficients import groups, path, posterior
 from bayesreg.plots.fits import basis, curves, fit
 from bayesreg.plots.intervals import differences, means
+from bayesreg.plots.smooth_terms import smooths
 from bayesreg.plots.uses import calibration, forecast, surface
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "means",
     "path",
     "posterior",
+    "smooths",
     "surface",
 ]

@@ -5,11 +5,13 @@ import numpy as np
 from bayesreg.errors import CollinearityWarning, listing, warn
 from bayesreg.exact.reduction import reduce_columns
 from bayesreg.results.fit import Fit
+from bayesreg.results.term_doubts import warn_of_terms
 
 
 def warn_of_doubts(fit: Fit) -> None:
     """Give every warning that the fit's summary is enough to decide."""
     _warn_of_collinearity(fit)
+    warn_of_terms(fit)
 
 
 def _warn_of_collinearity(fit: Fit) -> None:

@@ -27,6 +27,7 @@ from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.resolved import HorseshoeBlock, LaplaceBlock, Priors
 from bayesreg.specification.priors.simulate import (
     Observations,
@@ -173,6 +174,10 @@ class Draws(Result):
     @cached_property
     def plain_factor(self) -> Floats:
         return triangle(self.rows.plain) if self.rows_used else self.rows.plain
+
+    @cached_property
+    def plain_means(self) -> Floats:
+        return Moments.of(self.rows).mean[:-1]
 
     def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
         return self.pooled | {"w": self.pooled["w"][:, columns]}

@@ -43,7 +43,7 @@ class _Estimate(ABC):
         pieces = []
         for rows, complete, _ in new_rows(self.design, new, curve_only=True):
             pieces.append(np.full(len(complete), np.nan))
-            pieces[-1][complete] = rows.phi @ self._coef
+            pieces[-1][complete] = rows.with_offset(rows.phi @ self._coef)
         return labelled_like(new, pd.Series(np.concatenate(pieces), name="mean"))
 
     @property

@@ -275,6 +275,10 @@ class Fit(Result):
     def plain_factor(self) -> Floats:
         return self.row_summary.projected(None)[:, :-1]
 
+    @property
+    def plain_means(self) -> Floats:
+        return self.row_summary.moments.mean[:-1]
+
     def linear(self, matrix: Matrix) -> Mixture:
         return Mixture(self.posterior, matrix)
 

@@ -15,16 +15,13 @@ def printed(
     """The columns that get a row each, and the lines that stand for the others."""
     shown, lines = np.zeros(len(layout.names), dtype=bool), {}
     shown[layout.plain] = True
-    learned = np.concatenate([[], *layout.pooled.values()])
-    for label, members in layout.terms.items():
-        columns = np.asarray(members, dtype=int)
-        if columns.size and shown[columns[0]] and np.isin(columns, learned).any():
-            shown[columns], lines[label] = False, f"{len(columns):,} columns"
-            if count := effective_parameters(columns):
-                mean, _, lower, upper = described(count, prob)[:, 0]
-                lines[label] += (
-                    f", {mean:.1f} effective degrees of freedom ({lower:.1f} to {upper:.1f})"
-                )
+    for curve in (curve for curves in layout.curves.values() for curve in curves):
+        shown[curve.columns], lines[curve.label] = False, f"{len(curve.columns):,} columns"
+        if count := effective_parameters(curve.columns):
+            mean, _, lower, upper = described(count, prob)[:, 0]
+            lines[curve.label] += (
+                f", {mean:.1f} effective degrees of freedom ({lower:.1f} to {upper:.1f})"
+            )
     lines |= {term.label: f"{len(term.levels):,} levels" for term in layout.groups}
     width = max(map(len, lines), default=0)
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import inversion, means, next_runs, optimum, residuals, sampled
+from bayesreg.answers import inversion, means, next_runs, optimum, residuals, sampled, smooths
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
@@ -84,6 +84,32 @@ class Questions(ABC):
         {1.0: 2.0, 2.0: 4.0}
         """
         return means.slopes(self, x, by, at, prob)
+
+    def smooth_curve(
+        self: Answerable,
+        term: str | None = None,
+        *,
+        at: At = None,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """One smooth's own curve or surface, centred so that its mean over the fitted rows is 0.
+
+        `term` is the smooth as the formula has it, and may be left out if there is only one. The
+        index holds a grid over its inputs, for each level of `by=`; `at` may list their values.
+        A curve that multiplies a number, or that has `shared=True`, is not centred.
+
+        `lower` and `upper` hold the curve at each point with probability `prob`.
+        `simultaneous_lower` and `simultaneous_upper` hold it at all the points at once; their
+        width comes from draws. Both include the uncertainty of the smoothness.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ smooth(x)", noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 2, 3, 4], "y": [4, 1, 0, 1, 4]})
+        >>> fit.smooth_curve(at={"x": [0, 2]})["mean"].round(1).to_dict()
+        {0.0: 2.0, 2.0: -2.0}
+        """
+        return smooths.smooth_curve(self, term, at, prob, seed)
 
     def invert(
         self: Answerable,
@@ -198,6 +224,11 @@ class Questions(ABC):
     @abstractmethod
     def plain_factor(self) -> Floats:
         """A few rows (any, P) that span the same space as the plain columns' training rows."""
+
+    @property
+    @abstractmethod
+    def plain_means(self) -> Floats:
+        """The mean (P,) of each plain column in the training rows, under their row weights."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:

@@ -18,11 +18,13 @@ from bayesreg.specification.formula.margins import Margin, OpenMargin, Warp
 from bayesreg.specification.formula.smooths import Smooth
 
 # By number of inputs: the sizes to try, and how many bins along each input resolve them.
-SIZES = {1: (20, 40, 80, 160, 320, 640, 1000), 2: (7, 10, 14, 20, 28, 40)}
+_SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40)}
 _BINS = {1: 1024, 2: 32}
 
 _MOST_ROWS = 50_000
 _SLIGHT = 2.0  # A difference in log evidence that is not worth a larger basis.
+_STRONG = 10.0  # One that is worth a warning.
+_QUICK = 200  # Columns.
 # How far the inputs are from even, as the mean log of the density that a warp gives them.
 _UNEVEN, _CROWDED = 0.15, 0.7
 
@@ -112,12 +114,32 @@ def _sized(
     """The smallest size that is nearly as good as any, and its log evidence."""
     sizes = [placed]
     if stated.n is None and not stated.shared:
-        larger = (replace(placed, n=n) for n in SIZES[placed.dimensions][1:])
+        larger = (replace(placed, n=n) for n in _SIZES[placed.dimensions] if n > placed.usual_size)
         sizes += [x for x in larger if prod(x.sizes) <= most_columns and scatter.supports(x)]
-    return smallest_adequate(sizes, [scatter.log_evidence(smooth) for smooth in sizes])
+    return _smallest_adequate(sizes, [scatter.log_evidence(smooth) for smooth in sizes])
 
 
-def smallest_adequate(sizes: list[Smooth], evidences: list[float]) -> tuple[float, Smooth]:
+def needed_size(scatter: Scatter, smooth: Smooth) -> int | None:
+    """A larger size for a smooth, if the rows speak strongly for one."""
+    if len(scatter.table) < 2 * prod(smooth.sizes):
+        return None
+    sizes, evidences = [smooth], [scatter.log_evidence(smooth)]
+    for n in _SIZES[smooth.dimensions]:
+        if n <= max(smooth.sizes):
+            continue
+        larger = replace(smooth, n=n)
+        # Large sizes are slow to try, so go on to them only while the evidence still rises.
+        rising = len(sizes) == 1 or evidences[-1] > max(evidences[:-1]) + _SLIGHT
+        if not scatter.supports(larger) or (prod(larger.sizes) > _QUICK and not rising):
+            break
+        sizes.append(larger)
+        evidences.append(scatter.log_evidence(larger))
+    if max(evidences) < evidences[0] + _STRONG:
+        return None
+    return max(_smallest_adequate(sizes, evidences)[1].sizes)
+
+
+def _smallest_adequate(sizes: list[Smooth], evidences: list[float]) -> tuple[float, Smooth]:
     pairs = zip(evidences, sizes, strict=True)
     return next(pair for pair in pairs if pair[0] >= max(evidences) - _SLIGHT)
 

@@ -1,0 +1,194 @@
+"""One smooth on its own: its curve with bands, and the residuals about it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bayesreg.answers.inputs import crossed, read_values, shown, with_formula
+from bayesreg.answers.marginals import COLUMNS, described
+from bayesreg.answers.protocol import Answerable
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.validation import probability, whole
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.categories import as_label, tidy_label
+from bayesreg.specification.formula.margins import CyclicMargin
+from bayesreg.specification.formula.smooths import Smooth
+
+MOST_LEVELS = 500
+MOST_POINTS = 20_000
+_SURFACE_POINTS = 41
+
+
+def find_smooth(design: Design, term: Any) -> tree.Smoothed:
+    """The smooth with this label, however it is spaced. A lone smooth needs none."""
+    calls = {"".join(call.label.split()): call for call in design.formula.smooths}
+    if not calls:
+        raise BayesregError("The formula has no smooth. For any other term's curve, use means.")
+    if term is None and len(calls) == 1:
+        return design.formula.smooths[0]
+    if (call := calls.get("".join(str(term).split()))) is None:
+        labels = [each.label for each in calls.values()]
+        raise BayesregError(f"Name one of {listing(labels)}.{suggestion(str(term), labels)}")
+    return call
+
+
+def level_name(design: Design, call: tree.Smoothed) -> str | None:
+    """The input that has a curve for each of its levels, if any."""
+    if call.by is None or call.by.label not in design.codings:
+        return None
+    return (call.by.arguments or (call.by,))[0].label
+
+
+def columns_by_level(design: Design, call: tree.Smoothed) -> dict[str | None, Integers]:
+    """The columns of each curve. A smooth without levels has one, under None."""
+    layout = design.layout
+    if call.label in layout.curves:
+        return {curve.level: curve.columns for curve in layout.curves[call.label]}
+    (term,) = (term for term in layout.groups if term.label == call.label)
+    return dict(zip(term.levels, term.columns, strict=True))
+
+
+def basis_means(result: Answerable, call: tree.Smoothed) -> Floats | float:
+    """The mean of the basis over all the fitted rows, if the curve is to be centred.
+
+    A number's coefficient has a level of its own, and so has a group's departure from the rest.
+    """
+    layout = result.design.layout
+    curves = layout.curves.get(call.label, ())
+    if not curves or curves[0].multiplied:
+        return 0.0
+    each = [result.plain_means[np.searchsorted(layout.plain, curve.columns)] for curve in curves]
+    return np.asarray(np.sum(each, axis=0))
+
+
+def smooth_curve(result: Answerable, term: Any, at: Any, prob: float, seed: int) -> pd.DataFrame:
+    design = with_formula(result.design)
+    call = find_smooth(design, term)
+    smooth, by = design.structure.smooth(call), level_name(design, call)
+    at = _checked_at(at, [*(x.label for x in call.arguments), *([by] if by else [])])
+    points = crossed(_axes(design, call, smooth, at))
+    basis = smooth(*points.values()) - basis_means(result, call)
+    levels = _chosen(columns_by_level(design, call), by, at)
+    columns = np.concatenate(list(levels.values()))
+    drawn = result.sample_of(columns, whole(seed, "seed", 0))["w"]
+    tables = []
+    for (level, own), draws in zip(levels.items(), np.hsplit(drawn, len(levels)), strict=True):
+        table = _bands(result, basis, own, draws, probability(prob))
+        index = {by: np.full(len(basis), level)} if by else {}
+        for (name, values), margin in zip(points.items(), smooth.margins, strict=True):
+            # A cycle starts at no particular date.
+            cyclic = isinstance(margin, CyclicMargin) and name not in at
+            index[name] = values if cyclic else shown(design, name, values)
+        tables.append(table.set_index([pd.Index(x, name=name) for name, x in index.items()]))
+    return pd.concat(tables)
+
+
+def _checked_at(at: Any, names: list[str]) -> Mapping[str, Any]:
+    if not isinstance(at, Mapping | None) or set(at or ()) - set(names):
+        raise BayesregError(f"at takes a list of values for any of {listing(names)}, by name.")
+    return at or {}
+
+
+def _axes(
+    design: Design, call: tree.Smoothed, smooth: Smooth, at: Mapping[str, Any]
+) -> dict[str, Floats]:
+    count = max(101, 4 * smooth.n + 1) if smooth.dimensions == 1 else _SURFACE_POINTS
+    axes = {}
+    for x, margin in zip(call.arguments, smooth.margins, strict=True):
+        if x.label not in at:
+            axes[x.label] = margin.at(np.linspace(0, 1, count))
+        elif isinstance(x, tree.Column):
+            axes[x.label] = read_values(design, x.label, at[x.label])
+        else:
+            values = pd.to_numeric(np.ravel(at[x.label]), errors="coerce").astype(float)
+            if not (values.size and np.isfinite(values).all()):
+                raise BayesregError(f"The values of {x.label} in at= must be finite numbers.")
+            axes[x.label] = values
+    if np.prod([len(values) for values in axes.values()]) > MOST_POINTS:
+        raise BayesregError(f"at= gives more than {MOST_POINTS:,} points. Give fewer.")
+    return axes
+
+
+def _chosen(
+    levels: dict[str | None, Integers], by: str | None, at: Mapping[str, Any]
+) -> dict[str | None, Integers]:
+    if by is not None and by in at:
+        given = at[by] if np.iterable(at[by]) and not isinstance(at[by], str) else [at[by]]
+        names = [tidy_label(as_label(value)) for value in given] or [""]
+        for name in set(names) - levels.keys():
+            raise BayesregError(f"{by!r} has no level {name!r}. Its levels are {listing(levels)}.")
+        levels = {name: levels[name] for name in names}
+    if not 0 < len(levels) <= MOST_LEVELS:
+        raise BayesregError(
+            f"{by!r} has {len(levels):,} levels, and one table holds the curves of 1 to "
+            f"{MOST_LEVELS}. Choose some: at={{{by!r}: […]}}."
+        )
+    return levels
+
+
+def _bands(
+    result: Answerable, basis: Floats, columns: Integers, draws: Floats, prob: float
+) -> pd.DataFrame:
+    """The simultaneous band is mean ± c sd, with the c that holds `prob` of the drawn curves."""
+    (count, size), layout = basis.shape, result.design.layout
+    entries = basis.ravel(), np.tile(columns, count), size * np.arange(count + 1)
+    matrix = csr_array(entries, shape=(count, len(layout.names)))
+    posterior = result.linear(matrix if layout.groups else matrix.toarray())
+    mean, sd, lower, upper = pointwise = described(posterior, prob)
+    scale = np.where(sd > 0, sd, np.inf)
+    farthest = [
+        np.max(np.abs(some @ basis.T - mean) / scale, axis=1)
+        for some in np.array_split(draws, max(len(draws) // 250, 1))
+    ]
+    reach = np.quantile(np.concatenate(farthest), prob) * sd
+    return pd.DataFrame(pointwise.T, columns=COLUMNS).assign(
+        simultaneous_lower=np.minimum(mean - reach, lower),
+        simultaneous_upper=np.maximum(mean + reach, upper),
+    )
+
+
+class PartialResiduals(NamedTuple):
+    """One curve plus the residuals, at the rows that it applies to."""
+
+    inputs: list[Floats]
+    values: Floats
+    weights: Floats
+
+
+def partial_residuals(
+    design: Design, w: Floats, chunk: pd.DataFrame
+) -> dict[tuple[str, str | None], PartialResiduals]:
+    """By term and level, for the smooths that are not shared. The curves are not centred."""
+    scope, layout = complete_scope(chunk, design.placements)[0], design.layout
+    calls = [call for call in design.formula.smooths if call.label in layout.curves]
+    terms = np.zeros((len(layout.plain), len(calls)))
+    for place, call in enumerate(calls):
+        columns = list(layout.terms[call.label])
+        terms[np.searchsorted(layout.plain, columns), place] = w[columns]
+    pieces = (rows for rows, _ in design.encode(chunk, response=True))
+    partial = np.vstack([(x.target - x.curve(w))[:, None] + x.plain @ terms for x in pieces])
+    weights = scope.columns.get(design.formula.weights or "", np.ones(len(partial)))
+    found = {}
+    for call, values in zip(calls, partial.T, strict=True):
+        inputs = [x.column(scope) for x in call.arguments]
+        for place, curve in enumerate(layout.curves[call.label]):
+            multiplier = np.ones(len(values))
+            if call.by and curve.multiplied:
+                multiplier = call.by.column(scope)
+            elif call.by:
+                coding = design.codings[call.by.label]
+                multiplier *= (
+                    coding.codes(call.by.labels(scope), call.by.label, scope.index) == place
+                )
+            own = multiplier**2 > 0
+            found[call.label, curve.level] = PartialResiduals(
+                [x[own] for x in inputs],
+                values[own] / multiplier[own],
+                (weights * multiplier**2)[own],
+            )
+    return found

@@ -1,0 +1,161 @@
+"""Pictures of a model's smooths, one term at a time."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers.inputs import complete_table, shown, with_formula
+from bayesreg.answers.smooths import (
+    PartialResiduals,
+    basis_means,
+    columns_by_level,
+    find_smooth,
+    level_name,
+    partial_residuals,
+)
+from bayesreg.errors import BayesregError
+from bayesreg.plots import canvas
+from bayesreg.results.result import Result
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.expressions import Smoothed
+from bayesreg.specification.formula.margins import CyclicMargin
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS = 5_000
+_MOST_PANELS = 40
+_MOST_THIN_CURVES = 100
+
+type _Residuals = Mapping[tuple[str, str | None], PartialResiduals]
+
+
+def smooths(
+    result: Result,
+    data: Any = None,
+    *,
+    term: str | None = None,
+    prob: float = 0.95,
+    ax: "Axes | None" = None,
+) -> list["Axes"]:
+    """A panel for each smooth, or for the one `term`, as `result.smooth_curve` gives it.
+
+    A curve has its pointwise band, and a paler simultaneous one. The curves of a term's levels
+    share a panel, and a surface is drawn as contours. With `data`, the points are the partial
+    residuals: each row's residual plus the term's own value there.
+    """
+    design = with_formula(canvas.require_posterior(result).design)
+    calls = design.formula.smooths
+    if term is not None or not calls:
+        calls = (find_smooth(design, term),)
+    panels = [(call, levels) for call in calls for levels in _panels(design, call)]
+    residuals: _Residuals = {}
+    if not (table := complete_table(design, data)).empty:
+        residuals = partial_residuals(design, result.mean.to_numpy(), table)
+    axes = _axes(len(panels), ax)
+    for (call, levels), panel in zip(panels, axes, strict=True):
+        by = level_name(design, call)
+        curves = result.smooth_curve(call.label, at={by: levels} if by else None, prob=prob)
+        draw = _draw_curves if len(call.arguments) == 1 else _draw_surface
+        draw(panel, result, call, levels, curves, residuals)
+    return axes
+
+
+def _panels(design: Design, call: Smoothed) -> list[list[str | None]]:
+    """The levels that each panel shows."""
+    levels = list(columns_by_level(design, call))
+    if len(call.arguments) == 2:
+        return [[level] for level in levels]
+    return [levels[:: -(-len(levels) // _MOST_THIN_CURVES)]]
+
+
+def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
+    if count == 1:
+        return [canvas.axes(ax)]
+    if ax is not None or count > _MOST_PANELS:
+        raise BayesregError(
+            f"These smooths need {count} panels, and there is room for "
+            f"{_MOST_PANELS if ax is None else 'one on ax'}. Choose a smooth with term=."
+        )
+    from matplotlib import pyplot
+
+    across = 2 if count == 4 else min(count, 3)
+    down = -(-count // across)
+    figure = pyplot.figure(figsize=(4.2 * across, 3.3 * down), layout="constrained")
+    return [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def _draw_curves(
+    ax: "Axes",
+    result: Result,
+    call: Smoothed,
+    levels: list[str | None],
+    curves: pd.DataFrame,
+    residuals: _Residuals,
+) -> None:
+    design = with_formula(result.design)
+    few, lines = len(levels) <= canvas.MOST_COLOURS, []
+    for place, level in enumerate(levels):
+        curve, colour = curves if level is None else curves.loc[level], f"C{place}" if few else "C0"
+        lines += ax.plot(curve.index, curve["mean"], color=colour, linewidth=1.6 if few else 0.7)
+        bands = [""] if few else []
+        if len(levels) == 1:
+            bands.append("simultaneous_")
+        for band in bands:
+            ends = curve[f"{band}lower"], curve[f"{band}upper"]
+            ax.fill_between(curve.index, *ends, color=colour, alpha=0.17, linewidth=0)
+        # Residuals divided by a number that may be near zero would swamp its curve.
+        if (call.label, level) in residuals and (call.by is None or level is not None):
+            own = residuals[call.label, level]
+            w = result.mean.to_numpy()[columns_by_level(design, call)[level]]
+            heights = own.values[_some(own)] - np.sum(basis_means(result, call) * w)
+            dots = "0.25" if len(levels) == 1 else colour
+            ax.scatter(*_places(design, call, own), heights, s=6, c=dots, alpha=0.5, linewidths=0)
+    if few and (by := level_name(design, call)):
+        canvas.legend(ax, lines, list(map(str, levels)), by)
+    _label(ax, design, call, curves, call.label)
+    ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
+
+
+def _draw_surface(
+    ax: "Axes",
+    result: Result,
+    call: Smoothed,
+    levels: list[str | None],
+    curves: pd.DataFrame,
+    residuals: _Residuals,
+) -> None:
+    design, (level,) = with_formula(result.design), levels
+    heights = (curves if level is None else curves.loc[level])["mean"].unstack()
+    reach = float(heights.abs().max(axis=None)) or 1.0
+    grid = heights.index, heights.columns, heights.T
+    filled = ax.contourf(*grid, levels=12, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    ax.contour(filled, colors="0.3", linewidths=0.4)
+    title = call.label if level is None else f"{call.label}[{level}]"
+    ax.figure.colorbar(filled, ax=ax).set_label(title, parse_math=False)
+    if own := residuals.get((call.label, level)):
+        ax.scatter(*_places(design, call, own), s=5, color="0.15", alpha=0.6, linewidths=0)
+    _label(ax, design, call, curves, call.arguments[1].label)
+
+
+def _some(residuals: PartialResiduals) -> slice:
+    return slice(None, None, len(residuals.values) // _MOST_POINTS + 1)
+
+
+def _places(design: Design, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
+    """Where the rows lie on each axis."""
+    places, margins = [], design.structure.smooth(call).margins
+    for x, values, margin in zip(call.arguments, residuals.inputs, margins, strict=True):
+        some = values[_some(residuals)]
+        cyclic = isinstance(margin, CyclicMargin)
+        places.append(margin.at(margin.along(some)) if cyclic else shown(design, x.label, some))
+    return places
+
+
+def _label(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, y: str) -> None:
+    x = call.arguments[0].label
+    if curves.index.get_level_values(x).dtype.kind == "M":
+        canvas.label_dates(ax, design, x)
+    canvas.label_axes(ax, x, y)
