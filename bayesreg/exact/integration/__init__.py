@@ -19,7 +19,7 @@ _MAX_LATTICE_AXES = 3
 
 def integrate(integrand: Integrand) -> Rule:
     """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral."""
-    modes = find_modes(integrand)
+    modes, ridge_points = find_modes(integrand)
     if integrand.separable and integrand.size <= _MAX_LATTICE_AXES:
         return lattice_rule(integrand, modes)
-    return sampled_rule(integrand, modes)
+    return sampled_rule(integrand, modes, ridge_points)

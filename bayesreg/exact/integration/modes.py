@@ -21,6 +21,7 @@ _WIDEST_SD = 2.0
 _DISPLACEMENT = 4.0
 _RUNAWAY = 10.0  # A mode this far outside the box is the sign of an improper density.
 _NEGLIGIBLE = 40.0  # A mode with exp(−40) of the mass moves no moment.
+_RIDGE_DEPTH = 8.0
 _MAX_MODES = 12
 
 
@@ -50,8 +51,11 @@ class Mode:
         return np.asarray(np.linalg.norm(np.linalg.solve(self.root, (points - self.x).T), axis=0))
 
 
-def find_modes(integrand: Integrand) -> list[Mode]:
-    """The modes, highest first."""
+def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
+    """The modes, highest first, and the points (K, d) far from them where the density was high.
+
+    Those show where a ridge leads, as when either of two scales can stand in for the other.
+    """
     search = _Search(integrand)
     search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
     budget = search.spent + integrand.affordable(0.5, least=25 * integrand.size, most=40_000)
@@ -69,7 +73,17 @@ def find_modes(integrand: Integrand) -> list[Mode]:
     modes = sorted(search.modes, key=lambda mode: -mode.height)
     if integrand.outside(modes[0].x).max() > _RUNAWAY:
         raise integrand.improper(modes[0].x)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+    far = [x for x, height in search.displaced if height > modes[0].height - _RIDGE_DEPTH]
+    modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+    return modes, np.reshape(far, (-1, integrand.size))
+
+
+def as_mode(integrand: Integrand, x: Floats, height: float) -> Mode:
+    """The curvature at a point on a ridge."""
+    search, frame = _Search(integrand), 0.1 * np.eye(len(x))
+    for _ in range(2):
+        frame, _ = search.newton(x, height, frame)
+    return Mode(x, height, integrand.units[:, None] * frame)
 
 
 def _first_guess(integrand: Integrand) -> Floats:
@@ -100,6 +114,7 @@ class _Search:
     def __init__(self, integrand: Integrand) -> None:
         self.integrand = integrand
         self.modes: list[Mode] = []
+        self.displaced: list[tuple[Floats, float]] = []  # The highest points with one axis held.
         self.spent = 0
 
     def heights(self, x: Floats) -> Floats:
@@ -113,6 +128,7 @@ class _Search:
         x, heights, held = starts[usable], heights[usable], held[usable]
         self._climb_roughly(x, heights, held, steps=3)
         if held.any():
+            self.displaced += zip(x.copy(), heights.tolist(), strict=True)
             self._climb_roughly(x, heights, np.zeros_like(held), steps=12)
         for start in np.argsort(-heights):
             if not self._is_known(x[start], heights[start]):
@@ -154,23 +170,26 @@ class _Search:
         return candidates[best], found[best]
 
     def _polished(self, x: Floats, height: float) -> Mode:
-        """Newton's method. Differences are taken along the last curvature's own axes, in its sds,
-        which keeps them accurate on a narrow ridge."""
-        units = self.integrand.units
         frame = 0.1 * np.eye(len(x))
         for _ in range(60):
-            gradient, curvature = self._derivatives(x, height, units[:, None] * frame)
-            inverse = np.linalg.inv(frame)
-            precisions, directions = np.linalg.eigh(inverse.T @ curvature @ inverse)
-            frame = directions / np.sqrt(np.maximum(np.abs(precisions), _WIDEST_SD**-2))
-            slopes = frame.T @ inverse.T @ gradient
-            move = frame @ slopes
-            move /= max(np.abs(move).max() / _LONGEST_MOVE, 1)
+            before, (frame, move) = frame, self.newton(x, height, frame)
             moved, heights = self._line_search(x[None], np.array([height]), move[None])
             gain, x, height = heights[0] - height, moved[0], heights[0]
-            if gain < 0.01 and np.linalg.cond(inverse @ frame) < 30:
+            if gain < 0.01 and np.linalg.cond(np.linalg.solve(before, frame)) < 30:
                 break
-        return Mode(x, float(height), units[:, None] * frame)
+        return Mode(x, float(height), self.integrand.units[:, None] * frame)
+
+    def newton(self, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
+        """The principal axes of the curvature, each one sd long, and Newton's move, in units.
+
+        Differences are taken along an earlier `frame`, which keeps them accurate on a ridge.
+        """
+        gradient, curvature = self._derivatives(x, height, self.integrand.units[:, None] * frame)
+        inverse = np.linalg.inv(frame)
+        precisions, directions = np.linalg.eigh(inverse.T @ curvature @ inverse)
+        frame = directions / np.sqrt(np.maximum(np.abs(precisions), _WIDEST_SD**-2))
+        move = frame @ frame.T @ inverse.T @ gradient
+        return frame, move / max(np.abs(move).max() / _LONGEST_MOVE, 1)
 
     def _derivatives(self, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
         """The gradient, and minus the Hessian, along the columns of `frame`."""

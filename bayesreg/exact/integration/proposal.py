@@ -12,11 +12,12 @@ from scipy.special import gammaincinv, logsumexp, ndtri, softmax
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.integration.integrand import Integrand
-from bayesreg.exact.integration.modes import Mode
+from bayesreg.exact.integration.modes import Mode, as_mode
 from bayesreg.exact.integration.warp import SCORES, Warp, weighted_quantiles
 
 _SCAN = np.array([-12, -6, -3.8, -2.4, -1.2, 1.2, 2.4, 3.8, 6, 12])  # In sds from a mode.
 _MAX_COMPONENTS = 8
+_UNCOVERED = 3.5  # A point whose weight would be exp(3.5) times the mode's gets a component.
 _MISFIT = 0.05  # The Kullback–Leibler divergence past which a component is added.
 _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.125, 4.0, 1.3  # The part that keeps the weights bounded.
 
@@ -91,9 +92,24 @@ class Proposal:
     is_scale: Flags
 
     @classmethod
-    def at_modes(cls, integrand: Integrand, modes: list[Mode]) -> "Proposal":
+    def covering(cls, integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> "Proposal":
+        """A component at each mode, and at each point of a ridge that the others would miss."""
         components = [Component.at_mode(integrand, mode) for mode in modes]
-        return cls(components, softmax([mode.log_mass for mode in modes]), integrand.is_scale)
+        log_masses = [mode.log_mass for mode in modes]
+        proposal = cls(components, softmax(log_masses), integrand.is_scale)
+        points = np.vstack([modes[0].x, ridge_points])
+        heights = integrand.log_density(points)
+        while len(components) < _MAX_COMPONENTS:
+            log_ratios = heights - proposal.log_density(points)
+            worst = np.argmax(log_ratios)
+            if log_ratios[worst] < log_ratios[0] + _UNCOVERED:
+                break
+            ridge = as_mode(integrand, points[worst], heights[worst])
+            components = [*components, Component.at_mode(integrand, ridge)]
+            log_masses.append(ridge.log_mass)
+            proposal = cls(components, softmax(log_masses), integrand.is_scale)
+            heights[worst] = -np.inf
+        return proposal
 
     @property
     def size(self) -> int:

@@ -36,8 +36,8 @@ class SampledRule(Rule):
         return self.sample.proposal.jittered(self.points[chosen], _JITTER, rng)
 
 
-def sampled_rule(integrand: Integrand, modes: list[Mode]) -> SampledRule:
-    sample = _adapted(integrand, Proposal.at_modes(integrand, modes))
+def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> SampledRule:
+    sample = _adapted(integrand, Proposal.covering(integrand, modes, ridge_points))
     far = integrand.outside(sample.points).max(axis=1) > REACH / 2
     if np.isinf(integrand.tail_indices).all() and sample.weights @ far > 0.05:
         raise integrand.improper(sample.points[np.argmax(sample.weights * far)])
