@@ -1,17 +1,17 @@
 """The log density of a `System` in the sampler's coordinates x = (η, ξ), as a PyTensor graph.
 
-    θ = centre + width η + skew (√(1 + η²) − 1)
+    θ = centre + axes (width η + skew (√(1 + η²) − 1))
     w = origin + basis δ,    δ = μ(θ) + P(θ)^(−1/2) ξ
 
 μ and P approximate the mean and the precision of δ given θ, so ξ is nearly a standard normal
 whatever the scales are, and there is no funnel. They only move the point: the density there is the
 model's own, times the Jacobian. A poor μ or P costs speed, and cannot change the target.
 
-Every number is an input of the graph. So a few graphs serve all models, and PyTensor's cache on
+Every number is an input of the graph. So two graphs serve all models, and PyTensor's cache on
 disk spares their compilation in later processes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,135 +21,152 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats
-from bayesreg.mcmc.system import Tails
-from bayesreg.specification.priors import scales
-
-_NONE, _HALF_NORMAL, _HALF_STUDENT, _EXPONENTIAL, _GAMMA, _FLAT, _STANDARD = range(7)
-
-
-class Shape(NamedTuple):
-    """All that distinguishes one graph from another."""
-
-    dense: bool  # Whether P is a full matrix, or only its diagonal.
-    heavy: bool  # Whether any row is Student-t or Laplace.
+from bayesreg.mcmc import correlation, sparse
+from bayesreg.mcmc.settings import double_precision
+from bayesreg.mcmc.system import Spreads
+from bayesreg.mcmc.unknowns import Family, effects_root
 
 
 class Inputs(NamedTuple):
-    """The numbers, or their symbols. There are n rows in G groups, and θ has S entries."""
+    """What every model has: numbers, or their symbols. See `System` for the sizes."""
 
-    bend: Any  # (3, S): centre, width and skew.
-    families: Any  # (4, S): see `tabulated`.
-    loadings: Any  # (2G + 1, S): the log scales, the log slabs and log df are linear in θ,
-    offsets: Any  # (2G + 1,) with these constants.
-    counts: Any  # (G,)
-    group: Any  # (n,)
-    matrix: Any  # (n, M): the system's, times the basis.
-    rows: Any  # (3, n): the residual at the origin, the tails, and the weight that P gives.
-    sums: Any  # (G, 2M): each group's share in the diagonal of P and in Pμ, at unit precision.
-    constant: Any  # ()
-
-
-_DIMENSIONS = Inputs(2, 2, 2, 1, 1, 1, 2, 2, 2, 0)
-
-type Compiled = Callable[..., tuple[Floats, Floats, Floats]]
-
-
-def tabulated(priors: Sequence[scales.ScalePrior], size: int) -> Floats:
-    """The family, scale, shape and floor of the prior on each entry of θ, (4, S)."""
-
-    def entry(prior: scales.ScalePrior) -> tuple[float, float, float, float]:
-        match prior:
-            case scales.HalfNormal(scale):
-                return _HALF_NORMAL, scale, 1, 0
-            case scales.FlooredHalfNormal(scale, floor):
-                return _HALF_NORMAL, scale, 1, floor / scale
-            case scales.HalfCauchy(scale):
-                return _HALF_STUDENT, scale, 1, 0
-            case scales.HalfStudentT(df, scale):
-                return _HALF_STUDENT, scale, df, 0
-            case scales.Exponential(scale=scale):
-                return _EXPONENTIAL, scale, 1, 0
-            case scales.GammaPrecision(shape, rate):
-                return _GAMMA, rate**0.5, shape, 0
-        return _FLAT if isinstance(prior, scales.Flat) else _NONE, 1, 1, 0
-
-    entries = [*map(entry, priors), *[(_STANDARD, 1, 1, 0)] * (size - len(priors))]
-    return np.array(entries, dtype=float).reshape(size, 4).T
+    warp: Any  # (S + 3, S): centre, width, skew, and then the axes.
+    families: Any  # (4, S): the fields of `EntryPrior`.
+    forms: Any  # (2, G, S + 1): the log scales and log ratios of `Spreads`,
+    powers: Any  # (2, G): and their powers beside their counts.
+    spread: Any  # (n,)
+    residual: Any  # (n,): at the origin.
+    plain: Any  # (n, P): the system's, times the basis.
+    sparse_values: Any
+    sparse_places: Any  # (2, nonzeros): rows and columns.
+    share_values: Any  # P and Pμ are linear in some multipliers; these are the coefficients,
+    share_places: Any  # and these (2, nonzeros) are their entry and their multiplier.
+    starts: Any  # These three are the `Pattern`.
+    rows: Any
+    updates: Any
+    constants: Any  # (2,): of the density, and of the Jacobian.
 
 
-def log_density(x: Any, given: Inputs, shape: Shape) -> tuple[Any, Any]:
-    """The log density at x (S + M,), and the point (θ, δ) that x stands for."""
-    size, groups = given.bend.shape[1], given.counts.shape[0]
+class Extras(NamedTuple):
+    """What heavy tails, correlated effects and correlated noise add."""
+
+    normal: Any  # The rows of each kind that are independent.
+    student: Any
+    laplace: Any
+    log_df: Any  # (S + 1,)
+    effect_places: Any  # (E, E)
+    effect_counts: Any  # (E,): how many levels have each effect.
+    couplings: Any  # (3, pairs)
+    anchors: Any  # (2, A, S + 1): see `precision.Anchors`.
+    correlation_places: Any
+    form: Any  # These four are the `Spacing`.
+    bounds: Any
+    distances: Any
+    which: Any
+
+
+type Compiled = Callable[..., tuple[Floats, Floats, Floats, Floats]]
+
+
+def log_density(x: Any, given: Inputs, extras: Extras | None) -> tuple[Any, Any, Any]:
+    """The model's log density at the point (θ, δ) that x gives, the log Jacobian, and the point."""
+    size = given.warp.shape[1]
     eta, xi = x[:size], x[size:]
-    centre, width, skew = (given.bend[k] for k in range(3))
+    centre, width, skew = (given.warp[k] for k in range(3))
     hyperbola = pt.sqrt(1 + eta**2)
-    theta = centre + width * eta + skew * (hyperbola - 1)
-    total = pt.sum(_log_prior(theta, given.families) + pt.log(width + skew * eta / hyperbola))
+    theta = centre + (width * eta + skew * (hyperbola - 1)) @ given.warp[3:]
+    state = pt.concatenate([theta, np.ones(1)])
 
-    forms = given.loadings @ theta + given.offsets
-    precision = pt.exp(-2 * forms[:groups]) + pt.exp(-2 * forms[groups:-1])
-    delta, log_jacobian = (_dense if shape.dense else _diagonal)(xi, precision, given)
+    log_sds = Spreads(given.forms[0], given.forms[1], given.powers[0]).logs(state, pt)
+    multipliers = pt.exp(-2 * log_sds)
+    if extras:
+        root = effects_root(theta, extras.effect_places, pt)
+        whitener = pt.linalg.solve_triangular(root, pt.eye(root.shape[0]), lower=True)
+        nearness, trend = extras.anchors[0] @ state, extras.anchors[1] @ state
+        blend = pt.special.softmax(nearness, axis=0) * pt.exp(trend)
+        multipliers = pt.concatenate([multipliers, (whitener.T @ whitener).ravel(), blend])
+    shares = given.share_values, given.share_places[0], given.share_places[1]
+    entries = sparse.product(multipliers, *shares, given.rows)
+    delta, log_volume, _ = sparse.colour(entries, xi, given.starts, given.rows, given.updates)
 
-    z = (given.rows[0] - given.matrix @ delta) * pt.sqrt(precision)[given.group]
-    terms, tails = pm.logp(pm.Normal.dist(), z), given.rows[1]
-    if shape.heavy:
-        student = pm.logp(pm.StudentT.dist(nu=pt.exp(forms[-1]), sigma=1), z)
-        terms = pt.switch(pt.eq(tails, Tails.STUDENT.value), student, terms)
-        laplace = pm.logp(pm.Laplace.dist(0, np.array(1.0)), z)
-        terms = pt.switch(pt.eq(tails, Tails.LAPLACE.value), laplace, terms)
-    total += pt.sum(terms) + pt.sum(given.counts * pt.log(precision)) / 2
-    return total + log_jacobian + given.constant, pt.concatenate([theta, delta])
+    of_groups = given.sparse_values, given.sparse_places[0], given.sparse_places[1]
+    fitted = sparse.product(delta, *of_groups, given.residual)
+    fitted += given.plain @ delta[delta.shape[0] - given.plain.shape[1] :]
+    z = (given.residual - fitted) * pt.exp(-log_sds)[given.spread]
+
+    total = pt.sum(_log_prior(theta, given.families)) - pt.sum(given.powers[1] * log_sds)
+    if extras:
+        total -= pt.sum(extras.effect_counts * pt.log(pt.diagonal(root)))
+        total += _log_rows(z, state, whitener, extras)
+    else:
+        total += pt.sum(pm.logp(pm.Normal.dist(), z))
+    log_jacobian = log_volume[0] + pt.sum(pt.log(width + skew * eta / hyperbola))
+    return (
+        total + given.constants[0],
+        log_jacobian + given.constants[1],
+        pt.concatenate([theta, delta]),
+    )
+
+
+def _log_rows(z: Any, state: Any, whitener: Any, extras: Extras) -> Any:
+    """The density of the standardised residuals z, for rows of every kind."""
+    first, second, entry = (extras.couplings[k] for k in range(3))
+    mixing = (whitener - pt.eye(whitener.shape[0])).ravel()
+    z = z[first].inc(mixing[entry] * z[second])
+    df = pt.exp(pt.sum(extras.log_df * state))
+    spacing = extras.form, extras.bounds, extras.distances, extras.which
+    correlated = z[: extras.bounds[-1]], state[extras.correlation_places]
+    return (
+        pt.sum(pm.logp(pm.Normal.dist(), z[extras.normal]))
+        + pt.sum(pm.logp(pm.StudentT.dist(nu=df, sigma=1), z[extras.student]))
+        + pt.sum(pm.logp(pm.Laplace.dist(0, np.array(1.0)), z[extras.laplace]))
+        + correlation.log_density(*correlated, *spacing)[0][0]
+    )
 
 
 def _log_prior(theta: Any, families: Any) -> Any:
-    """The density of each entry of θ: that of a scale, times the Jacobian of its logarithm."""
-    family, scale, shape, floor = (families[k] for k in range(4))
+    """The density of each entry of θ: that of what it stands for, times the Jacobian."""
+    family, scale, shape, second = (families[k] for k in range(4))
     log_ratio = theta - pt.log(scale)
     ratio, beta, one = pt.exp(log_ratio), pt.exp(-2 * log_ratio), np.array(1.0)
-    floored = log_ratio + floor - floor**2 * beta / 2
+    floored = log_ratio + second - second**2 * beta / 2
+    logit = theta / scale
+    beta_kernel = -shape * pt.softplus(-logit) - second * pt.softplus(logit)
     cases = {
-        _HALF_NORMAL: pm.logp(pm.HalfNormal.dist(one), ratio) + floored,
-        _HALF_STUDENT: pm.logp(pm.HalfStudentT.dist(shape, sigma=one), ratio) + log_ratio,
-        _EXPONENTIAL: pm.logp(pm.Exponential.dist(one), ratio) + log_ratio,
-        _GAMMA: pm.logp(pm.Gamma.dist(shape, one), beta) + np.log(2) - 2 * log_ratio,
-        _FLAT: theta,
-        _STANDARD: pm.logp(pm.Normal.dist(), theta),
+        Family.HALF_NORMAL: pm.logp(pm.HalfNormal.dist(one), ratio) + floored,
+        Family.HALF_STUDENT: pm.logp(pm.HalfStudentT.dist(shape, sigma=one), ratio) + log_ratio,
+        Family.EXPONENTIAL: pm.logp(pm.Exponential.dist(one), ratio) + log_ratio,
+        Family.GAMMA: pm.logp(pm.Gamma.dist(shape, one), beta) + np.log(2) - 2 * log_ratio,
+        Family.FLAT: theta,
+        Family.STANDARD_NORMAL: pm.logp(pm.Normal.dist(), theta),
+        Family.BETA: beta_kernel - pt.special.betaln(shape, second) - pt.log(scale),
     }
     density = pt.zeros_like(theta)
     for code, case in cases.items():
-        density = pt.switch(pt.eq(family, code), case, density)
+        density = pt.switch(pt.eq(family, code.value), case, density)
     return density
 
 
-def _diagonal(xi: Any, precision: Any, given: Inputs) -> tuple[Any, Any]:
-    sums = precision @ given.sums
-    diagonal, pull = sums[: xi.shape[0]], sums[xi.shape[0] :]
-    return pull / diagonal + xi / pt.sqrt(diagonal), -pt.sum(pt.log(diagonal)) / 2
-
-
-def _dense(xi: Any, precision: Any, given: Inputs) -> tuple[Any, Any]:
-    weighted = given.matrix.T * (given.rows[2] * precision[given.group])
-    lower = pt.linalg.cholesky(weighted @ given.matrix)
-    half = pt.linalg.solve_triangular(lower, weighted @ given.rows[0], lower=True)
-    delta = pt.linalg.solve_triangular(lower.T, half + xi, lower=False)
-    return delta, -pt.sum(pt.log(pt.diagonal(lower)))
+def compiled(inputs: tuple[Any, ...]) -> Compiled:
+    """(x, *inputs) → the log density of x, its gradient, (θ, δ) and the log Jacobian."""
+    return _compiled(tuple((array.dtype.name, array.ndim) for array in inputs))
 
 
 @cache
-def compiled(shape: Shape, mode: str = "NUMBA") -> Compiled:
-    """(x, *inputs) → the log density, its gradient and (θ, δ)."""
-    x = pt.dvector("x")
-    given = Inputs._make(
-        pt.tensor(name, dtype="int64" if name == "group" else "float64", shape=(None,) * rank)
-        for name, rank in _DIMENSIONS._asdict().items()
-    )
-    density, point = log_density(x, given, shape)
-    outputs = [density, pytensor.grad(density, x), point]
-    # The parameters are valid by construction, and a check would raise in mid-trajectory.
-    rewrites = pytensor.compile.get_mode(mode).including("local_remove_check_parameter")
+def _compiled(types: tuple[tuple[str, int], ...]) -> Compiled:
     # With fast maths, fresh and cached code round differently, and a seed would not repeat.
-    with pytensor.config.change_flags(numba__fastmath=False):
-        function = pytensor.function([x, *given], outputs, rewrites, on_unused_input="ignore")
+    with double_precision(), pytensor.config.change_flags(numba__fastmath=False):
+        x = pt.dvector("x")
+        symbols = [pt.tensor(dtype=dtype, shape=(None,) * rank) for dtype, rank in types]
+        given, extras = symbols[: len(Inputs._fields)], symbols[len(Inputs._fields) :]
+        model, log_jacobian, point = log_density(
+            x, Inputs(*given), Extras(*extras) if extras else None
+        )
+        density = model + log_jacobian
+        outputs = [density, pytensor.grad(density, x), point, log_jacobian]
+        # The parameters are valid by construction, and a check would raise in mid-trajectory.
+        rewrites = pytensor.compile.get_mode("NUMBA").including("local_remove_check_parameter")
+        function = pytensor.function([x, *symbols], outputs, rewrites, on_unused_input="ignore")
     # Going round PyTensor's wrapper halves the cost of a small model's gradient.
-    direct: Compiled = getattr(function.vm, "jit_fn", function)
+    direct: Compiled = function.vm.jit_fn
     return direct

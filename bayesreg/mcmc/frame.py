@@ -2,76 +2,107 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import density
+from bayesreg.mcmc.precision import Anchors, Structure, shares
 from bayesreg.mcmc.system import System, Tails
-from bayesreg.specification.priors.resolved import HorseshoeBlock
-
-_DENSE_WORK = 1e6  # The most rows × columns² for which P is factored at every step.
-_MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """w = origin + basis δ, and θ bent about a centre: see `density`."""
+    """w = origin + basis δ, in the system's order of columns. The basis moves the plain ones."""
 
     system: System
+    structure: Structure
     origin: Floats  # (M,)
-    basis: Floats  # (M, M)
+    basis: Floats  # (P, P)
     log_volume: float  # log |det basis|
-    matrix: Floats  # (n, M): the system's, times the basis.
-    trust: Floats  # (n,): the weight at which a Gaussian row stands in for each row.
-    variance: Floats  # (n,): of each row's residual, given θ.
-    bend: Floats  # (3, S)
+    irls_weights: Floats  # (n,): the weight at which a Gaussian row stands in for each row.
+    leverage: Floats  # (n,): roughly.
+    anchors: Anchors
 
     @cached_property
     def residual(self) -> Floats:
-        return self.system.target - self.system.matrix @ self.origin
+        return self.system.residual(self.origin)
 
     @cached_property
-    def inputs(self) -> density.Inputs:
+    def _inputs(self) -> list[Any]:
+        """All the graph's inputs but the first."""
         system, unknowns = self.system, self.system.unknowns
-        forms = np.vstack([system.log_scale, system.log_slab, unknowns.log_df])
-        weighted = self.trust[:, None] * self.matrix
-        sums = np.zeros((len(system.counts), 2 * len(self.origin)))
-        shares = np.hstack([weighted * self.matrix, weighted * self.residual[:, None]])
-        np.add.at(sums, system.group, shares)
-        numbers = (
-            self.bend,
-            density.tabulated(unknowns.scale_priors, unknowns.size),
-            forms[:, :-1],
-            forms[:, -1],
-            system.counts,
-            system.group.astype(np.int64),
-            self.matrix,
-            np.array([self.residual, system.tails, self.trust]),
-            sums,
-            system.constant + self.log_volume,
+        plain, sparse = system.plain @ self.basis, system.sparse.tocoo()
+        dense = np.column_stack([plain, self.residual])
+        found = shares(system, self.structure, dense, np.sqrt(self.irls_weights), self.anchors)
+        numbers = density.Inputs(
+            None,
+            np.array(unknowns.entry_priors, dtype=float).reshape(-1, 4).T,
+            [system.spreads.log_scale, system.spreads.log_ratio],
+            [system.spreads.power, system.counts],
+            system.spread.astype(np.int64),
+            self.residual,
+            plain,
+            sparse.data,
+            np.array(sparse.coords, dtype=np.uint32),
+            found.data,
+            np.array(found.coords, dtype=np.uint32),
+            *self.structure.pattern,
+            [system.constant - unknowns.log_volume, self.log_volume + unknowns.log_volume],
         )
         # Numba would compile again for another memory layout.
-        return density.Inputs._make(np.array(array, order="C") for array in numbers)
+        return [np.array(array, order="C") for array in (*numbers[1:], *self._extras())]
+
+    def _extras(self) -> tuple[Any, ...]:
+        system, unknowns = self.system, self.system.unknowns
+        if not (system.tails.any() or unknowns.correlated_blocks or self.structure.anchored):
+            return ()
+        independent = np.arange(len(system.tails)) >= system.correlated
+        places = unknowns.effect_places()
+        pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
+        return density.Extras(
+            *(np.flatnonzero(independent & (system.tails == kind)) for kind in Tails),
+            unknowns.log_df[0],
+            places,
+            np.diag(pairs).astype(float),
+            system.couplings,
+            self.anchors.forms(system)
+            if self.structure.anchored
+            else [[0 * unknowns.log_df[0]]] * 2,
+            system.correlation_places,
+            *system.spacing,
+        )
+
+    def inputs(self, warp: "Warp") -> tuple[Any, ...]:
+        """What the compiled density takes after x."""
+        return np.vstack([warp.centre, warp.width, warp.skew, warp.axes]), *self._inputs
 
     def named(self, points: Floats) -> dict[str, Floats]:
         """Points (θ, δ), of shape (..., S + M), as the model's own variables."""
-        theta, delta = np.split(points, [self.system.unknowns.size], axis=-1)
-        return {"w": self.origin + delta @ self.basis.T, **self.system.unknowns.named(theta)}
+        system, grouped = self.system, len(self.system.level)
+        theta, delta = np.split(points, [system.unknowns.size], axis=-1)
+        w = np.empty(delta.shape)
+        w[..., system.columns[:grouped]] = delta[..., :grouped]
+        w[..., system.columns[grouped:]] = delta[..., grouped:] @ self.basis.T
+        w += self.origin[np.argsort(system.columns)]
+        return {"w": w, **system.unknowns.named(theta)}
 
 
-def shape_of(system: System) -> density.Shape:
-    """One basis makes P diagonal along one direction in θ. More directions need the full P."""
-    unknowns, (count, columns) = system.unknowns, system.matrix.shape
-    moving = unknowns.size - ("df" in unknowns.names)
-    if "sigma" in unknowns.names and system.rows_used >= columns + _MANY_ROWS:
-        moving -= 1
-    dense = moving > 1 and count * columns**2 <= _DENSE_WORK
-    if unknowns.priors.noise.curve:  # No basis by block can stand in here, so more work is fair.
-        dense = count * columns**2 <= 20 * _DENSE_WORK
-    return density.Shape(dense=dense, heavy=bool(system.tails.any()))
+class Warp(NamedTuple):
+    """θ = centre + (width η + skew (√(1 + η²) − 1)) @ axes. The axes have determinant 1."""
+
+    centre: Floats
+    width: Floats
+    skew: Floats
+    axes: Floats  # (S, S)
+
+    @classmethod
+    def identity(cls, size: int) -> "Warp":
+        return cls(np.zeros(size), np.ones(size), np.zeros(size), np.eye(size))
 
 
 class _Axes(NamedTuple):
@@ -82,25 +113,38 @@ class _Axes(NamedTuple):
     log_volume: float
 
 
-def frame_at(system: System, theta: Floats, trust: Floats) -> Frame:
-    """Solve the weighted rows at θ. The frame leaves θ unbent: there, η is θ."""
-    root = np.sqrt(trust * system.precision(theta))
-    scaled = root[:, None] * system.matrix
-    axes = _axes(scaled, _sensitivity(system, "sigma"))
-    origin = np.zeros(len(axes.basis))
+def frame_at(system: System, structure: Structure, theta: Floats, irls_weights: Floats) -> Frame:
+    """Solve the weighted rows at θ."""
+    root, grouped = np.sqrt(irls_weights), len(system.level)
+    plain, sparse = (system.whitened(m, theta, root) for m in (system.plain, system.sparse))
+    axes = _axes(plain, _sensitivity(system, "sigma"))
+    lengths = np.sqrt((sparse * sparse).sum(axis=0))
+    unit = sparse @ diags_array(1 / lengths, shape=(grouped, grouped))
+    transposed = unit.T
+    both = LinearOperator(
+        (len(root), len(system.columns)),
+        lambda step: unit @ step[:grouped] + axes.image @ step[grouped:],
+        lambda residual: np.append(transposed @ residual, residual @ axes.image),
+        dtype=float,
+    )
+    origin = np.zeros(len(system.columns))
     for _ in range(3):  # An ill-conditioned basis needs refinement to come near the mean.
-        origin += axes.basis @ (axes.image.T @ (root * (system.target - system.matrix @ origin)))
-    variance = np.sum(axes.image**2, axis=1) / root**2
-    if not shape_of(system).dense and (blocks := _shrinking(system)):
-        axes = _axes_by_block(system, scaled, blocks)
-    unbent = np.outer([0.0, 1.0, 0.0], np.ones(len(theta)))
-    matrix = axes.image / root[:, None]
-    return Frame(system, origin, axes.basis, axes.log_volume, matrix, trust, variance, unbent)
+        residual = system.whitened(system.residual(origin)[:, None], theta, root)[:, 0]
+        step = lsqr(both, residual, iter_lim=300)[0] if grouped else residual @ axes.image
+        origin += np.append(step[:grouped] / lengths, axes.basis @ step[grouped:])
+    leverage = np.minimum(np.sum(axes.image**2, axis=1) + (unit * unit).sum(axis=1), 1)
+    if not structure.full and (blocks := _shrinking(system)):
+        axes = _axes_by_block(system, plain, blocks)
+    anchors = Anchors(theta[None], np.empty((0, len(theta))))
+    return Frame(
+        system, structure, origin, axes.basis, axes.log_volume, irls_weights, leverage, anchors
+    )
 
 
 def _sensitivity(system: System, name: str) -> Floats:
     """How each row's log scale moves with that of an unknown, (n,)."""
-    return np.asarray(system.log_scale[:, system.unknowns.places(name)].sum(axis=1)[system.group])
+    loadings = system.spreads.log_scale[:, system.unknowns.places(name)]
+    return np.asarray(loadings.sum(axis=1)[system.spread])
 
 
 def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
@@ -118,11 +162,12 @@ def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
 
 
 def _shrinking(system: System) -> list[tuple[Integers, str]]:
-    """The sets of columns whose prior can close in on its own, each with its scale's name."""
-    priors = system.unknowns.priors
-    horseshoes = [block for block in priors.blocks if isinstance(block, HorseshoeBlock)]
-    singles = [(column, "sigma") for block in horseshoes for column in block.columns[:, None]]
-    return [(block.columns, block.scale.name) for block in priors.learned] + singles
+    """The sets of plain columns whose prior can close in on its own, each with its scale's name."""
+    unknowns, plain = system.unknowns, system.columns[len(system.level) :]
+    sets = [(block.columns, block.scale.name) for block in unknowns.priors.learned]
+    sets += [(one, "sigma") for block in unknowns.horseshoes for one in block.columns[:, None]]
+    placed = ((np.flatnonzero(np.isin(plain, columns)), name) for columns, name in sets)
+    return [(places, name) for places, name in placed if len(places)]
 
 
 def _axes_by_block(system: System, scaled: Floats, blocks: list[tuple[Integers, str]]) -> _Axes:
@@ -144,12 +189,12 @@ def _axes_by_block(system: System, scaled: Floats, blocks: list[tuple[Integers, 
     return _Axes(basis, image, log_volume)
 
 
-def trust_at(frame: Frame, theta: Floats) -> Floats:
+def irls_weights_at(frame: Frame, theta: Floats) -> Floats:
     """The weights of one EM step, which treats each heavy-tailed row as a mixture of Gaussians."""
     system = frame.system
-    expected = system.precision(theta) * (frame.residual**2 + frame.variance)
+    expected = (frame.residual / system.sds(theta)) ** 2 + frame.leverage / frame.irls_weights
     df = np.exp(system.unknowns.log_df[0] @ np.append(theta, 1.0))
-    trust = np.where(system.tails == Tails.STUDENT, (df + 1) / (df + expected), 1.0)
+    weights = np.where(system.tails == Tails.STUDENT, (df + 1) / (df + expected), 1.0)
     laplace = system.tails == Tails.LAPLACE
-    trust[laplace] = expected[laplace] ** -0.5
-    return trust
+    weights[laplace] = expected[laplace] ** -0.5
+    return weights

@@ -12,17 +12,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from scipy.linalg import lapack, lu_solve
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.mcmc.settings import INTERPRETED
 
 type Reader = Callable[[Mapping[str, Floats]], Floats]
-
-# A few evaluations repay neither compiling nor rewriting.
-_MODE = Mode(linker="py", optimizer=None)
 
 
 class NotInvertible(BayesregError):
@@ -35,6 +32,11 @@ class Joint:
     def __init__(self, model: Any) -> None:
         if not isinstance(model, pm.Model):
             raise BayesregError(f"pymc_model= must be a pymc.Model, not {type(model).__name__}.")
+        if any(value.dtype == "float32" for value in model.value_vars):
+            raise NotInvertible(
+                "The PyMC model is in single precision, which is too coarse for this test. "
+                "Declare it with PyTensor's floatX set to float64."
+            )
         self._model = model
         with pytensor.config.change_flags(mode="FAST_COMPILE"):
             start = model.initial_point(random_seed=0)
@@ -109,7 +111,7 @@ class Joint:
     def _compiled(self, graphs: list[Any]) -> Callable[[Floats], list[Floats]]:
         values = self._model.value_vars
         function = pytensor.function(
-            values, graphs, mode=_MODE, on_unused_input="ignore", allow_input_downcast=True
+            values, graphs, mode=INTERPRETED, on_unused_input="ignore", allow_input_downcast=True
         )
 
         def evaluate(x: Floats) -> Any:

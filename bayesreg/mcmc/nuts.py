@@ -1,29 +1,38 @@
 """Running the chains, with nutpie or with PyMC's own NUTS."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from threadpoolctl import threadpool_limits
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import Advance, bar
+from bayesreg.common.threads import one_blas_thread
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc import density
-from bayesreg.mcmc.frame import shape_of
 from bayesreg.mcmc.options import MAX_NUMBERS, Options
+from bayesreg.mcmc.plain_density import log_joint
+from bayesreg.mcmc.plain_noise import TooLongForPymc
 from bayesreg.mcmc.search import Plan, plan
+from bayesreg.mcmc.settings import double_precision
 from bayesreg.mcmc.system import restate
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
 
 type Statistics = dict[str, Any]
 
 _CAUTIOUS_ACCEPT = 0.99
+_DEFAULT_NUMBERS = 100_000_000  # The default chains are cut short to hold no more than this,
+_FEWEST = 600  # but each keeps this many draws.
+_LARGE = 1_000_000  # Entries in a matrix.
+_IDENTITY_POINTS = 8
 
 # ArviZ's name for each statistic that is kept, with nutpie's and PyMC's.
 _STATISTICS = {
@@ -47,31 +56,35 @@ class Chains(NamedTuple):
 @dataclass(frozen=True)
 class _Run:
     plan: Plan
-    function: density.Compiled
     draws: int
     tune: int
     target_accept: float
 
+    @cached_property
+    def function(self) -> density.Compiled:
+        return density.compiled(self.plan.inputs)
+
 
 def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     """Draws of shape (chain, draw, ...). A harder posterior gets more draws and smaller steps."""
+    _check_size(options, len(priors.names) + priors.theta.size)
     system = restate(priors, rows)
-    _check_size(options, system.unknowns.size + len(priors.names))
-    function = density.compiled(shape := shape_of(system))
-    # Threads only slow the small factorisations down.
-    with threadpool_limits(1 if shape.dense else None, user_api="blas"):
+    # Threads only slow small matrices down.
+    with one_blas_thread() if system.plain.size < _LARGE else nullcontext():
         started = perf_counter()
-        chosen = plan(system, function)
+        chosen = plan(system)
         draws, tune, target_accept = chosen.effort
-        run = _Run(chosen, function, options.draws or draws, options.tune or tune, target_accept)
-        results = _chains(run, options)
-        if options.tune is None and any(stats["diverging"].any() for _, stats in results):
+        draws = max(min(draws, _DEFAULT_NUMBERS // (options.chains * len(priors.names))), _FEWEST)
+        run = _Run(chosen, options.draws or draws, options.tune or tune, target_accept)
+        points, stats = _chains(run, options)
+        if options.tune is None and stats["diverging"].any():
             # The usual remedy, so that the user need not know it. The first run is discarded.
             run = replace(run, target_accept=_CAUTIOUS_ACCEPT)
-            results = _chains(run, options)
-        inputs = chosen.frame.inputs
-        points = np.array([[function(x, *inputs)[2] for x in xs] for xs, _ in results])
-    stats = {name: np.array([each[name] for _, each in results]) for name in _STATISTICS}
+            points, stats = _chains(run, options)
+        log_jacobians = np.empty(points.shape[:2])
+        for draw in np.ndindex(log_jacobians.shape):
+            points[draw], log_jacobians[draw] = run.function(points[draw], *chosen.inputs)[2:]
+    posterior = chosen.frame.named(points)
     settings = {
         "sampler": options.sampler,
         "seed": options.seed,
@@ -79,21 +92,46 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         "target_accept": run.target_accept,
         "seconds": perf_counter() - started,
     }
-    return Chains(chosen.frame.named(points), stats, settings)
+    if options.identity:
+        x = system.unknowns.x(points[..., : system.unknowns.size])
+        settings |= _identity(priors, rows, posterior, x, stats["lp"] - log_jacobians)
+    return Chains(posterior, stats, settings)
 
 
-def _chains(run: _Run, options: Options) -> list[tuple[Floats, Statistics]]:
+def _identity(
+    priors: Priors, rows: Rows, posterior: Unknowns, x: Floats, sampled: Floats
+) -> dict[str, Any]:
+    """Compare the density that NUTS recorded, less the Jacobian, with the plain PyMC model's."""
+    spread = np.unique(np.linspace(0, sampled.size - 1, _IDENTITY_POINTS).astype(int))
+    some = np.unravel_index(spread, sampled.shape)
+    try:
+        plain, tolerances = log_joint(
+            priors, rows, {k: v[some] for k, v in posterior.items()}, x[some]
+        )
+    except TooLongForPymc as reason:
+        return {"identity_skipped": str(reason)}
+    # A density that is not finite fails, in numbers that a file can hold.
+    gaps = np.nan_to_num(sampled[some] - plain, nan=1e100, posinf=1e100, neginf=-1e100)
+    tolerances = np.where(np.isfinite(tolerances), tolerances, 1.0)
+    worst = np.argmax(np.abs(gaps) / tolerances)
+    return {"identity_gap": float(gaps[worst]), "identity_tolerance": float(tolerances[worst])}
+
+
+def _chains(run: _Run, options: Options) -> tuple[Floats, Statistics]:
+    """The points x (chain, draw, ...) that the chains kept, and their statistics."""
     one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
     generators = np.random.default_rng(options.seed).spawn(options.chains)
+    starts = [run.plan.start(chain, rng) for chain, rng in enumerate(generators)]
+    points = np.empty((options.chains, run.draws, len(starts[0])))
     with bar("Sampling", options.chains * (run.tune + run.draws), options.progress) as advance:
-        return [
-            one_chain(run, run.plan.start(chain, rng), rng, advance)
-            for chain, rng in enumerate(generators)
+        stats = [
+            one_chain(run, *each, advance) for each in zip(starts, generators, points, strict=True)
         ]
+    return points, {name: np.array([each[name] for each in stats]) for name in _STATISTICS}
 
 
 def _check_size(options: Options, unknowns: int) -> None:
-    if (numbers := options.chains * (options.draws or 0) * unknowns) > MAX_NUMBERS:
+    if (numbers := options.chains * (options.draws or _FEWEST) * unknowns) > MAX_NUMBERS:
         raise BayesregError(
             f"These chains would hold {numbers:,} numbers, past the limit of {MAX_NUMBERS:,}. "
             "Ask for fewer draws or fewer chains."
@@ -101,18 +139,18 @@ def _check_size(options: Options, unknowns: int) -> None:
 
 
 def _with_nutpie(
-    run: _Run, start: Floats, rng: np.random.Generator, advance: Advance
-) -> tuple[Floats, Statistics]:
+    run: _Run, start: Floats, rng: np.random.Generator, kept: Floats, advance: Advance
+) -> Statistics:
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    function, inputs, visited = run.function, tuple(run.plan.frame.inputs), []
+    function, inputs, numbers = run.function, run.plan.inputs, count(-run.tune)
 
     def log_density(x: Floats) -> tuple[Floats, Floats]:
         return function(x, *inputs)[:2]
 
     def record(x: Floats) -> dict[str, Floats]:
-        visited.append(x.copy())
+        kept[max(next(numbers), 0)] = x
         advance()
         return {}
 
@@ -134,6 +172,7 @@ def _with_nutpie(
         chains=1,
         seed=int(rng.integers(2**63)),
         target_accept=run.target_accept,
+        adaptation="low_rank" if run.plan.drops_links else "diag",
         progress_bar=False,
         return_raw_trace=True,
         blocking=False,
@@ -144,36 +183,34 @@ def _with_nutpie(
         with suppress(RuntimeError):
             running.cancel()
         raise
-    stats = {ours: np.array(table[name]) for ours, (name, _) in _STATISTICS.items()}
-    return np.array(visited[run.tune :]), stats
+    return {ours: np.array(table[name]) for ours, (name, _) in _STATISTICS.items()}
 
 
 def _with_pymc(
-    run: _Run, start: Floats, rng: np.random.Generator, advance: Advance
-) -> tuple[Floats, Statistics]:
-    with pm.Model() as model:
+    run: _Run, start: Floats, rng: np.random.Generator, kept: Floats, advance: Advance
+) -> Statistics:
+    with double_precision(), pm.Model() as model:
         pm.Potential("density", _Density(run)(pm.Flat("x", shape=len(start)))[0])
-    # Stepping by hand, unlike `pm.sample`, prints nothing and lets Ctrl-C through.
-    step = pm.NUTS(
-        model=model,
-        target_accept=run.target_accept,
-        rng=rng,
-        initial_point=(point := {"x": start}),
-        compile_kwargs={"mode": "FAST_COMPILE"},
-    )
-    visited, reports = [], []
-    for count in range(run.tune + run.draws):
-        if count == run.tune:
-            step.stop_tuning()
-        point, (report,) = step.step(point)
-        visited.append(point["x"])
-        reports.append(report)
-        advance()
-    kept = reports[run.tune :]
-    stats = {
-        ours: np.array([each[name] for each in kept]) for ours, (_, name) in _STATISTICS.items()
+        # Stepping by hand, unlike `pm.sample`, prints nothing and lets Ctrl-C through.
+        step = pm.NUTS(
+            model=model,
+            target_accept=run.target_accept,
+            rng=rng,
+            initial_point=(point := {"x": start}),
+            compile_kwargs={"mode": "FAST_COMPILE"},
+        )
+        reports = []
+        for number in range(-run.tune, run.draws):
+            if number == 0:
+                step.stop_tuning()
+            point, (report,) = step.step(point)
+            kept[max(number, 0)] = point["x"]
+            reports.append(report)
+            advance()
+    return {
+        ours: np.array([each[name] for each in reports[run.tune :]])
+        for ours, (_, name) in _STATISTICS.items()
     }
-    return np.array(visited[run.tune :]), stats
 
 
 class _Density(pt.Op):  # type: ignore[misc]
@@ -183,7 +220,7 @@ class _Density(pt.Op):  # type: ignore[misc]
         self.itypes, self.otypes, self.run = [pt.dvector], [pt.dscalar, pt.dvector], run
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        value, gradient, _ = self.run.function(inputs[0].copy(), *self.run.plan.frame.inputs)
+        value, gradient, *_ = self.run.function(inputs[0].copy(), *self.run.plan.inputs)
         outputs[0][0], outputs[1][0] = np.asarray(value), gradient
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from bayesreg.errors import BayesregError, listing, suggestion
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
 MAX_CHAINS = 64
-MAX_NUMBERS = 100_000_000  # Chains × draws × unknowns.
+MAX_NUMBERS = 400_000_000  # Chains × draws × unknowns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,7 @@ class Options:
     chains: int = 4
     sampler: str = "nutpie"
     progress: bool = False
+    identity: bool = True  # Whether to compare the density sampled with the plain PyMC model's.
 
     @classmethod
     def checked(

@@ -6,8 +6,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.specification.priors import scales
+from bayesreg.mcmc.plain_noise import declare_response
+from bayesreg.mcmc.plain_scales import declare_scale, exactly
+from bayesreg.mcmc.settings import double_precision
+from bayesreg.specification.priors.hyperparameters import Covariance, variable_name
 from bayesreg.specification.priors.resolved import (
+    CorrelatedBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
@@ -15,107 +19,106 @@ from bayesreg.specification.priors.resolved import (
     PriorBlock,
     Priors,
 )
-from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE, horseshoe_names, slab_prior
+from bayesreg.specification.priors.simulate import horseshoe_names, slab_prior
 from bayesreg.specification.rows import Rows
 
 
 def declare(priors: Priors, rows: Rows) -> Any:
     """The `pm.Model`. Its variables are named as in draws, and the response is `t`."""
-    with pm.Model(coords={"term": priors.names, "row": np.arange(len(rows))}) as model:
-        sigma = _scale("sigma", priors.noise.baseline, precision="beta")
+    coords = {"term": priors.names, "row": np.arange(len(rows))}
+    with double_precision(), pm.Model(coords=coords) as model:
+        sigma = declare_scale("sigma", priors.noise.baseline)
         if "sigma" in model.named_vars and "beta" not in model.named_vars:
             pm.Deterministic("beta", sigma**-2)
-        w = _weights(priors, sigma)
+        w = _coefficients(priors, sigma)
 
-        noise = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
-        if (curve := priors.noise.curve) and rows.noise_phi is not None:
-            model.add_coord("noise_term", curve.gamma.columns)
-            gamma = pm.MvNormal("gamma", curve.gamma.mean, chol=curve.gamma.root, dims="noise_term")
-            noise = noise * pt.exp(pt.dot(rows.noise_phi - curve.centre, gamma))
-
-        observed = {"mu": pt.dot(rows.phi, w), "sigma": noise, "observed": rows.target}
-        if priors.likelihood:
-            df = _exactly(priors.likelihood.df) if priors.likelihood.df else _learned_df()
-            pm.StudentT("t", nu=df, **observed, dims="row")
-        else:
-            pm.Normal("t", **observed, dims="row")
+        curve = pt.dot(rows.plain, w[rows.plain_columns] if rows.groups else w)
+        for group in rows.groups:
+            by_level = w[group.term.columns]
+            curve += pt.sum(by_level[group.codes] * group.values, axis=1)
+        declare_response(priors, rows, curve, sigma)
     return model
 
 
-def _exactly(number: float) -> Any:
-    """PyTensor would narrow a round Python float to 32 bits, and its logarithm with it."""
-    return pt.constant(number, dtype="float64")
+def block_name(priors: Priors, block: PriorBlock) -> str:
+    """The variable that holds a block's coefficients, in the form on which its prior is stated."""
+    if _is_all_of_w(priors):
+        return "w"
+    centred = priors.projection is not None and priors.projection[block.columns].nnz
+    if isinstance(block, CorrelatedBlock):
+        centred = _is_centred(block.covariance)
+    # PyMC reserves "/" and "::" in names.
+    return variable_name(f"w[{block.label}{' at the centre' if centred else ''}]").replace(
+        "::", "∷"
+    )
 
 
-def _learned_df() -> Any:
-    return pm.Gamma("df", alpha=_exactly(DF_SHAPE), beta=_exactly(DF_RATE))
+def covariance_names(covariance: Covariance) -> tuple[list[str], str]:
+    """The free variables of a covariance: each sd, and the correlations' Cholesky factor."""
+    sds = covariance.names[: len(covariance.effects)]
+    factor = variable_name(f"chol({', '.join(covariance.effects)} | {covariance.factor})")
+    return [f"{sd} at the centre" if _is_centred(covariance) else sd for sd in sds], factor
 
 
-def _scale(name: str, prior: scales.ScalePrior, *, precision: str | None = None) -> Any:
-    match prior:
-        case scales.Known():
-            return _exactly(prior.sigma)
-        case scales.GammaPrecision(shape, rate):
-            precision = precision or f"precision of {name}"
-            beta = pm.Gamma(precision, alpha=_exactly(shape), beta=_exactly(rate))
-            return pm.Deterministic(name, beta**-0.5)
-        case scales.HalfNormal(scale):
-            return pm.HalfNormal(name, sigma=_exactly(scale))
-        case scales.FlooredHalfNormal(scale, floor):
-            value = pm.HalfNormal(name, sigma=_exactly(scale))
-            pm.Potential(f"floor of {name}", _exactly(floor / scale) - (floor / value) ** 2 / 2)
-            return value
-        case scales.HalfCauchy(scale):
-            return pm.HalfCauchy(name, beta=_exactly(scale))
-        case scales.HalfStudentT(df, scale):
-            return pm.HalfStudentT(name, nu=_exactly(df), sigma=_exactly(scale))
-        case scales.Exponential(scale=scale):
-            return pm.Exponential(name, scale=_exactly(scale))
-    value = pm.HalfFlat(name)
-    if isinstance(prior, scales.Jeffreys):
-        pm.Potential(f"Jeffreys on {name}", -pt.log(value))
-    return value
+def _is_centred(covariance: Covariance) -> bool:
+    return not np.array_equal(covariance.to_effects, np.eye(len(covariance.effects)))
 
 
-def _weights(priors: Priors, sigma: Any) -> Any:
-    if len(priors.blocks) == 1 and priors.projection is None:
-        return _block("w", priors.blocks[0], priors, sigma, "term")
-    parts = []
-    for block in priors.blocks:
-        centred = priors.projection is not None and priors.projection[block.columns].nnz
-        name = f"w[{block.label}{' at the centre' if centred else ''}]"
-        # PyMC reserves "/" and "::" in names.
-        name = name.replace("/", "÷").replace("::", "∷")
-        parts.append(_block(name, block, priors, sigma, None))
+def _is_all_of_w(priors: Priors) -> bool:
+    one = len(priors.blocks) == 1 and not isinstance(priors.blocks[0], CorrelatedBlock)
+    return one and priors.projection is None
+
+
+def _coefficients(priors: Priors, sigma: Any) -> Any:
+    if _is_all_of_w(priors):
+        return _block(priors.blocks[0], priors, sigma, "term")
+    parts = [_block(block, priors, sigma, None) for block in priors.blocks]
     order = np.argsort(np.concatenate([block.columns for block in priors.blocks]))
     w = pt.concatenate(parts)[order]
-    if priors.projection is not None:
-        moved = np.unique(priors.projection.nonzero()[0])
-        w = w[moved].inc(-pt.dot(priors.projection[moved].toarray(), w))
+    if priors.projection is not None and priors.projection.nnz:
+        moved, moving = map(np.unique, priors.projection.nonzero())
+        w = w[moved].inc(-pt.dot(priors.projection[moved][:, moving].toarray(), w[moving]))
     return pm.Deterministic("w", w, dims="term")
 
 
-def _block(name: str, block: PriorBlock, priors: Priors, sigma: Any, dims: str | None) -> Any:
-    factor, size = sigma if priors.scaled else 1.0, len(block.columns)
+def _block(block: PriorBlock, priors: Priors, sigma: Any, dims: str | None) -> Any:
+    name, size = block_name(priors, block), len(block.columns)
+    factor = sigma if priors.scaled else 1.0
     match block:
+        case GaussianBlock() if block.root.ndim == 1:
+            return pm.Normal(name, mu=block.mean, sigma=factor * block.root, dims=dims)
         case GaussianBlock():
-            return _gaussian(name, block, factor, dims)
+            return pm.MvNormal(name, mu=block.mean, chol=factor * block.root, dims=dims)
         case LearnedBlock():
-            sd = factor * _scale(block.scale.name, block.scale.prior)
+            sd = factor * declare_scale(block.scale.name, block.scale.prior)
             return pm.Normal(name, mu=block.mean, sigma=sd, dims=dims)
+        case CorrelatedBlock(covariance=covariance):
+            shape = size // len(covariance.effects), len(covariance.effects)
+            by_level = pm.MvNormal(name, mu=0, chol=_covariance_root(covariance), shape=shape)
+            return pt.dot(by_level, covariance.to_effects.T).ravel()
         case LaplaceBlock():
             return pm.Laplace(name, mu=0, b=block.scale, dims=dims)
         case HorseshoeBlock():
             overall, slab, local = horseshoe_names(block)
             tau = pm.HalfCauchy(overall, beta=block.sparsity * sigma)
-            c = _scale(slab, slab_prior(block))
-            spike = tau * pm.HalfCauchy(local, beta=_exactly(1), shape=size)
+            c = declare_scale(slab, slab_prior(block))
+            spike = tau * pm.HalfCauchy(local, beta=exactly(1), shape=size)
             sd = c * spike / pt.sqrt(c**2 + spike**2) / block.spread
             return pm.Normal(name, mu=0, sigma=sd, dims=dims)
     return pm.Flat(name, shape=size, dims=dims)
 
 
-def _gaussian(name: str, block: GaussianBlock, factor: Any, dims: str | None) -> Any:
-    if block.root.ndim == 1:
-        return pm.Normal(name, mu=block.mean, sigma=factor * block.root, dims=dims)
-    return pm.MvNormal(name, mu=block.mean, chol=factor * block.root, dims=dims)
+def _covariance_root(covariance: Covariance) -> Any:
+    """Unlike `LKJCholeskyCov`, `LKJCorr` lets each sd have a prior of its own kind."""
+    size, (sd_names, factor_name) = len(covariance.effects), covariance_names(covariance)
+    sds = pt.stack(list(map(declare_scale, sd_names, covariance.sd_priors)))
+    root = sds[:, None] * pm.LKJCorr(factor_name, n=size, eta=exactly(covariance.eta))
+
+    reported = pt.dot(covariance.to_effects, root)
+    lengths = pt.sqrt(pt.sum(reported**2, axis=1))
+    if _is_centred(covariance):
+        for j, name in enumerate(covariance.names[:size]):
+            pm.Deterministic(name, lengths[j])
+    for name, (i, j) in zip(covariance.names[size:], covariance.pairs, strict=True):
+        pm.Deterministic(name, pt.dot(reported[i], reported[j]) / (lengths[i] * lengths[j]))
+    return root

@@ -1,26 +1,28 @@
 """Finding where the posterior's mass is, so that the chains start in it and see it at unit scale.
 
 At ξ = 0 the sampler's own density is, up to a constant, close to the marginal density of θ. That
-profile is climbed, scanned for further humps, and measured on both sides of its peak.
+profile is climbed, scanned for further modes, and measured on both sides of its peak.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.density import Compiled
-from bayesreg.mcmc.frame import Frame, frame_at, trust_at
+from bayesreg.mcmc import density
+from bayesreg.mcmc.frame import Frame, Warp, frame_at, irls_weights_at
+from bayesreg.mcmc.precision import Anchors, Structure, structure_of
 from bayesreg.mcmc.system import System, Tails
-from bayesreg.specification.priors.resolved import HorseshoeBlock
+from bayesreg.mcmc.unknowns import Family
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
 _SCAN = np.linspace(-30, 30, 121)
-_NEGLIGIBLE = 6.0  # A hump this far below the highest, in log density, gets no chain.
+_NEGLIGIBLE = 6.0  # A mode this far below the highest, in log density, gets no chain.
 _REACH = 3.0  # The profile is measured where a normal would be this many sds from its peak.
 
 
@@ -33,73 +35,77 @@ class Effort(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Plan:
     frame: Frame
-    humps: list[Floats]  # Each one's η, the highest first.
+    warp: Warp
+    modes: list[Floats]  # Each one's η, the highest first.
+
+    @cached_property
+    def inputs(self) -> tuple[Any, ...]:
+        return self.frame.inputs(self.warp)
 
     @property
     def effort(self) -> Effort:
         """The further the density is from a standard normal, the more and the smaller the steps."""
         system = self.frame.system
-        priors = system.unknowns.priors
-        if any(isinstance(block, HorseshoeBlock) for block in priors.blocks):
-            return Effort(4000, 500, 0.95)  # Each weight is slow to pass between spike and slab.
+        if system.unknowns.horseshoes:
+            return Effort(4000, 500, 0.95)  # Each one is slow to pass between spike and slab.
         if (system.tails == Tails.LAPLACE).any():
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
-        narrow = (self.frame.bend[1] < 0.25).all() and len(self.humps) == 1
-        if narrow and not (priors.likelihood or priors.noise.curve):
+        narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
+        if narrow and not (system.tails.any() or self.drops_links):
             return Effort(1500, 300, 0.8)
-        return Effort(2000, 500, 0.95)
+        return Effort(2000, 500, 0.8 if narrow else 0.95)
+
+    @property
+    def drops_links(self) -> bool:
+        """Whether P leaves out how the groups' effects trade off against the other coefficients."""
+        return len(self.frame.system.level) > 0 and not self.frame.structure.full
 
     def start(self, chain: int, rng: np.random.Generator) -> Floats:
-        """A point spread more widely than the posterior, about each hump in turn."""
-        hump = np.append(self.humps[chain % len(self.humps)], np.zeros(len(self.frame.origin)))
-        return hump + rng.uniform(-2, 2, len(hump))
+        """A point spread more widely than the posterior, about each mode in turn."""
+        mode = np.append(self.modes[chain % len(self.modes)], np.zeros(len(self.frame.origin)))
+        return mode + rng.uniform(-2, 2, len(mode))
 
 
 class _Profile:
     """The log density at ξ = 0, as a function of θ."""
 
-    def __init__(self, frame: Frame, function: Compiled) -> None:
-        self.frame, self.function = frame, function
-        self.zeros = np.zeros(len(frame.origin))
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.zeros = frame, np.zeros(len(frame.origin))
+        self.inputs = frame.inputs(Warp.identity(frame.system.unknowns.size))
+        self.function = density.compiled(self.inputs)
 
     def depth(self, theta: Floats) -> tuple[float, Floats]:
         """The negated profile and its gradient."""
-        value, gradient, _ = self.function(np.concatenate([theta, self.zeros]), *self.frame.inputs)
-        if not np.isfinite(value + gradient.sum()):
+        value, gradient, *_ = self.function(np.concatenate([theta, self.zeros]), *self.inputs)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return np.inf, np.zeros(len(theta))
         return -float(value), -gradient[: len(theta)]
 
-    def along(self, theta: Floats, entry: int, step: float) -> float:
-        moved = theta.copy()
-        moved[entry] += step
-        return self.depth(moved)[0]
-
-    def climb(self, theta: Floats) -> Floats:
+    def climb(self, theta: Floats, stride: float = _STRIDE) -> Floats:
         if not len(theta):
             return theta
-        bounds = np.column_stack([theta - _STRIDE, theta + _STRIDE])
+        bounds = np.column_stack([theta - stride, theta + stride])
         options = {"ftol": 1e-13, "gtol": 1e-2, "maxiter": 100}
         found = minimize(
             self.depth, theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
         return np.asarray(found.x)
 
-    def other_humps(self, theta: Floats) -> list[Floats]:
-        """Rough places of further peaks, along σ and along each learned scale."""
+    def other_modes(self, theta: Floats) -> list[Floats]:
+        """Rough places of further peaks, along each scale among the model's hyperparameters."""
         unknowns, places = self.frame.system.unknowns, []
-        for name in ["sigma", *(block.scale.name for block in unknowns.priors.learned)]:
-            for entry in unknowns.places(name):
-                depths = np.array([self.along(theta, entry, step) for step in _SCAN])
+        for entry, axis in enumerate(np.eye(len(theta))[: unknowns.priors.theta.size]):
+            if unknowns.entry_priors[entry].family <= Family.FLAT:
+                depths = np.array([self.depth(theta + step * axis)[0] for step in _SCAN])
                 peaks = (depths[1:-1] < depths[:-2] - 1e-3) & (depths[1:-1] < depths[2:])
-                steps = _SCAN[1:-1][peaks & (_SCAN[1:-1] != 0)]
-                places += [theta + step * (np.arange(len(theta)) == entry) for step in steps]
+                places += [theta + step * axis for step in _SCAN[1:-1][peaks & (_SCAN[1:-1] != 0)]]
         return places
 
-    def reach(self, theta: Floats, entry: int, sign: int) -> float:
-        """How far one entry can move before the profile has fallen by `_REACH`² / 2."""
+    def reach(self, theta: Floats, direction: Floats) -> float:
+        """How far θ can move one way before the profile has fallen by `_REACH`² / 2."""
         top, near, far, step = self.depth(theta)[0], 0.0, np.inf, 1.0
         for _ in range(20):
-            sds = np.sqrt(2 * max(self.along(theta, entry, sign * step) - top, 0))
+            sds = np.sqrt(2 * max(self.depth(theta + step * direction)[0] - top, 0))
             if abs(sds - _REACH) < 0.2 or (sds < _REACH and step > 30):
                 break
             near, far = (step, far) if sds < _REACH else (near, step)
@@ -107,71 +113,122 @@ class _Profile:
             step = guess if near < guess < far else (near + far) / 2
         return step
 
+    def reaches(self, theta: Floats, axes: Floats) -> Floats:
+        """Against each axis and along it, (2, S)."""
+        return np.array([[self.reach(theta, sign * axis) for axis in axes] for sign in (-1, 1)])
 
-def plan(system: System, function: Compiled) -> Plan:
-    first = _settle(system, function, _first_guess(system))
-    found = [first, *(_settle(system, function, at) for at in first[0].other_humps(first[1]))]
+    def axes(self, theta: Floats) -> Floats:
+        """Directions (S, S) in which θ's entries are nearly uncorrelated.
+
+        Only the noise's entries are mixed. Another scale's long tail would carry them too far.
+        """
+        axes, places = np.eye(len(theta)), self.frame.system.unknowns.noise_places
+        if len(places) < 2:
+            return axes
+        steps = self.reaches(theta, axes[places]).min(axis=0) / _REACH
+        slopes = [
+            (self.depth(theta + move)[1] - self.depth(theta - move)[1])[places] * steps / 2
+            for move in steps[:, None] * axes[places]
+        ]
+        curvatures, vectors = np.linalg.eigh((slopes + np.transpose(slopes)) / 2)
+        if curvatures.min() > 1e-6:  # Otherwise the peak is too far from a parabola to tell.
+            lower = steps[:, None] * np.linalg.cholesky((vectors / curvatures) @ vectors.T)
+            axes[np.ix_(places, places)] = (lower / np.diag(lower)).T
+        return axes
+
+
+def plan(system: System) -> Plan:
+    structure = structure_of(system)
+    first = _settle(system, structure, _first_guess(system))
+    found = [first, *(_settle(system, structure, at) for at in first[0].other_modes(first[1]))]
     depths = [profile.depth(theta)[0] for profile, theta in found]
     if not np.isfinite(min(depths)):
         raise BayesregError(
             "The sampler found no point where the density is finite. The priors are many orders "
             "of magnitude from the data: check their units, or leave them out."
         )
-    humps: list[Floats] = []
+    modes: list[Floats] = []
     for k in np.argsort(depths):
         theta = found[k][1]
-        if depths[k] < min(depths) + _NEGLIGIBLE and all(_apart(theta, h) > 0.3 for h in humps):
-            humps.append(theta)
+        if depths[k] < min(depths) + _NEGLIGIBLE and all(_apart(theta, m) > 0.3 for m in modes):
+            modes.append(theta)
 
-    profile, centre = found[int(np.argmin(depths))]
-    sides = [[profile.reach(centre, j, sign) for j in range(len(centre))] for sign in (-1, 1)]
-    below, above = np.array(sides)
+    profile = found[int(np.argmin(depths))][0]
+    for _ in range(2 if structure.anchored else 0):
+        profile = _Profile(replace(profile.frame, anchors=_anchors(profile, modes[0])))
+        modes[0] = profile.climb(modes[0])
+    centre, axes = modes[0], profile.axes(modes[0])
+    below, above = profile.reaches(centre, axes)
     width = (below + above) / (2 * _REACH)
     skew = (above - below) / (2 * (np.hypot(1, _REACH) - 1))
-    # With several humps no one skew suits them all.
-    skew = np.clip(skew, -0.6 * width, 0.6 * width) * (len(humps) == 1)
-    frame = replace(profile.frame, bend=np.array([centre, width, skew]))
-    return Plan(frame, [(theta - centre) / width for theta in humps])
+    # With several modes no one skew suits them all.
+    skew = np.clip(skew, -0.6 * width, 0.6 * width) if len(modes) == 1 else 0 * skew
+    etas = [np.linalg.solve(axes.T, theta - centre) / width for theta in modes]
+    return Plan(profile.frame, Warp(centre, width, skew, axes), etas)
+
+
+def _anchors(profile: _Profile, centre: Floats) -> Anchors:
+    """The centre, and two points on each side of it along each axis that reshapes the noise."""
+    unknowns, axes = profile.frame.system.unknowns, profile.axes(centre)
+    places = unknowns.places_of(*unknowns.priors.noise.shape_parameters)
+    below, above = profile.reaches(centre, axes[places])
+    moves = [steps[:, None] * axes[places] for steps in (-below, -below / 2, above / 2, above)]
+    spacing = (below + above) / 4
+    metric = 1.7 * np.linalg.inv(axes.T)[places] / spacing[:, None]  # Neighbours then blend evenly.
+    return Anchors(centre + np.vstack([0 * centre, *moves]), metric)
 
 
 def _apart(first: Floats, second: Floats) -> float:
     return float(np.abs(first - second).max(initial=0))
 
 
-def _settle(system: System, function: Compiled, theta: Floats) -> tuple[_Profile, Floats]:
+def _settle(system: System, structure: Structure, theta: Floats) -> tuple[_Profile, Floats]:
     """Build a frame and climb in it, by turns, until neither moves."""
-    trust: Floats = np.ones(len(system.target))
+    weights: Floats = np.ones(len(system.target))
     for _ in range(_ROUNDS):
-        profile = _Profile(frame_at(system, theta, trust), function)
-        before = np.append(theta, np.log(trust))
-        trust = trust_at(profile.frame, theta)
-        theta = profile.climb(theta)
-        if _apart(before, np.append(theta, np.log(trust))) < 0.05:
+        profile = _Profile(frame_at(system, structure, theta, weights))
+        before = np.append(theta, np.log(weights))
+        weights = irls_weights_at(profile.frame, theta)
+        # A correlation soon reaches 1 in floating point, where the climb would stop.
+        theta = profile.climb(theta, _STRIDE / 3 if system.correlated else _STRIDE)
+        if _apart(before, np.append(theta, np.log(weights))) < 0.05:
             break
     return profile, theta
 
 
 def _first_guess(system: System) -> Floats:
     """σ from the least-squares residuals, and each learned scale wide enough for the response."""
-    unknowns = system.unknowns
-    data, target = system.matrix[: system.observed], system.target[: system.observed]
-    lengths = np.linalg.norm(data, axis=0)
+    unknowns, data = system.unknowns, slice(system.observed)
+    plain, sparse, target = system.plain[data], system.sparse[data], system.target[data]
+    lengths = np.append(np.sqrt((sparse * sparse).sum(axis=0)), np.linalg.norm(plain, axis=0))
     lengths[lengths == 0] = 1
     size = float(np.linalg.norm(target)) or 1.0
-    spare = system.rows_used - len(lengths)
-    misfit = size
+    spare, misfit = system.rows_used - plain.shape[1], size
     if spare > 0:
-        unit = data / lengths
-        misfit = max(float(np.linalg.norm(target - unit @ np.linalg.lstsq(unit, target)[0])), 0)
-    sigma = max(misfit, 1e-12 * size) / np.sqrt(spare if spare > 0 else system.rows_used or 1)
+        unit = plain / lengths[len(system.level) :]
+        misfit = float(np.linalg.norm(target - unit @ np.linalg.lstsq(unit, target)[0]))
+    misfit = max(misfit, 1e-12 * size)
+    sigma = misfit / np.sqrt(spare if spare > 0 else system.rows_used or 1)
 
     theta = np.zeros(unknowns.size)
-    for entry, prior in enumerate(unknowns.scale_priors):
-        theta[entry] = np.log(getattr(prior, "rate", 1) / getattr(prior, "shape", 1)) / 2
+    for entry, (family, scale, shape, _) in enumerate(unknowns.entry_priors):
+        if family <= Family.FLAT:
+            theta[entry] = np.log(scale / np.sqrt(shape))
     theta[unknowns.places("sigma")] = np.log(sigma)
+    lengths = lengths[np.argsort(system.columns)]
+    of_groups = system.columns[: len(system.level)]
     for block in unknowns.priors.learned:
-        tau = size / np.linalg.norm(lengths[block.columns])
-        theta[unknowns.places(block.scale.name)] = np.log(
+        # What the plain columns leave is all that a group could explain.
+        share = misfit if np.isin(block.columns, of_groups).all() else size
+        tau = share / np.linalg.norm(lengths[block.columns])
+        theta[unknowns.places_of(block.scale)] = np.log(
             tau / sigma if unknowns.priors.scaled else tau
         )
+    if (
+        system.correlated
+        and unknowns.entry_priors[system.correlation_places[0]].family <= Family.FLAT
+    ):
+        apart = system.spacing.distances[system.spacing.which]
+        if (apart > 0).any():  # A range starts among the shorter distances.
+            theta[system.correlation_places[0]] = np.log(np.quantile(apart[apart > 0], 0.1))
     return theta

@@ -1,23 +1,30 @@
-"""The model restated as one stack of rows: the data's, then one for each weight that has a prior.
+"""The model restated as one stack of rows: the data's, then one for each coefficient's prior.
 
-Given θ, the unknowns other than w, every row is an independent statement
+Given θ, the unknowns other than w, every row states that
 
-    (yᵢ − cᵢᵀw) √precisionᵢ(θ) ~ a standard normal, Student-t or Laplace
+    zᵢ = (yᵢ − cᵢᵀw) / sdᵢ(θ) ~ a standard normal, Student-t or Laplace
 
-θ holds the logarithm of each unknown scale, then the noise formula's weights in standard units.
-Rows whose precision is the same function of θ form a group.
+The z are independent, except for the data's under correlated noise, and for the rows of one
+level's correlated effects. Rows whose sd is the same function of θ share an entry of `Spreads`.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.sparse import csr_array, diags_array, eye_array, kron, vstack
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.specification.priors import scales
+from bayesreg.mcmc import correlation
+from bayesreg.mcmc.compression import compressed
+from bayesreg.mcmc.series import sequenced
+from bayesreg.mcmc.unknowns import ThetaLayout, effects_root
+from bayesreg.specification.priors.noise_model import NoiseCurve, ProportionalNoise
 from bayesreg.specification.priors.resolved import (
+    CorrelatedBlock,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
@@ -26,16 +33,10 @@ from bayesreg.specification.priors.resolved import (
     PriorBlock,
     Priors,
 )
-from bayesreg.specification.priors.simulate import (
-    DF_RATE,
-    DF_SHAPE,
-    horseshoe_names,
-    learns_df,
-    slab_prior,
-)
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.priors.simulate import horseshoe_names
+from bayesreg.specification.rows import GroupRows, Rows
 
-_CHUNK = 2_048
+_NEVER = -300.0  # The log of a ratio that is zero.
 
 
 class Tails(IntEnum):
@@ -44,195 +45,241 @@ class Tails(IntEnum):
     LAPLACE = 2
 
 
-class ThetaLayout:
-    """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
+class Spreads(NamedTuple):
+    """G standard deviations: sd = scale × (1 + ratio²)^power, with both logs linear in θ.
 
-    def __init__(self, priors: Priors, rows: Rows) -> None:
-        self.priors = priors
-        self.names: list[str] = []  # Of each log scale; a horseshoe's local ones share a name.
-        self.scale_priors: list[scales.ScalePrior] = []
-        if not isinstance(priors.noise.baseline, scales.Known):
-            self._add("sigma", priors.noise.baseline)
-        for block in priors.blocks:
-            if isinstance(block, LearnedBlock):
-                self._add(block.scale.name, block.scale.prior)
-            elif isinstance(block, HorseshoeBlock):
-                overall, slab, local = horseshoe_names(block)
-                self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
-                self._add(slab, slab_prior(block))
-                self._add(local, scales.HalfCauchy(1), len(block.columns))
-        if learns_df(priors):  # df is the precision of this scale.
-            self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
+    The power ½ adds a second variance, and −½ adds a second precision.
+    """
 
-        self.gamma_root = np.empty((0, 0))
-        if (curve := priors.noise.curve) and rows.noise_phi is not None:
-            root = curve.gamma.root
-            # A rotation leaves the prior as it is, and this one unties the likelihood.
-            effect = (rows.noise_phi - curve.centre) @ root
-            self.gamma_root = root @ np.linalg.eigh(effect.T @ effect).eigenvectors
-        self.size = len(self.names) + len(self.gamma_root)
+    log_scale: Any  # (G, S + 1)
+    log_ratio: Any  # (G, S + 1)
+    power: Any  # (G,)
 
-    def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
-        self.names += [name] * count
-        self.scale_priors += [prior] * count
+    def logs(self, state: Any, xp: Any = np) -> Any:
+        """log sd at the state (θ, 1). `xp` is NumPy or PyTensor."""
+        return self.log_scale @ state + self.power * xp.log1p(xp.exp(2 * (self.log_ratio @ state)))
 
-    def places(self, name: str) -> Integers:
-        return np.flatnonzero([each == name for each in self.names])
 
-    def form(self, name: str) -> Floats:
-        """The logarithm of each scale of that name, (count, S + 1)."""
-        return np.asarray(self.places(name)[:, None] == np.arange(self.size + 1), dtype=float)
+class Couplings(NamedTuple):
+    """For every two effects of each level: their rows, and their place in a flat (E, E) matrix."""
 
-    def constant(self, value: float) -> Floats:
-        return np.append(np.zeros(self.size), value)[None]
-
-    @property
-    def log_sigma(self) -> Floats:
-        noise = self.priors.noise.baseline
-        known = isinstance(noise, scales.Known)
-        return self.constant(np.log(getattr(noise, "sigma", 1))) if known else self.form("sigma")
-
-    @property
-    def log_df(self) -> Floats:
-        stated = self.priors.likelihood.df if self.priors.likelihood else 1.0
-        return self.constant(np.log(stated)) if stated else -2 * self.form("df")
-
-    def log_global(self, block: HorseshoeBlock) -> Floats:
-        unit = self.log_sigma + self.constant(np.log(block.sparsity))
-        return self.form(horseshoe_names(block)[0]) + unit
-
-    def named(self, theta: Floats) -> dict[str, Floats]:
-        """θ (..., S) as the model's own variables."""
-        state = np.concatenate([theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
-        forms = {name: self.form(name)[0] for name in dict.fromkeys(self.names)}
-        for block in self.priors.blocks:
-            if isinstance(block, HorseshoeBlock):
-                overall, _, local = horseshoe_names(block)
-                forms |= {overall: self.log_global(block)[0], local: self.form(local).T}
-        if learns_df(self.priors):
-            forms["df"] = self.log_df[0]
-        values = {name: np.exp(state @ form) for name, form in forms.items()}
-        if curve := self.priors.noise.curve:
-            values["gamma"] = curve.gamma.mean + theta[..., len(self.names) :] @ self.gamma_root.T
-        return values
+    first: Any
+    second: Any
+    entry: Any
 
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """n rows in G groups. A group's precision is 1/scale² + 1/slab², each of them exp(form)."""
+    """n rows, whose columns are those of the groups (Q) and then the plain ones (P)."""
 
     unknowns: ThetaLayout
-    matrix: Floats  # (n, M)
+    columns: Integers  # (M,): each column's place in w.
+    level: Integers  # (Q,): a number shared by the columns of one level of one term.
+    sparse: csr_array  # (n, Q)
+    plain: Floats  # (n, P)
     target: Floats  # (n,)
     tails: Integers  # (n,)
-    group: Integers  # (n,)
-    log_scale: Floats  # (G, S + 1)
-    log_slab: Floats  # (G, S + 1); the constant is infinite except in a horseshoe.
-    counts: Floats  # (G,): how many rows each group stands for, before any were compressed.
+    spreads: Spreads
+    spread: Integers  # (n,): which of them each row has.
+    counts: Floats  # (G,): how many rows each stands for, before any were compressed.
+    couplings: Couplings
+    spacing: correlation.Spacing
     constant: float  # What the log density has beside the rows' own terms.
     observed: int  # How many of the rows come from the data.
     rows_used: int
 
-    def precision(self, theta: Floats) -> Floats:
+    @property
+    def correlated(self) -> int:
+        """How many leading rows have correlated noise."""
+        return int(self.spacing.bounds[-1])
+
+    @cached_property
+    def correlation_places(self) -> Integers:
+        stated = self.unknowns.priors.noise.correlation
+        return self.unknowns.places_of(*(stated.hyperparameters if stated else ()))
+
+    def sds(self, theta: Floats) -> Floats:
         """Of each row, (n,)."""
-        state = np.append(theta, 1.0)
-        parts = np.exp(-2 * self.log_scale @ state) + np.exp(-2 * self.log_slab @ state)
-        return np.asarray(parts[self.group])
+        return np.asarray(np.exp(self.spreads.logs(np.append(theta, 1.0)))[self.spread])
+
+    def residual(self, coefficients: Floats) -> Floats:
+        """y − Cw, for w in the order of `columns`."""
+        of_groups, of_plain = np.split(coefficients, [len(self.level)])
+        return np.asarray(self.target - self.sparse @ of_groups - self.plain @ of_plain)
+
+    def whitened(self, matrix: Any, theta: Floats, root_weights: Floats) -> Any:
+        """Rows (n, k), dense or sparse, weighted and made independent with unit variance at θ."""
+        diagonal = root_weights / self.sds(theta)
+        first, second, entry = self.couplings
+        diagonal[first] = 0
+        whitener = diags_array(diagonal, format="csr")
+        if len(entry):
+            root = effects_root(theta, self.unknowns.effect_places())
+            inverse = solve_triangular(root, np.eye(len(root)), lower=True).ravel()
+            whitener += csr_array((inverse[entry], (first, second)), shape=whitener.shape)
+        matrix = whitener @ matrix
+        if not self.correlated:
+            return matrix
+        if isinstance(matrix, np.ndarray):
+            matrix[: self.correlated] = self.decorrelated(matrix[: self.correlated], theta)[0]
+            return matrix
+        data = self._decorrelated_sparse(matrix[: self.correlated], theta)
+        return vstack([data, matrix[self.correlated :]], format="csr")
+
+    def decorrelated(self, matrix: Floats, theta: Floats) -> tuple[Floats, float]:
+        """L⁻¹ times the data's rows, where LLᵀ is the noise's correlation; and log det L."""
+        columns, x = np.array(matrix.T, order="C"), theta[self.correlation_places]
+        return columns.T, correlation.whiten(columns, np.empty(0), x, *self.spacing)
+
+    def _decorrelated_sparse(self, matrix: csr_array, theta: Floats) -> csr_array:
+        """Each series touches few columns. Pack those to the left, whiten them, and unpack."""
+        entries, bounds, width = matrix.tocoo(), self.spacing.bounds, matrix.shape[1]
+        series = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        touched, which = np.unique(series[entries.row] * width + entries.col, return_inverse=True)
+        firsts = np.searchsorted(touched, np.arange(len(bounds) - 1) * width)
+        slots = which - firsts[series[entries.row]]
+        packed = np.zeros((len(series), slots.max(initial=-1) + 1))
+        packed[entries.row, slots] = entries.data
+        white = self.decorrelated(packed, theta)[0]
+        rows, slots = np.nonzero(white)
+        columns = touched[firsts[series[rows]] + slots] % max(width, 1)
+        return csr_array((white[rows, slots], (rows, columns)), shape=matrix.shape)
 
 
 class _Part(NamedTuple):
-    rows: Floats  # (k, M + 1): the matrix beside the target.
+    """The rows of the data, or of one prior block."""
+
+    sparse: csr_array
+    dense: Floats  # The plain columns beside the target.
     tails: Tails
-    log_scale: Floats  # (k or 1, S + 1)
-    log_slab: Floats
+    spreads: Spreads
+    spread: Integers
+    counts: Integers
     constant: float
 
 
 def restate(priors: Priors, rows: Rows) -> System:
-    unknowns = ThetaLayout(priors, rows)
-    parts = [_data_part(unknowns, rows)]
-    parts += [_prior_part(unknowns, b) for b in priors.blocks if not isinstance(b, FlatBlock)]
-    stack = np.vstack([part.rows for part in parts])
+    unknowns, spacing = ThetaLayout(priors, rows), correlation.independent()
+    if priors.noise.correlation and rows.series and len(rows):
+        in_order = sequenced(priors.noise.correlation, rows.series)
+        rows = rows.take(in_order.order)
+        spacing = correlation.spacing_of(priors.noise.correlation, in_order)
 
-    forms = [np.hstack(np.broadcast_arrays(part.log_scale, part.log_slab)) for part in parts]
-    distinct, which = np.unique(np.vstack(forms), axis=0, return_inverse=True)
-    pieces = np.split(which, np.cumsum([len(form) for form in forms])[:-1])
-    group = np.concatenate(
-        [np.broadcast_to(piece, len(part.rows)) for piece, part in zip(pieces, parts, strict=True)]
-    )
-    counts = np.bincount(group, minlength=len(distinct)).astype(float)
-    compressed_away = len(rows) - len(parts[0].rows)
-    counts[which[0]] += compressed_away
-    log_scale, log_slab = np.hsplit(distinct, 2)
+    # Eliminating the terms with the most levels first keeps the factor of the precision sparse.
+    terms = sorted((group.term for group in rows.groups), key=lambda term: -len(term.levels))
+    none = np.empty(0, int)
+    of_groups = np.concatenate([none, *(term.columns.ravel() for term in terms)])
+    level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
+    of_plain = rows.plain_columns
+
+    blocks = [block for block in priors.blocks if not isinstance(block, FlatBlock)]
+    parts = [_data_part(unknowns, rows, of_groups)]
+    parts += [_prior_part(unknowns, block, of_groups, of_plain) for block in blocks]
+    first_rows = np.cumsum([len(part.dense) for part in parts])
+    first_spreads = np.cumsum([0, *(len(part.counts) for part in parts[:-1])])
+    dense = np.vstack([part.dense for part in parts])
     return System(
         unknowns,
-        stack[:, :-1],
-        stack[:, -1],
-        np.concatenate([np.full(len(part.rows), part.tails) for part in parts]),
-        group,
-        log_scale,
-        log_slab,
-        counts,
-        sum(part.constant for part in parts) - compressed_away * np.log(2 * np.pi) / 2,
-        len(parts[0].rows),
+        np.append(of_groups, of_plain),
+        level,
+        vstack([part.sparse for part in parts], format="csr"),
+        dense[:, :-1],
+        dense[:, -1],
+        np.concatenate([np.full(len(part.dense), part.tails) for part in parts]),
+        Spreads(*map(np.concatenate, zip(*(part.spreads for part in parts), strict=True))),
+        np.concatenate([p.spread + first for p, first in zip(parts, first_spreads, strict=True)]),
+        np.concatenate([part.counts for part in parts]).astype(float),
+        _couplings(unknowns, dict(zip(blocks, first_rows, strict=False))),
+        spacing,
+        sum(part.constant for part in parts),
+        len(parts[0].dense),
         len(rows),
     )
 
 
-def _data_part(unknowns: ThetaLayout, rows: Rows) -> _Part:
-    priors, log_scale = unknowns.priors, unknowns.log_sigma
+def _spreads(log_scale: Floats, log_ratio: Floats | None = None, power: float = 0.0) -> Spreads:
+    if log_ratio is None:
+        log_ratio = np.append(np.zeros(log_scale.shape[1] - 1), _NEVER)
+    log_scale, log_ratio = np.broadcast_arrays(log_scale, log_ratio)
+    return Spreads(log_scale, log_ratio, np.full(len(log_scale), power))
+
+
+def _noise_spreads(unknowns: ThetaLayout, rows: Rows) -> tuple[Spreads, Integers]:
+    """The noise's distinct sds at row weight 1, and which of them each row has."""
+    varying, log_sigma = unknowns.priors.noise.varying, unknowns.log_sigma
+    if not varying or rows.noise_phi is None or not len(rows):
+        return _spreads(log_sigma), np.zeros(len(rows), int)
+    distinct, which = np.unique(rows.noise_phi, axis=0, return_inverse=True)
+    forms = np.zeros((len(distinct), unknowns.size + 1))
+    match varying:
+        case NoiseCurve(centre, gamma):
+            forms[:, unknowns.places_of(gamma)] = (distinct - centre) @ unknowns.gamma_root
+            forms[:, -1] = (distinct - centre) @ gamma.mean
+            return _spreads(log_sigma + forms), which
+        case ProportionalNoise(proportion):
+            forms[:, unknowns.places_of(proportion)] = 1
+            sizes = np.abs(distinct[:, 0])
+            forms[:, -1] = np.log(sizes, where=sizes > 0, out=np.full(len(sizes), 2 * _NEVER))
+            return _spreads(log_sigma, forms - log_sigma, 0.5), which
+
+
+def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _Part:
+    priors, (spreads, spread) = unknowns.priors, _noise_spreads(unknowns, rows)
+    counts = np.bincount(spread, minlength=len(spreads.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-    if (curve := priors.noise.curve) and rows.noise_phi is not None:
-        psi = rows.noise_phi - curve.centre
-        log_scale = np.repeat(log_scale, len(rows), axis=0)
-        log_scale[:, len(unknowns.names) : -1] = psi @ unknowns.gamma_root
-        log_scale[:, -1] += psi @ curve.gamma.mean
-    if priors.likelihood or priors.noise.curve or len(rows) <= len(priors.names) + 2:
-        stack = root[:, None] * np.column_stack([rows.phi, rows.target])
+    dense = np.column_stack([rows.plain, rows.target])
+    if priors.likelihood or priors.noise.correlation:
+        dense *= root[:, None]
+        groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
     else:
-        stack = _compressed(rows, root)
+        dense, groups, spread = compressed(dense, list(rows.groups), spread, root)
+    sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
+    constant = np.log(root).sum() - (len(rows) - len(dense)) * np.log(2 * np.pi) / 2
     tails = Tails.STUDENT if priors.likelihood else Tails.NORMAL
-    return _Part(stack, tails, log_scale, unknowns.constant(np.inf), np.log(root).sum())
+    return _Part(sparse[:, of_groups], dense, tails, spreads, spread, counts, constant)
 
 
-def _compressed(rows: Rows, root: Floats) -> Floats:
-    """M + 2 rows whose squared residuals sum to those of all the rows, whatever w is.
-
-    They are the triangular factor of [1 Φ t], taken about the means so that no digits cancel.
-    """
-    means = np.append(rows.phi.mean(axis=0), rows.target.mean())
-    factor = np.empty((0, len(means) + 1))
-    step = max(_CHUNK, 4 * len(means))
-    for start in range(0, len(rows), step):
-        some = slice(start, start + step)
-        centred = np.column_stack([rows.phi[some], rows.target[some]]) - means
-        chunk = np.column_stack([root[some], root[some, None] * centred])
-        factor = np.linalg.qr(np.vstack([factor, chunk]), mode="r")
-    return factor[:, 1:] + factor[:, :1] * means
-
-
-def _prior_part(unknowns: ThetaLayout, block: PriorBlock) -> _Part:
+def _prior_part(
+    unknowns: ThetaLayout, block: PriorBlock, of_groups: Integers, of_plain: Integers
+) -> _Part:
     priors, size = unknowns.priors, len(block.columns)
-    rows: Floats = np.zeros((size, len(priors.names) + 1))
-    rows[:, :-1] = priors.w_to_u[block.columns].toarray()
-    rows[:, -1] = getattr(block, "mean", 0.0)
-
+    unit = unknowns.log_sigma if priors.scaled else unknowns.constant(0)
+    mean: Floats = np.zeros(size)
     root: Floats = np.ones(size)
-    tails, log_slab = Tails.NORMAL, unknowns.constant(np.inf)
-    log_scale = unknowns.log_sigma if priors.scaled else unknowns.constant(0)
+    matrix, tails, spreads = priors.w_to_u[block.columns], Tails.NORMAL, _spreads(unit)
     match block:
         case GaussianBlock():
-            root = block.root
+            mean, root = mean + block.mean, block.root
         case LearnedBlock():
-            log_scale = log_scale + unknowns.form(block.scale.name)
+            mean, spreads = mean + block.mean, _spreads(unit + unknowns.form(block.scale.name))
+        case CorrelatedBlock():
+            to_stated = np.linalg.inv(block.covariance.to_effects)
+            matrix = kron(eye_array(size // len(to_stated)), to_stated, format="csr") @ matrix
+            spreads = _spreads(unknowns.constant(0))
         case LaplaceBlock():
             root, tails = block.scale, Tails.LAPLACE
         case HorseshoeBlock():
             _, slab, local = horseshoe_names(block)
-            root, log_slab = 1 / block.spread, unknowns.form(slab)
-            log_scale = unknowns.log_global(block) + unknowns.form(local)
+            spike = unknowns.log_global(block) + unknowns.form(local)
+            root, spreads = 1 / block.spread, _spreads(spike, spike - unknowns.form(slab), -0.5)
     if root.ndim == 2:
-        rows, root = solve_triangular(root, rows, lower=True), np.diag(root)
+        inverse, root = csr_array(solve_triangular(root, np.eye(size), lower=True)), np.diag(root)
     else:
-        rows /= root[:, None]
-    return _Part(rows, tails, log_scale, log_slab, -np.log(root).sum())
+        inverse = diags_array(1 / root, format="csr")
+    matrix = inverse @ matrix
+    dense = np.column_stack([matrix[:, of_plain].toarray(), inverse @ mean])
+    spread = np.arange(size) % len(spreads.power)
+    constant = -np.log(root).sum()
+    return _Part(matrix[:, of_groups], dense, tails, spreads, spread, np.bincount(spread), constant)
+
+
+def _couplings(unknowns: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Couplings:
+    width, start, found = len(unknowns.effect_places()), 0, [np.empty((3, 0), int)]
+    for block in unknowns.correlated_blocks:
+        size = len(block.covariance.effects)
+        levels = first_rows[block] + np.arange(0, len(block.columns), size)
+        for i, j in np.ndindex(size, size):
+            entry = np.full(len(levels), (start + i) * width + start + j)
+            found.append(np.array([levels + i, levels + j, entry]))
+        start += size
+    return Couplings(*np.hstack(found))

@@ -1,0 +1,127 @@
+"""The plain PyMC model's log joint density at given points, and how far rounding could move it.
+
+The density is in w, the unconstrained form x of the hyperparameters, and the logs of a horseshoe's
+scales and of the degrees of freedom. Each free variable of the model is set from those, and the
+Jacobian is added here.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pytensor
+from scipy.special import expit, log_expit
+
+from bayesreg.common.arrays import Floats
+from bayesreg.mcmc.plain import block_name, covariance_names, declare
+from bayesreg.mcmc.plain_noise import partials_name
+from bayesreg.mcmc.plain_scales import precision_name
+from bayesreg.mcmc.settings import INTERPRETED, double_precision
+from bayesreg.specification.priors.hyperparameters import (
+    Covariance,
+    Hyperparameter,
+    LagCoefficients,
+    Scale,
+    Share,
+    Unknowns,
+)
+from bayesreg.specification.priors.resolved import CorrelatedBlock, HorseshoeBlock, Priors
+from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
+from bayesreg.specification.priors.simulate import (
+    horseshoe_names,
+    learns_df,
+    observation_model,
+    slab_prior,
+)
+from bayesreg.specification.rows import Rows
+
+type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
+
+ROUNDING = 8 * np.finfo(float).eps
+_FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the density by about 10⁻³.
+_NUDGES = 2
+
+
+def log_joint(priors: Priors, rows: Rows, points: Unknowns, x: Floats) -> tuple[Floats, Floats]:
+    """The density at K draws whose hyperparameters are at x (K, d), and a tolerance for each."""
+    with double_precision():
+        model = declare(priors, rows)
+        model.rvs_to_transforms = dict.fromkeys(model.rvs_to_transforms)
+        terms = model.logp(jacobian=False, sum=False)
+        function = pytensor.function(model.value_vars, terms, INTERPRETED, on_unused_input="ignore")
+
+    def evaluate(point: Mapping[str, Floats], at: Floats) -> tuple[float, float]:
+        """The density, and the size of its terms."""
+        settings = list(_settings(priors, point, at))
+        values = {name: np.asarray(value) for name, value, _ in settings}
+        parts = function(*(values[rv.name] for rv in model.free_RVs))
+        total = sum(part.sum() for part in parts) + sum(jacobian for *_, jacobian in settings)
+        return total, sum(np.abs(part).sum() for part in parts)
+
+    rng, found = np.random.default_rng(0), np.empty((2, len(x)))
+    with np.errstate(all="ignore"):
+        for k in range(len(x)):
+            point = {name: values[k] for name, values in points.items()}
+            density, size = evaluate(point, x[k])
+            wobble = 0.0
+            for _ in range(_NUDGES):
+                w, at = (v * (1 + ROUNDING * rng.normal(size=len(v))) for v in (point["w"], x[k]))
+                wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
+            found[:, k] = density, 8 * ROUNDING * size + _residual_rounding(priors, rows, point)
+            found[1, k] += _FLOOR + 8 * wobble
+    return found[0], found[1]
+
+
+def _residual_rounding(priors: Priors, rows: Rows, point: Unknowns) -> float:
+    """The residuals r are off by some δ, which moves ‖r‖²/2 by ‖r‖δ + δ²/2, in noise sds."""
+    noise = observation_model(priors, rows, point)
+    sizes = np.abs(rows.target) + abs(rows.phi) @ np.abs(point["w"])
+    blur = ROUNDING * np.linalg.norm(sizes / noise.scale)
+    return float((np.linalg.norm((rows.target - noise.location) / noise.scale) + blur) * blur)
+
+
+def _settings(priors: Priors, point: Unknowns, x: Floats) -> Iterator[Setting]:
+    u = priors.u_from(point["w"])
+    for block in priors.blocks:
+        values = u[block.columns]
+        if isinstance(block, CorrelatedBlock):
+            to_effects = block.covariance.to_effects
+            values = values.reshape(-1, len(to_effects)) @ np.linalg.inv(to_effects).T
+        yield block_name(priors, block), values, 0.0
+        if isinstance(block, HorseshoeBlock):
+            overall, slab, local = horseshoe_names(block)
+            yield _scale(slab, slab_prior(block), np.log(point[slab]))
+            yield from ((name, point[name], np.log(point[name]).sum()) for name in (overall, local))
+    if learns_df(priors):
+        yield "df", point["df"], float(np.log(point["df"]))
+    for part in priors.theta.parts:
+        yield from _hyperparameter(part, x[priors.theta.place(part)])
+
+
+def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
+    match part:
+        case Scale():
+            yield _scale(part.name, part.prior, x[0])
+        case Covariance():
+            sd_names, factor_name = covariance_names(part)
+            yield from map(_scale, sd_names, part.sd_priors, x)
+            factor, log_jacobian = np.eye(len(sd_names)), 0.0
+            for (i, j), entry in zip(part.pairs, x[len(sd_names) :], strict=True):
+                log_jacobian += np.log(factor[j, j] / np.cosh(entry) ** 2)
+                factor[j, i], factor[j, j] = (
+                    factor[j, j] * np.array([np.sinh(entry), 1]) / np.cosh(entry)
+                )
+            yield factor_name, factor, log_jacobian
+        case LagCoefficients():
+            log_jacobian = np.sum(np.log(2) + log_expit(2 * x) + log_expit(-2 * x))
+            yield partials_name(part), expit(2 * x), log_jacobian
+        case Share():
+            yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
+        case _:
+            yield "gamma", x, 0.0
+
+
+def _scale(name: str, prior: ScalePrior, log_scale: Any) -> Setting:
+    if isinstance(prior, GammaPrecision):
+        return precision_name(name), np.exp(-2 * log_scale), np.log(2) - 2 * log_scale
+    return name, np.exp(log_scale), log_scale

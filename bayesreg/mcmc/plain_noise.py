@@ -1,0 +1,158 @@
+"""The noise and the observed response, as a PyMC user would write them."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+from bayesreg.mcmc.plain_scales import declare_scale, exactly
+from bayesreg.mcmc.series import Sequenced, sequenced
+from bayesreg.specification.priors.hyperparameters import LagCoefficients
+from bayesreg.specification.priors.noise_model import (
+    ArmaCorrelation,
+    DecayCorrelation,
+    NoiseCurve,
+    ProportionalNoise,
+)
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE
+from bayesreg.specification.rows import Rows
+
+_SHORT = 500  # A longer series is written row by row, where one earlier row is enough.
+_MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
+
+
+class TooLongForPymc(BayesregError):
+    """The noise's covariance matrices are too large to write out."""
+
+
+def partials_name(part: LagCoefficients) -> str:
+    """The free variable of an AR or MA part: (1 + r)/2 for each partial autocorrelation r."""
+    return f"{part.part} partials"
+
+
+def declare_response(priors: Priors, rows: Rows, curve: Any, sigma: Any) -> None:
+    sd, noise = sigma, priors.noise
+    if isinstance(noise.varying, NoiseCurve) and rows.noise_phi is not None:
+        stated = noise.varying.gamma
+        pm.modelcontext(None).add_coord("noise_term", stated.columns)
+        gamma = pm.MvNormal("gamma", stated.mean, chol=stated.root, dims="noise_term")
+        sd = sigma * pt.exp(pt.dot(rows.noise_phi - noise.varying.centre, gamma))
+    elif isinstance(noise.varying, ProportionalNoise) and rows.noise_phi is not None:
+        kappa = declare_scale(noise.varying.proportion.name, noise.varying.proportion.prior)
+        sd = pt.sqrt(sigma**2 + (kappa * rows.noise_phi[:, 0]) ** 2)
+    if rows.weights is not None:
+        sd = sd / np.sqrt(rows.weights)
+
+    if noise.correlation and rows.series:
+        _correlated(noise.correlation, sequenced(noise.correlation, rows.series), rows, curve, sd)
+    elif priors.likelihood:
+        df = exactly(priors.likelihood.df) if priors.likelihood.df else _learned_df()
+        pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.target, dims="row")
+    else:
+        pm.Normal("t", mu=curve, sigma=sd, observed=rows.target, dims="row")
+
+
+def _learned_df() -> Any:
+    return pm.Gamma("df", alpha=exactly(DF_SHAPE), beta=exactly(DF_RATE))
+
+
+def _correlated(
+    stated: ArmaCorrelation | DecayCorrelation, series: Sequenced, rows: Rows, curve: Any, sd: Any
+) -> None:
+    """One `MvNormal` for all the series of each length."""
+    sd = pt.broadcast_to(sd, len(rows))
+    if isinstance(stated, ArmaCorrelation):
+        correlation, markov = _arma(stated), not stated.ma and stated.hyperparameters[0].size == 1
+    else:
+        markov = stated.kind == "exponential" and not stated.nugget and series.places.shape[1] == 1
+        correlation = _decay(stated)
+    cells = int(np.sum(series.lengths**2))
+    if markov and (series.lengths.max() > _SHORT or cells > _MOST_CELLS):
+        _given_the_row_before(correlation, series, rows, curve, sd)
+        return
+    if cells > _MOST_CELLS:
+        raise TooLongForPymc(
+            f"The plain PyMC model would hold covariance matrices of {cells:,} entries, past the "
+            f"limit of {_MOST_CELLS:,}. Use fewer rows, or shorter series."
+        )
+
+    lengths = np.unique(series.lengths)
+    for length in lengths:
+        members = series.bounds[:-1][series.lengths == length, None] + np.arange(length)
+        members = members[0] if len(series.lengths) == 1 else members
+        places, chosen = series.places[members], series.order[members]
+        apart = np.linalg.norm(places[..., :, None, :] - places[..., None, :, :], axis=-1)
+        matrix = pt.where(np.eye(length, dtype=bool), 1.0, correlation(apart))
+        cov = matrix * sd[chosen][..., :, None] * sd[chosen][..., None, :]
+        name = "t" if len(lengths) == 1 else f"t in series of {length}"
+        pm.MvNormal(name, mu=curve[chosen], cov=cov, observed=rows.target[chosen])
+
+
+def _given_the_row_before(
+    correlation: Any, series: Sequenced, rows: Rows, curve: Any, sd: Any
+) -> None:
+    follows = np.setdiff1d(np.arange(len(rows)), series.bounds)
+    later, earlier = series.order[follows], series.order[follows - 1]
+    rho = correlation(series.places[follows, 0] - series.places[follows - 1, 0])
+    carried = rho * sd[later] * ((rows.target - curve) / sd)[earlier]
+    mu, sigma = curve[later].inc(carried), sd[later].set(sd[later] * pt.sqrt(1 - rho**2))
+    pm.Normal("t", mu=mu, sigma=sigma, observed=rows.target, dims="row")
+
+
+def _decay(stated: DecayCorrelation) -> Any:
+    """The correlation of two different rows, as a function of their distance."""
+    reach = declare_scale(stated.range.name, stated.range.prior)
+    nugget = 0.0
+    if stated.nugget:
+        nugget = pm.Beta(stated.nugget.name, *map(exactly, stated.nugget.shapes))
+
+    def correlation(apart: Floats) -> Any:
+        d = pt.constant(apart) / reach
+        shapes = {
+            "exponential": pt.exp(-d),
+            "gaussian": pt.exp(-(d**2)),
+            "matern32": (1 + np.sqrt(3) * d) * pt.exp(-np.sqrt(3) * d),
+            "spherical": pt.where(d < 1, 1 - 1.5 * d + 0.5 * d**3, 0.0),
+        }
+        return (1 - nugget) * shapes[stated.kind]
+
+    return correlation
+
+
+def _arma(stated: ArmaCorrelation) -> Any:
+    """The autocorrelation, as a function of the lag.
+
+    The series is Σ θⱼ yₜ₋ⱼ with θ₀ = 1, where y is the AR process. Its state holds the last few y.
+    """
+    ar, ma = _lag_coefficients(stated.ar, -1), _lag_coefficients(stated.ma, 1)
+    size = max(len(ar), len(ma) + 1)
+    padding = [exactly(0)] * size
+    companion = pt.constant(np.eye(size, k=-1))[0].set(pt.stack([*ar, *padding][:size]))
+    readout = pt.stack([exactly(1), *ma, *padding][:size])
+    lyapunov = np.eye(size**2) - pt.linalg.kron(companion, companion)
+    stationary = pt.linalg.solve(lyapunov, np.eye(size**2)[0]).reshape((size, size))
+
+    def correlation(apart: Floats) -> Any:
+        lags, which = np.unique(apart.astype(int), return_inverse=True)
+        moved, power = pt.outer(stationary @ readout, np.ones(len(lags))), companion
+        for bit in range(int(lags.max()).bit_length()):
+            moved, power = pt.where((lags >> bit) & 1, power @ moved, moved), power @ power
+        return (readout @ moved / (readout @ stationary @ readout))[which]
+
+    return correlation
+
+
+def _lag_coefficients(part: LagCoefficients | None, sign: int) -> list[Any]:
+    """By Durbin and Levinson's recursion from the partial autocorrelations."""
+    if part is None:
+        return []
+    partials = 2 * pm.Beta(partials_name(part), *np.transpose(part.shapes).astype(float)) - 1
+    found: list[Any] = []
+    for lag in range(part.size):
+        pairs = zip(found, found[::-1], strict=True)
+        found = [*(own + sign * partials[lag] * other for own, other in pairs), partials[lag]]
+    return list(map(pm.Deterministic, part.names, found))

@@ -1,0 +1,173 @@
+"""P(θ) and P(θ)μ(θ), the sampler's approximation to the posterior of δ given θ.
+
+Both are linear in some multipliers: the precision of each of the system's spreads, the entries of
+the correlated effects' precision, and a weight for each anchor. This module finds the coefficients,
+which it calls shares, and chooses which entries of P to keep.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, triu, vstack
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.mcmc.sparse import Pattern, filled
+from bayesreg.mcmc.system import System
+
+_WORK = 40_000  # The multiplications that factoring P may take at every step,
+_WORK_BY_COLUMN = 200  # and how many more for each column of a group.
+_MOST_SHARES = 200_000  # For rows that each have their own spread.
+_MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.
+
+
+class Structure(NamedTuple):
+    """Which entries of P are kept, and whether the data's share is taken from anchors."""
+
+    pattern: Pattern
+    full: bool  # Otherwise only the diagonal is kept, and each level's own block.
+    anchored: bool
+
+
+class Anchors(NamedTuple):
+    """Values of θ at which the data's share of P is computed exactly.
+
+    Between them it is Σₖ softmax(nearness)ₖ exp(trendₖ) shareₖ, where both are linear in θ.
+    """
+
+    thetas: Floats  # (A, S)
+    metric: Floats  # (C, S): distances between anchors are the lengths of metric @ difference.
+
+    def forms(self, system: System) -> Floats:
+        """Nearness and trend, (2, A, S + 1)."""
+        places = self.thetas @ self.metric.T
+        nearness = np.column_stack([places @ self.metric, -np.sum(places**2, axis=1) / 2])
+        slopes = -2 * np.array([_noise_slope(system, theta) for theta in self.thetas])
+        trend = np.column_stack([slopes, -np.sum(slopes * self.thetas, axis=1)])
+        return np.array([nearness, trend])
+
+
+def _noise_slope(system: System, theta: Floats, step: float = 1e-4) -> Floats:
+    """The gradient of log det R / 2N, the mean log sd of the data's innovations."""
+
+    def mean_log_sd(at: Floats) -> float:
+        mean = np.log(system.sds(at)[: system.observed]).mean()
+        if system.correlated:
+            mean += system.decorrelated(np.empty((system.correlated, 0)), at)[1] / system.correlated
+        return float(mean)
+
+    slope, here = np.zeros(len(theta)), mean_log_sd(theta)
+    for entry in system.unknowns.noise_places:
+        slope[entry] = (mean_log_sd(theta + step * (np.arange(len(theta)) == entry)) - here) / step
+    return slope
+
+
+def structure_of(system: System) -> Structure:
+    """All of P if that is needed and cheap. One basis makes P diagonal along one direction in θ."""
+    unknowns, grouped, size = system.unknowns, len(system.level), len(system.columns)
+    moving = unknowns.size - len(unknowns.places("df"))
+    if unknowns.priors.noise.sigma and system.rows_used >= size + _MANY_ROWS:
+        moving -= 1
+
+    lower, most_work = None, _WORK + _WORK_BY_COLUMN * grouped
+    if (grouped or moving > 1 or unknowns.priors.noise.shape_parameters) and (
+        system.plain.shape[1] ** 3 / 6 < most_work
+    ):
+        lower = filled(_links(system), most_work)
+    full = lower is not None
+    if not full:
+        by_level = csr_array((np.ones(grouped), (np.arange(grouped), system.level)), (size, size))
+        lower = tril(by_level @ by_level.T, -1)
+
+    width = system.plain.shape[1] + 1
+    shares = len(np.unique(system.spread[: system.observed])) * (
+        width**2 / 2 if full else 2 * width
+    )
+    anchored = bool(system.correlated or (unknowns.priors.noise.varying and shares > _MOST_SHARES))
+    return Structure(Pattern.of(lower), full, anchored)
+
+
+def _links(system: System) -> csr_array:
+    """Which columns meet in some row, some level's effects or some series. Plain ones meet all."""
+    unit = np.arange(len(system.target))
+    unit[: system.correlated] = np.repeat(
+        system.spacing.bounds[:-1], np.diff(system.spacing.bounds)
+    )
+    np.minimum.at(unit, system.couplings.first, system.couplings.second)
+    entries = system.sparse.tocoo()
+    touched = csr_array((np.ones(entries.nnz), (unit[entries.row], entries.col)), entries.shape)
+    grouped, plain = len(system.level), system.plain.shape[1]
+    above = hstack([touched.T @ touched, csr_array((grouped, plain))])
+    return vstack([above, csr_array(np.ones((plain, grouped + plain)))], format="csr")
+
+
+class _Rows(NamedTuple):
+    sparse: csr_array
+    dense: Floats  # The plain columns beside the residual.
+
+    def take(self, chosen: Any) -> "_Rows":
+        return _Rows(self.sparse[chosen], self.dense[chosen])
+
+
+def shares(
+    system: System, structure: Structure, dense: Floats, root_weights: Floats, anchors: Anchors
+) -> coo_array:
+    """The matrix from the multipliers to the pattern's entries.
+
+    `dense` (n, P + 1) has the plain columns in the frame's basis, and the residual at its origin.
+    """
+    weighted = _Rows(diags_array(root_weights) @ system.sparse, root_weights[:, None] * dense)
+    first, second, entry = system.couplings
+    single = np.ones(len(dense), dtype=bool)
+    single[first] = False
+    single[: system.observed] = not structure.anchored
+    first_anchor = len(system.counts) + system.unknowns.effect_places().size
+
+    rows = weighted.take(single)
+    found = [_products(structure, rows, rows, system.spread[single])]
+    if len(entry):
+        pairs = weighted.take(first), weighted.take(second)
+        found.append(_products(structure, *pairs, len(system.counts) + entry))
+    for number, theta in enumerate(anchors.thetas if structure.anchored else (), first_anchor):
+        white = _Rows(*(system.whitened(m, theta, root_weights) for m in (system.sparse, dense)))
+        rows = white.take(slice(system.observed))
+        found.append(_products(structure, rows, rows, np.full(system.observed, number)))
+
+    values, entries, multipliers = map(np.concatenate, zip(*found, strict=True))
+    shape = len(structure.pattern.rows), first_anchor + len(anchors.thetas)
+    return csr_array((values, (entries, multipliers)), shape).tocoo()
+
+
+def _products(
+    structure: Structure, left: _Rows, right: _Rows, multiplier: Integers
+) -> tuple[Floats, Integers, Integers]:
+    """Σ leftᵢ rightᵢᵀ over the rows of each multiplier: values, their entries and multipliers."""
+    (count, grouped), width = left.sparse.shape, left.dense.shape[1]
+    size = grouped + width - 1
+
+    # A group's column gets a copy for each multiplier, so that one product keeps them apart.
+    entries = left.sparse.tocoo()
+    keys, copy = np.unique(multiplier[entries.row] * size + entries.col, return_inverse=True)
+    copies = csr_array((entries.data, (copy, entries.row)), (len(keys), count))
+    sums = hstack([copies @ right.sparse, csr_array(copies @ right.dense)]).tocoo()
+    found = [(sums.data, sums.col, keys[sums.row] % size, keys[sums.row] // size)]
+
+    kept = triu(np.ones((width - 1, width))) if structure.full else _diagonal_and_border(width)
+    order = np.argsort(multiplier, kind="stable")
+    numbers, starts = np.unique(multiplier[order], return_index=True)
+    for number, some in zip(numbers, np.split(order, starts[1:]), strict=False):
+        if structure.full:
+            values = (left.dense[some].T @ right.dense[some])[kept.row, kept.col]
+        else:
+            values = np.sum(left.dense[some][:, kept.row] * right.dense[some][:, kept.col], axis=0)
+        found.append((values, grouped + kept.col, grouped + kept.row, np.full(kept.nnz, number)))
+
+    values, rows, columns, multipliers = map(np.concatenate, zip(*found, strict=True))
+    places = structure.pattern.find(rows, columns)
+    wanted = (places >= 0) & (values != 0)
+    return values[wanted], places[wanted], multipliers[wanted]
+
+
+def _diagonal_and_border(width: int) -> coo_array:
+    mask = np.eye(width - 1, width)
+    mask[:, -1] = 1
+    return coo_array(mask)

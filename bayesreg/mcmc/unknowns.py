@@ -1,0 +1,202 @@
+"""The sampler's θ: every unknown but w, as one vector of real numbers.
+
+It starts with the unconstrained form x of the model's hyperparameters, except that a noise
+formula's coefficients are in standard units. The logs of a horseshoe's scales and of the degrees
+of freedom follow.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.hyperparameters import (
+    Covariance,
+    Hyperparameter,
+    LagCoefficients,
+    Share,
+)
+from bayesreg.specification.priors.resolved import CorrelatedBlock, HorseshoeBlock, Priors
+from bayesreg.specification.priors.simulate import (
+    DF_RATE,
+    DF_SHAPE,
+    horseshoe_names,
+    learns_df,
+    slab_prior,
+)
+from bayesreg.specification.rows import Rows
+
+
+class Family(IntEnum):
+    """The prior on one entry of θ. Up to `FLAT`, the entry is the log of a scale."""
+
+    JEFFREYS = 0
+    HALF_NORMAL = 1
+    HALF_STUDENT = 2
+    EXPONENTIAL = 3
+    GAMMA = 4
+    FLAT = 5
+    STANDARD_NORMAL = 6
+    BETA = 7  # On the logistic function of the entry over its scale.
+
+
+class EntryPrior(NamedTuple):
+    family: Family
+    scale: float = 1
+    shape: float = 1
+    second: float = 0  # A half-normal's floor over its scale, or a Beta's second shape.
+
+
+def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
+    match prior:
+        case scales.HalfNormal(scale):
+            return EntryPrior(Family.HALF_NORMAL, scale)
+        case scales.FlooredHalfNormal(scale, floor):
+            return EntryPrior(Family.HALF_NORMAL, scale, second=floor / scale)
+        case scales.HalfCauchy(scale):
+            return EntryPrior(Family.HALF_STUDENT, scale)
+        case scales.HalfStudentT(df, scale):
+            return EntryPrior(Family.HALF_STUDENT, scale, df)
+        case scales.Exponential(scale=scale):
+            return EntryPrior(Family.EXPONENTIAL, scale)
+        case scales.GammaPrecision(shape, rate):
+            return EntryPrior(Family.GAMMA, rate**0.5, shape)
+    return EntryPrior(Family.FLAT if isinstance(prior, scales.Flat) else Family.JEFFREYS)
+
+
+def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
+    entries = [_scale_prior(prior) for prior in part.scale_priors]
+    match part:
+        case Covariance():
+            shapes = (part.eta + (len(part.effects) - 2 - given) / 2 for given, _ in part.pairs)
+            return entries + [EntryPrior(Family.BETA, 0.5, a, a) for a in shapes]
+        case LagCoefficients():
+            return [EntryPrior(Family.BETA, 0.5, a, b) for a, b in part.shapes]
+        case Share():
+            return [EntryPrior(Family.BETA, 1, *part.shapes)]
+    return entries or [EntryPrior(Family.STANDARD_NORMAL)] * part.size
+
+
+class ThetaLayout:
+    """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
+
+    def __init__(self, priors: Priors, rows: Rows) -> None:
+        self.priors = priors
+        self.names = list(priors.theta.names)  # A horseshoe's local scales will share a name.
+        self.entry_priors = [each for part in priors.theta.parts for each in _entry_priors(part)]
+        for block in self.horseshoes:
+            overall, slab, local = horseshoe_names(block)
+            self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
+            self._add(slab, slab_prior(block))
+            self._add(local, scales.HalfCauchy(1), len(block.columns))
+        self.size = len(self.names) + learns_df(priors)
+
+        # log |∂(x, the logs of the rest) / ∂θ|
+        self.log_volume = 0.0
+        if learns_df(priors):  # df is the precision of this scale.
+            self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
+            self.log_volume += np.log(2)
+        self.gamma_root = np.empty((0, 0))
+        if (curve := priors.noise.curve) and rows.noise_phi is not None:
+            # A rotation leaves the prior as it is, and this one unties the likelihood.
+            effect = (rows.noise_phi - curve.centre) @ curve.gamma.root
+            self.gamma_root = curve.gamma.root @ np.linalg.eigh(effect.T @ effect).eigenvectors
+            self.log_volume += np.log(np.diag(curve.gamma.root)).sum()
+
+    def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
+        self.names += [name] * count
+        self.entry_priors += [_scale_prior(prior)] * count
+
+    @property
+    def horseshoes(self) -> list[HorseshoeBlock]:
+        return [block for block in self.priors.blocks if isinstance(block, HorseshoeBlock)]
+
+    @property
+    def correlated_blocks(self) -> list[CorrelatedBlock]:
+        return [block for block in self.priors.blocks if isinstance(block, CorrelatedBlock)]
+
+    @property
+    def noise_places(self) -> Integers:
+        """The entries that the noise depends on, with σ last."""
+        return np.append(self.places_of(*self.priors.noise.shape_parameters), self.places("sigma"))
+
+    def places(self, name: str) -> Integers:
+        return np.flatnonzero([each == name for each in self.names])
+
+    def places_of(self, *parts: Hyperparameter) -> Integers:
+        every = np.arange(self.size)
+        return np.concatenate([every[:0], *(every[self.priors.theta.place(p)] for p in parts)])
+
+    def form(self, name: str) -> Floats:
+        """Each entry of that name, (count, S + 1)."""
+        return np.asarray(self.places(name)[:, None] == np.arange(self.size + 1), dtype=float)
+
+    def constant(self, value: float) -> Floats:
+        return np.append(np.zeros(self.size), value)[None]
+
+    @property
+    def log_sigma(self) -> Floats:
+        baseline = self.priors.noise.baseline
+        if isinstance(baseline, scales.Known):
+            return self.constant(np.log(baseline.sigma))
+        return self.form("sigma")
+
+    @property
+    def log_df(self) -> Floats:
+        stated = self.priors.likelihood.df if self.priors.likelihood else 1.0
+        return self.constant(np.log(stated)) if stated else -2 * self.form("df")
+
+    def log_global(self, block: HorseshoeBlock) -> Floats:
+        unit = self.log_sigma + self.constant(np.log(block.sparsity))
+        return self.form(horseshoe_names(block)[0]) + unit
+
+    def effect_places(self) -> Integers:
+        """For the E effects of all the correlated blocks, where their covariance is in θ, (E, E).
+
+        The diagonal locates the log sds, and the lower triangle the partial correlations. Every
+        other entry is S, which stands for zero.
+        """
+        covariances = [block.covariance for block in self.correlated_blocks]
+        count = sum(len(covariance.effects) for covariance in covariances)
+        table, start = np.full((max(count, 1), max(count, 1)), self.size), 0
+        for covariance in covariances:
+            cells = [(j, j) for j in range(len(covariance.effects))] + covariance.pairs
+            columns, rows = start + np.transpose(cells)
+            table[rows, columns] = self.places_of(covariance)
+            start += len(covariance.effects)
+        return table
+
+    def x(self, theta: Floats) -> Floats:
+        """The unconstrained form of the model's hyperparameters."""
+        x = theta[..., : self.priors.theta.size].copy()
+        if curve := self.priors.noise.curve:
+            place = self.priors.theta.place(curve.gamma)
+            x[..., place] = curve.gamma.mean + x[..., place] @ self.gamma_root.T
+        return x
+
+    def named(self, theta: Floats) -> dict[str, Floats]:
+        """θ (..., S) as the model's own variables."""
+        state = np.concatenate([theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
+        forms = {}
+        for block in self.horseshoes:
+            overall, slab, local = horseshoe_names(block)
+            forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
+            forms[local] = self.form(local).T
+        if learns_df(self.priors):
+            forms["df"] = self.log_df[0]
+        others = {name: np.exp(state @ form) for name, form in forms.items()}
+        return self.priors.theta.named(self.x(theta)) | others
+
+
+def effects_root(theta: Any, places: Any, xp: Any = np) -> Any:
+    """Λ (E, E), the lower-triangular root of the effects' covariance. `xp` is NumPy or PyTensor.
+
+    Each partial correlation takes its share of what the earlier ones left of the row's length.
+    """
+    x = xp.concatenate([theta, np.zeros(1)])[places]
+    partial = xp.tril(x, -1)
+    log_cosh = xp.log(xp.cosh(partial))
+    log_left = xp.diagonal(x)[:, None] + log_cosh - xp.cumsum(log_cosh, axis=1)
+    return xp.exp(log_left) * (xp.tanh(partial) + xp.eye(places.shape[0]))
