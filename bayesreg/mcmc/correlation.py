@@ -12,8 +12,8 @@ from scipy.spatial.distance import pdist
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.loops import LoopOp, loop
-from bayesreg.mcmc.series import Sequenced
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.series import Series
 
 _ARMA, _MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL = range(6)
 _DECAYS = {
@@ -27,7 +27,7 @@ _STEP = 1e-7  # For the gradient in x. Its error costs a little speed, and canno
 
 
 class Spacing(NamedTuple):
-    """The kind of correlation, and how far apart the rows are, in the order of `Sequenced`."""
+    """The kind of correlation, and how far apart the rows are, in the order of their series."""
 
     form: Any  # (2,): the kind, and the order of an AR part.
     bounds: Any  # (S + 1,): where each series starts.
@@ -40,25 +40,23 @@ def independent() -> Spacing:
     return Spacing(np.array([_MARKOV, 0]), np.zeros(1, int), np.empty(0), np.empty(0, int))
 
 
-def spacing_of(correlation: ArmaCorrelation | DecayCorrelation, rows: Sequenced) -> Spacing:
+def spacing_of(correlation: ArmaCorrelation | DecayCorrelation, series: Series) -> Spacing:
+    bounds = np.append(np.flatnonzero(series.is_first), series.count)
     if isinstance(correlation, ArmaCorrelation):
         form = [_ARMA, correlation.ar.size if correlation.ar else 0]
-    elif correlation.kind == "exponential" and rows.places.shape[1] == 1:
-        form = [_MARKOV, 0]
-    else:
-        form = [_DECAYS[correlation.kind], 0]
-
-    if form[0] <= _MARKOV:
-        apart = np.diff(rows.places[:, 0], prepend=0.0)
-        apart[rows.bounds[:-1]] = -1
-    elif (pairs := int(np.sum(rows.lengths * (rows.lengths - 1) // 2))) > _MOST_PAIRS:
+        apart = series.gaps(correlation.steps(series))
+    elif correlation.kind == "exponential" and series.places.shape[1] == 1:
+        form, apart = [_MARKOV, 0], series.gaps(series.places[:, 0])
+    elif (pairs := int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))) > _MOST_PAIRS:
         raise BayesregError(
             f"This Decay links {pairs:,} pairs of rows, past the sampler's limit of "
             f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
         )
     else:
-        apart = np.concatenate([pdist(part) for part in np.split(rows.places, rows.bounds[1:-1])])
-    return Spacing(np.array(form), rows.bounds, *np.unique(apart, return_inverse=True))
+        form, each = [_DECAYS[correlation.kind], 0], np.split(series.order, bounds[1:-1])
+        apart = np.concatenate([pdist(series.places[members]) for members in each])
+    distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
+    return Spacing(np.array(form), bounds, distances, which)
 
 
 @loop

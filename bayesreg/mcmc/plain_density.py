@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy.special import expit, log_expit
 
 from bayesreg.common.arrays import Floats
@@ -45,8 +46,7 @@ _NUDGES = 2
 def log_joint(priors: Priors, rows: Rows, points: Unknowns, x: Floats) -> tuple[Floats, Floats]:
     """The density at K draws whose hyperparameters are at x (K, d), and a tolerance for each."""
     with double_precision():
-        model = declare(priors, rows)
-        model.rvs_to_transforms = dict.fromkeys(model.rvs_to_transforms)
+        model = remove_value_transforms(declare(priors, rows))
         terms = model.logp(jacobian=False, sum=False)
         function = pytensor.function(model.value_vars, terms, INTERPRETED, on_unused_input="ignore")
 

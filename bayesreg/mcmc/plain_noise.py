@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.plain_scales import declare_scale, exactly
-from bayesreg.mcmc.series import Sequenced, sequenced
 from bayesreg.specification.priors.hyperparameters import LagCoefficients
 from bayesreg.specification.priors.noise_model import (
     ArmaCorrelation,
@@ -20,6 +19,7 @@ from bayesreg.specification.priors.noise_model import (
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.series import Series
 
 _SHORT = 500  # A longer series is written row by row, where one earlier row is enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
@@ -48,7 +48,7 @@ def declare_response(priors: Priors, rows: Rows, curve: Any, sigma: Any) -> None
         sd = sd / np.sqrt(rows.weights)
 
     if noise.correlation and rows.series:
-        _correlated(noise.correlation, sequenced(noise.correlation, rows.series), rows, curve, sd)
+        _correlated(noise.correlation, rows.series, rows.target, curve, sd)
     elif priors.likelihood:
         df = exactly(priors.likelihood.df) if priors.likelihood.df else _learned_df()
         pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.target, dims="row")
@@ -61,46 +61,38 @@ def _learned_df() -> Any:
 
 
 def _correlated(
-    stated: ArmaCorrelation | DecayCorrelation, series: Sequenced, rows: Rows, curve: Any, sd: Any
+    stated: ArmaCorrelation | DecayCorrelation, series: Series, target: Floats, curve: Any, sd: Any
 ) -> None:
     """One `MvNormal` for all the series of each length."""
-    sd = pt.broadcast_to(sd, len(rows))
+    sd, lengths = sd * np.ones(series.count), np.bincount(series.codes)
     if isinstance(stated, ArmaCorrelation):
-        correlation, markov = _arma(stated), not stated.ma and stated.hyperparameters[0].size == 1
+        correlation, places = _arma(stated), stated.steps(series)[:, None].astype(float)
+        markov = not stated.ma and stated.hyperparameters[0].size == 1
     else:
-        markov = stated.kind == "exponential" and not stated.nugget and series.places.shape[1] == 1
-        correlation = _decay(stated)
-    cells = int(np.sum(series.lengths**2))
-    if markov and (series.lengths.max() > _SHORT or cells > _MOST_CELLS):
-        _given_the_row_before(correlation, series, rows, curve, sd)
+        correlation, places = _decay(stated), series.places
+        markov = stated.kind == "exponential" and not stated.nugget and places.shape[1] == 1
+
+    cells = int(np.sum(lengths**2))
+    if markov and (lengths.max() > _SHORT or cells > _MOST_CELLS):
+        follows = np.flatnonzero(~series.is_first)
+        later, earlier = series.order[follows], series.order[follows - 1]
+        rho = correlation(places[later, 0] - places[earlier, 0])
+        mu = curve[later].inc(rho * sd[later] * ((target - curve) / sd)[earlier])
+        sd = sd[later].set(sd[later] * pt.sqrt(1 - rho**2))
+        pm.Normal("t", mu=mu, sigma=sd, observed=target, dims="row")
         return
     if cells > _MOST_CELLS:
         raise TooLongForPymc(
             f"The plain PyMC model would hold covariance matrices of {cells:,} entries, past the "
             f"limit of {_MOST_CELLS:,}. Use fewer rows, or shorter series."
         )
-
-    lengths = np.unique(series.lengths)
-    for length in lengths:
-        members = series.bounds[:-1][series.lengths == length, None] + np.arange(length)
-        members = members[0] if len(series.lengths) == 1 else members
-        places, chosen = series.places[members], series.order[members]
-        apart = np.linalg.norm(places[..., :, None, :] - places[..., None, :, :], axis=-1)
+    for members in series.members_by_size if len(lengths) > 1 else [np.arange(series.count)]:
+        at, length = places[members], members.shape[-1]
+        apart = np.linalg.norm(at[..., :, None, :] - at[..., None, :, :], axis=-1)
         matrix = pt.where(np.eye(length, dtype=bool), 1.0, correlation(apart))
-        cov = matrix * sd[chosen][..., :, None] * sd[chosen][..., None, :]
-        name = "t" if len(lengths) == 1 else f"t in series of {length}"
-        pm.MvNormal(name, mu=curve[chosen], cov=cov, observed=rows.target[chosen])
-
-
-def _given_the_row_before(
-    correlation: Any, series: Sequenced, rows: Rows, curve: Any, sd: Any
-) -> None:
-    follows = np.setdiff1d(np.arange(len(rows)), series.bounds)
-    later, earlier = series.order[follows], series.order[follows - 1]
-    rho = correlation(series.places[follows, 0] - series.places[follows - 1, 0])
-    carried = rho * sd[later] * ((rows.target - curve) / sd)[earlier]
-    mu, sigma = curve[later].inc(carried), sd[later].set(sd[later] * pt.sqrt(1 - rho**2))
-    pm.Normal("t", mu=mu, sigma=sigma, observed=rows.target, dims="row")
+        cov = matrix * sd[members][..., :, None] * sd[members][..., None, :]
+        name = f"t in series of {length}" if np.ptp(lengths) else "t"
+        pm.MvNormal(name, mu=curve[members], cov=cov, observed=target[members])
 
 
 def _decay(stated: DecayCorrelation) -> Any:
@@ -138,7 +130,7 @@ def _arma(stated: ArmaCorrelation) -> Any:
 
     def correlation(apart: Floats) -> Any:
         lags, which = np.unique(apart.astype(int), return_inverse=True)
-        moved, power = pt.outer(stationary @ readout, np.ones(len(lags))), companion
+        moved, power = (stationary @ readout)[:, None] * np.ones(len(lags)), companion
         for bit in range(int(lags.max()).bit_length()):
             moved, power = pt.where((lags >> bit) & 1, power @ moved, moved), power @ power
         return (readout @ moved / (readout @ stationary @ readout))[which]

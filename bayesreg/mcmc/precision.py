@@ -8,7 +8,7 @@ which it calls shares, and chooses which entries of P to keep.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, triu, vstack
+from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, vstack
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.sparse import Pattern, filled
@@ -151,23 +151,19 @@ def _products(
     sums = hstack([copies @ right.sparse, csr_array(copies @ right.dense)]).tocoo()
     found = [(sums.data, sums.col, keys[sums.row] % size, keys[sums.row] // size)]
 
-    kept = triu(np.ones((width - 1, width))) if structure.full else _diagonal_and_border(width)
+    kept = np.triu(np.ones((width - 1, width))) if structure.full else np.eye(width - 1, width)
+    kept[:, -1] = 1
+    first, second = np.nonzero(kept)
     order = np.argsort(multiplier, kind="stable")
     numbers, starts = np.unique(multiplier[order], return_index=True)
     for number, some in zip(numbers, np.split(order, starts[1:]), strict=False):
         if structure.full:
-            values = (left.dense[some].T @ right.dense[some])[kept.row, kept.col]
+            values = (left.dense[some].T @ right.dense[some])[first, second]
         else:
-            values = np.sum(left.dense[some][:, kept.row] * right.dense[some][:, kept.col], axis=0)
-        found.append((values, grouped + kept.col, grouped + kept.row, np.full(kept.nnz, number)))
+            values = np.sum(left.dense[some][:, first] * right.dense[some][:, second], axis=0)
+        found.append((values, grouped + second, grouped + first, np.full(len(first), number)))
 
     values, rows, columns, multipliers = map(np.concatenate, zip(*found, strict=True))
     places = structure.pattern.find(rows, columns)
     wanted = (places >= 0) & (values != 0)
     return values[wanted], places[wanted], multipliers[wanted]
-
-
-def _diagonal_and_border(width: int) -> coo_array:
-    mask = np.eye(width - 1, width)
-    mask[:, -1] = 1
-    return coo_array(mask)

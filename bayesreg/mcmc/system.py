@@ -20,7 +20,6 @@ from scipy.sparse import csr_array, diags_array, eye_array, kron, vstack
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import correlation
 from bayesreg.mcmc.compression import compressed
-from bayesreg.mcmc.series import sequenced
 from bayesreg.mcmc.unknowns import ThetaLayout, effects_root
 from bayesreg.specification.priors.noise_model import NoiseCurve, ProportionalNoise
 from bayesreg.specification.priors.resolved import (
@@ -161,9 +160,8 @@ class _Part(NamedTuple):
 def restate(priors: Priors, rows: Rows) -> System:
     unknowns, spacing = ThetaLayout(priors, rows), correlation.independent()
     if priors.noise.correlation and rows.series and len(rows):
-        in_order = sequenced(priors.noise.correlation, rows.series)
-        rows = rows.take(in_order.order)
-        spacing = correlation.spacing_of(priors.noise.correlation, in_order)
+        spacing = correlation.spacing_of(priors.noise.correlation, rows.series)
+        rows = rows.take(rows.series.order)
 
     # Eliminating the terms with the most levels first keeps the factor of the precision sparse.
     terms = sorted((group.term for group in rows.groups), key=lambda term: -len(term.levels))

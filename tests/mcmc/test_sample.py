@@ -195,12 +195,12 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")
 def test_ctrl_c_raises(monkeypatch):
-    function, calls = density.compiled(density.Shape(False, False)), count()
+    compiled, calls = density.compiled, count()
 
-    def interrupted(*arguments):
+    def interrupted(x, *inputs):
         if next(calls) == 2000:
             os.kill(os.getpid(), signal.SIGINT)
-        return function(*arguments)
+        return compiled(inputs)(x, *inputs)
 
     monkeypatch.setattr(density, "compiled", lambda _: interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,20 +1,27 @@
 """The sampler's density is the plain PyMC model's, and that is the model as stated."""
 
-from dataclasses import replace
-from functools import cache
-
 import numpy as np
 import pytensor
 import pytest
+from scipy import stats
 
 import bayesreg as br
-from bayesreg.mcmc import density, frame, system
+from bayesreg.exact.correlation.residuals import total_log_likelihood
+from bayesreg.mcmc import density, frame, plain_noise, precision, system
+from bayesreg.mcmc.plain_density import log_joint
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.priors.simulate import log_prior, observation_model
+from bayesreg.specification.priors.simulate import log_prior
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
 _rng = np.random.default_rng(0)
 TABLE = {name: _rng.normal(2, 1, 12) for name in "xzy"}
 TABLE |= {"k": _rng.uniform(0.5, 2, 12), "g": list("abc") * 4, "h": list("uv") * 6}
+TABLE |= {
+    "t": _rng.permutation([0, 1, 2, 3, 4, 5, 6, 9, 10, 11, 12, 17]),
+    "s": list("ppqqqqrppqqr"),
+}
+MANY = {name: np.tile(values, 5) for name, values in TABLE.items()} | {"y": _rng.normal(size=60)}
 FEW = {name: values[:2] for name, values in TABLE.items()}
 COV = [[2, 1, 0], [1, 2, 1], [0, 1, 3]]
 LINE = "y ~ x + z"
@@ -56,67 +63,141 @@ CASES = {
         ),
         TABLE,
     ),
+    "nested, compressed": (br.Model("y ~ x + (z | g) + (1 | g:h)", weights="k"), MANY),
+    "crossed, by category": (br.Model("y ~ x + (x || g) + (1 | s)", noise=br.Varying("h")), MANY),
+    "only groups": (br.Model("y ~ 0 + (1 | g)"), TABLE),
+    "two covariances": (
+        br.Model(
+            "y ~ x + z + (x + z | g) + (x | h)",
+            prior={"(x | h)": br.Correlated(sd=(br.HalfCauchy(1), br.GammaPrecision(2, 1)), eta=3)},
+        ),
+        TABLE,
+    ),
+    "sparse and robust groups": (
+        br.Model(
+            "y ~ polynomial(x, 2) + z + (z | g)",
+            prior={"polynomial(x, 2)": br.Horseshoe(1), "z": br.Laplace()},
+            noise=br.ConstantPlusProportional("t"),
+            likelihood=br.StudentT(),
+        ),
+        TABLE,
+    ),
+    "arma with gaps": (br.Model(LINE, correlation=br.ARMA(2, 2, time="t"), weights="k"), TABLE),
+    "ar across levels": (
+        br.Model(
+            "y ~ x + (x | g)", correlation=br.ARMA(1, time="t", by="s"), noise=br.Varying("x")
+        ),
+        TABLE,
+    ),
+    "ma": (br.Model(LINE, correlation=br.ARMA(0, 1, by="g")), TABLE),
+    "markov": (br.Model("y ~ (1 | g)", correlation=br.Decay("x", by="g", nugget=True)), TABLE),
+    **{
+        kind: (
+            br.Model("y ~ k", correlation=br.Decay("x", "z", by="s", kind=kind, nugget=True)),
+            TABLE,
+        )
+        for kind in ("exponential", "gaussian", "matern32", "spherical")
+    },
 }
 
 
-def free_values(pymc_model, priors, named):
-    """The plain model's unconstrained variables, at a point given by name."""
-    u = priors.u_from(named["w"])
-    blocks, values = iter(priors.blocks), []
-    for rv, free in zip(pymc_model.free_RVs, pymc_model.value_vars, strict=True):
-        if rv.name.startswith("w"):
-            value = u[next(blocks).columns]
-        elif rv.name in named:
-            value = named[rv.name]
-        else:
-            value = named[rv.name.replace("beta", "sigma").removeprefix("precision of ")] ** -2
-        values.append(np.log(value) if free.name.endswith("_log__") else value)
-    return values
+def slopes(function, x, step=1e-5):
+    return np.array(
+        [(function(x + d) - function(x - d)) / (2 * step) for d in step * np.eye(len(x))]
+    )
 
 
-def log_jacobian(mapping, x, step=1e-5):
-    def flat(x):
-        return np.concatenate([np.ravel(values) for values in mapping(x)])
-
-    slopes = [(flat(x + dx) - flat(x - dx)) / (2 * step) for dx in step * np.eye(len(x))]
-    return np.linalg.slogdet(slopes).logabsdet
+def arbitrary_frame(priors, rows, rng):
+    """The frame may change the speed, but never the target."""
+    restated = system.restate(priors, rows)
+    size, weights = restated.unknowns.size, rng.uniform(0.5, 2, len(restated.target))
+    structure = precision.structure_of(restated)
+    chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), weights)
+    axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
+    warp = frame.Warp(*rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes)
+    return chosen, chosen.inputs(warp)
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_three_densities_are_one(case, monkeypatch):
+def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
     model, data = CASES[case]
     _, rows, priors = model.prepare(data, None, None)
-    plain = model.to_pymc(data)
-    plain_density = pytensor.function(plain.value_vars, plain.logp(), mode="FAST_COMPILE")
-    restated, rng = system.restate(priors, rows), np.random.default_rng(1)
-    size = restated.unknowns.size
+    rng = np.random.default_rng(1)
+    for work in (40_000, 0):  # With P in full, if this model can need it, and without.
+        monkeypatch.setattr(precision, "_WORK", work)
+        monkeypatch.setattr(precision, "_WORK_BY_COLUMN", 0)
+        chosen, inputs = arbitrary_frame(priors, rows, rng)
+        function, unknowns = density.compiled(inputs), chosen.system.unknowns
+        x = rng.normal(size=unknowns.size + len(priors.names))
+        value, gradient, point, log_jacobian = function(x, *inputs)
 
-    # With P in full, if this model can need it, and with its diagonal.
-    for work in {frame._DENSE_WORK * frame.shape_of(restated).dense, 0}:
-        monkeypatch.setattr(frame, "_DENSE_WORK", work)
-        shape = frame.shape_of(restated)
-        # No other test compiles the last of the four graphs.
-        function = (
-            density.compiled(shape, "FAST_COMPILE") if all(shape) else density.compiled(shape)
-        )
-        # The frame is arbitrary: it may change the speed, but never the target.
-        trust = rng.uniform(0.5, 2, len(restated.target))
-        chosen = frame.frame_at(restated, rng.normal(size=size), trust)
-        chosen = replace(chosen, bend=rng.uniform([-1, 0.5, -0.3], [1, 1, 0.3], (size, 3)).T)
+        def coordinates(x, function=function, inputs=inputs, chosen=chosen, unknowns=unknowns):
+            point = function(x, *inputs)[2]
+            named = chosen.named(point)
+            own = {"w", "gamma", *priors.theta.names}
+            logs = [np.log(named[name]).ravel() for name in named if name not in own]
+            return np.concatenate([named["w"], unknowns.x(point[: unknowns.size]), *logs])
 
-        @cache
-        def at(*x, chosen=chosen, function=function):
-            return chosen.named(function(np.array(x), *chosen.inputs)[2])
+        numeric = slopes(lambda x, f=function, inputs=inputs: f(x, *inputs)[0], x)
+        np.testing.assert_allclose(gradient, numeric, rtol=1e-4, atol=1e-4)
+        assert np.linalg.slogdet(slopes(coordinates, x))[1] == pytest.approx(log_jacobian, abs=1e-6)
 
-        x = rng.normal(size=size + len(priors.names))
-        value = function(x, *chosen.inputs)[0]
-        as_plain = plain_density(*free_values(plain, priors, at(*x)))
-        as_plain += log_jacobian(lambda x: free_values(plain, priors, at(*x)), x)
-        as_stated = sum(log_prior(priors, at(*x)).values())
-        as_stated += observation_model(priors, rows, at(*x)).log_likelihood(rows.target).sum()
-        as_stated += log_jacobian(lambda x: at(*x).values(), x)
-        assert as_plain == pytest.approx(value, abs=1e-7)
-        assert as_stated == pytest.approx(value, abs=1e-7)
+    named = chosen.named(point[None])
+    plain, _ = log_joint(priors, rows, named, unknowns.x(point[None, : unknowns.size]))
+    assert plain[0] == pytest.approx(value - log_jacobian, abs=1e-8)
+
+    # The specification states each prior on a value, so its density lacks that value's Jacobian.
+    if not (unknowns.correlated_blocks or priors.noise.correlation):
+        scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
+        stated = sum(log_prior(priors, named).values()) + total_log_likelihood(priors, rows, named)
+        assert stated[0] + scales == pytest.approx(plain[0], abs=1e-8)
+
+
+@pytest.mark.parametrize("case", ["nested, compressed", "crossed, by category", "two covariances"])
+def test_given_theta_the_coefficients_are_standard_normal(case):
+    """This is what keeps mixed models free of funnels."""
+    model, data = CASES[case]
+    _, rows, priors = model.prepare(data, None, None)
+    restated, size = system.restate(priors, rows), priors.theta.size
+    weights = np.ones(len(restated.target))
+    chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), weights)
+    inputs = chosen.inputs(frame.Warp.identity(size))
+    x = np.random.default_rng(0).normal(size=size + len(priors.names))
+    gradient = density.compiled(inputs)(x, *inputs)[1]
+    np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)
+
+
+@pytest.mark.parametrize("correlation", [br.ARMA(1, time="t", by="s"), br.Decay("x", by="g")])
+def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, monkeypatch):
+    model = br.Model(LINE, correlation=correlation, weights="k")
+    _, rows, priors = model.prepare(TABLE, None, None)
+    point = {"w": np.ones((1, 3))} | priors.theta.named(x := np.array([[0.3, -0.4]]))
+    whole = log_joint(priors, rows, point, x)[0]
+    monkeypatch.setattr(plain_noise, "_SHORT", 0)
+    assert model.to_pymc(TABLE).named_vars_to_dims["t"] == ("row",)
+    assert log_joint(priors, rows, point, x)[0] == pytest.approx(whole, abs=1e-10)
+
+
+def test_the_plain_model_reports_hyperparameters_as_the_draws_do():
+    """The two are tied through the density: the plain model's own values must give it back."""
+    model = br.Model("y ~ x + (x + z | g)", correlation=br.ARMA(2, 2, time="t"))
+    _, rows, priors = model.prepare(TABLE, None, None)
+    plain, names = model.to_pymc(TABLE), priors.theta.names
+    outputs = [*(plain[name] for name in (*names, "w")), plain["t"].owner.inputs[-1]]
+    *values, w, cov = pytensor.function([], outputs, mode="FAST_COMPILE")()
+    named = dict(zip(names, values, strict=True)) | {"w": w}
+    expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.target)
+    assert total_log_likelihood(priors, rows, named) == pytest.approx(expected)
+
+
+def test_single_precision_settings_change_nothing():
+    model = br.Model("y ~ x + (x | g)", likelihood=br.StudentT())
+    options = {"seed": 1, "draws": 5, "tune": 5, "chains": 1}
+    with pytensor.config.change_flags(floatX="float32"):
+        assert {rv.dtype for rv in model.to_pymc(TABLE).basic_RVs} == {"float64"}
+        single = model.sample(TABLE, **options)
+    assert single.summary().equals(model.sample(TABLE, **options).summary())
+    assert abs(single.sampler_settings["identity_gap"]) < 1e-9
 
 
 def test_the_plain_model_has_the_names_of_the_draws():
