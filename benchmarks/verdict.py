@@ -204,7 +204,7 @@ def measure_rates(runs, first=0):
         correct["All"][noted(verdict, "agree", *case)] += 1
         correct[f"{len(data):,} rows"][verdict.status] += 1
         if verdict.status == "agree":
-            shifts.append(verdict._comparison.resolution)
+            shifts.append(verdict.comparison.resolution)
         if len(fit.mean) <= 20 and seed // len(COLUMNS) % 2 == 0:
             for name, posterior in planted(fit, draws.unknowns, np.random.default_rng(seed)):
                 verdict = br.verify(fit, as_tree(posterior))

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
+from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.results.empirical import pieces
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
@@ -77,7 +78,10 @@ class Calibration:
         p_value = np.minimum(len(tests.columns) * tests.min(axis=1).to_numpy(), 1)
         passed = p_value >= LEVEL / ranks.shape[1]
         columns = {f"coverage_{n}": (np.abs(ranks - 0.5) < n / 200).mean(axis=0) for n in (50, 90)}
-        fault = np.where(passed, "", tests.idxmin(axis=1))
+        # A shift or a wrong spread also moves Kolmogorov's distance, and is the plainer cause.
+        plain = tests.drop(columns="misshapen")
+        explained = len(tests.columns) * plain.min(axis=1) < LEVEL / ranks.shape[1]
+        fault = np.where(passed, "", np.where(explained, plain.idxmin(axis=1), "misshapen"))
         columns |= {"p_value": p_value, "passed": passed, "fault": fault}
         return pd.DataFrame(columns, self.ranks.columns.rename("quantity"))
 
@@ -171,9 +175,16 @@ def _tests(ranks: Floats) -> pd.DataFrame:
 
 
 def simulated_ranks(
-    priors: Priors, rows: Rows, refit: Refit, streams: Iterable[np.random.Generator]
+    priors: Priors,
+    rows: Rows,
+    columns: Integers,
+    refit: Refit,
+    streams: Iterable[np.random.Generator],
 ) -> pd.DataFrame:
-    """One simulation for each stream of random numbers, at the inputs of `rows`."""
+    """One simulation for each stream of random numbers, at the inputs of `rows`.
+
+    Of w, only the `columns` are ranked.
+    """
     ranks = []
     for rng in streams:
         with np.errstate(all="ignore"):
@@ -185,19 +196,20 @@ def simulated_ranks(
                 "Calibrate with narrower ones, such as the defaults."
             )
         simulated = replace(rows, target=target)
-        true, drawn = (_quantities(priors, simulated, x) for x in (truth, refit(simulated, rng)))
+        true, drawn = (
+            _quantities(priors, simulated, columns, x) for x in (truth, refit(simulated, rng))
+        )
         values = drawn[true.columns].to_numpy()
         below, tied = (values < true.to_numpy()).sum(0), (values == true.to_numpy()).sum(0)
         ranks.append((below + (tied + 1) * rng.random(len(below))) / (len(values) + 1))
     return pd.DataFrame(ranks, columns=true.columns).rename_axis("simulation")
 
 
-def _quantities(priors: Priors, rows: Rows, unknowns: Unknowns) -> pd.DataFrame:
+def _quantities(priors: Priors, rows: Rows, columns: Integers, unknowns: Unknowns) -> pd.DataFrame:
     w = unknowns["w"]
-    parts = (rows.take(some) for some in pieces(len(rows), len(w)))
-    joint = sum(
-        observation_model(priors, part, unknowns).log_likelihood(part.target).sum(axis=1)
-        for part in parts
+    batches = (
+        {name: x[some] for name, x in unknowns.items()} for some in pieces(len(w), len(rows))
     )
-    weights = dict(zip(priors.names, w.T, strict=True))
-    return pd.DataFrame(weights | scalars(priors, unknowns) | {"(log-likelihood)": joint})
+    joint = np.concatenate([total_log_likelihood(priors, rows, batch) for batch in batches])
+    coefficients = {priors.names[j]: w[:, j] for j in columns}
+    return pd.DataFrame(coefficients | scalars(priors, unknowns) | {"(log-likelihood)": joint})

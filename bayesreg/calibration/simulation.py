@@ -16,6 +16,7 @@ from bayesreg.model import Model
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.subset import tested_columns
 
 _DRAWS = 99  # The truth is ranked among these.
 _THINNING = 10  # Ranks are uniform only among draws that are close to independent.
@@ -58,7 +59,7 @@ def calibrate(
     if (obstacle := model.obstacle_to_exact()) and engine == "exact":
         raise BayesregError(f"{obstacle} has no exact posterior. Calibrate the mcmc engine.")
     design, rows, priors = model.prepare(data, target, weights)
-    engine = engine or ("mcmc" if obstacle or len(priors.learned) > 2 else "exact")
+    engine = engine or ("mcmc" if obstacle else "exact")
 
     refit = _Exact(priors) if engine == "exact" else _Sampled(priors)
     with bar("Calibrating", simulations, progress) as advance:
@@ -68,7 +69,7 @@ def calibrate(
             return refit(rows, rng)
 
         streams = np.random.default_rng(seed).spawn(simulations)
-        ranks = simulated_ranks(priors, rows, advancing, streams)
+        ranks = simulated_ranks(priors, rows, tested_columns(design.layout), advancing, streams)
     from_data = priors.from_data or bool(getattr(design, "placements", None))
     return Calibration(ranks, engine, seed, from_data, divergent=refit.divergent)
 
@@ -86,12 +87,17 @@ class _Exact:
 class _Sampled:
     priors: Priors
     divergent: int = 0
+    runs: int = 0
 
     def __call__(self, rows: Rows, rng: np.random.Generator) -> Unknowns:
         from bayesreg.mcmc.nuts import sample
 
         seed = int(rng.integers(2**63))
-        options = Options(seed=seed, draws=_DRAWS * _THINNING, tune=_TUNE, chains=1)
+        # The identity with the plain PyMC model costs more than a refit, and once is enough.
+        options = Options(
+            seed=seed, draws=_DRAWS * _THINNING, tune=_TUNE, chains=1, identity=self.runs == 0
+        )
+        self.runs += 1
         posterior, stats, _ = sample(self.priors, rows, options)
         self.divergent += bool(stats["diverging"].any())
         return {name: values[0, ::_THINNING] for name, values in posterior.items()}

@@ -17,7 +17,7 @@ from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.result import Result
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
-from bayesreg.verification.health import Health, health
+from bayesreg.verification.health import Health, health_of
 
 
 def fit(
@@ -61,7 +61,7 @@ def sample(
 
 def diagnosed(draws: br.Draws) -> Health:
     """The health of the chains, with a warning if it is poor."""
-    chains = health(draws.unknowns, draws.sampler_stats, list(draws.names))
+    chains = health_of(draws)
     if not chains.healthy:
         note(f"Warning: Do not rely on these draws. {chains.message}")
     return chains

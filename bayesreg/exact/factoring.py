@@ -18,7 +18,7 @@ from bayesreg.specification.rows import Rows
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
 _STRIP_ROWS = 128
 _FOLD = 32
-_SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
+SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
 
 
 class Factored(NamedTuple):
@@ -137,7 +137,7 @@ def _safe_root(sums: list[Floats]) -> Floats | None:
     size = np.sqrt(np.diag(products[varying]))
     scaled = products[varying] / np.outer(size, size)
     spectrum = np.linalg.eigvalsh(scaled)
-    if spectrum[0] * _SAFE_CONDITION**2 < spectrum[-1] or size.min() < 1 / MAX_MAGNITUDE:
+    if spectrum[0] * SAFE_CONDITION**2 < spectrum[-1] or size.min() < 1 / MAX_MAGNITUDE:
         return None
     factor = np.zeros_like(products, order="F")
     factor[varying] = np.linalg.cholesky(scaled).T * size

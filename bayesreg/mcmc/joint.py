@@ -1,6 +1,6 @@
-"""The log joint density of any `pm.Model`, as a density in w and the scales.
+"""The log joint density of any `pm.Model`, as a density in w and the log scales.
 
-The model's own variables may be a precision, a variance, a log scale or non-centred weights.
+The model's own variables may be a precision, a variance, a log scale or non-centred coefficients.
 In PyMC's unconstrained coordinates all of these are affine: the log scales in some of the
 coordinates, and given those, w in the rest. So each map is measured, inverted, and its
 determinant taken as the Jacobian.
@@ -62,39 +62,40 @@ class Joint:
 
     def log_density(
         self,
-        weights: tuple[list[str], Reader],
+        coefficients: tuple[list[str], Reader],
         scales: tuple[list[str], Reader],
         w: Floats,
-        sds: Floats,
+        log_sds: Floats,
     ) -> tuple[Floats, Floats, Floats]:
-        """The density near P points, w (P, M) and `sds` (P, S), and the points as rounded.
+        """The density near P points, w (P, M) and `log_sds` (P, S), and the points as rounded.
 
-        `weights` and `scales` each name some variables, and read w or the sds from their values.
+        `coefficients` and `scales` each name some variables, and read w or the sds from them.
         """
-        of_scales, of_weights = self._behind(scales[0]), self._behind(weights[0])
+        sds = np.exp(log_sds)
+        of_scales, of_w = self._behind(scales[0]), self._behind(coefficients[0])
         if len(self._start) != w.shape[1] + sds.shape[1] or of_scales.sum() != sds.shape[1]:
             raise NotInvertible(
                 f"The PyMC model's {len(self._start)} free values do not correspond one to one "
-                f"with the fit's {w.shape[1]} weight(s) and {sds.shape[1]} scale(s)."
+                f"with the fit's {w.shape[1]} coefficient(s) and {sds.shape[1]} scale(s)."
             )
-        read_w, read_sds = self._variables(weights[0]), self._variables(scales[0])
+        read_w, read_sds = self._variables(coefficients[0]), self._variables(scales[0])
         to_scales = _Affine(lambda x: np.log(scales[1](read_sds(x))), of_scales, 1.0, "log scales")
         # A long stride keeps the digits of a slope beside a large offset.
-        to_weights = _Affine(lambda x: weights[1](read_w(x)), ~of_scales, 2.0**60, "weights")
+        to_w = _Affine(lambda x: coefficients[1](read_w(x)), ~of_scales, 2.0**60, "coefficients")
         log_joint = self._compiled(self._model.logp(jacobian=True, sum=False))
 
-        density, w, sds = np.empty(len(w)), w.copy(), sds.copy()
+        density, w = np.empty(len(w)), w.copy()
         with np.errstate(all="ignore"):
             to_scales.measure(self._start)
             for i in range(len(w)):
                 x, _ = to_scales.solve(self._start, np.log(sds[i]))
                 sds[i] = scales[1](read_sds(x))
-                if i == 0 or (of_scales & of_weights).any():
-                    to_weights.measure(x)
-                x, w[i] = to_weights.solve(x, w[i])
-                volume = to_weights.log_volume + to_scales.log_volume + np.log(sds[i]).sum()
+                if i == 0 or (of_scales & of_w).any():
+                    to_w.measure(x)
+                x, w[i] = to_w.solve(x, w[i])
+                volume = to_w.log_volume + to_scales.log_volume
                 density[i] = sum(terms.sum() for terms in log_joint(x)) - volume
-        return density, w, sds
+        return density, w, np.log(sds)
 
     def _graphs(self, names: list[str]) -> Any:
         return self._model.replace_rvs_by_values([self._model[name] for name in names])

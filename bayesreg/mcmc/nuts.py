@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import Advance, bar
 from bayesreg.common.threads import one_blas_thread
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, warn
 from bayesreg.mcmc import density
 from bayesreg.mcmc.options import MAX_NUMBERS, Options
 from bayesreg.mcmc.plain_density import log_joint
@@ -114,6 +114,11 @@ def _identity(
     gaps = np.nan_to_num(sampled[some] - plain, nan=1e100, posinf=1e100, neginf=-1e100)
     tolerances = np.where(np.isfinite(tolerances), tolerances, 1.0)
     worst = np.argmax(np.abs(gaps) / tolerances)
+    if abs(gaps[worst]) > tolerances[worst]:
+        warn(
+            "Do not use these draws: the log density that the sampler ran differs from the PyMC "
+            f"model's by {abs(gaps[worst]):.2g}. This is a fault in bayesreg; please report it."
+        )
     return {"identity_gap": float(gaps[worst]), "identity_tolerance": float(tolerances[worst])}
 
 

@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary import summarise
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
-from bayesreg.verification.health import Health, health
-from bayesreg.verification.identity import Identity, identity
-from bayesreg.verification.moments import Comparison, compare
-from bayesreg.verification.quantities import uncrossed_valley
+from bayesreg.verification.health import Health, health, health_of
+from bayesreg.verification.identity import Identity, identity_of_draws, identity_of_model
+from bayesreg.verification.moments import DrawComparison, compare
+from bayesreg.verification.quantities import probe_rows, uncrossed_valley
+from bayesreg.verification.sampled import sampled_identity, why_not_recorded
 from bayesreg.verification.verdict import Verdict, weigh
 
 
@@ -26,13 +28,13 @@ def verify(
     """Check sampled draws against the exact posterior.
 
     There are three parts: the chains' health; their means, sds, quantiles, dependence and
-    predictions, tested at a family-wise level of 0.1%; and the identity
-    log p(t, θ) − log p(θ | t) = log p(t), which has no Monte Carlo error.
+    predictions, tested at a family-wise level of 0.1%; and two identities with no Monte Carlo
+    error: log p(t, w, θ) − log p(w, θ | t) = log p(t), and that the sampler ran that same density.
 
     Args:
         fit: The exact posterior, from `Model.fit`.
-        draws: From `Model.sample`, or any ArviZ DataTree with `w` (chain, draw, term) and, if
-            they are unknown, `sigma` and the learned scales.
+        draws: From `Model.sample`, or any ArviZ DataTree with `w` (chain, draw, term) and each
+            hyperparameter, such as `sigma`, under its name in the summary.
         pymc_model: The `pymc.Model` behind a DataTree, for the identity.
         names: Their variable for each of ours, like {"w": "b", "sigma": "noise"}. A key may also
             be a column, a term, or "beta" for the precision 1/σ²; a value may be an entry, "b[0]".
@@ -43,24 +45,27 @@ def verify(
     'agree'
     """
     _check_arguments(fit, draws, pymc_model, names)
-    ours = isinstance(draws, Draws)
+    layout, ours, skipped = fit.design.layout, isinstance(draws, Draws), {}
     if ours:
-        posterior, stats, terms = draws.unknowns, draws.sampler_stats, list(draws.names)
+        sampled, terms, chains = _by_summary_name(draws), list(draws.names), health_of(draws)
+        if not (ran := sampled_identity(draws)):
+            skipped["sampler"] = why_not_recorded(draws)
     else:
-        posterior, stats = read_tree(
-            draws, fit.design.layout, list(fit.other_unknowns()), names or {}
-        )
-        terms = list(fit.names)
-    chains = health(posterior, stats, terms)
+        sampled, stats = read_tree(draws, layout, list(fit.other_unknowns()), names or {})
+        terms, ran = list(fit.names), None
+        chains = health(sampled, stats, terms, tested_columns(layout))
 
-    if mismatch := _mismatch(fit, [*terms, *(name for name in posterior if name != "w")]):
-        unchecked = dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
-        return Verdict("disagree", mismatch, chains, None, None, unchecked)
-    posterior, rows = _in_order(draws, fit.names) if ours else (posterior, None)
-    comparison, skipped = _comparison(fit, posterior, rows, chains)
-    densities, unchecked = _identity(fit, draws, pymc_model, names or {})
+    if mismatch := _mismatch(fit, [*terms, *(name for name in sampled if name != "w")]):
+        skipped |= dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
+        return Verdict("disagree", mismatch, chains, None, None, ran, skipped)
+    rows, order = None, np.arange(len(terms))
+    if ours:
+        rows, order = _with_noise_in_order(fit, draws), draws.names.get_indexer(fit.names)
+        sampled["w"] = sampled["w"] if draws.names.equals(fit.names) else sampled["w"][..., order]
+    comparison, not_compared = _comparison(fit, sampled, rows, order, chains)
+    densities, not_tested = _identity(fit, draws, pymc_model, names or {})
     # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
-    valley = uncrossed_valley(fit, posterior) if chains.min_ess_bulk > 0 else None
+    valley = uncrossed_valley(fit, sampled) if chains.min_ess_bulk > 0 else None
 
     cause, unequal = "", densities and not densities.holds
     if rows is None and densities and densities.gross and comparison and comparison.passed:
@@ -69,9 +74,10 @@ def verify(
             "(Bambi's are not, unless center_predictors=False)"
         )
     elif rows is not None and (unequal or (comparison and not comparison.passed)):
-        cause = _cause(fit, draws, rows)
-    status, message = weigh(chains, comparison, densities, valley=valley, cause=cause)
-    return Verdict(status, message, chains, comparison, densities, skipped | unchecked)
+        cause = _cause(fit, draws, rows, order)
+    status, message = weigh(chains, comparison, densities, ran, valley=valley, cause=cause)
+    skipped |= not_compared | not_tested
+    return Verdict(status, message, chains, comparison, densities, ran, skipped)
 
 
 def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
@@ -104,27 +110,35 @@ def _mismatch(fit: Fit, sampled: list[str]) -> str:
     return f"The two sides have different unknowns: {', and '.join(clauses)}." if clauses else ""
 
 
-def _in_order(draws: Draws, terms: pd.Index) -> tuple[dict[str, Floats], Rows]:
-    """The draws and their rows, with the columns in the fit's order."""
-    posterior, rows = draws.unknowns, draws.rows
-    if draws.names.equals(terms):
-        return posterior, rows
-    order = draws.names.get_indexer(terms)
-    return posterior | {"w": posterior["w"][..., order]}, replace(rows, plain=rows.phi[:, order])
+def _by_summary_name(draws: Draws) -> dict[str, Floats]:
+    """The draws, with a vector among the hyperparameters split into its entries."""
+    named = dict(draws.unknowns)
+    if curve := draws.resolved_priors.noise.curve:
+        named |= zip(curve.gamma.names, np.moveaxis(named.pop("gamma"), -1, 0), strict=True)
+    return named
+
+
+def _with_noise_in_order(fit: Fit, draws: Draws) -> Rows:
+    """The draws' rows, with a noise formula's columns in the fit's order."""
+    rows, exact, sampled = draws.rows, fit.resolved_priors.noise, draws.resolved_priors.noise
+    if not (exact.curve and sampled.curve) or rows.noise_phi is None:
+        return rows
+    order = [sampled.curve.gamma.columns.index(name) for name in exact.curve.gamma.columns]
+    return replace(rows, noise_phi=rows.noise_phi[:, order])
 
 
 def _comparison(
-    fit: Fit, posterior: Mapping[str, Floats], rows: Rows | None, chains: Health
-) -> tuple[Comparison | None, dict[str, str]]:
+    fit: Fit, sampled: Mapping[str, Floats], rows: Rows | None, order: Integers, chains: Health
+) -> tuple[DrawComparison | None, dict[str, str]]:
     """The comparison if the draws allow one, and what had to be skipped."""
     skipped = {}
     if chains.divergences is None:
         skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
     if not chains.healthy:
         return None, skipped | {"comparison": "The chains are not healthy."}
-    found = compare(fit, posterior, rows)
+    found = compare(fit, sampled, probe_rows(fit, rows, order))
     why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
-    if set(fit.names) <= set(found.blurred):
+    if set(fit.names[tested_columns(fit.design.layout)]) <= set(found.blurred):
         return None, skipped | {"comparison": why}
     return found, skipped | ({"quantities": why} if found.blurred else {})
 
@@ -136,14 +150,13 @@ def _identity(
     if model is None and not isinstance(draws, Draws):
         return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
     from bayesreg.mcmc.joint import NotInvertible
-    from bayesreg.mcmc.plain import declare
+    from bayesreg.mcmc.plain_noise import TooLongForPymc
 
     try:
-        if model is None:
-            found = identity(fit, declare(draws.resolved_priors, draws.rows), {}, ours=True)
-        else:
-            found = identity(fit, model, names, ours=False)
-    except NotInvertible as why:
+        found = (
+            identity_of_draws(fit, draws) if model is None else identity_of_model(fit, model, names)
+        )
+    except (NotInvertible, TooLongForPymc) as why:
         return None, {"identity": str(why)}
     if found.holds and not replace(found, slack=1e-3).holds:
         return found, {
@@ -153,11 +166,15 @@ def _identity(
     return found, {}
 
 
-def _cause(fit: Fit, draws: Draws, rows: Rows) -> str:
+def _cause(fit: Fit, draws: Draws, rows: Rows, order: Integers) -> str:
     """How the two sides were set up differently, if that can be told."""
     if fit.rows_used != draws.rows_used:
         return f"the fit has {fit.rows_used:,} rows and the draws have {draws.rows_used:,}"
-    if not fit.row_summary.matches(summarise(rows)):
+    plain = np.searchsorted(rows.plain_columns, order[fit.design.layout.plain])
+    comparable = fit.design.layout.groups == draws.design.layout.groups
+    if comparable and not fit.row_summary.matches(
+        summarise(replace(rows, plain=rows.plain[:, plain]))
+    ):
         return "the two sides have different data, columns or row weights"
     exact, sampled = fit.priors, draws.priors
     for name in exact:

@@ -20,24 +20,24 @@ class MissingVariable(BayesregError):
 
 @dataclass(frozen=True)
 class Translation:
-    """Where each weight is, and each scale with the power that turns it into an sd."""
+    """Where each coefficient is, and each scale with the power that turns it into an sd."""
 
-    weights: list[Entry]
+    coefficients: list[Entry]
     scales: dict[str, tuple[Entry, float]]
 
     @property
-    def weight_variables(self) -> list[str]:
-        return list(dict.fromkeys(variable for variable, _ in self.weights))
+    def coefficient_variables(self) -> list[str]:
+        return list(dict.fromkeys(variable for variable, _ in self.coefficients))
 
     @property
     def scale_variables(self) -> list[str]:
         return list(dict.fromkeys(variable for (variable, _), _ in self.scales.values()))
 
-    def read_weights(self, values: Mapping[str, Floats]) -> Floats:
+    def read_coefficients(self, values: Mapping[str, Floats]) -> Floats:
         """w (..., M), from their variables (..., entries)."""
-        w = np.empty((*values[self.weights[0][0]].shape[:-1], len(self.weights)))
-        variables, positions = map(np.array, zip(*self.weights, strict=True))
-        for variable in self.weight_variables:
+        w = np.empty((*values[self.coefficients[0][0]].shape[:-1], len(self.coefficients)))
+        variables, positions = map(np.array, zip(*self.coefficients, strict=True))
+        for variable in self.coefficient_variables:
             w[..., variables == variable] = values[variable][..., positions[variables == variable]]
         return w
 
@@ -92,7 +92,7 @@ def _vector(
     catalogue: Catalogue, variable: str, wanted: Sequence[str], *, by_position: bool
 ) -> list[Entry]:
     if variable not in catalogue:
-        raise _missing(catalogue, variable, "the weights")
+        raise _missing(catalogue, variable, "the coefficients")
     labels = [str(label) for label in catalogue[variable]]
     if len(labels) != len(wanted):
         raise BayesregError(
@@ -167,15 +167,14 @@ def read_tree(
     }
     sigma = variables.get(names.get("sigma", "sigma"))
     varies = sigma is not None and sigma.ndim == 2 and np.unique(sigma).size > 1
-    translation = translate(
-        catalogue, layout, list(dict.fromkeys([*scales, *["sigma"] * varies])), names
-    )
+    wanted = list(dict.fromkeys([*scales, "sigma"] if varies else scales))
+    translation = translate(catalogue, layout, wanted, names)
     values = {
         name: np.asarray(x, dtype=float).reshape(*x.shape[:2], len(catalogue[name]))
-        for name in translation.weight_variables + translation.scale_variables
+        for name in translation.coefficient_variables + translation.scale_variables
         for x in [variables[name]]
     }
     stats = {}
     if "sample_stats" in tree and "diverging" in tree["sample_stats"]:
         stats["diverging"] = np.asarray(tree["sample_stats"]["diverging"])
-    return {"w": translation.read_weights(values), **translation.read_scales(values)}, stats
+    return {"w": translation.read_coefficients(values), **translation.read_scales(values)}, stats

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.results.draws import Draws
+from bayesreg.specification.subset import tested_columns
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -66,10 +68,24 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
+def health_of(draws: Draws) -> Health:
+    """Diagnose our own draws. Of a group with many levels, only some are looked at."""
+    columns = tested_columns(draws.design.layout)
+    return health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names, columns)
+
+
 def health(
-    posterior: Mapping[str, Floats], stats: Mapping[str, Any], names: Sequence[str]
+    posterior: Mapping[str, Floats],
+    stats: Mapping[str, Any],
+    names: Sequence[str],
+    columns: Integers | None = None,
 ) -> Health:
-    """Diagnose draws of shape (chain, draw, ...). `names` label the entries of `w`."""
+    """Diagnose draws (chain, draw, ...). `names` label w's entries, and `columns` choose some."""
+    if columns is not None:
+        posterior, names = (
+            {**posterior, "w": posterior["w"][..., columns]},
+            [names[j] for j in columns],
+        )
     labels, series = _flattened(posterior, names)
     table = pd.DataFrame(np.nan, pd.Index(labels, name="term"), _COLUMNS)
     finite = np.isfinite(series).all(axis=(1, 2))

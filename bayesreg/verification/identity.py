@@ -1,6 +1,6 @@
-"""Bayes' theorem as a test with no Monte Carlo error. At every point θ,
+"""Bayes' theorem as a test with no Monte Carlo error. At every point (w, θ),
 
-    log p(t, θ) − log p(θ | t) = log p(t)
+    log p(t, w, θ) − log p(w, θ | t) = log p(t)
 
 The first term comes from a PyMC model, and the other two from the exact engine.
 """
@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.factoring import _SAFE_CONDITION
+from bayesreg.exact.factoring import SAFE_CONDITION
+from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
-from bayesreg.specification.priors.simulate import log_prior, sigma_of
+from bayesreg.specification.priors.simulate import sigma_of
 from bayesreg.verification.foreign import MissingVariable, translate
 
 _POINTS = 16
 _ROUNDING = 8 * np.finfo(float).eps
 _FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the density by about 10⁻³.
+_MOST_FOREIGN = 3_000  # Coefficients. Another's model is measured once for each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,59 +67,80 @@ class Identity:
         return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
 
 
-def identity(fit: Fit, model: Any, names: Mapping[str, str], *, ours: bool) -> Identity:
-    """Test a `pm.Model` at draws from the exact posterior. `ours` if bayesreg declared it."""
+def identity_of_draws(fit: Fit, draws: Draws) -> Identity:
+    """Test the plain PyMC model of some draws, at points from the exact posterior."""
+    from bayesreg.mcmc.plain_density import log_joint
+
+    (w, x), priors = _points(fit), draws.resolved_priors
+    entries = pd.Index(fit.resolved_priors.theta.names).get_indexer(priors.theta.names)
+    ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | priors.theta.named(x[:, entries])
+    plain, tolerances = log_joint(priors, draws.rows, ordered, x[:, entries])
+    # Both engines give improper priors the same height, so no constant is allowed.
+    found = _against_exact(fit, plain, w, x, slack=0.0)
+    return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
+
+
+def identity_of_model(fit: Fit, model: Any, names: Mapping[str, str]) -> Identity:
+    """Test someone else's `pm.Model`, at points from the exact posterior."""
     from bayesreg.mcmc.joint import Joint, NotInvertible
 
-    joint, scales = Joint(model), list(fit.other_unknowns())
+    joint, priors, scales = Joint(model), fit.resolved_priors, fit.resolved_priors.theta.names
+    if not all(isinstance(part, Scale) for part in priors.theta.parts):
+        raise NotInvertible("With pymc_model=, it needs every hyperparameter to be a plain scale.")
+    if len(fit.names) > _MOST_FOREIGN:
+        raise NotInvertible(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
     try:
         found = translate(joint.catalogue(), fit.design.layout, scales, names)
     except MissingVariable as missing:
         raise NotInvertible(f"The PyMC model lacks a variable. {missing}") from None
-    drawn = fit.draw(_POINTS, np.random.default_rng(0))
-    log_joint, w, sds = joint.log_density(
-        (found.weight_variables, found.read_weights),
+    w, x = _points(fit)
+    log_joint, w, x = joint.log_density(
+        (found.coefficient_variables, found.read_coefficients),
         (found.scale_variables, lambda values: np.array([*found.read_scales(values).values()])),
-        drawn["w"],
-        np.reshape([drawn[name] for name in scales], (-1, _POINTS)).T,
+        w,
+        x,
     )
-    points = {"w": w, **dict(zip(scales, sds.T, strict=True))}
-    log_evidence = fit.posterior.log_integral
-    gaps = log_joint - fit.posterior.log_density(points) - log_evidence
-    if ours:  # Both engines give improper priors the same height.
-        slack = 0.0
-    else:
-        slack = (
-            _single_precision(fit) if joint.normalised and fit.resolved_priors.proper else np.inf
-        )
-    return Identity(log_evidence, gaps, _tolerances(fit, points), slack)
+    slack = _single_precision(fit) if joint.normalised and priors.proper else np.inf
+    return _against_exact(fit, log_joint, w, x, slack)
 
 
-def _tolerances(fit: Fit, points: Mapping[str, Floats]) -> Floats:
-    """A bound on what rounding does to the log density at each point.
+def _points(fit: Fit) -> tuple[Floats, Floats]:
+    """Draws of w and of θ's unconstrained form."""
+    _, x, w = zip(*fit.posterior.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
+    return np.vstack(w), np.vstack(x)
+
+
+def _against_exact(fit: Fit, log_joint: Floats, w: Floats, x: Floats, slack: float) -> Identity:
+    """What rounding does through the priors and the solver is measured, by nudging the points."""
+    posterior, rng = fit.posterior, np.random.default_rng(0)
+    exact, wobble = posterior.log_density(w, x), np.zeros(len(w))
+    for _ in range(3):
+        nudged = (values * (1 + _ROUNDING * rng.normal(size=values.shape)) for values in (w, x))
+        wobble = np.maximum(wobble, np.abs(posterior.log_density(*nudged) - exact))
+    tolerances = _FLOOR + _summary_rounding(fit, w, x) + 4 * wobble
+    gaps = log_joint - exact - posterior.log_integral
+    return Identity(posterior.log_integral, gaps, tolerances, slack)
+
+
+def _summary_rounding(fit: Fit, w: Floats, x: Floats) -> Floats:
+    """A bound on what rounding in the rows' summary does to the log density at each point.
 
     The residuals r = t − Φw are off by δ, of size ε(‖t‖ + Σ|wⱼ|‖Φⱼ‖), which moves ‖r‖²/2σ² by
-    (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. The
-    prior's part is measured, by nudging w.
+    (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. Φ here
+    is the plain columns.
     """
-    summary, w, sigma = fit.row_summary, points["w"], sigma_of(fit.resolved_priors, points)
+    summary, priors = fit.row_summary, fit.resolved_priors
+    sigma = sigma_of(priors, {"w": w} | priors.theta.named(x))
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
-    extended = np.column_stack([w, -np.ones(len(w))])
+    extended = np.column_stack([w[:, fit.design.layout.plain], -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)
+    if summary.cells:  # The whole model's residuals are those of noise.
+        residual = np.minimum(residual, 10 * np.sqrt(summary.count))
     blur = _ROUNDING * np.abs(extended) @ np.linalg.norm(factor, axis=0) / sigma
     centred = np.abs(extended) @ np.linalg.norm(factor[1:], axis=0) / sigma
-    products = _ROUNDING * np.minimum(centred, _SAFE_CONDITION * residual) ** 2
+    products = _ROUNDING * np.minimum(centred, SAFE_CONDITION * residual) ** 2
     summed = summary.count * (1 + np.abs(np.log(sigma))) + abs(summary.log_weights) + residual**2
-
-    def prior(weights: Floats) -> Floats:
-        return np.sum(
-            list(log_prior(fit.resolved_priors, {**points, "w": weights}).values()), axis=0
-        )
-
-    nudges = _ROUNDING * np.random.default_rng(0).choice([-1, 1], (8, w.shape[1]))
-    wobble = np.max([np.abs(prior(w * (1 + nudge)) - prior(w)) for nudge in nudges], axis=0)
-    likelihood: Floats = (residual + blur) * blur + products + 8 * _ROUNDING * summed
-    return _FLOOR + likelihood + 4 * np.asarray(wobble)
+    return np.asarray((residual + blur) * blur + products + 8 * _ROUNDING * summed)
 
 
 def _single_precision(fit: Fit) -> float:

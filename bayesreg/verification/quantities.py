@@ -1,19 +1,23 @@
 """What the comparison looks at: scalar functions of the unknowns, exact and as sampled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import pandas as pd
+from scipy.linalg import svd
+from scipy.sparse import csr_array, eye_array, vstack
 
-from bayesreg.common.arrays import Flags, Floats
-from bayesreg.common.threads import by_blocks
-from bayesreg.exact.mixture import Components, Mixture
+from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.exact.mixture import Mixture
 from bayesreg.results.fit import Fit
 from bayesreg.specification.rows import Rows, locate
+from bayesreg.specification.subset import tested_columns
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 _ROWS = 5
+_DIRECTIONS = 100
 _LEAST_CROSSINGS = 10
 _MAX_BLUR = 0.02  # Of the interquartile range. Rounding below this is lost in Monte Carlo error.
 
@@ -30,8 +34,8 @@ class Quantities:
     tail_index: Floats
     quantiles: dict[float, Floats]
 
-    def named(self, chosen: Flags) -> list[str]:
-        return [name for name, wanted in zip(self.names, chosen, strict=True) if wanted]
+    def named(self, chosen: Flags | Integers) -> list[str]:
+        return list(np.array(self.names, dtype=object)[chosen])
 
     def below(self, level: float) -> Floats:
         """One for each draw below the exact quantile, and zero for the rest."""
@@ -41,123 +45,143 @@ class Quantities:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Quantities):
-    """Linear functions of w. Those in `row_weights` are the curve at some row."""
+class LinearQuantities(Quantities):
+    """Linear functions of w."""
 
     mixture: Mixture
-    components: Components
-    row_weights: dict[str, float]
-
-    def mixture_of(self, chosen: list[int]) -> Mixture:
-        return Mixture(self.mixture.posterior, self.mixture.matrix[chosen])
-
-    def weighted_cdf(self, weights: Floats, values: Floats) -> Floats:
-        """Σ weightₖ P(quantity < value | component k), (S, K), for S sets of weights."""
-
-        def summed(some: slice) -> Floats:
-            means, variances = self.mixture.components(self.components, some)
-            return weights @ ndtr((values[some] - means) / np.sqrt(variances))  # type: ignore[no-any-return]
-
-        return np.asarray(by_blocks(summed, len(values), len(self.components.weights)))
 
 
-def linear_quantities(
-    fit: Fit, components: Components, w: Floats, rows: Rows | None
-) -> tuple[Linear, list[str]]:
-    """Each weight, the principal directions and the curve; and the names that rounding blurs."""
-    curves = _curves(fit, rows)
-    pairs = [
-        *zip(fit.names, np.eye(len(fit.names)), strict=True),
-        *_directions(fit),
-        *((name, phi) for name, (phi, _) in curves.items()),
-    ]
-    names = np.array([name for name, row in pairs if row.any()], dtype=object)
-    matrix = np.array([row for _, row in pairs if row.any()])
+class ProbeRows(NamedTuple):
+    """A few rows at which the curve and a new observation are tested."""
 
-    quantiles = fit.linear(matrix).quantiles(_LEVELS)
-    typical = np.abs(quantiles[:, : w.shape[-1]]).max(axis=0)
-    blur = 4 * np.finfo(float).eps * np.abs(matrix) @ typical
+    places: list[str]
+    phi: csr_array  # In the fit's order of columns.
+    noise: Rows | None  # Their row weights and noise columns, unless the noise is not known there.
+
+
+def probe_rows(fit: Fit, rows: Rows | None, order: Integers) -> ProbeRows:
+    """A few real rows, and the average row in the average group. `order` sorts the columns."""
+    moments, layout = fit.row_summary.moments, fit.design.layout
+    if not moments.count:
+        return ProbeRows([], csr_array((0, len(fit.names))), None)
+    average = np.zeros((1, len(fit.names)))
+    average[0, layout.plain] = moments.mean[:-1]
+    places, phi = ["the average row"], csr_array(average)
+    weights, noise_phi = np.array([moments.total_weight / moments.count]), None
+    if rows:
+        some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _ROWS).astype(int)))
+        places += [locate(some.index, i) for i in range(len(some))]
+        phi = vstack([phi, csr_array(some.phi)[:, order]], format="csr")
+        weights = np.append(weights, np.ones(len(some)) if some.weights is None else some.weights)
+        if rows.noise_phi is not None and some.noise_phi is not None:
+            noise_phi = np.vstack([rows.noise_phi.mean(axis=0), some.noise_phi])
+    if fit.resolved_priors.noise.varying and noise_phi is None:
+        return ProbeRows(places, phi, None)
+    blank = np.empty((len(places), 0))
+    noise = Rows(blank, np.zeros(len(places)), weights, pd.Index(places), blank, noise_phi)
+    return ProbeRows(places, phi, noise)
+
+
+def applied(matrix: csr_array, w: Floats) -> Floats:
+    """The draws (K, chain, draw) of matrix @ w."""
+    used = np.unique(matrix.indices)
+    return np.moveaxis(w[..., used] @ matrix[:, used].toarray().T, -1, 0)
+
+
+def linear_quantities(fit: Fit, w: Floats, probes: ProbeRows) -> tuple[LinearQuantities, list[str]]:
+    """Coefficients, their principal directions and the curve; and the names that rounding blurs."""
+    columns = tested_columns(fit.design.layout)
+    coefficients = eye_array(len(fit.names), format="csr")[columns]
+    axis_names, axes = _directions(fit, columns, coefficients)
+    curve_names = [f"the curve at {place}" for place in probes.places]
+    names = np.array([*fit.names[columns], *axis_names, *curve_names], dtype=object)
+    matrix = vstack([coefficients, axes, probes.phi], format="csr")
+    nonzero = abs(matrix).sum(axis=1) > 0
+    names, matrix = names[nonzero], matrix[nonzero]
+
+    mixture = fit.linear(matrix)
+    quantiles = mixture.quantiles(_LEVELS)
+    typical = np.abs(quantiles[:, : len(columns)]).max(axis=0)
+    blur = 4 * np.finfo(float).eps * abs(matrix[:, columns]) @ typical
     clear = blur < _MAX_BLUR * (quantiles[_LEVELS.index(0.75)] - quantiles[_LEVELS.index(0.25)])
+    if not clear.all():
+        mixture = fit.linear(matrix[clear])
+    mean, sd, whole = mixture.mean, mixture.sd, fit.posterior.whole
 
-    mixture = fit.linear(matrix[clear])
-    mean, sd = mixture.mean, mixture.sd
-
-    def kurtosis(some: slice) -> Floats:
-        means, variances = mixture.components(components, some)
+    def kurtosis(means: Floats, variances: Floats, some: slice) -> Floats:
         with np.errstate(all="ignore"):
             squares, variances = ((means - mean[some]) / sd[some]) ** 2, variances / sd[some] ** 2
-            return components.weights @ (squares**2 + 6 * squares * variances + 3 * variances**2)
+            return whole.weights @ (squares**2 + 6 * squares * variances + 3 * variances**2)
 
-    linear = Linear(
+    linear = LinearQuantities(
         list(names[clear]),
-        np.moveaxis(w @ matrix[clear].T, -1, 0),
+        applied(matrix[clear], w),
         mean,
         sd,
-        by_blocks(kurtosis, len(mean), len(components.weights)),
+        mixture.over_components(whole, kurtosis),
         mixture.tail_index(),
         dict(zip(_LEVELS, quantiles[:, clear], strict=True)),
         mixture,
-        components,
-        {name: weight for name, (_, weight) in curves.items() if name in names[clear]},
     )
     return linear, list(names[~clear])
 
 
-def _directions(fit: Fit) -> list[tuple[str, Floats]]:
-    """The principal axes of the exact correlations. A lost correlation shows in the narrow ones."""
-    root, names = fit.resolved_priors.w_from(fit.posterior.root), fit.names
-    if len(names) == 1:
-        return []
+def _directions(fit: Fit, columns: Integers, chosen: csr_array) -> tuple[list[str], csr_array]:
+    """Principal axes of the exact correlations at θ's mode. The narrow ones show a lost one."""
+    if len(columns) == 1:
+        return [], chosen[:0]
+    posterior, names = fit.posterior, fit.names[columns]
+    at_mode = posterior.solver.given(posterior.modes[:1])
+    root = at_mode.roots(fit.resolved_priors.projected(chosen))[1][0].T
     sd = np.linalg.norm(root, axis=0)
-    found = []
-    for number, axis in enumerate(np.linalg.svd(root / sd)[2], start=1):
-        first, second = np.argsort(-np.abs(axis))[:2]
-        name = f"combination {number} (chiefly of {names[first]} and {names[second]})"
-        found.append((name, np.sign(axis[first]) * axis / sd))
-    return found
+    axes = svd(np.linalg.qr(root / sd, mode="r"), lapack_driver="gesvd")[2]
+    numbers = np.arange(len(axes))
+    numbers = numbers[(numbers < _DIRECTIONS // 4) | (numbers >= len(axes) - 3 * _DIRECTIONS // 4)]
+    labels = []
+    for number in numbers:
+        first, second = np.argsort(-np.abs(axes[number]))[:2]
+        axes[number] *= np.sign(axes[number, first])
+        labels.append(f"combination {number + 1} (chiefly of {names[first]} and {names[second]})")
+    return labels, csr_array(axes[numbers] / sd) @ chosen
 
 
-def _curves(fit: Fit, rows: Rows | None) -> dict[str, tuple[Floats, float]]:
-    """The columns and the row weight at the average row, and at a few real ones."""
-    found, moments = {}, fit.row_summary.moments
-    if moments.count:
-        found["the curve at the average row"] = (
-            moments.mean[:-1],
-            moments.total_weight / moments.count,
-        )
-    if rows:
-        for i in np.linspace(0, len(rows) - 1, _ROWS).astype(int):
-            weight = 1.0 if rows.weights is None else rows.weights[i]
-            found[f"the curve at {locate(rows.index, i)}"] = rows.phi[i], weight
-    return found
-
-
-def scale_quantities(
-    fit: Fit, components: Components, posterior: Mapping[str, Floats]
-) -> Quantities:
-    """σ if it is unknown, and each learned scale."""
-    scales = fit.posterior.scales
-    properties = np.empty((4 + len(_LEVELS), len(scales)))
-    for j, (name, scale) in enumerate(scales.items()):
-        mean, sd = scale.mean.item(), scale.sd.item()
+def hyperparameter_quantities(fit: Fit, sampled: Mapping[str, Floats]) -> Quantities:
+    """Each entry of θ, from draws under their names in a summary."""
+    marginals, posterior = fit.other_unknowns(), fit.posterior
+    values = fit.resolved_priors.theta.values(posterior.points)
+    properties = np.empty((4 + len(_LEVELS), len(marginals)))
+    for j, marginal in enumerate(marginals.values()):
+        mean, sd = marginal.mean.item(), marginal.sd.item()
         with np.errstate(all="ignore"):
-            kurtosis = components.weights @ ((components.scales[name] - mean) / sd) ** 4
-        properties[:, j] = [mean, sd, kurtosis, scale.tail_index, *scale.quantiles(_LEVELS)[:, 0]]
-    draws = np.reshape([posterior[name] for name in scales], (-1, *posterior["w"].shape[:2]))
-    quantiles = dict(zip(_LEVELS, properties[4:], strict=True))
-    return Quantities(list(scales), draws, *properties[:4], quantiles=quantiles)  # type: ignore[misc]
+            kurtosis = posterior.weights @ ((values[:, j] - mean) / sd) ** 4
+        quantiles = marginal.quantiles(_LEVELS)[:, 0]
+        properties[:, j] = [mean, sd, kurtosis, marginal.tail_index, *quantiles]
+    draws = np.reshape([sampled[name] for name in marginals], (-1, *sampled["w"].shape[:2]))
+    by_level = dict(zip(_LEVELS, properties[4:], strict=True))
+    return Quantities(list(marginals), draws, *properties[:4], quantiles=by_level)  # type: ignore[misc]
 
 
-def uncrossed_valley(fit: Fit, posterior: Mapping[str, Floats]) -> tuple[str, float] | None:
-    """A scale with two exact humps that the chains seldom pass between, and where they part."""
-    for name, scale in fit.posterior.scales.items():
-        # Draws cannot tell whether they missed a hump with much less than 1% of the mass.
-        low, high = np.clip(scale.quantiles([0.005, 0.995])[:, 0], 1e-150, 1e150)
-        edges = np.geomspace(low, high, 50)
-        mass = np.diff(scale.cdf(edges))
+def stretchings(fit: Fit) -> list[tuple[Callable[..., Floats], Callable[..., Floats]]]:
+    """For each entry of θ, a function that evens out its posterior, and the inverse."""
+    return [
+        (np.log, np.exp) if entry < len(part.scale_priors) else (np.positive, np.positive)
+        for part in fit.resolved_priors.theta.parts
+        for entry in range(part.size)
+    ]
+
+
+def uncrossed_valley(fit: Fit, sampled: Mapping[str, Floats]) -> tuple[str, float] | None:
+    """An entry of θ with two exact modes that the chains seldom cross between, and the divide."""
+    marginals = fit.other_unknowns().items()
+    for (name, marginal), (stretch, back) in zip(marginals, stretchings(fit), strict=True):
+        # Draws cannot tell whether they missed a mode with much less than 1% of the mass.
+        with np.errstate(divide="ignore"):
+            ends = stretch(marginal.quantiles([0.005, 0.995])[:, 0])
+        edges = back(np.linspace(*np.nan_to_num(ends, neginf=-345, posinf=345), 50))
+        mass = np.diff(marginal.cdf(edges))
         banks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
         if (valley := np.flatnonzero(mass < 0.05 * banks)).size:
             floor = edges[valley[len(valley) // 2]]
-            if np.count_nonzero(np.diff(posterior[name] > floor, axis=1)) < _LEAST_CROSSINGS:
+            if np.count_nonzero(np.diff(sampled[name] > floor, axis=1)) < _LEAST_CROSSINGS:
                 return name, float(floor)
     return None

@@ -12,11 +12,12 @@ import pandas as pd
 from bayesreg.common.display import to_spread
 from bayesreg.verification.health import Health, plain
 from bayesreg.verification.identity import Identity
-from bayesreg.verification.moments import COLUMNS, Comparison
+from bayesreg.verification.moments import COLUMNS, DrawComparison
+from bayesreg.verification.sampled import SampledIdentity
 
 type Status = Literal["agree", "disagree", "inconclusive"]
 
-_MIN_ESS = 100  # Of any one test. A combination can mix slowly while each weight looks well.
+_MIN_ESS = 100  # Of any one test. A combination can mix slowly while each coefficient looks well.
 _SHOWN = 5
 
 
@@ -33,8 +34,9 @@ class Verdict:
     status: Status
     message: str
     health: Health
-    _comparison: Comparison | None
-    _identity: Identity | None
+    comparison: DrawComparison | None
+    identity: Identity | None
+    sampled: SampledIdentity | None
     _skipped: Mapping[str, str]
 
     @property
@@ -46,12 +48,16 @@ class Verdict:
     def table(self) -> pd.DataFrame:
         """A row for each test: `quantity statistic exact sampled mcse ess z limit passed`.
 
-        A test passes if |z| ≤ limit. In the density identity's row, `mcse` is the tolerance for
+        A test passes if |z| ≤ limit. In the two identities' rows, `mcse` is the tolerance for
         rounding, and the limit is 1.
         """
-        rows = self._comparison.table.to_numpy().tolist() if self._comparison else []
-        if self._identity:
-            (gap, tolerance), exact = self._identity.worst, self._identity.log_evidence
+        rows = self.comparison.table.to_numpy().tolist() if self.comparison else []
+        if self.sampled:
+            gap, tolerance = self.sampled
+            numbers = [0.0, gap, tolerance, np.nan, gap / tolerance, 1.0]
+            rows.append(["gap in the log density", "sampler's identity", *numbers])
+        if self.identity:
+            (gap, tolerance), exact = self.identity.worst, self.identity.log_evidence
             numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
             rows.append(["log evidence", "density identity", *numbers])
         table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
@@ -68,22 +74,24 @@ class Verdict:
             "table": [{key: plain(value) for key, value in test.items()} for test in tests],
         }
 
-    def _parts(self) -> dict[str, str]:
+    def parts(self) -> dict[str, str]:
         """What each part found, in a sentence."""
         parts = {"health": self.health.message}
-        if comparison := self._comparison:
+        if comparison := self.comparison:
             table = comparison.table
             failed = int((table["z"].abs() > table["limit"]).sum())
             parts["comparison"] = (
                 f"{failed or 'None'} of {len(table):,} tests failed; the largest difference is "
                 f"{table['z'].abs().max():,.1f} Monte Carlo errors."
             )
-        if identity := self._identity:
+        if identity := self.identity:
             gap, tolerance = identity.worst
             parts["identity"] = (
                 f"It {'holds' if identity.holds else 'fails'}: the log densities differ by "
                 f"{abs(gap):.2g}, where rounding allows {tolerance:.2g}."
             )
+        if self.sampled:
+            parts["sampler"] = self.sampled.message
         return parts | {part: f"Skipped. {why}" for part, why in self._skipped.items()}
 
     def _failures(self) -> pd.DataFrame:
@@ -97,14 +105,14 @@ class Verdict:
 
     def __repr__(self) -> str:
         lines = [fill(f"{self.status.upper()}. {self.message}", 96), ""]
-        for part, found in self._parts().items():
+        for part, found in self.parts().items():
             lines.append(fill(found, 96, initial_indent=f"  {part:12}", subsequent_indent=" " * 14))
         if len(failures := self._failures()):
             lines += ["", failures.to_string(index=False)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li><b>{k}</b>: {escape(v)}</li>" for k, v in self._parts().items())
+        items = "".join(f"<li><b>{k}</b>: {escape(v)}</li>" for k, v in self.parts().items())
         body = f"<p><b>{self.status.capitalize()}.</b> {escape(self.message)}</p><ul>{items}</ul>"
         if len(failures := self._failures()):
             body += failures.to_html(index=False)
@@ -113,8 +121,9 @@ class Verdict:
 
 def weigh(
     health: Health,
-    comparison: Comparison | None,
+    comparison: DrawComparison | None,
     identity: Identity | None,
+    sampled: SampledIdentity | None,
     *,
     valley: tuple[str, float] | None,
     cause: str,
@@ -124,13 +133,16 @@ def weigh(
     findings = [_difference(trusted)] if trusted and not trusted.passed else []
     if identity and not identity.holds:
         findings.append(_mismatch(identity))
+    if findings and cause:
+        findings[-1] += f"; {cause}"
+    if sampled and not sampled.holds:
+        findings = [sampled.clause]  # It explains whatever else differs.
     if findings:
-        return "disagree", f"{', and '.join(findings)}{cause and f'; {cause}'}.".replace(
-            "t", "T", 1
-        )
+        sentence = ", and ".join(findings)
+        return "disagree", f"{sentence[0].upper()}{sentence[1:]}."
     if valley:
         return "inconclusive", (
-            f"The exact posterior of {valley[0]} has two humps, either side of {valley[1]:.3g}, "
+            f"The exact posterior of {valley[0]} has two modes, either side of {valley[1]:.3g}, "
             "and the chains seldom cross between them, so they cannot weigh them; this usually "
             "means that a prior is at odds with the data, so widen or move it."
         )
@@ -148,15 +160,22 @@ def weigh(
             f"{int(slowest['ess'])}; sample ten times as many draws."
         )
     densities = ""
-    if identity:
-        densities = f", and the two log densities match to within {identity.worst[1]:.2g}"
+    if identity and sampled:
+        tolerance = max(identity.worst[1], sampled.tolerance)
+        densities = (
+            f", and the exact, declared and sampled log densities match to within {tolerance:.2g}"
+        )
+    elif identity:
+        densities = (
+            f", and the exact and declared log densities match to within {identity.worst[1]:.2g}"
+        )
     return "agree", (
         f"The draws match the exact posterior in all {len(comparison.table):,} tests, which could "
         f"have seen a shift of {comparison.resolution:.2f} posterior sd{densities}."
     )
 
 
-def _difference(comparison: Comparison) -> str:
+def _difference(comparison: DrawComparison) -> str:
     quantity, statistic, exact, sampled, mcse, _, z, _ = comparison.worst
     drawn, expected = (to_spread(value, 10 * mcse) for value in (sampled, exact))
     values = f"{drawn} in the draws against {expected} exactly"
@@ -171,7 +190,8 @@ def _difference(comparison: Comparison) -> str:
     sds = comparison.table.query("statistic == 'sd' and quantity == @quantity")["exact"]
     if statistic == "mean" and len(sds):
         size = f"{abs(sampled - exact) / sds.iloc[0]:,.2f} posterior sd"
-    return f"the {statistic} of {quantity} is {values} ({size and f'{size}, or '}{errors} apart)"
+    apart = f"{size}, or {errors}" if size else errors
+    return f"the {statistic} of {quantity} is {values} ({apart} apart)"
 
 
 def _mismatch(identity: Identity) -> str:

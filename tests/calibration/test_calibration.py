@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesreg as br
 from bayesreg.calibration import simulation as calibration
@@ -67,7 +68,13 @@ def test_planted_errors_fail(error, quantity, fault, monkeypatch):
     monkeypatch.setattr(calibration._Exact, "__call__", planted)
     result = br.calibrate(MODEL, DATA, seed=1)
     assert not result.passed and "failed" in result.message
-    assert result.table.loc[quantity, "fault"] in (fault, "misshapen")
+    assert result.table.loc[quantity, "fault"] == fault
+
+
+def test_ranks_with_the_right_centre_and_spread_but_two_clumps_are_misshapen():
+    scores = np.resize([-1.0, 1.0], 200) + np.random.default_rng(0).normal(0, 0.05, 200)
+    table = br.Calibration(pd.DataFrame({"x": stats.norm.cdf(scores)}), "exact", 0, False).table
+    assert table.loc["x", "fault"] == "misshapen"
 
 
 def test_uniform_ranks_fail_no_more_often_than_stated():

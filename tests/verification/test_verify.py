@@ -128,7 +128,7 @@ def test_heavy_tails_are_judged_on_quantiles():
     assert judged(fit, {"w": 2.3 + away, "sigma": sigma}).status == "disagree"
 
 
-def test_chains_in_one_of_two_humps_are_inconclusive():
+def test_chains_in_one_of_two_modes_are_inconclusive():
     y = 8 + np.array([-0.01, 0.01, 0.0, 0.02, -0.02])
     candidates = (
         br.Model("y ~ 1", prior=br.Normal(sd=sd), noise=br.HalfCauchy(1)).fit({"y": y})
@@ -142,7 +142,7 @@ def test_chains_in_one_of_two_humps_are_inconclusive():
     low = np.flatnonzero(posterior["sigma"] < 0.2)[:1000].reshape(4, -1)
     verdict = judged(fit, {k: x.reshape(4000, *x.shape[2:])[low] for k, x in posterior.items()})
     assert verdict.status == "inconclusive"
-    assert "two humps" in verdict.message
+    assert "two modes" in verdict.message
 
 
 def _stuck(x):
@@ -207,7 +207,7 @@ def test_the_identity_raises_no_false_alarm_on_hard_designs(reference):
     for name, model, data in bench.nist_cases(reference / "nist"):
         if any(case in name for case in ("filip", "longley", "wampler1", "wampler5")):
             table = br.verify(model.fit(data), barely_sampled(model, data)).table
-            assert table["passed"].tolist() == [True], name
+            assert table["passed"].tolist() == [True, True], name
 
 
 def test_the_identity_allows_for_many_rows_and_stays_sharp():
@@ -216,7 +216,7 @@ def test_the_identity_allows_for_many_rows_and_stays_sharp():
     target = phi.sum(axis=1) + 0.03 * rng.normal(size=len(phi))
     model = br.Model(prior=br.Normal(sd=3), noise=br.HalfNormal(1))
     draws = barely_sampled(model, phi, target)
-    assert br.verify(model.fit(phi, target), draws).table["passed"].tolist() == [True]
+    assert br.verify(model.fit(phi, target), draws).table["passed"].tolist() == [True, True]
     other = replace(model, prior=br.Normal(sd=3.003))
     assert br.verify(other.fit(phi, target), draws).status == "disagree"
 
