@@ -5,13 +5,14 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import Finding, in_words
+from bayesreg.model_checks.inputs import columns_read
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors.resolved import FlatBlock, GaussianBlock
 
 MOST_INFLATION = 25.0
-"""Of a weight's variance. At 25, its interval is five times as wide as it need be."""
+"""Of a coefficient's variance. At 25, its interval is five times as wide as it need be."""
 
 _MOST_SUSPECTS = 50
 _EXACT = 1e10
@@ -22,14 +23,16 @@ def collinearity(residuals: Residuals) -> Finding:
 
     The columns of one basis, or of x and x:g, overlap by design, as do those that are shrunk.
     """
-    priors, summary = residuals.priors, residuals.gaussian.problem.summary
+    priors, rows = residuals.priors, residuals.rows
     blocks = [b for b in priors.blocks if isinstance(b, GaussianBlock | FlatBlock)]
-    columns = np.array(sorted(j for block in blocks for j in block.columns), dtype=int)
-    if summary.rows <= len(columns) + 1:
+    places = np.isin(rows.plain_columns, [j for block in blocks for j in block.columns])
+    columns = rows.plain_columns[places]
+    if len(rows) <= len(columns) + 1:
         return Finding(
             "collinearity", False, "There are too few rows, beside the columns, to tell."
         )
-    mean, sd = summary.moments.mean[columns], summary.moments.sd[columns]
+    moments = residuals.moments
+    mean, sd = moments.mean[:-1][places], moments.sd[:-1][places]
     constant = sd <= 1e-14 * np.abs(mean)
     if constant.sum() > 1 or (mean[constant] == 0).any():
         flat = columns[constant][int(mean[constant][0] != 0) :]
@@ -38,33 +41,29 @@ def collinearity(residuals: Residuals) -> Finding:
         fix = fixes.drop(residuals, flat[0])
         return Finding("collinearity", True, message, {"inflation": np.inf}, names, fix=fix)
 
-    columns = columns[~constant]
-    factor = summary.factor[1:, 1:][:, columns]
+    columns, factor = columns[~constant], moments.centred[:, :-1][:, places][:, ~constant]
     factor = factor / np.linalg.norm(factor, axis=0)
     reads, overall = _inputs_by_column(residuals), _inflations(factor)
     worst, group = 1.0, []
-    # No subset of the other columns can inflate a weight more than all of them do.
+    # No subset of the other columns can inflate a coefficient more than all of them do.
     for j in np.argsort(-overall, kind="stable")[:_MOST_SUSPECTS]:
         others = np.flatnonzero([not reads[columns[j]] & reads[k] for k in columns])
         if overall[j] <= worst or not others.size:
             continue
         shares = np.linalg.lstsq(factor[:, others], factor[:, j], rcond=1e-9)[0]
         left = np.sum((factor[:, j] - factor[:, others] @ shares) ** 2)
-        inflation = (1 - len(others) / (summary.rows - 1)) / max(left, 1 / _EXACT**2)
+        inflation = (1 - len(others) / (len(rows) - 1)) / max(left, 1 / _EXACT**2)
         if inflation > worst:
             partners = others[np.abs(shares) > 0.2 * np.abs(shares).max()]
             worst, group = inflation, sorted(columns[[j, *partners]])
     if worst < MOST_INFLATION:
-        message = "No column can stand in for those of another input."
+        message = "No input is close to being a combination of the others."
         return Finding("collinearity", False, message, {"inflation": worst})
     names = tuple(priors.names[j] for j in group)
-    effect = "only the prior tells their weights apart"
+    effect = "collinear: only the prior tells their coefficients apart"
     if worst < _EXACT:
-        effect = f"a weight among them is up to {np.sqrt(worst):,.0f} times less certain for it"
-    message = (
-        f"{in_words(names)} are {'nearly ' * int(worst < _EXACT)}collinear: {effect}. "
-        "Predictions for rows like these are unharmed."
-    )
+        effect = f"nearly collinear, which widens their intervals up to {np.sqrt(worst):,.0f} times"
+    message = f"{in_words(names)} are {effect}. Predictions for rows like these are unharmed."
     fix = fixes.drop(residuals, group[-1])
     return Finding("collinearity", True, message, {"inflation": worst}, names, fix=fix)
 
@@ -82,4 +81,4 @@ def _inputs_by_column(residuals: Residuals) -> dict[int, set[str]]:
     if not isinstance(design, Design):
         return {j: {name} for j, name in enumerate(design.names)}
     terms = design.formula.terms
-    return {j: fixes.columns_read(t) for t in terms for j in design.layout.terms[term_label(t)]}
+    return {j: columns_read(t) for t in terms for j in design.layout.terms.get(term_label(t), ())}

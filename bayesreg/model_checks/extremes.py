@@ -8,9 +8,8 @@ from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, MOST_ROWS, Finding, Fix, located
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.specification.priors.scales import Known
-from bayesreg.specification.priors.simulate import sigma_of
 
-LEAST_SHIFT = 1.0  # Of the weights when a row is removed, in posterior sds.
+LEAST_SHIFT = 1.0  # Of the coefficients when a row is removed, in posterior sds.
 LEAST_MISCOVERAGE = {0.5: 0.07, 0.95: 0.02}
 HEAVIEST_RATIO = 0.77  # Of the mean absolute error to the root mean square. A normal's is 0.798.
 
@@ -56,7 +55,7 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     message = f"{which} far from what the others predict: {located(index)}."
     if heavy and len(index) > 1:
         message = f"The errors have heavy tails. {message}"
-    fix = fixes.heavy_tails(residuals, "Check those rows for mistakes. If they are real,")
+    fix = fixes.heavy_tails(residuals, "Check those rows for mistakes.")
     rows = tuple(index[:MOST_ROWS].tolist())
     return Finding("outliers", True, message, numbers | {"count": len(index)}, rows=rows, fix=fix)
 
@@ -66,10 +65,10 @@ def steering(
 ) -> tuple[Integers, dict[str, float]]:
     """The rows that steer the fit, worst first, and the numbers of the worst.
 
-    Removing a row moves the weights by |score| √(h/(1 − h)) posterior sds (DFFITS). It steers the
+    Removing a row moves the coefficients by |score| √(h/(1 − h)) posterior sds (DFFITS). It steers the
     fit if that is more than one, and more than any row of this design should reach by chance.
     """
-    # A row that alone decides a weight would otherwise set the bar for all the rest.
+    # A row that alone decides a coefficient would otherwise set the bar for all the rest.
     leverage = np.clip(residuals.leverage[places], 1e-12, 0.9)
     reach = np.sqrt(leverage / (1 - leverage))
     shifts = np.abs(errors) * reach
@@ -92,10 +91,10 @@ def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding
     index = residuals.rows.index[named]
     which = "A few rows steer" if len(named) > 1 else "One row steers"
     message = (
-        f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the weights "
-        f"by {numbers['shift']:.1f} posterior sds or more."
+        f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the "
+        f"fit there by {numbers['shift']:.1f} times its uncertainty (posterior sd), or more."
     )
-    fix = fixes.heavy_tails(residuals, "Check those rows, inputs included. If they are real,")
+    fix = fixes.heavy_tails(residuals, "Check those rows for mistakes, inputs included.")
     return Finding("influence", True, message, numbers, rows=tuple(index.tolist()), fix=fix)
 
 
@@ -125,14 +124,12 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
 def _remedy(residuals: Residuals, shares: dict[float, float], explained: bool) -> Fix:
     size = np.sqrt(np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9))))
     if isinstance(residuals.priors.noise.baseline, Known) and size > 1e-3 and not 0.8 < size < 1.25:
-        sigma = size * sigma_of(residuals.priors, residuals.typical)[0]
-        return fixes.learn_noise(
-            f"The errors suggest σ ≈ {sigma:.2g}. Let it be learned.", 3 * sigma
-        )
+        sigma = size * residuals.sigma
+        return fixes.learn_noise(residuals, f"The errors suggest a noise sd of {sigma:.2g}.", sigma)
     if explained:
         return Fix("This follows from another warning: mend that one first.")
     if size <= 1e-3:
         return Fix("The curve passes through every row. Check that no input repeats the response.")
     if shares[0.5] > 0.5:
-        return fixes.heavy_tails(residuals, "Most errors are small and a few large, so")
+        return fixes.heavy_tails(residuals, "Most errors are small and a few large.")
     return Fix("The errors are not bell-shaped. Look for a missing input that splits the rows.")

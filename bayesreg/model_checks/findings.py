@@ -1,6 +1,5 @@
 """What a model check found, and the line of the model that would mend it."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +9,23 @@ from typing import Any
 import pandas as pd
 
 LEVEL = 0.008
-"""How often each check may warn by chance. Seven of them can: under 6% of reports in all."""
+"""How often each check may warn by chance. Eight of them can: under 7% of reports in all."""
 
 MOST_ROWS = 100
 """The most rows that a finding lists."""
+
+CAUTIONS = frozenset({"prior_decides", "collinearity"})
+"""The kinds that bear on reading the coefficients, and not on how well the model fits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A new value for one argument of `Model`."""
+
+    name: str  # Short, for a list of what was tried.
+    words: str
+    argument: str
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,8 @@ class Fix:
     words: str = ""
     python: str = ""
     toml: str = ""
+    # What is still to be tried, simplest first. The best of them will give the lines.
+    options: tuple[Change, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +44,12 @@ class Finding:
     """The outcome of one model check.
 
     Attributes:
-        kind: "curvature", "noise", "outliers", "influence", "order", "coverage",
+        kind: "curvature", "slopes", "noise", "outliers", "influence", "order", "coverage",
             "prior_conflict", "prior_decides" or "collinearity".
         warns: Whether the check found a defect.
         message: What was found, in a sentence or two.
         numbers: The figures behind the message, by name. Empty if the check could not be made.
+            A fix that was tried adds its `gain` in log predictive density.
         names: The inputs, columns or unknowns at fault.
         rows: The rows at fault, worst first: lines of a text file, or else row labels.
         fix: What to do, as `words`, and the line to change as `python` and as `toml`.
@@ -90,11 +105,6 @@ class Findings(tuple[Finding, ...]):
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self))
-
-
-def quoted(text: str) -> str:
-    """A string literal that Python and TOML read alike."""
-    return json.dumps(text, ensure_ascii=False)
 
 
 def in_words(items: Sequence[object], most: int = 6) -> str:

@@ -1,55 +1,64 @@
-"""The remedies that model checks advise, written for the model at hand."""
+"""The changes that could mend what a check found, written for the model at hand.
 
-from collections.abc import Iterable, Mapping, Sequence
+Each keeps the rest of the model as it was stated. `trials` chooses among them.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bayesreg.model_checks.findings import Fix, quoted
-from bayesreg.model_checks.inputs import Input, spelled
+from bayesreg.common.arrays import Floats
+from bayesreg.model_checks.findings import Change, Fix
+from bayesreg.model_checks.inputs import Input, columns_read
 from bayesreg.model_checks.residuals import Residuals
+from bayesreg.model_checks.spelling import rewritten
+from bayesreg.model_checks.timeline import Timeline
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.bases import Fourier, Smooth
 from bayesreg.specification.formula.expressions import Column, Transformed
-from bayesreg.specification.formula.parsing import Term, term_label
-from bayesreg.specification.priors.noise import Varying
+from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label
+from bayesreg.specification.priors.coefficients import Normal
+from bayesreg.specification.priors.noise import (
+    ARMA,
+    ConstantPlusProportional,
+    Decay,
+    StudentT,
+    Varying,
+)
+from bayesreg.specification.priors.scales import HalfNormal, Known, ScalePrior
+
+_FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a curve.
+_MOST_NOISE_LEVELS = 12
+_MOST_LAGS = 3
 
 
-def columns_read(term: Term) -> set[str]:
-    """The columns of the user's table that a term reads."""
-    return {part.label for factor in term for part in factor.walk() if isinstance(part, Column)}
+def _formula(residuals: Residuals) -> Formula | None:
+    design = residuals.result.design
+    return design.formula if isinstance(design, Design) else None
 
 
 def _terms(residuals: Residuals) -> Sequence[Term]:
-    design = residuals.result.design
-    return design.formula.terms if isinstance(design, Design) else ()
+    return formula.terms if (formula := _formula(residuals)) else ()
 
 
-def _formula(
-    residuals: Residuals, words: str, dropped: Iterable[Term] = (), added: str = ""
-) -> Fix:
-    """The model's formula with some terms taken out and one put in."""
-    design, gone = residuals.result.design, set(dropped)
-    if not isinstance(design, Design):
-        return Fix(words)
-    stated = residuals.result.model.prior
-    if isinstance(stated, Mapping) and any(term_label(term) in stated for term in gone):
-        words += " Take the old term out of prior= too."
-    formula = design.formula
-    kept = [_spelled(term) for term in formula.terms if term and term not in gone]
-    parts = ["0"] * (() not in formula.terms) + kept + [added] * bool(added)
-    text = quoted(f"{_spelled((formula.response,))} ~ {' + '.join(parts) or 1}")
-    return Fix(words, f"formula={text}", f"formula = {text}")
+def _with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
+    """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
+    formula, stated = _formula(residuals), residuals.result.model.prior
+    assert formula is not None
+    # Without its main effect, an interaction would be coded differently.
+    needed = {factor.label for term in formula.terms if len(term) > 1 for factor in term}
+    if isinstance(stated, Mapping):
+        needed |= {label for label in gone for key in stated if f"{key}[".startswith(f"{label}[")}
+    gone = set(gone) - needed
 
+    def replaced(summand: str) -> bool:
+        alone = Formula.parse(f"`the response` ~ {summand}", functions=formula.functions)
+        labels = {*map(term_label, filter(None, alone.terms)), *(bar.label for bar in alone.bars)}
+        return bool(labels) and labels.issubset(gone)
 
-def _spelled(term: Term) -> str:
-    return ":".join(spelled(f.label) if isinstance(f, Column) else f.label for f in term)
-
-
-def _flexible(residuals: Residuals, code: str, size: int) -> str:
-    """A curve of learned smoothness, unless the model has no room for another learned scale."""
-    whole = any(block.label == "w" for block in residuals.priors.blocks)
-    if whole or len(residuals.priors.learned) > 1:
-        return f"spline({code}, {max(size, 10)})"
-    return f"smooth({code}, {size})" if size > 20 else f"smooth({code})"
+    return Change(added, words, "formula", rewritten(formula.text, replaced, added))
 
 
 def bend(residuals: Residuals, along: Input) -> Fix:
@@ -60,92 +69,185 @@ def bend(residuals: Residuals, along: Input) -> Fix:
             "Inputs may act together: try an interaction such as a:b, or the log of a positive "
             "response."
         )
-    layout = residuals.result.design.layout
-    alone = [
-        term
-        for term in _terms(residuals)
-        if columns_read(term) == {along.name} and isinstance(term[0], Column | Transformed)
-    ]
-    size = sum(len(layout.terms[term_label(term)]) for term in alone)
+    return Fix(options=tuple(_curves(residuals, along)))
+
+
+def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
+    x, layout = along.code, residuals.result.design.layout
+    words = f"Give {along.name} a more flexible term."
+    trend, size, smooth = [], 0, False  # The terms that a smooth can stand in for.
+    for term in _terms(residuals):
+        if len(term) != 1 or columns_read(term) != {along.name}:
+            continue
+        label, basis = term_label(term), getattr(term[0], "transform", None)
+        if isinstance(basis, Fourier) and basis.period:
+            finer = f"fourier({term[0].arguments[0].label}, {basis.n + 2}, period={basis.period!r})"
+            yield _with_term(residuals, "Give the cycle finer detail.", finer, [label])
+        elif isinstance(term[0], Column | Transformed) and not getattr(basis, "period", None):
+            trend.append(label)
+            size += len(layout.terms[label])
+            smooth |= isinstance(basis, Smooth)
     distinct = len(np.unique(along.values))
-    added = f"C({along.code})" if distinct < 7 else _flexible(residuals, along.code, 2 * size)
-    return _formula(residuals, f"Give {along.name} a more flexible term.", alone, added)
+    if trend == [along.name]:
+        yield _with_term(residuals, words, f"I({x}**2)")
+    if distinct < _FEW_VALUES:
+        if len(trend) == sum(along.name in columns_read(term) for term in _terms(residuals)):
+            yield _with_term(residuals, words, f"C({x})", trend)
+    elif any(block.label == "w" for block in residuals.priors.blocks):  # Nothing is learned.
+        yield _with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
+    elif not smooth:
+        yield _with_term(residuals, words, f"smooth({x})", trend)
+    elif size < distinct / 2:
+        yield _with_term(residuals, words, f"smooth({x}, {2 * size})", trend)
 
 
-def drift(residuals: Residuals) -> Fix:
-    if not _terms(residuals):
-        return Fix("Add columns for what neighbouring rows share, such as their time or batch.")
-    lagged = "add the previous row's response as a column"
-    if any("row_number" in columns_read(term) for term in _terms(residuals)):
-        return Fix(f"A curve in row_number has not been enough, so {lagged}.")
-    words = (
-        f"Model what neighbours share. For batches use group(…); for a short memory, {lagged}; "
-        "for a slow drift, add a column row_number that counts the rows, and a curve in it."
-    )
-    return _formula(residuals, words, added=_flexible(residuals, "row_number", 40))
+def act_together(residuals: Residuals, along: Input, by: Input) -> bool:
+    """Whether some term lets an input's effect differ between the levels of another."""
+    both = {along.name, *by.name.split(":")}
+    bars = formula.bars if (formula := _formula(residuals)) else ()
+    of_bars = [(*effect, bar.grouping) for bar in bars for effect in bar.effects]
+    return any(both <= columns_read(term) for term in [*_terms(residuals), *of_bars])
+
+
+def vary_slope(residuals: Residuals, along: Input, by: Input) -> Fix:
+    words = f"Give each {by.name} a slope of its own."
+    if not by.pooled:
+        return Fix(options=(_with_term(residuals, words, f"{along.code}:{by.code}"),))
+    own = [group for group in residuals.result.design.layout.groups if group.factor == by.name]
+    if len(own) == 1 and own[0].effects == ("Intercept",):
+        term = f"({along.code} | {by.code})"
+        change = _with_term(residuals, words, term, [own[0].label])
+        if own[0].label not in change.value:
+            return Fix(options=(change,))
+    # The other effects stay as they are, so this one turns about the centre of the data.
+    return Fix(options=(_with_term(residuals, words, f"(0 + center({along.code}) | {by.code})"),))
 
 
 def drop(residuals: Residuals, column: int) -> Fix:
     layout = residuals.result.design.layout
     label = next(label for label, columns in layout.terms.items() if column in columns)
-    if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.phi[:, column]):
+    place = np.searchsorted(residuals.rows.plain_columns, column)
+    if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.plain[:, place]):
         return Fix("Merge the levels that have no rows, or simplify that term.")
-    words = f"Drop one of them, say {label}, or read their weights only in combination."
-    return _formula(residuals, words, [t for t in _terms(residuals) if term_label(t) == label])
+    words = "Read their coefficients only in combination."
+    if formula := _formula(residuals):
+        change = _with_term(residuals, f"Or drop {label}.", "", [label])
+        if change.value != rewritten(formula.text, lambda _: False, ""):
+            return Fix(words, options=(replace(change, name=f"dropping {label}"),))
+    return Fix(f"{words} Or drop {label}.")
+
+
+def _baseline(noise: Any) -> ScalePrior | None:
+    """The stated prior on σ."""
+    baseline: ScalePrior | None = getattr(noise, "baseline", noise)
+    return baseline
 
 
 def vary_noise(residuals: Residuals, along: Input) -> Fix:
-    if not _terms(residuals):
+    formula, noise = _formula(residuals), residuals.result.model.noise
+    if formula is None:
         return Fix("Give the rows weights, or use a formula with noise=br.Varying(…).")
     if not along.code:
         return Fix("If the response is positive, fit its log; else try noise=br.Varying(…).")
-    noise, distinct = residuals.result.model.noise, len(np.unique(along.values))
-    design, size = residuals.result.design, 6
-    assert isinstance(design, Design)
-    terms = [term for term in design.formula.noise_terms if term]
-    kept = [_spelled(term) for term in terms if columns_read(term) != {along.name}]
-    if isinstance(noise, Varying) and len(kept) < len(terms):
-        size = max(size, 2 * len(design.noise_names))
-    few = along.levels or distinct < 10 or len(residuals.rows) < 60
-    text = quoted(" + ".join([*kept, along.code if few else f"spline({along.code}, {size})"]))
-    return Fix(
-        f"Let the noise depend on {along.name}.",
-        f"noise=br.Varying({text})",
-        f'noise = {{ kind = "varying", formula = {text} }}',
-    )
+    if len(along.levels) > _MOST_NOISE_LEVELS:
+        return heavy_tails(residuals, f"{along.name} has too many levels for a noise sd each.")
+    x, distinct = along.code, len(np.unique(along.values))
+    terms = [term for term in formula.noise_terms if term]
+    own = set(along.name.split(":"))
+    others = [":".join(map(spelled, term)) for term in terms if columns_read(term) != own]
+    shapes = [x]
+    if along.levels:
+        shapes = [":".join(f"C({part})" for part in x.split(":"))]
+    elif along.values.min() > 0 and along.values.max() > 4 * along.values.min():
+        shapes.append(f"log({x})")
+    if not along.levels and distinct >= 10 and len(residuals.rows) >= 60:
+        shapes.append(f"spline({x}, 6)")
+    baseline = None if isinstance(_baseline(noise), Known) else _baseline(noise)
+    models: dict[str, Any] = {
+        shape: Varying(" + ".join([*others, shape]), baseline=baseline) for shape in shapes
+    }
+    if not (along.levels or along.dated or others) and 0 <= along.values.min() < np.ptp(along.values):
+        proportional = ConstantPlusProportional(along.name, baseline=baseline)
+        models = {f"a constant plus a proportion of {x}": proportional} | models
+    words = f"Let the noise depend on {along.name}."
+    options = (Change(name, words, "noise", each) for name, each in models.items() if each != noise)
+    return Fix(options=tuple(options))
 
 
-def heavy_tails(residuals: Residuals, first: str) -> Fix:
-    """Student-t noise, after whatever should be done `first`."""
+def correlate(residuals: Residuals, line: Timeline) -> Fix:
+    model = residuals.result.model
+    if not _terms(residuals):
+        return Fix("Add columns for what neighbouring rows share, such as their time or batch.")
+    if model.likelihood:
+        return Fix("correlation= models this, but needs Gaussian noise in place of Student-t.")
+    words = "Let the errors of neighbours be correlated."
+    stated, by = model.correlation, line.by.name if line.by else None
+    if isinstance(stated, Decay):
+        words = "Let the correlation fall off in another way."
+        kinds = [("exponential", True), ("matern32", False), ("matern32", True)]
+        options: list[Any] = [
+            Decay(*stated.columns, by=stated.by, kind=kind, nugget=nugget) for kind, nugget in kinds
+        ]
+    elif isinstance(stated, ARMA):
+        words = "Give the correlation a longer memory."
+        orders = [(stated.p + 1, stated.q), (stated.p, stated.q + 1)]
+        options = [replace(stated, p=p, q=q) for p, q in orders if p + q <= _MOST_LAGS]
+    elif line.time and not line.regular:
+        options = [Decay(line.time.name, by=by, nugget=nugget) for nugget in (False, True)]
+    else:
+        time = line.time.name if line.time else None
+        options = [ARMA(p, q, time=time, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
+    changes = [Change(_name(each), words, "correlation", each) for each in options if each != stated]
+    return Fix("" if changes else "Look for a missing input that neighbours share.", options=tuple(changes))
+
+
+def _name(correlation: ARMA | Decay) -> str:
+    if isinstance(correlation, ARMA):
+        return f"ARMA({correlation.p}, {correlation.q})"
+    return f"{correlation.kind} decay{' with a nugget' if correlation.nugget else ''}"
+
+
+def heavy_tails(residuals: Residuals, words: str) -> Fix:
     likelihood = residuals.priors.likelihood
     if likelihood and likelihood.df is None:
-        return Fix(f"{first} transform the response: Student-t noise has not been enough.")
-    return Fix(
-        f"{first} use Student-t noise{' with learned df' * bool(likelihood)}, which far rows "
-        "cannot drag.",
-        "likelihood=br.StudentT()",
-        'likelihood = { kind = "student_t" }',
-    )
+        return Fix(f"{words} Student-t noise has not been enough, so try transforming the response.")
+    if residuals.priors.noise.correlation:
+        return Fix(f"{words} A real, sudden event can have a column of its own.")
+    remedy = "If the far rows are real, use Student-t noise, which they cannot drag."
+    if likelihood:
+        remedy = "If the far rows are real, let the degrees of freedom of the noise be learned."
+    return Fix(words, options=(Change("Student-t noise", remedy, "likelihood", StudentT()),))
 
 
-def learn_noise(words: str, scale: float) -> Fix:
-    scale = float(f"{scale:.2g}")
-    return Fix(
-        words,
-        f"noise=br.HalfNormal({scale:g})",
-        f'noise = {{ kind = "half_normal", scale = {scale:g} }}',
-    )
+def learn_noise(residuals: Residuals, words: str, sigma: float) -> Fix:
+    """A prior that is wide for noise of about this size."""
+    noise: Any = HalfNormal(float(f"{3 * sigma:.2g}"))
+    if isinstance(stated := residuals.result.model.noise, Varying | ConstantPlusProportional):
+        noise = replace(stated, baseline=noise)
+    remedy = "Let the data decide the size of the noise."
+    return Fix(words, options=(Change("a wide prior on the noise", remedy, "noise", noise),))
 
 
-def widen_prior(residuals: Residuals, words: str, column: int, sd: float) -> Fix:
-    """A wider prior in place of the one that covers a column."""
-    priors, sd = residuals.priors, float(f"{sd:.2g}")
-    block = next(block for block in priors.blocks if column in block.columns)
-    python, toml = f"br.Normal(sd={sd:g})", f'{{ kind = "normal", sd = {sd:g} }}'
-    if block.label == "w":
-        return Fix(words, f"prior={python}", f"prior = {toml}")
-    if isinstance(stated := residuals.result.model.prior, Mapping) and len(stated) > 1:
-        words += " Keep the other entries of prior= as they are."
-    is_term = block.label in residuals.result.design.layout.terms
-    key = quoted(block.label if is_term else priors.names[column])
-    return Fix(words, f"prior={{{key}: {python}}}", f"prior.{key} = {toml}")
+def prior_key(residuals: Residuals, column: int) -> str:
+    """The entry of `prior=` that covers a column, or that would."""
+    stated, name = residuals.result.model.prior, residuals.priors.names[column]
+    if isinstance(stated, Mapping) and name in stated:
+        return name
+    terms = residuals.result.design.layout.terms
+    return next(label for label, columns in terms.items() if column in columns)
+
+
+def widen_priors(residuals: Residuals, words: str, columns: list[int], sds: Floats) -> Fix:
+    """Normal priors of at least these sds (M,), in place of those that cover some columns."""
+    stated, terms = residuals.result.model.prior, residuals.result.design.layout.terms
+
+    def wide(covered: Sequence[int]) -> Normal:
+        return Normal(sd=float(f"{sds[list(covered)].max():.2g}"))
+
+    prior: Any = wide(range(len(sds)))
+    if isinstance(stated, Mapping | None):
+        keys = {prior_key(residuals, column): column for column in columns}
+        wider = {key: wide(terms.get(key, [column])) for key, column in keys.items()}
+        prior = {**(stated or {}), **wider}
+    change = Change("a wider prior", "To let the data speak, widen it.", "prior", prior)
+    return Fix(words, options=(change,))

@@ -10,6 +10,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
+from bayesreg.specification.formula.parsing import Term, spelled
 from bayesreg.specification.rows import Rows
 
 
@@ -22,6 +23,7 @@ class Input:
     code: str = ""  # How a formula spells it; empty if none can.
     levels: tuple[str, ...] = ()
     dated: bool = False  # Whether the values are days since 1970.
+    pooled: bool = False  # Whether the levels are those of a group term.
 
     def between(self, low: float, high: float) -> str:
         """Some of its values in words: "dose is 1 to 4"."""
@@ -37,32 +39,46 @@ class Input:
         return f"{self.name} is {first}" + (f" to {last}" if last != first else "")
 
 
-def spelled(name: str) -> str:
+def _typed(name: str) -> str:
     """A column's name as a formula needs it."""
-    return name if name.isidentifier() and name.isascii() else f"`{name}`"
+    return spelled(Column(name, ()))
+
+
+def columns_read(term: Term) -> set[str]:
+    """The columns of the user's table that a term reads."""
+    return {part.label for factor in term for part in factor.walk() if isinstance(part, Column)}
 
 
 def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     """The inputs that vary among the rows: the numeric ones, then the categorical ones."""
     formula = isinstance(design, Design)
-    dates = {n for n, kind in design.kinds.items() if kind == "dates"} if formula else set()  # type: ignore[union-attr]
+    kinds = design.kinds if isinstance(design, Design) else {}
     found = [
-        Input(name, values, spelled(name) * formula, dated=name in dates)
+        Input(name, values, _typed(name) if formula else "", dated=kinds.get(name) == "dates")
         for name, values in zip(design.numeric_inputs, rows.inputs.T, strict=True)
     ]
     if isinstance(design, Design):
-        found += _categorical(design, rows)
+        found += {each.name: each for each in [*_categorical(design, rows), *_groups(rows)]}.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
 
 
 def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
     """Rows keep no labels, but a term of one categorical factor has a pattern for each level."""
     for label, coding in design.codings.items():
-        if not (columns := design.layout.terms.get(label)):
+        columns = design.layout.terms.get(label)
+        if not columns or columns[0] not in rows.plain_columns:
             continue
+        own = rows.plain[:, np.searchsorted(rows.plain_columns, columns)]
         patterns = coding.columns(np.arange(len(coding.seen)), len(columns) < len(coding.seen))
-        nearness = rows.phi[:, columns] @ patterns.T - np.sum(patterns**2, axis=1) / 2
+        nearness = own @ patterns.T - np.sum(patterns**2, axis=1) / 2
         factor = design.formula.factors[label]
         source = factor.arguments[0] if factor.arguments else factor
-        code = spelled(source.label) if isinstance(source, Column) else source.label
-        yield Input(source.label, nearness.argmax(axis=1).astype(float), f"C({code})", coding.seen)
+        code = spelled(source)
+        yield Input(source.label, nearness.argmax(axis=1).astype(float), code, coding.seen)
+
+
+def _groups(rows: Rows) -> Iterator[Input]:
+    for group in rows.groups:
+        factor, levels = group.term.factor, tuple(group.term.levels)
+        code = ":".join(map(_typed, factor.split(":")))
+        yield Input(factor, group.codes.astype(float), code, levels, pooled=True)

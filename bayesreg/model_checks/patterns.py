@@ -1,4 +1,4 @@
-"""Patterns left in the residuals: a missed curve, noise that varies, and a drift in row order.
+"""Patterns left in the residuals: a missed curve, and noise that varies.
 
 One defect can pass for another, so each check hands on the errors with its own pattern removed.
 """
@@ -15,13 +15,14 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, Finding
 from bayesreg.model_checks.inputs import Input
-from bayesreg.model_checks.residuals import Residuals, orthonormal
+from bayesreg.model_checks.projection import Projection, orthonormal, without
+from bayesreg.model_checks.residuals import Residuals
 
 LEAST_BEND = 0.1  # The size of a missed curve that matters, in noise sds.
 LEAST_RATIO = 1.4  # Of the largest noise to the smallest.
-LEAST_CORRELATION = 0.1
 
 _LEAST_SPARE = 6  # Rows beyond the number of columns.
+_MOST_WAVES = 60
 _BIN = 12  # The fewest rows from which a spread is quoted.
 
 
@@ -43,13 +44,6 @@ def _ranks(values: Floats) -> Floats:
     return np.asarray((pd.Series(values).rank().to_numpy() - 0.5) / len(values))
 
 
-def _spare(residuals: Residuals) -> int:
-    """The degrees of freedom of the unexplained errors; none, if they are only rounding."""
-    if residuals.span is None or np.abs(residuals.unexplained).max() < 1e-3:
-        return 0
-    return len(residuals.span) - len(residuals.span.T)
-
-
 def _directions(residuals: Residuals) -> list[Input]:
     """The inputs, and the curve itself where several of them make it."""
     fitted = residuals.fitted[residuals.examined]
@@ -67,73 +61,77 @@ def _clearest(residuals: Residuals, tests: list[_Test]) -> _Test:
     return best._replace(p=min(best.p * len(tests), 1))
 
 
-def _f_test(explained: Floats, count: int, left: Floats, spare: int) -> float:
+def f_test(explained: Floats, count: int, left: Floats, spare: int) -> float:
     """The chance that `count` columns explain so much, with `spare` degrees of freedom left."""
     ratio = np.sum(explained**2) / count / (np.sum(left**2) / spare + 1e-200)
     return float(special.fdtrc(count, spare, ratio))
 
 
-def curvature(residuals: Residuals, aside: Integers) -> Pattern:
+def curvature(projection: Projection, aside: Integers) -> Pattern:
     """F tests of adding a cubic, or some waves, in each numeric input.
 
     The rows set `aside` get a column each: a bend that they alone make is no curve.
     """
-    nothing = np.zeros(len(residuals.examined))
-    if (span := residuals.span) is None or _spare(residuals) < _LEAST_SPARE + len(aside):
-        return Pattern(_not_made("curvature", residuals), nothing)
+    residuals, count = projection.residuals, len(projection.rows)
+    nothing = np.zeros(count)
+    if projection.spare < _LEAST_SPARE + len(aside):
+        return Pattern(Finding("curvature", False, projection.obstacle()), nothing)
+    span = projection.span
     if aside.size:
-        span = orthonormal(np.hstack([span, residuals.examined[:, None] == aside]), 1e-7)
-    errors = residuals.unexplained - span @ (span.T @ residuals.unexplained)
+        own = projection.extend(1.0 * (residuals.examined[:, None] == aside))
+        span = orthonormal(np.hstack([span, own]), 1e-7)
+    errors = without(span, projection.errors)
     numeric = [each for each in _directions(residuals) if not each.levels]
-    tests = [test for along in numeric for test in _bends(residuals, along, span, errors)]
+    tests = [test for along in numeric for test in _bends(projection, along, span, errors)]
     if not tests:
         return Pattern(Finding("curvature", False, "No input leaves room for a curve."), nothing)
     p, along, shape = _clearest(residuals, tests)
-    size = float(np.sqrt(np.mean(shape**2) / np.mean((errors - shape) ** 2 + 1e-12)))
+    size = float(np.sqrt(np.mean(shape**2) / np.mean((errors[:count] - shape) ** 2 + 1e-12)))
     numbers = {"p_value": p, "size": size}
     if p >= LEVEL or size < LEAST_BEND:
-        return Pattern(
-            Finding("curvature", False, "No curve is left in the residuals.", numbers), nothing
-        )
-    places = []
-    for side, sign in (("above", 1), ("below", -1)):
-        places.append(f"{side} the fit where {along.between(*_peak(along.values, sign * shape))}")
+        message = "The residuals show no clear bend along any input."
+        return Pattern(Finding("curvature", False, message, numbers), nothing)
+    above, below = (along.between(*_peak(along.values, sign * shape)) for sign in (1, -1))
     message = (
-        f"The fit misses a bend along {along.name}: the data lie {places[0]}, and {places[1]}."
+        f"The fit misses a bend along {along.name}: the data lie above the fit where {above}, "
+        f"and below it where {below}."
     )
     fix = fixes.bend(residuals, along)
     finding = Finding("curvature", True, message, numbers, (along.name,), fix=fix)
-    return Pattern(finding, shape + residuals.unexplained - errors)
+    return Pattern(finding, shape + (projection.errors - errors)[:count])
 
 
-def _bends(residuals: Residuals, along: Input, span: Floats, errors: Floats) -> Iterator[_Test]:
-    spare = len(span) - span.shape[1]
-    x, scale = along.values, residuals.noise.scale[0, residuals.examined, None]
+def _bends(projection: Projection, along: Input, span: Floats, errors: Floats) -> Iterator[_Test]:
+    x, inputs, rows = along.values, projection.residuals.inputs, projection.rows
+    spare = len(rows) - span.shape[1]
     candidates = [legvander(2 * (x - x.min()) / np.ptp(x) - 1, 3)]
-    if along in residuals.inputs and spare >= 24:
+    if along in inputs and spare >= 24:
         # As many waves as the columns can make, and some finer ones.
-        count = min(span.shape[1] // len(residuals.inputs) + 7, spare // 3, 40)
-        candidates.append(np.cos(np.pi * np.outer(_ranks(x), np.arange(count + 1))))
-    for columns in (each / scale for each in candidates):
-        added = orthonormal(
-            columns - span @ (span.T @ columns), 1e-7, np.linalg.norm(columns, axis=0)
-        )
+        waves = min(rows.plain.shape[1] // len(inputs) + 7, spare // 3, _MOST_WAVES)
+        candidates.append(np.cos(np.pi * np.outer(_ranks(x), np.arange(waves + 1))))
+    for columns in map(projection.extend, candidates):
+        added = orthonormal(without(span, columns), 1e-7, np.linalg.norm(columns, axis=0))
         if not (count := added.shape[1]):
             continue
         shape = added @ (amounts := added.T @ errors)
         left = errors - shape
-        p = _f_test(shape, count, left, spare - count)
-        if p < LEVEL and not _survives_uneven_noise(span, added, amounts, left):
+        p = f_test(shape, count, left, spare - count)
+        if p < LEVEL and not _survives_uneven_noise(projection, added, amounts, left):
             p = max(p, LEVEL)
-        yield _Test(p, along, shape)
+        yield _Test(p, along, shape[: len(rows)])
 
 
-def _survives_uneven_noise(span: Floats, added: Floats, amounts: Floats, left: Floats) -> bool:
+def _survives_uneven_noise(
+    projection: Projection, added: Floats, amounts: Floats, left: Floats
+) -> bool:
     """Whether the bend is still plain when each row has its own variance (a sandwich test)."""
-    leverage = np.minimum(np.sum(span**2, axis=1) + np.sum(added**2, axis=1), 0.99)
-    variance = (added.T * left**2 / (1 - leverage)) @ added
-    variance += 0.1 * np.mean(left**2) * np.eye(len(amounts))
-    statistic = amounts @ np.linalg.lstsq(variance, amounts)[0]
+    count = len(projection.rows)
+    leverage = np.minimum(projection.leverage + np.sum(added[:count] ** 2, axis=1), 0.99)
+    pooled = left @ left / count
+    variances = np.full(len(left), pooled)
+    variances[:count] = left[:count] ** 2 / (1 - leverage)
+    covariance = (added.T * variances) @ added + 0.1 * pooled * np.eye(len(amounts))
+    statistic = amounts @ np.linalg.lstsq(covariance, amounts)[0]
     return bool(special.chdtrc(len(amounts), statistic) < LEVEL or not left.any())
 
 
@@ -147,11 +145,11 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
     return float(x[inside].min()), float(x[inside].max())
 
 
-def noise(residuals: Residuals, errors: Floats) -> Pattern:
+def noise(projection: Projection, errors: Floats) -> Pattern:
     """Fligner and Killeen's test along each input. It uses ranks, so outliers do not sway it."""
-    ones = np.ones(len(errors))
+    residuals, ones = projection.residuals, np.ones(len(errors))
     if len(errors) < 2 * _BIN or np.abs(errors).max() < 1e-3:
-        return Pattern(_not_made("noise", residuals), ones)
+        return Pattern(Finding("noise", False, projection.obstacle()), ones)
     sizes = special.ndtri((1 + _ranks(np.abs(errors))) / 2)
     sizes -= sizes.mean()
     tests = [test for along in _directions(residuals) for test in _spreads(sizes, along)]
@@ -165,13 +163,13 @@ def noise(residuals: Residuals, errors: Floats) -> Pattern:
     calm, rough = quotable[spreads[quotable].argmin()], quotable[spreads[quotable].argmax()]
     numbers = {"p_value": p, "smallest": spreads[calm], "largest": spreads[rough]}
     if p >= LEVEL or spreads[rough] < LEAST_RATIO * spreads[calm]:
-        message = "The errors are about as large as expected along every input."
+        message = "The size of the errors shows no clear change along any input."
         return Pattern(Finding("noise", False, message, numbers), ones)
     places = []
     for which in (calm, rough):
         values, spread = along.values[bins == which], spreads[which]
         where = along.between(values.min(), values.max())
-        size = f"errors are {spread:.2g} times the size it expects"
+        size = f"errors are {spread:.2g} times the size that the model expects"
         places.append(f"Where {where}, the band is {_width(spread)}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     fix = fixes.vary_noise(residuals, along)
@@ -193,7 +191,7 @@ def _spreads(sizes: Floats, along: Input) -> Iterator[_Test]:
     for shape, count in fits:
         if (spare := len(sizes) - 1 - count) >= _LEAST_SPARE:
             left = sizes - shape
-            yield _Test(_f_test(shape, count, left, spare), along, shape)
+            yield _Test(f_test(shape, count, left, spare), along, shape)
 
 
 def _bins(along: Input) -> Integers:
@@ -219,40 +217,3 @@ def _local_spread(along: Input, bins: Integers, errors: Floats) -> Floats:
 def _width(spread: float) -> str:
     words = ["far too wide", "too wide", "about right", "too narrow", "far too narrow"]
     return words[int(np.searchsorted([0.4, 0.85, 1.15, 2.5], spread))]
-
-
-def order(residuals: Residuals, bend: Floats) -> Finding:
-    """The correlation of each error with the next, less what fitting the columns puts there."""
-    span, spare = residuals.span, _spare(residuals)
-    if span is None or spare < 2 * _LEAST_SPARE:
-        return _not_made("order", residuals)
-    steps = np.diff(residuals.rows.target)
-    if (steps >= 0).all() or (steps <= 0).all():
-        return Finding(
-            "order", False, "The rows are sorted by the response, so order says nothing."
-        )
-    errors = residuals.unexplained - bend
-    first = np.flatnonzero(np.diff(residuals.examined) == 1)
-    products, variance = errors[first] * errors[first + 1], float(errors @ errors) / spare
-    excess = float(products.sum() + variance * np.sum(span[first] * span[first + 1]))
-    pairs = len(first) * spare / len(errors)
-    # Under uneven noise the products vary more than the errors' variance implies.
-    score = excess / np.sqrt(max(variance**2 * pairs, len(first) * float(products.var()), 1e-300))
-    p, correlation = 2 * special.ndtr(-abs(score)), excess / max(variance * pairs, 1e-300)
-    correlation = float(np.clip(correlation, -1, 1))
-    numbers = {"p_value": p, "correlation": correlation}
-    if p >= LEVEL or abs(correlation) < LEAST_CORRELATION:
-        return Finding("order", False, "Neighbouring rows have unrelated errors.", numbers)
-    message = (
-        f"The errors of neighbouring rows are correlated ({correlation:.2f}). The model takes "
-        f"them as independent, so its intervals are too {'narrow' if correlation > 0 else 'wide'}."
-    )
-    return Finding("order", True, message, numbers, fix=fixes.drift(residuals))
-
-
-def _not_made(kind: str, residuals: Residuals) -> Finding:
-    if residuals.span is None:
-        return Finding(kind, False, "There are too many columns for this check.")
-    if len(residuals.span) > residuals.span.shape[1] and not _spare(residuals):
-        return Finding(kind, False, "The curve passes through every row, so no errors are left.")
-    return Finding(kind, False, "There are too few rows, beside the columns, to tell.")

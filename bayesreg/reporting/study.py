@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
-from bayesreg.model_checks.checking import examine
+from bayesreg.model_checks.checking import advise
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.reporting.page.subject import Subject
@@ -132,7 +132,7 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
         try:
             fit = model.fit(given, target, weights=weights)
         except BayesregError as refusal:  # The sampler took these rows, so the model is too big.
-            why_not = str(refusal).partition(" Use sample")[0]
+            why_not = f"fit refuses this model: “{refusal}”"
     if fit:
         verdict = verify(fit, draws)
         chains, message = verdict.health, verdict.message
@@ -143,4 +143,5 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
             f"instead. {chains.message}"
         )
     residuals = Residuals(fit or draws, draws.rows)
-    return Subject(draws, fit, verdict, chains, residuals, examine(residuals), source, message)
+    findings = advise(residuals, source)
+    return Subject(draws, fit, verdict, chains, residuals, findings, source, message)

@@ -12,8 +12,7 @@ from bayesreg.answers.marginals import central
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.model_checks.findings import in_words
-from bayesreg.model_checks.fixes import columns_read
-from bayesreg.model_checks.inputs import Input, inputs_of
+from bayesreg.model_checks.inputs import Input, columns_read, inputs_of
 from bayesreg.reporting.page.panels import (
     BLUE,
     GREY,

@@ -14,6 +14,7 @@ from bayesreg.reporting.page.subject import Subject
 CHECKS = {
     "prior_conflict": "Prior against data",
     "curvature": "Missed curvature",
+    "slopes": "Slopes by group",
     "noise": "Varying noise",
     "outliers": "Outliers and tails",
     "influence": "Influential rows",

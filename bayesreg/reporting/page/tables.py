@@ -133,7 +133,7 @@ def leave_one_out_scores(subject: Subject) -> Grid:
     psis = subject.drawn.loo()
     scores = {"PSIS, from the draws": psis}
     if subject.fit:
-        scores = {"Exact": subject.residuals.exact_loo(subject.shown)} | scores
+        scores = {"Exact": subject.residuals.exact_loo} | scores
     lines = [
         [name, *(display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se))]
         for name, loo in scores.items()
@@ -145,7 +145,7 @@ def leave_one_out_scores(subject: Subject) -> Grid:
     else:
         note += " Pareto k is below 0.7 in every row, so PSIS is reliable."
     if not np.isfinite(next(iter(scores.values())).elpd):
-        note += " Under a flat prior, a row that alone fixes a weight cannot be predicted."
+        note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
     if psis.from_data:
         note += " The default priors or the basis came from all the rows, and were held fixed."
     return Grid(["", "elpd", "Standard error"], lines, f"{note} {subject.subsample}")

@@ -1,0 +1,88 @@
+"""Errors that resemble those of the neighbouring rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.model_checks import fixes
+from bayesreg.model_checks.findings import LEVEL, Finding
+from bayesreg.model_checks.projection import Projection
+from bayesreg.model_checks.residuals import Residuals
+from bayesreg.model_checks.timeline import timeline
+
+LEAST_CORRELATION = 0.1
+
+_LEAST_SPARE = 12  # Rows beyond the number of columns.
+
+
+class Pairs(NamedTuple):
+    """Places among the examined rows."""
+
+    earlier: Integers
+    later: Integers
+
+    def correlation(self, errors: Floats) -> Floats:
+        """The autocorrelation of errors (n,), or of each column of (n, K)."""
+        products = np.sum(errors[self.earlier] * errors[self.later], axis=0) / (len(self.later) + 1)
+        return np.asarray(np.clip(products / np.maximum(np.mean(errors**2, axis=0), 1e-300), -1, 1))
+
+
+def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
+    """The rows that are `lag` apart: within a series if the model has them, or else in the table."""
+    places, series = residuals.examined, residuals.rows.series
+    labels = np.zeros(len(places))
+    if series is not None:
+        labels = np.unique(series.labels, return_inverse=True)[1]
+        in_order = np.lexsort([*series.places.T[::-1], labels])
+        places, labels = np.argsort(in_order)[places], labels[places]
+    order = np.argsort(places)
+    earlier, later = order[:-lag], order[lag:]
+    paired = (places[later] - places[earlier] == lag) & (labels[later] == labels[earlier])
+    return Pairs(earlier[paired], later[paired])
+
+
+def order(projection: Projection, pulled: bool, bend: Floats) -> Finding:
+    """The correlation of each error with the next, against that in data simulated from the model.
+
+    The errors are those of the model as fitted. Where a prior has `pulled` the curve, or a `bend`
+    was missed, the message says whether that accounts for the correlation.
+    """
+    residuals, count = projection.residuals, len(projection.rows)
+    pairs = neighbours(residuals)
+    if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
+        return Finding("order", False, projection.obstacle())
+    steps, line = np.diff(residuals.rows.target), timeline(residuals)
+    if ((steps >= 0).all() or (steps <= 0).all()) and not (line.regular or residuals.rows.series):
+        message = "The rows are sorted by the response, so their order says nothing."
+        return Finding("order", False, message)
+    errors = (projection.as_fitted if pulled else projection.errors)[:count]
+    correlation = float(pairs.correlation(errors))
+    p, excess = _test(projection, pairs, errors)
+    numbers = {"p_value": p, "correlation": correlation}
+    modelled = residuals.priors.noise.correlation is not None
+    subject = "The errors of neighbouring rows"
+    if modelled:
+        subject = "Beyond the correlation that the model allows for, neighbouring errors"
+    if p >= LEVEL:
+        message = f"{subject} are no more correlated ({correlation:z.2f}) than chance allows."
+        return Finding("order", False, message, numbers)
+    if abs(excess) < LEAST_CORRELATION:
+        message = f"{subject} are correlated, but too little ({correlation:z.2f}) to matter much."
+        return Finding("order", False, message, numbers)
+    message = f"{subject} are correlated ({correlation:z.2f})"
+    message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
+    if (pulled or bend.any()) and _test(projection, pairs, projection.errors[:count] - bend)[0] > LEVEL:
+        message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
+    return Finding("order", True, message, numbers, fix=fixes.correlate(residuals, line))
+
+
+def _test(projection: Projection, pairs: Pairs, errors: Floats) -> tuple[float, float]:
+    """The p-value, and how far the correlation is from what fitting the model leaves by itself."""
+    simulated = pairs.correlation(projection.replicates)
+    excess = float(pairs.correlation(errors) - simulated.mean())
+    # Under uneven noise the products vary more than they do in the simulations.
+    products = errors[pairs.earlier] * errors[pairs.later] / max(np.mean(errors**2), 1e-300)
+    sd = max(simulated.std(), products.std() / np.sqrt(len(products)), 1e-12)
+    return float(2 * special.ndtr(-abs(excess) / sd)), excess

@@ -1,0 +1,201 @@
+"""Trying a fix before it is offered: fit the changed model, and see whether it predicts better.
+
+The measure is the log density of rows that a fit has not seen. Each row is left out in turn; or,
+where neighbours are correlated and would give it away, it is predicted from the earlier rows.
+"""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common import display
+from bayesreg.errors import BayesregError, BayesregWarning
+from bayesreg.exact.posterior import solve
+from bayesreg.exact.summary import summarise
+from bayesreg.model import Model
+from bayesreg.model_checks.findings import CAUTIONS, Change, Finding, Fix, in_words
+from bayesreg.model_checks.residuals import Residuals
+from bayesreg.model_checks.spelling import in_python, in_toml
+from bayesreg.model_checks.timeline import timeline
+from bayesreg.results.fit import Fit
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.source import Source
+from bayesreg.tables.dataset import known_data
+
+LEAST_GAIN = 2.0
+"""In log density. A fix must gain this much, and a more elaborate one this much more."""
+
+MOST_FORECAST_LOSS = 1.2
+"""How many times larger a fix may make the errors of forecasting the end of a series."""
+
+_FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
+_LAST_SHARE = 0.2  # Of a series: the rows that are forecast together.
+
+
+class Gain(NamedTuple):
+    """In log density, with its standard error if the rows were scored one by one."""
+
+    size: float
+    se: float | None
+
+    @property
+    def margin(self) -> float:
+        """What a gain or a loss must exceed to count."""
+        return max(LEAST_GAIN, self.se or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Changes to one model, fitted to its examined rows. `series` says that errors are correlated."""
+
+    residuals: Residuals
+    source: Source | None
+    series: bool
+
+    def settled(self, finding: Finding) -> Finding:
+        """The finding with the best of its options as its fix, or with none if none helps."""
+        if not (options := finding.fix.options):
+            return finding
+        if obstacle := self._obstacle(options[0]):
+            return _offering(finding, options[0], f"This was not tried, since {obstacle}.")
+        gains = {change: gain for change in options if (gain := self._gain(change))}
+        if finding.kind in CAUTIONS:  # Their fixes need only do no harm.
+            helpful = [change for change, gain in gains.items() if gain.size > -gain.margin]
+        else:
+            helpful = [change for change, gain in gains.items() if gain.size > gain.margin]
+        sound = [change for change in helpful if not self._spoils_forecasts(change)]
+        if not sound:
+            tried = in_words([change.name for change in helpful or options])
+            outcome = "it made no clear improvement" if gains else "it could not be fitted"
+            if helpful:
+                outcome = "it made forecasts of the last rows worse"
+            words = f"No change is offered. We tried {tried}, and {outcome}."
+            return replace(finding, fix=Fix(f"{finding.fix.words} {words}".strip()))
+        most = max(gains[change].size for change in sound)
+        best = next(change for change in sound if gains[change].size > most - LEAST_GAIN)
+        finding = replace(finding, numbers={**finding.numbers, "gain": gains[best].size})
+        return _offering(finding, best, self._in_words(gains[best]))
+
+    def _in_words(self, gain: Gain) -> str:
+        amount = f"{gain.size:+,.1f}"
+        if gain.se is not None:
+            amount += f" ± {display.to_spread(gain.se, 1)}"
+        how = "from the earlier rows" if self.series else "from the others"
+        count, total = len(self.residuals.examined), len(self.residuals.rows)
+        where = f"{count:,} of the rows" if count < total else "these rows"
+        if self.residuals.priors.likelihood:
+            where += " with Gaussian noise"
+        outcome = "better" if gain.size > gain.margin else "about as well"
+        return f"Tried on {where}, it predicts each {how} {outcome} (log score {amount})."
+
+    def _obstacle(self, change: Change) -> str:
+        if change.argument == "likelihood" or self._model.obstacle_to_exact():
+            return "only the sampler can fit it"
+        if self._model.formula and self.source is None:
+            return "check was not given the data"
+        return ""
+
+    @cached_property
+    def _model(self) -> Model:
+        """The user's model. Gaussian noise stands in for Student-t, so that `fit` can solve it."""
+        model: Model = replace(self.residuals.result.model, likelihood=None)
+        return model
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        design = self.residuals.result.design
+        assert isinstance(design, Design) and self.source is not None
+        return rows_of(design, self.source, self.residuals.examined)
+
+    def _fitted(self, model: Model) -> Residuals:
+        data: dict[str, Any] = {}
+        if model.formula:
+            data["data"] = self._table
+        else:
+            rows = self.residuals.rows.take(self.residuals.examined)
+            phi = pd.DataFrame(rows.plain, columns=self.residuals.result.names)
+            data = {"data": phi, "target": rows.target, "weights": rows.weights}
+        fit = _quietly_fitted(model, **data)
+        return Residuals(fit, known_data(fit.design, **data).rows())
+
+    @cached_property
+    def _before(self) -> Any:
+        residuals = self.residuals
+        if isinstance(residuals.result, Fit) and len(residuals.examined) == len(residuals.rows):
+            return self._scores(residuals)
+        return self._scores(self._fitted(self._model))
+
+    def _scores(self, residuals: Residuals) -> Any:
+        """The log density of each row that is left out; for a series, of all the later rows."""
+        fit, rows = residuals.result, residuals.rows
+        assert isinstance(fit, Fit)
+        if not self.series:
+            return residuals.exact_loo.pointwise.to_numpy()
+        first = rows.take(slice(int(_FIRST_SHARE * len(rows))))
+        earlier = solve(summarise(first), fit.resolved_priors)
+        return fit.posterior.log_integral - earlier.log_integral
+
+    def _gain(self, change: Change) -> Gain | None:
+        """None if the changed model is refused."""
+        try:
+            after = self._scores(self._fitted(_changed(self._model, change)))
+            before = self._before
+        except BayesregError:
+            return None
+        if self.series:
+            return Gain(after - before, None)
+        # Under a flat prior, a row that alone fixes a coefficient has no prediction.
+        gains = (after - before)[np.isfinite(before)]
+        if not np.isfinite(gains).all():
+            return None
+        return Gain(float(gains.sum()), float(np.sqrt(len(gains)) * gains.std()))
+
+    def _spoils_forecasts(self, change: Change) -> bool:
+        """A flexible curve can follow a series from row to row, and still run away beyond it."""
+        if not (self.series and change.argument == "formula"):
+            return False
+        if not (line := timeline(self.residuals)).regular or line.by:
+            return False
+        try:
+            after = self._forecast_error(_changed(self._model, change))
+            return after > MOST_FORECAST_LOSS * self._forecast_error(self._model)
+        except BayesregError:  # The last rows may have levels of their own.
+            return False
+
+    def _forecast_error(self, model: Model) -> float:
+        """The root mean square error of the last rows, under a fit to the rest."""
+        count = max(round(_LAST_SHARE * len(self._table)), 1)
+        forecast = _quietly_fitted(model, self._table[:-count]).predict(self._table[-count:], None)
+        target = self.residuals.rows.target[self.residuals.examined[-count:]]
+        return float(np.sqrt(np.mean((forecast["mean"] - target) ** 2)))
+
+
+def rows_of(design: Design, source: Source, places: Any) -> pd.DataFrame:
+    """The user's columns at some places among the complete rows, which must be in order."""
+    parts, start = [], 0
+    for chunk in source.chunks(design.wanted(design.formula.wanted)):
+        complete = chunk.dropna()
+        here = places[(places >= start) & (places < start + len(complete))]
+        parts.append(complete.iloc[here - start])
+        start += len(complete)
+    return pd.concat(parts)
+
+
+def _changed(model: Model, change: Change) -> Model:
+    return replace(model, **{change.argument: change.value})
+
+
+def _quietly_fitted(model: Model, data: Any, **arrays: Any) -> Fit:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BayesregWarning)
+        return model.fit(data, **arrays)
+
+
+def _offering(finding: Finding, change: Change, evidence: str) -> Finding:
+    words = f"{finding.fix.words} {change.words} {evidence}".strip()
+    python = f"{change.argument}={in_python(change.value)}"
+    return replace(finding, fix=Fix(words, python, in_toml(change.argument, change.value)))
