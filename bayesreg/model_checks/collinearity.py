@@ -5,7 +5,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import Finding, in_words
-from bayesreg.model_checks.inputs import columns_read
+from bayesreg.answers.inputs import columns_read
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label

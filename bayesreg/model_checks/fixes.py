@@ -11,7 +11,8 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.findings import Change, Fix
-from bayesreg.model_checks.inputs import Input, columns_read
+from bayesreg.model_checks.inputs import Input
+from bayesreg.answers.inputs import columns_read
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.model_checks.spelling import rewritten
 from bayesreg.model_checks.timeline import Timeline

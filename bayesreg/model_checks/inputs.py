@@ -10,7 +10,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
-from bayesreg.specification.formula.parsing import Term, spelled
+from bayesreg.specification.formula.parsing import spelled
 from bayesreg.specification.rows import Rows
 
 
@@ -25,28 +25,25 @@ class Input:
     dated: bool = False  # Whether the values are days since 1970.
     pooled: bool = False  # Whether the levels are those of a group term.
 
+    def written(self, value: float, span: float) -> str:
+        """A number or a date, as precisely as suits values that are about `span` apart."""
+        if self.dated:
+            pattern = "%Y-%m-%d" if span > 3 else "%Y-%m-%d %H:%M"
+            return str(pd.to_datetime(value, unit="D").strftime(pattern))
+        digits = 3 + int(np.log10(max(abs(value) / span if span else 1e3, 1)))
+        return f"{float(f'{value:.{digits}g}'):.12g}"
+
     def between(self, low: float, high: float) -> str:
         """Some of its values in words: "dose is 1 to 4"."""
         if self.levels:
             return f"{self.name} is {self.levels[int(low)]}"
-        if self.dated:
-            ends = pd.to_datetime([low, high], unit="D")
-            first, last = ends.strftime("%Y-%m-%d" if high - low > 3 else "%Y-%m-%d %H:%M")
-        else:
-            size = max(abs(low), abs(high)) / (high - low) if high > low else 1e3
-            digits = 3 + int(np.log10(max(size, 1)))
-            first, last = (f"{float(f'{x:.{digits}g}'):.12g}" for x in (low, high))
+        first, last = (self.written(x, high - low) for x in (low, high))
         return f"{self.name} is {first}" + (f" to {last}" if last != first else "")
 
 
 def _typed(name: str) -> str:
     """A column's name as a formula needs it."""
     return spelled(Column(name, ()))
-
-
-def columns_read(term: Term) -> set[str]:
-    """The columns of the user's table that a term reads."""
-    return {part.label for factor in term for part in factor.walk() if isinstance(part, Column)}
 
 
 def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:

@@ -13,7 +13,7 @@ from bayesreg.model import Model
 from bayesreg.model_checks.checking import advise
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import Residuals
-from bayesreg.reporting.page.subject import Subject
+from bayesreg.reporting.subject import Subject
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 from bayesreg.verification.cross_check import verify

@@ -25,7 +25,7 @@ from bayesreg.reporting.page.panels import (
     new_axes,
     without_height,
 )
-from bayesreg.reporting.page.subject import Subject
+from bayesreg.reporting.subject import Subject
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.simulate import observation_model, prior_draws
 
@@ -155,8 +155,9 @@ def predictive(subject: Subject) -> Gallery:
         panels.insert(0, _replicates(subject, _prior(subject, _REPLICATES), "prior", rng))
         reading += "; before, it need only lie among them"
     reading += (
-        ". LOO-PIT should stay near zero. Down and then up means that the intervals are too wide "
-        "for most rows; up and then down, too narrow. Orange marks what ArviZ finds suspicious."
+        ". The last panel asks whether rows fall evenly through their predicted distributions "
+        "(LOO-PIT), and should stay near zero. Down and then up means that the intervals are too "
+        "wide for most rows; up and then down, too narrow. Orange marks a clear departure."
     )
     return Gallery("Predictive checks", f"{reading} {subject.subsample}", panels)
 

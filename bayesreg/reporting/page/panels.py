@@ -9,12 +9,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from bayesreg.common.arrays import Floats
 
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
-CHAINS = [BLUE, ORANGE, "#3a9188", "#8d66b8"]
+LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
+CHAINS = LINES[:4]
+
+MOST_VECTOR_POINTS = 200
+"""More than this are drawn as pixels, to keep the file small."""
+
+_LONGEST_LABEL = 14
 
 _SMALL, _WIDE = (3.4, 2.3), (9.6, 3.9)  # Inches.
 _STYLE: dict[str, Any] = {
@@ -49,6 +60,7 @@ class Panel:
     image: str
     note: str = ""
     wide: str = ""
+    key: tuple[tuple[str, str], ...] = ()  # The name and the colour of each line.
 
 
 @dataclass(frozen=True)
@@ -80,14 +92,45 @@ def new_axes(*, measured: bool = True) -> Axes:
     return Figure(figsize=_SMALL).add_axes((0.15, 0.18, 0.79, 0.79))
 
 
-def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False) -> Panel:
+def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, key: tuple[tuple[str, str], ...] = ()) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
     small = _uri(figure)
     if not wide:
-        return Panel(title, small, note)
+        return Panel(title, small, note, key=key)
     figure.set_size_inches(_WIDE)
-    return Panel(title, small, note, _uri(figure))
+    return Panel(title, small, note, _uri(figure), key)
+
+
+def scatter(
+    ax: Axes, x: ArrayLike, y: Floats, colour: str = INK, *, among: int = 0, alpha: float = 0.7
+) -> None:
+    """Points that are smaller the more there are, or the more they are `among`."""
+    count = max(among, len(y))
+    size, many = np.clip(110 / np.sqrt(count), 2.5, 18), count > MOST_VECTOR_POINTS
+    ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0, rasterized=many)
+
+
+def jittered(places: Floats, reach: float = 0.2) -> Floats:
+    return places + np.random.default_rng(0).uniform(-reach, reach, len(places))
+
+
+def name_levels(ax: Axes, levels: list[str]) -> None:
+    """Of more than 30 levels, some are named."""
+    step = -(-len(levels) // 30)
+    labels = [short(level, _LONGEST_LABEL) for level in levels[::step]]
+    rotation = 90 if len(labels) * max(map(len, labels)) > 34 else 0
+    size = 6.5 if len(labels) > 14 else None
+    ax.set_xticks(range(0, len(levels), step), labels, rotation=rotation, fontsize=size)
+
+
+def name_dates(ax: Axes) -> None:
+    locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def without_height(ax: Axes) -> None:

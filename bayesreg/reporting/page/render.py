@@ -1,15 +1,19 @@
-"""The page: two answers first, and then what they rest on."""
+"""The page: what was learned, whether it can be relied on, and then what that rests on."""
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import bayesreg
-from bayesreg.reporting.page import diagnostics, figures, tables
+from bayesreg.model_checks.findings import CAUTIONS, in_words
+from bayesreg.reporting.effects import effects_of
+from bayesreg.reporting.lessons import interval, lessons, shares_of_variance
+from bayesreg.reporting.page import curves, diagnostics, figures, tables
 from bayesreg.reporting.page.panels import styled
-from bayesreg.reporting.page.subject import Subject
+from bayesreg.reporting.subject import Subject
 
 CHECKS = {
     "prior_conflict": "Prior against data",
@@ -23,7 +27,6 @@ CHECKS = {
     "prior_decides": "Weight of the prior",
     "collinearity": "Collinearity",
 }
-_CAUTIONS = {"prior_decides", "collinearity"}  # They bear on reading the answer, not on the fit.
 _PARTS = {
     "health": "Sampler health",
     "comparison": "Draws against exact",
@@ -39,9 +42,11 @@ class Answer(NamedTuple):
 
 
 def render(subject: Subject) -> str:
+    effects, left_out = effects_of(subject)
     with styled():
         galleries = {
-            "curves": figures.curves(subject),
+            "curves": curves.curves(subject, effects, left_out),
+            "autocorrelation": figures.autocorrelation(subject),
             "residuals": figures.residuals(subject),
             "predictive": diagnostics.predictive(subject),
             "learning": diagnostics.prior_and_posterior(subject),
@@ -50,7 +55,7 @@ def render(subject: Subject) -> str:
         }
     draws, verdict = subject.draws, subject.verdict
     parts = verdict._parts() if verdict else {"health": subject.health.message}
-    weights, others = tables.estimates(subject)
+    estimates, folded = tables.estimates(subject)
     environment = Environment(
         loader=PackageLoader("bayesreg.reporting.page", "templates"),
         autoescape=True,
@@ -71,8 +76,12 @@ def render(subject: Subject) -> str:
         scope=_scope(subject),
         priors=list(subject.result.priors.items()),
         facts=_facts(subject),
-        weights=weights,
-        others=others,
+        estimates=estimates,
+        folded=folded,
+        files=_files(subject),
+        lessons=lessons(subject, effects),
+        explained=_explained(subject),
+        shares=shares_of_variance(subject),
         parts={_PARTS.get(part, part): found for part, found in parts.items()},
         health=tables.health(subject),
         tests=tables.tests(subject),
@@ -102,17 +111,33 @@ def _fits(subject: Subject) -> Answer:
     made = {finding.kind for finding in subject.findings if finding.numbers}
     if not subject.fit and not subject.health.healthy:
         return Answer("mixed", "Too early to say.", "The checks rest on draws that are unreliable.")
-    if defects := len(warned - _CAUTIONS):
-        count = "One check finds" if defects == 1 else f"{defects} checks find"
-        return Answer("mixed", f"Not fully. {count} a problem.")
-    if not made & {"curvature", "noise", "order"}:
-        detail = "The rows are too few, beside the weights, to show a pattern in the residuals."
-        return Answer("mixed", "Nothing speaks against it, but little could be checked.", detail)
+    count = "One check warns." if len(warned) == 1 else f"{len(warned)} checks warn."
+    if warned - CAUTIONS:
+        return Answer("mixed", f"Not fully. {count}")
     if warned:
-        return Answer("mixed", "Yes, but read its weights with care.")
+        return Answer("mixed", f"No misfit was found, but read the coefficients with care. {count}")
+    if not made & {"curvature", "noise", "order"}:
+        detail = "The rows are too few, beside the coefficients, to show a pattern in the errors."
+        return Answer("mixed", "Nothing speaks against it, but little could be checked.", detail)
     coverage = next(finding.message for finding in subject.findings if finding.kind == "coverage")
     detail = f"None of {len(made)} checks found a problem. {coverage}"
     return Answer("good", "Yes, as far as the checks can tell.", detail)
+
+
+def _files(subject: Subject) -> str:
+    """The names of the data's files. Their folders are the user's own business."""
+    tables = (getattr(each, "table", None) for each in getattr(subject.source, "openers", ()))
+    names = [Path(table.path).name for table in tables if table]
+    return in_words(names, 3) if names else ""
+
+
+def _explained(subject: Subject) -> str:
+    r2 = 100 * subject.result.r2()
+    share = "{mean:.0f}% ({lower:.0f}% to {upper:.0f}%)".format(**r2)
+    if r2["lower"] >= 99:
+        share = interval(r2["lower"], r2["mean"], r2["upper"], "%")
+    groups = ", with its groups," if subject.rows.groups else ""
+    return f"The model{groups} accounts for {share} of the variance of {subject.response}."
 
 
 def _scope(subject: Subject) -> str:
@@ -121,7 +146,7 @@ def _scope(subject: Subject) -> str:
     if examined == count:
         return ""
     return (
-        f"The checks of curvature, noise and order use a random subsample of {examined:,} of the "
+        f"The checks of curvature, slopes, noise and order use a random subsample of {examined:,} of the "
         f"{count:,} rows. After a warning of curvature, noise or a prior at odds with the data, so "
         "do those of outliers and influence."
     )
@@ -133,8 +158,9 @@ def _facts(subject: Subject) -> dict[str, str]:
         facts["Row weights"] = f"a row's noise variance is σ² / {weights}"
     if subject.fit:
         proper = subject.fit.resolved_priors.proper
+        use = "the log density of the data under the model and its priors"
         none = "none, since a prior is improper"
-        facts["Log evidence"] = f"{subject.fit.log_evidence:,.2f}" if proper else none
+        facts["Log evidence"] = f"{subject.fit.log_evidence:,.2f}, {use}" if proper else none
     return facts
 
 

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common import display
-from bayesreg.reporting.page.subject import Subject
+from bayesreg.reporting.subject import Subject
 from bayesreg.verification.health import MAX_RHAT, MIN_ESS
 
 MOST_LINES = 300
 """Of any one table."""
+
+MOST_SHOWN = 30
+"""Of the coefficients, before the rest are folded away."""
 
 _UNRELIABLE_K = 0.7
 
@@ -42,13 +45,12 @@ class Grid:
 
 
 def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
-    """The weights, and then the other unknowns."""
+    """What can be read alone, with the other unknowns; and the coefficients of bases and groups."""
     sampled = subject.draws.summary()
-    sides = (
-        [subject.fit.summary(), sampled.loc[subject.fit.summary().index]]
-        if subject.fit
-        else [sampled]
-    )
+    sides = [sampled]
+    if subject.fit:
+        exact = subject.fit.summary()
+        sides = [exact, sampled.loc[exact.index]]
     count = len(subject.draws.names)
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
@@ -59,8 +61,9 @@ def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
         cells = [(t["mean"], t["sd"], f"{t['lower']} to {t['upper']}") for t in texts]
         return Estimate(first.index[place], cells, *_bars(lines))
 
-    weights, others = range(min(count, MOST_LINES)), range(count, len(first))[:MOST_LINES]
-    return list(map(estimate, weights)), list(map(estimate, others))
+    shown = [*subject.readable[:MOST_SHOWN], *range(count, len(first))[:MOST_LINES]]
+    folded = np.setdiff1d(np.arange(count), shown)[:MOST_LINES]
+    return list(map(estimate, shown)), list(map(estimate, folded))
 
 
 def _bars(lines: list[pd.Series]) -> tuple[list[Bar], float | None]:
@@ -96,8 +99,9 @@ def health(subject: Subject) -> Grid:
     lines = [[name, *map(_number, row, patterns)] for name, *row in table[:MOST_LINES].itertuples()]
     sound = (table["r_hat"] <= MAX_RHAT) & (table[["ess_bulk", "ess_tail"]].min(axis=1) >= MIN_ESS)
     note = (
-        f"Slowest first. R̂ should be at most {MAX_RHAT}, and each effective sample size (ESS) at "
-        f"least {MIN_ESS}. MCSE is the Monte Carlo error of the mean.{_cut(len(table))}"
+        f"Slowest first. R̂ compares the chains, and should be at most {MAX_RHAT}. An effective "
+        f"sample size (ESS) is how many independent draws they are worth: at least {MIN_ESS} are "
+        f"needed. MCSE is the sampling error of the mean.{_cut(len(table))}"
     )
     header = ["", "R̂", "Bulk ESS", "Tail ESS", "MCSE"]
     return Grid(header, lines, note, frozenset(np.flatnonzero(~sound).tolist()))
@@ -138,12 +142,15 @@ def leave_one_out_scores(subject: Subject) -> Grid:
         [name, *(display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se))]
         for name, loo in scores.items()
     ]
-    note = "The log density of each row given the others, summed (elpd): higher predicts better."
+    note = (
+        "Each row is predicted from the others, and the log densities are summed (elpd). Among "
+        "models of the same rows, higher is better. PSIS estimates this from the sampler's draws."
+    )
+    if subject.residuals.priors.noise.correlation:
+        note += " A row's neighbours help to predict it, so this flatters forecasts."
     assert psis.pareto_k is not None
     if unsure := int((psis.pareto_k > _UNRELIABLE_K).sum()):
-        note += f" PSIS is unreliable in {unsure:,} row(s), where Pareto k is above 0.7."
-    else:
-        note += " Pareto k is below 0.7 in every row, so PSIS is reliable."
+        note += f" That estimate is unreliable in {unsure:,} row(s): its diagnostic k is above 0.7."
     if not np.isfinite(next(iter(scores.values())).elpd):
         note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
     if psis.from_data:

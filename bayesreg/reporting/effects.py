@@ -1,0 +1,192 @@
+"""The fitted curve taken apart: along each input, within the levels of those that it acts with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesreg.answers.curve import Curve
+from bayesreg.answers.inputs import Settings, columns_read, crossed, levels_of, size_of
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+from bayesreg.model_checks.inputs import Input
+from bayesreg.reporting.subject import Subject
+from bayesreg.specification.formula.expressions import Column, Term, term_label
+from bayesreg.specification.formula.parsing import is_group
+
+MOST_EFFECTS = 12
+MOST_LINES = 6
+MOST_LEVELS = 200
+
+_POINTS = 160
+_PERCENTILES = (10, 50, 90)  # At which another number is held.
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """The curve for the average group at G values of one input, in L lines."""
+
+    subject: Subject
+    along: str
+    by: tuple[str, ...] = ()  # Each line holds these inputs at one combination of values.
+    part: str = ""  # "trend" or "cycle", if the input has both.
+    period: float | None = None  # That of the cycle.
+
+    @cached_property
+    def curve(self) -> Curve:
+        whole = Curve.of(self.subject.result, [self.along, *self.by], {})
+        if not self.part:
+            return whole
+        cyclic = {term_label(term) for term in self.terms if _period(term)}
+        kept = cyclic if self.part == "cycle" else whole.terms.keys() - cyclic
+        return replace(whole, terms={k: v for k, v in whole.terms.items() if k in kept})
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for term in _terms(self.subject) if self.along in columns_read(term)]
+
+    @property
+    def levels(self) -> Any:
+        return levels_of(self.subject.design, self.along)
+
+    @property
+    def straight(self) -> bool:
+        """Whether the curve is a line in this input."""
+        terms = (term for term in self.terms if not (self.part and _period(term)))
+        factors = (f for term in terms for f in term if self.along in columns_read([f]))
+        return self.part != "cycle" and all(isinstance(factor, Column) for factor in factors)
+
+    @cached_property
+    def lines(self) -> list[Settings]:
+        cells = crossed({name: _held_values(self.subject, name) for name in self.by})
+        return [{k: v[[j]] for k, v in cells.items()} for j in range(size_of(cells))]
+
+    def rows_on(self, line: Settings) -> Any:
+        """Which of the shown rows have a line's levels."""
+        subject, on = self.subject, np.ones(len(self.subject.shown), dtype=bool)
+        for name, value in line.items():
+            if levels_of(subject.design, name) is not None:
+                on &= subject.inputs[name] == value
+        return on
+
+    def folded(self, x: Floats) -> Floats:
+        """Values of the input, moved into the cycle that is drawn."""
+        if not self.period:
+            return x
+        start = self.period * np.floor(self.subject.range_of(self.along)[0] / self.period)
+        return np.asarray(start + (x - start) % self.period)
+
+    def grid(self, line: Settings) -> Any:
+        """Where a line is drawn: at each level, over one cycle, or over its own rows' range."""
+        if self.levels is not None:
+            return self.levels
+        low, high = self.subject.range_of(self.along)
+        if self.period:
+            start = self.period * np.floor(low / self.period)
+            return np.linspace(start, start + self.period, _POINTS)
+        if line and (own := self.subject.inputs[self.along][self.rows_on(line)]).size:
+            low, high = own.min(), own.max()
+        return np.linspace(low, high, _POINTS)
+
+    def matrix(self, line: Settings, x: Any) -> csr_array:
+        """A (len(x), M), such that Aw is the line at x."""
+        held = {name: np.repeat(value, len(x)) for name, value in line.items()}
+        return self.curve.matrix({self.along: x} | held)
+
+    @cached_property
+    def matrices(self) -> list[csr_array]:
+        return [self.matrix(line, self.grid(line)) for line in self.lines]
+
+    def name_of(self, line: Settings) -> str:
+        """As in "Type = Quebec, dose = 2"."""
+        return ", ".join(f"{k} = {value_of(self.subject, k, v[0])}" for k, v in line.items())
+
+
+def value_of(subject: Subject, name: str, value: Any) -> str:
+    """A level, a date, or a number to as many digits as the input's range calls for."""
+    if isinstance(value, str):
+        return value
+    if levels_of(subject.design, name) is not None:
+        return f"{value:.10g}"
+    dated = subject.design.kinds.get(name) == "dates"
+    return Input(name, np.empty(0), dated=dated).written(value, np.ptp(subject.range_of(name)))
+
+
+def effects_of(subject: Subject) -> tuple[list[Effect], list[str]]:
+    """Those that the report shows, in the formula's order; and the inputs that it leaves out."""
+    if subject.source is None:
+        return [], []
+    found, names = list[Effect](), _inputs(subject)
+    for name in names:
+        if len(found) < MOST_EFFECTS:
+            found += filter(_can_be_drawn, _along(subject, name))
+    return found, [name for name in names if all(each.along != name for each in found)]
+
+
+def _terms(subject: Subject) -> list[Term]:
+    return [term for term in subject.design.formula.terms if not any(map(is_group, term))]
+
+
+def _inputs(subject: Subject) -> list[str]:
+    """In the formula's order; or, if not all can be shown, those that move the curve most first."""
+    terms, layout = _terms(subject), subject.design.layout
+    read = set().union(*map(columns_read, terms))
+    sizes = {name: 0.0 for name in subject.design.formula.inputs if name in read}
+    for term in terms if len(sizes) > MOST_EFFECTS else ():
+        columns = list(layout.terms[term_label(term)])
+        part = subject.rows.phi[:, columns] @ subject.residuals.coefficients[columns]
+        for name in columns_read(term):
+            sizes[name] += float(np.var(part))
+    return sorted(sizes, key=lambda name: -sizes[name])
+
+
+def _along(subject: Subject, name: str) -> Iterator[Effect]:
+    terms = [term for term in _terms(subject) if name in columns_read(term)]
+    partners = set().union(*map(columns_read, terms)) - {name}
+    periods = [period for term in terms if (period := _period(term))]
+    for by in _batches(subject, [x for x in subject.design.formula.inputs if x in partners]):
+        if 0 < len(periods) < len(terms):
+            yield Effect(subject, name, by, "trend")
+            yield Effect(subject, name, by, "cycle", max(periods))
+        else:
+            yield Effect(subject, name, by, period=max(periods, default=None))
+
+
+def _batches(subject: Subject, partners: Sequence[str]) -> list[tuple[str, ...]]:
+    """All together if that makes few lines, or else one at a time. The rest are averaged over."""
+    counts = {name: len(_held_values(subject, name)) for name in partners}
+    if prod(counts.values()) <= MOST_LINES:
+        return [tuple(partners)]
+    return [(name,) for name in partners if counts[name] <= MOST_LINES][:2] or [()]
+
+
+def _held_values(subject: Subject, name: str) -> Any:
+    if (levels := levels_of(subject.design, name)) is not None:
+        return levels
+    values = subject.inputs[name]
+    if len(distinct := np.unique(values)) <= len(_PERCENTILES):
+        return distinct
+    return np.unique(np.percentile(values, _PERCENTILES, method="nearest"))
+
+
+def _period(term: Term) -> float | None:
+    """Of a cyclic basis that is taken directly of a column."""
+    for factor in term:
+        if factor.arguments and isinstance(factor.arguments[0], Column):
+            if period := getattr(getattr(factor, "transform", None), "period", None):
+                return float(period)
+    return None
+
+
+def _can_be_drawn(effect: Effect) -> bool:
+    try:
+        if effect.levels is not None:
+            return 1 < len(effect.levels) <= MOST_LEVELS and bool(effect.matrices)
+        numeric = effect.along in effect.subject.design.numeric_inputs
+        return numeric and bool(np.ptp(effect.subject.range_of(effect.along)) and effect.matrices)
+    except BayesregError:  # The formula is undefined somewhere on the way, as 1/x is.
+        return False

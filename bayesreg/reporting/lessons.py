@@ -1,0 +1,235 @@
+"""What was learned, in sentences: associations in the data's units, never claims of cause."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesreg.answers.estimable import estimable
+from bayesreg.answers.inputs import Settings
+from bayesreg.answers.marginals import Marginals
+from bayesreg.common import display
+from bayesreg.reporting.effects import Effect, value_of
+from bayesreg.reporting.subject import Subject
+from bayesreg.specification.formula.expressions import Column
+from bayesreg.specification.priors.hyperparameters import variable_name
+from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
+
+_MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
+_DAYS_A_YEAR = 365.25
+_LEVELS = [0.025, 0.5, 0.975]
+
+
+class Lesson(NamedTuple):
+    topic: str
+    sentences: list[str]
+
+
+class Contrast(NamedTuple):
+    """A change in the curve, Σ rowⱼwⱼ, with the words that follow its size."""
+
+    row: csr_array
+    after: str
+
+
+def lessons(subject: Subject, effects: list[Effect]) -> list[Lesson]:
+    return [*map(_of_effect, effects), *_of_groups(subject), _of_noise(subject)]
+
+
+def interval(low: float, middle: float, high: float, unit: str = "") -> str:
+    """A value and its interval, to the digits that the interval supports.
+
+    >>> interval(7.143, 10.467, 13.79)
+    '10.5 (7.1 to 13.8)'
+    """
+    texts = [display.to_spread(x, (high - low) / 2) + unit for x in (middle, low, high)]
+    return "{} ({} to {})".format(*texts)
+
+
+def _estimate(marginal: Marginals) -> str:
+    return interval(*marginal.quantiles(_LEVELS)[:, 0])
+
+
+def _of_effect(effect: Effect) -> Lesson:
+    sentences, compared = [], []
+    for line, matrix in zip(effect.lines, effect.matrices, strict=True):
+        where = f"With {effect.name_of(line)}: " if line else ""
+        compared.append(_contrasts(effect, line, matrix))
+        sentences += [where + _in_words(effect, each) for each in compared[-1]]
+    same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
+    if same_question and len(compared) > 1:
+        sentences.append(_of_interaction(effect, [each[0].row for each in compared]))
+    return Lesson(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
+
+
+def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contrast]:
+    subject, x, grid = effect.subject, effect.along, effect.grid(line)
+    heights = matrix @ subject.residuals.coefficients
+    low, high = int(heights.argmin()), int(heights.argmax())
+
+    def change(start: int, end: int) -> csr_array:
+        return matrix[[end]] - matrix[[start]]
+
+    def at(place: int) -> str:
+        return value_of(subject, x, grid[place])
+
+    if effect.levels is not None:
+        if len(grid) > _MOST_LISTED:
+            after = f" for {at(high)}, the highest of {len(grid)} levels, than for {at(low)}"
+            return [Contrast(change(low, high), f"{after}, the lowest")]
+        later = range(1, len(grid))
+        return [Contrast(change(0, j), f" for {at(j)} than for {at(0)}") for j in later]
+    if effect.straight:
+        step, name = _step(effect)
+        ends = effect.matrix(line, grid[0] + np.array([0, step]))
+        return [Contrast(ends[[1]] - ends[[0]], f" for each {name}")]
+    if effect.period:
+        peak, trough = (_within_cycle(effect, grid[j] - grid[0]) for j in (high, low))
+        after = f" at the cycle's peak, {peak}, than at its trough, {trough}"
+        return [Contrast(change(low, high), after)]
+    if {low, high} == {0, len(grid) - 1} or low == high:
+        return [Contrast(change(0, -1), f" at {x} = {at(-1)} than at {at(0)}")]
+    after = f" at its highest, near {x} = {at(high)}, than at its lowest, near {at(low)}"
+    return [Contrast(change(low, high), after)]
+
+
+def _within_cycle(effect: Effect, offset: float) -> str:
+    assert effect.period
+    if effect.subject.design.kinds.get(effect.along) == "dates":
+        date = value_of(effect.subject, effect.along, effect.grid({})[0] + offset)
+        return f"such as {date}"
+    return f"near {offset:.2g} in a period of {effect.period:g}"
+
+
+def _step(effect: Effect) -> tuple[float, str]:
+    """A round change in the input that is neither lost in its range nor beyond it."""
+    span = float(np.ptp(effect.subject.range_of(effect.along)))
+    if effect.subject.design.kinds.get(effect.along) == "dates":
+        if span > 2 * _DAYS_A_YEAR:
+            return _DAYS_A_YEAR, "year later"
+        return (1.0, "day later") if span > 2 else (1 / 24, "hour later")
+    step = 1.0 if 1 <= span <= 300 else 10 ** np.floor(np.log10(span / 3))
+    return step, f"increase of {step:,.10g} in {effect.along}"
+
+
+def _change(effect: Effect, row: csr_array) -> tuple[float, float, float] | None:
+    """Its median and 95% interval, if the data can tell it."""
+    if not estimable(effect.subject.result, row).all():
+        return None
+    low, middle, high = effect.curve.posterior(row).quantiles(_LEVELS)[:, 0]
+    return low, middle, high
+
+
+def _in_words(effect: Effect, contrast: Contrast) -> str:
+    if (ends := _change(effect, contrast.row)) is None:
+        return f"The data cannot tell how {effect.subject.response} differs{contrast.after}."
+    formula, response = effect.subject.design.formula, effect.subject.response
+    word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
+    inverse, unit = formula.inverse, ""
+    if inverse and inverse(np.zeros(1)) == 1:  # A log, so that a change is a ratio.
+        response, values = formula.response.arguments[0].label, inverse(values)
+        if values[1] < 2:
+            values, unit = 100 * (values - 1), "%"
+        else:
+            word = "times as high"
+    size = interval(*(-values[::-1] if word == "lower" else values), unit)
+    after = contrast.after.replace(" than ", " as ") if "times" in word else contrast.after
+    doubt = " The direction is not settled." if ends[0] <= 0 <= ends[2] else ""
+    return f"{response} is {size} {word}{after}.{doubt}"
+
+
+def _of_interaction(effect: Effect, rows: list[csr_array]) -> str:
+    sizes = [float((row @ effect.subject.residuals.coefficients)[0]) for row in rows]
+    low, high = int(np.argmin(sizes)), int(np.argmax(sizes))
+    if (ends := _change(effect, rows[high] - rows[low])) is None or low == high:
+        return "The data cannot tell whether these differ."
+    which = "These" if len(rows) == 2 else "The two furthest apart"
+    scale = "" if isinstance(effect.subject.design.formula.response, Column) else " in {}"
+    verdict = "so the difference is not settled" if ends[0] <= 0 else "a clear interaction"
+    return f"{which} differ by {interval(*ends)}{scale.format(effect.subject.response)}, {verdict}."
+
+
+def _of_groups(subject: Subject) -> Iterator[Lesson]:
+    others, by_factor = subject.result.other_unknowns(), dict[str, list[str]]()
+    for group in subject.draws.design.layout.groups:
+        sentences = by_factor.setdefault(group.factor, [])
+        for effect in group.effects:
+            names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
+            if (name := next((each for each in names if each in others), None)) is None:
+                continue
+            what = f"the coefficient of {effect}"
+            if effect == "Intercept":
+                what = f"the level of {subject.response}"
+                if numeric := [x for x in group.effects if x in subject.design.numeric_inputs]:
+                    what += f" at {' = '.join(numeric)} = 0"
+            elif effect in subject.design.numeric_inputs:
+                what = f"the slope along {effect}"
+            sentences.append(
+                f"Among the {len(group.levels):,} groups, {what} varies with a standard deviation "
+                f"of {_estimate(others[name])}."
+            )
+    yield from (Lesson(factor, sentences) for factor, sentences in by_factor.items() if sentences)
+
+
+def _of_noise(subject: Subject) -> Lesson:
+    priors, others = subject.residuals.priors, subject.result.other_unknowns()
+    noise, sentences = priors.noise, []
+    size = "scale" if priors.likelihood else "standard deviation"
+    if noise.varying or subject.rows.weights is not None:
+        scales = subject.residuals.noise.scale[0]
+        sentences.append(
+            f"The scatter of single rows about the curve is uneven: its {size} runs from about "
+            f"{_rough(scales.min())} to {_rough(scales.max())}."
+        )
+    elif noise.sigma:
+        sigma = _estimate(others[noise.sigma.name])
+        sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
+    else:
+        sentences.append(f"Its {size} was stated to be {subject.residuals.sigma:.4g}.")
+    if priors.likelihood:
+        sentences.append("It has heavy tails (Student-t), so far rows count for little.")
+    sentences += _of_correlation(noise.correlation, others)
+    return Lesson("Noise", sentences)
+
+
+def _rough(value: float) -> str:
+    return display.to_spread(value, value)
+
+
+def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
+    if isinstance(correlation, DecayCorrelation):
+        reach = _estimate(others[correlation.range.name])
+        yield f"Nearby rows share part of it. Their correlation fades with a range of {reach}."
+    elif isinstance(correlation, ArmaCorrelation):
+        names = [name for part in correlation.hyperparameters for name in part.names]
+        if names == ["ar[1]"]:
+            yield f"The noise of neighbouring rows has a correlation of {_estimate(others['ar[1]'])}."
+        else:
+            values = ", ".join(f"{name} = {_estimate(others[name])}" for name in names)
+            yield f"The noise of neighbouring rows is correlated, with {values}."
+
+
+class Share(NamedTuple):
+    name: str
+    percent: float
+    text: str
+
+
+def shares_of_variance(subject: Subject) -> list[Share]:
+    """How the variance among the rows divides between the plain terms, each group and the noise."""
+    rows, residuals = subject.rows, subject.residuals
+    if not rows.groups:
+        return []
+    w = residuals.draws["w"][:1_000]
+    parts = {"The inputs": w[:, rows.plain_columns] @ rows.plain.T}
+    for group in rows.groups:
+        name = f"Differences by {group.term.factor}"
+        parts[name] = parts.get(name, 0) + w @ group.matrix(rows.width).T
+    variances = {name: values.var(axis=1) for name, values in parts.items()}
+    if not np.ptp(rows.plain, axis=0).any():
+        del variances["The inputs"]
+    variances["Noise"] = subject.observations(len(w)).variance.mean(axis=1)
+    total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
+    ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
+    return [Share(k, round(x[1], 1), "{1:.0f}% ({0:.0f}% to {2:.0f}%)".format(*x)) for k, x in ends.items()]

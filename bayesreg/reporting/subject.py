@@ -1,0 +1,128 @@
+"""All that a report is about."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.answers.marginals import Marginals
+from bayesreg.answers.inputs import Settings, with_formula
+from bayesreg.model_checks.trials import rows_of
+from bayesreg.specification.formula.expressions import term_label
+from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.priors.simulate import Observations, observation_model
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.model_checks.findings import Finding
+from bayesreg.model_checks.residuals import Residuals
+from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.source import Source
+from bayesreg.verification.health import Health
+from bayesreg.verification.verdict import Verdict
+
+_SMALL_BASIS = 3  # The coefficients of a cubic can still be read.
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Without an exact posterior there is no `fit` and no `verdict`; with a matrix, no `source`."""
+
+    draws: Draws
+    fit: Fit | None
+    verdict: Verdict | None
+    health: Health
+    residuals: Residuals
+    findings: tuple[Finding, ...]
+    source: Source | None
+    message: str
+
+    @property
+    def result(self) -> Fit | Draws:
+        """The exact posterior, if there is one."""
+        return self.fit or self.draws
+
+    @property
+    def response(self) -> str:
+        design = self.draws.design
+        return design.formula.response.label if isinstance(design, Design) else "t"
+
+    @property
+    def design(self) -> Design:
+        """For the parts of the page that need a formula."""
+        return with_formula(self.draws.design)
+
+    @property
+    def shown(self) -> Integers:
+        """The places of the rows that figures show."""
+        return self.residuals.left_out
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.draws.rows.take(self.shown)
+
+    @property
+    def subsample(self) -> str:
+        """A sentence for whatever uses `rows`, if they are not all."""
+        if len(self.shown) == self.draws.rows_used:
+            return ""
+        counts = f"{len(self.shown):,} of the {self.draws.rows_used:,} rows"
+        return f"This uses a random subsample of {counts}."
+
+    @cached_property
+    def drawn(self) -> Draws:
+        """The draws, to be asked about the shown rows alone."""
+        return replace(self.draws, rows=self.rows)
+
+    @cached_property
+    def inputs(self) -> Settings:
+        """Each input at the shown rows: numbers, with dates as days, or labels."""
+        assert self.source is not None
+        table = rows_of(self.design, self.source, self.shown)
+        labels = {name: table[name].to_numpy(object) for name in self.design.formula.inputs}
+        return labels | dict(zip(self.design.numeric_inputs, self.rows.inputs.T, strict=True))
+
+    def range_of(self, name: str) -> tuple[float, float]:
+        """Of a numeric input, over all the rows."""
+        place, (low, high) = self.design.numeric_inputs.index(name), self.draws.input_range
+        return float(low[place]), float(high[place])
+
+    def observations(self, count: int) -> Observations:
+        """The distribution of the shown rows in each of some posterior draws."""
+        some = {name: values[:count] for name, values in self.residuals.draws.items()}
+        return observation_model(self.residuals.priors, self.rows, some)
+
+    @cached_property
+    def readable(self) -> Integers:
+        """The columns whose coefficients mean something alone: none of a basis or of a group."""
+        design = self.draws.design
+        hidden = np.zeros(len(design.layout.names), dtype=bool)
+        for term in design.formula.terms if isinstance(design, Design) else ():
+            columns = list(design.layout.terms[term_label(term)])
+            is_basis = any(self.design.shapes.get(factor.label) for factor in term)
+            hidden[columns] = any(map(is_group, term)) or (is_basis and len(columns) > _SMALL_BASIS)
+        return design.layout.plain[~hidden[design.layout.plain]]
+
+    @cached_property
+    def chains(self) -> dict[str, Floats]:
+        """The draws (chain, draw) of each coefficient and each single unknown, by name."""
+        posterior = self.draws.unknowns
+        weights = zip(self.draws.names, np.moveaxis(posterior["w"], -1, 0), strict=True)
+        return {name: x for name, x in posterior.items() if x.ndim == 2} | dict(weights)
+
+    def featured(self, count: int) -> list[str]:
+        """Some unknowns to draw: the clearest coefficients, then σ and two others at most."""
+        names = list(self.draws.names)
+        others = [name for name in self.result.other_unknowns() if name in self.chains][:3]
+        columns = self.readable if self.readable.size else np.arange(min(len(names), count))
+        low, middle, high = np.quantile(self.draws.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
+        clearest = np.argsort(-np.abs(middle) / np.maximum(high - low, 1e-300), kind="stable")
+        return [names[j] for j in sorted(columns[clearest[: count - len(others)]])] + others
+
+    def exact(self, name: str, copies: int) -> Marginals:
+        """The exact posterior of one unknown, ready for a `cdf` of so many values."""
+        assert self.fit is not None
+        if name not in self.fit.names:
+            return self.fit.other_unknowns()[name]
+        return self.fit.linear(np.tile(self.fit.names == name, (copies, 1)).astype(float))
