@@ -78,7 +78,9 @@ def follow(model, data):
 def undoes_itself(results):
     for name in ("formula", "prior", "noise", "correlation", "likelihood"):
         values = [repr(result.model.arguments().get(name)) for result in results]
-        changes = [now for now, before in zip(values, [None, *values], strict=False) if now != before]
+        changes = [
+            now for now, before in zip(values, [None, *values], strict=False) if now != before
+        ]
         if len(set(changes)) < len(changes):
             return True
     return False

@@ -29,7 +29,7 @@ def linear(rng, rows, noise=None):
 
 
 def from_model(model, data, rng, sigma=1.0):
-    """Weights drawn at random, and Gaussian noise about the curve that they make."""
+    """Coefficients drawn at random, and Gaussian noise about the curve that they make."""
     rows = model.prepare(data.assign(y=rng.normal(size=len(data))), None, None)[1]
     scale = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
     weights = 2 * rng.normal(size=rows.phi.shape[1])
@@ -104,6 +104,21 @@ def with_priors(rng, rows, **arguments):
     return br.Model("y ~ x + z0", **arguments), linear(rng, rows)
 
 
+def sloped(rng, formula, levels):
+    data = linear(rng, 200).assign(h=np.arange(200) % levels)
+    slopes = 0.25 * np.sqrt(3) * np.linspace(-1, 1, levels)
+    shifts = rng.normal(size=levels)[data.h] + slopes[data.h] * (data.x - 5)
+    return br.Model(formula), data.assign(y=data.y + shifts)
+
+
+def cancelling(rng):
+    data = linear(rng, 200)
+    level = 1e4 * data.z1
+    return br.Model("y ~ a + b"), data.assign(
+        a=level + 5 * data.y, b=level, y=data.y + 0.1 * data.z2
+    )
+
+
 def twinned(rng):
     data = linear(rng, 200)
     return br.Model("y ~ x + z0 + z1"), data.assign(z1=data.z0 + 0.1 * data.z1)
@@ -141,6 +156,16 @@ PLANTED = {
         ("x",),
         lambda rng: bent(rng, lambda x: np.sin(2.5 * x), br.Model("y ~ gaussian(x, 5) + z0")),
     ),
+    "slopes of sd σ/4 in 20 groups": (
+        "slopes",
+        ("x", "h"),
+        lambda rng: sloped(rng, "y ~ x + z0 + (1 | h)", 20),
+    ),
+    "slopes that differ between 4 levels": (
+        "slopes",
+        ("x", "h"),
+        lambda rng: sloped(rng, "y ~ x + z0 + C(h)", 4),
+    ),
     "Student-t errors, 3 df": (
         "outliers",
         (),
@@ -164,6 +189,7 @@ PLANTED = {
         ("x",),
         lambda rng: with_priors(rng, 100, prior=br.Normal(sd=br.HalfNormal(0.001))),
     ),
+    "a default prior that hides a small difference": ("prior_conflict", ("a", "b"), cancelling),
     "a tight prior at the truth": (
         "prior_decides",
         ("z0",),

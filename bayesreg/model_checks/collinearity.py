@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bayesreg.answers.inputs import columns_read
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import Finding, in_words
-from bayesreg.answers.inputs import columns_read
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label

@@ -65,8 +65,8 @@ def steering(
 ) -> tuple[Integers, dict[str, float]]:
     """The rows that steer the fit, worst first, and the numbers of the worst.
 
-    Removing a row moves the coefficients by |score| √(h/(1 − h)) posterior sds (DFFITS). It steers the
-    fit if that is more than one, and more than any row of this design should reach by chance.
+    Removing a row moves the coefficients by |score| √(h/(1 − h)) posterior sds (DFFITS). It
+    steers the fit if that is more than one, and more than any of these rows should reach by chance.
     """
     # A row that alone decides a coefficient would otherwise set the bar for all the rest.
     leverage = np.clip(residuals.leverage[places], 1e-12, 0.9)

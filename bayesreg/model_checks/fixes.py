@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.answers.inputs import columns_read
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.findings import Change, Fix
 from bayesreg.model_checks.inputs import Input
-from bayesreg.answers.inputs import columns_read
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.model_checks.spelling import rewritten
 from bayesreg.model_checks.timeline import Timeline
@@ -167,7 +167,9 @@ def vary_noise(residuals: Residuals, along: Input) -> Fix:
     models: dict[str, Any] = {
         shape: Varying(" + ".join([*others, shape]), baseline=baseline) for shape in shapes
     }
-    if not (along.levels or along.dated or others) and 0 <= along.values.min() < np.ptp(along.values):
+    if not (along.levels or along.dated or others) and 0 <= along.values.min() < np.ptp(
+        along.values
+    ):
         proportional = ConstantPlusProportional(along.name, baseline=baseline)
         models = {f"a constant plus a proportion of {x}": proportional} | models
     words = f"Let the noise depend on {along.name}."
@@ -198,8 +200,12 @@ def correlate(residuals: Residuals, line: Timeline) -> Fix:
     else:
         time = line.time.name if line.time else None
         options = [ARMA(p, q, time=time, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
-    changes = [Change(_name(each), words, "correlation", each) for each in options if each != stated]
-    return Fix("" if changes else "Look for a missing input that neighbours share.", options=tuple(changes))
+    changes = [
+        Change(_name(each), words, "correlation", each) for each in options if each != stated
+    ]
+    return Fix(
+        "" if changes else "Look for a missing input that neighbours share.", options=tuple(changes)
+    )
 
 
 def _name(correlation: ARMA | Decay) -> str:
@@ -211,7 +217,9 @@ def _name(correlation: ARMA | Decay) -> str:
 def heavy_tails(residuals: Residuals, words: str) -> Fix:
     likelihood = residuals.priors.likelihood
     if likelihood and likelihood.df is None:
-        return Fix(f"{words} Student-t noise has not been enough, so try transforming the response.")
+        return Fix(
+            f"{words} Student-t noise has not been enough, so try transforming the response."
+        )
     if residuals.priors.noise.correlation:
         return Fix(f"{words} A real, sudden event can have a column of its own.")
     remedy = "If the far rows are real, use Student-t noise, which they cannot drag."

@@ -55,7 +55,9 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
         for name, values in zip(design.numeric_inputs, rows.inputs.T, strict=True)
     ]
     if isinstance(design, Design):
-        found += {each.name: each for each in [*_categorical(design, rows), *_groups(rows)]}.values()
+        found += {
+            each.name: each for each in [*_categorical(design, rows), *_groups(rows)]
+        }.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
 
 

@@ -30,9 +30,9 @@ class Pairs(NamedTuple):
 
 
 def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
-    """The rows that are `lag` apart: within a series if the model has them, or else in the table."""
+    """The rows that are `lag` apart: within a series of the model, or else in the table."""
     places, series = residuals.examined, residuals.rows.series
-    labels = np.zeros(len(places))
+    labels: Integers = np.zeros(len(places), dtype=int)
     if series is not None:
         labels = np.unique(series.labels, return_inverse=True)[1]
         in_order = np.lexsort([*series.places.T[::-1], labels])
@@ -73,7 +73,9 @@ def order(projection: Projection, pulled: bool, bend: Floats) -> Finding:
         return Finding("order", False, message, numbers)
     message = f"{subject} are correlated ({correlation:z.2f})"
     message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
-    if (pulled or bend.any()) and _test(projection, pairs, projection.errors[:count] - bend)[0] > LEVEL:
+    if (pulled or bend.any()) and _test(projection, pairs, projection.errors[:count] - bend)[
+        0
+    ] > LEVEL:
         message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
     return Finding("order", True, message, numbers, fix=fixes.correlate(residuals, line))
 
@@ -83,6 +85,6 @@ def _test(projection: Projection, pairs: Pairs, errors: Floats) -> tuple[float, 
     simulated = pairs.correlation(projection.replicates)
     excess = float(pairs.correlation(errors) - simulated.mean())
     # Under uneven noise the products vary more than they do in the simulations.
-    products = errors[pairs.earlier] * errors[pairs.later] / max(np.mean(errors**2), 1e-300)
+    products = errors[pairs.earlier] * errors[pairs.later] / max(float(np.mean(errors**2)), 1e-300)
     sd = max(simulated.std(), products.std() / np.sqrt(len(products)), 1e-12)
     return float(2 * special.ndtr(-abs(excess) / sd)), excess

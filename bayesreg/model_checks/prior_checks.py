@@ -130,7 +130,8 @@ class _Update(NamedTuple):
 
 
 def _update(residuals: Residuals) -> _Update:
-    priors, parts = residuals.priors, [(np.empty(0, int), np.empty(0), np.empty(0))]
+    priors = residuals.priors
+    parts: list[tuple[Integers, Floats, Floats]] = [(np.empty(0, int), np.empty(0), np.empty(0))]
     for stated, held in zip(priors.blocks, residuals.held_blocks, strict=True):
         if isinstance(stated, GaussianBlock) and isinstance(held, GaussianBlock):
             squares = held.root.reshape(len(held.root), -1) ** 2
@@ -215,7 +216,9 @@ def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Findin
     if largest >= SENSITIVE:
         likelihood = PowerScaling(residuals.total_log_likelihood)
         for to_prior, each in sensitivities:
-            if to_prior >= SENSITIVE and to_prior > DOMINANT * (to_data := likelihood.of(each.values)):
+            if to_prior >= SENSITIVE and to_prior > DOMINANT * (
+                to_data := likelihood.of(each.values)
+            ):
                 found.append((to_data / to_prior, each, to_prior, to_data))
     if not found:
         message = "The answers rest more on the data than on the priors."

@@ -43,7 +43,7 @@ class Projection:
     @cached_property
     def _shrunk(self) -> list[tuple[Integers, Floats, Any]]:
         """For each block of Z: its columns, their prior mean, and the root of their covariance."""
-        residuals, found = self.residuals, []
+        residuals, found = self.residuals, list[tuple[Integers, Floats, Any]]()
         plain, theta = residuals.rows.plain_columns, residuals.priors.theta
         for stated, held in zip(residuals.priors.blocks, residuals.held_blocks, strict=True):
             if isinstance(held, CorrelatedBlock):
@@ -71,7 +71,9 @@ class Projection:
 
     @cached_property
     def _z(self) -> Any:
-        parts = [sparse.csc_array(self._phi[:, columns] @ root) for columns, _, root in self._shrunk]
+        parts = [
+            sparse.csc_array(self._phi[:, columns] @ root) for columns, _, root in self._shrunk
+        ]
         z = sparse.hstack([sparse.csc_array((len(self.rows), 0)), *parts], format="csc")
         return z[:, np.diff(z.indptr) > 0]  # A level may have no rows among those examined.
 
@@ -126,7 +128,7 @@ class Projection:
         """The degrees of freedom of `errors`; none, if they are only rounding or cannot be had."""
         if not self.affordable or np.abs(self.errors[: len(self.rows)]).max() < 1e-3:
             return 0
-        return len(self.rows) - self.span.shape[1]
+        return len(self.rows) - int(self.span.shape[1])
 
     @cached_property
     def leverage(self) -> Floats:

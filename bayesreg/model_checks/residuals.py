@@ -86,7 +86,9 @@ class Residuals:
     def whitened(self, rows: Rows) -> Rows:
         """Some of the rows, transformed so that their noise is independent and of size 1."""
         bare = replace(rows, plain=rows.plain[:, :0], groups=())
-        scale = observation_model(self.priors, bare, self.typical | {"w": np.empty((1, 0))}).scale[0]
+        scale = observation_model(self.priors, bare, self.typical | {"w": np.empty((1, 0))}).scale[
+            0
+        ]
         groups = tuple(replace(each, values=each.values / scale[:, None]) for each in rows.groups)
         plain, target = rows.plain / scale[:, None], rows.target / scale
         return replace(rows, plain=plain, target=target, weights=None, groups=groups)

@@ -27,7 +27,7 @@ class _Test(NamedTuple):
 
 
 def slopes(projection: Projection, bend: Floats) -> Finding:
-    """Whether the errors of each level tilt together, more than in data simulated from the model."""
+    """Whether the errors of each level tilt together, more than in simulated data."""
     residuals = projection.residuals
     pairs = [
         (along, by)
@@ -55,7 +55,7 @@ def slopes(projection: Projection, bend: Floats) -> Finding:
 
 
 def _tilts(projection: Projection, errors: Floats, along: Input, by: Input) -> Iterator[_Test]:
-    """Σ xᵢeᵢxⱼeⱼ over pairs of rows in one level, with x centred there. Uneven noise adds nothing."""
+    """Σ xᵢeᵢxⱼeⱼ over pairs of rows in one level, with x centred within the level."""
     _, level, counts = np.unique(by.values, return_inverse=True, return_counts=True)
     centred = along.values - (np.bincount(level, along.values) / counts)[level]
     if np.abs(centred).max() <= 1e-9 * np.ptp(along.values):
@@ -64,7 +64,7 @@ def _tilts(projection: Projection, errors: Floats, along: Input, by: Input) -> I
     x /= np.linalg.norm(x)
     sums = sparse.csr_array((x, (level, np.arange(len(x)))))
     shares = np.bincount(level, x**2)
-    levels = 1 / (shares @ shares)  # How many of equal size would tell as much.
+    levels = 1 / float(shares @ shares)  # How many of equal size would tell as much.
 
     def statistic(e: Floats) -> Floats:
         return np.asarray((np.sum((sums @ e) ** 2, axis=0) - x**2 @ e**2) / np.mean(e**2, axis=0))
@@ -77,4 +77,4 @@ def _tilts(projection: Projection, errors: Floats, along: Input, by: Input) -> I
     sd = simulated.std() * max(float(x**2 @ errors**2 / np.mean(errors**2)), 1)
     df = max(levels - 1, 1)
     p = special.chdtrc(df, max(df + excess / sd * np.sqrt(2 * df), 0))
-    yield _Test(float(p), np.sqrt(max(excess, 0) * levels / len(x)), along, by)
+    yield _Test(float(p), float(np.sqrt(max(excess, 0) * levels / len(x))), along, by)

@@ -57,7 +57,9 @@ def in_toml(argument: str, value: Any) -> str:
 def _inline(value: Any) -> str:
     if isinstance(value, Mapping):
         keys = (key if re.fullmatch(r"\w+", key, re.ASCII) else _literal(key) for key in value)
-        entries = (f"{key} = {_inline(each)}" for key, each in zip(keys, value.values(), strict=True))
+        entries = (
+            f"{key} = {_inline(each)}" for key, each in zip(keys, value.values(), strict=True)
+        )
         return f"{{ {', '.join(entries)} }}"
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_inline, value))}]"

@@ -50,11 +50,11 @@ class Gain(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Changes to one model, fitted to its examined rows. `series` says that errors are correlated."""
+    """Changes to one model, fitted to its examined rows."""
 
     residuals: Residuals
     source: Source | None
-    series: bool
+    series: bool  # Whether neighbouring rows have correlated errors.
 
     def settled(self, finding: Finding) -> Finding:
         """The finding with the best of its options as its fix, or with none if none helps."""

@@ -161,7 +161,8 @@ def _batches(subject: Subject, partners: Sequence[str]) -> list[tuple[str, ...]]
     counts = {name: len(_held_values(subject, name)) for name in partners}
     if prod(counts.values()) <= MOST_LINES:
         return [tuple(partners)]
-    return [(name,) for name in partners if counts[name] <= MOST_LINES][:2] or [()]
+    few: list[tuple[str, ...]] = [(name,) for name in partners if counts[name] <= MOST_LINES]
+    return few[:2] or [()]
 
 
 def _held_values(subject: Subject, name: str) -> Any:
@@ -176,9 +177,9 @@ def _held_values(subject: Subject, name: str) -> Any:
 def _period(term: Term) -> float | None:
     """Of a cyclic basis that is taken directly of a column."""
     for factor in term:
-        if factor.arguments and isinstance(factor.arguments[0], Column):
-            if period := getattr(getattr(factor, "transform", None), "period", None):
-                return float(period)
+        period = getattr(getattr(factor, "transform", None), "period", None)
+        if period and isinstance(factor.arguments[0], Column):
+            return float(period)
     return None
 
 

@@ -10,6 +10,7 @@ from bayesreg.answers.estimable import estimable
 from bayesreg.answers.inputs import Settings
 from bayesreg.answers.marginals import Marginals
 from bayesreg.common import display
+from bayesreg.common.arrays import Floats
 from bayesreg.reporting.effects import Effect, value_of
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.formula.expressions import Column
@@ -133,7 +134,8 @@ def _in_words(effect: Effect, contrast: Contrast) -> str:
             values, unit = 100 * (values - 1), "%"
         else:
             word = "times as high"
-    size = interval(*(-values[::-1] if word == "lower" else values), unit)
+    low, middle, high = -values[::-1] if word == "lower" else values
+    size = interval(low, middle, high, unit)
     after = contrast.after.replace(" than ", " as ") if "times" in word else contrast.after
     doubt = " The direction is not settled." if ends[0] <= 0 <= ends[2] else ""
     return f"{response} is {size} {word}{after}.{doubt}"
@@ -204,7 +206,8 @@ def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
     elif isinstance(correlation, ArmaCorrelation):
         names = [name for part in correlation.hyperparameters for name in part.names]
         if names == ["ar[1]"]:
-            yield f"The noise of neighbouring rows has a correlation of {_estimate(others['ar[1]'])}."
+            size = _estimate(others["ar[1]"])
+            yield f"The noise of neighbouring rows has a correlation of {size}."
         else:
             values = ", ".join(f"{name} = {_estimate(others[name])}" for name in names)
             yield f"The noise of neighbouring rows is correlated, with {values}."
@@ -222,7 +225,7 @@ def shares_of_variance(subject: Subject) -> list[Share]:
     if not rows.groups:
         return []
     w = residuals.draws["w"][:1_000]
-    parts = {"The inputs": w[:, rows.plain_columns] @ rows.plain.T}
+    parts: dict[str, Floats] = {"The inputs": w[:, rows.plain_columns] @ rows.plain.T}
     for group in rows.groups:
         name = f"Differences by {group.term.factor}"
         parts[name] = parts.get(name, 0) + w @ group.matrix(rows.width).T
@@ -232,4 +235,7 @@ def shares_of_variance(subject: Subject) -> list[Share]:
     variances["Noise"] = subject.observations(len(w)).variance.mean(axis=1)
     total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
     ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
-    return [Share(k, round(x[1], 1), "{1:.0f}% ({0:.0f}% to {2:.0f}%)".format(*x)) for k, x in ends.items()]
+    return [
+        Share(k, round(x[1], 1), "{1:.0f}% ({0:.0f}% to {2:.0f}%)".format(*x))
+        for k, x in ends.items()
+    ]

@@ -5,18 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.answers.marginals import Marginals
 from bayesreg.answers.inputs import Settings, with_formula
-from bayesreg.model_checks.trials import rows_of
-from bayesreg.specification.formula.expressions import term_label
-from bayesreg.specification.formula.parsing import is_group
-from bayesreg.specification.priors.simulate import Observations, observation_model
+from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import Residuals
+from bayesreg.model_checks.trials import rows_of
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.expressions import term_label
+from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.priors.simulate import Observations, observation_model
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health

@@ -43,6 +43,7 @@ def test_data_from_the_model_seldom_warn():
     assert sum(map(bool, runs)) <= stats.binom.ppf(0.99, len(runs), 0.06)
 
 
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 @pytest.mark.parametrize("title", cases["PLANTED"])
 def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     kind, culprits, case = cases["PLANTED"][title]
@@ -50,6 +51,9 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     finding = checked(model, data)[kind]
     assert finding.warns
     assert set(culprits) <= {*finding.names, *finding.rows}
+    if title == "a tight prior at the truth":
+        assert "keep it" in finding.advice
+    assert finding.fix.python
     assert finding.fix.python in finding.advice
 
     formula = "" if "formula" in tomllib.loads(finding.fix.toml) else f'formula = "{model.formula}"'
@@ -57,11 +61,7 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     from_file = br.read_model(tmp_path / "model.toml")[0]
     assert from_file == mended(br.Model(model.formula), finding)
     if not from_file.obstacle_to_exact():
-        after = checked(mended(model, finding), data.assign(row_number=data.index))[kind]
-        if kind == "order":  # A curve takes up only the slow part of an autoregression.
-            assert after.numbers["correlation"] < 0.7 * finding.numbers["correlation"]
-        else:
-            assert not after.warns
+        assert not checked(mended(model, finding), data)[kind].warns
 
 
 def test_mcycle_has_a_band_far_too_wide_at_early_times(models):
@@ -90,10 +90,13 @@ def test_one_outlier_is_found_among_rows_too_many_to_examine():
     assert findings["outliers"].rows == (31_234,)
 
 
-def test_a_bend_is_not_taken_for_outliers_or_order():
+def test_a_bend_is_mended_first_and_not_taken_for_outliers():
     data = linear(np.random.default_rng(0), 200).sort_values("x")
     findings = checked(br.Model("y ~ x + z0"), data.assign(y=data.y + (data.x - 5) ** 2))
-    assert warned(findings) - {"coverage"} == {"curvature"}
+    assert warned(findings) - {"coverage"} == {"curvature", "order"}
+    assert next(kind for kind in findings if findings[kind].warns) == "curvature"
+    assert "The missed bend may be the whole cause" in findings["order"].message
+    assert findings["outliers"].message.startswith("Apart from the missed bend, no row")
 
 
 def test_rows_sorted_by_the_response_are_not_taken_for_a_drift():
@@ -195,7 +198,7 @@ def test_a_design_matrix_is_checked_by_column():
 )
 def test_degenerate_data_give_findings_that_json_can_hold(model, data):
     findings = br.check(model.fit(data), data)
-    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) == 9
+    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) == 10
     assert "nan" not in repr(findings)
     assert not any(f.warns for f in findings if f.kind in ("curvature", "noise", "outliers"))
 

@@ -116,7 +116,9 @@ def densities(subject: Subject) -> Gallery:
         ax.locator_params(axis="x", nbins=5)
         panels.append(finished(ax, name))
     if not subject.fit:
-        return Gallery("The draws", "The posterior of the clearest coefficients and the scales.", panels)
+        return Gallery(
+            "The draws", "The posterior of the clearest coefficients and the scales.", panels
+        )
     reading = (
         "The blue line is the exact posterior, and the orange histogram is the sampler's draws. "
         "The two were worked out separately, and should match but for the histogram's jitter."
@@ -124,5 +126,3 @@ def densities(subject: Subject) -> Gallery:
     if len(subject.chains) > len(panels):
         reading += " These are the clearest coefficients and the scales; the verdict covers all."
     return Gallery("Exact densities over the draws", reading, panels)
-
-

@@ -92,7 +92,14 @@ def new_axes(*, measured: bool = True) -> Axes:
     return Figure(figsize=_SMALL).add_axes((0.15, 0.18, 0.79, 0.79))
 
 
-def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, key: tuple[tuple[str, str], ...] = ()) -> Panel:
+def finished(
+    ax: Axes,
+    title: str,
+    note: str = "",
+    *,
+    wide: bool = False,
+    key: tuple[tuple[str, str], ...] = (),
+) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
     small = _uri(figure)

@@ -146,9 +146,9 @@ def _scope(subject: Subject) -> str:
     if examined == count:
         return ""
     return (
-        f"The checks of curvature, slopes, noise and order use a random subsample of {examined:,} of the "
-        f"{count:,} rows. After a warning of curvature, noise or a prior at odds with the data, so "
-        "do those of outliers and influence."
+        f"The checks of curvature, slopes, noise and order use a random subsample of "
+        f"{examined:,} of the {count:,} rows, as do the trials of fixes. After a warning of "
+        "curvature, noise or a prior at odds with the data, so do those of outliers and influence."
     )
 
 
