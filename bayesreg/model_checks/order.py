@@ -34,9 +34,7 @@ def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
     places, series = residuals.examined, residuals.rows.series
     labels: Integers = np.zeros(len(places), dtype=int)
     if series is not None:
-        labels = np.unique(series.labels, return_inverse=True)[1]
-        in_order = np.lexsort([*series.places.T[::-1], labels])
-        places, labels = np.argsort(in_order)[places], labels[places]
+        places, labels = np.argsort(series.order)[places], series.codes[places]
     order = np.argsort(places)
     earlier, later = order[:-lag], order[lag:]
     paired = (places[later] - places[earlier] == lag) & (labels[later] == labels[earlier])

@@ -102,7 +102,10 @@ def test_a_stream_is_read_once():
     [
         ("y ~ x", "y ~ smooth(x)"),
         ("y ~ -1 + x + offset(z)", "y ~ - 1 + smooth(x) + offset(z)"),
-        ("log(y + 1) ~ `a + x` + x + (1 + x | g)", "log(y + 1) ~ `a + x` + smooth(x) + (1 + x | g)"),
+        (
+            "log(y + 1) ~ `a + x` + x + (1 + x | g)",
+            "log(y + 1) ~ `a + x` + smooth(x) + (1 + x | g)",
+        ),
         ("y ~ x*g + I(g == '+')", "y ~ x*g + I(g == '+') + smooth(x)"),
         ("y ~ . - x", "y ~ . - x + smooth(x)"),
     ],
