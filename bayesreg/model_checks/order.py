@@ -25,8 +25,9 @@ class Pairs(NamedTuple):
 
     def correlation(self, errors: Floats) -> Floats:
         """The autocorrelation of errors (n,), or of each column of (n, K)."""
-        products = np.sum(errors[self.earlier] * errors[self.later], axis=0) / (len(self.later) + 1)
-        return np.asarray(np.clip(products / np.maximum(np.mean(errors**2, axis=0), 1e-300), -1, 1))
+        first, second = errors[self.earlier], errors[self.later]
+        lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+        return np.asarray(np.sum(first * second, axis=0) / np.maximum(lengths, 1e-300))
 
 
 def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:

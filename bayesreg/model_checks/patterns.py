@@ -45,8 +45,9 @@ def _ranks(values: Floats) -> Floats:
 
 
 def _directions(residuals: Residuals) -> list[Input]:
-    """The inputs, and the curve itself where several of them make it."""
-    fitted = residuals.fitted[residuals.examined]
+    """The inputs, and the average group's curve itself where several of them make it."""
+    rows = residuals.rows
+    fitted = rows.plain[residuals.examined] @ residuals.coefficients[rows.plain_columns]
     several = len(residuals.inputs) > 1 and np.ptp(fitted) > 1e-9 * np.abs(fitted).max()
     # Equal rows must tie, whatever rounding did to them.
     step = 1e-9 * np.ptp(fitted)
@@ -103,6 +104,9 @@ def curvature(projection: Projection, aside: Integers) -> Pattern:
 
 def _bends(projection: Projection, along: Input, span: Floats, errors: Floats) -> Iterator[_Test]:
     x, inputs, rows = along.values, projection.residuals.inputs, projection.rows
+    if along not in inputs:  # A shrunk curve always leaves a little of itself in the residuals.
+        span = orthonormal(np.hstack([span, projection.extend(x[:, None])]), 1e-7)
+        errors = without(span, errors)
     spare = len(rows) - span.shape[1]
     candidates = [legvander(2 * (x - x.min()) / np.ptp(x) - 1, 3)]
     if along in inputs and spare >= 24:

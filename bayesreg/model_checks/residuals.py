@@ -91,8 +91,10 @@ class Residuals:
 
     def whitened(self, rows: Rows) -> Rows:
         """Some of the rows, transformed so that their noise is independent and of size 1."""
-        bare, no_curve = replace(rows, plain=rows.plain[:, :0], groups=()), {"w": np.empty((1, 0))}
-        scale = observation_model(self.priors, bare, self.typical | no_curve).scale[0]
+        bare = replace(rows, plain=np.zeros((len(rows), 1)), groups=())  # Any columns will do.
+        scale = observation_model(self.priors, bare, self.typical | {"w": np.zeros((1, 1))}).scale[
+            0
+        ]
         decorrelate = self._decorrelation(rows)
         if rows.series and not all(_holds_whole(group, rows.series) for group in rows.groups):
             rows = rows.dense()

@@ -60,8 +60,8 @@ class Trials:
         """The finding with the best of its options as its fix, or with none if none helps."""
         if not (options := finding.fix.options):
             return finding
-        if obstacle := self._obstacle(options[0]):
-            return _offering(finding, options[0], f"This was not tried, since {obstacle}.")
+        if obstacle := self._obstacle(options[-1]):  # The most flexible is the safest guess.
+            return _offering(finding, options[-1], f"This was not tried, since {obstacle}.")
         gains = {change: gain for change in options if (gain := self._gain(change))}
         if finding.kind in CAUTIONS:  # Their fixes need only do no harm.
             helpful = [change for change, gain in gains.items() if gain.size > -gain.margin]
@@ -93,7 +93,7 @@ class Trials:
         return f"Tried on {where}, it predicts each {how} {outcome} (log score {amount})."
 
     def _obstacle(self, change: Change) -> str:
-        if change.argument == "likelihood" or self._model.obstacle_to_exact():
+        if _changed(self._model, change).obstacle_to_exact():
             return "only the sampler can fit it"
         if self._model.formula and self.source is None:
             return "check was not given the data"

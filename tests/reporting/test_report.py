@@ -49,11 +49,14 @@ def awkward(tmp_path_factory):
     return br.report(model, iter([data[:5_000], data[5_000:]]), path, draws=600)
 
 
-def test_mcycle_opens_with_the_two_answers(mcycle):
+def test_mcycle_opens_with_what_was_learned_and_then_the_two_answers(mcycle):
     assert (mcycle.status, mcycle.healthy) == ("agree", True)
-    opening = words(mcycle).partition("Can the computation be trusted?")[2].partition("The fit")[0]
-    assert opening.startswith(" Yes.")
-    assert "Does the model fit? Not fully." in opening
+    heading, _, opening = words(mcycle).partition("What did we learn?")
+    opening = opening.partition("The model and its priors")[0]
+    assert "mcycle.csv" in heading
+    assert "Can the computation be trusted? Yes." in heading
+    assert "Does the model fit? Not fully. One check warns." in heading
+    assert re.search(r"higher at its highest, near times = 3\d.*lowest, near 2\d", opening)
     assert "the band is far too wide" in opening
     assert 'noise=br.Varying("spline(times, 6)")' in opening
 
@@ -165,7 +168,7 @@ def test_in_a_browser_at_desktop_and_phone_width(mcycle, awkward):
             for width in (1280, 375):
                 page.set_viewport_size({"width": width, "height": 800})
                 page.goto(report.path.as_uri())
-                assert page.locator("#fits .headline").bounding_box()["y"] < 800
+                assert page.locator(".status a").last.bounding_box()["y"] < 800
                 page.get_by_text("R̂, ESS and MCSE").click()
                 assert page.get_by_text("Bulk ESS").is_visible()
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
