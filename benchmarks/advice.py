@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("astsa::cardox", "value ~ time + fourier(time, 3, period=1)", series=True),
+    Case("Stat2Data::CO2Hawaii", "CO2 ~ t + fourier(t, 3, period=12)", series=True),
     Case("datasets::AirPassengers", "log(value) ~ time + fourier(time, 5, period=1)", series=True),
     Case("datasets::uspop", "value ~ time", series=True),
     Case("datasets::nottem", "value ~ time + fourier(time, 1, period=1)", series=True),

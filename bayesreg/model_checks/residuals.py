@@ -1,16 +1,14 @@
 """A posterior set against its rows: all that the model checks and the report's figures look at."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
@@ -22,13 +20,10 @@ from bayesreg.results.fit import Fit
 from bayesreg.results.result import Loo
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors import resolved
-from bayesreg.specification.priors.distributions import log_bell
-from bayesreg.specification.priors.hyperparameters import Theta, Unknowns
 from bayesreg.specification.priors.noise_model import NoiseModel
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.priors.simulate import Observations, observation_model, sigma_of
-from bayesreg.specification.rows import GroupRows, Rows
-from bayesreg.specification.series import Series
+from bayesreg.specification.rows import Rows
 
 MOST_LEFT_OUT = 2_000
 """Past this many rows no one row moves the scales, so leaving one out holds them fixed."""
@@ -91,33 +86,7 @@ class Residuals:
 
     def whitened(self, rows: Rows) -> Rows:
         """Some of the rows, transformed so that their noise is independent and of size 1."""
-        bare = replace(rows, plain=np.zeros((len(rows), 1)), groups=())  # Any columns will do.
-        scale = observation_model(self.priors, bare, self.typical | {"w": np.zeros((1, 1))}).scale[
-            0
-        ]
-        decorrelate = self._decorrelation(rows)
-        if rows.series and not all(_holds_whole(group, rows.series) for group in rows.groups):
-            rows = rows.dense()
-
-        def whiten(columns: Floats) -> Floats:
-            return decorrelate(self.typical, (columns / scale[:, None])[None])[0][0]
-
-        return replace(
-            rows,
-            plain=whiten(rows.plain),
-            target=whiten(rows.target[:, None])[:, 0],
-            groups=tuple(replace(group, values=whiten(group.values)) for group in rows.groups),
-            weights=None,
-            noise_phi=None,
-            series=None,
-        )
-
-    def _decorrelation(self, rows: Rows) -> Callable[[Unknowns, Floats], tuple[Floats, Any]]:
-        """From S draws and columns (S, N, K) to L⁻¹ columns and log det C, where C = LLᵀ."""
-        if not ((correlation := self.priors.noise.correlation) and rows.series):
-            return lambda _, columns: (columns, 0.0)
-        algebra, theta = whitener(correlation, rows.series), Theta(correlation.hyperparameters)
-        return lambda draws, columns: algebra.whiten(theta.unconstrained(draws), columns)
+        return whitened_rows(self.priors, rows, {name: x[0] for name, x in self.typical.items()})
 
     @cached_property
     def white(self) -> Rows:
@@ -214,15 +183,9 @@ class Residuals:
     @cached_property
     def total_log_likelihood(self) -> Floats:
         """log p(t | each draw), (S,)."""
-        decorrelate, totals = self._decorrelation(self.rows), []
-        for some in pieces(len(self.draws["w"]), len(self.rows)):
-            draws = {name: values[some] for name, values in self.draws.items()}
-            each = observation_model(self.priors, self.rows, draws)
-            errors = (self.rows.target - each.location) / each.scale
-            white, log_determinant = decorrelate(draws, errors[..., None])
-            terms = log_bell(white[..., 0], each.df) - np.log(each.scale)
-            totals.append(terms.sum(axis=1) - log_determinant / 2)
-        return np.concatenate(totals)
+        batches = pieces(len(self.draws["w"]), len(self.rows))
+        draws = ({name: x[some] for name, x in self.draws.items()} for some in batches)
+        return np.concatenate([total_log_likelihood(self.priors, self.rows, x) for x in draws])
 
     @cached_property
     def examined(self) -> Integers:
@@ -243,9 +206,3 @@ class Residuals:
     def inputs(self) -> list[Input]:
         """The inputs at the examined rows."""
         return inputs_of(self.result.design, self.rows.take(self.examined))
-
-
-def _holds_whole(group: GroupRows, series: Series) -> bool:
-    """Whether each series lies within one level, so that whitening keeps the group sparse."""
-    changes = np.diff(group.codes[series.order], prepend=-1) != 0
-    return not (changes & ~series.is_first).any()

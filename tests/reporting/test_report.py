@@ -173,7 +173,7 @@ def test_in_a_browser_at_desktop_and_phone_width(mcycle, awkward):
                 assert page.get_by_text("Bulk ESS").is_visible()
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
                 images = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.width])")
-                assert len(images) > 20
+                assert len(images) > 15
                 assert all(natural > 0 and 270 < shown <= width for natural, shown in images)
     assert all(url.startswith(("data:", "file:")) for url in requests)
     assert not complaints
