@@ -86,7 +86,8 @@ class Residuals:
 
     def whitened(self, rows: Rows) -> Rows:
         """Some of the rows, transformed so that their noise is independent and of size 1."""
-        return whitened_rows(self.priors, rows, {name: x[0] for name, x in self.typical.items()})
+        theta = {name: x[0] for name, x in self.typical.items() if name != "w"}
+        return whitened_rows(self.priors, rows, theta)
 
     @cached_property
     def white(self) -> Rows:

@@ -29,7 +29,7 @@ def in_python(value: Any) -> str:
 
 
 def _arguments(record: Any) -> list[str]:
-    written, positional = [], True
+    written, positional = list[str](), True
     for field in fields(record):
         value = getattr(record, field.name)
         if value is None or (field.default is not MISSING and value == field.default):
