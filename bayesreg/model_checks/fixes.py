@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.answers.inputs import columns_read
+from bayesreg.answers.inputs import columns_read, with_formula
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.findings import Change, Fix
 from bayesreg.model_checks.inputs import Input
 from bayesreg.model_checks.residuals import Residuals
-from bayesreg.model_checks.spelling import rewritten
+from bayesreg.model_checks.spelling import in_python, rewritten
 from bayesreg.model_checks.timeline import Timeline
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.bases import Fourier, Smooth
-from bayesreg.specification.formula.expressions import Column, Transformed
+from bayesreg.specification.formula.bases import Fourier
+from bayesreg.specification.formula.expressions import Column, Expression, Smoothed, Transformed
 from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label
 from bayesreg.specification.priors.coefficients import Normal
 from bayesreg.specification.priors.noise import (
@@ -74,32 +74,45 @@ def bend(residuals: Residuals, along: Input) -> Fix:
 
 
 def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
-    x, layout = along.code, residuals.result.design.layout
+    x, layout, distinct = along.code, residuals.result.design.layout, len(np.unique(along.values))
     words = f"Give {along.name} a more flexible term."
-    trend, size, smooth = [], 0, False  # The terms that a smooth can stand in for.
-    for term in _terms(residuals):
-        if len(term) != 1 or columns_read(term) != {along.name}:
-            continue
-        label, basis = term_label(term), getattr(term[0], "transform", None)
+    reading = [term for term in _terms(residuals) if along.name in columns_read(term)]
+    trend, smoothed = [], False  # The terms that a smooth can stand in for.
+    for factor in (term[0] for term in reading if len(term) == 1):
+        basis = getattr(factor, "transform", None)
         if isinstance(basis, Fourier) and basis.period:
-            finer = f"fourier({term[0].arguments[0].label}, {basis.n + 2}, period={basis.period!r})"
-            yield _with_term(residuals, "Give the cycle finer detail.", finer, [label])
-        elif isinstance(term[0], Column | Transformed) and not getattr(basis, "period", None):
-            trend.append(label)
-            size += len(layout.terms[label])
-            smooth |= isinstance(basis, Smooth)
-    distinct = len(np.unique(along.values))
-    if trend == [along.name]:
+            finer = _call("fourier", factor, basis.n + 2, period=basis.period)
+            yield _with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
+        elif isinstance(factor, Smoothed) and len(factor.arguments) == 1:
+            smooth = with_formula(residuals.result.design).structure.smooth(factor)
+            smoothed |= not (smooth.period or smooth.shared)
+            if smooth.n < distinct / 2 and not smooth.shared:
+                larger = _call("smooth", factor, 2 * smooth.n, period=smooth.period)
+                yield _with_term(residuals, words, larger, [factor.label])
+        elif isinstance(factor, Column | Transformed) and columns_read([factor]) == {along.name}:
+            trend.append(factor.label)
+    if smoothed:
+        return
+    if trend == [along.name] and all(f"{x} ** 2" not in term_label(term) for term in reading):
         yield _with_term(residuals, words, f"I({x}**2)")
     if distinct < _FEW_VALUES:
-        if len(trend) == sum(along.name in columns_read(term) for term in _terms(residuals)):
+        if len(trend) == len(reading):
             yield _with_term(residuals, words, f"C({x})", trend)
-    elif any(block.label == "w" for block in residuals.priors.blocks):  # Nothing is learned.
+    elif any(block.label == "w" for block in residuals.priors.blocks):  # One prior is on all of w.
+        size = sum(len(layout.terms[label]) for label in trend)
         yield _with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
-    elif not smooth:
+    else:
         yield _with_term(residuals, words, f"smooth({x})", trend)
-    elif size < distinct / 2:
-        yield _with_term(residuals, words, f"smooth({x}, {2 * size})", trend)
+
+
+def _call(name: str, factor: Expression, size: int, period: float | None) -> str:
+    """A basis of the same input as a factor, in another size."""
+    arguments = [spelled(factor.arguments[0]), str(size)]
+    if isinstance(factor, Smoothed) and factor.by:
+        arguments.append(f"by={spelled(factor.by)}")
+    if period:
+        arguments.append(f"period={in_python(period)}")
+    return f"{name}({', '.join(arguments)})"
 
 
 def act_together(residuals: Residuals, along: Input, by: Input) -> bool:

@@ -16,7 +16,6 @@ from bayesreg.errors import BayesregError
 from bayesreg.model_checks.inputs import Input
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.formula.expressions import Column, Term, term_label
-from bayesreg.specification.formula.parsing import is_group
 
 MOST_EFFECTS = 12
 MOST_LINES = 6
@@ -128,7 +127,9 @@ def effects_of(subject: Subject) -> tuple[list[Effect], list[str]]:
 
 
 def _terms(subject: Subject) -> list[Term]:
-    return [term for term in subject.design.formula.terms if not any(map(is_group, term))]
+    """Those with plain columns: no group, and no offset."""
+    layout, terms = subject.design.layout, subject.design.formula.terms
+    return [t for t in terms if np.isin(layout.terms[term_label(t)][:1], layout.plain).any()]
 
 
 def _inputs(subject: Subject) -> list[str]:
@@ -178,8 +179,8 @@ def _period(term: Term) -> float | None:
     """Of a cyclic basis that is taken directly of a column."""
     for factor in term:
         period = getattr(getattr(factor, "transform", None), "period", None)
-        if period and isinstance(factor.arguments[0], Column):
-            return float(period)
+        if isinstance(period, float) and isinstance(factor.arguments[0], Column):
+            return period
     return None
 
 

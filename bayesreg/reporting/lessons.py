@@ -130,6 +130,8 @@ def _in_words(effect: Effect, contrast: Contrast) -> str:
     inverse, unit = formula.inverse, ""
     if inverse and inverse(np.zeros(1)) == 1:  # A log, so that a change is a ratio.
         response, values = formula.response.arguments[0].label, inverse(values)
+        if effect.subject.rows.offset is not None:
+            response += ", at the same offset,"
         if values[1] < 2:
             values, unit = 100 * (values - 1), "%"
         else:

@@ -46,7 +46,8 @@ class Subject:
     @property
     def response(self) -> str:
         design = self.draws.design
-        return design.formula.response.label if isinstance(design, Design) else "t"
+        label = design.formula.response.label if isinstance(design, Design) else "t"
+        return label if self.draws.rows.offset is None else f"{label} less the offset"
 
     @property
     def design(self) -> Design:

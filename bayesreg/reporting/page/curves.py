@@ -99,7 +99,9 @@ def _draw_line(
     if _has_noise_band(effect):
         others = {name: values[:1] for name, values in effect.curve.others.items()}
         rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
-        _, observation = effect.subject.result.predictive(replace(rows, plain=matrix.toarray()))
+        _, observation = effect.subject.result.predictive(
+            replace(rows, plain=matrix.toarray(), offset=None)
+        )
         ends = observation.quantiles(central(0.95))
         ax.fill_between(x, *ends, color=colour, alpha=0.13, linewidth=0, zorder=0)
 
@@ -123,7 +125,7 @@ def _by_row(subject: Subject) -> Panel:
     fitted = subject.residuals.fitted[subject.shown]
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
-    rows = replace(subject.rows.take(order), series=None)
+    rows = replace(subject.rows.take(order), series=None, offset=None)
     x, ax = np.arange(1, len(order) + 1), new_axes()
     for band, alpha in zip(subject.result.predictive(rows), (0.35, 0.15), strict=True):
         low, high = band.quantiles(central(0.95))

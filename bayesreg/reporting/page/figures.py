@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayesreg import plots
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.inputs import Input, inputs_of
 from bayesreg.model_checks.order import neighbours
@@ -25,6 +26,23 @@ from bayesreg.reporting.subject import Subject
 _MOST_RESIDUALS = 6
 _MOST_LEVELS = 30
 _MOST_LAGS = 24
+_MOST_GROUPS = 6
+_MOST_EFFECTS = 4  # With more, they are those of a basis.
+
+
+def groups(subject: Subject) -> Gallery | None:
+    layout, panels = subject.draws.design.layout, []
+    terms = (term for term in layout.groups if len(term.effects) <= _MOST_EFFECTS)
+    for factor, effect in [(t.factor, name) for t in terms for name in t.effects][:_MOST_GROUPS]:
+        ax = plots.groups(subject.result, factor, effect, ax=new_axes())
+        ax.tick_params(axis="y", labelsize=6.5)
+        ax.set(xlabel="difference from the average", ylabel="")
+        panels.append(finished(ax, f"{'Level' if effect == 'Intercept' else effect}, by {factor}"))
+    reading = (
+        "How far each group lies from the average, with a 95% interval. A group with few rows is "
+        "drawn towards the average."
+    )
+    return Gallery("The groups", reading, panels) if panels else None
 
 
 def residuals(subject: Subject) -> Gallery:
@@ -36,7 +54,10 @@ def residuals(subject: Subject) -> Gallery:
     inputs = inputs_of(subject.draws.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
-    others = [Input("the fitted value", found.fitted[places]), Input("row order", places + 1.0)]
+    others = [
+        Input("the fitted value", rows.with_offset(found.fitted)[places]),
+        Input("row order", places + 1.0),
+    ]
     scores, named, panels = found.scores[places], np.isin(places, marked), []
     for along in chosen + (others if inputs else others[1:]):
         ax, x = new_axes(), along.values

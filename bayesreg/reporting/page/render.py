@@ -46,6 +46,7 @@ def render(subject: Subject) -> str:
     with styled():
         galleries = {
             "curves": curves.curves(subject, effects, left_out),
+            "groups": figures.groups(subject),
             "autocorrelation": figures.autocorrelation(subject),
             "residuals": figures.residuals(subject),
             "predictive": diagnostics.predictive(subject),
