@@ -137,7 +137,7 @@ def _update(residuals: Residuals) -> _Update:
             squares = held.root.reshape(len(held.root), -1) ** 2
             parts.append((held.columns, held.mean, squares.sum(axis=1)))
     columns, mean, variance = map(np.concatenate, zip(*parts, strict=True))
-    after = Mixture(residuals.gaussian, priors.w_to_u[columns].toarray())
+    after = Mixture(residuals.gaussian, priors.w_to_u[columns])
     return _Update(columns, mean, variance, after.mean, after.sd**2)
 
 

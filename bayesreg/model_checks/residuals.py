@@ -6,22 +6,21 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior, solve
+from bayesreg.exact.posterior import Posterior, at_theta
 from bayesreg.exact.summary import summarise
 from bayesreg.model_checks.inputs import Input, inputs_of
 from bayesreg.results.draws import Draws
 from bayesreg.results.empirical import pieces
 from bayesreg.results.fit import Fit
-from bayesreg.results.result import Loo
+from bayesreg.results.loo import Loo
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors import resolved
-from bayesreg.specification.priors.noise_model import NoiseModel
-from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.priors.simulate import Observations, observation_model, sigma_of
 from bayesreg.specification.rows import Rows
 
@@ -124,18 +123,19 @@ class Residuals:
     @cached_property
     def gaussian(self) -> Posterior:
         """The posterior of w at the typical θ."""
-        held = resolved.Priors(
-            self.priors.names,
-            self.held_blocks,
-            NoiseModel(Known(sd=1)),
-            projection=self.priors.projection,
-        )
-        return solve(summarise(replace(self.white, weights=self._discounts).dense()), held)
+        priors, rows = self.priors, self.rows
+        if isinstance(self.result, Fit):
+            return at_theta(self.result.row_summary, priors, self.theta)
+        sparse = resolved.LaplaceBlock | resolved.HorseshoeBlock
+        blocks = tuple(self._held(b) if isinstance(b, sparse) else b for b in priors.blocks)
+        weights = self._discounts * (1 if rows.weights is None else rows.weights)
+        summary = summarise(replace(rows, weights=weights))
+        return at_theta(summary, replace(priors, blocks=blocks, likelihood=None), self.theta)
 
     @cached_property
     def coefficients(self) -> Floats:
         """E[w] at the typical θ, (M,)."""
-        return Mixture(self.gaussian, np.eye(len(self.priors.names))).mean
+        return Mixture(self.gaussian, eye_array(len(self.priors.names), format="csr")).mean
 
     @cached_property
     def fitted(self) -> Floats:
@@ -145,7 +145,7 @@ class Residuals:
     @cached_property
     def leverage(self) -> Floats:
         """How far each row pulls the curve towards itself, from 0 to 1, (N,)."""
-        variances = Mixture(self.gaussian, self.white.dense().phi).sd ** 2
+        variances = Mixture(self.gaussian, self.white.phi).sd ** 2
         return np.minimum(variances * self._discounts, 1 - 1e-12)
 
     @cached_property

@@ -49,15 +49,19 @@ class Effect:
         return [term for term in _terms(self.subject) if self.along in columns_read(term)]
 
     @property
+    def own_terms(self) -> list[Term]:
+        """Those of `terms` that belong to this part."""
+        return [term for term in self.terms if term_label(term) in self.curve.terms]
+
+    @property
     def levels(self) -> Any:
         return levels_of(self.subject.design, self.along)
 
     @property
     def straight(self) -> bool:
         """Whether the curve is a line in this input."""
-        terms = (term for term in self.terms if not (self.part and _period(term)))
-        factors = (f for term in terms for f in term if self.along in columns_read([f]))
-        return self.part != "cycle" and all(isinstance(factor, Column) for factor in factors)
+        factors = (f for term in self.own_terms for f in term if self.along in columns_read([f]))
+        return all(isinstance(factor, Column) for factor in factors)
 
     @cached_property
     def lines(self) -> list[Settings]:

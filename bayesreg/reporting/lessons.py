@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesreg.answers.estimable import estimable
-from bayesreg.answers.inputs import Settings
+from bayesreg.answers.inputs import Settings, columns_read
 from bayesreg.answers.marginals import Marginals
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
 from bayesreg.reporting.effects import Effect, value_of
 from bayesreg.reporting.subject import Subject
-from bayesreg.specification.formula.expressions import Column
+from bayesreg.specification.formula.expressions import Column, term_label
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
 
@@ -61,7 +61,21 @@ def _of_effect(effect: Effect) -> Lesson:
     same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
     if same_question and len(compared) > 1:
         sentences.append(_of_interaction(effect, [each[0].row for each in compared]))
+    sentences += _of_smooths(effect)
     return Lesson(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
+
+
+def _of_smooths(effect: Effect) -> Iterator[str]:
+    """Each smooth is described once, with its first input."""
+    curves = effect.subject.design.layout.curves
+    for term in effect.own_terms:
+        if term_label(term) in curves and effect.along in columns_read(term[0].arguments[:1]):
+            for curve in curves[term_label(term)]:
+                if count := effect.subject.result.effective_parameters(curve.columns):
+                    yield (
+                        f"{curve.label} has {_estimate(count)} effective degrees of freedom, of "
+                        f"{len(curve.columns)} at most. A straight line has 1."
+                    )
 
 
 def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contrast]:

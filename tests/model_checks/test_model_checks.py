@@ -47,8 +47,6 @@ def test_data_from_the_model_seldom_warn():
 @pytest.mark.parametrize("title", cases["PLANTED"])
 def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     kind, culprits, case = cases["PLANTED"][title]
-    if "20 groups" in title:
-        pytest.skip("fit does not yet solve bar terms")
     model, data = case(np.random.default_rng(5))
     finding = checked(model, data)[kind]
     assert finding.warns
