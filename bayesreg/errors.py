@@ -35,6 +35,18 @@ class UninformedTermWarning(BayesregWarning):
     """The rows say nothing of what a group or a smooth is there to learn."""
 
 
+class PriorWarning(BayesregWarning):
+    """A prior decides more than it was meant to."""
+
+
+class PersistenceWarning(BayesregWarning):
+    """Correlated noise wanders so slowly that the rows say little of its level and size."""
+
+
+class ForecastWarning(BayesregWarning):
+    """New rows are not forecast: their place in a series is unknown, or was already fitted."""
+
+
 class NotEstimableWarning(BayesregWarning):
     """The data cannot tell an answer, so it rests on the prior."""
 

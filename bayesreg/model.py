@@ -11,6 +11,7 @@ from bayesreg.mcmc.options import Options
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit, summarise_dataset
+from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
 from bayesreg.results.small_smooths import warn_of_small_smooths
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -28,7 +29,8 @@ class Model(Description):
         formula: The response and the terms of φ. Without one, pass the design matrix Φ (N, M)
             and the response t (N,) in place of a table; Φ is used as it is.
         prior: One prior for all of w, or a dict of priors by term or column name.
-        noise: A prior on σ, its known value, or `Varying`.
+        noise: A prior on σ, its known value, `Varying` or `ConstantPlusProportional`.
+        correlation: `ARMA` or `Decay`, for noise that is alike in neighbouring rows.
         weights: A column that gives row i the noise variance σ²/weightᵢ.
         likelihood: `StudentT()` in place of Gaussian noise.
         functions: Your own row-by-row functions, for the formula to call.
@@ -91,6 +93,7 @@ class Model(Description):
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, priors = self.prepare(data, target, weights)
         check_proper(summarise(rows), priors)  # A sampler might wander off and not show it.
+        warn_of_pooling_towards_a_baseline(design, priors)
         from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.

@@ -17,6 +17,8 @@ from scipy.special import ndtr
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, ImproperPosterior
 from bayesreg.exact.components import Components
+from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
+from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.integration import Rule
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.noise import relative_sd
@@ -37,35 +39,62 @@ class LeftOut(NamedTuple):
 
 def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = None) -> LeftOut:
     """Leave out each of the `chosen` rows in turn; by default, every row."""
-    asked = rows if chosen is None else rows.take(chosen)
-    parts = posterior.components_for(len(asked), _SECONDS)
-    sigma, priors = posterior.solver.roots.sigma(parts.points), posterior.priors
+    positions = np.arange(len(rows)) if chosen is None else chosen
+    asked, priors = rows if chosen is None else rows.take(chosen), posterior.priors
 
-    def from_points(means: Floats, variances: Floats, some: slice) -> Floats:
-        these = asked.take(some)
+    def independently(means: Floats, variances: Floats, some: slice) -> Floats:
+        these, sigma = asked.take(some), posterior.solver.roots.sigma(parts.points)
         noise = (sigma[:, None] * relative_sd(priors, these.noise_phi, parts.points, sigma)) ** 2
         noise = noise if these.weights is None else noise / these.weights
-        unexplained = 1 - variances / noise
-        variance = noise / np.maximum(unexplained, 1e-12)
-        scores = (these.target - means) * np.sqrt(variance) / noise
-        each = -(np.log(2 * pi * variance) + scores**2) / 2
-        log_density, shares, doubtful = reweighted(posterior, parts, each)
-        doubtful |= (shares / np.maximum(unexplained, 1e-16)).sum(axis=0) > 1e5
-        if len(parts.weights) > 1 and parts is posterior.whole:
-            # Without a gross outlier, θ may have a mode that no point is near.
-            doubtful |= parts.weights @ scores**2 > max(50, len(rows) / 20)
-        return np.array([log_density, (shares * ndtr(scores)).sum(axis=0), doubtful])
+        return _from_points(posterior, parts, these.target, (means, variances, noise))
 
-    log_density, pit, doubtful = Mixture(posterior, asked.phi).over_components(parts, from_points)
+    if rows.series and len(asked):
+        # Given its neighbours, a row is an independent observation of another function of w.
+        neighbours = Neighbours.among(priors, rows, positions)
+        parts = components_for(posterior, neighbours)
+        found = _from_points(posterior, parts, asked.target, foreseen_moments(parts, neighbours))
+    else:
+        parts = posterior.components_for(len(asked), _SECONDS)
+        found = Mixture(posterior, asked.phi).over_components(parts, independently)
+    log_density, pit, doubtful = found
     flagged = np.flatnonzero(doubtful)
-    positions = flagged if chosen is None else chosen[flagged]
-    refitted = refits(posterior, rows, list(positions[:, None]))
-    for place, position, without in zip(flagged, positions, refitted, strict=True):
-        log_density[place], pit[place], row = -np.inf, np.nan, rows.take(position[None])
+    refitted = refits(posterior, rows, list(positions[flagged, None]))
+    for place, without in zip(flagged, refitted, strict=True):
+        log_density[place], pit[place] = -np.inf, np.nan
         if without:
             log_density[place] = posterior.log_integral - without.log_integral
-            pit[place] = Mixture(without, row.phi).with_noise(row).cdf(row.target)[0]
+            pit[place] = _chance_below(without, asked.take(place[None]))
     return LeftOut(log_density, np.minimum(pit, 1))
+
+
+def _from_points(
+    posterior: Posterior, parts: Components, target: Floats, moments: Sequence[Floats] | Floats
+) -> Floats:
+    """The log density, the PIT and whether they are doubtful, (3, n).
+
+    `moments` are the curve's means and variances and the noise's variances, each (K, n).
+    """
+    means, variances, noise = moments
+    unexplained = 1 - variances / noise
+    variance = noise / np.maximum(unexplained, 1e-12)
+    scores = (target - means) * np.sqrt(variance) / noise
+    each = -(np.log(2 * pi * variance) + scores**2) / 2
+    log_density, shares, doubtful = reweighted(posterior, parts, each)
+    doubtful |= (shares / np.maximum(unexplained, 1e-16)).sum(axis=0) > 1e5
+    if len(parts.weights) > 1 and parts is posterior.whole:
+        # Without a gross outlier, θ may have a mode that no point is near.
+        doubtful |= parts.weights @ scores**2 > max(50, posterior.summary.rows / 20)
+    return np.array([log_density, (shares * ndtr(scores)).sum(axis=0), doubtful])
+
+
+def _chance_below(posterior: Posterior, row: Rows) -> float:
+    """P(a new observation ≤ the row's response)."""
+    if row.series is None:
+        return float(Mixture(posterior, row.phi).with_noise(row).cdf(row.target)[0])
+    neighbours = fitted_neighbours(posterior, row)
+    parts = components_for(posterior, neighbours)
+    means, variances, noise = foreseen_moments(parts, neighbours)[..., 0]
+    return float(parts.weights @ ndtr((row.target - means) / np.sqrt(variances + noise)))
 
 
 def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:

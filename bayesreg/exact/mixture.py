@@ -164,7 +164,7 @@ class Mixture:
             ) -> Floats:
                 means, variances = (each[:, within] for each in curve)
                 some = slice(start + within.start, start + within.start + means.shape[1])
-                return work(*self._with_extras(parts, means, variances, some), some)
+                return work(*self.with_extras(parts, means, variances, some), some)
 
             results.append(by_blocks(on_block, means.shape[1], max(len(parts.weights), 8)))
         return np.concatenate(results, axis=-1)
@@ -179,7 +179,7 @@ class Mixture:
             means, variances = self._shared["curve"]
             yield start, means, variances
 
-    def _with_extras(
+    def with_extras(
         self, parts: Components, means: Floats, variances: Floats, some: _Some
     ) -> tuple[Floats, Floats]:
         for extra in self.extras:
@@ -199,7 +199,7 @@ class Mixture:
         projected = posterior.priors.projected(self.matrix[probes])
 
         def at_probes(parts: Components) -> tuple[Floats, Floats]:
-            means, variances = self._with_extras(parts, *parts.moments(projected), probes)
+            means, variances = self.with_extras(parts, *parts.moments(projected), probes)
             return mixture_quantiles(parts.weights, means, variances, levels), variances
 
         expected, variances = at_probes(whole)

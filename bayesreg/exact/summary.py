@@ -12,6 +12,7 @@ from bayesreg.exact.cells import Cells, Names, bare_rows, places_among
 from bayesreg.exact.factoring import BLOCK_ROWS, absorb, factorise
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.rows import Layout, Rows
+from bayesreg.specification.series import join_series
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +127,12 @@ class Summary:
     def merged(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows: O(M²) if the other is one row, else O(M³)."""
         if not (self.rows and other.rows):
-            return replace(self if self.rows else other, dropped=self.dropped + other.dropped)
+            kept = replace(self if self.rows else other, dropped=self.dropped + other.dropped)
+            series = [x.cells.rows.series for x in (self, other) if x.cells and x.cells.rows.series]
+            if kept.cells and series:  # Dropped rows are still a gap.
+                rows = replace(kept.cells.rows, series=join_series(series))
+                return replace(kept, cells=replace(kept.cells, rows=rows))
+            return kept
         origin = max(self, other, key=lambda summary: abs(summary.factor[0, 0])).moments.mean
         added = other.about(origin)
         return Summary(

@@ -2,16 +2,23 @@
 
 import numpy as np
 
-from bayesreg.errors import CollinearityWarning, listing, warn
+from bayesreg.errors import CollinearityWarning, PersistenceWarning, listing, warn
+from bayesreg.exact.correlation import whitener
 from bayesreg.exact.reduction import reduce_columns
 from bayesreg.results.fit import Fit
+from bayesreg.results.prior_doubts import warn_of_overruling, warn_of_pooling_towards_a_baseline
 from bayesreg.results.term_doubts import warn_of_terms
+
+_FEW_ROWS, _LIKELY = 3, 0.2
 
 
 def warn_of_doubts(fit: Fit) -> None:
     """Give every warning that the fit's summary is enough to decide."""
     _warn_of_collinearity(fit)
     warn_of_terms(fit)
+    warn_of_overruling(fit)
+    warn_of_pooling_towards_a_baseline(fit.design, fit.resolved_priors)
+    _warn_of_persistence(fit)
 
 
 def _warn_of_collinearity(fit: Fit) -> None:
@@ -23,8 +30,29 @@ def _warn_of_collinearity(fit: Fit) -> None:
         return
     if (dependent := plain[reduce_columns(fit.row_summary, fixed).dependent]).size:
         warn(
-            f"The rows cannot tell apart, or say nothing of, the weights of "
+            f"The rows cannot tell apart, or say nothing of, the coefficients of "
             f"{listing(priors.names[j] for j in dependent)}: these columns are collinear. Only "
             "the prior separates them. Remove one, or read them only in combination.",
             CollinearityWarning,
+        )
+
+
+def _warn_of_persistence(fit: Fit) -> None:
+    """For their mean, rows with the correlation C are worth 1ᵀC⁻¹1 independent ones."""
+    priors, rows = fit.resolved_priors, fit.correlated_rows
+    if not (priors.noise.correlation and rows and rows.series) or len(rows) < 4 * _FEW_ROWS:
+        return
+    parts, algebra = fit.posterior.condensed, whitener(priors.noise.correlation, rows.series)
+    own = [parts.points[:, priors.theta.place(p)] for p in priors.noise.correlation.hyperparameters]
+    ones = np.ones((1, len(rows), 1))
+    worth = np.array([np.sum(algebra.whiten(x[None], ones)[0] ** 2) for x in np.hstack(own)])
+    if parts.weights @ (worth < _FEW_ROWS) > _LIKELY:
+        warn(
+            "The noise is so persistent, near a unit root, that for its level the "
+            f"{len(rows):,} rows may be worth fewer than {_FEW_ROWS} independent ones. So the "
+            "intercept, any slow trend and sigma rest partly on their priors, as do distant "
+            "forecasts; near forecasts and the effects of fast-changing inputs do not. Add the "
+            "trend or the input that the noise is standing in for, or, for a series that wanders "
+            "like a random walk, model its changes from step to step.",
+            PersistenceWarning,
         )

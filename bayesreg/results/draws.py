@@ -16,9 +16,15 @@ from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.components import Components
+from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.summary import summarise
 from bayesreg.results.empirical import Empirical, SampledMixture, of_draws, pieces
 from bayesreg.results.explained import explained_shares
+from bayesreg.results.forecasts import (
+    each_given_the_others,
+    sampled_forecast,
+    sampled_joint_forecast,
+)
 from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.loo import Loo
@@ -83,6 +89,10 @@ class Draws(Result):
     def rows_dropped(self) -> int:
         return self.rows.dropped
 
+    @property
+    def correlated_rows(self) -> Rows | None:
+        return self.rows if self.resolved_priors.noise.correlation else None
+
     def loo(
         self,
         data: Any = None,
@@ -102,12 +112,11 @@ class Draws(Result):
         if leave_out is not None:
             return self._leave_groups_out(leave_out, data)
         parts = []
-        for some in pieces(self.rows_used, self.draw_count):
-            rows = self.rows.take(some)
-            each = observation_model(self.resolved_priors, rows, self.pooled)
-            parts.append(leave_one_out(each.log_likelihood(rows.target), each.cdf(rows.target)))
+        for target, each in each_given_the_others(self.resolved_priors, self.rows, self.pooled):
+            parts.append(leave_one_out(each.log_likelihood(target), each.cdf(target)))
         elpd, pit, k = (pd.Series(values, self.rows.index) for values in np.hstack(parts))
-        return Loo(elpd.rename("elpd"), pit.rename("pit"), self.from_data, pareto_k=k.rename("k"))
+        columns, correlated = (elpd.rename("elpd"), pit.rename("pit")), self.rows.series is not None
+        return Loo(*columns, self.from_data, pareto_k=k.rename("k"), correlated=correlated)
 
     def _leave_groups_out(self, name: str, data: Any) -> Loo:
         levels = rows_by_level(self.design, self.rows, name, data)
@@ -203,6 +212,9 @@ class Draws(Result):
 
     def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         curve = self._curve(rows)
+        if rows.series:
+            neighbours = Neighbours.of(self.resolved_priors, self.rows, rows, self.pooled)
+            return curve, sampled_forecast(neighbours, self.pooled, curve.values(slice(None)))
 
         def components(some: slice) -> Observations:
             each = observation_model(self.resolved_priors, rows.take(some), self.pooled)
@@ -245,11 +257,16 @@ class Draws(Result):
         return _covariance(self.pooled["w"])
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        joint = _covariance(self._curve(rows).values(slice(None)))
+        curve = self._curve(rows).values(slice(None))
+        if noise and rows.series:
+            neighbours = Neighbours.of(self.resolved_priors, self.rows, rows, self.pooled)
+            joint = sampled_joint_forecast(neighbours, self.pooled, curve)
+        else:
+            joint = _covariance(curve)
         for new in new_levels(self.resolved_priors, rows):
             # Those draws gave all new levels the same effects, but different ones are independent.
             joint -= ~new.shared * (new.values @ _covariance(self._new_effects(new)) @ new.values.T)
-        if noise:
+        if noise and not rows.series:
             joint[np.diag_indices(len(rows))] += self._noise_variance(rows)
         return joint
 

@@ -22,7 +22,9 @@ from bayesreg.exact.summary import Summary, summarise
 from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.empirical import of_draws
 from bayesreg.results.explained import explained_shares
+from bayesreg.results.forecasts import exact_forecast, exact_joint_forecast
 from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
+from bayesreg.results.kept_rows import refuse_shared_series, same_places
 from bayesreg.results.loo import Loo
 from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
@@ -107,6 +109,10 @@ class Fit(Result):
         if cells is None or not noise.shape_parameters:
             return False
         return len(cells.rows) > self.rows_used / 2
+
+    @property
+    def correlated_rows(self) -> Rows | None:
+        return self.row_summary.as_cells().rows if self.resolved_priors.noise.correlation else None
 
     @property
     def log_evidence(self) -> float:
@@ -198,7 +204,8 @@ class Fit(Result):
             log_density = leave_groups_out(self.posterior, rows, list(levels.values()))
             index, pit = pd.Index(list(levels), name=leave_out), np.full(len(levels), np.nan)
         columns = pd.Series(log_density, index, name="elpd"), pd.Series(pit, index, name="pit")
-        return Loo(*columns, self.from_data, leave_out=leave_out)
+        correlated = self.correlated_rows is not None
+        return Loo(*columns, self.from_data, leave_out=leave_out, correlated=correlated)
 
     def to_arviz(
         self,
@@ -235,6 +242,11 @@ class Fit(Result):
             raise BayesregError(
                 f"These are not the rows that were fitted: {cause}. "
                 "Pass all the fitted rows, those of any updates included."
+            )
+        if (kept := self.correlated_rows) is not None and not same_places(kept, rows):
+            raise BayesregError(
+                "These are not the rows that were fitted: their order or their times differ, "
+                "which matters to correlated noise. Pass them as they were fitted."
             )
         return rows
 
@@ -294,11 +306,11 @@ class Fit(Result):
         )
         return of_draws(np.interp(shares, middles, counts[order]))
 
-    def predictive(self, rows: Rows) -> tuple[Mixture, Mixture]:
+    def predictive(self, rows: Rows) -> tuple[Mixture, Marginals]:
         curve = self.linear(rows.phi)
         for new in new_levels(self.resolved_priors, rows):
             curve = curve.plus(self._new_effect(new))
-        return curve, curve.with_noise(rows)
+        return curve, exact_forecast(curve, rows) if rows.series else curve.with_noise(rows)
 
     def _level_roots(self, new: NewLevels, x: Floats) -> Floats:
         root = new.population.root(self.resolved_priors.theta.named(x))
@@ -315,7 +327,10 @@ class Fit(Result):
         return self.posterior.covariance(eye_array(len(self.names), format="csr"))
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        posterior, joint = self.posterior, self.posterior.covariance(rows.phi)
+        posterior, correlated = self.posterior, noise and rows.series
+        joint = (
+            exact_joint_forecast(posterior, rows) if correlated else posterior.covariance(rows.phi)
+        )
         curve, observation = self.predictive(rows)
         sd = (observation if noise else curve).sd
         for new in new_levels(self.resolved_priors, rows):
@@ -346,6 +361,13 @@ def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
         return dataset.reduce(summarise, Summary.merged)
     if not 0 < finite(forget, "forget") <= 1:
         raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
+    if isinstance(dataset.design, Design) and dataset.design.formula.correlation:
+        if forget == 1:
+            return summarise_dataset(dataset)
+        raise BayesregError(
+            "forget= discounts each row on its own, which has no meaning when rows are "
+            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
+        )
     summary = summarise(next(dataset.pieces()).take(slice(0)))
     for rows in dataset.pieces():
         summary = summary.followed_by(rows, forget)
@@ -371,6 +393,7 @@ def merge(*fits: Fit) -> Fit:
             raise BayesregError(
                 f"Only fits of one model can merge, and these differ: {difference}."
             )
+    refuse_shared_series(fit.correlated_rows for fit in fits)
     design = reduce(lambda a, b: a.joined(b), (fit.design for fit in fits))  # type: ignore[arg-type]
     summary = reduce(Summary.merged, (fit.summary_under(design) for fit in fits))
     batches = reduce(joined, (fit.known_batches for fit in fits))

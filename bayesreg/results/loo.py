@@ -23,6 +23,7 @@ class Loo:
     from_data: bool
     pareto_k: pd.Series | None = field(default=None, kw_only=True)
     leave_out: str | None = field(default=None, kw_only=True)
+    correlated: bool = field(default=False, kw_only=True)  # Whether the noise is.
 
     @property
     def elpd(self) -> float:
@@ -42,6 +43,11 @@ class Loo:
         text = f"{method} leave-one-out over {len(self.pointwise):,} {unit}: elpd {elpd} ± {se}."
         if self.pareto_k is not None and (unsure := int((self.pareto_k > 0.7).sum())):
             text += f" It is unreliable in {unsure} of them, where Pareto k is above 0.7."
+        if self.correlated and not self.leave_out:
+            text += (
+                " Each row was predicted from its neighbours on both sides, which flatters a "
+                'forecast. To judge forecasts, use compare(by="forecast").'
+            )
         if self.from_data:
             text += " The default priors or the basis came from all the rows, and were held fixed."
         return text

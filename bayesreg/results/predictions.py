@@ -15,12 +15,16 @@ def predictive_columns(
     observation: Marginals,
     prob: float | None,
     inverse: Callable[[Floats], Floats] | None,
+    correlated: bool = False,
 ) -> dict[str, Floats]:
+    """Under `correlated` noise the observation's mean is not the curve's, so both are given."""
+    moments = {"curve_mean": curve.mean} if correlated else {}
+    moments["curve_sd"] = curve.sd
     if prob is None:
-        return {"mean": observation.mean, "sd": observation.sd, "curve_sd": curve.sd}
+        return {"mean": observation.mean, "sd": observation.sd} | moments
     columns = {"mean": observation.mean, "sd": observation.sd}
     columns["lower"], columns["upper"] = observation.quantiles(central(prob))
-    columns["curve_sd"] = curve.sd
+    columns |= moments
     columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
     if inverse:
         with np.errstate(over="ignore"):

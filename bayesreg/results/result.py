@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -18,6 +18,7 @@ from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.results.forecasts import Piece, placed_after
 from bayesreg.results.groups import effect_columns
 from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
 from bayesreg.results.printing import printed
@@ -72,6 +73,11 @@ class Result(Questions):
     @abstractmethod
     def rows_dropped(self) -> int:
         """How many rows were left out because they miss a value that the model uses."""
+
+    @property
+    @abstractmethod
+    def correlated_rows(self) -> Rows | None:
+        """The fitted rows, if their noise is correlated."""
 
     @abstractmethod
     def linear(self, matrix: Matrix) -> Marginals:
@@ -225,6 +231,9 @@ class Result(Questions):
         A level that the fit never saw gets the spread of its group's population. `groups=False`
         predicts for the average group, whose effects are zero, and needs no group's column.
 
+        Correlated noise is foreseen from the fitted rows of the same series, which forecasts and
+        fills gaps. `mean` then includes that noise, and `curve_mean` does not.
+
         >>> import bayesreg as br
         >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=1))
         >>> fit = model.fit({"x": [0, 1, 2], "y": [1, 3, 5]})
@@ -237,9 +246,17 @@ class Result(Questions):
         self, new: Any, prob: float | None, weights: Any, groups: bool = True
     ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, piece by piece."""
-        for rows, complete, index in new_rows(self.design, new, weights, groups=groups):
-            columns = predictive_columns(*self.predictive(rows), prob, self.response_inverse)
+        correlated, inverse = self.correlated_rows is not None, self.response_inverse
+        for rows, complete, index in self.rows_to_predict(new, weights, groups):
+            columns = predictive_columns(*self.predictive(rows), prob, inverse, correlated)
             yield prediction_table(columns, self.extrapolated(rows), complete, index)
+
+    def rows_to_predict(self, new: Any, weights: Any, groups: bool = True) -> Iterator[Piece]:
+        """New rows piece by piece, placed after the fitted ones if the noise is correlated."""
+        pieces = new_rows(self.design, new, weights, groups=groups)
+        if (fitted := self.correlated_rows) is None or not self.description.correlation:
+            return pieces
+        return placed_after(self.description.correlation, self.resolved_priors, fitted, pieces)
 
     @property
     def response_inverse(self) -> Callable[[Floats], Floats] | None:
@@ -257,12 +274,14 @@ class Result(Questions):
         return outside
 
     def predict_cov(self, new: Any, *, noise: bool = True, weights: Any = None) -> pd.DataFrame:
-        """The joint covariance (N, N) of new observations: Φ Cov[w] Φᵀ + E[σ²] I.
+        """The joint covariance (N, N) of new observations: Φ Cov[w] Φᵀ + E[R].
 
+        Correlated noise is conditioned on the fitted rows, as in `predict`.
         With `noise=False` it is that of the curve. Rows that miss an input hold NaN.
         """
         pieces, count = [], 0
-        for piece in new_rows(self.design, new, weights):
+        read = self.rows_to_predict if noise else partial(new_rows, self.design, curve_only=True)
+        for piece in read(new, weights):
             pieces.append(piece)
             if (count := count + len(piece[1])) > MAX_JOINT_ROWS:
                 raise BayesregError(

@@ -34,11 +34,15 @@ class TimeGrid:
     def steps(self, series: Series) -> Integers:
         return np.rint(self.positions(series)).astype(int)
 
-    def misfit(self, series: Series) -> Floats:
-        """How far each row lies from the grid that most of its series is on, in steps."""
-        turns = np.exp(2j * np.pi * self.positions(series))
-        typical = np.bincount(series.codes, turns.real) + 1j * np.bincount(series.codes, turns.imag)
-        return np.abs(np.angle(turns * typical.conj()[series.codes])) / (2 * np.pi)
+    def misfit(self, series: Series, settled: int = 0) -> Floats:
+        """How far each row lies, in steps, from the grid that most of its series is on.
+
+        The first `settled` rows outvote all the others.
+        """
+        turns, codes = np.exp(2j * np.pi * self.positions(series)), series.codes
+        votes = np.where(np.arange(series.count) < settled, 1e12 * turns, turns)
+        typical = np.bincount(codes, votes.real) - 1j * np.bincount(codes, votes.imag)
+        return np.abs(np.angle(turns * typical[codes])) / (2 * np.pi)
 
     @classmethod
     def of(cls, series: Series, dates: bool) -> "TimeGrid":
@@ -61,8 +65,9 @@ class TimeGrid:
         return grid
 
     def check(self, series: Series, index: pd.Index, column: str) -> None:
-        """Refuse rows that lie off the grid."""
-        if (off := np.flatnonzero(self.misfit(series) > _TOLERANCE)).size:
+        """Refuse if any of the last rows, which `index` locates, lies off the grid."""
+        settled = series.count - len(index)
+        if (off := np.flatnonzero(self.misfit(series, settled)[settled:] > _TOLERANCE)).size:
             raise BayesregError(
                 f"ARMA needs regularly spaced times. {column!r} goes in steps of {self}, but is "
                 f"off that grid at {locate_several(index, off)}. Correct or round those times, "
@@ -75,7 +80,8 @@ def _in_unit(series: Series, unit: str) -> Floats:
     if unit != "month":
         return days
     month = np.floor(days).astype(int).astype("datetime64[D]").astype("datetime64[M]")
-    start, end = ((month + later).astype("datetime64[D]").astype(float) for later in (0, 1))
+    following = month + np.timedelta64(1, "M")
+    start, end = (each.astype("datetime64[D]").astype(float) for each in (month, following))
     months: Floats = month.astype(float) + (days - start) / (end - start)
     return months
 

@@ -228,4 +228,4 @@ def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> Gaus
     low, high = f"{sd.min():.4g}", f"{sd.max():.4g}"
     spread = low if low == high else f"{low} to {high}"
     description = f"Normal(mean={mean[0]:.6g}, sd={spread}){place}, by default"
-    return GaussianBlock(label, columns, description, mean, sd)
+    return GaussianBlock(label, columns, description, mean, sd, default=True)

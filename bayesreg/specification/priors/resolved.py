@@ -45,6 +45,7 @@ class GaussianBlock(PriorBlock):
 
     mean: Floats
     root: Floats
+    default: bool = False  # Whether it stands in for a prior that was not stated.
 
 
 @dataclass(frozen=True, eq=False)

@@ -115,14 +115,19 @@ class Observations:
         return self.location + self.scale * noise
 
 
+def noise_scale(priors: Priors, rows: Rows, unknowns: Unknowns) -> Floats:
+    """σᵢ in each draw, (..., N)."""
+    scale = sigma_of(priors, unknowns)[..., None]
+    if priors.noise.varying and rows.noise_phi is not None:
+        scale = priors.noise.varying.sd(scale, rows.noise_phi, unknowns)
+    if rows.weights is not None:
+        scale = scale / np.sqrt(rows.weights)
+    return np.broadcast_to(scale, (*scale.shape[:-1], len(rows)))
+
+
 def observation_model(priors: Priors, rows: Rows, posterior: Unknowns) -> Observations:
     """The distribution of the response at the rows, given each draw."""
     location = rows.curve(posterior["w"])
-    scale = sigma_of(priors, posterior)[..., None]
-    if priors.noise.varying and rows.noise_phi is not None:
-        scale = priors.noise.varying.sd(scale, rows.noise_phi, posterior)
-    if rows.weights is not None:
-        scale = scale / np.sqrt(rows.weights)
     df = None
     if priors.likelihood:
         stated = priors.likelihood.df or posterior["df"]
@@ -130,7 +135,7 @@ def observation_model(priors: Priors, rows: Rows, posterior: Unknowns) -> Observ
     correlated = None
     if priors.noise.correlation and rows.series:
         correlated = partial(correlated_noise, priors.noise.correlation, rows.series, posterior)
-    return Observations(location, np.broadcast_to(scale, location.shape), df, correlated)
+    return Observations(location, noise_scale(priors, rows, posterior), df, correlated)
 
 
 def prior_draws(

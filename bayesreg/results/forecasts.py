@@ -1,0 +1,200 @@
+"""New observations under correlated noise: forecasts, and the filling of gaps.
+
+A new row of a fitted series inherits part of its neighbours' residuals. So its mean is not the
+curve's, and its spread is less than that of the noise. A new series gets the whole spread.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.quantiles import mixture_quantiles
+from bayesreg.errors import BayesregError, ForecastWarning, listing, warn
+from bayesreg.exact.correlation.forecast import (
+    components_for,
+    fitted_neighbours,
+    foreseen_jointly,
+    foreseen_moments,
+)
+from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.mixture import Mixture
+from bayesreg.exact.posterior import Posterior
+from bayesreg.results.empirical import pieces
+from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.noise import ARMA, Decay
+from bayesreg.specification.priors.noise_model import ArmaCorrelation
+from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.priors.simulate import Observations, observation_model
+from bayesreg.specification.rows import Rows, locate_several
+from bayesreg.specification.series import Series, join_series
+
+MAX_JOINT_FORECASTS = 1_000
+_ROWS_AT_ONCE = 1_000
+_JOINT_DRAWS = 200  # The noise's covariance changes little between draws, so these few serve.
+
+type Piece = tuple[Rows, Flags, pd.Index]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """N observations, each a mixture of K Gaussians."""
+
+    weights: Floats  # (K,)
+    means: Floats  # (K, N)
+    variances: Floats  # (K, N)
+    tail_index: Floats | float = np.inf  # Moments of this order and above do not exist.
+
+    @cached_property
+    def mean(self) -> Floats:
+        return np.where(np.greater(self.tail_index, 1), self.weights @ self.means, np.nan)
+
+    @property
+    def sd(self) -> Floats:
+        variance = self.weights @ (self.variances + (self.means - self.mean) ** 2)
+        return np.where(np.greater(self.tail_index, 2), np.sqrt(variance), np.inf)
+
+    def cdf(self, values: Floats) -> Floats:
+        scores = (values - self.means) / np.sqrt(self._positive_variances)
+        return np.asarray(np.minimum(self.weights @ ndtr(scores), 1.0))
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        return mixture_quantiles(self.weights, self.means, self._positive_variances, levels)
+
+    @property
+    def _positive_variances(self) -> Floats:
+        """At a fitted time the noise is known, and only rounding is left."""
+        return np.maximum(self.variances, np.maximum(np.spacing(self.means) ** 2, 1e-300))
+
+
+def exact_forecast(curve: Mixture, rows: Rows) -> Forecast:
+    """New observations at the rows, where `curve` is the posterior of their curve."""
+    posterior = curve.posterior
+    neighbours = fitted_neighbours(posterior, rows)
+    parts = components_for(posterior, neighbours)
+    means, variances, noise = foreseen_moments(parts, neighbours)
+    means, variances = curve.with_extras(parts, means, variances + noise, slice(None))
+    return Forecast(parts.weights, means, variances, curve.with_noise(rows).tail_index(below=3))
+
+
+def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
+    """The covariance (N, N) of new observations, apart from the effects of new levels."""
+    _refuse_too_many(rows)
+    neighbours = fitted_neighbours(posterior, rows)
+    parts = components_for(posterior, neighbours, jointly=True)
+    means, total = np.empty((len(parts.weights), len(rows))), np.zeros((len(rows), len(rows)))
+    for point, means[point], covariance in foreseen_jointly(parts, neighbours):
+        total += parts.weights[point] * covariance
+    spread = np.sqrt(parts.weights[:, None]) * (means - parts.weights @ means)
+    return total + spread.T @ spread
+
+
+def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Forecast:
+    """New observations, from the draws (S, N) of their curve."""
+    means, variances = curve.copy(), np.empty_like(curve)
+    for some in pieces(len(curve), len(neighbours.rows)):
+        chosen = {name: values[some] for name, values in draws.items()}
+        residuals = neighbours.rows.target - neighbours.rows.curve(chosen["w"])
+        shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
+        means[some] += shift[..., 0]
+    return Forecast(np.full(len(curve), 1 / len(curve)), means, variances)
+
+
+def sampled_joint_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Floats:
+    """Their covariance, (N, N)."""
+    _refuse_too_many(neighbours.rows.take(neighbours.wanted))
+    forecast = sampled_forecast(neighbours, draws, curve)
+    chosen: Integers = np.arange(len(curve))[:: -(-len(curve) // _JOINT_DRAWS)]
+    noise = np.zeros((curve.shape[1],) * 2)
+    for some in pieces(len(chosen), len(neighbours.rows) * curve.shape[1]):
+        noise += neighbours.covariance({k: x[chosen[some]] for k, x in draws.items()}).sum(axis=0)
+    # All the draws give the variances, and the chosen ones the correlations.
+    scale = np.sqrt(forecast.variances.mean(axis=0) / np.maximum(np.diag(noise), 1e-300))
+    away = forecast.means - forecast.mean
+    return np.asarray(away.T @ away / len(curve) + scale * noise * scale[:, None])
+
+
+def each_given_the_others(
+    priors: Priors, rows: Rows, draws: Unknowns
+) -> Iterator[tuple[Floats, Observations]]:
+    """Piece by piece: some responses, and in each draw their distribution given the other rows."""
+    if rows.series is None:
+        for piece in map(rows.take, pieces(len(rows), len(draws["w"]))):
+            yield piece.target, observation_model(priors, piece, draws)
+        return
+    for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE)):
+        piece = rows.take(chosen)
+        neighbours = Neighbours.among(priors, rows, chosen).narrowed(draws)
+        each = sampled_forecast(neighbours, draws, piece.curve(draws["w"]))
+        yield piece.target, Observations(each.means, np.sqrt(each.variances))
+
+
+def _refuse_too_many(rows: Rows) -> None:
+    if len(rows) > MAX_JOINT_FORECASTS:
+        raise BayesregError(
+            f"Under correlated noise, a joint covariance is limited to {MAX_JOINT_FORECASTS:,} "
+            "rows. Pass fewer."
+        )
+
+
+def placed_after(
+    stated: ARMA | Decay, priors: Priors, fitted: Rows, new: Iterable[Piece]
+) -> Iterator[Piece]:
+    """The pieces of some new rows, checked against the fitted ones and cut to a bounded size.
+
+    Rows that have no times continue their series, from piece to piece.
+    """
+    assert fitted.series is not None
+    before, warned = fitted.series, False
+    for rows, complete, index in new:
+        if rows.series is None:
+            if not warned:
+                _warn_of_absent_columns(stated)
+            warned = True
+        elif stated.columns:
+            warned = _check_places(stated, priors, fitted.series, rows, warned)
+        else:
+            before = join_series([before, rows.series])
+            rows = replace(rows, series=before.take(slice(before.count - len(rows), None)))
+            before = replace(before.take(slice(0)), lengths=before.lengths)
+        done = np.append(0, np.cumsum(complete))
+        for start in range(0, max(len(index), 1), _ROWS_AT_ONCE):
+            some = slice(start, min(start + _ROWS_AT_ONCE, len(index)))
+            piece = rows.take(slice(done[some.start], done[some.stop]))
+            yield piece if len(piece) else replace(piece, series=None), complete[some], index[some]
+
+
+def _warn_of_absent_columns(stated: ARMA | Decay) -> None:
+    warn(
+        f"To place the new rows in their series, {stated!r} needs {listing(stated.wanted)}. "
+        "Without that, each row is predicted as the start of a new series, and learns nothing "
+        "from the fitted rows' noise. To forecast, give the new rows those columns.",
+        ForecastWarning,
+    )
+
+
+def _check_places(
+    stated: ARMA | Decay, priors: Priors, fitted: Series, rows: Rows, warned: bool
+) -> bool:
+    """Refuse times off the grid, and warn once of rows whose noise is already known."""
+    assert rows.series is not None
+    both, correlation = join_series([fitted, rows.series]), priors.noise.correlation
+    places = both.places
+    if isinstance(correlation, ArmaCorrelation):
+        correlation.grid.check(both, rows.index, stated.columns[0])
+        places = np.rint(correlation.grid.positions(both))[:, None]
+    if warned or (isinstance(stated, Decay) and stated.nugget):
+        return warned
+    keys = pd.MultiIndex.from_arrays([both.codes, *places.T])
+    if (known := np.flatnonzero(keys[fitted.count :].isin(keys[: fitted.count]))).size:
+        warn(
+            f"The fit has already seen the noise at {locate_several(rows.index, known)} of the new "
+            f"rows, whose {listing(stated.columns)} it was fitted at. There, mean repeats what was "
+            "observed and sd is about zero. For the fitted curve, read curve_mean.",
+            ForecastWarning,
+        )
+    return bool(known.size)
