@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pandas as pd
-from typer import Argument
+from typer import Argument, Option
 
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
@@ -153,6 +153,21 @@ def suggest(
     """Pick the rows of a table that are most worth measuring."""
     source = inputs.open_data(list(candidates), reading)
     output.show(output.open(saved, source).suggest(source, n))
+
+
+def residuals(
+    saved: o.FitName,
+    data: o.NewData,
+    *,
+    whitened: Annotated[
+        bool, Option("--whitened", help="Take out the noise's size and correlation.")
+    ] = False,
+    output: Output,
+    reading: o.Reading,
+) -> None:
+    """Give each row's response less the curve."""
+    source = inputs.open_data(list(data), reading)
+    output.show(output.open(saved, source).residuals(source, whitened=whitened).to_frame())
 
 
 def _reading(word: str) -> float:

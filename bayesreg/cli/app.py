@@ -24,6 +24,7 @@ _COMMANDS = (
     answering.optimum,
     answering.derive,
     answering.suggest,
+    answering.residuals,
     checking.compare,
     checking.calibrate,
     point_estimates.least_squares,

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.table import Design, Holds
+from bayesreg.specification.design.zones import in_zone
+from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding
 from bayesreg.specification.formula.functions import TRANSFORMS
 from bayesreg.specification.formula.parsing import Formula, Term
@@ -95,8 +98,7 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
     """Rebuild a design, and check that its columns are those that the numbers were saved for."""
     if formula is None:
         return MatrixDesign(saved.columns)
-    if formula.depends_on_names:
-        formula = _expanded(formula, saved)
+    formula = _as_read(formula, saved)
     design = Design(
         formula,
         kinds={name: held for name, held in saved.table_columns.items() if held},
@@ -105,6 +107,7 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
         shapes=saved.factor_shapes,
         conventions=saved.conventions,
     )
+    _check_factors(design)
     again, names = saved_design(design), design.layout.names
     for then, now in (
         (saved.columns, names if len(saved.columns) == len(names) else again.columns),
@@ -125,13 +128,27 @@ def _placements(saved: SavedDesign, formula: Formula, reader: RecordReader) -> d
     placements = {}
     for label, basis in saved.bases.items():
         stated = formula.transforms[label].transform
-        if basis.function not in TRANSFORMS:
-            raise Damaged(f"there is no basis {basis.function!r}")
-        kind = TRANSFORMS[basis.function]
+        if (kind := type(stated)) is not TRANSFORMS.get(basis.function):
+            raise Damaged(f"{label} is no call of {basis.function!r}")
         placed = reader.read({**basis.arguments, "type": kind_name(kind)}, kind)
         if basis.from_data or placed != stated:
             placements[label] = placed
     return placements
+
+
+def _check_factors(design: Design) -> None:
+    """Each basis must be placed, and give as many columns as the design expects of it."""
+    for label, call in design.formula.transforms.items():
+        basis = design.placements.get(label, call.transform)
+        if not basis.placed:
+            raise Damaged(f"{label} is not placed")
+        shape = basis(*np.zeros((len(call.arguments), 0))).shape[1:]
+        if label in design.formula.factors and shape != design.shapes.get(label):
+            raise Damaged(f"{label} has another number of columns than was saved")
+    factors = design.formula.factors
+    categorical = {label for label in factors if isinstance(factors[label], tree.Categorical)}
+    if categorical - design.codings.keys() or design.codings.keys() & design.shapes.keys():
+        raise Damaged("its categories are not those of its formula")
 
 
 def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
@@ -153,13 +170,29 @@ def _factor(formula: Formula, label: str) -> Any:
     return formula.factors[label]
 
 
-def _expanded(formula: Formula, saved: SavedDesign) -> Formula:
-    """Read a dot or pi as it was read for the training table, whose order of columns is lost."""
+def _as_read(formula: Formula, saved: SavedDesign) -> Formula:
+    """The formula as it was read for the training table: its times, and any dot or pi."""
+    _check_zones(saved.conventions)
+    if not formula.depends_on_names:
+        return in_zone(formula, saved.conventions)
     words = tokenize(f"{formula.text} + {formula.noise_text or 1}")
     named = [word.token for word in words if word.kind.value == "name"]  # Some are subtracted.
-    formula = formula.among(list(dict.fromkeys([*saved.table_columns, *named])))
+    columns = list(dict.fromkeys([*saved.table_columns, *named]))
+    formula = in_zone(formula.among(columns), saved.conventions, columns)
+    # The table's order of columns is lost, so the terms take the order that was saved.
     terms, noise_terms = (
         tuple(tuple(_factor(formula, label) for label in term) for term in labels)
         for labels in (saved.terms, saved.noise_terms)
     )
     return replace(formula, terms=terms, noise_terms=noise_terms)
+
+
+def _check_zones(conventions: Conventions) -> None:
+    for column, zone in conventions.zones.items():
+        try:
+            conventions.times(column, np.zeros(0))
+        except (KeyError, ValueError):  # An unknown name, or an impossible one.
+            raise BayesregError(
+                f"{column!r} has the time zone {zone!r}, which is unknown here. "
+                "Install or upgrade the package tzdata."
+            ) from None

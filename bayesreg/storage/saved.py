@@ -76,7 +76,10 @@ def read_saved[M: Description](
     # Any others are left out, since they could hide a built-in function that the formula calls.
     needed = {name: functions[name] for name in heading.functions}
     model = model_from(heading.model, model_class, needed or None)
-    design = design_from(reader.read(heading.design, SavedDesign), model.parsed_formula, reader)
+    saved = reader.read(heading.design, SavedDesign)
+    if version == 1:
+        saved = version_1.in_utc(saved)
+    design = design_from(saved, model.parsed_formula, reader)
     reader.groups = design.layout.groups
     if version == 1:
         contents = version_1.contents_from(record, design, reader)

@@ -1,6 +1,7 @@
-"""The records of format version 1, and what they mean today. The design's has not changed."""
+"""The records of format version 1, and what they mean today."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import GroupRows, Layout, Rows
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
+from bayesreg.storage.design import SavedDesign
 from bayesreg.storage.records import RecordReader, row_index
 
 type Count = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
@@ -105,6 +107,12 @@ class Record1(Struct):
     priors: Priors1
     exact: Exact1 | None = None
     draws: Draws1 | None = None
+
+
+def in_utc(design: SavedDesign) -> SavedDesign:
+    """Version 1 took every plain time to be in UTC. The design's other new fields have defaults."""
+    zones = dict.fromkeys(design.table_columns, "UTC")
+    return replace(design, conventions=replace(design.conventions, zones=zones))
 
 
 def contents_from(stored: Any, design: AnyDesign, reader: RecordReader) -> Contents:

@@ -48,6 +48,10 @@ QUESTIONS = {
     ),
     "derive '-`site[T.b]` / x'": lambda fit: fit.derive(lambda d: -d["site[T.b]"] / d["x"]),
     "suggest rows.csv --n 3": lambda fit: fit.suggest("rows.csv", 3),
+    "residuals rows.csv": lambda fit: fit.residuals("rows.csv").to_frame(),
+    "residuals rows.csv --whitened": lambda fit: fit.residuals(
+        "rows.csv", whitened=True
+    ).to_frame(),
 }
 
 
@@ -90,6 +94,7 @@ def test_a_version_1_file_asks_for_the_values_that_it_lacks():
         ("means x --at site=q", "'a', 'b'"),
         ("means site --out a.fit", "one of the inputs"),
         ("means site --out - --json", "Give only one"),
+        ("residuals rows.csv --out rows.csv", "one of the inputs"),
         ("invert x 1 --within z=0..1", "x=LOW..HIGH"),
         ("invert x 1 --prb 0.5", "'--prb' is neither a reading"),
         ("derive -height", "'height'"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayesreg.common.arrays import Floats, row_products
 from bayesreg.common.limits import MAX_SMOOTH_SIZE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.margins import CyclicMargin, Margin, OpenMargin
+from bayesreg.specification.formula.margins import CyclicMargin, Margin, OpenMargin, Warp
 from bayesreg.specification.formula.transform import Profile, Transform, interval
 
 type Part = tuple[str, ...]
@@ -36,9 +36,9 @@ class Smooth(Transform):
     span: Any = None
     period: Any = None
     shared: bool = False
-    dimensions: int = 1
-    warps: Any = None  # For each input, None or where its knots are densest: see OpenMargin.
-    parts: Any = None  # Those that no other term holds. By default, all but the constant.
+    dimensions: Literal[1, 2] = 1
+    warps: tuple[Warp | None, ...] | None = None  # Where each input's knots are densest.
+    parts: tuple[Part, ...] | None = None  # Those that no other term holds, if it lacks any.
     departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
 
     def __post_init__(self) -> None:
@@ -54,6 +54,10 @@ class Smooth(Transform):
             raise BayesregError("period must be greater than 0.")
         if any(all(pair) for pair in self._spans_and_periods):
             raise BayesregError("give period= or span=, not both.")
+        if self.warps is not None and len(self.warps) != self.dimensions:
+            raise BayesregError("its warps do not suit its inputs.")
+        if self.parts is not None and not (self.parts and set(self.parts) <= set(self.all_parts)):
+            raise BayesregError("its parts do not suit its inputs.")
         if self.n is None and self.placed:
             self.n = self.usual_size if self.dimensions == 1 else (self.usual_size,) * 2
 

@@ -76,13 +76,16 @@ class Poly(Transform):
     degree: int = 1
     raw: bool = False
     _: KW_ONLY
-    alpha: Any = None
-    norms2: Any = None
+    alpha: tuple[float, ...] | None = None
+    norms2: tuple[float, ...] | None = None
     unit: float = 1.0  # x is divided by it, or the norms of high degrees could underflow.
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 1, MAX_DEGREE)
         _check_switch(self.raw, "raw")
+        counts = len(self.alpha or ()), len(self.norms2 or ())
+        if (self.alpha, self.norms2) != (None, None) and counts != (self.degree, self.degree + 1):
+            raise BayesregError("its recurrence does not suit its degree.")
 
     @property
     def placed(self) -> bool:
@@ -104,7 +107,8 @@ class Poly(Transform):
 
         if self.raw:
             return Polynomial(self.degree)(*inputs)
-        state = {"alpha": dict(enumerate(self.alpha)), "norms2": dict(enumerate(self.norms2))}
+        alpha, norms2 = (dict(enumerate(each or ())) for each in (self.alpha, self.norms2))
+        state = {"alpha": alpha, "norms2": norms2}
         return np.array(poly(inputs[0] / self.unit, self.degree, _state=state))
 
 
@@ -128,6 +132,8 @@ class BSplines(Transform):
             self.df = whole(self.df, "df", self.degree + self.include_intercept, MAX_COLUMNS)
             if self.knots is not None:
                 raise BayesregError("give df= or knots=, not both.")
+        elif not isinstance(self.knots, tuple | list | None):
+            raise BayesregError("knots must be a list.")
         else:
             self.knots = tuple(sorted(position(knot, "a knot") for knot in self.knots or ()))
         for name in ("lower_bound", "upper_bound"):
