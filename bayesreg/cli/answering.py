@@ -84,6 +84,17 @@ def slopes(
     output.show(output.open(saved).slopes(x, by=by, at=_values(at), prob=prob), prob=prob)
 
 
+def group_effects(
+    saved: o.FitName,
+    group: Annotated[str, Argument(metavar="GROUP", help="What stands right of a bar.")],
+    *,
+    prob: o.Prob = 0.95,
+    output: Output,
+) -> None:
+    """Give how far each level of a group lies from the average."""
+    output.show(output.open(saved).group_effects(group, prob), prob=prob)
+
+
 def invert(
     saved: o.FitName,
     x: Input,

@@ -20,6 +20,7 @@ _COMMANDS = (
     answering.means,
     answering.differences,
     answering.slopes,
+    answering.group_effects,
     answering.invert,
     answering.optimum,
     answering.derive,

@@ -141,7 +141,7 @@ def _solved(name: str, model: br.Model, source: Reader, sampling: o.Sampling | N
         return model.fit(source)
     except br.BayesregError as refusal:
         if sampling is None:
-            advice = " In compare, that is --by loo." if "Use sample" in str(refusal) else ""
+            advice = " In compare, that is --by loo." if model.obstacle_to_exact() else ""
             raise br.BayesregError(f"For {name}: {refusal}{advice}") from None
     draws = model.sample(source, **sampling.given)  # Bad input is refused here too.
     note(f"{name} has no exact posterior, so it was sampled, with seed {draws.seed}.")

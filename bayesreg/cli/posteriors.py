@@ -13,11 +13,14 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
+from bayesreg.errors import RespelledLevelWarning
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.result import Result
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
 from bayesreg.verification.health import Health, health_of
+
+_COLUMNS_FOR_OPTIMUM = {1: 1_200, 2: 250}  # By the number of learned scales.
 
 
 def fit(
@@ -84,7 +87,7 @@ def update(
     in_place = save is not None and inputs.same_file(save, saved)
     with turn_to_change(saved) if in_place else nullcontext():
         earlier = inputs.exact(inputs.load_for_tables(saved), saved)
-        warnings.filterwarnings("ignore", ".* gains the level ")  # It is an error here, below.
+        warnings.simplefilter("ignore", RespelledLevelWarning)  # It is an error here, below.
         with _summarised_by(scheduler, source) as rows:
             result = earlier.update(rows, forget=forget)
         if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
@@ -124,13 +127,27 @@ def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -
     if result.resolved_priors.proper and result.forget is None:
         evidence = result.log_evidence
         lines.append(f"Log evidence {evidence:.2f}.")
-    if result.resolved_priors.learned and result.forget is None:
+    if _shows_optimum(result):
         optimum = _evidence_optimum(result)
     if optimum is not None:
         values = ", ".join(f"{name} {value:.4g}" for name, value in optimum.items())
         lines.append(f"The evidence is greatest at {values.replace('effective_', 'effective ')}.")
-    facts = {"forget": result.forget, "log_evidence": evidence, "evidence_optimum": optimum}
+    facts = {
+        "forget": result.forget,
+        "integration_error": result.integration_error,
+        "log_evidence": evidence,
+        "evidence_optimum": optimum,
+    }
     _present(result, prob, as_json, save, facts, lines)
+
+
+def _shows_optimum(result: br.Fit) -> bool:
+    """Whether the model has one or two learned scales beside σ, and few enough columns."""
+    priors = result.resolved_priors
+    scales = len(priors.learned)
+    nothing_else = priors.theta.size == scales + bool(priors.noise.sigma)
+    quick = len(priors.names) <= _COLUMNS_FOR_OPTIMUM.get(scales, 0)
+    return nothing_else and quick and result.forget is None
 
 
 def _evidence_optimum(result: br.Fit) -> pd.Series | None:
@@ -158,9 +175,9 @@ def _present(
         answer = {"prob": prob, "summary": shown, "priors": result.priors}
         say_json({"formula": result.model.formula, **counts, **answer, **facts})
     else:
-        title, table, _ = shown
+        title, table, below, _ = shown
         width = max(map(len, result.priors))
         priors = [f"  {name:{width}}  {prior}" for name, prior in result.priors.items()]
-        say(title, table.to_string(), "\n".join(["Priors", *priors]), "\n".join(lines))
+        say(title, table.to_string(), *map("\n".join, (below, ["Priors", *priors], lines)))
     if save is not None:
         note(f"Saved {save}.")

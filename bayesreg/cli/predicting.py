@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import pandas as pd
+from typer import Option
 
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
@@ -21,6 +22,7 @@ def predict(
     *,
     out: o.TableFile = None,
     keep: Annotated[list[str] | None, o.flag("COLUMN", "Carry this along. Repeatable.")] = None,
+    groups: Annotated[bool, Option(help="Each row's own group, or the average one.")] = True,
     prob: o.Prob = 0.95,
     reading: o.Reading,
 ) -> None:
@@ -29,7 +31,7 @@ def predict(
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()
-    chunks = _tallied(result.prediction_chunks(source, prob, None), tally)
+    chunks = _tallied(result.prediction_chunks(source, prob, None, groups), tally)
     if keep:
         chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
         if out is None and sys.stdout.isatty():

@@ -4,7 +4,9 @@ import os
 from dataclasses import fields
 from typing import Any
 
+from bayesreg.errors import BayesregWarning, warn
 from bayesreg.results.draws import Draws
+from bayesreg.results.fit import Fit
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import Result
 from bayesreg.storage.contents import SavedDraws, SavedFit
@@ -14,12 +16,22 @@ MAX_POINTWISE_CELLS = 2_000_000
 """Past this many draws × rows, ArviZ's part of the file leaves out what it holds for each row."""
 
 
+class KeptRowsWarning(BayesregWarning):
+    """An exact fit was saved together with its rows."""
+
+
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     if isinstance(result, Draws):
         contents, netcdf = _fields_of(result, SavedDraws), _netcdf(result)
     else:
         contents, netcdf = _fields_of(result, SavedFit), memoryview(b"")
     write_saved(path, result.description, result.design, contents, netcdf)
+    if isinstance(result, Fit) and result.keeps_rows:
+        warn(
+            f"{path} holds the fitted rows themselves, since this model's noise allows no "
+            "summary of them. Share it only with those who may see the data.",
+            KeptRowsWarning,
+        )
 
 
 def _fields_of(result: Result, record: Any) -> Any:

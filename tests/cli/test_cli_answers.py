@@ -79,6 +79,19 @@ def test_dates_and_an_input_called_mean_are_kept_apart_from_the_answer():
     assert (first["day"], first["mean_input"]) == ("2024-01-20T00:00:00", "a")
 
 
+def test_a_mixed_model_gives_its_groups_its_error_and_the_average_group():
+    formula = "y ~ x + (1 | herd)"
+    outcome = run("fit", formula, "rows.csv", "--save", "a.fit", "--json")
+    fit = br.load("a.fit")
+    assert outcome.json["integration_error"] == pytest.approx(fit.integration_error, abs=1e-9)
+    assert "(1 | herd)  4 levels" in run("merge", "a.fit").out
+    found = pd.DataFrame(ask("group-effects herd --json").json["rows"]).set_index("herd")
+    np.testing.assert_allclose(found, fit.group_effects("herd"))
+    Path("new.csv").write_text("x\n0.5\n")
+    average = ask("predict new.csv --no-groups").table
+    assert_frame_equal(average, fit.predict("new.csv", groups=False))
+
+
 def test_a_version_1_file_asks_for_the_values_that_it_lacks():
     line = FOLDER / "version_1" / "line.fit"
     assert run("slopes", line, "x").code == 2

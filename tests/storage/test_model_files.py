@@ -54,6 +54,16 @@ DECLARED = {
     'sd = [{ kind = "half_normal", scale = 1 }, { kind = "half_cauchy", scale = 2 }]': {
         "prior": {"(x | g)": br.Correlated(sd=[br.HalfNormal(1), br.HalfCauchy(2)])}
     },
+    'noise = { kind = "constant_plus_proportional", column = "x" }': {
+        "noise": br.ConstantPlusProportional("x")
+    },
+    '[correlation]\nkind = "arma"\np = 1\nq = 2\ntime = "t"\nby = "g"\n'
+    'prior."ar[1]" = { kind = "beta", a = 2, b = 3 }': {
+        "correlation": br.ARMA(1, 2, time="t", by="g", prior={"ar[1]": br.Beta(2, 3)})
+    },
+    'correlation = { kind = "decay", columns = ["a", "b"], shape = "matern32", nugget = true }': {
+        "correlation": br.Decay("a", "b", kind="matern32", nugget=True)
+    },
     'likelihood = { kind = "student_t", df = 4 }': {"likelihood": br.StudentT(4)},
 }
 
@@ -111,6 +121,9 @@ def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, 
         ('[noise]\nkind = "flat"\ndata = "a.csv"', r"before any \[section\]"),
         ("weights = 3", "weights: This must be text in quotes, not 3"),
         ('noise = { kind = "known", sd = "2" }', "noise: sd: This must be a number, not '2'"),
+        ('correlation = { kind = "ar", p = 1 }', "correlation: .*Did you mean 'arma'"),
+        ('correlation = { kind = "arma", p = 1.5 }', "p: This must be a whole number"),
+        ('correlation = { kind = "decay", columns = "t" }', "columns: This must be a list"),
         ("data = 3", "data: This must be a path"),
         ("data = []", "data: This must be a path"),
         ('data = { path = "a.csv", decimals = "," }', "Did you mean 'decimal'"),

@@ -37,6 +37,13 @@ def test_other_batches_and_equal_single_rows_draw_none():
     assert br.merge(fit, MODEL.fit(THIRD)).rows_used == 102
 
 
+def test_the_levels_of_groups_tell_batches_apart():
+    fit = br.Model("y ~ group(herd) + x", noise=br.Known(sd=1)).fit(FIRST)
+    fit = fit.update(FIRST.assign(herd=FIRST["herd"] - 4))
+    with pytest.warns(RepeatedRowsWarning):
+        fit.update(FIRST)
+
+
 def test_only_the_latest_batches_are_remembered(monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCHES", 2)
     fit = MODEL.fit(FIRST).update(SECOND).update(THIRD)

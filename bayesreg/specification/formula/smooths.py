@@ -38,7 +38,7 @@ class Smooth(Transform):
     shared: bool = False
     dimensions: Literal[1, 2] = 1
     warps: tuple[Warp | None, ...] | None = None  # Where each input's knots are densest.
-    parts: tuple[Part, ...] | None = None  # Those that no other term holds, if it lacks any.
+    parts: Sequence[Part] | None = None  # Those that no other term holds, if it lacks any.
     departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
 
     def __post_init__(self) -> None:
