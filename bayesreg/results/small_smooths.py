@@ -14,8 +14,7 @@ from bayesreg.errors import SmallSmoothWarning, warn
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.sizing import Scatter, needed_size
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Smoothed
-from bayesreg.specification.formula.parsing import spelled
+from bayesreg.specification.formula.expressions import Smoothed, spelled
 from bayesreg.tables.dataset import Dataset, TableData
 
 type _Scatters = dict[tuple[str, str | None], Scatter]

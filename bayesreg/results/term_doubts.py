@@ -10,7 +10,7 @@ from bayesreg.exact.cells import Cells
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula.parsing import spelled
+from bayesreg.specification.formula.expressions import spelled
 from bayesreg.specification.rows import GroupRows
 
 

@@ -17,9 +17,10 @@ from bayesreg.specification.design.hierarchy import Factor, Hierarchy
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.categories import Coding, Group
-from bayesreg.specification.formula.expressions import Expression, Scope, Term, term_label
-from bayesreg.specification.formula.parsing import Formula, coded, is_group
+from bayesreg.specification.formula.expressions import Expression, Scope, Term, is_group, term_label
+from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.smooths import Smooth
+from bayesreg.specification.formula.terms import coded
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.rows import GroupRows, GroupTerm, Layout, SmoothCurve, check_finite
 

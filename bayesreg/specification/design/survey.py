@@ -11,6 +11,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.design.overlaps import without_overlaps
 from bayesreg.specification.design.sizing import Scatter, fitted_to
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
+from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming
@@ -36,10 +37,16 @@ class _Findings:
 
 
 def survey(formula: Formula, source: Source) -> Design:
-    """Freeze a formula on its training rows.
+    """Freeze a formula on its training rows."""
+    design = _survey(formula, source)
+    # Only reading the rows shows their time zone.
+    if (zoned := in_zone(formula, source.conventions, source.names)) is not formula:
+        return _survey(zoned, source)
+    return design
 
-    One pass is enough, unless a placed function stands inside another: each waits for its input.
-    """
+
+def _survey(formula: Formula, source: Source) -> Design:
+    """One pass, unless a placed function stands inside another: each waits for its input."""
     placements: dict[str, Transform] = {}
     while True:
         look = partial(_look, formula, placements)

@@ -15,8 +15,8 @@ from bayesreg.specification.design.structure import Structure
 from bayesreg.specification.design.zones import zone_of
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding, Sighting
-from bayesreg.specification.formula.expressions import Scope, blaming, term_label
-from bayesreg.specification.formula.parsing import Formula, is_group
+from bayesreg.specification.formula.expressions import Scope, blaming, is_group, term_label
+from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Transform, days
 from bayesreg.specification.rows import (
     GroupRows,

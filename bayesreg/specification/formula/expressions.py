@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.categories import Coding, as_labels, crossed, tidy_label
+from bayesreg.specification.formula.categories import Coding, Group, as_labels, crossed, tidy_label
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
 from bayesreg.specification.rows import check_finite
@@ -185,6 +185,21 @@ type Term = tuple[Expression, ...]
 
 def term_label(term: Term) -> str:
     return ":".join(factor.label for factor in term) or "Intercept"
+
+
+def is_group(factor: Expression) -> bool:
+    return isinstance(factor, Categorical) and isinstance(factor.coding, Group)
+
+
+def is_pooled(factor: Expression) -> bool:
+    """Whether a factor is `smooth(x)` or `group(g)`."""
+    return is_group(factor) or isinstance(factor, Smoothed)
+
+
+def spelled(factor: Expression) -> str:
+    """A factor as it must be typed in a formula."""
+    needs_backticks = isinstance(factor, Column) and not factor.label.isidentifier()
+    return f"`{factor.label}`" if needs_backticks else factor.label
 
 
 def is_condition(expression: Expression) -> bool:
