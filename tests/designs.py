@@ -13,9 +13,9 @@ def matrix(terms, data, new=None, **options):
         data = {"y": np.zeros(len(next(iter(data.values())))), **data}
     dataset = training_data(Formula.parse(f"y ~ {terms}", **options), data)
     if new is None:
-        phi = dataset.rows().phi
+        phi = dataset.rows().dense().phi
     else:
-        phi = np.vstack([rows.phi for rows, _, _ in new_rows(dataset.design, new)])
+        phi = np.vstack([rows.dense().phi for rows, _, _ in new_rows(dataset.design, new)])
     return pd.DataFrame(phi, columns=dataset.design.layout.names)
 
 
