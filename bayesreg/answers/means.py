@@ -46,11 +46,19 @@ def means(result: Answerable, terms: Any, at: Any, prob: float) -> pd.DataFrame:
     return _marked(table, curve, matrix)
 
 
-def differences(result: Answerable, term: Any, by: Any, at: Any, prob: float) -> pd.DataFrame:
+def differences(
+    result: Answerable, term: Any, by: Any, slope: Any, at: Any, prob: float
+) -> pd.DataFrame:
     design = with_formula(result.design)
     compared, by = input_names(design, term), input_names(design, by)
-    settings = read_settings(design, at)
-    curve, cells = _cells(result, input_names(design, [*by, *compared]), settings)
+    settings, names = read_settings(design, at), input_names(design, [*by, *compared])
+    if slope is not None:
+        require_continuous(design, slope := one_input(design, slope))
+        if slope not in names:
+            names = *by, slope, *compared
+            if len(settings.get(slope, ())) > 1:
+                by = *by, slope
+    curve, cells = _cells(result, names, settings)
     count = prod(len(_values(result, name, settings)) for name in compared)
     if count < 2:
         name = next(iter(compared), "x")
@@ -64,7 +72,7 @@ def differences(result: Answerable, term: Any, by: Any, at: Any, prob: float) ->
     labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
     pairs = [f"{labels[i]} - {labels[j]}" for i, j in zip(later, earlier, strict=True)]
     keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
-    matrix = curve.matrix(cells)
+    matrix = curve.matrix(cells) if slope is None else _slope_matrix(curve, cells, slope)
     return _changes(curve, matrix[later] - matrix[earlier], keys, prob)
 
 
@@ -73,7 +81,14 @@ def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.Data
     x, by, settings = one_input(design, x), input_names(design, by), read_settings(design, at)
     require_continuous(design, x)
     curve, cells = _cells(result, [*(name for name in by if name != x), x], settings)
-    low, high = training_range(result, x)
+    listed = x in by or len(settings.get(x, ())) > 1 or not by
+    keys = cells if listed else {name: cells[name] for name in by}
+    return _changes(curve, _slope_matrix(curve, cells, x), keys, prob)
+
+
+def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
+    """The derivative in x of `curve.matrix(cells)`."""
+    design, (low, high) = curve.design, training_range(curve.result, x)
     # Only the columns that read x can have a slope, and of a group's only the named levels'.
     if not (reading := [columns for inputs, columns in curve.parts if x in inputs]):
         raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
@@ -91,9 +106,7 @@ def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.Data
             f"The curve has no slope where {x!r} is {shown(design, x, cells[x][undefined])[0]}: it "
             f"jumps or ends there. Choose another place with at={{{x!r}: …}}."
         )
-    matrix = curve.placed(csr_array(found), columns)
-    listed = x in by or len(settings.get(x, ())) > 1 or not by
-    return _changes(curve, matrix, cells if listed else {name: cells[name] for name in by}, prob)
+    return curve.placed(csr_array(found), columns)
 
 
 def _values(result: Answerable, name: str, at: Settings) -> Any:

@@ -106,4 +106,6 @@ def groups(
     chosen = csr_array((np.ones(len(order)), places), shape=(len(order), len(layout.names)))
     table = pd.DataFrame(described(result.linear(chosen), prob).T, columns=COLUMNS)
     ax = forest(ax, table[["mean", "lower", "upper"]].to_numpy(), [levels[j] for j in order], 0)
-    return canvas.label_axes(ax, f"{effect}, less that of the average {group}", group)
+    what = "Distance" if own == ["Intercept"] else f"Coefficient of {effect}: distance"
+    label = f"{what} from the average {group}, with {100 * prob:g}% intervals"
+    return canvas.label_axes(ax, label, group)

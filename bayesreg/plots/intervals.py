@@ -60,12 +60,13 @@ def differences(
     term: str | Sequence[str],
     *,
     by: str | Sequence[str] | None = None,
+    slope: str | None = None,
     at: Mapping[str, Any] | None = None,
     prob: float = 0.95,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """`result.differences` with their intervals. For a response like log(y), these are ratios."""
-    table = canvas.require_posterior(result).differences(term, by=by, at=at, prob=prob)
+    table = canvas.require_posterior(result).differences(term, by=by, slope=slope, at=at, prob=prob)
     response = with_formula(result.design).formula.response
     names = [", ".join(map(short, key if isinstance(key, tuple) else [key])) for key in table.index]
     if "ratio" in table:
@@ -73,6 +74,8 @@ def differences(
         what = f"Ratio of the medians of {response.arguments[0].label}"
     else:
         values, none, what = table[["mean", "lower", "upper"]], 0, f"Difference in {response.label}"
+    if slope is not None:
+        what += f" per unit of {slope}"
     ax = forest(ax, values.to_numpy(), names, none, table["estimable"])
     title = ", ".join(table.index.names)
     return canvas.label_axes(ax, f"{what}, with {100 * prob:g}% intervals", title)

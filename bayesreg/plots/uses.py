@@ -116,7 +116,7 @@ def surface(
         raise BayesregError("A surface needs two inputs. Hold the others with at=.")
     design, (first, second) = curve.design, box
     sides = {name: np.linspace(*ends, _CONTOUR_POINTS) for name, ends in box.items()}
-    heights = curve.posterior(curve.matrix(crossed(sides))).mean.reshape(_CONTOUR_POINTS, -1)
+    heights = (curve.matrix(crossed(sides)) @ np.r_[result.mean, 1]).reshape(_CONTOUR_POINTS, -1)
 
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
         return shown(design, first, points[first]), shown(design, second, points[second])

@@ -51,6 +51,7 @@ class Questions(ABC):
         term: Inputs,
         *,
         by: Inputs | None = None,
+        slope: str | None = None,
         at: At = None,
         prob: float = 0.95,
     ) -> pd.DataFrame:
@@ -58,7 +59,8 @@ class Questions(ABC):
 
         The later level comes first, as in "b - a". `probability` is that the difference is
         positive. The intervals are not widened for the number of pairs. For a response like
-        log(y), the `ratio` columns give the ratio of the medians of y.
+        log(y), the `ratio` columns give the ratio of the medians of y. With `slope="x"`, it is
+        the `slopes` in x that are compared, as when asking which treatment grows fastest.
 
         >>> import bayesreg as br
         >>> data = {"g": list("aabb"), "y": [1, 3, 2, 4]}
@@ -66,7 +68,7 @@ class Questions(ABC):
         >>> fit.differences("g")["probability"].round(2).to_dict()
         {'b - a': 0.84}
         """
-        return means.differences(self, term, by, at, prob)
+        return means.differences(self, term, by, slope, at, prob)
 
     def slopes(
         self: Answerable, x: str, *, by: Inputs | None = None, at: At = None, prob: float = 0.95

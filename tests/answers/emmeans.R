@@ -34,6 +34,8 @@ cases <- list(
        function(m) emtrends(m, ~species, var = "flipper_length_mm", delta.var = 1e-6)),
   same(curved, "slopes", list(x = "bill_length_mm", by = "sex", at = list(bill_length_mm = 40)),
        function(m) emtrends(m, ~sex, var = "bill_length_mm", at = list(bill_length_mm = 40), delta.var = 1e-6)),
+  same(curved, "differences", list(term = "species", slope = "flipper_length_mm"),
+       function(m) pairs_of(emtrends(m, ~species, var = "flipper_length_mm", delta.var = 1e-6))),
   ask("body_mass_g ~ C(year) * sex + bill_depth_mm:sex", "body_mass_g ~ factor(year) * sex + bill_depth_mm:sex",
       "means", list(terms = "year"), function(m) emmeans(m, ~year))
 )

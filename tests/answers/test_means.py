@@ -25,7 +25,7 @@ def test_equal_to_emmeans(case, penguins):
     table = getattr(fit, case["question"])(**case["arguments"])
     keys = ["|".join(str(x).removesuffix(".0") for x in np.atleast_1d(key)) for key in table.index]
     assert keys == case["keys"]
-    allowed = 1e-5 if case["question"] == "slopes" else 1e-8  # emtrends takes a forward step.
+    allowed = 1e-5 if "emtrends" in case["call"] else 1e-8  # emtrends takes a forward step.
     for column in ("mean", "lower", "upper"):
         gap = (table[column] - case[column]) / table["sd"]
         assert np.abs(gap).max() < allowed
