@@ -155,8 +155,9 @@ def test_smooth_follows_a_curve_with_no_choices():
 
 
 def test_refusals():
-    with pytest.raises(br.BayesregError, match=r"two learned scales at most.*sample"):
-        br.Model("loud ~ group(g) + group(h) + smooth(x)").fit(DATA)
+    slopes = " + ".join(f"I(x**{power})" for power in range(2, 12))
+    with pytest.raises(br.BayesregError, match=r"60 hyperparameters at most.*\|\|"):
+        br.Model(f"loud ~ ({slopes} | g)").fit(DATA)
     flat = {"Intercept": br.Flat(), "group(g)": br.Normal(sd=br.Flat())}
     with pytest.raises(br.BayesregError, match=r"improper.*sd\(group\(g\)\)"):
         br.Model("loud ~ group(g)", prior=flat).fit(DATA[:6])
