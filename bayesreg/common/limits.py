@@ -12,3 +12,4 @@ MAX_DENSE_SERIES = 1_500  # Rows of one series whose correlations need a dense m
 MAX_FORMULA_LENGTH = 50_000
 MAX_NESTING = 50
 MAX_MAGNITUDE = 1e100  # Sums of squares, and their ratios, stay clear of overflow.
+MAX_SCALE = 1e140  # Of an unknown, and of its reciprocal: its variance must be a normal number.

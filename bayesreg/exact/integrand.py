@@ -15,7 +15,7 @@ from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.rows import GroupRows
 
 _PROBES = 16
-_FARTHEST = 300.0  # Beyond this in x, a scale's square overflows.
+_FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 
 
 def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:

@@ -7,6 +7,8 @@ from numbers import Number
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
@@ -24,6 +26,7 @@ from bayesreg.specification.priors.resolve import resolve
 from bayesreg.specification.priors.resolve_noise import StatedNoise, resolve_noise
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.priors.scales import ScalePrior
+from bayesreg.specification.priors.units import refuse_extreme_units
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +105,10 @@ class Description:
     ) -> Priors:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
-        return resolve(design.layout, moments, self.prior, noise, self.likelihood)
+        with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
+            priors = resolve(design.layout, moments, self.prior, noise, self.likelihood)
+        refuse_extreme_units(design.layout, moments, priors)
+        return priors
 
     def difference_from(self, other: "Description") -> str | None:
         """The first argument in which two models differ, in words. Spacing does not count."""

@@ -126,7 +126,7 @@ def test_group_effects_are_what_a_level_adds_to_the_average_group(fit):
     gaps = fit.predict(new)["mean"] - fit.predict(new, groups=False)["mean"]
     intercept, slope = effects["g03", "Intercept"], effects["g03", "x"]
     assert_allclose(gaps, [intercept, intercept + 2 * slope], atol=1e-3)
-    with pytest.raises(br.BayesregError, match="no group 'h'.*It has"):
+    with pytest.raises(br.BayesregError, match=r"no group 'h'.*It has"):
         fit.group_effects("h")
 
 
@@ -201,7 +201,7 @@ def test_many_levels_have_a_summary_and_refuse_a_covariance():
     found = fit.summary().loc[["sigma", "sd(Intercept | g)"]]
     assert_allclose((found["mean"] - expected) / found.sd, 0, atol=0.05)
     assert "6,000 levels" in repr(fit) and len(repr(fit).splitlines()) < 20
-    with pytest.raises(br.BayesregError, match="cov is limited.*summary"):
+    with pytest.raises(br.BayesregError, match=r"cov is limited.*summary"):
         _ = fit.cov
 
 
