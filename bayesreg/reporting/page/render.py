@@ -55,7 +55,7 @@ def render(subject: Subject) -> str:
             "chains": diagnostics.chains(subject, tables.slowest(subject, 3)),
         }
     draws, verdict = subject.draws, subject.verdict
-    parts = verdict._parts() if verdict else {"health": subject.health.message}
+    parts = verdict.parts() if verdict else {"health": subject.health.message}
     estimates, folded = tables.estimates(subject)
     environment = Environment(
         loader=PackageLoader("bayesreg.reporting.page", "templates"),
