@@ -96,9 +96,9 @@ class Effect:
         return np.linspace(low, high, _POINTS)
 
     def matrix(self, line: Settings, x: Any) -> csr_array:
-        """A (len(x), M), such that Aw is the line at x."""
+        """A (len(x), M), such that Aw is the line at x, less any offset."""
         held = {name: np.repeat(value, len(x)) for name, value in line.items()}
-        return self.curve.matrix({self.along: x} | held)
+        return self.curve.matrix({self.along: x} | held)[:, :-1]
 
     @cached_property
     def matrices(self) -> list[csr_array]:

@@ -132,7 +132,7 @@ def _change(effect: Effect, row: csr_array) -> tuple[float, float, float] | None
     """Its median and 95% interval, if the data can tell it."""
     if not estimable(effect.subject.result, row).all():
         return None
-    low, middle, high = effect.curve.posterior(row).quantiles(_LEVELS)[:, 0]
+    low, middle, high = effect.subject.posterior(row).quantiles(_LEVELS)[:, 0]
     return low, middle, high
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesreg.answers.inputs import Settings, with_formula
 from bayesreg.answers.marginals import Marginals
@@ -83,6 +84,10 @@ class Subject:
         table = rows_of(self.design, self.source, self.shown)
         labels = {name: table[name].to_numpy(object) for name in self.design.formula.inputs}
         return labels | dict(zip(self.design.numeric_inputs, self.rows.inputs.T, strict=True))
+
+    def posterior(self, matrix: csr_array) -> Marginals:
+        """Of each entry of matrix @ w."""
+        return self.result.linear(matrix if self.design.layout.groups else matrix.toarray())
 
     def range_of(self, name: str) -> tuple[float, float]:
         """Of a numeric input, over all the rows."""

@@ -87,7 +87,7 @@ def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
 def _draw_line(
     ax: Axes, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
 ) -> None:
-    grid, curve = effect.grid(line), effect.curve.posterior(matrix)
+    grid, curve = effect.grid(line), effect.subject.posterior(matrix)
     x, (low, middle, high) = _positions(effect, grid, shift), curve.quantiles([0.025, 0.5, 0.975])
     if effect.levels is not None:
         told = estimable(effect.subject.result, matrix)
