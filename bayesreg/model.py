@@ -4,13 +4,15 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from bayesreg.common.public import Public
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary import summarise
 from bayesreg.mcmc.options import Options
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
-from bayesreg.results.fit import Fit, summarise_dataset
+from bayesreg.results.fit import Fit
+from bayesreg.results.forgetting import summarise_dataset
 from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
 from bayesreg.results.small_smooths import warn_of_small_smooths
 from bayesreg.specification.description import Description
@@ -22,7 +24,7 @@ from bayesreg.tables.dataset import training_data
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model(Description):
+class Model(Description, Public):
     """t = wᵀφ(x) + noise of standard deviation σ, with priors on w and σ.
 
     Args:
@@ -42,6 +44,11 @@ class Model(Description):
     >>> model.fit({"x": [0, 1, 2], "y": [1, 3, 5]}).mean.round(6).to_dict()
     {'Intercept': 1.0, 'x': 2.0}
     """
+
+    __public__ = (
+        *("formula", "prior", "noise", "correlation", "weights", "likelihood", "functions"),
+        *("fit", "sample", "to_pymc"),
+    )
 
     def fit(
         self,

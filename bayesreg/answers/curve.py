@@ -52,11 +52,11 @@ class Curve:
         of_population = set().union(*terms.values())
         # In year + (1 | year), a question about the year is one about its own term.
         own_terms = set(design.numeric_inputs).union(*(x for x in terms.values() if len(x) == 1))
-        groups = {
-            label: inputs | grouped_by
-            for label, (grouped_by, inputs) in all_groups.items()
-            if grouped_by <= named and not grouped_by <= own_terms
-        }
+        groups = {}
+        for label, (grouped_by, inputs) in all_groups.items():
+            curves_by_level = bool(inputs) and grouped_by.isdisjoint(design.numeric_inputs)
+            if grouped_by <= named and (curves_by_level or not grouped_by <= own_terms):
+                groups[label] = inputs | grouped_by
         needed = of_population.union(*groups.values())
         for name in named - needed - formula.population_inputs.keys():
             raise BayesregError(

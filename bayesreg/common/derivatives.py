@@ -8,8 +8,10 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 
-_STEPS = 2.0 ** -np.arange(8, 40, 3)  # As shares of the scale.
+# As shares of the scale. Round steps could be whole periods of a cycle, and so see no slope.
+_STEPS = np.exp(-np.arange(6, 28, 2))
 _TOLERANCE = 1e-4
+_SETTLED = 1e-10
 
 
 def derivative(function: Callable[[Floats], Floats], x: Floats, scale: Floats | float) -> Floats:
@@ -21,12 +23,13 @@ def derivative(function: Callable[[Floats], Floats], x: Floats, scale: Floats | 
     jump or at the end of the function's domain, the entry is NaN.
     """
     centre = function(x)
-    unit = 2.0 ** np.round(np.log2(scale)) * np.ones(len(x))  # So that x ± step is exact.
     best, previous = np.full((2, *centre.shape), np.nan)
     least_change = np.full(centre.shape, np.inf)
+    scale = np.broadcast_to(scale, len(x))
+    floor = (np.abs(centre) + np.abs(centre).max(initial=0) * 1e-6) / scale[:, None]
     for share in _STEPS:
-        with suppress(BayesregError):
-            step = share * unit
+        step = (x + share * scale) - x  # So that x + step is exact.
+        with suppress(BayesregError), np.errstate(divide="ignore", invalid="ignore"):
             near, far = (function(x + k * step) - function(x - k * step) for k in (1, 2))
             estimate = (8 * near - far) / (12 * step[:, None])
             # Rounding is counted too, or two tiny steps might agree by chance.
@@ -34,5 +37,6 @@ def derivative(function: Callable[[Floats], Floats], x: Floats, scale: Floats | 
             better = change < least_change
             best[better], least_change[better] = previous[better], change[better]
             previous = estimate
-    typical = np.abs(best) + (np.abs(centre) + np.abs(centre).max(initial=0) * 1e-6) / unit[:, None]
-    return np.where(least_change <= _TOLERANCE * typical, best, np.nan)
+        if (least_change <= _SETTLED * (np.abs(best) + floor)).all():
+            break
+    return np.where(least_change <= _TOLERANCE * (np.abs(best) + floor), best, np.nan)

@@ -10,9 +10,17 @@ import numpy as np
 
 from bayesreg.common.validation import positive, whole
 from bayesreg.comparison.ranking import Comparison, compare
-from bayesreg.errors import BayesregError, CollinearityWarning, listing, suggestion, warn
+from bayesreg.errors import (
+    BayesregError,
+    CollinearityWarning,
+    PriorWarning,
+    listing,
+    suggestion,
+    warn,
+)
 from bayesreg.model import Model
 from bayesreg.results.fit import Fit
+from bayesreg.results.prior_doubts import warn_of_overruling
 from bayesreg.specification.formula.expressions import Column, Expression
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.coefficients import StatedPrior
@@ -86,10 +94,13 @@ def select(
     if not candidates:
         raise BayesregError("There is no basis to try. Give a family and a size, 3 up for spline.")
     with warnings.catch_warnings():
-        # Some candidates overlap too much, which the ranking itself will show.
+        # Some candidates overlap too much or suit their priors badly, as the ranking will show.
         warnings.simplefilter("ignore", CollinearityWarning)
+        warnings.simplefilter("ignore", PriorWarning)
         fits = _fit_those_that_can(candidates, dataset.source)
-    return compare(fits, dataset.source, by=by)
+    ranking = compare(fits, dataset.source, by=by)
+    warn_of_overruling(fits[ranking.table.index[0]])
+    return ranking
 
 
 def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit]:

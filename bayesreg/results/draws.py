@@ -60,6 +60,8 @@ class Draws(Result):
     {'Intercept': 3.0}
     """
 
+    __public__ = ("seed",)
+
     description: Description
     design: AnyDesign
     resolved_priors: Priors
@@ -135,9 +137,8 @@ class Draws(Result):
         prior's groups if that is proper. Any data given must be the sampled rows.
         """
         self.check_rows(data, target, weights)
-        return to_tree(
-            self.resolved_priors, self.rows, self.unknowns, self.sampler_stats, self.seed
-        )
+        drawn = self.unknowns, self.sampler_stats, self.seed
+        return to_tree(self.resolved_priors, self.rows, *drawn, inputs=self.design.numeric_inputs)
 
     def check_rows(self, data: Any, target: Any, weights: Any) -> None:
         if data is None:
@@ -210,7 +211,7 @@ class Draws(Result):
     def _solver(self) -> BlockedSolver:
         return BlockedSolver(summarise(self.rows), self.resolved_priors)
 
-    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         curve = self._curve(rows)
         if rows.series:
             neighbours = Neighbours.of(self.resolved_priors, self.rows, rows, self.pooled)

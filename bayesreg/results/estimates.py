@@ -1,16 +1,17 @@
 """Point estimates from a formula and a table, or from a design matrix."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.display import to_spread
+from bayesreg.common.public import Public
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError, listing, warn
 from bayesreg.results.predictions import labelled_like
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Estimate(ABC):
+class _Estimate(Public):
+    __public__: ClassVar[tuple[str, ...]] = ("coef", "predict", "rows_used", "rows_dropped")
+
     design: AnyDesign
     _coef: Floats
     rows_used: int
@@ -74,6 +77,11 @@ class _Estimate(ABC):
 @dataclass(frozen=True, eq=False, repr=False)
 class LeastSquares(_Estimate):
     """What `least_squares` gives. RSS stands for Σ weightᵢ (tᵢ − wᵀφᵢ)²."""
+
+    __public__ = (
+        *("std_errors", "residual_sd", "noise_variance", "log_likelihood"),
+        *("rank", "dependent", "condition_number"),
+    )
 
     _solution: "Solution"
     _log_weights: float
@@ -139,6 +147,8 @@ class LeastSquares(_Estimate):
 @dataclass(frozen=True, eq=False, repr=False)
 class Penalized(_Estimate):
     """What `penalized` gives: the fit at one `strength`, and the `path` through the others."""
+
+    __public__ = ("strength", "q", "local", "path", "cross_validation")
 
     strength: float
     problem: "Problem"

@@ -12,7 +12,7 @@ from scipy.sparse import eye_array
 
 from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers, Matrix
-from bayesreg.common.validation import finite, whole
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
 from bayesreg.exact.leave_one_out import leave_groups_out, leave_one_out
@@ -23,6 +23,7 @@ from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.empirical import of_draws
 from bayesreg.results.explained import explained_shares
 from bayesreg.results.forecasts import exact_forecast, exact_joint_forecast
+from bayesreg.results.forgetting import summarise_dataset
 from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
 from bayesreg.results.kept_rows import refuse_shared_series, same_places
 from bayesreg.results.loo import Loo
@@ -32,7 +33,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import Dataset, known_data
+from bayesreg.tables.dataset import known_data
 from bayesreg.tables.labels import new_twins
 from bayesreg.tables.sources import open_following
 
@@ -52,6 +53,8 @@ class Fit(Result):
     >>> print(model.fit({"y": [1, 2]}).update({"y": 5}).mean.round(6).item())
     2.0
     """
+
+    __public__ = ("log_evidence", "evidence_optimum", "integration_error", "update")
 
     description: Description
     design: AnyDesign
@@ -226,7 +229,9 @@ class Fit(Result):
         draws = whole(draws, "draws", 1, 10**7 // chains)
         drawn = self.draw(chains * draws, np.random.default_rng(whole(seed, "seed", 0)))
         posterior = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in drawn.items()}
-        return to_tree(self.resolved_priors, rows, posterior, seed=seed)
+        return to_tree(
+            self.resolved_priors, rows, posterior, seed=seed, inputs=self.design.numeric_inputs
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         return self.posterior.draw(count, rng)
@@ -306,7 +311,7 @@ class Fit(Result):
         )
         return of_draws(np.interp(shares, middles, counts[order]))
 
-    def predictive(self, rows: Rows) -> tuple[Mixture, Marginals]:
+    def _predictive(self, rows: Rows) -> tuple[Mixture, Marginals]:
         curve = self.linear(rows.phi)
         for new in new_levels(self.resolved_priors, rows):
             curve = curve.plus(self._new_effect(new))
@@ -353,25 +358,6 @@ class Fit(Result):
             for _, x, w in batches
         ]
         return np.concatenate(shares)
-
-
-def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
-    """The summary of a dataset's rows."""
-    if forget is None:
-        return dataset.reduce(summarise, Summary.merged)
-    if not 0 < finite(forget, "forget") <= 1:
-        raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
-    if isinstance(dataset.design, Design) and dataset.design.formula.correlation:
-        if forget == 1:
-            return summarise_dataset(dataset)
-        raise BayesregError(
-            "forget= discounts each row on its own, which has no meaning when rows are "
-            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
-        )
-    summary = summarise(next(dataset.pieces()).take(slice(0)))
-    for rows in dataset.pieces():
-        summary = summary.followed_by(rows, forget)
-    return summary
 
 
 def merge(*fits: Fit) -> Fit:

@@ -1,29 +1,27 @@
 """The questions that a user asks of a posterior, in the data's own terms."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.answers import inversion, means, next_runs, optimum, residuals, sampled, smooths
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.specification.design import AnyDesign
-
-_SAMPLE_SIZE = 4_000
-_CELLS = 2**24  # The most draws × coefficients that are held at one time.
-
+from bayesreg.common.public import Public
 
 type Inputs = str | Sequence[str]
 type At = Mapping[str, Any] | None
 
 
-class Questions(ABC):
+class Questions(Public):
     """The public methods. `bayesreg.answers` works them out."""
 
-    design: AnyDesign
+    __public__: ClassVar[tuple[str, ...]] = (
+        *("means", "differences", "slopes", "smooth_curve", "invert", "optimum", "suggest"),
+        *("derive", "residuals"),
+    )
 
     def means(
         self: Answerable, terms: Inputs, *, at: At = None, prob: float = 0.95
@@ -233,14 +231,5 @@ class Questions(ABC):
         """The mean (P,) of each plain column in the training rows, under their row weights."""
 
     @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
-        """Draws (count, ...) of every unknown, by name. A sampler gives at most all that it has."""
-
     def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
         """Draws of every unknown, with w in some columns alone. Any chains lie end to end."""
-        rng, step = np.random.default_rng(seed), max(_CELLS // len(self.design.layout.names), 1)
-        batches = []
-        for start in range(0, _SAMPLE_SIZE, step):
-            drawn = self.draw(min(step, _SAMPLE_SIZE - start), rng)
-            batches.append(drawn | {"w": drawn["w"][:, columns]})
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

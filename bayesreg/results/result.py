@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import eye_array
 
-from bayesreg.answers.marginals import COLUMNS, Marginals, central, described
+from bayesreg.answers.marginals import COLUMNS, Marginals, Shifted, central, described
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.limits import MAX_COLUMNS
@@ -35,6 +35,11 @@ MAX_JOINT_ROWS = 10_000
 
 class Result(Questions):
     """A posterior. Subclasses supply distributions; the tables are all made here."""
+
+    __public__: ClassVar[tuple[str, ...]] = (
+        *("summary", "mean", "cov", "contrast", "group_effects", "r2", "predict", "predict_cov"),
+        *("loo", "to_arviz", "save", "model", "priors", "rows_used", "rows_dropped"),
+    )
 
     description: Description
     design: AnyDesign
@@ -88,8 +93,8 @@ class Result(Questions):
         """The posterior of each unknown beside w, with N = 1: sigma first."""
 
     @abstractmethod
-    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        """The posterior of the curve wᵀφ, and of a new observation, at each row."""
+    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        """`predictive`, less any offset."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
@@ -118,6 +123,13 @@ class Result(Questions):
     def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
         """The posterior of some entries of w."""
         return self.linear(eye_array(len(self.names), format="csr")[columns])
+
+    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        """The posterior of the curve, and of a new observation, at each row."""
+        curve, observation = self._predictive(rows)
+        if rows.offset is None:
+            return curve, observation
+        return Shifted(curve, rows.offset), Shifted(observation, rows.offset)
 
     @property
     def from_data(self) -> bool:

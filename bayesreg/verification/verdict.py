@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
+from bayesreg.common.public import Public
 from bayesreg.verification.health import Health, plain
 from bayesreg.verification.identity import Identity
 from bayesreg.verification.moments import COLUMNS, DrawComparison
@@ -22,7 +23,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verdict:
+class Verdict(Public):
     """Whether an exact fit and sampled draws describe one posterior, from `verify`.
 
     Attributes:
@@ -30,6 +31,8 @@ class Verdict:
         message: One sentence: what could have been seen, what differs, or what to do.
         health: The chains' diagnostics.
     """
+
+    __public__ = ("status", "message", "health", "skipped", "table", "to_dict")
 
     status: Status
     message: str

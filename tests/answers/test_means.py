@@ -140,3 +140,11 @@ def test_an_offset_is_part_of_the_curve(penguins):
     assert slope.tolist() == pytest.approx([30, 0, 30, 30, 1, True])
     best = shifted.optimum("bill_depth_mm", within=(10, 20))["mean"]
     assert best.tolist() == pytest.approx([20, plain.means([])["mean"].item() + 400], abs=3)
+
+
+def test_the_slope_of_a_daily_cycle_over_many_years():
+    day = np.random.default_rng(0).uniform(0, 4_000, 50)
+    model = br.Model("y ~ fourier(day, 1, period=1)", prior=br.Flat(), noise=br.Known(sd=1))
+    fit = model.fit({"day": day, "y": np.sin(2 * np.pi * day)})
+    slopes = fit.slopes("day", at={"day": [2_000, 2_000.1]})["mean"]
+    assert slopes.tolist() == pytest.approx(2 * np.pi * np.cos([0, 0.2 * np.pi]))

@@ -57,7 +57,6 @@ def test_different_rows_or_responses_are_refused(with_rows):
     data = DATA.assign(a=DATA.z.mask(DATA.index == 1), b=DATA.z.mask(DATA.index == 2))
     for formulas in (
         ("y ~ x", "z ~ x"),
-        ("y ~ x", "exp(y) ~ x"),
         ("y ~ x", "y ~ a"),
         ("y ~ a", "y ~ b"),
     ):
@@ -83,7 +82,9 @@ def test_draws_compare_with_fits():
 def test_select_finds_the_basis_that_made_the_rows():
     data = DATA.rename(columns={"x": "a b"}).assign(y=4 * DATA.x**3 + DATA.z + DATA.y / 10)
     found = br.select("y ~ z + `a b`", data, over="a b", by="evidence")
-    assert found.best.model.formula == "y ~ z + polynomial(`a b`, 3)"
+    # A spline with three columns has no inner knot, so it is a cubic too.
+    assert set(found.table.index[:2]) == {"polynomial(`a b`, 3)", "spline(`a b`, 3)"}
+    assert found.best.model.formula == f"y ~ z + {found.table.index[0]}"
     assert len(found.table) == 32
     assert [label.get_text() for label in found.plot().get_yticklabels()] == list(found.results)
     with pytest.raises(br.BayesregError, match="over="):

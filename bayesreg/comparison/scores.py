@@ -1,0 +1,121 @@
+"""Each model's log score of rows that it did not see, once the rows are known to be the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers.inputs import with_formula
+from bayesreg.comparison.responses import log_jacobian, shared_column
+from bayesreg.errors import BayesregError, listing
+from bayesreg.results.fit import Fit
+from bayesreg.results.forecast_scores import forecast_scores
+from bayesreg.results.groups import rows_by_level
+from bayesreg.specification.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class SharedRows:
+    """The rows that several results were all fitted to, as each model reads them."""
+
+    results: Mapping[str, Any]  # Fits and draws.
+    rows: Mapping[str, Rows]
+    data: Any
+    column: str | None  # The column that the responses transform, if they differ.
+    log_jacobians: pd.DataFrame  # By row and model. They are zero if the responses do not differ.
+
+    @classmethod
+    def of(cls, results: Mapping[str, Any], data: Any, target: Any, weights: Any) -> "SharedRows":
+        first, rows = next(iter(results)), dict[str, Rows]()
+        for name, result in results.items():
+            if result.rows_used != results[first].rows_used:
+                raise different(first, name, results)
+            exact = isinstance(result, Fit)
+            rows[name] = result.fitted_rows(data, target, weights) if exact else result.rows
+            # Draws may have read the same rows from elsewhere, under other labels.
+            index, expected = rows[name].index, rows[first].index
+            if rows[name].dropped and index.name == expected.name and not index.equals(expected):
+                raise different(first, name, results)
+        log_jacobians = pd.DataFrame(0.0, range(len(rows[first])), list(results))
+        if not (others := [name for name in rows if not _same_response(rows[name], rows[first])]):
+            return cls(results, rows, data, None, log_jacobians)
+        if data is None or (column := shared_column(results)) is None:
+            raise different(first, others[0], results)
+        for name, result in results.items():
+            if not isinstance(result, Fit):
+                result.check_rows(data, target, weights)
+            log_jacobians[name] = log_jacobian(with_formula(result.design), data, column)
+        return cls(results, rows, data, column, log_jacobians)
+
+    def left_out(self, leave_out: str | None) -> tuple[pd.DataFrame, list[str]]:
+        """The score of each row or level given the others, by model, and notes on them."""
+        scores, unsure, correlated = {}, [], []
+        for name, result in self.results.items():
+            rows, jacobian = self.rows[name], self.log_jacobians[name].to_numpy()
+            if isinstance(result, Fit):
+                loo = result.loo_of(rows, leave_out, self.data)
+            else:
+                loo = result.loo(self.data if leave_out else None, leave_out=leave_out)
+            if leave_out is None:
+                scores[name] = loo.pointwise.to_numpy() + jacobian
+            else:
+                levels = rows_by_level(result.design, rows, leave_out, self.data).items()
+                scores[name] = loo.pointwise + pd.Series({k: jacobian[i].sum() for k, i in levels})
+            if loo.pareto_k is not None and loo.pareto_k.max() > 0.7:
+                unsure.append(name)
+            if result.resolved_priors.noise.correlation and leave_out is None:
+                correlated.append(name)
+        notes = []
+        if unsure:
+            notes.append(f"Some scores of {listing(unsure)} are unreliable: Pareto k is above 0.7.")
+        if correlated:
+            notes.append(
+                f"In {listing(correlated)}, a left-out row is predicted from its neighbours on "
+                "both sides, which flatters a forecast. For a series, compare by='forecast'."
+            )
+        return pd.DataFrame(scores), notes
+
+    def forecast(self) -> tuple[pd.DataFrame, list[str]]:
+        """The score of each of the later rows given the earlier ones, and a note on them."""
+        if sampled := [name for name, each in self.results.items() if not isinstance(each, Fit)]:
+            raise BayesregError(
+                f"Scoring forecasts solves a model many times, so it needs exact fits, and "
+                f"{listing(sampled)} holds draws. Use fit in place of sample, or rank by='loo'."
+            )
+        numbered = [replace(rows, index=self.log_jacobians.index) for rows in self.rows.values()]
+        each = forecast_scores(list(self.results.values()), numbered)
+        scores = pd.DataFrame(dict(zip(self.results, each, strict=True)))
+        note = f"Each of the last {len(scores):,} rows was predicted from those before it."
+        return scores + self.log_jacobians.loc[scores.index], [note]
+
+
+def _same_response(first: Rows, second: Rows) -> bool:
+    mine, theirs = first.with_offset(first.target), second.with_offset(second.target)
+    rounding = 1e-13 * (np.abs(mine) + np.abs(first.target) + np.abs(second.target))
+    return bool((np.abs(mine - theirs) <= rounding).all())
+
+
+def refuse_different_summaries(fits: Mapping[str, Any]) -> None:
+    """With no rows at hand, the response's count, mean and spread must stand for them."""
+    first, *others = fits
+    expected = fits[first].row_summary.moments
+    for name in others:
+        moments = fits[name].row_summary.moments
+        gaps = np.abs([moments.mean[-1] - expected.mean[-1], moments.sd[-1] - expected.sd[-1]])
+        allowed = 1e-11 * expected.sd[-1] + 1e-14 * abs(expected.mean[-1])
+        if moments.count != expected.count or (gaps > allowed).any():
+            raise different(first, name, fits)
+
+
+def different(first: str, second: str, results: Mapping[str, Any]) -> BayesregError:
+    counts = results[first].rows_used, results[second].rows_used
+    cause = "their rows or responses differ"
+    if counts[0] != counts[1]:
+        cause = f"they used {counts[0]:,} and {counts[1]:,} rows"
+    return BayesregError(
+        f"{first!r} and {second!r} cannot be compared: {cause}. Fit every model to the same rows, "
+        "first dropping those that miss a value that any of them uses. The responses must be one "
+        "column or transforms of it, like y and log(y); for transforms, pass the data too."
+    )
