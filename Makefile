@@ -6,7 +6,7 @@ INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.tx
 .PHONY: demo test test-oldest lint wheel-check benchmark constraints
 
 demo: .venv/.product
-	$(BIN)/bayesreg report models/mcycle.toml --out mcycle.html
+	$(BIN)/bayesreg report models/mcycle_varying.toml --out mcycle.html
 
 test: .venv/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
@@ -33,7 +33,7 @@ wheel-check: $(UV)
 	$(UV) venv --quiet "$$away/venv"; \
 	$(UV) pip install --quiet --python "$$away/venv" --constraints constraints.txt "$$away"/*.whl; \
 	cp -r models "$$away"; cd "$$away"; \
-	venv/bin/bayesreg report models/mcycle.toml --out mcycle.html; test -s mcycle.html
+	venv/bin/bayesreg report models/mcycle_varying.toml --out mcycle.html; test -s mcycle.html
 
 benchmark: .venv/.benchmarks
 	$(BIN)/python benchmarks/peers.py
