@@ -1,12 +1,13 @@
 """What every kind of table offers the reader: its cells as they are kept, a block at a time."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.tables.table import Table
 
@@ -22,6 +23,12 @@ class Block(NamedTuple):
     rows: pd.Index
     columns: list[Cells]
     done: float
+
+    def filter(self, keep: Flags) -> "Block":
+        """Some rows of a block of Arrow arrays."""
+        if keep.all():
+            return self
+        return Block(self.rows[keep], [column.filter(keep) for column in self.columns], self.done)
 
 
 @dataclass(frozen=True)
@@ -63,22 +70,35 @@ class Part:
         """The words that place a message in this table."""
         return f" in {self.style.table.path}" if self.style.table else ""
 
-    def positions(self, names: Sequence[str]) -> list[int]:
-        """Find each name's one column."""
+    def find(self, name: str, sought: Collection[str]) -> int | None:
+        """The place of a column, or of the only one that differs from it in letter case alone.
+
+        A column that is `sought` under its own name stands for no other.
+        """
+        if (name := tidy_name(name)) in self.names:
+            return self.names.index(name)
+        alike = {each for each in self.names if each.casefold() == name.casefold()}
+        return self.names.index(*alike) if len(alike) == 1 and alike.isdisjoint(sought) else None
+
+    def positions(self, names: Iterable[str], sought: Collection[str] = ()) -> list[int]:
+        """Find each name's column."""
         found = []
-        for name in map(tidy_name, names):
-            if name not in self.names:
+        for name in names:
+            if (position := self.find(name, sought)) is None:
                 raise BayesregError(
                     f"There is no column {name!r}{self.where}.{suggestion(name, self.names)} "
                     f"The columns are {listing(self.names) or 'none'}.{self.advice}"
                 )
-            if self.names.count(name) > 1:
-                raise BayesregError(
-                    f"There are {self.names.count(name)} columns named {name!r}{self.where}. "
-                    "Give each a name of its own."
-                )
-            found.append(self.names.index(name))
+            if self.style.typed and self.names.count(self.names[position]) > 1:
+                raise self.doubled(self.names[position])
+            found.append(position)
         return found
+
+    def doubled(self, name: str) -> BayesregError:
+        return BayesregError(
+            f"There are {self.names.count(name)} columns named {name!r}{self.where}. "
+            "Give each a name of its own."
+        )
 
 
 def tidy_name(name: object) -> str:

@@ -1,23 +1,24 @@
 """Dask DataFrames: partitions are summarised where they lie, and merged in a tree."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from copy import deepcopy
+from functools import partial, reduce
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from bayesreg.errors import BayesregError
-from bayesreg.specification.source import Wanted
+from bayesreg.specification.source import Kind, Wanted, joint_zone
 from bayesreg.tables.blocks import Part
-from bayesreg.tables.columns import Form
+from bayesreg.tables.columns import Findings, UnknownDateOrder
 from bayesreg.tables.frames import PandasFrame
-from bayesreg.tables.reader import Reader
+from bayesreg.tables.reader import Opener, Reader
 from bayesreg.tables.sources import open_source
 
-type Outcome[T] = tuple[dict[str, Form], T]
-"""What each column was found to hold, and the summary."""
+type Outcome[T] = tuple[dict[tuple[str, Kind], Findings], T | UnknownDateOrder]
+"""What each column was found to hold; and the summary, unless it must wait for other partitions."""
 
 
 class SpreadReader(Reader):
@@ -27,86 +28,143 @@ class SpreadReader(Reader):
         """A delayed table for each opener."""
         from dask import delayed
 
-        return [delayed(opener)() for opener in self.openers]
+        return [delayed(partial(opener, {*self.sought, *wanted}))() for opener in self.openers]
 
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
     ) -> T:
         from dask import delayed
 
+        blank = Reader([])
+        blank.sought, blank.followed = self.sought, self.followed
+        orders = {key: found.day_first for key, found in self.findings.items()}
+        blank.findings = {key: Findings(day_first=orders.get(key)) for key in wanted.items()}
         # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
-        leaf = delayed(partial(_summarise, dict(wanted), summarise, merge))
+        leaf = delayed(partial(_summarise, blank, dict(wanted), summarise, merge))
         join = delayed(partial(_merge, merge))
         level = [leaf(task) for task in self.tasks(wanted)]
         while len(level) > 1:
             pairs = [join(*level[i : i + 2]) for i in range(0, len(level) - 1, 2)]
             level = pairs + level[2 * len(pairs) :]
         outcome: Outcome[T] = level[0].compute()
-        return outcome[1]
+        findings, summary = outcome
+        self.findings |= findings
+        if not isinstance(summary, UnknownDateOrder):
+            self.tell_of_doubts()
+            return summary
+        if all(found.day_first == orders.get(key) for key, found in findings.items()):
+            raise summary
+        return self.reduce(wanted, summarise, merge)  # Another partition has shown the order.
 
 
 class DaskReader(SpreadReader):
     """A Dask DataFrame. `chunks` and `verbatim` fetch one partition at a time."""
 
     def __init__(self, frame: Any) -> None:
+        super().__init__([])
         self.frame = frame
-        # Such categories are whatever each partition happens to hold, in no order of the user's.
-        self.unknown = [
-            name
-            for name, dtype in frame.dtypes.items()
-            if isinstance(dtype, pd.CategoricalDtype) and not frame[name].cat.known
-        ]
-        super().__init__([partial(self._fetch, number) for number in range(frame.npartitions)])
 
-    @property
-    def names(self) -> Sequence[str]:
-        return self._outline.names
-
-    @property
-    def _outline(self) -> PandasFrame:
+    def outline(self) -> Part:
         return PandasFrame(pd.DataFrame(columns=self.frame.columns))
 
-    def _fetch(self, number: int) -> PandasFrame:
-        return Partition(self.frame.partitions[number].compute(), self.unknown)
+    def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
+        return [partial(_fetch, task) for task in self.tasks(names)]
 
-    def tasks(self, wanted: Wanted) -> list[Any]:
+    def tasks(self, wanted: Collection[str]) -> list[Any]:
         from dask import delayed
 
-        positions = self._outline.positions(list(wanted)) or [0]
-        needed = self.frame[[self.frame.columns[position] for position in positions]]
-        wrap = delayed(partial(Partition, unknown=self.unknown))
-        return [wrap(partition) for partition in needed.to_delayed()]
+        positions = self.outline().positions(wanted) or [0]
+        keys = list(dict.fromkeys(self.frame.columns[positions]))
+        # Indexing by partition would give other rows than the frame holds after `sample` or
+        # `shift`, and selecting columns with [] fails after `categorize`.
+        needed = self.frame[keys]
+        partitions = needed.to_delayed()
+        unknown = [
+            key
+            for key, dtype in needed.dtypes.items()
+            if isinstance(dtype, pd.CategoricalDtype) and not needed[key].cat.known
+        ]
+        orders = {key: _declared_order(key, partitions) for key in unknown}
+        return [delayed(partial(Partition, orders=orders))(each) for each in partitions]
 
 
 class Partition(PandasFrame):
-    def __init__(self, frame: pd.DataFrame, unknown: Sequence[str]) -> None:
+    """`orders` has the whole frame's order for categories that Dask does not know, or None."""
+
+    def __init__(self, frame: pd.DataFrame, orders: dict[str, pd.Index | None]) -> None:
         super().__init__(frame)
-        self.unknown = unknown
+        self.orders = orders
 
     def column(self, position: int) -> Any:
         cells = super().column(position)
-        return pa.array(cells.as_unordered()) if self.keys[position] in self.unknown else cells
+        if self.keys[position] not in self.orders:
+            return cells
+        order = self.orders[self.keys[position]]
+        return pa.array(cells.as_unordered()) if order is None else cells.set_categories(order)
+
+
+def _declared_order(key: str, partitions: list[Any]) -> pd.Index | None:
+    """The user's order of a category, unless each partition just has the levels that it holds."""
+    from dask import compute
+
+    dtypes = [each for each in compute(*(p[key].dtype for p in partitions)) if len(each.categories)]
+    longest = max((each.categories for each in dtypes), key=len, default=None)
+    if not any(each.ordered for each in dtypes):
+        return longest if all(each.categories.equals(longest) for each in dtypes) else None
+    for each in dtypes:
+        places = pd.Index(longest).get_indexer(each.categories)
+        if places[0] < 0 or not pd.Index(places).is_monotonic_increasing:
+            raise BayesregError(
+                f"The partitions order the levels of {key!r} differently. State one order, with "
+                f"frame[{key!r}] = frame[{key!r}].cat.set_categories([…])."
+            )
+    return longest
+
+
+def _fetch(task: Any, sought: Collection[str]) -> Any:
+    return task.compute()
 
 
 def _summarise[T](
+    blank: Reader,
     wanted: Wanted,
     summarise: Callable[[pd.DataFrame], T],
     merge: Callable[[T, T], T],
     part: Part,
 ) -> Outcome[T]:
-    reader = Reader([lambda: part])
-    summary = reader.reduce(wanted, summarise, merge)
-    return {name: found.form for (name, _), found in reader.findings.items() if found.form}, summary
+    reader = deepcopy(blank)
+    reader.openers = [lambda sought: part]
+    try:
+        return reader.findings, reduce(merge, map(summarise, reader.quiet_chunks(wanted)))
+    except UnknownDateOrder as refusal:
+        return reader.findings, refusal
 
 
 def _merge[T](merge: Callable[[T, T], T], first: Outcome[T], second: Outcome[T]) -> Outcome[T]:
-    for name, form in first[0].items():
-        if second[0].get(name, form) != form:
-            raise BayesregError(
-                f"Column {name!r} holds {form} in one partition and {second[0][name]} in another. "
-                "Give it one type throughout."
-            )
-    return first[0] | second[0], merge(first[1], second[1])
+    findings = {key: _joined(key[0], found, second[0][key]) for key, found in first[0].items()}
+    earlier, later = first[1], second[1]
+    if isinstance(earlier, UnknownDateOrder):
+        return findings, earlier
+    return findings, later if isinstance(later, UnknownDateOrder) else merge(earlier, later)
+
+
+def _joined(name: str, first: Findings, second: Findings) -> Findings:
+    if first.form and second.form and first.form != second.form:
+        raise BayesregError(
+            f"Column {name!r} holds {first.form} in one partition and {second.form} in another. "
+            "Give it one type throughout."
+        )
+    if {first.day_first, second.day_first} == {True, False}:
+        raise BayesregError(
+            f"The dates in column {name!r} have the day first in one partition, and the month in "
+            "another. Write them all alike."
+        )
+    doubts = second.doubts | first.doubts
+    labels = first.labels.joined(second.labels, name, doubts)
+    zones = [zone for zone in (first.zone, second.zone) if zone is not None]
+    day_first = second.day_first if first.day_first is None else first.day_first
+    zone = joint_zone(*zones) if zones else None
+    return Findings(first.form or second.form, labels, day_first, zone, doubts)
 
 
 @contextmanager

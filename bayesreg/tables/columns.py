@@ -1,12 +1,10 @@
 """Turning one column's cells into numbers, dates or labels, the same way in every chunk."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
-from decimal import Decimal
 from functools import cached_property
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -16,18 +14,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bayesreg.errors import BayesregError
-from bayesreg.specification.source import Kind
+from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import Cells, Part
-from bayesreg.tables.labels import Labels, as_label
+from bayesreg.tables.cells import to_arrow
+from bayesreg.tables.labels import Labels
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
 
 type Form = Literal["numbers", "dates", "labels"]
 
-_NUMBER_TYPES = (Real, Decimal, np.bool_)
-_TRUTH_TYPES = {bool, np.bool_}
 _FORMS: dict[str, Form] = {"f": "numbers", "M": "dates", "O": "labels"}
+_MOST_LISTED = 10  # Of the lines or the spellings that one piece of advice names.
+
+
+class UnknownDateOrder(BayesregError):
+    """The refusal of dates like 01/02/2024, when no row shows which part is the day."""
 
 
 @dataclass
@@ -36,20 +38,34 @@ class Findings:
 
     form: Form | None = None
     labels: Labels = field(default_factory=Labels)
+    day_first: bool | None = None  # Of frames alone; each file has its own notation.
+    zone: str | None = None  # As in `Conventions.zones`, if the column holds times.
+    doubts: dict[str, str] = field(default_factory=dict)  # The first warning on each subject.
 
 
 class Column:
-    """A reader of one wanted column in one table."""
+    """A reader of one wanted column in one table. `every_cell` gives the column from its start."""
 
-    def __init__(self, part: Part, name: str, kind: Kind, findings: Findings) -> None:
-        self.part = part
-        self.style = part.style
-        self.name = name
-        self.kind = kind
+    def __init__(
+        self,
+        part: Part,
+        name: str,
+        kind: Kind,
+        findings: Findings,
+        followed: Conventions,
+        every_cell: Callable[[], Iterator[Cells]],
+    ) -> None:
+        self.part, self.style = part, part.style
+        self.name, self.kind = name, kind
         self.findings = findings
+        self.every_cell = every_cell
+        self.fitted_zone = followed.zones.get(name)
         self.decimal: str | None = self.style.chosen("decimal")
         self.day_first: bool | None = self.style.chosen("day_first")
+        if self.day_first is None and self.style.typed:
+            self.day_first = findings.day_first
         self.rows: pd.Index
+        self.levels: tuple[Any, NDArray[np.int_], pd.CategoricalDtype] | None = None
 
     def read(self, cells: Cells, rows: pd.Index) -> Any:
         """Convert a block's cells to float64, datetime64 or a Categorical."""
@@ -58,6 +74,13 @@ class Column:
         form, earlier = _FORMS[values.dtype.kind], self.findings.form
         if form == "numbers" and self._missing_codes:
             values = np.where(np.isin(values, self._missing_codes), np.nan, values)
+        if form == "numbers" and self.style.table and (codes := notation.gap_codes(values)):
+            self.findings.doubts.setdefault(
+                "gap codes",
+                f"Column {self.name!r}{self.part.where} repeats {' and '.join(codes)}, far outside "
+                "its other values. If that stands for a missing value, use "
+                f"{self.style.table.adding('missing', *codes)}.",
+            )
         if form != earlier and not (missing := pd.isna(values)).all():
             if earlier:
                 raise BayesregError(
@@ -92,10 +115,10 @@ class Column:
             return cells.astype(np.float64, copy=False)
         if isinstance(cells, pd.Categorical):
             if self.kind != "number":
-                return self._labels(cells.codes, list(cells.categories), declared=True)
+                return self._labels(cells.codes, cells.categories, declared=True)
             cells = np.asarray(cells)
         try:
-            cells = _to_arrow(cells, as_label if self.kind == "label" else _spell)
+            cells = to_arrow(cells, as_labels=self.kind == "label")
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise self._unusable(f"values of type {cells.dtype}") from error
         if pa.types.is_dictionary(cells.type) and self.kind == "number":
@@ -104,15 +127,53 @@ class Column:
             raise self._unusable(f"values of type {cells.type}")
         if self.kind == "label" or pa.types.is_dictionary(cells.type):
             return self._encode(cells)
-        if _is_text(cells):
+        if cells.type in (pa.string(), pa.large_string()):
             return self._read_text(cells)
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-            return notation.naive(cells.cast(pa.timestamp("us"), safe=False).to_pandas())
+            times = cells.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
+            return self._in_zone(times, np.array([getattr(cells.type, "tz", None) or ""]))
         if pa.types.is_decimal(cells.type):
             return notation.floats(cells.cast(pa.string()))  # The direct cast rounds twice.
         if pa.types.is_temporal(cells.type) or "binary" in str(cells.type):
             raise self._unusable(f"values of type {cells.type}")
         return notation.floats(cells)
+
+    def _zone(self, *shown: str) -> str:
+        """The column's zone: that of the fit, or else the one that its times show."""
+        if self.fitted_zone is None:
+            self.findings.zone = joint_zone(self.findings.zone or "", *shown)
+            return self.findings.zone
+        if not self.fitted_zone and set(shown) - {"", "UTC"}:
+            self.findings.doubts.setdefault(
+                "zone",
+                f"Column {self.name!r}{self.part.where} has a time zone, but the fitted times had "
+                "none, so these are converted to UTC. If the fitted times were local ones, give "
+                "these without their zone too.",
+            )
+        return self.fitted_zone
+
+    def _in_zone(self, times: NDArray[np.datetime64], zones: NDArray[np.str_]) -> Any:
+        """Place times in the column's zone. Those with one of `zones` are in UTC so far."""
+        known = ~np.isnat(times)
+        if not known.any():
+            return on_clock(times, self.fitted_zone or self.findings.zone or "").array
+        zone = self._zone(*np.unique(zones).tolist())
+        plain = known & (zones == "")
+        if zone and plain.any():
+            placed = np.full_like(times, np.datetime64("NaT", "us"))
+            if zone != SEVERAL_ZONES:
+                local = pd.DatetimeIndex(times).tz_localize(zone, "NaT", "NaT")
+                placed = local.values
+            if (unclear := plain & np.isnat(placed)).any():
+                cause = f"the clocks in {zone} skip or repeat it"
+                if zone == SEVERAL_ZONES:
+                    cause = "the column's other times have several"
+                raise BayesregError(
+                    f"{self.place(unclear.argmax())} holds a time with no zone, and {cause}. "
+                    "Write it with its offset from UTC, like 2024-01-31 09:00+01:00."
+                )
+            times = np.where(plain, placed, times)
+        return on_clock(times, zone).array
 
     def _unusable(self, what: str) -> BayesregError:
         return BayesregError(
@@ -123,35 +184,47 @@ class Column:
     def _encode(self, cells: pa.Array) -> pd.Categorical:
         coded = cells.dictionary_encode()
         codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        values = coded.dictionary
-        # As NumPy scalars, single-precision numbers keep their short spellings.
-        floating = pa.types.is_floating(values.type)
-        values = list(values.to_numpy(zero_copy_only=False)) if floating else values.to_pylist()
-        return self._labels(codes, values, declared=coded.type.ordered)
+        return self._labels(codes, coded.dictionary, declared=coded.type.ordered)
 
-    def _labels(self, codes: NDArray[Any], values: list[Any], *, declared: bool) -> pd.Categorical:
-        def place(value: int) -> str:
-            return self.place(np.argmax(codes == value))
-
-        labels = self.findings.labels.admit(values, self.style, place, declared=declared)
-        levels = dict.fromkeys(label for label in labels if label is not None)
-        order = {level: code for code, level in enumerate(levels if declared else sorted(levels))}
-        recode = np.array([-1 if label is None else order[label] for label in [*labels, None]])
-        dtype = pd.CategoricalDtype(pd.Index(list(order), dtype="str"), ordered=declared)
+    def _labels(self, codes: NDArray[Any], values: Any, *, declared: bool) -> pd.Categorical:
+        """Labels from codes and distinct values, which every block of a category shares."""
+        if not (self.levels and type(values) is type(self.levels[0]) and values.equals(self.levels[0])):
+            labels = self.findings.labels.admit(
+                self._listed(values),
+                self.style,
+                lambda value: self.place(np.argmax(codes == value)),
+                self.findings.doubts,
+                declared=declared,
+            )
+            recode, levels = pd.factorize(pd.array([*labels, None], dtype="str"), sort=not declared)
+            self.levels = values, recode, pd.CategoricalDtype(pd.Index(levels), ordered=declared)
+        _, recode, dtype = self.levels
         return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
+
+    def _listed(self, values: pd.Index | pa.Array) -> list[Any]:
+        if isinstance(values, pd.DatetimeIndex):
+            values = pa.array(values)
+        if isinstance(values, pd.Index):
+            return list(values.tolist())
+        if pa.types.is_floating(values.type):  # NumPy's single precision has short spellings.
+            return list(values.to_numpy(zero_copy_only=False))
+        if pa.types.is_timestamp(values.type) and values.type.tz:
+            utc = values.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
+            return list(on_clock(utc, self._zone(values.type.tz)))
+        return list(values.to_pylist())
 
     def _clean(self, cells: Cells) -> Text:
         """Text in which to look for numbers and dates, with the missing values null."""
         usual = frozenset({""}) if self.style.typed else notation.MISSING_NUMBERS
-        text = pc.utf8_trim_whitespace(_to_arrow(cells, _spell).cast(pa.string()))
+        text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string()))
         return notation.plain(notation.blank(text, usual.union(self.style.chosen("missing") or ())))
 
     def _search[T](self, text: Text, show: Callable[[Text], T | None]) -> T | None:
         """Settle a question from this block or, failing that, from any row of the column."""
         if (shown := show(text)) is not None:
             return shown
-        for block in self.part.blocks(self.part.positions([self.name])):
-            if (shown := show(self._clean(block.columns[0]))) is not None:
+        for cells in self.every_cell():
+            if (shown := show(self._clean(cells))) is not None:
                 return shown
         return None
 
@@ -163,7 +236,7 @@ class Column:
                 if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
                     self.decimal = "."
                 return values
-        form = self.findings.form or self._search(self._clean(cells[:200]), _form_shown)
+        form = self.findings.form or self._search(self._clean(cells[:200]), self._form_shown)
         if form == "dates":
             return self._read_dates(self._clean(cells))
         if form == "numbers" or self.kind == "number":
@@ -171,6 +244,20 @@ class Column:
         if matches(self._clean(cells.unique()), notation.VALUE).any():
             raise self._mixed(self._clean(cells))
         return self._encode(cells)
+
+    def _form_shown(self, text: Text) -> Form | None:
+        """What most of the cells are; None if all are missing."""
+        text = text.drop_null()
+        if not len(text):
+            return None
+        dates = matches(text, notation.DATE)
+        if self.kind == "number":  # Elsewhere 2024-01 may well be meant as a label.
+            dates = dates | matches(text, notation.YEAR_AND_MONTH)
+        if 2 * dates.sum() >= len(text):
+            return "dates"
+        # True, False and a third answer are labels only when the user says so.
+        numbers = matches(text, f"{notation.NUMERIC}|[-+]?inf|-Inf|{notation.TRUTH}")
+        return "numbers" if 2 * numbers.sum() >= len(text) else "labels"
 
     @property
     def _plain_numbers_expected(self) -> bool:
@@ -189,7 +276,7 @@ class Column:
             self.decimal = self.decimal or self._find_decimal(text)
             values = notation.read_numbers(text, self.decimal or ".")
         if (stray := given & np.isnan(values)).any():
-            raise self._stray(text, stray.argmax(), "a number")
+            raise self._stray(text, stray, "a number")
         if self.style.typed and self.kind == "any" and given.any():
             raise BayesregError(
                 f"{self.place(given.argmax())} holds {text[given.argmax()].as_py()!r} as text. "
@@ -222,12 +309,14 @@ class Column:
             )
         )
 
-    def _read_dates(self, text: Text) -> NDArray[np.datetime64]:
+    def _read_dates(self, text: Text) -> Any:
         either = matches(text, notation.EITHER_ORDER)
         if self.day_first is None and either.any():
             self.day_first = self._search(text, notation.day_first_shown)
+            if self.style.typed:
+                self.findings.day_first = self.day_first
             if self.day_first is None:
-                raise BayesregError(
+                raise UnknownDateOrder(
                     f"{self.place(either.argmax())} holds {text[either.argmax()].as_py()!r}, and "
                     "no date there shows whether the day or the month comes first. "
                     + self._remedy(
@@ -242,101 +331,50 @@ class Column:
         if (stray := notation.present(text) & np.isnat(values)).any():
             order = "day" if self.day_first else "month"
             expected = f"a date with the {order} first" if either[stray.argmax()] else "a date"
-            raise self._stray(text, stray.argmax(), expected)
-        return values
+            raise self._stray(text, stray, expected)
+        return self._in_zone(values, np.append(notation.offsets(coded.dictionary), "")[codes])
 
     def _remedy(self, for_files: str) -> str:
         return for_files if self.style.table else "Convert the column to numbers or dates first."
 
-    def _stray(self, text: Text, position: np.integer, expected: str) -> BayesregError:
-        cell = text[position].as_py()
-        remedies = ["Correct the cell"]
-        if self.style.table:
-            other = "." if self.decimal == "," else ","
-            if expected == "a number" and matches(pa.array([cell]), notation.number(other))[0]:
-                expected += f" with the decimal mark {self.decimal!r}"
+    def _stray(self, text: Text, stray: NDArray[np.bool_], expected: str) -> BayesregError:
+        """Refuse cells that are not what the others are. Each remedy mends all of them."""
+        table, remedies = self.style.table, ["Correct the cell"]
+        cell = text[stray.argmax()].as_py()
+        other = "." if self.decimal == "," else ","
+        fits_other = matches(text, notation.number(other))
+        if expected == "a number" and self.decimal and fits_other[stray.argmax()]:
+            expected += f" with the decimal mark {self.decimal!r}"
+            if table and fits_other[notation.present(text)].all():
                 remedies.append(f"set the mark with {option('decimal', other)}")
-            else:
-                remedies.append(f"declare it missing with {option('missing', cell[:60])}")
-        if not self.style.typed:
-            remedies.append(f"leave the row out with {option('skip', int(self.rows[position]))}")
+        if declaration := self._declaration(text.filter(stray).unique().to_pylist()):
+            remedies.append(f"if it means a missing value, use {declaration}")
+        # Where many rows are alike, the fault is in the notation, and they are no less data.
+        few = stray.sum() <= min(_MOST_LISTED, max(notation.present(text).sum() // 2, 1))
+        if table and few and not self.style.typed:
+            lines = self.rows[stray].tolist()
+            remedies.append(f"leave the row out with {table.adding('skip', *lines)}")
         if self.kind == "any":
             remedies.append(f"write {self._as_labels} if the column holds labels")
+        others = f", like {stray.sum() - 1:,} more below" if stray.sum() > 1 else ""
         return BayesregError(
-            f"{self.place(position)} holds {cell[:60]!r}, which is not {expected}. "
+            f"{self.place(stray.argmax())} holds {cell[:60]!r}, which is not {expected}{others}. "
             f"{'; or '.join(remedies)}."
         )
 
+    def _declaration(self, words: list[str]) -> str | None:
+        """The option that makes these cells missing, unless one of them may be a measurement."""
+        plain = all(len(word) <= 60 and not re.search(r"\d", word) for word in words)
+        if self.style.table and plain and 0 < len(words) <= _MOST_LISTED:
+            return self.style.table.adding("missing", *words)
+        return None
+
     def _mixed(self, text: Text) -> BayesregError:
         numeric = matches(text, notation.VALUE)
+        words = text.filter(~numeric).drop_null().unique().to_pylist()
+        declaration = self._declaration(words or self.findings.labels.seen())
         return BayesregError(
             f"{self.place(numeric.argmax())} holds {text[numeric.argmax()].as_py()!r}, but other "
             f"rows hold words. Write {self._as_labels} if all are labels, or correct the cells."
-            + self._declare_words(text, numeric)
+            + (f" If the words mean a missing value, use {declaration}." if declaration else "")
         )
-
-    def _declare_words(self, text: Text, numeric: NDArray[np.bool_]) -> str:
-        words = text.filter(~numeric).drop_null()[:1].to_pylist() or self.findings.labels.seen()
-        if not (self.style.table and words):
-            return ""
-        word = words[0][:60]
-        return f" If {word!r} means a missing value, use {option('missing', word)}."
-
-
-def _form_shown(text: Text) -> Form | None:
-    """What most of the cells are; None if all are missing."""
-    text = text.drop_null()
-    if not len(text):
-        return None
-    dates = matches(text, notation.DATE)
-    if 2 * dates.sum() >= len(text):
-        return "dates"
-    numbers = matches(text, f"{notation.NUMERIC}|[-+]?inf|-Inf")
-    # True, False and a third answer are labels only when the user says so.
-    truths = matches(text, notation.TRUTH)
-    return "numbers" if 2 * (numbers | truths).sum() >= len(text) else "labels"
-
-
-def _is_text(cells: pa.Array) -> bool:
-    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _to_arrow(cells: Cells, spell: Callable[[Any], str]) -> pa.Array:
-    if isinstance(cells, pd.arrays.PeriodArray):
-        cells = cells.to_timestamp()
-    elif isinstance(cells, pd.arrays.SparseArray):
-        cells = np.asarray(cells)
-    if isinstance(cells, np.ndarray) and cells.dtype.kind == "O":
-        return _from_objects(cells, spell)
-    if not isinstance(cells, pa.Array | pa.ChunkedArray):
-        cells = pa.array(cells, from_pandas=True)
-    if isinstance(cells, pa.ChunkedArray):
-        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-    return cells.cast(pa.string()) if cells.type == pa.string_view() else cells
-
-
-def _from_objects(cells: NDArray[np.object_], spell: Callable[[Any], str]) -> pa.Array:
-    """Give Python objects the one type that suits them all, which is text for a mixture."""
-    missing = pd.isna(cells)
-    kinds = set(map(type, cells[~missing]))
-    cells = np.where(missing, None, cells)  # type: ignore[call-overload]
-    if kinds <= {str} or kinds == {bool} or kinds == {int}:
-        with suppress(OverflowError):
-            return pa.array(cells)
-    # A TRUE among numbers is a stray word, as it is in a text file.
-    mixes_truths = bool(kinds & _TRUTH_TYPES and kinds - _TRUTH_TYPES)
-    if all(issubclass(kind, _NUMBER_TYPES) for kind in kinds) and not mixes_truths:
-        return pa.array(cells.astype(np.float64), from_pandas=True)
-    if all(issubclass(kind, date | np.datetime64) for kind in kinds):
-        return pa.array(notation.naive(pd.to_datetime(cells, utc=True)), from_pandas=True)
-    if not all(issubclass(kind, (str, date, *_NUMBER_TYPES)) for kind in kinds):
-        raise TypeError(kinds)
-    return pa.array([None if cell is None else spell(cell) for cell in cells], pa.string())
-
-
-def _spell(cell: object) -> str:
-    """Write a number as 15e-1, which is the same whatever the decimal mark of the text around."""
-    if isinstance(cell, str | date):
-        return str(cell)
-    whole, point, fraction = as_label(cell).partition(".")
-    return f"{whole}{fraction}e-{len(fraction)}" if point else whole

@@ -11,6 +11,7 @@ import pyarrow as pa
 from bayesreg.errors import BayesregError
 from bayesreg.tables import blocks
 from bayesreg.tables.blocks import Block, Cells, Part, Style, spans, tidy_name
+from bayesreg.tables.cells import simplified
 from bayesreg.tables.table import Table
 
 
@@ -47,7 +48,7 @@ class ArrowFrame(Frame):
         super().__init__(table, table.schema.names, _count(len(table)))
 
     def column(self, position: int) -> Cells:
-        return _from_arrow(self.data.column(position), self.data.schema)
+        return _from_arrow(self.data.column(position), self.data.schema, position)
 
 
 class PolarsFrame(Frame):
@@ -55,7 +56,7 @@ class PolarsFrame(Frame):
         super().__init__(frame, frame.columns, _count(len(frame)))
 
     def column(self, position: int) -> Cells:
-        return self.data.to_series(position).to_arrow()
+        return _cells(self.data.to_series(position))
 
 
 def as_frame(data: object) -> Frame | None:
@@ -116,16 +117,27 @@ def _cells(column: Any) -> Cells:
         return np.array(column.tolist(), dtype=object)
     if isinstance(column, np.ndarray | pd.api.extensions.ExtensionArray | pa.Array):
         return column
-    if hasattr(column, "to_arrow"):
-        return column.to_arrow()
+    if comes_from(column, "polars", "Series"):
+        if any(name in str(column.dtype) for name in ("Object", "Int128")):  # Arrow has neither.
+            return np.fromiter(column.to_list(), dtype=object)
+        return simplified(column.to_arrow())
     return column if isinstance(column, pa.ChunkedArray) else _cells(pd.Series(list(column)))
 
 
-def _from_arrow(cells: Cells, schema: pa.Schema) -> Cells:
-    """Restore a pandas Categorical, whose order is the user's even when it is not `ordered`."""
-    if pa.types.is_dictionary(cells.type) and b"pandas" in (schema.metadata or {}):
-        return cells.to_pandas().array
-    return cells
+def _from_arrow(cells: Cells, schema: pa.Schema, position: int) -> Cells:
+    """Restore a pandas Categorical, whose order is the user's even when it is not `ordered`.
+
+    Parquet keeps the order of text categories alone, and stores others as their plain values.
+    """
+    cells = simplified(cells)
+    if b"categorical" not in (schema.metadata or {}).get(b"pandas", b""):
+        return cells
+    kinds = {each["field_name"]: each["pandas_type"] for each in schema.pandas_metadata["columns"]}
+    if kinds.get(schema.names[position]) != "categorical":
+        return cells
+    if not pa.types.is_dictionary(cells.type):
+        return cells.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary, ordered=True, safe=False)
 
 
 class Parquet(Part):
@@ -142,8 +154,12 @@ class Parquet(Part):
         from pyarrow.parquet import ParquetFile
 
         try:
-            # Without these two options, whole row groups are held in memory.
-            return ParquetFile(pa.OSFile(str(self.file)), pre_buffer=False, buffer_size=1 << 20)
+            return ParquetFile(
+                pa.OSFile(str(self.file)),
+                pre_buffer=False,  # Without this and the next, whole row groups are held in memory.
+                buffer_size=1 << 20,
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's far dates wrap around.
+            )
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from error
 
@@ -155,7 +171,7 @@ class Parquet(Part):
         with self._open() as parquet:
             length = parquet.metadata.num_rows
             batches = parquet.iter_batches(blocks.CHUNK_ROWS, columns=keys, use_threads=False)
-            held = self.schema.empty_table().select(keys)
+            held = pa.schema([self.schema.field(position) for position in positions]).empty_table()
             for span in spans(length):
                 # Arrow may end a batch early, at rows that depend on the columns read.
                 size = span.stop - span.start
@@ -165,7 +181,8 @@ class Parquet(Part):
                         held = pa.concat_tables([held, batch]) if len(held) else batch
                 except (pa.ArrowException, OSError) as error:
                     raise self._damaged(error) from error
-                columns = [_from_arrow(held[key][:size], self.schema) for key in keys]
+                columns = [
+_from_arrow(held[key][:size], self.schema, position) for key, position in zip(keys, positions, strict=True)]
                 rows = pd.RangeIndex(span.start, span.stop, name="row")
                 yield Block(rows, columns, span.stop / max(length, 1))
                 held = held.slice(size)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesregError, BayesregWarning
+from bayesreg.errors import BayesregError
 from bayesreg.tables.blocks import Style, tidy_name
 from bayesreg.tables.notation import MISSING_LABELS
 from bayesreg.tables.table import option
@@ -20,7 +19,7 @@ from bayesreg.tables.table import option
 _FRACTION = re.compile(r"-?(?:0|[1-9]\d{0,30})?\.\d+")
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,30})\.0+")
 _CODE = re.compile(r"[A-Z]{2,4}")
-# Memory must stay flat even for a column of identifiers, which no model could use anyway.
+# Memory must stay flat even for a column of identifiers.
 _MOST_REMEMBERED = 100_000
 
 
@@ -32,7 +31,8 @@ def as_label(value: Any) -> str:
     """
     if isinstance(value, date | np.datetime64):
         moment = pd.Timestamp(value)
-        return str(moment.tz_convert(None) if moment.tz else moment).removesuffix(" 00:00:00")
+        # The time on the clock, with its offset only in the hour that the clocks repeat.
+        return str(moment if moment.fold else moment.tz_localize(None)).removesuffix(" 00:00:00")
     text = tidy_name(value)
     if text.lower() in ("true", "false"):
         return text.capitalize()
@@ -52,13 +52,14 @@ class Labels:
 
     def __init__(self) -> None:
         self.spellings: dict[str, tuple[str, str]] = {}
+        self.style = Style()
         self.code: str | None = None
         self.place_of_na: str | None = None
 
     def admit(
-        self, values: Sequence[Any], style: Style, place: Callable[[int], str], *, declared: bool
+        self, values: Sequence[Any], style: Style, place: Callable[[int], str], doubts: dict[str, str], *, declared: bool,
     ) -> list[str | None]:
-        """Give each distinct value its label, or None if it is missing."""
+        """Give each distinct value its label, or None if it is missing. Warnings go in `doubts`."""
         chosen = style.chosen("missing") or ()
         usual = () if style.typed or "" in chosen else MISSING_LABELS
         missing = {"", *map(as_label, (*usual, *chosen))}
@@ -76,18 +77,33 @@ class Labels:
                 labels.append(None)
                 continue
             if not (declared or case) and (twin := self._twin(label, written)):
-                _object(f"{place(position)} holds {written!r} beside {twin!r}", style)
+                _object(f"{place(position)} holds {written!r} beside {twin!r}", style, doubts)
                 case = "keep"  # One warning is enough.
             if self.code is None and _CODE.fullmatch(label):
                 self.code = label
             labels.append(_folded(label) if case == "lower" else label)
+        self.style = style
+        self._check_na()
+        return labels
+
+    def joined(self, later: "Labels", column: str, doubts: dict[str, str]) -> "Labels":
+        """These labels and those of later rows, which were read elsewhere."""
+        both = Labels()
+        both.spellings, both.style = dict(self.spellings), later.style
+        both.code, both.place_of_na = self.code or later.code, self.place_of_na or later.place_of_na
+        both._check_na()
+        for label, written in later.spellings.values():
+            if twin := both._twin(label, written):
+                _object(f"Column {column!r} holds {written!r} beside {twin!r}", later.style, doubts)
+        return both
+
+    def _check_na(self) -> None:
         if self.place_of_na and self.code:
             raise BayesregError(
                 f"{self.place_of_na} holds 'NA', which may be a missing value or a code like "
                 f"{self.code!r}. If it is missing, use {option('missing', 'NA')}; "
                 f"if it is a label, {option('missing', '')}."
             )
-        return labels
 
     def seen(self) -> list[str]:
         return [written for _, written in self.spellings.values()]
@@ -126,10 +142,10 @@ def _folded(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).lower().split()).rstrip(".") or label
 
 
-def _object(finding: str, style: Style) -> None:
+def _object(finding: str, style: Style, doubts: dict[str, str]) -> None:
     """Refuse near twins in a file that a person saved; elsewhere they may well be meant."""
     if style.typed:
-        warnings.warn(f"{finding}. Check that both are meant.", BayesregWarning, stacklevel=2)
+        doubts.setdefault("twins", f"{finding}. Check that both are meant.")
         return
     raise BayesregError(
         f"{finding}. Correct one of them; or, to make them one, in lower case, use "

@@ -1,99 +1,238 @@
-"""Finding the table in a file that a person saved: its header, and rows that are not data."""
+"""Finding the header in a file that a person saved.
+
+The header is the line that holds the names that the model looks for. Where no line holds any, it is
+the fullest row of words above the data.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, pairwise
-from statistics import median_high
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-
-from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
-from bayesreg.tables.blocks import Block, tidy_name
+from bayesreg.tables.blocks import tidy_name
 from bayesreg.tables.table import Table, option
 
+SEARCHED_LINES = 1000
 SAMPLE_ROWS = 100
 
-_VALUE = re.compile(notation.VALUE)
-_TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
-_SUBTOTAL = r".*\S Total"  # As Excel's subtotals and pivot tables write them.
-_STATISTIC = r"\s*(?i:sum|mean|average|avg|all|overall|(?:grand )?totals? .*):?\s*"
-# These could be names, so they count only below one of the others.
-_FURTHER = r"\s*(?i:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|std?\.? ?(?:dev)?\.?):?\s*"
-_FOOT_ROWS = 8
+COMMENT = r" *(?:(?:[#%!;*]|//)+(?: |$)|```)"
+_MARK = re.compile(r"^\s*(?:[#%!;*]|//)+")
 
 
 class Row(NamedTuple):
-    """The cells of one record, and the lines on which it starts and ends."""
+    """One record: the line on which it starts, its cells, and its text in a text file."""
 
     line: int
-    last_line: int
     cells: list[str]
+    text: str = ""
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(re.match(COMMENT, self.text))
 
 
-class Header(NamedTuple):
-    """The likeliest header among some rows, and the evidence for it."""
+@dataclass(frozen=True)
+class Shape:
+    """What the rows of data look like."""
+
+    width: int
+    numeric: list[int]  # The places of the columns that hold numbers or dates.
+    sample: list[Row]
+    values: int  # How many numbers and dates the sample holds.
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Shape":
+        sample = list(islice((row for row in rows if not row.is_comment), SAMPLE_ROWS))
+        sample = [row for row in sample if any(map(notation.is_value, row.cells))] or sample
+        lengths = Counter(len(row.cells) for row in sample)
+        width = max(lengths, key=lambda length: (lengths[length], length), default=0)
+        columns = list(zip_longest(*(row.cells for row in sample), fillvalue=""))[:width]
+        values = [sum(map(notation.is_value, column)) for column in columns]
+        words = [sum(map(notation.is_word, column)) for column in columns]
+        return cls(width, [i for i in range(width) if values[i] > words[i]], sample, sum(values))
+
+    def tally(self, cells: Sequence[str]) -> tuple[int, int]:
+        """Where numbers belong: how many cells are numbers or spell a gap, and how many words."""
+        filled = [cells[i] for i in self.numeric if i < len(cells) and cells[i].strip()]
+        words = sum(map(notation.is_word, filled))
+        return len(filled) - words, words
+
+    def is_data(self, cells: Sequence[str]) -> bool:
+        numbers, words = self.tally(cells)
+        return not self.numeric or numbers >= max(words, 1)
+
+
+@dataclass(frozen=True)
+class Header:
+    """One reading of a row as the names of the columns."""
 
     row: Row
-    width: int
-    """The usual number of cells in the rows below."""
-    convincing: bool
-    """Whether it has words where the rows below have numbers."""
-    values: int
-    """How many numbers and dates lie below it."""
+    cells: list[str]
+    shape: Shape
+    held: int  # How many of the names that are sought it holds.
 
+    @property
+    def fits(self) -> bool:
+        """Whether it has a cell for each column."""
+        return len(self.cells) == self.shape.width or not self.shape.sample
 
-def find_header(rows: Sequence[Row], *, aligned: bool = False) -> Header:
-    """Pick the fullest row of words above the first row of data.
+    @property
+    def merit(self) -> tuple[int, bool, bool, int]:
+        """Ranks the headers that different separators reveal."""
+        shown = self.fits and (self.held > 0 or not self.shape.is_data(self.row.cells))
+        return self.held, shown, not self.row.is_comment, self.shape.values
 
-    There is at least one row, and none is blank. `aligned` says that blanks part the cells, so
-    that any line of prose has several.
-    """
-    lengths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
-    width = max(lengths, key=lambda length: (lengths[length], length))
-    values = [sum(bool(_VALUE.fullmatch(cell.strip())) for cell in row.cells) for row in rows]
-    filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows]
-    usual_values, usual_filled = (median_high(c[len(rows) // 2 :]) for c in (values, filled))
+    @property
+    def names(self) -> list[str]:
+        """The cells tidied, with the empty ones named by their places."""
+        tidy = (" ".join(tidy_name(cell).splitlines()) for cell in self.cells)
+        return [name or f"column_{place}" for place, name in enumerate(tidy, 1)]
 
-    def fits(i: int) -> bool:
-        length = len(rows[i].cells)  # R leaves out the cell above its row names.
-        return width - 1 <= length <= (width if aligned else length) and (
-            2 * filled[i] >= usual_filled
+    def advice(self, unit: str) -> str:
+        """What to try when a column is not found."""
+        if not any(self.cells):
+            return ""
+        if not (self.shape.numeric and self.shape.is_data(self.cells)):
+            return f" They were read from {unit} {self.row.line}."
+        return (
+            f" No {unit} has a name for each column, nor does any comment. If there is no header, "
+            f"use {option('header', 0)}, and call the columns column_1, column_2 and so on."
         )
 
-    def merit(i: int) -> tuple[bool, int, int, int]:
-        words = {cell.strip() for cell in rows[i].cells} - notation.MISSING_NUMBERS
+
+def find_header(rows: list[Row], sought: Collection[str], table: Table, *, aligned: bool) -> Header:
+    """The header among some rows, of which none is blank and there is at least one.
+
+    `aligned` says that blanks part the cells, so that any line of prose has several.
+    """
+    folded = {name.casefold() for name in sought}
+
+    def readings(place: int) -> Iterator[Header]:
+        row, shape = rows[place], Shape.of(rows[place + 1 :])
+        following = next((each for each in rows[place + 1 :] if not each.is_comment), row)
+        confirmed = bool(table.header) or shape.is_data(following.cells)
+        for cells in _readings(row, shape, table, aligned=aligned, confirmed=confirmed):
+            held = len(folded & {tidy_name(cell).casefold() for cell in cells})
+            yield Header(row, cells, shape, held)
+
+    if table.header == 0:
+        shape = Shape.of(rows[_first_of_data(rows) :])
+        plain = (row for row in rows if not (_MARK.match(row.text) and len(row.cells) != shape.width))
+        start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
+        return Header(start, [""] * max(shape.width, 1), shape, 0)
+    named = _mentions(rows[:1] if table.header else rows, folded)
+    if found := [header for place in named for header in readings(place) if header.held]:
+        return _best(found)
+    first = 0 if table.header else _first_of_data(rows)
+    guesses = (header for place in _fullest(rows[:first]) or [first] for header in readings(place))
+    return next(guesses, Header(rows[first], rows[first].cells, Shape.of(rows[first + 1 :]), 0))
+
+
+def _mentions(rows: list[Row], names: Collection[str]) -> list[int]:
+    """The places of the few rows that mention the most of these names."""
+    texts = (tidy_name(" ".join(" ".join(row.cells).split())).casefold() for row in rows)
+    patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in sorted(names)[:20]]
+    counts = [sum(bool(pattern.search(text)) for pattern in patterns) for text in texts]
+    ranked = sorted(range(len(rows)), key=lambda place: (-counts[place], rows[place].is_comment))
+    return sorted(place for place in ranked[:12] if counts[place])
+
+
+def _best(found: list[Header]) -> Header:
+    most = max(header.held for header in found)
+    found = [header for header in found if header.held == most]
+    first, *others = [header for header in found if not header.row.is_comment] or found
+    # Below the first row of data, the names belong to a repeated header or a second table.
+    data = (row.line for row in first.shape.sample if first.shape.is_data(row.cells))
+    end = next(data, first.row.line)
+    rivals = [first, *(header for header in others if header.row.line < end)]
+    return max(rivals, key=lambda h: (h.fits, sum(map(bool, h.row.cells)), h.row.line))
+
+
+def _first_of_data(rows: list[Row]) -> int:
+    """The place of the first row that looks like those further down."""
+    plain = [place for place, row in enumerate(rows) if not row.is_comment][:SAMPLE_ROWS]
+    shape = Shape.of([rows[place] for place in plain[len(plain) // 2 :]])
+    full = (place for place in plain if len(rows[place].cells) >= shape.width)
+    return next((place for place in full if shape.is_data(rows[place].cells)), 0)
+
+
+def _fullest(rows: list[Row]) -> list[int]:
+    """The places of the rows above the data, the likeliest header first."""
+
+    def merit(place: int) -> tuple[bool, int, int, int]:
+        row = rows[place]
+        if row.is_comment:
+            return False, 0, 0, place
+        words = {cell.strip() for cell in row.cells if notation.is_word(cell)}
         # Of two equal rows in a run, the second holds units; but a blank line ends a title.
-        gaps = rows[i].line - i
-        return len(rows[i].cells) == width, len(words) - values[i], gaps, i if aligned else -i
+        return True, len(words), row.line - place, -place
 
-    fitting = [i for i in range(len(rows)) if fits(i)] or [0]
-    data = (i for i in fitting if values[i] >= max(usual_values, 1) and len(rows[i].cells) >= width)
-    first_data = next(data, 0) if usual_values else 0
-    above = [i for i in fitting if i < first_data]
-    whole = [i for i in fitting if filled[i] >= usual_filled]
-    best = max(above, key=merit) if above else (whole or fitting)[0]
-    return Header(rows[best], width, values[best] < usual_values, sum(values[best + 1 :]))
+    return sorted(range(len(rows)), key=merit, reverse=True)[:12]
 
 
-def column_names(cells: Iterable[str]) -> list[str]:
-    """Tidy a header's cells, and name the empty ones by their places."""
-    return [
-        " ".join(tidy_name(cell).splitlines()) or f"column_{place}"
-        for place, cell in enumerate(cells, 1)
-    ]
+def _readings(
+    row: Row, shape: Shape, table: Table, *, aligned: bool, confirmed: bool
+) -> Iterator[list[str]]:
+    """The lists of names that a row may stand for. `confirmed` says that data come next."""
+    if table.row_names is not None:
+        yield ["", *row.cells] if table.row_names else [*row.cells, ""]
+        return
+    if _has_row_names(row, shape, aligned=aligned):
+        yield ["", *row.cells]
+    covers = len(row.cells) >= max(shape.numeric, default=shape.width - 1)
+    # With blanks for a separator, or the wrong one, a title would have too many cells.
+    overflows = len(row.cells) > shape.width > 0 and (aligned or shape.width == 1)
+    if covers and not (overflows or row.is_comment):
+        yield row.cells
+    if not confirmed:
+        return
+    # A mark may stand before the names, and they may be parted otherwise than the data are.
+    unmarked = [_MARK.sub("", row.cells[0]), *row.cells[1:]]
+    text = _MARK.sub(lambda mark: " " * len(mark[0]), row.text.rstrip())
+    for cells in (
+        unmarked[1:] if aligned and not unmarked[0] else unmarked,
+        re.split(r"\s*[\t,;|]\s*|\s\s+", text.strip()),
+        re.split(r"[\s,;|]+", text.strip()),
+        row.cells if row.is_comment and not aligned else [],
+    ):
+        doubtful = aligned and row.is_comment and not table.header
+        if len(cells) == shape.width and not (doubtful and _misplaced(cells, text, shape)):
+            yield cells
 
 
-def header_advice(unit: str, line: int) -> str:
-    return (
-        f" They were read from {unit} {line}; to name another, use {option('header', line + 1)}"
-        ", with 0 for none."
-        if line
-        else ""
+def _misplaced(names: list[str], text: str, shape: Shape) -> bool:
+    """Whether names that are padded to stand over their columns stand over the wrong ones."""
+    written = shape.sample[0].text if shape.sample else ""
+    if "  " not in text.strip() or "  " not in written:
+        return False
+    columns, end = [match.span() for match in re.finditer(r"\S+", written)], 0
+    for place, name in enumerate(names):
+        start = text.find(name, end)
+        end = start + len(name)
+        under = [i for i, (left, right) in enumerate(columns) if left < end and start < right]
+        if under and place not in under:
+            return True
+    return False
+
+
+def lacks_a_name(cells: Sequence[str], shape: Shape) -> bool:
+    """Whether every row has one cell more than the header, and could start with its own name."""
+    rows = [row.cells for row in shape.sample]
+    longer = all(len(row) == len(cells) + 1 for row in rows)
+    return longer and any(row[-1].strip() for row in rows) and len({row[0] for row in rows}) == len(rows)
+
+
+def _has_row_names(header: Row, shape: Shape, *, aligned: bool) -> bool:
+    """R leaves out the name above its row names. It quotes them, or leaves blanks above them."""
+    if header.is_comment or not lacks_a_name(header.cells, shape):
+        return False
+    indent = len(header.text) - len(header.text.lstrip())
+    return all(
+        row.text.startswith('"') or (aligned and row.text.find(row.cells[0]) + len(row.cells[0]) <= indent)
+        for row in shape.sample
     )
 
 
@@ -101,108 +240,9 @@ def decimal_of(rows: Sequence[Sequence[str]]) -> str | None:
     """The decimal mark that a table's columns of numbers agree on, if they show one."""
     point, comma = (re.compile(notation.number(mark)) for mark in ".,")
     marks = set()
-    for place in range(max(map(len, rows), default=0)):
-        cells = {row[place].strip() for row in rows if place < len(row)} - notation.MISSING_NUMBERS
+    for column in zip_longest(*rows, fillvalue=""):
+        cells = {cell.strip() for cell in column} - notation.MISSING_NUMBERS
         as_point, as_comma = (all(map(pattern.fullmatch, cells)) for pattern in (point, comma))
         if as_point != as_comma:
             marks.add("." if as_point else ",")
     return marks.pop() if len(marks) == 1 else None
-
-
-def data_rows(blocks: Iterable[Block], table: Table) -> Iterator[Block]:
-    """Remove blank rows, skipped rows and totals from blocks of text that hold every column."""
-    filled = (_without_blanks(block, table) for block in blocks)
-    first = next(filled)
-    nonempty = (block for block in chain([first], filled) if len(block.rows))
-    for block, following in pairwise(chain([next(nonempty, first)], nonempty, [None])):
-        assert block is not None
-        if table.totals != "keep":
-            block = _without_totals(block, table, is_last=following is None)
-        yield block
-
-
-def _select(block: Block, keep: np.ndarray) -> Block:
-    if keep.all():
-        return block
-    return Block(block.rows[keep], [column.filter(keep) for column in block.columns], block.done)
-
-
-def _without_blanks(block: Block, table: Table) -> Block:
-    # In a text file of one column, blank lines are gone already and "" is a missing value.
-    blank = np.full(len(block.rows), len(block.columns) > 1 or block.rows.name != "line")
-    for column in block.columns:
-        if blank.any():
-            blank &= notation.matches(column, r"\s*")
-    return _select(block, ~blank & ~np.isin(block.rows, tuple(table.skip)))
-
-
-def _without_totals(block: Block, table: Table, *, is_last: bool) -> Block:
-    """Totals are marked in a row's first filled cell, or at the foot by a word seen only there."""
-    marks: dict[int, int] = {}
-    blank = np.ones(len(block.rows), bool)
-    for place, column in enumerate(block.columns):
-        if blank.any():
-            marked = blank & notation.matches(column, f"{_TOTAL}|{_SUBTOTAL}")
-            marks |= dict.fromkeys(np.flatnonzero(marked).tolist(), place)
-            blank &= notation.matches(column, "")
-    foot = max(len(block.rows) - _FOOT_ROWS, 0) if is_last else len(block.rows)
-    for row in range(foot, len(block.rows)):
-        marker = f"{_TOTAL}|{_STATISTIC}" + (f"|{_FURTHER}" if row - 1 in marks else "")
-        cells = [column[row].as_py() for column in block.columns]
-        words = [i for i, cell in enumerate(cells) if cell.strip() and not _VALUE.fullmatch(cell)]
-        if not (words and re.fullmatch(marker, word := cells[words[0]])):
-            continue
-        leads = not any(cells[: words[0]]) or re.fullmatch(_TOTAL, word)
-        if leads and block.columns[words[0]].index(word).as_py() == row:
-            marks[row] = words[0]
-    if marks and table.totals is None:
-        row = min(marks)
-        raise BayesregError(
-            f"{block.rows.name.capitalize()} {block.rows[row]} in {table.path} looks like totals, "
-            f"not data: column {marks[row] + 1} says {block.columns[marks[row]][row].as_py()!r}. "
-            f"To leave out such rows, use {option('totals', 'drop')}; "
-            f"to use them, {option('totals', 'keep')}."
-        )
-    return _select(block, ~np.isin(np.arange(len(block.rows)), list(marks)))
-
-
-def text_block(lines: Sequence[int], rows: Sequence[Sequence[str]], width: int, unit: str) -> Block:
-    """Turn rows of equal width into columns."""
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    index = pd.Index(lines, dtype="int64", name=unit)
-    return Block(index, [pa.array(column, pa.string()) for column in columns], 1.0)
-
-
-class Sums:
-    """Running sums, to notice a last row of totals that no word marks."""
-
-    def __init__(self) -> None:
-        self.sums: dict[str, np.ndarray] = {}
-        self.last: dict[str, float] = {}
-        self.place = ("", 0)
-
-    def add(self, columns: dict[str, np.ndarray], rows: pd.Index) -> None:
-        for name, values in columns.items():
-            if values.dtype.kind == "f" and len(values):
-                finite = values[np.isfinite(values)]
-                with np.errstate(over="ignore"):
-                    sums = np.array([finite.sum(), np.count_nonzero(finite)])
-                    self.sums[name] = self.sums.get(name, 0) + sums
-                self.last[name] = values[-1]
-                self.place = (rows.name, int(rows[-1]))
-
-    def check(self, table: Table) -> None:
-        names = [name for name, last in self.last.items() if np.isfinite(last)]
-        # One short column can add up by chance.
-        least = 5 if len(names) > 1 else 10
-        if names and all(
-            self.sums[name][1] >= least
-            and abs(self.sums[name][0] / 2 - self.last[name]) < 1e-5 * abs(self.last[name])
-            for name in names
-        ):
-            unit, line = self.place
-            raise BayesregError(
-                f"{unit.capitalize()} {line} in {table.path} looks like totals, not data: column "
-                f"{names[0]!r} holds the sum of the rows above. To leave it out, use "
-                f"{option('skip', line)}; to use it, {option('totals', 'keep')}."
-            )

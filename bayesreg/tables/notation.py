@@ -1,5 +1,7 @@
 """How people write numbers, dates and missing values, and reading them from Arrow text."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +17,7 @@ MISSING_LABELS = frozenset(
 # These too are missing among numbers, but among labels they may be meant: a dose of "None".
 MISSING_NUMBERS = MISSING_LABELS | frozenset(
     {"None", "none", "null", "Null", "missing", "Missing", "na", "n.a.", "N.A.", "N/a", "NAN"}
-    | {"-", "--", "–", "—", "..", "..."}
+    | {sign * count for sign in "*-–—." for count in range(1, 21)}
 )
 
 # The patterns below serve both Python's `re` and Arrow's RE2.
@@ -26,7 +28,9 @@ NUMERIC = rf"[-+−(]?[$€£¥]? ?-?[.,]?\d(?:[\d.,'’]|[ \xa0{chr(0x202F)}]\d
 UNDECIDED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """1,234 and 1.234: a thousand or so, or one or so."""
 
-_TIME = r"(?:[T ] ?\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?i:[ap]m)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+_CLOCK = r"[T ] ?\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?i:[ap]m)? ?"
+_OFFSET = r"Z|UTC|[-+]\d\d(?::?\d\d)?"
+_TIME = rf"(?:{_CLOCK}(?:{_OFFSET})?)?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 EITHER_ORDER = rf"(?:\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d){_TIME}"
 DATE = (
@@ -34,9 +38,22 @@ DATE = (
     rf"|\d\d?[- ]{_MONTH}[- ](?:\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
 )
 VALUE = f"{NUMERIC}|{DATE}"
+YEAR_AND_MONTH = rf"\d{{4}}-(?:0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}"
 _PAST_TWELVE = r"(?:1[3-9]|2\d|3[01])"
 DAY_FIRST = rf"{_PAST_TWELVE}[-/.].*"
 MONTH_FIRST = rf"\d\d?[-/.]{_PAST_TWELVE}[-/.].*"
+_VALUE = re.compile(VALUE)
+_GAP_CODE = re.compile(r"-\d+|-?(?:9+\.9+|99+[78]?|88+|777+|32767|65535|[\d.]+e\+[2-9]\d)")
+
+
+def is_value(cell: str) -> bool:
+    """Whether a person would take a cell for a number or a date."""
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is neither a value nor a gap."""
+    return cell.strip() not in MISSING_NUMBERS and not is_value(cell)
 
 
 def number(decimal: str) -> str:
@@ -66,7 +83,8 @@ def plain(text: Text) -> Text:
     """Replace typographic signs, spaces and digits with the keyboard's."""
     if pc.all(pc.string_is_ascii(text)).as_py():
         return text
-    return pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    typed = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    return pc.if_else(pc.match_substring_regex(text, r"\p{No}"), text, typed)  # 10³ is not 103.
 
 
 def decimal_shown(text: Text) -> str | None:
@@ -99,13 +117,35 @@ def floats(cells: pa.Array) -> NDArray[np.float64]:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def gap_codes(values: NDArray[np.float64]) -> list[str]:
+    """The numbers like −200 or 999.9 that recur at either end, far from all the others.
+
+    >>> gap_codes(np.array([3.1, -999, 2.7, -999, 4.0, 3.3]))
+    ['-999']
+    """
+    ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    if not any(_GAP_CODE.fullmatch(f"{end:.12g}") for end in ends):
+        return []
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    codes: list[str] = []
+    for inward, times in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        spelled = [f"{value:.12g}" for value in inward[:3]]
+        for count in range(1, min(len(inward) - 1, 4)):
+            if not _GAP_CODE.fullmatch(spelled[count - 1]):
+                break
+            gap, nearest = abs(inward[count] - inward[count - 1]), inward[count : count + 10]
+            if times[:count].max() > 1 and gap > 3 * np.ptp(nearest):
+                codes += spelled[:count]
+    return list(dict.fromkeys(codes))
+
+
 def read_dates(text: Text, day_first: bool) -> NDArray[np.datetime64]:
-    """Read dates and times as naive UTC; NaT for any other cell.
+    """Read dates and times as written, or in UTC if they have an offset; NaT for any other cell.
 
     >>> read_dates(pa.array(["1/2/24", "2 Jan 2024", "13/13/2024"]), True).astype("M8[D]")
     array(['2024-02-01', '2024-01-02',        'NaT'], dtype='datetime64[D]')
     """
-    text = pc.if_else(matches(text, DATE), text, None)
+    text = pc.if_else(matches(text, f"{DATE}|{YEAR_AND_MONTH}"), text, None)
     before_year = rf"^(\d\d?[-/. ](?:\d\d?|{_MONTH})[-/. ])"
     for pattern, replacement in (
         (rf"{before_year}(69|[7-9]\d)($|[ T])", r"\119\2\3"),  # The POSIX rule for centuries.
@@ -116,10 +156,18 @@ def read_dates(text: Text, day_first: bool) -> NDArray[np.datetime64]:
         text = pc.replace_substring_regex(text, pattern, replacement)
     # Given a thirteenth month, pandas would swap it with the day.
     cells = pc.if_else(matches(text, rf"\d{{4}}-{_PAST_TWELVE}-.*"), None, text).to_pandas()
-    return naive(pd.to_datetime(cells, format="mixed", errors="coerce", utc=True))
+    times = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
+    return np.asarray(times.dt.tz_convert(None), dtype="M8[us]")
 
 
-def naive(moments: object) -> NDArray[np.datetime64]:
-    """Express moments in UTC, without the zone."""
-    index = pd.DatetimeIndex(moments)
-    return np.asarray(index.tz_convert(None) if index.tz else index, dtype="M8[us]")
+def offsets(text: Text) -> NDArray[np.str_]:
+    """The zone that each time states, "UTC" or like "+01:00", and "" where it is plain."""
+    found = pc.extract_regex(text, rf"{_CLOCK}(?P<offset>{_OFFSET})$")
+    offset = pc.struct_field(found, "offset").fill_null("")
+    for pattern, replacement in (
+        (r"^(.\d\d)$", r"\1:00"),
+        (r"^(.\d\d)(\d\d)$", r"\1:\2"),
+        (r"^(Z|.00:00)$", "UTC"),
+    ):
+        offset = pc.replace_substring_regex(offset, pattern, replacement)
+    return np.asarray(offset.to_numpy(zero_copy_only=False), dtype=str)

@@ -1,54 +1,82 @@
 """Reading one table or several as chunks of checked columns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
+from bayesreg.errors import warn
 from bayesreg.specification.source import Conventions, Kind, Wanted
-from bayesreg.tables.blocks import Block, Cells, Part
+from bayesreg.tables.blocks import Block, Cells, Part, tidy_name
+from bayesreg.tables.body import SavedTable, Sums
 from bayesreg.tables.columns import Column, Findings
-from bayesreg.tables.layout import Sums
+
+type Opener = Callable[[Collection[str]], Part]
+"""Opens a table, given the names to look for in it."""
 
 
 class Reader:
     """A `Source` over tables that are opened one at a time, so that memory stays flat."""
 
-    def __init__(self, openers: Sequence[Callable[[], Part]]) -> None:
+    def __init__(self, openers: Sequence[Opener]) -> None:
         self.openers = openers
+        self.sought: Collection[str] = ()  # The columns of the model that the rows are for.
+        self.followed = Conventions()  # Those of the fit that the rows are for.
         self.findings: dict[tuple[str, Kind], Findings] = {}
+        self.warned: set[str] = set()
+
+    def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
+        """The tables, when only these columns are needed."""
+        return self.openers
+
+    def outline(self) -> Part:
+        """The first table, for its names."""
+        return self.openers[0](self.sought)
 
     @property
     def names(self) -> Sequence[str]:
-        """The names of all the columns, as the first table has them."""
-        return self.openers[0]().names
+        """The names of all the columns, spelled as the model does where only the case differs."""
+        part = self.outline()
+        spellings = {part.find(name, self.sought): tidy_name(name) for name in self.sought}
+        return [spellings.get(place, name) for place, name in enumerate(part.names)]
 
     @property
     def conventions(self) -> Conventions:
-        """What the user stated for every one of its files."""
-        tables = [getattr(opener, "table", None) for opener in self.openers]
-        stated = [
-            Conventions(table.missing, table.label_case) if table else Conventions()
-            for table in tables
-        ]
+        """What the user stated for every one of its files, and the zones of the times read."""
+        tables = [getattr(opener, "table", None) for opener in self.openers] or [None]
+        stated = [Conventions(t.missing, t.label_case) if t else Conventions() for t in tables]
         joined = reduce(Conventions.joined, stated)
         return Conventions(
             joined.missing if all(each.missing for each in stated) else None,
             joined.label_case if all(each.label_case for each in stated) else None,
+            {name: each.zone for (name, _), each in self.findings.items() if each.zone is not None},
         )
 
     def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         """Yield the wanted columns as numbers, dates and labels."""
+        for chunk in self.quiet_chunks(wanted):
+            self.tell_of_doubts()
+            yield chunk
+
+    def quiet_chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
+        """The same chunks, with their warnings left in `findings`."""
         return _nonempty(self._convert(wanted))
+
+    def tell_of_doubts(self) -> None:
+        for found in self.findings.values():
+            for message in found.doubts.values():
+                if message not in self.warned:
+                    self.warned.add(message)
+                    warn(message)
 
     def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield columns as the user wrote them, with the same rows as each of `chunks`."""
         return _nonempty(
             self._frame(part, block, dict(zip(names, map(_as_kept, block.columns), strict=True)))
-            for part in (opener() for opener in self.openers)
+            for part in (opener(names) for opener in self.openers_for(names))
             for block in part.written(part.positions(names))
         )
 
@@ -59,26 +87,36 @@ class Reader:
         return reduce(merge, map(summarise, self.chunks(wanted)))
 
     def _convert(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
-        findings = {key: self.findings.get(key) or Findings() for key in wanted.items()}
-        self.findings |= findings
-        with bar("Reading", len(self.openers)) as advance:
-            for opener in self.openers:
-                part, done = opener(), 0.0
-                columns = [Column(part, *key, found) for key, found in findings.items()]
-                table = part.style.table
-                sums = Sums() if table and not part.style.typed and table.totals != "keep" else None
-                for block in part.blocks(part.positions(list(wanted))):
+        sought, openers = {*self.sought, *wanted}, self.openers_for(wanted)
+        for key in wanted.items():
+            self.findings.setdefault(key, Findings())
+        with bar("Reading", len(openers)) as advance:
+            for opener in openers:
+                part, done, sums = opener(sought), 0.0, Sums()
+                columns = [self._column(part, name, kind) for name, kind in wanted.items()]
+                for block in part.blocks(part.positions(wanted, sought)):
                     values = {
                         column.name: column.read(cells, block.rows)
                         for column, cells in zip(columns, block.columns, strict=True)
                     }
-                    if sums:
+                    if isinstance(part, SavedTable):
                         sums.add(values, block.rows)
                     yield self._frame(part, block, values)
                     advance(block.done - done)
                     done = block.done
-                if sums and table:
-                    sums.check(table)
+                if isinstance(part, SavedTable) and part.table.totals != "keep":
+                    sums.check(part.table, part.unit)
+
+    def _column(self, part: Part, name: str, kind: Kind) -> Column:
+        every_cell = partial(self._every_cell, part, name)
+        return Column(part, name, kind, self.findings[name, kind], self.followed, every_cell)
+
+    def _every_cell(self, part: Part, name: str) -> Iterator[Cells]:
+        """A whole column. Frames are pieces of one table, but each file has its own notation."""
+        frames = (opener([name]) for opener in self.openers_for([name]))
+        for each in frames if part.style.typed else [part]:
+            if each.style.typed == part.style.typed:
+                yield from (block.columns[0] for block in each.blocks(each.positions([name])))
 
     def _frame(self, part: Part, block: Block, columns: dict[str, Any]) -> pd.DataFrame:
         rows = block.rows
@@ -93,7 +131,7 @@ def _as_kept(cells: Cells) -> Any:
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
     if pa.types.is_dictionary(cells.type):
-        return cells.to_pandas().array
+        return _as_kept(pa.chunked_array(cells).combine_chunks().dictionary_decode())
     if cells.type in (pa.string(), pa.large_string()):
         return pd.array(cells, dtype="str")
     return pd.arrays.ArrowExtensionArray(cells)

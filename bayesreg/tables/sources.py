@@ -8,28 +8,27 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
+import numpy as np
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
-from bayesreg.tables.blocks import Part
-from bayesreg.tables.frames import Parquet, as_frame, comes_from
-from bayesreg.tables.reader import Reader
+from bayesreg.tables.blocks import Cells, Part
+from bayesreg.tables.frames import Frame, Parquet, as_frame, comes_from
+from bayesreg.tables.reader import Opener, Reader
 from bayesreg.tables.table import Table
 from bayesreg.tables.text import TextFile
 from bayesreg.tables.workbooks import Sheet
-
-type Opener = Callable[[], Part]
 
 
 def open_source(data: Any) -> Reader:
@@ -62,24 +61,24 @@ def open_source(data: Any) -> Reader:
     if not openers:
         raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
     if len(openers) == 1 and isinstance(openers[0], File):
-        openers[0].keep()
+        openers[0].keep = True
     return Reader(openers)
 
 
-def open_following(conventions: Conventions, data: Any) -> Reader:
-    """Open data for a fit: a file follows the fit's conventions, except where it states its own."""
-    source = open_source(data)
-    if conventions == Conventions():
-        return source
-    source = copy(source)
-    source.findings = {}
+def open_following(conventions: Conventions, data: Any, sought: Collection[str] = ()) -> Reader:
+    """Open data for a model that uses the columns `sought`, under the conventions of its fit.
+
+    A file's own options come first.
+    """
+    source = copy(open_source(data))
+    source.sought, source.followed, source.findings = sought or source.sought, conventions, {}
     source.openers = [
         each.following(conventions) if isinstance(each, File) else each for each in source.openers
     ]
     return source
 
 
-def _same(part: Part) -> Part:
+def _same(part: Part, sought: Collection[str]) -> Part:
     return part
 
 
@@ -126,17 +125,28 @@ class Spool:
                 "Set TMPDIR to a folder with room for it."
             ) from error
 
-    def add(self, part: Part) -> Opener:
+    def add(self, frame: Frame) -> Opener:
         # Pickle keeps every column's type as it is, and reads back only what was written here.
+        columns = []
+        for position in range(len(frame.names)):
+            try:
+                columns.append(pickle.dumps(frame.column(position), pickle.HIGHEST_PROTOCOL))
+            except Exception:  # Whatever it holds, a column is refused only if it is used.
+                columns.append(pickle.dumps(np.full(len(frame.rows), object())))
         with self.appending() as file:
             offset = file.tell()
-            pickle.dump(part, file, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(_Spooled(columns, frame.names, frame.rows), file, pickle.HIGHEST_PROTOCOL)
         return partial(self._load, offset)
 
-    def _load(self, offset: int) -> Part:
+    def _load(self, offset: int, sought: Collection[str]) -> Part:
         with self.path.open("rb") as file:
             file.seek(offset)
             return cast(Part, pickle.load(file))
+
+
+class _Spooled(Frame):
+    def column(self, position: int) -> Cells:
+        return pickle.loads(self.data[position])
 
 
 class File:
@@ -146,23 +156,30 @@ class File:
         self.path = path.absolute()
         self.table = table
         self.spool = spool
+        self.keep = False  # Whether to open it once for all passes, and parse a small file once.
         self.kept: Part | None = None
-
-    def keep(self) -> None:
-        """Open the file once for all passes, which lets a small one be parsed once."""
-        self.kept = self._open(keep=True)
+        self.sought: set[str] = set()
 
     def following(self, conventions: Conventions) -> "File":
-        unstated = {
-            k: v for k, v in asdict(conventions).items() if getattr(self.table, k, 0) is None
-        }
-        table = replace(self.table, **unstated)
-        return self if table == self.table else File(self.path, table, self.spool)
+        missing = conventions.missing if self.table.missing is None else self.table.missing
+        label_case = self.table.label_case or conventions.label_case
+        table = replace(self.table, missing=missing, label_case=label_case)
+        if table == self.table:
+            return self
+        file = File(self.path, table, self.spool)
+        file.keep, file.sought = self.keep, set(self.sought)
+        return file
 
-    def __call__(self) -> Part:
-        return self.kept or self._open(keep=False)
+    def __call__(self, sought: Collection[str]) -> Part:
+        """Open the file. All the names sought so far count, so that every pass finds one header."""
+        part, new = self.kept, set(sought) - self.sought
+        self.sought |= new
+        if part is None or any(part.find(name, ()) is None for name in new):
+            part = self._open()
+        self.kept = part if self.keep else None
+        return part
 
-    def _open(self, *, keep: bool) -> Part:
+    def _open(self) -> Part:
         try:
             with self.path.open("rb") as file:
                 start = file.read(5)
@@ -171,8 +188,8 @@ class File:
         if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
             return Parquet(self.path, self.table)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return Sheet(self.path, self.table)
-        return TextFile(self.path, self.table, keep=keep)
+            return Sheet(self.path, self.table, self.sought)
+        return TextFile(self.path, self.table, self.sought, keep=self.keep)
 
 
 def _files(table: Table) -> list[File]:

@@ -1,6 +1,8 @@
 """A file's path, with the options that settle what its contents leave open."""
 
 import os
+import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -11,6 +13,7 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {
     "decimal": (".", ","),
     "day_first": (True, False),
+    "row_names": (True, False),
     "totals": ("drop", "keep"),
     "label_case": ("lower", "keep"),
 }
@@ -29,7 +32,10 @@ class Table:
         delimiter: The character between cells, or "tab", or "space" for any run of blanks.
         decimal: The decimal mark, "." or ",". The other one then groups thousands.
         header: The line that holds the column names, counting from 1; 0 if there is none.
-        skip: Lines below the header to leave out, such as a row of units.
+        lines: The range of lines to read, such as "8-20", or "8-" for all from the eighth on.
+        skip: Lines to leave out, such as a row of units.
+        row_names: For a header with one name too few: whether it is the first column that has
+            none, as with R's row names, or the last.
         sheet: The name of the sheet in a workbook.
         missing: Cells that mean a missing value, beside the usual spellings. With "" among them,
             the usual spellings, such as NA, are labels in a column of labels.
@@ -47,7 +53,9 @@ class Table:
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     header: int | None = None
+    lines: str | None = None
     skip: Iterable[int] = ()
+    row_names: bool | None = None
     sheet: str | None = None
     missing: Iterable[str] | None = None
     day_first: bool | None = None
@@ -64,6 +72,12 @@ class Table:
         for line in (*self.skip, self.header or 0):
             if type(line) is not int or not 0 <= line < 2**62:
                 raise BayesregError(f"header and skip take line numbers from 1, not {line!r}.")
+        first, last = self.line_range
+        if not 1 <= first <= (self.header or first) <= (last or 2**62):
+            raise BayesregError(
+                "lines must be a range like '8-20' or '8-', from line 1 on and with any header "
+                f"inside it, not {self.lines!r}."
+            )
         if self.missing is not None:
             spellings = tuple(str(cell).strip() for cell in _several(self.missing))
             object.__setattr__(self, "missing", spellings)
@@ -82,6 +96,17 @@ class Table:
                     f"There is no encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'."
                 ) from None
 
+    @property
+    def line_range(self) -> tuple[int, int | None]:
+        """The first and the last line to read; None stands for the end of the file."""
+        ends = re.fullmatch(r"(\d{1,18})?-([1-9]\d{0,17})?", str(self.lines or "-"))
+        return (int(ends[1] or 1), int(ends[2]) if ends[2] else None) if ends else (0, None)
+
+    def adding(self, name: str, *more: object) -> str:
+        """Spell `skip` or `missing` for a message, with more values beside those it has."""
+        values = list(dict.fromkeys((*(getattr(self, name) or ()), *more)))
+        return option(name, values if len(values) > 1 else values[0])
+
 
 def _several(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
@@ -92,10 +117,12 @@ def option(name: str, value: object) -> str:
 
     >>> option("day_first", False)
     'Table(..., day_first=False) or --no-day-first'
+    >>> option("skip", [2, 9])
+    'Table(..., skip=[2, 9]) or --skip 2 --skip 9'
     """
     flag = name.replace("_", "-")
     if isinstance(value, bool):
-        flag = flag if value else f"no-{flag}"
+        flags = f"--{flag}" if value else f"--no-{flag}"
     else:
-        flag += f" {value}" if str(value).isalnum() else f" {value!r}"
-    return f"Table(..., {name}={value!r}) or --{flag}"
+        flags = " ".join(f"--{flag} {shlex.quote(str(each))}" for each in _several(value))
+    return f"Table(..., {name}={value!r}) or {flags}"

@@ -1,69 +1,75 @@
 """A sheet of an Excel or OpenDocument workbook."""
 
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date
-from itertools import islice
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 
-from bayesreg.errors import BayesregError, BayesregWarning, listing, suggestion
+from bayesreg.errors import BayesregError, listing, suggestion, warn
 from bayesreg.tables import layout, notation
-from bayesreg.tables.blocks import Block, Cells, Part, Style, spans
+from bayesreg.tables.blocks import Block, Cells, Style
+from bayesreg.tables.body import SavedTable
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.layout import Row
 from bayesreg.tables.table import Table, option
 
+# In an .xlsx sheet: a cell with a formula, and one with a format and a number of ten digits or more.
+_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b(?:[^>]*/>|[^<]*</f>)(?:<v>([^<]*))?')
+_HUGE = re.compile(rb'(<c\b[^>]*?) s="\d+"([^>]*>(?:<f\b[^<]*(?:</f>)?)?<v>-?(?:\d{10}|[\d.]+[eE]\+?\d))')
 
-class Sheet(Part):
+
+class Sheet(SavedTable):
     """A sheet, which is held in memory: the formats allow only a million rows."""
 
-    def __init__(self, file: Path, table: Table) -> None:
-        self.grid = _load(file, table)
-        rows = [Row(i, i, list(map(_shown, cells))) for i, cells in enumerate(self.grid, 1)]
-        filled = (row for row in rows[max((table.header or 0) - 1, 0) :] if any(row.cells))
-        sample = list(islice(filled, layout.SAMPLE_ROWS))
-        if not sample:
+    def __init__(self, file: Path, table: Table, sought: Collection[str]) -> None:
+        self.grid, uncomputed = _load(file, table)
+        first, last = table.line_range
+        chosen = list(enumerate(self.grid, 1))[(table.header or first) - 1 : last]
+        rows = [Row(line, list(map(_shown, cells))) for line, cells in chosen]
+        rows = [row for row in rows if any(row.cells) and row.line not in table.skip]
+        if not rows:
             raise BayesregError(f"There is no table in {table.path}.")
-        header = layout.find_header(sample).row if table.header is None else sample[0]
-        start = 0 if table.header == 0 else header.line
-        self.names = layout.column_names(header.cells if start else [""] * len(header.cells))
-        self.advice = layout.header_advice("row", start)
+        top = rows[: layout.SEARCHED_LINES]
+        super().__init__(table, layout.find_header(top, sought, table, aligned=False), top, "row")
+        start = self.header.row.line + (table.header != 0)
+        self.shown = list(self.data_rows([self.text_block([r for r in rows if r.line >= start])]))
         # Numbers that are stored as numbers say nothing of how those stored as text are written.
-        texts = [
-            [cell if isinstance(cell, str) else "" for cell in cells]
-            for cells in self.grid[start : start + layout.SAMPLE_ROWS]
-        ]
+        sample = (self.grid[line - 1] for line in self.shown[0].rows[: layout.SAMPLE_ROWS])
+        texts = [[cell if isinstance(cell, str) else "" for cell in cells] for cells in sample]
         self.style = Style(table, typed=False, decimal=layout.decimal_of(texts))
-        lines, cells = [row.line for row in rows[start:]], [row.cells for row in rows[start:]]
-        whole = layout.text_block(lines, cells, len(self.names), "row")
-        [self.shown] = layout.data_rows([whole], table)
+        used = {line for block in self.shown for line in block.rows}
+        for letters, line in uncomputed:
+            if line in used:
+                self.faults.setdefault(
+                    sum((ord(x) - 64) * 26**power for power, x in enumerate(letters[::-1])) - 1,
+                    f"Cell {letters}{line} in {table.path} holds a formula that was never "
+                    "computed. Open the workbook in a spreadsheet program, and save it again.",
+                )
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        for span in spans(length := len(self.shown.rows)):
-            columns = [self._column(position, span) for position in positions]
-            yield Block(self.shown.rows[span], columns, span.stop / max(length, 1))
+        for number, block in enumerate(self.written(positions), 1):
+            columns = [self._column(position, block.rows) for position in positions]
+            yield Block(block.rows, columns, number / len(self.shown))
 
     def written(self, positions: Sequence[int]) -> Iterator[Block]:
-        for span in spans(len(self.shown.rows)):
-            columns = [self.shown.columns[position][span] for position in positions]
-            yield Block(self.shown.rows[span], columns, 1.0)
+        return (self.select(block, positions) for block in self.shown)
 
-    def _column(self, position: int, span: slice) -> Cells:
-        cells = [self.grid[row - 1][position] for row in self.shown.rows[span]]
+    def _column(self, position: int, lines: Sequence[int]) -> Cells:
+        cells = [self.grid[line - 1][position] for line in lines]
         if all(isinstance(cell, str) for cell in cells):
             return pa.array(cells, pa.string())
         if _half_converted(cells):
-            warnings.warn(
+            warn(
                 f"Column {self.names[position]!r}{self.where} has dates up to the 12th of a month, "
                 "and text for later days. The spreadsheet may have swapped day and month in the "
-                "dates, when it opened a text file. Check them, or use that file.",
-                BayesregWarning,
-                stacklevel=2,
+                "dates, when it opened a text file. Check them, or use that file."
             )
         return np.array([None if cell == "" else cell for cell in cells], dtype=object)
 
@@ -81,30 +87,79 @@ def _shown(cell: object) -> str:
     return cell if isinstance(cell, str) else as_label(cell)
 
 
-def _load(file: Path, table: Table) -> list[list[Any]]:
-    """Read the chosen sheet, or else the only one that holds a table."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def _load(file: Path, table: Table) -> tuple[list[list[Any]], list[tuple[str, int]]]:
+    """A sheet's cells, and the column and row of each formula that was never computed."""
+    from python_calamine import CalamineWorkbook
 
     try:
-        with file.open("rb") as contents, CalamineWorkbook.from_filelike(contents) as workbook:
-            names = workbook.sheet_names
-            if table.sheet is not None and str(table.sheet) not in names:
-                raise BayesregError(
-                    f"There is no sheet {table.sheet!r} in {table.path}."
-                    f"{suggestion(str(table.sheet), names)} The sheets are {listing(names)}."
-                )
-            chosen = names if table.sheet is None else [str(table.sheet)]
-            sheets = {name: workbook.get_sheet_by_name(name) for name in chosen}
-            tables = [name for name, s in sheets.items() if s.height > 1 and s.width > 1]
-            tables = tables or [name for name, sheet in sheets.items() if sheet.height]
-            if len(tables) > 1:
-                raise BayesregError(
-                    f"There are tables on the sheets {listing(tables)} in {table.path}. "
-                    f"Choose one, as in {option('sheet', tables[0])}."
-                )
-            return sheets[tables[0]].to_python(skip_empty_area=False) if tables else []
-    except CalamineError as error:
+        contents, members = file.read_bytes(), {}
+        if contents.startswith(b"PK"):
+            contents, members = _without_huge_dates(contents)
+        with CalamineWorkbook.from_filelike(BytesIO(contents)) as workbook:
+            sheet = _chosen_sheet(workbook, table)
+            grid = sheet.to_python(skip_empty_area=False)
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for cells in grid[top + 1 : bottom + 1]:
+                cells[left : left + 1] = grid[top][left : left + 1]
+        return grid, _uncomputed(members, sheet.name)
+    except (BayesregError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # A panic in calamine is not an Exception.
         raise BayesregError(
             f"Cannot read {table.path} as a workbook: {error}. If it is a zip archive, unpack it; "
-            "otherwise save it again, without a password."
+            "otherwise save it again, without a password, or as CSV."
         ) from error
+
+
+def _chosen_sheet(workbook: Any, table: Table) -> Any:
+    """The sheet that the user named, or else the only one that holds a table."""
+    from python_calamine import SheetTypeEnum
+
+    names = [each.name for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+    if table.sheet is not None and str(table.sheet) not in names:
+        raise BayesregError(
+            f"There is no sheet {table.sheet!r} with cells in {table.path}."
+            f"{suggestion(str(table.sheet), names)} The sheets are {listing(names)}."
+        )
+    sheets = list(map(workbook.get_sheet_by_name, names if table.sheet is None else [str(table.sheet)]))
+    tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
+    tables = tables or [sheet for sheet in sheets if sheet.height]
+    if not tables:
+        raise BayesregError(f"There is no table in {table.path}.")
+    if len(tables) > 1:
+        raise BayesregError(
+            f"There are tables on the sheets {listing(sheet.name for sheet in tables)} in "
+            f"{table.path}. Choose one, as in {option('sheet', tables[0].name)}."
+        )
+    return tables[0]
+
+
+def _without_huge_dates(contents: bytes) -> tuple[bytes, dict[str, bytes]]:
+    """A zipped workbook, and its members, with no date format on numbers too large to be dates.
+
+    One such cell, in any column, would keep calamine from giving the sheet.
+    """
+    with zipfile.ZipFile(BytesIO(contents)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(mended := BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, _HUGE.sub(rb"\1\2", member) if "worksheets/" in name else member)
+    return mended.getvalue(), members
+
+
+def _uncomputed(members: dict[str, bytes], sheet: str) -> list[tuple[str, int]]:
+    """Programs that write formulas to .xlsx leave their values out, or put 0 for every one."""
+    if "xl/workbook.xml" not in members:
+        return []
+    book = ElementTree.fromstring(members["xl/workbook.xml"])
+    links = ElementTree.fromstring(members["xl/_rels/workbook.xml.rels"])
+    entry = next(each for each in book.iterfind(".//{*}sheet") if each.get("name") == sheet)
+    target = next(x.attrib["Target"] for x in links if x.get("Id") in entry.attrib.values())
+    cells = _FORMULA.findall(members.get("xl/" + target.removeprefix("/xl/"), b""))
+    awaited = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    all_zero = awaited and all(value == b"0" for *_, value in cells)
+    return [
+        (letters.decode(), int(line))
+        for letters, line, attributes, value in cells
+        if all_zero or not (value or b't="str"' in attributes)
+    ]

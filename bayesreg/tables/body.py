@@ -1,0 +1,232 @@
+"""Telling the rows of data below a header from repeated headers, footnotes and totals."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayesreg.errors import BayesregError
+from bayesreg.tables import notation
+from bayesreg.tables.blocks import Block, Part, spans
+from bayesreg.tables.layout import Header, Row
+from bayesreg.tables.table import Table, option
+
+FOOT_ROWS = 200
+"""How many rows at the end of a table are searched for footnotes."""
+
+_SOURCE = re.compile(r"(?i)\s*(?:(?:data )?sources?|(?:foot)?notes?|quelle|fuente|fonte) ?:")
+_PROSE = re.compile(r"[*†‡#%(\[¹²³].*|\w\) .*|.*:(?: .*)?|.* .*\.|(?:\S+\s+){3}.*", re.DOTALL)
+_TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
+_SUBTOTAL = r".*\S Total"  # As Excel's subtotals and pivot tables write them.
+_STATISTIC = r"\s*(?i:sum|mean|average|avg|all|overall|(?:grand )?totals? .*):?\s*"
+# These could be names, so they count only below one of the others.
+_FURTHER = r"\s*(?i:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|std?\.? ?(?:dev)?\.?):?\s*"
+_STATISTIC_ROWS = 8
+
+
+class SavedTable(Part):
+    """A table that a person saved, in a text file or a sheet.
+
+    Its blocks of text hold every column, and then the cells of each row of another width.
+    """
+
+    def __init__(self, table: Table, header: Header, above: Sequence[Row], unit: str) -> None:
+        self.table, self.header, self.unit = table, header, unit
+        self.shape = header.shape
+        self.names = header.names
+        self.advice = header.advice(unit)
+        self.titles = {_words(row.cells) for row in above if row.line < header.row.line}
+        self.faults: dict[int, str] = {}  # By place, the refusal that awaits a column's use.
+
+    def select(self, block: Block, positions: Sequence[int]) -> Block:
+        """Some columns of a block. A column that is printed twice must be the same both times."""
+        for position in positions:
+            if position in self.faults:
+                raise BayesregError(self.faults[position])
+            twins = (i for i, name in enumerate(self.names) if name == self.names[position])
+            if not all(block.columns[i].equals(block.columns[position]) for i in twins):
+                raise self.doubled(self.names[position])
+        return block._replace(columns=[block.columns[position] for position in positions])
+
+    def text_block(self, rows: Sequence[Row]) -> Block:
+        width = len(self.names)
+        padded = [(row.cells + [""] * width)[:width] for row in rows]
+        columns = zip(*padded, strict=True) if rows else [()] * width
+        ragged = [None if len(row.cells) == width else row.cells for row in rows]
+        arrays = [pa.array(column, pa.string()) for column in columns]
+        index = pd.Index([row.line for row in rows], dtype="int64", name=self.unit)
+        return Block(index, [*arrays, pa.array(ragged, pa.list_(pa.string()))], 1.0)
+
+    def data_rows(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Keep the rows of data alone, in one block or more."""
+        earlier: list[Row] = []
+        for block, is_last in _with_long_last(map(self._without_blanks, blocks)):
+            if is_last:
+                block = self._without_footnotes(block)
+            headings = self._headings(block, earlier)
+            earlier = _rows(block, range(len(block.rows))[-2:])
+            block = block.filter(~np.isin(block.rows, headings))
+            if self.table.totals != "keep":
+                block = self._without_totals(block, is_last=is_last)
+            for span in spans(len(block.rows)):
+                yield Block(block.rows[span], [each[span] for each in block.columns], block.done)
+
+    def _without_blanks(self, block: Block) -> Block:
+        # In a text file of one column, blank lines are gone already and "" is a missing value.
+        blank = np.full(len(block.rows), len(self.names) > 1 or self.unit != "line")
+        for column in block.columns[:-1]:
+            if blank.any():
+                blank &= notation.matches(column, r"\s*")
+        return block.filter(~blank & ~np.isin(block.rows, tuple(self.table.skip)))
+
+    def _is_note(self, row: Row, line_before: int) -> bool:
+        """Whether a row is a title or a footnote, and not a row of data that misses its numbers."""
+        words, ragged = _words(row.cells), len(row.cells) != len(self.names)
+        if words and _SOURCE.match(words[0]):
+            return True
+        if not words or self.shape.is_data(row.cells):
+            return False
+        if self.shape.tally(row.cells)[0] and not ragged:
+            return False
+        set_apart = row.line > line_before + 1 or 0 in self.shape.numeric
+        if (ragged or len(words) == 1) and set_apart and len(self.names) > 1:
+            return True
+        return bool(_PROSE.fullmatch(" ".join(words) if ragged else words[0]))
+
+    def _without_footnotes(self, block: Block) -> Block:
+        end = length = len(block.rows)
+        for place in range(length - 1, max(length - FOOT_ROWS, 0), -1):
+            [row] = _rows(block, [place])
+            if self._is_note(row, block.rows[place - 1]):
+                end = place
+            elif self.shape.is_data(row.cells):
+                break
+        return block.filter(np.arange(length) < end)
+
+    def _headings(self, block: Block, earlier: list[Row]) -> list[int]:
+        """The lines that repeat the header and its titles. Any other heading starts a table."""
+        own = _words(self.header.row.cells) if any(self.header.cells) else ()
+        numeric = [place for place in self.shape.numeric if place < len(self.names)]
+        if not numeric:
+            return []
+        suspect = ~notation.matches(block.columns[numeric[-1]], rf"\s*(?:{notation.VALUE})?\s*")
+        if own and notation.is_word(self.header.row.cells[0]):
+            suspect |= notation.matches(block.columns[0], re.escape(self.header.row.cells[0]))
+        lines = []
+        places = np.flatnonzero(suspect)
+        for place, row in zip(places, _rows(block, places), strict=True):
+            repeats = _words(row.cells) == own
+            if not (repeats or self.shape.tally(row.cells)[1] == len(numeric)):
+                continue
+            above = [*earlier, *_rows(block, range(max(place - 8, 0), place))][-8:]
+            start, titled = row.line, False
+            while len(above) > 1 and not self.shape.is_data(above[-1].cells):
+                if _words(above[-1].cells) in self.titles:
+                    lines.append(above[-1].line)
+                elif self._is_note(above[-1], above[-2].line):
+                    titled = True
+                else:
+                    break
+                start = above.pop().line
+            apart = bool(above) and start > above[-1].line + 1
+            named = len(set(_words(row.cells))) > 1 and len(numeric) > 1
+            if titled or (apart and named and not repeats):
+                raise self._second_table(start)
+            if repeats:
+                lines.append(row.line)
+        return lines
+
+    def _second_table(self, line: int) -> BayesregError:
+        first, last = self.table.line_range
+        return BayesregError(
+            f"A second table starts at {self.unit} {line} in {self.table.path}. To read the first, "
+            f"use {option('lines', f'{first}-{line - 1}')}; to read on from the second, "
+            f"{option('lines', f'{line}-{last or str()}')}."
+        )
+
+    def _without_totals(self, block: Block, *, is_last: bool) -> Block:
+        """Totals are marked in a row's first filled cell, or at the foot by a word seen only there."""
+        marks: dict[int, int] = {}
+        columns, length = block.columns[:-1], len(block.rows)
+        blank = np.ones(length, bool)
+        for place, column in enumerate(columns):
+            if blank.any():
+                marked = blank & notation.matches(column, f"{_TOTAL}|{_SUBTOTAL}")
+                marks |= dict.fromkeys(np.flatnonzero(marked).tolist(), place)
+                blank &= notation.matches(column, "")
+        for row in range(length)[-_STATISTIC_ROWS:] if is_last else ():
+            marker = f"{_TOTAL}|{_STATISTIC}" + (f"|{_FURTHER}" if row - 1 in marks else "")
+            cells = [column[row].as_py() for column in columns]
+            words = [place for place, cell in enumerate(cells) if notation.is_word(cell)]
+            if not (words and re.fullmatch(marker, word := cells[words[0]])):
+                continue
+            leads = not any(cells[: words[0]]) or re.fullmatch(_TOTAL, word)
+            if leads and columns[words[0]].index(word).as_py() == row:
+                marks[row] = words[0]
+        if marks and self.table.totals is None:
+            row = min(marks)
+            raise BayesregError(
+                f"{self.unit.capitalize()} {block.rows[row]} in {self.table.path} looks like "
+                f"totals, not data: column {marks[row] + 1} says "
+                f"{columns[marks[row]][row].as_py()!r}. To leave out such rows, use "
+                f"{option('totals', 'drop')}; to use them, {option('totals', 'keep')}."
+            )
+        return block.filter(~np.isin(np.arange(length), list(marks)))
+
+
+def _words(cells: Iterable[str]) -> tuple[str, ...]:
+    return tuple(cell.strip() for cell in cells if cell.strip())
+
+
+def _rows(block: Block, places: Iterable[int]) -> list[Row]:
+    """Some rows of a block of text, with their cells as they were written."""
+    chosen = np.fromiter(places, dtype=int)
+    rows = zip(*(column.take(chosen).to_pylist() for column in block.columns), strict=True)
+    lines = block.rows[chosen]
+    return [Row(line, ragged or cells) for line, (*cells, ragged) in zip(lines, rows, strict=True)]
+
+
+def _with_long_last(blocks: Iterator[Block]) -> Iterator[tuple[Block, bool]]:
+    """Join short blocks to the one before, so that the last holds the whole foot. Mark that one."""
+    held = next(blocks)
+    for block in blocks:
+        if len(block.rows) >= FOOT_ROWS:
+            yield held, False
+            held = block
+        elif len(block.rows):
+            pairs = zip(held.columns, block.columns, strict=True)
+            columns = [pa.concat_arrays(pair) for pair in pairs]
+            held = Block(held.rows.append(block.rows), columns, block.done)
+    yield held, True
+
+
+class Sums:
+    """Running sums, to notice a last row of totals that no word marks."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, np.ndarray] = {}
+        self.last: dict[str, tuple[int, float]] = {}  # The line and the value of the last number.
+
+    def add(self, columns: dict[str, np.ndarray], rows: pd.Index) -> None:
+        for name, values in columns.items():
+            if values.dtype.kind == "f" and (known := np.flatnonzero(np.isfinite(values))).size:
+                with np.errstate(over="ignore"):
+                    sums = np.array([values[known].sum(), np.count_nonzero(values[known])])
+                    self.sums[name] = self.sums.get(name, 0) + sums
+                self.last[name] = int(rows[known[-1]]), values[known[-1]]
+
+    def check(self, table: Table, unit: str) -> None:
+        line = max((line for line, _ in self.last.values()), default=0)
+        last = {name: value for name, (place, value) in self.last.items() if place == line}
+        least = 5 if len(last) > 1 else 10  # One short column can add up by chance.
+        if last and all(
+            self.sums[name][1] >= least and abs(self.sums[name][0] / 2 - value) < 1e-5 * abs(value)
+            for name, value in last.items()
+        ):
+            raise BayesregError(
+                f"{unit.capitalize()} {line} in {table.path} looks like totals, not data: column "
+                f"{next(iter(last))!r} holds the sum of the rows above. To leave it out, use "
+                f"{table.adding('skip', line)}; to use it, {option('totals', 'keep')}."
+            )
