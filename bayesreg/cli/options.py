@@ -57,7 +57,9 @@ class Reading(Group):
     delimiter: Annotated[str | None, flag("CHAR", "What parts the cells; or tab, or space.")] = None
     decimal: Annotated[str | None, flag(".|,", "The decimal mark.")] = None
     header: Annotated[int | None, flag("LINE", "The line of column names; 0 for none.")] = None
+    lines: Annotated[str | None, flag("FIRST-LAST", "The lines to read, as 8-20 or 8-.")] = None
     skip: Annotated[list[int] | None, flag("LINE", "A line to leave out. Repeatable.")] = None
+    row_names: Annotated[bool | None, Option(help="Whether column 1 has no name.")] = None
     sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
     missing: Annotated[list[str] | None, flag("CELL", "Means no value. Repeatable.")] = None
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None

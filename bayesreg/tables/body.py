@@ -147,7 +147,7 @@ class SavedTable(Part):
         )
 
     def _without_totals(self, block: Block, *, is_last: bool) -> Block:
-        """Totals are marked in a row's first filled cell, or at the foot by a word seen only there."""
+        """Totals are marked in a row's first filled cell, or by a new word at the foot."""
         marks: dict[int, int] = {}
         columns, length = block.columns[:-1], len(block.rows)
         blank = np.ones(length, bool)

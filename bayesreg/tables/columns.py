@@ -163,7 +163,7 @@ class Column:
             placed = np.full_like(times, np.datetime64("NaT", "us"))
             if zone != SEVERAL_ZONES:
                 local = pd.DatetimeIndex(times).tz_localize(zone, "NaT", "NaT")
-                placed = local.values
+                placed = local.tz_convert(None).to_numpy()
             if (unclear := plain & np.isnat(placed)).any():
                 cause = f"the clocks in {zone} skip or repeat it"
                 if zone == SEVERAL_ZONES:
@@ -188,7 +188,9 @@ class Column:
 
     def _labels(self, codes: NDArray[Any], values: Any, *, declared: bool) -> pd.Categorical:
         """Labels from codes and distinct values, which every block of a category shares."""
-        if not (self.levels and type(values) is type(self.levels[0]) and values.equals(self.levels[0])):
+        if not (
+            self.levels and type(values) is type(self.levels[0]) and values.equals(self.levels[0])
+        ):
             labels = self.findings.labels.admit(
                 self._listed(values),
                 self.style,

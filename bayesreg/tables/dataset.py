@@ -16,8 +16,8 @@ from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.specification.source import Source
-from bayesreg.tables.sources import open_following, open_source
+from bayesreg.specification.source import Conventions, Source
+from bayesreg.tables.sources import open_following
 
 type Dataset = TableData | MatrixData
 
@@ -73,7 +73,9 @@ def training_data(
     if formula is None:
         return known_data(MatrixDesign.of(data), data, target, weights)
     _refuse_arrays(target, weights)
-    source = open_source({name: np.empty(0) for name in formula.wanted} if data is None else data)
+    if data is None:
+        data = {name: np.empty(0) for name in formula.wanted}
+    source = open_following(Conventions(), data, formula.wanted)
     if formula.depends_on_names:
         formula = formula.among(source.names)
     return TableData(survey(formula, source), source)
@@ -90,7 +92,7 @@ def known_data(
             )
         return MatrixData(design, design.rows(data, target, weights))
     _refuse_arrays(target, weights)
-    source = open_following(design.conventions, data)
+    source = open_following(design.conventions, data, design.formula.wanted)
     return TableData(survey_again(design, source) if grow else design, source)
 
 
@@ -115,7 +117,8 @@ def new_rows(
             yield cleaned, complete, piece.index
         return
     _refuse_arrays(None, weights)
-    source, formula = open_following(design.conventions, new), design.formula
+    formula = design.formula
+    source = open_following(design.conventions, new, formula.wanted)
     wanted = design.wanted(formula.inputs if groups else formula.population_inputs)
     if formula.correlation and set(formula.correlation.wanted) <= set(source.names):
         wanted |= design.wanted(formula.correlation.wanted)

@@ -182,7 +182,9 @@ class Parquet(Part):
                 except (pa.ArrowException, OSError) as error:
                     raise self._damaged(error) from error
                 columns = [
-_from_arrow(held[key][:size], self.schema, position) for key, position in zip(keys, positions, strict=True)]
+                    _from_arrow(held[key][:size], self.schema, position)
+                    for key, position in zip(keys, positions, strict=True)
+                ]
                 rows = pd.RangeIndex(span.start, span.stop, name="row")
                 yield Block(rows, columns, span.stop / max(length, 1))
                 held = held.slice(size)

@@ -57,7 +57,13 @@ class Labels:
         self.place_of_na: str | None = None
 
     def admit(
-        self, values: Sequence[Any], style: Style, place: Callable[[int], str], doubts: dict[str, str], *, declared: bool,
+        self,
+        values: Sequence[Any],
+        style: Style,
+        place: Callable[[int], str],
+        doubts: dict[str, str],
+        *,
+        declared: bool,
     ) -> list[str | None]:
         """Give each distinct value its label, or None if it is missing. Warnings go in `doubts`."""
         chosen = style.chosen("missing") or ()

@@ -120,7 +120,9 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
 
     if table.header == 0:
         shape = Shape.of(rows[_first_of_data(rows) :])
-        plain = (row for row in rows if not (_MARK.match(row.text) and len(row.cells) != shape.width))
+        plain = (
+            row for row in rows if not (_MARK.match(row.text) and len(row.cells) != shape.width)
+        )
         start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
         return Header(start, [""] * max(shape.width, 1), shape, 0)
     named = _mentions(rows[:1] if table.header else rows, folded)
@@ -222,7 +224,11 @@ def lacks_a_name(cells: Sequence[str], shape: Shape) -> bool:
     """Whether every row has one cell more than the header, and could start with its own name."""
     rows = [row.cells for row in shape.sample]
     longer = all(len(row) == len(cells) + 1 for row in rows)
-    return longer and any(row[-1].strip() for row in rows) and len({row[0] for row in rows}) == len(rows)
+    return (
+        longer
+        and any(row[-1].strip() for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
 
 
 def _has_row_names(header: Row, shape: Shape, *, aligned: bool) -> bool:
@@ -231,7 +237,8 @@ def _has_row_names(header: Row, shape: Shape, *, aligned: bool) -> bool:
         return False
     indent = len(header.text) - len(header.text.lstrip())
     return all(
-        row.text.startswith('"') or (aligned and row.text.find(row.cells[0]) + len(row.cells[0]) <= indent)
+        row.text.startswith('"')
+        or (aligned and row.text.find(row.cells[0]) + len(row.cells[0]) <= indent)
         for row in shape.sample
     )
 

@@ -133,8 +133,9 @@ def gap_codes(values: NDArray[np.float64]) -> list[str]:
         for count in range(1, min(len(inward) - 1, 4)):
             if not _GAP_CODE.fullmatch(spelled[count - 1]):
                 break
-            gap, nearest = abs(inward[count] - inward[count - 1]), inward[count : count + 10]
-            if times[:count].max() > 1 and gap > 3 * np.ptp(nearest):
+            code, *nearest = inward[count - 1 : count + 10].tolist()
+            gap, spread = abs(nearest[0] - code), abs(nearest[-1] - nearest[0])
+            if times[:count].max() > 1 and gap > 3 * spread:
                 codes += spelled[:count]
     return list(dict.fromkeys(codes))
 

@@ -26,7 +26,6 @@ ENCODING_BYTES = 1 << 25
 
 _ALIGNED = " "
 _DELIMITERS = ("\t", ";", ",", "|", _ALIGNED)  # The earlier wins a tie.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _BLOCK_CELLS = 1_500_000
 _CELL_LINES = 1000  # How far a quoted cell may run on past the end of a block.
 _RULE = r" *[-=_+|]{2}[-=_+| ]{2,}$"  # A line that is drawn across the table.
@@ -40,7 +39,14 @@ class TextFile(body.SavedTable):
         self.file, self.table, self.keep = file, table, keep
         self.kept: Block | None = None
         self.warned: set[str] = set()
-        self.encoding = table.encoding or self._find_encoding()
+        self.encoding = table.encoding
+        if self.encoding is None:
+            with self._bytes() as (contents, _):
+                self.encoding = chardet.detect(
+                    contents.read(ENCODING_BYTES + 1),
+                    max_bytes=ENCODING_BYTES,
+                    include_encodings=["utf-8", "utf-8-sig", "utf-16", "cp1252"],
+                )["encoding"]
         before = (table.header or table.line_range[0]) - 1
         with self._lines(before) as (lines, _):
             self._find_layout(list(islice(lines, layout.SEARCHED_LINES)), before, sought)
@@ -69,12 +75,6 @@ class TextFile(body.SavedTable):
             f"Cannot read {self.table.path} as text. If it is a text table, name its encoding, as "
             f"in {option('encoding', 'cp1252')}. Otherwise save it as CSV, Excel or Parquet."
         )
-
-    def _find_encoding(self) -> str:
-        with self._bytes() as (contents, _):
-            start = contents.read(ENCODING_BYTES + 1)
-        found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=_ENCODINGS)
-        return found["encoding"] or "utf-8"
 
     def _find_layout(self, lines: list[str], before: int, sought: Collection[str]) -> None:
         table, delimiter = self.table, self.table.delimiter
@@ -161,7 +161,7 @@ class TextFile(body.SavedTable):
         return Block(rows, [*columns, pa.nulls(len(rows), pa.list_(pa.string()))], 1.0)
 
     def _read_any(self, lines: list[str], size: int, before: int) -> tuple[Block, int]:
-        """Read the rows that start in the first `size` lines, and count the lines that they take."""
+        """Read the rows that start in the first `size` lines, and count the lines they take."""
         rows, used = [], 0
         for row, closed in _split(lines, before, self.delimiter):
             if used >= size:
@@ -203,7 +203,9 @@ class TextFile(body.SavedTable):
         width, ragged = len(self.names), block.columns[-1]
         lines = block.rows[np.flatnonzero(notation.present(ragged))]
         for line, cells in zip(lines, ragged.drop_null().to_pylist(), strict=True):
-            finding = f"Line {line} in {self.table.path} should have {width} cells, not {len(cells)}."
+            finding = (
+                f"Line {line} in {self.table.path} should have {width} cells, not {len(cells)}."
+            )
             if len(cells) < width and self.delimiter != _ALIGNED:
                 self._warn(finding, "In such lines, the last columns are taken as missing.")
             elif len(cells) < width or "".join(cells[width:]).strip():
@@ -228,7 +230,9 @@ class TextFile(body.SavedTable):
         # A number that follows may be the last one, pushed along by a cell that was split.
         rest = [cell for cell in cells[numeric[-1] + 1 :] if cell.strip()]
         is_remark = not rest or notation.is_word(rest[0])
-        return numeric[-1] + 1 if is_remark and (numeric[0] == 0 or not _ends_in_number(rest)) else 0
+        return (
+            numeric[-1] + 1 if is_remark and (numeric[0] == 0 or not _ends_in_number(rest)) else 0
+        )
 
     def _warn(self, finding: str, rule: str) -> None:
         """Tell of the first line that falls under each rule."""

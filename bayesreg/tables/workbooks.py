@@ -20,9 +20,11 @@ from bayesreg.tables.labels import as_label
 from bayesreg.tables.layout import Row
 from bayesreg.tables.table import Table, option
 
-# In an .xlsx sheet: a cell with a formula, and one with a format and a number of ten digits or more.
+# In an .xlsx sheet: a cell with a formula, and a formatted number of ten digits or more.
 _FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b(?:[^>]*/>|[^<]*</f>)(?:<v>([^<]*))?')
-_HUGE = re.compile(rb'(<c\b[^>]*?) s="\d+"([^>]*>(?:<f\b[^<]*(?:</f>)?)?<v>-?(?:\d{10}|[\d.]+[eE]\+?\d))')
+_HUGE = re.compile(
+    rb'(<c\b[^>]*?) s="\d+"([^>]*>(?:<f\b[^<]*(?:</f>)?)?<v>-?(?:\d{10}|[\d.]+[eE]\+?\d))'
+)
 
 
 class Sheet(SavedTable):
@@ -121,7 +123,9 @@ def _chosen_sheet(workbook: Any, table: Table) -> Any:
             f"There is no sheet {table.sheet!r} with cells in {table.path}."
             f"{suggestion(str(table.sheet), names)} The sheets are {listing(names)}."
         )
-    sheets = list(map(workbook.get_sheet_by_name, names if table.sheet is None else [str(table.sheet)]))
+    sheets = list(
+        map(workbook.get_sheet_by_name, names if table.sheet is None else [str(table.sheet)])
+    )
     tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
     tables = tables or [sheet for sheet in sheets if sheet.height]
     if not tables:

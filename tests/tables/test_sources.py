@@ -139,7 +139,11 @@ def test_no_rows_are_one_empty_chunk(tmp_path):
         (pd.cut([1], [0, 2]), "any", ["(0, 2]"]),
         (["2024-01-02"], "any", [datetime(2024, 1, 2)]),
         (pd.PeriodIndex(["2024-02"], freq="M"), "any", [datetime(2024, 2, 1)]),
-        (pd.DatetimeIndex(["2024-01-02 09:00"], tz="Asia/Tokyo"), "any", [datetime(2024, 1, 2)]),
+        (
+            pd.DatetimeIndex(["2024-01-02"], tz="Asia/Tokyo"),
+            "any",
+            [pd.Timestamp("2024-01-01 15:00Z")],
+        ),
     ],
 )
 def test_column_types(cells, kind, expected):
@@ -161,7 +165,7 @@ def test_column_types(cells, kind, expected):
         ({"x": [1j]}, "complex"),
         ({"x": [1, 2], "y": [1]}, "'x' has 2, 'y' has 1"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "2 columns named 'x'"),
-        ({"X": [1]}, "Did you mean 'X'"),
+        ({"x1": [1]}, "Did you mean 'x1'"),
         (np.ones((2, 2)), "type ndarray"),
         (None, "type NoneType"),
         ([[1, 2]], "type list"),

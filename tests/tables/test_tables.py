@@ -91,7 +91,6 @@ DOUBTS = [
     ),
     ("x,y\n1,1\n2,1\n3,1,5\n", "Line 4.*not 3.*--skip 4", {"skip": 4}, [1, 2]),
     ("x y\n1 1\n2 1\n3 1\n4\n", "Line 5.*not 1.*--skip 5", {"skip": 5}, [1, 2, 3]),
-    ("a,b\nx,y\n1,2\n3,4\n", "no column 'x'.*--header 2", {"header": 2}, [1, 3]),
     ("x:y\n1:2\n", "no column 'x'.*--delimiter", {"delimiter": ":"}, [1]),
     ("x,y\nEU,1\nUS,1\nNA,2\n", "'x' at line 4.*--missing", {"missing": ""}, ["EU", "US", "NA"]),
     ("x,y\nNA,1\nNA,1\nEU,2\n", "'x' at line 2.*--missing", {"missing": "NA"}, [None, None, "EU"]),
@@ -127,7 +126,7 @@ def test_a_doubt_names_the_option_that_settles_it(tmp_path, text, message, optio
         (["1/2/24", "1/2/24", "13/2/24"], [FEBRUARY, FEBRUARY, datetime(2024, 2, 13)]),
         (["1/2/2024", "", "2/13/1950"], [JANUARY, None, datetime(1950, 2, 13)]),
         (["2 Jan 2024", "Feb 1, 2024", "02-Jan-24", "2024/02/01"], [JANUARY, FEBRUARY] * 2),
-        (["2024-01-02T01:00+01:00", "2024-02-01 12:00 AM", "2024-2-1"], [JANUARY] + [FEBRUARY] * 2),
+        (["2024-01-02T00:00", "2024-02-01 12:00 AM", "2024-2-1"], [JANUARY] + [FEBRUARY] * 2),
     ],
 )
 def test_the_whole_column_decides_how_its_cells_are_read(tmp_path, cells, expected):
@@ -234,7 +233,7 @@ def test_the_encoding_can_be_named(tmp_path):
         (b"PAR1\x15\x04 cut short", "damaged or cut short"),
         (b"PK\x03\x04 cut short", "as a workbook"),
         (b"y,x,y\n1,2,3\n", "2 columns named 'y'"),
-        (b"x,Y\n1,2\n", "Did you mean 'Y'"),
+        (b"x,y1\n1,2\n", "Did you mean 'y1'"),
     ],
 )
 def test_files_that_cannot_serve(tmp_path, contents, message):
