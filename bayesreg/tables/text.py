@@ -22,10 +22,11 @@ from bayesreg.tables.blocks import Block, Style
 from bayesreg.tables.layout import Row
 from bayesreg.tables.table import Table, option
 
-ENCODING_BYTES = 1 << 25
+ENCODING_BYTES = 1 << 25  # Only so much is examined, to keep memory flat.
 
 _ALIGNED = " "
 _DELIMITERS = ("\t", ";", ",", "|", _ALIGNED)  # The earlier wins a tie.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _BLOCK_CELLS = 1_500_000
 _CELL_LINES = 1000  # How far a quoted cell may run on past the end of a block.
 _RULE = r" *[-=_+|]{2}[-=_+| ]{2,}$"  # A line that is drawn across the table.
@@ -39,14 +40,7 @@ class TextFile(body.SavedTable):
         self.file, self.table, self.keep = file, table, keep
         self.kept: Block | None = None
         self.warned: set[str] = set()
-        self.encoding = table.encoding
-        if self.encoding is None:
-            with self._bytes() as (contents, _):
-                self.encoding = chardet.detect(
-                    contents.read(ENCODING_BYTES + 1),
-                    max_bytes=ENCODING_BYTES,
-                    include_encodings=["utf-8", "utf-8-sig", "utf-16", "cp1252"],
-                )["encoding"]
+        self.encoding = table.encoding or self._detected_encoding()
         before = (table.header or table.line_range[0]) - 1
         with self._lines(before) as (lines, _):
             self._find_layout(list(islice(lines, layout.SEARCHED_LINES)), before, sought)
@@ -75,6 +69,12 @@ class TextFile(body.SavedTable):
             f"Cannot read {self.table.path} as text. If it is a text table, name its encoding, as "
             f"in {option('encoding', 'cp1252')}. Otherwise save it as CSV, Excel or Parquet."
         )
+
+    def _detected_encoding(self) -> str:
+        with self._bytes() as (contents, _):
+            start = contents.read(ENCODING_BYTES + 1)
+        found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=_ENCODINGS)
+        return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
     def _find_layout(self, lines: list[str], before: int, sought: Collection[str]) -> None:
         table, delimiter = self.table, self.table.delimiter
