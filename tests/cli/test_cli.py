@@ -180,7 +180,7 @@ def test_the_wild_files_give_their_coefficients(reference):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit 'y ~ X' rows.csv", "Did you mean 'x'"),
+        ("fit 'y ~ xx' rows.csv", "Did you mean 'x'"),
         ("fit 'y ~ open(x)' rows.csv", "may not call 'open'"),
         ("fit 'site ~ x' rows.csv", "not a number"),
         ("fit 'y ~ polynomial(x, 10**9)' rows.csv", "degree"),
@@ -201,7 +201,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("verify robust.toml", "no exact posterior to verify against"),
         ("predict rows.csv rows.csv", "not a saved fit"),
         ("predict a.fit rows.csv --out a.fit", "one of the inputs"),
-        ("predict a.fit rows.csv --keep Site --out out.csv", "Did you mean 'site'"),
+        ("predict a.fit rows.csv --keep sites --out out.csv", "Did you mean 'site'"),
         ("predict a.fit rows.csv --out out.xlsx", ".csv or .parquet"),
         ("predict matrix.fit rows.csv", "design matrix"),
         ("update a.fit rows.csv --save rows.csv", "one of the inputs"),
