@@ -32,7 +32,7 @@ class Case:
             table[column] = DERIVED[expression](table)
         table = table[self.entry["columns"]].dropna().reset_index(drop=True)
         assert len(table) == self.entry["rows"]
-        return table.astype(dict.fromkeys(self.entry["factors"], str))
+        return table.astype(dict.fromkeys(self.entry["factors"], "category"))
 
     def model(self):
         arguments = eval(f"dict({self.entry['arguments']})", {"br": br})

@@ -83,13 +83,13 @@ def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[Pri
         return []
     if isinstance(prior, Correlated):
         to_effects: Floats = np.eye(size)
-        if prior.sd is None:
+        if default := prior.sd is None:
             sds, to_effects = _default_sds(term, defaults)
         else:
             sds = _for_each_effect(prior.sd, term)
         if not term.correlated:
-            return [_learned(term, k, sd) for k, sd in enumerate(sds)]
-        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects)
+            return [_learned(term, k, sd, default) for k, sd in enumerate(sds)]
+        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects, default)
         description = f"Normal(mean=0) for each {term.factor}, with a learned covariance"
         return [CorrelatedBlock(term.label, term.columns.ravel(), description, covariance)]
     if term.correlated:
@@ -147,10 +147,11 @@ def _label(term: GroupTerm, k: int) -> str:
     return term.label if len(term.effects) == 1 else f"{term.effects[k]} in {term.label}"
 
 
-def _learned(term: GroupTerm, k: int, prior: ScalePrior) -> LearnedBlock:
+def _learned(term: GroupTerm, k: int, prior: ScalePrior, default: bool = False) -> LearnedBlock:
     name = variable_name(f"sd({term.effects[k]} | {term.factor})")
     description, mean = f"Normal(mean=0, sd={name})", np.zeros(len(term.levels))
-    return LearnedBlock(_label(term, k), term.columns[:, k], description, mean, Scale(name, prior))
+    scale = Scale(name, prior, default)
+    return LearnedBlock(_label(term, k), term.columns[:, k], description, mean, scale)
 
 
 def _known(term: GroupTerm, k: int, sd: float) -> GaussianBlock:

@@ -16,7 +16,7 @@ from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.priors.distributions import draw_scale, log_bell, log_scale_density
-from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior
+from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior, as_call
 
 type Unknowns = Mapping[str, Floats]
 """Draws of w and of the other unknowns, by name. They share their leading shape."""
@@ -74,6 +74,7 @@ class Scale(Hyperparameter):
 
     name: str
     prior: ScalePrior
+    default: bool = False  # Whether the prior stands in for one that was not stated.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -100,7 +101,7 @@ class Scale(Hyperparameter):
             scale, floor = self.prior.scale, self.prior.floor
             text = f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
             return {self.name: text}
-        return {self.name: repr(self.prior)}
+        return {self.name: _in_words(self.prior, self.default)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,7 @@ class Covariance(Hyperparameter):
     sd_priors: tuple[ScalePrior, ...]
     eta: float
     to_effects: Floats  # (K, K), with determinant 1.
+    default: bool = False  # Whether the sds' priors stand in for ones that were not stated.
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -191,8 +193,9 @@ class Covariance(Hyperparameter):
     def described(self) -> dict[str, str]:
         stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))
         place = "" if stated else " at the centre of the data"
-        priors = [*map(repr, self.sd_priors), *[f"LKJ(eta={self.eta:g})"] * len(self.pairs)]
-        return {name: prior + place for name, prior in zip(self.names, priors, strict=True)}
+        sds = [_in_words(prior, self.default, place) for prior in self.sd_priors]
+        correlations = [f"LKJ(eta={self.eta:g}){place}"] * len(self.pairs)
+        return dict(zip(self.names, sds + correlations, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -347,6 +350,10 @@ class Theta:
 def variable_name(name: str) -> str:
     """A name that netCDF can store: it refuses a slash."""
     return name.replace("/", "÷")
+
+
+def _in_words(prior: ScalePrior, default: bool, place: str = "") -> str:
+    return f"{as_call(prior, digits=4)}{place}, by default" if default else f"{prior!r}{place}"
 
 
 def _log_beta(share: Floats, a: Floats | float, b: Floats | float) -> Floats:

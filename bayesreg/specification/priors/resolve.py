@@ -153,12 +153,17 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
 
 
 def _learned(
-    label: str, columns: Integers, mean: Floats, scale: ScalePrior, kind: str = "Normal"
+    label: str,
+    columns: Integers,
+    mean: Floats,
+    scale: ScalePrior,
+    kind: str = "Normal",
+    default: bool = False,
 ) -> LearnedBlock:
     name = variable_name(f"sd({label})")
     centre = f"{mean[0]:g}" if np.ptp(mean) == 0 else "as given"
     return LearnedBlock(
-        label, columns, f"{kind}(mean={centre}, sd={name})", mean, Scale(name, scale)
+        label, columns, f"{kind}(mean={centre}, sd={name})", mean, Scale(name, scale, default)
     )
 
 
@@ -200,7 +205,7 @@ def _default_blocks(
             if pooled := [j for j in together if j in open_columns]:
                 size = _multiplier_size(layout, term, defaults)
                 scale = Exponential(scale=BREADTH * defaults.response_spread / size)
-                yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale)
+                yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale, default=True)
         if plain := [j for j in columns if j not in shared]:
             label = (
                 term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)

@@ -138,11 +138,12 @@ def _proportional(
             f"{design.kinds[noise.column]}. Use noise=Varying({noise.formula!r})."
         )
     prior = (noise.prior or {}).get(PROPORTION)
-    if not isinstance(prior, ScalePrior):
-        moments = _noise_moments(inputs)
-        size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
-        prior = HalfNormal(BREADTH * defaults.response_spread * defaults.root_weight / size)
-    return ProportionalNoise(Scale(PROPORTION, prior))
+    if isinstance(prior, ScalePrior):
+        return ProportionalNoise(Scale(PROPORTION, prior))
+    moments = _noise_moments(inputs)
+    size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
+    prior = HalfNormal(BREADTH * defaults.response_spread * defaults.root_weight / size)
+    return ProportionalNoise(Scale(PROPORTION, prior, default=True))
 
 
 def _arma(arma: ARMA, design: Design, series: Series, index: pd.Index) -> ArmaCorrelation:
@@ -176,12 +177,13 @@ def _decay(decay: Decay, series: Series, index: pd.Index, defaults: Defaults) ->
             "with by=, or model the pattern with a smooth. Exponential decay along one column "
             "has no limit."
         )
-    prior = (decay.prior or {}).get(RANGE)
-    if not isinstance(prior, ScalePrior):
+    if isinstance(prior := (decay.prior or {}).get(RANGE), ScalePrior):
+        reach = Scale(RANGE, prior)
+    else:
         _ = defaults.moments  # It refuses if there are no rows, and notes that they were read.
-        prior = Exponential(scale=_typical_distance(series) or 1.0)
+        reach = Scale(RANGE, Exponential(scale=_typical_distance(series) or 1.0), default=True)
     nugget = Share(NUGGET, _shapes(decay, NUGGET)) if decay.nugget else None
-    return DecayCorrelation(decay.kind, Scale(RANGE, prior), nugget)
+    return DecayCorrelation(decay.kind, reach, nugget)
 
 
 def _shapes(correlation: ARMA | Decay, name: str) -> tuple[float, float]:

@@ -11,15 +11,21 @@ class Described:
     """A record that prints as the call that makes it."""
 
     def __repr__(self) -> str:
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        shown = (f"{name}={_brief(value)}" for name, value in given.items() if value is not None)
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return as_call(self)
 
 
-def _brief(value: object) -> str:
+def as_call(record: Described, digits: int = 6) -> str:
+    """The call that makes a record, with its numbers rounded."""
+    given = {field.name: getattr(record, field.name) for field in fields(record)}
+    shown = (f"{name}={_brief(x, digits)}" for name, x in given.items() if x is not None)
+    return f"{type(record).__name__}({', '.join(shown)})"
+
+
+def _brief(value: object, digits: int) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_brief, value[:4]))}{', …' if len(value) > 4 else ''}]"
-    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+        first = ", ".join(_brief(each, digits) for each in value[:4])
+        return f"[{first}{', …' if len(value) > 4 else ''}]"
+    return f"{value:.{digits}g}" if isinstance(value, float) else repr(value)
 
 
 @dataclass(frozen=True, repr=False)
