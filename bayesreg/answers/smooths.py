@@ -1,7 +1,7 @@
 """One smooth on its own: its curve with bands, and the residuals about it."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.margins import CyclicMargin
@@ -150,45 +150,3 @@ def _bands(
         simultaneous_lower=np.minimum(mean - reach, lower),
         simultaneous_upper=np.maximum(mean + reach, upper),
     )
-
-
-class PartialResiduals(NamedTuple):
-    """One curve plus the residuals, at the rows that it applies to."""
-
-    inputs: list[Floats]
-    values: Floats
-    weights: Floats
-
-
-def partial_residuals(
-    design: Design, w: Floats, chunk: pd.DataFrame
-) -> dict[tuple[str, str | None], PartialResiduals]:
-    """By term and level, for the smooths that are not shared. The curves are not centred."""
-    scope, layout = complete_scope(chunk, design.placements)[0], design.layout
-    calls = [call for call in design.formula.smooths if call.label in layout.curves]
-    terms = np.zeros((len(layout.plain), len(calls)))
-    for place, call in enumerate(calls):
-        columns = list(layout.terms[call.label])
-        terms[np.searchsorted(layout.plain, columns), place] = w[columns]
-    pieces = (rows for rows, _ in design.encode(chunk, response=True))
-    partial = np.vstack([(x.target - x.curve(w))[:, None] + x.plain @ terms for x in pieces])
-    weights = scope.columns.get(design.formula.weights or "", np.ones(len(partial)))
-    found = {}
-    for call, values in zip(calls, partial.T, strict=True):
-        inputs = [x.column(scope) for x in call.arguments]
-        for place, curve in enumerate(layout.curves[call.label]):
-            multiplier = np.ones(len(values))
-            if call.by and curve.multiplied:
-                multiplier = call.by.column(scope)
-            elif call.by:
-                coding = design.codings[call.by.label]
-                multiplier *= (
-                    coding.codes(call.by.labels(scope), call.by.label, scope.index) == place
-                )
-            own = multiplier**2 > 0
-            found[call.label, curve.level] = PartialResiduals(
-                [x[own] for x in inputs],
-                values[own] / multiplier[own],
-                (weights * multiplier**2)[own],
-            )
-    return found

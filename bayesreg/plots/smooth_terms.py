@@ -7,17 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.answers.inputs import complete_table, shown, with_formula
-from bayesreg.answers.smooths import (
-    PartialResiduals,
-    basis_means,
-    columns_by_level,
-    find_smooth,
-    level_name,
-    partial_residuals,
-)
+from bayesreg.answers.smooths import basis_means, columns_by_level, find_smooth, level_name
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.results.result import Result
+from bayesreg.specification.design.partial_residuals import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
 from bayesreg.specification.formula.margins import CyclicMargin
@@ -29,7 +23,7 @@ _MOST_POINTS = 5_000
 _MOST_PANELS = 40
 _MOST_THIN_CURVES = 100
 
-type _Residuals = Mapping[tuple[str, str | None], PartialResiduals]
+type _Residuals = Mapping[str | None, PartialResiduals]
 
 
 def smooths(
@@ -51,7 +45,7 @@ def smooths(
     if term is not None or not calls:
         calls = (find_smooth(design, term),)
     panels = [(call, levels) for call in calls for levels in _panels(design, call)]
-    residuals: _Residuals = {}
+    residuals: Mapping[str, _Residuals] = {}
     if not (table := complete_table(design, data)).empty:
         residuals = partial_residuals(design, result.mean.to_numpy(), table)
     axes = _axes(len(panels), ax)
@@ -59,7 +53,7 @@ def smooths(
         by = level_name(design, call)
         curves = result.smooth_curve(call.label, at={by: levels} if by else None, prob=prob)
         draw = _draw_curves if len(call.arguments) == 1 else _draw_surface
-        draw(panel, result, call, levels, curves, residuals)
+        draw(panel, result, call, levels, curves, residuals.get(call.label, {}))
     return axes
 
 
@@ -107,8 +101,8 @@ def _draw_curves(
             ends = curve[f"{band}lower"], curve[f"{band}upper"]
             ax.fill_between(curve.index, *ends, color=colour, alpha=0.17, linewidth=0)
         # Residuals divided by a number that may be near zero would swamp its curve.
-        if (call.label, level) in residuals and (call.by is None or level is not None):
-            own = residuals[call.label, level]
+        if level in residuals and (call.by is None or level is not None):
+            own = residuals[level]
             w = result.mean.to_numpy()[columns_by_level(design, call)[level]]
             heights = own.values[_some(own)] - np.sum(basis_means(result, call) * w)
             dots = "0.25" if len(levels) == 1 else colour
@@ -135,7 +129,7 @@ def _draw_surface(
     ax.contour(filled, colors="0.3", linewidths=0.4)
     title = call.label if level is None else f"{call.label}[{level}]"
     ax.figure.colorbar(filled, ax=ax).set_label(title, parse_math=False)
-    if own := residuals.get((call.label, level)):
+    if own := residuals.get(level):
         ax.scatter(*_places(design, call, own), s=5, color="0.15", alpha=0.6, linewidths=0)
     _label(ax, design, call, curves, call.arguments[1].label)
 

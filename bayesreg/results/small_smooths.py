@@ -4,20 +4,12 @@ The fit's summary cannot tell, since it knows nothing of the wiggles that the ba
 rows are read again, and each curve's partial residuals are smoothed at larger sizes.
 """
 
-from functools import partial
-
-import pandas as pd
-
-from bayesreg.answers.smooths import partial_residuals
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import SmallSmoothWarning, warn
 from bayesreg.results.fit import Fit
-from bayesreg.specification.design.sizing import Scatter, needed_size
-from bayesreg.specification.design.table import Design
+from bayesreg.specification.design.sizing import needed_size, scatters_at
+from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.formula.expressions import Smoothed, spelled
 from bayesreg.tables.dataset import Dataset, TableData
-
-type _Scatters = dict[tuple[str, str | None], Scatter]
 
 
 def warn_of_small_smooths(fit: Fit, dataset: Dataset) -> None:
@@ -27,21 +19,13 @@ def warn_of_small_smooths(fit: Fit, dataset: Dataset) -> None:
     if not (isinstance(dataset, TableData) and dataset.design.layout.curves):
         return
     design = dataset.design
-    each = partial(_scatters, design, fit.mean.to_numpy())
-    scatters = dataset.source.reduce(design.wanted(design.formula.wanted), each, _merged)
-    for call in design.formula.smooths:
+    wanted = design.wanted(design.formula.wanted)
+    sample = dataset.source.reduce(wanted, Subsample.of, Subsample.merged)
+    scatters = scatters_at(design, fit.mean.to_numpy(), sample)
+    for call in (call for call in design.formula.smooths if not call.transform.shared):
         smooth = design.structure.smooth(call)
-        own = [scatter for (label, _), scatter in scatters.items() if label == call.label]
-        if size := max((needed_size(scatter, smooth) or 0 for scatter in own), default=0):
+        if size := needed_size(scatters[call.label], smooth):
             warn(_message(call, max(smooth.sizes), size), SmallSmoothWarning)
-
-
-def _scatters(design: Design, w: Floats, chunk: pd.DataFrame) -> _Scatters:
-    return {key: Scatter.of(*each) for key, each in partial_residuals(design, w, chunk).items()}
-
-
-def _merged(first: _Scatters, second: _Scatters) -> _Scatters:
-    return {key: scatter.merged(second[key]) for key, scatter in first.items()}
 
 
 def _message(call: Smoothed, size: int, needed: int) -> str:

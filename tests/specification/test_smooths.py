@@ -7,7 +7,7 @@ from designs import matrix
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.specification.design import sizing
+from bayesreg.specification.design import subsample
 from bayesreg.tables.dataset import new_rows
 
 RNG = np.random.default_rng(14)
@@ -50,10 +50,18 @@ def test_each_term_has_its_scales(terms, scales):
 
 def test_by_multiplies_one_curve():
     curve = matrix("0 + smooth(x, 6)", TABLE).to_numpy()
-    levels = np.hstack([curve * (TABLE.g == level).to_numpy()[:, None] for level in "abc"])
-    assert_allclose(matrix("0 + smooth(x, 6, by=g)", TABLE), levels)
+    levels = np.hstack(
+        [(curve - curve.mean(axis=0)) * (TABLE.g == level).to_numpy()[:, None] for level in "abc"]
+    )
+    assert_allclose(matrix("0 + smooth(x, 6, by=g)", TABLE), levels, atol=1e-9)
     z = TABLE[["z"]].to_numpy()
     assert_allclose(matrix("0 + smooth(x, 6, by=z)", TABLE), np.hstack([z, z * curve]))
+
+
+def test_with_a_span_the_curves_are_centred_over_it():
+    even = {"x": np.linspace(0, 20, 4001), "g": ["a"] * 4001}
+    columns = matrix("0 + smooth(x, 6, by=g, span=(0, 20))", TABLE, even)
+    assert_allclose(np.trapezoid(columns, dx=1 / 4000, axis=0), 0, atol=1e-6)
 
 
 def test_a_shared_smooth_is_a_group_term():
@@ -118,6 +126,33 @@ def test_knots_and_size_follow_the_rows_only_where_needed():
     assert len(prepared("smooth(x, span=(0, 1))", wiggly)[0].layout.names) == 21
 
 
+@pytest.mark.parametrize("season", ["C(month)", "fourier(time, 2, period=1)"])
+def test_the_size_is_chosen_with_the_other_terms_taken_out(season):
+    rng, step = np.random.default_rng(3), np.arange(480)
+    table = {"time": step / 12, "month": step % 12}
+    table["y"] = np.sin(2 * np.pi * step / 12) + np.sin(step / 100) + rng.normal(0, 0.1, 480)
+    assert placed("smooth(time)", table).n > 80
+    assert prepared(f"{season} + smooth(time)", table)[0].placements["smooth(time)"].n == 20
+
+
+def test_curves_that_cancel_between_levels_still_get_their_size():
+    rng = np.random.default_rng(4)
+    x, sign = rng.uniform(0, 1, 1000), np.resize([1, -1], 1000)
+    table = {"x": x, "g": sign.astype(str), "y": sign * np.sin(90 * x) + rng.normal(0, 0.2, 1000)}
+    assert prepared("g + smooth(x, by=g)", table)[0].placements["smooth(x, by=g)"].n >= 40
+
+
+@pytest.mark.parametrize(("frequency", "sizes"), [(3, {20}), (100, {40, 80, 160})])
+def test_rows_that_repeat_neither_hide_nor_invent_detail(frequency, sizes, monkeypatch):
+    rng = np.random.default_rng(5)
+    x = rng.integers(0, 300, 30_000) / 300
+    table = {"x": x, "y": np.round(0.3 * np.sin(frequency * x) + rng.normal(size=len(x)))}
+    monkeypatch.setattr(subsample, "MOST_ROWS", 5_000)
+    assert placed("smooth(x)", table).n in sizes
+    monkeypatch.setattr(subsample, "MOST_ROWS", 1_000)
+    assert placed("smooth(x)", table).n <= max(sizes)
+
+
 def test_a_skewed_input_is_fitted_at_its_crowded_end():
     rng = np.random.default_rng(2)
     x = rng.lognormal(0, 2, 500)
@@ -135,7 +170,7 @@ def test_the_basis_depends_on_neither_units_nor_chunks(term, monkeypatch):
     assert design.placements[term].warps[0]
     moved = table.assign(x=1e3 + table.x / 7, z=1e-6 * table.z, y=1e9 * table.y)
     assert_allclose(prepared(term, moved)[1].plain, rows.plain, atol=1e-8)
-    monkeypatch.setattr(sizing, "_MOST_ROWS", 100)
+    monkeypatch.setattr(subsample, "MOST_ROWS", 100)
     assert placed(term, [table[100:], table[:30], table[30:100]]) == placed(term, table)
 
 

@@ -1,147 +1,108 @@
-"""Fitting a smooth's knots and size to the rows.
+"""Fitting each smooth's knots and size to the rows.
 
 A penalised spline stands for a curve with infinitely many wiggles, cut off where the rows can
-show no more. To find that place, the response is smoothed against the smooth's inputs alone at
-several sizes, and their evidences are compared.
+show no more. To find that place, the curve's partial residuals are smoothed at several sizes, and
+their evidences are compared.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.design.partial_residuals import partial_residuals
+from bayesreg.specification.design.pilot import pilot_coefficients
+from bayesreg.specification.design.scatter import Scatter
+from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.formula.margins import Margin, OpenMargin, Warp
 from bayesreg.specification.formula.smooths import Smooth
 
-# By number of inputs: the sizes to try, and how many bins along each input resolve them.
 _SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40)}
-_BINS = {1: 1024, 2: 32}
+_ALL_COLUMNS = 320  # The curves of one formula share these, unless they are of the usual size.
+_CORRELATED_COLUMNS = 40  # Correlated noise passes for wiggles, and makes each column costly.
+_QUICK_COLUMNS = 200
 
-_MOST_ROWS = 50_000
-_SLIGHT = 2.0  # A difference in log evidence that is not worth a larger basis.
-_STRONG = 10.0  # One that is worth a warning.
-_QUICK = 200  # Columns.
+# Gains in log evidence: not worth a larger basis, worth leaving the usual size, worth a warning.
+_SLIGHT, _CLEAR, _STRONG = 2.0, 5.0, 10.0
 # How far the inputs are from even, as the mean log of the density that a warp gives them.
 _UNEVEN, _CROWDED = 0.15, 0.7
 
 
-@dataclass(frozen=True, eq=False)
-class Scatter:
-    """A response against a smooth's inputs, in a sample of rows that no chunking changes."""
-
-    table: Floats  # (N, D + 2): the inputs, the response and the row weights.
-
-    @classmethod
-    def of(cls, inputs: list[Floats], response: Floats, weights: Floats | None) -> "Scatter":
-        weights = np.ones(len(response)) if weights is None else weights
-        return cls(np.column_stack([*inputs, response, weights]))._thinned()
-
-    def merged(self, other: "Scatter") -> "Scatter":
-        return Scatter(np.vstack([self.table, other.table]))._thinned()
-
-    def _thinned(self) -> "Scatter":
-        if len(self.table) <= _MOST_ROWS:
-            return self
-        keys = pd.util.hash_pandas_object(pd.DataFrame(self.table), index=False).to_numpy()
-        return Scatter(self.table[np.argpartition(keys, _MOST_ROWS)[:_MOST_ROWS]])
-
-    @property
-    def inputs(self) -> Floats:
-        return self.table[:, :-2].T
-
-    @cached_property
-    def _binned(self) -> tuple[Floats, Floats, Floats, float]:
-        """The inputs, response and weight of each bin, and the sum of squares within the bins."""
-        cells, count = np.zeros(len(self.table), dtype=int), _BINS[len(self.inputs)]
-        for x in self.inputs:
-            # A bin is narrow both in rank and in value.
-            _, place, repeats = np.unique(x, return_inverse=True, return_counts=True)
-            by_rank = (np.cumsum(repeats) - repeats)[place] * count // len(x)
-            by_value = ((x - x.min()) / (np.ptp(x) or 1.0) * count + 0.382).astype(int)
-            cells = cells * (2 * count + 1) + by_rank + by_value
-        bins = np.unique(cells, return_inverse=True)[1]
-        response, weights = self.table[:, -2] - self.table[0, -2], self.table[:, -1]
-        response, weights = response / (np.ptp(response) or 1.0), weights / weights.max()
-        totals = np.bincount(bins, weights)
-        *inputs, means = (np.bincount(bins, weights * x) / totals for x in (*self.inputs, response))
-        return np.array(inputs), means, totals, float(weights @ (response - means[bins]) ** 2)
-
-    def supports(self, smooth: Smooth) -> bool:
-        """Whether there are rows enough, at inputs enough, to tell this size from a smaller one."""
-        columns = prod(smooth.sizes)
-        return columns <= min(len(self.table) / 2, 1.5 * len(self._binned[1]))
-
-    def log_evidence(self, smooth: Smooth) -> float:
-        """Up to a constant, at the best noise and the best single scale for all the wiggles."""
-        inputs, means, totals, within = self._binned
-        smooth = replace(smooth, parts=smooth.all_parts, departure=False)
-        weighted = np.sqrt(totals)[:, None] * np.column_stack([smooth(*inputs), means])
-        free = smooth.penalties.count(0)
-        lines = np.linalg.qr(weighted[:, :free])[0]
-        rest = weighted[:, free:] - lines @ (lines.T @ weighted[:, free:])
-        products = rest.T @ rest
-        values, vectors = np.linalg.eigh(products[:-1, :-1])
-        ratios = np.geomspace(1e-3, 1e13, 161)[:, None] / totals.sum()  # τ²/σ²
-        growth = 1 + ratios * np.maximum(values, 0)
-        explained = np.sum(ratios * (products[-1, :-1] @ vectors) ** 2 / growth, axis=1)
-        # Below a ten-thousandth of the response's range, a misfit is not worth more columns.
-        left = np.maximum(within + products[-1, -1] - explained, 0) + 1e-8 * totals.sum()
-        degrees = max(len(self.table) - free, 0)
-        return float(np.max(-np.log(growth).sum(axis=1) - degrees * np.log(left)) / 2)
+def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[str, Smooth]:
+    """The smooths whose knots or size were left open, with those chosen for the rows."""
+    scatters = scatters_at(design, pilot_coefficients(design, sample), sample)
+    scope = complete_scope(sample.table, design.placements)[0]
+    most_columns = _ALL_COLUMNS // max(sum(map(len, design.layout.curves.values())), 1)
+    if correlated:
+        most_columns = min(most_columns, _CORRELATED_COLUMNS)
+    fitted = {}
+    for call in (call for call in design.formula.smooths if not call.transform.placed):
+        stated, own = call.transform, scatters[call.label]
+        usual = replace(stated, span=design.structure.smooth(call).span)
+        largest = most_columns if stated.n is None and not stated.shared else 0
+        candidates = [_sized(own, usual, largest)]
+        pairs = zip(call.arguments, usual.margins, strict=True)
+        offers = [_warps(x.column(scope), margin) for x, margin in pairs if stated.span is None]
+        # In doubt, crowded rows get crowded knots, and others get even ones.
+        favour = _SLIGHT if any(offer.unevenness > _CROWDED for offer in offers) else -_SLIGHT
+        for warps in dict.fromkeys(zip(*(offer.warps for offer in offers), strict=True)):
+            if any(warps):
+                evidence, smooth = _sized(own, replace(usual, warps=warps), largest)
+                candidates.append((evidence + favour, smooth))
+        fitted[call.label] = max(candidates, key=lambda candidate: round(candidate[0], 6))[1]
+    return fitted
 
 
-def fitted_to(scatter: Scatter, stated: Smooth, placed: Smooth, most_columns: int) -> Smooth:
-    """The placed smooth, with the knots and the size that were left open chosen for the rows."""
-    candidates = [_sized(scatter, stated, placed, most_columns)]
-    pairs = zip(scatter.inputs, placed.margins, strict=True)
-    offers = [_warps(x, margin) for x, margin in pairs if stated.span is None]
-    # Other terms may hide the curve here. In doubt, crowded rows get crowded knots.
-    favour = _SLIGHT if any(offer.unevenness > _CROWDED for offer in offers) else -_SLIGHT
-    for warps in dict.fromkeys(zip(*(offer.warps for offer in offers), strict=True)):
-        if any(warps):
-            evidence, smooth = _sized(scatter, stated, replace(placed, warps=warps), most_columns)
-            candidates.append((evidence + favour, smooth))
-    return max(candidates, key=lambda candidate: round(candidate[0], 6))[1]
+def scatters_at(design: Design, w: Floats, sample: Subsample) -> dict[str, list[Scatter]]:
+    """For each smooth, the partial residuals of each of its curves that has any rows."""
+    return {
+        label: [Scatter.of(each, sample) for each in levels.values() if len(each.values)]
+        for label, levels in partial_residuals(design, w, sample.table).items()
+    }
 
 
-def _sized(
-    scatter: Scatter, stated: Smooth, placed: Smooth, most_columns: int
-) -> tuple[float, Smooth]:
-    """The smallest size that is nearly as good as any, and its log evidence."""
-    sizes = [placed]
-    if stated.n is None and not stated.shared:
-        larger = (replace(placed, n=n) for n in _SIZES[placed.dimensions] if n > placed.usual_size)
-        sizes += [x for x in larger if prod(x.sizes) <= most_columns and scatter.supports(x)]
-    return _smallest_adequate(sizes, [scatter.log_evidence(smooth) for smooth in sizes])
-
-
-def needed_size(scatter: Scatter, smooth: Smooth) -> int | None:
+def needed_size(scatters: Sequence[Scatter], smooth: Smooth) -> int | None:
     """A larger size for a smooth, if the rows speak strongly for one."""
-    if len(scatter.table) < 2 * prod(smooth.sizes):
+    evidences = _evidences(scatters, smooth, np.inf)
+    if max(evidence for evidence, _ in evidences) < evidences[0][0] + _STRONG:
         return None
-    sizes, evidences = [smooth], [scatter.log_evidence(smooth)]
-    for n in _SIZES[smooth.dimensions]:
-        if n <= max(smooth.sizes):
-            continue
-        larger = replace(smooth, n=n)
+    return max(_smallest_adequate(evidences)[1].sizes)
+
+
+def _sized(scatters: Sequence[Scatter], usual: Smooth, most_columns: int) -> tuple[float, Smooth]:
+    """The best size, and its log evidence."""
+    evidences = _evidences(scatters, usual, most_columns)
+    if max(evidence for evidence, _ in evidences) < evidences[0][0] + _CLEAR:
+        return evidences[0]
+    return _smallest_adequate(evidences)
+
+
+def _evidences(
+    scatters: Sequence[Scatter], smooth: Smooth, most_columns: float
+) -> list[tuple[float, Smooth]]:
+    """The log evidence of a smooth, and of ever larger ones."""
+    evidences, smooths = [sum(each.log_evidence(smooth) for each in scatters)], [smooth]
+    for n in (n for n in _SIZES[smooth.dimensions] if n > max(smooth.sizes)):
+        larger = replace(smooth, n=n, means=None)
+        columns = prod(larger.sizes)
         # Large sizes are slow to try, so go on to them only while the evidence still rises.
-        rising = len(sizes) == 1 or evidences[-1] > max(evidences[:-1]) + _SLIGHT
-        if not scatter.supports(larger) or (prod(larger.sizes) > _QUICK and not rising):
+        rising = len(evidences) == 1 or evidences[-1] > max(evidences[:-1]) + _SLIGHT
+        if columns > most_columns or (columns > _QUICK_COLUMNS and not rising):
             break
-        sizes.append(larger)
-        evidences.append(scatter.log_evidence(larger))
-    if max(evidences) < evidences[0] + _STRONG:
-        return None
-    return max(_smallest_adequate(sizes, evidences)[1].sizes)
+        if not any(each.supports(larger) for each in scatters):
+            break
+        evidences.append(sum(each.log_evidence(larger) for each in scatters))
+        smooths.append(larger)
+    return list(zip(evidences, smooths, strict=True))
 
 
-def _smallest_adequate(sizes: list[Smooth], evidences: list[float]) -> tuple[float, Smooth]:
-    pairs = zip(evidences, sizes, strict=True)
-    return next(pair for pair in pairs if pair[0] >= max(evidences) - _SLIGHT)
+def _smallest_adequate(evidences: list[tuple[float, Smooth]]) -> tuple[float, Smooth]:
+    best = max(evidence for evidence, _ in evidences)
+    return next(pair for pair in evidences if pair[0] >= best - _SLIGHT)
 
 
 class _Offer(NamedTuple):

@@ -1,28 +1,27 @@
 """Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design.centring import with_centred_smooths
 from bayesreg.specification.design.overlaps import without_overlaps
-from bayesreg.specification.design.sizing import Scatter, fitted_to
+from bayesreg.specification.design.sizing import fitted_smooths
+from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Profile, Transform
-from bayesreg.specification.rows import check_weights
 from bayesreg.specification.source import Source
 
-_SAMPLE_ROWS = 32
-_SMOOTH_COLUMNS = 320
+_FIRST_ROWS = 32
 _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
 
@@ -32,8 +31,8 @@ class _Findings:
     kinds: dict[str, Holds]
     profiles: dict[str, list[Profile]]
     sightings: dict[str, Sighting]
-    sample: pd.DataFrame
-    scatters: dict[str, Scatter]
+    first_rows: pd.DataFrame
+    sample: Subsample  # Empty, unless a smooth is to be fitted to the rows.
 
 
 def survey(formula: Formula, source: Source) -> Design:
@@ -57,11 +56,7 @@ def _survey(formula: Formula, source: Source) -> Design:
             with blaming(label, transform.remedy):
                 if not found.count:
                     raise BayesregError("there are no complete rows to place it by.")
-                placements[label] = placed = transform.place(profiles)
-            if isinstance(transform, Smooth) and isinstance(placed, Smooth):
-                placements[label] = fitted_to(
-                    found.scatters[label], transform, placed, _most_columns(formula)
-                )
+                placements[label] = transform.place(profiles)
         if not waited:
             break
 
@@ -74,18 +69,31 @@ def _survey(formula: Formula, source: Source) -> Design:
                 f"Leave it out of the formula, or write C({label}) if you mean a column for each."
             )
         codings[label] = formula.coding(label).extended(sighting)
-    placements |= without_overlaps(formula, placements, codings)
-    scope = complete_scope(found.sample, placements)[0]
-    _check_row_by_row(formula, scope, complete_scope(found.sample[1::2], placements)[0])
+    scope = complete_scope(found.first_rows, placements)[0]
+    _check_row_by_row(formula, scope, complete_scope(found.first_rows[1::2], placements)[0])
     for call in formula.smooths:
         if call.by and call.by.label not in codings:
             call.by.column(scope)  # Refuses a multiplier of several columns.
-    shapes = {
-        label: factor.numbers(scope).shape[1:]
-        for label, factor in formula.factors.items()
-        if label not in codings and not isinstance(factor, tree.Column)
-    }
-    return Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+
+    def design_with(placements: Mapping[str, Transform], formula: Formula) -> Design:
+        placements = {**placements, **without_overlaps(formula, placements, codings)}
+        placed = replace(scope, placements=placements)
+        shapes = {
+            label: factor.numbers(placed).shape[1:]
+            for label, factor in formula.factors.items()
+            if label not in codings and not isinstance(factor, tree.Column)
+        }
+        return Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+
+    if _has_open_smooths(formula):
+        # A sample of the rows is no series, so its noise is taken to be independent.
+        pilot = design_with(placements, replace(formula, correlation=None))
+        placements |= fitted_smooths(pilot, found.sample, correlated=bool(formula.correlation))
+    return with_centred_smooths(design_with(placements, formula), source)
+
+
+def _has_open_smooths(formula: Formula) -> bool:
+    return not all(call.transform.placed for call in formula.smooths)
 
 
 def survey_again(design: Design, source: Source) -> Design:
@@ -98,12 +106,6 @@ def survey_again(design: Design, source: Source) -> Design:
         design.wanted(design.formula.wanted), look, partial(_merged, design.formula)
     )
     return design.extended(found.kinds, found.sightings)
-
-
-def _most_columns(formula: Formula) -> int:
-    """How large a smooth may be by default. Those of one formula share the work of fitting."""
-    shares = sum(1 if call.by is None else 4 for call in formula.smooths)
-    return _SMOOTH_COLUMNS // max(shares, 1)
 
 
 def _dependants(formula: Formula) -> list[Expression]:
@@ -124,33 +126,22 @@ def _is_placed(expression: Expression, placements: Mapping[str, Transform]) -> b
 def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Findings:
     scope, complete = complete_scope(chunk, placements)
     kinds = holds(chunk) if complete.any() else {}
-    profiles, sightings, scatters = {}, {}, {}
+    profiles, sightings = {}, {}
     for part in _dependants(formula):
         if part.label in placements or not _ready(part, placements):
             continue
         if isinstance(part, tree.Transformed):
             keep = part.transform.needs_values
             profiles[part.label] = [Profile.of(x.column(scope), keep) for x in part.arguments]
-            if isinstance(part, tree.Smoothed):
-                scatters[part.label] = _scatter(formula, part, scope)
         else:
             sightings[part.label] = Sighting.of(part.labels(scope))
     for label in formula.factors:
         if kinds.get(label) == "labels":
             sightings[label] = Sighting.of(scope.columns[label])
     _check_sizes(formula, sightings)
-    sample = chunk.take(np.flatnonzero(complete)[:_SAMPLE_ROWS])
-    return _Findings(len(scope.index), kinds, profiles, sightings, sample, scatters)
-
-
-def _scatter(formula: Formula, call: tree.Smoothed, scope: Scope) -> Scatter:
-    response = formula.response
-    while not _is_placed(response, scope.placements):  # scale(y) has the shape of y.
-        response = next(x for x in response.arguments if not isinstance(x, tree.Constant))
-    weights = scope.columns.get(formula.weights or "")
-    if weights is not None:
-        check_weights(weights, scope.index)
-    return Scatter.of([x.column(scope) for x in call.arguments], response.column(scope), weights)
+    first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
+    sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0])
+    return _Findings(len(scope.index), kinds, profiles, sightings, first_rows, sample)
 
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
@@ -169,9 +160,9 @@ def _merged(formula: Formula, first: _Findings, second: _Findings) -> _Findings:
     }
     _check_sizes(formula, sightings)
     kinds = joint_holds(first.kinds, second.kinds)
-    sample = first.sample if first.count else second.sample
-    scatters = {label: x.merged(second.scatters[label]) for label, x in first.scatters.items()}
-    return _Findings(first.count + second.count, kinds, profiles, sightings, sample, scatters)
+    first_rows = first.first_rows if first.count else second.first_rows
+    sample = first.sample.merged(second.sample)
+    return _Findings(first.count + second.count, kinds, profiles, sightings, first_rows, sample)
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

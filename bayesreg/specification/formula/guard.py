@@ -236,7 +236,7 @@ def _built[T](
 
 # Fields that are no options, since the rows set them.
 _LEARNED = {"seen", "declared", "baseline", "orthogonalised", "alpha", "norms2", "unit"}
-_LEARNED |= {"dimensions", "warps", "parts", "departure"}
+_LEARNED |= {"dimensions", "warps", "parts", "departure", "means"}
 
 
 def _needs_brackets(*sides: ast.expr) -> bool:

@@ -40,6 +40,7 @@ class Smooth(Transform):
     warps: tuple[Warp | None, ...] | None = None  # Where each input's knots are densest.
     parts: Sequence[Part] | None = None  # Those that no other term holds, if it lacks any.
     departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
+    means: tuple[float, ...] | None = None  # Taken from its columns, if it is centred.
 
     def __post_init__(self) -> None:
         if not isinstance(self.shared, bool):
@@ -60,6 +61,8 @@ class Smooth(Transform):
             raise BayesregError("its parts do not suit its inputs.")
         if self.n is None and self.placed:
             self.n = self.usual_size if self.dimensions == 1 else (self.usual_size,) * 2
+        if self.means is not None and not (self.placed and len(self.means) == len(self.penalties)):
+            raise BayesregError("its means do not suit its columns.")
 
     def _checked(self, option: Any, name: str, check: Any) -> Any:
         if option is None or self.dimensions == 1:
@@ -147,7 +150,7 @@ class Smooth(Transform):
         for part in self.kept_parts:
             block = reduce(row_products, (of[name] for of, name in zip(each, part, strict=True)))
             blocks.append(_LINE_WEIGHT * block if self.departure and not _wiggling(part) else block)
-        return np.hstack(blocks)
+        return np.hstack(blocks) if self.means is None else np.hstack(blocks) - self.means
 
 
 def _wiggling(part: Part) -> int:

@@ -1,0 +1,57 @@
+"""Partial residuals: the response less every term but one curve."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.formula.expressions import Scope, Smoothed
+
+
+class PartialResiduals(NamedTuple):
+    """One curve plus the residuals, at the rows that it applies to."""
+
+    inputs: list[Floats]
+    values: Floats
+    weights: Floats
+    places: Integers  # Among the complete rows.
+
+
+def partial_residuals(
+    design: Design, w: Floats, table: pd.DataFrame
+) -> dict[str, dict[str | None, PartialResiduals]]:
+    """By smooth and level, at the coefficients w (M,). The levels of a shared smooth are not
+    told apart: it has the plain residuals, under None."""
+    scope, layout = complete_scope(table, design.placements)[0], design.layout
+    calls = design.formula.smooths
+    own_w = np.zeros((len(layout.plain), len(calls)))
+    for place, call in enumerate(calls):
+        for curve in layout.curves.get(call.label, ()):
+            own_w[np.searchsorted(layout.plain, curve.columns), place] = w[curve.columns]
+    pieces = (rows for rows, _ in design.encode(table, response=True))
+    partial = np.vstack([(x.target - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
+    weights = scope.columns.get(design.formula.weights or "", np.ones(len(partial)))
+    found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
+    for call, values in zip(calls, partial.T, strict=True):
+        inputs = [x.column(scope) for x in call.arguments]
+        for level, multiplier in _multipliers(design, call, scope).items():
+            own = np.flatnonzero(multiplier**2 > 0)
+            found[call.label][level] = PartialResiduals(
+                [x[own] for x in inputs],
+                values[own] / multiplier[own],
+                (weights * multiplier**2)[own],
+                own,
+            )
+    return found
+
+
+def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:
+    """What each curve of a smooth is multiplied by, row by row."""
+    if call.by is None or call.transform.shared:
+        return {None: np.ones(len(scope.index))}
+    if (coding := design.codings.get(call.by.label)) is None:
+        return {None: call.by.column(scope)}
+    codes = coding.codes(call.by.labels(scope), call.by.label, scope.index)
+    return {level: (codes == code).astype(float) for code, level in enumerate(coding.seen)}

@@ -1,0 +1,64 @@
+"""How well a smooth of some size, with some knots, can follow a curve's partial residuals."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.design.partial_residuals import PartialResiduals
+from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.formula.smooths import Smooth
+
+_BINS = {1: 1024, 2: 32}  # Along each input, by the number of inputs.
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Partial residuals, gathered into B narrow bins of their D inputs."""
+
+    inputs: Floats  # (D, B)
+    means: Floats  # (B,), in units of the residuals' range.
+    weights: Floats  # (B,)
+    within: float  # The sum of squares about the means.
+    count: float  # Of observations.
+
+    @classmethod
+    def of(cls, residuals: PartialResiduals, sample: Subsample) -> "Scatter":
+        cells, most = np.zeros(len(residuals.values), dtype=int), _BINS[len(residuals.inputs)]
+        for x in residuals.inputs:
+            # A bin is narrow both in rank and in value. No round number lies on an edge.
+            _, place, ties = np.unique(x, return_inverse=True, return_counts=True)
+            by_rank = (np.cumsum(ties) - ties)[place] * most // len(x)
+            by_value = ((x - x.min()) / (np.ptp(x) or 1.0) * most + 0.382).astype(int)
+            cells = cells * (2 * most + 1) + by_rank + by_value
+        bins = np.unique(cells, return_inverse=True)[1]
+        values = (residuals.values - residuals.values[0]) / (np.ptp(residuals.values) or 1.0)
+        weights = residuals.weights / residuals.weights.max() * sample.repeats[residuals.places]
+        totals = np.bincount(bins, weights)
+        *inputs, means = (
+            np.bincount(bins, weights * x) / totals for x in (*residuals.inputs, values)
+        )
+        within = float(weights @ (values - means[bins]) ** 2)
+        return cls(np.array(inputs), means, totals, within, sample.counts[residuals.places].sum())
+
+    def supports(self, smooth: Smooth) -> bool:
+        """Whether there are rows enough, at inputs enough, to tell this size from a smaller one."""
+        return bool(prod(smooth.sizes) <= min(self.count / 2, 1.5 * len(self.means)))
+
+    def log_evidence(self, smooth: Smooth) -> float:
+        """Up to a constant, at the best noise and the best single scale for all the wiggles."""
+        smooth = replace(smooth, parts=smooth.all_parts, departure=False, means=None)
+        columns = np.column_stack([smooth(*self.inputs), self.means])
+        weighted, free = np.sqrt(self.weights)[:, None] * columns, smooth.penalties.count(0)
+        lines = np.linalg.qr(weighted[:, :free])[0]
+        rest = weighted[:, free:] - lines @ (lines.T @ weighted[:, free:])
+        products, total = rest.T @ rest, self.weights.sum()
+        values, vectors = np.linalg.eigh(products[:-1, :-1])
+        ratios = np.geomspace(1e-3, 1e13, 161)[:, None] / total  # τ²/σ²
+        growth = 1 + ratios * np.maximum(values, 0)
+        explained = np.sum(ratios * (products[-1, :-1] @ vectors) ** 2 / growth, axis=1)
+        # Below a ten-thousandth of the residuals' range, a misfit is not worth more columns.
+        left = np.maximum(self.within + products[-1, -1] - explained, 0) + 1e-8 * total
+        degrees = max(self.count - free, 0)
+        return float(np.max(-np.log(growth).sum(axis=1) - degrees * np.log(left)) / 2)
