@@ -138,7 +138,7 @@ def test_the_size_is_chosen_with_the_other_terms_taken_out(season):
 def test_curves_that_cancel_between_levels_still_get_their_size():
     rng = np.random.default_rng(4)
     x, sign = rng.uniform(0, 1, 1000), np.resize([1, -1], 1000)
-    table = {"x": x, "g": sign.astype(str), "y": sign * np.sin(90 * x) + rng.normal(0, 0.2, 1000)}
+    table = {"x": x, "g": sign > 0, "y": sign * np.sin(90 * x) + rng.normal(0, 0.2, 1000)}
     assert prepared("g + smooth(x, by=g)", table)[0].placements["smooth(x, by=g)"].n >= 40
 
 
