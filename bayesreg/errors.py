@@ -47,6 +47,10 @@ class ForecastWarning(BayesregWarning):
     """New rows are not forecast: their place in a series is unknown, or was already fitted."""
 
 
+class ExtrapolationWarning(BayesregWarning):
+    """A question was asked far outside the range of the fitted rows."""
+
+
 class NotEstimableWarning(BayesregWarning):
     """The data cannot tell an answer, so it rests on the prior."""
 

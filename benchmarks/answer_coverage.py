@@ -1,6 +1,6 @@
 """How often the 95% intervals of `invert` and `optimum` hold the truth, and the limits hold.
 
-    python benchmarks/answer_coverage.py [--simulations 300] [NAME ...]
+    python benchmarks/answer_coverage.py [--simulations 200] [NAME ...]
 
 Each simulation makes new rows from a fixed curve and fits them with the default priors. It exits
 with 1 if a rate is more than three standard errors worse than stated.
@@ -14,6 +14,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 import bayesreg as br
 
@@ -35,17 +36,17 @@ def calibration(model, curve, sd, rng, replicates=1):
 
 
 def new_run(rng):
-    """Six runs, each with its own baseline, and an unknown from a seventh."""
+    """Six runs, each with its own baseline, and unknowns from further runs."""
     x, run = np.tile(STANDARDS[::3], 6), np.repeat(range(6), 6)
     y = 2 * x + rng.normal(0, 0.4, 6)[run] + rng.normal(0, 0.2, 36)
-    fit, truth = br.Model("y ~ x + (1 | run)").fit({"x": x, "run": run, "y": y}), rng.uniform(1, 9)
-    return {"x": holds(fit.invert("x", 2 * truth + rng.normal(0, np.hypot(0.4, 0.2))), truth)[0]}
+    fit = br.Model("y ~ x + (1 | run)").fit({"x": x, "run": run, "y": y})
+    truth = rng.uniform(1, 9, UNKNOWNS)
+    readings = 2 * truth + rng.normal(0, np.hypot(0.4, 0.2), UNKNOWNS)
+    return {"x": holds(fit.invert("x", readings), truth).mean()}
 
 
 def limits(rng):
     """The chance that a blank is not reported, and that a sample at the detection limit is."""
-    from scipy.stats import norm
-
     y = 1 + 2 * STANDARDS + rng.normal(0, 0.4, len(STANDARDS))
     fit = br.Model("y ~ x").fit({"x": STANDARDS, "y": y})
     row = fit.invert("x", 10).iloc[0]
@@ -94,7 +95,7 @@ STUDIES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", choices=list(STUDIES))
-    parser.add_argument("--simulations", type=int, default=300)
+    parser.add_argument("--simulations", type=int, default=200)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", br.BayesregWarning)
     failed = False

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.answers.protocol import Answerable
 from bayesreg.common.validation import positive
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, suggestion, warn
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
@@ -21,6 +21,9 @@ from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.sources import open_following
+
+MARGIN = 0.2
+"""How far past each end of the training range, as a share of it, a curve is trusted."""
 
 type Settings = dict[str, Any]
 """An array of values for each of some inputs."""
@@ -92,6 +95,20 @@ def training_range(result: Answerable, name: str) -> tuple[float, float]:
     return low, high
 
 
+def warn_of_extrapolation(result: Answerable, settings: Mapping[str, Any]) -> None:
+    """A value far outside the fitted rows is often a slip, such as one in the wrong unit."""
+    design = with_formula(result.design)
+    for name, low, high in zip(design.numeric_inputs, *result.input_range, strict=True):
+        values, margin = np.asarray(settings.get(name, []), float), MARGIN * (high - low)
+        if low <= high and (far := values[(values < low - margin) | (values > high + margin)]).size:
+            value, first, last = map(short, shown(design, name, np.array([far[0], low, high])))
+            warn(
+                f"{name!r} runs from {first} to {last} in the fitted rows, so the answer at "
+                f"{value} is an extrapolation. It holds only if the formula still does there.",
+                ExtrapolationWarning,
+            )
+
+
 def read_settings(design: Design, at: Any) -> Settings:
     """`at=`, read as a table's columns would be. Each input has one value or several."""
     if not isinstance(at, Mapping | None):
@@ -118,14 +135,20 @@ def read_values(design: Design, name: str, given: Any) -> Any:
     if not given:
         raise BayesregError(f"No value is given for {name!r}. Give one, or a list of them.")
     wanted = design.wanted({name: design.formula.inputs[name]})
-    column = pd.concat(open_following(design.conventions, {name: given}).chunks(wanted))[name]
+    held = "dates, like '2024-01-31'" if is_date(design, name) else "numbers"
+    wrong_kind = f"{name!r} holds {held}, so it cannot be {listing(given)}."
+    try:
+        column = pd.concat(open_following(design.conventions, {name: given}).chunks(wanted))[name]
+    except BayesregError as error:
+        if name not in design.numeric_inputs:
+            raise
+        raise BayesregError(wrong_kind) from error
     if column.isna().any():
         raise BayesregError(f"A value given for {name!r} is missing. Give known values only.")
     if name not in design.numeric_inputs:
         return values_of(column)
     if (column.dtype.kind == "M") != is_date(design, name):
-        held = "dates, like '2024-01-31'" if is_date(design, name) else "numbers"
-        raise BayesregError(f"{name!r} holds {held}, so it cannot be {given[0]!r}.")
+        raise BayesregError(wrong_kind)
     if not np.isfinite(values := values_of(column)).all():
         raise BayesregError(f"A value given for {name!r} is infinite. Give finite values.")
     return values

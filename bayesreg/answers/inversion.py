@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from bayesreg.answers.curve import NEW_LEVEL, check_levels
 from bayesreg.answers.inputs import (
+    MARGIN,
     Settings,
     columns_read,
     encoded,
@@ -24,6 +25,7 @@ from bayesreg.answers.inputs import (
     read_within,
     require_continuous,
     training_range,
+    warn_of_extrapolation,
     with_dates,
     with_formula,
 )
@@ -36,7 +38,6 @@ from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.rows import Rows
 
 MAX_READINGS = 10_000
-MARGIN = 0.2  # Of the training range, on each side.
 
 _COARSE_POINTS = 257
 _SCORE_STEP = 0.1  # The grid is refined until the reading's score changes by less between points.
@@ -162,6 +163,7 @@ def instrument_of(result: Answerable, x: Any, at: Any) -> Instrument:
             f"A reading also depends on {listing(needed)}. Give the values that the unknown "
             f"samples had, as in at={{{needed[0]!r}: …}}."
         )
+    warn_of_extrapolation(result, held)
     new = {name: np.array([NEW_LEVEL], dtype=object) for name in unstated}
     return Instrument(result, x, held | new)
 
@@ -206,11 +208,13 @@ def _read_replicates(result: Answerable, replicates: Any, readings: int) -> list
 
 
 def _default_range(instrument: Instrument) -> tuple[float, float]:
-    """The training range, with as much of a margin as the formula allows: log(x) stops at 0."""
+    """The training range, with as much of a margin as the formula allows: √x stops at 0."""
     low, high = training_range(instrument.result, instrument.x)
     margin = MARGIN * (high - low)
-    below = [end for end in (low - margin, 0.0, low / 1000) if low - margin <= end < low]
-    above = [high + margin]
+    below, above = [low - margin, *([0.0] if 0 < low < margin else [])], [high + margin]
+    if low > 0 and not instrument.is_defined_at(0):
+        # Under log(x), a margin that came near 0 would be an endless extrapolation.
+        below = [max(low - margin, low * (low / high) ** MARGIN)]
     return (
         next(filter(instrument.is_defined_at, below), low),
         next(filter(instrument.is_defined_at, above), high),

@@ -1,6 +1,6 @@
 """Marginal means, their differences, and slopes. Each is a linear function of the coefficients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -21,6 +21,7 @@ from bayesreg.answers.inputs import (
     shown,
     size_of,
     training_range,
+    warn_of_extrapolation,
     with_formula,
 )
 from bayesreg.answers.marginals import COLUMNS, described
@@ -47,8 +48,9 @@ def means(result: Answerable, terms: Any, at: Any, prob: float) -> pd.DataFrame:
 
 
 def differences(
-    result: Answerable, term: Any, by: Any, slope: Any, at: Any, prob: float
+    result: Answerable, term: Any, by: Any, slope: Any, at: Any, prob: float, sign: str = "-"
 ) -> pd.DataFrame:
+    """`sign` stands between the two levels in each pair's name."""
     design = with_formula(result.design)
     compared, by = input_names(design, term), input_names(design, by)
     settings, names = read_settings(design, at), input_names(design, [*by, *compared])
@@ -70,7 +72,7 @@ def differences(
     starts = np.arange(0, size_of(cells), count)[:, None]
     later, earlier = ((starts + each).ravel() for each in np.tril_indices(count, -1))
     labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
-    pairs = [f"{labels[i]} - {labels[j]}" for i, j in zip(later, earlier, strict=True)]
+    pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
     keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
     matrix = curve.matrix(cells) if slope is None else _slope_matrix(curve, cells, slope)
     return _changes(curve, matrix[later] - matrix[earlier], keys, prob)
@@ -118,6 +120,7 @@ def _cells(result: Answerable, names: Sequence[str], at: Settings) -> tuple[Curv
     curve = Curve.of(result, names, at)
     values = {name: _values(result, name, at) for name in names}
     _check_count(prod(map(len, values.values())))
+    warn_of_extrapolation(result, at)
     return curve, crossed(values)
 
 
@@ -151,14 +154,19 @@ def _median_and_ends(curve: Curve, matrix: csr_array, table: pd.DataFrame) -> Fl
     return np.column_stack([median, table["lower"], table["upper"]])
 
 
+def ratio_of(design: Design) -> Callable[[Floats], Floats] | None:
+    """What turns a difference of the response into a ratio. A log has this, and log1p does not."""
+    inverse = design.formula.inverse
+    return inverse if inverse and inverse(np.zeros(1)) == 1 else None
+
+
 def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd.DataFrame:
     """The table for differences or slopes, which a logged response turns into ratios."""
     table = _table(curve, matrix, _index(curve.design, keys), prob)
     # The lower tail of the negation keeps a tiny probability's digits.
     chance = curve.posterior(-matrix).cdf(np.zeros(len(table)))
     table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
-    inverse = curve.design.formula.inverse
-    if inverse and inverse(np.zeros(1)) == 1:  # Not so for log1p.
+    if inverse := ratio_of(curve.design):
         ends = _median_and_ends(curve, matrix, table)
         table[["ratio", "ratio_lower", "ratio_upper"]] = inverse(ends)
     return _marked(table, curve, matrix)

@@ -17,6 +17,7 @@ from bayesreg.answers.inputs import (
     read_within,
     require_continuous,
     training_range,
+    warn_of_extrapolation,
     with_dates,
     with_formula,
 )
@@ -82,6 +83,7 @@ def curve_in_box(
         raise BayesregError(
             f"{name!r} is in the noise's formula alone, so the curve is flat in it."
         )
+    warn_of_extrapolation(result, settings | box)
     return curve, box
 
 

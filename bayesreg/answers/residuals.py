@@ -16,14 +16,17 @@ def residuals(
     result: Answerable, data: Any, target: Any, weights: Any, whitened: bool
 ) -> pd.Series:
     rows, complete = _rows_of(known_data(result.design, data, target, weights))
-    w, values = result.mean.to_numpy(), np.full(len(complete), np.nan)
-    if whitened:
-        unknowns = _typical_unknowns(result) | {"w": w}
-        values[complete] = whitened_residuals(result.resolved_priors, rows, unknowns)
-    else:
-        values[complete] = rows.target - rows.curve(w)
+    values = np.full(len(complete), np.nan)
+    values[complete] = residuals_of(result, rows, whitened)
     index = data.index if isinstance(data, pd.DataFrame) else None
     return pd.Series(values, index, name="residual")
+
+
+def residuals_of(result: Answerable, rows: Rows, whitened: bool) -> Floats:
+    w = result.mean.to_numpy()
+    if not whitened:
+        return rows.target - rows.curve(w)
+    return whitened_residuals(result.resolved_priors, rows, _typical_unknowns(result) | {"w": w})
 
 
 def _rows_of(dataset: Dataset) -> tuple[Rows, Flags]:

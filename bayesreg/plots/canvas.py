@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 MOST_COLOURS = 10
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def axes(ax: "Axes | None", height: float | None = None) -> "Axes":
+    """The axes given, or new ones, in a figure that is `height` inches tall if that is stated."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(layout="constrained")[1]
+    width, usual = pyplot.rcParams["figure.figsize"]
+    return pyplot.subplots(figsize=(width, height or usual), layout="constrained")[1]
 
 
 def require_posterior(result: Any) -> Result:

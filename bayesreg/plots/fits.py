@@ -149,7 +149,10 @@ def _fit_by_level(
         own = table if table.empty else table[values_of(table[by]) == level]
         _scatter(ax, result, own, section, grid, f"C{number}")
     canvas.legend(ax, lines, [short(level) for level in shown(design, by, levels)], by)
-    return _labelled(ax, first, grid, design.formula.response.label, unsaid=by)
+    y = design.formula.response.label
+    if not table.empty and design.formula.inputs.keys() - {first.along, by}:
+        y += " (points adjusted for the other inputs)"
+    return _labelled(ax, first, grid, y, unsaid=by)
 
 
 def _draw_curve(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers import means as linear
 from bayesreg.answers.inputs import input_names, short, with_formula
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
@@ -66,10 +67,11 @@ def differences(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """`result.differences` with their intervals. For a response like log(y), these are ratios."""
-    table = canvas.require_posterior(result).differences(term, by=by, slope=slope, at=at, prob=prob)
-    response = with_formula(result.design).formula.response
+    design = with_formula(canvas.require_posterior(result).design)
+    response, as_ratios = design.formula.response, linear.ratio_of(design) is not None
+    table = linear.differences(result, term, by, slope, at, prob, "/" if as_ratios else "-")
     names = [", ".join(map(short, key if isinstance(key, tuple) else [key])) for key in table.index]
-    if "ratio" in table:
+    if as_ratios:
         values, none = table[["ratio", "ratio_lower", "ratio_upper"]], 1
         what = f"Ratio of the medians of {response.arguments[0].label}"
     else:
@@ -89,7 +91,8 @@ def forest(
     estimable: pd.Series | None = None,
 ) -> "Axes":
     """A row for each of `values` (N, 3), a middle and two ends, and a line at `reference`."""
-    ax, rows, crowded = canvas.axes(ax), np.arange(len(values)), len(values) > _MOST_NAMED_ROWS
+    rows, crowded = np.arange(len(values)), len(values) > _MOST_NAMED_ROWS
+    ax = canvas.axes(ax, height=None if crowded else 1.6 + 0.16 * len(rows))
     ax.axvline(reference, color="0.6", linewidth=1)
     ax.hlines(rows, values[:, 1], values[:, 2], color="C0", alpha=0.3 if crowded else 1)
     told = np.ones(len(rows), dtype=bool) if estimable is None else estimable
@@ -97,7 +100,8 @@ def forest(
     if crowded:
         ax.set_yticks([])
     else:
-        ax.set_yticks(rows, names, parse_math=False, fontsize=np.clip(260 / len(rows), 4, 10))
+        points_by_row = 0.9 * 72 * ax.bbox.height / ax.figure.dpi / len(rows)
+        ax.set_yticks(rows, names, parse_math=False, fontsize=np.clip(points_by_row, 4, 10))
     ax.set_ylim(len(rows) - 0.5, -0.5)
     return ax
 

@@ -45,7 +45,7 @@ def forecast(
     if ahead.dropna().duplicated().any():
         raise BayesregError(f"The new rows repeat a value of {along!r}. Draw one series at a time.")
     order, ax = np.argsort(values_of(ahead)), canvas.axes(ax)
-    predicted, x = result.predict(source, prob).iloc[order], ahead.iloc[order]
+    predicted, x = result.predict(source, prob).iloc[order], ahead.to_numpy()[order]
     columns, y = ["mean", "lower", "upper"], formula.response.label
     if formula.inverse:
         columns = ["original_median", "original_lower", "original_upper"]
@@ -54,9 +54,8 @@ def forecast(
         past = past.sort_values(along)
         t = formula.response.column(complete_scope(past, design.placements)[0])
         observed = formula.inverse(t) if formula.inverse else t
-        ax.plot(
-            past[along], observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data"
-        )
+        when = past[along].to_numpy()
+        ax.plot(when, observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data")
     middle, lower, upper = predicted[columns].to_numpy().T
     ax.plot(x, middle, color="C0", label="forecast")
     band = f"{100 * prob:g}% for new data"
@@ -98,8 +97,8 @@ def calibration(
 
 def surface(
     result: Result,
+    data: Any,
     inputs: Sequence[str],
-    data: Any = None,
     *,
     goal: str | None = "max",
     within: Mapping[str, tuple[Any, Any]] | None = None,
@@ -109,7 +108,8 @@ def surface(
 ) -> "Axes":
     """Contours of the curve over two `inputs`, with draws of its optimum and the runs in `data`.
 
-    The arguments are those of `result.optimum`. `goal=None` leaves the optimum out.
+    The arguments are those of `result.optimum`. `goal=None` leaves the optimum out, and
+    `data=None` the runs.
     """
     curve, box = curve_in_box(canvas.require_posterior(result), inputs, within, at)
     if len(box) != 2:

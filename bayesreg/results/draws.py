@@ -11,6 +11,7 @@ from scipy import special
 from scipy.sparse import csr_array, hstack
 
 from bayesreg.answers.marginals import Marginals
+from bayesreg.answers.residuals import residuals_of
 from bayesreg.classical.factor import triangle
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
@@ -129,6 +130,14 @@ class Draws(Result):
         )
         columns = pd.Series(elpd, index, name="elpd"), pd.Series(pit, index, name="pit")
         return Loo(*columns, self.from_data, pareto_k=pd.Series(k, index, name="k"), leave_out=name)
+
+    def residuals(
+        self, data: Any = None, target: Any = None, *, weights: Any = None, whitened: bool = False
+    ) -> pd.Series:
+        """As `Fit.residuals`. Without data, there is one for each row that was sampled."""
+        if data is not None:
+            return super().residuals(data, target, weights=weights, whitened=whitened)
+        return pd.Series(residuals_of(self, self.rows, whitened), self.rows.index, name="residual")
 
     def to_arviz(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """An `xarray.DataTree` for ArviZ, with `w` along `term` and the response `t` along `row`.

@@ -103,9 +103,8 @@ def test_draws_give_the_same_answers(fit):
         assert np.abs(gaps).max() < 5 / np.sqrt(1_000), name
         assert_allclose(sampled[name]["sd"], table["sd"], rtol=0.15, err_msg=name)
     assert draws.suggest(CANDIDATES.assign(x=[5, 10]))["x"].tolist() == [10]
-    assert_allclose(
-        draws.residuals(DATA, whitened=True), fit.residuals(DATA, whitened=True), atol=0.2
-    )
+    assert_allclose(draws.residuals(whitened=True), fit.residuals(DATA, whitened=True), atol=0.2)
+    assert_allclose(draws.residuals(), draws.residuals(DATA))
 
 
 def test_a_named_level_keeps_its_own_curve_beside_its_plain_term():
@@ -116,8 +115,8 @@ def test_a_named_level_keeps_its_own_curve_beside_its_plain_term():
 
 def test_derive_has_joint_draws_whichever_names_are_read():
     """Given the sd τ and no effect in the rows, an effect is N(0, 1 / (1/τ² + n/σ²)) exactly."""
-    levels = [f"{j:04}" for j in range(1_100)]
-    y = np.r_[np.zeros(1_097), -3, 3, 0]
+    levels = [f"{j:04}" for j in range(1_010)]
+    y = np.r_[np.zeros(1_007), -3, 3, 0]
     model = br.Model("y ~ 0 + (1 | g)", noise=br.Known(sd=1))
     fit = model.fit({"g": levels, "y": y})
     first, last, seen = fit.names[0], fit.names[-1], []

@@ -79,6 +79,17 @@ def test_readings_are_in_the_columns_own_units():
     assert table["detection_limit"].isna().all()
 
 
+def test_the_default_range_of_a_log_stays_near_the_standards():
+    """Far below them a smooth could be anything, so any reading might have come from there."""
+    x = np.repeat(np.geomspace(0.05, 12.5, 8), 4)
+    y = 2.4 * x / (x + 4.5) + np.random.default_rng(0).normal(0, 0.03, 32)
+    fit = br.Model("y ~ smooth(log(x))").fit({"x": x, "y": y})
+    with pytest.warns(br.BayesregWarning, match="could give the reading.s. '3'"):
+        table = fit.invert("x", [0.8, 3])
+    assert table["problem"].tolist() == ["", "no answer"]
+    assert table["lower"][0] < 2.25 < table["upper"][0]
+
+
 def test_an_unnamed_group_is_a_new_one(models):
     fit = br.Model("Reaction ~ Days + group(Subject)").fit(models / "data/sleepstudy.csv")
     for at in ({"Subject": "308"}, {}):

@@ -79,8 +79,8 @@ def test_slopes_in_dates_are_per_day():
     table = fit.slopes("when")
     assert table.index[0] == pd.Timestamp("2024-03-01 00:19:30")
     assert table["mean"].item() == pytest.approx(1440 * np.polyfit(np.arange(40), y, 1)[0], 1e-6)
-    hour = fit.differences("when", at={"when": ["2024-03-01 00:00", "2024-03-01 01:00"]})
-    assert hour["mean"].item() == pytest.approx(table["mean"].item() / 24, 1e-6)
+    half_hour = fit.differences("when", at={"when": ["2024-03-01 00:00", "2024-03-01 00:30"]})
+    assert half_hour["mean"].item() == pytest.approx(table["mean"].item() / 48, 1e-6)
 
 
 def test_groups_are_at_zero_unless_named(models):
@@ -117,6 +117,7 @@ def test_a_version_1_file_asks_for_the_inputs_values():
         (lambda fit: fit.means("sex", at={"year": np.nan}), "missing"),
         (lambda fit: fit.means("sex", at={"year": []}), "No value"),
         (lambda fit: fit.means("sex", at={"year": "2020-01-01"}), "holds numbers"),
+        (lambda fit: fit.means("sex", at={"year": "last"}), "holds numbers"),
         (lambda fit: fit.means("sex", at=3), "at takes"),
         (lambda fit: fit.means("sex", prob=95), "between 0 and 1"),
         (lambda fit: fit.differences("year"), "nothing to compare"),
@@ -131,6 +132,17 @@ def test_mistakes_get_the_valid_choices(penguins, ask, message):
         ask(fit)
 
 
+def test_a_value_far_outside_the_rows_is_pointed_out(penguins, recwarn):
+    fit = br.Model("body_mass_g ~ sex + flipper_length_mm").fit(penguins)
+    fit.means("sex", at={"flipper_length_mm": 235})
+    assert not recwarn
+    with pytest.warns(br.BayesregWarning, match="from 172 to 231.*at 20 is an extrapolation"):
+        fit.means("sex", at={"flipper_length_mm": 20})
+    with pytest.warns(br.BayesregWarning, match="at 300 is an extrapolation"):
+        fit.optimum("flipper_length_mm", within=(200, 300))
+
+
+@pytest.mark.filterwarnings("ignore:.*extrapolation")
 def test_an_offset_is_part_of_the_curve(penguins):
     shifted = br.Model("body_mass_g ~ sex + offset(bill_depth_mm**2)", **FLAT).fit(penguins)
     plain = br.Model("I(body_mass_g - bill_depth_mm**2) ~ sex", **FLAT).fit(penguins)

@@ -44,6 +44,14 @@ def test_a_difference_that_the_data_cannot_tell_is_hollow(ax, penguins):
     assert ax.get_yticklabels()[0].get_text() == "Biscoe, Chinstrap - Adelie"
 
 
+def test_a_logged_response_is_drawn_as_ratios(ax, penguins):
+    fit = br.Model("log(body_mass_g) ~ sex").fit(penguins)
+    bars, _ = br.plots.differences(fit, "sex", ax=ax).collections
+    ends = fit.differences("sex")[["ratio_lower", "ratio_upper"]]
+    np.testing.assert_allclose(segments(bars)[:, :, 0], ends)
+    assert ax.get_yticklabels()[0].get_text() == "male / female"
+
+
 def test_each_level_has_its_own_curve_and_points(ax, penguins):
     fit = br.Model("body_mass_g ~ species * flipper_length_mm").fit(penguins)
     br.plots.fit(fit, penguins, by="species", ax=ax)
@@ -87,6 +95,6 @@ def test_a_forecast_is_drawn_in_order_of_time(ax):
 def test_a_surface_has_its_optimum_inside_its_top_contour(ax, models):
     data = models / "data/reaction.csv"
     fit = br.Model("Yield ~ Block + Time * Temp + I(Time**2) + I(Temp**2)").fit(data)
-    contours, runs, draws = br.plots.surface(fit, ["Time", "Temp"], data, ax=ax).collections
+    contours, runs, draws = br.plots.surface(fit, data, ["Time", "Temp"], ax=ax).collections
     assert len(runs.get_offsets()) == 14
     assert contours.get_paths()[-1].contains_point(draws.get_offsets().mean(axis=0))
