@@ -1,4 +1,7 @@
-"""The results behind tests/saved/. Run this file to add the current format version's examples."""
+"""The results behind tests/saved/.
+
+`python tests/saved_examples.py [FOLDER]` writes them in the current format, with their answers.
+"""
 
 import json
 import sys
@@ -52,6 +55,16 @@ MODELS = {
         likelihood=br.StudentT(),
         weights="n",
     ),
+    # The rest begin with version 2.
+    "mixed": br.Model("y ~ x * z + (x | herd) + (1 | site)", noise=br.Varying("site"), weights="n"),
+    "additive": br.Model(
+        "y ~ site + smooth(x, 4, by=site) + smooth(z, 4, period=1) + offset(n / 10)",
+        noise=br.ConstantPlusProportional("x"),
+    ),
+    "series": br.Model("y ~ x + site", correlation=br.ARMA(1, 1, by="herd")),
+    "field_draws": br.Model(
+        "y ~ smooth(x, z, n=3) + (1 | site)", correlation=br.Decay("x", "z", nugget=True)
+    ),
 }
 
 
@@ -65,12 +78,12 @@ def answers(result):
 
 
 if __name__ == "__main__":
-    folder = FOLDER / f"version_{VERSION}"
+    folder = Path(sys.argv[1]) if sys.argv[1:] else FOLDER / f"version_{VERSION}"
     if folder.exists():
         sys.exit(f"{folder} exists, and released files must never change.")
     folder.mkdir(parents=True)
     for name, model in MODELS.items():
-        if name == "draws":
+        if name.endswith("draws"):
             result = model.sample(table(), draws=30, chains=2, seed=1)
         else:
             result = model.fit(table())
