@@ -24,10 +24,10 @@ Input = Annotated[str, Argument(metavar="INPUT", help="The name of a column that
 Inputs = Annotated[
     list[str], Argument(metavar="INPUT", help="Names of columns that the model reads.")
 ]
-At = Annotated[list[str] | None, o.flag("INPUT=VALUE", "Hold an input at a value. Repeatable.")]
-By = Annotated[list[str] | None, o.flag("INPUT", "Answer for each of its levels. Repeatable.")]
+At = Annotated[list[str] | None, o.flag("INPUT=VALUE", "Set an input to a value. Repeatable.")]
+By = Annotated[list[str] | None, o.flag("INPUT", "Answer at each level of this. Repeatable.")]
 Within = Annotated[list[str] | None, o.flag("INPUT=LOW..HIGH", "The range in which to search.")]
-DrawSeed = Annotated[int, o.flag("N", "The seed of the draws.")]
+DrawSeed = Annotated[int, o.flag("N", "The seed of the random draws.")]
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,13 @@ def differences(
     terms: Inputs,
     *,
     by: By = None,
+    slope: Annotated[str | None, o.flag("INPUT", "Compare the slopes in this input.")] = None,
     at: At = None,
     prob: o.Prob = 0.95,
     output: Output,
 ) -> None:
-    """Give the difference between each pair of means."""
-    answer = output.open(saved).differences(terms, by=by, at=_values(at), prob=prob)
+    """Give the difference between each pair of means or slopes."""
+    answer = output.open(saved).differences(terms, by=by, slope=slope, at=_values(at), prob=prob)
     output.show(answer, prob=prob)
 
 
@@ -84,9 +85,25 @@ def slopes(
     output.show(output.open(saved).slopes(x, by=by, at=_values(at), prob=prob), prob=prob)
 
 
+def smooth_curve(
+    saved: o.FitName,
+    term: Annotated[
+        str | None, Argument(metavar="TERM", help="The smooth, if the formula has several.")
+    ] = None,
+    *,
+    at: At = None,
+    prob: o.Prob = 0.95,
+    seed: DrawSeed = 0,
+    output: Output,
+) -> None:
+    """Give one smooth's own curve, with its bands."""
+    answer = output.open(saved).smooth_curve(term, at=_values(at), prob=prob, seed=seed)
+    output.show(answer, prob=prob)
+
+
 def group_effects(
     saved: o.FitName,
-    group: Annotated[str, Argument(metavar="GROUP", help="What stands right of a bar.")],
+    group: Annotated[str, Argument(metavar="GROUP", help="The grouping column: g in (x | g).")],
     *,
     prob: o.Prob = 0.95,
     output: Output,
@@ -137,14 +154,15 @@ def optimum(
 def derive(
     saved: o.FitName,
     texts: Annotated[
-        list[str], Argument(metavar="EXPRESSION", help="Arithmetic on the summary's names.")
+        list[str],
+        Argument(metavar="EXPRESSION", help="Arithmetic on the summary's rows: x / sigma."),
     ],
     *,
     prob: o.Prob = 0.95,
     seed: DrawSeed = 0,
     output: Output,
 ) -> None:
-    """Give the posterior of a function of the unknowns."""
+    """Give the posterior of a function of the parameters."""
     result = output.open(saved)
 
     def values(draws: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -155,7 +173,9 @@ def derive(
 
 def suggest(
     saved: o.FitName,
-    candidates: o.NewData,
+    candidates: Annotated[
+        list[str], Argument(metavar="CANDIDATES", help="Tables of settings that could be measured.")
+    ],
     *,
     n: Annotated[int, o.flag("N", "How many rows to pick.", "--n")] = 1,
     output: Output,
@@ -171,14 +191,34 @@ def residuals(
     data: o.NewData,
     *,
     whitened: Annotated[
-        bool, Option("--whitened", help="Take out the noise's size and correlation.")
+        bool, Option("--whitened", help="Scale by the noise's sd, and remove its correlation.")
     ] = False,
     output: Output,
     reading: o.Reading,
 ) -> None:
-    """Give each row's response less the curve."""
+    """Give each row's response minus its fitted value."""
     source = inputs.open_data(list(data), reading)
     output.show(output.open(saved, source).residuals(source, whitened=whitened).to_frame())
+
+
+def loo(
+    saved: o.FitName,
+    data: o.FittedData,
+    *,
+    leave_out: o.LeaveOut = None,
+    output: Output,
+    reading: o.Reading,
+) -> None:
+    """Score a fit by predicting each row from the others."""
+    source = inputs.open_data(list(data), reading)
+    score = output.open(saved, source).loo(source, leave_out=leave_out)
+    if output.out is None and not output.as_json:
+        say(repr(score))
+        return
+    table = pd.DataFrame({"elpd": score.pointwise, "pit": score.pit})
+    if score.pareto_k is not None:
+        table["pareto_k"] = score.pareto_k
+    output.show(table, elpd=score.elpd, se=score.se, leave_out=leave_out)
 
 
 def _reading(word: str) -> float:
@@ -239,7 +279,7 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
     shown = table.copy()
     first = table.columns.get_loc("mean") if "mean" in table else len(table.columns)
     for name in table.columns[first:]:
-        if name in ("mean", "sd", "lower", "upper"):
+        if name in ("mean", "sd", "lower", "upper", "simultaneous_lower", "simultaneous_upper"):
             spread = table["sd"].clip(upper=(table["upper"] - table["lower"]) / 2)
             shown[name] = list(map(to_spread, table[name], spread))
         elif table[name].dtype.kind == "f":

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from bayesreg import __version__
-from bayesreg.cli import answering, checking, point_estimates, posteriors, predicting
+from bayesreg.cli import answering, checking, comparing, point_estimates, posteriors, predicting
 from bayesreg.cli.options import with_groups_as_flags
 from bayesreg.cli.terminal import guarded, say
 
@@ -21,12 +21,14 @@ _COMMANDS = (
     answering.differences,
     answering.slopes,
     answering.group_effects,
+    answering.smooth_curve,
     answering.invert,
     answering.optimum,
     answering.derive,
     answering.suggest,
     answering.residuals,
-    checking.compare,
+    answering.loo,
+    comparing.compare,
     checking.calibrate,
     point_estimates.least_squares,
     point_estimates.penalized,
@@ -61,10 +63,12 @@ def _overview(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Bayesian linear regression with basis functions, solved exactly and checked by MCMC.
+    """Bayesian linear, mixed and additive models, solved exactly and checked by MCMC.
+
+    Fit a formula to a table and save the fit. Then ask it questions, or write a report:
 
     \b
-    bayesreg fit "y ~ x + site" table.csv --save y.fit
+    bayesreg fit "y ~ x + site + (1 | batch)" table.csv --save y.fit
     bayesreg predict y.fit new.csv --keep x
     bayesreg differences y.fit site
     bayesreg report "y ~ smooth(x)" table.csv --out y.html

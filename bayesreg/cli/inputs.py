@@ -55,7 +55,7 @@ def open_problem(
     """The model and its rows, once it is clear that the output can be written."""
     model, data = named_model(word, weights)
     if names and not reading.missing and any(table.missing for table in _tables(data)):
-        note(f"Warning: The missing values in {word} are for its own data. Give --missing here.")
+        note(f"Warning: The missing-value codes in {word} are for its own data. Give --missing.")
     source = open_data(list(names) if names else data, reading)
     check_result(output, source, word)
     return model, source

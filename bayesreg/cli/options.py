@@ -20,10 +20,11 @@ DataNames = Annotated[
         help="Files, patterns, or - for standard input. By default, the model file's data.",
     ),
 ]
-FitName = Annotated[str, Argument(metavar="FIT", help="A file written by --save.")]
+FitName = Annotated[str, Argument(metavar="FIT", help="A saved fit, written by --save.")]
 NewData = Annotated[
     list[str], Argument(metavar="DATA", help="Files, patterns, or - for standard input.")
 ]
+FittedData = Annotated[list[str], Argument(metavar="DATA", help="The rows that were fitted.")]
 
 
 def flag(metavar: str, description: str, *names: str) -> Any:
@@ -32,12 +33,15 @@ def flag(metavar: str, description: str, *names: str) -> Any:
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Prob = Annotated[float, flag("P", "The probability within each interval.")]
-Save = Annotated[str | None, flag("FILE", "Save the result, for predict, update or merge.")]
+Save = Annotated[str | None, flag("FILE", "Save the result, to predict or ask from later.")]
 TableFile = Annotated[str | None, flag("FILE", "A .csv, .tsv or .parquet file to write.")]
-Weights = Annotated[str | None, flag("COLUMN", "Give each row the noise variance σ²/weight.")]
-Forget = Annotated[float | None, flag("FACTOR", "Fade earlier rows by this for each new one.")]
-Scheduler = Annotated[str | None, flag("ADDRESS", "Share out the files among Dask workers.")]
-Seed = Annotated[int | None, flag("N", "Make the run repeatable.")]
+Weights = Annotated[str | None, flag("COLUMN", "Row weights: the noise variance is σ²/weight.")]
+LeaveOut = Annotated[str | None, flag("COLUMN", "Leave out whole levels of this, not single rows.")]
+Forget = Annotated[
+    float | None, flag("FACTOR", "Multiply the earlier rows' weight by this at each new row.")
+]
+Scheduler = Annotated[str | None, flag("ADDRESS", "Read the files on this Dask cluster.")]
+Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
 
 
 @dataclass(frozen=True)
@@ -54,17 +58,17 @@ class Reading(Group):
     """The options of `Table`."""
 
     encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1250.")] = None
-    delimiter: Annotated[str | None, flag("CHAR", "What parts the cells; or tab, or space.")] = None
+    delimiter: Annotated[str | None, flag("CHAR", "The separator; or tab, or space.")] = None
     decimal: Annotated[str | None, flag(".|,", "The decimal mark.")] = None
     header: Annotated[int | None, flag("LINE", "The line of column names; 0 for none.")] = None
     lines: Annotated[str | None, flag("FIRST-LAST", "The lines to read, as 8-20 or 8-.")] = None
     skip: Annotated[list[int] | None, flag("LINE", "A line to leave out. Repeatable.")] = None
     row_names: Annotated[bool | None, Option(help="Whether column 1 has no name.")] = None
     sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
-    missing: Annotated[list[str] | None, flag("CELL", "Means no value. Repeatable.")] = None
+    missing: Annotated[list[str] | None, flag("CELL", "A missing-value code. Repeatable.")] = None
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
     totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
-    label_case: Annotated[str | None, flag("lower|keep", "Whether North is north.")] = None
+    label_case: Annotated[str | None, flag("lower|keep", "Whether to ignore letter case.")] = None
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,9 @@ class Sampling(Group):
 
     seed: Seed = None
     draws: Annotated[int | None, flag("N", "Draws that each chain keeps.")] = None
-    tune: Annotated[int | None, flag("N", "Draws that it first spends on adapting.")] = None
-    chains: Annotated[int, flag("N", "Independent chains.")] = 4
-    sampler: Annotated[str, flag("nutpie|pymc", "Whose NUTS to run.")] = "nutpie"
+    tune: Annotated[int | None, flag("N", "Warm-up draws in each chain.")] = None
+    chains: Annotated[int, flag("N", "How many chains to run.")] = 4
+    sampler: Annotated[str, flag("nutpie|pymc", "Which NUTS sampler to run.")] = "nutpie"
 
 
 def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:

@@ -1,4 +1,4 @@
-"""The commands that give one weight for each column: least-squares and penalized."""
+"""The commands that give one coefficient for each column: least-squares and penalized."""
 
 from typing import Annotated, Any
 
@@ -30,14 +30,14 @@ def penalized(
     data: o.DataNames = None,
     *,
     strength: Annotated[
-        list[float] | None, o.flag("LAMBDA", "Given several or none, cross-validation chooses.")
+        list[float] | None, o.flag("LAMBDA", "The penalty. By default, cross-validation picks.")
     ] = None,
     q: Annotated[float, o.flag("POWER", "2 is ridge, and 1 the lasso.")] = 2,
     penalize_intercept: Annotated[
         bool, Option("--penalize-intercept", help="Shrink the intercept too.")
     ] = False,
     folds: Annotated[int, o.flag("N", "The folds of cross-validation.")] = 10,
-    seed: Annotated[int, o.flag("N", "Deals the rows into folds.")] = 0,
+    seed: Annotated[int, o.flag("N", "The seed that assigns rows to folds.")] = 0,
     as_json: o.AsJson = False,
     weights: o.Weights = None,
     reading: o.Reading,
@@ -58,8 +58,8 @@ def penalized(
 
 
 def _present(model: br.Model, estimate: Any, as_json: bool, facts: list[str]) -> None:
-    if model.prior or model.noise or model.likelihood:
-        note("This fit takes no account of the model file's prior, noise or likelihood.")
+    if model.prior or model.noise or model.correlation or model.likelihood:
+        note("This fit takes no account of the model file's priors or of its model of the noise.")
     if as_json:
         names = ["rows_used", "rows_dropped", "coef", *facts]
         say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})

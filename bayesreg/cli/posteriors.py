@@ -20,7 +20,8 @@ from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
 from bayesreg.verification.health import Health, health_of
 
-_COLUMNS_FOR_OPTIMUM = {1: 1_200, 2: 250}  # By the number of learned scales.
+# The search for the evidence's optimum is quick up to this many columns, by the number of scales.
+_COLUMNS_FOR_OPTIMUM = {1: 1_200, 2: 250}
 
 
 def fit(
@@ -35,7 +36,7 @@ def fit(
     scheduler: o.Scheduler = None,
     reading: o.Reading,
 ) -> None:
-    """Find the exact posterior, from any number of rows."""
+    """Fit a model exactly, without sampling."""
     stated, source = inputs.open_problem(model, data, weights, reading, save)
     with _summarised_by(scheduler, source) as rows:
         result = stated.fit(rows, forget=forget)
@@ -53,7 +54,7 @@ def sample(
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> None:
-    """Draw from the posterior by MCMC."""
+    """Fit a model by MCMC."""
     stated, source = inputs.open_problem(model, data, weights, reading, save)
     draws = stated.sample(source, **sampling.given)
     chains = diagnosed(draws)
@@ -74,14 +75,14 @@ def update(
     saved: o.FitName,
     data: o.NewData,
     *,
-    save: Annotated[str | None, o.flag("FILE", "Save the result; FIT itself will do.")] = None,
+    save: Annotated[str | None, o.flag("FILE", "Save the result, perhaps over FIT.")] = None,
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
     forget: o.Forget = None,
     scheduler: o.Scheduler = None,
     reading: o.Reading,
 ) -> None:
-    """Add rows to a saved fit, without the earlier ones."""
+    """Add new rows to a saved fit."""
     source = inputs.open_data(list(data), reading)
     inputs.check_result(save, source)
     in_place = save is not None and inputs.same_file(save, saved)
@@ -94,6 +95,7 @@ def update(
             raise br.BayesregError(
                 f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
             )
+        warn_of_doubts(result)
         _present_fit(result, prob, as_json, save)
     if save is None:
         note(f"Nothing was saved. To keep the new rows, add --save {saved}")
@@ -106,13 +108,14 @@ def merge(
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
 ) -> None:
-    """Join saved fits of one model to separate rows."""
+    """Join saved fits of one model to separate rows, or show one."""
     for first, second in combinations(saved, 2):
         if inputs.same_file(first, second):
             raise br.BayesregError(f"{second} is given twice, so its rows would count twice.")
     inputs.check_result(save, None, *saved)
     fits = [inputs.exact(br.load(path), path) for path in saved]
     result = br.merge(*fits) if len(fits) > 1 else fits[0]
+    warn_of_doubts(result)
     _present_fit(result, prob, as_json, save)
 
 
@@ -121,8 +124,6 @@ def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextMana
 
 
 def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -> None:
-    result.solve()  # Updating and merging leave that until now.
-    warn_of_doubts(result)
     evidence, optimum, lines = None, None, []
     if result.resolved_priors.proper and result.forget is None:
         evidence = result.log_evidence

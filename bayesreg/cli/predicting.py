@@ -21,8 +21,8 @@ def predict(
     data: o.NewData,
     *,
     out: o.TableFile = None,
-    keep: Annotated[list[str] | None, o.flag("COLUMN", "Carry this along. Repeatable.")] = None,
-    groups: Annotated[bool, Option(help="Each row's own group, or the average one.")] = True,
+    keep: Annotated[list[str] | None, o.flag("COLUMN", "Copy this column too. Repeatable.")] = None,
+    groups: Annotated[bool, Option(help="Use each row's group, or the average.")] = True,
     prob: o.Prob = 0.95,
     reading: o.Reading,
 ) -> None:

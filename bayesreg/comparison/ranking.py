@@ -35,7 +35,7 @@ class Comparison:
     by: str
     _table: pd.DataFrame
     _results: Mapping[str, Result]
-    _notes: tuple[str, ...]
+    notes: tuple[str, ...]
     _leave_out: str | None = None
     _transformed: str | None = None  # The column that the responses transform, if they differ.
 
@@ -109,11 +109,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         title, text = self._shown()
-        return "\n".join([title, "", text.to_string(max_rows=60), "", *self._notes]).rstrip()
+        return "\n".join([title, "", text.to_string(max_rows=60), "", *self.notes]).rstrip()
 
     def _repr_html_(self) -> str:
         title, text = self._shown()
-        notes = escape(" ".join(self._notes))
+        notes = escape(" ".join(self.notes))
         body = f"<p>{escape(title)}</p>{text.to_html(max_rows=60)}<p>{notes}</p>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 

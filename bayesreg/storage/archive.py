@@ -6,8 +6,10 @@ A ZIP archive is read from its end and a netCDF file from its start, so one file
 import io
 import json
 import math
+import os
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -41,6 +43,16 @@ def append_archive(path: Path, record: Any, arrays: Mapping[str, NDArray[Any]]) 
                 large = values.nbytes > zipfile.ZIP64_LIMIT // 2
                 with archive.open(zipfile.ZipInfo(name), "w", force_zip64=large) as member:
                     npy.write_array(member, values, version=(1, 0), allow_pickle=False)
+
+
+def is_archive(path: str) -> bool:
+    """Whether a path leads to a saved fit, whatever its name. A pipe is left unread."""
+    path = os.path.expanduser(path)  # noqa: PTH111  Path's own raises on "~a.fit".
+    if not os.path.isfile(path):  # noqa: PTH113  Path's own raises on a long formula.
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return _RECORD in archive.namelist()
+    return False
 
 
 def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, NDArray[Any]]]:

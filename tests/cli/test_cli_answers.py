@@ -38,6 +38,7 @@ QUESTIONS = {
     "means site --prob 0.8": lambda fit: fit.means("site", prob=0.8),
     "means site x --at x=0 --at x=1": lambda fit: fit.means(["site", "x"], at={"x": [0, 1]}),
     "differences site --at x=0.2": lambda fit: fit.differences("site", at={"x": 0.2}),
+    "differences site --slope x": lambda fit: fit.differences("site", slope="x"),
     "slopes x --by site": lambda fit: fit.slopes("x", by="site"),
     "invert x -0.5 0.2 --at site=a --at z=0.5 --replicates 3 --within x=-1..2": lambda fit: (
         fit.invert("x", [-0.5, 0.2], at=HELD, replicates=3, within=(-1, 2))
@@ -92,6 +93,51 @@ def test_a_mixed_model_gives_its_groups_its_error_and_the_average_group():
     assert_frame_equal(average, fit.predict("new.csv", groups=False))
 
 
+def test_a_smooths_curve_comes_from_a_saved_fit():
+    pooled = FOLDER / "version_1" / "pooled.fit"
+    expected = br.load(pooled).smooth_curve(at={"x": [0.2, 0.7]}, seed=3).reset_index()
+    for term in ([], ["smooth(x, 5)"]):
+        outcome = run(
+            "smooth-curve", pooled, *term, "--at=x=0.2", "--at=x=0.7", "--seed=3", "--json"
+        )
+        assert_frame_equal(pd.DataFrame(outcome.json["rows"]), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "leave_out"), [("line", None), ("line", "herd"), ("draws", None)])
+def test_loo_leaves_out_rows_or_groups(name, leave_out):
+    file = FOLDER / "version_1" / f"{name}.fit"
+    words = "loo", file, "rows.csv", *(["--leave-out", leave_out] if leave_out else [])
+    expected = br.load(file).loo("rows.csv", leave_out=leave_out)
+    found = run(*words, "--json").json
+    assert (found["elpd"], found["se"]) == pytest.approx((expected.elpd, expected.se))
+    assert [row["elpd"] for row in found["rows"]] == pytest.approx(list(expected.pointwise))
+    assert run(*words).out == f"{expected!r}\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--by forecast", {"by": "forecast"}),
+        ("--leave-out herd", {"leave_out": "herd"}),
+        ("--by evidence", {"by": "evidence"}),
+    ],
+)
+def test_compare_ranks_saved_fits_beside_formulas_and_logs(flags, options):
+    models = {name: br.Model(name) for name in ("y ~ x + site", "log(y) ~ x", "y ~ z")}
+    expected = br.compare(models, "rows.csv", **options).table.rename({"y ~ z": "saved"})
+    models["y ~ z"].fit("rows.csv").save("saved")
+    found = run("compare", *[*models][:2], "saved", "rows.csv", *flags.split(), "--json").json
+    ranking = pd.DataFrame.from_dict(found["models"], "index").rename_axis("model")
+    assert_frame_equal(ranking, expected, rtol=1e-9)
+
+
+def test_saved_fits_are_ranked_by_evidence_without_their_rows():
+    for name in "xz":
+        br.Model(f"y ~ site + {name}").fit("rows.csv").save(f"{name}.fit")
+    assert run("compare", "z.fit", "x.fit", "--by", "evidence", "--json").json["best"] == "x.fit"
+    assert "There are no data" in run("compare", "z.fit", "x.fit").err
+
+
 def test_a_version_1_file_asks_for_the_values_that_it_lacks():
     line = FOLDER / "version_1" / "line.fit"
     assert run("slopes", line, "x").code == 2
@@ -110,6 +156,10 @@ def test_a_version_1_file_asks_for_the_values_that_it_lacks():
         ("residuals rows.csv --out rows.csv", "one of the inputs"),
         ("invert x 1 --within z=0..1", "x=LOW..HIGH"),
         ("invert x 1 --prb 0.5", "'--prb' is neither a reading"),
+        ("smooth-curve", "no smooth"),
+        ("loo rows.csv", "not the rows that were fitted"),
+        ("compare y~x rows.csv --by forecast --leave-out site", "goes with --by loo"),
+        ("compare y~x rows.csv --weights n", "keeps its own row weights"),
         ("derive -height", "'height'"),
         ("optimum z --within z=0,1", "x=0..0.5"),
         ("optimum z --within z=0...5", "x=0..0.5"),
