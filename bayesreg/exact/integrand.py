@@ -10,7 +10,6 @@ from bayesreg.exact.prior_roots import scaled_columns
 from bayesreg.exact.scale_priors import in_logs
 from bayesreg.exact.tails import Tails
 from bayesreg.exact.theta_prior import log_prior
-from bayesreg.specification.priors.hyperparameters import NoiseCoefficients
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.rows import GroupRows
 
@@ -42,7 +41,7 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
     return Integrand(
         evaluate=evaluate,
         values=theta.values,
-        separable=all(p.size == 1 or isinstance(p, NoiseCoefficients) for p in theta.parts),
+        separable=all(part.separable for part in theta.parts),
         start=start,
         low=low,
         high=high,
@@ -74,9 +73,6 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
                 bends = in_logs(part.scale_priors[j]).landmarks
                 start[first + j] = max(bends, default=0) - 1
                 marks[first + j] += [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []
-            elif isinstance(part, NoiseCoefficients):
-                start[first + j], sd = part.mean[j], float(np.linalg.norm(part.root[j]))
-                marks[first + j] += [part.mean[j] - 4 * sd, part.mean[j] + 4 * sd]
             else:
                 marks[first + j] += [-4, 4]
         if part in priors.noise.shape_parameters and part.scale_priors:

@@ -13,7 +13,8 @@ def relative_sd(priors: Priors, noise_phi: Floats | None, x: Floats, sigma: Floa
     """σᵢ/σ at weight 1, (S, N); or (S, 1) if it is the same in every row."""
     varying, place = priors.noise.varying, priors.theta.place
     if noise_phi is not None and isinstance(varying, NoiseCurve):
-        return np.exp(x[:, place(varying.gamma)] @ (noise_phi - varying.centre).T)
+        gamma = varying.gamma.values(x[:, place(varying.gamma)])
+        return np.exp(gamma @ (noise_phi - varying.centre).T)
     if noise_phi is not None and isinstance(varying, ProportionalNoise):
         return np.hypot(1, np.exp(x[:, place(varying.proportion)]) / sigma[:, None] * noise_phi.T)
     return np.ones((len(x), 1))

@@ -3,7 +3,6 @@
 from math import log, pi
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import betaln, log_expit
 
 from bayesreg.common.arrays import Floats
@@ -40,9 +39,7 @@ def _beside_scales(part: Hyperparameter, x: Floats) -> Floats:
         case Share():
             return _beta_in_logits(x, *np.array(part.shapes))
         case NoiseCoefficients():
-            scores = solve_triangular(part.root, (x - part.mean).T, lower=True)
-            volume = np.log(np.diag(part.root)).sum() + part.size * log(2 * pi) / 2
-            return np.asarray(-np.sum(scores**2, axis=0) / 2 - volume)
+            return np.asarray(-np.sum(x**2 + log(2 * pi), axis=1) / 2)
     return np.zeros(len(x))
 
 

@@ -22,6 +22,7 @@ from bayesreg.specification.priors.hyperparameters import (
     Covariance,
     Hyperparameter,
     LagCoefficients,
+    NoiseCoefficients,
     Scale,
     Share,
     Unknowns,
@@ -117,8 +118,8 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
             yield partials_name(part), expit(2 * x), log_jacobian
         case Share():
             yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
-        case _:
-            yield "gamma", x, 0.0
+        case NoiseCoefficients():
+            yield "gamma", part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
 
 
 def _scale(name: str, prior: ScalePrior, log_scale: Any) -> Setting:

@@ -211,7 +211,8 @@ def _noise_spreads(unknowns: ThetaLayout, rows: Rows) -> tuple[Spreads, Integers
     forms = np.zeros((len(distinct), unknowns.size + 1))
     match varying:
         case NoiseCurve(centre, gamma):
-            forms[:, unknowns.places_of(gamma)] = (distinct - centre) @ unknowns.gamma_root
+            root = gamma.root @ unknowns.gamma_rotation
+            forms[:, unknowns.places_of(gamma)] = (distinct - centre) @ root
             forms[:, -1] = (distinct - centre) @ gamma.mean
             return _spreads(log_sigma + forms), which
         case ProportionalNoise(proportion):

@@ -98,12 +98,11 @@ class ThetaLayout:
         if learns_df(priors):  # df is the precision of this scale.
             self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
             self.log_volume += np.log(2)
-        self.gamma_root = np.empty((0, 0))
+        self.gamma_rotation = np.empty((0, 0))
         if (curve := priors.noise.curve) and rows.noise_phi is not None:
             # A rotation leaves the prior as it is, and this one unties the likelihood.
             effect = (rows.noise_phi - curve.centre) @ curve.gamma.root
-            self.gamma_root = curve.gamma.root @ np.linalg.eigh(effect.T @ effect).eigenvectors
-            self.log_volume += np.log(np.diag(curve.gamma.root)).sum()
+            self.gamma_rotation = np.linalg.eigh(effect.T @ effect).eigenvectors
 
     def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
         self.names += [name] * count
@@ -173,7 +172,7 @@ class ThetaLayout:
         x = theta[..., : self.priors.theta.size].copy()
         if curve := self.priors.noise.curve:
             place = self.priors.theta.place(curve.gamma)
-            x[..., place] = curve.gamma.mean + x[..., place] @ self.gamma_root.T
+            x[..., place] = x[..., place] @ self.gamma_rotation.T
         return x
 
     def named(self, theta: Floats) -> dict[str, Floats]:

@@ -220,6 +220,10 @@ class Draws(Result):
     def _solver(self) -> BlockedSolver:
         return BlockedSolver(summarise(self.rows), self.resolved_priors)
 
+    @property
+    def _theta_draws(self) -> dict[str, Floats]:
+        return self.pooled
+
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         curve = self._curve(rows)
         if rows.series:

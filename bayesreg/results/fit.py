@@ -236,6 +236,11 @@ class Fit(Result):
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         return self.posterior.draw(count, rng)
 
+    @cached_property
+    def _theta_draws(self) -> dict[str, Floats]:
+        x = self.posterior.rule.draw(_DRAWS, np.random.default_rng(0))
+        return self.resolved_priors.theta.named(x)
+
     def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
         return self.posterior.draw(_DRAWS, np.random.default_rng(seed), columns)
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from bayesreg.answers.marginals import Marginals, described
 from bayesreg.common.arrays import Integers
+from bayesreg.specification.description import Description
+from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import Layout
 
 
@@ -25,3 +27,13 @@ def printed(
     lines |= {term.label: f"{len(term.levels):,} levels" for term in layout.groups}
     width = max(map(len, lines), default=0)
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]
+
+
+def noise_lines(description: Description) -> list[str]:
+    """A line for each way in which the noise is not constant and independent."""
+    lines = []
+    if not isinstance(description.noise, ScalePrior | None):
+        lines.append(f"The noise is unequal: {description.noise!r}.")
+    if description.correlation:
+        lines.append(f"The noise is correlated: {description.correlation!r}.")
+    return lines

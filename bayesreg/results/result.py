@@ -20,8 +20,9 @@ from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.results.forecasts import Piece, placed_after
 from bayesreg.results.groups import effect_columns
+from bayesreg.results.noise_doubts import warn_of_unknown_noise
 from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
-from bayesreg.results.printing import printed
+from bayesreg.results.printing import noise_lines, printed
 from bayesreg.results.questions import Questions
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -99,6 +100,11 @@ class Result(Questions):
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
         """Draws (count, ...) of every unknown, by name. A sampler gives at most all that it has."""
+
+    @property
+    @abstractmethod
+    def _theta_draws(self) -> Mapping[str, Floats]:
+        """Some draws of the hyperparameters, by name. They take no work on w."""
 
     @abstractmethod
     def _covariance(self) -> Floats:
@@ -252,14 +258,19 @@ class Result(Questions):
         >>> fit.predict({"x": [1, 3]})[["mean", "sd", "extrapolated"]].round(2).values.tolist()
         [[3.0, 1.15, False], [7.0, 1.83, True]]
         """
-        return labelled_like(new, pd.concat(self.prediction_chunks(new, prob, weights, groups)))
+        # A list, so that warnings point at the caller and not into pandas.
+        chunks = list(self.prediction_chunks(new, prob, weights, groups))
+        return labelled_like(new, pd.concat(chunks))
 
     def prediction_chunks(
         self, new: Any, prob: float | None, weights: Any, groups: bool = True
     ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, piece by piece."""
         correlated, inverse = self.correlated_rows is not None, self.response_inverse
+        curve, warned = self.resolved_priors.noise.curve, False
         for rows, complete, index in self.rows_to_predict(new, weights, groups):
+            if curve and not warned:
+                warned = warn_of_unknown_noise(curve, self._theta_draws["gamma"], rows)
             columns = predictive_columns(*self.predictive(rows), prob, inverse, correlated)
             yield prediction_table(columns, self.extrapolated(rows), complete, index)
 
@@ -320,6 +331,7 @@ class Result(Questions):
         subject = self.description.formula or "a design matrix"
         title = f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
         shown, lines = printed(self.design.layout, self.effective_parameters, prob)
+        lines += noise_lines(self.description)
         priors = dict(islice(self.priors.items(), 20))
         if (more := len(self.priors) - len(priors)) > 0:
             priors["…"] = f"{more} more in .priors"

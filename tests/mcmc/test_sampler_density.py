@@ -149,6 +149,8 @@ def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
     # The specification states each prior on a value, so its density lacks that value's Jacobian.
     if not (unknowns.correlated_blocks or priors.noise.correlation):
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
+        if curve := priors.noise.curve:
+            scales += np.linalg.slogdet(curve.gamma.root)[1]
         stated = sum(log_prior(priors, named).values()) + total_log_likelihood(priors, rows, named)
         assert stated[0] + scales == pytest.approx(plain[0], abs=1e-8)
 

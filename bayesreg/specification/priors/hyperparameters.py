@@ -39,6 +39,11 @@ class Hyperparameter(ABC):
         """The prior of each leading entry whose x is the log of a scale."""
         return ()
 
+    @property
+    def separable(self) -> bool:
+        """Whether each value is an increasing function of its own entry of x alone."""
+        return self.size == 1
+
     @abstractmethod
     def values(self, x: Floats) -> Floats:
         """The reported values. For a single entry this is an increasing function."""
@@ -200,7 +205,10 @@ class Covariance(Hyperparameter):
 
 @dataclass(frozen=True, eq=False)
 class NoiseCoefficients(Hyperparameter):
-    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula. x is γ itself."""
+    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula.
+
+    γ = mean + Lx, so x is standard normal whatever the units and the origins of the columns.
+    """
 
     label: str
     description: str
@@ -212,19 +220,23 @@ class NoiseCoefficients(Hyperparameter):
     def names(self) -> tuple[str, ...]:
         return tuple(f"gamma[{column}]" for column in self.columns)
 
+    @property
+    def separable(self) -> bool:
+        return not np.tril(self.root, -1).any()
+
     def values(self, x: Floats) -> Floats:
-        return x
+        return self.mean + x @ self.root.T
 
     def unconstrained(self, values: Floats) -> Floats:
-        return values
+        away = (values - self.mean).reshape(-1, self.size)
+        return np.reshape(solve_triangular(self.root, away.T, lower=True).T, values.shape)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return self.mean + rng.standard_normal((*shape, self.size)) @ self.root.T
+        return self.values(rng.standard_normal((*shape, self.size)))
 
     def log_prior(self, values: Floats) -> Floats:
-        away = (values - self.mean).reshape(-1, self.size)
-        scores = solve_triangular(self.root, away.T, lower=True).T.reshape(values.shape)
-        return np.asarray(np.sum(log_bell(scores) - np.log(np.diag(self.root)), axis=-1))
+        each = log_bell(self.unconstrained(values)) - np.log(np.diag(self.root))
+        return np.asarray(each.sum(axis=-1))
 
     def described(self) -> dict[str, str]:
         return {self.label: self.description}
