@@ -15,13 +15,13 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.model_checks.inputs import Input
 from bayesreg.reporting.subject import Subject
-from bayesreg.specification.formula.expressions import Column, Term, term_label
+from bayesreg.specification.formula.expressions import Column, Smoothed, Term, term_label
 
 MOST_EFFECTS = 12
 MOST_LINES = 6
 MOST_LEVELS = 200
 
-_POINTS = 160
+_POINTS = 121
 _PERCENTILES = (10, 50, 90)  # At which another number is held.
 
 
@@ -109,6 +109,20 @@ class Effect:
         return ", ".join(f"{k} = {value_of(self.subject, k, v[0])}" for k, v in line.items())
 
 
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The curve for the average group over the two inputs of a smooth."""
+
+    subject: Subject
+    term: Term
+    inputs: tuple[str, ...]
+
+    def matrix(self, points: Floats) -> csr_array:
+        """A (N, M), such that Aw is the surface at some points (N, 2), less any offset."""
+        curve = Curve.of(self.subject.result, self.inputs, {})
+        return curve.matrix(dict(zip(self.inputs, points.T, strict=True)))[:, :-1]
+
+
 def value_of(subject: Subject, name: str, value: Any) -> str:
     """A level, a date, or a number to as many digits as the input's range calls for."""
     if isinstance(value, str):
@@ -119,15 +133,29 @@ def value_of(subject: Subject, name: str, value: Any) -> str:
     return Input(name, np.empty(0), dated=dated).written(value, np.ptp(subject.range_of(name)))
 
 
-def effects_of(subject: Subject) -> tuple[list[Effect], list[str]]:
+def effects_of(subject: Subject) -> tuple[list[Effect | Surface], list[str]]:
     """Those that the report shows, in the formula's order; and the inputs that it leaves out."""
     if subject.source is None:
         return [], []
-    found, names = list[Effect](), _inputs(subject)
-    for name in names:
-        if len(found) < MOST_EFFECTS:
-            found += filter(_can_be_drawn, _along(subject, name))
-    return found, [name for name in names if all(each.along != name for each in found)]
+    found, left_out, surfaces = list[Effect | Surface](), [], list(_surfaces(subject))
+    for name in _inputs(subject):
+        if any(name in each.inputs for each in surfaces):
+            found += (each for each in surfaces if each.inputs[0] == name)
+        elif len(found) < MOST_EFFECTS and (own := [*filter(_can_be_drawn, _along(subject, name))]):
+            found += own
+        else:
+            left_out.append(name)
+    return found, left_out
+
+
+def _surfaces(subject: Subject) -> Iterator[Surface]:
+    """The smooths of two inputs that act with no third."""
+    terms = _terms(subject)
+    for term in (term for term in terms if term and isinstance(term[0], Smoothed)):
+        inputs = tuple(x for x in subject.design.numeric_inputs if x in columns_read(term))
+        related = (reads for reads in map(columns_read, terms) if not reads.isdisjoint(inputs))
+        if len(term[0].arguments) == len(inputs) == 2 and set().union(*related) == set(inputs):
+            yield Surface(subject, term, inputs)
 
 
 def _terms(subject: Subject) -> list[Term]:

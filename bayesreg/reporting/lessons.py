@@ -11,9 +11,9 @@ from bayesreg.answers.inputs import Settings, columns_read
 from bayesreg.answers.marginals import Marginals
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.reporting.effects import Effect, value_of
+from bayesreg.reporting.effects import Effect, Surface, value_of
 from bayesreg.reporting.subject import Subject
-from bayesreg.specification.formula.expressions import Column, term_label
+from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
 
@@ -34,8 +34,9 @@ class Contrast(NamedTuple):
     after: str
 
 
-def lessons(subject: Subject, effects: list[Effect]) -> list[Lesson]:
-    return [*map(_of_effect, effects), *_of_groups(subject), _of_noise(subject)]
+def lessons(subject: Subject, effects: list[Effect | Surface]) -> list[Lesson]:
+    found = [_of_effect(x) if isinstance(x, Effect) else _of_surface(x) for x in effects]
+    return [*found, *_of_groups(subject), _of_noise(subject)]
 
 
 def interval(low: float, middle: float, high: float, unit: str = "") -> str:
@@ -53,29 +54,43 @@ def _estimate(marginal: Marginals) -> str:
 
 
 def _of_effect(effect: Effect) -> Lesson:
-    sentences, compared = [], []
+    subject, sentences, compared = effect.subject, [], []
     for line, matrix in zip(effect.lines, effect.matrices, strict=True):
-        where = f"With {effect.name_of(line)}: " if line else ""
+        where = f"Where {effect.name_of(line)}, " if line else ""
         compared.append(_contrasts(effect, line, matrix))
-        sentences += [where + _in_words(effect, each) for each in compared[-1]]
+        sentences += [where + _in_words(subject, each) for each in compared[-1]]
     same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
     if same_question and len(compared) > 1:
-        sentences.append(_of_interaction(effect, [each[0].row for each in compared]))
-    sentences += _of_smooths(effect)
+        sentences.append(_of_interaction(subject, [each[0].row for each in compared]))
+    for term in effect.own_terms:  # Each smooth is described once, with its first input.
+        if term and effect.along in columns_read(term[0].arguments[:1]):
+            sentences += _of_smooth(subject, term)
     return Lesson(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
 
 
-def _of_smooths(effect: Effect) -> Iterator[str]:
-    """Each smooth is described once, with its first input."""
-    curves = effect.subject.design.layout.curves
-    for term in effect.own_terms:
-        if term_label(term) in curves and effect.along in columns_read(term[0].arguments[:1]):
-            for curve in curves[term_label(term)]:
-                if count := effect.subject.result.effective_parameters(curve.columns):
-                    yield (
-                        f"{curve.label} has {_estimate(count)} effective degrees of freedom, of "
-                        f"{len(curve.columns)} at most. A straight line has 1."
-                    )
+def _of_surface(surface: Surface) -> Lesson:
+    subject, inputs = surface.subject, surface.inputs
+    points = np.column_stack([subject.inputs[name] for name in inputs])
+    matrix = surface.matrix(points)
+    heights = matrix @ subject.residuals.coefficients
+    low, high = int(heights.argmin()), int(heights.argmax())
+
+    def at(row: int) -> str:
+        values = zip(inputs, points[row], strict=True)
+        return " and ".join(f"{name} = {value_of(subject, name, x)}" for name, x in values)
+
+    after = f" at its highest, near {at(high)}, than at its lowest, near {at(low)}"
+    contrast = _in_words(subject, Contrast(matrix[[high]] - matrix[[low]], after))
+    return Lesson(" and ".join(inputs), [contrast, *_of_smooth(subject, surface.term)])
+
+
+def _of_smooth(subject: Subject, term: Term) -> Iterator[str]:
+    for curve in subject.design.layout.curves.get(term_label(term), ()):
+        if count := subject.result.effective_parameters(curve.columns):
+            yield (
+                f"{curve.label} is as flexible as {count.mean[0]:.1f} free coefficients (its "
+                f"effective degrees of freedom), of {len(curve.columns)} at most."
+            )
 
 
 def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contrast]:
@@ -128,23 +143,23 @@ def _step(effect: Effect) -> tuple[float, str]:
     return step, f"increase of {step:,.10g} in {effect.along}"
 
 
-def _change(effect: Effect, row: csr_array) -> tuple[float, float, float] | None:
+def _change(subject: Subject, row: csr_array) -> tuple[float, float, float] | None:
     """Its median and 95% interval, if the data can tell it."""
-    if not estimable(effect.subject.result, row).all():
+    if not estimable(subject.result, row).all():
         return None
-    low, middle, high = effect.subject.posterior(row).quantiles(_LEVELS)[:, 0]
+    low, middle, high = subject.posterior(row).quantiles(_LEVELS)[:, 0]
     return low, middle, high
 
 
-def _in_words(effect: Effect, contrast: Contrast) -> str:
-    if (ends := _change(effect, contrast.row)) is None:
-        return f"The data cannot tell how {effect.subject.response} differs{contrast.after}."
-    formula, response = effect.subject.design.formula, effect.subject.response
+def _in_words(subject: Subject, contrast: Contrast) -> str:
+    if (ends := _change(subject, contrast.row)) is None:
+        return f"The data cannot tell how {subject.response} differs{contrast.after}."
+    formula, response = subject.design.formula, subject.response
     word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
     inverse, unit = formula.inverse, ""
     if inverse and inverse(np.zeros(1)) == 1:  # A log, so that a change is a ratio.
         response, values = formula.response.arguments[0].label, inverse(values)
-        if effect.subject.rows.offset is not None:
+        if subject.rows.offset is not None:
             response += ", at the same offset,"
         if values[1] < 2:
             values, unit = 100 * (values - 1), "%"
@@ -157,15 +172,15 @@ def _in_words(effect: Effect, contrast: Contrast) -> str:
     return f"{response} is {size} {word}{after}.{doubt}"
 
 
-def _of_interaction(effect: Effect, rows: list[csr_array]) -> str:
-    sizes = [float((row @ effect.subject.residuals.coefficients)[0]) for row in rows]
+def _of_interaction(subject: Subject, rows: list[csr_array]) -> str:
+    sizes = [float((row @ subject.residuals.coefficients)[0]) for row in rows]
     low, high = int(np.argmin(sizes)), int(np.argmax(sizes))
-    if (ends := _change(effect, rows[high] - rows[low])) is None or low == high:
+    if (ends := _change(subject, rows[high] - rows[low])) is None or low == high:
         return "The data cannot tell whether these differ."
     which = "These" if len(rows) == 2 else "The two furthest apart"
-    scale = "" if isinstance(effect.subject.design.formula.response, Column) else " in {}"
+    scale = "" if isinstance(subject.design.formula.response, Column) else " in {}"
     verdict = "so the difference is not settled" if ends[0] <= 0 else "a clear interaction"
-    return f"{which} differ by {interval(*ends)}{scale.format(effect.subject.response)}, {verdict}."
+    return f"{which} differ by {interval(*ends)}{scale.format(subject.response)}, {verdict}."
 
 
 def _of_groups(subject: Subject) -> Iterator[Lesson]:
@@ -176,16 +191,9 @@ def _of_groups(subject: Subject) -> Iterator[Lesson]:
             names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
             if (name := next((each for each in names if each in others), None)) is None:
                 continue
-            what = f"the coefficient of {effect}"
-            if effect == "Intercept":
-                what = f"the level of {subject.response}"
-                if numeric := [x for x in group.effects if x in subject.design.numeric_inputs]:
-                    what += f" at {' = '.join(numeric)} = 0"
-            elif effect in subject.design.numeric_inputs:
-                what = f"the slope along {effect}"
             sentences.append(
-                f"Among the {len(group.levels):,} groups, {what} varies with a standard deviation "
-                f"of {_estimate(others[name])}."
+                f"Among its {len(group.levels):,} groups, {subject.effect_in_words(group, effect)} "
+                f"varies with a standard deviation of {_estimate(others[name])}."
             )
     yield from (Lesson(factor, sentences) for factor, sentences in by_factor.items() if sentences)
 

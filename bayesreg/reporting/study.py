@@ -13,11 +13,12 @@ from bayesreg.model import Model
 from bayesreg.model_checks.checking import advise
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import Residuals
+from bayesreg.reporting.page.render import render
 from bayesreg.reporting.subject import Subject
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 from bayesreg.verification.cross_check import verify
-from bayesreg.verification.health import Health, health
+from bayesreg.verification.health import Health, health_of
 from bayesreg.verification.verdict import Verdict
 
 
@@ -77,7 +78,7 @@ def report(
     sampler: str = "nutpie",
     progress: bool = True,
 ) -> Report:
-    """Write one offline HTML page: can the computation be trusted, and does the model fit?
+    """Write one offline HTML page: what was learned, and whether it can be relied on.
 
     For a model without a formula, `data` is Φ and `target` is t. The other options are those of
     `Model.sample`. If anything fails, an earlier file at `path` stays as it was.
@@ -101,8 +102,6 @@ def report(
     options = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         subject = _study(model, data, target, weights, seed=seed, progress=progress, **options)
-        from bayesreg.reporting.page.render import render
-
         temporary.write_text(render(subject), encoding="utf-8")
     status = subject.verdict.status if subject.verdict else "unchecked"
     found = subject.message, subject.verdict, subject.findings
@@ -137,7 +136,7 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
         verdict = verify(fit, draws)
         chains, message = verdict.health, verdict.message
     else:
-        chains = health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names)
+        chains = health_of(draws)
         message = (
             f"No exact cross-check exists. {why_not} The sampler's own diagnostics were checked "
             f"instead. {chains.message}"

@@ -18,7 +18,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.priors.simulate import Observations, observation_model
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import GroupTerm, Rows
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
@@ -93,6 +93,15 @@ class Subject:
         """Of a numeric input, over all the rows."""
         place, (low, high) = self.design.numeric_inputs.index(name), self.draws.input_range
         return float(low[place]), float(high[place])
+
+    def effect_in_words(self, group: GroupTerm, effect: str) -> str:
+        """What one of a group's effects shifts: "the slope along x"."""
+        numeric = self.design.numeric_inputs
+        if effect != "Intercept":
+            return f"the slope along {effect}" if effect in numeric else f"the effect of {effect}"
+        beside = (each for each in self.design.layout.groups if each.factor == group.factor)
+        slopes = [x for each in beside for x in each.effects if x in numeric]
+        return f"the mean of {self.response}" + (f" at {' = '.join(slopes)} = 0" if slopes else "")
 
     def observations(self, count: int) -> Observations:
         """The distribution of the shown rows in each of some posterior draws."""

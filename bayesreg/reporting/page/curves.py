@@ -4,46 +4,67 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from scipy.sparse import csr_array
 
 from bayesreg.answers.estimable import estimable
-from bayesreg.answers.inputs import Settings, encoded, levels_of, shown
+from bayesreg.answers.inputs import Settings, encoded, levels_of
 from bayesreg.answers.marginals import central
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.findings import in_words
-from bayesreg.reporting.effects import Effect, value_of
-from bayesreg.reporting.page import panels
-from bayesreg.reporting.page.panels import BLUE, INK, LINES, Gallery, Panel, finished, new_axes
+from bayesreg.reporting.effects import Effect, Surface, value_of
+from bayesreg.reporting.page.charts import (
+    BLUE,
+    INK,
+    LINES,
+    Axis,
+    Chart,
+    Gallery,
+    dot_width,
+    jittered,
+    round_numbers,
+)
 from bayesreg.reporting.subject import Subject
 
+_CELLS = 40  # Along each side of a map.
+_REACH = 0.12  # How far a map extends beyond the nearest row, as a share of its side.
+_SHADES = ["#f3f7d4", "#cfe8b6", "#93d1b9", "#5ab7c4", "#3694c0", "#2f6db5", "#2b4494"]
 
-def curves(subject: Subject, effects: list[Effect], left_out: list[str]) -> Gallery:
-    drawn = _one_for_each_interaction(effects)
-    reading = "The line is the fit, and the dark band holds the true curve with 95% probability."
+
+def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
+    maps = [_map(each) for each in effects if isinstance(each, Surface)]
+    drawn = _one_for_each_interaction([each for each in effects if isinstance(each, Effect)])
+    reading = []
+    if not effects or any(each.levels is None for each in drawn):
+        reading.append(
+            "A line is the fit, and the band around it holds the true curve with 95% probability."
+        )
+    if not effects or any(map(_has_noise_band, drawn)):
+        reading.append("The wider, paler band is for single rows: 19 in 20 should lie in it.")
     if any(each.levels is not None for each in drawn):
-        reading += " For a category, these are a diamond and a bar."
-    if not drawn or any(map(_has_noise_band, drawn)):
-        reading += " The pale band is for a new observation: 19 points in 20 should lie in it."
+        reading.append("For a category, a large dot is the mean, and its bar the 95% interval.")
+    if maps:
+        reading.append("A map shades the fitted surface near the rows, which are its dots.")
     if drawn and subject.rows.groups:
-        reading += " Curves are for the average group, and the points keep their groups' effects."
+        reading.append(
+            "The fit is for the average group; the small dots are rows from every group."
+        )
     if any(each.curve.others.keys() & set().union(*each.curve.terms.values()) for each in drawn):
-        reading += (
-            " Each panel holds other numbers at their means, averages over other categories, and "
-            "moves the points to match."
+        reading.append(
+            "Each chart holds the other numeric inputs at their means and averages over the other "
+            "categories, and the rows are adjusted to match."
         )
     if any(each.part for each in drawn):
-        reading += " The trend's points have the cycle taken out, and the cycle's the trend."
+        reading.append("The trend's rows have the cycle taken out, and the cycle's the trend.")
     if left_out:
-        reading += f" There is no panel for {in_words(left_out)}."
-    found = [_panel(each, wide=len(drawn) == 1) for each in drawn] or [_by_row(subject)]
-    return Gallery("", f"{reading} {subject.subsample}", found)
+        reading.append(f"There is no chart for {in_words(left_out)}.")
+    charts = [*map(_chart, drawn), *maps] or [_by_row(subject)]
+    return Gallery("", " ".join([*reading, subject.subsample]), charts)
 
 
 def _one_for_each_interaction(effects: list[Effect]) -> list[Effect]:
     """x by g shows all that g by x does."""
     kept: list[Effect] = []
-    for each in sorted(effects, key=lambda each: each.levels is not None):
+    for each in sorted(effects, key=lambda each: (each.levels is not None, len(each.lines))):
         inputs = {each.along, *each.by}
         if not any(inputs <= {k.along, *k.by} and k.along != each.along for k in kept):
             kept.append(each)
@@ -56,24 +77,28 @@ def _has_noise_band(effect: Effect) -> bool:
     return alike and not effect.by and effect.levels is None and effect.part != "cycle"
 
 
-def _panel(effect: Effect, *, wide: bool) -> Panel:
-    subject, ax = effect.subject, new_axes()
-    for number, (line, matrix) in enumerate(zip(effect.lines, effect.matrices, strict=True)):
-        colour = LINES[number]
-        shift = 0.7 * ((number + 0.5) / len(effect.lines) - 0.5)  # Levels stand side by side.
-        _draw_points(ax, effect, line, colour if line else INK, shift)
-        _draw_line(ax, effect, line, matrix, colour, shift)
-    if effect.levels is not None:
-        panels.name_levels(ax, [value_of(subject, effect.along, x) for x in effect.levels])
-    elif subject.design.kinds.get(effect.along) == "dates":
-        panels.name_dates(ax)
-    response = f"change in {subject.response}" if effect.part == "cycle" else subject.response
-    ax.set(xlabel=panels.short(effect.along, 40), ylabel=panels.short(response, 26))
+def _axis(subject: Subject, name: str) -> Axis:
+    if (levels := levels_of(subject.design, name)) is not None:
+        return Axis(name, levels=tuple(value_of(subject, name, level) for level in levels))
+    return Axis(name, dated=subject.design.kinds.get(name) == "dates")
+
+
+def _chart(effect: Effect) -> Chart:
+    subject, along = effect.subject, _axis(effect.subject, effect.along)
     title = f"{subject.response} against {effect.along}"
     if effect.part:
         title = f"The {effect.part} along {effect.along}"
+    if effect.period and not along.dated:
+        along = Axis(f"{effect.along}, within one period of {effect.period:g}")
+    response = f"change in {subject.response}" if effect.part == "cycle" else subject.response
     key = tuple(zip(map(effect.name_of, filter(None, effect.lines)), LINES, strict=False))
-    return finished(ax, title, wide=wide, key=key)
+    chart, count = Chart(title, along, Axis(response), key=key), len(effect.lines)
+    shifts = 0.7 * ((np.arange(count) + 0.5) / count - 0.5)  # Levels stand side by side.
+    for line, colour, shift in zip(effect.lines, LINES, shifts, strict=False):
+        _draw_rows(chart, effect, line, colour if line else INK, shift)
+    for each in zip(effect.lines, effect.matrices, LINES, shifts, strict=False):
+        _draw_line(chart, effect, *each)
+    return chart
 
 
 def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
@@ -81,32 +106,32 @@ def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
         return np.asarray(pd.Index(effect.levels).get_indexer(x) + shift)
     if effect.period and effect.subject.design.kinds.get(effect.along) != "dates":
         return np.asarray(x - effect.grid({})[0])
-    return np.asarray(shown(effect.subject.design, effect.along, x))
+    return x
 
 
 def _draw_line(
-    ax: Axes, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
+    chart: Chart, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
 ) -> None:
     grid, curve = effect.grid(line), effect.subject.posterior(matrix)
     x, (low, middle, high) = _positions(effect, grid, shift), curve.quantiles([0.025, 0.5, 0.975])
     if effect.levels is not None:
-        told = estimable(effect.subject.result, matrix)
-        ax.vlines(x[told], low[told], high[told], color=colour, alpha=0.5, linewidth=5)
-        ax.plot(x[told], middle[told], "D", color=colour, markersize=5)
+        told, size = estimable(effect.subject.result, matrix), 1.4 * dot_width(10 * len(x))
+        chart.bars(x[told], low[told], high[told], colour, size / 2, 0.6)
+        chart.dots(x[told], middle[told], colour, size + 2)
         return
-    ax.fill_between(x, low, high, color=colour, alpha=0.2 if line else 0.35, linewidth=0)
-    ax.plot(x, middle, color=colour)
     if _has_noise_band(effect):
         others = {name: values[:1] for name, values in effect.curve.others.items()}
         rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
         _, observation = effect.subject.result.predictive(
             replace(rows, plain=matrix.toarray(), offset=None)
         )
-        ends = observation.quantiles(central(0.95))
-        ax.fill_between(x, *ends, color=colour, alpha=0.13, linewidth=0, zorder=0)
+        lowest, highest = observation.quantiles(central(0.95))
+        chart.band(x, lowest, highest, colour, 0.12)
+    chart.band(x, low, high, colour, 0.18 if line else 0.3)
+    chart.lines(x, middle, colour)
 
 
-def _draw_points(ax: Axes, effect: Effect, line: Settings, colour: str, shift: float) -> None:
+def _draw_rows(chart: Chart, effect: Effect, line: Settings, colour: str, shift: float) -> None:
     """Partial residuals: each row keeps its distance from the curve of the average group."""
     subject, on = effect.subject, effect.rows_on(line)
     if not on.any() or any(levels_of(subject.design, name) is None for name in line):
@@ -114,26 +139,49 @@ def _draw_points(ax: Axes, effect: Effect, line: Settings, colour: str, shift: f
     w, rows = subject.residuals.coefficients, subject.rows.take(on)
     x = effect.folded(subject.inputs[effect.along][on])
     y = effect.matrix(line, x) @ w + rows.target - rows.plain @ w[rows.plain_columns]
-    places = _positions(effect, x, shift)
-    if effect.levels is not None:
-        places = panels.jittered(places, 0.2 / len(effect.lines))
-    panels.scatter(ax, places, y, colour, among=len(subject.shown), alpha=0.55)
+    places, count = _positions(effect, x, shift), len(subject.shown)
+    if effect.levels is None:
+        chart.dots(places, y, colour, dot_width(count), 0.5)
+    else:
+        chart.dots(jittered(places, 0.2 / len(effect.lines)), y, colour, dot_width(4 * count), 0.3)
 
 
-def _by_row(subject: Subject) -> Panel:
+def _map(surface: Surface) -> Chart:
+    subject, names = surface.subject, surface.inputs
+    starts, ends = np.transpose([subject.range_of(name) for name in names])
+    rows = np.column_stack([subject.inputs[name] for name in names])
+    # Cells and rows are placed in the unit square, so that units do not matter to nearness.
+    cells = np.stack(np.meshgrid(*[np.linspace(0, 1, _CELLS)] * 2), axis=2).reshape(-1, 2)
+    offsets = cells[:, None] - (rows - starts) / (ends - starts)
+    cells = cells[np.linalg.norm(offsets, axis=2).min(axis=1) < _REACH]
+    centres, half = starts + cells * (ends - starts), (ends - starts) / (_CELLS - 1) / 2
+    heights = surface.matrix(centres) @ subject.residuals.coefficients
+    steps = round_numbers(*Axis().view(heights))
+    shades = np.searchsorted(list(steps), heights)
+    bounds = list(steps.values())
+    meanings = [f"below {bounds[0]}", *map("{} to {}".format, bounds, bounds[1:])]
+    key = tuple(zip([*meanings, f"above {bounds[-1]}"], _SHADES, strict=False))
+    chart = Chart(f"{subject.response} over {in_words(names)}", *(_axis(subject, x) for x in names))
+    chart.key = tuple(key[shade] for shade in np.unique(shades))
+    corners = centres[:, None] + half * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    for shade in np.unique(shades):
+        chart.areas(corners[shades == shade, :, 0], corners[shades == shade, :, 1], _SHADES[shade])
+    chart.dots(rows[:, 0], rows[:, 1], INK, dot_width(8 * len(rows)), 0.5)
+    return chart
+
+
+def _by_row(subject: Subject) -> Chart:
     """With no input to draw along, the rows are ranked by their fitted values."""
     fitted = subject.residuals.fitted[subject.shown]
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
     rows = replace(subject.rows.take(order), series=None, offset=None)
-    x, ax = np.arange(1, len(order) + 1), new_axes()
-    for band, alpha in zip(subject.result.predictive(rows), (0.35, 0.15), strict=True):
+    x = np.arange(1.0, len(order) + 1)
+    along = Axis("rows, in order" if constant else "rows, ranked by fitted value")
+    chart = Chart(f"{subject.response} and its fit, row by row", along, Axis(subject.response))
+    for band, opacity in zip(subject.result.predictive(rows), (0.3, 0.12), strict=True):
         low, high = band.quantiles(central(0.95))
-        area = ax.fill_between(x, low, high, color=BLUE, alpha=alpha, linewidth=0, step="mid")
-        area.set_rasterized(len(x) > panels.MOST_VECTOR_POINTS)
-    ax.plot(x, fitted[order], color=BLUE)
-    panels.scatter(ax, x, rows.target)
-    ax.locator_params(axis="x", integer=True)
-    ax.set_xlabel("rows, in order" if constant else "rows, ranked by fitted value")
-    ax.set_ylabel(panels.short(subject.response, 26))
-    return finished(ax, f"{subject.response} and its fit, row by row", wide=True)
+        chart.band(x, low, high, BLUE, opacity)
+    chart.lines(x, fitted[order], BLUE)
+    chart.dots(x, rows.target, INK, dot_width(len(x)), 0.6)
+    return chart

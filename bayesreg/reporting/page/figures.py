@@ -1,48 +1,61 @@
-"""The groups, the residuals, and the exact densities over the draws."""
+"""Pictures of the groups and of the residuals."""
 
 import numpy as np
-import pandas as pd
+from scipy.sparse import eye_array
 
-from bayesreg import plots
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.inputs import Input, inputs_of
 from bayesreg.model_checks.order import neighbours
-from bayesreg.reporting.page.panels import (
+from bayesreg.reporting.page.charts import (
     BLUE,
-    GREY,
+    INK,
+    MOST_NAMED,
     ORANGE,
+    Axis,
+    Chart,
     Gallery,
-    Panel,
-    finished,
+    dot_width,
     jittered,
-    name_dates,
-    name_levels,
-    new_axes,
-    scatter,
-    without_height,
 )
 from bayesreg.reporting.subject import Subject
+from bayesreg.specification.rows import GroupTerm
 
 _MOST_RESIDUALS = 6
 _MOST_LEVELS = 30
 _MOST_LAGS = 24
 _MOST_GROUPS = 6
+_MOST_BARS = 100
 _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
 def groups(subject: Subject) -> Gallery | None:
-    layout, panels = subject.draws.design.layout, []
-    terms = (term for term in layout.groups if len(term.effects) <= _MOST_EFFECTS)
-    for factor, effect in [(t.factor, name) for t in terms for name in t.effects][:_MOST_GROUPS]:
-        ax = plots.groups(subject.result, factor, effect, ax=new_axes())
-        ax.tick_params(axis="y", labelsize=6.5)
-        ax.set(xlabel="difference from the average", ylabel="")
-        panels.append(finished(ax, f"{'Level' if effect == 'Intercept' else effect}, by {factor}"))
+    terms = (t for t in subject.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
+    effects = [(term, k) for term in terms for k in range(len(term.effects))]
+    charts = [_group(subject, *each) for each in effects[:_MOST_GROUPS]]
     reading = (
-        "How far each group lies from the average, with a 95% interval. A group with few rows is "
-        "drawn towards the average."
+        "How far each group lies from the average group, from lowest to highest, with a 95% "
+        "interval. The estimate for a group with few rows is pulled towards the average."
     )
-    return Gallery("The groups", reading, panels) if panels else None
+    return Gallery("The groups", reading, charts) if charts else None
+
+
+def _group(subject: Subject, term: GroupTerm, effect: int) -> Chart:
+    w, columns = subject.residuals.coefficients, term.columns[:, effect]
+    ranks = np.unique(np.linspace(0, len(columns) - 1, _MOST_BARS).round().astype(int))
+    order = np.argsort(w[columns])[ranks]
+    chosen = eye_array(len(w), format="csr")[columns[order]]
+    low, middle, high = subject.posterior(chosen).quantiles([0.025, 0.5, 0.975])
+    levels = tuple(term.levels[j] for j in order)
+    along = Axis(term.factor, levels=levels, marked=len(levels) <= MOST_NAMED)
+    title = subject.effect_in_words(term, term.effects[effect])
+    chart = Chart(title[0].upper() + title[1:], along, Axis("difference from the average"))
+    if len(order) < len(columns):
+        chart.note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
+    chart.zero_line()
+    places, size = np.arange(len(order), dtype=float), dot_width(5 * len(order))
+    chart.bars(places, low, high, BLUE, size / 2.5, 0.5)
+    chart.dots(places, middle, BLUE, size)
+    return chart
 
 
 def residuals(subject: Subject) -> Gallery:
@@ -54,38 +67,32 @@ def residuals(subject: Subject) -> Gallery:
     inputs = inputs_of(subject.draws.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
-    others = [
-        Input("the fitted value", rows.with_offset(found.fitted)[places]),
-        Input("row order", places + 1.0),
-    ]
-    scores, named, panels = found.scores[places], np.isin(places, marked), []
-    for along in chosen + (others if inputs else others[1:]):
-        ax, x = new_axes(), along.values
-        ax.axhspan(-1.96, 1.96, color=BLUE, alpha=0.1, linewidth=0)
-        ax.axhline(0, color=GREY, linewidth=0.8)
-        if along.levels:
-            x = jittered(x)
-            name_levels(ax, list(along.levels))
-        elif along.dated:
-            x = pd.to_datetime(x, unit="D").to_numpy()
-        scatter(ax, x, scores)
-        ax.scatter(x[named], scores[named], s=55, facecolors="none", edgecolors=ORANGE)
-        if along.dated:
-            name_dates(ax)
-        ax.set_ylabel("residual, in sds")
-        panels.append(finished(ax, f"Along {along.name}"))
+    if np.ptp(fitted := rows.with_offset(found.fitted)[places]) > 1e-9 * np.abs(fitted).max():
+        chosen.append(Input("the fitted value", fitted))
+    scores, named, charts = found.scores[places], np.isin(places, marked), []
+    for along in [*chosen, Input("row order", places + 1.0)]:
+        x = jittered(along.values) if along.levels else along.values
+        axis = Axis(levels=along.levels, dated=along.dated)
+        chart = Chart(f"Along {along.name}", axis, Axis("residual, in sds"))
+        chart.band([-np.inf, np.inf], -1.96, 1.96, BLUE, 0.1)
+        chart.zero_line()
+        chart.dots(x[named], scores[named], ORANGE, 12, 0.6)
+        chart.dots(x, scores, INK, dot_width(2 * len(x)), 0.6)
+        charts.append(chart)
     reading = (
-        "Each row's distance from what the other rows predict. Look for an even cloud, with 19 "
-        "points in 20 in the shade: a funnel is varying noise, and an arch is a missed curve."
+        "Each row's distance from what the other rows predict, in standard deviations (sds). Look "
+        "for an even cloud, with 19 points in 20 in the shade: a funnel is varying noise, and an "
+        "arch is a missed curve."
     )
     if found.priors.noise.correlation:
         reading = (
-            "What is left of each row's error once its neighbours' errors are allowed for (the "
-            "whitened residual). Look for an even cloud, with 19 points in 20 in the shade."
+            "The part of each row's error that the errors before it do not foretell (its whitened "
+            "residual), in standard deviations (sds). Look for an even cloud, with 19 points in 20 "
+            "in the shade."
         )
     if named.any():
-        reading += " Rings mark the rows that a check names."
-    return Gallery("Residuals", f"{reading} {subject.subsample}", panels)
+        reading += " Orange marks the rows that a check names."
+    return Gallery("Residuals", f"{reading} {subject.subsample}", charts)
 
 
 def autocorrelation(subject: Subject) -> Gallery | None:
@@ -95,55 +102,28 @@ def autocorrelation(subject: Subject) -> Gallery | None:
     if not (modelled or any(each.kind == "order" and each.warns for each in subject.findings)):
         return None
     raw = (found.rows.target - found.fitted) / found.noise.scale[0]
-    stages = {"Residuals": raw}
+    stages = {"The residuals": raw}
     reading = (
         "How alike the errors are of rows that lie 1, 2, … rows apart. For independent errors, "
         "about 19 bars in 20 stay within the shade."
     )
     if modelled:
-        stages = {"Before": raw, "After allowing for the correlation": found.standard}
+        stages = {"Before allowing for the correlation": raw, "After": found.standard}
         reading += " Tall bars before are what the model describes; after, they should be gone."
-    panels = [_correlogram(subject, title, x[found.examined]) for title, x in stages.items()]
-    return Gallery("Autocorrelation", reading, panels)
+    charts = [_correlogram(subject, title, x[found.examined]) for title, x in stages.items()]
+    return Gallery("Autocorrelation", reading, charts)
 
 
-def _correlogram(subject: Subject, title: str, errors: Floats) -> Panel:
-    ax, most = new_axes(), min(_MOST_LAGS, max(len(errors) // 3, 1))
-    lags = {lag: neighbours(subject.residuals, lag) for lag in range(1, most + 1)}
-    lags = {lag: pairs for lag, pairs in lags.items() if len(pairs.later) > 1}
-    reach = 1.96 / np.sqrt([len(pairs.later) for pairs in lags.values()])
-    ax.fill_between(list(lags), -reach, reach, color=BLUE, alpha=0.12, linewidth=0)
-    ax.bar(list(lags), [pairs.correlation(errors) for pairs in lags.values()], 0.5, color=BLUE)
-    ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))
-    ax.locator_params(axis="x", integer=True)
-    return finished(ax, title)
-
-
-def densities(subject: Subject) -> Gallery:
-    panels = []
-    for name in subject.featured(6):
-        values, ax = subject.chains[name].ravel(), new_axes(measured=False)
-        ends = np.quantile(values, [0.003, 0.997])
-        if subject.fit:  # Both must be in view, even if they disagree.
-            ends = np.append(ends, subject.exact(name, 1).quantiles([0.003, 0.997]))
-        low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
-        counts, edges = np.histogram(values, np.linspace(low, high, 51))
-        ax.stairs(counts / len(values) / np.diff(edges), edges, fill=True, color=ORANGE, alpha=0.4)
-        if subject.fit:
-            heights = np.diff(subject.exact(name, len(edges)).cdf(edges)) / np.diff(edges)
-            ax.plot((edges[1:] + edges[:-1]) / 2, heights, color=BLUE)
-        without_height(ax)
-        ax.locator_params(axis="x", nbins=5)
-        panels.append(finished(ax, name))
-    if not subject.fit:
-        return Gallery(
-            "The draws", "The posterior of the clearest coefficients and the scales.", panels
-        )
-    reading = (
-        "The blue line is the exact posterior, and the orange histogram is the sampler's draws. "
-        "The two were worked out separately, and should match but for the histogram's jitter."
-    )
-    if len(subject.chains) > len(panels):
-        reading += " These are the clearest coefficients and the scales; the verdict covers all."
-    return Gallery("Exact densities over the draws", reading, panels)
+def _correlogram(subject: Subject, title: str, errors: Floats) -> Chart:
+    most = min(_MOST_LAGS, max(len(errors) // 3, 1))
+    pairs = {lag: neighbours(subject.residuals, lag) for lag in range(1, most + 1)}
+    pairs = {lag: each for lag, each in pairs.items() if len(each.later) > 1}
+    lags = np.array(list(pairs), dtype=float)
+    along = Axis("rows apart", (0, max(lags.max(initial=0) + 1, 5)))
+    chart = Chart(title, along, Axis("correlation", (-1, 1)))
+    reach = np.repeat([1.96 / np.sqrt(len(each.later)) for each in pairs.values()], 2)
+    chart.band(np.ravel(lags[:, None] + [-0.5, 0.5]), -reach, reach, BLUE, 0.12)
+    chart.zero_line()
+    heights = np.array([each.correlation(errors) for each in pairs.values()])
+    chart.bars(lags, 0 * lags, heights, BLUE, 5)
+    return chart

@@ -12,7 +12,6 @@ from bayesreg.model_checks.findings import CAUTIONS, in_words
 from bayesreg.reporting.effects import effects_of
 from bayesreg.reporting.lessons import interval, lessons, shares_of_variance
 from bayesreg.reporting.page import curves, diagnostics, figures, tables
-from bayesreg.reporting.page.panels import styled
 from bayesreg.reporting.subject import Subject
 
 CHECKS = {
@@ -30,9 +29,10 @@ CHECKS = {
 _PARTS = {
     "health": "Sampler health",
     "comparison": "Draws against exact",
-    "identity": "Density identity",
+    "identity": "Exact density against PyMC's",
+    "sampler": "Sampled density against PyMC's",
 }
-_LIBRARIES = ["PyMC", "nutpie", "ArviZ", "NumPy", "SciPy", "pandas", "formulaic", "Matplotlib"]
+_LIBRARIES = ["PyMC", "nutpie", "arviz-stats", "NumPy", "SciPy", "pandas", "formulaic"]
 
 
 class Answer(NamedTuple):
@@ -43,17 +43,6 @@ class Answer(NamedTuple):
 
 def render(subject: Subject) -> str:
     effects, left_out = effects_of(subject)
-    with styled():
-        galleries = {
-            "curves": curves.curves(subject, effects, left_out),
-            "groups": figures.groups(subject),
-            "autocorrelation": figures.autocorrelation(subject),
-            "residuals": figures.residuals(subject),
-            "predictive": diagnostics.predictive(subject),
-            "learning": diagnostics.prior_and_posterior(subject),
-            "densities": figures.densities(subject),
-            "chains": diagnostics.chains(subject, tables.slowest(subject, 3)),
-        }
     draws, verdict = subject.draws, subject.verdict
     parts = verdict.parts() if verdict else {"health": subject.health.message}
     estimates, folded = tables.estimates(subject)
@@ -88,7 +77,14 @@ def render(subject: Subject) -> str:
         tests=tables.tests(subject),
         loo=tables.leave_one_out_scores(subject),
         run=_run(subject),
-        **galleries,
+        curves=curves.curves(subject, effects, left_out),
+        groups=figures.groups(subject),
+        autocorrelation=figures.autocorrelation(subject),
+        residuals=figures.residuals(subject),
+        predictive=diagnostics.predictive(subject),
+        learning=diagnostics.prior_and_posterior(subject),
+        densities=diagnostics.densities(subject),
+        chains=diagnostics.chains(subject, tables.slowest(subject, 3)),
     )
 
 

@@ -16,6 +16,8 @@ MOST_LINES = 300
 MOST_SHOWN = 30
 """Of the coefficients, before the rest are folded away."""
 
+MOST_FOLDED = 100
+
 _UNRELIABLE_K = 0.7
 
 
@@ -46,12 +48,13 @@ class Grid:
 
 def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
     """What can be read alone, with the other unknowns; and the coefficients of bases and groups."""
-    sampled = subject.draws.summary()
-    sides = [sampled]
+    plain = subject.readable[:MOST_SHOWN]
+    folded = np.setdiff1d(np.arange(len(subject.draws.names)), plain)[:MOST_FOLDED]
+    columns = np.concatenate([plain, folded])
+    sides = [subject.draws.summary_of(columns, 0.95)]
     if subject.fit:
-        exact = subject.fit.summary()
-        sides = [exact, sampled.loc[exact.index]]
-    count = len(subject.draws.names)
+        exact = subject.fit.summary_of(columns, 0.95)
+        sides = [exact, sides[0].loc[exact.index]]
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
 
@@ -61,9 +64,8 @@ def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
         cells = [(t["mean"], t["sd"], f"{t['lower']} to {t['upper']}") for t in texts]
         return Estimate(first.index[place], cells, *_bars(lines))
 
-    shown = [*subject.readable[:MOST_SHOWN], *range(count, len(first))[:MOST_LINES]]
-    folded = np.setdiff1d(np.arange(count), shown)[:MOST_LINES]
-    return list(map(estimate, shown)), list(map(estimate, folded))
+    found = list(map(estimate, range(len(first))))
+    return found[: len(plain)] + found[len(columns) :], found[len(plain) : len(columns)]
 
 
 def _bars(lines: list[pd.Series]) -> tuple[list[Bar], float | None]:
