@@ -26,7 +26,7 @@ cover <- function(job, rows) {
     fit <- gam(as.formula(job$formula), data = own, method = "REML")
     basis <- predict(fit, data.frame(x = job$grid), type = "lpmatrix")
     basis[, 1] <- 0
-    covariance <- vcov(fit, unconditional = job$unconditional)
+    covariance <- vcov(fit, unconditional = TRUE)
     sd <- sqrt(rowSums((basis %*% covariance) * basis))
     errors <- abs(basis %*% coef(fit) - (job$truth - mean(own$truth))) / sd
     draws <- basis %*% t(rmvn(4000, 0 * coef(fit), covariance))
