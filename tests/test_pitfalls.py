@@ -138,7 +138,7 @@ def test_a_columns_prior_overrides_its_terms():
         (lambda: br.Normal(sd=br.GammaPrecision(1, 1)), "prior on the precision"),
         (lambda: br.HalfNormal(np.nan), "finite"),
         (lambda: br.Model("y ~ x", noise=1.0), "Known"),
-        (lambda: br.Model("y ~ x", prior=br.HalfNormal(1)), "not a prior on weights"),
+        (lambda: br.Model("y ~ x", prior=br.HalfNormal(1)), "not a prior on coefficients"),
         (lambda: br.Model("y ~ x", prior={"x": br.ScaledNormal(sd=1)}), "whole model"),
         (lambda: br.Model("y ~ x", likelihood=br.StudentT()).fit(B), "Use sample"),
         (lambda: br.Model("y ~ x", prior={"x": br.Laplace()}).fit(B), "Use sample"),

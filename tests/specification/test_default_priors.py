@@ -24,6 +24,9 @@ FORMULAS = [
     ["spline(z, 4)", "x", "spline(z, 4):x"],
     ["fourier(z, 2, period=3)", "x", "fourier(z, 2, period=3):x"],
     ["smooth(z, 6)", "x", "x:z"],
+    ["smooth(x)", "x"],
+    ["smooth(x, 5)", "smooth(x, 5, by=z)"],
+    ["x", "(1 | g)", "I(x**2)"],
 ]
 
 

@@ -1,6 +1,5 @@
-"""Rounding in labels, extreme bases, and advice that must work when it is followed."""
+"""Rounding in labels, time zones and extreme bases."""
 
-import re
 from dataclasses import replace
 
 import mpmath
@@ -64,8 +63,19 @@ def test_fits_with_the_earlier_polynomial_contrasts_do_not_merge_where_they_diff
         assert coding.agrees_with(replace(coding, orthogonalised=False), True) == agree
 
 
-def test_a_slope_by_group_is_advised_as_a_bar_term():
-    with pytest.raises(br.BayesregError) as refusal:
-        br.Model("Reaction ~ Days:group(Subject)")
-    advised = re.search("write (.*) in place", str(refusal.value))[1]
-    assert advised == "Days + (Days | Subject)"
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
+def test_a_plain_time_means_the_zone_of_the_fitted_rows(zone, tmp_path):
+    times = pd.date_range("2024-03-01", periods=48, freq="h", tz=zone)
+    table = {"at": times, "y": np.arange(48.0) + 100 * (np.arange(48) >= 33)}
+    model = br.Model("y ~ at + I(at >= '2024-03-02 09:00')", prior=br.Flat(), noise=br.Known(sd=1))
+    model.fit(table).save(tmp_path / "zoned.fit")
+    for fit in (model.fit(table), br.load(tmp_path / "zoned.fit")):
+        for new in (times[32:34], times[32:34].tz_localize(None), times[32:34].tz_convert("UTC")):
+            assert_allclose(fit.predict({"at": new})["mean"], [32, 133], rtol=1e-8)
+
+
+def test_a_plain_time_that_the_clocks_skip_is_refused_and_its_offset_serves():
+    table = {"at": pd.date_range("2024-03-31", periods=5, freq="h", tz="Europe/Paris")}
+    with pytest.raises(br.BayesregError, match=r"skip or repeat .* offset from UTC"):
+        matrix("I(at > '2024-03-31 02:30')", table)
+    assert matrix("0 + I(at > '2024-03-31 02:30+01:00')", table).sum().item() == 2

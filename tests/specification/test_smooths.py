@@ -1,4 +1,4 @@
-"""Smooths and offsets as columns and priors: sizes, knots, overlaps and spellings."""
+"""Smooths and offsets as columns and priors: sizes, knots, overlaps and refusals."""
 
 import numpy as np
 import pandas as pd
@@ -185,28 +185,6 @@ def test_your_own_functions_come_first():
     functions = {"offset": np.square, "s": np.sqrt}
     names = prepared("offset(z) + s(z)", functions=functions)[0].layout.names
     assert names == ("Intercept", "offset(z)", "s(z)")
-
-
-@pytest.mark.parametrize(
-    ("typed", "advised"),
-    [
-        ("s(x)", "smooth(x)"),
-        ("s(x, k=10, by=g)", "smooth(x, 9, by=g)"),
-        ("te(x, z)", "smooth(x, z)"),
-        ("smooth(x, bs='cc')", "smooth(x, period=…)"),
-        ('s(g, bs="re")', "(1 | g)"),
-        ('s(x, g, bs="fs")', "smooth(x, by=g, shared=True)"),
-        ("s(x, k=5, fx=TRUE)", "spline(x, 4)"),
-        ("smooth(x):g", "g + smooth(x, by=g)"),
-        ("smooth(x):smooth(z)", "smooth(x, z)"),
-        ("smooth(x):group(g)", "smooth(x) + smooth(x, by=g, shared=True) + (1 | g)"),
-    ],
-)
-def test_other_spellings_are_told_ours(typed, advised):
-    with pytest.raises(br.BayesregError) as refusal:
-        prepared(typed)
-    assert f"rite {advised}." in str(refusal.value)
-    prepared(advised.replace("…", "10"))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Centring the curves of smooth(x, by=g), so that the coefficients of g are their heights."""
+"""Centring the factors of a smooth with by=, so that the terms beside it keep their meaning."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.formula.expressions import Smoothed
 from bayesreg.specification.formula.smooths import Smooth
@@ -18,7 +19,8 @@ _ROWS_AT_ONCE = 8_192
 def with_centred_smooths(design: Design, source: Source) -> Design:
     """Give each smooth with by= mean zero over the rows, unless its own columns hold its height.
 
-    Where span= or period= places it, the mean is over that instead, so that fits still merge.
+    The coefficients of g, beside smooth(x, by=g), are then the levels' heights. Where span= or
+    period= places the smooth, the mean is over that instead, so that fits still merge.
     """
     placements = dict(design.placements)
     for call in design.formula.smooths:
@@ -34,6 +36,27 @@ def with_centred_smooths(design: Design, source: Source) -> Design:
         # Rounded, so that they are the same on every machine.
         placements[call.label] = replace(smooth, means=tuple(means.round(9).tolist()))
     return replace(design, placements=placements)
+
+
+def with_centred_multipliers(design: Design, sample: Subsample) -> Design:
+    """Measure z from its mean in smooth(x) + smooth(x, by=z), unless span= or period= places it.
+
+    For a z like a year, the two curves would otherwise have to cancel to many digits, and their
+    priors would flatten both.
+    """
+    formula, placements = design.formula, dict(design.placements)
+    common = {_inputs(call) for call in formula.smooths if not (call.by or call.transform.period)}
+    for call in formula.smooths if () in formula.terms else ():
+        multiplied = call.by and call.by.label not in design.codings
+        if call.by and multiplied and not call.transform.placed and _inputs(call) in common:
+            z = call.by.column(complete_scope(sample.table, placements)[0])
+            origin = float(f"{np.average(z, weights=sample.repeats):.13g}")
+            placements[call.label] = replace(design.structure.smooth(call), by_origin=origin)
+    return replace(design, placements=placements)
+
+
+def _inputs(call: Smoothed) -> frozenset[str]:
+    return frozenset(x.label for x in call.arguments)
 
 
 def _even_means(smooth: Smooth) -> Floats:

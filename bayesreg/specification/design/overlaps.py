@@ -27,7 +27,7 @@ def without_overlaps(
     held = {frozenset(_line(factor) for factor in term) for term in formula.terms}
     spanned = set(held)  # These include what the curves of all the levels add up to.
     separate = {}
-    for call in sorted(formula.smooths, key=lambda x: (x.by is not None, len(x.arguments))):
+    for call in sorted(formula.smooths, key=lambda x: (bool(x.by), len(x.arguments), x.label)):
         smooth, by = placements.get(call.label, call.transform), call.by
         assert isinstance(smooth, Smooth)
         by_level = by is not None and by.label in labelled

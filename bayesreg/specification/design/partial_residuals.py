@@ -52,6 +52,6 @@ def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | Non
     if call.by is None or call.transform.shared:
         return {None: np.ones(len(scope.index))}
     if (coding := design.codings.get(call.by.label)) is None:
-        return {None: call.by.column(scope)}
+        return {None: call.by.column(scope) - design.structure.smooth(call).by_origin}
     codes = coding.codes(call.by.labels(scope), call.by.label, scope.index)
     return {level: (codes == code).astype(float) for code, level in enumerate(coding.seen)}

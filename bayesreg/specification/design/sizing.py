@@ -42,7 +42,7 @@ def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[
     fitted = {}
     for call in (call for call in design.formula.smooths if not call.transform.placed):
         stated, own = call.transform, scatters[call.label]
-        usual = replace(stated, span=design.structure.smooth(call).span)
+        usual = replace(stated, span=design.structure.smooth(call).span)  # With all its parts.
         largest = most_columns if stated.n is None and not stated.shared else 0
         candidates = [_sized(own, usual, largest)]
         pairs = zip(call.arguments, usual.margins, strict=True)

@@ -190,7 +190,8 @@ class Structure:
         products = [p for _, each in self._effects[bar.label] for p in each]
         effects = tuple(self._names(bar.label, products, MAX_COLUMNS))
         if len(effects) > MAX_GROUP_EFFECTS:
-            remedy = f"For a factor f with many levels, write (1 | {bar.factor}/f)."
+            groups = ":".join(map(tree.spelled, bar.grouping.arguments))
+            remedy = f"For a factor f with many levels, write (1 | {groups}/f)."
             if bar not in self.formula.bars:
                 remedy = "State a smaller size for the smooth."
             raise BayesregError(
@@ -207,6 +208,8 @@ class Structure:
         for term, products in terms:
             for factors in products:
                 parts = [self._columns(f, values[f.label], reduced) for f, reduced in factors]
+                if isinstance(call := next(iter(term), None), tree.Smoothed) and len(parts) == 2:
+                    parts[1] = parts[1] - self.smooth(call).by_origin
                 block = parts[0] if parts else np.ones((count, 1))
                 for part in parts[1:]:
                     block = row_products(block, part)

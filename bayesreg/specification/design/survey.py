@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design.centring import with_centred_smooths
+from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
 from bayesreg.specification.design.overlaps import without_overlaps
 from bayesreg.specification.design.sizing import fitted_smooths
 from bayesreg.specification.design.subsample import Subsample
@@ -16,7 +16,7 @@ from bayesreg.specification.design.table import Design, Holds, complete_scope, h
 from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
-from bayesreg.specification.formula.expressions import Expression, Scope, blaming
+from bayesreg.specification.formula.expressions import Expression, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Profile, Transform
 from bayesreg.specification.source import Source
@@ -66,7 +66,8 @@ def _survey(formula: Formula, source: Source) -> Design:
         if isinstance(factor, tree.Column) and len(sighting.levels) == found.count >= _ID_ROWS:
             raise BayesregError(
                 f"{label!r} has a different label in each of the {found.count:,} rows, like an ID. "
-                f"Leave it out of the formula, or write C({label}) if you mean a column for each."
+                f"Leave it out of the formula, or write C({spelled(factor)}) if you mean a column "
+                "for each."
             )
         codings[label] = formula.coding(label).extended(sighting)
     scope = complete_scope(found.first_rows, placements)[0]
@@ -83,7 +84,8 @@ def _survey(formula: Formula, source: Source) -> Design:
             for label, factor in formula.factors.items()
             if label not in codings and not isinstance(factor, tree.Column)
         }
-        return Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+        design = Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+        return with_centred_multipliers(design, found.sample)
 
     if _has_open_smooths(formula):
         # A sample of the rows is no series, so its noise is taken to be independent.

@@ -15,7 +15,13 @@ from bayesreg.specification.design.structure import Structure
 from bayesreg.specification.design.zones import zone_of
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding, Sighting
-from bayesreg.specification.formula.expressions import Scope, blaming, is_group, term_label
+from bayesreg.specification.formula.expressions import (
+    Scope,
+    blaming,
+    is_group,
+    spelled,
+    spelled_name,
+)
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Transform, days
 from bayesreg.specification.rows import (
@@ -41,7 +47,7 @@ def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict
         if first.get(name, held) != held:
             raise BayesregError(
                 f"Column {name!r} held {first[name]} in earlier rows, but holds {held} here. "
-                f"Make them the same, or write C({name}) to read both as labels."
+                f"Make them the same, or write C({spelled_name(name)}) to read both as labels."
             )
     return {**first, **second}
 
@@ -169,7 +175,7 @@ class Design:
                 raise BayesregError(
                     f"The fits coded {label} differently: their baselines are {mine.baseline!r} "
                     f"and {theirs.baseline!r}. Fix the levels beforehand, the baseline first: "
-                    f"C({column.label}, levels=[…])."
+                    f"C({spelled(column)}, levels=[…])."
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
         design = self.extended(other.kinds, sightings) if self.kinds else other
@@ -190,11 +196,12 @@ class Design:
                 if isinstance(scope.columns.get(label), pd.Categorical):
                     raise BayesregError(
                         f"Column {label!r} holds labels, but the fit has no rows to take its "
-                        f"levels from. State them beforehand: C({label}, levels=[…])."
+                        f"levels from. State them beforehand: C({spelled(factor)}, levels=[…])."
                     )
                 values[label] = factor.numbers(scope)
                 continue
-            name = term_label(factor.arguments) if isinstance(factor, tree.Categorical) else label
+            sources = factor.arguments if isinstance(factor, tree.Categorical) else (factor,)
+            name = ":".join(map(spelled, sources))
             labels = factor.labels(scope)
             values[label] = codes = self.codings[label].codes(labels, name, scope.index)
             if (codes < 0).any():

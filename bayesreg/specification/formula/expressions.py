@@ -198,8 +198,11 @@ def is_pooled(factor: Expression) -> bool:
 
 def spelled(factor: Expression) -> str:
     """A factor as it must be typed in a formula."""
-    needs_backticks = isinstance(factor, Column) and not factor.label.isidentifier()
-    return f"`{factor.label}`" if needs_backticks else factor.label
+    return spelled_name(factor.label) if isinstance(factor, Column) else factor.label
+
+
+def spelled_name(column: str) -> str:
+    return column if column.isidentifier() else f"`{column}`"
 
 
 def is_condition(expression: Expression) -> bool:

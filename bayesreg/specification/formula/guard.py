@@ -11,7 +11,7 @@ import numpy as np
 from bayesreg.common.limits import MAX_NESTING
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula import mgcv
+from bayesreg.specification.formula import r_spellings
 from bayesreg.specification.formula.bars import grouping
 from bayesreg.specification.formula.categories import CONTRASTS, Group
 from bayesreg.specification.formula.expressions import Expression, blaming
@@ -26,6 +26,7 @@ from bayesreg.specification.formula.functions import (
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import position
 
+_R_CONSTANTS = {"TRUE": "True", "T": "True", "FALSE": "False", "F": "False"}
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORDS = re.compile(
     rf"""(?P<literal>{_QUOTED}|\d[\w.]*|(?:True|False|None)\b|\w+\s*=(?!=))
@@ -128,6 +129,8 @@ class _Reader:
     def option(self, node: ast.expr) -> Any:
         if isinstance(expression := self.expression(node), tree.Constant):
             return expression.constant
+        if meant := _R_CONSTANTS.get(expression.label):
+            raise BayesregError(f"{expression.label} is R's spelling. Write {meant}.")
         raise BayesregError(
             f"{expression.label!r} stands where a fixed value is needed. A formula cannot read "
             "your variables: write the number itself, and put quotes around a label."
@@ -136,9 +139,9 @@ class _Reader:
     def call(self, label: str, name: str, node: ast.Call) -> Expression:
         listed = [*self.functions, *TRANSFORMS, *CODINGS, "offset", *ELEMENTARY]
         texts = {str(keyword.arg): self.label(keyword.value) for keyword in node.keywords}
-        foreign = name in mgcv.FUNCTIONS or (name == "smooth" and texts.keys() & mgcv.OPTIONS)
-        if foreign and name not in self.functions:
-            raise mgcv.refusal(label, name, [self.label(x) for x in node.args], texts)
+        advice = r_spellings.advice(name, [self.label(x) for x in node.args], texts)
+        if advice and name not in self.functions:
+            raise BayesregError(f"{label} {advice}")
         elementary = name.removeprefix("np.")
         if not (name in listed or elementary in ELEMENTARY or name == "contr.treatment"):
             if name.startswith("contr.") or name == "Treatment":
@@ -236,7 +239,7 @@ def _built[T](
 
 # Fields that are no options, since the rows set them.
 _LEARNED = {"seen", "declared", "baseline", "orthogonalised", "alpha", "norms2", "unit"}
-_LEARNED |= {"dimensions", "warps", "parts", "departure", "means"}
+_LEARNED |= {"dimensions", "warps", "parts", "departure", "means", "by_origin"}
 
 
 def _needs_brackets(*sides: ast.expr) -> bool:

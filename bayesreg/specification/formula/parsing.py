@@ -95,7 +95,8 @@ class Formula:
             refuse_unless(() in noise_terms, "A noise formula must keep its intercept, log σ.")
             refuse_unless(
                 not any(is_pooled(factor) for term in noise_terms for factor in term),
-                "A noise formula cannot learn a scale: use spline for smooth, and C for group.",
+                "A noise formula cannot learn a scale. Write spline(x, 5) in place of smooth(x), "
+                "and C(g) in place of group(g).",
             )
         elsewhere = [*noise_terms, *(term for bar in bars for term in bar.effects)]
         elsewhere += [term for term in terms if len(term) > 1]

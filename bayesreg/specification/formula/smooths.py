@@ -31,6 +31,10 @@ class Smooth(Transform):
     """
 
     inputs: ClassVar[int] = 2
+    remedy: ClassVar[str] = (
+        "Fix it beforehand with span=(low, high), or for a surface with "
+        "span=((low, high), (low, high))."
+    )
     n: Any = None
     _: KW_ONLY
     span: Any = None
@@ -41,6 +45,7 @@ class Smooth(Transform):
     parts: Sequence[Part] | None = None  # Those that no other term holds, if it lacks any.
     departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
     means: tuple[float, ...] | None = None  # Taken from its columns, if it is centred.
+    by_origin: float = 0.0  # Taken from the number that multiplies it.
 
     def __post_init__(self) -> None:
         if not isinstance(self.shared, bool):

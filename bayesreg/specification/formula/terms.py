@@ -102,6 +102,8 @@ def read_terms(
     except FormulaicError as error:
         labels = {name: factor.label for name, factor in factors.items()}
         raise _unreadable(re.sub(r"f\d+", lambda m: labels.get(m[0], m[0]), str(error))) from None
+    except TypeError:  # formulaic's own failure, on 0 / x.
+        raise _unreadable("One side of / or %in% has no terms.") from None
     if "." not in (token.token for token in tokens):
         used = {factor.expr for term in algebra for factor in term.factors}
         for name, factor in factors.items():
@@ -169,21 +171,37 @@ def _in_place_of(term: Term) -> str:
     groups = [factor.arguments[0] for factor in term if is_group(factor)]
     smooths = [factor for factor in term if is_pooled(factor) and not is_group(factor)]
     others = [factor for factor in term if not is_pooled(factor)]
-    curve = ", ".join(spelled(x) for smooth in smooths for x in smooth.arguments)
     by, rest = ":".join(map(spelled, groups)), ":".join(map(spelled, others))
-    if smooths and groups:
-        shared = f"smooth({curve}) + smooth({curve}, by={by}, shared=True) + (1 | {by})"
-        return f"For a curve in each group, write {shared}."
-    if smooths and others:
-        return f"For a curve that changes with {rest}, write {rest} + smooth({curve}, by={rest})."
     if smooths:
-        return f"For a surface, write smooth({curve})."
+        return _in_place_of_smooths(smooths, groups, others)
     if others:
         return (
             f"For an effect of {rest} that differs between the groups, write {rest} + "
             f"({rest} | {by}) in place of every term that holds the group."
         )
     return f"For an effect of each combination, write (1 | {by})."
+
+
+def _in_place_of_smooths(
+    smooths: list[Expression], groups: list[Expression], others: list[Expression]
+) -> str:
+    inputs = [spelled(x) for smooth in smooths for x in smooth.arguments]
+    multipliers = [*groups, *others, *filter(None, (getattr(x, "by", None) for x in smooths))]
+    if len(inputs) > 2 or len(multipliers) > 1:
+        return (
+            "A smooth takes one or two inputs, and one column after by=. For a curve in each "
+            "combination of several categories, join them into one column g of the table, and "
+            "write g + smooth(x, by=g)."
+        )
+    # A lone smooth keeps its options, such as its period.
+    opening = smooths[0].label[:-1] if len(smooths) == 1 else f"smooth({', '.join(inputs)}"
+    if not multipliers:
+        return f"For a surface, write {opening})."
+    by = spelled(multipliers[0])
+    if groups:
+        shared = f"{opening}) + {opening}, by={by}, shared=True) + (1 | {by})"
+        return f"For a curve in each group, write {shared}."
+    return f"For a curve that changes with {by}, write {by} + {opening}, by={by})."
 
 
 def _check_symbol(token: Any, before: Any) -> None:

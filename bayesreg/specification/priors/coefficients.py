@@ -1,4 +1,4 @@
-"""Priors on the weights w, as users state them."""
+"""Priors on the coefficients w, as users state them."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -85,8 +85,8 @@ class GaussianPrior(Described):
             raise BayesregError(f"A known spread is a plain number: {kind}(sd={spread.sigma:g}).")
         if isinstance(spread, Jeffreys):
             raise BayesregError(
-                "Jeffreys() on the weights' scale always gives an improper posterior, piled up "
-                "at zero. Use a proper prior such as HalfNormal or HalfCauchy."
+                "Jeffreys() on the coefficients' scale always gives an improper posterior, piled "
+                "up at zero. Use a proper prior such as HalfNormal or HalfCauchy."
             )
         fitting = "precision" if isinstance(spread, GammaPrecision) else "sd"
         if name != fitting:
@@ -97,7 +97,7 @@ class GaussianPrior(Described):
 
     @property
     def learned(self) -> ScalePrior | None:
-        """The prior on the weights' scale, if that scale is unknown."""
+        """The prior on the coefficients' scale, if that scale is unknown."""
         return next((s for s in (self.sd, self.precision) if isinstance(s, ScalePrior)), None)
 
 
@@ -146,7 +146,7 @@ class Laplace(Described):
 
 @dataclass(frozen=True, repr=False)
 class Horseshoe(Described):
-    """The regularised horseshoe: a few weights are large and the rest are near zero.
+    """The regularised horseshoe: a few coefficients are large and the rest are near zero.
 
     For D columns and N rows, with p = `expected_nonzero` and c² ~ InverseGamma(2, 2 slab_scale²):
 
@@ -207,15 +207,16 @@ type StatedPrior = WeightPrior | Mapping[str, WeightPrior] | None
 
 
 def check_stated(prior: object) -> None:
-    """Refuse anything that is not a prior on weights, or a dict of them."""
+    """Refuse anything that is not a prior on coefficients, or a dict of them."""
     if prior is None:
         return
     for entry in prior.values() if isinstance(prior, Mapping) else [prior]:
         if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe | Correlated):
             hint = f" To learn their spread, write Normal(sd={entry!r})."
             raise BayesregError(
-                f"{entry!r} is not a prior on weights. Use Normal, ScaledNormal, Flat, Laplace or "
-                f"Horseshoe, such as Normal(sd=10).{hint if isinstance(entry, ScalePrior) else ''}"
+                f"{entry!r} is not a prior on coefficients. Use Normal, ScaledNormal, Flat, "
+                "Laplace or Horseshoe, such as Normal(sd=10)."
+                + (hint if isinstance(entry, ScalePrior) else "")
             )
         if isinstance(entry, Correlated) and entry is prior:
             raise BayesregError(
