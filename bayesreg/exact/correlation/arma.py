@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.correlation.base import Whitener, whiten_banded, whiten_markov
+from bayesreg.exact.correlation.base import Whitener, whiten_banded
 from bayesreg.exact.correlation.kalman import StateSpace
 from bayesreg.specification.priors.noise_model import ArmaCorrelation
 from bayesreg.specification.series import Series
@@ -20,17 +20,13 @@ class ArmaWhitener(Whitener):
         self._p, self._q = (part.size if part else 0 for part in (self._ar, self._ma))
         gaps, self._gap = np.unique(series.gaps(self._steps), return_inverse=True)
         self._gaps = gaps[:-1].astype(int)  # The last is infinite.
-        self._markov = (self._p, self._q) == (1, 0)
         self._unbroken = bool((self._gaps == 1).all())
 
     @property
     def cost(self) -> float:
-        each = 5e-9 if self._markov else 1e-8 * (self._p + self._q + 1)
-        return self.series.count * (each if self._markov or self._unbroken else 8 * each)
+        return self.series.count * (self._p + self._q + 1) * (1e-8 if self._unbroken else 8e-8)
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
-        if self._markov:
-            return whiten_markov(columns, *self._first_order(x))
         if self._unbroken:
             return self._by_bands(x, columns)
         return self._state_space(x).whiten(columns)
@@ -45,12 +41,6 @@ class ArmaWhitener(Whitener):
         powers = _over_gaps(transition, shock @ shock.mT, lags)[0]
         by_lag: Floats = (powers[:, :, :1] @ stationary[:, None, :, :1])[..., 0, 0]
         return by_lag[:, which]
-
-    def _first_order(self, x: Floats) -> tuple[Floats, Floats]:
-        """φ^gap and 1 − φ^(2 gap) for each row, with φ = tanh x, and no cancellation near ±1."""
-        log_size = -np.log1p(2 / np.expm1(2 * np.abs(x))) * np.append(self._gaps, np.inf)
-        carried = np.exp(log_size) * np.sign(x) ** np.append(self._gaps, 0)
-        return carried[:, self._gap], -np.expm1(2 * log_size)[:, self._gap]
 
     def _process(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """A and b in s′ = As + b·N(0, 1), and the covariance of s, whose first entry is 1."""

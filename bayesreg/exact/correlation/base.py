@@ -66,16 +66,10 @@ class Whitener(ABC):
         """As `correlations`, if all the rows were different rows of one series."""
 
 
-def whiten_markov(columns: Floats, carried: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """Where row i is `carried` (K, N) times the row before, plus new noise of some `variance`."""
-    whitened = less_carried(columns, carried)
-    whitened /= np.sqrt(variance)[..., None]
-    return whitened, np.log(variance).sum(axis=1)
-
-
 def less_carried(columns: Floats, carried: Floats) -> Floats:
     """Each row, less `carried` (K, N) times the row before it."""
-    result = np.empty((len(carried), *columns.shape[1:]))
+    # In the columns' own memory order, since a short innermost axis is several times slower.
+    result = np.empty_like(columns, shape=(len(carried), *columns.shape[1:]))
     result[:, :1] = 0
     np.multiply(columns[:, :-1], carried[:, 1:, None], out=result[:, 1:])
     return np.subtract(columns, result, out=result)

@@ -8,8 +8,9 @@ from scipy import special
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.correlation.base import Whitener, less_carried, whiten_banded, whiten_markov
+from bayesreg.exact.correlation.base import Whitener, less_carried, whiten_banded
 from bayesreg.exact.correlation.kalman import StateSpace
+from bayesreg.exact.correlation.markov import exponential_link
 from bayesreg.specification.priors.noise_model import DecayCorrelation
 from bayesreg.specification.series import Series
 
@@ -42,12 +43,12 @@ class DecayWhitener(Whitener):
         return self._at(x, _distances(self.series.places, self.series.places[chosen]))
 
 
-class ExponentialWhitener(DecayWhitener):
-    """Exponential decay along one column: a Markov process, seen through the nugget."""
+class NuggetWhitener(DecayWhitener):
+    """Exponential decay along one column: a Markov process, seen through a nugget."""
 
     @property
     def cost(self) -> float:
-        return self.series.count * (3e-8 if self._has_nugget else 1e-8)
+        return 3e-8 * self.series.count
 
     @cached_property
     def _gaps(self) -> tuple[Floats, Integers]:
@@ -55,13 +56,11 @@ class ExponentialWhitener(DecayWhitener):
 
     def _transitions(self, x: Floats) -> tuple[Floats, Floats]:
         """For each distinct gap, how much of the process is carried over and how much is new."""
-        d = np.exp(-x[:, :1]) * self._gaps[0]
-        return np.exp(-d), -np.expm1(-2 * d) * self._shares(x)[0]
+        carried, added = exponential_link(x[:, :1], self._gaps[0])
+        return carried, added * self._shares(x)[0]
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         carried, added = (each[:, self._gaps[1]] for each in self._transitions(x))
-        if not self._has_nugget:
-            return whiten_markov(columns, carried, added)
         nugget = self._shares(x)[1]
         bands = added + nugget * (1 + carried**2), -nugget * np.roll(carried, -1, axis=1)
         return whiten_banded(less_carried(columns, carried), np.stack(bands, axis=1))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -17,7 +18,6 @@ from bayesreg.specification.priors.simulate import noise_scale
 from bayesreg.specification.rows import Rows, concatenate
 
 _FIRST_WINDOW = 64
-_SERIES_AT_ONCE = 64  # If there are groups, each series may bring columns of its own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,9 @@ class Neighbours:
         if self.rows.series is None or not self.rows.groups:
             yield self
             return
-        batch = self.rows.series.codes // _SERIES_AT_ONCE
+        # Each series may bring columns of its own, and each part has an overhead.
+        codes = self.rows.series.codes
+        batch = codes // isqrt(codes.max(initial=0) + 1)
         order = np.argsort(batch, kind="stable")
         yield from map(self.take, np.split(order, np.flatnonzero(np.diff(batch[order])) + 1))
 
