@@ -89,6 +89,9 @@ def undoes_itself(results):
 def scored(result, response, held):
     """Each held-out row's squared error, and the share of them inside their 95% intervals."""
     predicted = result.predict(held)
+    if result.model.formula.partition("~")[0].strip() != response:  # The advice took its log.
+        predicted = predicted.filter(like="original_").rename(columns=lambda name: name[9:])
+        predicted["mean"] = predicted["median"]
     observed = held.eval(response)
     inside = observed.between(predicted["lower"], predicted["upper"]).mean()
     return (predicted["mean"] - observed).to_numpy() ** 2, inside

@@ -29,7 +29,7 @@ def collinearity(residuals: Residuals) -> Finding:
     columns = rows.plain_columns[places]
     if len(rows) <= len(columns) + 1:
         return Finding(
-            "collinearity", False, "There are too few rows, beside the columns, to tell."
+            "collinearity", False, "There are too few rows to tell, for so many coefficients."
         )
     moments = residuals.moments
     mean, sd = moments.mean[:-1][places], moments.sd[:-1][places]
@@ -60,7 +60,7 @@ def collinearity(residuals: Residuals) -> Finding:
         message = "No input is close to being a combination of the others."
         return Finding("collinearity", False, message, {"inflation": worst})
     names = tuple(priors.names[j] for j in group)
-    effect = "collinear: only the prior tells their coefficients apart"
+    effect = "collinear: one is a combination of the rest, so only the prior tells them apart"
     if worst < _EXACT:
         effect = f"nearly collinear, which widens their intervals up to {np.sqrt(worst):,.0f} times"
     message = f"{in_words(names)} are {effect}. Predictions for rows like these are unharmed."

@@ -112,7 +112,8 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
         warns |= chances[-1] < LEVEL and abs(shares[prob] - prob) > least
     numbers = {"p_value": min(chances), "inside_50": shares[0.5], "inside_95": shares[0.95]}
     message = (
-        f"Left out in turn, {shares[0.95]:.0%} of the rows fall in their 95% interval, and "
+        f"Each predicted from the others, {shares[0.95]:.0%} of the rows fall in their 95% "
+        "interval, and "
         f"{shares[0.5]:.0%} in their 50% interval."
     )
     if not warns:

@@ -26,6 +26,7 @@ class Change:
     words: str
     argument: str
     value: Any
+    takes_logs: bool = False  # Whether the new response is the log of the old.
 
 
 @dataclass(frozen=True)

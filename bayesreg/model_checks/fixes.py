@@ -5,6 +5,7 @@ Each keeps the rest of the model as it was stated. `trials` chooses among them.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from bayesreg.specification.priors.scales import HalfNormal, Known, ScalePrior
 _FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a curve.
 _MOST_NOISE_LEVELS = 12
 _MOST_LAGS = 3
+_MOST_PRODUCTS = 6
 
 
 def _formula(residuals: Residuals) -> Formula | None:
@@ -65,16 +67,52 @@ def _with_term(residuals: Residuals, words: str, added: str, gone: Collection[st
 def bend(residuals: Residuals, along: Input) -> Fix:
     if not _terms(residuals):
         return Fix(f"Add columns that bend with {along.name}, such as its square.")
-    if not along.code:
-        return Fix(
-            "Inputs may act together: try an interaction such as a:b, or the log of a positive "
-            "response."
-        )
-    return Fix(options=tuple(_curves(residuals, along)))
+    if along.code:
+        return Fix(options=tuple(_curves(residuals, along)))
+    # The bend is along the fitted value, so no one input is to blame.
+    if options := (*_products(residuals), *_logged(residuals)):
+        return Fix(options=options)
+    return Fix("Inputs may act together: try an interaction such as a:b.")
+
+
+def _products(residuals: Residuals) -> Iterator[Change]:
+    """Interactions of the inputs that have plain terms of their own."""
+    alone = {term[0].label for term in _terms(residuals) if len(term) == 1}
+    inputs = [each for each in residuals.inputs if not each.pooled]
+    inputs = [each for each in inputs if _as_entered(residuals, each).label in alone]
+    pairs = (pair for pair in combinations(inputs, 2) if not act_together(residuals, *pair))
+    for a, b in islice(pairs, _MOST_PRODUCTS):
+        words = f"Let the effect of {a.name} depend on {b.name}."
+        yield _with_term(residuals, words, _product(residuals, a, b))
+
+
+def _logged(residuals: Residuals) -> Iterator[Change]:
+    """The log of a positive response, unless something was stated in the response's units."""
+    formula, model, target = _formula(residuals), residuals.result.model, residuals.rows.target
+    if not (formula and isinstance(formula.response, Column)) or formula.offsets:
+        return
+    if model.prior is None and model.noise is None and 0 < 2 * target.min() < target.max():
+        words = f"Fit the log of {formula.response.label}, so that effects and errors are ratios."
+        text = rewritten(formula.text, lambda _: False, "", f"log({spelled(formula.response)})")
+        yield Change("the log of the response", words, "formula", text, takes_logs=True)
+
+
+def _as_entered(residuals: Residuals, each: Input) -> Expression:
+    """An input as its only term of its own has it, like log(x) or C(g); or else just its column."""
+    own = [t[0] for t in _terms(residuals) if len(t) == 1 and columns_read(t) == {each.name}]
+    columns = residuals.result.design.layout.terms
+    if len(own) == 1 and (each.levels or len(columns[own[0].label]) == 1):
+        return own[0]
+    return Column(each.name, ())
+
+
+def _product(residuals: Residuals, *inputs: Input) -> str:
+    return ":".join(spelled(_as_entered(residuals, each)) for each in inputs)
 
 
 def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
-    x, layout, distinct = along.code, residuals.result.design.layout, len(np.unique(along.values))
+    entered, layout = _as_entered(residuals, along), residuals.result.design.layout
+    x, distinct = spelled(entered), len(np.unique(along.values))
     words = f"Give {along.name} a more flexible term."
     reading = [term for term in _terms(residuals) if along.name in columns_read(term)]
     trend, smoothed = [], False  # The terms that a smooth can stand in for.
@@ -89,15 +127,17 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
             if smooth.n < distinct / 2 and not smooth.shared:
                 larger = _call("smooth", factor, 2 * smooth.n, period=smooth.period)
                 yield _with_term(residuals, words, larger, [factor.label])
-        elif isinstance(factor, Column | Transformed) and columns_read([factor]) == {along.name}:
+        elif factor.label == entered.label or (
+            isinstance(factor, Transformed) and columns_read([factor]) == {along.name}
+        ):
             trend.append(factor.label)
     if smoothed:
         return
-    if trend == [along.name] and all(f"{x} ** 2" not in term_label(term) for term in reading):
+    if trend == [entered.label] and all(f"{x} ** 2" not in term_label(term) for term in reading):
         yield _with_term(residuals, words, f"I({x}**2)")
     if distinct < _FEW_VALUES:
         if len(trend) == len(reading):
-            yield _with_term(residuals, words, f"C({x})", trend)
+            yield _with_term(residuals, words, f"C({along.code})", trend)
     elif any(block.label == "w" for block in residuals.priors.blocks):  # One prior is on all of w.
         size = sum(len(layout.terms[label]) for label in trend)
         yield _with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
@@ -124,17 +164,17 @@ def act_together(residuals: Residuals, along: Input, by: Input) -> bool:
 
 
 def vary_slope(residuals: Residuals, along: Input, by: Input) -> Fix:
-    words = f"Give each {by.name} a slope of its own."
+    words, x = f"Give each {by.name} a slope of its own.", _product(residuals, along)
     if not by.pooled:
-        return Fix(options=(_with_term(residuals, words, f"{along.code}:{by.code}"),))
+        return Fix(options=(_with_term(residuals, words, _product(residuals, along, by)),))
     own = [group for group in residuals.result.design.layout.groups if group.factor == by.name]
     if len(own) == 1 and own[0].effects == ("Intercept",):
-        term = f"({along.code} | {by.code})"
+        term = f"({x} | {by.code})"
         change = _with_term(residuals, words, term, [own[0].label])
         if own[0].label not in change.value:
             return Fix(options=(change,))
     # The other effects stay as they are, so this one turns about the centre of the data.
-    return Fix(options=(_with_term(residuals, words, f"(0 + center({along.code}) | {by.code})"),))
+    return Fix(options=(_with_term(residuals, words, f"(0 + center({x}) | {by.code})"),))
 
 
 def drop(residuals: Residuals, column: int) -> Fix:
@@ -161,8 +201,16 @@ def vary_noise(residuals: Residuals, along: Input) -> Fix:
     formula, noise = _formula(residuals), residuals.result.model.noise
     if formula is None:
         return Fix("Give the rows weights, or use a formula with noise=br.Varying(…).")
-    if not along.code:
-        return Fix("If the response is positive, fit its log; else try noise=br.Varying(…).")
+    baseline = None if isinstance(_baseline(noise), Known) else _baseline(noise)
+    if not along.code:  # The noise follows the fitted value, and so every input at once.
+        codes = [x.code for x in residuals.inputs if not x.levels][:_MOST_NOISE_LEVELS]
+        codes += [f"C({x.code})" for x in residuals.inputs if x.levels and not x.pooled][:2]
+        every = Varying(" + ".join(codes) or "1", baseline=baseline)
+        words = "Let the noise depend on the inputs."
+        change = Change("noise that depends on the inputs", words, "noise", every)
+        if options := (*_logged(residuals), *([change] if codes and every != noise else [])):
+            return Fix(options=options)
+        return Fix("Try another transform of the response, such as its square root.")
     if len(along.levels) > _MOST_NOISE_LEVELS:
         return heavy_tails(residuals, f"{along.name} has too many levels for a noise sd each.")
     x, distinct = along.code, len(np.unique(along.values))
@@ -176,18 +224,17 @@ def vary_noise(residuals: Residuals, along: Input) -> Fix:
         shapes.append(f"log({x})")
     if not along.levels and distinct >= 10 and len(residuals.rows) >= 60:
         shapes.append(f"spline({x}, 6)")
-    baseline = None if isinstance(_baseline(noise), Known) else _baseline(noise)
     models: dict[str, Any] = {
-        shape: Varying(" + ".join([*others, shape]), baseline=baseline) for shape in shapes
+        f"noise that follows {shape}": Varying(" + ".join([*others, shape]), baseline=baseline)
+        for shape in shapes
     }
-    if not (along.levels or along.dated or others) and 0 <= along.values.min() < np.ptp(
-        along.values
-    ):
+    starts_near_zero = 0 <= along.values.min() < np.ptp(along.values)
+    if starts_near_zero and not (along.levels or along.dated or others):
         proportional = ConstantPlusProportional(along.name, baseline=baseline)
         models = {f"a constant plus a proportion of {x}": proportional} | models
     words = f"Let the noise depend on {along.name}."
-    options = (Change(name, words, "noise", each) for name, each in models.items() if each != noise)
-    return Fix(options=tuple(options))
+    changes = (Change(name, words, "noise", each) for name, each in models.items() if each != noise)
+    return Fix(options=(*changes, *_logged(residuals)))
 
 
 def correlate(residuals: Residuals, line: Timeline) -> Fix:

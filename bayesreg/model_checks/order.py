@@ -64,17 +64,19 @@ def order(projection: Projection, pulled: bool, bend: Floats) -> Finding:
     subject = "The errors of neighbouring rows"
     if modelled:
         subject = "Beyond the correlation that the model allows for, neighbouring errors"
+    expected = ""
+    if abs(correlation - excess) >= LEAST_CORRELATION:
+        expected = f", where fitting alone would leave {correlation - excess:z.2f}"
     if p >= LEVEL:
-        message = f"{subject} are no more correlated ({correlation:z.2f}) than chance allows."
+        message = f"{subject} show no clear correlation ({correlation:z.2f}{expected})."
         return Finding("order", False, message, numbers)
     if abs(excess) < LEAST_CORRELATION:
         message = f"{subject} are correlated, but too little ({correlation:z.2f}) to matter much."
         return Finding("order", False, message, numbers)
-    message = f"{subject} are correlated ({correlation:z.2f})"
+    message = f"{subject} are correlated ({correlation:z.2f}{expected})"
     message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
-    if (pulled or bend.any()) and _test(projection, pairs, projection.errors[:count] - bend)[
-        0
-    ] > LEVEL:
+    unexplained = projection.errors[:count] - bend
+    if (pulled or bend.any()) and _test(projection, pairs, unexplained)[0] > LEVEL:
         message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
     return Finding("order", True, message, numbers, fix=fixes.correlate(residuals, line))
 

@@ -85,7 +85,12 @@ def curvature(projection: Projection, aside: Integers) -> Pattern:
     numeric = [each for each in _directions(residuals) if not each.levels]
     tests = [test for along in numeric for test in _bends(projection, along, span, errors)]
     if not tests:
-        return Pattern(Finding("curvature", False, "No input leaves room for a curve."), nothing)
+        return Pattern(
+            Finding(
+                "curvature", False, "There is no numeric input with enough values to bend along."
+            ),
+            nothing,
+        )
     p, along, shape = _clearest(residuals, tests)
     size = float(np.sqrt(np.mean(shape**2) / np.mean((errors[:count] - shape) ** 2 + 1e-12)))
     numbers = {"p_value": p, "size": size}
@@ -158,7 +163,9 @@ def noise(projection: Projection, errors: Floats) -> Pattern:
     sizes -= sizes.mean()
     tests = [test for along in _directions(residuals) for test in _spreads(sizes, along)]
     if not tests:
-        return Pattern(Finding("noise", False, "There is no input for it to vary with."), ones)
+        return Pattern(
+            Finding("noise", False, "There is no input for the noise to vary with."), ones
+        )
     p, along, _ = _clearest(residuals, tests)
     bins = _bins(along)
     counts = np.bincount(bins)
@@ -174,7 +181,7 @@ def noise(projection: Projection, errors: Floats) -> Pattern:
         values, spread = along.values[bins == which], spreads[which]
         where = along.between(values.min(), values.max())
         size = f"errors are {spread:.2g} times the size that the model expects"
-        places.append(f"Where {where}, the band is {_width(spread)}: {size}.")
+        places.append(f"Where {where}, the prediction band is {_width(spread)}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     fix = fixes.vary_noise(residuals, along)
     finding = Finding("noise", True, message, numbers, (along.name,), fix=fix)

@@ -34,7 +34,7 @@ _POWERS = (0.99, 1.01)
 _MOST_QUANTITIES = 40
 _LEAST_DRAWS = 100
 _LEAST_SPARE = 3
-_ALL_FLAT = "The priors are flat."
+_ALL_FLAT = "The priors are flat, so they cannot sway the answer."
 _TOO_FEW_DRAWS = "There are too few draws, or too many coefficients, to tell."
 
 
@@ -101,7 +101,7 @@ def conflict(projection: Projection, prior: PowerScaling) -> Finding:
     if not found:
         message = "No prior is clearly at odds with the data."
         if surprising:
-            message = f"The data surprise the prior on {surprising[0].name}, but outweigh it."
+            message = f"The prior on {surprising[0].name} expected other values, but the data win."
         return Finding("prior_conflict", False, message, numbers)
     names = tuple(dict.fromkeys(test.name for test in found))
     message = (

@@ -147,10 +147,10 @@ class Projection:
     def obstacle(self) -> str:
         """Why a pattern cannot be sought."""
         if not self.affordable:
-            return "There are too many columns for this check."
+            return "There are too many coefficients for this check."
         if len(self.rows) > self.span.shape[1] and not self.spare:
             return "The curve passes through every row, so no errors are left."
-        return "There are too few rows, beside the columns, to tell."
+        return "There are too few rows to tell, for so many coefficients."
 
 
 def without(basis: Floats, values: Floats) -> Floats:

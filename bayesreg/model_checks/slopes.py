@@ -40,11 +40,11 @@ def slopes(projection: Projection, bend: Floats) -> Finding:
     errors = projection.errors[: len(projection.rows)] - bend if pairs else bend
     tests = [test for pair in pairs for test in _tilts(projection, errors, *pair)]
     if not tests:
-        return Finding("slopes", False, "No slope is shared between groups or categories.")
+        return Finding("slopes", False, "The model has no slope that groups or categories share.")
     p, size, along, by = min(tests, key=lambda test: (test.p, -test.size))
     numbers = {"p_value": min(p * len(tests), 1), "size": size}
     if numbers["p_value"] >= LEVEL or size < LEAST_SPREAD:
-        message = "No slope that the levels of a group or category share clearly differs by level."
+        message = "The slopes show no clear difference between groups or categories."
         return Finding("slopes", False, message, numbers)
     message = (
         f"The slope along {along.name} differs from one {by.name} to another, but the model "

@@ -72,10 +72,10 @@ def _literal(value: Any) -> str:
     return text.removesuffix(".0")
 
 
-def rewritten(formula: str, replaced: Callable[[str], bool], added: str) -> str:
+def rewritten(formula: str, replaced: Callable[[str], bool], added: str, response: str = "") -> str:
     """A formula with `added` in place of some of its summands, or else after them all.
 
-    Everything else stays as it was typed.
+    Everything else stays as it was typed, unless there is a new `response`.
 
     >>> rewritten("y ~ x + a*b - 1", lambda summand: summand == "x", "smooth(x)")
     'y ~ smooth(x) + a*b - 1'
@@ -87,7 +87,7 @@ def rewritten(formula: str, replaced: Callable[[str], bool], added: str) -> str:
             parts.append([token, ""])
         else:
             parts[-1][1] += token
-    (_, response), *summands = ((sign, text.strip()) for sign, text in parts)
+    (_, typed), *summands = ((sign, text.strip()) for sign, text in parts)
     words = []
     for sign, text in summands:
         if text and sign != "-" and replaced(text):
@@ -96,4 +96,4 @@ def rewritten(formula: str, replaced: Callable[[str], bool], added: str) -> str:
             words.append(f"{'-' if sign == '-' else '+'} {text}")
     if added:
         words.append(f"+ {added}")
-    return f"{response} ~ {' '.join(words).removeprefix('+ ') or 1}"
+    return f"{response or typed} ~ {' '.join(words).removeprefix('+ ') or 1}"

@@ -14,17 +14,14 @@ import pandas as pd
 
 from bayesreg.common import display
 from bayesreg.errors import BayesregError, BayesregWarning
-from bayesreg.exact.posterior import solve
-from bayesreg.exact.summary import summarise
 from bayesreg.model import Model
 from bayesreg.model_checks.findings import CAUTIONS, Change, Finding, Fix, in_words
 from bayesreg.model_checks.residuals import Residuals
+from bayesreg.model_checks.scoring import Candidate
 from bayesreg.model_checks.spelling import in_python, in_toml
 from bayesreg.model_checks.timeline import timeline
-from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.source import Source
-from bayesreg.tables.dataset import known_data
 
 LEAST_GAIN = 2.0
 """In log density. A fix must gain this much, and a more elaborate one this much more."""
@@ -32,7 +29,6 @@ LEAST_GAIN = 2.0
 MOST_FORECAST_LOSS = 1.2
 """How many times larger a fix may make the errors of forecasting the end of a series."""
 
-_FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
 _LAST_SHARE = 0.2  # Of a series: the rows that are forecast together.
 
 
@@ -60,8 +56,15 @@ class Trials:
         """The finding with the best of its options as its fix, or with none if none helps."""
         if not (options := finding.fix.options):
             return finding
-        if obstacle := self._obstacle(options[-1]):  # The most flexible is the safest guess.
-            return _offering(finding, options[-1], f"This was not tried, since {obstacle}.")
+        # Untried, the most flexible change is the safest guess, and a new response the least safe.
+        guess = min(reversed(options), key=lambda change: change.takes_logs)
+        if obstacle := self._obstacle(guess):
+            return _offering(finding, guess, f"We did not try this, since {obstacle}.")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BayesregWarning)
+            return self._with_the_best(finding, options)
+
+    def _with_the_best(self, finding: Finding, options: tuple[Change, ...]) -> Finding:
         gains = {change: gain for change in options if (gain := self._gain(change))}
         if finding.kind in CAUTIONS:  # Their fixes need only do no harm.
             helpful = [change for change, gain in gains.items() if gain.size > -gain.margin]
@@ -70,10 +73,10 @@ class Trials:
         sound = [change for change in helpful if not self._spoils_forecasts(change)]
         if not sound:
             tried = in_words([change.name for change in helpful or options])
-            outcome = "it made no clear improvement" if gains else "it could not be fitted"
+            outcome = "found no clear improvement" if gains else "could not fit that"
             if helpful:
-                outcome = "it made forecasts of the last rows worse"
-            words = f"No change is offered. We tried {tried}, and {outcome}."
+                outcome = "the forecasts of the last rows got worse"
+            words = f"We tried {tried}, and {outcome}, so no change is offered."
             return replace(finding, fix=Fix(f"{finding.fix.words} {words}".strip()))
         most = max(gains[change].size for change in sound)
         best = next(change for change in sound if gains[change].size > most - LEAST_GAIN)
@@ -84,13 +87,16 @@ class Trials:
         amount = f"{gain.size:+,.1f}"
         if gain.se is not None:
             amount += f" ± {display.to_spread(gain.se, 1)}"
-        how = "from the earlier rows" if self.series else "from the others"
+        how = "the earlier rows" if self.series else "the other rows"
         count, total = len(self.residuals.examined), len(self.residuals.rows)
-        where = f"{count:,} of the rows" if count < total else "these rows"
+        where = f" on {count:,} of the rows" if count < total else ""
         if self.residuals.priors.likelihood:
             where += " with Gaussian noise"
         outcome = "better" if gain.size > gain.margin else "about as well"
-        return f"Tried on {where}, it predicts each {how} {outcome} (log score {amount})."
+        return (
+            f"We tried this{where}, and each row was predicted {outcome} from {how} "
+            f"({amount} in total log probability)."
+        )
 
     def _obstacle(self, change: Change) -> str:
         if _changed(self._model, change).obstacle_to_exact():
@@ -111,46 +117,33 @@ class Trials:
         assert isinstance(design, Design) and self.source is not None
         return rows_of(design, self.source, self.residuals.examined)
 
-    def _fitted(self, model: Model) -> Residuals:
-        data: dict[str, Any] = {}
+    def _candidate(self, change: Change | None, rows: slice = slice(None)) -> Candidate:
+        model, logged = _changed(self._model, change), bool(change and change.takes_logs)
         if model.formula:
-            data["data"] = self._table
-        else:
-            rows = self.residuals.rows.take(self.residuals.examined)
-            phi = pd.DataFrame(rows.plain, columns=self.residuals.result.names)
-            data = {"data": phi, "target": rows.target, "weights": rows.weights}
-        fit = _quietly_fitted(model, **data)
-        return Residuals(fit, known_data(fit.design, **data).rows())
+            return Candidate.of(model, self._table[rows], logged=logged)
+        arrays = self.residuals.rows.take(self.residuals.examined)
+        phi = pd.DataFrame(arrays.plain, columns=self.residuals.result.names)
+        return Candidate.of(model, phi, arrays.target, arrays.weights, logged=logged)
 
     @cached_property
     def _before(self) -> Any:
-        residuals = self.residuals
-        if isinstance(residuals.result, Fit) and len(residuals.examined) == len(residuals.rows):
-            return self._scores(residuals)
-        return self._scores(self._fitted(self._model))
+        return self._scores(None)
 
-    def _scores(self, residuals: Residuals) -> Any:
-        """The log density of each row that is left out; for a series, of all the later rows."""
-        fit, rows = residuals.result, residuals.rows
-        assert isinstance(fit, Fit)
-        if not self.series:
-            return residuals.exact_loo.pointwise.to_numpy()
-        first = rows.take(slice(int(_FIRST_SHARE * len(rows))))
-        earlier = solve(summarise(first), fit.resolved_priors)
-        return fit.posterior.log_integral - earlier.log_integral
+    def _scores(self, change: Change | None) -> Any:
+        candidate = self._candidate(change)
+        return candidate.later_score() if self.series else candidate.left_out_scores()
 
     def _gain(self, change: Change) -> Gain | None:
         """None if the changed model is refused."""
         try:
-            after = self._scores(self._fitted(_changed(self._model, change)))
-            before = self._before
+            after, before = self._scores(change), self._before
         except BayesregError:
             return None
         if self.series:
             return Gain(after - before, None)
         # Under a flat prior, a row that alone fixes a coefficient has no prediction.
-        gains = (after - before)[np.isfinite(before)]
-        if not np.isfinite(gains).all():
+        gains = after[np.isfinite(before)] - before[np.isfinite(before)]
+        if not (gains.size and np.isfinite(gains).all()):
             return None
         return Gain(float(gains.sum()), float(np.sqrt(len(gains)) * gains.std()))
 
@@ -161,17 +154,16 @@ class Trials:
         if not (line := timeline(self.residuals)).regular or line.by:
             return False
         try:
-            after = self._forecast_error(_changed(self._model, change))
-            return after > MOST_FORECAST_LOSS * self._forecast_error(self._model)
+            return self._forecast_error(change) > MOST_FORECAST_LOSS * self._forecast_error(None)
         except BayesregError:  # The last rows may have levels of their own.
             return False
 
-    def _forecast_error(self, model: Model) -> float:
+    def _forecast_error(self, change: Change | None) -> float:
         """The root mean square error of the last rows, under a fit to the rest."""
         count = max(round(_LAST_SHARE * len(self._table)), 1)
-        forecast = _quietly_fitted(model, self._table[:-count]).predict(self._table[-count:], None)
-        target = self.residuals.rows.target[self.residuals.examined[-count:]]
-        return float(np.sqrt(np.mean((forecast["mean"] - target) ** 2)))
+        forecast = self._candidate(change, slice(-count)).forecast(self._table[-count:])
+        last = self.residuals.rows.take(self.residuals.examined[-count:])
+        return float(np.sqrt(np.mean((forecast - last.with_offset(last.target)) ** 2)))
 
 
 def rows_of(design: Design, source: Source, places: Any) -> pd.DataFrame:
@@ -185,14 +177,8 @@ def rows_of(design: Design, source: Source, places: Any) -> pd.DataFrame:
     return pd.concat(parts)
 
 
-def _changed(model: Model, change: Change) -> Model:
-    return replace(model, **{change.argument: change.value})
-
-
-def _quietly_fitted(model: Model, data: Any, **arrays: Any) -> Fit:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesregWarning)
-        return model.fit(data, **arrays)
+def _changed(model: Model, change: Change | None) -> Model:
+    return replace(model, **{change.argument: change.value}) if change else model
 
 
 def _offering(finding: Finding, change: Change, evidence: str) -> Finding:

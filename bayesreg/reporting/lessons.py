@@ -79,7 +79,7 @@ def _of_surface(surface: Surface) -> Lesson:
         values = zip(inputs, points[row], strict=True)
         return " and ".join(f"{name} = {value_of(subject, name, x)}" for name, x in values)
 
-    after = f" at its highest, near {at(high)}, than at its lowest, near {at(low)}"
+    after = f" at the peak, near {at(high)}, than at the trough, near {at(low)}"
     contrast = _in_words(subject, Contrast(matrix[[high]] - matrix[[low]], after))
     return Lesson(" and ".join(inputs), [contrast, *_of_smooth(subject, surface.term)])
 
@@ -118,9 +118,9 @@ def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contra
         peak, trough = (_within_cycle(effect, grid[j] - grid[0]) for j in (high, low))
         after = f" at the cycle's peak, {peak}, than at its trough, {trough}"
         return [Contrast(change(low, high), after)]
-    if {low, high} == {0, len(grid) - 1} or low == high:
+    if {low, high} == {0, len(grid) - 1} or abs(heights[-1] - heights[0]) >= 0.98 * np.ptp(heights):
         return [Contrast(change(0, -1), f" at {x} = {at(-1)} than at {at(0)}")]
-    after = f" at its highest, near {x} = {at(high)}, than at its lowest, near {at(low)}"
+    after = f" at the curve's peak, near {x} = {at(high)}, than at its trough, near {at(low)}"
     return [Contrast(change(low, high), after)]
 
 
@@ -191,9 +191,10 @@ def _of_groups(subject: Subject) -> Iterator[Lesson]:
             names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
             if (name := next((each for each in names if each in others), None)) is None:
                 continue
+            among = "Between them" if sentences else f"Between the {len(group.levels):,} groups"
             sentences.append(
-                f"Among its {len(group.levels):,} groups, {subject.effect_in_words(group, effect)} "
-                f"varies with a standard deviation of {_estimate(others[name])}."
+                f"{among}, {subject.effect_in_words(group, effect)} varies with a standard "
+                f"deviation of {_estimate(others[name])}."
             )
     yield from (Lesson(factor, sentences) for factor, sentences in by_factor.items() if sentences)
 

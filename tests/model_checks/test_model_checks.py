@@ -67,7 +67,7 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
 def test_mcycle_has_a_band_far_too_wide_at_early_times(models):
     findings = checked(*br.read_model(models / "mcycle.toml"))
     assert warned(findings) == {"noise"}
-    assert "Where times is 2.4 to 13.8, the band is far too wide" in findings["noise"].message
+    assert "is 2.4 to 13.8, the prediction band is far too wide" in findings["noise"].message
     assert findings["noise"].fix.toml in (models / "mcycle_varying.toml").read_text()
 
 

@@ -78,6 +78,13 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
     return modes, np.reshape(far, (-1, integrand.size))
 
 
+def first_mode(integrand: Integrand) -> Mode:
+    """The mode that a climb from the first guess reaches. Another may be higher."""
+    search = _Search(integrand)
+    search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
+    return search.modes[0]
+
+
 def as_mode(integrand: Integrand, x: Floats, height: float) -> Mode:
     """The curvature at a point on a ridge."""
     search, frame = _Search(integrand), 0.1 * np.eye(len(x))

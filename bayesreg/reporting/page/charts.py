@@ -19,9 +19,9 @@ LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
 MOST_NAMED = 24
 """Of the levels along an axis."""
 
-_SIDE = 1000  # Of the square.
+_SIDE = 4000  # Of the square.
 _MARGIN = 0.04
-_MOST_TICKS = 6
+_MOST_TICKS = 7
 _LONGEST_LABEL = 16
 _ROOM = 36  # For characters side by side, along a narrow chart.
 # A step between dates as pandas spells it, its length in days, and how its ticks are written.
@@ -73,14 +73,14 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
 
 
-def round_numbers(low: float, high: float) -> dict[float, str]:
+def round_numbers(low: float, high: float, most: int = _MOST_TICKS) -> dict[float, str]:
     """Multiples of 1, 2 or 5 times a power of ten, with just the digits that tell them apart.
 
     >>> list(round_numbers(-0.13, 0.52).values()), list(round_numbers(0, 3e9).values())
     (['0.0', '0.2', '0.4'], ['0e+00', '1e+09', '2e+09', '3e+09'])
     """
     largest = max(abs(low), abs(high))
-    least = (high - low) / (_MOST_TICKS - 1 if largest < 1e3 * (high - low) else 3)
+    least = (high - low) / (most - 1 if largest < 1e3 * (high - low) else 3)
     steps = 10 ** np.floor(np.log10(least)) * np.array([1, 2, 5, 10])
     step = steps[steps >= 0.9 * least][0]
     last_digit = int(np.floor(np.log10(step) + 1e-9))
@@ -117,6 +117,12 @@ class Drawing(NamedTuple):
     paths: list[tuple[Mark, str]]
     x_ticks: list[Tick]
     y_ticks: list[Tick]
+
+    @property
+    def grid(self) -> str:
+        across = (f"M0 {_SIDE * (1 - t.percent / 100):.0f}h{_SIDE}" for t in self.y_ticks)
+        down = (f"M{_SIDE * t.percent / 100:.0f} 0v{_SIDE}" for t in self.x_ticks)
+        return "".join([*across, *down])
 
     @property
     def crowded(self) -> bool:

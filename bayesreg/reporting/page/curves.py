@@ -25,9 +25,20 @@ from bayesreg.reporting.page.charts import (
 )
 from bayesreg.reporting.subject import Subject
 
-_CELLS = 40  # Along each side of a map.
-_REACH = 0.12  # How far a map extends beyond the nearest row, as a share of its side.
-_SHADES = ["#f3f7d4", "#cfe8b6", "#93d1b9", "#5ab7c4", "#3694c0", "#2f6db5", "#2b4494"]
+_CELLS = 50  # Along each side of a map.
+_REACH = 0.2  # How far a map extends beyond the nearest row, as a share of its side.
+_SHADES = [
+    "#fbfce3",
+    "#edf8b1",
+    "#cdebb4",
+    "#a5dcb7",
+    "#7fcdbb",
+    "#55bec1",
+    "#35a9c2",
+    "#278fbf",
+    "#2a73b3",
+    "#35569f",
+]
 
 
 def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
@@ -156,16 +167,17 @@ def _map(surface: Surface) -> Chart:
     cells = cells[np.linalg.norm(offsets, axis=2).min(axis=1) < _REACH]
     centres, half = starts + cells * (ends - starts), (ends - starts) / (_CELLS - 1) / 2
     heights = surface.matrix(centres) @ subject.residuals.coefficients
-    steps = round_numbers(*Axis().view(heights))
+    steps = round_numbers(*Axis().view(heights), len(_SHADES) - 2)
     shades = np.searchsorted(list(steps), heights)
     bounds = list(steps.values())
     meanings = [f"below {bounds[0]}", *map("{} to {}".format, bounds, bounds[1:])]
-    key = tuple(zip([*meanings, f"above {bounds[-1]}"], _SHADES, strict=False))
+    colours = [_SHADES[j * (len(_SHADES) - 1) // len(bounds)] for j in range(len(bounds) + 1)]
+    key = tuple(zip([*meanings, f"above {bounds[-1]}"], colours, strict=True))
     chart = Chart(f"{subject.response} over {in_words(names)}", *(_axis(subject, x) for x in names))
     chart.key = tuple(key[shade] for shade in np.unique(shades))
     corners = centres[:, None] + half * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
     for shade in np.unique(shades):
-        chart.areas(corners[shades == shade, :, 0], corners[shades == shade, :, 1], _SHADES[shade])
+        chart.areas(corners[shades == shade, :, 0], corners[shades == shade, :, 1], colours[shade])
     chart.dots(rows[:, 0], rows[:, 1], INK, dot_width(8 * len(rows)), 0.5)
     return chart
 

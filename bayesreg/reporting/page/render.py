@@ -44,7 +44,7 @@ class Answer(NamedTuple):
 def render(subject: Subject) -> str:
     effects, left_out = effects_of(subject)
     draws, verdict = subject.draws, subject.verdict
-    parts = verdict.parts() if verdict else {"health": subject.health.message}
+    parts = verdict.parts() if verdict else {}
     estimates, folded = tables.estimates(subject)
     environment = Environment(
         loader=PackageLoader("bayesreg.reporting.page", "templates"),
@@ -72,7 +72,7 @@ def render(subject: Subject) -> str:
         lessons=lessons(subject, effects),
         explained=_explained(subject),
         shares=shares_of_variance(subject),
-        parts={_PARTS.get(part, part): found for part, found in parts.items()},
+        parts={"Verdict": subject.message} | {_PARTS.get(k, k): text for k, text in parts.items()},
         health=tables.health(subject),
         tests=tables.tests(subject),
         loo=tables.leave_one_out_scores(subject),
@@ -91,7 +91,12 @@ def render(subject: Subject) -> str:
 def _trust(subject: Subject) -> Answer:
     match subject.verdict and subject.verdict.status, subject.health.healthy:
         case "agree", _:
-            tone, headline = "good", "Yes. Two independent methods agree."
+            detail = (
+                "The model was solved twice: by exact algebra, and by a sampler that draws random "
+                "values from the posterior (Markov chain Monte Carlo, or MCMC). The two answers "
+                "match in every test."
+            )
+            return Answer("good", "Yes. Two independent methods agree.", detail)
         case "disagree", _:
             tone, headline = "bad", "No. The two methods disagree."
         case "inconclusive", _:
@@ -114,7 +119,7 @@ def _fits(subject: Subject) -> Answer:
     if warned:
         return Answer("mixed", f"No misfit was found, but read the coefficients with care. {count}")
     if not made & {"curvature", "noise", "order"}:
-        detail = "The rows are too few, beside the coefficients, to show a pattern in the errors."
+        detail = "For so many coefficients, the rows are too few to show a pattern in the errors."
         return Answer("mixed", "Nothing speaks against it, but little could be checked.", detail)
     coverage = next(finding.message for finding in subject.findings if finding.kind == "coverage")
     detail = f"None of {len(made)} checks found a problem. {coverage}"
@@ -155,8 +160,8 @@ def _facts(subject: Subject) -> dict[str, str]:
         facts["Row weights"] = f"a row's noise variance is σ² / {weights}"
     if subject.fit:
         proper = subject.fit.resolved_priors.proper
-        use = "the log density of the data under the model and its priors"
-        none = "none, since a prior is improper"
+        use = "the log probability of the data, averaged over the priors. Higher is better"
+        none = "none, since a flat prior gives the data no probability"
         facts["Log evidence"] = f"{subject.fit.log_evidence:,.2f}, {use}" if proper else none
     return facts
 
@@ -171,8 +176,8 @@ def _run(subject: Subject) -> dict[str, str]:
     return {
         "Seed": str(subject.draws.seed),
         "Sampler": (
-            f"NUTS by {settings['sampler']}, {chains} × {draws:,} draws after "
-            f"{settings['tune']:,} tuning steps each"
+            f"No-U-turn sampler (NUTS) by {settings['sampler']}, {chains} × {draws:,} draws "
+            f"after {settings['tune']:,} tuning steps each"
         ),
         "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
     }

@@ -101,9 +101,10 @@ def health(subject: Subject) -> Grid:
     lines = [[name, *map(_number, row, patterns)] for name, *row in table[:MOST_LINES].itertuples()]
     sound = (table["r_hat"] <= MAX_RHAT) & (table[["ess_bulk", "ess_tail"]].min(axis=1) >= MIN_ESS)
     note = (
-        f"Slowest first. R̂ compares the chains, and should be at most {MAX_RHAT}. An effective "
-        f"sample size (ESS) is how many independent draws they are worth: at least {MIN_ESS} are "
-        f"needed. MCSE is the sampling error of the mean.{_cut(len(table))}"
+        f"The slowest come first. R̂ is 1 if the sampler's chains agree, and should be at most "
+        f"{MAX_RHAT}. An effective sample size (ESS) is how many independent draws they are "
+        f"worth, in the bulk of the distribution or in its tails: at least {MIN_ESS} are needed. "
+        f"MCSE is the Monte Carlo standard error of the mean.{_cut(len(table))}"
     )
     header = ["", "R̂", "Bulk ESS", "Tail ESS", "MCSE"]
     return Grid(header, lines, note, frozenset(np.flatnonzero(~sound).tolist()))
@@ -128,8 +129,9 @@ def tests(subject: Subject) -> Grid | None:
         for test in table[:MOST_LINES].itertuples()
     ]
     note = (
-        "Nearest to failing first. z is the difference in units of Monte Carlo error, or of "
-        f"rounding error for the density identity.{_cut(len(table))}"
+        "The tests nearest to failing come first. z is the difference between the two methods, "
+        "divided by the error expected from chance (or, for a density, from rounding). A test "
+        f"fails if the size of z passes its limit.{_cut(len(table))}"
     )
     header = ["", "Statistic", "Exact", "MCMC", "z", "Limit"]
     return Grid(header, lines, note, frozenset(np.flatnonzero(~table["passed"]).tolist()))
@@ -137,7 +139,7 @@ def tests(subject: Subject) -> Grid | None:
 
 def leave_one_out_scores(subject: Subject) -> Grid:
     psis = subject.drawn.loo()
-    scores = {"PSIS, from the draws": psis}
+    scores = {"Estimated from the draws": psis}
     if subject.fit:
         scores = {"Exact": subject.residuals.exact_loo} | scores
     lines = [
@@ -145,14 +147,15 @@ def leave_one_out_scores(subject: Subject) -> Grid:
         for name, loo in scores.items()
     ]
     note = (
-        "Each row is predicted from the others, and the log densities are summed (elpd). Among "
-        "models of the same rows, higher is better. PSIS estimates this from the sampler's draws."
+        "Each row is left out in turn, and the logs of the probabilities that the other rows give "
+        "it are summed. This leave-one-out score (elpd) serves to compare models of the same "
+        "rows: higher is better."
     )
     if subject.residuals.priors.noise.correlation:
         note += " A row's neighbours help to predict it, so this flatters forecasts."
     assert psis.pareto_k is not None
     if unsure := int((psis.pareto_k > _UNRELIABLE_K).sum()):
-        note += f" That estimate is unreliable in {unsure:,} row(s): its diagnostic k is above 0.7."
+        note += f" The draws' estimate is unreliable for {unsure:,} of the rows (Pareto k > 0.7)."
     if not np.isfinite(next(iter(scores.values())).elpd):
         note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
     if psis.from_data:
