@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import pytest
@@ -16,21 +17,90 @@ from bayesreg.cli import app, main
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+TUTORIAL, ANALYSES = ROOT / "docs/tutorial.md", ROOT / "docs/analyses.md"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, models, tmp_path, monkeypatch):
+@pytest.fixture
+def run(models, tmp_path, monkeypatch):
+    """Runs a page's examples, and gives the names that they define and the figures shown."""
     shutil.copytree(models, tmp_path / "models")
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if line.startswith("bayesreg "):
-                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+    namespace = {"__name__": "example", "shown": []}
+    monkeypatch.setattr(plt, "show", lambda: namespace["shown"].append(plt.gcf()))
+
+    def run_page(page):
+        for language, code in BLOCK.findall(page.read_text()):
+            if language == "python":
+                exec(compile(code, page.name, "exec"), namespace)
+                continue
+            for line in code.replace("\\\n", " ").splitlines():
+                if line.startswith("bayesreg "):
+                    assert main(shlex.split(line, comments=True)[1:]) == 0, line
+        return SimpleNamespace(**namespace)
+
+    yield run_page
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page not in (TUTORIAL, ANALYSES)], ids=lambda page: page.name
+)
+def test_examples_run(page, run):
+    run(page)
+
+
+def test_the_tutorial_shows_its_pictures_and_ends_with_a_verified_report(run):
+    made = run(TUTORIAL)
+    assert len(made.shown) == TUTORIAL.read_text().count("\n![")
+    assert made.report.status == "agree"
+    assert not any(finding.warns for finding in made.report.findings)
+
+
+def test_the_worked_analyses_find_what_their_page_says(run):
+    made, text = run(ANALYSES), " ".join(ANALYSES.read_text().split())
+    assert len(made.shown) == text.count("![")
+
+    def standard_errors_behind(ranking):
+        return -ranking.table["elpd_difference"].iloc[1] / ranking.table["difference_se"].iloc[1]
+
+    def quoted(after):
+        """The estimate and the ends that the page gives after some words."""
+        number = r"(-?\d+(?:\.\d+)?)"
+        found = re.search(rf"{after} {number}[^(]*\({number} to {number}\)", text.replace("−", "-"))
+        digits = len(found[1].partition(".")[2])
+        return pytest.approx([float(each) for each in found.groups()], abs=0.7 * 10**-digits)
+
+    rows = {
+        "concentration of": made.unknowns.loc["B"],
+        "C of": made.unknowns.loc["C"],
+        "forecast at": made.forecast.iloc[0],
+        "trend is": made.warming.iloc[0],
+        "diet 1 by": made.gaps.loc["2 - 1"],
+        "first, about": made.leaders.loc["BUCKSKIN"],
+        "best time is": made.best.loc["Time"],
+        "best temperature": made.best.loc["Temp"],
+        "yield there is": made.best.loc["Yield"],
+    }
+    for words, row in rows.items():
+        assert row[["mean", "lower", "upper"]].tolist() == quoted(words), words
+    limits = made.unknowns.loc["A", ["mean", "decision_limit", "detection_limit"]]
+    assert limits.tolist() == pytest.approx([0.8, 1.3, 2.5], abs=0.05)
+    assert made.future["temperature"].between(made.forecast.lower, made.forecast.upper).sum() == 23
+    behind = [standard_errors_behind(each) for each in (made.bend, made.memory, made.layouts)]
+    assert behind == pytest.approx([0, 2, 6], abs=0.5)
+    assert made.leaders.index[0] == "BUCKSKIN"
+    assert made.next_runs[["Time", "Temp"]].values.tolist() == [[90, 180], [87, 177], [87, 177]]
+    fits = {"lactic": made.line, "nottingham": made.seasons, "rats": made.growth}
+    for name, fit in (fits | {"wheat": made.field, "reaction": made.process}).items():
+        assert br.read_model(f"models/{name}.toml")[0] == fit.model
+
+
+def test_the_tutorials_script_saves_the_pictures_of_a_page(tmp_path):
+    code = "import matplotlib.pyplot as plt\nplt.plot([0, 1])\nplt.show()\n"
+    (tmp_path / "page.md").write_text(f"```python\n{code}```\n\n![A line](line.png)\n")
+    script = [sys.executable, ROOT / "docs/tutorial.py", tmp_path / "page.md", "--save"]
+    subprocess.run(script, check=True)
+    assert plt.imread(tmp_path / "line.png").std() > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,11 +114,12 @@ def test_the_reference_has_every_public_name_and_command():
     text = (ROOT / "docs/reference.md").read_text()
     members = {
         member
-        for kind in (br.Model, br.Fit, br.Draws, br.Comparison, br.Online)
+        for kind in (br.Model, br.Fit, br.Draws, br.Comparison, br.Online, br.LeastSquares)
         for member in dir(kind)
         if not member.startswith("_")
     }
-    assert [n for n in {*br.__all__, *members} if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
+    names = {*br.__all__, *br.plots.__all__, *members}
+    assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
     names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
     assert [name for name in names if f"\n| `{name} " not in commands] == []

@@ -1,5 +1,4 @@
 import io
-import re
 import subprocess
 import sys
 
@@ -142,10 +141,3 @@ def test_refusals(ax, sites):
     for message, call in refusals.items():
         with pytest.raises(br.BayesregError, match=message):
             call()
-
-
-def test_the_tutorials_script_draws_the_pictures_that_its_page_shows(models, tmp_path):
-    docs = models.parent / "docs"
-    subprocess.run([sys.executable, docs / "tutorial.py", tmp_path], check=True)
-    shown = re.findall(r"\(images/(\w+\.png)\)", (docs / "tutorial.md").read_text(encoding="utf-8"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
