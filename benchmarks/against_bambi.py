@@ -19,6 +19,7 @@ import bayesreg as br
 
 PRIORS = {"prior": br.Normal(sd=10), "noise": br.HalfNormal(5)}
 MCYCLE = ROOT / "models/mcycle.toml"
+SLEEPSTUDY = ROOT / "models/data/sleepstudy.csv"
 
 
 def correlated(rows=20_000):
@@ -75,6 +76,27 @@ def sampling(name, data, repeats, target, exact_target=None, sd=10):
     yield Ratio(f"1,000 effective draws, {name}", "Bambi, fitted again", ours, theirs, target)
 
 
+def random_slopes(repeats):
+    """Each side has its default priors, and the slowest of its unknowns sets its cost."""
+    data, formula = pd.read_csv(SLEEPSTUDY), "Reaction ~ Days + (Days | Subject)"
+    model, peer = br.Model(formula), bmb.Model(formula, data, categorical="Subject")
+    fit = model.fit(data)
+    bambi_script.sample(peer), model.sample(data, seed=0)  # The first of each is not counted.
+    ours, theirs = [], []
+    for seed in range(repeats):
+        seconds, draws = timed(partial(model.sample, data, seed=seed))
+        ours.append(1e3 * seconds / least_ess(draws))
+        seconds, tree = timed(partial(bambi_script.sample, peer, seed))
+        table = bambi_script.summarise(tree)
+        theirs.append(1e3 * seconds / table["ess_bulk"].min())
+        # Bambi leaves a subject's intercept and slope uncorrelated, so its answer differs a little.
+        shared = fit.summary().loc[["Intercept", "Days", "sigma"]]
+        require_close(shared["mean"], table["mean"][shared.index], shared["sd"] / 2, "the means")
+        if br.verify(fit, draws).status != "agree":
+            raise SystemExit("The draws do not agree with the exact posterior.")
+    yield Ratio("1,000 effective draws, sleepstudy slopes", "Bambi, fitted again", ours, theirs, 3)
+
+
 def sampling_at_scale(repeats):
     model = br.Model("y ~ .", **PRIORS)
     model.sample(correlated(1_000), seed=0)
@@ -128,7 +150,7 @@ def whole_processes(repeats):
         means = pd.Series(json.loads(printed.splitlines()[-1]))
         summary = br.Model("y ~ .", **PRIORS).fit(folder / "table.csv").summary()
         require_close(summary["mean"], means[summary.index], 0.2 * summary["sd"], "Bambi's means")
-        yield Ratio("`bayesreg verify`, 20,000 × 20", "a Bambi script", verifying, theirs, 4)
+        yield Ratio("`bayesreg verify`, 20,000 × 20", "a Bambi script", verifying, theirs, 6)
         yield Ratio("`bayesreg report` on mcycle", "that script", reporting, theirs, 1)
 
         cold = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={folder / 'cache'}"}

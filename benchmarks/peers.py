@@ -18,6 +18,7 @@ USUAL = [
     arrays.streaming,
     bambi.many_rows,
     bambi.polynomial,
+    bambi.random_slopes,
     bambi.sampling_at_scale,
     bambi.learned_scales,
     bambi.whole_processes,

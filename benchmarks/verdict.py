@@ -1,6 +1,6 @@
 """Measure how often the verdict is wrong, on real NUTS runs at default settings.
 
-    python benchmarks/verdict.py [--runs 300] [PART ...]
+    python benchmarks/verdict.py [--runs 300] [--first 0] [PART ...]
 
 It prints Markdown tables, and every run that went wrong on standard error. The NIST and
 posteriordb cases need BAYESREG_REFERENCE_DATA.
@@ -14,19 +14,26 @@ import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from families import GAUSSIAN, SAMPLED_ONLY, grouped_table
+from measure import ROOT
+from scipy.sparse import diags_array
 
 import bayesreg as br
+from bayesreg.mcmc import nuts, system
+from bayesreg.mcmc.unknowns import Family
+from bayesreg.specification.priors.simulate import scalars
+from bayesreg.verification.sampled import sampled_identity
 
-ROOT = Path(__file__).parent.parent
 STATUSES = ("agree", "disagree", "inconclusive")
 ROWS = (5, 8, 15, 40, 200, 2_000, 100_000)
 COLUMNS = (1, 2, 3, 4, 5, 6, 8, 10, 14, 20, 40, 100)
 BASES = ("linear", "polynomial", "gaussian", "sigmoid", "spline")
-WEIGHT_PRIORS = (
+COEFFICIENT_PRIORS = (
     None,
     br.Normal(sd=3),
     br.Normal(mean=0.5, precision=2),
@@ -56,7 +63,7 @@ def random_table(rng, rows, inputs):
 
 
 def random_case(seed):
-    """A model, its data and its fit. Improper posteriors are passed over."""
+    """A label, a model without groups, its data and its fit. Improper ones are passed over."""
     rng = np.random.default_rng(seed)
     rows, columns = ROWS[seed % len(ROWS)], COLUMNS[seed % len(COLUMNS)]
     while True:
@@ -69,13 +76,21 @@ def random_case(seed):
         try:
             model = br.Model(
                 f"y ~ {' + '.join(['1', *terms])}",
-                prior=WEIGHT_PRIORS[rng.integers(len(WEIGHT_PRIORS))],
+                prior=COEFFICIENT_PRIORS[rng.integers(len(COEFFICIENT_PRIORS))],
                 noise=NOISE_PRIORS[rng.integers(len(NOISE_PRIORS))],
                 weights="weight" if rng.random() < 0.2 else None,
             )
-            return model, data, model.fit(data)
+            return f"{rows:,} rows", model, data, model.fit(data)
         except br.BayesregError:
             continue
+
+
+def structured_case(seed):
+    """The same for each kind of group, smooth and noise in turn, with default priors."""
+    rng = np.random.default_rng(seed)
+    name, model = list(GAUSSIAN.items())[seed % len(GAUSSIAN)]
+    data = grouped_table(rng, *[(40, 4), (90, 8), (150, 20)][seed % 3])
+    return name, model, data, model.fit(data)
 
 
 def as_tree(posterior):
@@ -85,8 +100,9 @@ def as_tree(posterior):
     return xr.DataTree.from_dict({"posterior": xr.Dataset(variables)})
 
 
-def planted(fit, posterior, rng):
+def planted(fit, draws, rng):
     """Each fault that can be planted in these draws, and the draws with it."""
+    posterior = {"w": draws.unknowns["w"]} | scalars(draws.resolved_priors, draws.unknowns)
     w, sd = posterior["w"], fit.summary()["sd"]
     sign, j = rng.choice([-1, 1]), rng.integers(w.shape[-1])
 
@@ -107,6 +123,68 @@ def planted(fit, posterior, rng):
     if np.isfinite(sd.get("sigma", np.inf)):
         moved = posterior["sigma"] + sign * 0.15 * sd["sigma"]
         yield "σ off by 0.15 of its sd", posterior | {"sigma": moved}
+    if others := [name for name in sd.index[w.shape[-1] :] if name != "sigma"]:
+        name = others[rng.integers(len(others))]
+        moved = posterior[name] + 0.15 * sd[name]
+        yield "Another hyperparameter off by 0.15 of its sd", posterior | {name: moved}
+
+
+def with_wider_priors(restated, factor):
+    """Every coefficient's prior has its sd multiplied, and stays normalised."""
+    prior_rows = np.arange(len(restated.target)) >= restated.observed
+    shrink = np.where(prior_rows, 1 / factor, 1.0)
+    return replace(
+        restated,
+        plain=shrink[:, None] * restated.plain,
+        sparse=diags_array(shrink) @ restated.sparse,
+        target=shrink * restated.target,
+        constant=restated.constant + np.log(shrink).sum(),
+    )
+
+
+def with_other_hyperpriors(restated, family, **changes):
+    entries = restated.unknowns.entry_priors
+    if not any(entry.family == family for entry in entries):
+        return None
+    for place, entry in enumerate(entries):
+        if entry.family == family:
+            changed = {field: getattr(entry, field) * by for field, by in changes.items()}
+            entries[place] = entry._replace(**changed)
+    return restated
+
+
+def without_gaps(restated):
+    spacing = restated.spacing
+    closed = np.minimum(spacing.distances, 1)
+    if np.array_equal(closed, spacing.distances):
+        return None
+    return replace(restated, spacing=spacing._replace(distances=closed))
+
+
+# Each changes the sampler's own statement of a model, or gives None if it does not apply.
+SAMPLER_FAULTS = {
+    "Prior sds doubled": lambda restated: with_wider_priors(restated, 2),
+    "Prior sds off by 0.1%": lambda restated: with_wider_priors(restated, 1.001),
+    "σ's prior scale off by 1%": lambda restated: with_other_hyperpriors(
+        restated, Family.HALF_NORMAL, scale=1.01
+    ),
+    "A correlation's prior shape off by 1%": lambda restated: with_other_hyperpriors(
+        restated, Family.BETA, shape=1.01, second=1.01
+    ),
+    "One row too few in the determinant": lambda restated: replace(
+        restated, counts=restated.counts - (np.arange(len(restated.counts)) == 0)
+    ),
+    "Gaps in a series closed up": without_gaps,
+}
+
+
+def sampled_with_fault(fault, model, data, **options):
+    """Draws from a sampler that has the fault, or None if the fault does not apply."""
+    _, rows, priors = model.prepare(data, None, None)
+    if (faulty := fault(system.restate(priors, rows))) is None:
+        return None
+    with patch.object(nuts, "restate", return_value=faulty):
+        return model.sample(data, progress=False, **options)
 
 
 def misstated(seed):
@@ -194,19 +272,19 @@ def show_counts(title, counts):
     show(title, ["", "Runs", *STATUSES], rows)
 
 
-def measure_rates(runs, first=0):
-    """Correct runs; and faults planted in every other one that has up to 20 columns."""
+def measure_rates(make_case, seeds):
+    """Correct runs; and faults planted in every other twelve, where there are up to 60 columns."""
     correct, faulty, shifts = defaultdict(Counter), defaultdict(Counter), []
-    for seed in range(first, first + runs):
-        model, data, fit = random_case(seed)
+    for seed in seeds:
+        label, model, data, fit = make_case(seed)
         draws, case = model.sample(data, seed=seed, progress=False), (seed, model, len(data))
         verdict = br.verify(fit, draws)
         correct["All"][noted(verdict, "agree", *case)] += 1
-        correct[f"{len(data):,} rows"][verdict.status] += 1
+        correct[label][verdict.status] += 1
         if verdict.status == "agree":
             shifts.append(verdict.comparison.resolution)
-        if len(fit.mean) <= 20 and seed // len(COLUMNS) % 2 == 0:
-            for name, posterior in planted(fit, draws.unknowns, np.random.default_rng(seed)):
+        if len(fit.mean) <= 60 and seed // len(COLUMNS) % 2 == 0:
+            for name, posterior in planted(fit, draws, np.random.default_rng(seed)):
                 verdict = br.verify(fit, as_tree(posterior))
                 faulty[name][noted(verdict, "disagree", name, *case)] += 1
     show_counts("Correct models", correct)
@@ -226,10 +304,23 @@ def measure_identity():
     show_counts("Slips in the declaration", counts)
 
 
+def measure_sampler_faults():
+    """The chains are far too short to show anything, so the sampler's identity works alone."""
+    data, counts = grouped_table(np.random.default_rng(0), 40, 4), defaultdict(Counter)
+    for family, model in (GAUSSIAN | SAMPLED_ONLY).items():
+        for name, fault in ({"No fault": lambda restated: restated} | SAMPLER_FAULTS).items():
+            if draws := sampled_with_fault(fault, model, data, draws=8, tune=5, chains=1, seed=1):
+                counts[name][holds := sampled_identity(draws).holds] += 1
+                if holds != (name == "No fault"):
+                    print(name, family, sampled_identity(draws), sep=" | ", file=sys.stderr)
+    rows = [[name, count.total(), count[False]] for name, count in counts.items()]
+    show("Faults planted in the sampler", ["", "Runs", "The identity fails"], rows)
+
+
 def measure_sick_chains():
     counts = defaultdict(Counter)
     for seed in range(1, 120, len(COLUMNS)):
-        model, data, fit = random_case(seed)
+        _, model, data, fit = random_case(seed)
         draws = model.sample(data, seed=seed, progress=False)
         w, diverging = draws.unknowns["w"].copy(), draws.sampler_stats["diverging"].copy()
         w[0], diverging[0, 0] = w[0, 0], True
@@ -263,17 +354,20 @@ def measure_hard_cases():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=["rates", "identity", "sick", "hard"])
-    parser.add_argument("--runs", type=int, default=300, help="how many correct models")
-    parser.add_argument("--first", type=int, default=0, help="the first one's seed")
-    arguments = parser.parse_args()
     parts = {
-        "rates": lambda: measure_rates(arguments.runs, arguments.first),
+        "plain": lambda: measure_rates(random_case, seeds),
+        "structured": lambda: measure_rates(structured_case, seeds),
         "identity": measure_identity,
+        "sampler": measure_sampler_faults,
         "sick": measure_sick_chains,
         "hard": measure_hard_cases,
     }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=list(parts))
+    parser.add_argument("--runs", type=int, default=300, help="how many correct models in a part")
+    parser.add_argument("--first", type=int, default=0, help="the first one's seed")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + arguments.runs)
     warnings.simplefilter("ignore", br.BayesregWarning)
     for part in arguments.parts or parts:
         parts[part]()

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import Timer
 from time import monotonic
 from typing import Any
 
@@ -35,6 +36,19 @@ def bar(description: str, total: float | None = None, wanted: bool = True) -> It
     finally:
         if display:
             display.stop()
+
+
+@contextmanager
+def waiting(description: str, wanted: bool = True) -> Iterator[None]:
+    """The same bar, for work that has no steps to count."""
+    with bar(description, wanted=wanted) as advance:
+        timer = Timer(PATIENCE, advance)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 def _shown(description: str, total: float | None) -> Any:

@@ -7,11 +7,10 @@
 whatever the scales are, and there is no funnel. They only move the point: the density there is the
 model's own, times the Jacobian. A poor μ or P costs speed, and cannot change the target.
 
-Every number is an input of the graph. So two graphs serve all models, and PyTensor's cache on
-disk spares their compilation in later processes.
+Every number is an input of the graph. So two graphs serve all models, and each is compiled once on
+a machine.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,7 +19,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesreg.common.arrays import Floats
 from bayesreg.mcmc import correlation, sparse
 from bayesreg.mcmc.settings import double_precision
 from bayesreg.mcmc.system import Spreads
@@ -63,9 +61,6 @@ class Extras(NamedTuple):
     bounds: Any
     distances: Any
     which: Any
-
-
-type Compiled = Callable[..., tuple[Floats, Floats, Floats, Floats]]
 
 
 def log_density(x: Any, given: Inputs, extras: Extras | None) -> tuple[Any, Any, Any]:
@@ -147,13 +142,12 @@ def _log_prior(theta: Any, families: Any) -> Any:
     return density
 
 
-def compiled(inputs: tuple[Any, ...]) -> Compiled:
-    """(x, *inputs) → the log density of x, its gradient, (θ, δ) and the log Jacobian."""
-    return _compiled(tuple((array.dtype.name, array.ndim) for array in inputs))
-
-
 @cache
-def _compiled(types: tuple[tuple[str, int], ...]) -> Compiled:
+def compiled(types: tuple[tuple[str, int], ...]) -> Any:
+    """A Numba function: (x, *inputs) → x's log density, its gradient, (θ, δ), the log Jacobian.
+
+    `types` has the dtype and the number of dimensions of each input.
+    """
     # With fast maths, fresh and cached code round differently, and a seed would not repeat.
     with double_precision(), pytensor.config.change_flags(numba__fastmath=False):
         x = pt.dvector("x")
@@ -167,6 +161,4 @@ def _compiled(types: tuple[tuple[str, int], ...]) -> Compiled:
         # The parameters are valid by construction, and a check would raise in mid-trajectory.
         rewrites = pytensor.compile.get_mode("NUMBA").including("local_remove_check_parameter")
         function = pytensor.function([x, *symbols], outputs, rewrites, on_unused_input="ignore")
-    # Going round PyTensor's wrapper halves the cost of a small model's gradient.
-    direct: Compiled = function.vm.jit_fn
-    return direct
+    return function.vm.jit_fn

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import density
+from bayesreg.mcmc.native import NativeDensity
 from bayesreg.mcmc.precision import Anchors, Structure, shares
 from bayesreg.mcmc.system import System, Tails
 
@@ -54,7 +55,7 @@ class Frame:
             *self.structure.pattern,
             [system.constant - unknowns.log_volume, self.log_volume + unknowns.log_volume],
         )
-        # Numba would compile again for another memory layout.
+        # The compiled density assumes this memory layout.
         return [np.array(array, order="C") for array in (*numbers[1:], *self._extras())]
 
     def _extras(self) -> tuple[Any, ...]:
@@ -77,9 +78,12 @@ class Frame:
             *system.spacing,
         )
 
-    def inputs(self, warp: "Warp") -> tuple[Any, ...]:
-        """What the compiled density takes after x."""
-        return np.vstack([warp.centre, warp.width, warp.skew, warp.axes]), *self._inputs
+    def density(self, warp: "Warp", kept: Floats | None = None, tune: int = 0) -> NativeDensity:
+        """The density in these coordinates. A chain's draws after `tune` go into `kept`."""
+        if kept is None:
+            kept = np.empty((1, self.system.unknowns.size + len(self.origin)))
+        first = np.array([warp.centre, warp.width, warp.skew, *warp.axes], order="C")
+        return NativeDensity([first, *self._inputs], kept, tune)
 
     def named(self, points: Floats) -> dict[str, Floats]:
         """Points (θ, δ), of shape (..., S + M), as the model's own variables."""

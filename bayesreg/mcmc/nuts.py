@@ -2,8 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,10 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.progress import Advance, bar
-from bayesreg.common.threads import one_blas_thread
+from bayesreg.common.progress import Advance, bar, waiting
+from bayesreg.common.threads import in_parallel, one_blas_thread
 from bayesreg.errors import BayesregError, warn
-from bayesreg.mcmc import density
+from bayesreg.mcmc.native import NativeDensity
 from bayesreg.mcmc.options import MAX_NUMBERS, Options
 from bayesreg.mcmc.plain_density import log_joint
 from bayesreg.mcmc.plain_noise import TooLongForPymc
@@ -33,6 +32,7 @@ _DEFAULT_NUMBERS = 100_000_000  # The default chains are cut short to hold no mo
 _FEWEST = 600  # but each keeps this many draws.
 _LARGE = 1_000_000  # Entries in a matrix.
 _IDENTITY_POINTS = 8
+_POLL = 0.1  # Seconds between looks at the chains' progress.
 
 # ArviZ's name for each statistic that is kept, with nutpie's and PyMC's.
 _STATISTICS = {
@@ -60,30 +60,32 @@ class _Run:
     tune: int
     target_accept: float
 
-    @cached_property
-    def function(self) -> density.Compiled:
-        return density.compiled(self.plan.inputs)
+
+class _Chain(NamedTuple):
+    start: Floats
+    rng: np.random.Generator
+    kept: Floats  # Where its draws go.
 
 
 def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     """Draws of shape (chain, draw, ...). A harder posterior gets more draws and smaller steps."""
     _check_size(options, len(priors.names) + priors.theta.size)
     system = restate(priors, rows)
+    started = perf_counter()
     # Threads only slow small matrices down.
-    with one_blas_thread() if system.plain.size < _LARGE else nullcontext():
-        started = perf_counter()
+    threads = one_blas_thread() if system.plain.size < _LARGE else nullcontext()
+    with threads, waiting("Preparing the sampler", options.progress):
         chosen = plan(system)
-        draws, tune, target_accept = chosen.effort
-        draws = max(min(draws, _DEFAULT_NUMBERS // (options.chains * len(priors.names))), _FEWEST)
-        run = _Run(chosen, options.draws or draws, options.tune or tune, target_accept)
+    draws, tune, target_accept = chosen.effort
+    draws = max(min(draws, _DEFAULT_NUMBERS // (options.chains * len(priors.names))), _FEWEST)
+    run = _Run(chosen, options.draws or draws, options.tune or tune, target_accept)
+    with one_blas_thread():  # The chains share the cores.
         points, stats = _chains(run, options)
         if options.tune is None and stats["diverging"].any():
             # The usual remedy, so that the user need not know it. The first run is discarded.
             run = replace(run, target_accept=_CAUTIOUS_ACCEPT)
             points, stats = _chains(run, options)
-        log_jacobians = np.empty(points.shape[:2])
-        for draw in np.ndindex(log_jacobians.shape):
-            points[draw], log_jacobians[draw] = run.function(points[draw], *chosen.inputs)[2:]
+        log_jacobians = np.array(in_parallel(partial(_to_model_coordinates, chosen), list(points)))
     posterior = chosen.frame.named(points)
     settings = {
         "sampler": options.sampler,
@@ -96,6 +98,14 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
         x = system.unknowns.x(points[..., : system.unknowns.size])
         settings |= _identity(priors, rows, posterior, x, stats["lp"] - log_jacobians)
     return Chains(posterior, stats, settings)
+
+
+def _to_model_coordinates(chosen: Plan, chain: Floats) -> Floats:
+    """Replace each draw x by its point (θ, δ), and return the log Jacobians."""
+    density, log_jacobians = chosen.density(), np.empty(len(chain))
+    for draw, x in enumerate(chain):
+        chain[draw], log_jacobians[draw] = density(x)[2:]
+    return log_jacobians
 
 
 def _identity(
@@ -124,14 +134,15 @@ def _identity(
 
 def _chains(run: _Run, options: Options) -> tuple[Floats, Statistics]:
     """The points x (chain, draw, ...) that the chains kept, and their statistics."""
-    one_chain = _with_nutpie if options.sampler == "nutpie" else _with_pymc
     generators = np.random.default_rng(options.seed).spawn(options.chains)
     starts = [run.plan.start(chain, rng) for chain, rng in enumerate(generators)]
     points = np.empty((options.chains, run.draws, len(starts[0])))
     with bar("Sampling", options.chains * (run.tune + run.draws), options.progress) as advance:
-        stats = [
-            one_chain(run, *each, advance) for each in zip(starts, generators, points, strict=True)
-        ]
+        chains = list(map(_Chain, starts, generators, points))
+        if options.sampler == "nutpie":
+            stats = _with_nutpie(run, chains, advance)
+        else:
+            stats = [_with_pymc(run, chain, advance) for chain in chains]
     return points, {name: np.array([each[name] for each in stats]) for name in _STATISTICS}
 
 
@@ -143,59 +154,68 @@ def _check_size(options: Options, unknowns: int) -> None:
         )
 
 
-def _with_nutpie(
-    run: _Run, start: Floats, rng: np.random.Generator, kept: Floats, advance: Advance
-) -> Statistics:
+def _with_nutpie(run: _Run, chains: list[_Chain], advance: Advance) -> list[Statistics]:
+    """All the chains at once, each in a thread of nutpie's."""
+    densities = [run.plan.density(chain.kept, run.tune) for chain in chains]
+    running: list[Any] = []
+    stats, counted = [], 0
+    try:
+        for chain, density in zip(chains, densities, strict=True):
+            running.append(_start_nutpie(run, chain, density))
+        while running:
+            with suppress(TimeoutError):
+                table = running[0].wait(timeout=_POLL).get_arrow_trace()[1][0].slice(run.tune)
+                stats.append({ours: np.array(table[its]) for ours, (its, _) in _STATISTICS.items()})
+                del running[0]
+            done = sum(density.draws_done for density in densities)
+            advance(done - counted)
+            counted = done
+    finally:
+        for density in densities:
+            density.stop()
+        for unfinished in running:
+            with suppress(RuntimeError, ValueError):
+                unfinished.cancel()
+    return stats
+
+
+def _start_nutpie(run: _Run, chain: _Chain, density: NativeDensity) -> Any:
     import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
+    from nutpie.compile_pymc import CompiledPyMCModel
 
-    function, inputs, numbers = run.function, run.plan.inputs, count(-run.tune)
-
-    def log_density(x: Floats) -> tuple[Floats, Floats]:
-        return function(x, *inputs)[:2]
-
-    def record(x: Floats) -> dict[str, Floats]:
-        kept[max(next(numbers), 0)] = x
-        advance()
-        return {}
-
-    model = from_pyfunc(
-        len(start),
-        lambda: log_density,
-        lambda *_: record,
-        [],
-        [],
-        [],
-        make_initial_point_fn=lambda _: start.copy(),
+    model = CompiledPyMCModel(
+        compiled_logp_func=density.log_density,
+        compiled_expand_func=density.keep,
+        user_data=density.table,
+        initial_point_func=lambda _: chain.start.copy(),
+        _n_dim=len(chain.start),
+        logp_func=density,  # This keeps its arrays alive while the thread runs.
+        # `keep` stores the draws, so nutpie has no variables to describe.
+        n_expanded=0,
+        shape_info=([], [], []),
+        **dict.fromkeys(["dims", "_coords", "_shapes", "shared_data", "shared_var_keys"]),
+        expand_func=None,
     )
-    # The chains run in turn: the density holds Python's lock, so threads would only contend.
     # In the foreground, nutpie would answer Ctrl-C with a partial trace.
-    running = nutpie.sample(
+    return nutpie.sample(
         model,
         draws=run.draws,
         tune=run.tune,
         chains=1,
-        seed=int(rng.integers(2**63)),
+        seed=int(chain.rng.integers(2**63)),
         target_accept=run.target_accept,
         adaptation="low_rank" if run.plan.drops_links else "diag",
         progress_bar=False,
         return_raw_trace=True,
         blocking=False,
     )
-    try:
-        table = running.wait().get_arrow_trace()[1][0].slice(run.tune)
-    except KeyboardInterrupt:
-        with suppress(RuntimeError):
-            running.cancel()
-        raise
-    return {ours: np.array(table[name]) for ours, (name, _) in _STATISTICS.items()}
 
 
-def _with_pymc(
-    run: _Run, start: Floats, rng: np.random.Generator, kept: Floats, advance: Advance
-) -> Statistics:
+def _with_pymc(run: _Run, chain: _Chain, advance: Advance) -> Statistics:
+    start, rng, kept = chain
     with double_precision(), pm.Model() as model:
-        pm.Potential("density", _Density(run)(pm.Flat("x", shape=len(start)))[0])
+        x = pm.Flat("x", shape=len(start))
+        pm.Potential("density", _DensityOp(run.plan.density())(x)[0])
         # Stepping by hand, unlike `pm.sample`, prints nothing and lets Ctrl-C through.
         step = pm.NUTS(
             model=model,
@@ -218,14 +238,14 @@ def _with_pymc(
     }
 
 
-class _Density(pt.Op):  # type: ignore[misc]
+class _DensityOp(pt.Op):  # type: ignore[misc]
     """The compiled density and its gradient, as one node of a PyMC model."""
 
-    def __init__(self, run: _Run) -> None:
-        self.itypes, self.otypes, self.run = [pt.dvector], [pt.dscalar, pt.dvector], run
+    def __init__(self, density: NativeDensity) -> None:
+        self.itypes, self.otypes, self.density = [pt.dvector], [pt.dscalar, pt.dvector], density
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        value, gradient, *_ = self.run.function(inputs[0].copy(), *self.run.plan.inputs)
+        value, gradient, *_ = self.density(inputs[0])
         outputs[0][0], outputs[1][0] = np.asarray(value), gradient
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.plain_scales import declare_scale, exactly
 from bayesreg.specification.priors.hyperparameters import LagCoefficients
@@ -21,7 +21,7 @@ from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
 
-_SHORT = 500  # A longer series is written row by row, where one earlier row is enough.
+_SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
 
 
@@ -63,23 +63,24 @@ def _learned_df() -> Any:
 def _correlated(
     stated: ArmaCorrelation | DecayCorrelation, series: Series, target: Floats, curve: Any, sd: Any
 ) -> None:
-    """One `MvNormal` for all the series of each length."""
+    """One `MvNormal` for all the series of each length, or each row given those before it."""
     sd, lengths = sd * np.ones(series.count), np.bincount(series.codes)
     if isinstance(stated, ArmaCorrelation):
         correlation, places = _arma(stated), stated.steps(series)[:, None].astype(float)
-        markov = not stated.ma and stated.hyperparameters[0].size == 1
+        # How many earlier rows tell all that the past can, or 0 if no few of them do.
+        memory = stated.ar.size if stated.ar and not stated.ma else 0
+        if memory > 1 and (series.gaps(places[:, 0])[~series.is_first] != 1).any():
+            memory = 0
     else:
         correlation, places = _decay(stated), series.places
-        markov = stated.kind == "exponential" and not stated.nugget and places.shape[1] == 1
+        memory = int(stated.kind == "exponential" and not stated.nugget and places.shape[1] == 1)
 
     cells = int(np.sum(lengths**2))
-    if markov and (lengths.max() > _SHORT or cells > _MOST_CELLS):
-        follows = np.flatnonzero(~series.is_first)
-        later, earlier = series.order[follows], series.order[follows - 1]
-        rho = correlation(places[later, 0] - places[earlier, 0])
-        mu = curve[later].inc(rho * sd[later] * ((target - curve) / sd)[earlier])
-        sd = sd[later].set(sd[later] * pt.sqrt(1 - rho**2))
-        pm.Normal("t", mu=mu, sigma=sd, observed=target, dims="row")
+    if memory and (lengths.max() > _SHORT or cells > _MOST_CELLS):
+        earlier, slopes, explained = _given_earlier_rows(correlation, places[:, 0], series, memory)
+        foreseen = pt.sum(slopes * ((target - curve) / sd)[earlier], axis=1)
+        mu, sigma = curve + sd * foreseen, sd * pt.sqrt(1 - explained)
+        pm.Normal("t", mu=mu, sigma=sigma, observed=target, dims="row")
         return
     if cells > _MOST_CELLS:
         raise TooLongForPymc(
@@ -93,6 +94,28 @@ def _correlated(
         cov = matrix * sd[members][..., :, None] * sd[members][..., None, :]
         name = f"t in series of {length}" if np.ptp(lengths) else "t"
         pm.MvNormal(name, mu=curve[members], cov=cov, observed=target[members])
+
+
+def _given_earlier_rows(
+    correlation: Any, times: Floats, series: Series, memory: int
+) -> tuple[Integers, Any, Any]:
+    """Regress each row's noise on that of the `memory` rows before it in its series.
+
+    It gives those rows and their slopes, both (N, memory), and the share of variance explained.
+    A memory above 1 needs series without gaps.
+    """
+    place, lags = np.argsort(series.order), np.arange(memory)
+    earlier = series.order[np.maximum(place[:, None] - 1 - lags, 0)]
+    first = np.maximum.accumulate(np.where(series.is_first, np.arange(series.count), 0))
+    available = np.minimum(place - first[place], memory)
+    if memory == 1:
+        slopes = correlation(np.abs(times[:, None] - times[earlier])) * available[:, None]
+        return earlier, slopes, slopes[:, 0] ** 2
+    rho, slopes = correlation(np.arange(memory + 1.0)), pt.zeros((memory + 1, memory))
+    for count in range(1, memory + 1):  # Yule and Walker's equations.
+        among = rho[np.abs(lags[:count, None] - lags[:count])]
+        slopes = slopes[count, :count].set(pt.linalg.solve(among, rho[1 : count + 1]))
+    return earlier, slopes[available], (slopes @ rho[1:])[available]
 
 
 def _decay(stated: DecayCorrelation) -> Any:

@@ -5,16 +5,15 @@ profile is climbed, scanned for further modes, and measured on both sides of its
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc import density
 from bayesreg.mcmc.frame import Frame, Warp, frame_at, irls_weights_at
+from bayesreg.mcmc.native import NativeDensity
 from bayesreg.mcmc.precision import Anchors, Structure, structure_of
 from bayesreg.mcmc.system import System, Tails
 from bayesreg.mcmc.unknowns import Family
@@ -38,9 +37,8 @@ class Plan:
     warp: Warp
     modes: list[Floats]  # Each one's η, the highest first.
 
-    @cached_property
-    def inputs(self) -> tuple[Any, ...]:
-        return self.frame.inputs(self.warp)
+    def density(self, kept: Floats | None = None, tune: int = 0) -> NativeDensity:
+        return self.frame.density(self.warp, kept, tune)
 
     @property
     def effort(self) -> Effort:
@@ -71,12 +69,11 @@ class _Profile:
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.zeros = frame, np.zeros(len(frame.origin))
-        self.inputs = frame.inputs(Warp.identity(frame.system.unknowns.size))
-        self.function = density.compiled(self.inputs)
+        self.density = frame.density(Warp.identity(frame.system.unknowns.size))
 
     def depth(self, theta: Floats) -> tuple[float, Floats]:
         """The negated profile and its gradient."""
-        value, gradient, *_ = self.function(np.concatenate([theta, self.zeros]), *self.inputs)
+        value, gradient, *_ = self.density(np.concatenate([theta, self.zeros]))
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return np.inf, np.zeros(len(theta))
         return -float(value), -gradient[: len(theta)]

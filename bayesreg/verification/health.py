@@ -4,7 +4,7 @@ The limits are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.results.draws import Draws
 from bayesreg.specification.subset import tested_columns
+from bayesreg.verification.sampled import sampled_identity
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -69,9 +70,15 @@ def plain(value: Any) -> Any:
 
 
 def health_of(draws: Draws) -> Health:
-    """Diagnose our own draws. Of a group with many levels, only some are looked at."""
+    """Diagnose our own draws. Of a group with many levels, only some are looked at.
+
+    Chains that ran the wrong density are unhealthy, however well they mixed.
+    """
     columns = tested_columns(draws.design.layout)
-    return health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names, columns)
+    found = health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names, columns)
+    if (ran := sampled_identity(draws)) and not ran.holds:
+        return replace(found, healthy=False, message=ran.message)
+    return found
 
 
 def health(

@@ -4,8 +4,9 @@ import os
 import pickle
 import signal
 import sys
+import time
 from dataclasses import FrozenInstanceError
-from itertools import count
+from threading import Timer
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from arviz_stats.base import array_stats
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.mcmc import density
+from bayesreg.common import progress
+from bayesreg.mcmc import nuts
 from bayesreg.results import empirical
 from bayesreg.specification.priors.simulate import Observations
 
@@ -69,7 +71,7 @@ def test_filip(reference):
 def test_chains_start_on_both_humps():
     model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.HalfCauchy(1))
     y = 10 + 0.2 * np.linspace(-1, 1, 12)
-    sigma = model.sample({"y": y}, seed=1, draws=50, tune=50).posterior["sigma"]
+    sigma = model.sample({"y": y}, seed=1, draws=50, tune=50).unknowns["sigma"]
     assert (np.median(sigma, axis=1) > 1).sum() == 2
 
 
@@ -182,6 +184,7 @@ def test_draws_cannot_change():
 
 def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
     model = br.Model("y ~ x")
+    monkeypatch.setattr(progress, "PATIENCE", 0)
     model.sample(LINE, **BRIEF)
     assert capfd.readouterr() == ("", "")
     monkeypatch.setenv("TERM", "xterm")
@@ -194,22 +197,25 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")
-def test_ctrl_c_raises(monkeypatch):
-    compiled, calls = density.compiled, count()
+def test_ctrl_c_raises_and_stops_every_chain(monkeypatch):
+    start, densities = nuts._start_nutpie, []
 
-    def interrupted(x, *inputs):
-        if next(calls) == 2000:
-            os.kill(os.getpid(), signal.SIGINT)
-        return compiled(inputs)(x, *inputs)
+    def interrupt_once_all_run(run, chain, density):
+        densities.append(density)
+        if len(densities) == 4:
+            Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return start(run, chain, density)
 
-    monkeypatch.setattr(density, "compiled", lambda _: interrupted)
+    monkeypatch.setattr(nuts, "_start_nutpie", interrupt_once_all_run)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            br.Model("y ~ x").sample(LINE, draws=200_000)
+            br.Model("y ~ x").sample(LINE, draws=1_000_000)
     finally:
         signal.signal(signal.SIGINT, before)
-    assert next(calls) < 200_000
+    done = [density.draws_done for density in densities]
+    time.sleep(0.1)
+    assert done == [density.draws_done for density in densities] and max(done) < 1_000_000
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.mcmc import density, frame, plain_noise, precision, system
+from bayesreg.mcmc import frame, plain_noise, precision, system
 from bayesreg.mcmc.plain_density import log_joint
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.priors.simulate import log_prior
@@ -115,7 +115,7 @@ def arbitrary_frame(priors, rows, rng):
     chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), weights)
     axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
     warp = frame.Warp(*rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes)
-    return chosen, chosen.inputs(warp)
+    return chosen, chosen.density(warp)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -126,19 +126,19 @@ def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
     for work in (40_000, 0):  # With P in full, if this model can need it, and without.
         monkeypatch.setattr(precision, "_WORK", work)
         monkeypatch.setattr(precision, "_WORK_BY_COLUMN", 0)
-        chosen, inputs = arbitrary_frame(priors, rows, rng)
-        function, unknowns = density.compiled(inputs), chosen.system.unknowns
+        chosen, density = arbitrary_frame(priors, rows, rng)
+        unknowns = chosen.system.unknowns
         x = rng.normal(size=unknowns.size + len(priors.names))
-        value, gradient, point, log_jacobian = function(x, *inputs)
+        value, gradient, point, log_jacobian = density(x)
 
-        def coordinates(x, function=function, inputs=inputs, chosen=chosen, unknowns=unknowns):
-            point = function(x, *inputs)[2]
+        def coordinates(x, density=density, chosen=chosen, unknowns=unknowns):
+            point = density(x)[2]
             named = chosen.named(point)
             own = {"w", "gamma", *priors.theta.names}
             logs = [np.log(named[name]).ravel() for name in named if name not in own]
             return np.concatenate([named["w"], unknowns.x(point[: unknowns.size]), *logs])
 
-        numeric = slopes(lambda x, f=function, inputs=inputs: f(x, *inputs)[0], x)
+        numeric = slopes(lambda x, density=density: density(x)[0], x)
         np.testing.assert_allclose(gradient, numeric, rtol=1e-4, atol=1e-4)
         assert np.linalg.slogdet(slopes(coordinates, x))[1] == pytest.approx(log_jacobian, abs=1e-6)
 
@@ -163,17 +163,19 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
     restated, size = system.restate(priors, rows), priors.theta.size
     weights = np.ones(len(restated.target))
     chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), weights)
-    inputs = chosen.inputs(frame.Warp.identity(size))
     x = np.random.default_rng(0).normal(size=size + len(priors.names))
-    gradient = density.compiled(inputs)(x, *inputs)[1]
+    gradient = chosen.density(frame.Warp.identity(size))(x)[1]
     np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)
 
 
-@pytest.mark.parametrize("correlation", [br.ARMA(1, time="t", by="s"), br.Decay("x", by="g")])
+@pytest.mark.parametrize(
+    "correlation", [br.ARMA(1, time="t", by="s"), br.ARMA(3, by="s"), br.Decay("x", by="g")]
+)
 def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, monkeypatch):
     model = br.Model(LINE, correlation=correlation, weights="k")
     _, rows, priors = model.prepare(TABLE, None, None)
-    point = {"w": np.ones((1, 3))} | priors.theta.named(x := np.array([[0.3, -0.4]]))
+    x = np.array([[0.3, -0.4, 0.6, 0.2][: priors.theta.size]])
+    point = {"w": np.ones((1, 3))} | priors.theta.named(x)
     whole = log_joint(priors, rows, point, x)[0]
     monkeypatch.setattr(plain_noise, "_SHORT", 0)
     assert model.to_pymc(TABLE).named_vars_to_dims["t"] == ("row",)

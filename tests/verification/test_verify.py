@@ -1,23 +1,22 @@
 """The verdict on our own sampler, and on draws whose faults are known."""
 
 import json
-import runpy
 from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import verdict as bench
 from scipy import signal, stats
 
 import bayesreg as br
-from bayesreg.verification.health import health
+from bayesreg.verification.health import health, health_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
-bench = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/verdict.py"))
 DATA = bench.random_table(np.random.default_rng(0), 30, 2)
+GROUPED = bench.grouped_table(np.random.default_rng(0), 60, 6)
+BARELY = {"draws": 5, "tune": 5, "chains": 1, "seed": 0}
 MODEL = br.Model("y ~ x0 + x1", prior=br.Normal(sd=3), noise=br.HalfNormal(2))
 
 
@@ -41,7 +40,7 @@ def judged(fit, posterior):
 
 
 def barely_sampled(model, *data):
-    return model.sample(*data, draws=5, tune=5, chains=1, seed=0)
+    return model.sample(*data, **BARELY)
 
 
 def test_agreement_states_what_it_could_have_seen(fit, draws):
@@ -70,16 +69,48 @@ def test_a_verdict_is_immutable_and_fit_for_json(fit, draws):
         verdict.status = "disagree"
 
 
-@pytest.mark.parametrize("seed", [0, 2, 15])
-def test_random_models_agree_and_planted_faults_do_not(seed):
-    model, data, fit = bench.random_case(seed)
+@pytest.mark.parametrize(
+    ("make_case", "seed"),
+    [(bench.random_case, 0), (bench.random_case, 15), (bench.structured_case, 9)],
+)
+def test_random_models_agree_and_planted_faults_do_not(make_case, seed):
+    _, model, data, fit = make_case(seed)
     draws = model.sample(data, seed=seed)
     assert br.verify(fit, draws).status == "agree"
-    for name, posterior in bench.planted(fit, draws.unknowns, np.random.default_rng(seed)):
+    for name, posterior in bench.planted(fit, draws, np.random.default_rng(seed)):
         assert judged(fit, posterior).status == "disagree", name
 
 
-@pytest.mark.parametrize("name", ["eight_schools", "mcycle_smooth", "sleepstudy"])
+@pytest.mark.parametrize("fault", bench.SAMPLER_FAULTS)
+def test_a_fault_in_the_sampler_alone_is_caught(fault):
+    model = br.Model("y ~ x + (x | g)", correlation=br.ARMA(1, time="time"))
+    with pytest.warns(br.BayesregWarning, match="Do not use these draws"):
+        draws = bench.sampled_with_fault(bench.SAMPLER_FAULTS[fault], model, GROUPED, **BARELY)
+    assert "the sampler ran" in health_of(draws).message
+
+
+def test_well_mixed_draws_of_the_wrong_density_are_rejected(fit):
+    fault = bench.SAMPLER_FAULTS["Prior sds off by 0.1%"]
+    verdict = br.verify(fit, bench.sampled_with_fault(fault, MODEL, DATA, seed=1))
+    assert verdict.status == "disagree" and "the sampler ran" in verdict.message
+    robust = replace(MODEL, likelihood=br.StudentT(4))
+    assert health_of(robust.sample(DATA, seed=1, draws=500)).healthy
+    assert not health_of(bench.sampled_with_fault(fault, robust, DATA, seed=1, draws=500)).healthy
+
+
+def test_groups_smooths_and_both_kinds_of_noise_agree_together():
+    model = br.Model(
+        "y ~ smooth(time, 6, period=12) + x + offset(z) + (x | g)",
+        noise=br.Varying("kind"),
+        correlation=br.ARMA(1, time="time", by="g"),
+    )
+    verdict = br.verify(model.fit(GROUPED), model.sample(GROUPED, seed=1, draws=500))
+    assert (verdict.status, verdict.skipped) == ("agree", {})
+    tested = set(verdict.table["quantity"])
+    assert {"cor(Intercept, x | g)", "ar[1]", "gamma[kind[T.b]]"} < tested
+
+
+@pytest.mark.parametrize("name", ["eight_schools", "mcycle_smooth"])
 def test_learned_scales_agree(models, name):
     model, data = br.read_model(models / f"{name}.toml")
     verdict = br.verify(model.fit(data), model.sample(data, seed=1))
