@@ -1,9 +1,7 @@
-"""What varying noise, Student-t noise and the horseshoe gain, at the sampler's default settings.
+"""What Student-t noise and the horseshoe gain, at the sampler's default settings.
 
 python benchmarks/beyond_exact.py
 """
-
-from pathlib import Path
 
 import arviz
 import numpy as np
@@ -18,21 +16,6 @@ def sampled(model, *data):
     divergences = int(tree["sample_stats"]["diverging"].sum())
     print(f"{model}\n  {divergences} divergences, least bulk ESS {ess:,.0f}")
     return draws
-
-
-def varying_noise():
-    data, mean = (
-        Path(__file__).parent.parent / "models/data/mcycle.csv",
-        "accel ~ gaussian(times, 12)",
-    )
-    results = {
-        "varying": sampled(br.Model(mean, noise=br.Varying("spline(times, 6)")), data),
-        "constant": br.Model(mean).fit(data),
-    }
-    for name, result in results.items():
-        early = result.predict({"times": np.linspace(2.4, 12, 50)})
-        half = (early["upper"] - early["lower"]).max() / 2
-        print(f"  {name}: elpd {result.loo(data).elpd:.1f}, widest band before 12 ms ±{half:.1f}")
 
 
 def outliers():
@@ -63,6 +46,5 @@ def sparsity():
 
 
 if __name__ == "__main__":
-    varying_noise()
     outliers()
     sparsity()

@@ -92,8 +92,8 @@ class Calibration:
         engine = "The exact engine" if self.engine == "exact" else "The sampler"
         if self.passed:
             text = (
-                f"{engine} passed: in {self.simulations:,} simulations, the ranks of all "
-                f"{len(table)} quantities are consistent with uniform ones."
+                f"{engine} passed: in {self.simulations:,} simulations, the intervals of all "
+                f"{len(table)} quantities held the true values as often as they should."
             )
         else:
             failed = table[~table["passed"]]

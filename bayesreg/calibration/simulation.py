@@ -19,7 +19,8 @@ from bayesreg.specification.rows import Rows
 from bayesreg.specification.subset import tested_columns
 
 _DRAWS = 99  # The truth is ranked among these.
-_THINNING = 10  # Ranks are uniform only among draws that are close to independent.
+# Ranks are uniform only among draws that are close to independent. Gaussian models mix faster.
+_THINNING, _GAUSSIAN_THINNING = 10, 5
 _TUNE = 200
 
 
@@ -61,7 +62,8 @@ def calibrate(
     design, rows, priors = model.prepare(data, target, weights)
     engine = engine or ("mcmc" if obstacle else "exact")
 
-    refit = _Exact(priors) if engine == "exact" else _Sampled(priors)
+    thinning = _THINNING if obstacle else _GAUSSIAN_THINNING
+    refit = _Exact(priors) if engine == "exact" else _Sampled(priors, thinning)
     with bar("Calibrating", simulations, progress) as advance:
 
         def advancing(rows: Rows, rng: np.random.Generator) -> Unknowns:
@@ -86,6 +88,7 @@ class _Exact:
 @dataclass
 class _Sampled:
     priors: Priors
+    thinning: int
     divergent: int = 0
     runs: int = 0
 
@@ -95,9 +98,9 @@ class _Sampled:
         seed = int(rng.integers(2**63))
         # The identity with the plain PyMC model costs more than a refit, and once is enough.
         options = Options(
-            seed=seed, draws=_DRAWS * _THINNING, tune=_TUNE, chains=1, identity=self.runs == 0
+            seed=seed, draws=_DRAWS * self.thinning, tune=_TUNE, chains=1, identity=self.runs == 0
         )
         self.runs += 1
         posterior, stats, _ = sample(self.priors, rows, options)
         self.divergent += bool(stats["diverging"].any())
-        return {name: values[0, ::_THINNING] for name, values in posterior.items()}
+        return {name: values[0, :: self.thinning] for name, values in posterior.items()}

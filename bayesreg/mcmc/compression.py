@@ -65,7 +65,7 @@ def _rotate_levels_out(
     values = np.hstack([group.values for group in groups])
     member = np.unique(cell, return_index=True)[1]
     least = [_ROUNDING * np.sqrt(np.bincount(cell, column**2)) for column in values.T]
-    found_dense, found_values, found_members = [], [], []
+    found_dense, found_values, found_members = list[Floats](), list[Floats](), list[Integers]()
     for j in range(values.shape[1]):
         lengths = np.sqrt(np.bincount(cell, values[:, j] ** 2))
         kept = lengths > least[j]

@@ -34,6 +34,11 @@ class Spacing(NamedTuple):
     distances: Any  # The distinct ones. A filter's are from row to row, and −1 starts a series.
     which: Any  # Each row's distance, or each pair's.
 
+    @property
+    def by_pair(self) -> bool:
+        """Whether each series has a dense matrix, and no filter."""
+        return bool(self.form[0] > _MARKOV)
+
 
 def independent() -> Spacing:
     """The spacing of no correlated rows at all."""
@@ -73,7 +78,8 @@ def _times(left: Floats, right: Floats) -> Floats:
 @loop
 def _sandwich(outer: Floats, inner: Floats) -> Floats:
     """outer @ inner @ outerᵀ, for a symmetric inner."""
-    return _times(outer, _times(outer, inner).T.copy())
+    result: Floats = _times(outer, _times(outer, inner).T.copy())
+    return result
 
 
 @loop

@@ -15,6 +15,8 @@ from bayesreg.mcmc.native import NativeDensity
 from bayesreg.mcmc.precision import Anchors, Structure, shares
 from bayesreg.mcmc.system import System, Tails
 
+_WORK_BY_ROW = 50  # A row's own density, its groups and its gradient, in multiplications.
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -32,6 +34,14 @@ class Frame:
     @cached_property
     def residual(self) -> Floats:
         return self.system.residual(self.origin)
+
+    @property
+    def work(self) -> float:
+        """Roughly how many multiplications one step takes."""
+        system, spacing = self.system, self.system.spacing
+        rows = system.plain.size + _WORK_BY_ROW * len(system.target)
+        dense_series = np.sum(np.diff(spacing.bounds) ** 3.0) / 3 if spacing.by_pair else 0
+        return float(rows + 3 * len(self.structure.pattern.updates) + dense_series)
 
     @cached_property
     def _inputs(self) -> list[Any]:
@@ -65,8 +75,11 @@ class Frame:
         independent = np.arange(len(system.tails)) >= system.correlated
         places = unknowns.effect_places()
         pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
+        normal, student, laplace = (independent & (system.tails == kind) for kind in Tails)
         return density.Extras(
-            *(np.flatnonzero(independent & (system.tails == kind)) for kind in Tails),
+            np.flatnonzero(normal),
+            np.flatnonzero(student),
+            np.flatnonzero(laplace),
             unknowns.log_df[0],
             places,
             np.diag(pairs).astype(float),

@@ -20,24 +20,29 @@ import pymc as pm
 import pytensor
 from numba import types
 from numba.extending import intrinsic, overload
+from numba.np.numpy_support import carray
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc import correlation, density, sparse, system, unknowns
+from bayesreg.mcmc import correlation, density, sparse
+from bayesreg.mcmc.system import Spreads
+from bayesreg.mcmc.unknowns import Family, effects_root
 
-_DOUBLES = types.CPointer(types.double)
+_GRAPH: list[Any] = [density, correlation, sparse, Spreads, Family, effects_root]  # All its code.
+_DOUBLES = types.CPointer(types.double)  # type: ignore[no-untyped-call]
 _ROW = 4  # An address and up to three lengths.
 
-# nutpie takes a positive result for a divergence, and a negative one for an error.
+# nutpie takes the result 1 for a divergence. A negative one would make it panic.
 _DENSITY = """
 def log_density(size, x, gradient, value, address):
     table = carray(address, ({count}, {row}), np.int64)
+    value[0] = np.nan
     if {stopped}[0]:
-        return -1
+        return 1
     try:
-        height, slopes, point, log_jacobian = evaluate(carray(x, size), {inputs})
+        height, slopes, point, log_jacobian = evaluate(carray(x, size), ({inputs}))
     except Exception:
-        return -1
+        return 1
     value[0] = height.item()
     reached, finite = {reached}, np.isfinite(value[0])
     for j in range(len(point)):
@@ -88,14 +93,13 @@ class NativeDensity:
         return int(self._number[0]) + self._tune
 
     def stop(self) -> None:
-        """Make the next step fail. Left to itself, nutpie would finish a draw of 1,000 steps."""
+        """End the draw at its next step. Left to itself, nutpie might take 1,000 more."""
         self._stopped[0] = 1
 
     def __call__(self, x: Floats) -> tuple[float, Floats, Floats, float]:
         """The log density of x, its gradient, the point (θ, δ) and the log Jacobian."""
         self._x[:] = x
-        if self.log_density.ctypes(*self._arguments) < 0:
-            raise RuntimeError("The sampler's compiled density failed.")
+        self.log_density.ctypes(*self._arguments)
         return self._value[0], self._gradient.copy(), self._reached[:-1].copy(), self._reached[-1]
 
 
@@ -117,9 +121,9 @@ def _functions(kinds: tuple[tuple[str, int], ...]) -> tuple[Any, Any]:
 
 
 def _c_function(name: str, source: str, arguments: list[Any]) -> Any:
-    graph = (inspect.getsource(each) for each in (density, correlation, sparse, system, unknowns))
+    graph = map(inspect.getsource, _GRAPH)
     key = sha256("".join([source, *graph, pm.__version__, pytensor.__version__]).encode())
-    names = {"np": np, "carray": numba.carray, "pointer": _pointer, "evaluate": _evaluate}
+    names = {"np": np, "carray": carray, "pointer": _pointer, "evaluate": _evaluate}
     function = compile_numba_function_src(
         source, name, globals() | names, cache_key=key.hexdigest()
     )
@@ -127,7 +131,7 @@ def _c_function(name: str, source: str, arguments: list[Any]) -> Any:
     return numba.cfunc(signature, cache=bool(pytensor.config.numba__cache))(function)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _pointer(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
@@ -135,12 +139,12 @@ def _pointer(_: Any, address: Any) -> Any:
     return types.voidptr(address), generate
 
 
-def _evaluate(x, *inputs):  # type: ignore[no-untyped-def]
+def _evaluate(x, inputs):  # type: ignore[no-untyped-def]
     """Stands for the graph in compiled code."""
 
 
-@overload(_evaluate)  # type: ignore[untyped-decorator]
-def _build_graph(x, *inputs):  # type: ignore[no-untyped-def]
+@overload(_evaluate, inline="always")
+def _build_graph(x, inputs):  # type: ignore[no-untyped-def]
     """Numba calls this only when its cache has no machine code."""
     function = density.compiled(tuple((str(each.dtype), each.ndim) for each in inputs))
-    return lambda x, *inputs: function(x, *inputs)
+    return lambda x, inputs: function(x, *inputs)

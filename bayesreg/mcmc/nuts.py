@@ -81,8 +81,8 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     run = _Run(chosen, options.draws or draws, options.tune or tune, target_accept)
     with one_blas_thread():  # The chains share the cores.
         points, stats = _chains(run, options)
-        if options.tune is None and stats["diverging"].any():
-            # The usual remedy, so that the user need not know it. The first run is discarded.
+        if run.tune >= tune and stats["diverging"].any():
+            # The usual remedy, unless the user asked for a hasty run. The first run is discarded.
             run = replace(run, target_accept=_CAUTIOUS_ACCEPT)
             points, stats = _chains(run, options)
         log_jacobians = np.array(in_parallel(partial(_to_model_coordinates, chosen), list(points)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pytensor
 from pymc.model.transform.conditioning import remove_value_transforms
-from scipy.special import expit, log_expit
+from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.plain import block_name, covariance_names, declare
@@ -68,17 +68,22 @@ def log_joint(priors: Priors, rows: Rows, points: Unknowns, x: Floats) -> tuple[
             for _ in range(_NUDGES):
                 w, at = (v * (1 + ROUNDING * rng.normal(size=len(v))) for v in (point["w"], x[k]))
                 wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
-            found[:, k] = density, 8 * ROUNDING * size + _residual_rounding(priors, rows, point)
+            found[:, k] = density, 8 * ROUNDING * size + _rows_rounding(priors, rows, point)
             found[1, k] += _FLOOR + 8 * wobble
     return found[0], found[1]
 
 
-def _residual_rounding(priors: Priors, rows: Rows, point: Unknowns) -> float:
-    """The residuals r are off by some δ, which moves ‖r‖²/2 by ‖r‖δ + δ²/2, in noise sds."""
+def _rows_rounding(priors: Priors, rows: Rows, point: Unknowns) -> float:
+    """The residuals r are off by some δ, which moves ‖r‖²/2 by ‖r‖δ + δ²/2, in noise sds.
+
+    Student-t's constant is also the difference of two large logs of the Gamma function.
+    """
     noise = observation_model(priors, rows, point)
     sizes = np.abs(rows.target) + abs(rows.phi) @ np.abs(point["w"])
     blur = ROUNDING * np.linalg.norm(sizes / noise.scale)
-    return float((np.linalg.norm((rows.target - noise.location) / noise.scale) + blur) * blur)
+    length = np.linalg.norm((rows.target - noise.location) / noise.scale)
+    constants = 0 if noise.df is None else len(rows) * np.abs(gammaln(noise.df / 2)).item()
+    return float((length + blur) * blur + ROUNDING * constants)
 
 
 def _settings(priors: Priors, point: Unknowns, x: Floats) -> Iterator[Setting]:

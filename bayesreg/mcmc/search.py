@@ -23,6 +23,8 @@ _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
 _SCAN = np.linspace(-30, 30, 121)
 _NEGLIGIBLE = 6.0  # A mode this far below the highest, in log density, gets no chain.
 _REACH = 3.0  # The profile is measured where a normal would be this many sds from its peak.
+_MANY = 300  # Coefficients.
+_COSTLY = 500_000  # Multiplications in a step. Past this, the usual chains would take minutes.
 
 
 class Effort(NamedTuple):
@@ -49,9 +51,13 @@ class Plan:
         if (system.tails == Tails.LAPLACE).any():
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
-        if narrow and not (system.tails.any() or self.drops_links):
-            return Effort(1500, 300, 0.8)
-        return Effort(2000, 500, 0.8 if narrow else 0.95)
+        plain = not (system.tails.any() or self.drops_links)
+        # With many coefficients the steps are small already.
+        many = plain and self.frame.structure.full and len(system.columns) > _MANY
+        accept = 0.8 if narrow or many else 0.95
+        if plain and self.frame.work > _COSTLY:
+            return Effort(750, 300, min(accept, 0.9))
+        return Effort(1500, 300, accept) if narrow and plain else Effort(2000, 500, accept)
 
     @property
     def drops_links(self) -> bool:

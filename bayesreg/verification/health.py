@@ -108,20 +108,20 @@ def health(
             "check the model's priors and starting values, and sample again."
         )
     elif draws < _LEAST_DRAWS or not chains:
-        fault = f"The chains are too short, at {draws} draws; sample at least 1,000 in each."
+        fault = f"The chains are too short, at {draws} draws; sample again with draws=1000."
     elif not moving.all():
         fault = (
             f"A chain is stuck at one value of {labels[np.argmin(moving)]}; "
-            "sample again with more tuning steps."
+            "sample again with more tuning steps, such as tune=2000."
         )
     elif divergences:
         fault = (
-            f"{divergences:,} of {chains * draws:,} draws diverged, so the chains may have missed "
-            "part of the posterior; sample again with more tuning steps, or with tighter priors "
-            "on the scales."
+            f"{divergences:,} of {chains * draws:,} draws diverged: the sampler lost accuracy "
+            "there, and may have missed part of the posterior; sample again with more tuning "
+            "steps, such as tune=2000, or with narrower priors on the standard deviations."
         )
     elif chains == 1:
-        fault = "One chain cannot show that it has converged; sample four."
+        fault = "One chain cannot show that it has converged; sample again with chains=4."
     else:
         fault = _poor_mixing(table, chains, draws)
     return Health(not fault, fault or _reassurance(table, divergences), divergences, table)
@@ -158,14 +158,16 @@ def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
     if ess.min() < MIN_ESS and (rhat.max() < 1.1 or chains * draws < MIN_ESS):
         enough = np.ceil(draws * max(2, 5 * MIN_ESS / max(ess.min(), 1)) / 1000)
         return (
-            f"The chains are too short: the effective sample size of {ess.idxmin()} is "
-            f"{int(ess.min())}, below {MIN_ESS}; sample about {1000 * enough:,.0f} draws in each."
+            f"The chains are too short: for {ess.idxmin()} they are worth {int(ess.min())} "
+            f"independent draws (the effective sample size), and {MIN_ESS} are needed; sample "
+            f"again with draws={1000 * enough:.0f}."
         )
     if rhat.max() > MAX_RHAT:
         worst = np.ceil(1000 * rhat.max()) / 1000  # Rounded up, or it might print as the limit.
         return (
-            f"The chains have not mixed: R-hat of {rhat.idxmax()} is {worst:.3f}, above "
-            f"{MAX_RHAT}; sample again with more tuning steps and more draws."
+            f"The chains have not mixed: they give different answers for {rhat.idxmax()} (R-hat is "
+            f"{worst:.3f}, and should be at most {MAX_RHAT}); sample again with longer chains, "
+            f"such as tune=2000 and draws={4 * draws}."
         )
     return ""
 
@@ -173,6 +175,7 @@ def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
 def _reassurance(table: pd.DataFrame, divergences: int | None) -> str:
     ess = table[["ess_bulk", "ess_tail"]].min(axis=None)
     return (
-        f"The chains are healthy: R-hat is at most {table['r_hat'].max():.3f}, and the effective "
-        f"sample size at least {ess:,.0f}{'' if divergences is None else ', with no divergences'}."
+        f"The chains are healthy: they agree with each other (R-hat is at most "
+        f"{table['r_hat'].max():.3f}), and are worth at least {ess:,.0f} independent draws (the "
+        f"effective sample size).{'' if divergences is None else ' No draw diverged.'}"
     )

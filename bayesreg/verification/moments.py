@@ -29,7 +29,10 @@ from bayesreg.verification.quantities import (
 LEVEL = 0.001  # The chance that correct draws fail any test at all.
 COLUMNS = ["quantity", "statistic", "exact", "sampled", "mcse", "ess", "z", "limit"]
 
-_LINKS = 600  # The most pairs of a linear quantity and a hyperparameter that are tested.
+# A statistic of two quantities is one of these, followed by the hyperparameter's name.
+DEPENDENCE, SPREAD_DEPENDENCE = "dependence on ", "dependence of spread on "
+
+_PAIRS = 600  # The most pairs of a linear quantity and a hyperparameter that are tested.
 
 # Each is named, and bounded by two exact quantiles.
 _REGIONS = {
@@ -160,15 +163,15 @@ def _dependence(fit: Fit, linear: LinearQuantities, theta: Quantities) -> Iterat
     all_outside, rng = outside.mean(axis=0, keepdims=True), np.random.default_rng(0)
     for j, name in enumerate(theta.names):
         level, spread = weights[j].sum() - 2 * middle[j], weights[j].sum() - 2 * (high - low)[j]
-        some = np.sort(rng.permutation(len(above))[: _LINKS // len(theta.names)])
-        names, statistic = linear.named(some), f"spread's link to {name}"
-        yield _tested(names, f"link to {name}", above[some] * sampled[j], level[some], error)
+        some = np.sort(rng.permutation(len(above))[: _PAIRS // len(theta.names)])
+        names, statistic = linear.named(some), SPREAD_DEPENDENCE + name
+        yield _tested(names, DEPENDENCE + name, above[some] * sampled[j], level[some], error)
         yield _tested(names, statistic, outside[some] * sampled[j], spread[some], error)
-        if len(outside) > 1:  # Weak links add up.
+        if len(outside) > 1:  # Weak dependences add up.
             series = all_outside * sampled[j]
             yield _tested(["all coefficients"], statistic, series, spread.mean(), error)
         series, expected = sampled[:j] * sampled[j], exact[:j] @ weights[j]
-        yield _tested(theta.names[:j], f"link to {name}", series, expected, error)
+        yield _tested(theta.names[:j], DEPENDENCE + name, series, expected, error)
 
 
 def _predictions(

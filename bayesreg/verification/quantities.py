@@ -85,7 +85,8 @@ def probe_rows(fit: Fit, rows: Rows | None, order: Integers) -> ProbeRows:
 def applied(matrix: csr_array, w: Floats) -> Floats:
     """The draws (K, chain, draw) of matrix @ w."""
     used = np.unique(matrix.indices)
-    return np.moveaxis(w[..., used] @ matrix[:, used].toarray().T, -1, 0)
+    values: Floats = w[..., used] @ matrix[:, used].toarray().T
+    return np.moveaxis(values, -1, 0)
 
 
 def linear_quantities(fit: Fit, w: Floats, probes: ProbeRows) -> tuple[LinearQuantities, list[str]]:
@@ -177,7 +178,8 @@ def uncrossed_valley(fit: Fit, sampled: Mapping[str, Floats]) -> tuple[str, floa
         # Draws cannot tell whether they missed a mode with much less than 1% of the mass.
         with np.errstate(divide="ignore"):
             ends = stretch(marginal.quantiles([0.005, 0.995])[:, 0])
-        edges = back(np.linspace(*np.nan_to_num(ends, neginf=-345, posinf=345), 50))
+        low, high = np.nan_to_num(ends, neginf=-345, posinf=345)
+        edges = back(np.linspace(low, high, 50))
         mass = np.diff(marginal.cdf(edges))
         banks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
         if (valley := np.flatnonzero(mass < 0.05 * banks)).size:

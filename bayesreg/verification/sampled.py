@@ -21,7 +21,8 @@ class SampledIdentity(NamedTuple):
     @property
     def clause(self) -> str:
         if self.holds:
-            return f"the density sampled matches the PyMC model's to within {self.tolerance:.2g}"
+            within = f"to within {self.tolerance:.2g}"
+            return f"the log density that the sampler ran is the PyMC model's, {within}"
         return (
             f"the log density that the sampler ran differs from the PyMC model's by "
             f"{abs(self.gap):.2g} where rounding allows {self.tolerance:.2g}, which is a fault in "

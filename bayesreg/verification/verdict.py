@@ -13,7 +13,7 @@ from bayesreg.common.display import to_spread
 from bayesreg.common.public import Public
 from bayesreg.verification.health import Health, plain
 from bayesreg.verification.identity import Identity
-from bayesreg.verification.moments import COLUMNS, DrawComparison
+from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 from bayesreg.verification.sampled import SampledIdentity
 
 type Status = Literal["agree", "disagree", "inconclusive"]
@@ -28,7 +28,7 @@ class Verdict(Public):
 
     Attributes:
         status: "agree", "disagree" or "inconclusive".
-        message: One sentence: what could have been seen, what differs, or what to do.
+        message: How small an error the tests could have seen, or what differs, or what to do.
         health: The chains' diagnostics.
     """
 
@@ -84,14 +84,16 @@ class Verdict(Public):
             table = comparison.table
             failed = int((table["z"].abs() > table["limit"]).sum())
             parts["comparison"] = (
-                f"{failed or 'None'} of {len(table):,} tests failed; the largest difference is "
-                f"{table['z'].abs().max():,.1f} Monte Carlo errors."
+                f"{failed or 'None'} of {len(table):,} tests failed. The largest difference "
+                f"between the draws and the exact posterior is {table['z'].abs().max():,.1f} "
+                f"standard errors, and chance can give up to {table['limit'].min():.1f}."
             )
         if identity := self.identity:
             gap, tolerance = identity.worst
             parts["identity"] = (
-                f"It {'holds' if identity.holds else 'fails'}: the log densities differ by "
-                f"{abs(gap):.2g}, where rounding allows {tolerance:.2g}."
+                f"The PyMC model and the exact solution have "
+                f"{'the same log density' if identity.holds else 'different log densities'}: the "
+                f"gap is {abs(gap):.2g}, and rounding allows {tolerance:.2g}."
             )
         if self.sampled:
             parts["sampler"] = self.sampled.message
@@ -145,9 +147,10 @@ def weigh(
         return "disagree", f"{sentence[0].upper()}{sentence[1:]}."
     if valley:
         return "inconclusive", (
-            f"The exact posterior of {valley[0]} has two modes, either side of {valley[1]:.3g}, "
-            "and the chains seldom cross between them, so they cannot weigh them; this usually "
-            "means that a prior is at odds with the data, so widen or move it."
+            f"The exact posterior of {valley[0]} has two modes (peaks), one on each side of "
+            f"{valley[1]:.3g}. The chains seldom cross between them, so they cannot tell how "
+            "probable each is. This often means that a prior is at odds with the data: widen it "
+            "or move it."
         )
     if not health.healthy:
         return "inconclusive", health.message
@@ -159,40 +162,37 @@ def weigh(
     slowest = comparison.table.loc[comparison.table["ess"].idxmin()]
     if slowest["ess"] < _MIN_ESS:
         return "inconclusive", (
-            f"The chains mix slowly in {slowest['quantity']}, with an effective sample size of "
-            f"{int(slowest['ess'])}; sample ten times as many draws."
+            f"The chains move slowly in {slowest['quantity']}, where they are worth only "
+            f"{int(slowest['ess'])} independent draws; sample ten times as many draws."
         )
     densities = ""
-    if identity and sampled:
-        tolerance = max(identity.worst[1], sampled.tolerance)
-        densities = (
-            f", and the exact, declared and sampled log densities match to within {tolerance:.2g}"
-        )
-    elif identity:
-        densities = (
-            f", and the exact and declared log densities match to within {identity.worst[1]:.2g}"
-        )
+    if identity:
+        tolerance = max(identity.worst[1], sampled.tolerance if sampled else 0)
+        sides = "The exact solution, the PyMC model and the sampler"
+        sides = sides if sampled else "The exact solution and the PyMC model"
+        densities = f" {sides} also have the same log density, to within {tolerance:.2g}."
     return "agree", (
-        f"The draws match the exact posterior in all {len(comparison.table):,} tests, which could "
-        f"have seen a shift of {comparison.resolution:.2f} posterior sd{densities}."
+        f"The sampler's draws match the exact posterior in all {len(comparison.table):,} tests, "
+        f"which could have detected a shift of {comparison.resolution:.2f} posterior standard "
+        f"deviations in any estimate.{densities}"
     )
 
 
 def _difference(comparison: DrawComparison) -> str:
     quantity, statistic, exact, sampled, mcse, _, z, _ = comparison.worst
     drawn, expected = (to_spread(value, 10 * mcse) for value in (sampled, exact))
-    values = f"{drawn} in the draws against {expected} exactly"
-    errors = f"{abs(z):,.1f} Monte Carlo errors"
-    if statistic.startswith("share"):
+    values = f"{drawn} in the draws against {expected} in the exact posterior"
+    errors = f"{abs(z):,.1f} standard errors"
+    if statistic.startswith((DEPENDENCE, SPREAD_DEPENDENCE)):
+        subject = quantity if statistic.startswith(DEPENDENCE) else f"the spread of {quantity}"
+        other = statistic.removeprefix(DEPENDENCE).removeprefix(SPREAD_DEPENDENCE)
+        return f"the dependence between {subject} and {other} scores {values} ({errors} apart)"
+    if statistic not in ("mean", "sd"):
         return f"the {statistic} of {quantity} is {values} ({errors} apart)"
-    if "link" in statistic:
-        subject = f"the spread of {quantity}" if statistic.startswith("spread") else quantity
-        scale = statistic.partition("link to ")[2]
-        return f"the dependence between {subject} and {scale} scores {values} ({errors} apart)"
     size = f"{abs(sampled / exact - 1):.0%}" if statistic == "sd" else ""
     sds = comparison.table.query("statistic == 'sd' and quantity == @quantity")["exact"]
     if statistic == "mean" and len(sds):
-        size = f"{abs(sampled - exact) / sds.iloc[0]:,.2f} posterior sd"
+        size = f"{abs(sampled - exact) / sds.iloc[0]:,.2f} posterior standard deviations"
     apart = f"{size}, or {errors}" if size else errors
     return f"the {statistic} of {quantity} is {values} ({apart} apart)"
 
@@ -200,7 +200,7 @@ def _difference(comparison: DrawComparison) -> str:
 def _mismatch(identity: Identity) -> str:
     gap, tolerance = identity.worst
     what = "log evidence" if identity.constant else "log density"
-    note = " (their posteriors have one shape)" if identity.constant else ""
+    note = " (the gap is constant, so the posteriors are the same)" if identity.constant else ""
     return (
         f"the PyMC model's {what} differs from the exact one by {abs(gap):.2g} where rounding "
         f"allows {tolerance:.2g}{note}"

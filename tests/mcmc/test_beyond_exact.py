@@ -1,4 +1,4 @@
-"""Outliers, varying noise and sparsity: the models that only sampling can fit."""
+"""Outliers and sparsity: the models that only sampling can fit."""
 
 import numpy as np
 import pytest
@@ -7,16 +7,6 @@ from test_sample import assert_matches
 import bayesreg as br
 
 SHORT = {"seed": 1, "chains": 2, "draws": 600, "tune": 300}
-
-
-def test_varying_noise_on_mcycle(models):
-    data, mean = models / "data/mcycle.csv", "accel ~ gaussian(times, 12)"
-    draws = br.Model(mean, noise=br.Varying("spline(times, 6)")).sample(data, **SHORT)
-    assert not draws.sampler_stats["diverging"].any()
-    assert draws.loo().elpd > br.Model(mean).fit(data).loo(data).elpd + 30
-    early = draws.predict({"times": np.linspace(2.4, 12, 20)})
-    assert ((early["upper"] - early["lower"]) / 2 < 12).all()
-    assert "gamma[spline(times, 6)[1]]" in draws.summary().index
 
 
 def test_outliers_do_not_drag_the_student_slope():
@@ -44,6 +34,7 @@ def test_the_horseshoe_beats_ridge_on_a_sparse_truth():
     assert errors[0] < 0.7 * errors[1]
 
 
+@pytest.mark.filterwarnings("error:Do not use these draws")
 @pytest.mark.parametrize(
     "limit",
     [

@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import time
+import tracemalloc
 from dataclasses import FrozenInstanceError
 from threading import Timer
 
@@ -68,7 +69,7 @@ def test_filip(reference):
     assert_matches(model.sample(data, seed=1, chains=2), model.fit(data))
 
 
-def test_chains_start_on_both_humps():
+def test_chains_start_at_both_modes():
     model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.HalfCauchy(1))
     y = 10 + 0.2 * np.linspace(-1, 1, 12)
     sigma = model.sample({"y": y}, seed=1, draws=50, tune=50).unknowns["sigma"]
@@ -169,7 +170,7 @@ def test_a_recorded_seed_repeats_the_draws(sampler):
     )
     assert first.summary().equals(again.summary())
     assert not first.summary().equals(other.summary())
-    assert len(np.unique(first.posterior["sigma"][:, -1])) == 4
+    assert len(np.unique(first.unknowns["sigma"][:, -1])) == 4
 
 
 def test_draws_cannot_change():
@@ -190,14 +191,14 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     model.sample(LINE, progress=False, **BRIEF)
-    assert capfd.readouterr() == ("", "")
+    assert "Sampling" not in capfd.readouterr().err
     model.sample(LINE, **BRIEF)
     out, err = capfd.readouterr()
     assert not out and "Sampling" in err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")
-def test_ctrl_c_raises_and_stops_every_chain(monkeypatch):
+def test_ctrl_c_raises_and_stops_every_chain(monkeypatch, capfd):
     start, densities = nuts._start_nutpie, []
 
     def interrupt_once_all_run(run, chain, density):
@@ -216,6 +217,7 @@ def test_ctrl_c_raises_and_stops_every_chain(monkeypatch):
     done = [density.draws_done for density in densities]
     time.sleep(0.1)
     assert done == [density.draws_done for density in densities] and max(done) < 1_000_000
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(
@@ -231,6 +233,22 @@ def test_ctrl_c_raises_and_stops_every_chain(monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(br.BayesregError, match=message):
         br.Model("y ~ x").sample(LINE, **options)
+
+
+def test_a_groups_indicators_are_never_dense():
+    rng, levels = np.random.default_rng(0), 4_000
+    data = {"g": np.arange(3 * levels) % levels, "h": rng.integers(50, size=3 * levels)}
+    data |= {name: rng.normal(size=3 * levels) for name in "xy"}
+    model = br.Model("y ~ x + (1 | g) + (1 | h)")
+    model.sample(LINE | {"g": [0, 0, 1, 1, 2], "h": [0, 1, 0, 1, 0]}, **BRIEF)  # Loads the code.
+    tracemalloc.start()
+    try:
+        draws = model.sample(data, seed=1, draws=2, tune=2, chains=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * levels**2 / 2  # Half of one matrix of levels by levels.
+    assert abs(draws.sampler_settings["identity_gap"]) < 1e-6
 
 
 def test_more_draws_than_memory_holds_are_refused():

@@ -9,6 +9,7 @@ import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.mcmc import frame, plain_noise, precision, system
 from bayesreg.mcmc.plain_density import log_joint
+from bayesreg.mcmc.settings import INTERPRETED
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.priors.simulate import log_prior
 
@@ -188,7 +189,7 @@ def test_the_plain_model_reports_hyperparameters_as_the_draws_do():
     _, rows, priors = model.prepare(TABLE, None, None)
     plain, names = model.to_pymc(TABLE), priors.theta.names
     outputs = [*(plain[name] for name in (*names, "w")), plain["t"].owner.inputs[-1]]
-    *values, w, cov = pytensor.function([], outputs, mode="FAST_COMPILE")()
+    *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()
     named = dict(zip(names, values, strict=True)) | {"w": w}
     expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.target)
     assert total_log_likelihood(priors, rows, named) == pytest.approx(expected)

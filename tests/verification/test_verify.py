@@ -137,7 +137,7 @@ def test_a_disagreement_names_the_quantity_and_the_amount(fit):
     posterior["w"][..., 2] += 0.5 * fit.summary().loc["x1", "sd"]
     message = judged(fit, posterior).message
     assert message.startswith("The mean of x1 is ")
-    assert float(message.split("(")[1].split(" posterior sd")[0]) == pytest.approx(0.5, abs=0.06)
+    assert float(message.split("(")[1].split()[0]) == pytest.approx(0.5, abs=0.06)
 
 
 def test_lost_dependence_between_weights_and_noise_is_seen():
