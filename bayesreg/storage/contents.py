@@ -15,6 +15,8 @@ from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.archive import Damaged
 
+_LARGEST_LOG = 745  # Of any positive double, in size.
+
 
 @dataclass(frozen=True)
 class SavedFit:
@@ -36,7 +38,8 @@ class SavedFit:
         )
         _require(
             np.isfinite(summary.factor).all()
-            and summary.count >= 0
+            and 0 <= summary.count <= summary.rows + 1
+            and abs(summary.log_weights) <= _LARGEST_LOG * summary.rows
             and min(summary.rows, summary.dropped) >= 0
             and (self.forget is None or 0 < self.forget <= 1),
             "the summary of the rows holds impossible numbers",

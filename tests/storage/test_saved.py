@@ -109,6 +109,37 @@ def test_an_earlier_file_is_saved_again_with_the_same_answers(file, path):
     assert_same(earlier, again(earlier, path), table(42)[39:])
 
 
+def test_fits_that_round_a_level_differently_do_not_merge_in_either_order(path):
+    def with_unrounded_level(record):
+        record.update(json.loads(json.dumps(record).replace("T.0.3]", f"T.{3 * 0.1}]")))
+        record["design"]["categories"]["C(g)"]["levels"][1] = str(3 * 0.1)
+
+    rows = table().assign(g=lambda t: t["herd"] % 2 * 3 * 0.1)
+    (newer := br.Model("y ~ C(g)").fit(rows)).save(path)
+    older = br.load(rewritten(path, with_unrounded_level, source=path))
+    for fits in ((older, newer), (newer, older)):
+        with pytest.raises(br.BayesregError, match="different rounding"):
+            br.merge(*fits)
+    assert len(older.update(rows[:9]).mean) == 2
+
+
+@pytest.mark.parametrize("name", ["line", "bases", "pooled", "dot"])
+def test_a_version_1_fit_updates_and_merges_as_a_new_fit_does(name):
+    earlier, rows, later = br.load(FOLDER / "version_1" / f"{name}.fit"), table(), table(60)[40:]
+    fresh = MODELS[name].fit(rows)
+    for step in (lambda fit: fit.update(later), lambda fit: br.merge(fit, fit)):
+        found, expected = step(earlier).predict(later), step(fresh).predict(later)
+        for column in ("mean", "sd"):
+            assert (abs(found[column] - expected[column]) < 1e-3 * expected["sd"]).all()
+
+
+def test_a_version_1_fit_takes_plain_times_as_utc_in_new_rows_and_in_its_formula():
+    """The file has y = hours since midnight in Tokyo + 100 × I(hour > '2024-03-01 09:00')."""
+    fit = br.load(FOLDER / "zoned_version_1.fit")
+    plain = pd.DataFrame({"hour": pd.to_datetime(["2024-03-01 08:00", "2024-03-01 10:00"])})
+    np.testing.assert_allclose(fit.predict(plain)["mean"], [8 + 9, 10 + 9 + 100])
+
+
 def test_a_repeated_batch_is_noticed_after_loading(path):
     first, second = table()[:20], table()[20:]
     loaded = again(MODELS["line"].fit(first).update(second), path)

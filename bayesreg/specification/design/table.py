@@ -177,14 +177,13 @@ class Design:
                     f"and {theirs.baseline!r}. Fix the levels beforehand, the baseline first: "
                     f"C({spelled(column)}, levels=[…])."
                 )
-        sightings = {label: coding.sighting for label, coding in other.codings.items()}
-        design = self.extended(other.kinds, sightings) if self.kinds else other
-        for label, sighting in sightings.items():
-            if respelled := sighting.levels.difference(design.codings[label].seen):
+            if respelled := mine.rounded_differently(theirs):
                 raise BayesregError(
                     f"The fits spell the level {min(respelled)!r} of {label} with different "
-                    "rounding. Fit the older one again, or give its rows to update."
+                    "rounding. Fit the older one again, or give the newer one's rows to its update."
                 )
+        sightings = {label: coding.sighting for label, coding in other.codings.items()}
+        design = self.extended(other.kinds, sightings) if self.kinds else other
         return design.remembering(other.conventions)
 
     def _rows(self, scope: Scope, response: bool, groups: bool) -> Rows:

@@ -135,6 +135,11 @@ class Coding:
         seen = (*declared, *natural_order(both.levels - set(declared)))
         return replace(self, seen=seen, declared=both.declared)
 
+    def rounded_differently(self, other: "Coding") -> set[str]:
+        """The levels that only one of two codings has tidied, as a version 1 file has not."""
+        added = set(other.seen).difference(self.seen)
+        return {tidy_label(level) for level in added} & self._places.keys()
+
     def check_size(self, label: str, count: int) -> None:
         if count > self.most_levels:
             raise BayesregError(

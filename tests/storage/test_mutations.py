@@ -1,0 +1,76 @@
+"""A saved fit whose record was edited is refused or works. It never raises a bare exception."""
+
+import copy
+import json
+import random
+import zipfile
+
+import pytest
+from saved_examples import FOLDER, table
+
+import bayesreg as br
+from bayesreg.tables.dataset import known_data
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+EDITS = 60
+DELETED = object()
+VALUES = [DELETED, None, True, -1, 0, 3, 2.5, 10**30, 1e308, "", "x", "0.npy", "1.npy", [], [0], {}]
+
+
+def places(node, path=()):
+    """The way to every value in a JSON record."""
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(min(len(node), 3)):
+            yield (*path, key)
+            yield from places(node[key], (*path, key))
+
+
+def edited(record, place, value):
+    parent = record = copy.deepcopy(record)
+    for key in place[:-1]:
+        parent = parent[key]
+    if value is DELETED:
+        del parent[place[-1]]
+    else:
+        parent[place[-1]] = value
+    return record
+
+
+def outcomes(file, path, count, use):
+    """Load edited copies of a file, and `use` each. Yield the edit and any exception."""
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    record, rng = json.loads(members.pop("bayesreg.json")), random.Random(file.stem)
+    for place in rng.choices(list(places(record)), k=count):
+        value = rng.choice(VALUES)
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("bayesreg.json", json.dumps(edited(record, place, value)))
+            for name, contents in members.items():
+                archive.writestr(name, contents)
+        try:
+            use(br.load(path))
+        except Exception as error:
+            yield place, value, error
+        else:
+            yield place, value, None
+
+
+def use(result):
+    known_data(result.design, table(5), None, None).rows()
+    assert result.priors
+    if result.resolved_priors.theta.size <= 1 or isinstance(result, br.Draws):  # Quick to solve.
+        result.predict(table(2), prob=None)
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.fit")), ids=lambda file: file.stem)
+def test_an_edited_record_is_refused_or_works(file, tmp_path):
+    found = list(outcomes(file, tmp_path / "edited.fit", EDITS, use))
+    assert [edit for edit in found if not isinstance(edit[2], br.BayesregError | None)] == []
+    assert sum(error is not None for *_, error in found) > EDITS / 2
+
+
+def test_a_fault_in_the_code_is_not_called_damage(monkeypatch):
+    monkeypatch.setattr("bayesreg.storage.saved.design_from", lambda *_: {}["key"])
+    with pytest.raises(KeyError):
+        br.load(FOLDER / "version_1" / "line.fit")
