@@ -158,7 +158,7 @@ def test_conditions():
         ("log(g)", "not a number"),
         ("x z", "between `x` and `z`"),
         ("(x] + [", "Cannot read"),
-        ("X", "Did you mean 'x'"),
+        ("flga", "Did you mean 'flag'"),
         ("C(g, Treatment('b'))", "contr.treatment"),
         ("C(g, contr.treatment(ref='b'))", "baseline alone"),
         ("C(g, contr.treatment('q'))", "not among the levels"),
