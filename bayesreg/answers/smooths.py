@@ -1,11 +1,11 @@
-"""One smooth on its own: its curve with bands, and the residuals about it."""
+"""One smooth on its own: its curve, with pointwise and simultaneous bands."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.answers.inputs import crossed, read_values, shown, with_formula
 from bayesreg.answers.marginals import COLUMNS, described
@@ -19,8 +19,7 @@ from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.margins import CyclicMargin
 from bayesreg.specification.formula.smooths import Smooth
 
-MOST_LEVELS = 500
-MOST_POINTS = 20_000
+MOST_POINTS = 50_000
 _SURFACE_POINTS = 41
 
 
@@ -66,7 +65,38 @@ def basis_means(result: Answerable, call: tree.Smoothed) -> Floats | float:
     return np.asarray(np.sum(each, axis=0))
 
 
+class _Grid(NamedTuple):
+    """The same N points on each of L curves."""
+
+    basis: Floats  # (N, K), centred.
+    columns: Integers  # (L, K)
+    index: pd.Index  # (L N,)
+
+
 def smooth_curve(result: Answerable, term: Any, at: Any, prob: float, seed: int) -> pd.DataFrame:
+    """The simultaneous band is mean ± c sd, with the c that holds `prob` of the drawn curves."""
+    basis, columns, index = _grid(result, term, at)
+    layout, prob = result.design.layout, probability(prob)
+    chosen = eye_array(len(layout.names), format="csr")[columns.ravel()]
+    matrix = csr_array(kron(eye_array(len(columns)), basis) @ chosen)
+    pointwise = described(result.linear(matrix if layout.groups else matrix.toarray()), prob)
+    mean, sd, lower, upper = pointwise.reshape(4, len(columns), -1)
+    drawn = result.sample_of(columns.ravel(), whole(seed, "seed", 0))["w"]
+    curves = zip(np.hsplit(drawn, len(columns)), mean, sd, strict=True)
+    reach = np.array([np.quantile(_farthest(basis, *each), prob) for each in curves])[:, None] * sd
+    return pd.DataFrame(pointwise.T, index, COLUMNS).assign(
+        simultaneous_lower=np.minimum(mean - reach, lower).ravel(),
+        simultaneous_upper=np.maximum(mean + reach, upper).ravel(),
+    )
+
+
+def mean_curve(result: Answerable, w: Floats, term: Any, at: Any) -> pd.DataFrame:
+    """The `mean` of `smooth_curve` alone, which is far quicker, from E[w] (M,)."""
+    basis, columns, index = _grid(result, term, at)
+    return pd.DataFrame({"mean": (w[columns] @ basis.T).ravel()}, index)
+
+
+def _grid(result: Answerable, term: Any, at: Any) -> _Grid:
     design = with_formula(result.design)
     call = find_smooth(design, term)
     smooth, by = design.structure.smooth(call), level_name(design, call)
@@ -74,18 +104,19 @@ def smooth_curve(result: Answerable, term: Any, at: Any, prob: float, seed: int)
     points = crossed(_axes(design, call, smooth, at))
     basis = smooth(*points.values()) - basis_means(result, call)
     levels = _chosen(columns_by_level(design, call), by, at)
-    columns = np.concatenate(list(levels.values()))
-    drawn = result.sample_of(columns, whole(seed, "seed", 0))["w"]
-    tables = []
-    for (level, own), draws in zip(levels.items(), np.hsplit(drawn, len(levels)), strict=True):
-        table = _bands(result, basis, own, draws, probability(prob))
-        index = {by: np.full(len(basis), level)} if by else {}
-        for (name, values), margin in zip(points.items(), smooth.margins, strict=True):
-            # A cycle starts at no particular date.
-            cyclic = isinstance(margin, CyclicMargin) and name not in at
-            index[name] = values if cyclic else shown(design, name, values)
-        tables.append(table.set_index([pd.Index(x, name=name) for name, x in index.items()]))
-    return pd.concat(tables)
+    if len(levels) * len(basis) > MOST_POINTS:
+        raise BayesregError(
+            f"The table would have {len(levels) * len(basis):,} rows, and the limit is "
+            f"{MOST_POINTS:,}. List fewer values or levels in at=."
+        )
+    axes = {by: np.repeat(np.array(list(levels)), len(basis))} if by else {}
+    for (name, values), margin in zip(points.items(), smooth.margins, strict=True):
+        repeated = np.tile(values, len(levels))
+        # A cycle starts at no particular date.
+        cyclic = isinstance(margin, CyclicMargin) and name not in at
+        axes[name] = repeated if cyclic else shown(design, name, repeated)
+    index = pd.DataFrame(axes).set_index(list(axes)).index
+    return _Grid(basis, np.array(list(levels.values())), index)
 
 
 def _checked_at(at: Any, names: list[str]) -> Mapping[str, Any]:
@@ -123,30 +154,13 @@ def _chosen(
         for name in set(names) - levels.keys():
             raise BayesregError(f"{by!r} has no level {name!r}. Its levels are {listing(levels)}.")
         levels = {name: levels[name] for name in names}
-    if not 0 < len(levels) <= MOST_LEVELS:
-        raise BayesregError(
-            f"{by!r} has {len(levels):,} levels, and one table holds the curves of 1 to "
-            f"{MOST_LEVELS}. Choose some: at={{{by!r}: […]}}."
-        )
+    if not levels:
+        raise BayesregError(f"The fit has no rows, so {by!r} has no levels to give curves for.")
     return levels
 
 
-def _bands(
-    result: Answerable, basis: Floats, columns: Integers, draws: Floats, prob: float
-) -> pd.DataFrame:
-    """The simultaneous band is mean ± c sd, with the c that holds `prob` of the drawn curves."""
-    (count, size), layout = basis.shape, result.design.layout
-    entries = basis.ravel(), np.tile(columns, count), size * np.arange(count + 1)
-    matrix = csr_array(entries, shape=(count, len(layout.names)))
-    posterior = result.linear(matrix if layout.groups else matrix.toarray())
-    mean, sd, lower, upper = pointwise = described(posterior, prob)
+def _farthest(basis: Floats, draws: Floats, mean: Floats, sd: Floats) -> Floats:
+    """How far each drawn curve strays from the mean at most, in sds."""
     scale = np.where(sd > 0, sd, np.inf)
-    farthest = [
-        np.max(np.abs(some @ basis.T - mean) / scale, axis=1)
-        for some in np.array_split(draws, max(len(draws) // 250, 1))
-    ]
-    reach = np.quantile(np.concatenate(farthest), prob) * sd
-    return pd.DataFrame(pointwise.T, columns=COLUMNS).assign(
-        simultaneous_lower=np.minimum(mean - reach, lower),
-        simultaneous_upper=np.maximum(mean + reach, upper),
-    )
+    batches = np.array_split(draws, max(len(draws) // 250, 1))
+    return np.concatenate([np.max(np.abs(w @ basis.T - mean) / scale, axis=1) for w in batches])

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.answers.inputs import complete_table, shown, with_formula
-from bayesreg.answers.smooths import basis_means, columns_by_level, find_smooth, level_name
+from bayesreg.answers.smooths import (
+    basis_means,
+    columns_by_level,
+    find_smooth,
+    level_name,
+    mean_curve,
+)
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.results.result import Result
@@ -38,23 +45,43 @@ def smooths(
 
     A curve has its pointwise band, and a paler simultaneous one. The curves of a term's levels
     share a panel, and a surface is drawn as contours. With `data`, the points are the partial
-    residuals: each row's residual plus the term's own value there.
+    residuals: each row's residual plus the term's own value there. Each level's curve then
+    spans only its own rows.
     """
     design = with_formula(canvas.require_posterior(result).design)
     calls = design.formula.smooths
     if term is not None or not calls:
         calls = (find_smooth(design, term),)
     panels = [(call, levels) for call in calls for levels in _panels(design, call)]
-    residuals: Mapping[str, _Residuals] = {}
-    if not (table := complete_table(design, data)).empty:
-        residuals = partial_residuals(design, result.mean.to_numpy(), table)
+    w, table = result.mean.to_numpy(), complete_table(design, data)
+    residuals = {} if table.empty else partial_residuals(design, w, table)
     axes = _axes(len(panels), ax)
     for (call, levels), panel in zip(panels, axes, strict=True):
-        by = level_name(design, call)
-        curves = result.smooth_curve(call.label, at={by: levels} if by else None, prob=prob)
-        draw = _draw_curves if len(call.arguments) == 1 else _draw_surface
-        draw(panel, result, call, levels, curves, residuals.get(call.label, {}))
+        by, own = level_name(design, call), residuals.get(call.label, {})
+        at = {by: levels} if by else None
+        if len(call.arguments) == 2:
+            _draw_surface(
+                panel, design, call, levels[0], mean_curve(result, w, call.label, at), own
+            )
+        elif len(levels) > canvas.MOST_COLOURS:
+            _draw_thin_curves(panel, design, call, mean_curve(result, w, call.label, at))
+        else:
+            curves = result.smooth_curve(call.label, at=at, prob=prob)
+            _draw_curves(panel, design, call, curves, _centred(result, w, call, own))
     return axes
+
+
+def _centred(result: Result, w: Floats, call: Smoothed, residuals: _Residuals) -> _Residuals:
+    """The residuals about each curve as it is drawn."""
+    design, means = with_formula(result.design), basis_means(result, call)
+    # Residuals divided by a number that may be near zero would swamp its curve.
+    if call.by and not level_name(design, call):
+        return {}
+    return {
+        level: own._replace(values=own.values - np.sum(means * w[columns]))
+        for level, columns in columns_by_level(design, call).items()
+        if (own := residuals.get(level)) and len(own.values)
+    }
 
 
 def _panels(design: Design, call: Smoothed) -> list[list[str | None]]:
@@ -82,46 +109,41 @@ def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
 
 
 def _draw_curves(
-    ax: "Axes",
-    result: Result,
-    call: Smoothed,
-    levels: list[str | None],
-    curves: pd.DataFrame,
-    residuals: _Residuals,
+    ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, residuals: _Residuals
 ) -> None:
-    design = with_formula(result.design)
-    few, lines = len(levels) <= canvas.MOST_COLOURS, []
+    by, lines = level_name(design, call), []
+    levels = list(curves.index.unique(by)) if by else [None]
     for place, level in enumerate(levels):
-        curve, colour = curves if level is None else curves.loc[level], f"C{place}" if few else "C0"
-        lines += ax.plot(curve.index, curve["mean"], color=colour, linewidth=1.6 if few else 0.7)
-        bands = [""] if few else []
-        if len(levels) == 1:
-            bands.append("simultaneous_")
-        for band in bands:
+        curve, colour = curves if level is None else curves.loc[level], f"C{place}"
+        if own := residuals.get(level):
+            (x,), dots = _places(design, call, own), colour if by else "0.25"
+            ax.scatter(x, own.values[_some(own)], s=7, c=dots, alpha=0.5, linewidths=0)
+            # Far from a level's own rows, its band would dwarf the others.
+            first, last = curve.index.searchsorted([x.min(), x.max()])
+            curve = curve.iloc[max(first - 1, 0) : last + 1] if by else curve
+        lines += ax.plot(curve.index, curve["mean"], color=colour, linewidth=1.6)
+        for band in ("", "simultaneous_") if len(levels) == 1 else ("",):
             ends = curve[f"{band}lower"], curve[f"{band}upper"]
             ax.fill_between(curve.index, *ends, color=colour, alpha=0.17, linewidth=0)
-        # Residuals divided by a number that may be near zero would swamp its curve.
-        if level in residuals and (call.by is None or level is not None):
-            own = residuals[level]
-            w = result.mean.to_numpy()[columns_by_level(design, call)[level]]
-            heights = own.values[_some(own)] - np.sum(basis_means(result, call) * w)
-            dots = "0.25" if len(levels) == 1 else colour
-            ax.scatter(*_places(design, call, own), heights, s=6, c=dots, alpha=0.5, linewidths=0)
-    if few and (by := level_name(design, call)):
+    if by:
         canvas.legend(ax, lines, list(map(str, levels)), by)
-    _label(ax, design, call, curves, call.label)
-    ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
+    _label_curves(ax, design, call, curves)
+
+
+def _draw_thin_curves(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame) -> None:
+    heights = curves["mean"].unstack(0)
+    ax.plot(heights.index, heights, color="C0", linewidth=0.7)
+    _label_curves(ax, design, call, curves)
 
 
 def _draw_surface(
     ax: "Axes",
-    result: Result,
+    design: Design,
     call: Smoothed,
-    levels: list[str | None],
+    level: str | None,
     curves: pd.DataFrame,
     residuals: _Residuals,
 ) -> None:
-    design, (level,) = with_formula(result.design), levels
     heights = (curves if level is None else curves.loc[level])["mean"].unstack()
     reach = float(heights.abs().max(axis=None)) or 1.0
     grid = heights.index, heights.columns, heights.T
@@ -146,6 +168,14 @@ def _places(design: Design, call: Smoothed, residuals: PartialResiduals) -> list
         cyclic = isinstance(margin, CyclicMargin)
         places.append(margin.at(margin.along(some)) if cyclic else shown(design, x.label, some))
     return places
+
+
+def _label_curves(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame) -> None:
+    smooth, x = design.structure.smooth(call), curves.index.get_level_values(-1)
+    if smooth.warps and x.dtype.kind == "f" and 0 < 100 * x.min() < x.max():
+        ax.set_xscale("log")
+    _label(ax, design, call, curves, call.label)
+    ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
 
 
 def _label(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, y: str) -> None:

@@ -49,6 +49,7 @@ class SmoothCurve:
     columns: Integers
     scales: Mapping[str, Integers]  # By what each learned scale is the sd of, its columns.
     multiplied: bool  # Whether a number multiplies it, as in smooth(x, by=z).
+    fineness: float = 1.0  # Its size over the usual one, if that is more than 1.
 
     @property
     def penalised(self) -> list[int]:

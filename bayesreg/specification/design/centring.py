@@ -1,4 +1,4 @@
-"""Centring the factors of a smooth with by=, so that the terms beside it keep their meaning."""
+"""Centring surfaces, and smooths with by=, so that the terms beside them keep their meaning."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,15 +17,16 @@ _ROWS_AT_ONCE = 8_192
 
 
 def with_centred_smooths(design: Design, source: Source) -> Design:
-    """Give each smooth with by= mean zero over the rows, unless its own columns hold its height.
+    """Give each such smooth mean zero over the rows, unless its own columns hold its height.
 
     The coefficients of g, beside smooth(x, by=g), are then the levels' heights. Where span= or
-    period= places the smooth, the mean is over that instead, so that fits still merge.
+    period= places the smooth, the mean is over that instead, so that fits still merge. A plain
+    smooth(x) is not centred: programs rely on the meaning of its intercept.
     """
     placements = dict(design.placements)
     for call in design.formula.smooths:
         smooth = design.structure.smooth(call)
-        if call.by is None or smooth.all_parts[0] in smooth.kept_parts:
+        if (call.by is None and smooth.dimensions == 1) or smooth.all_parts[0] in smooth.kept_parts:
             continue
         if call.transform.placed:
             means = _even_means(smooth)

@@ -148,7 +148,11 @@ class Structure:
 
     def _curves(self, call: tree.Smoothed, start: int) -> tuple[SmoothCurve, ...]:
         coding = self.codings.get(call.by.label) if call.by else None
-        penalties, inputs = np.array(self.smooth(call).penalties), [x.label for x in call.arguments]
+        smooth, inputs = self.smooth(call), [x.label for x in call.arguments]
+        penalties, fineness = (
+            np.array(smooth.penalties),
+            max(max(smooth.sizes) / smooth.usual_size, 1),
+        )
         along = [""] if len(inputs) == 1 else [f"[{x}]" for x in (*inputs, ":".join(inputs))]
         curves = []
         for place, level in enumerate(coding.seen if coding else [None]):
@@ -156,7 +160,8 @@ class Structure:
             columns = start + place * len(penalties) + np.arange(len(penalties))
             scales = {label + x: columns[penalties == k] for k, x in enumerate(along, start=1)}
             scales = {name: members for name, members in scales.items() if members.size}
-            curves.append(SmoothCurve(label, level, columns, scales, bool(call.by and not coding)))
+            multiplied = bool(call.by and not coding)
+            curves.append(SmoothCurve(label, level, columns, scales, multiplied, fineness))
         return tuple(curves)
 
     def _factor(self, factor: Expression, reduced: bool) -> Factor:

@@ -203,23 +203,29 @@ def _default_blocks(
         shared = set(layout.pooled.get(term, ()))
         for label, together in _scales(layout, term).items():
             if pooled := [j for j in together if j in open_columns]:
-                size = _multiplier_size(layout, term, defaults)
-                scale = Exponential(scale=BREADTH * defaults.response_spread / size)
+                breadth = BREADTH * _wiggle_factor(layout, term, defaults)
+                scale = Exponential(scale=breadth * defaults.response_spread)
                 yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale, default=True)
         if plain := [j for j in columns if j not in shared]:
             label = (
                 term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
             )
+            if term in layout.curves and len(plain) > 1:
+                label = f"the straight lines of {term}"
             yield _default_gaussian(label, np.array(plain), defaults)
 
 
-def _multiplier_size(layout: Layout, term: str, defaults: Defaults) -> float:
-    """The typical size of z in smooth(x, by=z), whose wiggles alone have a size of one."""
-    for curve in layout.curves.get(term, ()):
-        if curve.multiplied:
-            held, moments = np.searchsorted(layout.plain, curve.penalised), defaults.moments
-            return float(np.linalg.norm([moments.mean[held], moments.sd[held]])) or 1.0
-    return 1.0
+def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
+    """What the default scale of a smooth is multiplied by."""
+    if not layout.curves.get(term):
+        return 1.0
+    curve = layout.curves[term][0]
+    # Wiggles twice as fine have a quarter of the height, and must still be able to fit the rows.
+    factor = curve.fineness**2
+    if curve.multiplied:  # The wiggles alone have a size of one, so this is the typical size of z.
+        held, moments = np.searchsorted(layout.plain, curve.penalised), defaults.moments
+        factor /= float(np.linalg.norm([moments.mean[held], moments.sd[held]])) or 1.0
+    return factor
 
 
 def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> GaussianBlock:
