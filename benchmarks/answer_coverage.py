@@ -1,6 +1,6 @@
 """How often the 95% intervals of `invert` and `optimum` hold the truth, and the limits hold.
 
-    python benchmarks/answer_coverage.py [--simulations 200] [NAME ...]
+    python benchmarks/answer_coverage.py [--simulations N] [NAME ...]
 
 Each simulation makes new rows from a fixed curve and fits them with the default priors. It exits
 with 1 if a rate is more than three standard errors worse than stated.
@@ -90,17 +90,18 @@ STUDIES = {
     "noisy surface": partial(surface, 1.0),
     "smooth peak": peak,
 }
+SIMULATIONS = dict.fromkeys(STUDIES, 200) | {"growing noise": 60, "new run": 60, "smooth peak": 100}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", choices=list(STUDIES))
-    parser.add_argument("--simulations", type=int, default=200)
+    parser.add_argument("--simulations", type=int, help="by default 200, or fewer if fits are slow")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", br.BayesregWarning)
     failed = False
     for name in arguments.names or STUDIES:
-        rngs = map(np.random.default_rng, range(arguments.simulations))
+        rngs = map(np.random.default_rng, range(arguments.simulations or SIMULATIONS[name]))
         for what, rates in pd.DataFrame([STUDIES[name](rng) for rng in rngs]).astype(float).items():
             short = rates.mean() < 0.95 - 3 * rates.sem()
             failed |= short

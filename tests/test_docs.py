@@ -12,7 +12,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import bayesreg as br
-from bayesreg.cli import app, main
+from bayesreg.cli import main
+from bayesreg.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
