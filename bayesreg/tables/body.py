@@ -10,14 +10,14 @@ import pyarrow as pa
 from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import Block, Part, spans
-from bayesreg.tables.layout import Header, Row
+from bayesreg.tables.layout import Header, Row, is_heading
 from bayesreg.tables.table import Table, option
 
 FOOT_ROWS = 200
 """How many rows at the end of a table are searched for footnotes."""
 
 _SOURCE = re.compile(r"(?i)\s*(?:(?:data )?sources?|(?:foot)?notes?|quelle|fuente|fonte) ?:")
-_PROSE = re.compile(r"[*†‡#%(\[¹²³].*|\w\) .*|.*:(?: .*)?|.* .*\.|(?:\S+\s+){3}.*", re.DOTALL)
+_PROSE = re.compile(r"[*†‡#%(\[¹²³].*|\w\) .*|.*:(?: .*)?|.* .*\.", re.DOTALL)
 _TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
 _SUBTOTAL = r".*\S Total"  # As Excel's subtotals and pivot tables write them.
 _STATISTIC = r"\s*(?i:sum|mean|average|avg|all|overall|(?:grand )?totals? .*):?\s*"
@@ -37,7 +37,7 @@ class SavedTable(Part):
         self.shape = header.shape
         self.names = header.names
         self.advice = header.advice(unit)
-        self.titles = {_words(row.cells) for row in above if row.line < header.row.line}
+        self.titles = {_unnumbered(row) for row in above if row.line < header.row.line}
         self.faults: dict[int, str] = {}  # By place, the refusal that awaits a column's use.
 
     def select(self, block: Block, positions: Sequence[int]) -> Block:
@@ -88,12 +88,12 @@ class SavedTable(Part):
             return True
         if not words or self.shape.is_data(row.cells):
             return False
-        if self.shape.tally(row.cells)[0] and not ragged:
-            return False
         set_apart = row.line > line_before + 1 or 0 in self.shape.numeric
-        if (ragged or len(words) == 1) and set_apart and len(self.names) > 1:
-            return True
-        return bool(_PROSE.fullmatch(" ".join(words) if ragged else words[0]))
+        if ragged:
+            text = " ".join(words)
+            return set_apart or text.count(" ") > 2 or bool(_PROSE.fullmatch(text))
+        alone = set_apart and len(words) == 1 < len(self.names)
+        return not self.shape.tally(row.cells)[0] and (alone or bool(_PROSE.fullmatch(words[0])))
 
     def _without_footnotes(self, block: Block) -> Block:
         end = length = len(block.rows)
@@ -111,39 +111,42 @@ class SavedTable(Part):
         numeric = [place for place in self.shape.numeric if place < len(self.names)]
         if not numeric:
             return []
-        suspect = ~notation.matches(block.columns[numeric[-1]], rf"\s*(?:{notation.VALUE})?\s*")
+        suspect = ~notation.matches(block.columns[numeric[0]], rf"\s*(?:{notation.VALUE})?\s*")
         if own and notation.is_word(self.header.row.cells[0]):
             suspect |= notation.matches(block.columns[0], re.escape(self.header.row.cells[0]))
         lines = []
         places = np.flatnonzero(suspect)
         for place, row in zip(places, _rows(block, places), strict=True):
             repeats = _words(row.cells) == own
-            if not (repeats or self.shape.tally(row.cells)[1] == len(numeric)):
+            declared = set(_words(row.cells)) & set(self.table.missing or ())
+            if not repeats and (declared or not is_heading(row.cells)):
                 continue
             above = [*earlier, *_rows(block, range(max(place - 8, 0), place))][-8:]
             start, titled = row.line, False
             while len(above) > 1 and not self.shape.is_data(above[-1].cells):
-                if _words(above[-1].cells) in self.titles:
+                if _unnumbered(above[-1]) in self.titles:
                     lines.append(above[-1].line)
                 elif self._is_note(above[-1], above[-2].line):
                     titled = True
                 else:
                     break
                 start = above.pop().line
-            apart = bool(above) and start > above[-1].line + 1
-            named = len(set(_words(row.cells))) > 1 and len(numeric) > 1
-            if titled or (apart and named and not repeats):
-                raise self._second_table(start)
-            if repeats:
+            if repeats and not titled:
                 lines.append(row.line)
+            # Words just under a header are units, and a single word may be a slip in a row of data.
+            elif above and self.shape.is_data(above[-1].cells):
+                apart = titled or start > above[-1].line + 1
+                if apart or self.shape.tally(row.cells)[1] > 1:
+                    raise self._second_table(start, row.line)
         return lines
 
-    def _second_table(self, line: int) -> BayesregError:
+    def _second_table(self, start: int, heading: int) -> BayesregError:
         first, last = self.table.line_range
         return BayesregError(
-            f"A second table starts at {self.unit} {line} in {self.table.path}. To read the first, "
-            f"use {option('lines', f'{first}-{line - 1}')}; to read on from the second, "
-            f"{option('lines', f'{line}-{last or str()}')}."
+            f"A second table starts at {self.unit} {start} in {self.table.path}. To read the first, "
+            f"use {option('lines', f'{first}-{start - 1}')}; to read on from the second, "
+            f"{option('lines', f'{start}-{last or str()}')}. If all the rows are one table, use "
+            f"{self.table.adding('skip', *range(start, heading + 1))}."
         )
 
     def _without_totals(self, block: Block, *, is_last: bool) -> Block:
@@ -178,6 +181,11 @@ class SavedTable(Part):
 
 def _words(cells: Iterable[str]) -> tuple[str, ...]:
     return tuple(cell.strip() for cell in cells if cell.strip())
+
+
+def _unnumbered(title: Row) -> str:
+    """A title without its digits, which may count pages."""
+    return re.sub(r"\d+", "", " ".join(_words(title.cells)))
 
 
 def _rows(block: Block, places: Iterable[int]) -> list[Row]:

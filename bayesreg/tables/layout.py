@@ -18,8 +18,10 @@ from bayesreg.tables.table import Table, option
 SEARCHED_LINES = 1000
 SAMPLE_ROWS = 100
 
-COMMENT = r" *(?:(?:[#%!;*]|//)+(?: |$)|```)"
-_MARK = re.compile(r"^\s*(?:[#%!;*]|//)+")
+_MARKS = r"(?:[#%!;*@&~]|//|--)+"
+COMMENT = rf" *(?:{_MARKS}(?: |$)|```)"
+MARK = re.compile(rf"^\s*{_MARKS}")
+"""The start of a line that may be a comment, or a row whose first cell is like #7."""
 
 
 class Row(NamedTuple):
@@ -45,8 +47,15 @@ class Shape:
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Shape":
-        sample = list(islice((row for row in rows if not row.is_comment), SAMPLE_ROWS))
-        sample = [row for row in sample if any(map(notation.is_value, row.cells))] or sample
+        """The shape of the first table among these rows."""
+        plain = list(islice((row for row in rows if not row.is_comment), SAMPLE_ROWS))
+        sample: list[Row] = []
+        for row in plain:
+            if any(map(notation.is_value, row.cells)):
+                sample.append(row)
+            elif len(sample) > 2 and is_heading(row.cells):
+                break
+        sample = sample or plain
         lengths = Counter(len(row.cells) for row in sample)
         width = max(lengths, key=lambda length: (lengths[length], length), default=0)
         columns = list(zip_longest(*(row.cells for row in sample), fillvalue=""))[:width]
@@ -103,6 +112,13 @@ class Header:
         )
 
 
+def is_heading(cells: Sequence[str]) -> bool:
+    """Whether the filled cells could name columns: several words, and no two alike."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    words = {cell for cell in filled if notation.is_word(cell) and re.search(r"[^\W\d]", cell)}
+    return len(words) == len(filled) > 1
+
+
 def find_header(rows: list[Row], sought: Collection[str], table: Table, *, aligned: bool) -> Header:
     """The header among some rows, of which none is blank and there is at least one.
 
@@ -121,7 +137,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
     if table.header == 0:
         shape = Shape.of(rows[_first_of_data(rows) :])
         plain = (
-            row for row in rows if not (_MARK.match(row.text) and len(row.cells) != shape.width)
+            row for row in rows if not (MARK.match(row.text) and len(row.cells) != shape.width)
         )
         start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
         return Header(start, [""] * max(shape.width, 1), shape, 0)
@@ -192,8 +208,8 @@ def _readings(
     if not confirmed:
         return
     # A mark may stand before the names, and they may be parted otherwise than the data are.
-    unmarked = [_MARK.sub("", row.cells[0]), *row.cells[1:]]
-    text = _MARK.sub(lambda mark: " " * len(mark[0]), row.text.rstrip())
+    unmarked = [MARK.sub("", row.cells[0]), *row.cells[1:]]
+    text = MARK.sub(lambda mark: " " * len(mark[0]), row.text.rstrip())
     for cells in (
         unmarked[1:] if aligned and not unmarked[0] else unmarked,
         re.split(r"\s*[\t,;|]\s*|\s\s+", text.strip()),
@@ -221,26 +237,21 @@ def _misplaced(names: list[str], text: str, shape: Shape) -> bool:
 
 
 def lacks_a_name(cells: Sequence[str], shape: Shape) -> bool:
-    """Whether every row has one cell more than the header, and could start with its own name."""
-    rows = [row.cells for row in shape.sample]
-    longer = all(len(row) == len(cells) + 1 for row in rows)
-    return (
-        longer
-        and any(row[-1].strip() for row in rows)
-        and len({row[0] for row in rows}) == len(rows)
-    )
+    """Whether every row has one cell more than the header, and not just a closing separator."""
+    longer = all(len(row.cells) == len(cells) + 1 for row in shape.sample)
+    return longer and any(row.cells[-1].strip() for row in shape.sample)
 
 
 def _has_row_names(header: Row, shape: Shape, *, aligned: bool) -> bool:
     """R leaves out the name above its row names. It quotes them, or leaves blanks above them."""
-    if header.is_comment or not lacks_a_name(header.cells, shape):
-        return False
-    indent = len(header.text) - len(header.text.lstrip())
-    return all(
-        row.text.startswith('"')
-        or (aligned and row.text.find(row.cells[0]) + len(row.cells[0]) <= indent)
+    indent = len(header.text) - len(header.text.lstrip()) if aligned else 0
+    names = {
+        row.cells[0]
         for row in shape.sample
-    )
+        if row.text.startswith('"') or row.text[:indent].split() == row.cells[:1]
+    }
+    unique = len(names) == len(shape.sample)
+    return unique and not header.is_comment and lacks_a_name(header.cells, shape)
 
 
 def decimal_of(rows: Sequence[Sequence[str]]) -> str | None:

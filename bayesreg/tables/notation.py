@@ -43,7 +43,7 @@ _PAST_TWELVE = r"(?:1[3-9]|2\d|3[01])"
 DAY_FIRST = rf"{_PAST_TWELVE}[-/.].*"
 MONTH_FIRST = rf"\d\d?[-/.]{_PAST_TWELVE}[-/.].*"
 _VALUE = re.compile(VALUE)
-_GAP_CODE = re.compile(r"-\d+|-?(?:9+\.9+|99+[78]?|88+|777+|32767|65535|[\d.]+e\+[2-9]\d)")
+_GAP_CODE = re.compile(r"-[\d.]+|9+\.9+|99+[78]?|88+|777+|32767|65535|-?[\d.]+e\+[2-9]\d")
 
 
 def is_value(cell: str) -> bool:
@@ -135,7 +135,7 @@ def gap_codes(values: NDArray[np.float64]) -> list[str]:
                 break
             code, *nearest = inward[count - 1 : count + 10].tolist()
             gap, spread = abs(nearest[0] - code), abs(nearest[-1] - nearest[0])
-            if times[:count].max() > 1 and gap > 3 * spread:
+            if times[:count].max() > 1 and gap > max(3 * spread, abs(code) / 3):
                 codes += spelled[:count]
     return list(dict.fromkeys(codes))
 

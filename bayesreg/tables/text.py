@@ -175,12 +175,14 @@ class TextFile(body.SavedTable):
         return self.text_block(rows), used
 
     def _is_comment(self, row: Row) -> bool:
-        if not row.is_comment:
+        if not (row.is_comment or layout.MARK.match(row.text)):
             return False
-        full = len(row.cells) == len(self.names)
+        full, is_data = len(row.cells) == len(self.names), self.shape.is_data(row.cells)
+        if not row.is_comment:  # The mark touches the first cell, and may be part of it.
+            return not (full or is_data)
         if not row.text.startswith(("#", "```")):
-            return not (full and self.shape.is_data(row.cells))
-        if full and len(self.names) > 1 and self.shape.is_data(row.cells):
+            return not (full and is_data)
+        if full and is_data and len(self.names) > 1:
             self._warn(
                 f"Line {row.line} in {self.table.path} has the cells of a row.",
                 "Lines that start with '# ' are left out; if it is data, quote its first cell.",
@@ -202,20 +204,25 @@ class TextFile(body.SavedTable):
         """Look at each row that has more or fewer cells than the header."""
         width, ragged = len(self.names), block.columns[-1]
         lines = block.rows[np.flatnonzero(notation.present(ragged))]
+        displaced: dict[int, int] = {}  # By line, the first column that may be out of place.
+        findings = {}
         for line, cells in zip(lines, ragged.drop_null().to_pylist(), strict=True):
-            finding = (
+            findings[line] = (
                 f"Line {line} in {self.table.path} should have {width} cells, not {len(cells)}."
             )
             if len(cells) < width and self.delimiter != _ALIGNED:
-                self._warn(finding, "In such lines, the last columns are taken as missing.")
+                self._warn(findings[line], "In such lines, the last columns are taken as missing.")
             elif len(cells) < width or "".join(cells[width:]).strip():
-                for place in range(self._undisplaced(cells), width):
-                    self.faults.setdefault(
-                        place,
-                        f"{finding} Put quotes around any cell that holds the separator, and write "
-                        "NA for a missing value; or leave the line out with "
-                        f"{self.table.adding('skip', line)}.",
-                    )
+                displaced[line] = self._undisplaced(cells)
+        for place in range(min(displaced.values(), default=width), width):
+            faulty = [line for line, first in displaced.items() if first <= place]
+            remedy = f" Or leave such lines out with {self.table.adding('skip', *faulty[:20])}."
+            self.faults.setdefault(
+                place,
+                f"{findings[faulty[0]]} Put quotes around any cell that holds the separator, and "
+                "write NA for a missing value."
+                + (remedy if len(faulty) <= 20 else f" {len(faulty) - 1:,} more lines need this."),
+            )
         return block
 
     def _undisplaced(self, cells: list[str]) -> int:
@@ -230,19 +237,14 @@ class TextFile(body.SavedTable):
         # A number that follows may be the last one, pushed along by a cell that was split.
         rest = [cell for cell in cells[numeric[-1] + 1 :] if cell.strip()]
         is_remark = not rest or notation.is_word(rest[0])
-        return (
-            numeric[-1] + 1 if is_remark and (numeric[0] == 0 or not _ends_in_number(rest)) else 0
-        )
+        ends_in_word = not rest or notation.is_word(rest[-1])
+        return numeric[-1] + 1 if is_remark and (numeric[0] == 0 or ends_in_word) else 0
 
     def _warn(self, finding: str, rule: str) -> None:
         """Tell of the first line that falls under each rule."""
         if rule not in self.warned:
             self.warned.add(rule)
             warn(f"{finding} {rule}")
-
-
-def _ends_in_number(cells: list[str]) -> bool:
-    return bool(cells) and not notation.is_word(cells[-1])
 
 
 def _split(lines: list[str], before: int, delimiter: str) -> Iterator[tuple[Row, bool]]:
