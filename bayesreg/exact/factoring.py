@@ -16,7 +16,6 @@ from bayesreg.common.threads import in_parallel, shares
 from bayesreg.specification.rows import Rows
 
 BLOCK_ROWS = 2048  # A block stays in the processor's cache.
-_STRIP_ROWS = 128
 _FOLD = 32
 SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
 
@@ -64,11 +63,17 @@ def factorise(rows: Rows) -> Factored:
 
 
 def _origin(rows: Rows) -> Floats:
-    """The mean of a few rows, exact in a constant column so that it is centred to zeros."""
+    """The mean of a few rows, exact in a constant column so that it is centred to zeros.
+
+    If a full block of Φ is centred already, zero serves as well and spares a copy of every block.
+    """
     values = np.column_stack([rows.plain, rows.target])
     if not len(values):
         return np.zeros(values.shape[1])
     origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
+    unweighted_block = len(values) == BLOCK_ROWS and rows.weights is None
+    if unweighted_block and (np.abs(origin) <= values.std(axis=0) / 4)[:-1].all():
+        origin[:-1] = 0
     return origin
 
 
@@ -76,33 +81,34 @@ class _Blocks:
     """One thread's rows as shifted, weighted blocks. It notes the inputs' range on the way."""
 
     def __init__(self, rows: Rows, span: range, origin: Floats) -> None:
-        self.rows, self.span = rows, span
-        self._shifts = np.tile(np.append(0, origin), _FOLD)
+        self.rows, self.span, self.origin = rows, span, origin
         self.width = len(origin) + 1
         self.low = np.full(rows.inputs.shape[1], np.inf)
         self.high = -self.low
 
-    def __iter__(self) -> Iterator[Floats]:
-        shape = (min(BLOCK_ROWS, len(self.span)), self.width)
-        buffer = np.empty(shape, order="C" if self.rows.plain.flags.c_contiguous else "F")
-        # A wide block outgrows the cache, so it is filled in strips, each read from memory once.
-        wide = buffer.flags.c_contiguous and self.width > 128
-        strip = _STRIP_ROWS if wide else BLOCK_ROWS
+    def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
+        """Yield a block's columns of Φ (n, M), and its ones and its t (2, n)."""
+        rows, shifts = self.rows, np.tile(self.origin[:-1], _FOLD)
+        buffer = np.empty_like(rows.plain[:BLOCK_ROWS], dtype=float)
         for start in self.span[::BLOCK_ROWS]:
-            block = buffer[: self.span.stop - start]
-            for first in range(0, len(block), strip):
-                self._fill(block[first : first + strip], start + first)
-            yield block
+            these = slice(start, min(start + BLOCK_ROWS, self.span.stop))
+            self._note_range(rows.inputs[these])
+            columns, target = rows.plain[these], rows.target[these] - self.origin[-1]
+            if shifts.any() or rows.weights is not None:
+                buffer[: len(columns)] = columns
+                columns = buffer[: len(columns)]
+                folded = _folded(columns)
+                folded -= shifts[: folded.shape[1]]
+            ends = np.array([np.ones(len(target)), target])
+            if rows.weights is not None:
+                roots = np.sqrt(rows.weights[these])
+                columns *= roots[:, None]
+                ends *= roots
+            yield columns, ends
 
-    def _fill(self, part: Floats, start: int) -> None:
-        rows, these = self.rows, slice(start, start + len(part))
-        part[:, 0], part[:, 1:-1], part[:, -1] = 1, rows.plain[these], rows.target[these]
-        folded = _folded(part)
-        folded -= self._shifts[: folded.shape[1]]
-        if rows.weights is not None:
-            part *= np.sqrt(rows.weights[these, None])
+    def _note_range(self, inputs: Floats) -> None:
         if size := len(self.low):
-            inputs = _folded(rows.inputs[these])
+            inputs = _folded(inputs)
             np.minimum(self.low, inputs.min(axis=0).reshape(-1, size).min(axis=0), out=self.low)
             np.maximum(self.high, inputs.max(axis=0).reshape(-1, size).max(axis=0), out=self.high)
 
@@ -110,21 +116,29 @@ class _Blocks:
 def _folded(matrix: Floats) -> Floats:
     """A view with several rows end to end, if there can be one. NumPy is faster on long rows."""
     if matrix.flags.c_contiguous and len(matrix) == BLOCK_ROWS:
-        return matrix.reshape(BLOCK_ROWS // _FOLD, -1)
+        return matrix.reshape(BLOCK_ROWS // _FOLD, _FOLD * matrix.shape[1])
     return matrix
 
 
 def _reflections(blocks: _Blocks) -> Floats:
     factor: Floats = np.zeros((blocks.width, blocks.width), order="F")
-    for block in blocks:
+    buffer = np.empty((min(BLOCK_ROWS, len(blocks.span)), blocks.width), order="F")
+    for columns, ends in blocks:
+        block = buffer[: len(columns)]
+        block[:, 0], block[:, 1:-1], block[:, -1] = ends[0], columns, ends[1]
         factor = absorb(factor, block)
     return factor
 
 
 def _products(blocks: _Blocks) -> Floats:
-    products = np.zeros((blocks.width, blocks.width))
-    for block in blocks:
-        products += block.T @ block
+    size = blocks.width - 2
+    inner, cross, outer = np.zeros((size, size)), np.zeros((2, size)), np.zeros((2, 2))
+    for columns, ends in blocks:
+        inner += columns.T @ columns
+        cross += ends @ columns
+        outer += ends @ ends.T
+    order = np.r_[size, :size, size + 1]
+    products: Floats = np.block([[inner, cross.T], [cross, outer]])[np.ix_(order, order)]
     return products
 
 

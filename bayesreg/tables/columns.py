@@ -17,7 +17,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import Cells, Part
-from bayesreg.tables.cells import to_arrow
+from bayesreg.tables.cells import simplified, to_arrow
 from bayesreg.tables.labels import Labels
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
@@ -198,16 +198,20 @@ class Column:
                 self.findings.doubts,
                 declared=declared,
             )
-            recode, levels = pd.factorize(pd.array([*labels, None], dtype="str"), sort=not declared)
-            self.levels = values, recode, pd.CategoricalDtype(pd.Index(levels), ordered=declared)
+            recode, levels = pd.factorize(pd.array(labels, dtype="str"), sort=not declared)
+            dtype = pd.CategoricalDtype(pd.Index(levels), ordered=declared)
+            self.levels = values, np.append(recode, -1), dtype
         _, recode, dtype = self.levels
         return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
 
-    def _listed(self, values: pd.Index | pa.Array) -> list[Any]:
-        if isinstance(values, pd.DatetimeIndex):
-            values = pa.array(values)
+    def _listed(self, values: pd.Index | pa.Array) -> pa.Array | list[Any]:
+        """Text and integers as an Arrow array, and other values as Python objects."""
         if isinstance(values, pd.Index):
-            return list(values.tolist())
+            if values.dtype.kind not in "iuM" and values.dtype != "str":
+                return list(values.tolist())
+            values = simplified(pa.array(values))
+        if values.type in (pa.string(), pa.large_string()) or pa.types.is_integer(values.type):
+            return values
         if pa.types.is_floating(values.type):  # NumPy's single precision has short spellings.
             return list(values.to_numpy(zero_copy_only=False))
         if pa.types.is_timestamp(values.type) and values.type.tz:

@@ -6,19 +6,24 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from bayesreg.common.arrays import Integers
 from bayesreg.errors import BayesregError
+from bayesreg.tables import notation
 from bayesreg.tables.blocks import Style, tidy_name
 from bayesreg.tables.notation import MISSING_LABELS
 from bayesreg.tables.table import option
 
 _FRACTION = re.compile(r"-?(?:0|[1-9]\d{0,30})?\.\d+")
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,30})\.0+")
-_CODE = re.compile(r"[A-Z]{2,4}")
+_CODE = r"[A-Z]{2,4}"
+_PLAIN = r"[\w/:#@-]+(?: [\w/:#@-]+)*"  # To Arrow, \w is ASCII alone.
 # Memory must stay flat even for a column of identifiers.
 _MOST_REMEMBERED = 100_000
 
@@ -47,60 +52,86 @@ def _shortest(text: str) -> str:
     return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
 
 
+class _Spellings(NamedTuple):
+    """Values as they are written, as labels, and as `_folded` leaves them."""
+
+    written: pa.Array
+    labels: pa.Array
+    folded: pa.Array
+
+    @classmethod
+    def of(cls, values: pa.Array | Sequence[Any], *, commas: bool) -> "_Spellings":
+        """Most text is its own label, and Arrow finds that for a million values at once."""
+        if not isinstance(values, pa.Array):
+            rows = [_spell(value, commas=commas) for value in values]
+            return cls(*(pa.array([row[i] for row in rows], pa.string()) for i in range(3)))
+        text = values.cast(pa.string())
+        plain = cls(text, text, pc.ascii_lower(text))
+        odd = ~notation.matches(plain.folded, _PLAIN) | notation.matches(text, notation.TRUTH)
+        if not odd.any():
+            return plain
+        others = cls.of(text.filter(odd).to_pylist(), commas=commas)
+        return cls(*(pc.replace_with_mask(a, odd, b) for a, b in zip(plain, others, strict=True)))
+
+    def take(self, places: Integers) -> "_Spellings":
+        return _Spellings(*(each.take(places) for each in self))
+
+
+def _spell(value: Any, *, commas: bool) -> tuple[str, str, str]:
+    written = "" if value is None or value != value else tidy_name(value)
+    if commas and _FRACTION.fullmatch(written.replace(",", ".")):
+        value = written.replace(",", ".")
+    label = as_label(value) if written else ""
+    return written, label, _folded(label)
+
+
 class Labels:
     """The labels that a column has shown so far."""
 
     def __init__(self) -> None:
-        self.spellings: dict[str, tuple[str, str]] = {}
+        self.spellings: _Spellings | None = None
         self.style = Style()
         self.code: str | None = None
         self.place_of_na: str | None = None
 
     def admit(
         self,
-        values: Sequence[Any],
+        values: pa.Array | Sequence[Any],
         style: Style,
         place: Callable[[int], str],
         doubts: dict[str, str],
         *,
         declared: bool,
-    ) -> list[str | None]:
-        """Give each distinct value its label, or None if it is missing. Warnings go in `doubts`."""
-        chosen = style.chosen("missing") or ()
+    ) -> pa.Array:
+        """Give each distinct value its label, or null if it is missing. Warnings go in `doubts`."""
+        chosen, case = style.chosen("missing") or (), style.chosen("label_case")
         usual = () if style.typed or "" in chosen else MISSING_LABELS
-        missing = {"", *map(as_label, (*usual, *chosen))}
         commas = (style.chosen("decimal") or style.decimal) == ","
-        case = style.chosen("label_case")
-        labels: list[str | None] = []
-        for position, value in enumerate(values):
-            written = "" if value is None or value != value else tidy_name(value)
-            if commas and _FRACTION.fullmatch(written.replace(",", ".")):
-                value = written.replace(",", ".")
-            label = as_label(value) if written else ""
-            if label in missing:
-                if label == "NA" and "NA" not in chosen:
-                    self.place_of_na = self.place_of_na or place(position)
-                labels.append(None)
-                continue
-            if not (declared or case) and (twin := self._twin(label, written)):
-                _object(f"{place(position)} holds {written!r} beside {twin!r}", style, doubts)
-                case = "keep"  # One warning is enough.
-            if self.code is None and _CODE.fullmatch(label):
-                self.code = label
-            labels.append(_folded(label) if case == "lower" else label)
+        found = _Spellings.of(values, commas=commas)
+        if "NA" in usual and "NA" not in chosen and (at := found.labels.index("NA").as_py()) >= 0:
+            self.place_of_na = self.place_of_na or place(at)
+        labels = notation.blank(found.labels, frozenset({"", *map(as_label, (*usual, *chosen))}))
+        if usual and self.code is None and (codes := notation.matches(labels, _CODE)).any():
+            self.code = labels[codes.argmax()].as_py()
+        given = notation.present(labels)
+        if not (declared or case) and (twin := self._remember(found.take(np.flatnonzero(given)))):
+            at, earlier = np.flatnonzero(given)[twin[0]], twin[1]
+            _object(
+                f"{place(at)} holds {found.written[at].as_py()!r} beside {earlier!r}", style, doubts
+            )
         self.style = style
         self._check_na()
-        return labels
+        return pc.if_else(given, found.folded, None) if case == "lower" else labels
 
     def joined(self, later: "Labels", column: str, doubts: dict[str, str]) -> "Labels":
         """These labels and those of later rows, which were read elsewhere."""
         both = Labels()
-        both.spellings, both.style = dict(self.spellings), later.style
+        both.spellings, both.style = self.spellings, later.style
         both.code, both.place_of_na = self.code or later.code, self.place_of_na or later.place_of_na
         both._check_na()
-        for label, written in later.spellings.values():
-            if twin := both._twin(label, written):
-                _object(f"Column {column!r} holds {written!r} beside {twin!r}", later.style, doubts)
+        if later.spellings and (twin := both._remember(later.spellings)):
+            written = later.spellings.written[twin[0]].as_py()
+            _object(f"Column {column!r} holds {written!r} beside {twin[1]!r}", later.style, doubts)
         return both
 
     def _check_na(self) -> None:
@@ -112,15 +143,22 @@ class Labels:
             )
 
     def seen(self) -> list[str]:
-        return [written for _, written in self.spellings.values()]
+        return self.spellings.written.to_pylist() if self.spellings else []
 
-    def _twin(self, label: str, written: str) -> str | None:
-        """An earlier spelling that may or may not mean the same as this one."""
-        key = _folded(label)
-        if len(self.spellings) < _MOST_REMEMBERED:
-            self.spellings.setdefault(key, (label, written))
-        earlier_label, earlier = self.spellings.get(key, (label, written))
-        return earlier if earlier_label != label else None
+    def _remember(self, new: _Spellings) -> tuple[int, str] | None:
+        """The place of the first new label that nearly matches an earlier one, and that one."""
+        both = (
+            _Spellings(*map(pa.concat_arrays, zip(self.spellings, new, strict=True)))
+            if self.spellings
+            else new
+        )
+        keys = both.folded.dictionary_encode().indices.to_numpy()
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(keys), prepend=-1))
+        self.spellings = both.take(firsts[:_MOST_REMEMBERED])
+        at = pc.equal(both.labels, both.labels.take(firsts[keys])).index(False).as_py()
+        if at < 0:
+            return None
+        return at - len(keys) + len(new.labels), both.written[firsts[keys[at]]].as_py()
 
 
 def new_twins(earlier: Iterable[str], later: Iterable[str]) -> tuple[str, str] | None:

@@ -83,8 +83,16 @@ class Reader:
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
     ) -> T:
-        """Summarise each chunk and merge the results, earlier rows first."""
-        return reduce(merge, map(summarise, self.chunks(wanted)))
+        """Summarise each chunk and merge the results, earlier rows first.
+
+        Summaries of equally many chunks are merged, since those that list levels or rows grow.
+        """
+        waiting: list[T] = []
+        for count, chunk in enumerate(self.chunks(wanted), 1):
+            waiting.append(summarise(chunk))
+            while count % 2 == 0:
+                waiting[-2:], count = [merge(*waiting[-2:])], count // 2
+        return reduce(merge, waiting)
 
     def _convert(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         sought, openers = {*self.sought, *wanted}, self.openers_for(wanted)
