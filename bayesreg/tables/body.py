@@ -111,7 +111,7 @@ class SavedTable(Part):
         numeric = [place for place in self.shape.numeric if place < len(self.names)]
         if not numeric:
             return []
-        suspect = ~notation.matches(block.columns[numeric[0]], rf"\s*(?:{notation.VALUE})?\s*")
+        suspect = ~notation.matches(block.columns[numeric[0]], r"\s*(?:[-+.]?\d.*|NA)?")
         if own and notation.is_word(self.header.row.cells[0]):
             suspect |= notation.matches(block.columns[0], re.escape(self.header.row.cells[0]))
         lines = []

@@ -198,8 +198,10 @@ class Column:
                 self.findings.doubts,
                 declared=declared,
             )
-            recode, levels = pd.factorize(pd.array(labels, dtype="str"), sort=not declared)
-            dtype = pd.CategoricalDtype(pd.Index(levels), ordered=declared)
+            levels = labels.unique().drop_null()
+            levels = levels if declared else levels.sort()
+            recode = pc.index_in(labels, levels).fill_null(-1).to_numpy()
+            dtype = pd.CategoricalDtype(pd.Index(levels, dtype="str"), ordered=declared)
             self.levels = values, np.append(recode, -1), dtype
         _, recode, dtype = self.levels
         return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)

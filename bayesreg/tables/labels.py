@@ -26,6 +26,7 @@ _CODE = r"[A-Z]{2,4}"
 _PLAIN = r"[\w/:#@-]+(?: [\w/:#@-]+)*"  # To Arrow, \w is ASCII alone.
 # Memory must stay flat even for a column of identifiers.
 _MOST_REMEMBERED = 100_000
+_FEW = 50  # For fewer values, Python is faster than Arrow.
 
 
 def as_label(value: Any) -> str:
@@ -62,7 +63,8 @@ class _Spellings(NamedTuple):
     @classmethod
     def of(cls, values: pa.Array | Sequence[Any], *, commas: bool) -> "_Spellings":
         """Most text is its own label, and Arrow finds that for a million values at once."""
-        if not isinstance(values, pa.Array):
+        if not isinstance(values, pa.Array) or len(values) < _FEW:
+            values = values.to_pylist() if isinstance(values, pa.Array) else values
             rows = [_spell(value, commas=commas) for value in values]
             return cls(*(pa.array([row[i] for row in rows], pa.string()) for i in range(3)))
         text = values.cast(pa.string())
@@ -110,11 +112,12 @@ class Labels:
         found = _Spellings.of(values, commas=commas)
         if "NA" in usual and "NA" not in chosen and (at := found.labels.index("NA").as_py()) >= 0:
             self.place_of_na = self.place_of_na or place(at)
-        labels = notation.blank(found.labels, frozenset({"", *map(as_label, (*usual, *chosen))}))
+        labels = notation.blank(found.labels, frozenset({"", *usual, *map(as_label, chosen)}))
         if usual and self.code is None and (codes := notation.matches(labels, _CODE)).any():
             self.code = labels[codes.argmax()].as_py()
         given = notation.present(labels)
-        if not (declared or case) and (twin := self._remember(found.take(np.flatnonzero(given)))):
+        kept = found.take(np.flatnonzero(given)) if labels.null_count else found
+        if not (declared or case) and (twin := self._remember(kept)):
             at, earlier = np.flatnonzero(given)[twin[0]], twin[1]
             _object(
                 f"{place(at)} holds {found.written[at].as_py()!r} beside {earlier!r}", style, doubts
@@ -147,11 +150,12 @@ class Labels:
 
     def _remember(self, new: _Spellings) -> tuple[int, str] | None:
         """The place of the first new label that nearly matches an earlier one, and that one."""
-        both = (
-            _Spellings(*map(pa.concat_arrays, zip(self.spellings, new, strict=True)))
-            if self.spellings
-            else new
-        )
+        both = new
+        if self.spellings:
+            both = _Spellings(*map(pa.concat_arrays, zip(self.spellings, new, strict=True)))
+        elif len(new.labels) < 2:
+            self.spellings = new
+            return None
         keys = both.folded.dictionary_encode().indices.to_numpy()
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(keys), prepend=-1))
         self.spellings = both.take(firsts[:_MOST_REMEMBERED])

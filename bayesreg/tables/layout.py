@@ -19,7 +19,7 @@ SEARCHED_LINES = 1000
 SAMPLE_ROWS = 100
 
 _MARKS = r"(?:[#%!;*@&~]|//|--)+"
-COMMENT = rf" *(?:{_MARKS}(?: |$)|```)"
+COMMENT = re.compile(rf" *(?:{_MARKS}(?: |$)|```)")
 MARK = re.compile(rf"^\s*{_MARKS}")
 """The start of a line that may be a comment, or a row whose first cell is like #7."""
 
@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return bool(re.match(COMMENT, self.text))
+        return bool(COMMENT.match(self.text))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
 
     `aligned` says that blanks part the cells, so that any line of prose has several.
     """
-    folded = {name.casefold() for name in sought}
+    folded = {tidy_name(name).casefold() for name in sought}
 
     def readings(place: int) -> Iterator[Header]:
         row, shape = rows[place], Shape.of(rows[place + 1 :])
@@ -141,21 +141,29 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
         )
         start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
         return Header(start, [""] * max(shape.width, 1), shape, 0)
-    named = _mentions(rows[:1] if table.header else rows, folded)
-    if found := [header for place in named for header in readings(place) if header.held]:
-        return _best(found)
+    found: list[Header] = []
+    for count, place in _mentions(rows[:1] if table.header else rows, folded):
+        if all(header.held <= count for header in found):
+            found += (header for header in readings(place) if header.held)
+    if found:
+        return _best(sorted(found, key=lambda header: header.row.line))
     first = 0 if table.header else _first_of_data(rows)
     guesses = (header for place in _fullest(rows[:first]) or [first] for header in readings(place))
     return next(guesses, Header(rows[first], rows[first].cells, Shape.of(rows[first + 1 :]), 0))
 
 
-def _mentions(rows: list[Row], names: Collection[str]) -> list[int]:
-    """The places of the few rows that mention the most of these names."""
-    texts = (tidy_name(" ".join(" ".join(row.cells).split())).casefold() for row in rows)
-    patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in sorted(names)[:20]]
-    counts = [sum(bool(pattern.search(text)) for pattern in patterns) for text in texts]
-    ranked = sorted(range(len(rows)), key=lambda place: (-counts[place], rows[place].is_comment))
-    return sorted(place for place in ranked[:12] if counts[place])
+def _mentions(rows: list[Row], names: Collection[str]) -> list[tuple[int, int]]:
+    """The few rows that mention the most of these names: how many, and the row's place."""
+    names = [" ".join(name.split()) for name in names]
+    texts = [tidy_name(" ".join(" ".join(row.cells).split())).casefold() for row in rows]
+    counts = Counter(
+        place
+        for name in names
+        for place, text in enumerate(texts)
+        if name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
+    )
+    ranked = sorted(counts, key=lambda place: (-counts[place], rows[place].is_comment, place))
+    return [(counts[place], place) for place in ranked[:12]]
 
 
 def _best(found: list[Header]) -> Header:

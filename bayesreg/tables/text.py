@@ -25,12 +25,12 @@ from bayesreg.tables.table import Table, option
 ENCODING_BYTES = 1 << 25  # Only so much is examined, to keep memory flat.
 
 _ALIGNED = " "
-_DELIMITERS = ("\t", ";", ",", "|", _ALIGNED)  # The earlier wins a tie.
+_DELIMITERS = "\t;,|" + _ALIGNED  # The earlier wins a tie.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _BLOCK_CELLS = 1_500_000
 _CELL_LINES = 1000  # How far a quoted cell may run on past the end of a block.
-_RULE = r" *[-=_+|]{2}[-=_+| ]{2,}$"  # A line that is drawn across the table.
-_NOT_A_ROW = re.compile(f"\n(?:{layout.COMMENT}|{_RULE})", re.MULTILINE)
+_RULE = re.compile(r" *[-=_+|]{2}[-=_+| ]{2,}$")  # A line that is drawn across the table.
+_NOT_A_ROW = re.compile(f"\n(?:{layout.COMMENT.pattern}|{_RULE.pattern})", re.MULTILINE)
 
 
 class TextFile(body.SavedTable):
@@ -81,14 +81,19 @@ class TextFile(body.SavedTable):
         if lines and (stated := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # As Excel has it.
             delimiter, lines[0] = delimiter or stated[1], "\n"
         skipped, trials = set(table.skip), []
-        for each in [delimiter] if delimiter else _DELIMITERS:
+        # The search may end early, so it starts with the separators that the first lines hold.
+        order = sorted(_DELIMITERS, key=lambda each: each not in "".join(lines[:3]))
+        for each in [delimiter] if delimiter else order:
             split = (row for row, _ in _split(lines, before, each) if row.line not in skipped)
             if rows := [row for row in split if "".join(row.cells).strip()]:
                 header = layout.find_header(rows, sought, table, aligned=each == _ALIGNED)
                 trials.append((header, rows, each))
+                if header.held > 1 and header.fits and header.row is rows[0]:
+                    break
         if not trials:
             below = f" from line {before + 1} on" if before else ""
             raise BayesregError(f"There is no table in {table.path}{below}.")
+        trials.sort(key=lambda trial: _DELIMITERS.find(trial[2]))
         header, rows, self.delimiter = max(trials, key=lambda trial: trial[0].merit)
         if "\0" in header.row.text:
             raise self._not_text()
@@ -253,14 +258,14 @@ def _split(lines: list[str], before: int, delimiter: str) -> Iterator[tuple[Row,
     while start < len(lines):
         text, count, closed = lines[start], 1, True
         cells = text.split() if delimiter == _ALIGNED else text.rstrip("\n").split(delimiter)
-        if '"' in text and not re.match(layout.COMMENT, text):
+        if '"' in text and not layout.COMMENT.match(text):
             closed = False
             with suppress(csv.Error):
                 cells, count = _quoted_record(lines, start, delimiter)
                 text, closed = "".join(lines[start : start + count]), True
         elif delimiter != _ALIGNED:
             cells = [cell.lstrip(" ") for cell in cells]
-        if re.match(_RULE, text):
+        if _RULE.match(text):
             cells, text = [], "\n"
         yield Row(before + start + 1, cells, text), closed
         start += count

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import logsumexp
 from slow_reference import Reference
 
 import bayesreg as br
@@ -235,6 +236,31 @@ def test_flat_prior_mean_on_nist(reference):
         assert_allclose(fit.mean, np.array(case["estimates"], float), rtol=1e-5, err_msg=name)
 
 
+def refitted_log_density(prior, noise, phi, t, weights, kept):
+    """The density of the one row left out: a normal for each σ, averaged over σ's posterior."""
+    roots = np.sqrt(weights[kept])
+    left, singular, right = np.linalg.svd(phi[kept] * roots[:, None], full_matrices=False)
+    target = left.T @ (t[kept] * roots)
+    misfit = np.sum((t[kept] * roots - left @ target) ** 2)
+    sigma = np.geomspace(1e-2, 1e5, 4001)
+    if isinstance(noise, br.Known):
+        sigma, log_mass = np.array([0.5]), np.zeros(1)
+    elif isinstance(noise, br.HalfCauchy):
+        log_mass = stats.halfcauchy.logpdf(sigma) + np.log(sigma)
+    else:
+        log_mass = stats.gamma.logpdf(sigma**-2, 1, scale=100) - 2 * np.log(sigma)
+    log_mass = log_mass - (kept.sum() - 2) * np.log(sigma) - misfit / (2 * sigma**2)
+    sigma = sigma[:, None]
+    spread = {br.Normal: 3, br.ScaledNormal: 1e4 * sigma, br.Flat: np.inf}[type(prior)]
+    if not isinstance(prior, br.Flat):
+        log_mass += stats.norm.logpdf(target, 0, np.hypot(singular * spread, sigma)).sum(axis=1)
+    variances = 1 / ((singular / sigma) ** 2 + spread**-2.0)
+    row = right @ phi[~kept][0]
+    mean = variances * singular * target / sigma**2 @ row
+    sd = np.sqrt(variances @ row**2 + sigma[:, 0] ** 2 / weights[~kept])
+    return logsumexp(log_mass + stats.norm.logpdf(t[~kept], mean, sd)) - logsumexp(log_mass)
+
+
 @pytest.mark.parametrize("noise", [br.Known(sd=0.5), br.HalfCauchy(1), br.GammaPrecision(1, 0.01)])
 @pytest.mark.parametrize("prior", [br.Normal(sd=3), br.ScaledNormal(sd=1e4), br.Flat()], ids=repr)
 def test_leave_one_out_equals_refits(prior, noise):
@@ -247,9 +273,10 @@ def test_leave_one_out_equals_refits(prior, noise):
     fit = model.fit(phi, t, weights=weights)
     loo = fit.loo(phi, t, weights=weights)
     for i in range(25):
-        rest = model.fit(np.delete(phi, i, 0), np.delete(t, i), weights=np.delete(weights, i))
-        expected = fit.posterior.log_integral - rest.posterior.log_integral
-        assert loo.pointwise[i] == pytest.approx(expected, rel=1e-9, abs=1e-8)
+        kept = np.arange(25) != i
+        rest = model.fit(phi[kept], t[kept], weights=weights[kept])
+        expected = refitted_log_density(prior, noise, phi, t, weights, kept)
+        assert loo.pointwise[i] == pytest.approx(expected, rel=1e-7, abs=1e-7)
         if 1e-6 < (pit := loo.pit[i]) < 1 - 1e-6:
             bounds = rest.predict(phi[[i]], abs(2 * pit - 1), weights=weights[[i]]).iloc[0]
             assert bounds["upper" if pit > 0.5 else "lower"] == pytest.approx(t[i], rel=1e-6)

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from reading import read
 
-from bayesreg.errors import BayesregError
+import bayesreg as br
+from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.sources import open_source
 
@@ -56,6 +57,45 @@ def test_partitions_must_agree_on_what_a_column_holds():
     frame = dd.from_pandas(pd.DataFrame({"x": ["2024-01-01", "soon"]}), npartitions=2)
     with pytest.raises(BayesregError, match="dates in one partition and labels in another"):
         open_source(frame).reduce({"x": "any"}, len, operator.add)
+
+
+def test_a_random_split_gives_its_own_rows():
+    rows = FRAME.assign(y=np.sin(FRAME.x))
+    train, test = dd.from_pandas(rows, npartitions=4).random_split([0.7, 0.3], random_state=1)
+    fit = br.Model("y ~ x").fit(train)
+    expected = br.Model("y ~ x").fit(train.compute()).predict(test.compute())
+    pd.testing.assert_frame_equal(fit.predict(test), expected, check_names=False)
+
+
+def test_an_ordered_category_keeps_its_order(tmp_path):
+    doses = pd.Categorical(["low", "mid", "high"] * 4, ["low", "mid", "high"], ordered=True)
+    rows = pd.DataFrame({"dose": doses, "y": doses.codes + np.arange(12) % 2}).sort_values("dose")
+    rows.to_parquet(tmp_path / "rows.parquet")
+    in_memory = dd.from_pandas(rows, npartitions=3, sort=False)
+    for frame in (in_memory, dd.read_parquet(tmp_path / "rows.parquet")):
+        coef = br.least_squares("y ~ C(dose, contr.poly)", frame).coef
+        assert coef.iloc[1] == pytest.approx(np.sqrt(2))
+
+
+def test_a_frame_from_categorize():
+    rows = FRAME.assign(y=np.sin(FRAME.x), unused="a")
+    frame = dd.from_pandas(rows, npartitions=3).categorize(["g", "unused"])
+    found = br.Model("y ~ g + x").fit(frame).predict(frame)
+    expected = br.Model("y ~ g + x").fit(frame.compute()).predict(rows)
+    np.testing.assert_allclose(found["mean"], expected["mean"])
+
+
+def test_one_partition_shows_the_order_of_dates_for_all():
+    days = ["01/02/2024", "02/03/2024", "03/04/2024", "25/04/2024"]
+    frame = dd.from_pandas(pd.DataFrame({"day": days}), npartitions=2)
+    months = open_source(frame).reduce({"day": "any"}, lambda c: [*c.day.dt.month], operator.add)
+    assert months == [day.month for day in read(frame, "day")["day"]] == [2, 3, 4, 4]
+
+
+def test_labels_that_differ_by_case_are_noticed_across_partitions():
+    frame = dd.from_pandas(pd.DataFrame({"g": ["North", "north"]}), npartitions=2)
+    with pytest.warns(BayesregWarning, match="'north' beside 'North'"):
+        open_source(frame).reduce({"g": "any"}, len, operator.add)
 
 
 def test_files_are_shared_out_and_refusals_come_back(address, tmp_path):
