@@ -111,7 +111,9 @@ class SavedTable(Part):
         numeric = [place for place in self.shape.numeric if place < len(self.names)]
         if not numeric:
             return []
-        suspect = ~notation.matches(block.columns[numeric[0]], r"\s*(?:[-+.]?\d.*|NA)?")
+        suspect = np.zeros(len(block.rows), bool)
+        for column in {numeric[0], numeric[-1]}:
+            suspect |= ~notation.matches(block.columns[column], r"\s*(?:[-+.]?\d.*|NA)?")
         if own and notation.is_word(self.header.row.cells[0]):
             suspect |= notation.matches(block.columns[0], re.escape(self.header.row.cells[0]))
         lines = []
@@ -119,7 +121,8 @@ class SavedTable(Part):
         for place, row in zip(places, _rows(block, places), strict=True):
             repeats = _words(row.cells) == own
             declared = set(_words(row.cells)) & set(self.table.missing or ())
-            if not repeats and (declared or not is_heading(row.cells)):
+            is_new = is_heading(row.cells) and not declared and _unnumbered(row) not in self.titles
+            if not (repeats or is_new):
                 continue
             above = [*earlier, *_rows(block, range(max(place - 8, 0), place))][-8:]
             start, titled = row.line, False

@@ -75,15 +75,11 @@ class DaskReader(SpreadReader):
 
         positions = self.outline().positions(wanted) or [0]
         keys = list(dict.fromkeys(self.frame.columns[positions]))
-        # Indexing by partition would give other rows than the frame holds after `sample` or
-        # `shift`, and selecting columns with [] fails after `categorize`.
-        needed = self.frame[keys]
-        partitions = needed.to_delayed()
-        unknown = [
-            key
-            for key, dtype in needed.dtypes.items()
-            if isinstance(dtype, pd.CategoricalDtype) and not needed[key].cat.known
-        ]
+        categories = [key for key, dtype in self.frame.dtypes.items() if dtype == "category"]
+        unknown = [key for key in keys if key in categories and not self.frame[key].cat.known]
+        # After `categorize`, Dask fails to select columns unless its categories are among them.
+        # And indexing by partition would give other rows after `sample` or `shift`.
+        partitions = self.frame[list(dict.fromkeys(keys + categories))].to_delayed()
         orders = {key: _declared_order(key, partitions) for key in unknown}
         return [delayed(partial(Partition, orders=orders))(each) for each in partitions]
 

@@ -129,6 +129,7 @@ def gap_codes(values: NDArray[np.float64]) -> list[str]:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     codes: list[str] = []
     for inward, times in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        inward = inward[:-1] if len(inward) > 5 else inward  # The far end may be a code too.
         spelled = [f"{value:.12g}" for value in inward[:3]]
         for count in range(1, min(len(inward) - 1, 4)):
             if not _GAP_CODE.fullmatch(spelled[count - 1]):

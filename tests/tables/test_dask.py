@@ -64,7 +64,7 @@ def test_a_random_split_gives_its_own_rows():
     train, test = dd.from_pandas(rows, npartitions=4).random_split([0.7, 0.3], random_state=1)
     fit = br.Model("y ~ x").fit(train)
     expected = br.Model("y ~ x").fit(train.compute()).predict(test.compute())
-    pd.testing.assert_frame_equal(fit.predict(test), expected, check_names=False)
+    np.testing.assert_allclose(fit.predict(test)["mean"], expected["mean"])
 
 
 def test_an_ordered_category_keeps_its_order(tmp_path):

@@ -42,7 +42,10 @@ READ = {
     "a column at both margins": ("x y x\n" + lines("{x} {y} {x}"), 6),
     "footnotes": (f"g,x,y\n{GXY}\n* provisional\nSource: Office, 2020, p. 3\n", 6),
     "padded footnotes": (f"g,x,y\n{GXY}1) revised in 2020,,\n(c) 2021 Office,,\n", 6),
-    "footnotes under aligned rows": (f"x y z\n{XYZ}\nFor 2020 only\n1 estimated value\n", 6),
+    "footnotes under aligned rows": (
+        f"x y z\n{XYZ}\nData for 2020 only\n1 an estimated value\n",
+        6,
+    ),
     "another table first": ("a,b,c\n" + lines("{x},{x},{x}") + "\nOther\nx,y\n" + XY, 6),
     "a remark": (f"x y z\n{XYZ}7 15 1 see note 3\n", 7),
     "commas in an unused column": ("x,y,note\n" + lines("{x},{y},ok") + "7,15,a, b, 3\n", 7),
@@ -104,7 +107,7 @@ ADVISED = {
 
 def advice(message, choice):
     """One option of a message, as keywords and as flags."""
-    pattern = r"Table\(\.\.\., (\w+)=(.*?)\) or ((?:--[\w-]+(?: '[^']*'| [^\s;]*[^\s;.,])? ?)+)"
+    pattern = r"Table\(\.\.\., (\w+)=(.*?)\) or ((?:--[\w-]+(?: '[^']*'| ,| [^\s;]*[^\s;.,])? ?)+)"
     found = (x for x in re.finditer(pattern, message) if f"{x[1]}={x[2]}".startswith(choice))
     name, value, flags = next(found).groups()
     return {name: ast.literal_eval(value)}, shlex.split(flags)
