@@ -146,8 +146,8 @@ class SavedTable(Part):
     def _second_table(self, start: int, heading: int) -> BayesregError:
         first, last = self.table.line_range
         return BayesregError(
-            f"A second table starts at {self.unit} {start} in {self.table.path}. To read the first, "
-            f"use {option('lines', f'{first}-{start - 1}')}; to read on from the second, "
+            f"A second table starts at {self.unit} {start} in {self.table.path}. To read the "
+            f"first, use {option('lines', f'{first}-{start - 1}')}; to read on from there, "
             f"{option('lines', f'{start}-{last or str()}')}. If all the rows are one table, use "
             f"{self.table.adding('skip', *range(start, heading + 1))}."
         )

@@ -76,10 +76,11 @@ class DaskReader(SpreadReader):
         positions = self.outline().positions(wanted) or [0]
         keys = list(dict.fromkeys(self.frame.columns[positions]))
         categories = [key for key, dtype in self.frame.dtypes.items() if dtype == "category"]
-        unknown = [key for key in keys if key in categories and not self.frame[key].cat.known]
-        # After `categorize`, Dask fails to select columns unless its categories are among them.
-        # And indexing by partition would give other rows after `sample` or `shift`.
-        partitions = self.frame[list(dict.fromkeys(keys + categories))].to_delayed()
+        known = [key for key in categories if self.frame[key].cat.known]
+        # After `categorize`, Dask fails to select columns. And after `sample` or `shift`, indexing
+        # by partition would give other rows than the frame holds.
+        partitions = (self.frame if known else self.frame[keys]).to_delayed()
+        unknown = (key for key in keys if key in categories and key not in known)
         orders = {key: _declared_order(key, partitions) for key in unknown}
         return [delayed(partial(Partition, orders=orders))(each) for each in partitions]
 

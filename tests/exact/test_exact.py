@@ -236,6 +236,22 @@ def test_flat_prior_mean_on_nist(reference):
         assert_allclose(fit.mean, np.array(case["estimates"], float), rtol=1e-5, err_msg=name)
 
 
+@pytest.mark.parametrize("offset", [0, 1e6])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_blocks_of_rows_give_least_squares(offset, order, weighted):
+    rng = np.random.default_rng(3)
+    centred = rng.normal(size=(20_001, 3))
+    phi, t = np.asarray([*centred, offset, 0, 0], order=order), rng.normal(size=20_001)
+    weights = rng.uniform(0.5, 2, 20_001) if weighted else None
+    given = phi.copy()
+    fit = br.Model(prior=br.Flat()).fit(phi, t, weights=weights)
+    roots = np.sqrt(weights) if weighted else np.ones(20_001)
+    assert_allclose(fit.mean, np.linalg.lstsq(phi * roots[:, None], t * roots)[0], rtol=1e-7)
+    assert not fit.predict(phi, prob=None)["extrapolated"].any()
+    assert (phi == given).all()
+
+
 def refitted_log_density(prior, noise, phi, t, weights, kept):
     """The density of the one row left out: a normal for each σ, averaged over σ's posterior."""
     roots = np.sqrt(weights[kept])
