@@ -242,7 +242,7 @@ def test_flat_prior_mean_on_nist(reference):
 def test_many_blocks_of_rows_give_least_squares(offset, order, weighted):
     rng = np.random.default_rng(3)
     centred = rng.normal(size=(20_001, 3))
-    phi, t = np.asarray([*centred, offset, 0, 0], order=order), rng.normal(size=20_001)
+    phi, t = np.add(centred, [offset, 0, 0], order=order), rng.normal(size=20_001)
     weights = rng.uniform(0.5, 2, 20_001) if weighted else None
     given = phi.copy()
     fit = br.Model(prior=br.Flat()).fit(phi, t, weights=weights)
