@@ -39,6 +39,10 @@ class PriorWarning(BayesregWarning):
     """A prior decides more than it was meant to."""
 
 
+class IntegrationWarning(BayesregWarning):
+    """The integral over the hyperparameters did not reach its usual accuracy."""
+
+
 class PersistenceWarning(BayesregWarning):
     """Correlated noise wanders so slowly that the rows say little of its level and size."""
 

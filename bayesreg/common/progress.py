@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import Timer
+from threading import Lock, Timer
 from time import monotonic
 from typing import Any
 
@@ -13,14 +13,18 @@ type Advance = Callable[..., None]
 PATIENCE = 1.0
 """Seconds before the bar appears."""
 
+_open_bar = Lock()
+
 
 @contextmanager
 def bar(description: str, total: float | None = None, wanted: bool = True) -> Iterator[Advance]:
     """A bar on standard error, if that is a terminal, for `total` steps if their number is known.
 
-    It appears at the first step after a second has passed, and leaves nothing behind.
+    It appears at the first step after a second has passed, and leaves nothing behind. Work that
+    is part of some other bar's shows none of its own.
     """
-    wanted = wanted and bool(sys.stderr and sys.stderr.isatty())
+    outermost = _open_bar.acquire(blocking=False)
+    wanted = wanted and outermost and bool(sys.stderr and sys.stderr.isatty())
     started, done = monotonic(), 0.0
     display = None
 
@@ -34,6 +38,8 @@ def bar(description: str, total: float | None = None, wanted: bool = True) -> It
     try:
         yield advance
     finally:
+        if outermost:
+            _open_bar.release()
         if display:
             display.stop()
 

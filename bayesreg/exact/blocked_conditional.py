@@ -38,9 +38,9 @@ class EliminatedTier:
 
     def push(self, values: Floats, levels: Integers) -> Floats | sparse.csr_array:
         """valuesᵀ gain C for E vectors (S, K, 1, E) of some levels: (S, W, E), or sparse (E, W)."""
-        weights = times(values.swapaxes(1, 2), np.take(self.parts.gain, levels, -1))
+        weights = times(values.swapaxes(1, 2), self.parts.gain[..., levels])
         if isinstance(self.coupling, np.ndarray):
-            return times(weights, np.take(self.coupling, levels, -1))[:, 0]
+            return times(weights, self.coupling[..., levels])[:, 0]
         chosen = replace(self.tier.group, codes=levels, values=weights[0, 0].T)
         return chosen.own_matrix() @ self.coupling
 
@@ -132,7 +132,7 @@ class BlockedConditional:
             if passed is not None:
                 passed = sum_by_level(passed, which[own.nnz :], len(pairs))
                 entries, passed = entries + passed[:, :size], passed[:, size:]
-            factor = np.take(each.parts.factor, levels, -1)
+            factor = each.parts.factor[..., levels]
             values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
             pushed = each.push(values, levels)
             passed = -pushed if passed is None else passed - pushed

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.progress import bar
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.blocked_conditional import BlockedConditional
 from bayesreg.exact.spectral import SpectralConditional, SpectralSolver
@@ -40,9 +41,13 @@ class Components:
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         """The mean and the variance of matrix @ u in each Gaussian, both (K, n)."""
         means, variances = np.empty((2, len(self.points), matrix.shape[0]))
-        with self.solver.threads():
+        with (
+            self.solver.threads(),
+            bar("Averaging over the hyperparameters", len(means)) as advance,
+        ):
             for some, given in self.conditionals():
                 means[some], variances[some] = given.moments(matrix)
+                advance(len(means[some]))
         return means, variances
 
     def effective_parameters(self, columns: Integers) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.progress import Advance
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.integration import Evaluation, Integrand
 from bayesreg.exact.prior_roots import scaled_columns
@@ -17,7 +18,7 @@ _PROBES = 16
 _FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 
 
-def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
+def posterior_integrand(solver: BlockedSolver, tails: Tails, advance: Advance) -> Integrand:
     theta, probes = solver.priors.theta, _probes(solver)
 
     def evaluate(x: Floats, with_probes: bool) -> Evaluation:
@@ -32,6 +33,7 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
                 density[some] = given.log_marginal + prior[some]
                 if with_probes:
                     means[some], variances[some] = given.moments(probes)
+                advance()
         failed = ~(np.isfinite(density) & np.isfinite(means + variances).all(axis=1))
         density[failed], means[failed], variances[failed] = -np.inf, 0, 1
         return Evaluation(density, means, variances)

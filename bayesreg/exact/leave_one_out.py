@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, ImproperPosterior
 from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
@@ -196,11 +197,13 @@ def refits(
     if not left_out:
         return
     others = np.setdiff1d(np.arange(len(rows)), np.concatenate(left_out))
-    for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
-        try:
-            yield solve(summary, posterior.priors)
-        except ImproperPosterior:
-            yield None
+    with bar("Refitting", len(left_out)) as advance:
+        for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
+            try:
+                yield solve(summary, posterior.priors)
+            except ImproperPosterior:
+                yield None
+            advance()
 
 
 def _summaries_without(others: Summary, rows: Rows, sets: Sequence[Integers]) -> Iterator[Summary]:

@@ -12,6 +12,8 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Floats, Integers
 
 _ROUNDING = 16 * float(np.finfo(float).eps)
+_WIDE = 6  # Effects. From so many, LAPACK on each level beats NumPy across the levels.
+_RUN = 8_192  # Levels whose arrays stay in the processor's cache.
 
 
 class LevelFactors(NamedTuple):
@@ -72,38 +74,66 @@ class Elimination(NamedTuple):
 
 
 def eliminate(loadings: Floats) -> Elimination:
-    """Eliminate B (S, K, K, L) by Givens rotations, which subtract no sums of squares."""
+    """Eliminate B (S, K, K, L) by orthogonal steps, which subtract no sums of squares."""
     batch, size, _, levels = loadings.shape
+    if size >= _WIDE:
+        return _reflected(loadings)
     upper, lower = np.zeros((2, batch, size, 2 * size, levels))
-    each = np.arange(size)
-    upper[:, each, each], lower[:, :, :size], lower[:, each, size + each] = 1, loadings, 1
+    for start in range(0, levels, _RUN):
+        run = slice(start, start + _RUN)
+        _rotate(loadings[..., run], upper[..., run], lower[..., run])
+    return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
+
+
+def _rotate(loadings: Floats, upper: Floats, lower: Floats) -> None:
+    """Turn zeros into [factor gain] and [· shrink], by Givens rotations."""
+    size = loadings.shape[1]
+    lower[:, :, :size] = loadings
+    for i in range(size):
+        upper[:, i, i] = lower[:, i, size + i] = 1
     for i in range(size):
         for j in range(size):
+            pivot, entry = upper[:, j, j, None], lower[:, i, j, None]
+            length = np.sqrt(pivot * pivot + entry * entry)
+            cosine, sine = pivot / length, entry / length
+            pivot[:] = length
             # Columns outside this range are zero in both rows.
-            first, second = upper[:, j, j : size + i + 1], lower[:, i, j : size + i + 1]
-            length = np.sqrt(first[:, :1] ** 2 + second[:, :1] ** 2)
-            cosine, sine = first[:, :1] / length, second[:, :1] / length
-            rotated = cosine * second[:, 1:] - sine * first[:, 1:]
-            first[:] = cosine * first + sine * second
-            second[:, 1:] = rotated
+            first, second = upper[:, j, j + 1 : size + i + 1], lower[:, i, j + 1 : size + i + 1]
+            if i:
+                taken = sine * first
+                first *= cosine
+                first += sine * second
+                second *= cosine
+                second -= taken
+            else:  # The upper row is still that of I.
+                np.multiply(sine, second, out=first)
+                second *= cosine
+
+
+def _reflected(loadings: Floats) -> Elimination:
+    """The same by LAPACK's QR. With B's rows on top, a large B costs `shrink` no digits."""
+    batch, size, _, levels = loadings.shape
+    rows = np.tile(np.roll(np.eye(2 * size), size, axis=0), (batch, levels, 1, 1))
+    rows[..., :size, :size] = np.moveaxis(loadings, -1, 1)
+    triangle = np.linalg.qr(rows, mode="r")
+    triangle *= np.copysign(1, np.diagonal(triangle, axis1=2, axis2=3))[..., None]
+    upper, lower = np.split(np.moveaxis(triangle, 1, -1), 2, axis=1)
     return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
 
 
 def times(matrices: Floats, rows: Floats) -> Floats:
     """The product of (S, I, K, L) and (S, K, W, L), level by level: (S, I, W, L)."""
-    product = matrices[:, :, 0, None] * rows[:, None, 0]
-    for j in range(1, rows.shape[1]):
-        product += matrices[:, :, j, None] * rows[:, None, j]
-    return product
+    if rows.shape[1] >= _WIDE:
+        return np.moveaxis(np.moveaxis(matrices, -1, 1) @ np.moveaxis(rows, -1, 1), 1, -1)
+    return np.asarray(np.einsum("sikl,skwl->siwl", matrices, rows))
 
 
 def solve_upper(upper: Floats, right: Floats, *, transposed: bool = False) -> Floats:
     """Solve triangular systems (S, K, K, L) for right-hand sides (S, K, W, L)."""
     size, solved = upper.shape[1], right.copy()
     matrix = upper.swapaxes(1, 2) if transposed else upper
-    order = list(range(size) if transposed else reversed(range(size)))
-    for step, i in enumerate(order):
-        for j in order[:step]:
-            solved[:, i] -= matrix[:, i, j, None] * solved[:, j]
+    for i in range(size) if transposed else reversed(range(size)):
+        unsolved = slice(i + 1, None) if transposed else slice(i)
         solved[:, i] /= matrix[:, i, i, None]
+        solved[:, unsolved] -= matrix[:, unsolved, i, None] * solved[:, i, None]
     return solved

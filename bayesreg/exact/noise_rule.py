@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.exact.integration.modes import refuse_rounded
 from bayesreg.exact.reduction import EPSILON
 from bayesreg.exact.scale_marginal import ScaleMarginal
 from bayesreg.exact.scale_priors import in_logs
@@ -125,6 +126,7 @@ def _modes(integrand: _Integrand, low: float, high: float) -> tuple[list[float],
     peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
     peaks = peaks[np.argsort(-heights[peaks + 1])[:8]]  # Rounding can ripple a plateau.
     found = sorted((_climbed(integrand, scan[peak]) for peak in peaks), reverse=True)
+    refuse_rounded(found[0][0])
     found = [mode for mode in found if mode[0] >= found[0][0] - 2 * _DEPTH]
     return [mode[1] for mode in found], min(mode[2] for mode in found)
 

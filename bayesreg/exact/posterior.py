@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
+from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.blocked import BlockedSolver
@@ -232,8 +233,8 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
         elif isinstance(solver, SpectralSolver):
             rule = noise_rule(solver.spectrum, tails.of_scale("sigma"))
         else:
-            with solver.threads():
-                rule = integrate(posterior_integrand(solver, tails))
+            with solver.threads(), bar("Integrating over the hyperparameters") as advance:
+                rule = integrate(posterior_integrand(solver, tails, advance))
             _refuse_imprecise(solver, rule)
     return Posterior(summary, priors, solver, rule, tails)
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
-from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from bayesreg.exact.leave_one_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
+from bayesreg.results.accuracy import method_lines, warned_if_rough
 from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.empirical import of_draws
 from bayesreg.results.explained import explained_shares
@@ -78,7 +78,7 @@ class Fit(Result):
 
     @cached_property
     def posterior(self) -> Posterior:
-        return solve(self.row_summary, self.resolved_priors)
+        return warned_if_rough(solve(self.row_summary, self.resolved_priors))
 
     def solve(self) -> Posterior:
         """Work out the posterior now, so that any refusal comes now. Updates put that off."""
@@ -273,16 +273,7 @@ class Fit(Result):
 
     @property
     def _method(self) -> list[str]:
-        rule, names = self.posterior.rule, self.resolved_priors.theta.names
-        if not names:
-            return ["All of this is in closed form."]
-        subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
-        how = "quadrature" if rule.deterministic else "importance sampling"
-        text = (
-            f"The coefficients are in closed form given {subject}, integrated out numerically by "
-            f"{how} (estimated error {max(rule.error, 1e-8):.0e} posterior sd)."
-        )
-        return wrap(text, 96)
+        return method_lines(self.posterior)
 
     @property
     def input_range(self) -> tuple[Floats, Floats]:

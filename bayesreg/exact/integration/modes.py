@@ -23,6 +23,7 @@ _RUNAWAY = 10.0  # A mode this far outside the box is the sign of an improper de
 _NEGLIGIBLE = 40.0  # A mode with exp(−40) of the mass moves no moment.
 _RIDGE_DEPTH = 8.0
 _MAX_MODES = 12
+_DEEPEST = -1e13  # Rounding moves a log density this low by more than 0.001.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,7 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
     modes = sorted(search.modes, key=lambda mode: -mode.height)
     if integrand.outside(modes[0].x).max() > _RUNAWAY:
         raise integrand.improper(modes[0].x)
+    refuse_rounded(modes[0].height)
     far = [x for x, height in search.displaced if height > modes[0].height - _RIDGE_DEPTH]
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
     return modes, np.reshape(far, (-1, integrand.size))
@@ -83,6 +85,16 @@ def first_mode(integrand: Integrand) -> Mode:
     search = _Search(integrand)
     search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
     return search.modes[0]
+
+
+def refuse_rounded(height: float) -> None:
+    """Refuse a density whose peak is so low that rounding error hides its shape."""
+    if height < _DEEPEST:
+        raise BayesregError(
+            f"The priors and the rows conflict so far (the log density is {height:.0e} at best) "
+            "that rounding error would decide the posterior. Check that each prior, above all "
+            "noise=, is in the units of the response, or leave it out to get the default."
+        )
 
 
 def as_mode(integrand: Integrand, x: Floats, height: float) -> Mode:
@@ -135,7 +147,7 @@ class _Search:
         x, heights, held = starts[usable], heights[usable], held[usable]
         self._climb_roughly(x, heights, held, steps=3)
         if held.any():
-            self.displaced += zip(x.copy(), heights.tolist(), strict=True)
+            self.displaced += zip(list(x.copy()), heights.tolist(), strict=True)
             self._climb_roughly(x, heights, np.zeros_like(held), steps=12)
         for start in np.argsort(-heights):
             if not self._is_known(x[start], heights[start]):

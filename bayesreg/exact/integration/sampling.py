@@ -16,7 +16,7 @@ from bayesreg.exact.integration.proposal import Proposal
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, TOLERANCE, Rule
 from bayesreg.exact.integration.sample import Batch, Sample, sobol
 
-_SEED = 0
+SEED = 0
 _FREE_POINTS = 2**13  # Of the approximation. They cost no evaluations.
 _JITTER = 0.15  # Of draws around the points, in sds.
 _EFFICIENT = 0.7
@@ -61,8 +61,8 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
 
 
 def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
-    size, rng = integrand.size, np.random.default_rng(_SEED)
-    count: float = integrand.affordable(0.05, least=48 * size, most=max(1_024, 48 * size))
+    size, rng = integrand.size, np.random.default_rng(SEED)
+    count: float = integrand.affordable(0.05, least=44 * size, most=max(1_024, 44 * size))
     comfortable = integrand.affordable(0.1, least=0, most=4_000)
     budget = integrand.affordable(30.0, least=1_000 * size, most=130_000)
     uniforms = sobol(size + 1, _FREE_POINTS, 1, rng)
