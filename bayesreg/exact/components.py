@@ -1,6 +1,7 @@
 """The Gaussian posteriors of u at some weighted values of θ."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -56,9 +57,21 @@ class Components:
         A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
         Any other counts 1.
         """
-        chosen = eye_array(len(self.solver.priors.names), format="csr")[columns]
-        shares = self.moments(chosen)[1] / self.solver.roots.sd(self.points, columns) ** 2
+        plain = self.solver.summary.plain_columns
+        if np.isin(columns, plain).all():
+            variances = self._plain_variances[:, plain.searchsorted(columns)]
+        else:
+            variances = self._variances(columns)
+        shares = variances / self.solver.roots.sd(self.points, columns) ** 2
         return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
+
+    def _variances(self, columns: Integers) -> Floats:
+        return self.moments(eye_array(len(self.solver.priors.names), format="csr")[columns])[1]
+
+    @cached_property
+    def _plain_variances(self) -> Floats:
+        """One pass over the points serves all the smooths of a printed fit."""
+        return self._variances(self.solver.summary.plain_columns)
 
     def covariance(self, matrix: Matrix) -> Floats:
         """The mixture's covariance of matrix @ u, (n, n)."""

@@ -18,7 +18,9 @@ _PROBES = 16
 _FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 
 
-def posterior_integrand(solver: BlockedSolver, tails: Tails, advance: Advance) -> Integrand:
+def posterior_integrand(
+    solver: BlockedSolver, tails: Tails, advance: Advance = lambda: None
+) -> Integrand:
     theta, probes = solver.priors.theta, _probes(solver)
 
     def evaluate(x: Floats, with_probes: bool) -> Evaluation:

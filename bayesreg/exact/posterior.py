@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.progress import bar
@@ -26,6 +27,7 @@ from bayesreg.exact.theta_prior import log_prior
 from bayesreg.specification.priors.resolved import Priors
 
 MAX_DRAWN_NUMBERS = 200_000_000
+_THINNED = 500  # Points.
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +129,21 @@ class Posterior:
         """Far fewer Gaussians, whose mixture is nearly the same."""
         return Components(self.solver, *self.rule.condensed())
 
+    @cached_property
+    def thinned(self) -> Components:
+        """A systematic sample of the Gaussians, for answers that need only two digits."""
+        if len(self.weights) <= _THINNED:
+            return self.whole
+        marks = (np.arange(_THINNED) + 0.5) / _THINNED
+        rows, counts = np.unique(np.cumsum(self.weights).searchsorted(marks), return_counts=True)
+        return Components(self.solver, self.points[rows], counts / _THINNED)
+
+    @property
+    def mean_at_mode(self) -> Floats:
+        """E[w | θ] at the highest mode of θ, (M,). It is near E[w], and takes one factorisation."""
+        every = self.priors.projected(eye_array(len(self.priors.names), format="csr"))
+        return np.asarray(self.solver.given(self.modes[:1]).moments(every)[0][0])
+
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:
         """All the Gaussians if that many linear functions take about so long, or else fewer."""
         each = self.solver.cost + functions * (self.solver.row_cost + 1e-7)
@@ -206,7 +223,7 @@ class Posterior:
 
     def effective_parameters(self, columns: Integers) -> tuple[Floats, Floats]:
         """`Components.effective_parameters` at enough points, and their weights."""
-        parts = self.components_for(len(columns))
+        parts = self.thinned if self.solver.cost < 1e-2 else self.condensed
         return parts.effective_parameters(columns), parts.weights
 
 

@@ -21,7 +21,7 @@ def warn_of_small_smooths(fit: Fit, dataset: Dataset) -> None:
     design = dataset.design
     wanted = design.wanted(design.formula.wanted)
     sample = dataset.source.reduce(wanted, Subsample.of, Subsample.merged)
-    scatters = scatters_at(design, fit.mean.to_numpy(), sample)
+    scatters = scatters_at(design, fit.posterior.mean_at_mode, sample)
     for call in (call for call in design.formula.smooths if not call.transform.shared):
         smooth = design.structure.smooth(call)
         if size := needed_size(scatters[call.label], smooth):

@@ -15,6 +15,8 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.errors import IntegrationWarning, UninformedTermWarning
 from bayesreg.exact.integration import Integrand
+from bayesreg.exact.posterior import solve
+from bayesreg.exact.summary import summarise
 
 LMER_CASES = [
     *("dyestuff", "dyestuff2", "pastes", "penicillin", "oats", "chem97", "sleepstudy"),
@@ -209,7 +211,7 @@ def test_every_way_to_bring_the_rows_gives_one_posterior(formula, sds):
     routes = [
         model.fit(parts[2]).update(parts[0]).update(parts[1]),
         br.merge(*map(model.fit, parts)),
-        model.fit(lambda: iter(parts)),
+        model.fit(iter(parts)),
         model.fit(dd.from_pandas(data, npartitions=4)),
     ]
     for fit in routes:
@@ -250,10 +252,10 @@ def test_draws_leave_out_groups_as_the_exact_fit_does():
 
 def test_rows_left_out_beside_a_smooth_match_refits():
     data = growth(10).assign(y=lambda rows: rows.y + 3 * np.sin(rows.x))
-    pooled, smooth = br.Normal(sd=br.HalfNormal(3)), "smooth(x, 8, span=(0, 6))"
-    model = br.Model(f"y ~ {smooth} + group(g)", prior=pooled, noise=br.HalfNormal(3))
-    fit = model.fit(data)
-    refits = [fit.log_evidence - model.fit(data.drop(row)).log_evidence for row in range(3)]
+    fit = br.Model("y ~ smooth(x, 8) + group(g)").fit(data)
+    rows = fit.fitted_rows(data)
+    without = (summarise(rows.take(np.delete(np.arange(60), row))) for row in range(3))
+    refits = [fit.log_evidence - solve(each, fit.resolved_priors).log_integral for each in without]
     assert_allclose(fit.loo(data).pointwise[:3], refits, atol=3e-4)
 
 

@@ -57,8 +57,7 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
 
     Those show where a ridge leads, as when either of two scales can stand in for the other.
     """
-    search = _Search(integrand)
-    search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
+    search = _first_search(integrand)
     budget = search.spent + integrand.affordable(0.5, least=25 * integrand.size, most=40_000)
     waiting, explored = deque[tuple[Floats, Flags]](), 0
     while search.spent < budget and len(search.modes) < _MAX_MODES:
@@ -82,9 +81,13 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
 
 def first_mode(integrand: Integrand) -> Mode:
     """The mode that a climb from the first guess reaches. Another may be higher."""
+    return _first_search(integrand).modes[0]
+
+
+def _first_search(integrand: Integrand) -> "_Search":
     search = _Search(integrand)
     search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
-    return search.modes[0]
+    return search
 
 
 def refuse_rounded(height: float) -> None:
