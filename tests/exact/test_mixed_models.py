@@ -96,7 +96,8 @@ def test_a_family_of_conflicts_between_prior_and_rows():
         each, levels = rng.choice([3, 5, 10, 30]), rng.choice([5, 10, 20, 50])
         between = np.exp(rng.uniform(np.log(5), np.log(200)))
         # Near this scale, "all noise" and "all groups" explain the rows about equally well.
-        scale = between / (each * np.log(between) * np.sqrt(levels)) * np.exp(rng.uniform(-0.7, 0.7))
+        scale = between / (each * np.log(between) * np.sqrt(levels))
+        scale *= np.exp(rng.uniform(-0.7, 0.7))
         modes.append(len(conflict(each, levels, between, scale, seed).posterior.modes))
     assert modes.count(2) >= 2
 
