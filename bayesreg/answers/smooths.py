@@ -55,7 +55,7 @@ def columns_by_level(design: Design, call: tree.Smoothed) -> dict[str | None, In
 def basis_means(result: Answerable, call: tree.Smoothed) -> Floats | float:
     """The mean of the basis over all the fitted rows, if the curve is to be centred.
 
-    A number's coefficient has a level of its own, and so has a group's departure from the rest.
+    A curve that multiplies a number keeps its height, and a shared one is centred already.
     """
     layout = result.design.layout
     curves = layout.curves.get(call.label, ())

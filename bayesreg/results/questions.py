@@ -97,7 +97,7 @@ class Questions(Public):
 
         `term` is the smooth as the formula has it, and may be left out if there is only one. The
         index holds a grid over its inputs, for each level of `by=`; `at` may list their values.
-        A curve that multiplies a number, or that has `shared=True`, is not centred.
+        A curve that multiplies a number z is not centred, unless z is also a term of its own.
 
         `lower` and `upper` hold the curve at each point with probability `prob`.
         `simultaneous_lower` and `simultaneous_upper` hold it at all the points at once; their
