@@ -1,10 +1,11 @@
 """What was learned, in sentences: associations in the data's units, never claims of cause."""
 
 from collections.abc import Iterator
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from bayesreg.answers.estimable import estimable
 from bayesreg.answers.inputs import Settings, columns_read
@@ -13,6 +14,7 @@ from bayesreg.common import display
 from bayesreg.common.arrays import Floats
 from bayesreg.reporting.effects import Effect, Surface, value_of
 from bayesreg.reporting.subject import Subject
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
@@ -36,7 +38,7 @@ class Contrast(NamedTuple):
 
 def lessons(subject: Subject, effects: list[Effect | Surface]) -> list[Lesson]:
     found = [_of_effect(x) if isinstance(x, Effect) else _of_surface(x) for x in effects]
-    return [*found, *_of_groups(subject), _of_noise(subject)]
+    return [*_of_the_mean(subject), *found, *_of_groups(subject), _of_noise(subject)]
 
 
 def interval(low: float, middle: float, high: float, unit: str = "") -> str:
@@ -53,15 +55,27 @@ def _estimate(marginal: Marginals) -> str:
     return interval(*marginal.quantiles(_LEVELS)[:, 0])
 
 
+def _of_the_mean(subject: Subject) -> Iterator[Lesson]:
+    """For a model with no inputs but its groups."""
+    layout = subject.draws.design.layout
+    if [layout.names[j] for j in layout.plain] == ["Intercept"]:
+        mean = _estimate(subject.result.coefficients(layout.plain))
+        yield Lesson("Average", [f"The mean of {subject.response} is {mean}."])
+
+
 def _of_effect(effect: Effect) -> Lesson:
-    subject, sentences, compared = effect.subject, [], []
+    subject, contrasts = effect.subject, []
     for line, matrix in zip(effect.lines, effect.matrices, strict=True):
         where = f"Where {effect.name_of(line)}, " if line else ""
-        compared.append(_contrasts(effect, line, matrix))
-        sentences += [where + _in_words(subject, each) for each in compared[-1]]
+        contrasts += [(where, each) for each in _contrasts(effect, line, matrix)]
+    rows = vstack([each.row for _, each in contrasts], format="csr")
+    sentences = [
+        where + _in_words(subject, contrast, ends)
+        for (where, contrast), ends in zip(contrasts, _changes(subject, rows), strict=True)
+    ]
     same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
-    if same_question and len(compared) > 1:
-        sentences.append(_of_interaction(subject, [each[0].row for each in compared]))
+    if same_question and len(contrasts) > 1:
+        sentences.append(_of_interaction(subject, rows))
     for term in effect.own_terms:  # Each smooth is described once, with its first input.
         if term and effect.along in columns_read(term[0].arguments[:1]):
             sentences += _of_smooth(subject, term)
@@ -80,16 +94,21 @@ def _of_surface(surface: Surface) -> Lesson:
         return " and ".join(f"{name} = {value_of(subject, name, x)}" for name, x in values)
 
     after = f" at the peak, near {at(high)}, than at the trough, near {at(low)}"
-    contrast = _in_words(subject, Contrast(matrix[[high]] - matrix[[low]], after))
-    return Lesson(" and ".join(inputs), [contrast, *_of_smooth(subject, surface.term)])
+    contrast = Contrast(matrix[[high]] - matrix[[low]], after)
+    sentence = _in_words(subject, contrast, *_changes(subject, contrast.row))
+    return Lesson(" and ".join(inputs), [sentence, *_of_smooth(subject, surface.term)])
 
 
 def _of_smooth(subject: Subject, term: Term) -> Iterator[str]:
-    for curve in subject.design.layout.curves.get(term_label(term), ()):
-        if count := subject.result.effective_parameters(curve.columns):
+    curves = subject.design.layout.curves.get(term_label(term), ())
+    parts = {curve.label: curve.columns for curve in curves}
+    if len(parts) > _MOST_LISTED:
+        parts = {term_label(term): np.concatenate(list(parts.values()))}
+    for label, columns in parts.items():
+        if count := subject.result.effective_parameters(columns):
             yield (
-                f"{curve.label} is as flexible as {count.mean[0]:.1f} free coefficients (its "
-                f"effective degrees of freedom), of {len(curve.columns)} at most."
+                f"{label} is as flexible as {count.mean[0]:.1f} free coefficients (its effective "
+                f"degrees of freedom), of {len(columns)} at most."
             )
 
 
@@ -143,16 +162,14 @@ def _step(effect: Effect) -> tuple[float, str]:
     return step, f"increase of {step:,.10g} in {effect.along}"
 
 
-def _change(subject: Subject, row: csr_array) -> tuple[float, float, float] | None:
-    """Its median and 95% interval, if the data can tell it."""
-    if not estimable(subject.result, row).all():
-        return None
-    low, middle, high = subject.posterior(row).quantiles(_LEVELS)[:, 0]
-    return low, middle, high
+def _changes(subject: Subject, rows: csr_array, levels: list[float] = _LEVELS) -> Floats:
+    """Some quantiles of each entry of rows @ w, (N, levels); NaN if the data cannot tell it."""
+    quantiles = subject.posterior(rows).quantiles(levels)
+    return np.where(estimable(subject.result, rows), quantiles, np.nan).T
 
 
-def _in_words(subject: Subject, contrast: Contrast) -> str:
-    if (ends := _change(subject, contrast.row)) is None:
+def _in_words(subject: Subject, contrast: Contrast, ends: Floats) -> str:
+    if np.isnan(ends).any():
         return f"The data cannot tell how {subject.response} differs{contrast.after}."
     formula, response = subject.design.formula, subject.response
     word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
@@ -172,15 +189,24 @@ def _in_words(subject: Subject, contrast: Contrast) -> str:
     return f"{response} is {size} {word}{after}.{doubt}"
 
 
-def _of_interaction(subject: Subject, rows: list[csr_array]) -> str:
-    sizes = [float((row @ subject.residuals.coefficients)[0]) for row in rows]
-    low, high = int(np.argmin(sizes)), int(np.argmax(sizes))
-    if (ends := _change(subject, rows[high] - rows[low])) is None or low == high:
+def _of_interaction(subject: Subject, rows: csr_array) -> str:
+    sizes = rows @ subject.residuals.coefficients
+    low, high = int(sizes.argmin()), int(sizes.argmax())
+    # The pair was chosen for being far apart, so it is judged as one of all the pairs.
+    strict = _LEVELS[0] / comb(len(sizes), 2)
+    ((least, *ends),) = _changes(subject, rows[[high]] - rows[[low]], [strict, *_LEVELS])
+    if np.isnan(least) or low == high:
         return "The data cannot tell whether these differ."
-    which = "These" if len(rows) == 2 else "The two furthest apart"
-    scale = "" if isinstance(subject.design.formula.response, Column) else " in {}"
-    verdict = "so the difference is not settled" if ends[0] <= 0 else "a clear interaction"
-    return f"{which} differ by {interval(*ends)}{scale.format(subject.response)}, {verdict}."
+    which = "These" if len(sizes) == 2 else "The two furthest apart"
+    verdict = "a clear interaction" if least > 0 else "which is no clear sign of an interaction"
+    return f"{which} differ by {interval(*ends)}{_scale(subject)}, {verdict}."
+
+
+def _scale(subject: Subject) -> str:
+    """The units of a size, where the response is transformed."""
+    design = subject.draws.design
+    transformed = isinstance(design, Design) and not isinstance(design.formula.response, Column)
+    return f" in {subject.response}" if transformed else ""
 
 
 def _of_groups(subject: Subject) -> Iterator[Lesson]:
@@ -207,15 +233,15 @@ def _of_noise(subject: Subject) -> Lesson:
         scales = subject.residuals.noise.scale[0]
         sentences.append(
             f"The scatter of single rows about the curve is uneven: its {size} runs from about "
-            f"{_rough(scales.min())} to {_rough(scales.max())}."
+            f"{_rough(scales.min())} to {_rough(scales.max())}{_scale(subject)}."
         )
     elif noise.sigma:
-        sigma = _estimate(others[noise.sigma.name])
+        sigma = _estimate(others[noise.sigma.name]) + _scale(subject)
         sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
     else:
-        sentences.append(f"Its {size} was stated to be {subject.residuals.sigma:.4g}.")
+        sentences.append(f"The {size} of the noise was stated to be {subject.residuals.sigma:.4g}.")
     if priors.likelihood:
-        sentences.append("It has heavy tails (Student-t), so far rows count for little.")
+        sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
     sentences += _of_correlation(noise.correlation, others)
     return Lesson("Noise", sentences)
 
@@ -227,7 +253,7 @@ def _rough(value: float) -> str:
 def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
     if isinstance(correlation, DecayCorrelation):
         reach = _estimate(others[correlation.range.name])
-        yield f"Nearby rows share part of it. Their correlation fades with a range of {reach}."
+        yield f"Nearby rows have similar noise. The likeness fades over a distance of {reach}."
     elif isinstance(correlation, ArmaCorrelation):
         names = [name for part in correlation.hyperparameters for name in part.names]
         if names == ["ar[1]"]:
@@ -235,7 +261,7 @@ def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
             yield f"The noise of neighbouring rows has a correlation of {size}."
         else:
             values = ", ".join(f"{name} = {_estimate(others[name])}" for name in names)
-            yield f"The noise of neighbouring rows is correlated, with {values}."
+            yield f"The noise of each row follows from that of earlier rows (ARMA), with {values}."
 
 
 class Share(NamedTuple):

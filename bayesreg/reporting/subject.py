@@ -89,6 +89,10 @@ class Subject:
         """Of each entry of matrix @ w."""
         return self.result.linear(matrix if self.design.layout.groups else matrix.toarray())
 
+    def band(self, matrix: csr_array) -> Floats:
+        """The 2.5%, 50% and 97.5% points of matrix @ w, (3, N). Draws serve for a picture."""
+        return np.quantile(matrix @ self.residuals.draws["w"].T, [0.025, 0.5, 0.975], axis=1)
+
     def range_of(self, name: str) -> tuple[float, float]:
         """Of a numeric input, over all the rows."""
         place, (low, high) = self.design.numeric_inputs.index(name), self.draws.input_range

@@ -123,12 +123,12 @@ def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
 def _draw_line(
     chart: Chart, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
 ) -> None:
-    grid, curve = effect.grid(line), effect.subject.posterior(matrix)
-    x, (low, middle, high) = _positions(effect, grid, shift), curve.quantiles([0.025, 0.5, 0.975])
+    grid, (low, middle, high) = effect.grid(line), effect.subject.band(matrix)
+    x = _positions(effect, grid, shift)
     if effect.levels is not None:
         told, size = estimable(effect.subject.result, matrix), 1.4 * dot_width(10 * len(x))
-        chart.bars(x[told], low[told], high[told], colour, size / 2, 0.6)
-        chart.dots(x[told], middle[told], colour, size + 2)
+        chart.bars(x[told], low[told], high[told], colour, size / 3, 0.8)
+        chart.dots(x[told], middle[told], colour, size)
         return
     if _has_noise_band(effect):
         others = {name: values[:1] for name, values in effect.curve.others.items()}

@@ -26,9 +26,9 @@ def densities(subject: Subject) -> Gallery:
     charts = []
     for name in subject.featured(_MOST_UNKNOWNS):
         values, chart = subject.chains[name].ravel(), Chart(name, y=_DENSITY)
-        ends = np.quantile(values, [0.003, 0.997])
-        if subject.fit:  # Both must be in view, even if they disagree.
-            ends = np.append(ends, subject.exact(name, 1).quantiles([0.003, 0.997]))
+        # Both must be in view, even if they disagree.
+        exact = _one(subject, subject.residuals.draws, name)
+        ends = np.array([np.quantile(each, [0.003, 0.997]) for each in (values, exact)])
         low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
         counts, edges = np.histogram(values, np.linspace(low, high, 41))
         chart.band(np.repeat(edges, 2)[1:-1], 0, np.repeat(counts / len(values), 2), ORANGE, 0.4)
@@ -86,11 +86,10 @@ def prior_and_posterior(subject: Subject) -> Gallery:
     title = "Prior against posterior"
     if not subject.draws.resolved_priors.proper:
         return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
-    names, charts = list(subject.draws.names), []
+    names, charts = subject.draws.names, []
     prior = _prior(subject, int(np.clip(_MOST_PRIOR_NUMBERS // len(names), 50, 2_000)))
     for name in subject.featured(_MOST_UNKNOWNS):
-        before = prior["w"][:, names.index(name)] if name in names else prior[name]
-        after = subject.chains[name].ravel()
+        before, after = _one(subject, prior, name), subject.chains[name].ravel()
         chart = Chart(name, Axis(limits=_window(before, after)), _SHARE_BELOW)
         chart.lines(_quantiles(before), _SHARES, GREY)
         chart.lines(_quantiles(after), _SHARES, BLUE)
@@ -159,6 +158,12 @@ def _prior(subject: Subject, count: int) -> dict[str, Floats]:
         return prior_draws(
             subject.draws.resolved_priors, count, np.random.default_rng(subject.draws.seed)
         )
+
+
+def _one(subject: Subject, draws: Unknowns, name: str) -> Floats:
+    """The draws of one coefficient, or of another unknown."""
+    names = subject.draws.names
+    return draws["w"][:, names.get_loc(name)] if name in names else draws[name]
 
 
 def _finite(values: Floats) -> Floats:

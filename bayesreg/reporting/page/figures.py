@@ -44,10 +44,10 @@ def _group(subject: Subject, term: GroupTerm, effect: int) -> Chart:
     ranks = np.unique(np.linspace(0, len(columns) - 1, _MOST_BARS).round().astype(int))
     order = np.argsort(w[columns])[ranks]
     chosen = eye_array(len(w), format="csr")[columns[order]]
-    low, middle, high = subject.posterior(chosen).quantiles([0.025, 0.5, 0.975])
+    low, middle, high = subject.band(chosen)
     levels = tuple(term.levels[j] for j in order)
     along = Axis(term.factor, levels=levels, marked=len(levels) <= MOST_NAMED)
-    title = subject.effect_in_words(term, term.effects[effect])
+    title = f"{subject.effect_in_words(term, term.effects[effect])}, by {term.factor}"
     chart = Chart(title[0].upper() + title[1:], along, Axis("difference from the average"))
     if len(order) < len(columns):
         chart.note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
