@@ -58,14 +58,20 @@ def advise(residuals: Residuals, source: Source | None) -> Findings:
     findings = examine(residuals)
     correlated = any(finding.kind == "order" and finding.warns for finding in findings)
     trials = Trials(residuals, source, correlated or bool(residuals.priors.noise.correlation))
-    pending = iter(sorted((trials.settled(f) for f in findings if f.warns), key=_urgency))
+    warned = [trials.settled(finding) for finding in findings if finding.warns]
+    pending = iter(sorted(warned, key=lambda finding: _urgency(finding, trials)))
     return Findings(next(pending) if finding.warns else finding for finding in findings)
 
 
-def _urgency(finding: Finding) -> tuple[bool, bool, float, bool]:
-    """A wrong prior can cause any other warning. After it, the fix that gains most goes first."""
+def _urgency(finding: Finding, trials: Trials) -> tuple[bool, bool, bool, float, bool]:
+    """A wrong prior can cause any other warning, and a wrong curve any warning about the noise.
+
+    In one series, a bend and a wandering error are rival accounts, and the larger gain decides.
+    """
     gain = finding.numbers.get("gain", 0)
-    return finding.kind in CAUTIONS, finding.kind != "prior_conflict", -gain, not finding.fix.python
+    mends_the_curve = gain > 0 and finding.kind in ("curvature", "slopes") and not trials.one_series
+    first = finding.kind in CAUTIONS, finding.kind != "prior_conflict", not mends_the_curve
+    return *first, -gain, not finding.fix.python
 
 
 def examine(residuals: Residuals) -> list[Finding]:

@@ -50,7 +50,13 @@ class Trials:
 
     residuals: Residuals
     source: Source | None
-    series: bool  # Whether neighbouring rows have correlated errors.
+    correlated: bool  # Whether neighbouring rows have correlated errors.
+
+    @cached_property
+    def one_series(self) -> bool:
+        """Whether the rows are one evenly spaced series, which the user may want to forecast."""
+        line = timeline(self.residuals)
+        return line.regular and not line.by
 
     def settled(self, finding: Finding) -> Finding:
         """The finding with the best of its options as its fix, or with none if none helps."""
@@ -70,24 +76,26 @@ class Trials:
             helpful = [change for change, gain in gains.items() if gain.size > -gain.margin]
         else:
             helpful = [change for change, gain in gains.items() if gain.size > gain.margin]
-        sound = [change for change in helpful if not self._spoils_forecasts(change)]
-        if not sound:
-            tried = in_words([change.name for change in helpful or options])
+        if sound := [change for change in helpful if not self._spoils_forecasts(change)]:
+            best = _simplest_of_the_best(sound, gains)
+            finding = replace(finding, numbers={**finding.numbers, "gain": gains[best].size})
+            return _offering(finding, best, self._in_words(gains[best]))
+        if helpful:
+            words = (
+                f"{_in_python(_simplest_of_the_best(helpful, gains))} fits these rows better, but "
+                "forecasts the last of them worse. Use it only if you will not predict beyond them."
+            )
+        else:
+            tried = in_words([change.name for change in options])
             outcome = "found no clear improvement" if gains else "could not fit that"
-            if helpful:
-                outcome = "the forecasts of the last rows got worse"
             words = f"We tried {tried}, and {outcome}, so no change is offered."
-            return replace(finding, fix=Fix(f"{finding.fix.words} {words}".strip()))
-        most = max(gains[change].size for change in sound)
-        best = next(change for change in sound if gains[change].size > most - LEAST_GAIN)
-        finding = replace(finding, numbers={**finding.numbers, "gain": gains[best].size})
-        return _offering(finding, best, self._in_words(gains[best]))
+        return replace(finding, fix=Fix(f"{finding.fix.words} {words}".strip()))
 
     def _in_words(self, gain: Gain) -> str:
         amount = f"{gain.size:+,.1f}"
         if gain.se is not None:
             amount += f" ± {display.to_spread(gain.se, 1)}"
-        how = "the earlier rows" if self.series else "the other rows"
+        how = "the earlier rows" if self.correlated else "the other rows"
         count, total = len(self.residuals.examined), len(self.residuals.rows)
         where = f" on {count:,} of the rows" if count < total else ""
         if self.residuals.priors.likelihood:
@@ -131,7 +139,7 @@ class Trials:
 
     def _scores(self, change: Change | None) -> Any:
         candidate = self._candidate(change)
-        return candidate.later_score() if self.series else candidate.left_out_scores()
+        return candidate.later_score() if self.correlated else candidate.left_out_scores()
 
     def _gain(self, change: Change) -> Gain | None:
         """None if the changed model is refused."""
@@ -139,7 +147,7 @@ class Trials:
             after, before = self._scores(change), self._before
         except BayesregError:
             return None
-        if self.series:
+        if self.correlated:
             return Gain(after - before, None)
         # Under a flat prior, a row that alone fixes a coefficient has no prediction.
         gains = after[np.isfinite(before)] - before[np.isfinite(before)]
@@ -148,10 +156,11 @@ class Trials:
         return Gain(float(gains.sum()), float(np.sqrt(len(gains)) * gains.std()))
 
     def _spoils_forecasts(self, change: Change) -> bool:
-        """A flexible curve can follow a series from row to row, and still run away beyond it."""
-        if not (self.series and change.argument == "formula"):
-            return False
-        if not (line := timeline(self.residuals)).regular or line.by:
+        """A flexible curve can follow a series from row to row, and still run away beyond it.
+
+        So can a curve that varying noise has freed from the last rows.
+        """
+        if change.argument not in ("formula", "noise") or not (self.source and self.one_series):
             return False
         try:
             return self._forecast_error(change) > MOST_FORECAST_LOSS * self._forecast_error(None)
@@ -181,7 +190,16 @@ def _changed(model: Model, change: Change | None) -> Model:
     return replace(model, **{change.argument: change.value}) if change else model
 
 
+def _simplest_of_the_best(changes: list[Change], gains: dict[Change, Gain]) -> Change:
+    most = max(gains[change].size for change in changes)
+    return next(change for change in changes if gains[change].size > most - LEAST_GAIN)
+
+
+def _in_python(change: Change) -> str:
+    return f"{change.argument}={in_python(change.value)}"
+
+
 def _offering(finding: Finding, change: Change, evidence: str) -> Finding:
     words = f"{finding.fix.words} {change.words} {evidence}".strip()
-    python = f"{change.argument}={in_python(change.value)}"
-    return replace(finding, fix=Fix(words, python, in_toml(change.argument, change.value)))
+    fix = Fix(words, _in_python(change), in_toml(change.argument, change.value))
+    return replace(finding, fix=fix)

@@ -60,6 +60,13 @@ def test_a_curve_in_time_keeps_the_season():
     assert "fourier(t, 3, period=12)" in formula
 
 
+def test_a_bend_in_sorted_rows_is_mended_before_the_correlation_that_it_causes(models):
+    findings = checked(br.Model("accel ~ times"), models / "data" / "mcycle.csv")
+    assert findings["order"].warns
+    first = next(finding for finding in findings.values() if finding.warns)
+    assert first.fix.python == 'formula="accel ~ smooth(times)"'
+
+
 def test_the_gain_shown_is_close_to_the_change_in_leave_one_out():
     data, model = bent(), br.Model("y ~ x + z + g")
     finding = checked(model, data)["curvature"]
@@ -168,6 +175,6 @@ def test_both_spellings_give_the_same_model(argument, value, tmp_path):
     assert br.read_model(tmp_path / "model.toml")[0] == br.Model("y ~ x", **{argument: value})
 
 
-@pytest.mark.parametrize("name", ["datasets::uspop", "MASS::whiteside"])
+@pytest.mark.parametrize("name", ["datasets::uspop", "datasets::UKgas", "MASS::whiteside"])
 def test_following_the_advice_ends_well(name):
     assert not advice["run"](next(case for case in advice["CASES"] if case.name == name))
