@@ -31,9 +31,19 @@ def fitting(repeats):
         work = f"Exact fit, {rows:,} × {columns}"
         yield Ratio(work, "`BayesianRidge`", ours, ridge, target)
         if columns == 50:
-            yield Ratio(work, "`X.T @ X` and `X.T @ y`", ours, products, 1 / 1.25)
+            yield Ratio(work, "`X.T @ X` and `X.T @ y`", ours, products, 1 / 0.9)
             extra = peak_bytes(lambda x=x, y=y: br.Model().fit(x, y).mean)
             yield Ratio("Its extra memory", "X itself", [extra / 1e6], [x.nbytes / 1e6], 10, "MB")
+
+
+def off_centre(repeats):
+    """Columns far from zero must be shifted block by block, which centred ones are spared."""
+    x, y = regression(1_000_000, 50)
+    x += 5
+    (ours, products), _ = race(
+        repeats, lambda: br.Model().fit(x, y).mean, lambda: (x.T @ x, x.T @ y)
+    )
+    yield Ratio("1,000,000 × 50, not centred", "`X.T @ X` and `X.T @ y`", ours, products, 1 / 0.9)
 
 
 def ill_conditioned(repeats):

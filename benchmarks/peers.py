@@ -13,6 +13,7 @@ from measure import HEADER
 
 USUAL = [
     arrays.fitting,
+    arrays.off_centre,
     arrays.ill_conditioned,
     arrays.predicting,
     arrays.streaming,

@@ -22,11 +22,10 @@ from bayesreg.tables.blocks import Block, Style
 from bayesreg.tables.layout import Row
 from bayesreg.tables.table import Table, option
 
-ENCODING_BYTES = 1 << 25  # Only so much is examined, to keep memory flat.
+ENCODING_BYTES = 1 << 27  # Only so much is examined, since a file may be larger than memory.
 
 _ALIGNED = " "
 _DELIMITERS = "\t;,|" + _ALIGNED  # The earlier wins a tie.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _BLOCK_CELLS = 1_500_000
 _CELL_LINES = 1000  # How far a quoted cell may run on past the end of a block.
 _RULE = re.compile(r" *[-=_+|]{2}[-=_+| ]{2,}$")  # A line that is drawn across the table.
@@ -40,7 +39,15 @@ class TextFile(body.SavedTable):
         self.file, self.table, self.keep = file, table, keep
         self.kept: Block | None = None
         self.warned: set[str] = set()
-        self.encoding = table.encoding or self._detected_encoding()
+        with self._bytes() as (contents, _):
+            self.encoding = (
+                table.encoding
+                or chardet.detect(
+                    contents.read(ENCODING_BYTES + 1),
+                    max_bytes=ENCODING_BYTES,
+                    include_encodings=["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"],
+                )["encoding"]
+            )
         before = (table.header or table.line_range[0]) - 1
         with self._lines(before) as (lines, _):
             self._find_layout(list(islice(lines, layout.SEARCHED_LINES)), before, sought)
@@ -67,14 +74,9 @@ class TextFile(body.SavedTable):
     def _not_text(self) -> BayesregError:
         return BayesregError(
             f"Cannot read {self.table.path} as text. If it is a text table, name its encoding, as "
-            f"in {option('encoding', 'cp1252')}. Otherwise save it as CSV, Excel or Parquet."
+            f"in {option('encoding', 'utf-8')}; Windows programs write cp1252, or cp1250 in "
+            "central Europe. Otherwise save it as CSV, Excel or Parquet."
         )
-
-    def _detected_encoding(self) -> str:
-        with self._bytes() as (contents, _):
-            start = contents.read(ENCODING_BYTES + 1)
-        found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=_ENCODINGS)
-        return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
     def _find_layout(self, lines: list[str], before: int, sought: Collection[str]) -> None:
         table, delimiter = self.table, self.table.delimiter

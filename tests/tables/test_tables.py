@@ -216,6 +216,22 @@ def test_an_accent_far_down_decides_the_encoding(tmp_path, monkeypatch):
         assert read(path, "g")["g"][-1] == "Genève"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("word", ["°C", "±", "½", "µg", "€5", "“x”", "Ærø ß"])
+def test_a_lone_sign_is_decoded(tmp_path, word, encoding):
+    path = save(tmp_path, f"{word}\ty\r\n1.5\t2\r\n", encoding=encoding)
+    assert read(path, word) == {word: [1.5]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_past_the_examined_bytes_is_never_garbled(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr("bayesreg.tables.text.ENCODING_BYTES", 100)
+    path = save(tmp_path, "g,y\n" + "Bern,1\n" * 50 + "Genève,2\n", encoding=encoding)
+    with pytest.raises(BayesregError, match=f"name its encoding.*{encoding}"):
+        read(path, "g")
+    assert read(Table(path, encoding=encoding), "g")["g"][-1] == "Genève"
+
+
 def test_the_encoding_can_be_named(tmp_path):
     path = save(tmp_path, "g,y\nŁódź,1\n", encoding="cp1250")
     assert read(Table(path, encoding="cp1250"), "g") == {"g": ["Łódź"]}
