@@ -1,7 +1,7 @@
 """Gaussian models the slow and obvious way: through the N × N covariance of the response."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from bayesreg.common.arrays import as_dense
 from bayesreg.specification.priors import resolved
@@ -59,46 +59,3 @@ def given(priors, rows, named):
     gain = np.linalg.solve(joint, phi @ cov).T
     log_density = stats.multivariate_normal(phi @ mean, joint).logpdf(rows.target)
     return log_density, mean + gain @ (rows.target - phi @ mean), cov - gain @ phi @ cov
-
-
-def correlated_slopes(x, g, y, *, coefficient_sd, scales, eta, nodes=(14, 18, 18, 10)):
-    """Brute force for y ~ x + (x | g): the log evidence, and each summary row's mean and sd.
-
-    The coefficients are N(0, `coefficient_sd`²), σ and the two sds are half-normal with the
-    `scales`, and the correlation is LKJ(`eta`). The rule is a product of Gauss's, in their roots.
-    """
-    plain, indicators = np.column_stack([np.ones(len(x)), x]), g[:, None] == np.unique(g)
-    phi = np.hstack([plain, (indicators[:, :, None] * plain[:, None]).reshape(len(x), -1)])
-    residuals = y - phi @ np.linalg.lstsq(phi, y)[0]
-    noise = np.sqrt(residuals @ residuals / (len(y) - 2 * indicators.shape[1]))
-    axes = []
-    for count, scale, (low, high) in zip(
-        nodes, scales, [(0.4 * noise, 3.5 * noise), *((0, 5 * s) for s in scales[1:])], strict=False
-    ):
-        u, weights = special.roots_sh_legendre(count)
-        roots = np.sqrt(low) + u * (width := np.sqrt(high) - np.sqrt(low))
-        axes.append(
-            (roots**2, 2 * roots * width * weights * stats.halfnorm.pdf(roots**2, 0, scale))
-        )
-    correlations, weights = special.roots_jacobi(nodes[3], eta - 1, eta - 1)
-    axes.append((correlations, weights / weights.sum()))
-
-    total, sums = 0.0, 0.0
-    first, second, rho = (v.ravel() for v in np.meshgrid(*(a[0] for a in axes[1:]), indexing="ij"))
-    prior_weights = np.einsum("i,j,k->ijk", *(a[1] for a in axes[1:])).ravel()
-    level = np.transpose([[first**2, first * second * rho], [first * second * rho, second**2]])
-    prior = np.kron(np.eye(indicators.shape[1] + 1), level)
-    prior[:, :2, :2] = coefficient_sd**2 * np.eye(2)
-    # One decomposition of the N × N covariance of the curve serves every σ.
-    values, vectors = np.linalg.eigh(phi @ prior @ phi.T)
-    turned, gains = y @ vectors, prior @ phi.T @ vectors
-    for sigma, weight in zip(*axes[0], strict=True):
-        spread = values + sigma**2
-        masses = weight * prior_weights * stats.norm.pdf(turned, 0, np.sqrt(spread)).prod(axis=1)
-        means = np.einsum("kmn,kn->km", gains, turned / spread)
-        variances = np.diagonal(prior, 0, 1, 2) - np.einsum("kmn,kn->km", gains**2, 1 / spread)
-        means = np.column_stack([means, np.full(len(rho), sigma), first, second, rho])
-        squares = means**2 + np.pad(variances, ((0, 0), (0, 4)))
-        total, sums = total + masses.sum(), sums + masses @ np.array([means, squares])
-    mean, square = sums / total
-    return np.log(total), mean, np.sqrt(square - mean**2)
