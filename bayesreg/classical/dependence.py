@@ -41,7 +41,7 @@ def combinations(factor: Floats, rounding: Floats, kept: Integers, rest: Integer
 def least_norm(
     factor: Floats, solution: Floats, shares: Floats, order: Integers
 ) -> tuple[Floats, bool]:
-    """Spread the kept columns' weights over all columns. `order` lists the kept ones first.
+    """Spread the kept columns' coefficients over all columns. `order` lists them first.
 
     Among high raw powers, the least norm can rest on vast terms that cancel, and spoil the fit.
     The norm is then taken with the columns at unit length, and the flag that is returned is set.
@@ -57,9 +57,9 @@ def least_norm(
 
 
 def _shortest(solution: Floats, shares: Floats) -> Floats:
-    """The w of least norm, the kept columns' weights first, with [I B] w = solution.
+    """The w of least norm, the kept columns first, with [I B] w = solution.
 
-    Each set of tied columns is solved alone, or the rounding of a vast weight would reach others.
+    Each set of tied columns is solved alone, or a vast coefficient's rounding would spread.
     """
     from scipy.sparse.csgraph import connected_components
 
@@ -67,11 +67,11 @@ def _shortest(solution: Floats, shares: Floats) -> Floats:
     ties = np.zeros((size, size), dtype=bool)
     ties[:rank, rank:] = shares != 0
     sets = connected_components(ties, directed=False)[1]
-    weights = np.append(solution, np.zeros(size - rank))
+    coef = np.append(solution, np.zeros(size - rank))
     for tied in np.intersect1d(sets[:rank], sets[rank:]):
         kept, rest = np.split(sets == tied, [rank])
-        weights[sets == tied] = _shortest_tied(solution[kept], shares[np.ix_(kept, rest)])
-    return weights
+        coef[sets == tied] = _shortest_tied(solution[kept], shares[np.ix_(kept, rest)])
+    return coef
 
 
 def _shortest_tied(solution: Floats, shares: Floats) -> Floats:
@@ -79,6 +79,6 @@ def _shortest_tied(solution: Floats, shares: Floats) -> Floats:
     # With the large rows first and the columns pivoted, the small rows keep their digits.
     order = np.argsort(-np.abs(system).max(axis=1, initial=0), kind="stable")
     q, r, pivots = linalg.qr(system[order], mode="economic", pivoting=True)
-    weights = np.empty(len(system))
-    weights[order] = q @ linalg.solve_triangular(r, solution[pivots], trans="T")
-    return weights
+    coef = np.empty(len(system))
+    coef[order] = q @ linalg.solve_triangular(r, solution[pivots], trans="T")
+    return coef

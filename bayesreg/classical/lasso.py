@@ -29,7 +29,7 @@ def lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floa
             coef[active] = _advanced(coef[active], best - coef[active], 1.0)[0]
         else:
             coef[active] = best
-            # Residuals from the factor keep their digits, however large the weights are.
+            # Residuals from the factor keep their digits, however large the coefficients are.
             gradient = matrix.T @ (q @ np.append(pull, rotated[count:]))
             excess = np.where(coef == 0, np.abs(gradient) - slopes - rounding, 0)
             pattern = np.sign(coef).astype(np.int8).tobytes()
@@ -58,7 +58,7 @@ def _solve(upper: Floats, values: Floats, trans: str = "N") -> Floats:
 
 
 def _advanced(coef: Floats, direction: Floats, limit: float) -> tuple[Floats, float]:
-    """Move as far as the limit, or until a weight reaches zero. Gives w and the distance."""
+    """Move as far as the limit, or until a coefficient is zero. Gives w and the distance."""
     reach = np.full(len(coef), np.inf)
     np.divide(-coef, direction, out=reach, where=np.sign(coef) * direction < 0)
     distance = min(limit, reach.min(initial=np.inf))

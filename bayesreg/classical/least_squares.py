@@ -28,7 +28,7 @@ class Solution:
     rank: int
     condition_number: float
     dependent: Flags  # (M,)
-    rescaled: bool  # Whether the norm that is least is that of the weights of unit columns.
+    rescaled: bool  # Whether the norm that is least is measured on columns of unit length.
 
 
 def solve(rows: Rows) -> Solution:

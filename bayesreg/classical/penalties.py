@@ -50,7 +50,7 @@ class Objective:
         return float(linalg.norm(self.target))
 
     def _descended(self, coef: Floats) -> Floats:
-        """Alternate moves of all the weights together with moves of each alone.
+        """Alternate moves of all the coefficients together with moves of each alone.
 
         The first kind is proof against correlated columns, and the second can leave zero.
         """
@@ -105,7 +105,7 @@ class Objective:
         return result
 
     def _swept(self, coef: Floats) -> Floats:
-        """Set each weight in turn to its best value, given the others."""
+        """Set each coefficient in turn to its best value, given the others."""
         coef, residuals = coef.copy(), self.target - self.matrix @ coef
         for j in np.flatnonzero(self._sizes):
             column, size = self.matrix[:, j], float(self._sizes[j])

@@ -159,7 +159,7 @@ class _Units:
         afresh = constant != self.constant or bool((sizes > 2 * self.sizes_at_restart).any())
         if constant != self.constant:
             coef = np.zeros_like(coef)
-        # A weight learned on a sliver of its column's range would be wild on the rest.
+        # A coefficient learned on a sliver of its column's range would be wild on the rest.
         shrunk = coef * np.divide(self.sizes, sizes, out=np.zeros_like(sizes), where=coef != 0)
         if constant is not None:
             shrunk[constant] += (coef - shrunk) @ centre / phi[constant]

@@ -38,7 +38,7 @@ class _Estimate(Public):
 
     @property
     def coef(self) -> pd.Series:
-        """The weights w, (M,)."""
+        """The coefficients w, (M,)."""
         return pd.Series(self._coef, self.names, name="coef")
 
     def predict(self, new: Any) -> pd.Series:
@@ -93,7 +93,7 @@ class LeastSquares(_Estimate):
 
     @property
     def dependent(self) -> tuple[str, ...]:
-        """The columns whose weights the rows cannot tell apart."""
+        """The columns whose coefficients the rows cannot tell apart."""
         return tuple(self.names[self._solution.dependent])
 
     @property
@@ -190,7 +190,7 @@ class Penalized(_Estimate):
         if self.problem.free:
             notes[0] += f" {self.names[self.problem.order[0]]} is not penalised."
         if self.q <= 1:
-            notes.append(f"{np.sum(self._coef == 0)} of {len(self._coef)} weights are zero.")
+            notes.append(f"{np.sum(self._coef == 0)} of {len(self._coef)} coefficients are zero.")
         if self.local:
             notes.append("This is a local minimum: with q < 1 there may be a lower one.")
         table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self.names))
@@ -200,7 +200,7 @@ class Penalized(_Estimate):
 def least_squares(
     formula: Any, data: Any, *, weights: Any = None, functions: Functions | None = None
 ) -> LeastSquares:
-    """The maximum-likelihood weights, which minimise Σ weightᵢ (tᵢ − wᵀφᵢ)².
+    """The maximum-likelihood coefficients, which minimise Σ weightᵢ (tᵢ − wᵀφᵢ)².
 
     Give a formula and a table, with `weights` a column's name; or Φ (N, M) and t (N,), with
     `weights` (N,). Dependent columns get the solution of least norm, and a warning.
@@ -217,8 +217,8 @@ def least_squares(
     fit = LeastSquares(design, solution.coef, len(rows), rows.dropped, solution, log_weights)
     if fit.dependent:
         warn(
-            f"The rows do not determine the weights of {listing(fit.dependent)}: the rank is "
-            f"{fit.rank} of {len(solution.coef)} columns. These weights are the solution of "
+            f"The rows do not determine the coefficients of {listing(fit.dependent)}: the rank is "
+            f"{fit.rank} of {len(solution.coef)} columns. They are the solution of "
             f"{fit._norm}, and mean little one by one. Drop a column, or add a penalty or prior."
         )
     return fit
@@ -236,7 +236,7 @@ def penalized(
     weights: Any = None,
     functions: Functions | None = None,
 ) -> Penalized:
-    """The weights that minimise ½ Σ weightᵢ (tᵢ − wᵀφᵢ)² + (λ/2) Σ|wⱼ|^q.
+    """The coefficients that minimise ½ Σ weightᵢ (tᵢ − wᵀφᵢ)² + (λ/2) Σ|wⱼ|^q.
 
     Args:
         formula, data, weights, functions: As for `least_squares`. Columns are not rescaled.

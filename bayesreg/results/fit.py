@@ -59,7 +59,7 @@ class Fit(Result):
     description: Description
     design: AnyDesign
     row_summary: Summary
-    resolved_priors: Priors
+    known_priors: Priors | None  # An update leaves them to be resolved when they are needed.
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
     batches: Batches = ()  # Empty until the first update or merge.
 
@@ -75,6 +75,12 @@ class Fit(Result):
         """A fit under the priors that the summarised rows settle. It is not yet solved."""
         priors = description.resolve_priors(design, summary.moments, summary.noise_inputs)
         return cls(description, design, summary, priors, forget and float(forget), batches)
+
+    @cached_property
+    def resolved_priors(self) -> Priors:  # type: ignore[override]
+        """The priors in force, with every default filled in."""
+        known = self.known_priors
+        return known or Fit.of(self.description, self.design, self.row_summary).resolved_priors
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -158,7 +164,8 @@ class Fit(Result):
         if forget == 1 and self.forget is None:
             forget = None
         batches = joined(self.known_batches, as_batch(batch, design.layout.names))
-        return Fit.of(self.description, design, earlier.merged(batch), forget, batches)
+        summary = earlier.merged(batch)
+        return Fit(self.description, design, summary, None, forget and float(forget), batches)
 
     @property
     def known_batches(self) -> Batches:

@@ -144,6 +144,11 @@ class Parquet(Part):
     """A Parquet file, read a batch at a time however large its row groups are."""
 
     def __init__(self, file: Path, table: Table) -> None:
+        if table.lines:
+            raise BayesregError(
+                f"{table.path} is a Parquet file, which has no lines. Leave out that option, or "
+                "choose the rows in pandas."
+            )
         self.file = file
         self.style = Style(table)
         with self._open() as parquet:
