@@ -51,7 +51,9 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
     except OSError as error:
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
     state = {field.name: getattr(contents, field.name) for field in fields(contents)}
-    return (Fit if isinstance(contents, SavedFit) else Draws)(model, design, **state)
+    if isinstance(contents, SavedFit):
+        return Fit(model, design, known_priors=state.pop("resolved_priors"), **state)
+    return Draws(model, design, **state)
 
 
 def _expanded(path: str | os.PathLike[str], caller: str) -> Path:

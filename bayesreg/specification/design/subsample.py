@@ -20,7 +20,7 @@ class Subsample:
 
     @classmethod
     def of(cls, chunk: pd.DataFrame) -> "Subsample":
-        table = chunk.dropna()
+        table = chunk.dropna() if len(chunk) else chunk
         return _thinned(table, np.ones(len(table)))
 
     def merged(self, other: "Subsample") -> "Subsample":
