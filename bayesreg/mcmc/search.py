@@ -51,13 +51,14 @@ class Plan:
         if (system.tails == Tails.LAPLACE).any():
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
-        plain = not (system.tails.any() or self.drops_links)
+        if system.tails.any() or self.drops_links:
+            return Effort(2000, 500, 0.8 if narrow else 0.95)
+        whitened = self.frame.structure.full and len(self.modes) == 1  # Then there is no funnel.
         # With many coefficients the steps are small already.
-        many = plain and self.frame.structure.full and len(system.columns) > _MANY
-        accept = 0.8 if narrow or many else 0.95
-        if plain and self.frame.work > _COSTLY:
-            return Effort(750, 300, min(accept, 0.9))
-        return Effort(1500, 300, accept) if narrow and plain else Effort(2000, 500, accept)
+        accept = 0.8 if narrow or (whitened and len(system.columns) > _MANY) else 0.9
+        if self.frame.work > _COSTLY:
+            return Effort(750, 300, accept)
+        return Effort(1500, 300, accept) if narrow or whitened else Effort(2000, 500, 0.95)
 
     @property
     def drops_links(self) -> bool:
