@@ -16,7 +16,8 @@ from bayesreg.specification.rows import GroupRows
 
 def warn_of_terms(fit: Fit) -> None:
     if isinstance(fit.design, Design) and fit.rows_used:
-        for message in (*_of_groups(fit, fit.design), *_of_curves_by_level(fit.design)):
+        of_curves = *_of_curves_by_level(fit.design), *_of_numbered_levels(fit, fit.design)
+        for message in (*_of_groups(fit, fit.design), *of_curves):
             warn(message, UninformedTermWarning)
 
 
@@ -77,4 +78,23 @@ def _of_curves_by_level(design: Design) -> Iterator[str]:
             yield (
                 f"The curves of {call.label} have no heights of their own, so every level of "
                 f"{name} is forced to about the same mean. Add {term} to the formula."
+            )
+
+
+def _of_numbered_levels(fit: Fit, design: Design) -> Iterator[str]:
+    """smooth(x, by=code) multiplies one curve by the code, which is seldom what was meant."""
+    smooths, summary = design.formula.smooths, fit.row_summary
+    common = {x.label for call in smooths if call.by is None for x in call.arguments}
+    for call in smooths:
+        if not isinstance(call.by, tree.Column) or call.by.label in design.codings:
+            continue
+        if summary.input_sums is None or common >= {x.label for x in call.arguments}:
+            continue
+        place, by = design.numeric_inputs.index(call.by.label), spelled(call.by)
+        low, high, total = summary.low[place], summary.high[place], summary.input_sums[place]
+        if low in (0, 1) and high > low and high.is_integer() and total.is_integer():
+            yield (
+                f"{by} holds the numbers {low:.0f} to {high:.0f}, so {call.label} is one curve "
+                f"multiplied by them. For a curve at each level, write C({by}) in place of {by}, "
+                f"throughout the formula. If you do mean the product, write by=I({by})."
             )

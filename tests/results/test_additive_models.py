@@ -137,6 +137,17 @@ def test_a_shared_smooth_learns_one_scale_and_serves_a_new_level():
     assert re.search(r"30 levels, 1[2-4]\d\.\d effective", repr(fit))
 
 
+@pytest.mark.parametrize("codes", [[1, 2, 3], [True, False, False]])
+def test_numbered_levels_after_by_are_doubted_and_the_advice_serves(codes):
+    table = TABLE.assign(code=np.resize(codes, len(TABLE)))
+    with pytest.warns(UninformedTermWarning, match=r"write C\(code\) in place.*by=I\(code\)"):
+        br.Model("y ~ code + smooth(x, 4, by=code)").fit(table)
+    with warnings.catch_warnings(action="error"):
+        br.Model("y ~ code + smooth(x, 4, by=I(code))").fit(table)
+        fit = br.Model("y ~ C(code) + smooth(x, 4, by=C(code))").fit(table)
+    assert len(fit.smooth_curve(at={"x": 0.5})) == len(set(codes))
+
+
 def test_curves_by_level_without_their_heights_are_doubted():
     with pytest.warns(UninformedTermWarning, match="Add g to the formula"):
         br.Model("y ~ smooth(x, 6, by=g)").fit(TABLE)

@@ -63,6 +63,7 @@ def test_fits_with_the_earlier_polynomial_contrasts_do_not_merge_where_they_diff
         assert coding.agrees_with(replace(coding, orthogonalised=False), True) == agree
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
 def test_a_plain_time_means_the_zone_of_the_fitted_rows(zone, tmp_path):
     times = pd.date_range("2024-03-01", periods=48, freq="h", tz=zone)

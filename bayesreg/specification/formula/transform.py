@@ -108,8 +108,9 @@ def position(value: Any, what: str) -> float:
 
 def days(dates: Any) -> Any:
     """Days since 1970 began in UTC, for NumPy's dates or a pandas column of them."""
-    in_utc = getattr(dates, "values", dates)
-    return (in_utc - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    if getattr(dates.dtype, "tz", None):
+        dates = pd.DatetimeIndex(dates).tz_convert(None)
+    return (np.asarray(dates) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
 
 
 def interval(span: Any) -> tuple[float, float] | None:
