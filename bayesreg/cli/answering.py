@@ -284,4 +284,4 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
             shown[name] = list(map(to_spread, table[name], spread))
         elif table[name].dtype.kind == "f":
             shown[name] = table[name].map("{:.4g}".format)
-    return shown
+    return shown.astype(object).mask(table.isna(), "")

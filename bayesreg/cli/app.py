@@ -1,5 +1,6 @@
 """The list of commands, as a Typer application."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -9,30 +10,31 @@ from bayesreg.cli import answering, checking, comparing, point_estimates, poster
 from bayesreg.cli.options import with_groups_as_flags
 from bayesreg.cli.terminal import guarded, say
 
-_COMMANDS = (
-    posteriors.fit,
-    posteriors.sample,
-    checking.verify,
-    checking.report,
-    predicting.predict,
-    posteriors.update,
-    posteriors.merge,
-    answering.means,
-    answering.differences,
-    answering.slopes,
-    answering.group_effects,
-    answering.smooth_curve,
-    answering.invert,
-    answering.optimum,
-    answering.derive,
-    answering.suggest,
-    answering.residuals,
-    answering.loo,
-    comparing.compare,
-    checking.calibrate,
-    point_estimates.least_squares,
-    point_estimates.penalized,
-)
+# Each command, with the rest of an example for its help.
+_COMMANDS: dict[Callable[..., Any], str] = {
+    posteriors.fit: '"y ~ x + site + (1 | batch)" table.csv --save y.fit',
+    posteriors.sample: "model.toml --seed 1 --save draws.fit",
+    checking.verify: '"y ~ x + site" table.csv --seed 1',
+    checking.report: '"y ~ smooth(x)" table.csv --out y.html',
+    predicting.predict: "y.fit new.csv --keep x --out predicted.csv",
+    posteriors.update: "y.fit more.csv --save y.fit",
+    posteriors.merge: "north.fit south.fit --save both.fit",
+    answering.means: "y.fit site --at x=10",
+    answering.differences: "y.fit treatment --by site",
+    answering.slopes: "y.fit x --by site",
+    answering.group_effects: "y.fit batch",
+    answering.smooth_curve: 'y.fit "smooth(x)" --out curve.csv',
+    answering.invert: "y.fit x 0.42 0.57 --replicates 3",
+    answering.optimum: "y.fit time heat --within time=60..90",
+    answering.derive: 'y.fit "-Intercept / x"',
+    answering.suggest: "y.fit candidates.csv --n 3",
+    answering.residuals: "y.fit table.csv --whitened",
+    answering.loo: "y.fit table.csv --leave-out batch",
+    comparing.compare: '"y ~ x" "y ~ smooth(x)" table.csv',
+    checking.calibrate: "model.toml --seed 1 --out ranks.png",
+    point_estimates.least_squares: '"y ~ x + site" table.csv',
+    point_estimates.penalized: '"y ~ ." table.csv --q 1',
+}
 
 app = typer.Typer(
     add_completion=False,
@@ -47,8 +49,11 @@ _SETTINGS: dict[object, dict[str, Any]] = {
     answering.invert: _SIGNED,
     answering.derive: _SIGNED | {"help_option_names": ["--help"]},  # Or -height would ask for help.
 }
-for _command in _COMMANDS:
-    app.command(context_settings=_SETTINGS.get(_command))(guarded(with_groups_as_flags(_command)))
+for _command, _example in _COMMANDS.items():
+    app.command(
+        context_settings=_SETTINGS.get(_command),
+        epilog=f"\b\nExample: bayesreg {_command.__name__.replace('_', '-')} {_example}",
+    )(guarded(with_groups_as_flags(_command)))
 
 
 def _show_version(asked: bool) -> None:

@@ -46,7 +46,7 @@ def report(
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> Code:
-    """Write a web page with the findings, the checks and the verdict."""
+    """Write a web page of findings, checks and the verdict."""
     stated, source = inputs.open_problem(model, data, weights, reading, out)
     written = br.report(stated, source, out, **sampling.given)
     if as_json:

@@ -15,6 +15,7 @@ from bayesreg.loading import load, read_model
 from bayesreg.model import Model
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.storage.archive import is_archive
 from bayesreg.storage.model_file import Data
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.sources import File, open_source
@@ -95,6 +96,11 @@ def same_data(first: Data, second: Data) -> bool:
 
 
 def load_for_tables(path: str) -> Fit | Draws:
+    if not is_archive(path) and (is_formula(path) or is_model_file(path)):
+        raise BayesregError(
+            f'This command takes a saved fit, not a model. First run: bayesreg fit "{path}" DATA '
+            "--save NAME.fit"
+        )
     if (result := load(path)).model.formula is None:
         raise BayesregError(
             f"{path} was fitted to a design matrix, so it cannot read a table. Use it from Python."

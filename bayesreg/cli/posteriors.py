@@ -133,6 +133,7 @@ def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -
     if optimum is not None:
         values = ", ".join(f"{name} {value:.4g}" for name, value in optimum.items())
         lines.append(f"The evidence is greatest at {values.replace('effective_', 'effective ')}.")
+        lines.append("There, alpha is 1/sd² for a learned sd, and beta is 1/sigma².")
     facts = {
         "forget": result.forget,
         "integration_error": result.integration_error,

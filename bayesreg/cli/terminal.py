@@ -21,6 +21,14 @@ from bayesreg.errors import BayesregError
 
 # Control characters, and those that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# The library's advice names Python's arguments.
+_AS_FLAGS = {
+    "at=": "--at INPUT=VALUE, once for each value",
+    "within=": "--within INPUT=LOW..HIGH",
+    "leave_out=": "--leave-out COLUMN",
+    "groups=False": "--no-groups",
+    "forget=": "--forget FACTOR",
+}
 
 
 class Code(IntEnum):
@@ -50,6 +58,17 @@ def say(*paragraphs: str) -> None:
 
 def note(sentence: str) -> None:
     print(harmless(sentence), file=sys.stderr, flush=True)
+
+
+def with_flags(message: object) -> str:
+    """A message of the library's, with the flags for the arguments that it names.
+
+    >>> with_flags("Use groups=False.")
+    'Use groups=False. Here, groups=False is --no-groups.'
+    """
+    text = str(message)
+    named = [argument for argument in _AS_FLAGS if re.search(rf"\b{argument}", text)]
+    return " ".join([text, *(f"Here, {argument} is {_AS_FLAGS[argument]}." for argument in named)])
 
 
 def say_json(record: Mapping[str, Any]) -> None:
@@ -87,7 +106,7 @@ def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
             _abandon_output()
         except (BayesregError, OSError) as error:
             code = Code.BAD_INPUT
-            note(f"Error: {error}")
+            note(f"Error: {with_flags(error)}")
             if isinstance(error, OSError):
                 _abandon_output()
         except MemoryError:
@@ -109,7 +128,7 @@ def _each_once() -> Callable[..., None]:
     def show(message: object, *_: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            note(f"Warning: {message}")
+            note(f"Warning: {with_flags(message)}")
 
     return show
 

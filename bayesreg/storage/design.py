@@ -1,4 +1,4 @@
-"""What the training rows decided, as a saved fit records it. See docs/formats.md."""
+"""What the training rows decided, as a saved fit records it. See docs/saved_format.md."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace

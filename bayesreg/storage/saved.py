@@ -1,4 +1,4 @@
-"""Writing and reading a saved file. docs/formats.md describes the format."""
+"""Writing and reading a saved file. docs/saved_format.md describes the format."""
 
 import os
 from collections.abc import Buffer

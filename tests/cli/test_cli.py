@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from commands import run
 from pandas.testing import assert_frame_equal
 from saved_examples import FOLDER, table
 
 import bayesreg as br
 from bayesreg.cli import predicting
+from bayesreg.cli.app import app
 from bayesreg.cli.options import Reading
 
 DRAWS = FOLDER / "version_1" / "draws.fit"
@@ -200,6 +202,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("report flat.toml --out .", "not a plain file"),
         ("verify robust.toml", "no exact posterior to verify against"),
         ("predict rows.csv rows.csv", "not a saved fit"),
+        ("means flat.toml site", "First run: bayesreg fit"),
         ("predict a.fit rows.csv --out a.fit", "one of the inputs"),
         ("predict a.fit rows.csv --keep sites --out out.csv", "Did you mean 'site'"),
         ("predict a.fit rows.csv --out out.xlsx", ".csv or .parquet"),
@@ -229,6 +232,13 @@ def test_usage():
     assert "least-squares" in run("--help").out
     for words in ([], ["fot"], ["fit"], ["fit", "flat.toml", "--prob", "x"], ["report", "y ~ x"]):
         assert run(*words)[:2] == (2, "")
+
+
+def test_the_example_in_each_commands_help_is_well_formed():
+    for name, command in typer.main.get_command(app).commands.items():
+        words = shlex.split(run(name, "--help").out.split("Example:")[1])
+        assert words[:2] == ["bayesreg", name]
+        command.make_context(name, words[2:])
 
 
 def test_labels_reach_the_terminal_as_text(monkeypatch):

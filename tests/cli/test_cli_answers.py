@@ -160,6 +160,7 @@ def test_a_version_1_file_asks_for_the_values_that_it_lacks():
         ("loo rows.csv", "not the rows that were fitted"),
         ("compare y~x rows.csv --by forecast --leave-out site", "goes with --by loo"),
         ("compare y~x rows.csv --weights n", "keeps its own row weights"),
+        ("differences x", "Here, at= is --at INPUT=VALUE"),
         ("derive -height", "'height'"),
         ("optimum z --within z=0,1", "x=0..0.5"),
         ("optimum z --within z=0...5", "x=0..0.5"),

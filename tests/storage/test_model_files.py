@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -75,6 +76,12 @@ def test_a_file_declares_the_model_that_python_does(read, text, arguments):
     assert (
         model_file.model_from(json.loads(json.dumps(model_file.as_table(model))), br.Model) == model
     )
+
+
+def test_the_manuals_model_files_are_valid(read, models):
+    page = (models.parent / "docs/formats.md").read_text()
+    examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert [read(text)[0].correlation.columns for text in examples] == [("month",), ("Days",)]
 
 
 def test_a_file_from_notepad_opens(read):

@@ -5,7 +5,8 @@ import os
 import pickle
 import struct
 import zipfile
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,11 @@ from bayesreg.results import saving
 from bayesreg.results.batches import RepeatedRowsWarning
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import Coding
+from bayesreg.specification.formula.functions import TRANSFORMS
+from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.contents import SavedDraws, SavedFit
+from bayesreg.storage.design import SavedDesign
+from bayesreg.storage.kinds import alternatives, kind_name
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -83,6 +88,24 @@ def test_the_stored_line_is_the_textbook_posterior_and_reads_as_documented():
     np.testing.assert_allclose(factor.T @ factor, whole.T @ whole, atol=1e-10)
 
 
+def test_every_record_and_field_of_the_format_is_documented():
+    def names(annotation):
+        for each in alternatives(annotation):
+            if is_dataclass(each) and each is not GroupTerm:  # A file holds only its label.
+                yield kind_name(each)
+                for field in fields(each):
+                    yield field.name
+                    yield from names(get_type_hints(each)[field.name])
+            yield from (name for inner in get_args(each) for name in names(inner))
+
+    docs = FOLDER.parent.parent / "docs"
+    text = (docs / "formats.md").read_text() + (docs / "saved_format.md").read_text()
+    arguments = {field.name for name in ("smooth", "poly") for field in fields(TRANSFORMS[name])}
+    stored = {*names(SavedFit | SavedDraws | SavedDesign), *arguments}
+    written_by_users = {"degree", "raw", "period", "shared"}
+    assert {name for name in stored if f"`{name}`" not in text} <= written_by_users
+
+
 def test_no_state_has_been_added_that_the_format_would_lose():
     """Most records are saved field by field, unasked. These have a record of their own."""
 
@@ -91,7 +114,7 @@ def test_no_state_has_been_added_that_the_format_would_lose():
 
     assert names(br.Fit) == {"description", "design"} | names(SavedFit)
     assert names(br.Draws) == {"description", "design"} | names(SavedDraws)
-    # A new field of these needs a place in bayesreg/storage/design.py and docs/formats.md.
+    # A new field of these needs a place in bayesreg/storage/design.py and docs/saved_format.md.
     assert names(Design) == {"formula", "kinds", "placements", "codings", "shapes", "conventions"}
     assert names(Coding) == {
         "contrasts",
