@@ -12,8 +12,10 @@ test: .venv/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 # The same tests, on the oldest Python and the oldest dependencies that pyproject.toml allows.
+# uv downloads that Python if need be; OLDEST_PYTHON may instead be the path of one.
+OLDEST_PYTHON ?= 3.12
 test-oldest: $(UV)
-	$(UV) venv --quiet --clear --python 3.12 .venv-oldest
+	$(UV) venv --quiet --clear --python $(OLDEST_PYTHON) .venv-oldest
 	$(UV) pip compile --quiet --python .venv-oldest --resolution lowest-direct --all-extras \
 		pyproject.toml --output-file .venv-oldest/constraints.txt
 	$(UV) pip install --quiet --python .venv-oldest --constraints .venv-oldest/constraints.txt \
