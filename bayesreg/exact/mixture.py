@@ -62,7 +62,8 @@ class Mixture:
                 roots.sigma(x),
                 None if rows.noise_phi is None else rows.noise_phi[some],
             )
-            return (sigma[:, None] * relative_sd(priors, noise_phi, x, sigma)) ** 2
+            with np.errstate(over="ignore"):  # Far from the rows, a noise curve may be infinite.
+                return (sigma[:, None] * relative_sd(priors, noise_phi, x, sigma)) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
         return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))

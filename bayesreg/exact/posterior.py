@@ -17,6 +17,7 @@ from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.components import Components, Solver
+from bayesreg.exact.correlation.integration import integrate_correlated
 from bayesreg.exact.integrand import posterior_integrand
 from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
 from bayesreg.exact.noise_rule import NoiseRule, noise_rule
@@ -251,7 +252,11 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
             rule = noise_rule(solver.spectrum, tails.of_scale("sigma"))
         else:
             with solver.threads(), bar("Integrating over the hyperparameters") as advance:
-                rule = integrate(posterior_integrand(solver, tails, advance))
+                integrand = posterior_integrand(solver, tails, advance)
+                if priors.noise.correlation:
+                    rule = integrate_correlated(integrand, priors)
+                else:
+                    rule = integrate(integrand)
             _refuse_imprecise(solver, rule)
     return Posterior(summary, priors, solver, rule, tails)
 

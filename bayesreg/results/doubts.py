@@ -4,12 +4,14 @@ import numpy as np
 
 from bayesreg.errors import CollinearityWarning, PersistenceWarning, listing, warn
 from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation.forecast import theta_at
+from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.exact.reduction import reduce_columns
 from bayesreg.results.fit import Fit
 from bayesreg.results.prior_doubts import warn_of_overruling, warn_of_pooling_towards_a_baseline
 from bayesreg.results.term_doubts import warn_of_terms
 
-_FEW_ROWS, _LIKELY = 3, 0.2
+_FEW_ROWS, _LIKELY, _DRAWS = 3, 0.2, 50
 
 
 def warn_of_doubts(fit: Fit) -> None:
@@ -42,11 +44,10 @@ def _warn_of_persistence(fit: Fit) -> None:
     priors, rows = fit.resolved_priors, fit.correlated_rows
     if not (priors.noise.correlation and rows and rows.series) or len(rows) < 4 * _FEW_ROWS:
         return
-    parts, algebra = fit.posterior.condensed, whitener(priors.noise.correlation, rows.series)
-    own = [parts.points[:, priors.theta.place(p)] for p in priors.noise.correlation.hyperparameters]
-    ones = np.ones((1, len(rows), 1))
-    worth = np.array([np.sum(algebra.whiten(x[None], ones)[0] ** 2) for x in np.hstack(own)])
-    if parts.weights @ (worth < _FEW_ROWS) > _LIKELY:
+    algebra, ones = whitener(priors.noise.correlation, rows.series), np.ones((1, len(rows), 1))
+    draws = theta_at(priors, fit.posterior.rule.draw(_DRAWS, np.random.default_rng(0)))
+    whitened = (algebra.whiten(x[None], ones)[0] for x in correlation_points(priors, draws))
+    if np.mean([np.sum(each**2) < _FEW_ROWS for each in whitened]) > _LIKELY:
         warn(
             "The noise is so persistent, near a unit root, that for its level the "
             f"{len(rows):,} rows may be worth fewer than {_FEW_ROWS} independent ones. So the "

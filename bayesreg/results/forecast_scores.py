@@ -73,7 +73,7 @@ def _order_in_time(each: Sequence[Rows]) -> Integers:
 
 def _scores(priors: Priors, earlier: Rows, block: Rows) -> Floats:
     posterior = solve(summarise(earlier), priors)
-    theta = theta_at(priors, posterior.condensed.points)
+    theta = theta_at(priors, posterior.thinned.points)
     neighbours = Neighbours.of(priors, earlier, block, theta)
     parts = components_for(posterior, neighbours, jointly=True)
     log_densities = np.zeros((len(parts.weights), len(block) + 1))

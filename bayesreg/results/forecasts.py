@@ -158,6 +158,7 @@ def placed_after(
         elif stated.columns:
             warned = _check_places(stated, priors, fitted.series, rows, warned)
         else:
+            warned = warned or _warn_if_fitted_rows(fitted, rows)
             before = join_series([before, rows.series])
             rows = replace(rows, series=before.take(slice(before.count - len(rows), None)))
             before = replace(before.take(slice(0)), lengths=before.lengths)
@@ -175,6 +176,22 @@ def _warn_of_absent_columns(stated: ARMA | Decay) -> None:
         "from the fitted rows' noise. To forecast, give the new rows those columns.",
         ForecastWarning,
     )
+
+
+def _warn_if_fitted_rows(fitted: Rows, rows: Rows) -> bool:
+    """Without times, the fitted rows given again would pass for as many later ones."""
+    assert fitted.series is not None and rows.series is not None
+    if rows.series.lengths != fitted.series.lengths or not np.ptp(fitted.plain, axis=0).any():
+        return False
+    old, new = (pd.util.hash_pandas_object(pd.DataFrame(x.plain), False) for x in (fitted, rows))
+    if repeated := bool(old.isin(new).all()):
+        warn(
+            "The new rows look like the fitted ones, but without time= they are forecast as later "
+            "rows that continue their series. For the fitted curve, read curve_mean. To fill gaps, "
+            "give ARMA a time= column.",
+            ForecastWarning,
+        )
+    return repeated
 
 
 def _check_places(

@@ -11,6 +11,7 @@ from bayesreg.specification.priors.noise_model import ArmaCorrelation
 from bayesreg.specification.series import Series
 
 _DOUBLINGS = 62  # The process is stationary after 2⁶² steps, or else too near a unit root.
+_MOST_LOG_PRECISION = 150  # Nearer to a unit root, the whitened columns could overflow.
 
 
 class ArmaWhitener(Whitener):
@@ -28,7 +29,7 @@ class ArmaWhitener(Whitener):
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         if self._unbroken:
-            return self._by_bands(x, columns)
+            return self._by_bands(x, columns) if self._ma else self._by_regression(x, columns)
         return self._state_space(x).whiten(columns)
 
     def _given_others(self, x: Floats, columns: Floats, observed: Flags) -> tuple[Floats, Floats]:
@@ -67,10 +68,21 @@ class ArmaWhitener(Whitener):
         added = np.concatenate([added, stationary[:, None]], axis=1)
         return StateSpace(powers, added, np.zeros((len(x), 1)), self._gap)
 
+    def _by_regression(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        """Without an MA part, a row is regressed on the p before it, or on as many as there are."""
+        orders = np.minimum(self._steps[self.series.order], self._p)
+        whitened = _copies(columns, len(x))
+        for lag, shares in enumerate(_regressions(np.tanh(x)).transpose(2, 0, 1), start=1):
+            whitened[:, lag:] -= columns[:, :-lag] * shares.take(orders[lag:], axis=1)[..., None]
+        log_precisions = np.pad(_log_gains(x).cumsum(axis=1), ((0, 0), (1, 0)))
+        log_precisions[log_precisions[:, -1] > _MOST_LOG_PRECISION] = np.nan
+        whitened *= np.exp(log_precisions / 2).take(orders, axis=1)[..., None]
+        return whitened, -log_precisions @ np.bincount(orders, minlength=self._p + 1)
+
     def _by_bands(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         """Ansley's method: without its AR part, past the first p rows, a series is banded."""
         transition, shock, stationary = self._process(x)
-        filtered = np.array(np.broadcast_to(columns, (len(x), *columns.shape[1:])))
+        filtered = _copies(columns, len(x))
         late = self._steps[self.series.order] >= self._p
         for lag in range(1, self._p + 1):
             share = transition[:, lag - 1, :1] * late[lag:]
@@ -111,3 +123,40 @@ def _over_gaps(transition: Floats, added: Floats, gaps: Integers) -> tuple[Float
         totals[:, has] = power @ totals[:, has] @ power.mT + total
         power, total = power @ power, total + power @ total @ power.mT
     return powers, totals
+
+
+def log_variance_ratio(correlation: ArmaCorrelation, x: Floats) -> Floats:
+    """The log of the noise's variance over that of its innovations, (K,)."""
+    p = correlation.ar.size if correlation.ar else 0
+    of_ar: Floats = _log_gains(x[:, :p]).sum(axis=1)
+    if not correlation.ma:
+        return of_ar
+    # The MA part is a filter on the AR process, whose correlations come from its regressions.
+    ma = np.pad(correlation.ma.values(x[:, p:]), ((0, 0), (1, 0)), constant_values=1)
+    lags = np.arange(ma.shape[1])
+    regressions = _regressions(np.pad(np.tanh(x[:, :p]), ((0, 0), (0, len(lags)))))
+    by_lag = np.ones(ma.shape)
+    for lag in lags[1:]:
+        by_lag[:, lag] = np.vecdot(regressions[:, lag, :lag], by_lag[:, lag - 1 :: -1])
+    filtered = np.einsum("ki,kij,kj->k", ma, by_lag[:, np.abs(lags - lags[:, None])], ma)
+    return of_ar + np.log(np.maximum(filtered, 1e-16))
+
+
+def _regressions(partials: Floats) -> Floats:
+    """The coefficients (K, p + 1, p) of a row on the 0, 1, … p before it (Durbin and Levinson)."""
+    count, p = partials.shape
+    table = np.zeros((count, p + 1, p))
+    for order in range(p):
+        lower, r = table[:, order, :order], partials[:, order, None]
+        table[:, order + 1, : order + 1] = np.hstack([lower - r * lower[:, ::-1], r])
+    return table
+
+
+def _log_gains(x: Floats) -> Floats:
+    """−log(1 − r²) at r = tanh x: by so much each lag lowers the log variance that is left."""
+    return 2 * (np.logaddexp(x, -x) - np.log(2))
+
+
+def _copies(columns: Floats, count: int) -> Floats:
+    """One for each point, (K, N, P), with each column's rows together in memory."""
+    return np.broadcast_to(columns.mT, (count, *columns.mT.shape[1:])).copy().mT

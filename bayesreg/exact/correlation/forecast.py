@@ -13,12 +13,14 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.correlation.residuals import UNCONSTRAINED
 from bayesreg.exact.posterior import Posterior
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.rows import Rows
 
 _CELLS = 2**21
+_MOST_CONDENSED = 5_000  # Points. A rule that cannot be condensed comes back whole.
 
 
 class Foreseen(NamedTuple):
@@ -33,12 +35,12 @@ class Foreseen(NamedTuple):
 
 def theta_at(priors: Priors, x: Floats) -> Unknowns:
     """Points (K, D) as draws of θ alone."""
-    return priors.theta.named(x) | {"w": np.empty((len(x), 0))}
+    return priors.theta.named(x) | {"w": np.empty((len(x), 0)), UNCONSTRAINED: x}
 
 
 def fitted_neighbours(posterior: Posterior, new: Rows) -> Neighbours:
     """New rows, among the fitted ones that tell of their noise."""
-    theta = theta_at(posterior.priors, posterior.condensed.points)
+    theta = theta_at(posterior.priors, posterior.thinned.points)
     return Neighbours.of(posterior.priors, posterior.summary.as_cells().rows, new, theta)
 
 
@@ -49,7 +51,9 @@ def components_for(
     columns = neighbours.rows.plain.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
     each = 1e-8 * len(neighbours.rows) + (neighbours.whitener.cost if neighbours.whitener else 0)
     # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
-    return posterior.components_for(int(5e7 * columns * each), seconds=2)
+    parts = posterior.components_for(int(5e7 * columns * each), seconds=2)
+    not_condensed = parts is not posterior.whole and len(parts.weights) > _MOST_CONDENSED
+    return posterior.thinned if not_condensed else parts
 
 
 def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Foreseen]:

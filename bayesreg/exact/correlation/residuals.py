@@ -18,6 +18,9 @@ from bayesreg.specification.priors.simulate import Observations, observation_mod
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series
 
+UNCONSTRAINED = "unconstrained"
+"""Where draws may hold θ's unconstrained form, which near a unit root their values have lost."""
+
 _CELLS = 2**20  # The most draws × rows that are whitened at one time.
 
 
@@ -73,6 +76,8 @@ def whitened_rows(priors: Priors, rows: Rows, unknowns: Unknowns) -> Rows:
 def correlation_points(priors: Priors, unknowns: Unknowns) -> Floats:
     """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
     parts = priors.noise.correlation.hyperparameters if priors.noise.correlation else ()
+    if UNCONSTRAINED in unknowns:
+        return np.hstack([unknowns[UNCONSTRAINED][:, priors.theta.place(part)] for part in parts])
     x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
     return x.reshape(-1, x.shape[-1])
 

@@ -10,15 +10,21 @@ from bayesreg.exact.integration.lattice import lattice_rule
 from bayesreg.exact.integration.modes import find_modes
 from bayesreg.exact.integration.rule import Rule
 from bayesreg.exact.integration.sampling import sampled_rule
+from bayesreg.exact.integration.sheared import Shear, sheared_rule
 
-__all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "integrate"]
+__all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "Shear", "integrate"]
 
 MAX_HYPERPARAMETERS = 60
 _MAX_LATTICE_AXES = 3
 
 
-def integrate(integrand: Integrand) -> Rule:
-    """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral."""
+def integrate(integrand: Integrand, shear: Shear | None = None) -> Rule:
+    """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral.
+
+    `shear` is the curve of a ridge, if the density is known to have one.
+    """
+    if shear:
+        return sheared_rule(integrand, shear)
     modes, ridge_points = find_modes(integrand)
     if integrand.separable and integrand.size <= _MAX_LATTICE_AXES:
         return lattice_rule(integrand, modes)
