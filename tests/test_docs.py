@@ -89,6 +89,7 @@ def test_the_worked_analyses_find_what_their_page_says(run):
     assert made.future["temperature"].between(made.forecast.lower, made.forecast.upper).sum() == 23
     behind = [standard_errors_behind(each) for each in (made.bend, made.memory, made.layouts)]
     assert behind == pytest.approx([0, 2, 6], abs=0.5)
+    assert made.rates["mean"].tolist() == pytest.approx([0.4, 1.0, 0.7], abs=0.05)
     assert made.leaders.index[0] == "BUCKSKIN"
     assert made.next_runs[["Time", "Temp"]].values.tolist() == [[90, 180], [87, 177], [87, 177]]
     fits = {"lactic": made.line, "nottingham": made.seasons, "rats": made.growth}
