@@ -95,10 +95,8 @@ class _Blocks:
             self._note_range(rows.inputs[these])
             columns, target = rows.plain[these], rows.target[these] - self.origin[-1]
             if shifts.any() or rows.weights is not None:
-                buffer[: len(columns)] = columns
-                columns = buffer[: len(columns)]
-                folded = _folded(columns)
-                folded -= shifts[: folded.shape[1]]
+                folded, columns = _folded(columns), buffer[: len(columns)]
+                np.subtract(folded, shifts[: folded.shape[1]], out=columns.reshape(folded.shape))
             ends = np.array([np.ones(len(target)), target])
             if rows.weights is not None:
                 roots = np.sqrt(rows.weights[these])

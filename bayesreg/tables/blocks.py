@@ -78,7 +78,9 @@ class Part:
         if (name := tidy_name(name)) in self.names:
             return self.names.index(name)
         alike = {each for each in self.names if each.casefold() == name.casefold()}
-        return self.names.index(*alike) if len(alike) == 1 and alike.isdisjoint(sought) else None
+        return (
+            self.names.index(min(alike)) if len(alike) == 1 and alike.isdisjoint(sought) else None
+        )
 
     def positions(self, names: Iterable[str], sought: Collection[str] = ()) -> list[int]:
         """Find each name's column."""

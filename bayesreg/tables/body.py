@@ -109,20 +109,16 @@ class SavedTable(Part):
         """The lines that repeat the header and its titles. Any other heading starts a table."""
         own = _words(self.header.row.cells) if any(self.header.cells) else ()
         numeric = [place for place in self.shape.numeric if place < len(self.names)]
-        if not numeric:
-            return []
         suspect = np.zeros(len(block.rows), bool)
-        for column in {numeric[0], numeric[-1]}:
+        for column in {*numeric[:1], *numeric[-1:]}:
             suspect |= ~notation.matches(block.columns[column], r"\s*(?:[-+.]?\d.*|NA)?")
-        if own and notation.is_word(self.header.row.cells[0]):
+        if len(own) > 1 and notation.is_word(self.header.row.cells[0]):
             suspect |= notation.matches(block.columns[0], re.escape(self.header.row.cells[0]))
         lines = []
-        places = np.flatnonzero(suspect)
+        places = np.flatnonzero(suspect).tolist()
         for place, row in zip(places, _rows(block, places), strict=True):
             repeats = _words(row.cells) == own
-            declared = set(_words(row.cells)) & set(self.table.missing or ())
-            is_new = is_heading(row.cells) and not declared and _unnumbered(row) not in self.titles
-            if not (repeats or is_new):
+            if not (repeats or self._is_new_heading(row)):
                 continue
             above = [*earlier, *_rows(block, range(max(place - 8, 0), place))][-8:]
             start, titled = row.line, False
@@ -140,16 +136,26 @@ class SavedTable(Part):
             elif above and self.shape.is_data(above[-1].cells):
                 apart = titled or start > above[-1].line + 1
                 if apart or self.shape.tally(row.cells)[1] > 1:
-                    raise self._second_table(start, row.line)
+                    below = _rows(block, range(len(block.rows))[place : place + 8])
+                    data = (each.line for each in below[1:] if self.shape.is_data(each.cells))
+                    raise self._second_table(start, next(data, row.line + 1))
         return lines
 
-    def _second_table(self, start: int, heading: int) -> BayesregError:
+    def _is_new_heading(self, row: Row) -> bool:
+        """Whether a row is a header of other names, or a lone title where a number belongs."""
+        declared = set(_words(row.cells)) & set(self.table.missing or ())
+        if declared or not self.shape.numeric or _unnumbered(row) in self.titles:
+            return False
+        is_title = len(row.cells) == 1 < len(self.names) and self.shape.tally(row.cells)[1] > 0
+        return is_title or is_heading(row.cells)
+
+    def _second_table(self, start: int, first_data: int) -> BayesregError:
         first, last = self.table.line_range
         return BayesregError(
             f"A second table starts at {self.unit} {start} in {self.table.path}. To read the "
             f"first, use {option('lines', f'{first}-{start - 1}')}; to read on from there, "
             f"{option('lines', f'{start}-{last or str()}')}. If all the rows are one table, use "
-            f"{self.table.adding('skip', *range(start, heading + 1))}."
+            f"{self.table.adding('skip', *range(start, first_data))}."
         )
 
     def _without_totals(self, block: Block, *, is_last: bool) -> Block:

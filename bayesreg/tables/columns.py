@@ -347,7 +347,7 @@ class Column:
 
     def _stray(self, text: Text, stray: NDArray[np.bool_], expected: str) -> BayesregError:
         """Refuse cells that are not what the others are. Each remedy mends all of them."""
-        table, remedies = self.style.table, ["Correct the cell"]
+        table, remedies = self.style.table, ["Correct the cell" + ("s" if stray.sum() > 1 else "")]
         cell = text[stray.argmax()].as_py()
         other = "." if self.decimal == "," else ","
         fits_other = matches(text, notation.number(other))
@@ -358,7 +358,7 @@ class Column:
         if declaration := self._declaration(text.filter(stray).unique().to_pylist()):
             remedies.append(f"if it means a missing value, use {declaration}")
         # Where many rows are alike, the fault is in the notation, and they are no less data.
-        few = stray.sum() <= min(_MOST_LISTED, max(notation.present(text).sum() // 2, 1))
+        few = stray.sum() <= min(_MOST_LISTED, max((len(text) - text.null_count) // 2, 1))
         if table and few and not self.style.typed:
             lines = self.rows[stray].tolist()
             remedies.append(f"leave the row out with {table.adding('skip', *lines)}")

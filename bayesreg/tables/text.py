@@ -186,7 +186,7 @@ class TextFile(body.SavedTable):
             return False
         full, is_data = len(row.cells) == len(self.names), self.shape.is_data(row.cells)
         if not row.is_comment:  # The mark touches the first cell, and may be part of it.
-            return not (full or is_data)
+            return not is_data and (self.delimiter == _ALIGNED or not full)
         if not row.text.startswith(("#", "```")):
             return not (full and is_data)
         if full and is_data and len(self.names) > 1:
@@ -239,7 +239,8 @@ class TextFile(body.SavedTable):
         """
         width = len(self.names)
         numeric = [place for place in self.shape.numeric if place < width]
-        if not numeric or len(cells) <= numeric[-1] or self.shape.tally(cells[:width])[1]:
+        unflagged = [cell.rstrip("*#†") for cell in cells[:width]]
+        if not numeric or len(cells) <= numeric[-1] or self.shape.tally(unflagged)[1]:
             return 0
         # A number that follows may be the last one, pushed along by a cell that was split.
         rest = [cell for cell in cells[numeric[-1] + 1 :] if cell.strip()]

@@ -94,7 +94,7 @@ def _load(file: Path, table: Table) -> tuple[list[list[Any]], list[tuple[str, in
     from python_calamine import CalamineWorkbook
 
     try:
-        contents, members = file.read_bytes(), {}
+        contents, members = file.read_bytes(), dict[str, bytes]()
         if contents.startswith(b"PK"):
             contents, members = _without_huge_dates(contents)
         with CalamineWorkbook.from_filelike(BytesIO(contents)) as workbook:

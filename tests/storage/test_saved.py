@@ -112,7 +112,8 @@ def test_no_state_has_been_added_that_the_format_would_lose():
     def names(record):
         return {field.name for field in fields(record)}
 
-    assert names(br.Fit) == {"description", "design"} | names(SavedFit)
+    saved = names(SavedFit) - {"resolved_priors"}  # A fit may not have resolved them yet.
+    assert names(br.Fit) == {"description", "design", "known_priors"} | saved
     assert names(br.Draws) == {"description", "design"} | names(SavedDraws)
     # A new field of these needs a place in bayesreg/storage/design.py and docs/saved_format.md.
     assert names(Design) == {"formula", "kinds", "placements", "codings", "shapes", "conventions"}

@@ -7,6 +7,7 @@ import shlex
 import warnings
 from datetime import date
 
+import pandas as pd
 import pytest
 from commands import run
 from openpyxl import Workbook
@@ -47,6 +48,8 @@ READ = {
         6,
     ),
     "another table first": ("a,b,c\n" + lines("{x},{x},{x}") + "\nOther\nx,y\n" + XY, 6),
+    "units behind a mark": (f"#x y z\n#m s kg\n{XYZ}", 6),
+    "a remark after a flagged value": (f"x y z\n{XYZ}7 15 1* Provisional\n", 7),
     "a remark": (f"x y z\n{XYZ}7 15 1 see note 3\n", 7),
     "commas in an unused column": ("x,y,note\n" + lines("{x},{y},ok") + "7,15,a, b, 3\n", 7),
     "an open quote in an unused column": ('x,y,note\n7,15,"a\n' + lines("{x},{y},ok"), 7),
@@ -78,6 +81,7 @@ def test_layouts_that_need_no_option(tmp_path, layout):
 ADVISED = {
     "a second table": (f"x,y\n{XY}\nYearly\nx,y\n{OTHER}", "second table", "lines='1-", 6),
     "the second wanted": (f"x,y\n{OTHER}\nYearly\nx,y\n{XY}", "second table", "lines='9-", 6),
+    "a title and no header": (f"x,y\n{XY}\nShares\n{OTHER}", "second table", "lines='1-", 6),
     "swapped names": (f"x,y\n{XY}y,x\n{XY}", "second table", "lines='1-", 6),
     "a wider, longer table": (
         f"x,y\n{XY}\na,b,c\n" + lines("{x},{x},{x}", 50),
@@ -138,6 +142,16 @@ def test_a_name_stands_for_one_column_alone():
         read({"Age": [1], "AGE": [2]}, "age")
     with pytest.raises(br.BayesregError, match="no column 'X'"):
         read({"x": [1]}, "x", "X")
+
+
+def test_a_repeated_header_among_labels_alone(tmp_path):
+    assert read(save(tmp_path, "g,h\na,u\ng,h\n\nb,v\n"), "g", "h")["g"] == ["a", "b"]
+
+
+def test_a_range_of_lines_is_refused_for_parquet(tmp_path):
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "a")
+    with pytest.raises(br.BayesregError, match="has no lines"):
+        read(br.Table(tmp_path / "a", lines="1-2"), "x")
 
 
 def test_skipped_lines_have_no_say(tmp_path):
