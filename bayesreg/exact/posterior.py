@@ -239,8 +239,8 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
     if theta.size > MAX_HYPERPARAMETERS:
         raise BayesregError(
             f"An exact fit integrates over {MAX_HYPERPARAMETERS} hyperparameters at most, and this "
-            f"model has {theta.size}: {listing(theta.names, 6)}. Let some terms share a scale, "
-            "write || for a group's |, or use sample."
+            f"model has {theta.size}: {listing(theta.names, 6)}. Give a smooth with by= the "
+            "option shared=True, write || for a group's |, or use sample."
         )
     tails = Tails(summary, priors)
     with suited_to(len(summary.origin)):

@@ -88,6 +88,8 @@ def test_a_cyclic_smooth_has_a_stationary_prior_that_penalises_curvature():
     "terms",
     [
         "x + smooth(x)",
+        "I(x / 10) + smooth(1 - x)",
+        "z + smooth(x, by=I(z - 2))",
         "poly(x, 2) + smooth(x, 8) + smooth(x, 30)",
         "g + smooth(x) + smooth(x, by=g)",
         "g * x + smooth(x, by=g)",

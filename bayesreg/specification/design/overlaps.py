@@ -6,6 +6,8 @@ An ordinary term keeps its columns. Among smooths, the simpler keeps what both h
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Polynomial, Spline
 from bayesreg.specification.formula.expressions import Expression
@@ -18,6 +20,7 @@ type _Product = frozenset[tuple[str, str]]
 """Some columns, by what they are a product of: (input, "line"), (input, "wiggles") and so on."""
 
 _HOLD_A_LINE = Center | Polynomial | Poly | Spline | BSplines
+_KEEP_A_LINE = (np.positive, np.negative, np.add, np.subtract, np.multiply)
 
 
 def without_overlaps(
@@ -51,7 +54,12 @@ def _line(factor: Expression) -> tuple[str, str]:
     """The input whose line, or whose levels, a factor holds."""
     holds = isinstance(factor, tree.Transformed) and isinstance(factor.transform, _HOLD_A_LINE)
     if holds or isinstance(factor, tree.Categorical):
-        return factor.arguments[0].label, "line"
+        return _line(factor.arguments[0])
+    varying = [x for x in factor.arguments if not isinstance(x, tree.Constant)]
+    function = getattr(factor, "function", None)
+    divided = function is np.divide and varying[0] is factor.arguments[0]
+    if len(varying) == 1 and (function in _KEEP_A_LINE or divided):  # Like I(year - 2015).
+        return _line(varying[0])
     return factor.label, "line"
 
 
