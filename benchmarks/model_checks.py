@@ -41,6 +41,16 @@ def sound(formula, rows, columns=3, prepare=lambda data, rng: data, **arguments)
     return lambda rng: from_model(model, prepare(table(rng, rows, columns), rng), rng)
 
 
+def grouped(formula, levels, each, slope_sd=0.0):
+    def case(rng):
+        data = linear(rng, levels * each).assign(h=np.repeat(np.arange(levels), each))
+        effects = rng.normal(size=(2, levels))[:, data.h]
+        shifts = effects[0] + slope_sd * effects[1] * (data.x - 5)
+        return br.Model(formula), data.assign(y=data.y + shifts)
+
+    return case
+
+
 def sorted_by_x(data, rng):
     return data.sort_values("x")
 
@@ -71,6 +81,17 @@ SOUND = {
     "30 inputs, 150 rows": sound(MANY, 150, 30),
     "15 groups, 120 rows": sound(
         "y ~ x + group(h)", 120, prepare=lambda data, rng: data.assign(h=np.arange(120) // 8)
+    ),
+    "100 groups of 2 rows": grouped("y ~ x + z0 + (1 | h)", 100, 2),
+    "200 groups of 4 rows": grouped("y ~ x + z0 + (1 | h)", 200, 4),
+    "20 groups with slopes, 200 rows": grouped("y ~ x + z0 + (x | h)", 20, 10, slope_sd=0.3),
+    "AR(1) noise, 200 rows": lambda rng: (
+        br.Model("y ~ x + z0", correlation=br.ARMA(1)),
+        correlated(rng)[1],
+    ),
+    "varying noise, 200 rows": lambda rng: (
+        br.Model("y ~ x + z0", noise=br.Varying("x")),
+        noisy(rng, lambda data: 4 ** (data.x / 10))[1],
     ),
 }
 

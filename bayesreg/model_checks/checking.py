@@ -63,15 +63,17 @@ def advise(residuals: Residuals, source: Source | None) -> Findings:
     return Findings(next(pending) if finding.warns else finding for finding in findings)
 
 
-def _urgency(finding: Finding, trials: Trials) -> tuple[bool, bool, bool, float, bool]:
+def _urgency(finding: Finding, trials: Trials) -> tuple[int, float, bool]:
     """A wrong prior can cause any other warning, and a wrong curve any warning about the noise.
 
-    In one series, a bend and a wandering error are rival accounts, and the larger gain decides.
+    In one series, a bend and correlated errors are rival accounts, and the larger gain decides.
     """
-    gain = finding.numbers.get("gain", 0)
-    mends_the_curve = gain > 0 and finding.kind in ("curvature", "slopes") and not trials.one_series
-    first = finding.kind in CAUTIONS, finding.kind != "prior_conflict", not mends_the_curve
-    return *first, -gain, not finding.fix.python
+    gain, stages = finding.numbers.get("gain", 0), {"formula": 1}
+    stages["correlation"] = 1 if trials.one_series else 2
+    stage = stages.get(finding.fix.argument, 3) if gain > 0 else 3
+    if finding.kind == "prior_conflict" or finding.kind in CAUTIONS:
+        stage = 4 if finding.kind in CAUTIONS else 0
+    return stage, -gain, not finding.fix.python
 
 
 def examine(residuals: Residuals) -> list[Finding]:

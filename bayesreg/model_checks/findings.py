@@ -38,6 +38,7 @@ class Fix:
     toml: str = ""
     # What is still to be tried, simplest first. The best of them will give the lines.
     options: tuple[Change, ...] = field(default=(), repr=False, compare=False)
+    argument: str = field(default="", repr=False)  # The one that the lines set.
 
 
 @dataclass(frozen=True, eq=False)

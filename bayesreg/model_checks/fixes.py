@@ -46,12 +46,16 @@ def _terms(residuals: Residuals) -> Sequence[Term]:
     return formula.terms if (formula := _formula(residuals)) else ()
 
 
+def _interacting(residuals: Residuals) -> set[str]:
+    return {factor.label for term in _terms(residuals) if len(term) > 1 for factor in term}
+
+
 def _with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
     """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
     formula, stated = _formula(residuals), residuals.result.model.prior
     assert formula is not None
     # Without its main effect, an interaction would be coded differently.
-    needed = {factor.label for term in formula.terms if len(term) > 1 for factor in term}
+    needed = _interacting(residuals)
     if isinstance(stated, Mapping):
         needed |= {label for label in gone for key in stated if f"{key}[".startswith(f"{label}[")}
     gone = set(gone) - needed
@@ -119,8 +123,12 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
     for factor in (term[0] for term in reading if len(term) == 1):
         basis = getattr(factor, "transform", None)
         if isinstance(basis, Fourier) and basis.period:
-            finer = _call("fourier", factor, basis.n + 2, period=basis.period)
-            yield _with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
+            # More harmonics than half the moments at which the cycle is seen would repeat.
+            phases = np.unique(np.round(100 * along.values / basis.period) % 100)
+            size = min(basis.n + 2, len(phases) // 2)
+            if size > basis.n and factor.label not in _interacting(residuals):
+                finer = _call("fourier", factor, size, period=basis.period)
+                yield _with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
         elif isinstance(factor, Smoothed) and len(factor.arguments) == 1:
             smooth = with_formula(residuals.result.design).structure.smooth(factor)
             smoothed |= not (smooth.period or smooth.shared)
@@ -234,7 +242,18 @@ def vary_noise(residuals: Residuals, along: Input) -> Fix:
         models = {f"a constant plus a proportion of {x}": proportional} | models
     words = f"Let the noise depend on {along.name}."
     changes = (Change(name, words, "noise", each) for name, each in models.items() if each != noise)
-    return Fix(options=(*changes, *_logged(residuals)))
+    return Fix(options=(*changes, *_changing_cycles(residuals, along), *_logged(residuals)))
+
+
+def _changing_cycles(residuals: Residuals, along: Input) -> Iterator[Change]:
+    """A cycle that grows or fades leaves errors that look like varying noise."""
+    terms = [term for term in _terms(residuals) if along.name in columns_read(term)]
+    if any(len(term) > 1 for term in terms):
+        return
+    for (factor,) in terms:
+        if isinstance(basis := getattr(factor, "transform", None), Fourier) and basis.period:
+            words = f"The cause may be a cycle that changes along {along.name}, so allow for that."
+            yield _with_term(residuals, words, f"{along.code}:{spelled(factor)}")
 
 
 def correlate(residuals: Residuals, line: Timeline) -> Fix:

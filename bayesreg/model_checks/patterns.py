@@ -157,11 +157,13 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
 def noise(projection: Projection, errors: Floats) -> Pattern:
     """Fligner and Killeen's test along each input. It uses ranks, so outliers do not sway it."""
     residuals, ones = projection.residuals, np.ones(len(errors))
-    if len(errors) < 2 * _BIN or np.abs(errors).max() < 1e-3:
+    if len(errors) < 2 * _BIN:
+        return Pattern(Finding("noise", False, f"This check needs {2 * _BIN} rows."), ones)
+    if np.abs(errors).max() < 1e-3:
         return Pattern(Finding("noise", False, projection.obstacle()), ones)
-    sizes = special.ndtri((1 + _ranks(np.abs(errors))) / 2)
-    sizes -= sizes.mean()
+    sizes = _sizes(errors)
     tests = [test for along in _directions(residuals) for test in _spreads(sizes, along)]
+    tests = [_confirmed(projection, test) for test in tests]
     if not tests:
         return Pattern(
             Finding("noise", False, "There is no input for the noise to vary with."), ones
@@ -186,6 +188,28 @@ def noise(projection: Projection, errors: Floats) -> Pattern:
     fix = fixes.vary_noise(residuals, along)
     finding = Finding("noise", True, message, numbers, (along.name,), fix=fix)
     return Pattern(finding, _local_spread(along, bins, errors))
+
+
+def _sizes(errors: Floats) -> Floats:
+    """The half-normal values that have the same ranks as the errors' sizes, centred."""
+    sizes = special.ndtri((1 + _ranks(np.abs(errors))) / 2)
+    return np.asarray(sizes - sizes.mean())
+
+
+def _confirmed(projection: Projection, test: _Test) -> _Test:
+    """Rows that share a fitted mean have errors of like size: in a level of two, of equal size.
+
+    So a difference between levels must also stand out from those in data simulated from the model.
+    """
+    if not (test.along.levels and test.p < LEVEL and projection.spare):
+        return test
+    _, level, counts = np.unique(test.along.values, return_inverse=True, return_counts=True)
+    replicates = projection.replicates / np.sqrt(1 - projection.leverage[:, None])
+    explained = [np.sum(np.bincount(level, _sizes(x)) ** 2 / counts) for x in replicates.T[:200]]
+    mean, variance = np.mean(explained), np.var(explained) + 1e-12
+    # The tail of the gamma distribution with these moments.
+    p = special.gammaincc(mean**2 / variance, np.sum(test.shape**2) * mean / variance)
+    return test._replace(p=max(test.p, float(p)))
 
 
 def _spreads(sizes: Floats, along: Input) -> Iterator[_Test]:

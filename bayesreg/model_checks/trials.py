@@ -201,5 +201,7 @@ def _in_python(change: Change) -> str:
 
 def _offering(finding: Finding, change: Change, evidence: str) -> Finding:
     words = f"{finding.fix.words} {change.words} {evidence}".strip()
-    fix = Fix(words, _in_python(change), in_toml(change.argument, change.value))
+    fix = Fix(
+        words, _in_python(change), in_toml(change.argument, change.value), (), change.argument
+    )
     return replace(finding, fix=fix)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.spatial import KDTree
 
 from bayesreg.answers.curve import Curve
 from bayesreg.answers.inputs import Settings, columns_read, crossed, levels_of, size_of
@@ -15,13 +16,15 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.model_checks.inputs import Input
 from bayesreg.reporting.subject import Subject
-from bayesreg.specification.formula.expressions import Column, Smoothed, Term, term_label
+from bayesreg.specification.formula.expressions import Column, Term, term_label
 
 MOST_EFFECTS = 12
 MOST_LINES = 6
 MOST_LEVELS = 200
 
 _POINTS = 121
+_CELLS = 51  # Along each side of a surface.
+_CALENDARS = {1: "%H:%M", 7: "%A", 365: "%d %B"}  # By the days in a cycle.
 _PERCENTILES = (10, 50, 90)  # At which another number is held.
 
 
@@ -80,16 +83,16 @@ class Effect:
         """Values of the input, moved into the cycle that is drawn."""
         if not self.period:
             return x
-        start = self.period * np.floor(self.subject.range_of(self.along)[0] / self.period)
+        start = self.grid({})[0]
         return np.asarray(start + (x - start) % self.period)
 
     def grid(self, line: Settings) -> Any:
-        """Where a line is drawn: at each level, over one cycle, or over its own rows' range."""
+        """Where a line is drawn: at each level, over the last whole cycle, or over its own rows' range."""
         if self.levels is not None:
             return self.levels
         low, high = self.subject.range_of(self.along)
         if self.period:
-            start = self.period * np.floor(low / self.period)
+            start = self.period * (np.floor(high / self.period) - 1)
             return np.linspace(start, start + self.period, _POINTS)
         if line and (own := self.subject.inputs[self.along][self.rows_on(line)]).size:
             low, high = own.min(), own.max()
@@ -104,6 +107,18 @@ class Effect:
     def matrices(self) -> list[csr_array]:
         return [self.matrix(line, self.grid(line)) for line in self.lines]
 
+    @property
+    def changing(self) -> bool:
+        """Whether a cycle's size or shape depends on its own input, as in x:fourier(x)."""
+        counts = (sum(self.along in columns_read([f]) for f in term) for term in self.own_terms)
+        return bool(self.period) and max(counts) > 1
+
+    @property
+    def calendar(self) -> str:
+        """How to write a moment of the cycle, if it is a day, a week or a year of dates."""
+        dated = self.subject.design.kinds.get(self.along) == "dates"
+        return _CALENDARS.get(round(self.period or 0), "") if dated else ""
+
     def name_of(self, line: Settings) -> str:
         """As in "Type = Quebec, dose = 2"."""
         return ", ".join(f"{k} = {value_of(self.subject, k, v[0])}" for k, v in line.items())
@@ -111,16 +126,38 @@ class Effect:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """The curve for the average group over the two inputs of a smooth."""
+    """The curve for the average group over two numeric inputs, in G cells of a grid."""
 
     subject: Subject
-    term: Term
     inputs: tuple[str, ...]
 
-    def matrix(self, points: Floats) -> csr_array:
-        """A (N, M), such that Aw is the surface at some points (N, 2), less any offset."""
+    @property
+    def terms(self) -> list[Term]:
+        return [t for t in _terms(self.subject) if not columns_read(t).isdisjoint(self.inputs)]
+
+    @property
+    def rows(self) -> Floats:
+        """The inputs at the shown rows, (n, 2)."""
+        return np.column_stack([self.subject.inputs[name] for name in self.inputs])
+
+    @property
+    def cell_size(self) -> Floats:
+        return np.asarray(np.ptp(self.rows, axis=0) / (_CELLS - 1))
+
+    @cached_property
+    def centres(self) -> Floats:
+        """Of the cells that lie near some row, (G, 2)."""
+        corner, cells = self.rows.min(axis=0), np.indices((_CELLS, _CELLS)).reshape(2, -1).T
+        distances = KDTree((self.rows - corner) / self.cell_size).query(cells)[0]
+        # The fewer the settings that were measured, the wider are the gaps between them.
+        reach = _CELLS * max(0.1, 1.3 / np.sqrt(len(np.unique(self.rows, axis=0))))
+        return np.asarray(corner + cells[distances < reach] * self.cell_size)
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        """A (G, M), such that Aw is the surface at the centres, less any offset."""
         curve = Curve.of(self.subject.result, self.inputs, {})
-        return curve.matrix(dict(zip(self.inputs, points.T, strict=True)))[:, :-1]
+        return curve.matrix(dict(zip(self.inputs, self.centres.T, strict=True)))[:, :-1]
 
 
 def value_of(subject: Subject, name: str, value: Any) -> str:
@@ -149,13 +186,14 @@ def effects_of(subject: Subject) -> tuple[list[Effect | Surface], list[str]]:
 
 
 def _surfaces(subject: Subject) -> Iterator[Surface]:
-    """The smooths of two inputs that act with no third."""
-    terms = _terms(subject)
-    for term in (term for term in terms if term and isinstance(term[0], Smoothed)):
-        inputs = tuple(x for x in subject.design.numeric_inputs if x in columns_read(term))
-        related = (reads for reads in map(columns_read, terms) if not reads.isdisjoint(inputs))
-        if len(term[0].arguments) == len(inputs) == 2 and set().union(*related) == set(inputs):
-            yield Surface(subject, term, inputs)
+    """The pairs of numeric inputs that act together, not as straight lines, and with no third."""
+    numeric = subject.design.numeric_inputs
+    pairs = (tuple(x for x in numeric if x in columns_read(term)) for term in _terms(subject))
+    for surface in (Surface(subject, pair) for pair in dict.fromkeys(pairs) if len(pair) == 2):
+        factors = [factor for term in surface.terms for factor in term]
+        curved = not all(isinstance(factor, Column) for factor in factors)
+        if curved and len(columns_read(factors)) == 2 and _can_be_drawn(surface):
+            yield surface
 
 
 def _terms(subject: Subject) -> list[Term]:
@@ -216,8 +254,10 @@ def _period(term: Term) -> float | None:
     return None
 
 
-def _can_be_drawn(effect: Effect) -> bool:
+def _can_be_drawn(effect: Effect | Surface) -> bool:
     try:
+        if isinstance(effect, Surface):  # An input with two values is better drawn as two lines.
+            return all(len(np.unique(x)) > 2 for x in effect.rows.T) and effect.matrix.size > 0
         if effect.levels is not None:
             return 1 < len(effect.levels) <= MOST_LEVELS and bool(effect.matrices)
         numeric = effect.along in effect.subject.design.numeric_inputs

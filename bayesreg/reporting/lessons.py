@@ -5,6 +5,7 @@ from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array, vstack
 
 from bayesreg.answers.estimable import estimable
@@ -18,6 +19,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.rows import GroupTerm
 
 _MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
 _DAYS_A_YEAR = 365.25
@@ -49,6 +51,16 @@ def interval(low: float, middle: float, high: float, unit: str = "") -> str:
     """
     texts = [display.to_spread(x, (high - low) / 2) + unit for x in (middle, low, high)]
     return "{} ({} to {})".format(*texts)
+
+
+def percentages(low: float, middle: float, high: float) -> str:
+    """A share and its interval, with decimals only where they keep it from reading as 0 or 100.
+
+    >>> percentages(74.2, 79.1, 83.4), percentages(99.84, 99.875, 99.9)
+    ('79% (74% to 83%)', '99.9% (99.8% to 99.9%)')
+    """
+    digits = int(np.clip(-np.floor(np.log10(max(min(middle, 100 - middle), 1e-9))), 0, 3))
+    return f"{middle:.{digits}f}% ({low:.{digits}f}% to {high:.{digits}f}%)"
 
 
 def _estimate(marginal: Marginals) -> str:
@@ -84,8 +96,7 @@ def _of_effect(effect: Effect) -> Lesson:
 
 def _of_surface(surface: Surface) -> Lesson:
     subject, inputs = surface.subject, surface.inputs
-    points = np.column_stack([subject.inputs[name] for name in inputs])
-    matrix = surface.matrix(points)
+    points, matrix = surface.centres, surface.matrix
     heights = matrix @ subject.residuals.coefficients
     low, high = int(heights.argmin()), int(heights.argmax())
 
@@ -93,10 +104,11 @@ def _of_surface(surface: Surface) -> Lesson:
         values = zip(inputs, points[row], strict=True)
         return " and ".join(f"{name} = {value_of(subject, name, x)}" for name, x in values)
 
-    after = f" at the peak, near {at(high)}, than at the trough, near {at(low)}"
+    after = f" at its highest point, near {at(high)}, than at its lowest, near {at(low)}"
     contrast = Contrast(matrix[[high]] - matrix[[low]], after)
     sentence = _in_words(subject, contrast, *_changes(subject, contrast.row))
-    return Lesson(" and ".join(inputs), [sentence, *_of_smooth(subject, surface.term)])
+    smooths = (line for term in surface.terms for line in _of_smooth(subject, term))
+    return Lesson(" and ".join(inputs), [sentence, *smooths])
 
 
 def _of_smooth(subject: Subject, term: Term) -> Iterator[str]:
@@ -121,7 +133,8 @@ def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contra
         return matrix[[end]] - matrix[[start]]
 
     def at(place: int) -> str:
-        return value_of(subject, x, grid[place])
+        text = value_of(subject, x, grid[place])
+        return f"{x} {text}" if effect.levels is not None and len(text) < 3 else text  # "Diet 2".
 
     if effect.levels is not None:
         if len(grid) > _MOST_LISTED:
@@ -135,19 +148,20 @@ def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contra
         return [Contrast(ends[[1]] - ends[[0]], f" for each {name}")]
     if effect.period:
         peak, trough = (_within_cycle(effect, grid[j] - grid[0]) for j in (high, low))
-        after = f" at the cycle's peak, {peak}, than at its trough, {trough}"
+        after = (
+            f" at the {'last ' * effect.changing}cycle's peak, {peak}, than at its trough, {trough}"
+        )
         return [Contrast(change(low, high), after)]
     if {low, high} == {0, len(grid) - 1} or abs(heights[-1] - heights[0]) >= 0.98 * np.ptp(heights):
         return [Contrast(change(0, -1), f" at {x} = {at(-1)} than at {at(0)}")]
-    after = f" at the curve's peak, near {x} = {at(high)}, than at its trough, near {at(low)}"
+    after = f" at its highest point, near {x} = {at(high)}, than at its lowest, near {at(low)}"
     return [Contrast(change(low, high), after)]
 
 
 def _within_cycle(effect: Effect, offset: float) -> str:
-    assert effect.period
-    if effect.subject.design.kinds.get(effect.along) == "dates":
-        date = value_of(effect.subject, effect.along, effect.grid({})[0] + offset)
-        return f"such as {date}"
+    if effect.calendar:
+        moment = pd.to_datetime(effect.grid({})[0] + offset, unit="D")
+        return f"near {moment.strftime(effect.calendar)}"
     return f"near {offset:.2g} in a period of {effect.period:g}"
 
 
@@ -217,12 +231,25 @@ def _of_groups(subject: Subject) -> Iterator[Lesson]:
             names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
             if (name := next((each for each in names if each in others), None)) is None:
                 continue
-            among = "Between them" if sentences else f"Between the {len(group.levels):,} groups"
+            what = subject.effect_in_words(group, effect)
             sentences.append(
-                f"{among}, {subject.effect_in_words(group, effect)} varies with a standard "
-                f"deviation of {_estimate(others[name])}."
+                f"Between the {len(group.levels):,} groups, {what} varies "
+                f"with a standard deviation of {_estimate(others[name])}."
             )
+            if effect == group.effects[0]:
+                sentences.append(_of_extremes(subject, group))
     yield from (Lesson(factor, sentences) for factor, sentences in by_factor.items() if sentences)
+
+
+def _of_extremes(subject: Subject, group: GroupTerm) -> str:
+    columns = group.columns[:, 0]
+    order = np.argsort(subject.residuals.coefficients[columns])[[-1, 0]]
+    high, low = subject.result.coefficients(columns[order]).quantiles(_LEVELS).T
+    return (
+        f"{group.factor} {group.levels[order[0]]} lies highest, {interval(*high)} above the "
+        f"average, and {group.factor} {group.levels[order[1]]} lowest, "
+        f"{interval(*-low[::-1])} below it."
+    )
 
 
 def _of_noise(subject: Subject) -> Lesson:
@@ -286,7 +313,4 @@ def shares_of_variance(subject: Subject) -> list[Share]:
     variances["Noise"] = subject.observations(len(w)).variance.mean(axis=1)
     total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
     ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
-    return [
-        Share(k, round(x[1], 1), "{1:.0f}% ({0:.0f}% to {2:.0f}%)".format(*x))
-        for k, x in ends.items()
-    ]
+    return [Share(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]

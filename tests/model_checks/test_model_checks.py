@@ -64,6 +64,14 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
         assert not checked(mended(model, finding), data)[kind].warns
 
 
+def test_small_groups_are_not_taken_for_varying_noise_unless_it_varies():
+    model, data = cases["SOUND"]["200 groups of 4 rows"](np.random.default_rng(0))
+    assert not checked(model, data)["noise"].warns
+    rough = (data.h % 3 == 0) * np.random.default_rng(1).normal(0, 4, len(data))
+    finding = checked(model, data.assign(y=data.y + rough))["noise"]
+    assert (finding.warns, finding.names) == (True, ("h",))
+
+
 def test_mcycle_has_a_band_far_too_wide_at_early_times(models):
     findings = checked(*br.read_model(models / "mcycle.toml"))
     assert warned(findings) == {"noise"}

@@ -54,7 +54,7 @@ def test_mcycle_opens_with_what_was_learned_and_then_the_two_answers(mcycle):
     assert "mcycle.csv" in heading
     assert "Can the computation be trusted? Yes." in heading
     assert "Does the model fit? Not fully. One check warns." in heading
-    assert re.search(r"higher at the curve's peak, near times = 3\d.*trough, near 2\d", opening)
+    assert re.search(r"higher at its highest point, near times = 3\d.*lowest, near 2\d", opening)
     assert "the prediction band is far too wide" in opening
     assert 'noise=br.Varying("spline(times, 6)")' in opening
 

@@ -48,6 +48,7 @@ class Axis:
     limits: tuple[float, float] | None = None  # By default, all that is drawn is in view.
     levels: tuple[str, ...] = ()
     dated: bool = False
+    pattern: str = ""  # For dates, in place of the one that suits their span.
     marked: bool = True  # Whether it has ticks.
 
     def view(self, values: Floats) -> tuple[float, float]:
@@ -64,8 +65,10 @@ class Axis:
         if self.levels:
             places = np.arange(0, len(self.levels), -(-len(self.levels) // MOST_NAMED))
             named = {float(j): _shortened(self.levels[j]) for j in places}
+        elif self.dated:
+            named = _round_dates(low, high, self.pattern)
         else:
-            named = (_round_dates if self.dated else round_numbers)(low, high)
+            named = round_numbers(low, high)
         return [Tick(round(100 * (x - low) / (high - low), 1), text) for x, text in named.items()]
 
 
@@ -91,15 +94,16 @@ def round_numbers(low: float, high: float, most: int = _MOST_TICKS) -> dict[floa
     return {x: format(x, pattern) for x in values.tolist()}
 
 
-def _round_dates(low: float, high: float) -> dict[float, str]:
-    """
+def _round_dates(low: float, high: float, pattern: str = "") -> dict[float, str]:
+    """Whole hours, days, months or years, from days since 1970.
+
     >>> list(_round_dates(100, 1200).values())
     ['1971', '1972', '1973']
     """
-    step, days, pattern = next(each for each in _DATE_STEPS if (high - low) / each[1] < 4.5)
+    step, days, usual = next(each for each in _DATE_STEPS if (high - low) / each[1] < 4.5)
     first, last = pd.to_datetime(np.array([low, high]) * 86_400 // 1, unit="s")
     dates = pd.date_range(first.ceil(step if days < 1 else "D"), last, freq=step)
-    return {date.timestamp() / 86_400: date.strftime(pattern) for date in dates}
+    return {date.timestamp() / 86_400: date.strftime(pattern or usual) for date in dates}
 
 
 class Mark(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.sparse import csr_array
 
 from bayesreg.answers.estimable import estimable
@@ -24,21 +25,9 @@ from bayesreg.reporting.page.charts import (
     round_numbers,
 )
 from bayesreg.reporting.subject import Subject
+from bayesreg.specification.priors.simulate import observation_model
 
-_CELLS = 50  # Along each side of a map.
-_REACH = 0.2  # How far a map extends beyond the nearest row, as a share of its side.
-_SHADES = [
-    "#fbfce3",
-    "#edf8b1",
-    "#cdebb4",
-    "#a5dcb7",
-    "#7fcdbb",
-    "#55bec1",
-    "#35a9c2",
-    "#278fbf",
-    "#2a73b3",
-    "#35569f",
-]
+_SHADES = ["#edf8b1", "#cdebb4", "#a5dcb7", "#7fcdbb", "#55bec1", "#35a9c2", "#278fbf", "#2a63a8"]
 
 
 def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
@@ -65,7 +54,7 @@ def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str
             "categories, and the rows are adjusted to match."
         )
     if any(each.part for each in drawn):
-        reading.append("The trend's rows have the cycle taken out, and the cycle's the trend.")
+        reading.append("The trend is drawn without the cycle, and the cycle without the trend.")
     if left_out:
         reading.append(f"There is no chart for {in_words(left_out)}.")
     charts = [*map(_chart, drawn), *maps] or [_by_row(subject)]
@@ -99,7 +88,11 @@ def _chart(effect: Effect) -> Chart:
     title = f"{subject.response} against {effect.along}"
     if effect.part:
         title = f"The {effect.part} along {effect.along}"
-    if effect.period and not along.dated:
+    if effect.changing:
+        title = f"The last cycle along {effect.along}"
+    if effect.calendar:
+        along = replace(along, pattern=effect.calendar)
+    elif effect.period:
         along = Axis(f"{effect.along}, within one period of {effect.period:g}")
     response = f"change in {subject.response}" if effect.part == "cycle" else subject.response
     key = tuple(zip(map(effect.name_of, filter(None, effect.lines)), LINES, strict=False))
@@ -115,7 +108,7 @@ def _chart(effect: Effect) -> Chart:
 def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
     if effect.levels is not None:
         return np.asarray(pd.Index(effect.levels).get_indexer(x) + shift)
-    if effect.period and effect.subject.design.kinds.get(effect.along) != "dates":
+    if effect.period and not effect.calendar:
         return np.asarray(x - effect.grid({})[0])
     return x
 
@@ -131,15 +124,22 @@ def _draw_line(
         chart.dots(x[told], middle[told], colour, size)
         return
     if _has_noise_band(effect):
-        others = {name: values[:1] for name, values in effect.curve.others.items()}
-        rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
-        _, observation = effect.subject.result.predictive(
-            replace(rows, plain=matrix.toarray(), offset=None)
-        )
-        lowest, highest = observation.quantiles(central(0.95))
+        lowest, highest = _band_for_rows(effect, grid, matrix)
         chart.band(x, lowest, highest, colour, 0.12)
     chart.band(x, low, high, colour, 0.18 if line else 0.3)
     chart.lines(x, middle, colour)
+
+
+def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
+    """The 95% interval of a new row, (2, G). One error for each draw keeps its edges smooth."""
+    residuals, rng = effect.subject.residuals, np.random.default_rng(0)
+    others = {name: values[:1] for name, values in effect.curve.others.items()}
+    rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
+    rows = replace(rows, plain=matrix.toarray(), offset=None)
+    new = observation_model(residuals.priors, rows, residuals.draws)
+    shares = (rng.permutation(len(new.location))[:, None] + 0.5) / len(new.location)
+    errors = special.ndtri(shares) if new.df is None else special.stdtrit(new.df, shares)
+    return np.quantile(new.location + new.scale * errors, central(0.95), axis=0)
 
 
 def _draw_rows(chart: Chart, effect: Effect, line: Settings, colour: str, shift: float) -> None:
@@ -158,16 +158,9 @@ def _draw_rows(chart: Chart, effect: Effect, line: Settings, colour: str, shift:
 
 
 def _map(surface: Surface) -> Chart:
-    subject, names = surface.subject, surface.inputs
-    starts, ends = np.transpose([subject.range_of(name) for name in names])
-    rows = np.column_stack([subject.inputs[name] for name in names])
-    # Cells and rows are placed in the unit square, so that units do not matter to nearness.
-    cells = np.stack(np.meshgrid(*[np.linspace(0, 1, _CELLS)] * 2), axis=2).reshape(-1, 2)
-    offsets = cells[:, None] - (rows - starts) / (ends - starts)
-    cells = cells[np.linalg.norm(offsets, axis=2).min(axis=1) < _REACH]
-    centres, half = starts + cells * (ends - starts), (ends - starts) / (_CELLS - 1) / 2
-    heights = surface.matrix(centres) @ subject.residuals.coefficients
-    steps = round_numbers(*Axis().view(heights), len(_SHADES) - 2)
+    subject, names, rows = surface.subject, surface.inputs, surface.rows
+    heights = surface.matrix @ subject.residuals.coefficients
+    steps = round_numbers(*Axis().view(heights), len(_SHADES) - 1)
     shades = np.searchsorted(list(steps), heights)
     bounds = list(steps.values())
     meanings = [f"below {bounds[0]}", *map("{} to {}".format, bounds, bounds[1:])]
@@ -175,7 +168,8 @@ def _map(surface: Surface) -> Chart:
     key = tuple(zip([*meanings, f"above {bounds[-1]}"], colours, strict=True))
     chart = Chart(f"{subject.response} over {in_words(names)}", *(_axis(subject, x) for x in names))
     chart.key = tuple(key[shade] for shade in np.unique(shades))
-    corners = centres[:, None] + half * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+    corners = surface.centres[:, None] + square * surface.cell_size
     for shade in np.unique(shades):
         chart.areas(corners[shades == shade, :, 0], corners[shades == shade, :, 1], colours[shade])
     chart.dots(rows[:, 0], rows[:, 1], INK, dot_width(8 * len(rows)), 0.5)

@@ -9,8 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import bayesreg
 from bayesreg.model_checks.findings import CAUTIONS, in_words
+from bayesreg.model_checks.spelling import in_python
 from bayesreg.reporting.effects import effects_of
-from bayesreg.reporting.lessons import interval, lessons, shares_of_variance
+from bayesreg.reporting.lessons import lessons, percentages, shares_of_variance
 from bayesreg.reporting.page import curves, diagnostics, figures, tables
 from bayesreg.reporting.subject import Subject
 
@@ -65,6 +66,7 @@ def render(subject: Subject) -> str:
         checks=CHECKS,
         scope=_scope(subject),
         priors=list(subject.result.priors.items()),
+        arguments=_arguments(subject),
         facts=_facts(subject),
         estimates=estimates,
         folded=folded,
@@ -135,9 +137,7 @@ def _files(subject: Subject) -> str:
 
 def _explained(subject: Subject) -> str:
     r2 = 100 * subject.result.r2()
-    share = "{mean:.0f}% ({lower:.0f}% to {upper:.0f}%)".format(**r2)
-    if r2["lower"] >= 99:
-        share = interval(r2["lower"], r2["mean"], r2["upper"], "%")
+    share = percentages(r2["lower"], r2["mean"], r2["upper"])
     groups = ", with its groups," if subject.rows.groups else ""
     return f"The model{groups} accounts for {share} of the variance of {subject.response}."
 
@@ -152,6 +152,14 @@ def _scope(subject: Subject) -> str:
         f"{examined:,} of the {count:,} rows, as do the trials of fixes. After a warning of "
         "curvature, noise or a prior at odds with the data, so do those of outliers and influence."
     )
+
+
+def _arguments(subject: Subject) -> list[str]:
+    """What the formula leaves unsaid about the noise's shape, as it is typed."""
+    model = subject.draws.model
+    shapes = {"correlation": model.correlation, "likelihood": model.likelihood}
+    noise = {"noise": model.noise} if subject.draws.resolved_priors.noise.varying else {}
+    return [f"{name}={in_python(value)}" for name, value in (noise | shapes).items() if value]
 
 
 def _facts(subject: Subject) -> dict[str, str]:
