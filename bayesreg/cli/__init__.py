@@ -19,9 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is not None:
         return _run(arguments)
     _on_stop(_exit_at_once)
+    # Searching the imported modules for garbage would be a fifth of a short run. Some load late.
+    gc.set_threshold(20_000, 100, 100)
     import bayesreg.cli.app  # noqa: F401  This is the slow part of starting.
 
-    gc.freeze()  # Searching the imported modules for garbage would be a fifth of a short run.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
         sys.stdout.reconfigure(errors="backslashreplace")
     _on_stop(_unwind)
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(None)
     finally:
         _on_stop(_exit_at_once)
+        gc.freeze()  # Python would search them all again as it exits.
 
 
 def _run(arguments: Sequence[str] | None) -> int:

@@ -87,7 +87,7 @@ class Effect:
         return np.asarray(start + (x - start) % self.period)
 
     def grid(self, line: Settings) -> Any:
-        """Where a line is drawn: at each level, over the last whole cycle, or over its own rows' range."""
+        """Where a line is drawn: at each level, over the last cycle, or over its rows' range."""
         if self.levels is not None:
             return self.levels
         low, high = self.subject.range_of(self.along)

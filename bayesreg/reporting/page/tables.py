@@ -138,14 +138,9 @@ def tests(subject: Subject) -> Grid | None:
 
 
 def leave_one_out_scores(subject: Subject) -> Grid:
-    psis = subject.drawn.loo()
-    scores = {"Estimated from the draws": psis}
-    if subject.fit:
-        scores = {"Exact": subject.residuals.exact_loo} | scores
-    lines = [
-        [name, *(display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se))]
-        for name, loo in scores.items()
-    ]
+    loo = subject.residuals.exact_loo if subject.fit else subject.drawn.loo()
+    figures = [display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se)]
+    line = ["Exact" if subject.fit else "Estimated from the draws", *figures]
     note = (
         "Each row is left out in turn, and the logs of the probabilities that the other rows give "
         "it are summed. This leave-one-out score (elpd) serves to compare models of the same "
@@ -153,11 +148,10 @@ def leave_one_out_scores(subject: Subject) -> Grid:
     )
     if subject.residuals.priors.noise.correlation:
         note += " A row's neighbours help to predict it, so this flatters forecasts."
-    assert psis.pareto_k is not None
-    if unsure := int((psis.pareto_k > _UNRELIABLE_K).sum()):
+    if loo.pareto_k is not None and (unsure := int((loo.pareto_k > _UNRELIABLE_K).sum())):
         note += f" The draws' estimate is unreliable for {unsure:,} of the rows (Pareto k > 0.7)."
-    if not np.isfinite(next(iter(scores.values())).elpd):
+    if not np.isfinite(loo.elpd):
         note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
-    if psis.from_data:
+    if loo.from_data:
         note += " The default priors or the basis came from all the rows, and were held fixed."
-    return Grid(["", "elpd", "Standard error"], lines, f"{note} {subject.subsample}")
+    return Grid(["", "elpd", "Standard error"], [line], f"{note} {subject.subsample}")
