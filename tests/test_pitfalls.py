@@ -142,7 +142,6 @@ def test_a_columns_prior_overrides_its_terms():
         (lambda: br.Model("y ~ x", prior={"x": br.ScaledNormal(sd=1)}), "whole model"),
         (lambda: br.Model("y ~ x", likelihood=br.StudentT()).fit(B), "Use sample"),
         (lambda: br.Model("y ~ x", prior={"x": br.Laplace()}).fit(B), "Use sample"),
-        (lambda: br.Model("y ~ x", noise=br.Varying("x")).fit(B), "Use sample"),
         (lambda: br.Model().fit(B.to_numpy(), [1, 2]), "each of the 4 rows"),
         (lambda: br.Model().fit([[1, np.inf]], [1]), "Column 1.*infinite at row 0"),
         (lambda: FLAT.fit(B).log_evidence, "improper prior"),

@@ -120,6 +120,9 @@ def _cells(column: Any) -> Cells:
     if comes_from(column, "polars", "Series"):
         if any(name in str(column.dtype) for name in ("Object", "Int128")):  # Arrow has neither.
             return np.fromiter(column.to_list(), dtype=object)
+        if comes_from(column.dtype, "polars", "Enum"):  # Polars 1 does not mark it as ordered.
+            codes, levels = column.to_physical().to_arrow(), column.dtype.categories.to_arrow()
+            return simplified(pa.DictionaryArray.from_arrays(codes, levels, ordered=True))
         return simplified(column.to_arrow())
     return column if isinstance(column, pa.ChunkedArray) else _cells(pd.Series(list(column)))
 
