@@ -161,6 +161,7 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
     points, log_weights, evaluation, edge = _with_power_tails(lattice)
     weights = softmax(log_weights)
     error = float(errors.max() + weights[: len(lattice.edge)] @ lattice.edge / 4)
+    error = max(error, float(np.exp(-_DEPTH)) / 2)  # About what the flood leaves out of a moment.
     kept = weights > 0
     return LatticeRule(
         integrand,
