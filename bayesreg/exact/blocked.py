@@ -49,6 +49,7 @@ class BlockedSolver:
         self.arrangement = arrange(self.cells.rows, self.roots)
         self.whitening = Whitening(priors, self.cells)
         self.tiers, self.remainder = self.arrangement.tiers, self.arrangement.remainder
+        self.dense_columns = len(self.remainder)
         self._places = np.zeros(len(priors.names), dtype=int)  # In the remainder.
         self._places[self.remainder] = np.arange(len(self.remainder))
 

@@ -115,6 +115,24 @@ class BlockedConditional:
             parts.append(spread.reshape(batch, values.shape[1] * len(touched), count))
         return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
 
+    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
+        """The means (S, G, n) and covariances (S, G, n, n) of matrix @ u, n entries at a time."""
+        means, loadings, by_tier = self._loadings(matrix)
+        batch, count = len(means), matrix.shape[0] // size
+        loadings = loadings.reshape(batch, len(self.remainder), count, size).swapaxes(1, 2)
+        covariances = loadings.mT @ loadings
+        for values, functions, levels in by_tier:
+            total = levels.max(initial=0) + 1
+            pairs, which = np.unique(functions // size * total + levels, return_inverse=True)
+            # Number the levels that each block touches from 0, and pad to the most that any does.
+            blocks = pairs // total
+            places = (np.arange(len(pairs)) - blocks.searchsorted(blocks))[which]
+            spread = np.zeros((count, size, places.max(initial=-1) + 1, *values.shape[:2]))
+            spread[functions // size, functions % size, places] = np.moveaxis(values, -1, 0)
+            spread = np.moveaxis(spread, 3, 0).reshape(batch, count, size, -1)
+            covariances += spread @ spread.mT
+        return means.reshape(batch, count, size), covariances * self.sigma[:, None, None, None] ** 2
+
     def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
         count, by_tier = matrix.shape[0], []

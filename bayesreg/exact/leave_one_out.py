@@ -1,9 +1,8 @@
-"""Exact prediction of rows that were left out, one at a time or a group at a time.
+"""Exact prediction of rows that were left out one at a time.
 
-Given θ, removing a row with leverage h inflates its residual and its variance by 1/(1 − h), and
-the same holds for a block of rows with matrices. Over θ, 1/p(tᵢ | t₋ᵢ) = E[1/p(tᵢ | t₋ᵢ, θ) | t].
-That needs no refit, but rows whose removal moves θ off the points, or whose 1 − h has cancelled,
-get one.
+Given θ, removing a row with leverage h inflates its residual and its variance by 1/(1 − h).
+Over θ, 1/p(tᵢ | t₋ᵢ) = E[1/p(tᵢ | t₋ᵢ, θ) | t]. That needs no refit, but rows whose removal moves θ
+off the points, or whose 1 − h has cancelled, get one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,11 @@ from math import pi
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError, ImproperPosterior
+from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
 from bayesreg.exact.correlation.neighbours import Neighbours
@@ -27,8 +25,7 @@ from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.summary import Summary, summarise
 from bayesreg.specification.rows import Rows
 
-MAX_REFITS = 300
-_SECONDS = 3.0  # Past about this much work, fewer points serve.
+SECONDS = 3.0  # Past about this much work, fewer points serve.
 
 
 class LeftOut(NamedTuple):
@@ -55,7 +52,7 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
         parts = components_for(posterior, neighbours)
         found = _from_points(posterior, parts, asked.target, foreseen_moments(parts, neighbours))
     else:
-        parts = posterior.components_for(len(asked), _SECONDS)
+        parts = posterior.components_for(len(asked), SECONDS)
         found = Mixture(posterior, asked.phi).over_components(parts, independently)
     log_density, pit, doubtful = found
     flagged = np.flatnonzero(doubtful)
@@ -96,73 +93,6 @@ def _chance_below(posterior: Posterior, row: Rows) -> float:
     parts = components_for(posterior, neighbours)
     means, variances, noise = foreseen_moments(parts, neighbours)[..., 0]
     return float(parts.weights @ ndtr((row.target - means) / np.sqrt(variances + noise)))
-
-
-def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:
-    """log p(a group's responses | the other groups'), for each group of row positions."""
-    log_density: Floats = np.empty(len(groups))
-    doubtful = np.ones(len(groups), dtype=bool)
-    if not posterior.priors.noise.correlation:
-        parts = posterior.components_for(20 * len(groups) + len(rows), _SECONDS)
-        blocks = [_block(posterior, rows.take(group)) for group in groups]
-        each, least = np.empty((2, len(parts.weights), len(groups)))
-        with posterior.solver.threads():
-            for some, given in parts.conditionals():
-                x = parts.points[some]
-                for number, block in enumerate(blocks):
-                    found = _given_the_rest(posterior, block, x, *given.roots(block.matrix))
-                    each[some, number], least[some, number] = found
-        log_density, shares, doubtful = reweighted(posterior, parts, each)
-        doubtful |= (shares / np.maximum(least, 1e-16)).sum(axis=0) > 1e7
-    flagged = np.flatnonzero(doubtful).tolist()
-    if len(flagged) > MAX_REFITS:
-        raise BayesregError(
-            f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
-            f"{MAX_REFITS}. Leave out larger groups, or single rows."
-        )
-    refitted = refits(posterior, rows, [groups[number] for number in flagged])
-    for number, without in zip(flagged, refitted, strict=True):
-        log_density[number] = posterior.log_integral - without.log_integral if without else -np.inf
-    return log_density
-
-
-class _Block(NamedTuple):
-    """One group's rows, reduced. With varying noise they are the rows themselves."""
-
-    matrix: csr_array  # (n, M), for u. The row weights are in it, and in the target.
-    target: Floats
-    noise_phi: Floats | None
-    rows: int
-    log_weights: float
-
-
-def _block(posterior: Posterior, rows: Rows) -> _Block:
-    roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-    matrix = csr_array(posterior.priors.projected(rows.phi))
-    used = np.unique(matrix.indices)
-    stack = roots[:, None] * np.column_stack([matrix[:, used].toarray(), rows.target])
-    if rows.noise_phi is None:
-        stack = np.linalg.qr(stack, mode="r")
-    entries = (
-        stack[:, :-1].ravel(),
-        np.tile(used, len(stack)),
-        len(used) * np.arange(len(stack) + 1),
-    )
-    reduced = csr_array(entries, shape=(len(stack), matrix.shape[1]))
-    return _Block(reduced, stack[:, -1], rows.noise_phi, len(rows), 2 * np.log(roots).sum())
-
-
-def _given_the_rest(
-    posterior: Posterior, block: _Block, x: Floats, means: Floats, roots: Floats
-) -> tuple[Floats, Floats]:
-    """log p(the block | the other rows, θ) (S,), and the least eigenvalue of I − H."""
-    sigma = posterior.solver.roots.sigma(x)
-    sd = sigma[:, None] * relative_sd(posterior.priors, block.noise_phi, x, sigma)
-    errors, roots = (block.target - means) / sd, roots / sd[:, :, None]
-    values, vectors = np.linalg.eigh(np.eye(errors.shape[1]) - roots @ roots.mT)
-    kept, turned = np.maximum(values, 1e-16), (errors[:, None] @ vectors)[:, 0]
-    doubled = block.rows * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=1)) - block.log_weights
-    return -(doubled + np.sum(turned**2 / kept - np.log(kept), axis=1)) / 2, values[:, 0]
 
 
 def reweighted(

@@ -177,7 +177,7 @@ class SpectralSolver:
         self.summary, self.priors, self.roots = summary, priors, PriorRoots(priors)
         self.spectrum = ReducedProblem(summary, priors).given()
         self.numbers, self.cost = 2 * len(priors.names), 1e-8 * len(priors.names)
-        self.row_cost = 1e-10 * len(priors.names)
+        self.row_cost, self.dense_columns = 1e-10 * len(priors.names), len(priors.names)
 
     def given(self, x: Floats) -> "SpectralConditional":
         """The posterior of u at S values of θ, x (S, 0 or 1)."""
@@ -218,6 +218,11 @@ class SpectralConditional:
     def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
         projected = matrix @ self.spectrum.basis
         return self.moments(matrix)[0], projected * np.sqrt(self.variances)[:, None]
+
+    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
+        means, roots = self.roots(matrix)
+        roots = roots.reshape(len(means), -1, size, roots.shape[-1])
+        return means.reshape(roots.shape[:-1]), roots @ roots.mT
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         batch, size = self.means.shape

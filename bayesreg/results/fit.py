@@ -14,7 +14,8 @@ from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
-from bayesreg.exact.leave_one_out import leave_groups_out, leave_one_out
+from bayesreg.exact.leave_groups_out import leave_groups_out
+from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
 from bayesreg.exact.summary import Summary, summarise

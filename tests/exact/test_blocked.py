@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import bayesreg as br
-from bayesreg.exact import tiers
+from bayesreg.exact import levels, tiers
 from bayesreg.exact.blocked import BlockedSolver
 from bayesreg.exact.summary import summarise
 
@@ -32,6 +32,7 @@ MODELS = {
     "intercepts": br.Model("y ~ x + (1 | pupil)"),
     "no plain columns": br.Model("y ~ 0 + group(pupil)"),
     "slopes": br.Model("y ~ x + (x + z | pupil)", weights="k"),
+    "six effects": br.Model("y ~ x + (x * z + kind | room)"),
     "uncorrelated": br.Model("y ~ x + (x || pupil)"),
     "two terms of one group": br.Model("y ~ x + (1 | pupil) + (0 + x | pupil)"),
     "a factor's slopes": br.Model("y ~ kind + (0 + kind | room)"),
@@ -69,6 +70,9 @@ def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, mo
     means, variances = found.moments(csr_array(priors.projected(matrix)))
     roots, drawn = found.roots(priors.projected(matrix))[1], found.draw(4_000, rng)
     densities = found.log_density(drawn[:, 0])
+    in_pairs = found.block_moments(csr_array(priors.projected(matrix[-4:])), 2)[1]
+    pairs = roots[:, -4:].reshape(len(x), 2, 2, -1)
+    np.testing.assert_allclose(in_pairs, pairs @ pairs.mT, atol=1e-9)
     for k, point in enumerate(x):
         log_marginal, mean, cov = dense.given(priors, rows, priors.theta.named(point))
         assert found.log_marginal[k] == pytest.approx(log_marginal, abs=1e-8)
@@ -87,17 +91,31 @@ def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, mo
 @pytest.mark.parametrize("ratio", [1e4, 1e8])
 def test_groups_far_larger_than_the_noise_cost_no_digits(ratio):
     """A balanced one-way model's likelihood has a closed form in two sums of squares."""
-    rng, (levels, each) = np.random.default_rng(2), (12, 5)
-    within = rng.normal(size=(levels, each))
-    y = np.round(ratio * rng.normal(size=(levels, 1))) + np.round(within * 64) / 64  # Exact sums.
-    data = {"g": np.repeat(np.arange(levels), each), "y": y.ravel()}
+    rng, (count, each) = np.random.default_rng(2), (12, 5)
+    within = rng.normal(size=(count, each))
+    y = np.round(ratio * rng.normal(size=(count, 1))) + np.round(within * 64) / 64  # Exact sums.
+    data = {"g": np.repeat(np.arange(count), each), "y": y.ravel()}
     _, rows, priors = br.Model("y ~ 0 + (1 | g)").prepare(data, None, None)
     found = BlockedSolver(summarise(rows), priors).given(np.log([[1.0, ratio]]))
     away = y - y[:, :1]
     squares, between = np.sum((away - away.mean(1, keepdims=True)) ** 2), 1 + each * ratio**2
-    expected = y.size * np.log(2 * np.pi) + squares + levels * np.log(between)
+    expected = y.size * np.log(2 * np.pi) + squares + count * np.log(between)
     expected += each * np.sum(y.mean(axis=1) ** 2) / between
     assert found.log_marginal[0] == pytest.approx(-expected / 2, abs=1e-14 * ratio * y.size)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 1e9])
+def test_wide_and_narrow_terms_are_eliminated_alike(size, monkeypatch):
+    loadings = size * np.random.default_rng(3).normal(size=(2, 6, 6, 5))
+    reflected = levels.eliminate(loadings)
+    monkeypatch.setattr(levels, "_WIDE", 7)
+    rotated = levels.eliminate(loadings)
+    np.testing.assert_allclose(reflected.factor, rotated.factor, atol=1e-12 * max(size, 1))
+    np.testing.assert_allclose(reflected.gain, rotated.gain, atol=1e-12)
+    found, expected = (
+        np.einsum("skil,skjl->sijl", each.shrink, each.shrink) for each in (reflected, rotated)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-10 * np.abs(expected).max())
 
 
 def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():

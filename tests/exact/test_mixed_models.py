@@ -202,6 +202,24 @@ def test_leaving_out_groups_matches_refits(term, prior, leave_out, allowed):
     assert_allclose(found, [fit.log_evidence - each.log_evidence for each in without], atol=allowed)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        br.Model("y ~ x", weights="k"),
+        br.Model("y ~ x + (1 | g)", weights="k", noise=br.Varying("x")),
+        br.Model("y ~ x + (1 | h) + (1 | g)", weights="k"),
+    ],
+    ids=["no groups", "varying noise", "crossed"],
+)
+def test_leaving_out_unequal_groups_of_weighted_rows(model):
+    data = growth(10).assign(k=np.linspace(0.5, 2, 60), h=np.arange(60) % 13).drop([0, 1, 2, 3, 7])
+    fit = model.fit(data)
+    rows = fit.fitted_rows(data)
+    without = (summarise(rows.take(np.flatnonzero(data.g != level))) for level in range(3))
+    refits = [fit.log_evidence - solve(each, fit.resolved_priors).log_integral for each in without]
+    assert_allclose(fit.loo(data, leave_out="g").pointwise[:3], refits, atol=2e-3)
+
+
 def test_draws_leave_out_groups_as_the_exact_fit_does():
     data, model = growth(20), br.Model("y ~ x + (x | g)")
     exact = model.fit(data).loo(data, leave_out="g")

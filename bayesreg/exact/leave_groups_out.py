@@ -1,0 +1,124 @@
+"""Exact prediction of whole groups of rows that were left out.
+
+It is `leave_one_out` with matrices: given θ, removing a group inflates its residuals and their
+covariance by (I − H)⁻¹, where H is its block of the hat matrix.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import pi
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.progress import bar
+from bayesreg.errors import BayesregError
+from bayesreg.exact.components import Components, Conditional
+from bayesreg.exact.leave_one_out import SECONDS, refits, reweighted
+from bayesreg.exact.noise import relative_sd
+from bayesreg.exact.posterior import Posterior
+from bayesreg.specification.rows import Rows
+
+MAX_REFITS = 300
+_NUMBERS = 2_000_000  # The most in one array of work.
+
+
+def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:
+    """log p(a group's responses | the other groups'), for each group of row positions."""
+    log_density: Floats = np.empty(len(groups))
+    doubtful = np.ones(len(groups), dtype=bool)
+    if not posterior.priors.noise.correlation:
+        parts = posterior.components_for(20 * len(groups) + len(rows), SECONDS)
+        each, least = _at_points(posterior, parts, rows, groups)
+        log_density, shares, doubtful = reweighted(posterior, parts, each)
+        doubtful |= (shares / np.maximum(least, 1e-16)).sum(axis=0) > 1e7
+    flagged = np.flatnonzero(doubtful).tolist()
+    if len(flagged) > MAX_REFITS:
+        raise BayesregError(
+            f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
+            f"{MAX_REFITS}. Leave out larger groups, or single rows."
+        )
+    refitted = refits(posterior, rows, [groups[number] for number in flagged])
+    for number, without in zip(flagged, refitted, strict=True):
+        log_density[number] = posterior.log_integral - without.log_integral if without else -np.inf
+    return log_density
+
+
+class _Blocks(NamedTuple):
+    """G groups of n rows each: reduced, or with varying noise the groups' own."""
+
+    numbers: Integers  # (G,): which groups they are.
+    matrix: csr_array  # (G n, M), for u. The row weights are in it, and in the target.
+    target: Floats  # (G, n)
+    noise_phi: Floats | None  # (G n, its columns)
+
+
+def _at_points(
+    posterior: Posterior, parts: Components, rows: Rows, groups: Sequence[Integers]
+) -> tuple[Floats, Floats]:
+    """log p(a group | the other rows, θ), and the least eigenvalue of its I − H: both (K, G)."""
+    solver, counts = posterior.solver, np.array([len(group) for group in groups])
+    blocks = list(_blocks(posterior, rows, groups, min(solver.batch, len(parts.weights))))
+    each, least = np.empty((2, len(parts.weights), len(groups)))
+    with solver.threads(), bar("Leaving out groups", each.size) as advance:
+        for some, given in parts.conditionals():
+            for block in blocks:
+                place = some, block.numbers
+                found = _given_the_rest(posterior, given, parts.points[some], block, counts)
+                each[place], least[place] = found
+                advance(found[0].size)
+    if rows.weights is not None:
+        each += [np.log(rows.weights[group]).sum() / 2 for group in groups]
+    return each, least
+
+
+def _blocks(
+    posterior: Posterior, rows: Rows, groups: Sequence[Integers], points: int
+) -> Iterator[_Blocks]:
+    """The groups sorted by size, in sets small enough to work on at so many points at once."""
+    whole = csr_array(posterior.priors.projected(rows.phi))
+    roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+    solver, by_size = posterior.solver, defaultdict(list)
+    for number, group in enumerate(groups):
+        own = whole[group]
+        used, places = np.unique(own.indices, return_inverse=True)
+        narrow = csr_array((own.data, places, own.indptr), shape=(len(group), len(used)))
+        stack = roots[group, None] * np.column_stack([narrow.toarray(), rows.target[group]])
+        if rows.noise_phi is None:
+            stack = np.linalg.qr(stack, mode="r")
+        by_size[len(stack)].append((number, used, stack))
+
+    for size, members in by_size.items():
+        touched = max(len(used) for _, used, _ in members)
+        step = max(_NUMBERS // (points * size * (size + touched + solver.dense_columns)), 1)
+        for start in range(0, len(members), step):
+            numbers, columns, stacks = zip(*members[start : start + step], strict=True)
+            entries = (
+                np.concatenate([stack[:, :-1].ravel() for stack in stacks]),
+                np.concatenate([np.tile(each, size) for each in columns]),
+                np.cumsum([0, *np.repeat(list(map(len, columns)), size)]),
+            )
+            positions = np.concatenate([groups[number] for number in numbers])
+            yield _Blocks(
+                np.array(numbers),
+                csr_array(entries, shape=(len(stacks) * size, whole.shape[1])),
+                np.array([stack[:, -1] for stack in stacks]),
+                None if rows.noise_phi is None else rows.noise_phi[positions],
+            )
+
+
+def _given_the_rest(
+    posterior: Posterior, given: Conditional, x: Floats, block: _Blocks, counts: Integers
+) -> tuple[Floats, Floats]:
+    """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
+    means, covariances = given.block_moments(block.matrix, block.target.shape[1])
+    sd = given.sigma[:, None] * relative_sd(posterior.priors, block.noise_phi, x, given.sigma)
+    sd = np.broadcast_to(sd, (len(x), block.target.size)).reshape(means.shape)
+    hat = covariances / (sd[..., None] * sd[..., None, :])
+    values, vectors = np.linalg.eigh(np.eye(hat.shape[-1]) - hat)
+    turned = (((block.target - means) / sd)[..., None, :] @ vectors)[..., 0, :]
+    kept = np.maximum(values, 1e-16)
+    doubled = counts[block.numbers] * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=-1))
+    return -(doubled + np.sum(turned**2 / kept - np.log(kept), axis=-1)) / 2, values[..., 0]
