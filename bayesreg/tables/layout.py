@@ -128,8 +128,9 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
 
     def readings(place: int) -> Iterator[Header]:
         row, shape = rows[place], Shape.of(rows[place + 1 :])
-        following = next((each for each in rows[place + 1 :] if not each.is_comment), row)
-        confirmed = bool(table.header) or shape.is_data(following.cells)
+        below = (each for each in rows[place + 1 :] if not each.is_comment)
+        following = (x for x in below if shape.is_data(x.cells) or not MARK.match(x.text))
+        confirmed = bool(table.header) or shape.is_data(next(following, row).cells)
         for cells in _readings(row, shape, table, aligned=aligned, confirmed=confirmed):
             held = len(folded & {tidy_name(cell).casefold() for cell in cells})
             yield Header(row, cells, shape, held)
