@@ -192,11 +192,10 @@ class Coding:
 
     def _lookup(self, labels: pd.Categorical) -> Integers:
         rows, levels = present(labels)
-        place = self._places.get
-        known = [
-            place(level if level in self._places else tidy_label(level), -1) for level in levels
-        ]
-        codes: Integers = np.array(known, dtype=int)[rows]
+        known = np.array([self._places.get(level, -1) for level in levels], dtype=int)
+        for missed in np.flatnonzero(known < 0):
+            known[missed] = self._places.get(tidy_label(levels[missed]), -1)
+        codes: Integers = known[rows]
         return codes
 
     def columns(self, codes: Integers, reduced: bool) -> Floats:
