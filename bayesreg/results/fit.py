@@ -138,7 +138,7 @@ class Fit(Result):
     def evidence_optimum(self) -> pd.Series:
         """The `alpha` = 1/τ² and `beta` = 1/σ² that maximise p(t | α, β), ignoring their priors.
 
-        `effective_parameters` is how many weights the rows determine there. With two learned
+        `effective_parameters` is how many coefficients the rows determine there. With two learned
         scales, each α is named by its term. The posterior itself integrates over these.
         """
         self.refuse_forgetful("evidence")

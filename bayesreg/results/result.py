@@ -149,7 +149,11 @@ class Result(Questions):
     @property
     def mean(self) -> pd.Series:
         """E[w], (M,). With known noise and a Gaussian prior, it is also the MAP estimate."""
-        return pd.Series(self.coefficients().mean, self.names, name="mean")
+        return pd.Series(self._mean, self.names, name="mean", copy=True)
+
+    @cached_property
+    def _mean(self) -> Floats:
+        return self.coefficients().mean
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -163,7 +167,7 @@ class Result(Questions):
         return pd.DataFrame(self._covariance(), self.names, self.names)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """The mean, sd and central interval of each weight, then of σ and the other unknowns.
+        """The mean, sd and central interval of each coefficient, then of σ and other unknowns.
 
         >>> import bayesreg as br
         >>> fit = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2)).fit({"y": [1, 2, 4, 5]})
@@ -200,7 +204,7 @@ class Result(Questions):
     ) -> pd.Series:
         """The posterior of Σ cⱼwⱼ, and the `probability` that it exceeds `above`.
 
-        `terms` is one column's name, or a dict of coefficients cⱼ by name.
+        `terms` is one coefficient's name, or a dict of factors cⱼ by name.
 
         >>> import bayesreg as br
         >>> fit = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2)).fit({"y": [1, 2, 4, 5]})
@@ -209,12 +213,12 @@ class Result(Questions):
         """
         names, row = list(self.names), np.zeros((1, len(self.names)))
         if not isinstance(terms, str | Mapping | pd.Series):
-            raise BayesregError("A contrast is a weight's name, or a dict like {'a': 1, 'b': -1}.")
+            raise BayesregError("Give a coefficient's name, or a dict like {'a': 1, 'b': -1}.")
         for name, coefficient in ({terms: 1} if isinstance(terms, str) else dict(terms)).items():
             if name not in names:
                 raise BayesregError(
-                    f"There is no weight named {name!r}.{suggestion(str(name), names)} Give one "
-                    f"of {listing(names)}, or a dict of coefficients like {{'a': 1, 'b': -1}}."
+                    f"There is no coefficient named {name!r}.{suggestion(str(name), names)} Give "
+                    f"one of {listing(names)}, or a dict of factors like {{'a': 1, 'b': -1}}."
                 )
             row[0, names.index(name)] = finite(coefficient, f"The coefficient of {name!r}")
         if not row.any():
