@@ -52,7 +52,7 @@ class Mode:
         return np.asarray(np.linalg.norm(np.linalg.solve(self.root, (points - self.x).T), axis=0))
 
 
-def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
+def find_modes(integrand: Integrand, depth: float = _RIDGE_DEPTH) -> tuple[list[Mode], Floats]:
     """The modes, highest first, and the points (K, d) far from them where the density was high.
 
     Those show where a ridge leads, as when either of two scales can stand in for the other.
@@ -74,7 +74,7 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
     if integrand.outside(modes[0].x).max() > _RUNAWAY:
         raise integrand.improper(modes[0].x)
     refuse_rounded(modes[0].height)
-    far = [x for x, height in search.displaced if height > modes[0].height - _RIDGE_DEPTH]
+    far = [x for x, height in search.displaced if height > modes[0].height - depth]
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
     return modes, np.reshape(far, (-1, integrand.size))
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.integration.integrand import Integrand
-from bayesreg.exact.integration.modes import find_modes
+from bayesreg.exact.integration.modes import Mode, as_mode, find_modes
 from bayesreg.exact.integration.sampling import SampledRule, sampled_rule
+
+_DEPTH = 18.0  # A point with exp(−18) of the mode's density moves no variance.
 
 type Shear = Callable[[Floats], Floats]
 """The curve (K,) at points (K, d). It does not read their first coordinate."""
@@ -33,10 +35,26 @@ def sheared_rule(integrand: Integrand, shear: Shear) -> ShearedRule:
         evaluate=lambda points, probes: integrand.evaluate(_bent(points, shear), probes),
         values=lambda points: integrand.values(_bent(points, shear)),
     )
-    rule = sampled_rule(straight, *find_modes(straight))
+    modes, ridge_points = find_modes(straight, _DEPTH)
+    rule = sampled_rule(
+        straight, modes + _far_end(straight, shear, modes[0], ridge_points), ridge_points
+    )
     parts = {field.name: getattr(rule, field.name) for field in fields(rule)}
-    parts |= {name: _bent(parts[name], shear) for name in ("points", "modes")}
+    peaks = rule.modes[: len(modes)]
+    parts |= {"points": _bent(rule.points, shear), "modes": _bent(peaks, shear)}
     return ShearedRule(**parts | {"integrand": integrand}, straight=rule, shear=shear)
+
+
+def _far_end(straight: Integrand, shear: Shear, peak: Mode, ridge_points: Floats) -> list[Mode]:
+    """The point far up the ridge that adds most to the variance of the first value, if any does.
+
+    It has too little mass for the proposal to find, so it is given as a mode.
+    """
+    rises, heights = shear(ridge_points) - shear(peak.x[None]), straight.log_density(ridge_points)
+    if not (far := np.flatnonzero(rises > 1)).size:
+        return []
+    best = far[np.argmax((heights + 2 * rises)[far])]
+    return [as_mode(straight, ridge_points[best], heights[best])]
 
 
 def _bent(points: Floats, shear: Shear) -> Floats:
