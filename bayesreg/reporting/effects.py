@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from bayesreg.answers.curve import Curve
 from bayesreg.answers.inputs import Settings, columns_read, crossed, levels_of, size_of
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.model_checks.inputs import Input
 from bayesreg.reporting.subject import Subject
@@ -24,7 +24,7 @@ MOST_LEVELS = 200
 
 _POINTS = 121
 _CELLS = 51  # Along each side of a surface.
-_CALENDARS = {1: "%H:%M", 7: "%A", 365: "%d %B"}  # By the days in a cycle.
+_CALENDARS = {1: "%H:%M", 7: "%a", 365: "%d %b"}  # By the days in a cycle.
 _PERCENTILES = (10, 50, 90)  # At which another number is held.
 
 
@@ -140,18 +140,22 @@ class Surface:
         """The inputs at the shown rows, (n, 2)."""
         return np.column_stack([self.subject.inputs[name] for name in self.inputs])
 
-    @property
-    def cell_size(self) -> Floats:
-        return np.asarray(np.ptp(self.rows, axis=0) / (_CELLS - 1))
+    @cached_property
+    def grid(self) -> Floats:
+        """Each input's value in each cell, (2, cells, cells)."""
+        return np.array(np.meshgrid(*(np.linspace(x.min(), x.max(), _CELLS) for x in self.rows.T)))
 
     @cached_property
+    def near(self) -> Flags:
+        """Which cells lie near some row. The fewer settings were measured, the wider the gaps."""
+        ranges = np.ptp(self.rows, axis=0)
+        distances = KDTree(self.rows / ranges).query(np.moveaxis(self.grid, 0, 2) / ranges)[0]
+        return np.asarray(distances < max(0.1, 1.3 / np.sqrt(len(np.unique(self.rows, axis=0)))))
+
+    @property
     def centres(self) -> Floats:
-        """Of the cells that lie near some row, (G, 2)."""
-        corner, cells = self.rows.min(axis=0), np.indices((_CELLS, _CELLS)).reshape(2, -1).T
-        distances = KDTree((self.rows - corner) / self.cell_size).query(cells)[0]
-        # The fewer the settings that were measured, the wider are the gaps between them.
-        reach = _CELLS * max(0.1, 1.3 / np.sqrt(len(np.unique(self.rows, axis=0))))
-        return np.asarray(corner + cells[distances < reach] * self.cell_size)
+        """Of the near cells, (G, 2)."""
+        return self.grid[:, self.near].T
 
     @cached_property
     def matrix(self) -> csr_array:

@@ -13,7 +13,6 @@ from bayesreg.model import Model
 from bayesreg.model_checks.checking import advise
 from bayesreg.model_checks.findings import Finding
 from bayesreg.model_checks.residuals import Residuals
-from bayesreg.reporting.page.render import render
 from bayesreg.reporting.subject import Subject
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
@@ -102,6 +101,8 @@ def report(
     options = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         subject = _study(model, data, target, weights, seed=seed, progress=progress, **options)
+        from bayesreg.reporting.page.render import render
+
         temporary.write_text(render(subject), encoding="utf-8")
     status = subject.verdict.status if subject.verdict else "unchecked"
     found = subject.message, subject.verdict, subject.findings

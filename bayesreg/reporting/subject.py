@@ -17,12 +17,14 @@ from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.simulate import Observations, observation_model
 from bayesreg.specification.rows import GroupTerm, Rows
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
 
+_FEATURED = 3  # One row of charts.
 _SMALL_BASIS = 3  # The coefficients of a cubic can still be read.
 
 
@@ -130,10 +132,16 @@ class Subject:
         weights = zip(self.draws.names, np.moveaxis(posterior["w"], -1, 0), strict=True)
         return {name: x for name, x in posterior.items() if x.ndim == 2} | dict(weights)
 
-    def featured(self, count: int) -> list[str]:
-        """Some unknowns to draw: the clearest coefficients, then σ and two others at most."""
-        names = list(self.draws.names)
-        others = [name for name in self.result.other_unknowns() if name in self.chains][:3]
+    def one(self, draws: Unknowns, name: str) -> Floats:
+        """The draws of one coefficient, or of another unknown."""
+        names = self.draws.names
+        return draws["w"][:, names.get_loc(name)] if name in names else draws[name]
+
+    @cached_property
+    def featured(self) -> list[str]:
+        """A few unknowns to draw: the clearest coefficients, then σ and one other at most."""
+        names, count = list(self.draws.names), _FEATURED
+        others = [name for name in self.result.other_unknowns() if name in self.chains][:2]
         columns = self.readable if self.readable.size else np.arange(min(len(names), count))
         low, middle, high = np.quantile(self.draws.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
         clearest = np.argsort(-np.abs(middle) / np.maximum(high - low, 1e-300), kind="stable")

@@ -2,7 +2,9 @@ import json
 import os
 import re
 import shutil
+from base64 import b64decode
 from html import unescape
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,9 @@ def words(report):
 
 
 def figure_texts(report):
-    figures = "".join(re.findall(r"<figure>.*?</figure>", report.path.read_text("utf-8"), re.S))
-    return {unescape(text) for text in re.findall(r">([^<]+)<", figures)}
+    images = re.findall(r"base64,([^\"]+)", report.path.read_text("utf-8"))
+    drawings = (ElementTree.fromstring(b64decode(image)) for image in images)
+    return {node.text for drawing in drawings for node in drawing.findall(".//{*}text")}
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +82,13 @@ def test_the_result_is_plain_data(mcycle):
 
 
 def test_a_report_leaves_nothing_behind(mcycle, models):
+    import matplotlib as mpl
+    from matplotlib import pyplot
+
     assert br.report.__name__ == "report"
     assert callable(br.report)
+    assert mpl.rcParams["text.parse_math"]
+    assert all(pyplot.figure(n).get_figwidth() != 3.4 for n in pyplot.get_fignums())
     assert [path.name for path in mcycle.path.parent.iterdir()] == ["mcycle.html"]
     page = mcycle.path.read_text("utf-8")
     assert str(models.resolve()) not in page
@@ -116,7 +124,7 @@ def test_the_plant_experiment_is_told_by_level_and_for_the_average_plant(tmp_pat
     text, cells = words(report), data.groupby(["Type", "Treatment"]).uptake.mean().unstack()
     found = re.findall(r"Where Type = \w+, uptake is (\S+) \(.*?\) higher for nonchilled", text)
     assert list(map(float, found)) == pytest.approx(cells.nonchilled - cells.chilled, abs=0.15)
-    assert {"Treatment = chilled", "Quebec", "Mississippi", "Mc2"} <= figure_texts(report)
+    assert {"Quebec", "Mississippi", "Mc2"} <= figure_texts(report)
     assert "Differences by Plant" in text
     shown = text.partition("The coefficients")[2].partition("more coefficients")[0]
     assert "Type[T.Quebec]:Treatment[T.nonchilled]" in shown
@@ -190,8 +198,8 @@ def test_in_a_browser_at_desktop_and_phone_width(mcycle, awkward):
                 page.get_by_text("How well the sampler explored").click()
                 assert page.get_by_text("Bulk ESS").is_visible()
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
-                charts = [chart.bounding_box() for chart in page.locator(".chart svg").all()]
-                assert len(charts) > 15
-                assert all(200 < box["width"] < width and box["height"] > 150 for box in charts)
+                images = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.width])")
+                assert len(images) > 15
+                assert all(natural > 0 and 270 < shown <= width for natural, shown in images)
     assert all(url.startswith(("data:", "file:")) for url in requests)
     assert not complaints

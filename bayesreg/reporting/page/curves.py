@@ -1,9 +1,12 @@
 """The curve along each input, over the data."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from scipy import special
 from scipy.sparse import csr_array
 
@@ -13,25 +16,16 @@ from bayesreg.answers.marginals import central
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.findings import in_words
 from bayesreg.reporting.effects import Effect, Surface, value_of
-from bayesreg.reporting.page.charts import (
-    BLUE,
-    INK,
-    LINES,
-    Axis,
-    Chart,
-    Gallery,
-    dot_width,
-    jittered,
-    round_numbers,
-)
+from bayesreg.reporting.page import panels
+from bayesreg.reporting.page.panels import BLUE, INK, LINES, Gallery, Panel, finished, new_axes
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.priors.simulate import observation_model
 
-_SHADES = ["#edf8b1", "#cdebb4", "#a5dcb7", "#7fcdbb", "#55bec1", "#35a9c2", "#278fbf", "#2a63a8"]
+_SHADES = 7
 
 
 def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
-    maps = [_map(each) for each in effects if isinstance(each, Surface)]
+    maps = [each for each in effects if isinstance(each, Surface)]
     drawn = _one_for_each_interaction([each for each in effects if isinstance(each, Effect)])
     reading = []
     if not effects or any(each.levels is None for each in drawn):
@@ -41,7 +35,7 @@ def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str
     if not effects or any(map(_has_noise_band, drawn)):
         reading.append("The wider, paler band is for single rows: 19 in 20 should lie in it.")
     if any(each.levels is not None for each in drawn):
-        reading.append("For a category, a large dot is the mean, and its bar the 95% interval.")
+        reading.append("For a category, a diamond is the mean, and its bar the 95% interval.")
     if maps:
         reading.append("A map shades the fitted surface near the rows, which are its dots.")
     if drawn and subject.rows.groups:
@@ -57,8 +51,9 @@ def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str
         reading.append("The trend is drawn without the cycle, and the cycle without the trend.")
     if left_out:
         reading.append(f"There is no chart for {in_words(left_out)}.")
-    charts = [*map(_chart, drawn), *maps] or [_by_row(subject)]
-    return Gallery("", " ".join([*reading, subject.subsample]), charts)
+    found = [_panel(each, wide=len(drawn) + len(maps) == 1) for each in drawn]
+    found += map(_map, maps)
+    return Gallery("", " ".join([*reading, subject.subsample]), found or [_by_row(subject)])
 
 
 def _one_for_each_interaction(effects: list[Effect]) -> list[Effect]:
@@ -77,32 +72,26 @@ def _has_noise_band(effect: Effect) -> bool:
     return alike and not effect.by and effect.levels is None and effect.part != "cycle"
 
 
-def _axis(subject: Subject, name: str) -> Axis:
-    if (levels := levels_of(subject.design, name)) is not None:
-        return Axis(name, levels=tuple(value_of(subject, name, level) for level in levels))
-    return Axis(name, dated=subject.design.kinds.get(name) == "dates")
-
-
-def _chart(effect: Effect) -> Chart:
-    subject, along = effect.subject, _axis(effect.subject, effect.along)
-    title = f"{subject.response} against {effect.along}"
-    if effect.part:
-        title = f"The {effect.part} along {effect.along}"
-    if effect.changing:
-        title = f"The last cycle along {effect.along}"
-    if effect.calendar:
-        along = replace(along, pattern=effect.calendar)
-    elif effect.period:
-        along = Axis(f"{effect.along}, within one period of {effect.period:g}")
+def _panel(effect: Effect, *, wide: bool) -> Panel:
+    subject, ax, along = effect.subject, new_axes(large=True), effect.along
+    for number, (line, matrix) in enumerate(zip(effect.lines, effect.matrices, strict=True)):
+        colour = LINES[number]
+        shift = 0.7 * ((number + 0.5) / len(effect.lines) - 0.5)  # Levels stand side by side.
+        _draw_rows(ax, effect, line, colour if line else INK, shift)
+        _draw_line(ax, effect, line, matrix, colour, shift)
+    if effect.levels is not None:
+        panels.name_levels(ax, [value_of(subject, along, x) for x in effect.levels])
+    elif effect.period and not effect.calendar:
+        along += f", within one period of {effect.period:g}"
+    elif subject.design.kinds.get(along) == "dates":
+        panels.name_dates(ax, effect.calendar)
     response = f"change in {subject.response}" if effect.part == "cycle" else subject.response
+    ax.set(xlabel=panels.short(along, 50), ylabel=panels.short(response, 34))
+    title = f"{subject.response} against {effect.along}"
+    if effect.part or effect.changing:
+        title = f"The {'last cycle' if effect.changing else effect.part} along {effect.along}"
     key = tuple(zip(map(effect.name_of, filter(None, effect.lines)), LINES, strict=False))
-    chart, count = Chart(title, along, Axis(response), key=key), len(effect.lines)
-    shifts = 0.7 * ((np.arange(count) + 0.5) / count - 0.5)  # Levels stand side by side.
-    for line, colour, shift in zip(effect.lines, LINES, shifts, strict=False):
-        _draw_rows(chart, effect, line, colour if line else INK, shift)
-    for each in zip(effect.lines, effect.matrices, LINES, shifts, strict=False):
-        _draw_line(chart, effect, *each)
-    return chart
+    return finished(ax, title, wide=wide, key=key)
 
 
 def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
@@ -114,20 +103,20 @@ def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
 
 
 def _draw_line(
-    chart: Chart, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
+    ax: Axes, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
 ) -> None:
     grid, (low, middle, high) = effect.grid(line), effect.subject.band(matrix)
     x = _positions(effect, grid, shift)
     if effect.levels is not None:
-        told, size = estimable(effect.subject.result, matrix), 1.4 * dot_width(10 * len(x))
-        chart.bars(x[told], low[told], high[told], colour, size / 3, 0.8)
-        chart.dots(x[told], middle[told], colour, size)
+        told = estimable(effect.subject.result, matrix)
+        ax.vlines(x[told], low[told], high[told], color=colour, alpha=0.7, linewidth=2.5)
+        ax.plot(x[told], middle[told], "D", color=colour, markersize=4.5)
         return
     if _has_noise_band(effect):
-        lowest, highest = _band_for_rows(effect, grid, matrix)
-        chart.band(x, lowest, highest, colour, 0.12)
-    chart.band(x, low, high, colour, 0.18 if line else 0.3)
-    chart.lines(x, middle, colour)
+        ends = _band_for_rows(effect, grid, matrix)
+        ax.fill_between(x, *ends, color=colour, alpha=0.12, linewidth=0, zorder=0)
+    ax.fill_between(x, low, high, color=colour, alpha=0.18 if line else 0.3, linewidth=0)
+    ax.plot(x, middle, color=colour)
 
 
 def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
@@ -142,7 +131,7 @@ def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
     return np.quantile(new.location + new.scale * errors, central(0.95), axis=0)
 
 
-def _draw_rows(chart: Chart, effect: Effect, line: Settings, colour: str, shift: float) -> None:
+def _draw_rows(ax: Axes, effect: Effect, line: Settings, colour: str, shift: float) -> None:
     """Partial residuals: each row keeps its distance from the curve of the average group."""
     subject, on = effect.subject, effect.rows_on(line)
     if not on.any() or any(levels_of(subject.design, name) is None for name in line):
@@ -150,44 +139,44 @@ def _draw_rows(chart: Chart, effect: Effect, line: Settings, colour: str, shift:
     w, rows = subject.residuals.coefficients, subject.rows.take(on)
     x = effect.folded(subject.inputs[effect.along][on])
     y = effect.matrix(line, x) @ w + rows.target - rows.plain @ w[rows.plain_columns]
-    places, count = _positions(effect, x, shift), len(subject.shown)
-    if effect.levels is None:
-        chart.dots(places, y, colour, dot_width(count), 0.5)
-    else:
-        chart.dots(jittered(places, 0.2 / len(effect.lines)), y, colour, dot_width(4 * count), 0.3)
+    places, alpha = _positions(effect, x, shift), 0.55
+    if effect.levels is not None:
+        places, alpha = panels.jittered(places, 0.2 / len(effect.lines)), 0.25
+    panels.scatter(ax, places, y, colour, among=len(subject.shown), alpha=alpha)
 
 
-def _map(surface: Surface) -> Chart:
-    subject, names, rows = surface.subject, surface.inputs, surface.rows
-    heights = surface.matrix @ subject.residuals.coefficients
-    steps = round_numbers(*Axis().view(heights), len(_SHADES) - 1)
-    shades = np.searchsorted(list(steps), heights)
-    bounds = list(steps.values())
-    meanings = [f"below {bounds[0]}", *map("{} to {}".format, bounds, bounds[1:])]
-    colours = [_SHADES[j * (len(_SHADES) - 1) // len(bounds)] for j in range(len(bounds) + 1)]
-    key = tuple(zip([*meanings, f"above {bounds[-1]}"], colours, strict=True))
-    chart = Chart(f"{subject.response} over {in_words(names)}", *(_axis(subject, x) for x in names))
-    chart.key = tuple(key[shade] for shade in np.unique(shades))
-    square = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
-    corners = surface.centres[:, None] + square * surface.cell_size
-    for shade in np.unique(shades):
-        chart.areas(corners[shades == shade, :, 0], corners[shades == shade, :, 1], colours[shade])
-    chart.dots(rows[:, 0], rows[:, 1], INK, dot_width(8 * len(rows)), 0.5)
-    return chart
+def _map(surface: Surface) -> Panel:
+    subject, ax, (across, up) = surface.subject, new_axes(large=True), surface.inputs
+    heights = np.full(surface.near.shape, np.nan)
+    heights[surface.near] = surface.matrix @ subject.residuals.coefficients
+    shading = ax.contourf(*surface.grid, heights, _SHADES, cmap="YlGnBu", alpha=0.8)
+    panels.scatter(ax, *surface.rows.T, among=4 * len(surface.rows), alpha=0.6)
+    ax.use_sticky_edges = False
+    ax.set(xlabel=panels.short(across, 50), ylabel=panels.short(up, 34))
+    if subject.design.kinds.get(across) == "dates":
+        panels.name_dates(ax)
+    if subject.design.kinds.get(up) == "dates":
+        ax.yaxis_date()
+    meanings = (f"{low:z.10g} to {high:z.10g}" for low, high in pairwise(shading.levels))
+    colours = (to_hex(each, keep_alpha=True) for each in np.asarray(shading.get_facecolor()))
+    key = tuple(zip(meanings, colours, strict=True))
+    return finished(ax, f"{subject.response} over {across} and {up}", key=key)
 
 
-def _by_row(subject: Subject) -> Chart:
+def _by_row(subject: Subject) -> Panel:
     """With no input to draw along, the rows are ranked by their fitted values."""
     fitted = subject.residuals.fitted[subject.shown]
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
     rows = replace(subject.rows.take(order), series=None, offset=None)
-    x = np.arange(1.0, len(order) + 1)
-    along = Axis("rows, in order" if constant else "rows, ranked by fitted value")
-    chart = Chart(f"{subject.response} and its fit, row by row", along, Axis(subject.response))
-    for band, opacity in zip(subject.result.predictive(rows), (0.3, 0.12), strict=True):
+    x, ax = np.arange(1, len(order) + 1), new_axes(large=True)
+    for band, alpha in zip(subject.result.predictive(rows), (0.3, 0.12), strict=True):
         low, high = band.quantiles(central(0.95))
-        chart.band(x, low, high, BLUE, opacity)
-    chart.lines(x, fitted[order], BLUE)
-    chart.dots(x, rows.target, INK, dot_width(len(x)), 0.6)
-    return chart
+        area = ax.fill_between(x, low, high, color=BLUE, alpha=alpha, linewidth=0, step="mid")
+        area.set_rasterized(len(x) > panels.MOST_VECTOR_POINTS)
+    ax.plot(x, fitted[order], color=BLUE)
+    panels.scatter(ax, x, rows.target)
+    ax.locator_params(axis="x", integer=True)
+    ax.set_xlabel("rows, in order" if constant else "rows, ranked by fitted value")
+    ax.set_ylabel(panels.short(subject.response, 34))
+    return finished(ax, f"{subject.response} and its fit, row by row", wide=True)

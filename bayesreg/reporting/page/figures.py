@@ -1,4 +1,4 @@
-"""Pictures of the groups and of the residuals."""
+"""The groups, the residuals, and the exact densities over the draws."""
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -6,16 +6,20 @@ from scipy.sparse import eye_array
 from bayesreg.common.arrays import Floats
 from bayesreg.model_checks.inputs import Input, inputs_of
 from bayesreg.model_checks.order import neighbours
-from bayesreg.reporting.page.charts import (
+from bayesreg.reporting.page.panels import (
     BLUE,
-    INK,
-    MOST_NAMED,
+    GREY,
     ORANGE,
-    Axis,
-    Chart,
     Gallery,
-    dot_width,
+    Panel,
+    finished,
     jittered,
+    name_dates,
+    name_levels,
+    new_axes,
+    scatter,
+    short,
+    without_height,
 )
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.rows import GroupTerm
@@ -31,31 +35,31 @@ _MOST_EFFECTS = 4  # With more, they are those of a basis.
 def groups(subject: Subject) -> Gallery | None:
     terms = (t for t in subject.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
     effects = [(term, k) for term in terms for k in range(len(term.effects))]
-    charts = [_group(subject, *each) for each in effects[:_MOST_GROUPS]]
+    panels = [_group(subject, *each, wide=len(effects) == 1) for each in effects[:_MOST_GROUPS]]
     reading = (
         "How far each group lies from the average group, from lowest to highest, with a 95% "
         "interval. The estimate for a group with few rows is pulled towards the average."
     )
-    return Gallery("The groups", reading, charts) if charts else None
+    return Gallery("The groups", reading, panels) if panels else None
 
 
-def _group(subject: Subject, term: GroupTerm, effect: int) -> Chart:
+def _group(subject: Subject, term: GroupTerm, effect: int, *, wide: bool) -> Panel:
     w, columns = subject.residuals.coefficients, term.columns[:, effect]
     ranks = np.unique(np.linspace(0, len(columns) - 1, _MOST_BARS).round().astype(int))
     order = np.argsort(w[columns])[ranks]
     chosen = eye_array(len(w), format="csr")[columns[order]]
     low, middle, high = subject.band(chosen)
-    levels = tuple(term.levels[j] for j in order)
-    along = Axis(term.factor, levels=levels, marked=len(levels) <= MOST_NAMED)
-    title = f"{subject.effect_in_words(term, term.effects[effect])}, by {term.factor}"
-    chart = Chart(title[0].upper() + title[1:], along, Axis("difference from the average"))
+    ax, places, note = new_axes(large=True), np.arange(len(order)), ""
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.vlines(places, low, high, color=BLUE, alpha=0.5)
+    scatter(ax, places, middle, BLUE, alpha=1)
+    ax.set(xticks=[], xlabel=short(term.factor, 40), ylabel="difference from the average")
+    if len(order) <= _MOST_LEVELS:
+        name_levels(ax, [term.levels[j] for j in order])
     if len(order) < len(columns):
-        chart.note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
-    chart.zero_line()
-    places, size = np.arange(len(order), dtype=float), dot_width(5 * len(order))
-    chart.bars(places, low, high, BLUE, size / 2.5, 0.5)
-    chart.dots(places, middle, BLUE, size)
-    return chart
+        note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
+    title = f"{subject.effect_in_words(term, term.effects[effect])}, by {term.factor}"
+    return finished(ax, title[0].upper() + title[1:], note, wide=wide)
 
 
 def residuals(subject: Subject) -> Gallery:
@@ -69,16 +73,20 @@ def residuals(subject: Subject) -> Gallery:
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
     if np.ptp(fitted := rows.with_offset(found.fitted)[places]) > 1e-9 * np.abs(fitted).max():
         chosen.append(Input("the fitted value", fitted))
-    scores, named, charts = found.scores[places], np.isin(places, marked), []
+    scores, named, panels = found.scores[places], np.isin(places, marked), []
     for along in [*chosen, Input("row order", places + 1.0)]:
-        x = jittered(along.values) if along.levels else along.values
-        axis = Axis(levels=along.levels, dated=along.dated)
-        chart = Chart(f"Along {along.name}", axis, Axis("residual, in sds"))
-        chart.band([-np.inf, np.inf], -1.96, 1.96, BLUE, 0.1)
-        chart.zero_line()
-        chart.dots(x[named], scores[named], ORANGE, 12, 0.6)
-        chart.dots(x, scores, INK, dot_width(2 * len(x)), 0.6)
-        charts.append(chart)
+        ax, x = new_axes(), along.values
+        ax.axhspan(-1.96, 1.96, color=BLUE, alpha=0.1, linewidth=0)
+        ax.axhline(0, color=GREY, linewidth=0.8)
+        if along.levels:
+            x = jittered(x)
+            name_levels(ax, list(along.levels))
+        elif along.dated:
+            name_dates(ax)
+        scatter(ax, x, scores)
+        ax.scatter(x[named], scores[named], s=55, facecolors="none", edgecolors=ORANGE)
+        ax.set_ylabel("residual, in sds")
+        panels.append(finished(ax, f"Along {along.name}"))
     reading = (
         "Each row's distance from what the other rows predict, in standard deviations (sds). Look "
         "for an even cloud, with 19 points in 20 in the shade: a funnel is varying noise, and an "
@@ -91,8 +99,8 @@ def residuals(subject: Subject) -> Gallery:
             "in the shade."
         )
     if named.any():
-        reading += " Orange marks the rows that a check names."
-    return Gallery("Residuals", f"{reading} {subject.subsample}", charts)
+        reading += " Rings mark the rows that a check names."
+    return Gallery("Residuals", f"{reading} {subject.subsample}", panels)
 
 
 def autocorrelation(subject: Subject) -> Gallery | None:
@@ -110,20 +118,45 @@ def autocorrelation(subject: Subject) -> Gallery | None:
     if modelled:
         stages = {"Before allowing for the correlation": raw, "After": found.standard}
         reading += " Tall bars before are what the model describes; after, they should be gone."
-    charts = [_correlogram(subject, title, x[found.examined]) for title, x in stages.items()]
-    return Gallery("Autocorrelation", reading, charts)
+    panels = [_correlogram(subject, title, x[found.examined]) for title, x in stages.items()]
+    return Gallery("Autocorrelation", reading, panels)
 
 
-def _correlogram(subject: Subject, title: str, errors: Floats) -> Chart:
+def _correlogram(subject: Subject, title: str, errors: Floats) -> Panel:
     most = min(_MOST_LAGS, max(len(errors) // 3, 1))
     pairs = {lag: neighbours(subject.residuals, lag) for lag in range(1, most + 1)}
     pairs = {lag: each for lag, each in pairs.items() if len(each.later) > 1}
-    lags = np.array(list(pairs), dtype=float)
-    along = Axis("rows apart", (0, max(lags.max(initial=0) + 1, 5)))
-    chart = Chart(title, along, Axis("correlation", (-1, 1)))
-    reach = np.repeat([1.96 / np.sqrt(len(each.later)) for each in pairs.values()], 2)
-    chart.band(np.ravel(lags[:, None] + [-0.5, 0.5]), -reach, reach, BLUE, 0.12)
-    chart.zero_line()
-    heights = np.array([each.correlation(errors) for each in pairs.values()])
-    chart.bars(lags, 0 * lags, heights, BLUE, 5)
-    return chart
+    ax, lags = new_axes(), np.array(list(pairs))
+    reach = 1.96 / np.sqrt([len(each.later) for each in pairs.values()])
+    ax.fill_between(lags, -reach, reach, color=BLUE, alpha=0.12, linewidth=0)
+    ax.vlines(lags, 0, [each.correlation(errors) for each in pairs.values()], BLUE, linewidth=3)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))
+    ax.locator_params(axis="x", integer=True)
+    return finished(ax, title)
+
+
+def densities(subject: Subject) -> Gallery:
+    panels = []
+    for name in subject.featured:
+        ax, values = new_axes(), subject.chains[name].ravel()
+        # Both must be in view, even if they disagree.
+        exact = subject.one(subject.residuals.draws, name)
+        ends = np.array([np.quantile(each, [0.003, 0.997]) for each in (values, exact)])
+        low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
+        counts, edges = np.histogram(values, np.linspace(low, high, 41))
+        ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
+        if subject.fit:
+            shares = np.diff(subject.exact(name, len(edges)).cdf(edges))
+            ax.plot((edges[1:] + edges[:-1]) / 2, shares, color=BLUE)
+        without_height(ax)
+        panels.append(finished(ax, name))
+    if not subject.fit:
+        return Gallery("The draws", "Histograms of the sampler's draws of some unknowns.", panels)
+    reading = (
+        "The blue line is the exact posterior, and the orange histogram is the sampler's draws. "
+        "The two were worked out separately, and should match but for the histogram's jitter."
+    )
+    if len(subject.chains) > len(panels):
+        reading += " Only some of the unknowns that were tested are drawn."
+    return Gallery("Exact densities over the draws", reading, panels)

@@ -13,6 +13,7 @@ from bayesreg.model_checks.spelling import in_python
 from bayesreg.reporting.effects import effects_of
 from bayesreg.reporting.lessons import lessons, percentages, shares_of_variance
 from bayesreg.reporting.page import curves, diagnostics, figures, tables
+from bayesreg.reporting.page.panels import styled
 from bayesreg.reporting.subject import Subject
 
 CHECKS = {
@@ -33,7 +34,7 @@ _PARTS = {
     "identity": "Exact density against PyMC's",
     "sampler": "Sampled density against PyMC's",
 }
-_LIBRARIES = ["PyMC", "nutpie", "arviz-stats", "NumPy", "SciPy", "pandas", "formulaic"]
+_LIBRARIES = ["PyMC", "nutpie", "ArviZ", "NumPy", "SciPy", "pandas", "formulaic", "Matplotlib"]
 
 
 class Answer(NamedTuple):
@@ -44,6 +45,17 @@ class Answer(NamedTuple):
 
 def render(subject: Subject) -> str:
     effects, left_out = effects_of(subject)
+    with styled():
+        galleries = {
+            "curves": curves.curves(subject, effects, left_out),
+            "groups": figures.groups(subject),
+            "autocorrelation": figures.autocorrelation(subject),
+            "residuals": figures.residuals(subject),
+            "predictive": diagnostics.predictive(subject),
+            "learning": diagnostics.prior_and_posterior(subject),
+            "densities": figures.densities(subject),
+            "chains": diagnostics.chains(subject, tables.slowest(subject, 3)),
+        }
     draws, verdict = subject.draws, subject.verdict
     parts = verdict.parts() if verdict else {}
     estimates, folded = tables.estimates(subject)
@@ -79,14 +91,7 @@ def render(subject: Subject) -> str:
         tests=tables.tests(subject),
         loo=tables.leave_one_out_scores(subject),
         run=_run(subject),
-        curves=curves.curves(subject, effects, left_out),
-        groups=figures.groups(subject),
-        autocorrelation=figures.autocorrelation(subject),
-        residuals=figures.residuals(subject),
-        predictive=diagnostics.predictive(subject),
-        learning=diagnostics.prior_and_posterior(subject),
-        densities=diagnostics.densities(subject),
-        chains=diagnostics.chains(subject, tables.slowest(subject, 3)),
+        **galleries,
     )
 
 
