@@ -28,7 +28,7 @@ MOST_VECTOR_POINTS = 200
 _LONGEST_LABEL = 14
 
 _SMALL, _LARGE, _WIDE = (3.4, 2.3), (4.5, 3.1), (9.6, 3.6)  # Inches.
-_MARGINS = np.array([0.68, 0.45, 0.16, 0.18])  # Left, bottom, right and top, in inches.
+_MARGINS = np.array([0.76, 0.45, 0.16, 0.18])  # Left, bottom, right and top, in inches.
 _STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,
     "axes.formatter.limits": (-3, 6),
@@ -36,6 +36,7 @@ _STYLE: dict[str, Any] = {
     "axes.prop_cycle": f"cycler(color={CHAINS})",
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "axes.titley": 1.0,  # Or the axes are measured, to place a title that is never drawn.
     "font.sans-serif": ["Helvetica Neue", "Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 9.5,
     "legend.frameon": False,
