@@ -57,7 +57,7 @@ class Plan:
         # With many coefficients the steps are small already.
         accept = 0.8 if narrow or (whitened and len(system.columns) > _MANY) else 0.9
         if self.frame.work > _COSTLY:
-            return Effort(750, 300, accept)
+            return Effort(750 if whitened else 1500, 300, accept)
         return Effort(1500, 300, accept) if narrow or whitened else Effort(2000, 500, 0.95)
 
     @property
