@@ -99,7 +99,8 @@ def select(
         warnings.simplefilter("ignore", PriorWarning)
         fits = _fit_those_that_can(candidates, dataset.source)
     ranking = compare(fits, dataset.source, by=by)
-    warn_of_overruling(fits[ranking.table.index[0]])
+    best = fits[ranking.table.index[0]]
+    warn_of_overruling(best.posterior, best.design.layout)
     return ranking
 
 

@@ -18,7 +18,7 @@ def warn_of_doubts(fit: Fit) -> None:
     """Give every warning that the fit's summary is enough to decide."""
     _warn_of_collinearity(fit)
     warn_of_terms(fit)
-    warn_of_overruling(fit)
+    warn_of_overruling(fit.posterior, fit.design.layout)
     warn_of_pooling_towards_a_baseline(fit.design, fit.resolved_priors)
     _warn_of_persistence(fit)
 

@@ -28,6 +28,7 @@ from bayesreg.results.forgetting import summarise_dataset
 from bayesreg.results.groups import NewLevels, new_levels, rows_by_level
 from bayesreg.results.kept_rows import refuse_shared_series, same_places
 from bayesreg.results.loo import Loo
+from bayesreg.results.prior_doubts import warn_of_overruling
 from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -85,7 +86,10 @@ class Fit(Result):
 
     @cached_property
     def posterior(self) -> Posterior:
-        return warned_if_rough(solve(self.row_summary, self.resolved_priors))
+        posterior = warned_if_rough(solve(self.row_summary, self.resolved_priors))
+        if self.batches:  # Added rows may be the first to show it.
+            warn_of_overruling(posterior, self.design.layout)
+        return posterior
 
     def solve(self) -> Posterior:
         """Work out the posterior now, so that any refusal comes now. Updates put that off."""

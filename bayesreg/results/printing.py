@@ -8,6 +8,7 @@ from bayesreg.answers.marginals import Marginals, described
 from bayesreg.common.arrays import Integers
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.specification.description import Description
+from bayesreg.specification.priors.noise_model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import Layout
 
@@ -36,11 +37,14 @@ def printed(
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]
 
 
-def noise_lines(description: Description) -> list[str]:
+def noise_lines(description: Description, noise: NoiseModel) -> list[str]:
     """A line for each way in which the noise is not constant and independent."""
     lines = []
     if not isinstance(description.noise, ScalePrior | None):
         lines.append(f"The noise is unequal: {description.noise!r}.")
     if description.correlation:
-        lines.append(f"The noise is correlated: {description.correlation!r}.")
+        step = ""
+        if isinstance(noise.correlation, ArmaCorrelation) and description.correlation.columns:
+            step = f", in steps of {noise.correlation.grid}"
+        lines.append(f"The noise is correlated: {description.correlation!r}{step}.")
     return lines

@@ -5,25 +5,25 @@ from scipy import special
 from scipy.linalg import svd
 from scipy.linalg.lapack import dtrtrs
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import PriorWarning, listing, warn
-from bayesreg.results.fit import Fit
+from bayesreg.exact.posterior import Posterior
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.parsing import spelled
 from bayesreg.specification.priors.resolved import GaussianBlock, Priors
 from bayesreg.specification.priors.scales import Known
+from bayesreg.specification.rows import Layout
 
 _FALSE_ALARMS = 1e-3  # If the coefficients were drawn from the default prior.
 _LEAST_PULL = 0.5  # In standard errors.
 
 
-def warn_of_overruling(fit: Fit) -> None:
+def warn_of_overruling(posterior: Posterior, layout: Layout) -> None:
     """Warn where the rows put coefficients far outside a default prior, which pulls them back."""
-    priors, layout = fit.resolved_priors, fit.design.layout
-    blocks = [b for b in priors.blocks if isinstance(b, GaussianBlock) and b.default]
-    if not blocks or not (reach := _reach_beyond_prior(fit, blocks)).any():
+    blocks = [b for b in posterior.priors.blocks if isinstance(b, GaussianBlock) and b.default]
+    if not blocks or not (reach := _reach_beyond_prior(posterior, layout.plain, blocks)).any():
         return
     owners = np.repeat(np.arange(len(blocks)), [len(block.columns) for block in blocks])
     names: list[str] = []
@@ -41,13 +41,15 @@ def warn_of_overruling(fit: Fit) -> None:
     )
 
 
-def _reach_beyond_prior(fit: Fit, blocks: list[GaussianBlock]) -> Floats:
+def _reach_beyond_prior(
+    posterior: Posterior, plain: Integers, blocks: list[GaussianBlock]
+) -> Floats:
     """For each column of the blocks, how many prior sds of its least-squares estimate are lost.
 
     The other plain columns are left free. In the singular directions of these ones, scaled by the
     prior, the response's components are independent N(0, σ² + singular value²) under the prior.
     """
-    priors, summary, plain = fit.resolved_priors, fit.row_summary, fit.design.layout.plain
+    priors, summary = posterior.priors, posterior.summary
     columns = np.searchsorted(plain, np.concatenate([block.columns for block in blocks]))
     nothing, baseline = np.zeros(len(columns)), priors.noise.baseline
     if (freedom := summary.count - len(plain)) < 1:
@@ -65,15 +67,15 @@ def _reach_beyond_prior(fit: Fit, blocks: list[GaussianBlock]) -> Floats:
 
     left, values, right = svd(matrix, lapack_driver="gesvd")
     components, residual_sd = left.T @ target, abs(factor[-1, -1]) / np.sqrt(freedom)
-    sigma = baseline.sigma if isinstance(baseline, Known) else _typical_sigma(fit)
+    sigma = baseline.sigma if isinstance(baseline, Known) else _typical_sigma(posterior)
     beyond = np.abs(components) > limit * np.hypot(residual_sd, values)
     pulled = np.abs(components) * sigma > _LEAST_PULL * (sigma**2 + values**2)
     overruled = beyond & pulled & (values > 1e-12 * values[0])
     return np.abs(components[overruled] / values[overruled] @ right[overruled])
 
 
-def _typical_sigma(fit: Fit) -> float:
-    return float(fit.other_unknowns()["sigma"].quantiles([0.5])[0, 0])
+def _typical_sigma(posterior: Posterior) -> float:
+    return float(posterior.hyperparameters["sigma"].quantiles([0.5])[0, 0])
 
 
 def warn_of_pooling_towards_a_baseline(design: AnyDesign, priors: Priors) -> None:

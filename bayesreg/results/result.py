@@ -335,7 +335,7 @@ class Result(Questions):
         subject = self.description.formula or "a design matrix"
         title = f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
         shown, lines = printed(self.design.layout, self.effective_parameters, prob)
-        lines += noise_lines(self.description)
+        lines += noise_lines(self.description, self.resolved_priors.noise)
         priors = dict(islice(self.priors.items(), 20))
         if (more := len(self.priors) - len(priors)) > 0:
             priors["…"] = f"{more} more in .priors"

@@ -321,6 +321,7 @@ def test_calendar_months_forecast_like_their_numbers():
     months = pd.date_range("2023-01-31", periods=40, freq="ME")
     model = br.Model("y ~ x", correlation=br.ARMA(1, time="t"))
     numbered, dated = model.fit(table), model.fit(table.assign(t=months[table.t]))
+    assert "in steps of 1 month" in repr(dated)
     new = pd.DataFrame({"t": [12, 30, 37], "x": 2.0})
     found = dated.predict(new.assign(t=["2024-01-31", "2025-07-31", "2026-02-28"]))
     np.testing.assert_allclose(found[["mean", "sd"]], numbered.predict(new)[["mean", "sd"]])

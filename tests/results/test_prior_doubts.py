@@ -47,11 +47,12 @@ def test_an_overruling_default_is_named_and_the_remedy_works(formula, arguments)
     np.testing.assert_allclose(fit.mean[["gross", "tare"]], [1, -1], atol=0.03)
 
 
-def test_a_stream_is_warned_too():
-    table = weighings()
-    assert "overrules" in warning_of(
-        lambda: br.Model("y ~ gross + tare").fit(iter([table[:25], table[25:]]))
-    )
+def test_rows_that_come_later_are_warned_of_too():
+    table, model = weighings(), br.Model("y ~ gross + tare")
+    first, second = model.fit(table[:3]), model.fit(table[3:6])  # Too few rows to tell.
+    assert "overrules" in warning_of(first.update(table[3:]).summary)
+    assert "overrules" in warning_of(br.merge(first, second).summary)
+    assert "overrules" in warning_of(lambda: model.fit(iter([table[:25], table[25:]])))
 
 
 @pytest.mark.parametrize(
