@@ -14,6 +14,7 @@ import bayesreg as br
 from bayesreg.storage.saved import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
+FILES = {f"{file.parent.name}/{file.stem}": file for file in sorted(FOLDER.glob("*/*.fit"))}
 
 
 def table(count=40):

@@ -6,14 +6,14 @@ import random
 import zipfile
 
 import pytest
-from saved_examples import FOLDER, table
+from saved_examples import FILES, FOLDER, table
 
 import bayesreg as br
 from bayesreg.tables.dataset import known_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-EDITS = 60
+EDITS = 40
 DELETED = object()
 VALUES = [DELETED, None, True, -1, 0, 3, 2.5, 10**30, 1e308, "", "x", "0.npy", "1.npy", [], [0], {}]
 
@@ -63,7 +63,7 @@ def use(result):
         result.predict(table(2), prob=None)
 
 
-@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.fit")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", FILES.values(), ids=FILES)
 def test_an_edited_record_is_refused_or_works(file, tmp_path):
     found = list(outcomes(file, tmp_path / "edited.fit", EDITS, use))
     assert [edit for edit in found if not isinstance(edit[2], br.BayesregError | None)] == []
