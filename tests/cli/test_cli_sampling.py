@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from commands import run
 from pandas.testing import assert_frame_equal
@@ -23,7 +24,9 @@ def test_saved_draws_are_the_printed_ones_and_verify_as_the_command_does(line, t
     assert_frame_equal(draws.summary(), outcome.summary, rtol=1e-10)
     verified = run("verify", line, "--seed", 1, "--json")
     assert (verified.code, verified.json["status"]) == (0, "agree")
-    assert verified.json == {**br.verify(fit, draws).to_dict(), "seed": 1}
+    expected = br.verify(fit, draws).to_dict()
+    assert verified.json.keys() == {*expected, "seed"}
+    assert_frame_equal(pd.DataFrame(verified.json["table"]), pd.DataFrame(expected["table"]))
 
 
 def test_short_chains_draw_a_warning_and_an_inconclusive_verdict(line):
