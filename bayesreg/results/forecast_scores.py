@@ -81,7 +81,7 @@ def _scores(priors: Priors, earlier: Rows, block: Rows) -> Floats:
         for point, mean, covariance in foreseen_jointly(parts, neighbours):
             log_densities[point, 1:] = _one_by_one(block.target - mean, covariance)
     so_far = logsumexp(log_densities.cumsum(axis=1), axis=0, b=parts.weights[:, None])
-    return np.diff(so_far)
+    return np.asarray(np.diff(so_far))
 
 
 def _one_by_one(errors: Floats, covariance: Floats) -> Floats:

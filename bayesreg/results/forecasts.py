@@ -68,7 +68,8 @@ class Forecast:
     @property
     def _positive_variances(self) -> Floats:
         """At a fitted time the noise is known, and only rounding is left."""
-        return np.maximum(self.variances, np.maximum(np.spacing(self.means) ** 2, 1e-300))
+        rounding: Floats = np.maximum(np.spacing(self.means) ** 2, 1e-300)
+        return np.asarray(np.maximum(self.variances, rounding))
 
 
 def exact_forecast(curve: Mixture, rows: Rows) -> Forecast:

@@ -16,7 +16,7 @@ def same_places(kept: Rows, given: Rows) -> bool:
         assert rows.series is not None
         table = np.column_stack([rows.target, rows.series.places, rows.series.codes])
         tables.append(table[np.lexsort(table.T)])
-    return np.allclose(*tables, rtol=1e-12, atol=0)
+    return np.allclose(tables[0], tables[1], rtol=1e-12, atol=0)
 
 
 def refuse_shared_series(each: Iterable[Rows | None]) -> None:

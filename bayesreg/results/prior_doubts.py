@@ -27,7 +27,7 @@ def warn_of_overruling(posterior: Posterior, layout: Layout) -> None:
         return
     owners = np.repeat(np.arange(len(blocks)), [len(block.columns) for block in blocks])
     names: list[str] = []
-    for block in (blocks[k] for k in np.unique(owners[reach >= min(reach.max(), 1)])):
+    for block in (blocks[k] for k in np.unique(owners[reach >= min(float(reach.max()), 1)])):
         whole = block.label in layout.terms
         names += [block.label] if whole else [layout.names[j] for j in block.columns]
     remedy = ", ".join(f"{name!r}: br.Flat()" for name in names)
@@ -71,7 +71,7 @@ def _reach_beyond_prior(
     beyond = np.abs(components) > limit * np.hypot(residual_sd, values)
     pulled = np.abs(components) * sigma > _LEAST_PULL * (sigma**2 + values**2)
     overruled = beyond & pulled & (values > 1e-12 * values[0])
-    return np.abs(components[overruled] / values[overruled] @ right[overruled])
+    return np.asarray(np.abs(components[overruled] / values[overruled] @ right[overruled]))
 
 
 def _typical_sigma(posterior: Posterior) -> float:

@@ -139,7 +139,7 @@ def log_variance_ratio(correlation: ArmaCorrelation, x: Floats) -> Floats:
     for lag in lags[1:]:
         by_lag[:, lag] = np.vecdot(regressions[:, lag, :lag], by_lag[:, lag - 1 :: -1])
     filtered = np.einsum("ki,kij,kj->k", ma, by_lag[:, np.abs(lags - lags[:, None])], ma)
-    return of_ar + np.log(np.maximum(filtered, 1e-16))
+    return np.asarray(of_ar + np.log(np.maximum(filtered, 1e-16)))
 
 
 def _regressions(partials: Floats) -> Floats:
@@ -154,7 +154,7 @@ def _regressions(partials: Floats) -> Floats:
 
 def _log_gains(x: Floats) -> Floats:
     """−log(1 − r²) at r = tanh x: by so much each lag lowers the log variance that is left."""
-    return 2 * (np.logaddexp(x, -x) - np.log(2))
+    return np.asarray(2 * (np.logaddexp(x, -x) - np.log(2)))
 
 
 def _copies(columns: Floats, count: int) -> Floats:

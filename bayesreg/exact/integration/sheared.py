@@ -42,7 +42,8 @@ def sheared_rule(integrand: Integrand, shear: Shear) -> ShearedRule:
     parts = {field.name: getattr(rule, field.name) for field in fields(rule)}
     peaks = rule.modes[: len(modes)]
     parts |= {"points": _bent(rule.points, shear), "modes": _bent(peaks, shear)}
-    return ShearedRule(**parts | {"integrand": integrand}, straight=rule, shear=shear)
+    parts["integrand"] = integrand
+    return ShearedRule(**parts, straight=rule, shear=shear)
 
 
 def _far_end(straight: Integrand, shear: Shear, peak: Mode, ridge_points: Floats) -> list[Mode]:
