@@ -1,13 +1,13 @@
 """The time of a fit and its summary, beside that of lme4 in one run, and how it grows.
 
-It needs R with lme4 (Debian's r-cran-lme4 and libopenblas0-pthread), and BAYESREG_REFERENCE_DATA
-for the published cases. Each of our measurements has a process of its own, so that its peak memory
-is its own. Neither side's time includes loading its libraries.
+It needs Linux, R with lme4 (Debian's r-cran-lme4 and libopenblas0-pthread), and for the published
+cases BAYESREG_REFERENCE_DATA. Each of our measurements has a process, and so a peak of memory, of
+its own. Neither side's time includes loading its libraries.
 """
 
 import argparse
 import os
-import resource
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -50,7 +50,9 @@ def ours(formula, data, repeats, loo=False):
         summary = fit.summary()
     else:
         (seconds,), (summary,) = race(repeats, lambda: model.fit(data).summary())
-    return seconds, summary.loc["sigma"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    # getrusage would count the parent's memory too.
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]
+    return seconds, summary.loc["sigma"], int(peak) * 1_024 / 1e6
 
 
 def beside_lmer(name, data, formula, repeats, call=None, target=0):
@@ -67,9 +69,8 @@ def beside_lmer(name, data, formula, repeats, call=None, target=0):
 def published(quick):
     print(HEADER)
     small = []
-    for case in list(published_cases(os.environ["BAYESREG_REFERENCE_DATA"], "lmer").values())[
-        : 1 if quick else None
-    ]:
+    cases = list(published_cases(os.environ["BAYESREG_REFERENCE_DATA"], "lmer").values())
+    for case in cases[:1] if quick else cases:
         data, entry = case.data(), case.entry
         name = f"{case.name}, {len(data):,} rows"
         ratio, _ = beside_lmer(name, data, entry["formula"], 3, entry["call"])
