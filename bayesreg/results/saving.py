@@ -28,8 +28,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     write_saved(path, result.description, result.design, contents, netcdf)
     if isinstance(result, Fit) and result.keeps_rows:
         warn(
-            f"{path} holds the fitted rows themselves, since this model's noise allows no "
-            "summary of them. Share it only with those who may see the data.",
+            f"{path} holds the fitted rows themselves, or nearly so, since this model's noise "
+            "allows no shorter summary. Share it only with those who may see the data.",
             KeptRowsWarning,
         )
 
