@@ -152,7 +152,8 @@ def _draw_surface(
     title = call.label if level is None else f"{call.label}[{level}]"
     ax.figure.colorbar(filled, ax=ax).set_label(title, parse_math=False)
     if own := residuals.get(level):
-        ax.scatter(*_places(design, call, own), s=5, color="0.15", alpha=0.6, linewidths=0)
+        x, z = _places(design, call, own)
+        ax.scatter(x, z, s=5, color="0.15", alpha=0.6, linewidths=0)
     _label(ax, design, call, curves, call.arguments[1].label)
 
 

@@ -137,6 +137,13 @@ def test_the_size_is_chosen_with_the_other_terms_taken_out(season):
     assert prepared(f"{season} + smooth(time)", table)[0].placements["smooth(time)"].n == 20
 
 
+def test_a_curve_that_just_fits_the_usual_size_gets_room():
+    rng = np.random.default_rng(6)
+    x = rng.uniform(0, 1, 400)
+    table = {"x": x, "y": np.sin(12 * np.pi * x) + rng.normal(0, 0.5, 400)}
+    assert placed("smooth(x)", table).n == 40
+
+
 def test_curves_that_cancel_between_levels_still_get_their_size():
     rng = np.random.default_rng(4)
     x, sign = rng.uniform(0, 1, 1000), np.resize([1, -1], 1000)

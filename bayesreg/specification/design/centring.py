@@ -1,5 +1,6 @@
 """Centring surfaces, and smooths with by=, so that the terms beside them keep their meaning."""
 
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -32,7 +33,7 @@ def with_centred_smooths(design: Design, source: Source) -> Design:
             means = _even_means(smooth)
         else:
             wanted = design.wanted(design.formula.wanted)
-            sums = source.reduce(wanted, partial(_sums, design, call), np.add)
+            sums = source.reduce(wanted, partial(_sums, design, call), operator.add)
             means = sums[1:] / sums[0]
         # Rounded, so that they are the same on every machine.
         placements[call.label] = replace(smooth, means=tuple(means.round(9).tolist()))

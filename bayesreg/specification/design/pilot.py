@@ -27,7 +27,7 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
     for block, columns in enumerate((x for c in curves for x in c.scales.values()), start=1):
         own = np.searchsorted(layout.plain, columns)
         blocks[own], lengths[own] = block, np.linalg.norm(lengths[own])
-    scaled = _ridge(products / np.outer(lengths, lengths), blocks, sample.counts.sum())
+    scaled = _ridge(products / np.outer(lengths, lengths), blocks, float(sample.counts.sum()))
     w[layout.plain] = scaled * lengths[-1] / lengths[:-1]
     return w
 
@@ -56,7 +56,7 @@ def _ridge(products: Floats, blocks: Integers, count: float) -> Floats:
         inverse = np.linalg.inv(gram + np.diag(penalties[blocks]))
         w = inverse @ target
         determined = np.bincount(blocks, 1 - penalties[blocks] * np.diag(inverse))
-        misfit = max(1 - 2 * w @ target + w @ gram @ w, 1e-12)
-        noise = misfit / max(count - 1 - determined.sum(), 1)
+        misfit = max(float(1 - 2 * w @ target + w @ gram @ w), 1e-12)
+        noise = misfit / max(count - 1 - float(determined.sum()), 1)
         penalties = np.clip(noise * determined / (np.bincount(blocks, w**2) + 1e-30), 1e-11, 1e3)
     return np.asarray(w)

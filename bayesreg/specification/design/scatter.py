@@ -40,14 +40,18 @@ class Scatter:
             np.bincount(bins, weights * x) / totals for x in (*residuals.inputs, values)
         )
         within = float(weights @ (values - means[bins]) ** 2)
-        return cls(np.array(inputs), means, totals, within, sample.counts[residuals.places].sum())
+        count = float(sample.counts[residuals.places].sum())
+        return cls(np.array(inputs), means, totals, within, count)
 
     def supports(self, smooth: Smooth) -> bool:
         """Whether there are rows enough, at inputs enough, to tell this size from a smaller one."""
         return bool(prod(smooth.sizes) <= min(self.count / 2, 1.5 * len(self.means)))
 
-    def log_evidence(self, smooth: Smooth) -> float:
-        """Up to a constant, at the best noise and the best single scale for all the wiggles."""
+    def smoothed(self, smooth: Smooth) -> tuple[float, float]:
+        """The log evidence, up to a constant, and the share of the wiggles that the rows determine.
+
+        Both are at the best noise, and the best single scale for all the wiggles.
+        """
         smooth = replace(smooth, parts=smooth.all_parts, departure=False, means=None)
         columns = np.column_stack([smooth(*self.inputs), self.means])
         weighted, free = np.sqrt(self.weights)[:, None] * columns, smooth.penalties.count(0)
@@ -61,4 +65,6 @@ class Scatter:
         # Below a ten-thousandth of the residuals' range, a misfit is not worth more columns.
         left = np.maximum(self.within + products[-1, -1] - explained, 0) + 1e-8 * total
         degrees = max(self.count - free, 0)
-        return float(np.max(-np.log(growth).sum(axis=1) - degrees * np.log(left)) / 2)
+        evidences = -(np.log(growth).sum(axis=1) + degrees * np.log(left)) / 2
+        best = np.argmax(evidences)
+        return float(evidences[best]), float(np.mean(1 - 1 / growth[best]))

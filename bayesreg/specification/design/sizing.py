@@ -25,6 +25,7 @@ _SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40
 _ALL_COLUMNS = 320  # The curves of one formula share these, unless they are of the usual size.
 _CORRELATED_COLUMNS = 40  # Correlated noise passes for wiggles, and makes each column costly.
 _QUICK_COLUMNS = 200
+_FULL = 0.75  # The share of its wiggles in use, past which a smooth has no room to spare.
 
 # Gains in log evidence: not worth a larger basis, worth leaving the usual size, worth a warning.
 _SLIGHT, _CLEAR, _STRONG = 2.0, 5.0, 10.0
@@ -67,42 +68,57 @@ def scatters_at(design: Design, w: Floats, sample: Subsample) -> dict[str, list[
 
 def needed_size(scatters: Sequence[Scatter], smooth: Smooth) -> int | None:
     """A larger size for a smooth, if the rows speak strongly for one."""
-    evidences = _evidences(scatters, smooth, np.inf)
-    if max(evidence for evidence, _ in evidences) < evidences[0][0] + _STRONG:
-        return None
-    return max(_smallest_adequate(evidences)[1].sizes)
+    trials = _trials(scatters, smooth, np.inf)
+    place = _adequate(trials, _STRONG)
+    return max(_with_room(trials, place).sizes) if place else None
 
 
 def _sized(scatters: Sequence[Scatter], usual: Smooth, most_columns: int) -> tuple[float, Smooth]:
-    """The best size, and its log evidence."""
-    evidences = _evidences(scatters, usual, most_columns)
-    if max(evidence for evidence, _ in evidences) < evidences[0][0] + _CLEAR:
-        return evidences[0]
-    return _smallest_adequate(evidences)
+    """The log evidence that these knots reach, and the size to give them."""
+    trials = _trials(scatters, usual, most_columns)
+    place = _adequate(trials, _CLEAR)
+    return trials[place].log_evidence, _with_room(trials, place)
 
 
-def _evidences(
-    scatters: Sequence[Scatter], smooth: Smooth, most_columns: float
-) -> list[tuple[float, Smooth]]:
-    """The log evidence of a smooth, and of ever larger ones."""
-    evidences, smooths = [sum(each.log_evidence(smooth) for each in scatters)], [smooth]
+class _Trial(NamedTuple):
+    smooth: Smooth
+    log_evidence: float
+    share_used: float  # Of the wiggles, by the curve that uses most.
+
+    @classmethod
+    def of(cls, scatters: Sequence[Scatter], smooth: Smooth) -> "_Trial":
+        each = np.reshape([scatter.smoothed(smooth) for scatter in scatters], (-1, 2))
+        return cls(smooth, float(each[:, 0].sum()), float(each[:, 1].max(initial=0)))
+
+
+def _trials(scatters: Sequence[Scatter], smooth: Smooth, most_columns: float) -> list[_Trial]:
+    """A smooth, and ever larger ones."""
+    trials = [_Trial.of(scatters, smooth)]
     for n in (n for n in _SIZES[smooth.dimensions] if n > max(smooth.sizes)):
         larger = replace(smooth, n=n, means=None)
         columns = prod(larger.sizes)
         # Large sizes are slow to try, so go on to them only while the evidence still rises.
-        rising = len(evidences) == 1 or evidences[-1] > max(evidences[:-1]) + _SLIGHT
+        rising = _adequate(trials, _SLIGHT) == len(trials) - 1
         if columns > most_columns or (columns > _QUICK_COLUMNS and not rising):
             break
         if not any(each.supports(larger) for each in scatters):
             break
-        evidences.append(sum(each.log_evidence(larger) for each in scatters))
-        smooths.append(larger)
-    return list(zip(evidences, smooths, strict=True))
+        trials.append(_Trial.of(scatters, larger))
+    return trials
 
 
-def _smallest_adequate(evidences: list[tuple[float, Smooth]]) -> tuple[float, Smooth]:
-    best = max(evidence for evidence, _ in evidences)
-    return next(pair for pair in evidences if pair[0] >= best - _SLIGHT)
+def _adequate(trials: list[_Trial], gain: float) -> int:
+    """The first, unless another gains so much: then the smallest that is nearly as good as any."""
+    evidences = np.array([trial.log_evidence for trial in trials])
+    if evidences.max() < evidences[0] + gain:
+        return 0
+    return int(np.argmax(evidences >= evidences.max() - _SLIGHT))
+
+
+def _with_room(trials: list[_Trial], place: int) -> Smooth:
+    """A curve that uses nearly all its wiggles gets the next size, or its bands would be narrow."""
+    full = trials[place].share_used > _FULL and place + 1 < len(trials)
+    return trials[place + 1 if full else place].smooth
 
 
 class _Offer(NamedTuple):
