@@ -55,7 +55,7 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     message = f"{which} far from what the others predict: {located(index)}."
     if heavy and len(index) > 1:
         message = f"The errors have heavy tails. {message}"
-    fix = fixes.heavy_tails(residuals, "Check those rows for mistakes.")
+    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes.")
     rows = tuple(index[:MOST_ROWS].tolist())
     return Finding("outliers", True, message, numbers | {"count": len(index)}, rows=rows, fix=fix)
 
@@ -94,7 +94,7 @@ def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding
         f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the "
         f"fit there by {numbers['shift']:.1f} times its uncertainty (posterior sd), or more."
     )
-    fix = fixes.heavy_tails(residuals, "Check those rows for mistakes, inputs included.")
+    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes, inputs included.")
     return Finding("influence", True, message, numbers, rows=tuple(index.tolist()), fix=fix)
 
 

@@ -301,7 +301,7 @@ def heavy_tails(residuals: Residuals, words: str) -> Fix:
         )
     if residuals.priors.noise.correlation:
         return Fix(f"{words} A real, sudden event can have a column of its own.")
-    remedy = "If the far rows are real, use Student-t noise, which they cannot drag."
+    remedy = "If far values are real, use Student-t noise, so that they cannot drag the fit."
     if likelihood:
         remedy = "If the far rows are real, let the degrees of freedom of the noise be learned."
     return Fix(words, options=(Change("Student-t noise", remedy, "likelihood", StudentT()),))
