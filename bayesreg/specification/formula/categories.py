@@ -185,8 +185,9 @@ class Coding:
             value = labels[unknown[0]]
             raise BayesregError(
                 f"{name!r} is {value!r} at {locate(index, unknown[0])}, but its known levels are "
-                f"{listing(self.seen)}.{suggestion(value, self.seen)} Correct the value, fit with "
-                f"rows of that level, or use (1 | {name}), which can predict new levels."
+                f"{listing(self.seen)}.{suggestion(value, self.seen)} Correct the value, or fit "
+                f"with rows of that level. For a term of the mean, you can instead use "
+                f"(1 | {name}), which can predict new levels."
             )
         return codes
 
