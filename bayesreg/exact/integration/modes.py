@@ -102,7 +102,8 @@ def refuse_rounded(height: float) -> None:
 
 def as_mode(integrand: Integrand, x: Floats, height: float) -> Mode:
     """The curvature at a point on a ridge."""
-    search, frame = _Search(integrand), 0.1 * np.eye(len(x))
+    search = _Search(integrand)
+    frame: Floats = 0.1 * np.eye(len(x))
     for _ in range(2):
         frame, _ = search.newton(x, height, frame)
     return Mode(x, height, integrand.units[:, None] * frame)
@@ -192,7 +193,7 @@ class _Search:
         return candidates[best], found[best]
 
     def _polished(self, x: Floats, height: float) -> Mode:
-        frame = 0.1 * np.eye(len(x))
+        frame: Floats = 0.1 * np.eye(len(x))
         for _ in range(60):
             before, (frame, move) = frame, self.newton(x, height, frame)
             moved, heights = self._line_search(x[None], np.array([height]), move[None])

@@ -19,7 +19,7 @@ from bayesreg.exact.integration.sample import Batch, Sample, sobol
 SEED = 0
 _FREE_POINTS = 2**13  # Of the approximation. They cost no evaluations.
 _JITTER = 0.15  # Of draws around the points, in sds.
-_EFFICIENT = 0.7
+_EFFICIENT = 0.55  # The long tails of a good proposal can take a third of its points.
 
 
 @dataclass(frozen=True, eq=False)

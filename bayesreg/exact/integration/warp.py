@@ -15,6 +15,7 @@ from bayesreg.common.arrays import Flags, Floats
 
 SCORES = np.linspace(-2.7, 2.7, 19)  # Warps are fitted to the quantiles at these normal scores.
 _KNOTS = np.r_[-1e9, np.linspace(-4.5, 4.5, 61), 1e9]
+_FAR_SLOPE = 0.8  # What the far upper tail of an uncertain scale gains, in its log for each score.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +41,11 @@ class Warp:
     def stretched(self, is_scale: Flags) -> "Warp":
         """With a longer upper tail for each uncertain scale, since its sd is decided there."""
         middle, upper = self.points(np.outer([0, 2], np.ones(len(is_scale))))
-        amounts = is_scale * np.minimum(upper - middle, 1) * 1.2 / np.sqrt(len(is_scale))
-        ramp = np.logaddexp(0, 2 * _KNOTS - 2) / 2
-        return Warp(self.points(_KNOTS[:, None] + np.outer(ramp, amounts)).T)
+        doubts = is_scale * np.minimum(upper - middle, 1)
+        near, far = np.logaddexp(0, 2 * _KNOTS - 2) / 2, np.logaddexp(0, 4 * _KNOTS - 7) / 4
+        scores = _KNOTS[:, None] + np.outer(near, doubts * 1.2 / np.sqrt(len(is_scale)))
+        # The far part covers a shoulder beyond the quantiles that the warp was fitted to.
+        return Warp(self.points(scores).T + np.outer(doubts * _FAR_SLOPE, far))
 
     def points(self, scores: Floats) -> Floats:
         pairs = zip(scores.T, self.heights, strict=True)
