@@ -170,6 +170,8 @@ class Fit(Result):
             forget = None
         batches = joined(self.known_batches, as_batch(batch, design.layout.names))
         summary = earlier.merged(batch)
+        if self.description.correlation:  # Resolving the priors refuses repeated times.
+            return Fit.of(self.description, design, summary, forget, batches)
         return Fit(self.description, design, summary, None, forget and float(forget), batches)
 
     @property
