@@ -59,7 +59,8 @@ def percentages(low: float, middle: float, high: float) -> str:
     >>> percentages(74.2, 79.1, 83.4), percentages(99.84, 99.875, 99.9)
     ('79% (74% to 83%)', '99.9% (99.8% to 99.9%)')
     """
-    digits = int(np.clip(-np.floor(np.log10(max(min(middle, 100 - middle), 1e-9))), 0, 3))
+    gap = min(middle, 100 - middle)
+    digits = max(-int(np.floor(np.log10(gap))), 0) if gap >= 1e-4 else 0
     return f"{middle:.{digits}f}% ({low:.{digits}f}% to {high:.{digits}f}%)"
 
 
@@ -246,9 +247,9 @@ def _of_extremes(subject: Subject, group: GroupTerm) -> str:
     order = np.argsort(subject.residuals.coefficients[columns])[[-1, 0]]
     high, low = subject.result.coefficients(columns[order]).quantiles(_LEVELS).T
     return (
-        f"{group.factor} {group.levels[order[0]]} lies highest, {interval(*high)} above the "
-        f"average, and {group.factor} {group.levels[order[1]]} lowest, "
-        f"{interval(*-low[::-1])} below it."
+        f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
+        f"{interval(*high)}, and {group.factor} {group.levels[order[1]]} lowest, at "
+        f"{interval(*low)}."
     )
 
 
