@@ -1,6 +1,7 @@
 """The scales that maximise the evidence p(t | α, β), by MacKay's fixed-point equations.
 
-With γ the number of weights that the rows determine, m their posterior mean and m₀ the prior's:
+With γ the number of coefficients that the rows determine, m their posterior mean and m₀ their
+prior mean:
 
     α = γ / ‖m − m₀‖²        β = (N − γ) / ‖t − Φm‖²
 """
@@ -13,7 +14,7 @@ from bayesreg.exact.spectral import ReducedProblem
 from bayesreg.exact.theta_prior import log_prior
 from bayesreg.specification.priors.scales import Known
 
-_NEGLIGIBLE = 1e-12  # A scale whose weights have this small a γ is zero.
+_NEGLIGIBLE = 1e-12  # A scale whose coefficients have this small a γ is zero.
 
 
 def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:

@@ -1,6 +1,6 @@
 """The solver for a model whose only hyperparameter is σ.
 
-One decomposition serves every value of σ. It finds a basis H in which the weights are
+One decomposition serves every value of σ. It finds a basis H in which the coefficients are
 u = offset + H a, with coordinates aⱼ that are independent given σ. With prior root L, the SVD
 RL = UDVᵀ and r = Uᵀ(z − Rm₀):
 

@@ -170,7 +170,7 @@ class Penalized(_Estimate):
         return None if self._scores is None else self._scores.copy()
 
     def path(self, strengths: Any = None) -> pd.DataFrame:
-        """The weights, (L, M), at each of L strengths.
+        """The coefficients, (L, M), at each of L strengths.
 
         By default these are the cross-validated ones, or else run from heavy to negligible.
 

@@ -1,4 +1,4 @@
-"""Priors on a scale: the noise's standard deviation σ, or the spread τ of a set of weights."""
+"""Priors on a scale: the noise's standard deviation σ, or the spread τ of some coefficients."""
 
 from dataclasses import dataclass, fields
 
@@ -120,7 +120,7 @@ class Exponential(ScalePrior):
 
 @dataclass(frozen=True, repr=False)
 class Flat(ScalePrior):
-    """The infinitely broad limit, p ∝ 1, on weights or on σ. It is improper: no evidence.
+    """The infinitely broad limit, p ∝ 1, on coefficients or on σ. It is improper: no evidence.
 
     >>> Flat()
     Flat()
