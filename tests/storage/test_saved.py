@@ -68,13 +68,17 @@ def test_files_of_every_released_version_give_their_answers(file):
     known = json.loads(file.with_suffix(".json").read_text())
     found = answers(result := br.load(file))
     # A later integrator may place its points otherwise, within the error that each states.
-    tolerance = 1e-3 + (4 * result.integration_error if isinstance(result, br.Fit) else 0)
+    error = result.integration_error if isinstance(result, br.Fit) else 0
+    tolerance = 1e-3 + 4 * error
     assert result.model == MODELS[file.stem]
     assert found["priors"] == known["priors"]
     assert found["elpd"] == pytest.approx(known["elpd"], abs=5 * tolerance)
     for key in ("summary", "predict"):
         now, then = pd.DataFrame(**found[key]), pd.DataFrame(**known[key])
-        assert (now[then.columns] - then).div(then["sd"], axis=0).abs().to_numpy().max() < tolerance
+        gaps = (now[then.columns] - then).div(then["sd"], axis=0).abs()
+        assert gaps[["mean", "sd"]].to_numpy().max() < tolerance
+        # The stated error is that of moments. A skewed scale's tail rests on far fewer points.
+        assert gaps.to_numpy().max() < 1e-3 + 20 * error
 
 
 def test_the_stored_line_is_the_textbook_posterior_and_reads_as_documented():
