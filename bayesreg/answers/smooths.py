@@ -65,7 +65,7 @@ def basis_means(result: Answerable, call: tree.Smoothed) -> Floats | float:
     return np.asarray(np.sum(each, axis=0))
 
 
-class _Grid(NamedTuple):
+class _CurvePoints(NamedTuple):
     """The same N points on each of L curves."""
 
     basis: Floats  # (N, K), centred.
@@ -96,7 +96,7 @@ def mean_curve(result: Answerable, w: Floats, term: Any, at: Any) -> pd.DataFram
     return pd.DataFrame({"mean": (w[columns] @ basis.T).ravel()}, index)
 
 
-def _grid(result: Answerable, term: Any, at: Any) -> _Grid:
+def _grid(result: Answerable, term: Any, at: Any) -> _CurvePoints:
     design = with_formula(result.design)
     call = find_smooth(design, term)
     smooth, by = design.structure.smooth(call), level_name(design, call)
@@ -116,7 +116,7 @@ def _grid(result: Answerable, term: Any, at: Any) -> _Grid:
         cyclic = isinstance(margin, CyclicMargin) and name not in at
         axes[name] = repeated if cyclic else shown(design, name, repeated)
     index = pd.DataFrame(axes).set_index(list(axes)).index
-    return _Grid(basis, np.array(list(levels.values())), index)
+    return _CurvePoints(basis, np.array(list(levels.values())), index)
 
 
 def _checked_at(at: Any, names: list[str]) -> Mapping[str, Any]:

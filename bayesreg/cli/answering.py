@@ -31,7 +31,7 @@ DrawSeed = Annotated[int, o.flag("N", "The seed of the random draws.")]
 
 
 @dataclass(frozen=True)
-class Output(o.Group):
+class Output(o.FlagSet):
     """Where an answer goes."""
 
     out: o.TableFile = None

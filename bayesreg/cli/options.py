@@ -45,7 +45,7 @@ Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
 
 
 @dataclass(frozen=True)
-class Group:
+class FlagSet:
     """Flags that come together. Those left out keep the library's defaults."""
 
     @property
@@ -54,7 +54,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Reading(Group):
+class Reading(FlagSet):
     """The options of `Table`."""
 
     encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1250.")] = None
@@ -72,7 +72,7 @@ class Reading(Group):
 
 
 @dataclass(frozen=True)
-class Sampling(Group):
+class Sampling(FlagSet):
     """The options of `Model.sample`."""
 
     seed: Seed = None
@@ -83,7 +83,7 @@ class Sampling(Group):
 
 
 def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:
-    """Show Typer the fields of each `Group` parameter, and hand the command the group."""
+    """Show Typer the fields of each `FlagSet` parameter, and hand the command the set."""
     signature = inspect.signature(command)
     kinds = {name: each.annotation for name, each in signature.parameters.items()}
     grouped = [name for name in kinds if is_dataclass(kinds[name])]

@@ -32,7 +32,7 @@ _ALLOWED_ERROR = 1e-7  # In the log density. Past it, Cholesky's method gives wa
 
 
 @dataclass(frozen=True, eq=False)
-class _Factored:
+class _LevelledRows:
     """The whitened rows, factored by level. The remainder has C columns, the target included."""
 
     by_level: list[Floats]  # (S, K, W, L) for each tier.
@@ -123,13 +123,13 @@ class BlockedSolver:
         return bool(self.priors.noise.shape_parameters)
 
     @cached_property
-    def _factored_once(self) -> _Factored:
+    def _factored_once(self) -> _LevelledRows:
         if self.arrangement.sparse:
             return self._factored_sparsely(np.ones(len(self.cells.rows)), np.zeros(1))
         found = self._factored(self._columns, np.zeros(1))
         return replace(found, within=np.linalg.qr(found.within.mT, mode="r").mT)
 
-    def _factored_at(self, x: Floats, sigma: Floats) -> _Factored:
+    def _factored_at(self, x: Floats, sigma: Floats) -> _LevelledRows:
         if not self._noise_varies:
             return self._factored_once
         if self.arrangement.sparse:
@@ -137,14 +137,14 @@ class BlockedSolver:
             return self._factored_sparsely(sd[0], log_determinant)
         return self._factored(*self.whitening.whiten(self._columns, x, sigma))
 
-    def _factored(self, columns: Floats, log_determinant: Floats) -> _Factored:
+    def _factored(self, columns: Floats, log_determinant: Floats) -> _LevelledRows:
         by_level = []
         for tier in self.tiers:
             rows, columns, _ = factor_by_level(columns, tier.size, tier.group.codes, tier.levels)
             by_level.append(rows)
-        return _Factored(by_level, columns, columns @ columns.mT, log_determinant)
+        return _LevelledRows(by_level, columns, columns @ columns.mT, log_determinant)
 
-    def _factored_sparsely(self, sd: Floats, log_determinant: Floats) -> _Factored:
+    def _factored_sparsely(self, sd: Floats, log_determinant: Floats) -> _LevelledRows:
         """The crossed columns would fill in within each level, so only their products are kept."""
         tier, crossed = self.tiers[0], sparse.diags_array(1 / sd) @ self._crossed
         size, group = tier.size, tier.group
@@ -156,7 +156,7 @@ class BlockedSolver:
         plain = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
         whole = sparse.hstack([between, sparse.csr_array(plain)], format="csr")
         coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
-        return _Factored([rows[:, :, :size]], rest, products[None], log_determinant, coupling)
+        return _LevelledRows([rows[:, :, :size]], rest, products[None], log_determinant, coupling)
 
     def given(self, x: Floats) -> BlockedConditional:
         """The posterior of u at S ≤ `batch` values of θ, x (S, D)."""
@@ -187,7 +187,7 @@ class BlockedSolver:
         )
 
     def _eliminated(
-        self, factored: _Factored, x: Floats, sigma: Floats
+        self, factored: _LevelledRows, x: Floats, sigma: Floats
     ) -> tuple[list[EliminatedTier], Floats]:
         """Each tier's posterior given the rest, and the rows (S, C, n) that the last hands on.
 
@@ -222,7 +222,7 @@ def _side_by_side(rows: Floats) -> Floats:
 
 
 def _remainder_factor(
-    factored: _Factored, between: Floats, prior: list[InverseRoot], sigma: Floats
+    factored: _LevelledRows, between: Floats, prior: list[InverseRoot], sigma: Floats
 ) -> tuple[Floats, Floats]:
     """The triangular factor (S, C, C) of all the rows that are left, and its rounding error.
 

@@ -46,8 +46,10 @@ def factorise(rows: Rows) -> Factored:
     origin = _origin(rows.take(slice(BLOCK_ROWS)) if len(rows) > BLOCK_ROWS else rows)
     width = len(origin) + 1
 
-    def over(count: int, work: Callable[["_Blocks"], Floats]) -> tuple[list[Floats], list[_Blocks]]:
-        parts = [_Blocks(rows, span, origin) for span in shares(count, 4 * BLOCK_ROWS)]
+    def over(
+        count: int, work: Callable[["_ShiftedRows"], Floats]
+    ) -> tuple[list[Floats], list[_ShiftedRows]]:
+        parts = [_ShiftedRows(rows, span, origin) for span in shares(count, 4 * BLOCK_ROWS)]
         return in_parallel(work, parts), parts
 
     factor, pilot = None, max(BLOCK_ROWS, 4 * width)
@@ -77,7 +79,7 @@ def _origin(rows: Rows) -> Floats:
     return origin
 
 
-class _Blocks:
+class _ShiftedRows:
     """One thread's rows as shifted, weighted blocks. It notes the inputs' range on the way."""
 
     def __init__(self, rows: Rows, span: range, origin: Floats) -> None:
@@ -118,7 +120,7 @@ def _folded(matrix: Floats) -> Floats:
     return matrix
 
 
-def _reflections(blocks: _Blocks) -> Floats:
+def _reflections(blocks: _ShiftedRows) -> Floats:
     factor: Floats = np.zeros((blocks.width, blocks.width), order="F")
     buffer = np.empty((min(BLOCK_ROWS, len(blocks.span)), blocks.width), order="F")
     for columns, ends in blocks:
@@ -128,7 +130,7 @@ def _reflections(blocks: _Blocks) -> Floats:
     return factor
 
 
-def _products(blocks: _Blocks) -> Floats:
+def _products(blocks: _ShiftedRows) -> Floats:
     size = blocks.width - 2
     inner, cross, outer = np.zeros((size, size)), np.zeros((2, size)), np.zeros((2, 2))
     for columns, ends in blocks:

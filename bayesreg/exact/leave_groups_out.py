@@ -46,7 +46,7 @@ def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers
     return log_density
 
 
-class _Blocks(NamedTuple):
+class _EqualGroups(NamedTuple):
     """G groups of n rows each: reduced, or with varying noise the groups' own."""
 
     numbers: Integers  # (G,): which groups they are.
@@ -76,7 +76,7 @@ def _at_points(
 
 def _blocks(
     posterior: Posterior, rows: Rows, groups: Sequence[Integers], points: int
-) -> Iterator[_Blocks]:
+) -> Iterator[_EqualGroups]:
     """The groups sorted by size, in sets small enough to work on at so many points at once."""
     whole = csr_array(posterior.priors.projected(rows.phi))
     roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
@@ -101,7 +101,7 @@ def _blocks(
                 np.cumsum([0, *np.repeat(list(map(len, columns)), size)]),
             )
             positions = np.concatenate([groups[number] for number in numbers])
-            yield _Blocks(
+            yield _EqualGroups(
                 np.array(numbers),
                 csr_array(entries, shape=(len(stacks) * size, whole.shape[1])),
                 np.array([stack[:, -1] for stack in stacks]),
@@ -110,7 +110,7 @@ def _blocks(
 
 
 def _given_the_rest(
-    posterior: Posterior, given: Conditional, x: Floats, block: _Blocks, counts: Integers
+    posterior: Posterior, given: Conditional, x: Floats, block: _EqualGroups, counts: Integers
 ) -> tuple[Floats, Floats]:
     """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
     means, covariances = given.block_moments(block.matrix, block.target.shape[1])

@@ -26,7 +26,7 @@ _SCAN_STEP = 0.25
 _LONGEST_STEP = 0.1
 _FINE = 16  # Cells to a step, for drawing.
 
-type _Integrand = Callable[[Floats], Floats]
+type _LogDensity = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class NoiseRule:
     weights: Floats
     step: float
     log_integral: float
-    integrand: _Integrand
+    integrand: _LogDensity
     peaks: list[float]  # The modes, highest first.
     tail_index: float
 
@@ -119,7 +119,7 @@ def noise_rule(spectrum: Spectrum, tail_index: float) -> NoiseRule:
     )
 
 
-def _modes(integrand: _Integrand, low: float, high: float) -> tuple[list[float], float]:
+def _modes(integrand: _LogDensity, low: float, high: float) -> tuple[list[float], float]:
     """Where the modes that matter peak, highest first, and a step that resolves them."""
     scan = np.arange(max(low, -340), min(high, 340), _SCAN_STEP)
     heights = np.concatenate([[-np.inf], integrand(scan), [-np.inf]])
@@ -131,7 +131,7 @@ def _modes(integrand: _Integrand, low: float, high: float) -> tuple[list[float],
     return [mode[1] for mode in found], min(mode[2] for mode in found)
 
 
-def _climbed(integrand: _Integrand, x: float) -> tuple[float, float, float]:
+def _climbed(integrand: _LogDensity, x: float) -> tuple[float, float, float]:
     """Zoom in on a mode until it looks like a parabola: its height, its place, and a step."""
     spacing = _SCAN_STEP
     while True:
@@ -146,7 +146,7 @@ def _climbed(integrand: _Integrand, x: float) -> tuple[float, float, float]:
 
 
 def _spread(
-    integrand: _Integrand, modes: list[float], step: float, order: int
+    integrand: _LogDensity, modes: list[float], step: float, order: int
 ) -> tuple[Integers, Floats]:
     """The places k of the nodes modes[0] + k × step that matter, and the log integrand there."""
     starts = np.round((np.array(modes) - modes[0]) / step).astype(int)

@@ -25,7 +25,7 @@ from bayesreg.mcmc.system import Spreads
 from bayesreg.mcmc.unknowns import Family, effects_root
 
 
-class Inputs(NamedTuple):
+class GraphInputs(NamedTuple):
     """What every model has: numbers, or their symbols. See `System` for the sizes."""
 
     warp: Any  # (S + 3, S): centre, width, skew, and then the axes.
@@ -63,7 +63,7 @@ class Extras(NamedTuple):
     which: Any
 
 
-def log_density(x: Any, given: Inputs, extras: Extras | None) -> tuple[Any, Any, Any]:
+def log_density(x: Any, given: GraphInputs, extras: Extras | None) -> tuple[Any, Any, Any]:
     """The model's log density at the point (θ, δ) that x gives, the log Jacobian, and the point."""
     size = given.warp.shape[1]
     eta, xi = x[:size], x[size:]
@@ -152,9 +152,9 @@ def compiled(types: tuple[tuple[str, int], ...]) -> Any:
     with double_precision(), pytensor.config.change_flags(numba__fastmath=False):
         x = pt.dvector("x")
         symbols = [pt.tensor(dtype=dtype, shape=(None,) * rank) for dtype, rank in types]
-        given, extras = symbols[: len(Inputs._fields)], symbols[len(Inputs._fields) :]
+        given, extras = symbols[: len(GraphInputs._fields)], symbols[len(GraphInputs._fields) :]
         model, log_jacobian, point = log_density(
-            x, Inputs(*given), Extras(*extras) if extras else None
+            x, GraphInputs(*given), Extras(*extras) if extras else None
         )
         density = model + log_jacobian
         outputs = [density, pytensor.grad(density, x), point, log_jacobian]

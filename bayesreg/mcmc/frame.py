@@ -12,18 +12,18 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import density
 from bayesreg.mcmc.native import NativeDensity
-from bayesreg.mcmc.precision import Anchors, Structure, shares
-from bayesreg.mcmc.system import System, Tails
+from bayesreg.mcmc.precision import Anchors, KeptEntries, shares
+from bayesreg.mcmc.system import RowDistribution, System
 
 _WORK_BY_ROW = 50  # A row's own density, its groups and its gradient, in multiplications.
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class RoundCoordinates:
     """w = origin + basis δ, in the system's order of columns. The basis moves the plain ones."""
 
     system: System
-    structure: Structure
+    structure: KeptEntries
     origin: Floats  # (M,)
     basis: Floats  # (P, P)
     log_volume: float  # log |det basis|
@@ -50,7 +50,7 @@ class Frame:
         plain, sparse = system.plain @ self.basis, system.sparse.tocoo()
         dense = np.column_stack([plain, self.residual])
         found = shares(system, self.structure, dense, np.sqrt(self.irls_weights), self.anchors)
-        numbers = density.Inputs(
+        numbers = density.GraphInputs(
             None,
             np.array(unknowns.entry_priors, dtype=float).reshape(-1, 4).T,
             [system.spreads.log_scale, system.spreads.log_ratio],
@@ -75,7 +75,9 @@ class Frame:
         independent = np.arange(len(system.tails)) >= system.correlated
         places = unknowns.effect_places()
         pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
-        normal, student, laplace = (independent & (system.tails == kind) for kind in Tails)
+        normal, student, laplace = (
+            independent & (system.tails == kind) for kind in RowDistribution
+        )
         return density.Extras(
             np.flatnonzero(normal),
             np.flatnonzero(student),
@@ -91,7 +93,9 @@ class Frame:
             *system.spacing,
         )
 
-    def density(self, warp: "Warp", kept: Floats | None = None, tune: int = 0) -> NativeDensity:
+    def density(
+        self, warp: "ThetaCoordinates", kept: Floats | None = None, tune: int = 0
+    ) -> NativeDensity:
         """The density in these coordinates. A chain's draws after `tune` go into `kept`."""
         if kept is None:
             kept = np.empty((1, self.system.unknowns.size + len(self.origin)))
@@ -109,7 +113,7 @@ class Frame:
         return {"w": w, **system.unknowns.named(theta)}
 
 
-class Warp(NamedTuple):
+class ThetaCoordinates(NamedTuple):
     """θ = centre + (width η + skew (√(1 + η²) − 1)) @ axes. The axes have determinant 1."""
 
     centre: Floats
@@ -118,7 +122,7 @@ class Warp(NamedTuple):
     axes: Floats  # (S, S)
 
     @classmethod
-    def identity(cls, size: int) -> "Warp":
+    def identity(cls, size: int) -> "ThetaCoordinates":
         return cls(np.zeros(size), np.ones(size), np.zeros(size), np.eye(size))
 
 
@@ -130,7 +134,9 @@ class _Axes(NamedTuple):
     log_volume: float
 
 
-def frame_at(system: System, structure: Structure, theta: Floats, irls_weights: Floats) -> Frame:
+def frame_at(
+    system: System, structure: KeptEntries, theta: Floats, irls_weights: Floats
+) -> RoundCoordinates:
     """Solve the weighted rows at θ."""
     root, grouped = np.sqrt(irls_weights), len(system.level)
     plain, sparse = (system.whitened(m, theta, root) for m in (system.plain, system.sparse))
@@ -153,7 +159,7 @@ def frame_at(system: System, structure: Structure, theta: Floats, irls_weights: 
     if not structure.full and (blocks := _shrinking(system)):
         axes = _axes_by_block(system, plain, blocks)
     anchors = Anchors(theta[None], np.empty((0, len(theta))))
-    return Frame(
+    return RoundCoordinates(
         system, structure, origin, axes.basis, axes.log_volume, irls_weights, leverage, anchors
     )
 
@@ -206,12 +212,12 @@ def _axes_by_block(system: System, scaled: Floats, blocks: list[tuple[Integers, 
     return _Axes(basis, image, log_volume)
 
 
-def irls_weights_at(frame: Frame, theta: Floats) -> Floats:
+def irls_weights_at(frame: RoundCoordinates, theta: Floats) -> Floats:
     """The weights of one EM step, which treats each heavy-tailed row as a mixture of Gaussians."""
     system = frame.system
     expected = (frame.residual / system.sds(theta)) ** 2 + frame.leverage / frame.irls_weights
     df = np.exp(system.unknowns.log_df[0] @ np.append(theta, 1.0))
-    weights = np.where(system.tails == Tails.STUDENT, (df + 1) / (df + expected), 1.0)
-    laplace = system.tails == Tails.LAPLACE
+    weights = np.where(system.tails == RowDistribution.STUDENT, (df + 1) / (df + expected), 1.0)
+    laplace = system.tails == RowDistribution.LAPLACE
     weights[laplace] = expected[laplace] ** -0.5
     return weights

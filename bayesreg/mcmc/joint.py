@@ -19,7 +19,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.settings import INTERPRETED
 
-type Reader = Callable[[Mapping[str, Floats]], Floats]
+type Extractor = Callable[[Mapping[str, Floats]], Floats]
 
 
 class NotInvertible(BayesregError):
@@ -62,8 +62,8 @@ class Joint:
 
     def log_density(
         self,
-        coefficients: tuple[list[str], Reader],
-        scales: tuple[list[str], Reader],
+        coefficients: tuple[list[str], Extractor],
+        scales: tuple[list[str], Extractor],
         w: Floats,
         log_sds: Floats,
     ) -> tuple[Floats, Floats, Floats]:

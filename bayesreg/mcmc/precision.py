@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, vstack
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.sparse import Pattern, filled
+from bayesreg.mcmc.sparse import Sparsity, filled
 from bayesreg.mcmc.system import System
 
 _WORK = 40_000  # The multiplications that factoring P may take at every step,
@@ -20,10 +20,10 @@ _MOST_SHARES = 200_000  # For rows that each have their own spread.
 _MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.
 
 
-class Structure(NamedTuple):
+class KeptEntries(NamedTuple):
     """Which entries of P are kept, and whether the data's share is taken from anchors."""
 
-    pattern: Pattern
+    pattern: Sparsity
     full: bool  # Otherwise only the diagonal is kept, and each level's own block.
     anchored: bool
 
@@ -61,7 +61,7 @@ def _noise_slope(system: System, theta: Floats, step: float = 1e-4) -> Floats:
     return slope
 
 
-def structure_of(system: System) -> Structure:
+def structure_of(system: System) -> KeptEntries:
     """All of P if that is needed and cheap. One basis makes P diagonal along one direction in θ."""
     unknowns, grouped, size = system.unknowns, len(system.level), len(system.columns)
     moving = unknowns.size - len(unknowns.places("df"))
@@ -83,7 +83,7 @@ def structure_of(system: System) -> Structure:
         width**2 / 2 if full else 2 * width
     )
     anchored = bool(system.correlated or (unknowns.priors.noise.varying and shares > _MOST_SHARES))
-    return Structure(Pattern.of(lower), full, anchored)
+    return KeptEntries(Sparsity.of(lower), full, anchored)
 
 
 def _links(system: System) -> csr_array:
@@ -100,22 +100,24 @@ def _links(system: System) -> csr_array:
     return vstack([above, csr_array(np.ones((plain, grouped + plain)))], format="csr")
 
 
-class _Rows(NamedTuple):
+class _SplitMatrix(NamedTuple):
     sparse: csr_array
     dense: Floats  # The plain columns beside the residual.
 
-    def take(self, chosen: Any) -> "_Rows":
-        return _Rows(self.sparse[chosen], self.dense[chosen])
+    def take(self, chosen: Any) -> "_SplitMatrix":
+        return _SplitMatrix(self.sparse[chosen], self.dense[chosen])
 
 
 def shares(
-    system: System, structure: Structure, dense: Floats, root_weights: Floats, anchors: Anchors
+    system: System, structure: KeptEntries, dense: Floats, root_weights: Floats, anchors: Anchors
 ) -> coo_array:
     """The matrix from the multipliers to the pattern's entries.
 
     `dense` (n, P + 1) has the plain columns in the frame's basis, and the residual at its origin.
     """
-    weighted = _Rows(diags_array(root_weights) @ system.sparse, root_weights[:, None] * dense)
+    weighted = _SplitMatrix(
+        diags_array(root_weights) @ system.sparse, root_weights[:, None] * dense
+    )
     first, second, entry = system.couplings
     single = np.ones(len(dense), dtype=bool)
     single[first] = False
@@ -128,7 +130,9 @@ def shares(
         pairs = weighted.take(first), weighted.take(second)
         found.append(_products(structure, *pairs, len(system.counts) + entry))
     for number, theta in enumerate(anchors.thetas if structure.anchored else (), first_anchor):
-        white = _Rows(*(system.whitened(m, theta, root_weights) for m in (system.sparse, dense)))
+        white = _SplitMatrix(
+            *(system.whitened(m, theta, root_weights) for m in (system.sparse, dense))
+        )
         rows = white.take(slice(system.observed))
         found.append(_products(structure, rows, rows, np.full(system.observed, number)))
 
@@ -138,7 +142,7 @@ def shares(
 
 
 def _products(
-    structure: Structure, left: _Rows, right: _Rows, multiplier: Integers
+    structure: KeptEntries, left: _SplitMatrix, right: _SplitMatrix, multiplier: Integers
 ) -> tuple[Floats, Integers, Integers]:
     """Σ leftᵢ rightᵢᵀ over the rows of each multiplier: values, their entries and multipliers."""
     (count, grouped), width = left.sparse.shape, left.dense.shape[1]

@@ -12,10 +12,10 @@ from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.frame import Frame, Warp, frame_at, irls_weights_at
+from bayesreg.mcmc.frame import RoundCoordinates, ThetaCoordinates, frame_at, irls_weights_at
 from bayesreg.mcmc.native import NativeDensity
-from bayesreg.mcmc.precision import Anchors, Structure, structure_of
-from bayesreg.mcmc.system import System, Tails
+from bayesreg.mcmc.precision import Anchors, KeptEntries, structure_of
+from bayesreg.mcmc.system import RowDistribution, System
 from bayesreg.mcmc.unknowns import Family
 
 _ROUNDS = 40
@@ -35,8 +35,8 @@ class Effort(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    frame: Frame
-    warp: Warp
+    frame: RoundCoordinates
+    warp: ThetaCoordinates
     modes: list[Floats]  # Each one's η, the highest first.
 
     def density(self, kept: Floats | None = None, tune: int = 0) -> NativeDensity:
@@ -48,7 +48,7 @@ class Plan:
         system = self.frame.system
         if system.unknowns.horseshoes:
             return Effort(4000, 500, 0.95)  # Each one is slow to pass between spike and slab.
-        if (system.tails == Tails.LAPLACE).any():
+        if (system.tails == RowDistribution.LAPLACE).any():
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
         if system.tails.any() or self.drops_links:
@@ -71,12 +71,12 @@ class Plan:
         return mode + rng.uniform(-2, 2, len(mode))
 
 
-class _Profile:
+class _ProfileDensity:
     """The log density at ξ = 0, as a function of θ."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: RoundCoordinates) -> None:
         self.frame, self.zeros = frame, np.zeros(len(frame.origin))
-        self.density = frame.density(Warp.identity(frame.system.unknowns.size))
+        self.density = frame.density(ThetaCoordinates.identity(frame.system.unknowns.size))
 
     def depth(self, theta: Floats) -> tuple[float, Floats]:
         """The negated profile and its gradient."""
@@ -159,7 +159,7 @@ def plan(system: System) -> Plan:
 
     profile = found[int(np.argmin(depths))][0]
     for _ in range(2 if structure.anchored else 0):
-        profile = _Profile(replace(profile.frame, anchors=_anchors(profile, modes[0])))
+        profile = _ProfileDensity(replace(profile.frame, anchors=_anchors(profile, modes[0])))
         modes[0] = profile.climb(modes[0])
     centre, axes = modes[0], profile.axes(modes[0])
     below, above = profile.reaches(centre, axes)
@@ -168,10 +168,10 @@ def plan(system: System) -> Plan:
     # With several modes no one skew suits them all.
     skew = np.clip(skew, -0.6 * width, 0.6 * width) if len(modes) == 1 else 0 * skew
     etas = [np.linalg.solve(axes.T, theta - centre) / width for theta in modes]
-    return Plan(profile.frame, Warp(centre, width, skew, axes), etas)
+    return Plan(profile.frame, ThetaCoordinates(centre, width, skew, axes), etas)
 
 
-def _anchors(profile: _Profile, centre: Floats) -> Anchors:
+def _anchors(profile: _ProfileDensity, centre: Floats) -> Anchors:
     """The centre, and two points on each side of it along each axis that reshapes the noise."""
     unknowns, axes = profile.frame.system.unknowns, profile.axes(centre)
     places = unknowns.places_of(*unknowns.priors.noise.shape_parameters)
@@ -186,11 +186,13 @@ def _apart(first: Floats, second: Floats) -> float:
     return float(np.abs(first - second).max(initial=0))
 
 
-def _settle(system: System, structure: Structure, theta: Floats) -> tuple[_Profile, Floats]:
+def _settle(
+    system: System, structure: KeptEntries, theta: Floats
+) -> tuple[_ProfileDensity, Floats]:
     """Build a frame and climb in it, by turns, until neither moves."""
     weights: Floats = np.ones(len(system.target))
     for _ in range(_ROUNDS):
-        profile = _Profile(frame_at(system, structure, theta, weights))
+        profile = _ProfileDensity(frame_at(system, structure, theta, weights))
         before = np.append(theta, np.log(weights))
         weights = irls_weights_at(profile.frame, theta)
         # A correlation soon reaches 1 in floating point, where the climb would stop.

@@ -13,7 +13,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.loops import LoopOp, loop
 
 
-class Pattern(NamedTuple):
+class Sparsity(NamedTuple):
     """Where the factor may be nonzero. A column starts at its diagonal and ends in the border."""
 
     starts: Integers  # (M + 1,): of each column among the entries.

@@ -38,7 +38,7 @@ from bayesreg.specification.rows import GroupRows, Rows
 _NEVER = -300.0  # The log of a ratio that is zero.
 
 
-class Tails(IntEnum):
+class RowDistribution(IntEnum):
     NORMAL = 0
     STUDENT = 1
     LAPLACE = 2
@@ -145,12 +145,12 @@ class System:
         return csr_array((white[rows, slots], (rows, columns)), shape=matrix.shape)
 
 
-class _Part(NamedTuple):
+class _RowStack(NamedTuple):
     """The rows of the data, or of one prior block."""
 
     sparse: csr_array
     dense: Floats  # The plain columns beside the target.
-    tails: Tails
+    tails: RowDistribution
     spreads: Spreads
     spread: Integers
     counts: Integers
@@ -222,7 +222,7 @@ def _noise_spreads(unknowns: ThetaLayout, rows: Rows) -> tuple[Spreads, Integers
             return _spreads(log_sigma, forms - log_sigma, 0.5), which
 
 
-def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _Part:
+def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStack:
     priors, (spreads, spread) = unknowns.priors, _noise_spreads(unknowns, rows)
     counts = np.bincount(spread, minlength=len(spreads.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
@@ -234,18 +234,18 @@ def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _Part:
         dense, groups, spread = compressed(dense, list(rows.groups), spread, root)
     sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
     constant = np.log(root).sum() - (len(rows) - len(dense)) * np.log(2 * np.pi) / 2
-    tails = Tails.STUDENT if priors.likelihood else Tails.NORMAL
-    return _Part(sparse[:, of_groups], dense, tails, spreads, spread, counts, constant)
+    tails = RowDistribution.STUDENT if priors.likelihood else RowDistribution.NORMAL
+    return _RowStack(sparse[:, of_groups], dense, tails, spreads, spread, counts, constant)
 
 
 def _prior_part(
     unknowns: ThetaLayout, block: PriorBlock, of_groups: Integers, of_plain: Integers
-) -> _Part:
+) -> _RowStack:
     priors, size = unknowns.priors, len(block.columns)
     unit = unknowns.log_sigma if priors.scaled else unknowns.constant(0)
     mean: Floats = np.zeros(size)
     root: Floats = np.ones(size)
-    matrix, tails, spreads = priors.w_to_u[block.columns], Tails.NORMAL, _spreads(unit)
+    matrix, tails, spreads = priors.w_to_u[block.columns], RowDistribution.NORMAL, _spreads(unit)
     match block:
         case GaussianBlock():
             mean, root = mean + block.mean, block.root
@@ -256,7 +256,7 @@ def _prior_part(
             matrix = kron(eye_array(size // len(to_stated)), to_stated, format="csr") @ matrix
             spreads = _spreads(unknowns.constant(0))
         case LaplaceBlock():
-            root, tails = block.scale, Tails.LAPLACE
+            root, tails = block.scale, RowDistribution.LAPLACE
         case HorseshoeBlock():
             _, slab, local = horseshoe_names(block)
             spike = unknowns.log_global(block) + unknowns.form(local)
@@ -269,7 +269,9 @@ def _prior_part(
     dense = np.column_stack([matrix[:, of_plain].toarray(), inverse @ mean])
     spread = np.arange(size) % len(spreads.power)
     constant = -np.log(root).sum()
-    return _Part(matrix[:, of_groups], dense, tails, spreads, spread, np.bincount(spread), constant)
+    return _RowStack(
+        matrix[:, of_groups], dense, tails, spreads, spread, np.bincount(spread), constant
+    )
 
 
 def _couplings(unknowns: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Couplings:

@@ -12,7 +12,7 @@ from bayesreg.model_checks.collinearity import collinearity
 from bayesreg.model_checks.findings import CAUTIONS, Finding, Findings
 from bayesreg.model_checks.order import order
 from bayesreg.model_checks.prior_checks import prior_findings
-from bayesreg.model_checks.projection import Projection
+from bayesreg.model_checks.projection import ResidualProjection
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.model_checks.slopes import slopes
 from bayesreg.model_checks.trials import Trials
@@ -80,7 +80,7 @@ def examine(residuals: Residuals) -> list[Finding]:
     """What each check finds. One defect can pass for another, so later ones allow for earlier."""
     if not len(residuals.rows):
         raise BayesregError("There are no complete rows to check the model against.")
-    projection = Projection(residuals)
+    projection = ResidualProjection(residuals)
     conflict, decides = prior_findings(projection)
     causes = ["the prior's pull"] if conflict.warns and projection.spare else []
     places = residuals.examined
@@ -115,7 +115,7 @@ def _allowing_for(causes: list[str], finding: Finding) -> Finding:
     return replace(finding, message=f"Apart from {' and '.join(causes)}, {rest}")
 
 
-def _about_a_better_curve(projection: Projection, bend: Floats) -> Floats:
+def _about_a_better_curve(projection: ResidualProjection, bend: Floats) -> Floats:
     """Standardised errors at the examined rows, free of the prior's pull and of a missed bend."""
     errors = (projection.errors[: len(bend)] - bend) / np.sqrt(1 - projection.leverage)
     return np.asarray(errors / max(float(np.sqrt(np.mean(errors**2))), 1e-3))

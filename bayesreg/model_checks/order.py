@@ -8,7 +8,7 @@ from scipy import special
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, Finding
-from bayesreg.model_checks.projection import Projection
+from bayesreg.model_checks.projection import ResidualProjection
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.model_checks.timeline import timeline
 
@@ -42,7 +42,7 @@ def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
     return Pairs(earlier[paired], later[paired])
 
 
-def order(projection: Projection, pulled: bool, bend: Floats) -> Finding:
+def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding:
     """The correlation of each error with the next, against that in data simulated from the model.
 
     The errors are those of the model as fitted. Where a prior has `pulled` the curve, or a `bend`
@@ -81,7 +81,7 @@ def order(projection: Projection, pulled: bool, bend: Floats) -> Finding:
     return Finding("order", True, message, numbers, fix=fixes.correlate(residuals, line))
 
 
-def _test(projection: Projection, pairs: Pairs, errors: Floats) -> tuple[float, float]:
+def _test(projection: ResidualProjection, pairs: Pairs, errors: Floats) -> tuple[float, float]:
     """The p-value, and how far the correlation is from what fitting the model leaves by itself."""
     simulated = pairs.correlation(projection.replicates)
     excess = float(pairs.correlation(errors) - simulated.mean())

@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, Finding
 from bayesreg.model_checks.inputs import Input
-from bayesreg.model_checks.projection import Projection, orthonormal, without
+from bayesreg.model_checks.projection import ResidualProjection, orthonormal, without
 from bayesreg.model_checks.residuals import Residuals
 
 LEAST_BEND = 0.1  # The size of a missed curve that matters, in noise sds.
@@ -33,7 +33,7 @@ class Pattern(NamedTuple):
     shape: Floats
 
 
-class _Test(NamedTuple):
+class _PatternTest(NamedTuple):
     p: float
     along: Input
     shape: Floats
@@ -55,7 +55,7 @@ def _directions(residuals: Residuals) -> list[Input]:
     return residuals.inputs + curve
 
 
-def _clearest(residuals: Residuals, tests: list[_Test]) -> _Test:
+def _clearest(residuals: Residuals, tests: list[_PatternTest]) -> _PatternTest:
     """The least p, by Bonferroni's rule. An input goes before the curve, which inherits from it."""
     named = [t for t in tests if t.along in residuals.inputs and t.p * len(tests) < LEVEL]
     best = min(named or tests, key=lambda test: test.p)
@@ -68,7 +68,7 @@ def f_test(explained: Floats, count: int, left: Floats, spare: int) -> float:
     return float(special.fdtrc(count, spare, ratio))
 
 
-def curvature(projection: Projection, aside: Integers) -> Pattern:
+def curvature(projection: ResidualProjection, aside: Integers) -> Pattern:
     """F tests of adding a cubic, or some waves, in each numeric input.
 
     The rows set `aside` get a column each: a bend that they alone make is no curve.
@@ -107,7 +107,9 @@ def curvature(projection: Projection, aside: Integers) -> Pattern:
     return Pattern(finding, shape + (projection.errors - errors)[:count])
 
 
-def _bends(projection: Projection, along: Input, span: Floats, errors: Floats) -> Iterator[_Test]:
+def _bends(
+    projection: ResidualProjection, along: Input, span: Floats, errors: Floats
+) -> Iterator[_PatternTest]:
     x, inputs, rows = along.values, projection.residuals.inputs, projection.rows
     if along not in inputs:  # A shrunk curve always leaves a little of itself in the residuals.
         span = orthonormal(np.hstack([span, projection.extend(x[:, None])]), 1e-7)
@@ -127,11 +129,11 @@ def _bends(projection: Projection, along: Input, span: Floats, errors: Floats) -
         p = f_test(shape, count, left, spare - count)
         if p < LEVEL and not _survives_uneven_noise(projection, added, amounts, left):
             p = max(p, LEVEL)
-        yield _Test(p, along, shape[: len(rows)])
+        yield _PatternTest(p, along, shape[: len(rows)])
 
 
 def _survives_uneven_noise(
-    projection: Projection, added: Floats, amounts: Floats, left: Floats
+    projection: ResidualProjection, added: Floats, amounts: Floats, left: Floats
 ) -> bool:
     """Whether the bend is still plain when each row has its own variance (a sandwich test)."""
     count = len(projection.rows)
@@ -154,7 +156,7 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
     return float(x[inside].min()), float(x[inside].max())
 
 
-def noise(projection: Projection, errors: Floats) -> Pattern:
+def noise(projection: ResidualProjection, errors: Floats) -> Pattern:
     """Fligner and Killeen's test along each input. It uses ranks, so outliers do not sway it."""
     residuals, ones = projection.residuals, np.ones(len(errors))
     if len(errors) < 2 * _BIN:
@@ -196,7 +198,7 @@ def _sizes(errors: Floats) -> Floats:
     return np.asarray(sizes - sizes.mean())
 
 
-def _confirmed(projection: Projection, test: _Test) -> _Test:
+def _confirmed(projection: ResidualProjection, test: _PatternTest) -> _PatternTest:
     """Rows that share a fitted mean have errors of like size: in a level of two, of equal size.
 
     So a difference between levels must also stand out from those in data simulated from the model.
@@ -212,7 +214,7 @@ def _confirmed(projection: Projection, test: _Test) -> _Test:
     return test._replace(p=max(test.p, float(p)))
 
 
-def _spreads(sizes: Floats, along: Input) -> Iterator[_Test]:
+def _spreads(sizes: Floats, along: Input) -> Iterator[_PatternTest]:
     """Regress the sizes on the levels, or on a line and on a quartic in the input's rank."""
     fits = []
     if along.levels:
@@ -226,7 +228,7 @@ def _spreads(sizes: Floats, along: Input) -> Iterator[_Test]:
     for shape, count in fits:
         if (spare := len(sizes) - 1 - count) >= _LEAST_SPARE:
             left = sizes - shape
-            yield _Test(f_test(shape, count, left, spare), along, shape)
+            yield _PatternTest(f_test(shape, count, left, spare), along, shape)
 
 
 def _bins(along: Input) -> Integers:

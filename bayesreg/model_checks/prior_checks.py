@@ -17,7 +17,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.model_checks.patterns import f_test
-from bayesreg.model_checks.projection import Projection
+from bayesreg.model_checks.projection import ResidualProjection
 from bayesreg.model_checks.residuals import Residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
@@ -74,7 +74,7 @@ class _Surprise(NamedTuple):
     size: float = 0.0  # That of the coefficient that the rows ask for.
 
 
-def prior_findings(projection: Projection) -> list[Finding]:
+def prior_findings(projection: ResidualProjection) -> list[Finding]:
     residuals = projection.residuals
     terms = log_prior(residuals.priors, residuals.draws)
     # In a hierarchy only the top level is an assumption; the rest is learned.
@@ -87,7 +87,7 @@ def prior_findings(projection: Projection) -> list[Finding]:
     return [clash, decides(residuals, prior, clash)]
 
 
-def conflict(projection: Projection, prior: PowerScaling) -> Finding:
+def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
     """A prior is at odds with the data if they surprise it, and if that changes the answer."""
     residuals = projection.residuals
     kinds = (_coefficient_surprises, _shrinkage_surprises, _scale_surprises)
@@ -141,7 +141,7 @@ def _update(residuals: Residuals) -> _Update:
     return _Update(columns, mean, variance, after.mean, after.sd**2)
 
 
-def _pulls(projection: Projection) -> Iterator[_Surprise]:
+def _pulls(projection: ResidualProjection) -> Iterator[_Surprise]:
     """An F test of how much better the rows would be fitted with no prior on the coefficients.
 
     A prior that flattens the curve also inflates σ, which hides it from the other tests.

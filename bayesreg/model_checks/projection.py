@@ -28,7 +28,7 @@ _WEAKEST_PRIOR = 1e-12  # As a share of a column's sum of squares. Any less is l
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class ResidualProjection:
     residuals: Residuals
 
     @cached_property

@@ -10,7 +10,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.model_checks import fixes
 from bayesreg.model_checks.findings import LEVEL, Finding
 from bayesreg.model_checks.inputs import Input
-from bayesreg.model_checks.projection import Projection
+from bayesreg.model_checks.projection import ResidualProjection
 
 LEAST_SPREAD = 0.15
 """Of what the differences between slopes add to the errors, in noise sds."""
@@ -19,14 +19,14 @@ _LEAST_SPARE = 8
 _MOST_PAIRS = 60
 
 
-class _Test(NamedTuple):
+class _SlopeTest(NamedTuple):
     p: float
     size: float
     along: Input
     by: Input
 
 
-def slopes(projection: Projection, bend: Floats) -> Finding:
+def slopes(projection: ResidualProjection, bend: Floats) -> Finding:
     """Whether the errors of each level tilt together, more than in simulated data."""
     residuals = projection.residuals
     pairs = [
@@ -54,7 +54,9 @@ def slopes(projection: Projection, bend: Floats) -> Finding:
     return Finding("slopes", True, message, numbers, (along.name, by.name), fix=fix)
 
 
-def _tilts(projection: Projection, errors: Floats, along: Input, by: Input) -> Iterator[_Test]:
+def _tilts(
+    projection: ResidualProjection, errors: Floats, along: Input, by: Input
+) -> Iterator[_SlopeTest]:
     """Σ xᵢeᵢxⱼeⱼ over pairs of rows in one level, with x centred within the level."""
     _, level, counts = np.unique(by.values, return_inverse=True, return_counts=True)
     centred = along.values - (np.bincount(level, along.values) / counts)[level]
@@ -77,4 +79,4 @@ def _tilts(projection: Projection, errors: Floats, along: Input, by: Input) -> I
     sd = simulated.std() * max(float(x**2 @ errors**2 / np.mean(errors**2)), 1)
     df = max(levels - 1, 1)
     p = special.chdtrc(df, max(df + excess / sd * np.sqrt(2 * df), 0))
-    yield _Test(float(p), float(np.sqrt(max(excess, 0) * levels / len(x))), along, by)
+    yield _SlopeTest(float(p), float(np.sqrt(max(excess, 0) * levels / len(x))), along, by)

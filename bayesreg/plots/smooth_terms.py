@@ -30,7 +30,7 @@ _MOST_POINTS = 5_000
 _MOST_PANELS = 40
 _MOST_THIN_CURVES = 100
 
-type _Residuals = Mapping[str | None, PartialResiduals]
+type _ResidualsByLevel = Mapping[str | None, PartialResiduals]
 
 
 def smooths(
@@ -71,7 +71,9 @@ def smooths(
     return axes
 
 
-def _centred(result: Result, w: Floats, call: Smoothed, residuals: _Residuals) -> _Residuals:
+def _centred(
+    result: Result, w: Floats, call: Smoothed, residuals: _ResidualsByLevel
+) -> _ResidualsByLevel:
     """The residuals about each curve as it is drawn."""
     design, means = with_formula(result.design), basis_means(result, call)
     # Residuals divided by a number that may be near zero would swamp its curve.
@@ -109,7 +111,7 @@ def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
 
 
 def _draw_curves(
-    ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, residuals: _Residuals
+    ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, residuals: _ResidualsByLevel
 ) -> None:
     by, lines = level_name(design, call), []
     levels = list(curves.index.unique(by)) if by else [None]
@@ -142,7 +144,7 @@ def _draw_surface(
     call: Smoothed,
     level: str | None,
     curves: pd.DataFrame,
-    residuals: _Residuals,
+    residuals: _ResidualsByLevel,
 ) -> None:
     heights = (curves if level is None else curves.loc[level])["mean"].unstack()
     reach = float(heights.abs().max(axis=None)) or 1.0

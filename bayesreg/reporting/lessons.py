@@ -292,13 +292,13 @@ def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
             yield f"The noise of each row follows from that of earlier rows (ARMA), with {values}."
 
 
-class Share(NamedTuple):
+class VarianceShare(NamedTuple):
     name: str
     percent: float
     text: str
 
 
-def shares_of_variance(subject: Subject) -> list[Share]:
+def shares_of_variance(subject: Subject) -> list[VarianceShare]:
     """How the variance among the rows divides between the plain terms, each group and the noise."""
     rows, residuals = subject.rows, subject.residuals
     if not rows.groups:
@@ -314,4 +314,4 @@ def shares_of_variance(subject: Subject) -> list[Share]:
     variances["Noise"] = subject.observations(len(w)).variance.mean(axis=1)
     total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
     ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
-    return [Share(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]
+    return [VarianceShare(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]

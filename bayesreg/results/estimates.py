@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Estimate(Public):
+class _PointEstimate(Public):
     __public__: ClassVar[tuple[str, ...]] = ("coef", "predict", "rows_used", "rows_dropped")
 
     design: AnyDesign
@@ -75,7 +75,7 @@ class _Estimate(Public):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LeastSquares(_Estimate):
+class LeastSquares(_PointEstimate):
     """What `least_squares` gives. RSS stands for Σ weightᵢ (tᵢ − wᵀφᵢ)²."""
 
     __public__ = (
@@ -127,7 +127,7 @@ class LeastSquares(_Estimate):
         return (self._log_weights - self.rows_used * per_row) / 2
 
     @property
-    def _norm(self) -> str:
+    def norm_in_words(self) -> str:
         return "least norm" + " for columns of unit length" * self._solution.rescaled
 
     def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
@@ -140,12 +140,14 @@ class LeastSquares(_Estimate):
             f"Rank {self.rank} of {len(errors)}; condition number {self.condition_number:.3g}.",
         ]
         if self.dependent:
-            notes.append(f"Dependent columns, given the {self._norm}: {listing(self.dependent)}.")
+            notes.append(
+                f"Dependent columns, given the {self.norm_in_words}: {listing(self.dependent)}."
+            )
         return f"Least squares of {self._subject}", pd.DataFrame(text, list(self.names)), notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Penalized(_Estimate):
+class Penalized(_PointEstimate):
     """What `penalized` gives: the fit at one `strength`, and the `path` through the others."""
 
     __public__ = ("strength", "q", "local", "path", "cross_validation")
@@ -219,7 +221,8 @@ def least_squares(
         warn(
             f"The rows do not determine the coefficients of {listing(fit.dependent)}: the rank is "
             f"{fit.rank} of {len(solution.coef)} columns. They are the solution of "
-            f"{fit._norm}, and mean little one by one. Drop a column, or add a penalty or prior."
+            f"{fit.norm_in_words}, and mean little one by one. "
+            "Drop a column, or add a penalty or prior."
         )
     return fit
 

@@ -11,7 +11,7 @@ from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.public import Public
 
-type Inputs = str | Sequence[str]
+type InputNames = str | Sequence[str]
 type At = Mapping[str, Any] | None
 
 
@@ -24,7 +24,7 @@ class Questions(Public):
     )
 
     def means(
-        self: Answerable, terms: Inputs, *, at: At = None, prob: float = 0.95
+        self: Answerable, terms: InputNames, *, at: At = None, prob: float = 0.95
     ) -> pd.DataFrame:
         """Marginal means: the curve at each level of `terms`, averaged over the other inputs.
 
@@ -46,9 +46,9 @@ class Questions(Public):
 
     def differences(
         self: Answerable,
-        term: Inputs,
+        term: InputNames,
         *,
-        by: Inputs | None = None,
+        by: InputNames | None = None,
         slope: str | None = None,
         at: At = None,
         prob: float = 0.95,
@@ -69,7 +69,7 @@ class Questions(Public):
         return means.differences(self, term, by, slope, at, prob)
 
     def slopes(
-        self: Answerable, x: str, *, by: Inputs | None = None, at: At = None, prob: float = 0.95
+        self: Answerable, x: str, *, by: InputNames | None = None, at: At = None, prob: float = 0.95
     ) -> pd.DataFrame:
         """The derivative of the curve in the input `x`, for each level of `by`.
 
@@ -143,7 +143,7 @@ class Questions(Public):
 
     def optimum(
         self: Answerable,
-        inputs: Inputs,
+        inputs: InputNames,
         *,
         goal: str = "max",
         within: Any = None,

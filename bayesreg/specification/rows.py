@@ -33,7 +33,7 @@ class GroupTerm:
         return self.start + np.arange(count).reshape(-1, len(self.effects))
 
 
-class Tier(NamedTuple):
+class DerivedColumns(NamedTuple):
     """Some derived columns, and those of lower order that read no other input."""
 
     columns: Integers
@@ -68,7 +68,9 @@ class Layout:
     tied: tuple[tuple[int, ...], ...] = ()
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
-    tiers: tuple[Tier, ...] = field(default=(), compare=False)  # From the lowest order up.
+    tiers: tuple[DerivedColumns, ...] = field(
+        default=(), compare=False
+    )  # From the lowest order up.
     # By term, for every smooth but those with shared=True, which are group terms.
     curves: Mapping[str, tuple[SmoothCurve, ...]] = field(default_factory=dict, compare=False)
 

@@ -22,35 +22,35 @@ from bayesreg.storage.records import RecordReader, row_index
 
 type Count = Annotated[int, Meta(ge=0, lt=2**63 - 1)]
 type Member = str
-type Table = dict[str, Any]
+type JsonObject = dict[str, Any]
 
 
-class Block(Struct, tag_field="kind"):
+class Block1(Struct, tag_field="kind"):
     label: str
     columns: list[Count]
     text: str
 
 
-class FlatBlock(Block, tag="flat"):
+class FlatBlock1(Block1, tag="flat"):
     pass
 
 
-class NormalBlock(Block, tag="normal"):
+class NormalBlock1(Block1, tag="normal"):
     mean: Member
     root: Member
 
 
-class LearnedBlock(Block, tag="learned"):
+class LearnedBlock1(Block1, tag="learned"):
     mean: Member
-    scale: Table
+    scale: JsonObject
     scale_name: str
 
 
-class LaplaceBlock(Block, tag="laplace"):
+class LaplaceBlock1(Block1, tag="laplace"):
     scale: Member
 
 
-class HorseshoeBlock(Block, tag="horseshoe"):
+class HorseshoeBlock1(Block1, tag="horseshoe"):
     spread: Member
     sparsity: float
     slab_scale: float
@@ -64,16 +64,16 @@ class Centring(Struct):
 
 class VaryingNoise(Struct):
     centre: Member
-    prior: NormalBlock
+    prior: NormalBlock1
 
 
 class Priors1(Struct):
-    blocks: list[FlatBlock | NormalBlock | LearnedBlock | LaplaceBlock | HorseshoeBlock]
-    noise: Table
+    blocks: list[FlatBlock1 | NormalBlock1 | LearnedBlock1 | LaplaceBlock1 | HorseshoeBlock1]
+    noise: JsonObject
     scaled_by_noise: bool
     centring: Centring | None
     varying_noise: VaryingNoise | None
-    likelihood: Table | None
+    likelihood: JsonObject | None
     from_data: bool
 
 
@@ -92,7 +92,7 @@ class Exact1(Struct):
 class Draws1(Struct):
     posterior: dict[str, Member]
     sample_stats: dict[str, Member]
-    settings: Table
+    settings: JsonObject
     design_matrix: Member
     response: Member
     weights: Member | None
@@ -193,17 +193,17 @@ def _priors(saved: Priors1, design: AnyDesign, reader: RecordReader) -> resolved
     )
 
 
-def _block(block: Block, reader: RecordReader) -> resolved.PriorBlock:
+def _block(block: Block1, reader: RecordReader) -> resolved.PriorBlock:
     common = block.label, np.array(block.columns, dtype=int), block.text
     match block:
-        case NormalBlock(mean=mean, root=root):
+        case NormalBlock1(mean=mean, root=root):
             return resolved.GaussianBlock(*common, reader.array(mean), reader.array(root))
-        case LearnedBlock(mean=mean, scale=prior, scale_name=name):
+        case LearnedBlock1(mean=mean, scale=prior, scale_name=name):
             scale = Scale(name, _stated(prior, ScalePrior, reader))
             return resolved.LearnedBlock(*common, reader.array(mean), scale)
-        case LaplaceBlock(scale=scales):
+        case LaplaceBlock1(scale=scales):
             return resolved.LaplaceBlock(*common, reader.array(scales))
-        case HorseshoeBlock(spread=spread):
+        case HorseshoeBlock1(spread=spread):
             sizes = block.sparsity, block.slab_scale, block.slab_df
             return resolved.HorseshoeBlock(*common, reader.array(spread), *sizes)
     return resolved.FlatBlock(*common)

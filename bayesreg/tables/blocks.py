@@ -13,7 +13,7 @@ from bayesreg.tables.table import Table
 
 CHUNK_ROWS = 65_536
 
-type Cells = Any
+type ColumnCells = Any
 """Part of one column: a NumPy, pandas or Arrow array."""
 
 
@@ -21,7 +21,7 @@ class Block(NamedTuple):
     """Consecutive rows, and the share of their table that has been read with them."""
 
     rows: pd.Index
-    columns: list[Cells]
+    columns: list[ColumnCells]
     done: float
 
     def filter(self, keep: Flags) -> "Block":

@@ -13,14 +13,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bayesreg.tables.blocks import Cells
+from bayesreg.tables.blocks import ColumnCells
 from bayesreg.tables.labels import as_label
 
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 _TRUTH_TYPES = {bool, np.bool_}
 
 
-def to_arrow(cells: Cells, *, as_labels: bool = False) -> pa.Array:
+def to_arrow(cells: ColumnCells, *, as_labels: bool = False) -> pa.Array:
     """One Arrow array. Raises TypeError, ValueError or Arrow's error if there can be none."""
     if isinstance(cells, pd.arrays.PeriodArray):
         cells = cells.to_timestamp()

@@ -12,12 +12,12 @@ import pyarrow as pa
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Kind, Wanted, joint_zone
 from bayesreg.tables.blocks import Part
-from bayesreg.tables.columns import Findings, UnknownDateOrder
+from bayesreg.tables.columns import ColumnHistory, UnknownDateOrder
 from bayesreg.tables.frames import PandasFrame
 from bayesreg.tables.reader import Opener, Reader
 from bayesreg.tables.sources import open_source
 
-type Outcome[T] = tuple[dict[tuple[str, Kind], Findings], T | UnknownDateOrder]
+type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T | UnknownDateOrder]
 """What each column was found to hold; and the summary, unless it must wait for other partitions."""
 
 
@@ -38,7 +38,7 @@ class SpreadReader(Reader):
         blank = Reader([])
         blank.sought, blank.followed = self.sought, self.followed
         orders = {key: found.day_first for key, found in self.findings.items()}
-        blank.findings = {key: Findings(day_first=orders.get(key)) for key in wanted.items()}
+        blank.findings = {key: ColumnHistory(day_first=orders.get(key)) for key in wanted.items()}
         # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
         leaf = delayed(partial(_summarise, blank, dict(wanted), summarise, merge))
         join = delayed(partial(_merge, merge))
@@ -145,7 +145,7 @@ def _merge[T](merge: Callable[[T, T], T], first: Outcome[T], second: Outcome[T])
     return findings, later if isinstance(later, UnknownDateOrder) else merge(earlier, later)
 
 
-def _joined(name: str, first: Findings, second: Findings) -> Findings:
+def _joined(name: str, first: ColumnHistory, second: ColumnHistory) -> ColumnHistory:
     if first.form and second.form and first.form != second.form:
         raise BayesregError(
             f"Column {name!r} holds {first.form} in one partition and {second.form} in another. "
@@ -161,7 +161,7 @@ def _joined(name: str, first: Findings, second: Findings) -> Findings:
     zones = [zone for zone in (first.zone, second.zone) if zone is not None]
     day_first = second.day_first if first.day_first is None else first.day_first
     zone = joint_zone(*zones) if zones else None
-    return Findings(first.form or second.form, labels, day_first, zone, doubts)
+    return ColumnHistory(first.form or second.form, labels, day_first, zone, doubts)
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
-from bayesreg.tables.blocks import Cells, Part
+from bayesreg.tables.blocks import ColumnCells, Part
 from bayesreg.tables.cells import simplified, to_arrow
-from bayesreg.tables.labels import Labels
+from bayesreg.tables.labels import SeenLabels
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
 
@@ -33,17 +33,17 @@ class UnknownDateOrder(BayesregError):
 
 
 @dataclass
-class Findings:
+class ColumnHistory:
     """What a column's earlier rows held, in this table or in the ones before it."""
 
     form: Form | None = None
-    labels: Labels = field(default_factory=Labels)
+    labels: SeenLabels = field(default_factory=SeenLabels)
     day_first: bool | None = None  # Of frames alone; each file has its own notation.
     zone: str | None = None  # As in `Conventions.zones`, if the column holds times.
     doubts: dict[str, str] = field(default_factory=dict)  # The first warning on each subject.
 
 
-class Column:
+class ColumnReader:
     """A reader of one wanted column in one table. `every_cell` gives the column from its start."""
 
     def __init__(
@@ -51,9 +51,9 @@ class Column:
         part: Part,
         name: str,
         kind: Kind,
-        findings: Findings,
+        findings: ColumnHistory,
         followed: Conventions,
-        every_cell: Callable[[], Iterator[Cells]],
+        every_cell: Callable[[], Iterator[ColumnCells]],
     ) -> None:
         self.part, self.style = part, part.style
         self.name, self.kind = name, kind
@@ -67,7 +67,7 @@ class Column:
         self.rows: pd.Index
         self.levels: tuple[Any, NDArray[np.int_], pd.CategoricalDtype] | None = None
 
-    def read(self, cells: Cells, rows: pd.Index) -> Any:
+    def read(self, cells: ColumnCells, rows: pd.Index) -> Any:
         """Convert a block's cells to float64, datetime64 or a Categorical."""
         self.rows = rows
         values = self._convert(cells)
@@ -108,7 +108,7 @@ class Column:
         codes = notation.read_numbers(pa.array(declared), self.style.chosen("decimal") or ".")
         return list(codes[~np.isnan(codes)])
 
-    def _convert(self, cells: Cells) -> Any:
+    def _convert(self, cells: ColumnCells) -> Any:
         if isinstance(cells, np.ndarray) and cells.ndim > 1:
             raise self._unusable("several values in each row")
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and self.kind != "label":
@@ -221,7 +221,7 @@ class Column:
             return list(on_clock(utc, self._zone(values.type.tz)))
         return list(values.to_pylist())
 
-    def _clean(self, cells: Cells) -> Text:
+    def _clean(self, cells: ColumnCells) -> Text:
         """Text in which to look for numbers and dates, with the missing values null."""
         usual = frozenset({""}) if self.style.typed else notation.MISSING_NUMBERS
         text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string()))

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError
 from bayesreg.tables import blocks
-from bayesreg.tables.blocks import Block, Cells, Part, Style, spans, tidy_name
+from bayesreg.tables.blocks import Block, ColumnCells, Part, Style, spans, tidy_name
 from bayesreg.tables.cells import simplified
 from bayesreg.tables.table import Table
 
 
-class Frame(Part):
+class MemoryTable(Part):
     """A table in memory. Only the columns that are asked for are touched."""
 
     def __init__(self, data: Any, names: Sequence[object], rows: pd.Index) -> None:
@@ -23,7 +23,7 @@ class Frame(Part):
         self.names = [tidy_name(name) for name in names]
         self.rows = rows
 
-    def column(self, position: int) -> Cells:
+    def column(self, position: int) -> ColumnCells:
         return self.data[position]
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
@@ -34,32 +34,32 @@ class Frame(Part):
             yield Block(self.rows[span], [column[span] for column in columns], done)
 
 
-class PandasFrame(Frame):
+class PandasFrame(MemoryTable):
     def __init__(self, frame: pd.DataFrame) -> None:
         self.keys = frame.columns.tolist()
         super().__init__(frame, self.keys, frame.index.to_flat_index().rename("row"))
 
-    def column(self, position: int) -> Cells:
+    def column(self, position: int) -> ColumnCells:
         return _cells(self.data[self.keys[position]])
 
 
-class ArrowFrame(Frame):
+class ArrowFrame(MemoryTable):
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         super().__init__(table, table.schema.names, _count(len(table)))
 
-    def column(self, position: int) -> Cells:
+    def column(self, position: int) -> ColumnCells:
         return _from_arrow(self.data.column(position), self.data.schema, position)
 
 
-class PolarsFrame(Frame):
+class PolarsFrame(MemoryTable):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame, frame.columns, _count(len(frame)))
 
-    def column(self, position: int) -> Cells:
+    def column(self, position: int) -> ColumnCells:
         return _cells(self.data.to_series(position))
 
 
-def as_frame(data: object) -> Frame | None:
+def as_frame(data: object) -> MemoryTable | None:
     """Wrap any table in memory; None if this is not one."""
     if isinstance(data, pd.DataFrame):
         return PandasFrame(data)
@@ -92,7 +92,7 @@ def _is_row(row: object) -> bool:
     )
 
 
-def _from_columns(data: dict[Any, Any]) -> Frame:
+def _from_columns(data: dict[Any, Any]) -> MemoryTable:
     """Read a dict of columns, in which a lone value stands for every row."""
     columns = {name: value for name, value in data.items() if pd.api.types.is_list_like(value)}
     if any(isinstance(column, pd.Series | Mapping) for column in columns.values()):
@@ -107,10 +107,10 @@ def _from_columns(data: dict[Any, Any]) -> Frame:
         raise BayesregError(f"Every column needs the same number of values, but {sizes}.")
     length = next(iter(lengths), 1 if data else 0)
     cells = [columns[name] if name in columns else np.full(length, data[name]) for name in data]
-    return Frame(cells, list(data), _count(length))
+    return MemoryTable(cells, list(data), _count(length))
 
 
-def _cells(column: Any) -> Cells:
+def _cells(column: Any) -> ColumnCells:
     if isinstance(column, pd.Series | pd.Index):
         return column.values if isinstance(column.dtype, np.dtype) else column.array
     if isinstance(column, np.ma.MaskedArray):
@@ -127,7 +127,7 @@ def _cells(column: Any) -> Cells:
     return column if isinstance(column, pa.ChunkedArray) else _cells(pd.Series(list(column)))
 
 
-def _from_arrow(cells: Cells, schema: pa.Schema, position: int) -> Cells:
+def _from_arrow(cells: ColumnCells, schema: pa.Schema, position: int) -> ColumnCells:
     """Restore a pandas Categorical, whose order is the user's even when it is not `ordered`.
 
     Parquet keeps the order of text categories alone, and stores others as their plain values.

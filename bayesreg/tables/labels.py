@@ -87,7 +87,7 @@ def _spell(value: Any, *, commas: bool) -> tuple[str, str, str]:
     return written, label, _folded(label)
 
 
-class Labels:
+class SeenLabels:
     """The labels that a column has shown so far."""
 
     def __init__(self) -> None:
@@ -126,9 +126,9 @@ class Labels:
         self._check_na()
         return pc.if_else(given, found.folded, None) if case == "lower" else labels
 
-    def joined(self, later: "Labels", column: str, doubts: dict[str, str]) -> "Labels":
+    def joined(self, later: "SeenLabels", column: str, doubts: dict[str, str]) -> "SeenLabels":
         """These labels and those of later rows, which were read elsewhere."""
-        both = Labels()
+        both = SeenLabels()
         both.spellings, both.style = self.spellings, later.style
         both.code, both.place_of_na = self.code or later.code, self.place_of_na or later.place_of_na
         both._check_na()

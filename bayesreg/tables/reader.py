@@ -10,9 +10,9 @@ import pyarrow as pa
 from bayesreg.common.progress import bar
 from bayesreg.errors import warn
 from bayesreg.specification.source import Conventions, Kind, Wanted
-from bayesreg.tables.blocks import Block, Cells, Part, tidy_name
+from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.body import SavedTable, Sums
-from bayesreg.tables.columns import Column, Findings
+from bayesreg.tables.columns import ColumnHistory, ColumnReader
 
 type Opener = Callable[[Collection[str]], Part]
 """Opens a table, given the names to look for in it."""
@@ -25,7 +25,7 @@ class Reader:
         self.openers = openers
         self.sought: Collection[str] = ()  # The columns of the model that the rows are for.
         self.followed = Conventions()  # Those of the fit that the rows are for.
-        self.findings: dict[tuple[str, Kind], Findings] = {}
+        self.findings: dict[tuple[str, Kind], ColumnHistory] = {}
         self.warned: set[str] = set()
 
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
@@ -97,7 +97,7 @@ class Reader:
     def _convert(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         sought, openers = {*self.sought, *wanted}, self.openers_for(wanted)
         for key in wanted.items():
-            self.findings.setdefault(key, Findings())
+            self.findings.setdefault(key, ColumnHistory())
         with bar("Reading", len(openers)) as advance:
             for opener in openers:
                 part, done, sums = opener(sought), 0.0, Sums()
@@ -115,11 +115,11 @@ class Reader:
                 if isinstance(part, SavedTable) and part.table.totals != "keep":
                     sums.check(part.table, part.unit)
 
-    def _column(self, part: Part, name: str, kind: Kind) -> Column:
+    def _column(self, part: Part, name: str, kind: Kind) -> ColumnReader:
         every_cell = partial(self._every_cell, part, name)
-        return Column(part, name, kind, self.findings[name, kind], self.followed, every_cell)
+        return ColumnReader(part, name, kind, self.findings[name, kind], self.followed, every_cell)
 
-    def _every_cell(self, part: Part, name: str) -> Iterator[Cells]:
+    def _every_cell(self, part: Part, name: str) -> Iterator[ColumnCells]:
         """A whole column. Frames are pieces of one table, but each file has its own notation."""
         frames = (opener([name]) for opener in self.openers_for([name]))
         for each in frames if part.style.typed else [part]:
@@ -134,7 +134,7 @@ class Reader:
         return pd.DataFrame(columns, index=rows, copy=False)
 
 
-def _as_kept(cells: Cells) -> Any:
+def _as_kept(cells: ColumnCells) -> Any:
     """Hand cells to pandas with no change of type, such as integers to floats around a null."""
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells

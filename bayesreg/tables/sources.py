@@ -23,8 +23,8 @@ import pyarrow as pa
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
-from bayesreg.tables.blocks import Cells, Part
-from bayesreg.tables.frames import Frame, Parquet, as_frame, comes_from
+from bayesreg.tables.blocks import ColumnCells, Part
+from bayesreg.tables.frames import MemoryTable, Parquet, as_frame, comes_from
 from bayesreg.tables.reader import Opener, Reader
 from bayesreg.tables.table import Table
 from bayesreg.tables.text import TextFile
@@ -125,7 +125,7 @@ class Spool:
                 "Set TMPDIR to a folder with room for it."
             ) from error
 
-    def add(self, frame: Frame) -> Opener:
+    def add(self, frame: MemoryTable) -> Opener:
         # Pickle keeps every column's type as it is, and reads back only what was written here.
         columns = []
         for position in range(len(frame.names)):
@@ -144,8 +144,8 @@ class Spool:
             return cast(Part, pickle.load(file))
 
 
-class _Spooled(Frame):
-    def column(self, position: int) -> Cells:
+class _Spooled(MemoryTable):
+    def column(self, position: int) -> ColumnCells:
         return pickle.loads(self.data[position])
 
 

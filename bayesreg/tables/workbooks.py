@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError, listing, suggestion, warn
 from bayesreg.tables import layout, notation
-from bayesreg.tables.blocks import Block, Cells, Style
+from bayesreg.tables.blocks import Block, ColumnCells, Style
 from bayesreg.tables.body import SavedTable
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.layout import Row
@@ -63,7 +63,7 @@ class Sheet(SavedTable):
     def written(self, positions: Sequence[int]) -> Iterator[Block]:
         return (self.select(block, positions) for block in self.shown)
 
-    def _column(self, position: int, lines: Sequence[int]) -> Cells:
+    def _column(self, position: int, lines: Sequence[int]) -> ColumnCells:
         cells = [self.grid[line - 1][position] for line in lines]
         if all(isinstance(cell, str) for cell in cells):
             return pa.array(cells, pa.string())

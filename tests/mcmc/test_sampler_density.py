@@ -115,7 +115,9 @@ def arbitrary_frame(priors, rows, rng):
     structure = precision.structure_of(restated)
     chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), weights)
     axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
-    warp = frame.Warp(*rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes)
+    warp = frame.ThetaCoordinates(
+        *rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes
+    )
     return chosen, chosen.density(warp)
 
 
@@ -165,7 +167,7 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
     weights = np.ones(len(restated.target))
     chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), weights)
     x = np.random.default_rng(0).normal(size=size + len(priors.names))
-    gradient = chosen.density(frame.Warp.identity(size))(x)[1]
+    gradient = chosen.density(frame.ThetaCoordinates.identity(size))(x)[1]
     np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)
 
 

@@ -21,7 +21,7 @@ MOST_FOLDED = 100
 _UNRELIABLE_K = 0.7
 
 
-class Bar(NamedTuple):
+class IntervalBar(NamedTuple):
     """An interval and its centre, in hundredths of a line's own scale."""
 
     low: float
@@ -29,15 +29,15 @@ class Bar(NamedTuple):
     high: float
 
 
-class Estimate(NamedTuple):
+class EstimateLine(NamedTuple):
     name: str
     sides: list[tuple[str, str, str]]  # The mean, the sd and the interval: exact, then sampled.
-    bars: list[Bar]
+    bars: list[IntervalBar]
     zero: float | None
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     """Lines of text under a header. The first cell of each line names it."""
 
     header: list[str]
@@ -46,7 +46,7 @@ class Grid:
     flagged: frozenset[int] = frozenset()
 
 
-def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
+def estimates(subject: Subject) -> tuple[list[EstimateLine], list[EstimateLine]]:
     """What can be read alone, with the other unknowns; and the coefficients of bases and groups."""
     plain = subject.readable[:MOST_SHOWN]
     folded = np.setdiff1d(np.arange(len(subject.draws.names)), plain)[:MOST_FOLDED]
@@ -58,17 +58,17 @@ def estimates(subject: Subject) -> tuple[list[Estimate], list[Estimate]]:
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
 
-    def estimate(place: int) -> Estimate:
+    def estimate(place: int) -> EstimateLine:
         lines = [side.iloc[place] for side in sides]
         texts = [line.map(lambda x: display.to_spread(x, spreads.iloc[place])) for line in lines]
         cells = [(t["mean"], t["sd"], f"{t['lower']} to {t['upper']}") for t in texts]
-        return Estimate(first.index[place], cells, *_bars(lines))
+        return EstimateLine(first.index[place], cells, *_bars(lines))
 
     found = list(map(estimate, range(len(first))))
     return found[: len(plain)] + found[len(columns) :], found[len(plain) : len(columns)]
 
 
-def _bars(lines: list[pd.Series]) -> tuple[list[Bar], float | None]:
+def _bars(lines: list[pd.Series]) -> tuple[list[IntervalBar], float | None]:
     low, high = min(line["lower"] for line in lines), max(line["upper"] for line in lines)
     if not 0 < high - low < np.inf:
         return [], None
@@ -76,7 +76,9 @@ def _bars(lines: list[pd.Series]) -> tuple[list[Bar], float | None]:
     def place(value: float) -> float:
         return round(25 + 50 * float((value - low) / (high - low)), 1)
 
-    bars = [Bar(*(place(line[key]) for key in ("lower", "mean", "upper"))) for line in lines]
+    bars = [
+        IntervalBar(*(place(line[key]) for key in ("lower", "mean", "upper"))) for line in lines
+    ]
     return bars, place(0) if 0 <= place(0) <= 100 else None
 
 
@@ -95,7 +97,7 @@ def _number(value: float, pattern: str) -> str:
     return format(value, pattern) if np.isfinite(value) else "–"
 
 
-def health(subject: Subject) -> Grid:
+def health(subject: Subject) -> TextTable:
     table = _by_ess(subject.health.table)
     patterns = (".3f", ",.0f", ",.0f", ".2g")
     lines = [[name, *map(_number, row, patterns)] for name, *row in table[:MOST_LINES].itertuples()]
@@ -107,14 +109,14 @@ def health(subject: Subject) -> Grid:
         f"MCSE is the Monte Carlo standard error of the mean.{_cut(len(table))}"
     )
     header = ["", "R̂", "Bulk ESS", "Tail ESS", "MCSE"]
-    return Grid(header, lines, note, frozenset(np.flatnonzero(~sound).tolist()))
+    return TextTable(header, lines, note, frozenset(np.flatnonzero(~sound).tolist()))
 
 
 def _cut(count: int) -> str:
     return f" These are the first {MOST_LINES} of {count:,}." if count > MOST_LINES else ""
 
 
-def tests(subject: Subject) -> Grid | None:
+def tests(subject: Subject) -> TextTable | None:
     if not subject.verdict or (table := subject.verdict.table).empty:
         return None
     table = table.iloc[np.argsort(-(table["z"].abs() / table["limit"]).to_numpy(), kind="stable")]
@@ -134,10 +136,10 @@ def tests(subject: Subject) -> Grid | None:
         f"fails if the size of z passes its limit.{_cut(len(table))}"
     )
     header = ["", "Statistic", "Exact", "MCMC", "z", "Limit"]
-    return Grid(header, lines, note, frozenset(np.flatnonzero(~table["passed"]).tolist()))
+    return TextTable(header, lines, note, frozenset(np.flatnonzero(~table["passed"]).tolist()))
 
 
-def leave_one_out_scores(subject: Subject) -> Grid:
+def leave_one_out_scores(subject: Subject) -> TextTable:
     loo = subject.residuals.exact_loo if subject.fit else subject.drawn.loo()
     figures = [display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se)]
     line = ["Exact" if subject.fit else "Estimated from the draws", *figures]
@@ -154,4 +156,4 @@ def leave_one_out_scores(subject: Subject) -> Grid:
         note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
     if loo.from_data:
         note += " The default priors or the basis came from all the rows, and were held fixed."
-    return Grid(["", "elpd", "Standard error"], [line], f"{note} {subject.subsample}")
+    return TextTable(["", "elpd", "Standard error"], [line], f"{note} {subject.subsample}")

@@ -15,7 +15,7 @@ import numpy as np
 from bayesreg.specification.formula import bases, standard
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.expressions import Expression
-from bayesreg.specification.rows import Tier
+from bayesreg.specification.rows import DerivedColumns
 
 _NONLINEAR = 0.5  # What a function adds to the order of its argument: log(x) is above x.
 
@@ -57,7 +57,7 @@ class Hierarchy:
             self.tied += _tied(start, factors)
             start += len(degrees)
 
-    def tiers(self, without: Iterable[Sequence[int]]) -> tuple[Tier, ...]:
+    def tiers(self, without: Iterable[Sequence[int]]) -> tuple[DerivedColumns, ...]:
         """The columns that have others below them, from the lowest order up."""
         degrees = dict(self.degrees)
         for column in chain.from_iterable(without):
@@ -77,7 +77,9 @@ class Hierarchy:
 
         ordered = sorted(alike, key=lambda degree: degree.order)
         found = ((alike[degree], sorted(below(degree))) for degree in ordered)
-        return tuple(Tier(np.array(columns), np.array(lower)) for columns, lower in found if lower)
+        return tuple(
+            DerivedColumns(np.array(columns), np.array(lower)) for columns, lower in found if lower
+        )
 
 
 def _tied(start: int, factors: Sequence[Factor]) -> list[tuple[int, ...]]:

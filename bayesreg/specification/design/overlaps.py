@@ -12,11 +12,11 @@ from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Polynomial, Spline
 from bayesreg.specification.formula.expressions import Expression
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.formula.smooths import Part, Smooth
+from bayesreg.specification.formula.smooths import ColumnKinds, Smooth
 from bayesreg.specification.formula.standard import BSplines, Center, Poly
 from bayesreg.specification.formula.transform import Transform
 
-type _Product = frozenset[tuple[str, str]]
+type _Signature = frozenset[tuple[str, str]]
 """Some columns, by what they are a product of: (input, "line"), (input, "wiggles") and so on."""
 
 _HOLD_A_LINE = Center | Polynomial | Poly | Spline | BSplines
@@ -63,7 +63,7 @@ def _line(factor: Expression) -> tuple[str, str]:
     return factor.label, "line"
 
 
-def _product(call: tree.Smoothed, smooth: Smooth, part: Part) -> _Product:
+def _product(call: tree.Smoothed, smooth: Smooth, part: ColumnKinds) -> _Signature:
     factors = []
     for x, name, margin in zip(call.arguments, part, smooth.margins, strict=True):
         if name == "line":

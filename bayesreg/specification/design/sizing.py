@@ -18,7 +18,7 @@ from bayesreg.specification.design.pilot import pilot_coefficients
 from bayesreg.specification.design.scatter import Scatter
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, complete_scope
-from bayesreg.specification.formula.margins import Margin, OpenMargin, Warp
+from bayesreg.specification.formula.margins import Crowding, Margin, OpenMargin
 from bayesreg.specification.formula.smooths import Smooth
 
 _SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40)}
@@ -122,7 +122,7 @@ def _with_room(trials: list[_Trial], place: int) -> Smooth:
 
 
 class _Offer(NamedTuple):
-    warps: tuple[Warp | None, Warp | None] = (None, None)
+    warps: tuple[Crowding | None, Crowding | None] = (None, None)
     unevenness: float = 0.0
 
 

@@ -26,7 +26,7 @@ _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _Tally:
     count: int
     kinds: dict[str, Holds]
     profiles: dict[str, list[Profile]]
@@ -125,7 +125,7 @@ def _is_placed(expression: Expression, placements: Mapping[str, Transform]) -> b
     return all(part.transform.placed or part.label in placements for part in transformed)
 
 
-def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Findings:
+def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Tally:
     scope, complete = complete_scope(chunk, placements)
     kinds = holds(chunk) if complete.any() else {}
     profiles, sightings = {}, {}
@@ -143,7 +143,7 @@ def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataF
     _check_sizes(formula, sightings)
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
     sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0])
-    return _Findings(len(scope.index), kinds, profiles, sightings, first_rows, sample)
+    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample)
 
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
@@ -151,7 +151,7 @@ def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
         formula.coding(label).check_size(label, len(sighting.levels))
 
 
-def _merged(formula: Formula, first: _Findings, second: _Findings) -> _Findings:
+def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
     profiles = {
         label: [a.merged(b) for a, b in zip(each, second.profiles[label], strict=True)]
         for label, each in first.profiles.items()
@@ -164,7 +164,7 @@ def _merged(formula: Formula, first: _Findings, second: _Findings) -> _Findings:
     kinds = joint_holds(first.kinds, second.kinds)
     first_rows = first.first_rows if first.count else second.first_rows
     sample = first.sample.merged(second.sample)
-    return _Findings(first.count + second.count, kinds, profiles, sightings, first_rows, sample)
+    return _Tally(first.count + second.count, kinds, profiles, sightings, first_rows, sample)
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

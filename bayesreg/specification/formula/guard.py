@@ -61,10 +61,10 @@ def parse_expression(text: str, functions: Functions, columns: Collection[str]) 
             f"The formula nests deeper than the limit of {MAX_NESTING}, counting each step of a "
             "long sum. Split it with brackets, as in (a + b) + (c + d), or compute it beforehand."
         )
-    return _Reader(names, functions, columns).expression(node)
+    return _TreeBuilder(names, functions, columns).expression(node)
 
 
-class _Reader:
+class _TreeBuilder:
     def __init__(self, names: list[str], functions: Functions, columns: Collection[str]) -> None:
         self.names = {f"_{number}_": name for number, name in enumerate(names)}
         self.functions, self.columns = functions, columns

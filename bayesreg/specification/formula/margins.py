@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.formula.bases import Fourier, cubic_splines
 
-type Warp = tuple[float, float]
+type Crowding = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class OpenMargin:
 
     wiggle_count: int
     span: tuple[float, float]
-    warp: Warp | None = None
+    warp: Crowding | None = None
 
     def along(self, x: Floats) -> Floats:
         """u. Beyond the span it is a straight line in x."""

@@ -12,10 +12,10 @@ from bayesreg.common.arrays import Floats, row_products
 from bayesreg.common.limits import MAX_SMOOTH_SIZE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.margins import CyclicMargin, Margin, OpenMargin, Warp
+from bayesreg.specification.formula.margins import Crowding, CyclicMargin, Margin, OpenMargin
 from bayesreg.specification.formula.transform import Profile, Transform, interval
 
-type Part = tuple[str, ...]
+type ColumnKinds = tuple[str, ...]
 """Some of a smooth's columns: for each input, "constant", "line" or "wiggles"."""
 
 # A penalised line shares the wiggles' scale, and curves differ more in slope than in bend.
@@ -41,8 +41,8 @@ class Smooth(Transform):
     period: Any = None
     shared: bool = False
     dimensions: Literal[1, 2] = 1
-    warps: tuple[Warp | None, ...] | None = None  # Where each input's knots are densest.
-    parts: Sequence[Part] | None = None  # Those that no other term holds, if it lacks any.
+    warps: tuple[Crowding | None, ...] | None = None  # Where each input's knots are densest.
+    parts: Sequence[ColumnKinds] | None = None  # Those that no other term holds, if it lacks any.
     departure: bool = False  # Whether it departs from another curve, so its lines are penalised.
     means: tuple[float, ...] | None = None  # Taken from its columns, if it is centred.
     by_origin: float = 0.0  # Taken from the number that multiplies it.
@@ -120,7 +120,7 @@ class Smooth(Transform):
         ]
 
     @property
-    def all_parts(self) -> list[Part]:
+    def all_parts(self) -> list[ColumnKinds]:
         """The constant, the other parts without wiggles, and then the rest."""
         each = [
             ("constant", "wiggles") if period else ("constant", "line", "wiggles")
@@ -129,7 +129,7 @@ class Smooth(Transform):
         return sorted((part[::-1] for part in product(*each[::-1])), key=_wiggling)
 
     @property
-    def kept_parts(self) -> list[Part]:
+    def kept_parts(self) -> list[ColumnKinds]:
         return self.all_parts[1:] if self.parts is None else list(map(tuple, self.parts))
 
     @property
@@ -158,5 +158,5 @@ class Smooth(Transform):
         return np.hstack(blocks) if self.means is None else np.hstack(blocks) - self.means
 
 
-def _wiggling(part: Part) -> int:
+def _wiggling(part: ColumnKinds) -> int:
     return sum(2**place for place, name in enumerate(part) if name == "wiggles")
