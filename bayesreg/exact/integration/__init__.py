@@ -2,7 +2,8 @@
 
 `integrate` finds the modes of a density, and turns it into weighted points with an estimate of
 their error. Up to three hyperparameters get a deterministic rule (`lattice`), and more get
-importance sampling (`sampling`). Both are seeded and never read the clock, so a fit repeats.
+importance sampling (`sampling`), as do three that the lattice cannot settle. Both are seeded and
+never read the clock, so a fit repeats.
 """
 
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
@@ -27,5 +28,10 @@ def integrate(integrand: Integrand, shear: Shear | None = None) -> Rule:
         return sheared_rule(integrand, shear)
     modes, ridge_points = find_modes(integrand)
     if integrand.separable and integrand.size <= _MAX_LATTICE_AXES:
-        return lattice_rule(integrand, modes)
+        rule = lattice_rule(integrand, modes)
+        if rule.converged or integrand.size < _MAX_LATTICE_AXES:
+            return rule
+        # A lattice that runs out of points may have cut off a ridge, which its error does not show.
+        sampled = sampled_rule(integrand, modes, ridge_points)
+        return sampled if sampled.converged else rule
     return sampled_rule(integrand, modes, ridge_points)
