@@ -130,25 +130,35 @@ def sarimax(order, seasonal_order=(0, 0, 0, 0), harmonics=0):
     return forecast
 
 
-def real(origins=10):
-    season = "fourier(time, 5, period=1)"
-    parabola, noise = f"y ~ polynomial(time, 2) + {season}", br.ARMA(1, 1, time="time")
-    methods = {
-        "Parabola, independent noise": ours(parabola),
-        "Parabola, `ARMA(1, 1)`": ours(parabola, noise),
-        "SARIMAX, the same model": sarimax((1, 0, 1), harmonics=5),
-        "`smooth(time)`, `ARMA(1)`": ours(f"y ~ smooth(time) + {season}", br.ARMA(1, time="time")),
-        "SARIMAX (0, 1, 1)(0, 1, 1)₁₂": sarimax((0, 1, 1), (0, 1, 1, 12)),
-    }
+SEASON = "fourier(time, 5, period=1)"
+PARABOLA = f"y ~ polynomial(time, 2) + {SEASON}"
+METHODS = {
+    "Parabola, independent noise": ours(PARABOLA),
+    "Parabola, `ARMA(1, 1)`": ours(PARABOLA, br.ARMA(1, 1, time="time")),
+    "SARIMAX, the same model": sarimax((1, 0, 1), harmonics=5),
+    "SARIMAX (0, 1, 1)(0, 1, 1)₁₂": sarimax((0, 1, 1), (0, 1, 1, 12)),
+    "`smooth(time)`, `ARMA(1)`": ours(f"y ~ smooth(time) + {SEASON}", br.ARMA(1, time="time")),
+}
+REAL = {"CO₂": (mauna_loa, 23), "Airline": (air_passengers, 7)}  # With the months between origins.
+
+
+def rolling(series, name, origins=10):
+    """A row of the table: one method's forecasts of the twelve months after each origin."""
+    read, step = REAL[series]
+    table, method = read(), METHODS[name]
+    ends = len(table) - 12 - step * np.arange(origins)
+    truth = np.concatenate([table.y[end : end + 12] for end in ends])
+    mean, lower, upper = np.hstack([method(table[:n], table[n : n + 12]) for n in ends])
+    covered = np.mean((lower <= truth) & (truth <= upper))
+    width, error = np.mean(upper - lower), np.sqrt(np.mean((mean - truth) ** 2))
+    return f"| {series} | {name} | {covered:.0%} | {width:.3g} | {error:.3g} |"
+
+
+def real():
     print("| Series | Model | Coverage | Mean width | RMSE |\n|---|---|---|---|---|")
-    for series, table, step in [("CO₂", mauna_loa(), 23), ("Airline", air_passengers(), 7)]:
-        ends = len(table) - 12 - step * np.arange(origins)
-        truth = np.concatenate([table.y[end : end + 12] for end in ends])
-        for name, method in methods.items():
-            mean, lower, upper = np.hstack([method(table[:n], table[n : n + 12]) for n in ends])
-            covered = np.mean((lower <= truth) & (truth <= upper))
-            width, error = np.mean(upper - lower), np.sqrt(np.mean((mean - truth) ** 2))
-            print(f"| {series} | {name} | {covered:.0%} | {width:.3g} | {error:.3g} |", flush=True)
+    for series in REAL:
+        for name in METHODS:
+            print(rolling(series, name), flush=True)
 
 
 if __name__ == "__main__":
