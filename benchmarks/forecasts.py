@@ -135,7 +135,7 @@ PARABOLA = f"y ~ polynomial(time, 2) + {SEASON}"
 METHODS = {
     "Parabola, independent noise": ours(PARABOLA),
     "Parabola, `ARMA(1, 1)`": ours(PARABOLA, br.ARMA(1, 1, time="time")),
-    "SARIMAX, the same model": sarimax((1, 0, 1), harmonics=5),
+    "SARIMAX, the parabola with ARMA(1, 1)": sarimax((1, 0, 1), harmonics=5),
     "SARIMAX (0, 1, 1)(0, 1, 1)₁₂": sarimax((0, 1, 1), (0, 1, 1, 12)),
     "`smooth(time)`, `ARMA(1)`": ours(f"y ~ smooth(time) + {SEASON}", br.ARMA(1, time="time")),
 }
