@@ -23,3 +23,17 @@ def test_default_priors_agree_with_reml(reference, name):
     case = published_cases(reference)[name]
     data = case.data()
     assert case.disagreements(case.model().fit(data), data) == []
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+def test_the_ridge_of_sigma_and_the_range_is_integrated_to_its_end(reference):
+    """The values are from dense matrices on a 100 × 90 × 25 grid of σ, range and nugget."""
+    case = published_cases(reference)["wheat_spherical"]
+    summary = case.model().fit(case.data()).summary()
+    grid = {
+        "sigma": (8.757, 1.795),
+        "noise[range]": (44.71, 21.42),
+        "noise[nugget]": (0.1762, 0.0713),
+    }
+    for name, (mean, sd) in grid.items():
+        assert list(summary.loc[name, ["mean", "sd"]]) == pytest.approx([mean, sd], abs=0.06 * sd)
