@@ -17,6 +17,7 @@ def test_no_case_is_left_out(reference):
     assert set(published_cases(reference, "gls", "lme")) == set(CASES)
 
 
+@pytest.mark.filterwarnings("error::bayesreg.errors.IntegrationWarning")
 @pytest.mark.filterwarnings("ignore::bayesreg.errors.ForecastWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_default_priors_agree_with_reml(reference, name):
