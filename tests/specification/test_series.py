@@ -127,7 +127,7 @@ def test_a_long_dense_series_is_refused():
         (lambda: br.Model(correlation=br.ARMA(1)), "need a formula"),
         (lambda: br.Model("y ~ 1", correlation=br.ARMA(1), likelihood=br.StudentT()), "Gaussian"),
         (lambda: prepared({"t": [1, 2, 3]}, correlation=br.ARMA(1, by="t")), "not the time"),
-        (lambda: prepared({"t": [1, 2, 3]}, correlation=br.ARMA(1, time="T")), "no column 'T'"),
+        (lambda: prepared({"t": [1, 2, 3]}, correlation=br.ARMA(1, time="day")), "no column 'day'"),
         (lambda: prepared({"g": list("aab")}, noise=br.ConstantPlusProportional("g")), "Varying"),
     ],
 )
