@@ -132,9 +132,11 @@ class Priors:
     @cached_property
     def w_to_u(self) -> csr_array:
         """(I − P)⁻¹ = I + P + P² + …, which ends because no column is projected on itself."""
-        total, power = eye_array(len(self.names), format="csr"), self.projection
+        total = identity = eye_array(len(self.names), format="csr")
+        power = self.projection
         while power is not None and power.nnz:
-            total, power = total + power, power @ self.projection
+            # By Horner's rule, since the powers themselves are huge and cancel.
+            total, power = identity + self.projection @ total, power @ self.projection
         return total
 
     def described(self) -> dict[str, str]:
