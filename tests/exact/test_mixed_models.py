@@ -92,6 +92,18 @@ def test_an_integral_that_does_not_settle_warns_after_fit_and_update(monkeypatch
         fit.update(growth(seed=1)).summary()
 
 
+@pytest.mark.parametrize("budget", [30, 100, 200, 400])
+def test_a_lattice_that_is_cut_short_owns_up_to_its_error(budget, monkeypatch):
+    # Along a ridge, σ and the range of a random walk grow together.
+    data = {"t": np.arange(40), "y": np.random.default_rng(0).normal(size=40).cumsum()}
+    model = br.Model("y ~ 1", correlation=br.Decay("t", kind="spherical"))
+    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
+        whole = model.fit(data)
+        monkeypatch.setattr(Integrand, "affordable", lambda *_, **__: budget)
+        cut = model.fit(data)
+    assert_same(cut.summary(), whole.summary(), cut.integration_error + whole.integration_error)
+
+
 FIVE = {"x": [0, 1, 2, 3, 4], "g": list("aabbc"), "y": [0.1, 1.2, 1.9, 3.2, 3.9]}
 
 

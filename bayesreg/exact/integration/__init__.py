@@ -31,7 +31,7 @@ def integrate(integrand: Integrand, shear: Shear | None = None) -> Rule:
         rule = lattice_rule(integrand, modes)
         if rule.converged or integrand.size < _MAX_LATTICE_AXES:
             return rule
-        # A lattice that runs out of points may have cut off a ridge, which its error does not show.
+        # A long ridge takes more nodes than the lattice may have.
         sampled = sampled_rule(integrand, modes, ridge_points)
         return sampled if sampled.converged else rule
     return sampled_rule(integrand, modes, ridge_points)

@@ -19,6 +19,7 @@ from bayesreg.exact.integration.rule import MEAN_TOLERANCE, Rule
 
 _TARGET = 1e-4  # For the error along each axis, in posterior sds.
 _DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
+_LAYERS_BEYOND = 10  # A ridge that was cut short may hold this many times its last layer.
 _STEP = 1.1  # In sds, at a Gaussian peak.
 _LONGEST_STEP = 0.4  # In units. A scale's density is analytic only within π/4 of the real line.
 _WIDTH = 8  # The nodes from which a marginal is interpolated.
@@ -161,6 +162,7 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
     points, log_weights, evaluation, edge = _with_power_tails(lattice)
     weights = softmax(log_weights)
     error = float(errors.max() + weights[: len(lattice.edge)] @ lattice.edge / 4)
+    error += _LAYERS_BEYOND * _share_at_cut(lattice, modes)
     error = max(error, float(np.exp(-_DEPTH)) / 2)  # About what the flood leaves out of a moment.
     kept = weights > 0
     return LatticeRule(
@@ -176,6 +178,14 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
         converged=error <= MEAN_TOLERANCE,
         lattice=lattice,
     )
+
+
+def _share_at_cut(lattice: Lattice, modes: list[Mode]) -> float:
+    """The share of a moment in the nodes where the budget, and not the density, ended the flood."""
+    peak, log_weights = max(modes, key=lambda mode: mode.log_mass), lattice.log_weights
+    in_moments = log_weights + _log_leverage(lattice.integrand, peak, lattice.points)
+    is_cut = lattice.edge & (in_moments > log_weights.max() - _DEPTH)
+    return float(softmax(in_moments) @ is_cut)
 
 
 def _log_leverage(integrand: Integrand, peak: Mode, points: Floats) -> Floats:
