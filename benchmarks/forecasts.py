@@ -60,6 +60,12 @@ SIMULATED = {
         CONSTANT,
         {"correlation": br.Decay("t")},
     ),
+    "Exponential decay, range 20, irregular times": (
+        irregular,
+        lambda apart: np.exp(-apart / 20),
+        CONSTANT,
+        {"correlation": br.Decay("t")},
+    ),
     "AR(1), 0.7, with sd exp(x/2)": (
         regular,
         arma([0.7], []),
