@@ -125,3 +125,14 @@ def test_a_printed_fit_names_its_noise():
     text = repr(model.fit(laboratories(30)))
     assert "unequal: Varying(formula='lab')" in text
     assert "correlated: ARMA(p=1, q=0, by='lab')" in text
+
+
+def test_the_motorcycle_band_is_narrow_before_the_impact(models):
+    data, mean = pd.read_csv(models / "data/mcycle.csv"), "accel ~ gaussian(times, 12)"
+    varying = br.Model(mean, noise=br.Varying("spline(times, 6)")).fit(data)
+    constant = br.Model(mean).fit(data)
+    assert varying.loo(data).elpd > constant.loo(data).elpd + 30
+    early = data[data["times"] < 12]
+    narrow, wide = varying.predict(early), constant.predict(early)
+    assert (narrow["sd"] < wide["sd"] / 3).all()
+    assert early["accel"].between(narrow["lower"], narrow["upper"]).all()
