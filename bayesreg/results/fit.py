@@ -328,8 +328,7 @@ class Fit(Result):
         return curve, exact_forecast(curve, rows) if rows.series else curve.with_noise(rows)
 
     def _level_roots(self, new: NewLevels, x: Floats) -> Floats:
-        root = new.population.root(self.resolved_priors.theta.named(x))
-        return np.broadcast_to(root, (len(x), *root.shape[1:]))
+        return new.population.root_at(self.resolved_priors.theta, x)
 
     def _new_effect(self, new: NewLevels) -> Extra:
         def variance(x: Floats, some: slice | Integers) -> Floats:
@@ -350,8 +349,9 @@ class Fit(Result):
         sd = (observation if noise else curve).sd
         for new in new_levels(self.resolved_priors, rows):
             roots = self._level_roots(new, posterior.points)
-            covariance = np.tensordot(posterior.weights, roots @ roots.mT, 1)
-            shared = new.values @ covariance @ new.values.T
+            stacked = np.vstack(list(roots.mT * np.sqrt(posterior.weights)[:, None, None]))
+            loadings = new.values @ np.linalg.qr(stacked, mode="r").T
+            shared = loadings @ loadings.T
             joint[new.shared] += np.where(np.isinf(curve.sd), np.inf, shared)[new.shared]
         np.fill_diagonal(joint, sd**2)
         return joint

@@ -146,6 +146,16 @@ def test_neither_origin_nor_units_change_a_fit_with_slopes():
     assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence + shift, abs=0.04)
 
 
+def test_a_new_level_is_predicted_where_the_reported_correlation_rounds_to_one():
+    near, model = growth(), br.Model("y ~ x + (x | g)")
+    found = []
+    for data in (near, near.assign(x=1e8 + near.x)):
+        fit, new = model.fit(data), data[:3].assign(g=99)
+        found.append(np.column_stack([fit.predict(new)["sd"] ** 2, fit.predict_cov(new)]))
+        assert np.isfinite(fit.residuals(data, whitened=True)).all()
+    assert_allclose(*found, atol=0.04 * found[0].max())
+
+
 def test_one_level_leaves_the_slope_alone_and_warns():
     data = growth(1, 40)
     with pytest.warns(UninformedTermWarning, match="only one level"):

@@ -173,8 +173,11 @@ class Covariance(Hyperparameter):
         return correlations * values[..., :size, None] * values[..., None, :size]
 
     def unconstrained(self, values: Floats) -> Floats:
-        inverse = np.linalg.inv(self.to_effects)
-        lower = np.linalg.cholesky(inverse @ self.matrix(values) @ inverse.T)
+        inverse, size = np.linalg.inv(self.to_effects), len(self.effects)
+        # Values whose correlation has rounded to ±1 fix each variance only to within this much.
+        rounding = 8 * size * np.finfo(float).eps * (values[..., :size] @ np.abs(inverse).T) ** 2
+        centred = inverse @ self.matrix(values) @ inverse.T
+        lower = np.linalg.cholesky(centred + rounding[..., None] * np.eye(size))
         partials = [
             np.arcsinh(lower[..., j, i] / np.linalg.norm(lower[..., j, i + 1 :], axis=-1))
             for i, j in self.pairs

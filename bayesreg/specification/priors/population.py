@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.priors.hyperparameters import Covariance, Unknowns
+from bayesreg.specification.priors.hyperparameters import Covariance, Theta, Unknowns
 from bayesreg.specification.priors.resolved import (
     CorrelatedBlock,
     GaussianBlock,
@@ -36,6 +36,16 @@ class Population:
         return np.asarray(
             np.stack(np.broadcast_arrays(*sds), axis=1)[:, None] * np.diag(self.units)
         )
+
+    def root_at(self, theta: Theta, x: Floats) -> Floats:
+        """Λ (S, K, K) at the unconstrained x (S, D).
+
+        Far from a slope's origin the reported correlation rounds to ±1, and x has its digits.
+        """
+        if correlated := self.correlated:
+            return correlated.root(x[:, theta.place(correlated)])
+        root = self.root(theta.named(x))
+        return np.broadcast_to(root, (len(x), *root.shape[1:]))
 
 
 def population(priors: Priors, term: GroupTerm) -> Population | None:
