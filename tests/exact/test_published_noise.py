@@ -3,6 +3,8 @@
 import pytest
 from published import published_cases
 
+from bayesreg.exact.integration import sampling
+
 CASES = [
     "ovary_gls_ar1",
     "ovary_car1",
@@ -38,3 +40,14 @@ def test_the_ridge_of_sigma_and_the_range_is_integrated_to_its_end(reference):
     }
     for name, (mean, sd) in grid.items():
         assert list(summary.loc[name, ["mean", "sd"]]) == pytest.approx([mean, sd], abs=0.06 * sd)
+
+
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.PersistenceWarning")
+@pytest.mark.parametrize("seed", [0, 8, 20, 21])
+def test_a_shoulder_of_the_posterior_is_not_walled_off(reference, seed, monkeypatch):
+    """The values are from a 50 × 50 × 30 grid. These seeds' first points all miss the shoulder."""
+    monkeypatch.setattr(sampling, "SEED", seed)
+    case = published_cases(reference)["hartnagel_ar2"]
+    fit = case.model().fit(case.data())
+    found = list(fit.summary().loc["ar[2]", ["mean", "sd"]])
+    assert found == pytest.approx([-0.4249, 0.1771], abs=3 * fit.integration_error * 0.1771)

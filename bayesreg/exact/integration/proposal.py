@@ -123,7 +123,10 @@ class Proposal:
 
     @cached_property
     def _stretched(self) -> list[Component]:
-        return [replace(each, warp=each.warp.stretched(self.is_scale)) for each in self.components]
+        return [
+            replace(each, warp=each.warp.without_walls(~self.is_scale).stretched(self.is_scale))
+            for each in self.components
+        ]
 
     @property
     def _df(self) -> float:

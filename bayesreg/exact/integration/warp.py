@@ -38,6 +38,19 @@ class Warp:
         shifts = importance @ quantiles - scales * means[best]
         return cls(shifts[:, None] + scales[:, None] * shapes[best])
 
+    def without_walls(self, chosen: Flags) -> "Warp":
+        """With the chosen coordinates' far tails no shorter than a Gaussian's of their width.
+
+        A fitted wall would confirm itself: no point falls behind it to show mass there.
+        """
+        low, high = self.points(np.outer([-1, 1], np.ones(len(self.heights))))
+        depths = np.clip(np.abs(_KNOTS[1:] + _KNOTS[:-1]) / 2 - 1.5, 0, 1)
+        least = np.outer(chosen * (high - low) / 2, depths * np.diff(_KNOTS))
+        left, right = np.hsplit(np.maximum(least - np.diff(self.heights), 0), 2)
+        lowered = -np.cumsum(left[:, ::-1], axis=1)[:, ::-1]
+        moves = np.column_stack([lowered, np.zeros(len(low)), np.cumsum(right, axis=1)])
+        return Warp(self.heights + moves)
+
     def stretched(self, is_scale: Flags) -> "Warp":
         """With a longer upper tail for each uncertain scale, since its sd is decided there."""
         middle, upper = self.points(np.outer([0, 2], np.ones(len(is_scale))))
