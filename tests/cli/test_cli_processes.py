@@ -73,7 +73,8 @@ def test_ctrl_c_during_start_up_prints_nothing():
 @posix_only
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_signal_during_writing_leaves_no_file(name, code):
-    prepare = f"os.fsync = lambda _: signal.raise_signal(signal.{name})"
+    prepare = "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"  # The tests may run under nohup.
+    prepare += f"os.fsync = lambda _: signal.raise_signal(signal.{name})"
     running = process("predict", "a.fit", "rows.csv", "--out", "out.csv", prepare=prepare)
     assert (*running.communicate(), running.returncode) == (b"", b"", code)
     assert sorted(os.listdir()) == ["a.fit", "rows.csv"]  # noqa: PTH208
