@@ -28,9 +28,9 @@ def warned_if_rough(posterior: Posterior) -> Posterior:
             f"The numerical integration over the {posterior.priors.theta.size} hyperparameters did "
             "not settle within its limit of work. The means and sds may be off by "
             f"{posterior.rule.error:.2g} posterior sds or more. This happens when the rows say "
-            "little about many sds or correlations, or when a prior has a very heavy tail. Write "
-            "|| for a group's |, leave out a term, state HalfNormal priors on the sds, or use "
-            "sample in place of fit.",
+            "little about many sds or correlations, or when a prior has a very heavy tail. Use "
+            "sample in place of fit, state HalfNormal priors on the sds, or simplify the model: "
+            "leave out a term, write || for a group's |, or give the noise fewer unknowns.",
             IntegrationWarning,
         )
     return posterior

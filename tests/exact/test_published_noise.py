@@ -1,8 +1,10 @@
 """Every published model with unequal or correlated noise agrees with nlme."""
 
+import pandas as pd
 import pytest
 from published import published_cases
 
+import bayesreg as br
 from bayesreg.exact.integration import sampling
 
 CASES = [
@@ -51,3 +53,13 @@ def test_a_shoulder_of_the_posterior_is_not_walled_off(reference, seed, monkeypa
     fit = case.model().fit(case.data())
     found = list(fit.summary().loc["ar[2]", ["mean", "sd"]])
     assert found == pytest.approx([-0.4249, 0.1771], abs=3 * fit.integration_error * 0.1771)
+
+
+def test_a_remote_tail_that_holds_much_of_a_variance_is_integrated(models):
+    """Near ar[1] = 1, σ passes 30. The values are from a 23 × 41 × 100 grid."""
+    co2 = pd.read_csv(models / "data/co2.csv", parse_dates=["month"])[:-24]
+    formula = "co2 ~ smooth(month) + fourier(month, 3, period=365.25)"
+    fit = br.Model(formula, correlation=br.ARMA(1, time="month")).fit(co2)
+    assert fit.integration_error <= 0.02
+    found = list(fit.summary().loc["sigma", ["mean", "sd"]])
+    assert found == pytest.approx([0.46763, 0.07977], abs=3 * fit.integration_error * 0.07977)

@@ -19,6 +19,7 @@ _SCAN = np.array([-12, -6, -3.8, -2.4, -1.2, 1.2, 2.4, 3.8, 6, 12])  # In sds fr
 _MAX_COMPONENTS = 8
 _UNCOVERED = 3.5  # A point whose weight would be exp(3.5) times the mode's gets a component.
 _MISFIT = 0.05  # The Kullback–Leibler divergence past which a component is added.
+_RESERVED = 0.3  # Of the points, for a minor component that causes most of the error.
 _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.125, 4.0, 1.3  # The part that keeps the weights bounded.
 
 
@@ -90,6 +91,7 @@ class Proposal:
     components: list[Component]
     shares: Floats
     is_scale: Flags
+    reserved: Floats | float = 0.0  # The share of the points set aside for each component.
 
     @classmethod
     def covering(cls, integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> "Proposal":
@@ -119,7 +121,11 @@ class Proposal:
     def _drawn_shares(self) -> Floats:
         """A minor mode far away can hold much of a variance, so it gets more than its share."""
         flattened = np.sqrt(self.shares) + 0.03
-        return np.asarray(flattened / flattened.sum())
+        return np.asarray(self.unreserved * flattened / flattened.sum() + self.reserved)
+
+    @property
+    def unreserved(self) -> float:
+        return float(1 - np.sum(self.reserved))
 
     @cached_property
     def _stretched(self) -> list[Component]:
@@ -194,6 +200,12 @@ class Proposal:
         for _ in range(3 if len(proposal.components) > 1 else 0):
             proposal = proposal._refitted(points, weights)
         return proposal
+
+    def aimed(self, points: Floats, squared_errors: Floats) -> "Proposal":
+        """With points reserved for a minor component that causes most of the error, if one does."""
+        blame = softmax(self.log_components(points), axis=0) @ squared_errors
+        starved = (blame > blame.sum() / 2) & (self._drawn_shares < _RESERVED / 2)
+        return replace(self, reserved=_RESERVED * starved) if starved.any() else self
 
     def _refitted(self, points: Floats, weights: Floats) -> "Proposal":
         """One step of the EM algorithm on weighted points."""

@@ -109,8 +109,8 @@ class Sample:
         return float(logsumexp(self.log_ratios, b=self._corrections / len(self.points)))
 
     @cached_property
-    def errors(self) -> tuple[float, float]:
-        """The largest standard error of any moment, and of the probes' means, in posterior sds."""
+    def _error_terms(self) -> Floats:
+        """What each point adds to the error of each moment, (K, M). The probes' means are first."""
         _, means, variances = self.evaluation
         influences = [*self._influences(means, variances), *self._influences(self.values, 0.0)]
         terms = softmax(self.log_ratios)[:, None] * np.hstack(influences)
@@ -118,14 +118,25 @@ class Sample:
         projection = centred @ self._precision / count
         terms -= projection @ (centred.T @ terms)
         terms /= np.maximum(1 - np.sum(projection * centred, axis=1), 0.2)[:, None]  # Leverage.
+        orders = self.integrand.orders
+        probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], means.shape[1])
+        return np.where(np.r_[probes_exist, orders >= 1, orders == 2], terms, 0)
+
+    @cached_property
+    def errors(self) -> tuple[float, float]:
+        """The largest standard error of any moment, and of the probes' means, in posterior sds."""
+        terms, probes = self._error_terms, self.evaluation.means.shape[1]
         totals = terms.reshape(-1, _SCRAMBLINGS, terms.shape[1]).sum(axis=0)
         # A few scramblings give a noisy variance, and stopping when it is small would flatter it.
         # That of independent points is steady, and if anything too large. Average the two.
         errors = np.sqrt((_SCRAMBLINGS * totals.var(axis=0, ddof=1) + np.sum(terms**2, axis=0)) / 2)
-        probes, orders = means.shape[1], self.integrand.orders
-        probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], probes)
-        errors = np.where(np.r_[probes_exist, orders >= 1, orders == 2], errors, 0)
         return float(errors.max()), float(errors[:probes].max(initial=0))
+
+    @property
+    def squared_errors(self) -> Floats:
+        """Each point's part, (K,), in the squared error of the least certain moment."""
+        squares = self._error_terms**2
+        return np.asarray(squares[:, np.argmax(squares.sum(axis=0))])
 
     def _influences(self, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
         """How each point moves the mean and the sd of some mixtures, in their sds."""

@@ -1,8 +1,9 @@
 """Adaptive importance sampling with scrambled Sobol points, for any number of hyperparameters.
 
 Batches are added until the estimated error is small. While the proposal fits badly, it is fitted
-again to the recent batches (Cornuet, Marin, Mira and Robert, 2012). Points that shaped the last
-proposal are left out of the answer, which they would bias.
+again to the recent batches (Cornuet, Marin, Mira and Robert, 2012). Once it fits well, it may still
+be aimed at the source of the error. Points that shaped the last proposal are left out of the
+answer, which they would bias.
 """
 
 from dataclasses import dataclass
@@ -76,15 +77,20 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
         if excess <= 1 or spent + used / 4 > budget:
             return sample
         lacking = used * (excess**2 - 1)
-        poor = sample.efficiency < _EFFICIENT or (lacking > 6 * used and len(batches) < 3)
-        if poor and lacking > used and spent < budget / 2:
+        uneven = sample.efficiency < _EFFICIENT * proposal.unreserved
+        poor = uneven or (lacking > 6 * used and len(batches) < 3)
+        worth_restarting = lacking > used and spent < budget / 2
+        if worth_restarting and poor:
             recent = Sample(integrand, batches[-6:], uniforms)
             proposal = proposal.improved(
                 recent.points, recent.evaluation.log_density, recent.log_ratios
             )
-            count = max(len(batches[0].points), spent / 2)
-        else:
+        elif worth_restarting:
+            proposal = proposal.aimed(sample.points, sample.squared_errors)
+        if proposal is sample.proposal:
             count = max(min(lacking, used, budget - spent), used / 3)
+        else:
+            count = max(len(batches[0].points), spent / 2)
 
 
 def _excess(sample: Sample) -> float:
