@@ -1,7 +1,15 @@
 import os
+import random
+import secrets
 from pathlib import Path
 
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def repeatable_fresh_seeds(monkeypatch):
+    """Calls without a seed still differ from each other, but not from one run to the next."""
+    monkeypatch.setattr(secrets, "randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(scope="session")

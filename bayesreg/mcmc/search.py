@@ -68,7 +68,11 @@ class Plan:
     def start(self, chain: int, rng: np.random.Generator) -> Floats:
         """A point spread more widely than the posterior, about each mode in turn."""
         mode = np.append(self.modes[chain % len(self.modes)], np.zeros(len(self.frame.origin)))
-        return mode + rng.uniform(-2, 2, len(mode))
+        x, density = mode + rng.uniform(-2, 2, len(mode)), self.density()
+        # No chain can leave a point where the density overflows. The highest mode is at zero.
+        while x.any() and not np.isfinite(np.append(*density(x)[:2])).all():
+            x /= 2
+        return x
 
 
 class _ProfileDensity:
