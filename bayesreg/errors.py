@@ -43,6 +43,10 @@ class IntegrationWarning(BayesregWarning):
     """The integral over the hyperparameters did not reach its usual accuracy."""
 
 
+class MixingWarning(BayesregWarning):
+    """The chains give different answers."""
+
+
 class PersistenceWarning(BayesregWarning):
     """Correlated noise wanders so slowly that the rows say little of its level and size."""
 

@@ -13,6 +13,7 @@ from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.forgetting import summarise_dataset
+from bayesreg.results.mixing import warn_of_unmixed_chains
 from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
 from bayesreg.results.small_smooths import warn_of_small_smooths
 from bayesreg.specification.description import Description
@@ -105,7 +106,9 @@ class Model(Description, Public):
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)
-        return Draws(self, design, priors, rows, *sample(priors, rows, options))
+        result = Draws(self, design, priors, rows, *sample(priors, rows, options))
+        warn_of_unmixed_chains(result)
+        return result
 
     def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """The plain `pymc.Model`, to inspect or extend. The data are given as to `fit`.

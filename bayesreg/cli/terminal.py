@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, MixingWarning
 
 # Control characters, and those that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -98,6 +98,7 @@ def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _each_once()
+                warnings.simplefilter("ignore", MixingWarning)  # Commands diagnose the chains.
                 code = command(**arguments) or Code.DONE
         except KeyboardInterrupt:
             code = Code.INTERRUPTED

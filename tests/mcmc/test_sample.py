@@ -17,6 +17,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.common import progress
+from bayesreg.errors import MixingWarning
 from bayesreg.mcmc import nuts
 from bayesreg.results import empirical
 from bayesreg.specification.priors.simulate import Observations
@@ -233,6 +234,23 @@ def test_ctrl_c_raises_and_stops_every_chain(monkeypatch, capfd):
 def test_bad_options(options, message):
     with pytest.raises(br.BayesregError, match=message):
         br.Model("y ~ x").sample(LINE, **options)
+
+
+def test_chains_start_where_the_density_is_finite():
+    """The groups fit these rows exactly, so σ is near zero, and a fifth of wide starts overflow."""
+    model = br.Model("y ~ x + (1 | g) + (1 | h)")
+    rows = LINE | {"g": [0, 0, 1, 1, 2], "h": [0, 1, 0, 1, 0]}
+    with pytest.warns(MixingWarning, match="different answers .* or use fit"):
+        draws = model.sample(rows, chains=16, seed=1, **BRIEF)
+    assert np.isfinite(draws.summary()["mean"]).all()
+
+
+@pytest.mark.filterwarnings("error::bayesreg.errors.MixingWarning")
+def test_the_advice_for_unmixed_chains_works():
+    model = br.Model("y ~ x")
+    with pytest.raises(MixingWarning, match="tune=2000 and draws=2000"):
+        model.sample(LINE, draws=10, tune=2, seed=1)
+    assert_matches(model.sample(LINE, draws=2000, tune=2000, seed=1), model.fit(LINE))
 
 
 def test_a_groups_indicators_are_never_dense():
