@@ -70,7 +70,10 @@ class Plan:
         mode = np.append(self.modes[chain % len(self.modes)], np.zeros(len(self.frame.origin)))
         x, density = mode + rng.uniform(-2, 2, len(mode)), self.density()
         # No chain can leave a point where the density overflows. The highest mode is at zero.
-        while x.any() and not np.isfinite(np.append(*density(x)[:2])).all():
+        while x.any():
+            value, gradient, *_ = density(x)
+            if _finite(value, gradient):
+                break
             x /= 2
         return x
 
@@ -85,7 +88,7 @@ class _ProfileDensity:
     def depth(self, theta: Floats) -> tuple[float, Floats]:
         """The negated profile and its gradient."""
         value, gradient, *_ = self.density(np.concatenate([theta, self.zeros]))
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        if not _finite(value, gradient):
             return np.inf, np.zeros(len(theta))
         return -float(value), -gradient[: len(theta)]
 
@@ -184,6 +187,10 @@ def _anchors(profile: _ProfileDensity, centre: Floats) -> Anchors:
     spacing = (below + above) / 4
     metric = 1.7 * np.linalg.inv(axes.T)[places] / spacing[:, None]  # Neighbours then blend evenly.
     return Anchors(centre + np.vstack([0 * centre, *moves]), metric)
+
+
+def _finite(value: float, gradient: Floats) -> bool:
+    return bool(np.isfinite(value) and np.isfinite(gradient).all())
 
 
 def _apart(first: Floats, second: Floats) -> float:
