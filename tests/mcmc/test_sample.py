@@ -24,6 +24,8 @@ from bayesreg.specification.priors.simulate import Observations
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
 BRIEF = {"draws": 20, "tune": 20}
+# A seed's draws differ between processors, and a few short chains may agree by chance.
+UNMIXED = {"draws": 4, "tune": 2, "chains": 64}
 
 
 def assert_matches(draws, fit):
@@ -241,7 +243,7 @@ def test_chains_start_where_the_density_is_finite():
     model = br.Model("y ~ x + (1 | g) + (1 | h)")
     rows = LINE | {"g": [0, 0, 1, 1, 2], "h": [0, 1, 0, 1, 0]}
     with pytest.warns(MixingWarning, match="different answers .* or use fit"):
-        draws = model.sample(rows, chains=16, seed=1, **BRIEF)
+        draws = model.sample(rows, seed=1, **UNMIXED)
     assert np.isfinite(draws.summary()["mean"]).all()
 
 
@@ -249,7 +251,7 @@ def test_chains_start_where_the_density_is_finite():
 def test_the_advice_for_unmixed_chains_works():
     model = br.Model("y ~ x")
     with pytest.raises(MixingWarning, match="tune=2000 and draws=2000"):
-        model.sample(LINE, draws=10, tune=2, seed=1)
+        model.sample(LINE, seed=1, **UNMIXED)
     assert_matches(model.sample(LINE, draws=2000, tune=2000, seed=1), model.fit(LINE))
 
 
