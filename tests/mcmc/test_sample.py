@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from dataclasses import FrozenInstanceError
 from threading import Timer
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
-from bayesreg.mcmc import nuts
+from bayesreg.mcmc import nuts, search
 from bayesreg.results import empirical
 from bayesreg.specification.priors.simulate import Observations
 
@@ -238,8 +239,20 @@ def test_bad_options(options, message):
         br.Model("y ~ x").sample(LINE, **options)
 
 
+@pytest.mark.parametrize("overflow", [(-np.inf, np.zeros(2)), (0.0, np.array([0, np.nan]))])
+def test_a_start_that_overflows_is_moved_towards_the_mode(overflow, monkeypatch):
+    def density(x):
+        return overflow if np.abs(x).max() > 0.5 else (0.0, -x)
+
+    monkeypatch.setattr(search.Plan, "density", lambda _: density)
+    plan = search.Plan(SimpleNamespace(origin=[0]), warp=None, modes=[np.zeros(1)])
+    rng = np.random.default_rng(0)
+    distances = [np.abs(plan.start(chain, rng)).max() for chain in range(20)]
+    assert 0 < min(distances) < max(distances) <= 0.5
+
+
 def test_chains_start_where_the_density_is_finite():
-    """The groups fit these rows exactly, so σ is near zero, and a fifth of wide starts overflow."""
+    """The groups fit these rows exactly, so σ is near zero. Rounding decides if starts overflow."""
     model = br.Model("y ~ x + (1 | g) + (1 | h)")
     rows = LINE | {"g": [0, 0, 1, 1, 2], "h": [0, 1, 0, 1, 0]}
     with pytest.warns(MixingWarning, match="different answers .* or use fit"):
