@@ -3,6 +3,8 @@
 from . import plots
 from .calibration.ranks import Calibration
 from .calibration.simulation import calibrate
+from .checks.checking import check
+from .checks.findings import Finding
 from .classical.robbins_monro import RobbinsMonro
 from .comparison.ranking import Comparison, compare
 from .comparison.selection import select
@@ -10,27 +12,25 @@ from .errors import BayesregError, BayesregWarning
 from .exact.online import Online
 from .loading import load, read_model
 from .model import Model
-from .model_checks.checking import check
-from .model_checks.findings import Finding
 from .reporting.study import Report, report
 from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
 from .results.loo import Loo
-from .specification.priors.coefficients import (
-    Correlated,
-    Horseshoe,
-    Laplace,
-    Normal,
-    ScaledNormal,
-)
-from .specification.priors.noise import (
+from .specification.noise.stated import (
     ARMA,
     Beta,
     ConstantPlusProportional,
     Decay,
     StudentT,
     Varying,
+)
+from .specification.priors.coefficients import (
+    Correlated,
+    Horseshoe,
+    Laplace,
+    Normal,
+    ScaledNormal,
 )
 from .specification.priors.scales import (
     Exponential,

@@ -7,7 +7,7 @@ from typing import Any
 from bayesreg.common.public import Public
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
@@ -19,7 +19,7 @@ from bayesreg.results.small_smooths import warn_of_small_smooths
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments, NoiseInputs
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import training_data
 
@@ -99,14 +99,14 @@ class Model(Description, Public):
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
-        design, rows, priors = self.prepare(data, target, weights)
-        check_proper(summarise(rows), priors)  # A sampler might wander off and not show it.
-        warn_of_pooling_towards_a_baseline(design, priors)
+        design, rows, resolved = self.prepare(data, target, weights)
+        check_proper(summarise(rows), resolved)  # A sampler might wander off and not show it.
+        warn_of_pooling_towards_a_baseline(design, resolved)
         from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)
-        result = Draws(self, design, priors, rows, *sample(priors, rows, options))
+        result = Draws(self, design, resolved, rows, *sample(resolved, rows, options))
         warn_of_unmixed_chains(result)
         return result
 
@@ -123,12 +123,14 @@ class Model(Description, Public):
         """
         from bayesreg.mcmc.plain import declare
 
-        _, rows, priors = self.prepare(data, target, weights)
-        return declare(priors, rows)
+        _, rows, resolved = self.prepare(data, target, weights)
+        return declare(resolved, rows)
 
-    def prepare(self, data: Any, target: Any, weights: Any) -> tuple[AnyDesign, Rows, Priors]:
+    def prepare(
+        self, data: Any, target: Any, weights: Any
+    ) -> tuple[AnyDesign, Rows, ResolvedModel]:
         """All the rows, with the design and the priors that they settle."""
         dataset = training_data(self.parsed_formula, data, target, weights)
         rows = dataset.rows()
-        priors = self.resolve_priors(dataset.design, Moments.of(rows), NoiseInputs.of(rows))
-        return dataset.design, rows, priors
+        resolved = self.resolve_priors(dataset.design, Moments.of(rows), NoiseInputs.of(rows))
+        return dataset.design, rows, resolved

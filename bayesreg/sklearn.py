@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, NoRows
-from bayesreg.exact.summary import Summary, summarise
+from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.model import Model
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.fit import Fit

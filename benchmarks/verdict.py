@@ -26,7 +26,7 @@ from scipy.sparse import diags_array
 import bayesreg as br
 from bayesreg.mcmc import nuts, system
 from bayesreg.mcmc.unknowns import Family
-from bayesreg.specification.priors.simulate import scalars
+from bayesreg.specification.simulate import scalars
 from bayesreg.verification.sampled import sampled_identity
 
 STATUSES = ("agree", "disagree", "inconclusive")
@@ -180,8 +180,8 @@ SAMPLER_FAULTS = {
 
 def sampled_with_fault(fault, model, data, **options):
     """Draws from a sampler that has the fault, or None if the fault does not apply."""
-    _, rows, priors = model.prepare(data, None, None)
-    if (faulty := fault(system.restate(priors, rows))) is None:
+    _, rows, resolved = model.prepare(data, None, None)
+    if (faulty := fault(system.restate(resolved, rows))) is None:
         return None
     with patch.object(nuts, "restate", return_value=faulty):
         return model.sample(data, progress=False, **options)

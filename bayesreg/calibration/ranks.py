@@ -21,9 +21,9 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.results.empirical import pieces
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import observation_model, prior_draws, scalars
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model, prior_draws, scalars
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -175,7 +175,7 @@ def _tests(ranks: Floats) -> pd.DataFrame:
 
 
 def simulated_ranks(
-    priors: Priors,
+    resolved: ResolvedModel,
     rows: Rows,
     columns: Integers,
     refit: Refit,
@@ -188,8 +188,8 @@ def simulated_ranks(
     ranks = []
     for rng in streams:
         with np.errstate(all="ignore"):
-            truth = prior_draws(priors, 1, rng)
-            target = observation_model(priors, rows, truth).simulate(rng)[0]
+            truth = prior_draws(resolved, 1, rng)
+            target = observation_model(resolved, rows, truth).simulate(rng)[0]
         if not all((np.abs(values) < MAX_MAGNITUDE).all() for values in (target, *truth.values())):
             raise BayesregError(
                 f"The priors are so vague that a simulation passed {MAX_MAGNITUDE:g}. "
@@ -197,7 +197,7 @@ def simulated_ranks(
             )
         simulated = replace(rows, target=target)
         true, drawn = (
-            _quantities(priors, simulated, columns, x) for x in (truth, refit(simulated, rng))
+            _quantities(resolved, simulated, columns, x) for x in (truth, refit(simulated, rng))
         )
         values = drawn[true.columns].to_numpy()
         below, tied = (values < true.to_numpy()).sum(0), (values == true.to_numpy()).sum(0)
@@ -205,11 +205,13 @@ def simulated_ranks(
     return pd.DataFrame(ranks, columns=true.columns).rename_axis("simulation")
 
 
-def _quantities(priors: Priors, rows: Rows, columns: Integers, unknowns: Unknowns) -> pd.DataFrame:
+def _quantities(
+    resolved: ResolvedModel, rows: Rows, columns: Integers, unknowns: Unknowns
+) -> pd.DataFrame:
     w = unknowns["w"]
     batches = (
         {name: x[some] for name, x in unknowns.items()} for some in pieces(len(w), len(rows))
     )
-    joint = np.concatenate([total_log_likelihood(priors, rows, batch) for batch in batches])
-    coefficients = {priors.names[j]: w[:, j] for j in columns}
-    return pd.DataFrame(coefficients | scalars(priors, unknowns) | {"(log-likelihood)": joint})
+    joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
+    coefficients = {resolved.names[j]: w[:, j] for j in columns}
+    return pd.DataFrame(coefficients | scalars(resolved, unknowns) | {"(log-likelihood)": joint})

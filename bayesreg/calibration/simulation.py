@@ -10,11 +10,11 @@ from bayesreg.common.progress import bar
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import solve
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.subset import tested_columns
 
@@ -59,11 +59,11 @@ def calibrate(
     simulations, seed = whole(simulations, "simulations", 10, 1_000_000), settled_seed(seed)
     if (obstacle := model.obstacle_to_exact()) and engine == "exact":
         raise BayesregError(f"{obstacle} has no exact posterior. Calibrate the mcmc engine.")
-    design, rows, priors = model.prepare(data, target, weights)
+    design, rows, resolved = model.prepare(data, target, weights)
     engine = engine or ("mcmc" if obstacle else "exact")
 
     thinning = _THINNING if obstacle else _GAUSSIAN_THINNING
-    refit = _Exact(priors) if engine == "exact" else _Sampled(priors, thinning)
+    refit = _Exact(resolved) if engine == "exact" else _Sampled(resolved, thinning)
     with bar("Calibrating", simulations, progress) as advance:
 
         def advancing(rows: Rows, rng: np.random.Generator) -> Unknowns:
@@ -71,23 +71,23 @@ def calibrate(
             return refit(rows, rng)
 
         streams = np.random.default_rng(seed).spawn(simulations)
-        ranks = simulated_ranks(priors, rows, tested_columns(design.layout), advancing, streams)
-    from_data = priors.from_data or bool(getattr(design, "placements", None))
+        ranks = simulated_ranks(resolved, rows, tested_columns(design.layout), advancing, streams)
+    from_data = resolved.from_data or bool(getattr(design, "placements", None))
     return Calibration(ranks, engine, seed, from_data, divergent=refit.divergent)
 
 
 @dataclass
 class _Exact:
-    priors: Priors
+    resolved: ResolvedModel
     divergent: int = 0
 
     def __call__(self, rows: Rows, rng: np.random.Generator) -> Unknowns:
-        return solve(summarise(rows), self.priors).draw(_DRAWS, rng)
+        return solve(summarise(rows), self.resolved).draw(_DRAWS, rng)
 
 
 @dataclass
 class _Sampled:
-    priors: Priors
+    resolved: ResolvedModel
     thinning: int
     divergent: int = 0
     runs: int = 0
@@ -101,6 +101,6 @@ class _Sampled:
             seed=seed, draws=_DRAWS * self.thinning, tune=_TUNE, chains=1, identity=self.runs == 0
         )
         self.runs += 1
-        posterior, stats, _ = sample(self.priors, rows, options)
+        posterior, stats, _ = sample(self.resolved, rows, options)
         self.divergent += bool(stats["diverging"].any())
         return {name: values[0, :: self.thinning] for name, values in posterior.items()}

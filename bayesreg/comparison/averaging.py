@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.questions.marginals import Marginals
 
 
 def stacking_weights(log_densities: Floats) -> Floats:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.answers.inputs import columns_read, complete_table
 from bayesreg.common.arrays import Floats
 from bayesreg.common.derivatives import derivative
 from bayesreg.errors import BayesregError
+from bayesreg.questions.inputs import columns_read, complete_table
 from bayesreg.results.result import Result
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.rows import locate

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.inputs import with_formula
 from bayesreg.comparison.responses import log_jacobian, shared_column
 from bayesreg.errors import BayesregError, listing
+from bayesreg.questions.inputs import with_formula
 from bayesreg.results.fit import Fit
 from bayesreg.results.forecast_scores import forecast_scores
 from bayesreg.results.groups import rows_by_level

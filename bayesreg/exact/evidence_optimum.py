@@ -10,8 +10,8 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import Posterior
-from bayesreg.exact.spectral import ReducedProblem
-from bayesreg.exact.theta_prior import log_prior
+from bayesreg.exact.solvers.spectral import ReducedProblem
+from bayesreg.exact.theta.prior import log_prior
 from bayesreg.specification.priors.scales import Known
 
 _NEGLIGIBLE = 1e-12  # A scale whose coefficients have this small a γ is zero.
@@ -19,18 +19,20 @@ _NEGLIGIBLE = 1e-12  # A scale whose coefficients have this small a γ is zero.
 
 def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
     """α for each learned scale, β, and the effective number of parameters."""
-    summary, priors = posterior.summary, posterior.priors
-    others = priors.theta.size - len(priors.learned) - bool(priors.noise.sigma)
+    summary, resolved = posterior.summary, posterior.resolved
+    others = resolved.theta.size - len(resolved.learned) - bool(resolved.noise.sigma)
     if others or not summary.has_dense_form:
         raise BayesregError(
             "The evidence's optimum is for constant, independent noise, no correlated effects, and "
             "2,500 columns at most if it has groups. Read the scales in summary() instead."
         )
-    problem, scaled = ReducedProblem(summary.dense(), priors), priors.scaled
+    problem, scaled = ReducedProblem(summary.dense(), resolved), resolved.scaled
     points = posterior.points[posterior.weights > 0]
-    likelihoods = np.log(posterior.weights[posterior.weights > 0]) - log_prior(priors.theta, points)
+    likelihoods = np.log(posterior.weights[posterior.weights > 0]) - log_prior(
+        resolved.theta, points
+    )
     start = points[likelihoods.argmax()]
-    scales = np.exp(start[len(start) - len(priors.learned) :])
+    scales = np.exp(start[len(start) - len(resolved.learned) :])
     variance = posterior.solver.roots.sigma(start[None])[0] ** 2
     smallest_variance = 1e-24 * variance
     for _ in range(20_000):
@@ -44,7 +46,7 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
         alive = gammas > _NEGLIGIBLE
         growth = np.ones(len(scales) + 1)
         growth[:-1][alive] = squares[alive] / gammas[alive] * unit / variance
-        if not isinstance(priors.noise.baseline, Known):
+        if not isinstance(resolved.noise.baseline, Known):
             residual = problem.whole.residual + np.sum((given.projected * unit / spreads) ** 2)
             spare = problem.count - len(spreads) + np.sum(unit / spreads)
             growth[-1] = residual / spare / variance if spare > 0 else 0

@@ -15,10 +15,10 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
-from bayesreg.exact.components import Components, Conditional
 from bayesreg.exact.leave_one_out import SECONDS, refits, reweighted
-from bayesreg.exact.noise import relative_sd
 from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solvers.components import Components, Conditional
+from bayesreg.exact.solvers.noise import relative_sd
 from bayesreg.specification.rows import Rows
 
 MAX_REFITS = 300
@@ -29,7 +29,7 @@ def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers
     """log p(a group's responses | the other groups'), for each group of row positions."""
     log_density: Floats = np.empty(len(groups))
     doubtful = np.ones(len(groups), dtype=bool)
-    if not posterior.priors.noise.correlation:
+    if not posterior.resolved.noise.correlation:
         parts = posterior.components_for(20 * len(groups) + len(rows), SECONDS)
         each, least = _at_points(posterior, parts, rows, groups)
         log_density, shares, doubtful = reweighted(posterior, parts, each)
@@ -78,7 +78,7 @@ def _blocks(
     posterior: Posterior, rows: Rows, groups: Sequence[Integers], points: int
 ) -> Iterator[_EqualGroups]:
     """The groups sorted by size, in sets small enough to work on at so many points at once."""
-    whole = csr_array(posterior.priors.projected(rows.phi))
+    whole = csr_array(posterior.resolved.projected(rows.phi))
     roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
     solver, by_size = posterior.solver, defaultdict(list)
     for number, group in enumerate(groups):
@@ -114,7 +114,7 @@ def _given_the_rest(
 ) -> tuple[Floats, Floats]:
     """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
     means, covariances = given.block_moments(block.matrix, block.target.shape[1])
-    sd = given.sigma[:, None] * relative_sd(posterior.priors, block.noise_phi, x, given.sigma)
+    sd = given.sigma[:, None] * relative_sd(posterior.resolved, block.noise_phi, x, given.sigma)
     sd = np.broadcast_to(sd, (len(x), block.target.size)).reshape(means.shape)
     hat = covariances / (sd[..., None] * sd[..., None, :])
     values, vectors = np.linalg.eigh(np.eye(hat.shape[-1]) - hat)

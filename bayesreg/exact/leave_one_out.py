@@ -15,14 +15,14 @@ from scipy.special import ndtr
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.progress import bar
 from bayesreg.errors import ImproperPosterior
-from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.integration import Rule
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.noise import relative_sd
 from bayesreg.exact.posterior import Posterior, solve
-from bayesreg.exact.summary import Summary, summarise
+from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.noise import relative_sd
+from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.specification.rows import Rows
 
 SECONDS = 3.0  # Past about this much work, fewer points serve.
@@ -38,17 +38,17 @@ class LeftOut(NamedTuple):
 def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = None) -> LeftOut:
     """Leave out each of the `chosen` rows in turn; by default, every row."""
     positions = np.arange(len(rows)) if chosen is None else chosen
-    asked, priors = rows if chosen is None else rows.take(chosen), posterior.priors
+    asked, resolved = rows if chosen is None else rows.take(chosen), posterior.resolved
 
     def independently(means: Floats, variances: Floats, some: slice) -> Floats:
         these, sigma = asked.take(some), posterior.solver.roots.sigma(parts.points)
-        noise = (sigma[:, None] * relative_sd(priors, these.noise_phi, parts.points, sigma)) ** 2
+        noise = (sigma[:, None] * relative_sd(resolved, these.noise_phi, parts.points, sigma)) ** 2
         noise = noise if these.weights is None else noise / these.weights
         return _from_points(posterior, parts, these.target, (means, variances, noise))
 
     if rows.series and len(asked):
         # Given its neighbours, a row is an independent observation of another function of w.
-        neighbours = Neighbours.among(priors, rows, positions)
+        neighbours = Neighbours.among(resolved, rows, positions)
         parts = components_for(posterior, neighbours)
         found = _from_points(posterior, parts, asked.target, foreseen_moments(parts, neighbours))
     else:
@@ -130,7 +130,7 @@ def refits(
     with bar("Refitting", len(left_out)) as advance:
         for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
             try:
-                yield solve(summary, posterior.priors)
+                yield solve(summary, posterior.resolved)
             except ImproperPosterior:
                 yield None
             advance()

@@ -12,10 +12,10 @@ from scipy.special import ndtr
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
-from bayesreg.exact.components import Components
-from bayesreg.exact.noise import relative_sd
-from bayesreg.exact.noise_rule import NoiseRule
 from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.noise import relative_sd
+from bayesreg.exact.theta.noise_rule import NoiseRule
 from bayesreg.specification.rows import Rows
 
 _GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
@@ -55,7 +55,7 @@ class Mixture:
 
     def with_noise(self, rows: Rows) -> "Mixture":
         """Add the noise of the rows that these functions are the curve at."""
-        priors, roots = self.posterior.priors, self.posterior.solver.roots
+        resolved, roots = self.posterior.resolved, self.posterior.solver.roots
 
         def variance(x: Floats, some: _Some) -> Floats:
             sigma, noise_phi = (
@@ -63,7 +63,7 @@ class Mixture:
                 None if rows.noise_phi is None else rows.noise_phi[some],
             )
             with np.errstate(over="ignore"):  # Far from the rows, a noise curve may be infinite.
-                return (sigma[:, None] * relative_sd(priors, noise_phi, x, sigma)) ** 2
+                return (sigma[:, None] * relative_sd(resolved, noise_phi, x, sigma)) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
         return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))
@@ -140,7 +140,7 @@ class Mixture:
         if known := self.posterior.mean_and_root:
 
             def from_root(some: slice) -> Floats:
-                projected = self.posterior.priors.projected(self.matrix[some])
+                projected = self.posterior.resolved.projected(self.matrix[some])
                 spread = projected @ known[1].T
                 return np.array([projected @ known[0], np.einsum("ij,ij->i", spread, spread)])
 
@@ -175,7 +175,7 @@ class Mixture:
         step = max(_MOST_NUMBERS // len(parts.weights), 1)
         for start in range(0, max(len(self), 1), step):
             if self._shared.get("key") != (parts, start):
-                projected = self.posterior.priors.projected(self.matrix[start : start + step])
+                projected = self.posterior.resolved.projected(self.matrix[start : start + step])
                 self._shared.update(key=(parts, start), curve=parts.moments(projected))
             means, variances = self._shared["curve"]
             yield start, means, variances
@@ -197,7 +197,7 @@ class Mixture:
         spread = self._curve_moments[1]
         evenly = np.linspace(0, len(self) - 1, _PROBES - 2).astype(int)
         probes = np.r_[spread.argmin(), spread.argmax(), evenly]
-        projected = posterior.priors.projected(self.matrix[probes])
+        projected = posterior.resolved.projected(self.matrix[probes])
 
         def at_probes(parts: Components) -> tuple[Floats, Floats]:
             means, variances = self.with_extras(parts, *parts.moments(projected), probes)

@@ -15,17 +15,17 @@ from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, listing
-from bayesreg.exact.blocked import BlockedSolver
-from bayesreg.exact.components import Components, Solver
 from bayesreg.exact.correlation.integration import integrate_correlated
-from bayesreg.exact.integrand import posterior_integrand
 from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
-from bayesreg.exact.noise_rule import NoiseRule, noise_rule
-from bayesreg.exact.spectral import SpectralSolver
-from bayesreg.exact.summary import Summary
-from bayesreg.exact.tails import Tails
-from bayesreg.exact.theta_prior import log_prior
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.components import Components, Solver
+from bayesreg.exact.solvers.spectral import SpectralSolver
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.exact.theta.integrand import posterior_integrand
+from bayesreg.exact.theta.noise_rule import NoiseRule, noise_rule
+from bayesreg.exact.theta.prior import log_prior
+from bayesreg.exact.theta.tails import Tails
+from bayesreg.specification.resolved import ResolvedModel
 
 MAX_DRAWN_NUMBERS = 200_000_000
 _THINNED = 500  # Points.
@@ -87,7 +87,7 @@ class Posterior:
     """p(w, θ | t)."""
 
     summary: Summary
-    priors: Priors
+    resolved: ResolvedModel
     solver: Solver
     rule: Rule | NoiseRule | OnePoint
     tails: Tails | None  # None if θ is held, so that every moment exists.
@@ -117,7 +117,7 @@ class Posterior:
             return {}
         return {
             name: HyperparameterMarginal(self.rule.marginal(entry), self.tails.of_scale(name))
-            for entry, name in enumerate(self.priors.theta.names)
+            for entry, name in enumerate(self.resolved.theta.names)
         }
 
     @cached_property
@@ -142,7 +142,7 @@ class Posterior:
     @property
     def mean_at_mode(self) -> Floats:
         """E[w | θ] at the highest mode of θ, (M,). It is near E[w], and takes one factorisation."""
-        every = self.priors.projected(eye_array(len(self.priors.names), format="csr"))
+        every = self.resolved.projected(eye_array(len(self.resolved.names), format="csr"))
         return np.asarray(self.solver.given(self.modes[:1]).moments(every)[0][0])
 
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:
@@ -162,11 +162,11 @@ class Posterior:
         """For each entry of matrix @ w, the least order of moment that it lacks, if `below`."""
         if self.tails is None or self.tails.least >= below:
             return np.full(matrix.shape[0], np.inf)
-        return self.tails.of_linear(self.priors.projected(matrix), below)
+        return self.tails.of_linear(self.resolved.projected(matrix), below)
 
     def covariance(self, matrix: Matrix) -> Floats:
         """Cov[matrix @ w]. An infinite variance has NaN for its covariances."""
-        projected, count = self.priors.projected(matrix), matrix.shape[0]
+        projected, count = self.resolved.projected(matrix), matrix.shape[0]
         if self.mean_and_root:
             spread = projected @ self.mean_and_root[1].T
             covariance: Floats = spread @ spread.T
@@ -181,29 +181,29 @@ class Posterior:
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
     ) -> dict[str, Floats]:
         """Independent draws: `w` (count, M), or some of its `columns`, and θ by name."""
-        size = len(self.priors.names if columns is None else columns)
+        size = len(self.resolved.names if columns is None else columns)
         if count * size > MAX_DRAWN_NUMBERS:
             raise BayesregError(
                 f"{count:,} draws of {size:,} coefficients are past the limit of "
                 f"{MAX_DRAWN_NUMBERS:,} numbers. Ask for fewer draws."
             )
-        x, w = np.empty((count, self.priors.theta.size)), np.empty((count, size))
+        x, w = np.empty((count, self.resolved.theta.size)), np.empty((count, size))
         for places, points, drawn in self.draw_in_batches(count, rng):
             x[places], w[places] = points, drawn if columns is None else drawn[:, columns]
-        return {"w": w} | self.priors.theta.named(x)
+        return {"w": w} | self.resolved.theta.named(x)
 
     def draw_in_batches(
         self, count: int, rng: np.random.Generator
     ) -> Iterator[tuple[Integers, Floats, Floats]]:
         """Draws a few at a time: their places in a random order of all, x (n, D) and w (n, M)."""
-        solver, most = self.solver, max(4_000_000 // len(self.priors.names), 1)
+        solver, most = self.solver, max(4_000_000 // len(self.resolved.names), 1)
         if count <= len(self.weights) or count * solver.cost <= 2:
             x, step = self.rule.draw(count, rng), min(solver.batch, most)
             for start in range(0, count, step):
                 places = np.arange(start, min(start + step, count))
                 with solver.threads():
                     u = solver.given(x[places]).draw(1, rng)[:, 0]
-                yield places, x[places], self.priors.w_from(u)
+                yield places, x[places], self.resolved.w_from(u)
             return
         # A factorisation for each draw would take too long, so the draws share the rule's points.
         chosen = rng.choice(len(self.weights), count, p=self.weights)
@@ -211,11 +211,11 @@ class Posterior:
             given, sharing = solver.given(self.points[[point]]), np.flatnonzero(chosen == point)
             for places in np.array_split(sharing, -(-len(sharing) // most)):
                 u = given.draw(len(places), rng)[0]
-                yield places, self.points[chosen[places]], self.priors.w_from(u)
+                yield places, self.points[chosen[places]], self.resolved.w_from(u)
 
     def log_density(self, w: Floats, x: Floats) -> Floats:
         """The log posterior density in w (S, M) and the unconstrained x (S, D)."""
-        u, density = self.priors.u_from(w), log_prior(self.priors.theta, x) - self.log_integral
+        u, density = self.resolved.u_from(w), log_prior(self.resolved.theta, x) - self.log_integral
         for start in range(0, len(x), self.solver.batch):
             some = slice(start, start + self.solver.batch)
             given = self.solver.given(x[some])
@@ -228,23 +228,23 @@ class Posterior:
         return parts.effective_parameters(columns), parts.weights
 
 
-def check_proper(summary: Summary, priors: Priors) -> None:
+def check_proper(summary: Summary, resolved: ResolvedModel) -> None:
     """Refuse an improper posterior."""
-    Tails(summary, priors)
+    Tails(summary, resolved)
 
 
-def solve(summary: Summary, priors: Priors) -> Posterior:
+def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
     """The posterior of a Gaussian model, or a refusal if it is improper or too large."""
-    theta = priors.theta
+    theta = resolved.theta
     if theta.size > MAX_HYPERPARAMETERS:
         raise BayesregError(
             f"An exact fit integrates over {MAX_HYPERPARAMETERS} hyperparameters at most, and this "
             f"model has {theta.size}: {listing(theta.names, 6)}. Give a smooth with by= the "
             "option shared=True, write || for a group's |, or use sample."
         )
-    tails = Tails(summary, priors)
+    tails = Tails(summary, resolved)
     with suited_to(len(summary.origin)):
-        solver = _solver(summary, priors)
+        solver = _solver(summary, resolved)
         rule: Rule | NoiseRule | OnePoint
         if not theta.size:
             rule = _one_point(solver, np.empty(0))
@@ -253,24 +253,24 @@ def solve(summary: Summary, priors: Priors) -> Posterior:
         else:
             with solver.threads(), bar("Integrating over the hyperparameters") as advance:
                 integrand = posterior_integrand(solver, tails, advance)
-                if priors.noise.correlation:
-                    rule = integrate_correlated(integrand, priors)
+                if resolved.noise.correlation:
+                    rule = integrate_correlated(integrand, resolved)
                 else:
                     rule = integrate(integrand)
             _refuse_imprecise(solver, rule)
-    return Posterior(summary, priors, solver, rule, tails)
+    return Posterior(summary, resolved, solver, rule, tails)
 
 
-def at_theta(summary: Summary, priors: Priors, x: Floats) -> Posterior:
+def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:
     """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
-    solver = _solver(summary, priors)
-    return Posterior(summary, priors, solver, _one_point(solver, x), None)
+    solver = _solver(summary, resolved)
+    return Posterior(summary, resolved, solver, _one_point(solver, x), None)
 
 
-def _solver(summary: Summary, priors: Priors) -> Solver:
-    if priors.theta.parts in ((), (priors.noise.sigma,)) and summary.has_dense_form:
-        return SpectralSolver(summary.dense(), priors)
-    return BlockedSolver(summary, priors)
+def _solver(summary: Summary, resolved: ResolvedModel) -> Solver:
+    if resolved.theta.parts in ((), (resolved.noise.sigma,)) and summary.has_dense_form:
+        return SpectralSolver(summary.dense(), resolved)
+    return BlockedSolver(summary, resolved)
 
 
 def _one_point(solver: Solver, x: Floats) -> OnePoint:

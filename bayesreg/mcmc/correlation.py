@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.loops import LoopOp, loop
-from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.series import Series
 
 _ARMA, _MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL = range(6)

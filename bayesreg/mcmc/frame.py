@@ -187,7 +187,7 @@ def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
 def _shrinking(system: System) -> list[tuple[Integers, str]]:
     """The sets of plain columns whose prior can close in on its own, each with its scale's name."""
     unknowns, plain = system.unknowns, system.columns[len(system.level) :]
-    sets = [(block.columns, block.scale.name) for block in unknowns.priors.learned]
+    sets = [(block.columns, block.scale.name) for block in unknowns.resolved.learned]
     sets += [(one, "sigma") for block in unknowns.horseshoes for one in block.columns[:, None]]
     placed = ((np.flatnonzero(np.isin(plain, columns)), name) for columns, name in sets)
     return [(places, name) for places, name in placed if len(places)]

@@ -22,7 +22,7 @@ from bayesreg.mcmc.search import Plan, plan
 from bayesreg.mcmc.settings import double_precision
 from bayesreg.mcmc.system import restate
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 type Statistics = dict[str, Any]
@@ -67,17 +67,17 @@ class _Chain(NamedTuple):
     kept: Floats  # Where its draws go.
 
 
-def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
+def sample(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     """Draws of shape (chain, draw, ...). A harder posterior gets more draws and smaller steps."""
-    _check_size(options, len(priors.names) + priors.theta.size)
-    system = restate(priors, rows)
+    _check_size(options, len(resolved.names) + resolved.theta.size)
+    system = restate(resolved, rows)
     started = perf_counter()
     # Threads only slow small matrices down.
     threads = one_blas_thread() if system.plain.size < _LARGE else nullcontext()
     with threads, waiting("Preparing the sampler", options.progress):
         chosen = plan(system)
     draws, tune, target_accept = chosen.effort
-    draws = max(min(draws, _DEFAULT_NUMBERS // (options.chains * len(priors.names))), _FEWEST)
+    draws = max(min(draws, _DEFAULT_NUMBERS // (options.chains * len(resolved.names))), _FEWEST)
     run = _Run(chosen, options.draws or draws, options.tune or tune, target_accept)
     with one_blas_thread():  # The chains share the cores.
         points, stats = _chains(run, options)
@@ -96,7 +96,7 @@ def sample(priors: Priors, rows: Rows, options: Options) -> Chains:
     }
     if options.identity:
         x = system.unknowns.x(points[..., : system.unknowns.size])
-        settings |= _identity(priors, rows, posterior, x, stats["lp"] - log_jacobians)
+        settings |= _identity(resolved, rows, posterior, x, stats["lp"] - log_jacobians)
     return Chains(posterior, stats, settings)
 
 
@@ -109,14 +109,14 @@ def _to_model_coordinates(chosen: Plan, chain: Floats) -> Floats:
 
 
 def _identity(
-    priors: Priors, rows: Rows, posterior: Unknowns, x: Floats, sampled: Floats
+    resolved: ResolvedModel, rows: Rows, posterior: Unknowns, x: Floats, sampled: Floats
 ) -> dict[str, Any]:
     """Compare the density that NUTS recorded, less the Jacobian, with the plain PyMC model's."""
     spread = np.unique(np.linspace(0, sampled.size - 1, _IDENTITY_POINTS).astype(int))
     some = np.unravel_index(spread, sampled.shape)
     try:
         plain, tolerances = log_joint(
-            priors, rows, {k: v[some] for k, v in posterior.items()}, x[some]
+            resolved, rows, {k: v[some] for k, v in posterior.items()}, x[some]
         )
     except TooLongForPymc as reason:
         return {"identity_skipped": str(reason)}

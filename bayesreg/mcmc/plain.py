@@ -9,42 +9,42 @@ import pytensor.tensor as pt
 from bayesreg.mcmc.plain_noise import declare_response
 from bayesreg.mcmc.plain_scales import declare_scale, exactly
 from bayesreg.mcmc.settings import double_precision
-from bayesreg.specification.priors.hyperparameters import Covariance, variable_name
-from bayesreg.specification.priors.resolved import (
+from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
-    Priors,
 )
-from bayesreg.specification.priors.simulate import horseshoe_names, slab_prior
+from bayesreg.specification.priors.hyperparameters import Covariance, variable_name
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
-def declare(priors: Priors, rows: Rows) -> Any:
+def declare(resolved: ResolvedModel, rows: Rows) -> Any:
     """The `pm.Model`. Its variables are named as in draws, and the response is `t`."""
-    coords = {"term": priors.names, "row": np.arange(len(rows))}
+    coords = {"term": resolved.names, "row": np.arange(len(rows))}
     with double_precision(), pm.Model(coords=coords) as model:
-        sigma = declare_scale("sigma", priors.noise.baseline)
+        sigma = declare_scale("sigma", resolved.noise.baseline)
         if "sigma" in model.named_vars and "beta" not in model.named_vars:
             pm.Deterministic("beta", sigma**-2)
-        w = _coefficients(priors, sigma)
+        w = _coefficients(resolved, sigma)
 
         curve = pt.dot(rows.plain, w[rows.plain_columns] if rows.groups else w)
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)
-        declare_response(priors, rows, curve, sigma)
+        declare_response(resolved, rows, curve, sigma)
     return model
 
 
-def block_name(priors: Priors, block: PriorBlock) -> str:
+def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
     """The variable that holds a block's coefficients, in the form on which its prior is stated."""
-    if _is_all_of_w(priors):
+    if _is_all_of_w(resolved):
         return "w"
-    centred = priors.projection is not None and priors.projection[block.columns].nnz
+    centred = resolved.projection is not None and resolved.projection[block.columns].nnz
     if isinstance(block, CorrelatedBlock):
         centred = _is_centred(block.covariance)
     # PyMC reserves "/" and "::" in names.
@@ -64,26 +64,26 @@ def _is_centred(covariance: Covariance) -> bool:
     return not np.array_equal(covariance.to_effects, np.eye(len(covariance.effects)))
 
 
-def _is_all_of_w(priors: Priors) -> bool:
-    one = len(priors.blocks) == 1 and not isinstance(priors.blocks[0], CorrelatedBlock)
-    return one and priors.projection is None
+def _is_all_of_w(resolved: ResolvedModel) -> bool:
+    one = len(resolved.blocks) == 1 and not isinstance(resolved.blocks[0], CorrelatedBlock)
+    return one and resolved.projection is None
 
 
-def _coefficients(priors: Priors, sigma: Any) -> Any:
-    if _is_all_of_w(priors):
-        return _block(priors.blocks[0], priors, sigma, "term")
-    parts = [_block(block, priors, sigma, None) for block in priors.blocks]
-    order = np.argsort(np.concatenate([block.columns for block in priors.blocks]))
+def _coefficients(resolved: ResolvedModel, sigma: Any) -> Any:
+    if _is_all_of_w(resolved):
+        return _block(resolved.blocks[0], resolved, sigma, "term")
+    parts = [_block(block, resolved, sigma, None) for block in resolved.blocks]
+    order = np.argsort(np.concatenate([block.columns for block in resolved.blocks]))
     w = pt.concatenate(parts)[order]
-    if priors.projection is not None and priors.projection.nnz:
-        moved, moving = map(np.unique, priors.projection.nonzero())
-        w = w[moved].inc(-pt.dot(priors.projection[moved][:, moving].toarray(), w[moving]))
+    if resolved.projection is not None and resolved.projection.nnz:
+        moved, moving = map(np.unique, resolved.projection.nonzero())
+        w = w[moved].inc(-pt.dot(resolved.projection[moved][:, moving].toarray(), w[moving]))
     return pm.Deterministic("w", w, dims="term")
 
 
-def _block(block: PriorBlock, priors: Priors, sigma: Any, dims: str | None) -> Any:
-    name, size = block_name(priors, block), len(block.columns)
-    factor = sigma if priors.scaled else 1.0
+def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | None) -> Any:
+    name, size = block_name(resolved, block), len(block.columns)
+    factor = sigma if resolved.scaled else 1.0
     match block:
         case GaussianBlock() if block.root.ndim == 1:
             return pm.Normal(name, mu=block.mean, sigma=factor * block.root, dims=dims)

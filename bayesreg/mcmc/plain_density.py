@@ -18,6 +18,7 @@ from bayesreg.mcmc.plain import block_name, covariance_names, declare
 from bayesreg.mcmc.plain_noise import partials_name
 from bayesreg.mcmc.plain_scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
+from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
     Covariance,
     Hyperparameter,
@@ -27,15 +28,15 @@ from bayesreg.specification.priors.hyperparameters import (
     Share,
     Unknowns,
 )
-from bayesreg.specification.priors.resolved import CorrelatedBlock, HorseshoeBlock, Priors
 from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
-from bayesreg.specification.priors.simulate import (
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import (
     horseshoe_names,
     learns_df,
     observation_model,
     slab_prior,
 )
-from bayesreg.specification.rows import Rows
 
 type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
 
@@ -44,16 +45,18 @@ _FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the dens
 _NUDGES = 2
 
 
-def log_joint(priors: Priors, rows: Rows, points: Unknowns, x: Floats) -> tuple[Floats, Floats]:
+def log_joint(
+    resolved: ResolvedModel, rows: Rows, points: Unknowns, x: Floats
+) -> tuple[Floats, Floats]:
     """The density at K draws whose hyperparameters are at x (K, d), and a tolerance for each."""
     with double_precision():
-        model = remove_value_transforms(declare(priors, rows))
+        model = remove_value_transforms(declare(resolved, rows))
         terms = model.logp(jacobian=False, sum=False)
         function = pytensor.function(model.value_vars, terms, INTERPRETED, on_unused_input="ignore")
 
     def evaluate(point: Mapping[str, Floats], at: Floats) -> tuple[float, float]:
         """The density, and the size of its terms."""
-        settings = list(_settings(priors, point, at))
+        settings = list(_settings(resolved, point, at))
         values = {name: np.asarray(value) for name, value, _ in settings}
         parts = function(*(values[rv.name] for rv in model.free_RVs))
         total = sum(part.sum() for part in parts) + sum(jacobian for *_, jacobian in settings)
@@ -68,17 +71,17 @@ def log_joint(priors: Priors, rows: Rows, points: Unknowns, x: Floats) -> tuple[
             for _ in range(_NUDGES):
                 w, at = (v * (1 + ROUNDING * rng.normal(size=len(v))) for v in (point["w"], x[k]))
                 wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
-            found[:, k] = density, 8 * ROUNDING * size + _rows_rounding(priors, rows, point)
+            found[:, k] = density, 8 * ROUNDING * size + _rows_rounding(resolved, rows, point)
             found[1, k] += _FLOOR + 8 * wobble
     return found[0], found[1]
 
 
-def _rows_rounding(priors: Priors, rows: Rows, point: Unknowns) -> float:
+def _rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float:
     """The residuals r are off by some δ, which moves ‖r‖²/2 by ‖r‖δ + δ²/2, in noise sds.
 
     Student-t's constant is also the difference of two large logs of the Gamma function.
     """
-    noise = observation_model(priors, rows, point)
+    noise = observation_model(resolved, rows, point)
     sizes = np.abs(rows.target) + abs(rows.phi) @ np.abs(point["w"])
     blur = ROUNDING * np.linalg.norm(sizes / noise.scale)
     length = np.linalg.norm((rows.target - noise.location) / noise.scale)
@@ -86,22 +89,22 @@ def _rows_rounding(priors: Priors, rows: Rows, point: Unknowns) -> float:
     return float((length + blur) * blur + ROUNDING * constants)
 
 
-def _settings(priors: Priors, point: Unknowns, x: Floats) -> Iterator[Setting]:
-    u = priors.u_from(point["w"])
-    for block in priors.blocks:
+def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[Setting]:
+    u = resolved.u_from(point["w"])
+    for block in resolved.blocks:
         values = u[block.columns]
         if isinstance(block, CorrelatedBlock):
             to_effects = block.covariance.to_effects
             values = values.reshape(-1, len(to_effects)) @ np.linalg.inv(to_effects).T
-        yield block_name(priors, block), values, 0.0
+        yield block_name(resolved, block), values, 0.0
         if isinstance(block, HorseshoeBlock):
             overall, slab, local = horseshoe_names(block)
             yield _scale(slab, slab_prior(block), np.log(point[slab]))
             yield from ((name, point[name], np.log(point[name]).sum()) for name in (overall, local))
-    if learns_df(priors):
+    if learns_df(resolved):
         yield "df", point["df"], float(np.log(point["df"]))
-    for part in priors.theta.parts:
-        yield from _hyperparameter(part, x[priors.theta.place(part)])
+    for part in resolved.theta.parts:
+        yield from _hyperparameter(part, x[resolved.theta.place(part)])
 
 
 def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:

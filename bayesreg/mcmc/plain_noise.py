@@ -9,17 +9,17 @@ import pytensor.tensor as pt
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.plain_scales import declare_scale, exactly
-from bayesreg.specification.priors.hyperparameters import LagCoefficients
-from bayesreg.specification.priors.noise_model import (
+from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     DecayCorrelation,
     NoiseCurve,
     ProportionalNoise,
 )
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import DF_RATE, DF_SHAPE
+from bayesreg.specification.priors.hyperparameters import LagCoefficients
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
+from bayesreg.specification.simulate import DF_RATE, DF_SHAPE
 
 _SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
@@ -34,8 +34,8 @@ def partials_name(part: LagCoefficients) -> str:
     return f"{part.part} partials"
 
 
-def declare_response(priors: Priors, rows: Rows, curve: Any, sigma: Any) -> None:
-    sd, noise = sigma, priors.noise
+def declare_response(resolved: ResolvedModel, rows: Rows, curve: Any, sigma: Any) -> None:
+    sd, noise = sigma, resolved.noise
     if isinstance(noise.varying, NoiseCurve) and rows.noise_phi is not None:
         stated = noise.varying.gamma
         pm.modelcontext(None).add_coord("noise_term", stated.columns)
@@ -49,8 +49,8 @@ def declare_response(priors: Priors, rows: Rows, curve: Any, sigma: Any) -> None
 
     if noise.correlation and rows.series:
         _correlated(noise.correlation, rows.series, rows.target, curve, sd)
-    elif priors.likelihood:
-        df = exactly(priors.likelihood.df) if priors.likelihood.df else _learned_df()
+    elif resolved.likelihood:
+        df = exactly(resolved.likelihood.df) if resolved.likelihood.df else _learned_df()
         pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.target, dims="row")
     else:
         pm.Normal("t", mu=curve, sigma=sd, observed=rows.target, dims="row")

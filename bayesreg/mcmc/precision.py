@@ -65,11 +65,11 @@ def structure_of(system: System) -> KeptEntries:
     """All of P if that is needed and cheap. One basis makes P diagonal along one direction in θ."""
     unknowns, grouped, size = system.unknowns, len(system.level), len(system.columns)
     moving = unknowns.size - len(unknowns.places("df"))
-    if unknowns.priors.noise.sigma and system.rows_used >= size + _MANY_ROWS:
+    if unknowns.resolved.noise.sigma and system.rows_used >= size + _MANY_ROWS:
         moving -= 1
 
     lower, most_work = None, _WORK + _WORK_BY_COLUMN * grouped
-    if (grouped or moving > 1 or unknowns.priors.noise.shape_parameters) and (
+    if (grouped or moving > 1 or unknowns.resolved.noise.shape_parameters) and (
         system.plain.shape[1] ** 3 / 6 < most_work
     ):
         lower = filled(_links(system), most_work)
@@ -82,7 +82,9 @@ def structure_of(system: System) -> KeptEntries:
     shares = len(np.unique(system.spread[: system.observed])) * (
         width**2 / 2 if full else 2 * width
     )
-    anchored = bool(system.correlated or (unknowns.priors.noise.varying and shares > _MOST_SHARES))
+    anchored = bool(
+        system.correlated or (unknowns.resolved.noise.varying and shares > _MOST_SHARES)
+    )
     return KeptEntries(Sparsity.of(lower), full, anchored)
 
 

@@ -105,7 +105,7 @@ class _ProfileDensity:
     def other_modes(self, theta: Floats) -> list[Floats]:
         """Rough places of further peaks, along each scale among the model's hyperparameters."""
         unknowns, places = self.frame.system.unknowns, []
-        for entry, axis in enumerate(np.eye(len(theta))[: unknowns.priors.theta.size]):
+        for entry, axis in enumerate(np.eye(len(theta))[: unknowns.resolved.theta.size]):
             if unknowns.entry_priors[entry].family <= Family.FLAT:
                 depths = np.array([self.depth(theta + step * axis)[0] for step in _SCAN])
                 peaks = (depths[1:-1] < depths[:-2] - 1e-3) & (depths[1:-1] < depths[2:])
@@ -181,7 +181,7 @@ def plan(system: System) -> Plan:
 def _anchors(profile: _ProfileDensity, centre: Floats) -> Anchors:
     """The centre, and two points on each side of it along each axis that reshapes the noise."""
     unknowns, axes = profile.frame.system.unknowns, profile.axes(centre)
-    places = unknowns.places_of(*unknowns.priors.noise.shape_parameters)
+    places = unknowns.places_of(*unknowns.resolved.noise.shape_parameters)
     below, above = profile.reaches(centre, axes[places])
     moves = [steps[:, None] * axes[places] for steps in (-below, -below / 2, above / 2, above)]
     spacing = (below + above) / 4
@@ -234,12 +234,12 @@ def _first_guess(system: System) -> Floats:
     theta[unknowns.places("sigma")] = np.log(sigma)
     lengths = lengths[np.argsort(system.columns)]
     of_groups = system.columns[: len(system.level)]
-    for block in unknowns.priors.learned:
+    for block in unknowns.resolved.learned:
         # What the plain columns leave is all that a group could explain.
         share = misfit if np.isin(block.columns, of_groups).all() else size
         tau = share / np.linalg.norm(lengths[block.columns])
         theta[unknowns.places_of(block.scale)] = np.log(
-            tau / sigma if unknowns.priors.scaled else tau
+            tau / sigma if unknowns.resolved.scaled else tau
         )
     if (
         system.correlated

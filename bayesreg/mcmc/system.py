@@ -21,8 +21,8 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc import correlation
 from bayesreg.mcmc.compression import compressed
 from bayesreg.mcmc.unknowns import ThetaLayout, effects_root
-from bayesreg.specification.priors.noise_model import NoiseCurve, ProportionalNoise
-from bayesreg.specification.priors.resolved import (
+from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
+from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     FlatBlock,
     GaussianBlock,
@@ -30,10 +30,10 @@ from bayesreg.specification.priors.resolved import (
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
-    Priors,
 )
-from bayesreg.specification.priors.simulate import horseshoe_names
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
+from bayesreg.specification.simulate import horseshoe_names
 
 _NEVER = -300.0  # The log of a ratio that is zero.
 
@@ -94,7 +94,7 @@ class System:
 
     @cached_property
     def correlation_places(self) -> Integers:
-        stated = self.unknowns.priors.noise.correlation
+        stated = self.unknowns.resolved.noise.correlation
         return self.unknowns.places_of(*(stated.hyperparameters if stated else ()))
 
     def sds(self, theta: Floats) -> Floats:
@@ -157,10 +157,10 @@ class _RowStack(NamedTuple):
     constant: float
 
 
-def restate(priors: Priors, rows: Rows) -> System:
-    unknowns, spacing = ThetaLayout(priors, rows), correlation.independent()
-    if priors.noise.correlation and rows.series and len(rows):
-        spacing = correlation.spacing_of(priors.noise.correlation, rows.series)
+def restate(resolved: ResolvedModel, rows: Rows) -> System:
+    unknowns, spacing = ThetaLayout(resolved, rows), correlation.independent()
+    if resolved.noise.correlation and rows.series and len(rows):
+        spacing = correlation.spacing_of(resolved.noise.correlation, rows.series)
         rows = rows.take(rows.series.order)
 
     # Eliminating the terms with the most levels first keeps the factor of the precision sparse.
@@ -170,7 +170,7 @@ def restate(priors: Priors, rows: Rows) -> System:
     level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
     of_plain = rows.plain_columns
 
-    blocks = [block for block in priors.blocks if not isinstance(block, FlatBlock)]
+    blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
     parts = [_data_part(unknowns, rows, of_groups)]
     parts += [_prior_part(unknowns, block, of_groups, of_plain) for block in blocks]
     first_rows = np.cumsum([len(part.dense) for part in parts])
@@ -204,7 +204,7 @@ def _spreads(log_scale: Floats, log_ratio: Floats | None = None, power: float = 
 
 def _noise_spreads(unknowns: ThetaLayout, rows: Rows) -> tuple[Spreads, Integers]:
     """The noise's distinct sds at row weight 1, and which of them each row has."""
-    varying, log_sigma = unknowns.priors.noise.varying, unknowns.log_sigma
+    varying, log_sigma = unknowns.resolved.noise.varying, unknowns.log_sigma
     if not varying or rows.noise_phi is None or not len(rows):
         return _spreads(log_sigma), np.zeros(len(rows), int)
     distinct, which = np.unique(rows.noise_phi, axis=0, return_inverse=True)
@@ -223,29 +223,29 @@ def _noise_spreads(unknowns: ThetaLayout, rows: Rows) -> tuple[Spreads, Integers
 
 
 def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStack:
-    priors, (spreads, spread) = unknowns.priors, _noise_spreads(unknowns, rows)
+    resolved, (spreads, spread) = unknowns.resolved, _noise_spreads(unknowns, rows)
     counts = np.bincount(spread, minlength=len(spreads.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
     dense = np.column_stack([rows.plain, rows.target])
-    if priors.likelihood or priors.noise.correlation:
+    if resolved.likelihood or resolved.noise.correlation:
         dense *= root[:, None]
         groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
     else:
         dense, groups, spread = compressed(dense, list(rows.groups), spread, root)
     sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
     constant = np.log(root).sum() - (len(rows) - len(dense)) * np.log(2 * np.pi) / 2
-    tails = RowDistribution.STUDENT if priors.likelihood else RowDistribution.NORMAL
+    tails = RowDistribution.STUDENT if resolved.likelihood else RowDistribution.NORMAL
     return _RowStack(sparse[:, of_groups], dense, tails, spreads, spread, counts, constant)
 
 
 def _prior_part(
     unknowns: ThetaLayout, block: PriorBlock, of_groups: Integers, of_plain: Integers
 ) -> _RowStack:
-    priors, size = unknowns.priors, len(block.columns)
-    unit = unknowns.log_sigma if priors.scaled else unknowns.constant(0)
+    resolved, size = unknowns.resolved, len(block.columns)
+    unit = unknowns.log_sigma if resolved.scaled else unknowns.constant(0)
     mean: Floats = np.zeros(size)
     root: Floats = np.ones(size)
-    matrix, tails, spreads = priors.w_to_u[block.columns], RowDistribution.NORMAL, _spreads(unit)
+    matrix, tails, spreads = resolved.w_to_u[block.columns], RowDistribution.NORMAL, _spreads(unit)
     match block:
         case GaussianBlock():
             mean, root = mean + block.mean, block.root

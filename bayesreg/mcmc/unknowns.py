@@ -12,21 +12,22 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
     Covariance,
     Hyperparameter,
     LagCoefficients,
     Share,
 )
-from bayesreg.specification.priors.resolved import CorrelatedBlock, HorseshoeBlock, Priors
-from bayesreg.specification.priors.simulate import (
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import (
     DF_RATE,
     DF_SHAPE,
     horseshoe_names,
     learns_df,
     slab_prior,
 )
-from bayesreg.specification.rows import Rows
 
 
 class Family(IntEnum):
@@ -82,24 +83,24 @@ def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
 class ThetaLayout:
     """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
 
-    def __init__(self, priors: Priors, rows: Rows) -> None:
-        self.priors = priors
-        self.names = list(priors.theta.names)  # A horseshoe's local scales will share a name.
-        self.entry_priors = [each for part in priors.theta.parts for each in _entry_priors(part)]
+    def __init__(self, resolved: ResolvedModel, rows: Rows) -> None:
+        self.resolved = resolved
+        self.names = list(resolved.theta.names)  # A horseshoe's local scales will share a name.
+        self.entry_priors = [each for part in resolved.theta.parts for each in _entry_priors(part)]
         for block in self.horseshoes:
             overall, slab, local = horseshoe_names(block)
             self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
             self._add(slab, slab_prior(block))
             self._add(local, scales.HalfCauchy(1), len(block.columns))
-        self.size = len(self.names) + learns_df(priors)
+        self.size = len(self.names) + learns_df(resolved)
 
         # log |∂(x, the logs of the rest) / ∂θ|
         self.log_volume = 0.0
-        if learns_df(priors):  # df is the precision of this scale.
+        if learns_df(resolved):  # df is the precision of this scale.
             self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
             self.log_volume += np.log(2)
         self.gamma_rotation = np.empty((0, 0))
-        if (curve := priors.noise.curve) and rows.noise_phi is not None:
+        if (curve := resolved.noise.curve) and rows.noise_phi is not None:
             # A rotation leaves the prior as it is, and this one unties the likelihood.
             effect = (rows.noise_phi - curve.centre) @ curve.gamma.root
             self.gamma_rotation = np.linalg.eigh(effect.T @ effect).eigenvectors
@@ -110,23 +111,25 @@ class ThetaLayout:
 
     @property
     def horseshoes(self) -> list[HorseshoeBlock]:
-        return [block for block in self.priors.blocks if isinstance(block, HorseshoeBlock)]
+        return [block for block in self.resolved.blocks if isinstance(block, HorseshoeBlock)]
 
     @property
     def correlated_blocks(self) -> list[CorrelatedBlock]:
-        return [block for block in self.priors.blocks if isinstance(block, CorrelatedBlock)]
+        return [block for block in self.resolved.blocks if isinstance(block, CorrelatedBlock)]
 
     @property
     def noise_places(self) -> Integers:
         """The entries that the noise depends on, with σ last."""
-        return np.append(self.places_of(*self.priors.noise.shape_parameters), self.places("sigma"))
+        return np.append(
+            self.places_of(*self.resolved.noise.shape_parameters), self.places("sigma")
+        )
 
     def places(self, name: str) -> Integers:
         return np.flatnonzero([each == name for each in self.names])
 
     def places_of(self, *parts: Hyperparameter) -> Integers:
         every = np.arange(self.size)
-        return np.concatenate([every[:0], *(every[self.priors.theta.place(p)] for p in parts)])
+        return np.concatenate([every[:0], *(every[self.resolved.theta.place(p)] for p in parts)])
 
     def form(self, name: str) -> Floats:
         """Each entry of that name, (count, S + 1)."""
@@ -137,14 +140,14 @@ class ThetaLayout:
 
     @property
     def log_sigma(self) -> Floats:
-        baseline = self.priors.noise.baseline
+        baseline = self.resolved.noise.baseline
         if isinstance(baseline, scales.Known):
             return self.constant(np.log(baseline.sigma))
         return self.form("sigma")
 
     @property
     def log_df(self) -> Floats:
-        stated = self.priors.likelihood.df if self.priors.likelihood else 1.0
+        stated = self.resolved.likelihood.df if self.resolved.likelihood else 1.0
         return self.constant(np.log(stated)) if stated else -2 * self.form("df")
 
     def log_global(self, block: HorseshoeBlock) -> Floats:
@@ -169,9 +172,9 @@ class ThetaLayout:
 
     def x(self, theta: Floats) -> Floats:
         """The unconstrained form of the model's hyperparameters."""
-        x = theta[..., : self.priors.theta.size].copy()
-        if curve := self.priors.noise.curve:
-            place = self.priors.theta.place(curve.gamma)
+        x = theta[..., : self.resolved.theta.size].copy()
+        if curve := self.resolved.noise.curve:
+            place = self.resolved.theta.place(curve.gamma)
             x[..., place] = x[..., place] @ self.gamma_rotation.T
         return x
 
@@ -183,10 +186,10 @@ class ThetaLayout:
             overall, slab, local = horseshoe_names(block)
             forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
             forms[local] = self.form(local).T
-        if learns_df(self.priors):
+        if learns_df(self.resolved):
             forms["df"] = self.log_df[0]
         others = {name: np.exp(state @ form) for name, form in forms.items()}
-        return self.priors.theta.named(self.x(theta)) | others
+        return self.resolved.theta.named(self.x(theta)) | others
 
 
 def effects_root(theta: Any, places: Any, xp: Any = np) -> Any:

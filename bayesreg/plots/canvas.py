@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.answers.inputs import is_date
 from bayesreg.errors import BayesregError
+from bayesreg.questions.inputs import is_date
 from bayesreg.results.result import Result
 from bayesreg.specification.design.table import Design
 

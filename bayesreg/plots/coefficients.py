@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bayesreg.answers.marginals import COLUMNS, described
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import forest
+from bayesreg.questions.marginals import COLUMNS, described
 from bayesreg.results.estimates import Penalized
 from bayesreg.results.result import Result
 

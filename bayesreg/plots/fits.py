@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.curve import check_levels
-from bayesreg.answers.inputs import (
+from bayesreg.common.arrays import Floats, as_dense
+from bayesreg.common.validation import whole
+from bayesreg.errors import BayesregError
+from bayesreg.plots import canvas
+from bayesreg.plots.sections import Section, is_discrete
+from bayesreg.questions.curve import check_levels
+from bayesreg.questions.inputs import (
     complete_table,
     levels_of,
     one_input,
@@ -18,12 +23,7 @@ from bayesreg.answers.inputs import (
     values_of,
     with_formula,
 )
-from bayesreg.answers.marginals import central
-from bayesreg.common.arrays import Floats, as_dense
-from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError
-from bayesreg.plots import canvas
-from bayesreg.plots.sections import Section, is_discrete
+from bayesreg.questions.marginals import central
 from bayesreg.results.estimates import LeastSquares, Penalized
 from bayesreg.results.result import Result
 from bayesreg.specification.design.table import Design

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import means as linear
-from bayesreg.answers.inputs import input_names, short, with_formula
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
+from bayesreg.questions import means as linear
+from bayesreg.questions.inputs import input_names, short, with_formula
 from bayesreg.results.result import Result
 
 if TYPE_CHECKING:

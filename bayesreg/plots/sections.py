@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.curve import NEW_LEVEL
-from bayesreg.answers.inputs import (
+from bayesreg.errors import BayesregError, listing
+from bayesreg.questions.curve import NEW_LEVEL
+from bayesreg.questions.inputs import (
     Settings,
     columns_read,
     encoded,
@@ -19,7 +20,6 @@ from bayesreg.answers.inputs import (
     shown,
     values_of,
 )
-from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.rows import Rows

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.inputs import complete_table, shown, with_formula
-from bayesreg.answers.smooths import (
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+from bayesreg.plots import canvas
+from bayesreg.questions.inputs import complete_table, shown, with_formula
+from bayesreg.questions.smooths import (
     basis_means,
     columns_by_level,
     find_smooth,
     level_name,
     mean_curve,
 )
-from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
-from bayesreg.plots import canvas
 from bayesreg.results.result import Result
 from bayesreg.specification.design.partial_residuals import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.inputs import complete_table, crossed, short, shown, values_of, with_formula
-from bayesreg.answers.inversion import as_response
-from bayesreg.answers.optimum import best_points, curve_in_box
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas, fits
+from bayesreg.questions.inputs import complete_table, crossed, short, shown, values_of, with_formula
+from bayesreg.questions.inversion import as_response
+from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.results.result import Result
 from bayesreg.specification.design.table import complete_scope
 from bayesreg.tables.sources import open_following

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from bayesreg.answers.curve import Curve
-from bayesreg.answers.inputs import Settings, columns_read, crossed, levels_of, size_of
+from bayesreg.checks.inputs import Input
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
-from bayesreg.model_checks.inputs import Input
+from bayesreg.questions.curve import Curve
+from bayesreg.questions.inputs import Settings, columns_read, crossed, levels_of, size_of
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, vstack
 
-from bayesreg.answers.estimable import estimable
-from bayesreg.answers.inputs import Settings, columns_read
-from bayesreg.answers.marginals import Marginals
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
+from bayesreg.questions.estimable import estimable
+from bayesreg.questions.inputs import Settings, columns_read
+from bayesreg.questions.marginals import Marginals
 from bayesreg.reporting.effects import Effect, Surface, value_of
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.priors.hyperparameters import variable_name
-from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.rows import GroupTerm
 
 _MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
@@ -254,9 +254,9 @@ def _of_extremes(subject: Subject, group: GroupTerm) -> str:
 
 
 def _of_noise(subject: Subject) -> Lesson:
-    priors, others = subject.residuals.priors, subject.result.other_unknowns()
-    noise, sentences = priors.noise, []
-    size = "scale" if priors.likelihood else "standard deviation"
+    resolved, others = subject.residuals.resolved, subject.result.other_unknowns()
+    noise, sentences = resolved.noise, []
+    size = "scale" if resolved.likelihood else "standard deviation"
     if noise.varying or subject.rows.weights is not None:
         scales = subject.residuals.noise.scale[0]
         sentences.append(
@@ -268,7 +268,7 @@ def _of_noise(subject: Subject) -> Lesson:
         sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
     else:
         sentences.append(f"The {size} of the noise was stated to be {subject.residuals.sigma:.4g}.")
-    if priors.likelihood:
+    if resolved.likelihood:
         sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
     sentences += _of_correlation(noise.correlation, others)
     return Lesson("Noise", sentences)

@@ -7,12 +7,12 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any, Literal
 
+from bayesreg.checks.checking import advise
+from bayesreg.checks.findings import Finding
+from bayesreg.checks.residuals import Residuals
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
-from bayesreg.model_checks.checking import advise
-from bayesreg.model_checks.findings import Finding
-from bayesreg.model_checks.residuals import Residuals
 from bayesreg.reporting.subject import Subject
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table

@@ -6,20 +6,20 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesreg.answers.inputs import Settings, with_formula
-from bayesreg.answers.marginals import Marginals
+from bayesreg.checks.findings import Finding
+from bayesreg.checks.residuals import Residuals
+from bayesreg.checks.trials import rows_of
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.model_checks.findings import Finding
-from bayesreg.model_checks.residuals import Residuals
-from bayesreg.model_checks.trials import rows_of
+from bayesreg.questions.inputs import Settings, with_formula
+from bayesreg.questions.marginals import Marginals
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.simulate import Observations, observation_model
 from bayesreg.specification.rows import GroupTerm, Rows
+from bayesreg.specification.simulate import Observations, observation_model
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
@@ -112,7 +112,7 @@ class Subject:
     def observations(self, count: int) -> Observations:
         """The distribution of the shown rows in each of some posterior draws."""
         some = {name: values[:count] for name, values in self.residuals.draws.items()}
-        return observation_model(self.residuals.priors, self.rows, some)
+        return observation_model(self.residuals.resolved, self.rows, some)
 
     @cached_property
     def readable(self) -> Integers:

@@ -8,7 +8,7 @@ from bayesreg.exact.posterior import Posterior
 
 def method_lines(posterior: Posterior) -> list[str]:
     """For the foot of a printed fit."""
-    rule, names = posterior.rule, posterior.priors.theta.names
+    rule, names = posterior.rule, posterior.resolved.theta.names
     if not names:
         return ["All of this is in closed form."]
     subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
@@ -25,8 +25,8 @@ def method_lines(posterior: Posterior) -> list[str]:
 def warned_if_rough(posterior: Posterior) -> Posterior:
     if not posterior.rule.converged:
         warn(
-            f"The numerical integration over the {posterior.priors.theta.size} hyperparameters did "
-            "not settle within its limit of work. The means and sds may be off by "
+            f"The numerical integration over the {posterior.resolved.theta.size} hyperparameters "
+            "did not settle within its limit of work. The means and sds may be off by "
             f"{posterior.rule.error:.2g} posterior sds or more. This happens when the rows say "
             "little about many sds or correlations, or when a prior has a very heavy tail. Use "
             "sample in place of fit, state HalfNormal priors on the sds, or simplify the model: "

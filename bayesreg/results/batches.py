@@ -6,7 +6,7 @@ from hashlib import blake2b
 import numpy as np
 
 from bayesreg.errors import BayesregWarning, warn
-from bayesreg.exact.summary import Summary
+from bayesreg.exact.summary.summary import Summary
 
 type Batches = tuple[int, ...]
 """The digests of the batches behind a fit, oldest first."""

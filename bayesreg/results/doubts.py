@@ -6,7 +6,7 @@ from bayesreg.errors import CollinearityWarning, PersistenceWarning, listing, wa
 from bayesreg.exact.correlation import whitener
 from bayesreg.exact.correlation.forecast import theta_at
 from bayesreg.exact.correlation.residuals import correlation_points
-from bayesreg.exact.reduction import reduce_columns
+from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.results.fit import Fit
 from bayesreg.results.prior_doubts import warn_of_overruling, warn_of_pooling_towards_a_baseline
 from bayesreg.results.term_doubts import warn_of_terms
@@ -24,16 +24,16 @@ def warn_of_doubts(fit: Fit) -> None:
 
 
 def _warn_of_collinearity(fit: Fit) -> None:
-    priors, plain = fit.resolved_priors, fit.design.layout.plain
+    resolved, plain = fit.resolved_priors, fit.design.layout.plain
     # Columns under a learned scale are meant to overlap others, and few rows are no surprise.
-    learned = np.concatenate([[], *(block.columns for block in priors.learned)])
+    learned = np.concatenate([[], *(block.columns for block in resolved.learned)])
     fixed = np.flatnonzero(~np.isin(plain, learned))
     if not 0 < len(fixed) <= fit.rows_used:
         return
     if (dependent := plain[reduce_columns(fit.row_summary, fixed).dependent]).size:
         warn(
             f"The rows cannot tell apart, or say nothing of, the coefficients of "
-            f"{listing(priors.names[j] for j in dependent)}: these columns are collinear. Only "
+            f"{listing(resolved.names[j] for j in dependent)}: these columns are collinear. Only "
             "the prior separates them. Remove one, or read them only in combination.",
             CollinearityWarning,
         )
@@ -41,12 +41,12 @@ def _warn_of_collinearity(fit: Fit) -> None:
 
 def _warn_of_persistence(fit: Fit) -> None:
     """For their mean, rows with the correlation C are worth 1ᵀC⁻¹1 independent ones."""
-    priors, rows = fit.resolved_priors, fit.correlated_rows
-    if not (priors.noise.correlation and rows and rows.series) or len(rows) < 4 * _FEW_ROWS:
+    resolved, rows = fit.resolved_priors, fit.correlated_rows
+    if not (resolved.noise.correlation and rows and rows.series) or len(rows) < 4 * _FEW_ROWS:
         return
-    algebra, ones = whitener(priors.noise.correlation, rows.series), np.ones((1, len(rows), 1))
-    draws = theta_at(priors, fit.posterior.rule.draw(_DRAWS, np.random.default_rng(0)))
-    whitened = (algebra.whiten(x[None], ones)[0] for x in correlation_points(priors, draws))
+    algebra, ones = whitener(resolved.noise.correlation, rows.series), np.ones((1, len(rows), 1))
+    draws = theta_at(resolved, fit.posterior.rule.draw(_DRAWS, np.random.default_rng(0)))
+    whitened = (algebra.whiten(x[None], ones)[0] for x in correlation_points(resolved, draws))
     if np.mean([np.sum(each**2) < _FEW_ROWS for each in whitened]) > _LIKELY:
         warn(
             "The noise is so persistent, near a unit root, that for its level the "

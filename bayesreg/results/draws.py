@@ -10,15 +10,15 @@ import pandas as pd
 from scipy import special
 from scipy.sparse import csr_array, hstack
 
-from bayesreg.answers.marginals import Marginals
-from bayesreg.answers.residuals import residuals_of
 from bayesreg.classical.factor import triangle
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
-from bayesreg.exact.blocked import BlockedSolver
-from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.neighbours import Neighbours
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.summary.summary import summarise
+from bayesreg.questions.marginals import Marginals
+from bayesreg.questions.residuals import residuals_of
 from bayesreg.results.empirical import Empirical, SampledMixture, of_draws, pieces
 from bayesreg.results.explained import explained_shares
 from bayesreg.results.forecasts import (
@@ -35,13 +35,14 @@ from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.resolved import HorseshoeBlock, LaplaceBlock, Priors
-from bayesreg.specification.priors.simulate import (
+from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import (
     Observations,
     observation_model,
     scalars,
 )
-from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import known_data
 from bayesreg.tables.sources import open_following
 
@@ -65,7 +66,7 @@ class Draws(Result):
 
     description: Description
     design: AnyDesign
-    resolved_priors: Priors
+    resolved_priors: ResolvedModel
     rows: Rows
     # Arrays (chain, draw, ...), named as in `priors.simulate`: w, sigma, and so on.
     unknowns: dict[str, Floats]
@@ -209,11 +210,11 @@ class Draws(Result):
         return {name: of_draws(values) for name, values in named.items()}
 
     def effective_parameters(self, columns: Integers) -> Marginals | None:
-        priors = self.resolved_priors
-        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in priors.blocks)
-        if sparse or priors.likelihood:
+        resolved = self.resolved_priors
+        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
+        if sparse or resolved.likelihood:
             return None
-        x = priors.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
+        x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
         return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
 
     @cached_property

@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.quantiles import Selection, lower_quantile
-from bayesreg.specification.priors.simulate import Observations
+from bayesreg.specification.simulate import Observations
 
 _CELLS = 2**19  # The most draws × rows in one array.
 

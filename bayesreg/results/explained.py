@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.cells import Cells
+from bayesreg.exact.summary.cells import Cells
 from bayesreg.results.empirical import pieces
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import observation_model
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.simulate import observation_model
 
 
 def explained_shares(
-    priors: Priors, cells: Cells, draws: Unknowns, columns: Integers | None = None
+    resolved: ResolvedModel, cells: Cells, draws: Unknowns, columns: Integers | None = None
 ) -> Floats:
     """var(Φw) / (var(Φw) + the noise's) in each draw, (S,). `columns` limits the numerator."""
     rows, roots = replace(cells.rows, weights=None, series=None), cells.root_weights
@@ -26,7 +26,7 @@ def explained_shares(
     shares = []
     for some in pieces(len(draws["w"]), len(rows)):
         these = {name: values[some] for name, values in draws.items()}
-        each = observation_model(priors, rows, these)
+        each = observation_model(resolved, rows, these)
         explained = whole = variation(each.location)
         if columns is not None:
             chosen = np.zeros_like(these["w"])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import eye_array
 
-from bayesreg.answers.marginals import Marginals
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
@@ -18,7 +17,8 @@ from bayesreg.exact.leave_groups_out import leave_groups_out
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
-from bayesreg.exact.summary import Summary, summarise
+from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.questions.marginals import Marginals
 from bayesreg.results.accuracy import method_lines, warned_if_rough
 from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.empirical import of_draws
@@ -33,7 +33,7 @@ from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import known_data
 from bayesreg.tables.labels import new_twins
@@ -61,7 +61,7 @@ class Fit(Result):
     description: Description
     design: AnyDesign
     row_summary: Summary
-    known_priors: Priors | None  # An update leaves them to be resolved when they are needed.
+    known_priors: ResolvedModel | None  # An update leaves them to be resolved when they are needed.
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
     batches: Batches = ()  # Empty until the first update or merge.
 
@@ -75,11 +75,11 @@ class Fit(Result):
         batches: Batches = (),
     ) -> "Fit":
         """A fit under the priors that the summarised rows settle. It is not yet solved."""
-        priors = description.resolve_priors(design, summary.moments, summary.noise_inputs)
-        return cls(description, design, summary, priors, forget and float(forget), batches)
+        resolved = description.resolve_priors(design, summary.moments, summary.noise_inputs)
+        return cls(description, design, summary, resolved, forget and float(forget), batches)
 
     @cached_property
-    def resolved_priors(self) -> Priors:  # type: ignore[override]
+    def resolved_priors(self) -> ResolvedModel:  # type: ignore[override]
         """The priors in force, with every default filled in."""
         known = self.known_priors
         return known or Fit.of(self.description, self.design, self.row_summary).resolved_priors
@@ -359,11 +359,11 @@ class Fit(Result):
     def _r2_draws(self, groups: bool) -> Floats:
         count = int(np.clip(40_000_000 // len(self.names), 100, _DRAWS))
         batches = self.posterior.draw_in_batches(count, np.random.default_rng(0))
-        priors, cells = self.resolved_priors, self.row_summary.as_cells()
+        resolved, cells = self.resolved_priors, self.row_summary.as_cells()
         plain = self.row_summary.plain_columns
         shares = [
             explained_shares(
-                priors, cells, {"w": w} | priors.theta.named(x), None if groups else plain
+                resolved, cells, {"w": w} | resolved.theta.named(x), None if groups else plain
             )
             for _, x, w in batches
         ]

@@ -19,10 +19,10 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.forecast import components_for, foreseen_jointly, theta_at
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.posterior import solve
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.results.fit import Fit
 from bayesreg.specification.priors.distributions import log_bell
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 MOST_SCORED = 1_000
@@ -71,10 +71,10 @@ def _order_in_time(each: Sequence[Rows]) -> Integers:
     return orders[0]
 
 
-def _scores(priors: Priors, earlier: Rows, block: Rows) -> Floats:
-    posterior = solve(summarise(earlier), priors)
-    theta = theta_at(priors, posterior.thinned.points)
-    neighbours = Neighbours.of(priors, earlier, block, theta)
+def _scores(resolved: ResolvedModel, earlier: Rows, block: Rows) -> Floats:
+    posterior = solve(summarise(earlier), resolved)
+    theta = theta_at(resolved, posterior.thinned.points)
+    neighbours = Neighbours.of(resolved, earlier, block, theta)
     parts = components_for(posterior, neighbours, jointly=True)
     log_densities = np.zeros((len(parts.weights), len(block) + 1))
     with parts.solver.threads():

@@ -25,13 +25,13 @@ from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
 from bayesreg.results.empirical import pieces
+from bayesreg.specification.noise.model import ArmaCorrelation
+from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.noise import ARMA, Decay
-from bayesreg.specification.priors.noise_model import ArmaCorrelation
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import Observations, observation_model
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate_several
 from bayesreg.specification.series import Series, join_series
+from bayesreg.specification.simulate import Observations, observation_model
 
 MAX_JOINT_FORECASTS = 1_000
 _ROWS_AT_ONCE = 1_000
@@ -120,16 +120,16 @@ def sampled_joint_forecast(neighbours: Neighbours, draws: Unknowns, curve: Float
 
 
 def each_given_the_others(
-    priors: Priors, rows: Rows, draws: Unknowns
+    resolved: ResolvedModel, rows: Rows, draws: Unknowns
 ) -> Iterator[tuple[Floats, Observations]]:
     """Piece by piece: some responses, and in each draw their distribution given the other rows."""
     if rows.series is None:
         for piece in map(rows.take, pieces(len(rows), len(draws["w"]))):
-            yield piece.target, observation_model(priors, piece, draws)
+            yield piece.target, observation_model(resolved, piece, draws)
         return
     for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE)):
         piece = rows.take(chosen)
-        neighbours = Neighbours.among(priors, rows, chosen).narrowed(draws)
+        neighbours = Neighbours.among(resolved, rows, chosen).narrowed(draws)
         each = sampled_forecast(neighbours, draws, piece.curve(draws["w"]))
         yield piece.target, Observations(each.means, np.sqrt(each.variances))
 
@@ -143,7 +143,7 @@ def _refuse_too_many(rows: Rows) -> None:
 
 
 def placed_after(
-    stated: ARMA | Decay, priors: Priors, fitted: Rows, new: Iterable[Piece]
+    stated: ARMA | Decay, resolved: ResolvedModel, fitted: Rows, new: Iterable[Piece]
 ) -> Iterator[Piece]:
     """The pieces of some new rows, checked against the fitted ones and cut to a bounded size.
 
@@ -157,7 +157,7 @@ def placed_after(
                 _warn_of_absent_columns(stated)
             warned = True
         elif stated.columns:
-            warned = _check_places(stated, priors, fitted.series, rows, warned)
+            warned = _check_places(stated, resolved, fitted.series, rows, warned)
         else:
             warned = warned or _warn_if_fitted_rows(fitted, rows)
             before = join_series([before, rows.series])
@@ -196,11 +196,11 @@ def _warn_if_fitted_rows(fitted: Rows, rows: Rows) -> bool:
 
 
 def _check_places(
-    stated: ARMA | Decay, priors: Priors, fitted: Series, rows: Rows, warned: bool
+    stated: ARMA | Decay, resolved: ResolvedModel, fitted: Series, rows: Rows, warned: bool
 ) -> bool:
     """Refuse times off the grid, and warn once of rows whose noise is already known."""
     assert rows.series is not None
-    both, correlation = join_series([fitted, rows.series]), priors.noise.correlation
+    both, correlation = join_series([fitted, rows.series]), resolved.noise.correlation
     places = both.places
     if isinstance(correlation, ArmaCorrelation):
         correlation.grid.check(both, rows.index, stated.columns[0])

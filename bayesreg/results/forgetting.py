@@ -2,7 +2,7 @@
 
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError
-from bayesreg.exact.summary import Summary, summarise
+from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.specification.design.table import Design
 from bayesreg.tables.dataset import Dataset
 

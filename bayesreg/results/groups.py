@@ -12,7 +12,7 @@ from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.priors.population import Population, population
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm, Layout, Rows, locate
 from bayesreg.tables.sources import open_following
 
@@ -32,12 +32,12 @@ class NewLevels:
         return np.asarray((self.labels[:, None] == self.labels) & (self.labels != ""))
 
 
-def new_levels(priors: Priors, rows: Rows) -> Iterator[NewLevels]:
+def new_levels(resolved: ResolvedModel, rows: Rows) -> Iterator[NewLevels]:
     for group in rows.groups:
         labels = rows.unseen.get(group.term.label)
         if labels is None or not (unseen := np.flatnonzero(labels != "")).size:
             continue
-        if (source := population(priors, group.term)) is None:
+        if (source := population(resolved, group.term)) is None:
             raise BayesregError(
                 f"The level {str(labels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is new "
                 f"to {group.term.label}, whose prior describes no population to draw it from. "

@@ -7,15 +7,16 @@ import numpy as np
 
 from bayesreg.errors import BayesregError, warn
 from bayesreg.exact.correlation.residuals import given_other_rows
+from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
-from bayesreg.specification.priors.resolved import HorseshoeBlock, Priors
-from bayesreg.specification.priors.simulate import (
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import (
     horseshoe_names,
     log_prior,
     observation_model,
     prior_draws,
 )
-from bayesreg.specification.rows import Rows
 
 MAX_CELLS = 40_000_000
 """The most draws × rows in one group: 320 MB."""
@@ -27,7 +28,7 @@ _PRIOR_DRAWS = 500
 
 
 def to_tree(
-    priors: Priors,
+    resolved: ResolvedModel,
     rows: Rows,
     posterior: Unknowns,
     stats: Mapping[str, Any] | None = None,
@@ -46,24 +47,24 @@ def to_tree(
     step = _thinning(chains, draws, len(rows))
     posterior = {name: values[:, ::step] for name, values in posterior.items()}
     rng = np.random.default_rng(seed)
-    observations = observation_model(priors, rows, posterior)
+    observations = observation_model(resolved, rows, posterior)
     groups: dict[str, Mapping[str, Any]] = {
         "posterior": _with_precision(posterior),
         "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
         "posterior_predictive": {"t": rows.with_offset(observations.simulate(rng))},
         "log_likelihood": {
-            "t": given_other_rows(priors, rows, posterior).log_likelihood(rows.target)
+            "t": given_other_rows(resolved, rows, posterior).log_likelihood(rows.target)
         },
     }
-    if priors.proper:
-        prior = prior_draws(priors, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
+    if resolved.proper:
+        prior = prior_draws(resolved, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
         with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
             groups["prior"] = _with_precision(prior)
-            simulated = observation_model(priors, rows, prior).simulate(rng)
+            simulated = observation_model(resolved, rows, prior).simulate(rng)
             groups["prior_predictive"] = {"t": rows.with_offset(simulated)}
-        groups["log_prior"] = log_prior(priors, posterior)
+        groups["log_prior"] = log_prior(resolved, posterior)
 
-    axes = _axes(priors, rows)
+    axes = _axes(resolved, rows)
     tree = {name: _dataset(group, axes) for name, group in groups.items() if group}
     by_row = {"observed_data": {"t": rows.with_offset(rows.target)}}
     if inputs:
@@ -93,20 +94,20 @@ def _with_precision(unknowns: Unknowns) -> Unknowns:
     return {**unknowns, "beta": unknowns["sigma"] ** -2} if "sigma" in unknowns else unknowns
 
 
-def _axes(priors: Priors, rows: Rows) -> dict[str, tuple[str, Any]]:
+def _axes(resolved: ResolvedModel, rows: Rows) -> dict[str, tuple[str, Any]]:
     """The name and the labels of each vector's last axis."""
     # Labels that repeat, or that netCDF cannot hold, give way to positions.
     numbered = rows.index.dtype.kind == "i" and rows.index.is_unique
     axes = {
-        "w": ("term", list(priors.names)),
+        "w": ("term", list(resolved.names)),
         "t": ("row", np.array(rows.index if numbered else range(len(rows)), dtype=int)),
     }
-    if priors.noise.curve:
-        axes["gamma"] = ("noise_term", list(priors.noise.curve.gamma.columns))
-    for block in priors.blocks:
+    if resolved.noise.curve:
+        axes["gamma"] = ("noise_term", list(resolved.noise.curve.gamma.columns))
+    for block in resolved.blocks:
         if isinstance(block, HorseshoeBlock):
             local = horseshoe_names(block)[2]
-            axes[local] = (f"{local}_term", [priors.names[j] for j in block.columns])
+            axes[local] = (f"{local}_term", [resolved.names[j] for j in block.columns])
     return axes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesreg.errors import MixingWarning, warn
 from bayesreg.results.draws import Draws
-from bayesreg.specification.priors.simulate import scalars
+from bayesreg.specification.simulate import scalars
 from bayesreg.specification.subset import tested_columns
 
 _UNMIXED = 1.1  # An R̂ that no healthy run of the default length reaches by chance.
@@ -13,12 +13,12 @@ _UNMIXED = 1.1  # An R̂ that no healthy run of the default length reaches by ch
 def warn_of_unmixed_chains(draws: Draws) -> None:
     from arviz_stats.base import array_stats
 
-    priors, w = draws.resolved_priors, draws.unknowns["w"]
+    resolved, w = draws.resolved_priors, draws.unknowns["w"]
     chains, length, _ = w.shape
     if chains < 2 or length < 4:  # R̂ is not defined.
         return
-    series = {priors.names[j]: w[..., j] for j in tested_columns(draws.design.layout)}
-    series |= scalars(priors, draws.unknowns)
+    series = {resolved.names[j]: w[..., j] for j in tested_columns(draws.design.layout)}
+    series |= scalars(resolved, draws.unknowns)
     with np.errstate(all="ignore"):
         rhats = {name: float(array_stats.rhat(values)) for name, values in series.items()}
     if unmixed := [name for name, rhat in rhats.items() if rhat > _UNMIXED]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import PriorWarning, warn
-from bayesreg.specification.priors.noise_model import NoiseCurve
+from bayesreg.specification.noise.model import NoiseCurve
 from bayesreg.specification.rows import Rows, locate_several
 
 _WIDEST_FACTOR = 100  # Between the ends of the 95% interval of a row's noise.

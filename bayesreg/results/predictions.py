@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers.marginals import Marginals, central
 from bayesreg.common.arrays import Flags, Floats
+from bayesreg.questions.marginals import Marginals, central
 
 
 def predictive_columns(

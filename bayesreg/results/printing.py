@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesreg.answers.marginals import Marginals, described
 from bayesreg.common.arrays import Integers
 from bayesreg.common.limits import MAX_COLUMNS
+from bayesreg.questions.marginals import Marginals, described
 from bayesreg.specification.description import Description
-from bayesreg.specification.priors.noise_model import ArmaCorrelation, NoiseModel
+from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import Layout
 

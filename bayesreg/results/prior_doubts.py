@@ -12,8 +12,9 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.parsing import spelled
-from bayesreg.specification.priors.resolved import GaussianBlock, Priors
+from bayesreg.specification.priors.blocks import GaussianBlock
 from bayesreg.specification.priors.scales import Known
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout
 
 _FALSE_ALARMS = 1e-3  # If the coefficients were drawn from the default prior.
@@ -22,7 +23,7 @@ _LEAST_PULL = 0.5  # In standard errors.
 
 def warn_of_overruling(posterior: Posterior, layout: Layout) -> None:
     """Warn where the rows put coefficients far outside a default prior, which pulls them back."""
-    blocks = [b for b in posterior.priors.blocks if isinstance(b, GaussianBlock) and b.default]
+    blocks = [b for b in posterior.resolved.blocks if isinstance(b, GaussianBlock) and b.default]
     if not blocks or not (reach := _reach_beyond_prior(posterior, layout.plain, blocks)).any():
         return
     owners = np.repeat(np.arange(len(blocks)), [len(block.columns) for block in blocks])
@@ -49,12 +50,12 @@ def _reach_beyond_prior(
     The other plain columns are left free. In the singular directions of these ones, scaled by the
     prior, the response's components are independent N(0, σ² + singular value²) under the prior.
     """
-    priors, summary = posterior.priors, posterior.summary
+    resolved, summary = posterior.resolved, posterior.summary
     columns = np.searchsorted(plain, np.concatenate([block.columns for block in blocks]))
-    nothing, baseline = np.zeros(len(columns)), priors.noise.baseline
+    nothing, baseline = np.zeros(len(columns)), resolved.noise.baseline
     if (freedom := summary.count - len(plain)) < 1:
         return nothing
-    projection = None if priors.projection is None else priors.projection[plain][:, plain]
+    projection = None if resolved.projection is None else resolved.projection[plain][:, plain]
     rows, free = summary.projected(projection), np.setdiff1d(np.arange(len(plain)), columns)
     target = rows[:, -1] - rows[:, columns] @ np.concatenate([block.mean for block in blocks])
     scaled = rows[:, columns] * np.concatenate([block.root for block in blocks])
@@ -78,12 +79,12 @@ def _typical_sigma(posterior: Posterior) -> float:
     return float(posterior.hyperparameters["sigma"].quantiles([0.5])[0, 0])
 
 
-def warn_of_pooling_towards_a_baseline(design: AnyDesign, priors: Priors) -> None:
+def warn_of_pooling_towards_a_baseline(design: AnyDesign, resolved: ResolvedModel) -> None:
     """A learned scale on differences from one level shrinks all the others towards that level."""
-    if not isinstance(design, Design) or not priors.learned:
+    if not isinstance(design, Design) or not resolved.learned:
         return
     layout = design.layout
-    learned = np.concatenate([block.columns for block in priors.learned])
+    learned = np.concatenate([block.columns for block in resolved.learned])
     for term in design.formula.terms:
         label = tree.term_label(term)
         columns = layout.terms[label]

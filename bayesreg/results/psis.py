@@ -10,9 +10,9 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.population import population
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import observation_model
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model
 
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 
@@ -27,14 +27,14 @@ def leave_one_out(log_likelihood: Floats, cdf: Floats) -> Floats:
 
 
 def group_log_likelihoods(
-    priors: Priors, rows: Rows, draws: Unknowns, groups: Iterable[Integers]
+    resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups: Iterable[Integers]
 ) -> Iterator[Floats]:
     """log p(a group's responses) in each draw, (S,), for each group of row positions.
 
     The effects of levels that only this group has are integrated out. Their draws were fitted to
     it, and no reweighting could undo that.
     """
-    if priors.noise.correlation or (priors.likelihood and rows.groups):
+    if resolved.noise.correlation or (resolved.likelihood and rows.groups):
         raise BayesregError(
             "Draws can leave out whole groups only if the noise is independent, and Gaussian where "
             "the model has groups. Use fit(data).loo(data, leave_out=…), without any likelihood=."
@@ -45,7 +45,7 @@ def group_log_likelihoods(
         shift = np.zeros(len(these))
         for group, size in zip(these.groups, sizes, strict=True):
             own = np.bincount(group.codes, minlength=len(size))[group.codes] == size[group.codes]
-            if own.any() and (source := population(priors, group.term)):
+            if own.any() and (source := population(resolved, group.term)):
                 shift += own * (group.values @ source.mean)
                 root = source.root(draws)
                 parts += [
@@ -54,7 +54,7 @@ def group_log_likelihoods(
                 ]
                 group = replace(group, codes=np.where(own, -1, group.codes))
             kept.append(group)
-        each = observation_model(priors, replace(these, groups=tuple(kept)), draws)
+        each = observation_model(resolved, replace(these, groups=tuple(kept)), draws)
         total = each.log_likelihood(these.target - shift).sum(axis=1)
         if parts:  # The matrix inversion lemma, on effects of unit variance.
             loadings = np.concatenate([part / each.scale[:, :, None] for part in parts], axis=2)

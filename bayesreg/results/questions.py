@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from bayesreg.answers import inversion, means, next_runs, optimum, residuals, sampled, smooths
-from bayesreg.answers.protocol import Answerable
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.public import Public
+from bayesreg.questions import inversion, means, next_runs, optimum, residuals, sampled, smooths
+from bayesreg.questions.protocol import Answerable
 
 type InputNames = str | Sequence[str]
 type At = Mapping[str, Any] | None
 
 
 class Questions(Public):
-    """The public methods. `bayesreg.answers` works them out."""
+    """The public methods. `bayesreg.questions` works them out."""
 
     __public__: ClassVar[tuple[str, ...]] = (
         *("means", "differences", "slopes", "smooth_curve", "invert", "optimum", "suggest"),

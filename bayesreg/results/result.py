@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import eye_array
 
-from bayesreg.answers.marginals import COLUMNS, Marginals, Shifted, central, described
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.questions.marginals import COLUMNS, Marginals, Shifted, central, described
 from bayesreg.results.forecasts import Piece, placed_after
 from bayesreg.results.groups import effect_columns
 from bayesreg.results.noise_doubts import warn_of_unknown_noise
@@ -27,7 +27,7 @@ from bayesreg.results.questions import Questions
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import new_rows
 
@@ -44,7 +44,7 @@ class Result(Questions):
 
     description: Description
     design: AnyDesign
-    resolved_priors: Priors
+    resolved_priors: ResolvedModel
 
     @property
     def model(self) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesreg.answers.smooths import level_name
 from bayesreg.errors import UninformedTermWarning, warn
-from bayesreg.exact.cells import Cells
+from bayesreg.exact.summary.cells import Cells
+from bayesreg.questions.smooths import level_name
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
@@ -22,9 +22,9 @@ def warn_of_terms(fit: Fit) -> None:
 
 
 def _of_groups(fit: Fit, design: Design) -> Iterator[str]:
-    cells, priors = fit.row_summary.cells, fit.resolved_priors
+    cells, resolved = fit.row_summary.cells, fit.resolved_priors
     labels = {bar.label for bar in design.formula.bars}
-    learned = {int(block.columns[0]) for block in priors.blocks if block.hyperparameters}
+    learned = {int(block.columns[0]) for block in resolved.blocks if block.hyperparameters}
     for group in cells.rows.groups if cells else ():
         term = group.term
         if not (cells and term.label in labels and term.start in learned):
@@ -38,8 +38,8 @@ def _of_groups(fit: Fit, design: Design) -> Iterator[str]:
         elif term.effects[0] != "Intercept":
             continue
         elif len(term.levels) == fit.rows_used:
-            alike = not (fit.description.weights or priors.noise.shape_parameters)
-            if alike and priors.noise.sigma:
+            alike = not (fit.description.weights or resolved.noise.shape_parameters)
+            if alike and resolved.noise.sigma:
                 yield (
                     f"Each level of {term.factor} has one row, so the rows cannot tell "
                     f"{term.label} from the noise. Only the prior divides the spread between them. "

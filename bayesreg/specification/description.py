@@ -14,19 +14,19 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.moments import Moments, NoiseInputs
-from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
-from bayesreg.specification.priors.noise import (
+from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
+from bayesreg.specification.noise.stated import (
     ARMA,
     ConstantPlusProportional,
     Decay,
     StudentT,
     Varying,
 )
+from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
 from bayesreg.specification.priors.resolve import resolve
-from bayesreg.specification.priors.resolve_noise import StatedNoise, resolve_noise
-from bayesreg.specification.priors.resolved import Priors
 from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.priors.units import refuse_extreme_units
+from bayesreg.specification.resolved import ResolvedModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,13 +102,13 @@ class Description:
 
     def resolve_priors(
         self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
-    ) -> Priors:
+    ) -> ResolvedModel:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            priors = resolve(design.layout, moments, self.prior, noise, self.likelihood)
-        refuse_extreme_units(design.layout, moments, priors)
-        return priors
+            resolved = resolve(design.layout, moments, self.prior, noise, self.likelihood)
+        refuse_extreme_units(design.layout, moments, resolved)
+        return resolved
 
     def difference_from(self, other: "Description") -> str | None:
         """The first argument in which two models differ, in words. Spacing does not count."""

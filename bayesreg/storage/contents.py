@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.summary import Summary
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.archive import Damaged
 
@@ -20,7 +20,7 @@ _LARGEST_LOG = 745  # Of any positive double, in size.
 
 @dataclass(frozen=True)
 class SavedFit:
-    resolved_priors: Priors
+    resolved_priors: ResolvedModel
     row_summary: Summary
     forget: float | None
     batches: tuple[int, ...] = ()
@@ -48,7 +48,7 @@ class SavedFit:
 
 @dataclass(frozen=True)
 class SavedDraws:
-    resolved_priors: Priors
+    resolved_priors: ResolvedModel
     rows: Rows
     unknowns: Mapping[str, Floats]
     sampler_stats: Mapping[str, NDArray[Any]]
@@ -72,14 +72,14 @@ class SavedDraws:
 type Contents = SavedFit | SavedDraws
 
 
-def _check_priors(priors: Priors, design: AnyDesign) -> None:
+def _check_priors(resolved: ResolvedModel, design: AnyDesign) -> None:
     width = len(design.layout.names)
-    columns = np.concatenate([[], *(block.columns.ravel() for block in priors.blocks)])
+    columns = np.concatenate([[], *(block.columns.ravel() for block in resolved.blocks)])
     _require(
         np.array_equal(np.sort(columns), np.arange(width)),
         "the priors do not cover each column once",
     )
-    if (projection := priors.projection) is not None:
+    if (projection := resolved.projection) is not None:
         _require(projection.shape == (width, width), "the priors' projection has the wrong shape")
         # With a circle of columns, the series that inverts I − P would never end.
         parts, _ = connected_components(projection, connection="strong")

@@ -13,14 +13,14 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
-from bayesreg.storage import version_1
+from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import Damaged, append_archive, read_archive
 from bayesreg.storage.contents import Contents
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.storage.records import RecordReader, RecordWriter
 
-VERSION = 2
+VERSION = 3
 
 
 class Versioned(Struct):
@@ -67,6 +67,8 @@ def read_saved[M: Description](
             f"it has format version {version}, and this release of bayesreg reads up to "
             f"{VERSION}. Upgrade bayesreg."
         )
+    if version == 2:
+        record = version_2.upgraded(record, reader)
     heading = reader.read(record, Heading)
     if lacking := [name for name in heading.functions if name not in functions]:
         raise BayesregError(

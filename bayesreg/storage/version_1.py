@@ -7,13 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
-from bayesreg.exact.summary import Summary
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.priors import resolved
+from bayesreg.specification.noise.model import NoiseCurve, NoiseModel
+from bayesreg.specification.noise.stated import StudentT
+from bayesreg.specification.priors import blocks as prior_blocks
 from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale
-from bayesreg.specification.priors.noise import StudentT
-from bayesreg.specification.priors.noise_model import NoiseCurve, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
+from bayesreg.specification.resolved import ResolvedModel, intercept_projection
 from bayesreg.specification.rows import GroupRows, Layout, Rows
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
@@ -169,20 +170,20 @@ def _rows(draws: Draws1, layout: Layout, reader: RecordReader) -> Rows:
     )
 
 
-def _priors(saved: Priors1, design: AnyDesign, reader: RecordReader) -> resolved.Priors:
+def _priors(saved: Priors1, design: AnyDesign, reader: RecordReader) -> ResolvedModel:
     projection = curve = None
     if saved.centring:
         centre = reader.array(saved.centring.centre)
         if centre.ndim != 1 or saved.centring.intercept >= len(centre):
             raise Damaged("the priors' centre does not suit the columns")
-        projection = resolved.intercept_projection(saved.centring.intercept, centre)
+        projection = intercept_projection(saved.centring.intercept, centre)
     if saved.varying_noise:
         prior, names = saved.varying_noise.prior, getattr(design, "noise_names", ())
         mean, root = reader.array(prior.mean), reader.array(prior.root)
         root = np.diag(root) if root.ndim == 1 else root
         gamma = NoiseCoefficients(prior.label, prior.text, names, mean, root)
         curve = NoiseCurve(reader.array(saved.varying_noise.centre), gamma)
-    return resolved.Priors(
+    return ResolvedModel(
         names=(),
         blocks=tuple(_block(block, reader) for block in saved.blocks),
         noise=NoiseModel(_stated(saved.noise, ScalePrior, reader), curve),
@@ -193,20 +194,20 @@ def _priors(saved: Priors1, design: AnyDesign, reader: RecordReader) -> resolved
     )
 
 
-def _block(block: Block1, reader: RecordReader) -> resolved.PriorBlock:
+def _block(block: Block1, reader: RecordReader) -> prior_blocks.PriorBlock:
     common = block.label, np.array(block.columns, dtype=int), block.text
     match block:
         case NormalBlock1(mean=mean, root=root):
-            return resolved.GaussianBlock(*common, reader.array(mean), reader.array(root))
+            return prior_blocks.GaussianBlock(*common, reader.array(mean), reader.array(root))
         case LearnedBlock1(mean=mean, scale=prior, scale_name=name):
             scale = Scale(name, _stated(prior, ScalePrior, reader))
-            return resolved.LearnedBlock(*common, reader.array(mean), scale)
+            return prior_blocks.LearnedBlock(*common, reader.array(mean), scale)
         case LaplaceBlock1(scale=scales):
-            return resolved.LaplaceBlock(*common, reader.array(scales))
+            return prior_blocks.LaplaceBlock(*common, reader.array(scales))
         case HorseshoeBlock1(spread=spread):
             sizes = block.sparsity, block.slab_scale, block.slab_df
-            return resolved.HorseshoeBlock(*common, reader.array(spread), *sizes)
-    return resolved.FlatBlock(*common)
+            return prior_blocks.HorseshoeBlock(*common, reader.array(spread), *sizes)
+    return prior_blocks.FlatBlock(*common)
 
 
 def _stated(table: Mapping[str, Any], family: type, reader: RecordReader) -> Any:

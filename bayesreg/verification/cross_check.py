@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.rows import Rows

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.factoring import SAFE_CONDITION
+from bayesreg.exact.summary.factoring import SAFE_CONDITION
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
-from bayesreg.specification.priors.simulate import sigma_of
+from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.foreign import MissingVariable, translate
 
 _POINTS = 16
@@ -71,10 +71,10 @@ def identity_of_draws(fit: Fit, draws: Draws) -> Identity:
     """Test the plain PyMC model of some draws, at points from the exact posterior."""
     from bayesreg.mcmc.plain_density import log_joint
 
-    (w, x), priors = _points(fit), draws.resolved_priors
-    entries = pd.Index(fit.resolved_priors.theta.names).get_indexer(priors.theta.names)
-    ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | priors.theta.named(x[:, entries])
-    plain, tolerances = log_joint(priors, draws.rows, ordered, x[:, entries])
+    (w, x), resolved = _points(fit), draws.resolved_priors
+    entries = pd.Index(fit.resolved_priors.theta.names).get_indexer(resolved.theta.names)
+    ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | resolved.theta.named(x[:, entries])
+    plain, tolerances = log_joint(resolved, draws.rows, ordered, x[:, entries])
     # Both engines give improper priors the same height, so no constant is allowed.
     found = _against_exact(fit, plain, w, x, slack=0.0)
     return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
@@ -84,8 +84,8 @@ def identity_of_model(fit: Fit, model: Any, names: Mapping[str, str]) -> Identit
     """Test someone else's `pm.Model`, at points from the exact posterior."""
     from bayesreg.mcmc.joint import Joint, NotInvertible
 
-    joint, priors, scales = Joint(model), fit.resolved_priors, fit.resolved_priors.theta.names
-    if not all(isinstance(part, Scale) for part in priors.theta.parts):
+    joint, resolved, scales = Joint(model), fit.resolved_priors, fit.resolved_priors.theta.names
+    if not all(isinstance(part, Scale) for part in resolved.theta.parts):
         raise NotInvertible("With pymc_model=, it needs every hyperparameter to be a plain scale.")
     if len(fit.names) > _MOST_FOREIGN:
         raise NotInvertible(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
@@ -100,7 +100,7 @@ def identity_of_model(fit: Fit, model: Any, names: Mapping[str, str]) -> Identit
         w,
         x,
     )
-    slack = _single_precision(fit) if joint.normalised and priors.proper else np.inf
+    slack = _single_precision(fit) if joint.normalised and resolved.proper else np.inf
     return _against_exact(fit, log_joint, w, x, slack)
 
 
@@ -129,8 +129,8 @@ def _summary_rounding(fit: Fit, w: Floats, x: Floats) -> Floats:
     (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. Φ here
     is the plain columns.
     """
-    summary, priors = fit.row_summary, fit.resolved_priors
-    sigma = sigma_of(priors, {"w": w} | priors.theta.named(x))
+    summary, resolved = fit.row_summary, fit.resolved_priors
+    sigma = sigma_of(resolved, {"w": w} | resolved.theta.named(x))
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
     extended = np.column_stack([w[:, fit.design.layout.plain], -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)

@@ -15,7 +15,7 @@ from scipy.special import ndtr, stdtrit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.results.fit import Fit
-from bayesreg.specification.priors.simulate import sigma_of
+from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.quantities import (
     LinearQuantities,
     ProbeRows,
@@ -181,12 +181,12 @@ def _predictions(
     chosen = np.flatnonzero([f"the curve at {place}" in clear for place in probes.places])
     if probes.noise is None or not len(chosen):
         return
-    priors, rows, phi = fit.resolved_priors, probes.noise.take(chosen), probes.phi[chosen]
-    noise = sigma_of(priors, sampled)[..., None]
-    if priors.noise.varying and rows.noise_phi is not None:
-        (part,) = priors.noise.varying.hyperparameters
+    resolved, rows, phi = fit.resolved_priors, probes.noise.take(chosen), probes.phi[chosen]
+    noise = sigma_of(resolved, sampled)[..., None]
+    if resolved.noise.varying and rows.noise_phi is not None:
+        (part,) = resolved.noise.varying.hyperparameters
         values = np.stack([sampled[name] for name in part.names], axis=-1)
-        noise = priors.noise.varying.sd(noise, rows.noise_phi, part.named(values))
+        noise = resolved.noise.varying.sd(noise, rows.noise_phi, part.named(values))
     noise = np.moveaxis(noise / np.sqrt(np.asarray(rows.weights)), -1, 0)
 
     names = [f"a new observation at {place}" for place in rows.index]

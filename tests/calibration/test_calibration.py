@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.calibration import simulation as calibration
-from bayesreg.specification.priors.simulate import prior_draws
+from bayesreg.specification.simulate import prior_draws
 
 DATA = {"x": np.linspace(1, 3, 8), "y": np.sin(np.arange(8))}
 MODEL = br.Model("y ~ x", prior=br.Normal(sd=2), noise=br.Known(sd=0.5))
@@ -34,20 +34,20 @@ def test_a_recorded_seed_repeats_the_ranks():
     assert "came from the data" not in repr(first)
 
 
-def shifted(w, priors, rng):
+def shifted(w, resolved, rng):
     return w + 0.5 * w.std(axis=0)
 
 
-def narrowed(w, priors, rng):
+def narrowed(w, resolved, rng):
     return w.mean(axis=0) + 0.7 * (w - w.mean(axis=0))
 
 
-def untied(w, priors, rng):
+def untied(w, resolved, rng):
     return rng.permuted(w, axis=0)
 
 
-def blind(w, priors, rng):
-    return prior_draws(priors, len(w), rng)["w"]
+def blind(w, resolved, rng):
+    return prior_draws(resolved, len(w), rng)["w"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_planted_errors_fail(error, quantity, fault, monkeypatch):
     correct = calibration._Exact.__call__
 
     def planted(self, rows, rng):
-        return {"w": error(correct(self, rows, rng)["w"], self.priors, rng)}
+        return {"w": error(correct(self, rows, rng)["w"], self.resolved, rng)}
 
     monkeypatch.setattr(calibration._Exact, "__call__", planted)
     result = br.calibrate(MODEL, DATA, seed=1)

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 import bayesreg as br
 from bayesreg.exact import levels, tiers
-from bayesreg.exact.blocked import BlockedSolver
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.summary.summary import summarise
 
 
 def table(count=70, seed=0):
@@ -61,25 +61,25 @@ MODELS = {
 def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, monkeypatch):
     if sparse:
         monkeypatch.setattr(tiers, "_MOST_DENSE_CROSSED", -1)
-    _, rows, priors = MODELS[name].prepare(table(), None, None)
+    _, rows, resolved = MODELS[name].prepare(table(), None, None)
     summary = summarise(rows.take(slice(30))).merged(summarise(rows.take(slice(30, None))))
-    solver, rng = BlockedSolver(summary, priors), np.random.default_rng(1)
-    x = rng.normal(0, 0.5, (min(solver.batch, 3), priors.theta.size))
-    found, size = solver.given(x), len(priors.names)
+    solver, rng = BlockedSolver(summary, resolved), np.random.default_rng(1)
+    x = rng.normal(0, 0.5, (min(solver.batch, 3), resolved.theta.size))
+    found, size = solver.given(x), len(resolved.names)
     matrix = np.vstack([np.eye(size), rng.normal(size=(3, size))])
-    means, variances = found.moments(csr_array(priors.projected(matrix)))
-    roots, drawn = found.roots(priors.projected(matrix))[1], found.draw(4_000, rng)
+    means, variances = found.moments(csr_array(resolved.projected(matrix)))
+    roots, drawn = found.roots(resolved.projected(matrix))[1], found.draw(4_000, rng)
     densities = found.log_density(drawn[:, 0])
-    in_pairs = found.block_moments(csr_array(priors.projected(matrix[-4:])), 2)[1]
+    in_pairs = found.block_moments(csr_array(resolved.projected(matrix[-4:])), 2)[1]
     pairs = roots[:, -4:].reshape(len(x), 2, 2, -1)
     np.testing.assert_allclose(in_pairs, pairs @ pairs.mT, atol=1e-9)
     for k, point in enumerate(x):
-        log_marginal, mean, cov = dense.given(priors, rows, priors.theta.named(point))
+        log_marginal, mean, cov = dense.given(resolved, rows, resolved.theta.named(point))
         assert found.log_marginal[k] == pytest.approx(log_marginal, abs=1e-8)
         np.testing.assert_allclose(means[k], matrix @ mean, atol=1e-8)
         np.testing.assert_allclose(variances[k], np.diag(matrix @ cov @ matrix.T), rtol=1e-7)
         np.testing.assert_allclose(roots[k] @ roots[k].T, matrix @ cov @ matrix.T, atol=1e-7)
-        w = priors.w_from(drawn[k])
+        w = resolved.w_from(drawn[k])
         assert densities[k] == pytest.approx(
             stats.multivariate_normal(mean, cov).logpdf(w[0]), abs=1e-6
         )
@@ -95,8 +95,8 @@ def test_groups_far_larger_than_the_noise_cost_no_digits(ratio):
     within = rng.normal(size=(count, each))
     y = np.round(ratio * rng.normal(size=(count, 1))) + np.round(within * 64) / 64  # Exact sums.
     data = {"g": np.repeat(np.arange(count), each), "y": y.ravel()}
-    _, rows, priors = br.Model("y ~ 0 + (1 | g)").prepare(data, None, None)
-    found = BlockedSolver(summarise(rows), priors).given(np.log([[1.0, ratio]]))
+    _, rows, resolved = br.Model("y ~ 0 + (1 | g)").prepare(data, None, None)
+    found = BlockedSolver(summarise(rows), resolved).given(np.log([[1.0, ratio]]))
     away = y - y[:, :1]
     squares, between = np.sum((away - away.mean(1, keepdims=True)) ** 2), 1 + each * ratio**2
     expected = y.size * np.log(2 * np.pi) + squares + count * np.log(between)

@@ -15,9 +15,9 @@ import bayesreg as br
 from bayesreg.common.arrays import as_dense
 from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.posterior import at_theta
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.results.forecast_scores import forecast_scores
-from bayesreg.specification.priors.simulate import log_prior
+from bayesreg.specification.simulate import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.PersistenceWarning")
 
@@ -46,10 +46,13 @@ def panel(steps=12, seed=0, phi=0.7):
 
 def joint_of(fit, table, x):
     """The mean and the covariance of the table's responses, before any is seen, at one θ."""
-    priors = fit.resolved_priors
-    rows, named = next(fit.design.encode(encodable(table), response=True))[0], priors.theta.named(x)
-    mean, cov = prior_of(priors, named)
-    phi, sd = as_dense(rows.phi), np.sqrt(noise_of(priors, rows, named))
+    resolved = fit.resolved_priors
+    rows, named = (
+        next(fit.design.encode(encodable(table), response=True))[0],
+        resolved.theta.named(x),
+    )
+    mean, cov = prior_of(resolved, named)
+    phi, sd = as_dense(rows.phi), np.sqrt(noise_of(resolved, rows, named))
     noise = np.outer(sd, sd) * correlation_matrix(fit.model.correlation, named, table)
     return phi @ mean, phi @ cov @ phi.T + noise
 
@@ -68,10 +71,10 @@ def conditioned(mean, cov, y, known):
 def test_at_one_theta_everything_matches_the_dense_covariance(model):
     table = panel().sample(frac=1, random_state=1, ignore_index=True)
     known = ~table.t.isin([0, 5, 6, 10, 11]).to_numpy()
-    design, rows, priors = model.prepare(table[known], None, None)
-    x = np.random.default_rng(1).normal(0, 0.5, priors.theta.size)
-    fit = br.Fit(model, design, summarise(rows), priors)
-    vars(fit)["posterior"] = at_theta(fit.row_summary, priors, x)
+    design, rows, resolved = model.prepare(table[known], None, None)
+    x = np.random.default_rng(1).normal(0, 0.5, resolved.theta.size)
+    fit = br.Fit(model, design, summarise(rows), resolved)
+    vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
 
     mean, cov = joint_of(fit, table, x)
     y, seen = table.y.to_numpy(), np.ix_(known, known)
@@ -100,14 +103,14 @@ def brute_force():
     """A fit, and at each point of a fine grid over θ its prior weight and the dense Gaussian."""
     table = panel(8)
     fit = MODELS[0].fit(table[table.t < 6])
-    priors, axes = fit.resolved_priors, (np.linspace(-1.5, 3.5, 45), np.linspace(-2.5, 5, 55))
+    resolved, axes = fit.resolved_priors, (np.linspace(-1.5, 3.5, 45), np.linspace(-2.5, 5, 55))
     points = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
-    named = priors.theta.named(points) | {"w": np.zeros((len(points), 2))}
-    terms = log_prior(priors, named)
+    named = resolved.theta.named(points) | {"w": np.zeros((len(points), 2))}
+    terms = log_prior(resolved, named)
     volume = named["sigma"] * (1 - named["ar[1]"] ** 2) * np.prod([x[1] - x[0] for x in axes])
     log_weights = terms["sigma"] + terms["ar[1]"] + np.log(volume)
     rows = next(fit.design.encode(encodable(table), response=True))[0]
-    mean, cov = prior_of(priors, {})
+    mean, cov = prior_of(resolved, {})
     t, g = table.t.to_numpy(), table.g.to_numpy(str)
     lags, same = np.abs(t - t[:, None]), g == g[:, None]
     noise = named["sigma"][:, None, None] ** 2 * named["ar[1]"][:, None, None] ** lags * same
@@ -168,10 +171,10 @@ def test_a_new_series_gets_the_stationary_spread_and_a_far_forecast_tends_to_it(
 def test_a_long_series_is_forecast_from_its_end_alone():
     table = panel(700)[:700]
     model = br.Model("y ~ x", correlation=br.ARMA(1, 1, time="t"), noise=br.Known(sd=1.4))
-    design, rows, priors = model.prepare(table[:-3], None, None)
+    design, rows, resolved = model.prepare(table[:-3], None, None)
     for x in ([0.8, 0.3], [0.1, -4.0]):  # The second remembers far back.
-        fit = br.Fit(model, design, summarise(rows), priors)
-        vars(fit)["posterior"] = at_theta(fit.row_summary, priors, np.array(x))
+        fit = br.Fit(model, design, summarise(rows), resolved)
+        vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, np.array(x))
         mean, cov = joint_of(fit, table, np.array(x))
         centre, _ = conditioned(mean, cov, table.y.to_numpy(), table.t.to_numpy() < 697)
         np.testing.assert_allclose(fit.predict(table[-3:])["mean"], centre, rtol=1e-6)
@@ -292,9 +295,9 @@ def test_a_bent_ridge_is_integrated_with_few_points():
 def test_a_forecast_survives_a_correlation_that_rounds_to_one():
     table = panel(30)[:30]
     model = br.Model("y ~ 1", correlation=br.ARMA(1, time="t"))
-    design, rows, priors = model.prepare(table, None, None)
-    fit, x = br.Fit(model, design, summarise(rows), priors), np.array([np.log(np.cosh(20)), 20])
-    vars(fit)["posterior"] = at_theta(fit.row_summary, priors, x)
+    design, rows, resolved = model.prepare(table, None, None)
+    fit, x = br.Fit(model, design, summarise(rows), resolved), np.array([np.log(np.cosh(20)), 20])
+    vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
     later = fit.predict({"t": [30, 33]})
     np.testing.assert_allclose(later[["mean", "sd"]], np.c_[[table.y[29]] * 2, [1, 2]])
 

@@ -16,7 +16,7 @@ import bayesreg as br
 from bayesreg.errors import IntegrationWarning, PriorWarning, UninformedTermWarning
 from bayesreg.exact.integration import Integrand
 from bayesreg.exact.posterior import solve
-from bayesreg.exact.summary import summarise
+from bayesreg.exact.summary.summary import summarise
 
 LMER_CASES = [
     *("dyestuff", "dyestuff2", "pastes", "penicillin", "oats", "chem97", "sleepstudy"),
@@ -201,9 +201,9 @@ def test_every_way_to_bring_the_rows_gives_one_posterior(formula, sds):
         assert_same(fit.summary(), expected, sds)
 
 
-def stated(formula, **priors):
+def stated(formula, **resolved):
     """With no default prior, a fit to fewer rows has the same priors."""
-    prior = {"Intercept": br.Normal(sd=10), "x": br.Normal(sd=10)} | priors
+    prior = {"Intercept": br.Normal(sd=10), "x": br.Normal(sd=10)} | resolved
     return br.Model(formula, prior=prior, noise=br.HalfNormal(3))
 
 

@@ -12,7 +12,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 import bayesreg as br
 from bayesreg.exact.correlation import residuals, whitener
 from bayesreg.specification.priors.hyperparameters import Theta
-from bayesreg.specification.priors.simulate import observation_model, prior_draws
+from bayesreg.specification.simulate import observation_model, prior_draws
 
 ORDERS = [(1, 0), (2, 0), (0, 1), (0, 2), (1, 1), (3, 1), (2, 3)]
 KINDS = [
@@ -35,8 +35,8 @@ def table(sizes, gaps, rng):
 
 
 def prepared(stated, rows):
-    _, encoded, priors = br.Model("y ~ 1", correlation=stated).prepare(rows, None, None)
-    correlation = priors.noise.correlation
+    _, encoded, resolved = br.Model("y ~ 1", correlation=stated).prepare(rows, None, None)
+    correlation = resolved.noise.correlation
     return whitener(correlation, encoded.series), Theta(correlation.hyperparameters)
 
 
@@ -105,18 +105,18 @@ def one_draw(stated, formula="y ~ v"):
     rng = np.random.default_rng(3)
     rows = table((1, 2, 9), True, rng).assign(weight=rng.uniform(1, 3, 12))
     model = br.Model(formula, correlation=stated, noise=br.Varying("v"), weights="weight")
-    _, encoded, priors = model.prepare(rows, None, None)
-    drawn = {name: x[0] for name, x in prior_draws(priors, 1, rng).items()}
+    _, encoded, resolved = model.prepare(rows, None, None)
+    drawn = {name: x[0] for name, x in prior_draws(resolved, 1, rng).items()}
     sd = drawn["sigma"] * np.exp(drawn["gamma"][0] * (rows.v - rows.v.mean())) / rows.weight**0.5
-    return encoded, priors, drawn, np.outer(sd, sd) * correlation_matrix(stated, drawn, rows)
+    return encoded, resolved, drawn, np.outer(sd, sd) * correlation_matrix(stated, drawn, rows)
 
 
 @pytest.mark.parametrize("stated", KINDS, ids=repr)
 def test_simulated_noise_has_the_covariance(stated):
-    rows, priors, drawn, covariance = one_draw(stated)
+    rows, resolved, drawn, covariance = one_draw(stated)
     count = 1000
     repeated = {name: np.broadcast_to(x, (count, *x.shape)) for name, x in drawn.items()}
-    simulated = observation_model(priors, rows, repeated).simulate(np.random.default_rng(0))
+    simulated = observation_model(resolved, rows, repeated).simulate(np.random.default_rng(0))
     scores = np.linalg.solve(np.linalg.cholesky(covariance), (simulated - rows.curve(drawn["w"])).T)
     errors = (scores @ scores.T / count - np.eye(12)) / np.sqrt((1 + np.eye(12)) / count)
     assert np.abs(errors).max() < 4.5
@@ -125,14 +125,14 @@ def test_simulated_noise_has_the_covariance(stated):
 @pytest.mark.parametrize("stated", [KINDS[4], KINDS[-1]], ids=repr)
 @pytest.mark.parametrize("formula", ["y ~ v + (v | g)", "y ~ v + (1 | t)"])
 def test_residuals_at_given_unknowns(stated, formula):
-    rows, priors, drawn, covariance = one_draw(stated, formula)
+    rows, resolved, drawn, covariance = one_draw(stated, formula)
     errors, precision = rows.target - rows.curve(drawn["w"]), np.linalg.inv(covariance)
     expected = stats.multivariate_normal(cov=covariance).logpdf(errors)
-    assert residuals.total_log_likelihood(priors, rows, drawn) == pytest.approx(expected)
-    alone = residuals.given_other_rows(priors, rows, drawn)
+    assert residuals.total_log_likelihood(resolved, rows, drawn) == pytest.approx(expected)
+    alone = residuals.given_other_rows(resolved, rows, drawn)
     np.testing.assert_allclose(alone.scale**-2, np.diag(precision))
     np.testing.assert_allclose(rows.target - alone.location, precision @ errors * alone.scale**2)
-    white = residuals.whitened_rows(priors, rows, drawn)
-    scores = residuals.whitened_residuals(priors, rows, drawn)
+    white = residuals.whitened_rows(resolved, rows, drawn)
+    scores = residuals.whitened_residuals(resolved, rows, drawn)
     np.testing.assert_allclose(white.target - white.curve(drawn["w"]), scores)
     assert scores @ scores == pytest.approx(errors @ precision @ errors)

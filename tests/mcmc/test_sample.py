@@ -21,7 +21,7 @@ from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
 from bayesreg.mcmc import nuts, search
 from bayesreg.results import empirical
-from bayesreg.specification.priors.simulate import Observations
+from bayesreg.specification.simulate import Observations
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
 BRIEF = {"draws": 20, "tune": 20}

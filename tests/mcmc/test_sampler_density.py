@@ -11,7 +11,7 @@ from bayesreg.mcmc import frame, plain_noise, precision, system
 from bayesreg.mcmc.plain_density import log_joint
 from bayesreg.mcmc.settings import INTERPRETED
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.priors.simulate import log_prior
+from bayesreg.specification.simulate import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -108,9 +108,9 @@ def slopes(function, x, step=1e-5):
     )
 
 
-def arbitrary_frame(priors, rows, rng):
+def arbitrary_frame(resolved, rows, rng):
     """The frame may change the speed, but never the target."""
-    restated = system.restate(priors, rows)
+    restated = system.restate(resolved, rows)
     size, weights = restated.unknowns.size, rng.uniform(0.5, 2, len(restated.target))
     structure = precision.structure_of(restated)
     chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), weights)
@@ -124,20 +124,20 @@ def arbitrary_frame(priors, rows, rng):
 @pytest.mark.parametrize("case", CASES)
 def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
     model, data = CASES[case]
-    _, rows, priors = model.prepare(data, None, None)
+    _, rows, resolved = model.prepare(data, None, None)
     rng = np.random.default_rng(1)
     for work in (40_000, 0):  # With P in full, if this model can need it, and without.
         monkeypatch.setattr(precision, "_WORK", work)
         monkeypatch.setattr(precision, "_WORK_BY_COLUMN", 0)
-        chosen, density = arbitrary_frame(priors, rows, rng)
+        chosen, density = arbitrary_frame(resolved, rows, rng)
         unknowns = chosen.system.unknowns
-        x = rng.normal(size=unknowns.size + len(priors.names))
+        x = rng.normal(size=unknowns.size + len(resolved.names))
         value, gradient, point, log_jacobian = density(x)
 
         def coordinates(x, density=density, chosen=chosen, unknowns=unknowns):
             point = density(x)[2]
             named = chosen.named(point)
-            own = {"w", "gamma", *priors.theta.names}
+            own = {"w", "gamma", *resolved.theta.names}
             logs = [np.log(named[name]).ravel() for name in named if name not in own]
             return np.concatenate([named["w"], unknowns.x(point[: unknowns.size]), *logs])
 
@@ -146,15 +146,17 @@ def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
         assert np.linalg.slogdet(slopes(coordinates, x))[1] == pytest.approx(log_jacobian, abs=1e-6)
 
     named = chosen.named(point[None])
-    plain, _ = log_joint(priors, rows, named, unknowns.x(point[None, : unknowns.size]))
+    plain, _ = log_joint(resolved, rows, named, unknowns.x(point[None, : unknowns.size]))
     assert plain[0] == pytest.approx(value - log_jacobian, abs=1e-8)
 
     # The specification states each prior on a value, so its density lacks that value's Jacobian.
-    if not (unknowns.correlated_blocks or priors.noise.correlation):
+    if not (unknowns.correlated_blocks or resolved.noise.correlation):
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
-        if curve := priors.noise.curve:
+        if curve := resolved.noise.curve:
             scales += np.linalg.slogdet(curve.gamma.root)[1]
-        stated = sum(log_prior(priors, named).values()) + total_log_likelihood(priors, rows, named)
+        stated = sum(log_prior(resolved, named).values()) + total_log_likelihood(
+            resolved, rows, named
+        )
         assert stated[0] + scales == pytest.approx(plain[0], abs=1e-8)
 
 
@@ -162,11 +164,11 @@ def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
 def test_given_theta_the_coefficients_are_standard_normal(case):
     """This is what keeps mixed models free of funnels."""
     model, data = CASES[case]
-    _, rows, priors = model.prepare(data, None, None)
-    restated, size = system.restate(priors, rows), priors.theta.size
+    _, rows, resolved = model.prepare(data, None, None)
+    restated, size = system.restate(resolved, rows), resolved.theta.size
     weights = np.ones(len(restated.target))
     chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), weights)
-    x = np.random.default_rng(0).normal(size=size + len(priors.names))
+    x = np.random.default_rng(0).normal(size=size + len(resolved.names))
     gradient = chosen.density(frame.ThetaCoordinates.identity(size))(x)[1]
     np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)
 
@@ -176,25 +178,25 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
 )
 def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, monkeypatch):
     model = br.Model(LINE, correlation=correlation, weights="k")
-    _, rows, priors = model.prepare(TABLE, None, None)
-    x = np.array([[0.3, -0.4, 0.6, 0.2][: priors.theta.size]])
-    point = {"w": np.ones((1, 3))} | priors.theta.named(x)
-    whole = log_joint(priors, rows, point, x)[0]
+    _, rows, resolved = model.prepare(TABLE, None, None)
+    x = np.array([[0.3, -0.4, 0.6, 0.2][: resolved.theta.size]])
+    point = {"w": np.ones((1, 3))} | resolved.theta.named(x)
+    whole = log_joint(resolved, rows, point, x)[0]
     monkeypatch.setattr(plain_noise, "_SHORT", 0)
     assert model.to_pymc(TABLE).named_vars_to_dims["t"] == ("row",)
-    assert log_joint(priors, rows, point, x)[0] == pytest.approx(whole, abs=1e-10)
+    assert log_joint(resolved, rows, point, x)[0] == pytest.approx(whole, abs=1e-10)
 
 
 def test_the_plain_model_reports_hyperparameters_as_the_draws_do():
     """The two are tied through the density: the plain model's own values must give it back."""
     model = br.Model("y ~ x + (x + z | g)", correlation=br.ARMA(2, 2, time="t"))
-    _, rows, priors = model.prepare(TABLE, None, None)
-    plain, names = model.to_pymc(TABLE), priors.theta.names
+    _, rows, resolved = model.prepare(TABLE, None, None)
+    plain, names = model.to_pymc(TABLE), resolved.theta.names
     outputs = [*(plain[name] for name in (*names, "w")), plain["t"].owner.inputs[-1]]
     *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()
     named = dict(zip(names, values, strict=True)) | {"w": w}
     expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.target)
-    assert total_log_likelihood(priors, rows, named) == pytest.approx(expected)
+    assert total_log_likelihood(resolved, rows, named) == pytest.approx(expected)
 
 
 def test_single_precision_settings_change_nothing():

@@ -6,7 +6,7 @@ import pytest
 
 import bayesreg as br
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.priors.resolved import CorrelatedBlock
+from bayesreg.specification.priors.blocks import CorrelatedBlock
 from bayesreg.tables.dataset import known_data, new_rows, training_data
 
 TABLE = pd.DataFrame(
@@ -79,8 +79,8 @@ def test_growing_and_joining_give_the_design_of_all_rows():
 def test_default_prior_on_slopes_depends_on_neither_origin_nor_units():
     def implied(table):
         """The prior covariance of the rows' group effects, at sds equal to their prior means."""
-        _, rows, priors = prepared("y ~ x + (x | g)", table)
-        (block,) = (each for each in priors.blocks if isinstance(each, CorrelatedBlock))
+        _, rows, resolved = prepared("y ~ x + (x | g)", table)
+        (block,) = (each for each in resolved.blocks if isinstance(each, CorrelatedBlock))
         scales = [prior.scale for prior in block.covariance.sd_priors]
         effects = rows.groups[0].values @ block.covariance.root(np.append(np.log(scales), 0.3))
         return effects @ effects.T
@@ -91,21 +91,21 @@ def test_default_prior_on_slopes_depends_on_neither_origin_nor_units():
 
 def test_hyperparameters_and_stated_priors():
     stated = {"(1+x|g)": br.Correlated(sd=[br.HalfNormal(1), br.HalfNormal(2)], eta=3)}
-    priors = prepared("y ~ (x | g) + (x || f)", prior=stated)[2]
-    assert priors.theta.names == (
+    resolved = prepared("y ~ (x | g) + (x || f)", prior=stated)[2]
+    assert resolved.theta.names == (
         *("sigma", "sd(Intercept | g)", "sd(x | g)", "cor(Intercept, x | g)"),
         *("sd(Intercept | f)", "sd(x | f)"),
     )
-    described = priors.described()
+    described = resolved.described()
     assert described["sd(x | g)"] == "HalfNormal(scale=2)"
     assert described["cor(Intercept, x | g)"] == "LKJ(eta=3)"
-    covered = np.concatenate([block.columns for block in priors.blocks])
+    covered = np.concatenate([block.columns for block in resolved.blocks])
     assert sorted(covered) == list(range(11))
 
 
 def test_one_prior_for_all_leaves_bar_terms_their_scales():
-    priors = prepared("y ~ x + (1 | g)", prior=br.Normal(sd=[1, 2]))[2]
-    assert priors.theta.names == ("sigma", "sd(Intercept | g)")
+    resolved = prepared("y ~ x + (1 | g)", prior=br.Normal(sd=[1, 2]))[2]
+    assert resolved.theta.names == ("sigma", "sd(Intercept | g)")
 
 
 @pytest.mark.parametrize(

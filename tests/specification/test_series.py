@@ -17,8 +17,8 @@ def prepared(table, formula="y ~ 1", **arguments):
 
 
 def steps(table, correlation):
-    rows, priors = prepared(table, correlation=correlation)
-    return priors.noise.correlation.steps(rows.series).tolist()
+    rows, resolved = prepared(table, correlation=correlation)
+    return resolved.noise.correlation.steps(rows.series).tolist()
 
 
 def dates(start, frequency, **options):
@@ -138,8 +138,8 @@ def test_refusals(make, message):
 
 def test_the_default_range_follows_the_units():
     def scale(unit):
-        _, priors = prepared({"t": unit * (STEPS + 100)}, correlation=br.Decay("t"))
-        return priors.noise.correlation.range.prior.scale
+        _, resolved = prepared({"t": unit * (STEPS + 100)}, correlation=br.Decay("t"))
+        return resolved.noise.correlation.range.prior.scale
 
     assert scale(1e6) == pytest.approx(1e6 * scale(1))
 
@@ -147,8 +147,10 @@ def test_the_default_range_follows_the_units():
 def test_the_default_noise_curve_ignores_origins():
     def covariance(origin):
         table = {"x": STEPS + origin, "g": np.resize(["a", "b"], 20)}
-        rows, priors = prepared(table, noise=br.Varying("x * g + I(x**2)"))
-        spread = (rows.noise_phi - priors.noise.varying.centre) @ priors.noise.varying.gamma.root
+        rows, resolved = prepared(table, noise=br.Varying("x * g + I(x**2)"))
+        spread = (
+            rows.noise_phi - resolved.noise.varying.centre
+        ) @ resolved.noise.varying.gamma.root
         return spread @ spread.T
 
     np.testing.assert_allclose(covariance(2000), covariance(0), atol=1e-7)

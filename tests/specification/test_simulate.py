@@ -7,15 +7,15 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.results import inference_data
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.priors.simulate import log_prior, observation_model, prior_draws
+from bayesreg.specification.simulate import log_prior, observation_model, prior_draws
 
 TABLE = {"x": [0.0, 1, 2, 4], "z": [1.0, 0, 3, 1], "y": [1.0, 2, 2, 5], "k": [1.0, 2, 4, 0.5]}
 COUNT = 4000
 
 
 def posed(formula="y ~ x + z", **stated):
-    _, rows, priors = br.Model(formula, **stated).prepare(TABLE, None, None)
-    return priors, rows, prior_draws(priors, COUNT, np.random.default_rng(0))
+    _, rows, resolved = br.Model(formula, **stated).prepare(TABLE, None, None)
+    return resolved, rows, prior_draws(resolved, COUNT, np.random.default_rng(0))
 
 
 def follows(values, distribution):
@@ -34,33 +34,33 @@ def follows(values, distribution):
     ],
 )
 def test_scale_priors(noise, power, distribution):
-    priors, _, drawn = posed(noise=noise)
+    resolved, _, drawn = posed(noise=noise)
     sigma = drawn["sigma"]
     assert follows(sigma**power, distribution)
     expected = distribution.logpdf(sigma**power) + np.log(abs(power) * sigma ** (power - 1))
-    np.testing.assert_allclose(log_prior(priors, drawn)["sigma"], expected, atol=1e-9)
+    np.testing.assert_allclose(log_prior(resolved, drawn)["sigma"], expected, atol=1e-9)
 
 
 def test_scaled_normal_with_a_full_covariance():
     mean, cov = [1, 2, 3], [[2, 1, 0], [1, 2, 1], [0, 1, 3]]
-    priors, _, drawn = posed(prior=br.ScaledNormal(mean, cov=cov), noise=br.HalfNormal(2))
+    resolved, _, drawn = posed(prior=br.ScaledNormal(mean, cov=cov), noise=br.HalfNormal(2))
     unit = (drawn["w"] - mean) / drawn["sigma"][:, None]
     assert follows(np.sum(unit @ np.linalg.inv(cov) * unit, axis=1), stats.chi2(3))
     expected = stats.multivariate_normal(cov=cov).logpdf(unit) - 3 * np.log(drawn["sigma"])
-    np.testing.assert_allclose(log_prior(priors, drawn)["w"], expected)
+    np.testing.assert_allclose(log_prior(resolved, drawn)["w"], expected)
 
 
 def test_laplace_beside_an_intercept_at_the_centre():
-    priors, rows, drawn = posed(prior=br.Laplace(0.5))
+    resolved, rows, drawn = posed(prior=br.Laplace(0.5))
     w, level = drawn["w"], stats.norm(2.5, 2.5 * np.std(TABLE["y"]))
     centred, laplace = w @ rows.phi.mean(axis=0), stats.laplace(scale=0.5)
     assert follows(w[:, 1:], laplace) and follows(centred, level)
     expected = laplace.logpdf(w[:, 1:]).sum(axis=1) + level.logpdf(centred)
-    np.testing.assert_allclose(log_prior(priors, drawn)["w"], expected)
+    np.testing.assert_allclose(log_prior(resolved, drawn)["w"], expected)
 
 
 def test_horseshoe():
-    priors, rows, drawn = posed(prior=br.Horseshoe(0.5, slab_scale=3))
+    resolved, rows, drawn = posed(prior=br.Horseshoe(0.5, slab_scale=3))
     tau, c, local = drawn["global(w)"], drawn["slab(w)"], drawn["local(w)"]
     unit, slab = 0.5 / 1.5 * drawn["sigma"] / np.sqrt(4), stats.invgamma(2, scale=2 * 3**2)
     spike = (tau[:, None] * local) ** 2
@@ -73,36 +73,36 @@ def test_horseshoe():
         "local(w)": stats.halfcauchy.logpdf(local).sum(axis=1),
         "w | local(w)": stats.norm.logpdf(drawn["w"][:, 1:], scale=sd).sum(axis=1),
     }
-    terms = log_prior(priors, drawn)
+    terms = log_prior(resolved, drawn)
     for name, values in expected.items():
         np.testing.assert_allclose(terms[name], values, atol=1e-9)
 
 
 def test_weighted_varying_student_noise():
     noise = br.Varying("z", prior=br.Normal(0.1, sd=0.3))
-    priors, rows, drawn = posed(noise=noise, weights="k", likelihood=br.StudentT())
+    resolved, rows, drawn = posed(noise=noise, weights="k", likelihood=br.StudentT())
     log_sd = np.log(drawn["sigma"])[:, None] + drawn["gamma"] * (np.array(TABLE["z"]) - 1.25)
     sd = np.exp(log_sd) / np.sqrt(TABLE["k"])
     expected = stats.t(drawn["df"][:, None], drawn["w"] @ rows.phi.T, sd)
-    observations = observation_model(priors, rows, drawn)
+    observations = observation_model(resolved, rows, drawn)
     np.testing.assert_allclose(
         observations.log_likelihood(rows.target), expected.logpdf(rows.target)
     )
     np.testing.assert_allclose(observations.cdf(rows.target), expected.cdf(rows.target))
     assert follows(expected.cdf(observations.simulate(np.random.default_rng(1))), stats.uniform)
-    terms = log_prior(priors, drawn)
+    terms = log_prior(resolved, drawn)
     for name, prior in {"df": stats.gamma(2, scale=10), "gamma": stats.norm(0.1, 0.3)}.items():
         assert follows(drawn[name], prior)
         np.testing.assert_allclose(terms[name], prior.logpdf(drawn[name].ravel()))
 
 
 def test_a_large_tree_is_thinned_and_a_vast_one_refused(monkeypatch):
-    priors, rows, drawn = posed()
+    resolved, rows, drawn = posed()
     chains = {name: x.reshape(4, -1, *x.shape[1:]) for name, x in drawn.items()}
     monkeypatch.setattr(inference_data, "MAX_CELLS", 4000)
     with pytest.warns(br.BayesregWarning, match="one draw in 4"):
-        tree = inference_data.to_tree(priors, rows, chains)
+        tree = inference_data.to_tree(resolved, rows, chains)
     assert tree["log_likelihood"]["t"].shape == (4, 250, 4)
     monkeypatch.setattr(inference_data, "MAX_CELLS", 1200)
     with pytest.raises(br.BayesregError, match="limited to 3 rows"):
-        inference_data.to_tree(priors, rows, chains)
+        inference_data.to_tree(resolved, rows, chains)

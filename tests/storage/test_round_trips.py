@@ -139,10 +139,10 @@ def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     fit = model.fit(data)
     drawn = fit.draw(40, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 20, *x.shape[1:]) for name, x in drawn.items()}
-    design, encoded, priors = model.prepare(data, None, None)
+    design, encoded, resolved = model.prepare(data, None, None)
     stats = {"diverging": np.zeros((2, 20), bool)}
     settings = {"seed": 1, "sampler": "nutpie", "identity_gap": 1e-12}
-    draws = br.Draws(model, design, priors, encoded, unknowns, stats, settings)
+    draws = br.Draws(model, design, resolved, encoded, unknowns, stats, settings)
     assert again(draws).sampler_settings == settings
     for result in (fit, draws):
         loaded = again(result)

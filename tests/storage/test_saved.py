@@ -320,7 +320,7 @@ def test_other_files_are_named_for_what_they_are(path, contents, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(version=3, model=None), "version 3.*Upgrade"),
+        (lambda record: record.update(version=4, model=None), "version 4.*Upgrade"),
         (lambda record: record["model"].update(formula="y ~ print(x)"), "may not call 'print'"),
         (lambda record: record["design"]["columns"].reverse(), "its formula now gives"),
         (lambda record: record["exact"].update(factor=record["exact"]["origin"]), "damaged"),

@@ -8,7 +8,7 @@ from bayesreg.exact.correlation.arma import ArmaWhitener
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.correlation.decay import DenseWhitener, NuggetWhitener
 from bayesreg.exact.correlation.markov import MarkovWhitener, exponential_link, first_order_link
-from bayesreg.specification.priors.noise_model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.series import Series
 
 

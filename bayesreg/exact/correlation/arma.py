@@ -7,7 +7,7 @@ import numpy as np
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.correlation.base import Whitener, whiten_banded
 from bayesreg.exact.correlation.kalman import StateSpace
-from bayesreg.specification.priors.noise_model import ArmaCorrelation
+from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.series import Series
 
 _DOUBLINGS = 62  # The process is stationary after 2⁶² steps, or else too near a unit root.

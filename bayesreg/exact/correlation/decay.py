@@ -11,7 +11,7 @@ from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.correlation.base import Whitener, less_carried, whiten_banded
 from bayesreg.exact.correlation.kalman import StateSpace
 from bayesreg.exact.correlation.markov import exponential_link
-from bayesreg.specification.priors.noise_model import DecayCorrelation
+from bayesreg.specification.noise.model import DecayCorrelation
 from bayesreg.specification.series import Series
 
 _SHORT = 24  # Series up to this length are factored together, row by row.

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.components import Components
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.correlation.residuals import UNCONSTRAINED
 from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solvers.components import Components
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 _CELLS = 2**21
@@ -33,15 +33,15 @@ class Foreseen(NamedTuple):
     noise_variances: Floats  # (S, n)
 
 
-def theta_at(priors: Priors, x: Floats) -> Unknowns:
+def theta_at(resolved: ResolvedModel, x: Floats) -> Unknowns:
     """Points (K, D) as draws of θ alone."""
-    return priors.theta.named(x) | {"w": np.empty((len(x), 0)), UNCONSTRAINED: x}
+    return resolved.theta.named(x) | {"w": np.empty((len(x), 0)), UNCONSTRAINED: x}
 
 
 def fitted_neighbours(posterior: Posterior, new: Rows) -> Neighbours:
     """New rows, among the fitted ones that tell of their noise."""
-    theta = theta_at(posterior.priors, posterior.thinned.points)
-    return Neighbours.of(posterior.priors, posterior.summary.as_cells().rows, new, theta)
+    theta = theta_at(posterior.resolved, posterior.thinned.points)
+    return Neighbours.of(posterior.resolved, posterior.summary.as_cells().rows, new, theta)
 
 
 def components_for(
@@ -65,7 +65,7 @@ def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Fo
             means, roots = given.roots(selection)
             step = max(_CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1])), 1)
             for some in (slice(start, start + step) for start in range(0, len(points), step)):
-                theta = theta_at(neighbours.priors, parts.points[points[some]])
+                theta = theta_at(neighbours.resolved, parts.points[points[some]])
                 shift, variances = neighbours.foresee(theta, columns[None])
                 matrix = columns[neighbours.wanted, :-1] - shift[..., :-1]
                 centres = np.matvec(matrix, means[some]) + shift[..., -1]
@@ -91,13 +91,13 @@ def foreseen_jointly(
     for each in foreseen(parts, [neighbours]):
         for some in (slice(start, start + step) for start in range(0, len(each.points), step)):
             points, roots = each.points[some], each.roots[some]
-            noise = neighbours.covariance(theta_at(neighbours.priors, parts.points[points]))
+            noise = neighbours.covariance(theta_at(neighbours.resolved, parts.points[points]))
             yield from zip(points, each.means[some], noise + roots @ roots.mT, strict=True)
 
 
 def _columns_used(neighbours: Neighbours) -> tuple[csr_array, Floats]:
     """The matrix that picks the entries of u which these rows use, and [their columns, t]."""
-    matrix = csr_array(neighbours.priors.projected(neighbours.rows.phi))
+    matrix = csr_array(neighbours.resolved.projected(neighbours.rows.phi))
     used = np.unique(matrix.indices)
     selection = eye_array(matrix.shape[1], format="csr")[used]
     return selection, np.column_stack([matrix[:, used].toarray(), neighbours.rows.target])

@@ -13,9 +13,9 @@ from bayesreg.exact.correlation import whitener
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import noise_scale
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.simulate import noise_scale
 
 _FIRST_WINDOW = 64
 
@@ -27,25 +27,25 @@ class Neighbours:
     The methods take S draws of θ, by name. Without correlation, nothing is foreseen.
     """
 
-    priors: Priors
+    resolved: ResolvedModel
     rows: Rows
     observed: Flags  # (N,)
     places: Integers  # (N,): each row's place among all that are to be foreseen, or −1.
 
     @classmethod
-    def among(cls, priors: Priors, fitted: Rows, chosen: Integers) -> "Neighbours":
+    def among(cls, resolved: ResolvedModel, fitted: Rows, chosen: Integers) -> "Neighbours":
         """Foresee each of some fitted rows from all the others."""
         places = np.full(len(fitted), -1)
         places[chosen] = np.arange(len(chosen))
-        return cls(priors, fitted, np.ones(len(fitted), dtype=bool), places)
+        return cls(resolved, fitted, np.ones(len(fitted), dtype=bool), places)
 
     @classmethod
-    def of(cls, priors: Priors, fitted: Rows, new: Rows, theta: Unknowns) -> "Neighbours":
+    def of(cls, resolved: ResolvedModel, fitted: Rows, new: Rows, theta: Unknowns) -> "Neighbours":
         """Foresee new rows, from as many fitted ones as matter at any of some draws of θ."""
         if fitted.weights is not None and new.weights is None:
             new = replace(new, weights=np.ones(len(new)))
         places = np.append(np.full(len(fitted), -1), np.arange(len(new)))
-        everything = cls(priors, concatenate([fitted, new]), places < 0, places)
+        everything = cls(resolved, concatenate([fitted, new]), places < 0, places)
         return everything.narrowed(theta)
 
     @cached_property
@@ -55,12 +55,12 @@ class Neighbours:
 
     @cached_property
     def whitener(self) -> Whitener | None:
-        correlation, series = self.priors.noise.correlation, self.rows.series
+        correlation, series = self.resolved.noise.correlation, self.rows.series
         return whitener(correlation, series) if correlation and series and series.count else None
 
     def take(self, chosen: Flags | Integers) -> "Neighbours":
         rows = self.rows.take(chosen)
-        return Neighbours(self.priors, rows, self.observed[chosen], self.places[chosen])
+        return Neighbours(self.resolved, rows, self.observed[chosen], self.places[chosen])
 
     def narrowed(self, theta: Unknowns) -> "Neighbours":
         """Without other series, or distant rows if a window four times as wide changes nothing."""
@@ -98,20 +98,20 @@ class Neighbours:
 
     def foresee(self, theta: Unknowns, residuals: Floats) -> tuple[Floats, Floats]:
         """The noise's mean (S, n, P) and variance (S, n), from residuals (S or 1, N, P)."""
-        sd = noise_scale(self.priors, self.rows, theta)
+        sd = noise_scale(self.resolved, self.rows, theta)
         own = sd[:, self.wanted]
         if self.whitener is None:
             return np.zeros((*own.shape, residuals.shape[-1])), own**2
-        x = correlation_points(self.priors, theta)
+        x = correlation_points(self.resolved, theta)
         mean, variance = self.whitener.given_others(x, residuals / sd[..., None], self.observed)
         return own[..., None] * mean[:, self.wanted], own**2 * variance[:, self.wanted]
 
     def covariance(self, theta: Unknowns) -> Floats:
         """That of the noise at new rows, given the observed ones: (S, n, n)."""
-        own = noise_scale(self.priors, self.rows, theta)[:, self.wanted]
+        own = noise_scale(self.resolved, self.rows, theta)[:, self.wanted]
         if self.whitener is None:
             return own[..., None] ** 2 * np.eye(len(self.wanted))
-        x = correlation_points(self.priors, theta)
+        x = correlation_points(self.resolved, theta)
         links = self.whitener.correlations(x, self.wanted)
         left = (links - self.whitener.given_others(x, links, self.observed)[0])[:, self.wanted]
         return own[:, None] * own[..., None] * (left + left.mT) / 2

@@ -13,10 +13,10 @@ from bayesreg.exact.correlation import whitener
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.resolved import Priors
-from bayesreg.specification.priors.simulate import Observations, observation_model
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series
+from bayesreg.specification.simulate import Observations, observation_model
 
 UNCONSTRAINED = "unconstrained"
 """Where draws may hold θ's unconstrained form, which near a unit root their values have lost."""
@@ -24,76 +24,76 @@ UNCONSTRAINED = "unconstrained"
 _CELLS = 2**20  # The most draws × rows that are whitened at one time.
 
 
-def whitened_residuals(priors: Priors, rows: Rows, unknowns: Unknowns) -> Floats:
+def whitened_residuals(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
     """R^(−1/2) (t − Φw), (..., N): independent and of unit scale, if the model is right.
 
     Under correlation, each is the row's error when it is foreseen from the earlier ones.
     """
-    each = observation_model(priors, rows, unknowns)
-    return _whitened(priors, rows, unknowns, (rows.target - each.location) / each.scale)[0]
+    each = observation_model(resolved, rows, unknowns)
+    return _whitened(resolved, rows, unknowns, (rows.target - each.location) / each.scale)[0]
 
 
-def total_log_likelihood(priors: Priors, rows: Rows, unknowns: Unknowns) -> Floats:
+def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
     """log p(t | the unknowns), (...). Under correlation the rows must be whole series."""
-    each = observation_model(priors, rows, unknowns)
-    scores, volume = _whitened(priors, rows, unknowns, (rows.target - each.location) / each.scale)
+    each = observation_model(resolved, rows, unknowns)
+    scores, volume = _whitened(resolved, rows, unknowns, (rows.target - each.location) / each.scale)
     return np.asarray(np.sum(log_bell(scores, each.df) - np.log(each.scale), axis=-1) - volume / 2)
 
 
-def given_other_rows(priors: Priors, rows: Rows, unknowns: Unknowns) -> Observations:
+def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Observations:
     """The distribution of each row's response, given the unknowns and all the other rows."""
-    each = observation_model(priors, rows, unknowns)
-    if (algebra := _whitener(priors, rows)) is None:
+    each = observation_model(resolved, rows, unknowns)
+    if (algebra := _whitener(resolved, rows)) is None:
         return each
-    x, observed = correlation_points(priors, unknowns), np.ones(len(rows), dtype=bool)
+    x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
     scores = ((rows.target - each.location) / each.scale).reshape(len(x), -1, 1)
     parts = [algebra.given_others(x[k], scores[k], observed) for k in _batches(len(x), len(rows))]
     mean, variance = (np.concatenate(p).reshape(each.scale.shape) for p in zip(*parts, strict=True))
     return Observations(each.location + each.scale * mean, each.scale * np.sqrt(variance))
 
 
-def whitened_rows(priors: Priors, rows: Rows, unknowns: Unknowns) -> Rows:
+def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Rows:
     """The rows times R^(−1/2) at one value of θ, so that their noise is independent, with sd 1.
 
     `unknowns` is one draw, which needs no w. Group columns become plain ones if a series
     crosses their levels.
     """
     unknowns = {"w": np.zeros(rows.width), **unknowns}
-    sd = observation_model(priors, rows, unknowns).scale.ravel()
-    algebra = _whitener(priors, rows)
+    sd = observation_model(resolved, rows, unknowns).scale.ravel()
+    algebra = _whitener(resolved, rows)
     if algebra and not all(_within_levels(algebra.series, group) for group in rows.groups):
         rows = rows.dense()
     parts = [rows.target[:, None], rows.plain, *(group.values for group in rows.groups)]
     columns = np.hstack(parts) / sd[:, None]
     if algebra:
-        columns = algebra.whiten(correlation_points(priors, unknowns), columns[None])[0][0]
+        columns = algebra.whiten(correlation_points(resolved, unknowns), columns[None])[0][0]
     target, plain, *values = np.hsplit(columns, np.cumsum([part.shape[1] for part in parts[:-1]]))
     groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
     bare = replace(rows, weights=None, noise_phi=None, series=None)
     return replace(bare, plain=plain, target=target[:, 0], groups=groups)
 
 
-def correlation_points(priors: Priors, unknowns: Unknowns) -> Floats:
+def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
     """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
-    parts = priors.noise.correlation.hyperparameters if priors.noise.correlation else ()
+    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
     if UNCONSTRAINED in unknowns:
-        return np.hstack([unknowns[UNCONSTRAINED][:, priors.theta.place(part)] for part in parts])
+        return np.hstack([unknowns[UNCONSTRAINED][:, resolved.theta.place(part)] for part in parts])
     x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
     return x.reshape(-1, x.shape[-1])
 
 
-def _whitener(priors: Priors, rows: Rows) -> Whitener | None:
-    correlation = priors.noise.correlation
+def _whitener(resolved: ResolvedModel, rows: Rows) -> Whitener | None:
+    correlation = resolved.noise.correlation
     return whitener(correlation, rows.series) if correlation and rows.series and len(rows) else None
 
 
 def _whitened(
-    priors: Priors, rows: Rows, unknowns: Unknowns, scores: Floats
+    resolved: ResolvedModel, rows: Rows, unknowns: Unknowns, scores: Floats
 ) -> tuple[Floats, Floats]:
     """Standardised residuals (..., N) less their correlation, and its log determinant (...)."""
-    if (algebra := _whitener(priors, rows)) is None:
+    if (algebra := _whitener(resolved, rows)) is None:
         return scores, np.zeros(scores.shape[:-1])
-    x, flat = correlation_points(priors, unknowns), scores.reshape(-1, len(rows), 1)
+    x, flat = correlation_points(resolved, unknowns), scores.reshape(-1, len(rows), 1)
     parts = [algebra.whiten(x[k], flat[k]) for k in _batches(len(x), len(rows))]
     whitened, log_determinant = (np.concatenate(each) for each in zip(*parts, strict=True))
     return whitened.reshape(scores.shape), log_determinant.reshape(scores.shape[:-1])

@@ -10,16 +10,16 @@ from matplotlib.colors import to_hex
 from scipy import special
 from scipy.sparse import csr_array
 
-from bayesreg.answers.estimable import estimable
-from bayesreg.answers.inputs import Settings, encoded, levels_of
-from bayesreg.answers.marginals import central
+from bayesreg.checks.findings import in_words
 from bayesreg.common.arrays import Floats
-from bayesreg.model_checks.findings import in_words
+from bayesreg.questions.estimable import estimable
+from bayesreg.questions.inputs import Settings, encoded, levels_of
+from bayesreg.questions.marginals import central
 from bayesreg.reporting.effects import Effect, Surface, value_of
 from bayesreg.reporting.page import panels
 from bayesreg.reporting.page.panels import BLUE, INK, LINES, Gallery, Panel, finished, new_axes
 from bayesreg.reporting.subject import Subject
-from bayesreg.specification.priors.simulate import observation_model
+from bayesreg.specification.simulate import observation_model
 
 _SHADES = 7
 
@@ -125,7 +125,7 @@ def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
     others = {name: values[:1] for name, values in effect.curve.others.items()}
     rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
     rows = replace(rows, plain=matrix.toarray(), offset=None)
-    new = observation_model(residuals.priors, rows, residuals.draws)
+    new = observation_model(residuals.resolved, rows, residuals.draws)
     shares = (rng.permutation(len(new.location))[:, None] + 0.5) / len(new.location)
     errors = special.ndtri(shares) if new.df is None else special.stdtrit(new.df, shares)
     return np.quantile(new.location + new.scale * errors, central(0.95), axis=0)

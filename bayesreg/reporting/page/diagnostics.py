@@ -28,7 +28,7 @@ from bayesreg.reporting.page.panels import (
 )
 from bayesreg.reporting.subject import Subject
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.simulate import observation_model, prior_draws
+from bayesreg.specification.simulate import observation_model, prior_draws
 
 _REPLICATES = 25
 _MOST_PRIOR_NUMBERS = 10**7  # Draws times coefficients.

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import eye_array
 
+from bayesreg.checks.inputs import Input, inputs_of
+from bayesreg.checks.order import neighbours
 from bayesreg.common.arrays import Floats
-from bayesreg.model_checks.inputs import Input, inputs_of
-from bayesreg.model_checks.order import neighbours
 from bayesreg.reporting.page.panels import (
     BLUE,
     GREY,
@@ -92,7 +92,7 @@ def residuals(subject: Subject) -> Gallery:
         "for an even cloud, with 19 points in 20 in the shade: a funnel is varying noise, and an "
         "arch is a missed curve."
     )
-    if found.priors.noise.correlation:
+    if found.resolved.noise.correlation:
         reading = (
             "The part of each row's error that the errors before it do not foretell (its whitened "
             "residual), in standard deviations (sds). Look for an even cloud, with 19 points in 20 "
@@ -106,7 +106,7 @@ def residuals(subject: Subject) -> Gallery:
 def autocorrelation(subject: Subject) -> Gallery | None:
     """For a model with correlated noise, or one whose errors call for it."""
     found = subject.residuals
-    modelled = found.priors.noise.correlation is not None
+    modelled = found.resolved.noise.correlation is not None
     if not (modelled or any(each.kind == "order" and each.warns for each in subject.findings)):
         return None
     raw = (found.rows.target - found.fitted) / found.noise.scale[0]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import bayesreg
-from bayesreg.model_checks.findings import CAUTIONS, in_words
-from bayesreg.model_checks.spelling import in_python
+from bayesreg.checks.findings import CAUTIONS, in_words
+from bayesreg.checks.spelling import in_python
 from bayesreg.reporting.effects import effects_of
 from bayesreg.reporting.lessons import lessons, percentages, shares_of_variance
 from bayesreg.reporting.page import curves, diagnostics, figures, tables

@@ -148,7 +148,7 @@ def leave_one_out_scores(subject: Subject) -> TextTable:
         "it are summed. This leave-one-out score (elpd) serves to compare models of the same "
         "rows: higher is better."
     )
-    if subject.residuals.priors.noise.correlation:
+    if subject.residuals.resolved.noise.correlation:
         note += " A row's neighbours help to predict it, so this flatters forecasts."
     if loo.pareto_k is not None and (unsure := int((loo.pareto_k > _UNRELIABLE_K).sum())):
         note += f" The draws' estimate is unreliable for {unsure:,} of the rows (Pareto k > 0.7)."

@@ -6,7 +6,7 @@ import pandas as pd
 from bayesreg.common.arrays import Flags
 from bayesreg.specification.formula.categories import as_labels
 from bayesreg.specification.formula.expressions import Column, Scope
-from bayesreg.specification.priors.noise import ARMA, Decay
+from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.series import Series
 
 

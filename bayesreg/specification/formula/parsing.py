@@ -27,7 +27,7 @@ from bayesreg.specification.formula.terms import (
     split_sides,
 )
 from bayesreg.specification.formula.transform import ZONE
-from bayesreg.specification.priors.noise import ARMA, Decay
+from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "is_group", "is_pooled", "spelled", "term_label"]

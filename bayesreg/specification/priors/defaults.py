@@ -9,8 +9,8 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import NoRows
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.projection import EPSILON, Projection, project
-from bayesreg.specification.priors.resolved import intercept_projection
 from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.resolved import intercept_projection
 from bayesreg.specification.rows import Layout
 
 BREADTH = 2.5  # How many spreads of the response one prior sd covers.

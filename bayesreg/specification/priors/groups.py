@@ -8,6 +8,12 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.priors.blocks import (
+    CorrelatedBlock,
+    GaussianBlock,
+    LearnedBlock,
+    PriorBlock,
+)
 from bayesreg.specification.priors.coefficients import (
     Correlated,
     Normal,
@@ -17,12 +23,6 @@ from bayesreg.specification.priors.coefficients import (
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.hyperparameters import Covariance, Scale, variable_name
-from bayesreg.specification.priors.resolved import (
-    CorrelatedBlock,
-    GaussianBlock,
-    LearnedBlock,
-    PriorBlock,
-)
 from bayesreg.specification.priors.scales import Exponential, ScalePrior
 from bayesreg.specification.rows import GroupTerm, Layout
 

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.priors.blocks import CorrelatedBlock, GaussianBlock, LearnedBlock
 from bayesreg.specification.priors.hyperparameters import Covariance, Theta, Unknowns
-from bayesreg.specification.priors.resolved import (
-    CorrelatedBlock,
-    GaussianBlock,
-    LearnedBlock,
-    Priors,
-)
 from bayesreg.specification.priors.scales import Known
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
 
 
@@ -48,11 +44,11 @@ class Population:
         return np.broadcast_to(root, (len(x), *root.shape[1:]))
 
 
-def population(priors: Priors, term: GroupTerm) -> Population | None:
+def population(resolved: ResolvedModel, term: GroupTerm) -> Population | None:
     """What a term's levels are independent draws from; None if the priors treat them unalike."""
     means, units, scales = [], [], []
     for columns in term.columns.T if term.levels else ():
-        block = next(block for block in priors.blocks if columns[0] in block.columns)
+        block = next(block for block in resolved.blocks if columns[0] in block.columns)
         within = np.isin(block.columns, columns)
         if isinstance(block, CorrelatedBlock):
             size, covariance = len(term.effects), block.covariance
@@ -64,9 +60,9 @@ def population(priors: Priors, term: GroupTerm) -> Population | None:
         if sds.ndim > 1 or np.ptp(sds[within]) or np.ptp(block.mean[within]):
             return None
         unit, own = sds[within][0], [name for part in block.hyperparameters for name in part.names]
-        if priors.scaled and isinstance(baseline := priors.noise.baseline, Known):
+        if resolved.scaled and isinstance(baseline := resolved.noise.baseline, Known):
             unit *= baseline.sigma
-        elif priors.scaled:
+        elif resolved.scaled:
             own.append("sigma")
         means.append(block.mean[within][0])
         units.append(unit)

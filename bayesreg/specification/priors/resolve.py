@@ -9,6 +9,16 @@ from scipy.linalg import solve_triangular
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
 from bayesreg.specification.moments import Moments
+from bayesreg.specification.noise.model import NoiseModel
+from bayesreg.specification.noise.stated import StudentT
+from bayesreg.specification.priors.blocks import (
+    FlatBlock,
+    GaussianBlock,
+    HorseshoeBlock,
+    LaplaceBlock,
+    LearnedBlock,
+    PriorBlock,
+)
 from bayesreg.specification.priors.coefficients import (
     GaussianPrior,
     Horseshoe,
@@ -20,18 +30,8 @@ from bayesreg.specification.priors.coefficients import (
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.groups import bar_blocks, without_bars
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
-from bayesreg.specification.priors.noise import StudentT
-from bayesreg.specification.priors.noise_model import NoiseModel
-from bayesreg.specification.priors.resolved import (
-    FlatBlock,
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    PriorBlock,
-    Priors,
-)
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout
 
 
@@ -41,7 +41,7 @@ def resolve(
     prior: StatedPrior,
     noise: Callable[[Defaults], NoiseModel],
     likelihood: StudentT | None = None,
-) -> Priors:
+) -> ResolvedModel:
     """Give every column its stated prior, or else the default one."""
     whole, stated = layout, prior
     layout, prior = without_bars(whole, stated)
@@ -53,7 +53,7 @@ def resolve(
     blocks += bar_blocks(whole, stated, defaults)
     projection = defaults.projection_matrix(len(whole.names))
     noise_model = noise(defaults)
-    return Priors(
+    return ResolvedModel(
         whole.names,
         tuple(sorted(blocks, key=lambda block: block.columns[0])),
         noise_model,

@@ -5,11 +5,12 @@ import numpy as np
 from bayesreg.common.limits import MAX_SCALE
 from bayesreg.errors import BayesregError
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.resolved import FlatBlock, GaussianBlock, Priors
+from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout
 
 
-def refuse_extreme_units(layout: Layout, moments: Moments, priors: Priors) -> None:
+def refuse_extreme_units(layout: Layout, moments: Moments, resolved: ResolvedModel) -> None:
     """A stated prior sets the size of its own unknowns. The data set that of all the others."""
     if not moments.total_weight:
         return
@@ -17,7 +18,7 @@ def refuse_extreme_units(layout: Layout, moments: Moments, priors: Priors) -> No
     spreads = np.abs(moments.centred).max(axis=0) / np.sqrt(moments.total_weight)
     sizes = np.maximum(np.abs(moments.mean), spreads)
     columns, response = sizes[:-1], float(sizes[-1])
-    if (priors.noise.sigma or priors.from_data) and 0 < response < 1 / MAX_SCALE:
+    if (resolved.noise.sigma or resolved.from_data) and 0 < response < 1 / MAX_SCALE:
         raise BayesregError(
             f"The response is about {response:.0e}, too small for its variance to be computed. "
             f"Multiply it by {_power_of_ten(response)}, which changes only its units."
@@ -26,7 +27,7 @@ def refuse_extreme_units(layout: Layout, moments: Moments, priors: Priors) -> No
     extreme = (columns > 0) & ((columns < least) | (columns > (response or 1) * MAX_SCALE))
     for place in np.flatnonzero(extreme):
         column = layout.plain[place]
-        block = next(block for block in priors.blocks if column in block.columns)
+        block = next(block for block in resolved.blocks if column in block.columns)
         by_default = isinstance(block, GaussianBlock) and block.default
         shares_a_spread = any(column in tied for tied in layout.tied)
         if isinstance(block, FlatBlock) or (by_default and not shares_a_spread):

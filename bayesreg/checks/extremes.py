@@ -1,0 +1,140 @@
+"""Rows against their leave-one-out predictions: outliers, influence and coverage."""
+
+import numpy as np
+from scipy import special
+
+from bayesreg.checks import fixes
+from bayesreg.checks.findings import LEVEL, MOST_ROWS, Finding, Fix, located
+from bayesreg.checks.residuals import Residuals
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.priors.scales import Known
+
+LEAST_SHIFT = 1.0  # Of the coefficients when a row is removed, in posterior sds.
+LEAST_MISCOVERAGE = {0.5: 0.07, 0.95: 0.02}
+HEAVIEST_RATIO = 0.77  # Of the mean absolute error to the root mean square. A normal's is 0.798.
+
+_LEAST_ROWS = 4
+_TOO_FEW = "There are too few rows to tell."
+
+
+def _worst_first(residuals: Residuals, chosen: Integers, sizes: Floats) -> Integers:
+    """Scores are capped, so the plain residual settles ties."""
+    return chosen[np.lexsort([-np.abs(residuals.standard[chosen]), -sizes[chosen]])]
+
+
+def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
+    """The largest error by Bonferroni's rule, and the tails' weight by Geary's ratio.
+
+    `errors` are the scores of the rows at `places`, cleared of patterns already reported.
+    """
+    if (count := len(errors)) < _LEAST_ROWS:
+        return Finding("outliers", False, _TOO_FEW)
+    spread = max(np.sqrt(np.mean(errors**2)), 1e-300)
+    bulk = np.median(np.abs(errors)) / 0.6745
+    # Noise that is stated too small is a matter for coverage, not for every row.
+    sizes = np.abs(errors) / max(min(bulk, spread), 1)
+    p_largest = min(2 * count * special.ndtr(-sizes.max()), 1)
+    ratio = np.mean(np.abs(errors)) / spread
+    p_tails = special.ndtr((ratio - 0.7979) * np.sqrt(count) / 0.2123) if spread > 1e-3 else 1
+    heavy = p_tails < LEVEL / 3 and ratio < HEAVIEST_RATIO
+    numbers = {
+        "p_value": min(2 * p_largest, 3 * p_tails, 1),
+        "largest": sizes.max(),
+        "ratio": ratio,
+    }
+    if p_largest >= LEVEL / 2 and not heavy:
+        return Finding("outliers", False, "No row is further out than chance allows.", numbers)
+    if heavy:  # Many outliers inflate σ and hide one another, so the bulk sets the scale.
+        sizes = np.abs(errors) / max(bulk, spread / 4)
+    limit = -special.ndtri((0.025 if heavy else LEVEL / 4) / count)
+    far = np.flatnonzero(sizes >= min(limit, sizes.max()))
+    everywhere = np.zeros(len(residuals.rows))
+    everywhere[places] = sizes
+    index = residuals.rows.index[_worst_first(residuals, places[far], everywhere)]
+    which = f"{len(index):,} rows lie" if len(index) > 1 else "One row lies"
+    message = f"{which} far from what the others predict: {located(index)}."
+    if heavy and len(index) > 1:
+        message = f"The errors have heavy tails. {message}"
+    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes.")
+    rows = tuple(index[:MOST_ROWS].tolist())
+    return Finding("outliers", True, message, numbers | {"count": len(index)}, rows=rows, fix=fix)
+
+
+def steering(
+    residuals: Residuals, errors: Floats, places: Integers
+) -> tuple[Integers, dict[str, float]]:
+    """The rows that steer the fit, worst first, and the numbers of the worst.
+
+    Removing a row moves the coefficients by |score| √(h/(1 − h)) posterior sds (DFFITS). It
+    steers the fit if that is more than one, and more than any of these rows should reach by chance.
+    """
+    # A row that alone decides a coefficient would otherwise set the bar for all the rest.
+    leverage = np.clip(residuals.leverage[places], 1e-12, 0.9)
+    reach = np.sqrt(leverage / (1 - leverage))
+    shifts = np.abs(errors) * reach
+
+    def chance(shift: float) -> float:
+        return float(min(2 * special.ndtr(-shift / reach).sum(), 1))
+
+    numbers = {"p_value": chance(shifts.max()), "shift": shifts.max()}
+    largest = np.argsort(-shifts)[:MOST_ROWS]
+    named = [i for i in largest if shifts[i] > LEAST_SHIFT and chance(shifts[i]) < LEVEL]
+    return places[named], numbers
+
+
+def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
+    if len(errors) < _LEAST_ROWS:
+        return Finding("influence", False, _TOO_FEW)
+    named, numbers = steering(residuals, errors, places)
+    if not named.size:
+        return Finding("influence", False, "No row moves the fit more than chance allows.", numbers)
+    index = residuals.rows.index[named]
+    which = "A few rows steer" if len(named) > 1 else "One row steers"
+    message = (
+        f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the "
+        f"fit there by {numbers['shift']:.1f} times its uncertainty (posterior sd), or more."
+    )
+    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes, inputs included.")
+    return Finding("influence", True, message, numbers, rows=tuple(index.tolist()), fix=fix)
+
+
+def coverage(residuals: Residuals, explained: bool) -> Finding:
+    """Binomial tests of the 50% and 95% intervals. Another warning may have `explained` a miss."""
+    scores = residuals.scores[residuals.leverage < 1 - 1e-9]
+    if (count := len(scores)) < _LEAST_ROWS:
+        return Finding("coverage", False, _TOO_FEW)
+    shares, chances, warns = {}, [], False
+    for prob, least in LEAST_MISCOVERAGE.items():
+        inside = int(np.sum(np.abs(scores) < special.ndtri((1 + prob) / 2)))
+        tails = special.bdtr(inside, count, prob), special.bdtr(count - inside, count, 1 - prob)
+        shares[prob] = inside / count
+        chances.append(min(2 * len(LEAST_MISCOVERAGE) * min(tails), 1))
+        warns |= chances[-1] < LEVEL and abs(shares[prob] - prob) > least
+    numbers = {"p_value": min(chances), "inside_50": shares[0.5], "inside_95": shares[0.95]}
+    message = (
+        f"Each predicted from the others, {shares[0.95]:.0%} of the rows fall in their 95% "
+        "interval, and "
+        f"{shares[0.5]:.0%} in their 50% interval."
+    )
+    if not warns:
+        return Finding("coverage", False, message, numbers)
+    message = f"The intervals do not hold the share of rows that they claim. {message}"
+    return Finding("coverage", True, message, numbers, fix=_remedy(residuals, shares, explained))
+
+
+def _remedy(residuals: Residuals, shares: dict[float, float], explained: bool) -> Fix:
+    size = np.sqrt(np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9))))
+    if (
+        isinstance(residuals.resolved.noise.baseline, Known)
+        and size > 1e-3
+        and not 0.8 < size < 1.25
+    ):
+        sigma = size * residuals.sigma
+        return fixes.learn_noise(residuals, f"The errors suggest a noise sd of {sigma:.2g}.", sigma)
+    if explained:
+        return Fix("This follows from another warning: mend that one first.")
+    if size <= 1e-3:
+        return Fix("The curve passes through every row. Check that no input repeats the response.")
+    if shares[0.5] > 0.5:
+        return fixes.heavy_tails(residuals, "Most errors are small and a few large.")
+    return Fix("The errors are not bell-shaped. Look for a missing input that splits the rows.")

@@ -1,0 +1,281 @@
+"""The priors against the data: one that is at odds with them, and one that decides the answer.
+
+Both rest on power-scaling (Kallioinen, Paananen, Bürkner and Vehtari, 2023), by ArviZ: how far a
+quantity's posterior moves when the prior, or the likelihood, is raised to a power near one.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from bayesreg.checks import fixes
+from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
+from bayesreg.checks.patterns import f_test
+from bayesreg.checks.projection import ResidualProjection
+from bayesreg.checks.residuals import Residuals
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.mixture import Mixture
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.parsing import term_label
+from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
+from bayesreg.specification.priors.defaults import BREADTH
+from bayesreg.specification.priors.distributions import draw_scale
+from bayesreg.specification.simulate import log_prior
+
+SENSITIVE = 0.05  # ArviZ's threshold.
+DOMINANT = 1.25  # How many times the likelihood's sensitivity the prior's must be, to decide.
+
+_POWERS = (0.99, 1.01)
+_MOST_QUANTITIES = 40
+_LEAST_DRAWS = 100
+_LEAST_SPARE = 3
+_ALL_FLAT = "The priors are flat, so they cannot sway the answer."
+_TOO_FEW_DRAWS = "There are too few draws, or too many coefficients, to tell."
+
+
+@dataclass(frozen=True, eq=False)
+class PowerScaling:
+    """The sensitivity of any quantity to one part of the posterior, given its log density (S,)."""
+
+    log_density: Floats
+
+    @cached_property
+    def weights(self) -> list[Floats] | None:
+        from arviz_stats.base import array_stats
+
+        if len(self.log_density) < _LEAST_DRAWS or not np.ptp(self.log_density) > 0:
+            return None
+        centred = self.log_density - np.median(self.log_density)
+        try:
+            with np.errstate(all="ignore"):
+                return [special.softmax(array_stats.power_scale_lw(centred, a)) for a in _POWERS]
+        except ValueError:  # The largest weights are tied, so there is no tail to smooth.
+            return [special.softmax((power - 1) * centred) for power in _POWERS]
+
+    def of(self, values: Floats) -> float:
+        from arviz_stats.base import array_stats
+
+        if self.weights is None or not np.ptp(values) > 0:
+            return 0.0
+        as_one_chain = [each[None] for each in (values, *self.weights)]
+        return float(array_stats.power_scale_sense(*as_one_chain, *_POWERS))
+
+
+class _Surprise(NamedTuple):
+    p: float
+    name: str
+    values: Floats | None  # Draws that must be sensitive to the prior, for it to matter.
+    column: int | None = None
+    size: float = 0.0  # That of the coefficient that the rows ask for.
+
+
+def prior_findings(projection: ResidualProjection) -> list[Finding]:
+    residuals = projection.residuals
+    terms = log_prior(residuals.resolved, residuals.draws)
+    # In a hierarchy only the top level is an assumption; the rest is learned.
+    top = [x for name, x in terms.items() if not name.startswith(("w | ", "local("))]
+    prior = PowerScaling(sum(top, np.zeros(len(residuals.draws["w"]))))
+    if prior.weights is None:
+        why = _ALL_FLAT if len(prior.log_density) >= _LEAST_DRAWS else _TOO_FEW_DRAWS
+        return [Finding(kind, False, why) for kind in ("prior_conflict", "prior_decides")]
+    clash = conflict(projection, prior)
+    return [clash, decides(residuals, prior, clash)]
+
+
+def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
+    """A prior is at odds with the data if they surprise it, and if that changes the answer."""
+    residuals = projection.residuals
+    kinds = (_coefficient_surprises, _shrinkage_surprises, _scale_surprises)
+    tests = [*_pulls(projection), *(test for kind in kinds for test in kind(residuals))]
+    tests.sort(key=lambda test: test.p)
+    numbers = {"p_value": min(tests[0].p * len(tests), 1) if tests else 1}
+    surprising = [test for test in tests[:_MOST_QUANTITIES] if test.p * len(tests) < LEVEL]
+    found = [
+        test for test in surprising if test.values is None or prior.of(test.values) >= SENSITIVE
+    ]
+    if not found:
+        message = "No prior is clearly at odds with the data."
+        if surprising:
+            message = f"The prior on {surprising[0].name} expected other values, but the data win."
+        return Finding("prior_conflict", False, message, numbers)
+    names = tuple(dict.fromkeys(test.name for test in found))
+    message = (
+        f"The prior on {in_words(names)} is at odds with the data, and pulls the answer away "
+        "from them."
+    )
+    words = "If you chose that prior, check its units and size."
+    if sizes := {test.column: test.size for test in found[::-1] if test.column is not None}:
+        fix = _wider(residuals, words, sizes)
+    elif "sigma" in names:
+        size = float(np.sqrt(np.mean(residuals.standard**2))) or 1
+        fix = fixes.learn_noise(residuals, words, size * residuals.sigma)
+    else:
+        fix = Fix(f"{words} To let the data speak, widen it or leave it out.")
+    return Finding("prior_conflict", True, message, numbers, names, fix=fix)
+
+
+class _Update(NamedTuple):
+    """The columns that have a fixed Gaussian prior, and their u before and after the data."""
+
+    columns: Integers
+    prior_mean: Floats
+    prior_variance: Floats
+    mean: Floats
+    variance: Floats
+
+
+def _update(residuals: Residuals) -> _Update:
+    resolved = residuals.resolved
+    parts: list[tuple[Integers, Floats, Floats]] = [(np.empty(0, int), np.empty(0), np.empty(0))]
+    for stated, held in zip(resolved.blocks, residuals.held_blocks, strict=True):
+        if isinstance(stated, GaussianBlock) and isinstance(held, GaussianBlock):
+            squares = held.root.reshape(len(held.root), -1) ** 2
+            parts.append((held.columns, held.mean, squares.sum(axis=1)))
+    columns, mean, variance = map(np.concatenate, zip(*parts, strict=True))
+    after = Mixture(residuals.gaussian, resolved.w_to_u[columns])
+    return _Update(columns, mean, variance, after.mean, after.sd**2)
+
+
+def _pulls(projection: ResidualProjection) -> Iterator[_Surprise]:
+    """An F test of how much better the rows would be fitted with no prior on the coefficients.
+
+    A prior that flattens the curve also inflates σ, which hides it from the other tests.
+    """
+    residuals = projection.residuals
+    if projection.spare < _LEAST_SPARE or not (update := _update(residuals)).columns.size:
+        return
+    pull = projection.as_fitted - projection.errors
+    p = f_test(pull, max(projection.span.shape[1], 1), projection.errors, projection.spare)
+    lengths = np.maximum(np.linalg.norm(projection.x, axis=0), 1e-300)
+    unpulled = residuals.resolved.u_from(residuals.coefficients).copy()
+    unpulled[projection.free] += np.linalg.lstsq(projection.x / lengths, pull)[0] / lengths
+    away = np.abs(unpulled[update.columns] - update.prior_mean) / np.sqrt(update.prior_variance)
+    for column in update.columns[away >= away.max() / 3].tolist():
+        yield _Surprise(p, residuals.resolved.names[column], None, column, abs(unpulled[column]))
+
+
+def _coefficient_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+    """Over data drawn from the prior, E[u | t] is normal, with variance Var u − Var[u | t]."""
+    update = _update(residuals)
+    learned = np.maximum(update.prior_variance - update.variance, 1e-12 * update.prior_variance)
+    chances = 2 * special.ndtr(-np.abs(update.mean - update.prior_mean) / np.sqrt(learned))
+    for column, p in zip(update.columns.tolist(), chances.tolist(), strict=True):
+        yield _Surprise(
+            p, residuals.resolved.names[column], residuals.draws["w"][:, column], column
+        )
+
+
+def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+    """What a shrunk plain column could still explain. Under any true prior, noise explains more."""
+    resolved, rows = residuals.resolved, residuals.white
+    shrunk = [b.columns for b in resolved.blocks if not isinstance(b, GaussianBlock | FlatBlock)]
+    for place in np.flatnonzero(np.isin(rows.plain_columns, np.concatenate([[], *shrunk]))):
+        values, column = rows.plain[:, place], int(rows.plain_columns[place])
+        if length := np.linalg.norm(values := values - values.mean()):
+            score = values @ residuals.as_normal(residuals.standard) / length
+            yield _Surprise(2 * special.ndtr(-abs(score)), resolved.names[column], None, column)
+
+
+def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+    """How far out in its prior each scale has been pushed."""
+    for part in residuals.resolved.theta.parts:
+        logs = part.unconstrained(part.read(residuals.draws))
+        for j, prior in enumerate(part.scale_priors):
+            if isinstance(prior, scales.Flat | scales.Jeffreys):
+                continue
+            values = np.exp(logs[:, j])
+            before = draw_scale(prior, (20_000,), np.random.default_rng(0))
+            low, high = np.quantile(values, [0.25, 0.75])
+            tail = np.mean(before > low)
+            if isinstance(prior, scales.GammaPrecision):  # The others are content near zero.
+                tail = 2 * min(tail, np.mean(before < high))
+            yield _Surprise(float(tail), part.names[j], values)
+
+
+def _wider(residuals: Residuals, words: str, sizes: dict[int, float]) -> Fix:
+    """Priors that are wide for these rows, and that hold the size given for each column."""
+    moments, plain = residuals.moments, residuals.rows.plain_columns
+    mean, sd = np.abs(moments.mean), moments.sd
+    spreads = np.where(sd > 0, sd, np.where(mean > 0, mean, 1))
+    sds = np.full(len(residuals.resolved.names), BREADTH * spreads[-1])
+    sds[plain] /= spreads[:-1]
+    # A stated prior on the intercept is at zero, which may be far from the centre of the rows.
+    sds[plain[sd[:-1] == 0]] = mean[-1] + sds[plain] @ mean[:-1]
+    sds[list(sizes)] = np.maximum(sds[list(sizes)], BREADTH * np.array(list(sizes.values())))
+    return fixes.widen_priors(residuals, words, list(sizes), sds)
+
+
+def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Finding:
+    """A prior decides a quantity that is sensitive to it, and clearly less so to the data."""
+    sensitivities = [(prior.of(each.values), each) for each in _quantities(residuals)]
+    largest = max((to_prior for to_prior, _ in sensitivities), default=0)
+    found = []
+    if largest >= SENSITIVE:
+        likelihood = PowerScaling(residuals.total_log_likelihood)
+        for to_prior, each in sensitivities:
+            if to_prior >= SENSITIVE and to_prior > DOMINANT * (
+                to_data := likelihood.of(each.values)
+            ):
+                found.append((to_data / to_prior, each, to_prior, to_data))
+    if not found:
+        message = "The answers rest more on the data than on the priors."
+        if clash.warns:
+            message = "Apart from the conflict, no prior outweighs the data."
+        return Finding("prior_decides", False, message, {"prior": largest})
+    found.sort(key=lambda each: each[0])
+    quantities, (_, _, to_prior, to_data) = [each[1] for each in found], found[0]
+    names = tuple(each.name for each in quantities)
+    message = (
+        f"The prior, more than the data, decides {in_words(names, 4)}: giving the prior a little "
+        "more weight changes the answer more than giving the data more weight does."
+    )
+    fix = Fix("Report the prior with the result. Only more informative rows can change this.")
+    stated = [each.column for each in quantities if _is_stated(residuals, each.column)]
+    if stated:
+        fix = _wider(residuals, "If the prior is real knowledge, keep it.", {stated[0] or 0: 0})
+    numbers = {"prior": to_prior, "likelihood": to_data}
+    return Finding("prior_decides", True, message, numbers, names, fix=fix)
+
+
+def _is_stated(residuals: Residuals, column: int | None) -> bool:
+    """Whether the user chose the prior on a column."""
+    stated = residuals.result.model.prior
+    if column is None or not isinstance(stated, Mapping):
+        return column is not None and stated is not None
+    return fixes.prior_key(residuals, column) in stated
+
+
+class _Quantity(NamedTuple):
+    name: str
+    values: Floats
+    column: int | None = None  # One whose prior bears on it.
+
+
+def _quantities(residuals: Residuals) -> Iterator[_Quantity]:
+    """What a reader would quote: the coefficients that mean something alone, σ, and the curve."""
+    resolved, draws, design = residuals.resolved, residuals.draws, residuals.result.design
+    update = _update(residuals)
+    shares = np.full(len(resolved.names), -1.0)  # Of the prior's variance that is left.
+    shares[update.columns] = update.variance / update.prior_variance
+    alone = shares >= 0
+    if isinstance(design, Design):
+        for term in design.formula.terms:
+            if any(design.shapes.get(factor.label) for factor in term):  # A basis.
+                alone[list(design.layout.terms.get(term_label(term), ()))] = False
+                alone[list(design.layout.terms.get("Intercept", ()))] = False
+    least_learned = np.argsort(-shares)
+    for column in least_learned[alone[least_learned]][:_MOST_QUANTITIES].tolist():
+        yield _Quantity(resolved.names[column], draws["w"][:, column], column)
+    # Learned scales meet the data only through the coefficients, so they would always seem decided.
+    if resolved.noise.sigma:
+        yield _Quantity("sigma", draws["sigma"])
+    if not alone.all():
+        tightest = int(shares.argmax()) if shares.max() >= 0 else None
+        row = residuals.rows.take(np.argsort(residuals.leverage)[len(residuals.rows) // 2 :][:1])
+        name = f"the curve at a typical row ({located(row.index)})"
+        yield _Quantity(name, row.curve(draws["w"])[:, 0], tightest)

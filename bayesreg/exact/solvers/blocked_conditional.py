@@ -1,0 +1,211 @@
+"""The posterior of u at S values of θ, held as the blocked triangular factor of its precision.
+
+With ξ standard normal, the remainder r and then each level's effects b, last tier first, are
+
+    U [r; −1] = σξ            factor (Λ/σ)⁻¹b + gain C [the later tiers' effects; r; −1] = σξ
+
+where u is measured from its prior mean. Substituting backwards gives draws. Substituting a linear
+function of u forwards gives its loadings on ξ, and so its variance.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import log, pi
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas
+
+from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
+from bayesreg.exact.solvers.levels import Elimination, membership, solve_upper, sum_by_level, times
+from bayesreg.exact.solvers.tiers import Tier
+
+_NUMBERS = 4_000_000  # The most in one array of work.
+
+
+@dataclass(frozen=True, eq=False)
+class EliminatedTier:
+    tier: Tier
+    root: Floats  # (S, K, K): Λ/σ.
+    parts: Elimination
+    coupling: Floats | sparse.csr_array  # C: (S or 1, K, W, L), or sparse and (L K, W).
+
+    @property
+    def log_determinant(self) -> Floats:
+        each = np.arange(self.tier.size)
+        return np.asarray(np.log(self.parts.factor[:, each, each]).sum(axis=(1, 2)))
+
+    def push(self, values: Floats, levels: Integers) -> Floats | sparse.csr_array:
+        """valuesᵀ gain C for E vectors (S, K, 1, E) of some levels: (S, W, E), or sparse (E, W)."""
+        weights = times(values.swapaxes(1, 2), self.parts.gain[..., levels])
+        if isinstance(self.coupling, np.ndarray):
+            return times(weights, self.coupling[..., levels])[:, 0]
+        chosen = replace(self.tier.group, codes=levels, values=weights[0, 0].T)
+        return chosen.own_matrix() @ self.coupling
+
+    def pull(self, later: list[Floats], remainder: Floats) -> Floats:
+        """gain C [the later effects; r; −1], (S, K, n, L), for n values of each.
+
+        `later` has the effects (S, K', n, L) of the level that each of these lies in, by tier.
+        """
+        if not isinstance(self.coupling, np.ndarray):
+            flat = (self.coupling @ remainder[0]).reshape(self.tier.levels, self.tier.size, -1)
+            return times(self.parts.gain, flat.transpose(1, 2, 0)[None])
+        start, total = 0, remainder.mT[:, None] @ self.coupling[:, :, -remainder.shape[1] :]
+        for effects in later:
+            total += times(
+                self.coupling[:, :, start : (start := start + effects.shape[1])], effects
+            )
+        return times(self.parts.gain, total)
+
+
+class _LevelLoadings(NamedTuple):
+    """The loadings (S, K, E) on one tier's ξ, for E pairs of a linear function and a level."""
+
+    values: Floats
+    functions: Integers
+    levels: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class BlockedConditional:
+    sigma: Floats  # (S,)
+    prior_mean: Floats  # (M,)
+    tiers: list[EliminatedTier]
+    remainder: Integers  # (D,): its columns.
+    factor: Floats  # (S, D + 1, D + 1): U. Its last column is the target's, and ends in 1.
+    residual_norm: Floats  # (S,): of the whitened rows and the prior's, at the posterior mean.
+    log_marginal: Floats  # (S,): log p(t | θ).
+    rounding_error: Floats  # (S,): a bound on that of `log_marginal`, where it may matter.
+
+    def _solved(self, right: Floats, *, transposed: bool = False) -> Floats:
+        """U⁻¹ or U⁻ᵀ, less the target's column, times (S or 1, D, n)."""
+        solved = np.empty((len(self.factor), len(self.remainder) + 1, right.shape[-1]))
+        solved[:, :-1], solved[:, -1] = right, 0
+        # The transposes are in Fortran's order, so BLAS works on them where they lie.
+        for upper, each in zip(self.factor, solved, strict=True):
+            blas.dtrsm(1, upper.T, each.T, side=1, lower=1, trans_a=transposed, overwrite_b=1)
+        return solved[:, :-1]
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The mean and the variance of each entry of matrix @ u, both (S, n)."""
+        means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
+        for some in self._pieces(matrix.shape[0]):
+            means[:, some], loadings, by_tier = self._loadings(matrix[some])
+            squares = np.einsum("sdn,sdn->sn", loadings, loadings)
+            for values, functions, _ in by_tier:
+                squares += sum_by_level(np.sum(values**2, axis=1), functions, squares.shape[1])
+            variances[:, some] = squares * self.sigma[:, None] ** 2
+        return means, variances
+
+    def _pieces(self, count: int) -> Iterator[slice]:
+        width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
+        step = max(_NUMBERS // (len(self.sigma) * width), 16)
+        return (slice(start, start + step) for start in range(0, count, step))
+
+    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The means (S, n) of matrix @ u, and L (S, n, R) such that its covariance is LLᵀ."""
+        means, loadings, by_tier = self._loadings(matrix)
+        parts, (batch, count) = [loadings], means.shape
+        for values, functions, levels in by_tier:
+            touched, places = np.unique(levels, return_inverse=True)
+            spread = np.zeros((*values.shape[:2], len(touched), count))
+            spread[:, :, places, functions] = values
+            parts.append(spread.reshape(batch, values.shape[1] * len(touched), count))
+        return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
+
+    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
+        """The means (S, G, n) and covariances (S, G, n, n) of matrix @ u, n entries at a time."""
+        means, loadings, by_tier = self._loadings(matrix)
+        batch, count = len(means), matrix.shape[0] // size
+        loadings = loadings.reshape(batch, len(self.remainder), count, size).swapaxes(1, 2)
+        covariances = loadings.mT @ loadings
+        for values, functions, levels in by_tier:
+            total = levels.max(initial=0) + 1
+            pairs, which = np.unique(functions // size * total + levels, return_inverse=True)
+            # Number the levels that each block touches from 0, and pad to the most that any does.
+            blocks = pairs // total
+            places = (np.arange(len(pairs)) - blocks.searchsorted(blocks))[which]
+            spread = np.zeros((count, size, places.max(initial=-1) + 1, *values.shape[:2]))
+            spread[functions // size, functions % size, places] = np.moveaxis(values, -1, 0)
+            spread = np.moveaxis(spread, 3, 0).reshape(batch, count, size, -1)
+            covariances += spread @ spread.mT
+        return means.reshape(batch, count, size), covariances * self.sigma[:, None, None, None] ** 2
+
+    def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
+        """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
+        count, by_tier = matrix.shape[0], []
+        # What the tiers so far have passed on: a column for each pair of a function and a level.
+        passed: Any = None
+        functions, levels = np.empty((2, 0), dtype=int)
+        for each in self.tiers:
+            size, total, start = each.tier.size, each.tier.levels, each.tier.group.term.start
+            own = sparse.coo_array(matrix[:, start : start + size * total])
+            keys = np.r_[own.row.astype(int) * total + own.col // size, functions * total + levels]
+            pairs, which = np.unique(keys, return_inverse=True)
+            functions, levels = np.divmod(pairs, total)
+            entries: Floats = np.zeros((1, size, len(pairs)))
+            entries[0, own.col % size, which[: own.nnz]] = own.data
+            if passed is not None:
+                passed = sum_by_level(passed, which[own.nnz :], len(pairs))
+                entries, passed = entries + passed[:, :size], passed[:, size:]
+            factor = each.parts.factor[..., levels]
+            values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
+            pushed = each.push(values, levels)
+            passed = -pushed if passed is None else passed - pushed
+            by_tier.append(_LevelLoadings(values[:, :, 0], functions, levels))
+            levels = each.tier.parents[levels]
+
+        means, entries = matrix @ self.prior_mean, as_dense(matrix[:, self.remainder]).T
+        if passed is not None:
+            if sparse.issparse(passed):
+                passed = (membership(functions, count).T @ passed).toarray().T[None]
+            else:
+                passed = sum_by_level(passed, functions, count)
+            means, entries = means - passed[:, -1], entries + passed[:, :-1]
+        loadings = self._solved(entries, transposed=True)
+        return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Independent draws of u, (S, count, M)."""
+        batch, sigma = len(self.sigma), self.sigma[:, None, None]
+        u = np.empty((batch, count, len(self.prior_mean)))
+        noise = sigma * rng.standard_normal((batch, len(self.remainder), count))
+        u[..., self.remainder] = self._solved(self.factor[:, :-1, -1:] + noise).mT
+        for number, each in reversed(list(enumerate(self.tiers))):
+            pull = self._pull(number, u)
+            right = sigma[..., None] * rng.standard_normal(pull.shape) - pull
+            effects = times(each.root[..., None], solve_upper(each.parts.factor, right))
+            u[..., each.tier.group.term.columns] = effects.transpose(0, 2, 3, 1)
+        return u + self.prior_mean
+
+    def log_density(self, u: Floats) -> Floats:
+        """log p(u | θ, t), for one u (S, M) at each θ."""
+        away = (u - self.prior_mean)[:, None]
+        scores = self.factor[:, :-1] @ self._with_target(away)
+        squares = np.sum(scores**2, axis=(1, 2))
+        volume = np.log(np.abs(np.diagonal(self.factor, axis1=1, axis2=2)[:, :-1])).sum(axis=1)
+        for number, each in enumerate(self.tiers):
+            standard = np.linalg.solve(each.root, _effects(each, away)[:, :, 0])[:, :, None]
+            scores = times(each.parts.factor, standard) + self._pull(number, away)
+            squares += np.sum(scores**2, axis=(1, 2, 3))
+            volume += each.log_determinant - each.tier.levels * np.linalg.slogdet(each.root)[1]
+        constant = u.shape[1] * (np.log(self.sigma) + log(2 * pi) / 2)
+        return np.asarray(volume - constant - squares / (2 * self.sigma**2))
+
+    def _with_target(self, u: Floats) -> Floats:
+        """[r; −1] (S, D + 1, n), from u (S, n, M)."""
+        return np.pad(u[..., self.remainder].mT, ((0, 0), (0, 1), (0, 0)), constant_values=-1)
+
+    def _pull(self, number: int, u: Floats) -> Floats:
+        later, ancestors = [], self.tiers[number].tier.parents
+        for each in self.tiers[number + 1 :]:
+            later.append(np.take(_effects(each, u), ancestors, axis=-1))
+            ancestors = each.tier.parents[ancestors]
+        return self.tiers[number].pull(later, self._with_target(u))
+
+
+def _effects(each: EliminatedTier, u: Floats) -> Floats:
+    """A tier's part (S, K, n, L) of u (S, n, M)."""
+    return u[..., each.tier.group.term.columns].transpose(0, 3, 1, 2)

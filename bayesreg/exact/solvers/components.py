@@ -1,0 +1,87 @@
+"""The Gaussian posteriors of u at some weighted values of θ."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import eye_array
+
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.progress import bar
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
+from bayesreg.exact.solvers.spectral import SpectralConditional, SpectralSolver
+
+type Solver = SpectralSolver | BlockedSolver
+type Conditional = SpectralConditional | BlockedConditional
+
+_MOST_KEPT = 3_000_000  # Numbers. Factors that would hold more are worked out anew when needed.
+
+
+class Components:
+    """K Gaussians. `points` (K, D) are unconstrained, and `weights` (K,) sum to one."""
+
+    def __init__(self, solver: Solver, points: Floats, weights: Floats) -> None:
+        self.solver, self.points, self.weights = solver, points, weights
+        self._kept: list[tuple[slice, Conditional]] = []
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether asking again costs no factorisation."""
+        return len(self.points) == 1 or len(self.points) * self.solver.numbers <= _MOST_KEPT
+
+    def conditionals(self) -> Iterator[tuple[slice, Conditional]]:
+        """The points batch by batch, and the posterior at them."""
+        step = self.solver.batch
+        batches = (slice(start, start + step) for start in range(0, len(self.points), step))
+        found = ((some, self.solver.given(self.points[some])) for some in batches)
+        if self.is_kept and not self._kept:
+            self._kept = list(found)
+        return iter(self._kept or found)
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The mean and the variance of matrix @ u in each Gaussian, both (K, n)."""
+        means, variances = np.empty((2, len(self.points), matrix.shape[0]))
+        with (
+            self.solver.threads(),
+            bar("Averaging over the hyperparameters", len(means)) as advance,
+        ):
+            for some, given in self.conditionals():
+                means[some], variances[some] = given.moments(matrix)
+                advance(len(means[some]))
+        return means, variances
+
+    def effective_parameters(self, columns: Integers) -> Floats:
+        """How many of some coefficients the rows determine in each Gaussian, (K,).
+
+        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
+        Any other counts 1.
+        """
+        plain = self.solver.summary.plain_columns
+        if np.isin(columns, plain).all():
+            variances = self._plain_variances[:, plain.searchsorted(columns)]
+        else:
+            variances = self._variances(columns)
+        shares = variances / self.solver.roots.sd(self.points, columns) ** 2
+        return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
+
+    def _variances(self, columns: Integers) -> Floats:
+        return self.moments(eye_array(len(self.solver.resolved.names), format="csr")[columns])[1]
+
+    @cached_property
+    def _plain_variances(self) -> Floats:
+        """One pass over the points serves all the smooths of a printed fit."""
+        return self._variances(self.solver.summary.plain_columns)
+
+    def covariance(self, matrix: Matrix) -> Floats:
+        """The mixture's covariance of matrix @ u, (n, n)."""
+        count = matrix.shape[0]
+        means, total = np.empty((len(self.points), count)), np.zeros((count, count))
+        step = max(min(self.solver.batch, 4_000_000 // max(count * matrix.shape[1], 1)), 1)
+        for start in range(0, len(self.points), step):
+            some = slice(start, start + step)
+            means[some], roots = self.solver.given(self.points[some]).roots(matrix)
+            spread = np.hstack(list(roots * np.sqrt(self.weights[some, None, None])))
+            total += spread @ spread.T
+        spread = np.sqrt(self.weights[:, None]) * (means - self.weights @ means)
+        return np.asarray(total + spread.T @ spread)

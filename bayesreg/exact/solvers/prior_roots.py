@@ -1,0 +1,124 @@
+"""The prior on the coefficients at S values of θ: u ~ N(mean, ΛΛᵀ), with Λ in small blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.priors.blocks import (
+    CorrelatedBlock,
+    FlatBlock,
+    GaussianBlock,
+    LearnedBlock,
+)
+from bayesreg.specification.priors.hyperparameters import Covariance
+from bayesreg.specification.priors.scales import Known
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import GroupTerm
+
+
+class InverseRoot(NamedTuple):
+    """Λ⁻¹ for L sets of K columns."""
+
+    columns: Integers  # (L, K)
+    matrices: Floats  # (S, L or 1, K, K)
+    log_determinant: Floats  # (S,): of all L together.
+
+
+class PriorRoots:
+    """Λ(θ). Its methods take θ in unconstrained form, x (S, D)."""
+
+    def __init__(self, resolved: ResolvedModel) -> None:
+        self.resolved, size = resolved, len(resolved.names)
+        self.mean = np.zeros(size)
+        self.flat = np.zeros(size, dtype=bool)
+        # A column with an independent prior has the sd `units` × exp(x[`entries`]), or `units`
+        # alone where its entry is −1. The unit is NaN for any other column.
+        self.units, self.entries = np.full(size, np.nan), np.full(size, -1)
+        self.correlated: list[CorrelatedBlock] = []
+        self.full: list[GaussianBlock] = []
+        for block in resolved.blocks:
+            self.mean[block.columns] = getattr(block, "mean", 0.0)
+            match block:
+                case FlatBlock():
+                    self.flat[block.columns] = True
+                case GaussianBlock() if block.root.ndim == 1:
+                    self.units[block.columns] = block.root
+                case GaussianBlock():
+                    self.full.append(block)
+                case LearnedBlock():
+                    self.units[block.columns] = 1
+                    self.entries[block.columns] = resolved.theta.place(block.scale).start
+                case CorrelatedBlock():
+                    self.correlated.append(block)
+
+    def sigma(self, x: Floats) -> Floats:
+        """(S,)."""
+        baseline = self.resolved.noise.baseline
+        return np.full(len(x), baseline.sigma) if isinstance(baseline, Known) else np.exp(x[:, 0])
+
+    def _multiplier(self, x: Floats) -> Floats:
+        return self.sigma(x) if self.resolved.scaled else np.ones(len(x))
+
+    def sd(self, x: Floats, columns: Integers) -> Floats:
+        """The prior sds (S, n) of some columns whose priors are independent."""
+        scales = np.column_stack([np.exp(x), np.ones(len(x))]) * self._multiplier(x)[:, None]
+        return np.asarray(self.units[columns] * scales[:, self.entries[columns]])
+
+    def _block_of(self, term: GroupTerm) -> CorrelatedBlock | None:
+        return next((block for block in self.correlated if block.columns[0] == term.start), None)
+
+    def is_alike_by_level(self, term: GroupTerm) -> bool:
+        """Whether the levels of a term are independent, and all have the same Λ."""
+        units, entries = self.units[term.columns], self.entries[term.columns]
+        alike = len(units) > 0 and (units == units[0]).all() and (entries == entries[0]).all()
+        return bool(alike or self._block_of(term))
+
+    def level_root(self, term: GroupTerm, x: Floats) -> Floats:
+        """Λ (S, K, K) for one level of a term whose levels are alike."""
+        if block := self._block_of(term):
+            return block.covariance.to_effects @ self._triangle(block.covariance, x)
+        size = len(term.effects)
+        return self.sd(x, term.start + np.arange(size))[:, :, None] * np.eye(size)
+
+    def _triangle(self, covariance: Covariance, x: Floats) -> Floats:
+        """The Cholesky factor of the covariance on which the prior is stated, (S, K, K)."""
+        own, size = x[:, self.resolved.theta.place(covariance)], len(covariance.effects)
+        angles = np.zeros((len(x), size, size))
+        earlier, later = np.triu_indices(size, 1)
+        angles[:, later, earlier] = own[:, size:]
+        # Each partial correlation takes its share of the length that the earlier ones have left.
+        left = np.cumprod(1 / np.cosh(angles), axis=2) * np.cosh(angles)
+        return np.exp(own[:, :size, None]) * left * (np.tanh(angles) + np.eye(size))
+
+    def inverses(self, x: Floats, among: Integers) -> list[InverseRoot]:
+        """Λ⁻¹ for the columns `among`, less the flat ones. They must not split a block."""
+        single = among[~np.isnan(self.units[among])]
+        sd = self.sd(x, single)
+        found = [InverseRoot(single[:, None], 1 / sd[:, :, None, None], -np.log(sd).sum(axis=1))]
+        for full in (block for block in self.full if block.columns[0] in among):
+            inverse = solve_triangular(full.root, np.eye(len(full.root)), lower=True)
+            found.append(_repeated(full.columns, inverse / self._multiplier(x)[:, None, None]))
+        for block in (block for block in self.correlated if block.columns[0] in among):
+            inverse = np.linalg.inv(self._triangle(block.covariance, x).mT).mT
+            each = _repeated(block.columns, inverse)
+            matrices = each.matrices @ np.linalg.inv(block.covariance.to_effects)
+            found.append(each._replace(matrices=matrices))
+        return found
+
+
+def scaled_columns(resolved: ResolvedModel) -> dict[str, Integers]:
+    """The columns whose spread each scale of the prior blocks sets, by the scale's name."""
+    found: dict[str, Integers] = {}
+    for block in resolved.blocks:
+        for part in block.hyperparameters:
+            count = len(part.scale_priors)
+            found |= {part.names[j]: block.columns[j::count] for j in range(count)}
+    return found
+
+
+def _repeated(columns: Integers, triangles: Floats) -> InverseRoot:
+    sets = columns.reshape(-1, triangles.shape[-1])
+    logs = np.log(np.diagonal(triangles, axis1=1, axis2=2)).sum(axis=1)
+    return InverseRoot(sets, triangles[:, None], len(sets) * logs)

@@ -1,0 +1,185 @@
+"""The rows of a model with groups or varying noise, cut down to as few as say the same.
+
+Rows that share all their levels, and their row of the noise formula, form a cell. Rotating a
+cell's rows changes no likelihood, and leaves the group columns in a few of them. The other rows
+of all the cells that have the same noise then reduce to one triangular factor.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.solvers.levels import factor_by_level
+from bayesreg.specification.rows import GroupRows, Layout, Rows, concatenate
+
+type Names = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """n rows with the same sums of products as the N that they stand for, whatever θ is.
+
+    Correlated noise allows no reduction, so rows that have a `series` are the data's own.
+    """
+
+    rows: Rows
+    ones: Floats  # (n,): what has become of a column of ones.
+    counts: Floats  # (n,): the rows with any one noise add up to the number that they stand for.
+    # Where the plain columns lie, if the rows hold their groups dense, as version 1 files do.
+    plain_places: Integers | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, counts: Floats | None = None) -> "Cells":
+        ones = np.ones(len(rows))
+        return cls(rows, ones, ones if counts is None else counts).reduced()
+
+    @property
+    def root_weights(self) -> Floats:
+        return np.ones(len(self.rows)) if self.rows.weights is None else np.sqrt(self.rows.weights)
+
+    def merged(self, other: "Cells") -> "Cells":
+        places = other.plain_places if self.plain_places is None else self.plain_places
+        rows = concatenate([x.rows if places is None else x.rows.dense() for x in (self, other)])
+        ones, counts = np.append(self.ones, other.ones), np.append(self.counts, other.counts)
+        return Cells(rows, ones, counts, places).reduced()
+
+    def faded(self, share: float) -> "Cells":
+        """The cells whose log-likelihood is `share` times that of these."""
+        weighted = replace(self.rows, weights=share * self.root_weights**2)
+        return replace(self, rows=weighted, counts=share * self.counts).reduced()
+
+    def group_moments(self) -> dict[str, tuple[Floats, Floats]]:
+        """By group term, the mean and the sd of each effect's values."""
+        found: dict[str, tuple[Floats, Floats]] = {}
+        ones = self.root_weights * self.ones
+        for group in self.rows.groups:
+            values = self.root_weights[:, None] * group.values
+            mean = ones @ values / (ones @ ones)
+            sd = np.linalg.norm(values - np.outer(ones, mean), axis=0) / np.linalg.norm(ones)
+            found[group.term.label] = mean, np.where(sd > 1e-14 * np.abs(mean), sd, 0)
+        return found
+
+    def matches(self, other: "Cells") -> bool:
+        """Whether both agree on the response and an arbitrary sum of the groups' columns."""
+        if self.rows.width != other.rows.width:
+            return False
+        rng, sums = np.random.default_rng(0), []
+        w = rng.standard_normal(self.rows.width)
+        w[self.rows.plain_columns if self.plain_places is None else self.plain_places] = 0
+        for cells in (self, other):
+            scale = cells.root_weights
+            if (noise := cells.rows.noise_phi) is not None:  # Any function of it tells rows apart.
+                scale = scale * (2 + np.sin(noise @ np.sqrt(2 + np.arange(noise.shape[1]))))
+            groups, target = scale * cells.rows.curve(w), scale * cells.rows.target
+            sums.append([groups @ groups, groups @ target, target @ target])
+        squares, _, of_target = sums[0]
+        allowed = 1e-10 * np.array([squares, np.sqrt(squares * of_target), of_target])
+        return bool((np.abs(np.subtract(sums[0], sums[1])) <= allowed).all())
+
+    def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names]) -> "Cells":
+        """As `Summary.widened`."""
+        rows, groups, apart = self.rows, [], self.plain_places is None
+        for group, term in zip(rows.groups, new.groups, strict=False):
+            levels = np.append(pd.Index(term.levels).get_indexer(group.term.levels), -1)
+            effects = pd.Index(term.effects).get_indexer(group.term.effects)
+            values = _spread_out(group.values, effects, len(term.effects))
+            groups.append(GroupRows(term, levels[group.codes], values))
+        width = len(new.plain if apart else new.names)
+        plain = _spread_out(rows.plain, places_among(old, new, plain=apart), width)
+        rows = replace(rows, plain=plain, groups=tuple(groups))
+        if rows.noise_phi is not None:
+            places = pd.Index(noise[1]).get_indexer(noise[0])
+            rows = replace(rows, noise_phi=_spread_out(rows.noise_phi, places, len(noise[1])))
+        return replace(self, rows=rows, plain_places=None if apart else new.plain)
+
+    def reduced(self) -> "Cells":
+        rows = self.rows
+        if rows.series is not None:
+            return self
+        values = [group.values for group in rows.groups]
+        columns = np.column_stack([*values, rows.plain, rows.target, self.ones]).T
+        columns, size = columns * self.root_weights, sum(each.shape[1] for each in values)
+        noise = np.zeros((len(rows), 0)) if rows.noise_phi is None else rows.noise_phi
+        strata = _numbered(list(noise.T), len(rows))
+
+        # `sources` has, for each new row, an old one with the same levels and the same noise.
+        between, sources, within = columns[:, :0], np.empty(0, dtype=int), columns[size:].T
+        if size and len(rows):
+            cells = _numbered([strata, *(group.codes for group in rows.groups)], len(rows))
+            factors = factor_by_level(columns[None], size, cells, int(cells.max()) + 1)
+            kept, cell = np.nonzero(factors.rows[0, range(size), range(size)])
+            between, sources = factors.rows[0, kept, :, cell].T, _firsts(cells)[cell]
+            within = factors.rest[0].T
+        grouped = len(sources)
+        triangles, places = _triangles(within, strata)
+        between = np.hstack([between, np.pad(triangles.T, ((size, 0), (0, 0)))])
+        sources = np.append(sources, places)
+
+        counts = np.zeros(len(sources))
+        counts[_firsts(strata[sources])] = np.bincount(strata, self.counts)
+        *values, plain, target, ones = np.split(
+            between.T, np.cumsum([*(x.shape[1] for x in values), rows.plain.shape[1], 1]), axis=1
+        )
+        groups = tuple(
+            GroupRows(
+                group.term, np.where(np.arange(len(x)) < grouped, group.codes[sources], -1), x
+            )
+            for group, x in zip(rows.groups, values, strict=True)
+        )
+        noise_phi = None if rows.noise_phi is None else noise[sources]
+        reduced = bare_rows(plain, target[:, 0], noise_phi, groups)
+        return Cells(reduced, ones[:, 0], counts, self.plain_places)
+
+
+def places_among(old: Layout, new: Layout, *, plain: bool) -> Integers:
+    """Where each old column is among the new ones, counting all or only the plain columns."""
+    before, after = ([x.names[j] for j in x.plain] if plain else x.names for x in (old, new))
+    return np.asarray(pd.Index(after).get_indexer(before))
+
+
+def bare_rows(
+    plain: Floats,
+    target: Floats,
+    noise_phi: Floats | None = None,
+    groups: tuple[GroupRows, ...] = (),
+) -> Rows:
+    """Rows that are combinations of the user's, and so have no labels, inputs or row weights."""
+    index, inputs = pd.RangeIndex(len(target)), np.empty((len(target), 0))
+    return Rows(plain, target, None, index, inputs, noise_phi, groups=groups)
+
+
+def _triangles(rows: Floats, strata: Integers) -> tuple[Floats, Integers]:
+    """Each stratum's rows, reduced if there are many, with a source for each. None ends empty."""
+    sizes = np.bincount(strata)
+    wanted = rows.any(axis=1)
+    wanted[_firsts(strata)] = True
+    few = np.flatnonzero(wanted & (sizes[strata] <= rows.shape[1]))
+    order, ends = np.argsort(strata, kind="stable"), np.cumsum(sizes)
+    triangles, sources = [rows[few]], [few]
+    for stratum in np.flatnonzero(sizes > rows.shape[1]):
+        members = order[ends[stratum] - sizes[stratum] : ends[stratum]]
+        triangles.append(np.linalg.qr(rows[members[wanted[members]]], mode="r"))
+        sources.append(members[: len(triangles[-1])])
+    return np.vstack(triangles), np.concatenate(sources)
+
+
+def _numbered(keys: list[Floats | Integers], count: int) -> Integers:
+    """Number the distinct combinations of some keys from 0, for each of `count` rows."""
+    numbers = np.zeros(count, dtype=int)
+    for key in keys:
+        codes, distinct = pd.factorize(key)
+        numbers = pd.factorize(numbers * len(distinct) + codes)[0]
+    return numbers
+
+
+def _firsts(numbers: Integers) -> Integers:
+    """Where each of the numbers 0, 1, … first occurs."""
+    return np.unique(numbers, return_index=True)[1]
+
+
+def _spread_out(columns: Floats, places: Integers, width: int) -> Floats:
+    wider = np.zeros((len(columns), width))
+    wider[:, places] = columns
+    return wider

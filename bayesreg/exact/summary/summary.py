@@ -1,0 +1,218 @@
+"""All that the posterior needs to know of the rows, in a form that merges."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesreg.common.arrays import Floats, Integers, as_dense
+from bayesreg.common.threads import suited_to
+from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
+from bayesreg.exact.summary.factoring import BLOCK_ROWS, absorb, factorise
+from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.rows import Layout, Rows
+from bayesreg.specification.series import join_series
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The triangular factor T of √weight · [1, [Φ t] − origin], and some counts.
+
+    The leading column of ones takes up the means, so below its first row T is the factor of the
+    centred columns, and a large offset costs no digits. The origin lies among the data.
+    Φ here is the plain columns. Groups and varying noise need `cells` as well.
+    """
+
+    origin: Floats  # (M + 1,)
+    factor: Floats  # (M + 2, M + 2)
+    count: float  # N in the likelihood. Forgetting and repeats make it differ from `rows`.
+    log_weights: float  # Σ log weightᵢ
+    low: Floats  # (K,): the range of each numeric input.
+    high: Floats
+    rows: int
+    dropped: int
+    input_sums: Floats | None = None  # (K,): unweighted. A design matrix has none.
+    cells: Cells | None = None
+
+    @cached_property
+    def moments(self) -> Moments:
+        root_weight, centred = self.factor[0, 0], self.factor[1:, 1:]
+        if not root_weight:
+            return Moments(0, 0, np.zeros_like(self.origin), np.zeros_like(self.origin), centred)
+        mean = self.origin + self.factor[0, 1:] / root_weight
+        sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
+        groups = self.cells.group_moments() if self.cells else {}
+        return Moments(self.count, root_weight**2, mean, sd, centred, groups)
+
+    @property
+    def noise_inputs(self) -> NoiseInputs | None:
+        if self.cells is None:
+            return None
+        return replace(NoiseInputs.of(self.cells.rows), counts=self.cells.counts)
+
+    @property
+    def width(self) -> int:
+        """M, the groups' columns included."""
+        return self.cells.rows.width if self.cells else len(self.origin) - 1
+
+    def as_cells(self) -> Cells:
+        """`cells`, or where none were needed, the factor's own rows."""
+        if self.cells:
+            return self.cells
+        rows, counts = self.projected(None), np.zeros(len(self.factor))
+        counts[0] = self.count
+        return Cells(bare_rows(rows[:, :-1], rows[:, -1]), self.factor[:, 0], counts)
+
+    @property
+    def has_dense_form(self) -> bool:
+        """Whether `dense` is affordable."""
+        if self.cells is None or not self.cells.rows.groups:
+            return True
+        return self.width <= 2_500 and len(self.cells.rows) * self.width**2 <= 1e11
+
+    def dense(self) -> "Summary":
+        """The summary whose factor has the groups' columns too. It knows no varying noise."""
+        if self.cells is None or self.width == len(self.origin) - 1:
+            return self
+        rows, ones, roots = self.cells.rows, self.cells.ones, self.cells.root_weights
+        means = np.append((roots**2 * ones) @ rows.phi, (roots**2 * ones) @ rows.target)
+        origin = means / (self.moments.total_weight or 1)
+        # A constant column must be centred to exact zeros.
+        constant = np.append(self.plain_columns, -1)[self.moments.sd == 0]
+        origin[constant] = self.moments.mean[self.moments.sd == 0]
+        factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
+        for start in range(0, len(rows), BLOCK_ROWS):
+            some = slice(start, start + BLOCK_ROWS)
+            centred = np.c_[as_dense(rows.phi[some]), rows.target[some]] - ones[some, None] * origin
+            centred[:, constant] = 0
+            factor = absorb(factor, roots[some, None] * np.c_[ones[some], centred])
+        return replace(self, origin=origin, factor=factor, cells=None)
+
+    def with_groups_apart(self, layout: Layout) -> "Summary":
+        """The inverse of `dense`, for a version 1 file. The groups' columns stay dense in cells."""
+        if not layout.groups:
+            return self
+        kept, cells = np.append(layout.plain, -1), self.as_cells()
+        factor = np.linalg.qr(self.factor[:, np.r_[0, layout.plain + 1, -1]], mode="r")
+        cells = replace(cells, plain_places=layout.plain)
+        return replace(self, origin=self.origin[kept], factor=factor, cells=cells)
+
+    @property
+    def plain_columns(self) -> Integers:
+        """The place of each of the factor's columns among all M."""
+        if self.cells is None:
+            return np.arange(self.width)
+        return (
+            self.cells.rows.plain_columns
+            if self.cells.plain_places is None
+            else self.cells.plain_places
+        )
+
+    def about(self, origin: Floats) -> Floats:
+        """The factor of the same rows about another origin. Only its first row differs."""
+        factor = self.factor.copy(order="F")
+        factor[0, 1:] += factor[0, 0] * (self.origin - origin)
+        return factor
+
+    def projected(self, projection: csr_array | None) -> Floats:
+        """A few rows with the same sums of products as √weight · [Φ − ΦP, t]."""
+        rows, origin = self.factor[:, 1:].copy(), self.origin.copy()
+        if projection is not None:  # The origin is projected apart, so that it costs no digits.
+            rows[:, :-1] -= rows[:, :-1] @ projection
+            origin[:-1] -= origin[:-1] @ projection
+        rows[0] += self.factor[0, 0] * origin
+        return rows
+
+    def merged(self, other: "Summary") -> "Summary":
+        """The summary of both sets of rows: O(M²) if the other is one row, else O(M³)."""
+        if not (self.rows and other.rows):
+            kept = replace(self if self.rows else other, dropped=self.dropped + other.dropped)
+            series = [x.cells.rows.series for x in (self, other) if x.cells and x.cells.rows.series]
+            if kept.cells and series:  # Dropped rows are still a gap.
+                rows = replace(kept.cells.rows, series=join_series(series))
+                return replace(kept, cells=replace(kept.cells, rows=rows))
+            return kept
+        origin = max(self, other, key=lambda summary: abs(summary.factor[0, 0])).moments.mean
+        added = other.about(origin)
+        return Summary(
+            origin,
+            absorb(self.about(origin), added[added.any(axis=1)]),
+            self.count + other.count,
+            self.log_weights + other.log_weights,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.rows + other.rows,
+            self.dropped + other.dropped,
+            _sum_of(self.input_sums, other.input_sums),
+            self.cells and other.cells and self.cells.merged(other.cells),
+        )
+
+    def followed_by(self, rows: Rows, forget: float) -> "Summary":
+        """Add rows, each of which multiplies the log-likelihood of those before it by `forget`."""
+        rows = rows.cleaned()
+        shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
+        weights = shares if rows.weights is None else shares * rows.weights
+        recent = summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)), shares)
+        return self.faded(forget ** len(rows)).merged(recent)
+
+    def faded(self, kept: float) -> "Summary":
+        """The summary whose log-likelihood is `kept` times this one's."""
+        factor, cells = self.factor * np.sqrt(kept), self.cells and self.cells.faded(kept)
+        return replace(self, factor=factor, count=self.count * kept, cells=cells)
+
+    def as_repeats(self) -> "Summary":
+        """Read the row weights as numbers of repeats, not as precisions."""
+        return replace(self, count=self.moments.total_weight, log_weights=0.0)
+
+    def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names] = ((), ())) -> "Summary":
+        """The same rows under a layout that has more levels. Their columns are zero.
+
+        `noise` has the old and the new names of a noise formula's columns.
+        """
+        places, width = places_among(old, new, plain=True), len(new.plain)
+        origin, factor = np.zeros(width + 1), np.zeros((width + 2, width + 2), order="F")
+        origin[np.r_[places, -1]] = self.origin
+        moved = np.zeros((len(self.factor), width + 2))
+        moved[:, np.r_[0, places + 1, -1]] = self.factor
+        cells = self.cells and self.cells.widened(old, new, noise)
+        return replace(self, origin=origin, factor=absorb(factor, moved), cells=cells)
+
+    def matches(self, other: "Summary") -> bool:
+        """Whether two summaries could be of the same rows, to rounding."""
+        if self.rows != other.rows or self.factor.shape != other.factor.shape:
+            return False
+        mine, theirs = self.about(self.moments.mean), other.about(self.moments.mean)
+        size = np.linalg.norm(mine, axis=0)
+        error = 1e-10 * size + 1e-14 * size[0] * np.abs(np.r_[0, self.moments.mean])
+        allowed = np.outer(error, size + error)
+        gap = np.abs(mine.T @ mine - theirs.T @ theirs)
+        same_weights = np.isclose(self.log_weights, other.log_weights, 1e-9, 1e-9 * self.rows)
+        same_cells = not (self.cells and other.cells) or self.cells.matches(other.cells)
+        return bool(same_weights and same_cells and (gap <= allowed + allowed.T).all())
+
+
+def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
+    """Summarise rows. Those that miss a value are dropped, and infinities are refused.
+
+    `counts` (N,) says how much each of some clean rows adds to N, if that is not 1.
+    """
+    # Bad values show in the result, so clean data needs no pass of its own to look for them.
+    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.plain.shape[1]):
+        found = factorise(rows)
+    if not found.sound:
+        rows = rows.cleaned()
+        found = factorise(rows)
+    log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+    count = len(rows) if counts is None else float(counts.sum())
+    whole = not rows.groups and rows.noise_phi is None and rows.series is None
+    cells = None if whole else Cells.of(rows, counts)
+    sums = None if rows.inputs is rows.plain else rows.inputs.sum(axis=0)
+    origin, factor, low, high = found
+    return Summary(
+        origin, factor, count, log_weights, low, high, len(rows), rows.dropped, sums, cells
+    )
+
+
+def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:
+    return None if first is None or second is None else first + second

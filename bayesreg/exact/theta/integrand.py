@@ -1,0 +1,133 @@
+"""The posterior of θ as the integrator takes it: a density, and where to look for its modes."""
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.progress import Advance
+from bayesreg.exact.integration import Evaluation, Integrand
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.prior_roots import scaled_columns
+from bayesreg.exact.theta.prior import log_prior
+from bayesreg.exact.theta.scale_priors import in_logs
+from bayesreg.exact.theta.tails import Tails
+from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.rows import GroupRows
+
+_PROBES = 16
+_FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
+
+
+def posterior_integrand(
+    solver: BlockedSolver, tails: Tails, advance: Advance = lambda: None
+) -> Integrand:
+    theta, probes = solver.resolved.theta, _probes(solver)
+
+    def evaluate(x: Floats, with_probes: bool) -> Evaluation:
+        density = np.full(len(x), -np.inf)
+        means, variances = np.ones((2, len(x), probes.shape[0] if with_probes else 0))
+        with np.errstate(all="ignore"):
+            prior = log_prior(theta, x)
+            usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
+            for start in range(0, len(usable), solver.batch):
+                some = usable[start : start + solver.batch]
+                given = solver.given(x[some])
+                density[some] = given.log_marginal + prior[some]
+                if with_probes:
+                    means[some], variances[some] = given.moments(probes)
+                advance()
+        failed = ~(np.isfinite(density) & np.isfinite(means + variances).all(axis=1))
+        density[failed], means[failed], variances[failed] = -np.inf, 0, 1
+        return Evaluation(density, means, variances)
+
+    is_scale = [j < len(part.scale_priors) for part in theta.parts for j in range(part.size)]
+    start, low, high = _search_box(solver)
+    return Integrand(
+        evaluate=evaluate,
+        values=theta.values,
+        separable=all(part.separable for part in theta.parts),
+        start=start,
+        low=low,
+        high=high,
+        is_scale=np.array(is_scale),
+        tail_indices=np.array([tails.of_scale(name) for name in theta.names]),
+        cost=solver.cost,
+    )
+
+
+def _probes(solver: BlockedSolver) -> csr_array:
+    """Some coefficients of w, as functions of u, taken evenly from every prior block."""
+    blocks, size = solver.resolved.blocks, len(solver.resolved.names)
+    ranks = np.empty(size)
+    for block in blocks:
+        # In the order of the golden ratio's multiples, any first few are spread over the block.
+        ranks[block.columns] = np.argsort(np.argsort(np.arange(len(block.columns)) * 0.618034 % 1))
+    chosen = np.sort(np.argsort(ranks, kind="stable")[:_PROBES])
+    return solver.resolved.projected(eye_array(size, format="csr")[chosen])
+
+
+def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
+    """A first guess at x, and the corners of a box that holds every mode."""
+    resolved, theta = solver.resolved, solver.resolved.theta
+    start, marks = np.zeros(theta.size), [list[float]() for _ in range(theta.size)]
+    for part in theta.parts:
+        first = theta.place(part).start
+        for j in range(part.size):
+            if j < len(part.scale_priors):
+                bends = in_logs(part.scale_priors[j]).landmarks
+                start[first + j] = max(bends, default=0) - 1
+                marks[first + j] += [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []
+            else:
+                marks[first + j] += [-4, 4]
+        if part in resolved.noise.shape_parameters and part.scale_priors:
+            marks[first] += [start[first] - 8, start[first] + 2]
+
+    # A scale is as large as it could need to be when its columns alone can match the response.
+    signal = float(np.linalg.norm(solver.plain_and_target[-1])) or 1.0
+    spread = signal / np.sqrt(max(solver.summary.count, 1))
+    unit = spread if resolved.scaled else 1.0
+    lengths = {theta.names.index(name): each for name, each in _column_lengths(solver).items()}
+    lengths = {entry: each[each > 0] for entry, each in lengths.items() if each.any()}
+    for entry, each in lengths.items():
+        start[entry] = np.log(signal / np.linalg.norm(each) / unit)
+        marks[entry].append(np.log(signal / np.median(each) / unit) + 3)
+
+    least = noise = float(solver.roots.sigma(start[None])[0])
+    if sigma := resolved.noise.sigma:
+        noise, least = (_residual_sd(solver, start, spread * share) for share in (0.3, 1e-7))
+        if isinstance(sigma.prior, FlooredHalfNormal):  # Its floor matters only in a perfect fit.
+            least, marks[0] = max(least, sigma.prior.floor), [np.log(sigma.prior.scale)]
+        start[0] = np.log(noise)
+        # Noise that varies or is correlated can leave σ well below the residuals' spread.
+        marks[0] += [
+            np.log(least) - (7 if resolved.noise.shape_parameters else 2),
+            np.log(spread) + 2,
+        ]
+    for entry, each in lengths.items():
+        start[entry] -= 1
+        marks[entry].append(
+            np.log(min(least, noise) / each.max() / (least if resolved.scaled else 1)) - 2
+        )
+    low = np.minimum([min(each, default=-20) for each in marks], start - 1)
+    return start, low, np.maximum([max(each, default=20) for each in marks], start + 1)
+
+
+def _residual_sd(solver: BlockedSolver, x: Floats, sigma: float) -> float:
+    """The spread of the residuals if the noise were `sigma`: the smaller, the closer the fit."""
+    with np.errstate(all="ignore"):
+        norm = solver.given(np.r_[np.log(sigma), x[1:]][None]).residual_norm[0]
+    sd = float(norm / np.sqrt(max(solver.summary.count, 1)))
+    return sd if 1e-6 * sigma < sd < np.inf else 1e-6 * sigma
+
+
+def _column_lengths(solver: BlockedSolver) -> dict[str, Floats]:
+    """The lengths of the columns that each scale multiplies, by the scale's name."""
+    rows, lengths = solver.cells.rows, np.zeros(len(solver.resolved.names))
+    lengths[rows.plain_columns] = np.linalg.norm(solver.plain_and_target[:-1], axis=1)
+    turns = {block.columns[0]: block.covariance.to_effects for block in solver.roots.correlated}
+    for group in rows.groups:
+        values = solver.cells.root_weights[:, None] * group.values
+        values = values @ turns[group.term.start] if group.term.start in turns else values
+        squares = GroupRows(group.term, group.codes, values**2).matrix(rows.width).sum(axis=0)
+        lengths += np.sqrt(squares)
+    return {name: lengths[columns] for name, columns in scaled_columns(solver.resolved).items()}

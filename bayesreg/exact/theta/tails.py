@@ -1,0 +1,162 @@
+"""Which integrals exist: whether the posterior is proper, and which moments it has.
+
+When some scales grow together as s, the posterior of log s falls as s^−ν. The index ν is the
+sum of their priors' indices and the number of dimensions of t whose spread grows with them.
+A moment of order p exists if p < ν. This is decided by counting, never by looking at a sum.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.errors import ImproperPosterior, listing
+from bayesreg.exact.solvers.prior_roots import scaled_columns
+from bayesreg.exact.solvers.spectral import ReducedProblem
+from bayesreg.exact.summary.reduction import Reduction, reduce_columns
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.exact.theta.scale_priors import in_logs
+from bayesreg.specification.priors.blocks import FlatBlock
+from bayesreg.specification.resolved import ResolvedModel
+
+_AMPLE = 6  # An index so high that no set of scales that includes it can lack a variance.
+
+
+@dataclass(frozen=True, eq=False)
+class _Escape:
+    """A way for scales to grow together, and the directions (M, K) of u that spread with them."""
+
+    scales: tuple[str, ...]
+    index: float
+    directions: csr_array
+
+
+class Tails:
+    """The tail indices of one model. It refuses an improper posterior."""
+
+    def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
+        self._summary, self._priors = summary, resolved
+        self._flat = _columns_of(b.columns for b in resolved.blocks if isinstance(b, FlatBlock))
+        self._scale_priors = {
+            name: prior
+            for part in resolved.theta.parts
+            for name, prior in zip(part.names, part.scale_priors, strict=False)
+        }
+        self._refuse_unidentified()
+        self._refuse_collapse()
+        heavy = [name for name, p in self._scale_priors.items() if in_logs(p).upper_index < np.inf]
+        self._escapes = [self._escape((name,)) for name in heavy]
+        low = [escape.scales[0] for escape in self._escapes if escape.index < _AMPLE]
+        self._escapes += [self._escape(each) for n in (2, 3) for each in combinations(low, n)]
+        for escape in self._escapes:
+            if escape.index <= 0:
+                name = escape.scales[0]
+                raise ImproperPosterior(
+                    f"The posterior is improper: under {self._scale_priors[name]!r}, "
+                    f"{summary.rows} rows do not keep {name} from growing without bound. "
+                    "Add rows or groups, or give it a proper prior such as HalfNormal."
+                )
+
+    @cached_property
+    def _known(self) -> Summary:
+        """A summary with every column in its factor, or the plain ones if those are too many."""
+        return self._summary.dense() if self._summary.has_dense_form else self._summary
+
+    def _reduced(self, columns: Integers) -> tuple[Reduction, Integers]:
+        """The reduction of those of the columns that are `_known`, and which they are."""
+        held, projection = self._known.plain_columns, self._priors.projection
+        chosen = np.flatnonzero(np.isin(held, columns))
+        projection = None if projection is None else projection[held][:, held]
+        return reduce_columns(self._known, chosen, projection), held
+
+    def _refuse_unidentified(self) -> None:
+        if not self._flat.size:
+            return
+        flat, held = self._reduced(self._flat)
+        if flat.null_space.shape[1]:
+            names = listing(self._priors.names[j] for j in held[flat.dependent])
+            cause = f"the rows cannot tell apart, or say nothing of, {names}"
+            if self._summary.rows < self._flat.size:
+                cause = f"{self._summary.rows} rows cannot fix {self._flat.size} coefficients"
+            raise ImproperPosterior(
+                f"The posterior is improper: the prior is flat, and {cause}. "
+                "Remove a column, add rows, or use a proper prior such as Normal(sd=10)."
+            )
+
+    def _refuse_collapse(self) -> None:
+        summary, sigma = self._summary, self._priors.noise.sigma
+        if sigma is None or (lower_index := in_logs(sigma.prior).lower_index) == np.inf:
+            return
+        if self._priors.scaled and summary.has_dense_form:
+            problem = ReducedProblem(self._known, self._priors)
+            perfect, spare = problem.fits_prior_mean, problem.count
+        else:
+            whole = self._reduced(np.arange(summary.width))[0]
+            perfect, spare = not whole.residual, summary.count - whole.rank
+        if perfect and lower_index <= spare:
+            raise ImproperPosterior(
+                f"The posterior is improper: the model fits the {summary.rows} rows perfectly, "
+                f"and under {sigma.prior!r} σ collapses to zero. Use the default noise prior, "
+                "GammaPrecision or Known."
+            )
+
+    def _escape(self, scales: tuple[str, ...]) -> _Escape:
+        resolved, flat, size = self._priors, self._flat, self._summary.width
+        scaled = (columns for name, columns in scaled_columns(resolved).items() if name in scales)
+        columns = _columns_of([flat, *scaled])
+        if {"sigma", "noise[proportion]"} & set(scales):
+            columns = np.arange(size) if resolved.scaled else columns
+            dimensions = self._summary.count - flat.size
+            directions = eye_array(size, format="csr")[:, columns]
+        else:
+            seen, held = self._reduced(columns)
+            # Groups too large to examine have so many levels that the count needs no precision.
+            dimensions = seen.rank + np.setdiff1d(columns, held).size - flat.size
+            places = eye_array(size, format="csr")[:, np.intersect1d(held, columns)]
+            directions = places @ csr_array(seen.null_space)
+        index = dimensions + sum(in_logs(self._scale_priors[name]).upper_index for name in scales)
+        if len(scales) > 1 and index > 1 and index - highest_order(index) < 0.3:
+            # A moment this close to infinite lies along a diagonal, beyond the reach of any node.
+            index = highest_order(index)
+        return _Escape(scales, index, directions)
+
+    @property
+    def least(self) -> float:
+        return min((escape.index for escape in self._escapes), default=np.inf)
+
+    def of_scale(self, name: str) -> float:
+        """The tail index of a scale's marginal posterior."""
+        return min((e.index for e in self._escapes if name in e.scales), default=np.inf)
+
+    def of_linear(self, matrix: Matrix, below: float = np.inf) -> Floats:
+        """The tail index of each entry of matrix @ u. Those not `below` count as infinite."""
+        indices = np.full(matrix.shape[0], np.inf)
+        for escape in (escape for escape in self._escapes if escape.index < below):
+            reach, most = abs(matrix @ escape.directions), abs(matrix) @ abs(escape.directions)
+            touches = np.asarray((reach > 1e-9 * most).sum(axis=1)) > 0
+            indices[touches] = np.minimum(indices[touches], escape.index)
+        return indices
+
+
+def _columns_of(parts: Iterable[Integers]) -> Integers:
+    return np.concatenate([np.empty(0, dtype=int), *parts])
+
+
+def highest_order(index: float) -> int:
+    """The order of the highest moment that exists and that results report: 0, 1 or 2."""
+    return int(index > 1) + int(index > 2)
+
+
+def beyond(index: float, step: float) -> tuple[float, float]:
+    """Stand in for all the nodes past the last one of a power tail, with a single node.
+
+    Their weights are a geometric series. This gives the log of its sum over the last weight, and
+    how far past the last node to put it so that the highest moment is right too.
+    """
+    order = highest_order(index)
+    mass, moment = (-np.log(np.expm1((index - power) * step)) for power in (0, order))
+    return mass, (moment - mass) / order if order else min(1 / index, 20)

@@ -1,0 +1,180 @@
+"""Marginal means, their differences, and slopes. Each is a linear function of the coefficients."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.derivatives import derivative
+from bayesreg.errors import BayesregError, listing
+from bayesreg.questions.curve import Curve, typical_values
+from bayesreg.questions.estimable import estimable, warn_of_inestimable
+from bayesreg.questions.inputs import (
+    Settings,
+    crossed,
+    input_names,
+    one_input,
+    read_settings,
+    require_continuous,
+    short,
+    shown,
+    size_of,
+    training_range,
+    warn_of_extrapolation,
+    with_formula,
+)
+from bayesreg.questions.marginals import COLUMNS, described
+from bayesreg.questions.protocol import Answerable
+from bayesreg.specification.design.table import Design
+
+MAX_ANSWERS = 100_000
+
+
+def means(result: Answerable, terms: Any, at: Any, prob: float) -> pd.DataFrame:
+    design = with_formula(result.design)
+    names = input_names(design, terms)
+    curve, cells = _cells(result, names, read_settings(design, at))
+    matrix = curve.matrix(cells)
+    table = _table(curve, matrix, _index(design, cells, design.formula.response.label), prob)
+    if inverse := design.formula.inverse:
+        table[["original_median", "original_lower", "original_upper"]] = inverse(
+            _median_and_ends(curve, matrix, table)
+        )
+    return _marked(table, curve, matrix)
+
+
+def differences(
+    result: Answerable, term: Any, by: Any, slope: Any, at: Any, prob: float, sign: str = "-"
+) -> pd.DataFrame:
+    """`sign` stands between the two levels in each pair's name."""
+    design = with_formula(result.design)
+    compared, by = input_names(design, term), input_names(design, by)
+    settings, names = read_settings(design, at), input_names(design, [*by, *compared])
+    if slope is not None:
+        require_continuous(design, slope := one_input(design, slope))
+        if slope not in names:
+            names = *by, slope, *compared
+            if len(settings.get(slope, ())) > 1:
+                by = *by, slope
+    curve, cells = _cells(result, names, settings)
+    count = prod(len(_values(result, name, settings)) for name in compared)
+    if count < 2:
+        name = next(iter(compared), "x")
+        raise BayesregError(
+            f"There is one value of {name!r}, so nothing to compare. Give two or more, as in "
+            f"at={{{name!r}: [1, 2]}}, or ask for slopes."
+        )
+    _check_count(size_of(cells) * (count - 1) // 2)
+    starts = np.arange(0, size_of(cells), count)[:, None]
+    later, earlier = ((starts + each).ravel() for each in np.tril_indices(count, -1))
+    labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
+    pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
+    keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
+    matrix = curve.matrix(cells) if slope is None else _slope_matrix(curve, cells, slope)
+    return _changes(curve, matrix[later] - matrix[earlier], keys, prob)
+
+
+def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.DataFrame:
+    design = with_formula(result.design)
+    x, by, settings = one_input(design, x), input_names(design, by), read_settings(design, at)
+    require_continuous(design, x)
+    curve, cells = _cells(result, [*(name for name in by if name != x), x], settings)
+    listed = x in by or len(settings.get(x, ())) > 1 or not by
+    keys = cells if listed else {name: cells[name] for name in by}
+    return _changes(curve, _slope_matrix(curve, cells, x), keys, prob)
+
+
+def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
+    """The derivative in x of `curve.matrix(cells)`."""
+    design, (low, high) = curve.design, training_range(curve.result, x)
+    # Only the columns that read x can have a slope, and of a group's only the named levels'.
+    if not (reading := [columns for inputs, columns in curve.parts if x in inputs]):
+        raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
+    places = np.full(size_of(cells), low), np.full(size_of(cells), high), cells[x]
+    used = [curve.matrix(cells | {x: each}).indices for each in places]
+    possible = np.concatenate([design.layout.plain, [curve.width - 1], *used])
+    columns = np.intersect1d(np.concatenate(reading), possible)
+
+    def at_x(values: Floats) -> Floats:
+        return np.asarray(curve.matrix(cells | {x: values})[:, columns].toarray())
+
+    found = derivative(at_x, cells[x], high - low)
+    if (undefined := np.isnan(found).any(axis=1)).any():
+        raise BayesregError(
+            f"The curve has no slope where {x!r} is {shown(design, x, cells[x][undefined])[0]}: it "
+            f"jumps or ends there. Choose another place with at={{{x!r}: …}}."
+        )
+    return curve.placed(csr_array(found), columns)
+
+
+def _values(result: Answerable, name: str, at: Settings) -> Any:
+    return at[name] if name in at else typical_values(result, name)
+
+
+def _cells(result: Answerable, names: Sequence[str], at: Settings) -> tuple[Curve, Settings]:
+    """The curve along some inputs, and every combination of their values."""
+    curve = Curve.of(result, names, at)
+    values = {name: _values(result, name, at) for name in names}
+    _check_count(prod(map(len, values.values())))
+    warn_of_extrapolation(result, at)
+    return curve, crossed(values)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_ANSWERS:
+        raise BayesregError(
+            f"That asks for {count:,} rows, and the limit is {MAX_ANSWERS:,}. Choose some levels "
+            "with at=, or for a group's levels use group_effects."
+        )
+
+
+def _as_text(design: Design, cells: Settings, names: Sequence[str]) -> list[list[str]]:
+    return [[short(value) for value in shown(design, name, cells[name])] for name in names]
+
+
+def _index(design: Design, keys: Settings, otherwise: str = "") -> pd.Index:
+    if not keys:
+        return pd.Index([otherwise])
+    # A key may hold pairs of dates, which are text already.
+    columns = [x if x.dtype.kind == "O" else shown(design, name, x) for name, x in keys.items()]
+    index = pd.MultiIndex.from_arrays(columns, names=list(keys))
+    return index if len(keys) > 1 else index.get_level_values(0)
+
+
+def _table(curve: Curve, matrix: csr_array, index: pd.Index, prob: float) -> pd.DataFrame:
+    return pd.DataFrame(described(curve.posterior(matrix), prob).T, index, COLUMNS)
+
+
+def _median_and_ends(curve: Curve, matrix: csr_array, table: pd.DataFrame) -> Floats:
+    median = curve.posterior(matrix).quantiles([0.5])[0]
+    return np.column_stack([median, table["lower"], table["upper"]])
+
+
+def ratio_of(design: Design) -> Callable[[Floats], Floats] | None:
+    """What turns a difference of the response into a ratio. A log has this, and log1p does not."""
+    inverse = design.formula.inverse
+    return inverse if inverse and inverse(np.zeros(1)) == 1 else None
+
+
+def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd.DataFrame:
+    """The table for differences or slopes, which a logged response turns into ratios."""
+    table = _table(curve, matrix, _index(curve.design, keys), prob)
+    # The lower tail of the negation keeps a tiny probability's digits.
+    chance = curve.posterior(-matrix).cdf(np.zeros(len(table)))
+    table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
+    if inverse := ratio_of(curve.design):
+        ends = _median_and_ends(curve, matrix, table)
+        table[["ratio", "ratio_lower", "ratio_upper"]] = inverse(ends)
+    return _marked(table, curve, matrix)
+
+
+def _marked(table: pd.DataFrame, curve: Curve, matrix: csr_array) -> pd.DataFrame:
+    table["estimable"] = told = estimable(curve.result, matrix)
+    if not told.all():
+        rows = (", ".join(map(short, np.atleast_1d(key))) for key in table.index[~told])
+        warn_of_inestimable(listing(rows))
+    return table

@@ -1,0 +1,71 @@
+"""Which measurements to make next: a greedy I-optimal design, given the rows fitted so far."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg.blas import dger
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.validation import whole
+from bayesreg.errors import BayesregError, warn
+from bayesreg.questions.inputs import with_formula
+from bayesreg.questions.protocol import Answerable
+from bayesreg.specification.rows import concatenate
+from bayesreg.tables.dataset import new_rows
+from bayesreg.tables.sources import open_following
+
+MAX_CANDIDATES = 10_000
+
+
+def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
+    design, n = with_formula(result.design), whole(n, "n", 1, 1_000)
+    source, formula = open_following(design.conventions, candidates), design.formula
+    # Without any of the groups' columns, the candidates are runs in the average group.
+    groups = not (formula.inputs.keys() - formula.population_inputs.keys()).isdisjoint(source.names)
+    inputs = formula.inputs if groups else formula.population_inputs
+    if not inputs:
+        raise BayesregError("The model has no inputs to choose. Give candidates with its groups.")
+    table = pd.concat(source.chunks(design.wanted(inputs)))
+    table.index = candidates.index if isinstance(candidates, pd.DataFrame) else range(len(table))
+    if not 0 < len(table := table.dropna()) <= MAX_CANDIDATES:
+        raise BayesregError(
+            f"Give 1 to {MAX_CANDIDATES:,} complete rows as candidates, not {len(table):,}."
+        )
+    if result.resolved_priors.noise.correlation:
+        warn(
+            "suggest takes each new run to be far from all others, so that their noise is "
+            "independent. Under this model's correlated noise, runs close together tell less."
+        )
+    pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
+    if len(rows := concatenate(pieces)) != len(table):
+        raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
+    curve, observation = result.predictive(rows)
+    if not np.isfinite(observation.sd).all():
+        raise BayesregError(
+            "The curve has no finite variance to reduce. Fit more rows, or use the default priors."
+        )
+    noise = observation.sd**2 - curve.sd**2
+    chosen, left = _choose(result.joint_covariance(rows, False), noise, n)
+    return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
+
+
+def _choose(covariance: Floats, noise: Floats, count: int) -> tuple[list[int], list[float]]:
+    """Rows in turn, each with the share of the total variance that is left after it.
+
+    Measuring row j takes cⱼcⱼᵀ / (Cⱼⱼ + noiseⱼ) from the covariance C, whose column j is cⱼ.
+    """
+    if not (total := covariance.trace()) > 0:
+        raise BayesregError("The curve is known exactly at every candidate. Give others.")
+    covariance /= total
+    covariance, noise = covariance.T, noise / total  # In Fortran's order, dger works in place.
+    chosen, left = [], []
+    for _ in range(count):
+        variances = covariance.diagonal() + noise
+        best = int(np.argmax(np.einsum("ij,ij->j", covariance, covariance) / variances))
+        column = covariance[:, best].copy()
+        covariance = dger(-1 / variances[best], column, column, a=covariance, overwrite_a=True)
+        chosen.append(best)
+        left.append(float(covariance.trace()))
+    return chosen, left

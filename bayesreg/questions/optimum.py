@@ -1,0 +1,162 @@
+"""The best setting of some inputs: found for each draw of the curve, and then summarised."""
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.validation import whole
+from bayesreg.errors import BayesregError, listing
+from bayesreg.questions.curve import Curve
+from bayesreg.questions.estimable import estimable, warn_of_inestimable
+from bayesreg.questions.inputs import (
+    Settings,
+    input_names,
+    is_date,
+    read_settings,
+    read_within,
+    require_continuous,
+    training_range,
+    warn_of_extrapolation,
+    with_dates,
+    with_formula,
+)
+from bayesreg.questions.protocol import Answerable
+from bayesreg.questions.sampled import summarised
+
+MAX_INPUTS = 10
+
+_SIGNS = {"max": 1, "min": -1}
+_STARTS = 2**11
+_DIFFERENCE = 1e-4  # The step of finite differences, in a box whose sides are 1.
+_LENGTHS = np.array([0, 2, 1, 1 / 4, 1 / 32, 1 / 1024])  # Tried along each Newton step.
+_CELLS = 2**22
+
+type Heights = Callable[[Floats, Integers], Floats]
+"""The heights (S, P) of S chosen draws of the curve, each at its own P points (S, P, K)."""
+
+
+def optimum(
+    result: Answerable, inputs: Any, goal: str, within: Any, at: Any, prob: float, seed: int
+) -> pd.DataFrame:
+    design = with_formula(result.design)
+    curve, box = curve_in_box(result, inputs, within, at)
+    places, heights, on_boundary = best_points(curve, box, goal, seed)
+    table = summarised(places | {design.formula.response.label: heights}, prob)
+    table["on_boundary"] = [*on_boundary.mean(axis=0), on_boundary.any(axis=1).mean()]
+    if dated := [name for name in box if is_date(design, name)]:
+        table = table.astype(object)
+        for name in dated:
+            table.loc[[name]] = with_dates(design, name, table.loc[[name]].astype(float))
+    return table
+
+
+def curve_in_box(
+    result: Answerable, inputs: Any, within: Any, at: Any
+) -> tuple[Curve, dict[str, tuple[float, float]]]:
+    """The curve along some numeric inputs, and the range of each."""
+    design = with_formula(result.design)
+    names, settings = input_names(design, inputs), read_settings(design, at)
+    if not 0 < len(names) <= MAX_INPUTS:
+        raise BayesregError(f"Name 1 to {MAX_INPUTS} of {listing(design.numeric_inputs)}.")
+    if not isinstance(within, Mapping | None):
+        if len(names) > 1:
+            raise BayesregError(f"within takes ranges by input, like {{{names[0]!r}: (0, 1)}}.")
+        within = {names[0]: within}
+    within = within or {}
+    for name in set(input_names(design, within)) - set(names):
+        raise BayesregError(f"within names {name!r}, which is not among {listing(names)}.")
+    box = {}
+    for name in names:
+        require_continuous(design, name)
+        if name in settings:
+            raise BayesregError(f"{name!r} cannot both vary and be held. Take it out of at=.")
+        stated = name in within
+        box[name] = (
+            read_within(result, name, within[name]) if stated else training_range(result, name)
+        )
+    curve = Curve.of(result, names, settings)
+    for name in set(names).difference(*curve.terms.values()):
+        raise BayesregError(
+            f"{name!r} is in the noise's formula alone, so the curve is flat in it."
+        )
+    warn_of_extrapolation(result, settings | box)
+    return curve, box
+
+
+def best_points(
+    curve: Curve, box: Mapping[str, tuple[float, float]], goal: str, seed: int
+) -> tuple[Settings, Floats, Any]:
+    """In each draw: the best point, the curve there (S,), and which inputs are at an end (S, K)."""
+    from scipy.stats import qmc
+
+    if goal not in tuple(_SIGNS):
+        raise BayesregError(f"goal must be one of {listing(_SIGNS)}, not {goal!r}.")
+    low, high = np.transpose(list(box.values()))
+
+    def settings(unit: Floats) -> Settings:
+        return dict(zip(box, np.clip(low + unit * (high - low), low, high).T, strict=True))
+
+    # Stretching and clipping puts some starts on the faces and corners, where optima often lie.
+    starts = qmc.Sobol(len(box), scramble=False).random(_STARTS)
+    starts = np.unique(np.clip(np.vstack([1.2 * starts - 0.1, starts.round()]), 0, 1), axis=0)
+    matrix = curve.matrix(settings(starts))
+    if not estimable(curve.result, matrix).all():
+        warn_of_inestimable("the curve over all of this range")
+    columns = np.union1d(matrix.indices, [curve.width - 1])
+    w = curve.result.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
+    w = _SIGNS[goal] * np.column_stack([w, np.ones(len(w))])  # The offset's coefficient is 1.
+
+    def heights(points: Floats, draws: Integers) -> Floats:
+        found = []
+        for some in np.array_split(np.arange(len(draws)), 1 + points.size * len(columns) // _CELLS):
+            rows = curve.matrix(settings(points[some].reshape(-1, len(box))))[:, columns].toarray()
+            rows = rows.reshape(len(some), -1, len(columns))
+            found.append(np.einsum("spm,sm->sp", rows, w[draws[some]]))
+        return np.concatenate(found)
+
+    at_starts = matrix[:, columns].toarray().T
+    first = np.concatenate([(some @ at_starts).argmax(axis=1) for some in np.array_split(w, 16)])
+    best = _climb(heights, starts[first])
+    tops = _SIGNS[goal] * heights(best[:, None], np.arange(len(w)))[:, 0]
+    return settings(best), tops, (best == 0) | (best == 1)
+
+
+def _climb(heights: Heights, points: Floats) -> Floats:
+    """Move each draw's point (S, K) to its peak in the unit box, by projected Newton steps."""
+    points, moving = points.copy(), np.arange(len(points))
+    for _ in range(40):
+        here = points[moving]
+        gradient, hessian = _derivatives(heights, here, moving)
+        blocked = ((here == 0) & (gradient < 0)) | ((here == 1) & (gradient > 0))
+        gradient[blocked] = 0
+        hessian[blocked[:, None] | blocked[:, :, None]] = 0
+        # Every curvature counts as a peak's, and more so on a slope: the step goes up, and not far.
+        curvatures, axes = np.linalg.eigh(hessian)
+        steepness = np.linalg.norm(gradient, axis=1, keepdims=True) + np.finfo(float).tiny
+        along_axes = np.einsum("sij,si->sj", axes, gradient) / (np.abs(curvatures) + steepness)
+        step = np.where(blocked, 0, np.einsum("sij,sj->si", axes, along_axes))
+        tried = np.clip(here[:, None] + _LENGTHS[:, None] * step[:, None], 0, 1)
+        points[moving] = tried[np.arange(len(here)), heights(tried, moving).argmax(axis=1)]
+        if not (moving := moving[np.abs(points[moving] - here).max(axis=1) > 1e-6]).size:
+            break
+    return points
+
+
+def _derivatives(heights: Heights, points: Floats, draws: Integers) -> tuple[Floats, Floats]:
+    """The gradient (S, K) and the Hessian (S, K, K), from points that stay inside the box."""
+    size = points.shape[1]
+    steps, pairs = _DIFFERENCE * np.eye(size), list(combinations(range(size), 2))
+    stencil = np.vstack([np.zeros(size), steps, -steps, *(steps[i] + steps[j] for i, j in pairs)])
+    centres = np.clip(points, _DIFFERENCE, 1 - _DIFFERENCE)
+    found = heights(centres[:, None] + stencil, draws)
+    up, down, diagonal = np.split(found[:, 1:] - found[:, :1], [size, 2 * size], axis=1)
+    hessian = (up + down)[:, :, None] * np.eye(size)
+    for place, (i, j) in enumerate(pairs):
+        hessian[:, i, j] = hessian[:, j, i] = diagonal[:, place] - up[:, i] - up[:, j]
+    hessian /= _DIFFERENCE**2
+    gradient = (up - down) / (2 * _DIFFERENCE) + np.einsum("sij,sj->si", hessian, points - centres)
+    return gradient, hessian

@@ -1,0 +1,92 @@
+"""Answers that are worked out from draws, with their Monte Carlo error."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.validation import whole
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.questions.marginals import COLUMNS, central
+from bayesreg.questions.protocol import Answerable
+from bayesreg.specification.simulate import scalars
+
+_BATCHES = 40
+
+
+def summarised(draws: Mapping[str, Floats], prob: float) -> pd.DataFrame:
+    """The `COLUMNS` of each quantity, and `mcse`, the Monte Carlo standard error of its mean.
+
+    That comes from the means of consecutive batches, so it allows for a chain's autocorrelation.
+    """
+    rows = []
+    for values in draws.values():
+        batches = [batch.mean() for batch in np.array_split(values, min(_BATCHES, len(values)))]
+        mcse = np.std(batches, ddof=1) / np.sqrt(len(batches))
+        rows.append([values.mean(), values.std(), *np.quantile(values, central(prob)), mcse])
+    return pd.DataFrame(rows, list(draws), [*COLUMNS, "mcse"])
+
+
+class NamedDraws(Mapping[str, Floats]):
+    """Draws (S,) under each name in the summary. A model may have a million, so few are drawn."""
+
+    def __init__(self, result: Answerable, seed: int) -> None:
+        self._result, self._seed, layout = result, seed, result.design.layout
+        drawn = result.sample_of(layout.plain, seed)
+        self._others = scalars(result.resolved_priors, drawn)
+        self._drawn = dict(zip((layout.names[j] for j in layout.plain), drawn["w"].T, strict=True))
+        self._names = dict.fromkeys([*layout.names, *self._others])
+        self.count = len(drawn["w"])
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._names:
+            choices = [*self._others, *self._result.design.layout.names[:1_000]]
+            raise BayesregError(
+                f"The summary has no row {name!r}.{suggestion(str(name), choices)} "
+                f"Its rows are {listing(choices, 30)}."
+            )
+        if name not in self._others and name not in self._drawn:
+            self._draw_term_of(name)
+        return (self._others if name in self._others else self._drawn)[name].copy()
+
+    def _draw_term_of(self, name: str) -> None:
+        """Add a group's effect, and those near it. The same seed gives the same joint draws."""
+        names = self._result.design.layout.names
+        start = names.index(name) // 1_000 * 1_000
+        columns = np.arange(start, min(start + 1_000, len(names)))
+        draws = self._result.sample_of(columns, self._seed)["w"].T
+        self._drawn |= zip(names[start : start + 1_000], draws, strict=True)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def derive(
+    result: Answerable, function: Callable[..., Any], prob: float, seed: int
+) -> pd.DataFrame:
+    if not callable(function):
+        raise BayesregError("derive takes a function of draws, like lambda d: d['x'] / d['sigma'].")
+    draws = NamedDraws(result, whole(seed, "seed", 0))
+    returned = function(draws)
+    named = returned if isinstance(returned, Mapping) else {"derived": returned}
+    values = {name: np.asarray(each, dtype=float) for name, each in named.items()}
+    for name, each in values.items():
+        if each.shape != (draws.count,):
+            raise BayesregError(
+                f"The function must give one value for each of the {draws.count:,} draws, or a "
+                f"dict of such arrays. It gave the shape {each.shape}."
+            )
+        if undefined := np.count_nonzero(~np.isfinite(each)):
+            raise BayesregError(
+                f"{name!r} is undefined or infinite in {undefined:,} of the {draws.count:,} draws. "
+                "Give it a value in every draw, with numpy.where if need be."
+            )
+    return summarised(values, prob)

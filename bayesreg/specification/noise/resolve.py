@@ -1,0 +1,225 @@
+"""From the noise that a user stated to the noise model in force."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import qr
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_DENSE_SERIES
+from bayesreg.errors import BayesregError, NoRows
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula import bases, standard
+from bayesreg.specification.formula.expressions import Expression, term_label
+from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.noise.model import (
+    ArmaCorrelation,
+    DecayCorrelation,
+    NoiseCurve,
+    NoiseModel,
+    ProportionalNoise,
+)
+from bayesreg.specification.noise.stated import (
+    ARMA,
+    NUGGET,
+    PROPORTION,
+    RANGE,
+    Beta,
+    ConstantPlusProportional,
+    Decay,
+    Varying,
+)
+from bayesreg.specification.noise.time_grid import TimeGrid
+from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.priors.hyperparameters import (
+    LagCoefficients,
+    NoiseCoefficients,
+    Scale,
+    Share,
+)
+from bayesreg.specification.priors.resolve import gaussian_block
+from bayesreg.specification.priors.scales import Exponential, HalfNormal, ScalePrior
+from bayesreg.specification.rows import locate_several
+from bayesreg.specification.series import Series
+
+type StatedNoise = ScalePrior | Varying | ConstantPlusProportional | None
+
+# Prior sds of the change in log σ: over one spread of a number, between two levels or over the
+# height of a basis function, and from one coefficient of a spline to the next.
+PER_SPREAD, PER_LEVEL, PER_KNOT = 1.0, 2.0, 1.5
+_BOUNDED = bases.Centred | bases.Fourier | bases.Spline | bases.Wavelet | standard.BSplines
+
+
+def resolve_noise(
+    noise: StatedNoise,
+    correlation: ARMA | Decay | None,
+    design: AnyDesign,
+    inputs: NoiseInputs | None,
+    defaults: Defaults,
+) -> NoiseModel:
+    """Give every part of the noise its stated prior, or else the default one."""
+    baseline = noise if isinstance(noise, ScalePrior | None) else noise.baseline
+    model = NoiseModel(baseline or defaults.noise)
+    if not isinstance(design, Design) or (baseline is noise and correlation is None):
+        return model
+    assert inputs is not None
+    if isinstance(noise, Varying) and inputs.noise_phi is not None:
+        defaults.used = True  # The centre comes from the rows, whatever is stated.
+        model = replace(model, varying=_curve(noise, design, _noise_moments(inputs)))
+    elif isinstance(noise, ConstantPlusProportional):
+        model = replace(model, varying=_proportional(noise, design, inputs, defaults))
+    if correlation is None:
+        return model
+    assert inputs.series is not None and inputs.index is not None
+    if isinstance(correlation, ARMA):
+        return replace(model, correlation=_arma(correlation, design, inputs.series, inputs.index))
+    decay = _decay(correlation, inputs.series, inputs.index, defaults)
+    return replace(model, correlation=decay)
+
+
+def _noise_moments(inputs: NoiseInputs) -> Moments:
+    """Of the noise formula's columns, with every row alike, and a response of zeros."""
+    assert inputs.noise_phi is not None
+    if not len(inputs.noise_phi):
+        raise NoRows(
+            "There are no complete rows, and the priors of unequal noise are placed by the rows. "
+            "Check the data for missing values."
+        )
+    return Moments.of_columns(np.pad(inputs.noise_phi, ((0, 0), (0, 1))), inputs.counts)
+
+
+def _curve(noise: Varying, design: Design, moments: Moments) -> NoiseCurve:
+    label, names = f"log sigma ~ {noise.formula}", design.noise_names
+    if noise.prior:
+        block = gaussian_block(label, np.arange(len(names)), noise.prior)
+        mean, description = block.mean, block.description
+        root = np.diag(block.root) if block.root.ndim == 1 else block.root
+    else:
+        mean, root = np.zeros(len(names)), _default_root(design, moments)
+        low, high = (f"{end(np.linalg.norm(root, axis=1)):.4g}" for end in (min, max))
+        description = f"Normal(mean=0, sd={low if low == high else f'{low} to {high}'}), by default"
+    return NoiseCurve(moments.mean[:-1], NoiseCoefficients(label, description, names, mean, root))
+
+
+def _default_root(design: Design, moments: Moments) -> Floats:
+    """The lower triangular root of γ's default covariance.
+
+    A column of bounded height is not scaled by its spread over the rows. A basis function that
+    barely touches any row would otherwise be free to be vast between them.
+    """
+    layout = design.noise_layout
+    defaults = Defaults(layout, moments, centred=True)
+    root = np.diag(PER_SPREAD / defaults.spreads_left)
+    for term in filter(None, design.formula.noise_terms):
+        columns = np.array(layout.terms[term_label(term)], dtype=int)
+        if len(term) == 1 and isinstance(_transform(term[0]), bases.Spline):
+            # A random walk, so that the curve bridges a stretch with no rows.
+            root[np.ix_(columns, columns)] = PER_KNOT * np.tri(len(columns))
+        elif all(f.label in design.codings or isinstance(_transform(f), _BOUNDED) for f in term):
+            root[columns, columns] = PER_LEVEL
+    if defaults.projection:
+        root -= defaults.projection.entries(len(root)) @ root
+    lower: Floats = qr(root.T, mode="r")[0].T
+    return lower * np.sign(np.diag(lower))
+
+
+def _transform(factor: Expression) -> object:
+    return getattr(factor, "transform", None)
+
+
+def _proportional(
+    noise: ConstantPlusProportional, design: Design, inputs: NoiseInputs, defaults: Defaults
+) -> ProportionalNoise:
+    if design.kinds.get(noise.column, "numbers") != "numbers":
+        raise BayesregError(
+            f"Noise can be proportional only to numbers, and {noise.column!r} holds "
+            f"{design.kinds[noise.column]}. Use noise=Varying({noise.formula!r})."
+        )
+    prior = (noise.prior or {}).get(PROPORTION)
+    if isinstance(prior, ScalePrior):
+        return ProportionalNoise(Scale(PROPORTION, prior))
+    moments = _noise_moments(inputs)
+    size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
+    prior = HalfNormal(BREADTH * defaults.response_spread * defaults.root_weight / size)
+    return ProportionalNoise(Scale(PROPORTION, prior, default=True))
+
+
+def _arma(arma: ARMA, design: Design, series: Series, index: pd.Index) -> ArmaCorrelation:
+    grid = TimeGrid()
+    if arma.time:
+        grid = TimeGrid.of(series, dates=design.kinds.get(arma.time) == "dates")
+        grid.check(series, index, arma.time)
+        remedy = f"use correlation=Decay({arma.time!r}, nugget=True), which allows repeats"
+        _refuse_repeats(arma, series, np.rint(grid.positions(series))[:, None], index, remedy)
+
+    def part(name: str, order: int) -> LagCoefficients | None:
+        shapes = tuple(_shapes(arma, f"{name}[{lag + 1}]") for lag in range(order))
+        return LagCoefficients(name, shapes) if order else None
+
+    _refuse_single_rows(arma, series)
+    return ArmaCorrelation(part("ar", arma.p), part("ma", arma.q), grid)
+
+
+def _decay(decay: Decay, series: Series, index: pd.Index, defaults: Defaults) -> DecayCorrelation:
+    if not decay.nugget:
+        remedy = "add nugget=True, which allows repeats"
+        _refuse_repeats(decay, series, series.places, index, remedy)
+    _refuse_single_rows(decay, series)
+    sizes = np.bincount(series.codes).astype(float)
+    markov = decay.kind == "exponential" and len(decay.columns) == 1
+    if not markov and np.sum(sizes**3) > MAX_DENSE_SERIES**3:
+        raise BayesregError(
+            f"{decay!r} needs a dense matrix for each series. The limit is one series of "
+            f"{MAX_DENSE_SERIES:,} rows, or shorter ones whose cubed lengths add up to no more; "
+            f"here the longest has {sizes.max():,.0f}. Split the rows into independent regions "
+            "with by=, or model the pattern with a smooth. Exponential decay along one column "
+            "has no limit."
+        )
+    if isinstance(prior := (decay.prior or {}).get(RANGE), ScalePrior):
+        reach = Scale(RANGE, prior)
+    else:
+        _ = defaults.moments  # It refuses if there are no rows, and notes that they were read.
+        reach = Scale(RANGE, Exponential(scale=_typical_distance(series) or 1.0), default=True)
+    nugget = Share(NUGGET, _shapes(decay, NUGGET)) if decay.nugget else None
+    return DecayCorrelation(decay.kind, reach, nugget)
+
+
+def _shapes(correlation: ARMA | Decay, name: str) -> tuple[float, float]:
+    prior = (correlation.prior or {}).get(name)
+    return (prior.a, prior.b) if isinstance(prior, Beta) else (1.0, 1.0)
+
+
+def _typical_distance(series: Series) -> float:
+    """The root mean square distance between two rows of one series."""
+    places = pd.DataFrame(series.places)
+    away = places - places.groupby(series.codes).transform("mean")
+    freedom = series.count - int(series.is_first.sum())
+    return float(np.sqrt(2 * np.sum(away.to_numpy() ** 2) / freedom)) if freedom else 0.0
+
+
+def _refuse_repeats(
+    correlation: ARMA | Decay, series: Series, places: Floats, index: pd.Index, remedy: str
+) -> None:
+    keys = np.column_stack([series.codes, places])
+    order = np.lexsort(keys.T)
+    if not (repeats := order[1:][~np.diff(keys[order], axis=0).any(axis=1)]).size:
+        return
+    alike = np.flatnonzero((keys == keys[repeats.min()]).all(axis=1))
+    where = " and ".join(map(repr, correlation.columns))
+    within = f" within one {correlation.by!r}" if correlation.by else ""
+    raise BayesregError(
+        f"{where} is the same{within} at {locate_several(index, alike)}, so their noise would be "
+        f"identical ({len(repeats):,} of the rows repeat an earlier one). If they belong to "
+        f"different series, name the column that tells them apart with by=. Otherwise average "
+        f"them, or {remedy}."
+    )
+
+
+def _refuse_single_rows(correlation: ARMA | Decay, series: Series) -> None:
+    if correlation.by and series.count > 1 and series.is_first.all():
+        raise BayesregError(
+            f"Every row has a {correlation.by!r} of its own, so no two rows are correlated. "
+            "by= names the series, such as the subject, and not the time."
+        )

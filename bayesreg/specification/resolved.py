@@ -1,0 +1,97 @@
+"""The model in force: its priors as numbers for every column, with the defaults filled in.
+
+The blocks partition the columns and are independent. They are priors on u, the coefficients of
+the columns after some have had others projected out, as a default intercept is from every column:
+
+    Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.noise.model import NoiseModel
+from bayesreg.specification.noise.stated import StudentT
+from bayesreg.specification.priors.blocks import FlatBlock, LearnedBlock, PriorBlock
+from bayesreg.specification.priors.hyperparameters import Scale, Theta
+from bayesreg.specification.priors.scales import Flat, Jeffreys
+
+
+@dataclass(frozen=True, eq=False)
+class ResolvedModel:
+    """Everything that the engines need to know of a model, other than its rows."""
+
+    names: tuple[str, ...]
+    blocks: tuple[PriorBlock, ...]
+    noise: NoiseModel
+    scaled: bool = False  # Whether σ multiplies the spread of w, as under ScaledNormal.
+    # P (M, M): column j has Pᵢⱼ times column i taken out. It never touches a group's columns.
+    projection: csr_array | None = None
+    likelihood: StudentT | None = None
+    from_data: bool = False  # Whether any number here was taken from the rows.
+
+    @cached_property
+    def theta(self) -> Theta:
+        """σ, the blocks' hyperparameters, and then the noise's others."""
+        sigma = (self.noise.sigma,) if self.noise.sigma else ()
+        of_blocks = (each for block in self.blocks for each in block.hyperparameters)
+        return Theta((*sigma, *of_blocks, *self.noise.shape_parameters))
+
+    @property
+    def learned(self) -> tuple[LearnedBlock, ...]:
+        return tuple(block for block in self.blocks if isinstance(block, LearnedBlock))
+
+    @property
+    def proper(self) -> bool:
+        scales = [prior for part in self.theta.parts for prior in part.scale_priors]
+        return not any(isinstance(p, Flat | Jeffreys | FlatBlock) for p in [*scales, *self.blocks])
+
+    def projected(self, matrix: Any) -> Any:
+        """The matrix (N, M) that gives from u what this one gives from w."""
+        return matrix if self.projection is None else matrix - matrix @ self.projection
+
+    def w_from(self, u: Floats) -> Floats:
+        """The coefficients w, from u (..., M)."""
+        return u if self.projection is None else u - _applied(self.projection, u)
+
+    def u_from(self, w: Floats) -> Floats:
+        """The inverse of `w_from`."""
+        return w if self.projection is None else _applied(self.w_to_u, w)
+
+    @cached_property
+    def w_to_u(self) -> csr_array:
+        """(I − P)⁻¹ = I + P + P² + …, which ends because no column is projected on itself."""
+        total = identity = eye_array(len(self.names), format="csr")
+        power = self.projection
+        while power is not None and power.nnz:
+            # By Horner's rule, since the powers themselves are huge and cancel.
+            total, power = identity + self.projection @ total, power @ self.projection
+        return total
+
+    def described(self) -> dict[str, str]:
+        """Each prior in words, by what it is a prior on."""
+        lines = {block.label: block.description for block in self.blocks}
+        of_blocks = [each for block in self.blocks for each in block.hyperparameters]
+        sigma = Scale("sigma", self.noise.baseline)
+        for part in (*of_blocks, sigma, *self.noise.shape_parameters):
+            lines |= part.described()
+        if self.likelihood:
+            learned = "" if self.likelihood.df else ", df ~ Gamma(shape=2, rate=0.1)"
+            lines["likelihood"] = f"{self.likelihood!r}{learned}"
+        return lines
+
+
+def intercept_projection(intercept: int, centre: Floats) -> csr_array:
+    """P for taking `centre` (M,) times the intercept out of the columns."""
+    columns = np.flatnonzero(centre)
+    places = np.full(len(columns), intercept), columns
+    return csr_array((centre[columns], places), shape=(len(centre), len(centre)))
+
+
+def _applied(matrix: csr_array, vectors: Floats) -> Floats:
+    flat = np.reshape(vectors, (-1, vectors.shape[-1]))
+    return np.reshape((matrix @ flat.T).T, vectors.shape)

@@ -1,0 +1,26 @@
+"""From the records of format version 2 to today's. Each step rewrites one type of record."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bayesreg.storage.records import RecordReader
+
+type Record = dict[str, Any]
+
+
+def upgraded(stored: Any, reader: RecordReader) -> Any:
+    """The same JSON value in today's format. Inner records are rewritten before outer ones."""
+    if isinstance(stored, list):
+        return [upgraded(each, reader) for each in stored]
+    if not isinstance(stored, dict):
+        return stored
+    record = {name: upgraded(each, reader) for name, each in stored.items()}
+    step = _STEPS.get(str(record.get("type")))
+    return step(record, reader) if step else record
+
+
+def _priors(record: Record, reader: RecordReader) -> Record:
+    return record | {"type": "resolved_model"}
+
+
+_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {"priors": _priors}
