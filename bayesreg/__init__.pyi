@@ -17,12 +17,12 @@ from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
 from .results.loo import Loo
+from .specification.likelihoods import StudentT
 from .specification.noise.stated import (
     ARMA,
     Beta,
     ConstantPlusProportional,
     Decay,
-    StudentT,
     Varying,
 )
 from .specification.priors.coefficients import (

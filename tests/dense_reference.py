@@ -57,5 +57,5 @@ def given(resolved, rows, named):
     phi = as_dense(rows.phi)
     joint = phi @ cov @ phi.T + np.diag(noise_of(resolved, rows, named))
     gain = np.linalg.solve(joint, phi @ cov).T
-    log_density = stats.multivariate_normal(phi @ mean, joint).logpdf(rows.target)
-    return log_density, mean + gain @ (rows.target - phi @ mean), cov - gain @ phi @ cov
+    log_density = stats.multivariate_normal(phi @ mean, joint).logpdf(rows.less_offset)
+    return log_density, mean + gain @ (rows.less_offset - phi @ mean), cov - gain @ phi @ cov

@@ -6,7 +6,7 @@ too: it shows faults in the dependence, and an engine that ignores the data.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING
@@ -195,7 +195,7 @@ def simulated_ranks(
                 f"The priors are so vague that a simulation passed {MAX_MAGNITUDE:g}. "
                 "Calibrate with narrower ones, such as the defaults."
             )
-        simulated = replace(rows, target=target)
+        simulated = rows.responding(target)
         true, drawn = (
             _quantities(resolved, simulated, columns, x) for x in (truth, refit(simulated, rng))
         )

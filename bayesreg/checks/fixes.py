@@ -21,13 +21,8 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.expressions import Column, Expression, Smoothed, Transformed
 from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label
-from bayesreg.specification.noise.stated import (
-    ARMA,
-    ConstantPlusProportional,
-    Decay,
-    StudentT,
-    Varying,
-)
+from bayesreg.specification.likelihoods import StudentT
+from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
 from bayesreg.specification.priors.coefficients import Normal
 from bayesreg.specification.priors.scales import HalfNormal, Known, ScalePrior
 
@@ -92,7 +87,7 @@ def _products(residuals: Residuals) -> Iterator[Change]:
 
 def _logged(residuals: Residuals) -> Iterator[Change]:
     """The log of a positive response, unless something was stated in the response's units."""
-    formula, model, target = _formula(residuals), residuals.result.model, residuals.rows.target
+    formula, model, target = _formula(residuals), residuals.result.model, residuals.rows.less_offset
     if not (formula and isinstance(formula.response, Column)) or formula.offsets:
         return
     if model.prior is None and model.noise is None and 0 < 2 * target.min() < target.max():
@@ -262,7 +257,7 @@ def correlate(residuals: Residuals, line: Timeline) -> Fix:
     model = residuals.result.model
     if not _terms(residuals):
         return Fix("Add columns for what neighbouring rows share, such as their time or batch.")
-    if model.likelihood:
+    if not model.is_gaussian:
         return Fix("correlation= models this, but needs Gaussian noise in place of Student-t.")
     words = "Let the errors of neighbours be correlated."
     stated, by = model.correlation, line.by.name if line.by else None
@@ -297,14 +292,14 @@ def _name(correlation: ARMA | Decay) -> str:
 
 def heavy_tails(residuals: Residuals, words: str) -> Fix:
     likelihood = residuals.resolved.likelihood
-    if likelihood and likelihood.df is None:
+    if likelihood == StudentT():
         return Fix(
             f"{words} Student-t noise has not been enough, so try transforming the response."
         )
     if residuals.resolved.noise.correlation:
         return Fix(f"{words} A real, sudden event can have a column of its own.")
     remedy = "If far values are real, use Student-t noise, so that they cannot drag the fit."
-    if likelihood:
+    if isinstance(likelihood, StudentT):
         remedy = "If the far rows are real, let the degrees of freedom of the noise be learned."
     return Fix(words, options=(Change("Student-t noise", remedy, "likelihood", StudentT()),))
 

@@ -52,7 +52,7 @@ def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding
     pairs = neighbours(residuals)
     if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
         return Finding("order", False, projection.obstacle())
-    steps, line = np.diff(residuals.rows.target), timeline(residuals)
+    steps, line = np.diff(residuals.rows.less_offset), timeline(residuals)
     if ((steps >= 0).all() or (steps <= 0).all()) and not (line.regular or residuals.rows.series):
         message = "The rows are sorted by the response, so their order says nothing."
         return Finding("order", False, message)

@@ -111,7 +111,7 @@ class ResidualProjection:
     def as_fitted(self) -> Floats:
         """The extended residual at the fitted β, which its prior may have pulled: (n + Q,)."""
         residuals = self.residuals
-        target = self.rows.target - residuals.fitted[residuals.examined]
+        target = self.rows.less_offset - residuals.fitted[residuals.examined]
         errors = residuals.as_normal(self.whiten(target[:, None])[:, 0])
         u = residuals.resolved.u_from(residuals.coefficients)
         for columns, mean, _ in self._shrunk:

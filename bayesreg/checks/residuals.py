@@ -19,11 +19,12 @@ from bayesreg.results.draws import Draws
 from bayesreg.results.empirical import pieces
 from bayesreg.results.fit import Fit
 from bayesreg.results.loo import Loo
+from bayesreg.specification.likelihoods import Gaussian, Observations
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors import blocks as prior_blocks
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import Observations, observation_model, sigma_of
+from bayesreg.specification.simulate import observation_model, sigma_of
 
 MOST_LEFT_OUT = 2_000
 """Past this many rows no one row moves the scales, so leaving one out holds them fixed."""
@@ -96,9 +97,9 @@ class Residuals:
     @cached_property
     def _discounts(self) -> Floats:
         """How much each row counts, (N,). Student-t noise discounts those that lie far out."""
-        if (df := self.noise.df) is None:
+        if (df := self.noise.parameters.get("df")) is None:
             return np.ones(len(self.rows))
-        errors = (self.rows.target - self.noise.location) / self.noise.scale
+        errors = self.noise.standardised(self.rows.response.values)
         return np.ravel((df + 1) / (df + errors**2))
 
     @cached_property
@@ -131,7 +132,8 @@ class Residuals:
         blocks = tuple(self._held(b) if isinstance(b, sparse) else b for b in resolved.blocks)
         weights = self._discounts * (1 if rows.weights is None else rows.weights)
         summary = summarise(replace(rows, weights=weights))
-        return at_theta(summary, replace(resolved, blocks=blocks, likelihood=None), self.theta)
+        gaussian = replace(resolved, blocks=blocks, likelihood=Gaussian())
+        return at_theta(summary, gaussian, self.theta[: gaussian.theta.size])
 
     @cached_property
     def coefficients(self) -> Floats:
@@ -152,13 +154,13 @@ class Residuals:
     @cached_property
     def standard(self) -> Floats:
         """The whitened residuals, (N,)."""
-        return self.white.target - self.white.curve(self.coefficients)
+        return self.white.less_offset - self.white.curve(self.coefficients)
 
     def as_normal(self, errors: Floats) -> Floats:
         """The standard normal values that are as rare as these errors are under the noise."""
-        if self.noise.df is None:
+        if (df := self.noise.parameters.get("df")) is None:
             return errors
-        tails = np.maximum(special.stdtr(self.noise.df[0], -np.abs(errors)), 1e-300)
+        tails = np.maximum(special.stdtr(df.item(), -np.abs(errors)), 1e-300)
         return np.asarray(-np.sign(errors) * special.ndtri(tails))
 
     @cached_property

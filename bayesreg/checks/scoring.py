@@ -55,7 +55,7 @@ class Candidate:
         white = whitened_rows(resolved, self.rows, theta)
         curve = Mixture(posterior, white.phi)
         left = np.maximum(1 - curve.sd**2, 1e-300)  # One minus the leverage.
-        scores = (np.log(left / (2 * np.pi)) - (white.target - curve.mean) ** 2 / left) / 2
+        scores = (np.log(left / (2 * np.pi)) - (white.less_offset - curve.mean) ** 2 / left) / 2
         sds = observation_model(resolved, self.rows, {"w": np.zeros(white.width), **theta}).scale
         scores += self._log_jacobian - np.log(sds.ravel()) - resolved.theta.size / len(white)
         return np.where(left > 1e-9, scores, -np.inf)
@@ -75,4 +75,4 @@ class Candidate:
 
     @property
     def _log_jacobian(self) -> Floats:
-        return -self.logged * self.rows.with_offset(self.rows.target)
+        return -self.logged * self.rows.response.values

@@ -98,7 +98,7 @@ class Trials:
         how = "the earlier rows" if self.correlated else "the other rows"
         count, total = len(self.residuals.examined), len(self.residuals.rows)
         where = f" on {count:,} of the rows" if count < total else ""
-        if self.residuals.resolved.likelihood:
+        if not self.residuals.resolved.is_gaussian:
             where += " with Gaussian noise"
         outcome = "better" if gain.size > gain.margin else "about as well"
         return (
@@ -131,7 +131,7 @@ class Trials:
             return Candidate.of(model, self._table[rows], logged=logged)
         arrays = self.residuals.rows.take(self.residuals.examined)
         phi = pd.DataFrame(arrays.plain, columns=self.residuals.result.names)
-        return Candidate.of(model, phi, arrays.target, arrays.weights, logged=logged)
+        return Candidate.of(model, phi, arrays.less_offset, arrays.weights, logged=logged)
 
     @cached_property
     def _before(self) -> Any:
@@ -172,7 +172,7 @@ class Trials:
         count = max(round(_LAST_SHARE * len(self._table)), 1)
         forecast = self._candidate(change, slice(-count)).forecast(self._table[-count:])
         last = self.residuals.rows.take(self.residuals.examined[-count:])
-        return float(np.sqrt(np.mean((forecast - last.with_offset(last.target)) ** 2)))
+        return float(np.sqrt(np.mean((forecast - last.response.values) ** 2)))
 
 
 def rows_of(design: Design, source: Source, places: Any) -> pd.DataFrame:

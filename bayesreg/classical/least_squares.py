@@ -79,7 +79,7 @@ def _prepared(rows: Rows) -> tuple[Floats, Floats, Floats]:
 
     Gives the table, the columns' units and T, such that table = ([Φ t] / units) T.
     """
-    table = np.column_stack([rows.phi, rows.target])
+    table = np.column_stack([rows.phi, rows.less_offset])
     low, high = table.min(axis=0), table.max(axis=0)
     units = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1])
     table /= units

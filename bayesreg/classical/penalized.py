@@ -33,12 +33,12 @@ class Problem:
         origin = np.zeros(len(order))
         if intercept is not None:
             order = np.append(intercept, np.delete(order, intercept))
-            origin[1:] = np.append(rows.phi[0], rows.target[0])[order[1:]]
+            origin[1:] = np.append(rows.phi[0], rows.less_offset[0])[order[1:]]
         return cls(np.empty(0), order, origin, int(intercept is not None), q).over(rows)
 
     def over(self, rows: Rows) -> "Problem":
         """The same regression on other rows."""
-        table = np.column_stack([rows.phi, rows.target])[:, self.order] - self.origin
+        table = np.column_stack([rows.phi, rows.less_offset])[:, self.order] - self.origin
         return replace(self, factor=triangle(table, rows.weights))
 
     def strengths(self) -> Floats:

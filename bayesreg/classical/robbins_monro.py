@@ -86,7 +86,7 @@ class RobbinsMonro:
         """
         rows = self._design.rows(phi, np.nan if target is None else target).cleaned()
         self._dropped += rows.dropped
-        for row, value in zip(rows.phi, rows.target.tolist(), strict=True):
+        for row, value in zip(rows.phi, rows.less_offset.tolist(), strict=True):
             self._step(row, value)
 
     def _step(self, phi: Floats, target: float) -> None:

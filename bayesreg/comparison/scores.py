@@ -92,8 +92,8 @@ class SharedRows:
 
 
 def _same_response(first: Rows, second: Rows) -> bool:
-    mine, theirs = first.with_offset(first.target), second.with_offset(second.target)
-    rounding = 1e-13 * (np.abs(mine) + np.abs(first.target) + np.abs(second.target))
+    mine, theirs = first.response.values, second.response.values
+    rounding = 1e-13 * (np.abs(mine) + np.abs(first.less_offset) + np.abs(second.less_offset))
     return bool((np.abs(mine - theirs) <= rounding).all())
 
 

@@ -85,7 +85,7 @@ def _blocks(
         own = whole[group]
         used, places = np.unique(own.indices, return_inverse=True)
         narrow = csr_array((own.data, places, own.indptr), shape=(len(group), len(used)))
-        stack = roots[group, None] * np.column_stack([narrow.toarray(), rows.target[group]])
+        stack = roots[group, None] * np.column_stack([narrow.toarray(), rows.less_offset[group]])
         if rows.noise_phi is None:
             stack = np.linalg.qr(stack, mode="r")
         by_size[len(stack)].append((number, used, stack))

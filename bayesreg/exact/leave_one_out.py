@@ -44,13 +44,15 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
         these, sigma = asked.take(some), posterior.solver.roots.sigma(parts.points)
         noise = (sigma[:, None] * relative_sd(resolved, these.noise_phi, parts.points, sigma)) ** 2
         noise = noise if these.weights is None else noise / these.weights
-        return _from_points(posterior, parts, these.target, (means, variances, noise))
+        return _from_points(posterior, parts, these.less_offset, (means, variances, noise))
 
     if rows.series and len(asked):
         # Given its neighbours, a row is an independent observation of another function of w.
         neighbours = Neighbours.among(resolved, rows, positions)
         parts = components_for(posterior, neighbours)
-        found = _from_points(posterior, parts, asked.target, foreseen_moments(parts, neighbours))
+        found = _from_points(
+            posterior, parts, asked.less_offset, foreseen_moments(parts, neighbours)
+        )
     else:
         parts = posterior.components_for(len(asked), SECONDS)
         found = Mixture(posterior, asked.phi).over_components(parts, independently)
@@ -88,11 +90,11 @@ def _from_points(
 def _chance_below(posterior: Posterior, row: Rows) -> float:
     """P(a new observation ≤ the row's response)."""
     if row.series is None:
-        return float(Mixture(posterior, row.phi).with_noise(row).cdf(row.target)[0])
+        return float(Mixture(posterior, row.phi).with_noise(row).cdf(row.less_offset)[0])
     neighbours = fitted_neighbours(posterior, row)
     parts = components_for(posterior, neighbours)
     means, variances, noise = foreseen_moments(parts, neighbours)[..., 0]
-    return float(parts.weights @ ndtr((row.target - means) / np.sqrt(variances + noise)))
+    return float(parts.weights @ ndtr((row.less_offset - means) / np.sqrt(variances + noise)))
 
 
 def reweighted(

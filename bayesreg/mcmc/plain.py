@@ -36,7 +36,7 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)
-        declare_response(resolved, rows, curve, sigma)
+        declare_response(resolved, rows, rows.with_offset(curve), sigma)
     return model
 
 

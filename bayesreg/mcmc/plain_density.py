@@ -1,7 +1,7 @@
 """The plain PyMC model's log joint density at given points, and how far rounding could move it.
 
 The density is in w, the unconstrained form x of the hyperparameters, and the logs of a horseshoe's
-scales and of the degrees of freedom. Each free variable of the model is set from those, and the
+scales. Each free variable of the model is set from those, and the
 Jacobian is added here.
 """
 
@@ -31,12 +31,7 @@ from bayesreg.specification.priors.hyperparameters import (
 from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import (
-    horseshoe_names,
-    learns_df,
-    observation_model,
-    slab_prior,
-)
+from bayesreg.specification.simulate import horseshoe_names, observation_model, slab_prior
 
 type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
 
@@ -82,10 +77,13 @@ def _rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> floa
     Student-t's constant is also the difference of two large logs of the Gamma function.
     """
     noise = observation_model(resolved, rows, point)
-    sizes = np.abs(rows.target) + abs(rows.phi) @ np.abs(point["w"])
+    sizes = (
+        np.abs(rows.response.values) + np.abs(rows.less_offset) + abs(rows.phi) @ np.abs(point["w"])
+    )
     blur = ROUNDING * np.linalg.norm(sizes / noise.scale)
-    length = np.linalg.norm((rows.target - noise.location) / noise.scale)
-    constants = 0 if noise.df is None else len(rows) * np.abs(gammaln(noise.df / 2)).item()
+    length = np.linalg.norm(noise.standardised(rows.response.values))
+    df = noise.parameters.get("df")
+    constants = 0 if df is None else len(rows) * np.abs(gammaln(df / 2)).item()
     return float((length + blur) * blur + ROUNDING * constants)
 
 
@@ -101,8 +99,6 @@ def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[S
             overall, slab, local = horseshoe_names(block)
             yield _scale(slab, slab_prior(block), np.log(point[slab]))
             yield from ((name, point[name], np.log(point[name]).sum()) for name in (overall, local))
-    if learns_df(resolved):
-        yield "df", point["df"], float(np.log(point["df"]))
     for part in resolved.theta.parts:
         yield from _hyperparameter(part, x[resolved.theta.place(part)])
 

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.plain_scales import declare_scale, exactly
+from bayesreg.specification.likelihoods import StudentT
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     DecayCorrelation,
@@ -19,7 +20,6 @@ from bayesreg.specification.priors.hyperparameters import LagCoefficients
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
-from bayesreg.specification.simulate import DF_RATE, DF_SHAPE
 
 _SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
@@ -48,16 +48,13 @@ def declare_response(resolved: ResolvedModel, rows: Rows, curve: Any, sigma: Any
         sd = sd / np.sqrt(rows.weights)
 
     if noise.correlation and rows.series:
-        _correlated(noise.correlation, rows.series, rows.target, curve, sd)
-    elif resolved.likelihood:
-        df = exactly(resolved.likelihood.df) if resolved.likelihood.df else _learned_df()
-        pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.target, dims="row")
+        _correlated(noise.correlation, rows.series, rows.response.values, curve, sd)
+    elif isinstance(resolved.likelihood, StudentT):
+        df = resolved.likelihood.parameters["df"]
+        df = exactly(df) if isinstance(df, float) else declare_scale("df", df)
+        pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.response.values, dims="row")
     else:
-        pm.Normal("t", mu=curve, sigma=sd, observed=rows.target, dims="row")
-
-
-def _learned_df() -> Any:
-    return pm.Gamma("df", alpha=exactly(DF_SHAPE), beta=exactly(DF_RATE))
+        pm.Normal("t", mu=curve, sigma=sd, observed=rows.response.values, dims="row")
 
 
 def _correlated(

@@ -25,6 +25,8 @@ def declare_scale(name: str, prior: scales.ScalePrior) -> Any:
         case scales.GammaPrecision(shape, rate):
             beta = pm.Gamma(precision_name(name), alpha=exactly(shape), beta=exactly(rate))
             return pm.Deterministic(name, beta**-0.5)
+        case scales.GammaDensity(shape, rate):
+            return pm.Gamma(name, alpha=exactly(shape), beta=exactly(rate))
         case scales.HalfNormal(scale):
             return pm.HalfNormal(name, sigma=exactly(scale))
         case scales.FlooredHalfNormal(scale, floor):

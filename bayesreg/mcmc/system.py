@@ -226,15 +226,15 @@ def _data_part(unknowns: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowSt
     resolved, (spreads, spread) = unknowns.resolved, _noise_spreads(unknowns, rows)
     counts = np.bincount(spread, minlength=len(spreads.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-    dense = np.column_stack([rows.plain, rows.target])
-    if resolved.likelihood or resolved.noise.correlation:
+    dense = np.column_stack([rows.plain, rows.less_offset])
+    if resolved.noise.correlation or not resolved.is_gaussian:
         dense *= root[:, None]
         groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
     else:
         dense, groups, spread = compressed(dense, list(rows.groups), spread, root)
     sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
     constant = np.log(root).sum() - (len(rows) - len(dense)) * np.log(2 * np.pi) / 2
-    tails = RowDistribution.STUDENT if resolved.likelihood else RowDistribution.NORMAL
+    tails = RowDistribution.NORMAL if resolved.is_gaussian else RowDistribution.STUDENT
     return _RowStack(sparse[:, of_groups], dense, tails, spreads, spread, counts, constant)
 
 

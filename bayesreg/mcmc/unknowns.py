@@ -1,8 +1,8 @@
 """The sampler's θ: every unknown but w, as one vector of real numbers.
 
 It starts with the unconstrained form x of the model's hyperparameters, except that a noise
-formula's coefficients are in standard units. The logs of a horseshoe's scales and of the degrees
-of freedom follow.
+formula's coefficients are in standard units. Student-t's df is the precision of
+its entry's scale. The logs of a horseshoe's scales follow.
 """
 
 from enum import IntEnum
@@ -21,13 +21,7 @@ from bayesreg.specification.priors.hyperparameters import (
 )
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import (
-    DF_RATE,
-    DF_SHAPE,
-    horseshoe_names,
-    learns_df,
-    slab_prior,
-)
+from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
 class Family(IntEnum):
@@ -62,7 +56,7 @@ def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
             return EntryPrior(Family.HALF_STUDENT, scale, df)
         case scales.Exponential(scale=scale):
             return EntryPrior(Family.EXPONENTIAL, scale)
-        case scales.GammaPrecision(shape, rate):
+        case scales.GammaPrecision(shape, rate) | scales.GammaDensity(shape, rate):
             return EntryPrior(Family.GAMMA, rate**0.5, shape)
     return EntryPrior(Family.FLAT if isinstance(prior, scales.Flat) else Family.JEFFREYS)
 
@@ -92,13 +86,10 @@ class ThetaLayout:
             self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
             self._add(slab, slab_prior(block))
             self._add(local, scales.HalfCauchy(1), len(block.columns))
-        self.size = len(self.names) + learns_df(resolved)
+        self.size = len(self.names)
 
         # log |∂(x, the logs of the rest) / ∂θ|
-        self.log_volume = 0.0
-        if learns_df(resolved):  # df is the precision of this scale.
-            self._add("df", scales.GammaPrecision(DF_SHAPE, DF_RATE))
-            self.log_volume += np.log(2)
+        self.log_volume = np.log(2) * len(self.places("df"))
         self.gamma_rotation = np.empty((0, 0))
         if (curve := resolved.noise.curve) and rows.noise_phi is not None:
             # A rotation leaves the prior as it is, and this one unties the likelihood.
@@ -147,8 +138,8 @@ class ThetaLayout:
 
     @property
     def log_df(self) -> Floats:
-        stated = self.resolved.likelihood.df if self.resolved.likelihood else 1.0
-        return self.constant(np.log(stated)) if stated else -2 * self.form("df")
+        df = self.resolved.likelihood.parameters.get("df", 1.0)
+        return self.constant(np.log(df)) if isinstance(df, float) else -2 * self.form("df")
 
     def log_global(self, block: HorseshoeBlock) -> Floats:
         unit = self.log_sigma + self.constant(np.log(block.sparsity))
@@ -173,6 +164,7 @@ class ThetaLayout:
     def x(self, theta: Floats) -> Floats:
         """The unconstrained form of the model's hyperparameters."""
         x = theta[..., : self.resolved.theta.size].copy()
+        x[..., self.places("df")] *= -2
         if curve := self.resolved.noise.curve:
             place = self.resolved.theta.place(curve.gamma)
             x[..., place] = x[..., place] @ self.gamma_rotation.T
@@ -186,8 +178,6 @@ class ThetaLayout:
             overall, slab, local = horseshoe_names(block)
             forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
             forms[local] = self.form(local).T
-        if learns_df(self.resolved):
-            forms["df"] = self.log_df[0]
         others = {name: np.exp(state @ form) for name, form in forms.items()}
         return self.resolved.theta.named(self.x(theta)) | others
 

@@ -111,7 +111,7 @@ def curves(
     section = Section.through(design, table, along, at, average_group=True)
     grid, ax = section.grid(table, span), canvas.axes(ax)
     rows = section.rows(grid)
-    drawn = rows.with_offset(rows.curve(result.draw(count, rng)["w"]))
+    drawn = rows.eta(result.draw(count, rng)["w"])
     ax.plot(section.positions(grid, grid), drawn.T, color="C0", alpha=0.6, linewidth=1)
     _scatter(ax, result, table, section, grid, "0.15")
     return _labelled(ax, section, grid, design.formula.response.label)
@@ -186,7 +186,7 @@ def _draw_curve(
 
 def _mean(result: Fitted, rows: Rows) -> Floats:
     coefficients = result.mean if isinstance(result, Result) else result.coef
-    return rows.with_offset(rows.curve(coefficients.to_numpy()))
+    return rows.eta(coefficients.to_numpy())
 
 
 def _scatter(
@@ -196,7 +196,7 @@ def _scatter(
         return
     table = table.sample(_MOST_POINTS, random_state=0) if len(table) > _MOST_POINTS else table
     rows = concatenate([each for each, _ in section.design.encode(table, response=True)])
-    x, t = values_of(table[section.along]), rows.with_offset(rows.target)
+    x, t = values_of(table[section.along]), rows.response.values
     if adjusted := len(section.design.formula.inputs) > 1:
         t = t - _mean(result, rows) + _mean(result, section.rows(x))
     size = float(np.clip(150 / np.sqrt(len(t)), 3, 25))

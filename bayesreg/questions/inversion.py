@@ -199,7 +199,7 @@ def _read_replicates(result: Answerable, replicates: Any, readings: int) -> list
     if len(counts) not in (1, readings):
         raise BayesregError(f"replicates is one number, or one for each of {readings} readings.")
     resolved = result.resolved_priors
-    if max(counts) > 1 and (resolved.likelihood or resolved.noise.correlation):
+    if max(counts) > 1 and (resolved.noise.correlation or not resolved.is_gaussian):
         raise BayesregError(
             "The mean of replicates has a known spread only under independent Gaussian noise, "
             "which this model does not have. Invert each replicate as a reading of its own."

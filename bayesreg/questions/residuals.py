@@ -25,7 +25,7 @@ def residuals(
 def residuals_of(result: Answerable, rows: Rows, whitened: bool) -> Floats:
     w = result.mean.to_numpy()
     if not whitened:
-        return rows.target - rows.curve(w)
+        return rows.less_offset - rows.curve(w)
     return whitened_residuals(result.resolved_priors, rows, _typical_unknowns(result) | {"w": w})
 
 

@@ -256,7 +256,7 @@ def _of_extremes(subject: Subject, group: GroupTerm) -> str:
 def _of_noise(subject: Subject) -> Lesson:
     resolved, others = subject.residuals.resolved, subject.result.other_unknowns()
     noise, sentences = resolved.noise, []
-    size = "scale" if resolved.likelihood else "standard deviation"
+    size = "standard deviation" if resolved.is_gaussian else "scale"
     if noise.varying or subject.rows.weights is not None:
         scales = subject.residuals.noise.scale[0]
         sentences.append(
@@ -268,7 +268,7 @@ def _of_noise(subject: Subject) -> Lesson:
         sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
     else:
         sentences.append(f"The {size} of the noise was stated to be {subject.residuals.sigma:.4g}.")
-    if resolved.likelihood:
+    if not resolved.is_gaussian:
         sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
     sentences += _of_correlation(noise.correlation, others)
     return Lesson("Noise", sentences)

@@ -17,9 +17,10 @@ from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.rows import GroupTerm, Rows
-from bayesreg.specification.simulate import Observations, observation_model
+from bayesreg.specification.simulate import observation_model
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
@@ -112,7 +113,7 @@ class Subject:
     def observations(self, count: int) -> Observations:
         """The distribution of the shown rows in each of some posterior draws."""
         some = {name: values[:count] for name, values in self.residuals.draws.items()}
-        return observation_model(self.residuals.resolved, self.rows, some)
+        return observation_model(self.residuals.resolved, self.rows.without_offset(), some)
 
     @cached_property
     def readable(self) -> Integers:

@@ -34,15 +34,12 @@ from bayesreg.results.result import Result
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import (
-    Observations,
-    observation_model,
-    scalars,
-)
+from bayesreg.specification.simulate import observation_model, scalars
 from bayesreg.tables.dataset import known_data
 from bayesreg.tables.sources import open_following
 
@@ -212,7 +209,7 @@ class Draws(Result):
     def effective_parameters(self, columns: Integers) -> Marginals | None:
         resolved = self.resolved_priors
         sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
-        if sparse or resolved.likelihood:
+        if sparse or not resolved.is_gaussian:
             return None
         x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
         return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
@@ -232,8 +229,9 @@ class Draws(Result):
             return curve, sampled_forecast(neighbours, self.pooled, curve.values(slice(None)))
 
         def components(some: slice) -> Observations:
-            each = observation_model(self.resolved_priors, rows.take(some), self.pooled)
-            return replace(each, location=curve.values(some)) if rows.unseen else each
+            these = rows.take(some).without_offset()
+            each = observation_model(self.resolved_priors, these, self.pooled)
+            return replace(each, eta=curve.values(some)) if rows.unseen else each
 
         return curve, SampledMixture(curve, self._noise_variance(rows), components)
 
@@ -299,4 +297,4 @@ def _table(rows: Rows) -> Floats:
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     noise = [] if rows.noise_phi is None else [rows.noise_phi]
     groups = [np.column_stack([group.codes, group.values]) for group in rows.groups]
-    return np.column_stack([rows.plain, rows.target, weights, *noise, *groups])
+    return np.column_stack([rows.plain, rows.less_offset, weights, *noise, *groups])

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.quantiles import Selection, lower_quantile
-from bayesreg.specification.simulate import Observations
+from bayesreg.specification.likelihoods import Observations
 
 _CELLS = 2**19  # The most draws × rows in one array.
 
@@ -86,17 +85,16 @@ class SampledMixture:
 
 def _quantile(mixture: Observations, level: float) -> Floats:
     if level > 0.5:  # Use the lower tail to avoid cancellation.
-        return -_quantile(replace(mixture, location=-mixture.location), 1 - level)
-    location, scale, df = mixture.location, mixture.scale, mixture.df
+        return -_quantile(replace(mixture, eta=-mixture.eta), 1 - level)
+    location, scale = mixture.eta, mixture.scale
 
     def evaluate(x: Floats, selected: Selection) -> tuple[Floats, Floats]:
-        part = Observations(location[:, selected], scale[:, selected], df)
+        part = mixture.take(selected)
         return part.cdf(x).mean(axis=0), np.exp(part.log_likelihood(x)).mean(axis=0)
 
-    score = special.ndtri(level) if df is None else special.stdtrit(df, level)
-    each = location + scale * score  # The mixture's quantile lies among its components'.
+    each = mixture.quantile(level)  # The mixture's quantile lies among its components'.
     spread = np.sqrt(location.var(axis=0) + np.mean(scale**2, axis=0))
-    guess = location.mean(axis=0) + spread * np.median(score)
+    guess = location.mean(axis=0) + spread * np.median((each - location) / scale)
     return lower_quantile(
         evaluate, level, guess, each.min(axis=0), each.max(axis=0), scale.min(axis=0)
     )

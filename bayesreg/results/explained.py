@@ -16,7 +16,7 @@ def explained_shares(
     resolved: ResolvedModel, cells: Cells, draws: Unknowns, columns: Integers | None = None
 ) -> Floats:
     """var(Φw) / (var(Φw) + the noise's) in each draw, (S,). `columns` limits the numerator."""
-    rows, roots = replace(cells.rows, weights=None, series=None), cells.root_weights
+    rows, roots = replace(cells.rows, weights=None, series=None, offset=None), cells.root_weights
     ones = roots * cells.ones / np.linalg.norm(roots * cells.ones)
 
     def variation(curves: Floats) -> Floats:
@@ -27,7 +27,7 @@ def explained_shares(
     for some in pieces(len(draws["w"]), len(rows)):
         these = {name: values[some] for name, values in draws.items()}
         each = observation_model(resolved, rows, these)
-        explained = whole = variation(each.location)
+        explained = whole = variation(each.eta)
         if columns is not None:
             chosen = np.zeros_like(these["w"])
             chosen[:, columns] = these["w"][:, columns]

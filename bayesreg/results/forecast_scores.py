@@ -79,7 +79,7 @@ def _scores(resolved: ResolvedModel, earlier: Rows, block: Rows) -> Floats:
     log_densities = np.zeros((len(parts.weights), len(block) + 1))
     with parts.solver.threads():
         for point, mean, covariance in foreseen_jointly(parts, neighbours):
-            log_densities[point, 1:] = _one_by_one(block.target - mean, covariance)
+            log_densities[point, 1:] = _one_by_one(block.less_offset - mean, covariance)
     so_far = logsumexp(log_densities.cumsum(axis=1), axis=0, b=parts.weights[:, None])
     return np.asarray(np.diff(so_far))
 

@@ -25,13 +25,14 @@ from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
 from bayesreg.results.empirical import pieces
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate_several
 from bayesreg.specification.series import Series, join_series
-from bayesreg.specification.simulate import Observations, observation_model
+from bayesreg.specification.simulate import observation_model
 
 MAX_JOINT_FORECASTS = 1_000
 _ROWS_AT_ONCE = 1_000
@@ -99,7 +100,7 @@ def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> 
     means, variances = curve.copy(), np.empty_like(curve)
     for some in pieces(len(curve), len(neighbours.rows)):
         chosen = {name: values[some] for name, values in draws.items()}
-        residuals = neighbours.rows.target - neighbours.rows.curve(chosen["w"])
+        residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
         shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
         means[some] += shift[..., 0]
     return Forecast(np.full(len(curve), 1 / len(curve)), means, variances)
@@ -125,13 +126,14 @@ def each_given_the_others(
     """Piece by piece: some responses, and in each draw their distribution given the other rows."""
     if rows.series is None:
         for piece in map(rows.take, pieces(len(rows), len(draws["w"]))):
-            yield piece.target, observation_model(resolved, piece, draws)
+            yield piece.response.values, observation_model(resolved, piece, draws)
         return
     for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE)):
         piece = rows.take(chosen)
         neighbours = Neighbours.among(resolved, rows, chosen).narrowed(draws)
         each = sampled_forecast(neighbours, draws, piece.curve(draws["w"]))
-        yield piece.target, Observations(each.means, np.sqrt(each.variances))
+        eta, sd = piece.with_offset(each.means), np.sqrt(each.variances)
+        yield piece.response.values, Observations(resolved.likelihood, eta, sd)
 
 
 def _refuse_too_many(rows: Rows) -> None:

@@ -51,9 +51,9 @@ def to_tree(
     groups: dict[str, Mapping[str, Any]] = {
         "posterior": _with_precision(posterior),
         "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
-        "posterior_predictive": {"t": rows.with_offset(observations.simulate(rng))},
+        "posterior_predictive": {"t": observations.simulate(rng)},
         "log_likelihood": {
-            "t": given_other_rows(resolved, rows, posterior).log_likelihood(rows.target)
+            "t": given_other_rows(resolved, rows, posterior).log_likelihood(rows.response.values)
         },
     }
     if resolved.proper:
@@ -61,12 +61,12 @@ def to_tree(
         with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
             groups["prior"] = _with_precision(prior)
             simulated = observation_model(resolved, rows, prior).simulate(rng)
-            groups["prior_predictive"] = {"t": rows.with_offset(simulated)}
+            groups["prior_predictive"] = {"t": simulated}
         groups["log_prior"] = log_prior(resolved, posterior)
 
     axes = _axes(resolved, rows)
     tree = {name: _dataset(group, axes) for name, group in groups.items() if group}
-    by_row = {"observed_data": {"t": rows.with_offset(rows.target)}}
+    by_row = {"observed_data": {"t": rows.response.values}}
     if inputs:
         names = ("row(input)" if name == "row" else variable_name(name) for name in inputs)
         by_row["constant_data"] = dict(zip(names, rows.inputs.T, strict=True))

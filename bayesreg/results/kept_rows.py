@@ -14,7 +14,7 @@ def same_places(kept: Rows, given: Rows) -> bool:
     tables = []
     for rows in (kept, given):
         assert rows.series is not None
-        table = np.column_stack([rows.target, rows.series.places, rows.series.codes])
+        table = np.column_stack([rows.less_offset, rows.series.places, rows.series.codes])
         tables.append(table[np.lexsort(table.T)])
     return np.allclose(tables[0], tables[1], rtol=1e-12, atol=0)
 

@@ -34,7 +34,7 @@ def group_log_likelihoods(
     The effects of levels that only this group has are integrated out. Their draws were fitted to
     it, and no reweighting could undo that.
     """
-    if resolved.noise.correlation or (resolved.likelihood and rows.groups):
+    if resolved.noise.correlation or (rows.groups and not resolved.is_gaussian):
         raise BayesregError(
             "Draws can leave out whole groups only if the noise is independent, and Gaussian where "
             "the model has groups. Use fit(data).loo(data, leave_out=…), without any likelihood=."
@@ -55,10 +55,10 @@ def group_log_likelihoods(
                 group = replace(group, codes=np.where(own, -1, group.codes))
             kept.append(group)
         each = observation_model(resolved, replace(these, groups=tuple(kept)), draws)
-        total = each.log_likelihood(these.target - shift).sum(axis=1)
+        total = each.log_likelihood(these.response.values - shift).sum(axis=1)
         if parts:  # The matrix inversion lemma, on effects of unit variance.
             loadings = np.concatenate([part / each.scale[:, :, None] for part in parts], axis=2)
-            errors = (these.target - shift - each.location) / each.scale
+            errors = each.standardised(these.response.values - shift)
             lower = np.linalg.cholesky(np.eye(loadings.shape[2]) + loadings.mT @ loadings)
             pulled = np.linalg.solve(lower, loadings.mT @ errors[:, :, None])
             total += np.sum(pulled**2, axis=(1, 2)) / 2 - np.linalg.slogdet(lower)[1]

@@ -13,15 +13,10 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.likelihoods import Gaussian, Likelihood, StudentT
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
-from bayesreg.specification.noise.stated import (
-    ARMA,
-    ConstantPlusProportional,
-    Decay,
-    StudentT,
-    Varying,
-)
+from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
 from bayesreg.specification.priors.resolve import resolve
 from bayesreg.specification.priors.scales import ScalePrior
@@ -39,7 +34,7 @@ class Description:
     noise: StatedNoise = None
     correlation: ARMA | Decay | None = None
     weights: str | None = None
-    likelihood: StudentT | None = None
+    likelihood: Likelihood | None = None
     functions: Functions | None = field(default=None, hash=False)
     parsed_formula: Formula | None = field(default=None, init=False, compare=False)
 
@@ -68,11 +63,15 @@ class Description:
                 "A weights column needs a formula and a table. "
                 "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
             )
-        if self.correlation and self.likelihood:
+        if self.correlation and not self.is_gaussian:
             raise BayesregError(
                 "Correlated noise is Gaussian, so it cannot be combined with StudentT. "
                 "Leave out likelihood= or correlation=."
             )
+
+    @property
+    def is_gaussian(self) -> bool:
+        return isinstance(self.likelihood, Gaussian | None)
 
     def _check_kinds(self) -> None:
         check_stated(self.prior)
@@ -85,7 +84,7 @@ class Description:
             ),
             "correlation": (ARMA | Decay, "like ARMA(1, time='year') or Decay('east', 'north')"),
             "weights": (str, "the name of a column"),
-            "likelihood": (StudentT, "StudentT(), or left out for Gaussian noise"),
+            "likelihood": (Likelihood, "StudentT(), or left out for Gaussian noise"),
             "functions": (Mapping, "a dict of functions by name"),
         }
         for name, (kind, description) in expected.items():
@@ -106,7 +105,9 @@ class Description:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            resolved = resolve(design.layout, moments, self.prior, noise, self.likelihood)
+            resolved = resolve(
+                design.layout, moments, self.prior, noise, self.likelihood or Gaussian()
+            )
         refuse_extreme_units(design.layout, moments, resolved)
         return resolved
 

@@ -40,7 +40,7 @@ class Moments:
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
-        plain = cls.of_columns(np.column_stack([rows.plain, rows.target]), rows.weights)
+        plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
         each = {g.term.label: cls.of_columns(g.values, rows.weights) for g in rows.groups}
         return replace(plain, groups={label: (m.mean, m.sd) for label, m in each.items()})
 

@@ -6,7 +6,7 @@ the columns after some have had others projected out, as a default intercept is 
     Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,8 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.noise.model import NoiseModel
-from bayesreg.specification.noise.stated import StudentT
 from bayesreg.specification.priors.blocks import FlatBlock, LearnedBlock, PriorBlock
 from bayesreg.specification.priors.hyperparameters import Scale, Theta
 from bayesreg.specification.priors.scales import Flat, Jeffreys
@@ -31,15 +31,20 @@ class ResolvedModel:
     scaled: bool = False  # Whether σ multiplies the spread of w, as under ScaledNormal.
     # P (M, M): column j has Pᵢⱼ times column i taken out. It never touches a group's columns.
     projection: csr_array | None = None
-    likelihood: StudentT | None = None
+    likelihood: Likelihood = field(default_factory=Gaussian)
     from_data: bool = False  # Whether any number here was taken from the rows.
 
     @cached_property
     def theta(self) -> Theta:
-        """σ, the blocks' hyperparameters, and then the noise's others."""
+        """In the order in which a summary lists them. No entry has a special place."""
         sigma = (self.noise.sigma,) if self.noise.sigma else ()
         of_blocks = (each for block in self.blocks for each in block.hyperparameters)
-        return Theta((*sigma, *of_blocks, *self.noise.shape_parameters))
+        others = (*self.noise.shape_parameters, *self.likelihood.hyperparameters)
+        return Theta((*sigma, *of_blocks, *others))
+
+    @property
+    def is_gaussian(self) -> bool:
+        return isinstance(self.likelihood, Gaussian)
 
     @property
     def learned(self) -> tuple[LearnedBlock, ...]:
@@ -76,12 +81,11 @@ class ResolvedModel:
         """Each prior in words, by what it is a prior on."""
         lines = {block.label: block.description for block in self.blocks}
         of_blocks = [each for block in self.blocks for each in block.hyperparameters]
-        sigma = Scale("sigma", self.noise.baseline)
-        for part in (*of_blocks, sigma, *self.noise.shape_parameters):
+        sigma = [Scale("sigma", self.noise.baseline)] if self.likelihood.has_noise else []
+        for part in (*of_blocks, *sigma, *self.noise.shape_parameters):
             lines |= part.described()
-        if self.likelihood:
-            learned = "" if self.likelihood.df else ", df ~ Gamma(shape=2, rate=0.1)"
-            lines["likelihood"] = f"{self.likelihood!r}{learned}"
+        if not self.is_gaussian:
+            lines["likelihood"] = self.likelihood.described()
         return lines
 
 

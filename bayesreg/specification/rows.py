@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
+from bayesreg.specification.response import Response
 from bayesreg.specification.series import Series, join_series
 
 
@@ -114,7 +115,7 @@ class Rows:
     """N rows of a design with M columns, of which P are plain and the rest belong to groups."""
 
     plain: Floats  # (N, P)
-    target: Floats  # (N,); zeros in rows to predict.
+    response: Response
     weights: Floats | None  # (N,)
     index: pd.Index  # Locates each row for the user; it is named "line" or "row".
     inputs: Floats  # (N, K): the numeric inputs, from which extrapolation is judged.
@@ -124,14 +125,28 @@ class Rows:
     dropped: int = 0
     groups: tuple[GroupRows, ...] = ()
     series: Series | None = None
-    offset: Floats | None = None  # (N,): the known part of the mean. `target` has it taken out.
+    offset: Floats | None = None  # (N,): the known part of η = Φw + offset.
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.response.values)
 
     def with_offset(self, values: Floats) -> Floats:
-        """Values (..., N) of the target or of Φw, as values of the response."""
+        """Values (..., N) of Φw, as values of η."""
         return values if self.offset is None else values + self.offset
+
+    @cached_property
+    def less_offset(self) -> Floats:
+        """t − offset, (N,): what Φw is fitted to, where t is η plus a noise."""
+        values = self.response.values
+        return values if self.offset is None else values - self.offset
+
+    def without_offset(self) -> "Rows":
+        """Rows that say the same of w, where t is η plus a noise."""
+        return replace(self.responding(self.less_offset), offset=None)
+
+    def responding(self, values: Floats) -> "Rows":
+        """The same rows with other values of the response."""
+        return replace(self, response=replace(self.response, values=values))
 
     @property
     def width(self) -> int:
@@ -159,6 +174,10 @@ class Rows:
         flat: Floats = w.reshape(-1, w.shape[-1]) @ self.phi.T
         return flat.reshape(*w.shape[:-1], len(self))
 
+    def eta(self, w: Floats) -> Floats:
+        """η = Φw + offset, (..., N)."""
+        return self.with_offset(self.curve(w))
+
     def dense(self) -> "Rows":
         """The same rows with every column plain, for work that is small or has no other way."""
         return replace(self, plain=as_dense(self.phi), groups=())
@@ -168,7 +187,7 @@ class Rows:
         plain = self.plain[chosen]
         return Rows(
             plain,
-            self.target[chosen],
+            self.response.take(chosen),
             None if self.weights is None else self.weights[chosen],
             self.index[chosen],
             plain if self.inputs is self.plain else self.inputs[chosen],
@@ -181,20 +200,21 @@ class Rows:
 
     def complete(self) -> Flags:
         """Which rows miss no value."""
-        missing = np.isnan(self.plain).any(axis=1) | np.isnan(self.target)
+        missing = np.isnan(self.plain).any(axis=1) | np.isnan(self.response.values)
         return ~(missing if self.weights is None else missing | np.isnan(self.weights))
 
     def cleaned(self) -> "Rows":
         """Drop and count the rows that miss a value, and refuse infinities."""
+        values = self.response.values
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.einsum("ij,ij->", self.plain, self.plain) + self.target @ self.target
+            squares = np.einsum("ij,ij->", self.plain, self.plain) + values @ values
         if squares < MAX_MAGNITUDE**2 and (self.weights is None or self.weights.sum() >= 0):
             return self  # One pass has shown that all is well.
         complete = self.complete()
         rows = self if complete.all() else self.take(complete)
         for j in np.flatnonzero(~(np.abs(rows.plain) <= MAX_MAGNITUDE).all(axis=0)):
             check_finite(rows.plain[:, j], f"Column {j} of the design matrix", rows.index)
-        check_finite(rows.target, "The response", rows.index)
+        check_finite(rows.response.values, "The response", rows.index)
         return replace(rows, dropped=self.dropped + len(self) - len(rows))
 
 
@@ -211,7 +231,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     series = [part.series for part in parts if part.series is not None]
     return Rows(
         joined("plain"),
-        joined("target"),
+        Response.joined([part.response for part in parts]),
         None if first.weights is None else joined("weights"),
         first.index.append([part.index for part in parts[1:]]),
         joined("inputs"),

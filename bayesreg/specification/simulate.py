@@ -5,21 +5,18 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
     w              (..., M)
     sigma          (...)       unless it is known
     sd(label)      (...)       and every other entry of θ, under its name in a summary
-    df             (...)       the degrees of freedom of Student-t noise, if they are learned
     gamma          (..., G)    the coefficients of a noise formula
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import special
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.noise.simulate import correlated_noise
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import (
@@ -34,14 +31,11 @@ from bayesreg.specification.priors.blocks import (
 from bayesreg.specification.priors.distributions import (
     draw_scale,
     log_bell,
-    log_gamma,
     log_scale_density,
 )
 from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-
-DF_SHAPE, DF_RATE = 2.0, 0.1  # Of the Gamma prior on learned degrees of freedom.
 
 
 def horseshoe_names(block: HorseshoeBlock) -> tuple[str, str, str]:
@@ -53,10 +47,6 @@ def horseshoe_names(block: HorseshoeBlock) -> tuple[str, str, str]:
 def slab_prior(block: HorseshoeBlock) -> scales.GammaPrecision:
     """c² ~ InverseGamma(df/2, df slab_scale²/2), as a prior on the scale c."""
     return scales.GammaPrecision(block.slab_df / 2, block.slab_df / 2 * block.slab_scale**2)
-
-
-def learns_df(resolved: ResolvedModel) -> bool:
-    return resolved.likelihood is not None and resolved.likelihood.df is None
 
 
 def sigma_of(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
@@ -76,45 +66,6 @@ def scalars(resolved: ResolvedModel, unknowns: Unknowns) -> dict[str, Floats]:
     return {f"{name}(noise)" if name in resolved.names else name: named[name] for name in order}
 
 
-@dataclass(frozen=True, eq=False)
-class Observations:
-    """tᵢ = locationᵢ + scaleᵢ × noise, in each draw. The noise is Student-t if there is a `df`.
-
-    Only `simulate` knows of correlation. The rest describes each row alone, so under correlation
-    the log-likelihoods do not add up: see `exact.correlation.residuals`.
-    """
-
-    location: Floats  # (..., N)
-    scale: Floats  # (..., N)
-    df: Floats | None = None  # (..., 1)
-    draw_correlated: Callable[[np.random.Generator], Floats] | None = None  # The noise, (..., N).
-
-    @property
-    def variance(self) -> Floats:
-        """Of the noise, (..., N); infinite where df ≤ 2."""
-        if self.df is None:
-            return self.scale**2
-        with np.errstate(divide="ignore"):
-            return self.scale**2 * (self.df / np.maximum(self.df - 2, 0))
-
-    def log_likelihood(self, target: Floats) -> Floats:
-        """log p(targetᵢ), (..., N)."""
-        return log_bell((target - self.location) / self.scale, self.df) - np.log(self.scale)
-
-    def cdf(self, target: Floats) -> Floats:
-        """P(tᵢ ≤ targetᵢ), (..., N)."""
-        z = (target - self.location) / self.scale
-        return np.asarray(special.ndtr(z) if self.df is None else special.stdtr(self.df, z))
-
-    def simulate(self, rng: np.random.Generator) -> Floats:
-        """One new response for each draw, (..., N)."""
-        if self.draw_correlated:
-            return self.location + self.scale * self.draw_correlated(rng)
-        shape = self.location.shape
-        noise = rng.standard_normal(shape) if self.df is None else rng.standard_t(self.df, shape)
-        return self.location + self.scale * noise
-
-
 def noise_scale(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
     """σᵢ in each draw, (..., N)."""
     scale = sigma_of(resolved, unknowns)[..., None]
@@ -127,15 +78,12 @@ def noise_scale(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floa
 
 def observation_model(resolved: ResolvedModel, rows: Rows, posterior: Unknowns) -> Observations:
     """The distribution of the response at the rows, given each draw."""
-    location = rows.curve(posterior["w"])
-    df = None
-    if resolved.likelihood:
-        stated = resolved.likelihood.df or posterior["df"]
-        df = np.broadcast_to(stated, location.shape[:-1])[..., None]
     correlated = None
     if resolved.noise.correlation and rows.series:
         correlated = partial(correlated_noise, resolved.noise.correlation, rows.series, posterior)
-    return Observations(location, noise_scale(resolved, rows, posterior), df, correlated)
+    likelihood, scale = resolved.likelihood, noise_scale(resolved, rows, posterior)
+    parameters = likelihood.parameters_in(posterior)
+    return Observations(likelihood, rows.eta(posterior["w"]), scale, parameters, correlated)
 
 
 def prior_draws(
@@ -170,8 +118,6 @@ def prior_draws(
             drawn[local] = np.abs(rng.standard_cauchy(size))
         noise = _spread(resolved, block, drawn) * rng.standard_normal(size)
         u[..., block.columns] = _coloured(block, noise)
-    if learns_df(resolved):
-        drawn["df"] = rng.gamma(DF_SHAPE, 1 / DF_RATE, shape)
     return drawn | {"w": resolved.w_from(u)}
 
 
@@ -205,8 +151,6 @@ def log_prior(resolved: ResolvedModel, posterior: Unknowns) -> dict[str, Floats]
             terms[local] = log_scale_density(cauchy, posterior[local]).sum(axis=-1)
         density = _log_block(block, values, _spread(resolved, block, posterior))
         terms[name] = terms.get(name, 0.0) + density
-    if learns_df(resolved):
-        terms["df"] = log_gamma(posterior["df"], DF_SHAPE, DF_RATE)
     return terms
 
 

@@ -93,7 +93,7 @@ def _check_rows(rows: Rows, design: AnyDesign) -> None:
     _require(
         rows.plain.ndim == 2
         and (len(rows.plain), rows.width) == (count, len(design.layout.names))
-        and rows.target.shape == (count,)
+        and rows.less_offset.shape == (count,)
         and (rows.weights is None or rows.weights.shape == (count,))
         and rows.inputs.shape == (count, len(design.numeric_inputs)),
         "the rows do not suit the columns",

@@ -5,11 +5,12 @@ from dataclasses import is_dataclass
 from types import UnionType
 from typing import Any, TypeAliasType, Union, get_args, get_origin
 
+from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.priors.blocks import PriorBlock
 from bayesreg.specification.priors.coefficients import GaussianPrior
 from bayesreg.specification.priors.scales import Described, ScalePrior
 
-_ABSTRACT = (Described, ScalePrior, GaussianPrior, PriorBlock)
+_ABSTRACT = (Described, Likelihood, ScalePrior, GaussianPrior, PriorBlock)
 
 
 def kind_name(kind: type) -> str:

@@ -20,7 +20,7 @@ import msgspec
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.description import Description
 from bayesreg.specification.formula.functions import Functions
-from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior
+from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
 from bayesreg.storage.kinds import alternatives, kind_name
 from bayesreg.tables.table import Table
 
@@ -103,7 +103,7 @@ def _arguments(table: Mapping[str, Any], kind: type) -> dict[str, Any]:
 def _value(given: Any, annotation: Any) -> Any:
     """A plain value, a prior, or several priors in a list or by name."""
     allowed = alternatives(_SPREAD if annotation is Any else annotation)
-    kinds = [each for each in allowed if is_dataclass(each) and each is not FlooredHalfNormal]
+    kinds = [each for each in allowed if is_dataclass(each) and each not in DEFAULTS_ONLY]
     by_name = [each for each in allowed if get_origin(each) is Mapping]
     plain = [
         each for each in allowed if not is_dataclass(each) and each not in (*by_name, NoneType)

@@ -225,7 +225,7 @@ def _text_array(texts: Iterable[str]) -> NDArray[np.uint8]:
 class RecordReader:
     """Turns JSON values into records. It makes only the classes that the annotations name."""
 
-    arrays: Mapping[str, NDArray[Any]]
+    arrays: dict[str, NDArray[Any]]
     groups: Sequence[GroupTerm] = ()
     used: set[str] = field(default_factory=set)
 
@@ -245,6 +245,12 @@ class RecordReader:
             case tuple() | list():
                 return tuple(map(self.restore, value))
         return value
+
+    def added(self, array: NDArray[Any]) -> Any:
+        """The JSON value that stands for an array which a migration has made."""
+        member = f"migrated {len(self.arrays)}"
+        self.arrays[member] = array
+        return {"type": "array", "member": member}
 
     def array(self, member: str, dtypes: str = "f") -> NDArray[Any]:
         if member not in self.arrays or self.arrays[member].dtype.kind not in dtypes:

@@ -9,12 +9,13 @@ from msgspec import Meta, Struct
 
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.likelihoods import Gaussian, StudentT
 from bayesreg.specification.noise.model import NoiseCurve, NoiseModel
-from bayesreg.specification.noise.stated import StudentT
 from bayesreg.specification.priors import blocks as prior_blocks
 from bayesreg.specification.priors.hyperparameters import NoiseCoefficients, Scale
 from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.resolved import ResolvedModel, intercept_projection
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import GroupRows, Layout, Rows
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
@@ -159,7 +160,7 @@ def _rows(draws: Draws1, layout: Layout, reader: RecordReader) -> Rows:
     return Rows(
         plain=phi,
         groups=groups,
-        target=reader.array(draws.response),
+        response=Response(reader.array(draws.response)),
         weights=reader.array(draws.weights) if draws.weights else None,
         index=row_index(
             reader.array(labels, "iufM") if isinstance(labels, str) else labels, draws.row_noun
@@ -189,7 +190,7 @@ def _priors(saved: Priors1, design: AnyDesign, reader: RecordReader) -> Resolved
         noise=NoiseModel(_stated(saved.noise, ScalePrior, reader), curve),
         scaled=saved.scaled_by_noise,
         projection=projection,
-        likelihood=_stated(saved.likelihood, StudentT, reader) if saved.likelihood else None,
+        likelihood=_stated(saved.likelihood, StudentT, reader) if saved.likelihood else Gaussian(),
         from_data=saved.from_data,
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from bayesreg.common.arrays import Floats
+from bayesreg.storage.archive import Damaged
 from bayesreg.storage.records import RecordReader
 
 type Record = dict[str, Any]
@@ -20,7 +22,19 @@ def upgraded(stored: Any, reader: RecordReader) -> Any:
 
 
 def _priors(record: Record, reader: RecordReader) -> Record:
-    return record | {"type": "resolved_model"}
+    likelihood = record.get("likelihood") or {"type": "gaussian"}
+    return record | {"type": "resolved_model", "likelihood": likelihood}
 
 
-_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {"priors": _priors}
+def _rows(record: Record, reader: RecordReader) -> Record:
+    """Version 2 kept the response less the offset, as the `target`."""
+    values = record.pop("target", None)
+    if record.get("offset") is not None:
+        target, offset = (reader.read(each, Floats) for each in (values, record["offset"]))
+        if target.shape != offset.shape:
+            raise Damaged("the offset does not suit the rows")
+        values = reader.added(target + offset)
+    return record | {"response": {"type": "response", "values": values}}
+
+
+_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {"priors": _priors, "rows": _rows}

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.mixture import Mixture
 from bayesreg.results.fit import Fit
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows, locate
 from bayesreg.specification.subset import tested_columns
 
@@ -78,7 +79,9 @@ def probe_rows(fit: Fit, rows: Rows | None, order: Integers) -> ProbeRows:
     if fit.resolved_priors.noise.varying and noise_phi is None:
         return ProbeRows(places, phi, None)
     blank = np.empty((len(places), 0))
-    noise = Rows(blank, np.zeros(len(places)), weights, pd.Index(places), blank, noise_phi)
+    noise = Rows(
+        blank, Response(np.zeros(len(places))), weights, pd.Index(places), blank, noise_phi
+    )
     return ProbeRows(places, phi, noise)
 
 

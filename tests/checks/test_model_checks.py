@@ -169,7 +169,7 @@ def test_power_scaling_is_arviz_psense():
     found = Residuals(fit, fit.fitted_rows(data))
     draws = {name: values[None] for name, values in found.draws.items()}
     pointwise = observation_model(fit.resolved_priors, found.rows, draws).log_likelihood(
-        found.rows.target
+        found.rows.less_offset
     )
     terms = log_prior(fit.resolved_priors, draws)
     tree = az.from_dict(

@@ -11,7 +11,7 @@ from bayesreg.tables.dataset import training_data
 def example(models, name):
     stated = tomllib.loads((models / f"{name}.toml").read_text(encoding="utf-8"))
     rows = training_data(br.Model(stated["formula"]).parsed_formula, models / stated["data"]).rows()
-    return rows.phi, rows.target
+    return rows.phi, rows.less_offset
 
 
 def trained(phi, t, steps, **options):

@@ -21,7 +21,7 @@ from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
 from bayesreg.mcmc import nuts, search
 from bayesreg.results import empirical
-from bayesreg.specification.simulate import Observations
+from bayesreg.specification.likelihoods import Gaussian, Observations
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
 BRIEF = {"draws": 20, "tune": 20}
@@ -148,10 +148,12 @@ def test_mixture_quantiles_in_pieces(df, monkeypatch):
     location = rng.normal(size=(50, 7)) + 30 * (rng.random((50, 7)) < 0.3)
     scale, df = rng.lognormal(size=(50, 7)), df and np.full((50, 1), df)
     each = stats.norm(location, scale) if df is None else stats.t(df, location, scale)
+    likelihood = Gaussian() if df is None else br.StudentT()
+    observations = Observations(likelihood, location, scale, {"df": df})
     mixture = empirical.SampledMixture(
         empirical.Empirical(location, np.eye(7)),
-        Observations(location, scale, df).variance.mean(axis=0),
-        lambda some: Observations(location[:, some], scale[:, some], df),
+        observations.variance.mean(axis=0),
+        observations.take,
     )
     levels = [1e-6, 0.025, 0.5, 0.7, 0.999]
     for level, found in zip(levels, mixture.quantiles(levels), strict=True):

@@ -195,7 +195,7 @@ def test_the_plain_model_reports_hyperparameters_as_the_draws_do():
     outputs = [*(plain[name] for name in (*names, "w")), plain["t"].owner.inputs[-1]]
     *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()
     named = dict(zip(names, values, strict=True)) | {"w": w}
-    expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.target)
+    expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.less_offset)
     assert total_log_likelihood(resolved, rows, named) == pytest.approx(expected)
 
 

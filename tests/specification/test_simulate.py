@@ -86,9 +86,9 @@ def test_weighted_varying_student_noise():
     expected = stats.t(drawn["df"][:, None], drawn["w"] @ rows.phi.T, sd)
     observations = observation_model(resolved, rows, drawn)
     np.testing.assert_allclose(
-        observations.log_likelihood(rows.target), expected.logpdf(rows.target)
+        observations.log_likelihood(rows.less_offset), expected.logpdf(rows.less_offset)
     )
-    np.testing.assert_allclose(observations.cdf(rows.target), expected.cdf(rows.target))
+    np.testing.assert_allclose(observations.cdf(rows.less_offset), expected.cdf(rows.less_offset))
     assert follows(expected.cdf(observations.simulate(np.random.default_rng(1))), stats.uniform)
     terms = log_prior(resolved, drawn)
     for name, prior in {"df": stats.gamma(2, scale=10), "gamma": stats.norm(0.1, 0.3)}.items():

@@ -186,8 +186,8 @@ def test_the_basis_depends_on_neither_units_nor_chunks(term, monkeypatch):
 def test_an_offset_is_taken_from_the_target():
     design, rows, _ = prepared("x + offset(log(z)) + offset(x)")
     assert design.layout.names == ("Intercept", "x")
-    assert_allclose(rows.target, TABLE.y - np.log(TABLE.z) - TABLE.x)
-    assert_allclose(rows.take(slice(5)).with_offset(rows.target[:5]), TABLE.y[:5])
+    assert_allclose(rows.less_offset, TABLE.y - np.log(TABLE.z) - TABLE.x)
+    assert_allclose(rows.take(slice(5)).with_offset(rows.less_offset[:5]), TABLE.y[:5])
 
 
 def test_your_own_functions_come_first():

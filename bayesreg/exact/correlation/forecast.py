@@ -100,4 +100,4 @@ def _columns_used(neighbours: Neighbours) -> tuple[csr_array, Floats]:
     matrix = csr_array(neighbours.resolved.projected(neighbours.rows.phi))
     used = np.unique(matrix.indices)
     selection = eye_array(matrix.shape[1], format="csr")[used]
-    return selection, np.column_stack([matrix[:, used].toarray(), neighbours.rows.target])
+    return selection, np.column_stack([matrix[:, used].toarray(), neighbours.rows.less_offset])

@@ -11,12 +11,13 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.correlation import whitener
 from bayesreg.exact.correlation.base import Whitener
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series
-from bayesreg.specification.simulate import Observations, observation_model
+from bayesreg.specification.simulate import observation_model
 
 UNCONSTRAINED = "unconstrained"
 """Where draws may hold θ's unconstrained form, which near a unit root their values have lost."""
@@ -30,14 +31,16 @@ def whitened_residuals(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) 
     Under correlation, each is the row's error when it is foreseen from the earlier ones.
     """
     each = observation_model(resolved, rows, unknowns)
-    return _whitened(resolved, rows, unknowns, (rows.target - each.location) / each.scale)[0]
+    return _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))[0]
 
 
 def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
     """log p(t | the unknowns), (...). Under correlation the rows must be whole series."""
     each = observation_model(resolved, rows, unknowns)
-    scores, volume = _whitened(resolved, rows, unknowns, (rows.target - each.location) / each.scale)
-    return np.asarray(np.sum(log_bell(scores, each.df) - np.log(each.scale), axis=-1) - volume / 2)
+    if not resolved.noise.correlation:
+        return np.asarray(each.log_likelihood(rows.response.values).sum(axis=-1))
+    scores, volume = _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))
+    return np.asarray(np.sum(log_bell(scores) - np.log(each.scale), axis=-1) - volume / 2)
 
 
 def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Observations:
@@ -46,10 +49,10 @@ def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) ->
     if (algebra := _whitener(resolved, rows)) is None:
         return each
     x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
-    scores = ((rows.target - each.location) / each.scale).reshape(len(x), -1, 1)
+    scores = each.standardised(rows.response.values).reshape(len(x), -1, 1)
     parts = [algebra.given_others(x[k], scores[k], observed) for k in _batches(len(x), len(rows))]
     mean, variance = (np.concatenate(p).reshape(each.scale.shape) for p in zip(*parts, strict=True))
-    return Observations(each.location + each.scale * mean, each.scale * np.sqrt(variance))
+    return replace(each, eta=each.eta + each.scale * mean, scale=each.scale * np.sqrt(variance))
 
 
 def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Rows:
@@ -63,14 +66,14 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
     algebra = _whitener(resolved, rows)
     if algebra and not all(_within_levels(algebra.series, group) for group in rows.groups):
         rows = rows.dense()
-    parts = [rows.target[:, None], rows.plain, *(group.values for group in rows.groups)]
+    parts = [rows.less_offset[:, None], rows.plain, *(group.values for group in rows.groups)]
     columns = np.hstack(parts) / sd[:, None]
     if algebra:
         columns = algebra.whiten(correlation_points(resolved, unknowns), columns[None])[0][0]
     target, plain, *values = np.hsplit(columns, np.cumsum([part.shape[1] for part in parts[:-1]]))
     groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
-    bare = replace(rows, weights=None, noise_phi=None, series=None)
-    return replace(bare, plain=plain, target=target[:, 0], groups=groups)
+    bare = replace(rows, weights=None, noise_phi=None, series=None, offset=None)
+    return replace(bare.responding(target[:, 0]), plain=plain, groups=groups)
 
 
 def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:

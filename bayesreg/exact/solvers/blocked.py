@@ -60,7 +60,7 @@ class BlockedSolver:
         plain, columns = rows.plain, rows.plain_columns
         if projection is not None:
             plain = plain - plain @ projection[columns][:, columns]
-        target = rows.target - plain @ mean[columns]
+        target = rows.less_offset - plain @ mean[columns]
         for group in rows.groups:
             target = target - group.matrix(rows.width) @ mean
         return np.vstack([plain.T, target]) * self.cells.root_weights

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.solvers.levels import factor_by_level
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import GroupRows, Layout, Rows, concatenate
 
 type Names = tuple[str, ...]
@@ -72,7 +73,7 @@ class Cells:
             scale = cells.root_weights
             if (noise := cells.rows.noise_phi) is not None:  # Any function of it tells rows apart.
                 scale = scale * (2 + np.sin(noise @ np.sqrt(2 + np.arange(noise.shape[1]))))
-            groups, target = scale * cells.rows.curve(w), scale * cells.rows.target
+            groups, target = scale * cells.rows.curve(w), scale * cells.rows.less_offset
             sums.append([groups @ groups, groups @ target, target @ target])
         squares, _, of_target = sums[0]
         allowed = 1e-10 * np.array([squares, np.sqrt(squares * of_target), of_target])
@@ -99,7 +100,7 @@ class Cells:
         if rows.series is not None:
             return self
         values = [group.values for group in rows.groups]
-        columns = np.column_stack([*values, rows.plain, rows.target, self.ones]).T
+        columns = np.column_stack([*values, rows.plain, rows.less_offset, self.ones]).T
         columns, size = columns * self.root_weights, sum(each.shape[1] for each in values)
         noise = np.zeros((len(rows), 0)) if rows.noise_phi is None else rows.noise_phi
         strata = _numbered(list(noise.T), len(rows))
@@ -147,7 +148,7 @@ def bare_rows(
 ) -> Rows:
     """Rows that are combinations of the user's, and so have no labels, inputs or row weights."""
     index, inputs = pd.RangeIndex(len(target)), np.empty((len(target), 0))
-    return Rows(plain, target, None, index, inputs, noise_phi, groups=groups)
+    return Rows(plain, Response(target), None, index, inputs, noise_phi, groups=groups)
 
 
 def _triangles(rows: Floats, strata: Integers) -> tuple[Floats, Integers]:

@@ -69,7 +69,7 @@ def _origin(rows: Rows) -> Floats:
 
     If a full block of Φ is centred already, zero serves as well and spares a copy of every block.
     """
-    values = np.column_stack([rows.plain, rows.target])
+    values = np.column_stack([rows.plain, rows.less_offset])
     if not len(values):
         return np.zeros(values.shape[1])
     origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
@@ -95,7 +95,7 @@ class _ShiftedRows:
         for start in self.span[::BLOCK_ROWS]:
             these = slice(start, min(start + BLOCK_ROWS, self.span.stop))
             self._note_range(rows.inputs[these])
-            columns, target = rows.plain[these], rows.target[these] - self.origin[-1]
+            columns, target = rows.plain[these], rows.less_offset[these] - self.origin[-1]
             if shifts.any() or rows.weights is not None:
                 folded, columns = _folded(columns), buffer[: len(columns)]
                 np.subtract(folded, shifts[: folded.shape[1]], out=columns.reshape(folded.shape))

@@ -76,7 +76,7 @@ class Summary:
         if self.cells is None or self.width == len(self.origin) - 1:
             return self
         rows, ones, roots = self.cells.rows, self.cells.ones, self.cells.root_weights
-        means = np.append((roots**2 * ones) @ rows.phi, (roots**2 * ones) @ rows.target)
+        means = np.append((roots**2 * ones) @ rows.phi, (roots**2 * ones) @ rows.less_offset)
         origin = means / (self.moments.total_weight or 1)
         # A constant column must be centred to exact zeros.
         constant = np.append(self.plain_columns, -1)[self.moments.sd == 0]
@@ -84,7 +84,9 @@ class Summary:
         factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
         for start in range(0, len(rows), BLOCK_ROWS):
             some = slice(start, start + BLOCK_ROWS)
-            centred = np.c_[as_dense(rows.phi[some]), rows.target[some]] - ones[some, None] * origin
+            centred = (
+                np.c_[as_dense(rows.phi[some]), rows.less_offset[some]] - ones[some, None] * origin
+            )
             centred[:, constant] = 0
             factor = absorb(factor, roots[some, None] * np.c_[ones[some], centred])
         return replace(self, origin=origin, factor=factor, cells=None)

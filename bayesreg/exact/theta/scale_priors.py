@@ -31,6 +31,9 @@ def in_logs(prior: scales.ScalePrior) -> LogScalePrior:
                 2 * shape,
                 (middle, middle - log(shape) / 2),
             )
+        case scales.GammaDensity(shape=shape, rate=rate):
+            unit = _shifted(lambda y: shape * y - _exp(y) - lgamma(shape), -log(rate), inf)
+            return unit._replace(lower_index=shape)
         case scales.Exponential(scale=scale):
             return _shifted(lambda y: y - _exp(y), log(scale), inf)
         case scales.HalfNormal(scale=scale):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from scipy import special
 from scipy.sparse import csr_array
 
 from bayesreg.checks.findings import in_words
@@ -126,9 +125,8 @@ def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
     rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
     rows = replace(rows, plain=matrix.toarray(), offset=None)
     new = observation_model(residuals.resolved, rows, residuals.draws)
-    shares = (rng.permutation(len(new.location))[:, None] + 0.5) / len(new.location)
-    errors = special.ndtri(shares) if new.df is None else special.stdtrit(new.df, shares)
-    return np.quantile(new.location + new.scale * errors, central(0.95), axis=0)
+    shares = (rng.permutation(len(new.eta))[:, None] + 0.5) / len(new.eta)
+    return np.quantile(new.quantile(shares), central(0.95), axis=0)
 
 
 def _draw_rows(ax: Axes, effect: Effect, line: Settings, colour: str, shift: float) -> None:
@@ -138,7 +136,7 @@ def _draw_rows(ax: Axes, effect: Effect, line: Settings, colour: str, shift: flo
         return
     w, rows = subject.residuals.coefficients, subject.rows.take(on)
     x = effect.folded(subject.inputs[effect.along][on])
-    y = effect.matrix(line, x) @ w + rows.target - rows.plain @ w[rows.plain_columns]
+    y = effect.matrix(line, x) @ w + rows.less_offset - rows.plain @ w[rows.plain_columns]
     places, alpha = _positions(effect, x, shift), 0.55
     if effect.levels is not None:
         places, alpha = panels.jittered(places, 0.2 / len(effect.lines)), 0.25
@@ -168,14 +166,14 @@ def _by_row(subject: Subject) -> Panel:
     fitted = subject.residuals.fitted[subject.shown]
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
-    rows = replace(subject.rows.take(order), series=None, offset=None)
+    rows = replace(subject.rows.take(order).without_offset(), series=None)
     x, ax = np.arange(1, len(order) + 1), new_axes(large=True)
     for band, alpha in zip(subject.result.predictive(rows), (0.3, 0.12), strict=True):
         low, high = band.quantiles(central(0.95))
         area = ax.fill_between(x, low, high, color=BLUE, alpha=alpha, linewidth=0, step="mid")
         area.set_rasterized(len(x) > panels.MOST_VECTOR_POINTS)
     ax.plot(x, fitted[order], color=BLUE)
-    panels.scatter(ax, x, rows.target)
+    panels.scatter(ax, x, rows.less_offset)
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("rows, in order" if constant else "rows, ranked by fitted value")
     ax.set_ylabel(panels.short(subject.response, 34))

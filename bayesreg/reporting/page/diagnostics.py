@@ -174,10 +174,10 @@ def predictive(subject: Subject) -> Gallery:
 def _replicates(
     subject: Subject, unknowns: Unknowns, stage: str, rng: np.random.Generator
 ) -> Panel:
-    observed, group = subject.rows.target, f"{stage}_predictive"
+    observed, group = subject.rows.less_offset, f"{stage}_predictive"
     with np.errstate(all="ignore"):
         simulated = observation_model(
-            subject.draws.resolved_priors, subject.rows, unknowns
+            subject.draws.resolved_priors, subject.rows.without_offset(), unknowns
         ).simulate(rng)
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.

@@ -109,7 +109,7 @@ def autocorrelation(subject: Subject) -> Gallery | None:
     modelled = found.resolved.noise.correlation is not None
     if not (modelled or any(each.kind == "order" and each.warns for each in subject.findings)):
         return None
-    raw = (found.rows.target - found.fitted) / found.noise.scale[0]
+    raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
     stages = {"The residuals": raw}
     reading = (
         "How alike the errors are of rows that lie 1, 2, … rows apart. For independent errors, "

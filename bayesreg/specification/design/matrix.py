@@ -11,6 +11,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design.structure import check_names
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Layout, Rows, check_weights
 
 
@@ -72,8 +73,9 @@ class MatrixDesign:
             weights = _vector(weights, "The weights", len(matrix))
             check_weights(weights, index)
         if target is None:
-            return Rows(matrix, np.zeros(len(matrix)), weights, index, matrix)
-        return Rows(matrix, _vector(target, "The response", len(matrix)), weights, index, matrix)
+            return Rows(matrix, Response(np.zeros(len(matrix))), weights, index, matrix)
+        response = Response(_vector(target, "The response", len(matrix)))
+        return Rows(matrix, response, weights, index, matrix)
 
     def joined(self, other: "MatrixDesign") -> "MatrixDesign":
         if self != other:

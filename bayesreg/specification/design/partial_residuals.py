@@ -31,7 +31,7 @@ def partial_residuals(
         for curve in layout.curves.get(call.label, ()):
             own_w[np.searchsorted(layout.plain, curve.columns), place] = w[curve.columns]
     pieces = (rows for rows, _ in design.encode(table, response=True))
-    partial = np.vstack([(x.target - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
+    partial = np.vstack([(x.less_offset - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
     weights = scope.columns.get(design.formula.weights or "", np.ones(len(partial)))
     found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
     for call, values in zip(calls, partial.T, strict=True):

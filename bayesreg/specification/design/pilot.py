@@ -38,7 +38,7 @@ def _products(design: Design, sample: Subsample) -> Floats:
     Centring stands for the intercept, which no partial residual's shape depends on.
     """
     pieces = (rows for rows, _ in design.encode(sample.table, response=True))
-    table = np.vstack([np.column_stack([rows.plain, rows.target]) for rows in pieces])
+    table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
     weights = sample.repeats
     if design.formula.weights:
         weights = weights * sample.table[design.formula.weights].to_numpy()

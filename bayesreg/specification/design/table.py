@@ -24,6 +24,7 @@ from bayesreg.specification.formula.expressions import (
 )
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Transform, days
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import (
     GroupRows,
     Layout,
@@ -226,7 +227,7 @@ class Design:
         ]
         return Rows(
             structure.plain_matrix(values, scope),
-            target - offset if response and offset is not None else target,
+            Response(target),
             weights,
             scope.index,
             inputs.reshape(len(self.numeric_inputs), count).T,

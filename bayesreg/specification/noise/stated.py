@@ -15,24 +15,6 @@ PROPORTION, RANGE, NUGGET = "noise[proportion]", "noise[range]", "noise[nugget]"
 
 
 @dataclass(frozen=True, repr=False)
-class StudentT(Described):
-    """Heavy-tailed noise, which outliers cannot drag: (t − wᵀφ)/σ ~ Student-t(df).
-
-    Without `df`, the degrees of freedom are learned under df ~ Gamma(shape 2, rate 0.1).
-    For `sample` only.
-
-    >>> StudentT(4)
-    StudentT(df=4)
-    """
-
-    df: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.df is not None:
-            object.__setattr__(self, "df", positive(self.df, "The df of StudentT"))
-
-
-@dataclass(frozen=True, repr=False)
 class Varying(Described):
     """Noise that depends on the inputs: log σ(x) = log σ + γᵀ(ψ(x) − ψ̄).
 

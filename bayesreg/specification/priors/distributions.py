@@ -25,6 +25,8 @@ def log_scale_density(prior: scales.ScalePrior, x: Floats) -> Floats:
     match prior:
         case scales.GammaPrecision(shape, rate):
             return np.asarray(log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x))
+        case scales.GammaDensity(shape, rate):
+            return log_gamma(x, shape, rate)
         case scales.HalfNormal(scale):
             return log_bell(x / scale) + math.log(2 / scale)
         case scales.FlooredHalfNormal(scale, floor):
@@ -50,6 +52,8 @@ def draw_scale(prior: scales.ScalePrior, size: tuple[int, ...], rng: np.random.G
             # Under a vague prior the precision underflows, and the scale is rightly infinite.
             with np.errstate(divide="ignore"):
                 return np.asarray(rng.gamma(shape, 1 / rate, size) ** -0.5)
+        case scales.GammaDensity(shape, rate):
+            return rng.gamma(shape, 1 / rate, size)
         case scales.HalfNormal(scale):
             return scale * np.abs(rng.standard_normal(size))
         case scales.FlooredHalfNormal(scale, floor):

@@ -8,9 +8,9 @@ from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
+from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.noise.model import NoiseModel
-from bayesreg.specification.noise.stated import StudentT
 from bayesreg.specification.priors.blocks import (
     FlatBlock,
     GaussianBlock,
@@ -40,7 +40,7 @@ def resolve(
     moments: Moments,
     prior: StatedPrior,
     noise: Callable[[Defaults], NoiseModel],
-    likelihood: StudentT | None = None,
+    likelihood: Likelihood,
 ) -> ResolvedModel:
     """Give every column its stated prior, or else the default one."""
     whole, stated = layout, prior

@@ -146,3 +146,18 @@ class FlooredHalfNormal(ScalePrior):
 
     scale: float
     floor: float
+
+
+@dataclass(frozen=True, repr=False)
+class GammaDensity(ScalePrior):
+    """p(x) ∝ x^(shape − 1) exp(−rate x): the default prior on Student-t's degrees of freedom."""
+
+    shape: float
+    rate: float
+
+    def __repr__(self) -> str:
+        return f"Gamma(shape={self.shape:g}, rate={self.rate:g})"
+
+
+DEFAULTS_ONLY = (FlooredHalfNormal, GammaDensity)
+"""The priors that users cannot state."""

@@ -1,0 +1,9 @@
+"""How a response is distributed given η = Φw + offset: one small class for each likelihood.
+
+These densities serve simulation, predictions and checks. Each engine writes its own.
+"""
+
+from bayesreg.specification.likelihoods.base import Likelihood, Observations
+from bayesreg.specification.likelihoods.noisy import Gaussian, StudentT
+
+__all__ = ["Gaussian", "Likelihood", "Observations", "StudentT"]

@@ -1,0 +1,123 @@
+"""What every likelihood can say, and the distribution that one gives to some rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.likelihoods.links import IDENTITY, Link
+from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, Unknowns
+from bayesreg.specification.priors.scales import Described, ScalePrior
+
+
+@dataclass(frozen=True, repr=False)
+class Likelihood(Described, ABC):
+    """p(t | η, θ) for one row. The methods broadcast t against the arrays of `given`."""
+
+    # Whether t is η plus a noise, whose scale is the model's σᵢ. Otherwise σ is 1, and unused.
+    has_noise: ClassVar[bool] = False
+
+    @property
+    def link_function(self) -> Link:
+        return IDENTITY
+
+    @property
+    def parameters(self) -> dict[str, float | ScalePrior]:
+        """Its own positive parameters by name, each as a known value or as a prior."""
+        return {}
+
+    @cached_property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        """Its part of θ: the parameters that have priors."""
+        return tuple(
+            Scale(name, prior)
+            for name, prior in self.parameters.items()
+            if isinstance(prior, ScalePrior)
+        )
+
+    def described(self) -> str:
+        """The call that makes it, and the default prior of each parameter that it leaves out."""
+        parameters = self.parameters.items()
+        defaults = (f"{name} ~ {x!r}" for name, x in parameters if getattr(self, name) is None)
+        return ", ".join([repr(self), *defaults])
+
+    def parameters_in(self, unknowns: Unknowns) -> dict[str, Floats]:
+        """Each parameter in some draws, (..., 1), whether it is known or not."""
+        return {
+            name: unknowns[name][..., None]
+            if isinstance(stated, ScalePrior)
+            else np.array([stated])
+            for name, stated in self.parameters.items()
+        }
+
+    def mean(self, given: "Observations") -> Floats:
+        return self.link_function.inverse(given.eta)
+
+    @abstractmethod
+    def variance(self, given: "Observations") -> Floats: ...
+
+    @abstractmethod
+    def log_density(self, t: Floats, given: "Observations") -> Floats: ...
+
+    @abstractmethod
+    def cdf(self, t: Floats, given: "Observations") -> Floats: ...
+
+    @abstractmethod
+    def quantile(self, level: Floats | float, given: "Observations") -> Floats: ...
+
+    @abstractmethod
+    def draw(self, given: "Observations", rng: np.random.Generator) -> Floats: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The distribution of the response at N rows, in each of some draws of shape (...).
+
+    Only `simulate` knows of correlation. The rest describes each row alone, so under correlation
+    the log-likelihoods do not add up.
+    """
+
+    likelihood: Likelihood
+    eta: Floats  # (..., N), the offset included.
+    scale: Floats  # (..., N): σᵢ.
+    parameters: Mapping[str, Floats] = field(default_factory=dict)  # Each (..., 1).
+    draw_correlated: Callable[[np.random.Generator], Floats] | None = None  # The noise, (..., N).
+
+    def take(self, chosen: Any) -> "Observations":
+        """Some of the rows, each alone."""
+        eta, scale = self.eta[..., chosen], self.scale[..., chosen]
+        return replace(self, eta=eta, scale=scale, draw_correlated=None)
+
+    @property
+    def mean(self) -> Floats:
+        return self.likelihood.mean(self)
+
+    @property
+    def variance(self) -> Floats:
+        return self.likelihood.variance(self)
+
+    def log_likelihood(self, t: Floats) -> Floats:
+        """log p(tᵢ), (..., N)."""
+        return self.likelihood.log_density(t, self)
+
+    def cdf(self, t: Floats) -> Floats:
+        """P(a new tᵢ ≤ tᵢ), (..., N)."""
+        return self.likelihood.cdf(t, self)
+
+    def quantile(self, level: Floats | float) -> Floats:
+        """The least t whose cdf reaches the level, (..., N)."""
+        return self.likelihood.quantile(level, self)
+
+    def standardised(self, t: Floats) -> Floats:
+        """(t − η)/σᵢ, for a likelihood that has a noise."""
+        return (t - self.eta) / self.scale
+
+    def simulate(self, rng: np.random.Generator) -> Floats:
+        """One new response for each draw, (..., N)."""
+        if self.draw_correlated:
+            return self.eta + self.scale * self.draw_correlated(rng)
+        return self.likelihood.draw(self, rng)

@@ -1,0 +1,27 @@
+"""What was observed in each row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from bayesreg.common.arrays import Flags, Floats, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The left side of the formula at N rows. Every field is (N,)."""
+
+    values: Floats  # Zeros in rows to predict.
+
+    def take(self, chosen: slice | Flags | Integers) -> "Response":
+        return _by_field([self], lambda arrays: arrays[0][chosen])
+
+    @staticmethod
+    def joined(parts: Sequence["Response"]) -> "Response":
+        return _by_field(parts, np.concatenate)
+
+
+def _by_field(parts: Sequence[Response], combine: Callable[[list[Floats]], Floats]) -> Response:
+    names = [field.name for field in fields(Response) if getattr(parts[0], field.name) is not None]
+    return Response(**{name: combine([getattr(part, name) for part in parts]) for name in names})
