@@ -2,7 +2,9 @@
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -17,6 +19,10 @@ class ImproperPosterior(BayesregError):
 
 class NoRows(BayesregError):
     """The refusal to take default priors from no rows."""
+
+
+class UnsettledIntegral(BayesregError):
+    """The refusal of an exact fit whose numerical error is past its tolerance."""
 
 
 class BayesregWarning(UserWarning):
@@ -71,10 +77,41 @@ class RespelledLevelWarning(BayesregWarning):
     """A new level differs from a known one only in how it is spelled."""
 
 
+# Unlike the filters of `warnings`, these belong to one thread, and miss no repeated warning.
+_record: ContextVar[list[str] | None] = ContextVar("record", default=None)
+_silent: ContextVar[bool] = ContextVar("silent", default=False)
+
+
 def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
+    if _silent.get():
+        return
+    if (record := _record.get()) is not None and message not in record:
+        record.append(message)
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property
     warnings.warn(message, kind, skip_file_prefixes=ours)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """The message of each warning given within. An inner block shares the outer one's list."""
+    outer = _record.get()
+    record = [] if outer is None else outer
+    token = _record.set(record)
+    try:
+        yield record
+    finally:
+        _record.reset(token)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For work that the user did not ask for, such as the trial of another model."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -52,7 +52,9 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
     state = {field.name: getattr(contents, field.name) for field in fields(contents)}
     if isinstance(contents, SavedFit):
-        return Fit(model, design, known_priors=state.pop("resolved_priors"), **state)
+        return Fit(
+            model, design, known_priors=state.pop("resolved_priors"), tolerance=None, **state
+        )
     return Draws(model, design, **state)
 
 

@@ -9,6 +9,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
+from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
@@ -58,18 +59,22 @@ class Model(Description, Public):
         *,
         weights: Any = None,
         forget: float | None = None,
+        tolerance: float = TOLERANCE,
     ) -> Fit:
         """The exact posterior.
 
         `data` is a table, a path, a glob or an iterator of tables; with none, the result is the
         prior. A model without a formula takes Φ (N, M), `target` (N,) and `weights` (N,).
-        For `forget`, see `Fit.update`.
+        For `forget`, see `Fit.update`. A fit whose `integration_error` exceeds `tolerance`, in
+        posterior sds, is refused.
         """
         if obstacle := self.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
+        tolerance = checked_tolerance(tolerance)
         dataset = training_data(self.parsed_formula, data, target, weights)
         summary = summarise_dataset(dataset, forget)
-        fit = Fit.of(self, dataset.design, summary, None if forget == 1 else forget)
+        forget = None if forget == 1 else forget
+        fit = Fit.of(self, dataset.design, summary, forget, tolerance=tolerance)
         fit.solve()
         warn_of_doubts(fit)
         warn_of_small_smooths(fit, dataset)

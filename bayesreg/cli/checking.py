@@ -7,6 +7,7 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.pictures import Picture, check_picture, save_picture
 from bayesreg.cli.terminal import Code, say, say_json
+from bayesreg.results.accuracy import TOLERANCE
 
 _CODES = {"agree": Code.DONE, "disagree": Code.DISAGREE, "inconclusive": Code.INCONCLUSIVE}
 
@@ -17,6 +18,7 @@ def verify(
     *,
     as_json: o.AsJson = False,
     weights: o.Weights = None,
+    tolerance: o.Tolerance = TOLERANCE,
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> Code:
@@ -26,7 +28,7 @@ def verify(
         raise br.BayesregError(
             f"{obstacle} has no exact posterior to verify against. Use sample or report."
         )
-    fit = stated.fit(source)
+    fit = stated.fit(source, tolerance=tolerance)
     draws = stated.sample(source, **sampling.given)
     verdict = br.verify(fit, draws)
     if as_json:
@@ -43,12 +45,13 @@ def report(
     out: Annotated[str, o.flag("FILE", "The .html page to write.")],
     as_json: o.AsJson = False,
     weights: o.Weights = None,
+    tolerance: o.Tolerance = TOLERANCE,
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> Code:
     """Write a web page of findings, checks and the verdict."""
     stated, source = inputs.open_problem(model, data, weights, reading, out)
-    written = br.report(stated, source, out, **sampling.given)
+    written = br.report(stated, source, out, tolerance=tolerance, **sampling.given)
     if as_json:
         say_json(written.to_dict())
     else:

@@ -40,6 +40,9 @@ LeaveOut = Annotated[str | None, flag("COLUMN", "Leave out whole levels of this,
 Forget = Annotated[
     float | None, flag("FACTOR", "Multiply the earlier rows' weight by this at each new row.")
 ]
+Tolerance = Annotated[
+    float, flag("SDS", "Refuse an exact fit whose numerical error, in posterior sds, is larger.")
+]
 Scheduler = Annotated[str | None, flag("ADDRESS", "Read the files on this Dask cluster.")]
 Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
 

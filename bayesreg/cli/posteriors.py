@@ -14,6 +14,7 @@ from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
 from bayesreg.errors import RespelledLevelWarning
+from bayesreg.results.accuracy import TOLERANCE
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.result import Result
 from bayesreg.tables.cluster import on_cluster
@@ -33,13 +34,14 @@ def fit(
     as_json: o.AsJson = False,
     weights: o.Weights = None,
     forget: o.Forget = None,
+    tolerance: o.Tolerance = TOLERANCE,
     scheduler: o.Scheduler = None,
     reading: o.Reading,
 ) -> None:
     """Fit a model exactly, without sampling."""
     stated, source = inputs.open_problem(model, data, weights, reading, save)
     with _summarised_by(scheduler, source) as rows:
-        result = stated.fit(rows, forget=forget)
+        result = stated.fit(rows, forget=forget, tolerance=tolerance)
     _present_fit(result, prob, as_json, save)
 
 
@@ -79,6 +81,7 @@ def update(
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
     forget: o.Forget = None,
+    tolerance: o.Tolerance = TOLERANCE,
     scheduler: o.Scheduler = None,
     reading: o.Reading,
 ) -> None:
@@ -90,7 +93,7 @@ def update(
         earlier = inputs.exact(inputs.load_for_tables(saved), saved)
         warnings.simplefilter("ignore", RespelledLevelWarning)  # It is an error here, below.
         with _summarised_by(scheduler, source) as rows:
-            result = earlier.update(rows, forget=forget)
+            result = earlier.update(rows, forget=forget, tolerance=tolerance)
         if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
             raise br.BayesregError(
                 f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
@@ -107,6 +110,7 @@ def merge(
     save: o.Save = None,
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
+    tolerance: o.Tolerance = TOLERANCE,
 ) -> None:
     """Join saved fits of one model to separate rows, or show one."""
     for first, second in combinations(saved, 2):
@@ -114,7 +118,7 @@ def merge(
             raise br.BayesregError(f"{second} is given twice, so its rows would count twice.")
     inputs.check_result(save, None, *saved)
     fits = [inputs.exact(br.load(path), path) for path in saved]
-    result = br.merge(*fits) if len(fits) > 1 else fits[0]
+    result = br.merge(*fits, tolerance=tolerance) if len(fits) > 1 else fits[0]
     warn_of_doubts(result)
     _present_fit(result, prob, as_json, save)
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from bayesreg.errors import BayesregError, MixingWarning
+from bayesreg.errors import BayesregError, MixingWarning, recording_warnings
 
 # Control characters, and those that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -28,6 +28,7 @@ _AS_FLAGS = {
     "leave_out=": "--leave-out COLUMN",
     "groups=False": "--no-groups",
     "forget=": "--forget FACTOR",
+    "tolerance=": "--tolerance SDS",
 }
 
 
@@ -72,8 +73,12 @@ def with_flags(message: object) -> str:
 
 
 def say_json(record: Mapping[str, Any]) -> None:
-    """Print one object of strict JSON, in which null stands for NaN and the infinities."""
-    say(json.dumps(_plain(record), indent=2, allow_nan=False))
+    """Print one object of strict JSON, in which null stands for NaN and the infinities.
+
+    Its `warnings` are all that the command has given.
+    """
+    with recording_warnings() as given:
+        say(json.dumps(_plain({**record, "warnings": given}), indent=2, allow_nan=False))
 
 
 def _plain(value: Any) -> Any:
@@ -96,7 +101,7 @@ def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), recording_warnings():
                 warnings.showwarning = _each_once()
                 warnings.simplefilter("ignore", MixingWarning)  # Commands diagnose the chains.
                 code = command(**arguments) or Code.DONE

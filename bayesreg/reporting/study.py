@@ -11,9 +11,10 @@ from bayesreg.checks.checking import advise
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.residuals import Residuals
 from bayesreg.common.atomic import replacing
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, recording_warnings
 from bayesreg.model import Model
 from bayesreg.reporting.subject import Subject
+from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 from bayesreg.verification.cross_check import verify
@@ -30,6 +31,7 @@ class Report:
         message: What the status means.
         verdict: The cross-check, if there was one.
         findings: The model checks, as `check` gives them. They never change the status.
+        warnings: What reading the data, fitting and sampling warned of.
         path: The HTML file.
     """
 
@@ -37,6 +39,7 @@ class Report:
     message: str
     verdict: Verdict | None
     findings: tuple[Finding, ...]
+    warnings: tuple[str, ...]
     path: Path
     _health: Health
 
@@ -55,11 +58,14 @@ class Report:
             "health": self._health.to_dict(),
             "verdict": self.verdict and self.verdict.to_dict(),
             "findings": [finding.to_dict() for finding in self.findings],
+            "warnings": list(self.warnings),
         }
 
     def __repr__(self) -> str:
         warned = ", ".join(finding.kind for finding in self.findings if finding.warns)
         checks = f"Model checks warn of: {warned}." if warned else "No model check warns."
+        if self.warnings:
+            checks += f" Warnings of the fit: {len(self.warnings)}."
         return f"{fill(f'{self.status.upper()}. {self.message}', 96)}\n{checks} See {self.path}"
 
 
@@ -70,6 +76,7 @@ def report(
     *,
     target: Any = None,
     weights: Any = None,
+    tolerance: float = TOLERANCE,
     seed: int | None = 1,
     draws: int | None = None,
     tune: int | None = None,
@@ -79,7 +86,8 @@ def report(
 ) -> Report:
     """Write one offline HTML page: what was learned, and whether it can be relied on.
 
-    For a model without a formula, `data` is Φ and `target` is t. The other options are those of
+    For a model without a formula, `data` is Φ and `target` is t. `tolerance` is that of
+    `Model.fit`: past it, the report rests on the sampler alone. The other options are those of
     `Model.sample`. If anything fails, an earlier file at `path` stays as it was.
 
     >>> import bayesreg as br, tempfile
@@ -98,14 +106,18 @@ def report(
         )
     if _is_among(path, data):
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
-    options = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
+    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
+    options |= {"seed": seed, "progress": progress}
+    tolerance = checked_tolerance(tolerance)
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
-        subject = _study(model, data, target, weights, seed=seed, progress=progress, **options)
+        with recording_warnings() as given:
+            subject = _study(model, data, target, weights, tolerance, **options)
+        warnings = tuple(given)
         from bayesreg.reporting.page.render import render
 
-        temporary.write_text(render(subject), encoding="utf-8")
+        temporary.write_text(render(subject, warnings), encoding="utf-8")
     status = subject.verdict.status if subject.verdict else "unchecked"
-    found = subject.message, subject.verdict, subject.findings
+    found = subject.message, subject.verdict, subject.findings, warnings
     return Report(status, *found, Path(path).expanduser(), subject.health)
 
 
@@ -119,7 +131,9 @@ def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
     return False
 
 
-def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -> Subject:
+def _study(
+    model: Model, data: Any, target: Any, weights: Any, tolerance: float, **options: Any
+) -> Subject:
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")
     source = open_source(data) if model.formula else None  # A stream can be opened only once.
@@ -130,8 +144,8 @@ def _study(model: Model, data: Any, target: Any, weights: Any, **options: Any) -
         why_not = f"{obstacle} has no exact posterior."
     else:
         try:
-            fit = model.fit(given, target, weights=weights)
-        except BayesregError as refusal:  # The sampler took these rows, so the model is too big.
+            fit = model.fit(given, target, weights=weights, tolerance=tolerance)
+        except BayesregError as refusal:  # The sampler took these rows, so it goes on alone.
             why_not = f"fit refuses this model: “{refusal}”"
     if fit:
         verdict = verify(fit, draws)

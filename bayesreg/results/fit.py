@@ -19,7 +19,7 @@ from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.questions.marginals import Marginals
-from bayesreg.results.accuracy import method_lines, warned_if_rough
+from bayesreg.results.accuracy import TOLERANCE, checked_tolerance, method_lines, within_tolerance
 from bayesreg.results.batches import Batches, as_batch, joined
 from bayesreg.results.empirical import of_draws
 from bayesreg.results.explained import explained_shares
@@ -64,6 +64,7 @@ class Fit(Result):
     known_priors: ResolvedModel | None  # An update leaves them to be resolved when they are needed.
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
     batches: Batches = ()  # Empty until the first update or merge.
+    tolerance: float | None = TOLERANCE  # None for a saved fit, which always opens.
 
     @classmethod
     def of(
@@ -73,10 +74,12 @@ class Fit(Result):
         summary: Summary,
         forget: float | None = None,
         batches: Batches = (),
+        tolerance: float = TOLERANCE,
     ) -> "Fit":
         """A fit under the priors that the summarised rows settle. It is not yet solved."""
         resolved = description.resolve_priors(design, summary.moments, summary.noise_inputs)
-        return cls(description, design, summary, resolved, forget and float(forget), batches)
+        forget = forget and float(forget)
+        return cls(description, design, summary, resolved, forget, batches, tolerance)
 
     @cached_property
     def resolved_priors(self) -> ResolvedModel:  # type: ignore[override]
@@ -86,7 +89,7 @@ class Fit(Result):
 
     @cached_property
     def posterior(self) -> Posterior:
-        posterior = warned_if_rough(solve(self.row_summary, self.resolved_priors))
+        posterior = within_tolerance(solve(self.row_summary, self.resolved_priors), self.tolerance)
         if self.batches:  # Added rows may be the first to show it.
             warn_of_overruling(posterior, self.design.layout)
         return posterior
@@ -152,14 +155,22 @@ class Fit(Result):
         return pd.Series([*alphas, beta, effective], index)
 
     def update(
-        self, data: Any, target: Any = None, *, weights: Any = None, forget: float | None = None
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        forget: float | None = None,
+        tolerance: float | None = None,
     ) -> "Fit":
         """The posterior after one more row or batch; the earlier rows are not needed.
 
         The basis and the baselines stay, new levels gain columns, and default priors are resolved
         afresh. With `forget=γ`, each row multiplies the log-likelihood of those before it by γ;
-        later updates keep that γ until they are given another.
+        later updates keep that γ until they are given another. They keep `tolerance` too, which
+        is that of `Model.fit`. An update is solved, and so may be refused, when first asked.
         """
+        tolerance = _tolerance(tolerance, self)
         dataset = known_data(self.design, data, target, weights, grow=True)
         forget = self.forget if forget is None else forget
         design, batch = dataset.design, summarise_dataset(dataset, forget)
@@ -171,8 +182,9 @@ class Fit(Result):
         batches = joined(self.known_batches, as_batch(batch, design.layout.names))
         summary = earlier.merged(batch)
         if self.description.correlation:  # Resolving the priors refuses repeated times.
-            return Fit.of(self.description, design, summary, forget, batches)
-        return Fit(self.description, design, summary, None, forget and float(forget), batches)
+            return Fit.of(self.description, design, summary, forget, batches, tolerance)
+        forget = forget and float(forget)
+        return Fit(self.description, design, summary, None, forget, batches, tolerance)
 
     @property
     def known_batches(self) -> Batches:
@@ -370,10 +382,18 @@ class Fit(Result):
         return np.concatenate(shares)
 
 
-def merge(*fits: Fit) -> Fit:
+def _tolerance(stated: float | None, *fits: Fit) -> float:
+    """The stated one, or else the largest that the fits were made with."""
+    if stated is None:
+        return max(fit.tolerance or TOLERANCE for fit in fits)
+    return checked_tolerance(stated)
+
+
+def merge(*fits: Fit, tolerance: float | None = None) -> Fit:
     """The posterior from all the rows of several fits of one model, which must not overlap.
 
     The fits must share their basis placement and baseline levels; `span=` and `levels=` fix those.
+    `tolerance` is that of `Model.fit`, and by default the largest of the fits' own.
 
     >>> import bayesreg as br
     >>> model = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=1))
@@ -382,7 +402,7 @@ def merge(*fits: Fit) -> Fit:
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise BayesregError("merge takes one or more exact fits: merge(a, b), or merge(*fits).")
-    first = fits[0]
+    first, tolerance = fits[0], _tolerance(tolerance, *fits)
     for fit in fits:
         fit.refuse_forgetful("way to merge")
         if difference := first.description.difference_from(fit.description):
@@ -393,4 +413,4 @@ def merge(*fits: Fit) -> Fit:
     design = reduce(lambda a, b: a.joined(b), (fit.design for fit in fits))  # type: ignore[arg-type]
     summary = reduce(Summary.merged, (fit.summary_under(design) for fit in fits))
     batches = reduce(joined, (fit.known_batches for fit in fits))
-    return Fit.of(first.description, design, summary, batches=batches)
+    return Fit.of(first.description, design, summary, batches=batches, tolerance=tolerance)

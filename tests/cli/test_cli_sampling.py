@@ -25,7 +25,7 @@ def test_saved_draws_are_the_printed_ones_and_verify_as_the_command_does(line, t
     verified = run("verify", line, "--seed", 1, "--json")
     assert (verified.code, verified.json["status"]) == (0, "agree")
     expected = br.verify(fit, draws).to_dict()
-    assert verified.json.keys() == {*expected, "seed"}
+    assert verified.json.keys() == {*expected, "seed", "warnings"}
     assert_frame_equal(pd.DataFrame(verified.json["table"]), pd.DataFrame(expected["table"]))
 
 

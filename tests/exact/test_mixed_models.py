@@ -13,7 +13,7 @@ from published import published_cases
 from scipy import special
 
 import bayesreg as br
-from bayesreg.errors import IntegrationWarning, PriorWarning, UninformedTermWarning
+from bayesreg.errors import PriorWarning, UninformedTermWarning
 from bayesreg.exact.integration import Integrand
 from bayesreg.exact.posterior import solve
 from bayesreg.exact.summary.summary import summarise
@@ -81,15 +81,6 @@ def test_the_mode_far_from_the_prior_is_found():
 def test_a_family_of_conflicts_between_prior_and_rows():
     fits = [assert_to_four_digits(known.conflict(seed)) for seed in range(16)]
     assert sum(len(fit.posterior.modes) == 2 for fit in fits) >= 2
-
-
-def test_an_integral_that_does_not_settle_warns_after_fit_and_update(monkeypatch):
-    monkeypatch.setattr(Integrand, "affordable", lambda *_, **__: 64)
-    with pytest.warns(IntegrationWarning, match="4 hyperparameters did not settle"):
-        fit = br.Model("y ~ x + (x | g)").fit(growth())
-    assert fit.integration_error > 0.02 and "did not settle" in " ".join(repr(fit).split())
-    with pytest.warns(IntegrationWarning):
-        fit.update(growth(seed=1)).summary()
 
 
 @pytest.mark.parametrize("budget", [30, 100, 200, 400])

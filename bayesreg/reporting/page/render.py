@@ -43,7 +43,7 @@ class Answer(NamedTuple):
     detail: str = ""
 
 
-def render(subject: Subject) -> str:
+def render(subject: Subject, warnings: tuple[str, ...]) -> str:
     effects, left_out = effects_of(subject)
     with styled():
         galleries = {
@@ -75,6 +75,7 @@ def render(subject: Subject) -> str:
         trust=_trust(subject),
         fits=_fits(subject),
         findings=subject.findings,
+        warnings=warnings,
         checks=CHECKS,
         scope=_scope(subject),
         priors=list(subject.result.priors.items()),
