@@ -12,8 +12,9 @@ from bayesreg.errors import BayesregError, NoRows
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import bases, standard
-from bayesreg.specification.formula.expressions import Expression, term_label
+from bayesreg.specification.formula.expressions import Expression, Smoothed, Transformed, term_label
 from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.noise.date_codes import date_code, is_uneven
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     DecayCorrelation,
@@ -73,6 +74,7 @@ def resolve_noise(
     if correlation is None:
         return model
     assert inputs.series is not None and inputs.index is not None
+    _refuse_coded_distances(correlation, design, inputs.series)
     if isinstance(correlation, ARMA):
         return replace(model, correlation=_arma(correlation, design, inputs.series, inputs.index))
     decay = _decay(correlation, inputs.series, inputs.index, defaults)
@@ -144,6 +146,24 @@ def _proportional(
     size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
     prior = HalfNormal(BREADTH * defaults.response_spread * defaults.root_weight / size)
     return ProportionalNoise(Scale(PROPORTION, prior, default=True))
+
+
+def _refuse_coded_distances(correlation: ARMA | Decay, design: Design, series: Series) -> None:
+    """ARMA counts the steps between dates like 202312 and 202401. All else would subtract them."""
+    if len(correlation.columns) != 1 or design.kinds.get(correlation.columns[0]) == "dates":
+        return
+    (time,), values = correlation.columns, series.places[:, 0]
+    users = [repr(correlation)] if isinstance(correlation, Decay) else []
+    for label, factor in design.formula.factors.items():
+        read = factor.arguments if isinstance(factor, Smoothed | Transformed) else (factor,)
+        if label not in design.codings and any(each.label == time for each in read):
+            users.append(f"the term {label}")
+    if users and (code := date_code(values)) and is_uneven(values, code):
+        raise BayesregError(
+            f"{time!r} holds dates written as {code}, which {users[0]} would take for plain "
+            "numbers, with a long leap wherever their last digits start again. Write them as "
+            "dates, like 2024-01-31, or as the count of steps since the first."
+        )
 
 
 def _arma(arma: ARMA, design: Design, series: Series, index: pd.Index) -> ArmaCorrelation:

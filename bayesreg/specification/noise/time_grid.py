@@ -1,12 +1,13 @@
 """The regular grid on which the times of an ARMA process lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
+from bayesreg.specification.noise.date_codes import CODES, date_code
 from bayesreg.specification.rows import locate_several
 from bayesreg.specification.series import Series
 
@@ -22,6 +23,7 @@ class TimeGrid:
 
     step: float = 1.0
     unit: str = ""  # "day" or "month" for dates.
+    code: str = ""  # Such as "YYYYMM", for dates that are written as numbers.
 
     def __str__(self) -> str:
         plural = "s" if self.unit and self.step != 1 else ""
@@ -29,7 +31,7 @@ class TimeGrid:
 
     def positions(self, series: Series) -> Floats:
         """How many steps each row lies after the first of its series, before rounding."""
-        return series.since_first(_in_unit(series, self.unit)) / self.step
+        return series.since_first(_in_unit(_decoded(series, self.code), self.unit)) / self.step
 
     def steps(self, series: Series) -> Integers:
         return np.rint(self.positions(series)).astype(int)
@@ -48,6 +50,8 @@ class TimeGrid:
     def of(cls, series: Series, dates: bool) -> "TimeGrid":
         """The grid that the times lie on, or come nearest to lying on."""
         times = series.places[:, 0]
+        if not dates and (code := date_code(times)):
+            return replace(cls.of(_decoded(series, code), dates=True), code=code)
         gaps = _positive_gaps(series, times)
         if not gaps.size:
             return cls(1.0, "day" if dates else "")
@@ -67,12 +71,24 @@ class TimeGrid:
     def check(self, series: Series, index: pd.Index, column: str) -> None:
         """Refuse if any of the last rows, which `index` locates, lies off the grid."""
         settled = series.count - len(index)
+        if (bad := np.flatnonzero(np.isnan(_decoded(series, self.code).places[settled:, 0]))).size:
+            raise BayesregError(
+                f"{column!r} holds dates written as {self.code}, but the value at "
+                f"{locate_several(index, bad)} is no such date. Write it as the others are."
+            )
         if (off := np.flatnonzero(self.misfit(series, settled)[settled:] > _TOLERANCE)).size:
             raise BayesregError(
                 f"ARMA needs regularly spaced times. {column!r} goes in steps of {self}, but is "
                 f"off that grid at {locate_several(index, off)}. Correct or round those times, "
                 f"or use correlation=Decay({column!r}), with the same by=, which takes any times."
             )
+
+
+def _decoded(series: Series, code: str) -> Series:
+    """With any coded dates as days."""
+    return (
+        replace(series, places=CODES[code].days(series.places[:, 0])[:, None]) if code else series
+    )
 
 
 def _in_unit(series: Series, unit: str) -> Floats:
