@@ -1,0 +1,85 @@
+# R's side of the sweep: a line of JSON in for each model, and a line of JSON out.
+suppressMessages({
+  library(lme4)
+  library(mgcv)
+  library(emmeans)
+  library(jsonlite)
+})
+emm_options(lmer.df = "asymptotic")
+SECONDS <- 20
+
+estimates <- function(mean, se) list(mean = I(unname(mean)), se = I(unname(se)))
+failure <- function(e) list(error = conditionMessage(e))
+
+coefficients_of <- function(fit) {
+  mean <- if (inherits(fit, "merMod")) fixef(fit, add.dropped = TRUE) else coef(fit)
+  if (inherits(fit, "gam")) {
+    if (fit$rank < length(mean)) return(NULL)
+    # mgcv centres its smooths, so its intercept is not ours.
+    mean <- mean[seq_len(fit$nsdf)][-1]
+  }
+  # When a column is dropped, the others' coefficients depend on which one it was.
+  if (anyNA(mean) || !length(mean)) return(NULL)
+  se <- sqrt(diag(as.matrix(vcov(fit))))[names(mean)]
+  c(estimates(mean, se), list(names = I(names(mean))))
+}
+
+scales_of <- function(fit) {
+  scales <- list(sigma = if (inherits(fit, "gam")) sqrt(fit$sig2) else sigma(fit))
+  if (!inherits(fit, "merMod") || isSingular(fit)) return(scales)
+  parts <- subset(as.data.frame(VarCorr(fit)), grp != "Residual")
+  first <- sub("(Intercept)", "Intercept", parts$var1, fixed = TRUE)
+  what <- ifelse(is.na(parts$var2), paste0("sd(", first), paste0("cor(", first, ", ", parts$var2))
+  c(scales, setNames(as.list(parts$sdcor), paste0(what, " | ", sub("\\.\\d+$", "", parts$grp), ")")))
+}
+
+ask <- function(question, fit, rows, offset) {
+  at <- lapply(question$at, unlist)
+  grid <- if (question$method == "slopes") {
+    specs <- if (is.null(question$by)) ~1 else question$by
+    emtrends(fit, specs, var = question$input, delta.var = 1e-6, data = rows)
+  } else {
+    emmeans(fit, question$input, by = question$by, at = at, offset = offset, data = rows)
+  }
+  if (question$method == "differences") grid <- contrast(grid, "revpairwise")
+  table <- summary(grid, infer = FALSE)
+  estimates(table[[attr(table, "estName")]], table$SE)
+}
+
+answer <- function(job) {
+  rows <- as.data.frame(lapply(job$rows, function(x) as.numeric(unlist(x))))
+  for (name in job$factors) {
+    rows[[name]] <- factor(rows[[name]], labels = sprintf("[%d]", sort(unique(rows[[name]]))))
+  }
+  seconds <- system.time(fit <- eval(str2lang(job$call)), gcFirst = FALSE)[["user.self"]]
+  # emmeans would hold offset(log(z)) at the mean of log z. Our rule holds z at its mean.
+  offset <- if (!is.null(job$offset)) eval(str2lang(job$offset), lapply(Filter(is.numeric, rows), mean))
+  list(
+    seconds = seconds,
+    singular = inherits(fit, "merMod") && isSingular(fit),
+    coefficients = coefficients_of(fit),
+    scales = scales_of(fit),
+    fitted = I(unname(fitted(fit)[unlist(job$predicted_rows) + 1])),
+    questions = lapply(job$questions, function(question) {
+      tryCatch(ask(question, fit, rows, offset), error = failure)
+    })
+  )
+}
+
+input <- file("stdin", "r")
+while (length(line <- readLines(input, 1))) {
+  warned <- character()
+  setTimeLimit(cpu = SECONDS, transient = TRUE)
+  result <- withCallingHandlers(
+    tryCatch(answer(parse_json(line)), error = failure),
+    warning = function(w) {
+      warned <<- union(warned, conditionMessage(w))
+      invokeRestart("muffleWarning")
+    },
+    message = function(m) invokeRestart("muffleMessage")
+  )
+  setTimeLimit()
+  result$warnings <- I(warned)
+  cat(toJSON(result, digits = I(17), auto_unbox = TRUE, na = "null", null = "null"), "\n")
+  flush(stdout())
+}

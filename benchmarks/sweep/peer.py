@@ -1,0 +1,75 @@
+"""R's answers to the cases. One process serves a whole run, and each answer is kept on disk."""
+
+import hashlib
+import json
+import re
+import subprocess
+from pathlib import Path
+
+SCRIPT = Path(__file__).with_name("peer.R")
+CACHE = Path.home() / ".cache" / "bayesreg" / "sweep"
+
+
+def r_call(case):
+    formula = f"{case.response.formula} ~ {case.terms}".format(**case.columns).replace("**", "^")
+    options, family = ["data = rows"], case.response.family
+    if case.kind == "additive":
+        function = "gam"
+        formula = re.sub(r"smooth\((.*?)\)", r"s(\1, k = 20)", formula)
+        formula = re.sub(r"\(1 \| (\w+)\)", r"s(\1, bs = 're')", formula)
+        options.append("method = 'REML'")
+    elif case.kind == "mixed":
+        function = "glmer" if family else "lmer"
+    else:
+        function = "glm" if family else "lm"
+    if family:
+        options.append(f"family = {family}")
+    if case.weights:
+        options.append(f"weights = {case.weights}")
+    return f"{function}({formula}, {', '.join(options)})"
+
+
+def job_of(case):
+    """What R is told. A label becomes its level's place, so that both sides order them alike."""
+    rows = case.rows.copy()
+    for name, levels in case.levels.items():
+        rows[name] = rows[name].map({level: place for place, level in enumerate(levels)})
+    offset = re.search(r"offset\((.*)\)$", case.formula)
+    return {
+        "offset": offset and offset[1],
+        "call": r_call(case),
+        "rows": rows.astype(float).to_dict("list"),
+        "factors": list(case.levels),
+        "predicted_rows": case.predicted_rows,
+        "questions": [{"method": m, "input": x, **options} for m, x, options in case.questions],
+    }
+
+
+class Peer:
+    """R starts when the first answer is missing, and ends when its input is closed."""
+
+    def __init__(self, seed, *, cached=True):
+        self.folder, self.cached, self.process = CACHE / f"seed-{seed}", cached, None
+
+    def answer(self, case):
+        job = json.dumps(job_of(case))
+        digest = hashlib.sha256(SCRIPT.read_bytes() + job.encode()).hexdigest()[:16]
+        path = self.folder / f"{case.number}-{digest}.json"
+        if not (self.cached and path.exists()):
+            answer = self.ask(job)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path.write_text(answer)
+        return json.loads(path.read_text())
+
+    def ask(self, job):
+        self.process = self.process or subprocess.Popen(
+            ["Rscript", SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        print(job, file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            raise SystemExit("R stopped. It needs lme4, mgcv, emmeans and jsonlite.")
+        return answer
+
+    def close(self):
+        if self.process:
+            self.process.communicate()
