@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError, listing
-from bayesreg.questions.curve import NEW_LEVEL
 from bayesreg.questions.inputs import (
+    NEW_LEVEL,
     Settings,
     columns_read,
     encoded,

@@ -49,7 +49,7 @@ def forecast(
     columns, y = ["mean", "lower", "upper"], formula.response.label
     if formula.inverse:
         columns = ["original_median", "original_lower", "original_upper"]
-        y = formula.response.arguments[0].label
+        y = formula.inverse.original.label
     if not past.empty:
         past = past.sort_values(along)
         t = formula.response.column(complete_scope(past, design.placements)[0])

@@ -1,38 +1,57 @@
 """The fitted curve as a function of some inputs, with the others held or averaged over.
 
 The rules are those of emmeans (Lenth; Searle, Speed and Milliken 1980). A category's levels count
-equally, a number is held at its mean, and a group's effects are zero unless its level is named.
+equally, within any that it is nested in; a number is held at its mean; and a group's effects are
+zero unless its level is named. Beyond emmeans, a cyclic term is averaged over its cycle.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, eye_array, hstack
 
-from bayesreg.common.arrays import Integers
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.questions.cycles import over_one_cycle
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
+    NEW_LEVEL,
     Settings,
     as_chunk,
+    category_levels,
     columns_read,
     crossed,
     levels_of,
+    short,
+    shown,
     size_of,
     with_formula,
 )
 from bayesreg.questions.marginals import Marginals, Shifted
+from bayesreg.questions.nesting import Nest, find_nests
 from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import term_label
+from bayesreg.specification.formula.expressions import Expression, term_label
 from bayesreg.specification.formula.parsing import is_group
 
 MAX_GRID_POINTS = 5_000_000
-NEW_LEVEL = "(a new level)"
+
+_NESTS = WeakKeyDictionary[Answerable, list[Nest]]()  # Finding them may factorise the design.
+
+
+class _Grid(NamedTuple):
+    """What the columns of a term are averaged over."""
+
+    varies: bool  # Whether they depend on a free input.
+    nests: tuple[Nest, ...]
+    crossed: tuple[str, ...]  # The other inputs that have several values.
+    cycles: tuple[tuple[str, tuple[float, ...]], ...]  # Inputs, with steps from their means.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +60,15 @@ class Curve:
     free: tuple[str, ...]  # The inputs that it is a function of.
     others: Settings  # Each other input, with the values that it is averaged over.
     terms: dict[str, set[str]]  # The terms that count, with the inputs that each reads.
+    at_mean: set[str] = field(default_factory=set)  # The numbers among `others` that at= omits.
+    nests: Sequence[Nest] = ()
 
     @classmethod
     def of(cls, result: Answerable, free: Sequence[str], at: Settings) -> "Curve":
         design = with_formula(result.design)
         formula, named = design.formula, {*free, *at}
         all_groups = group_inputs(design)
-        terms = {term_label(term): columns_read(term) for term in formula.terms}
-        terms = {label: inputs for label, inputs in terms.items() if label not in all_groups}
+        terms = _population_terms(design)
         of_population = set().union(*terms.values())
         # In year + (1 | year), a question about the year is one about its own term.
         own_terms = set(design.numeric_inputs).union(*(x for x in terms.values() if len(x) == 1))
@@ -71,7 +91,8 @@ class Curve:
                 others[name] = at[name] if name in at else typical_values(result, name)
             elif name not in free:
                 others[name] = _any_value(result, name)
-        return cls(result, tuple(free), others, terms | groups)
+        at_mean = {name for name in needed - named if category_levels(result, name) is None}
+        return cls(result, tuple(free), others, terms | groups, at_mean, nests_of(result))
 
     @property
     def design(self) -> Design:
@@ -85,10 +106,10 @@ class Curve:
         """
         count = size_of(points)
         total = csr_array((count, self.width))
-        for (varies, averaged), columns in self._columns_by_grid.items():
-            these = points if varies else {name: x[:1] for name, x in points.items()}
-            part = self._averaged(these, averaged, columns)
-            total += part if varies else part[np.zeros(count, dtype=int)]
+        for grid, columns in self._columns_by_grid.items():
+            these = points if grid.varies else {name: x[:1] for name, x in points.items()}
+            part = self._averaged(these, grid, columns)
+            total += part if grid.varies else part[np.zeros(count, dtype=int)]
         return total
 
     def posterior(self, matrix: csr_array) -> Marginals:
@@ -115,40 +136,105 @@ class Curve:
         return csr_array(entries, shape=(matrix.shape[0], self.width))
 
     @cached_property
-    def _columns_by_grid(self) -> dict[tuple[bool, tuple[str, ...]], Integers]:
-        """The columns, by whether they read a free input and what they are averaged over."""
-        grids = defaultdict[tuple[bool, tuple[str, ...]], list[int]](list)
-        for inputs, columns in self.parts:
-            averaged = tuple(x for x in self.others if x in inputs and len(self.others[x]) > 1)
-            grids[not inputs.isdisjoint(self.free), averaged] += columns
-        return {grid: np.array(columns) for grid, columns in grids.items()}
+    def _columns_by_grid(self) -> dict[_Grid, Integers]:
+        design, grids = self.design, defaultdict[_Grid, list[int]](list)
+        factors = _factors_by_term(design)
+        for label in self.terms:
+            grids[self._grid_for(self.terms[label], factors[label])] += design.layout.terms[label]
+        if offsets := design.formula.offsets:
+            grids[self._grid_for(columns_read(offsets), offsets)].append(self.width - 1)
+        return {grid: np.array(columns) for grid, columns in grids.items() if columns}
 
-    def _averaged(self, points: Settings, averaged: Sequence[str], columns: Integers) -> csr_array:
-        count, each = size_of(points), prod(len(self.others[name]) for name in averaged)
-        if count * each > MAX_GRID_POINTS:
+    def _grid_for(self, inputs: set[str], factors: Sequence[Expression]) -> _Grid:
+        nests = tuple(nest for nest in self.nests if not inputs.isdisjoint(nest.inputs))
+        nested = {name for nest in nests for name in nest.inputs}
+        several = [x for x in self.others if x in inputs - nested and len(self.others[x]) > 1]
+        steps = {x: over_one_cycle(self.result, factors, x) for x in sorted(inputs & self.at_mean)}
+        cycles = tuple((name, each) for name, each in steps.items() if each)
+        return _Grid(not (inputs | nested).isdisjoint(self.free), nests, tuple(several), cycles)
+
+    def _spread(self, points: Settings, grid: _Grid) -> tuple[Settings, Integers, Floats]:
+        """The settings that some points average over, the point of each, and its share."""
+        owners, shares = np.arange(size_of(points)), np.ones(size_of(points))
+        for nest in grid.nests:
+            which, levels, within = nest.cells_at(points, len(owners), self.others)
+            points = {name: values[which] for name, values in points.items()} | levels
+            owners, shares = owners[which], shares[which] * within
+        axes = {name: self.others[name] for name in grid.crossed}
+        axes |= {name: self.others[name] + steps for name, steps in grid.cycles}
+        each = prod(map(len, axes.values()))
+        if len(owners) * each > MAX_GRID_POINTS:
             raise BayesregError(
-                f"Averaging over {listing(averaged)} needs {count * each:,} points, and the limit "
-                f"is {MAX_GRID_POINTS:,}. Hold some of them at one level with at=."
+                f"Averaging over {listing(axes)} needs {len(owners) * each:,} points, and the "
+                f"limit is {MAX_GRID_POINTS:,}. Hold some of them at one value with at=."
             )
-        grid = {name: values[:1] for name, values in self.others.items()}
-        grid |= {name: np.repeat(values, each) for name, values in points.items()}
-        for name, values in crossed({name: self.others[name] for name in averaged}).items():
-            grid[name] = np.tile(values, count)
+        settings = {name: values[:1] for name, values in self.others.items()}
+        settings |= {name: np.repeat(values, each) for name, values in points.items()}
+        settings |= {name: np.tile(values, len(owners)) for name, values in crossed(axes).items()}
+        return settings, np.repeat(owners, each), np.repeat(shares / each, each)
+
+    def _averaged(self, points: Settings, grid: _Grid, columns: Integers) -> csr_array:
+        count, (settings, owners, weights) = size_of(points), self._spread(points, grid)
         groups = not self.terms.keys().isdisjoint(group_inputs(self.design))
         total = csr_array((count, len(columns)))
         for rows, _ in self.design.encode(
-            as_chunk(self.design, grid), response=False, groups=groups
+            as_chunk(self.design, settings), response=False, groups=groups
         ):
             for label in rows.unseen.keys() & self.terms.keys():
                 raise BayesregError(
                     f"{label} has no level {str(max(rows.unseen[label]))!r}. Choose levels that "
                     "occur together with at=, or use predict for a new one."
                 )
-            places = rows.index.to_numpy() // each, np.arange(len(rows))
-            shares = csr_array((np.full(len(rows), 1 / each), places), shape=(count, len(rows)))
+            some = rows.index.to_numpy()
+            places = owners[some], np.arange(len(rows))
+            shares = csr_array((weights[some], places), shape=(count, len(rows)))
             offset = rows.with_offset(np.zeros(len(rows))) @ shares.T
             total += hstack([csr_array(shares @ rows.phi), offset[:, None]], "csr")[:, columns]
         return self.placed(total, columns)
+
+
+def nests_of(result: Answerable) -> list[Nest]:
+    """The categories that lie within others, among the terms outside the groups."""
+    if result not in _NESTS:
+        _NESTS[result] = _find_nests(result)
+    return _NESTS[result]
+
+
+def _find_nests(result: Answerable) -> list[Nest]:
+    design = with_formula(result.design)
+    terms, layout = _population_terms(design), design.layout
+    levels = {name: category_levels(result, name) for name in design.formula.population_inputs}
+    levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
+    if len(levels) < 2:
+        return []
+    # A combination that has no rows leaves some coefficients that the rows cannot tell.
+    told = estimable(result, eye_array(len(layout.names), format="csr")[layout.plain])
+    untold = set(layout.plain[~told])
+    involved = [inputs for label, inputs in terms.items() if untold & set(layout.terms[label])]
+    levels = {name: each for name, each in levels.items() if any(name in x for x in involved)}
+
+    def occurs(cells: Settings) -> Flags:
+        own = {label: inputs for label, inputs in terms.items() if inputs <= cells.keys()}
+        others = design.formula.population_inputs.keys() - cells.keys()
+        curve = Curve(result, tuple(cells), {x: _any_value(result, x) for x in others}, own)
+        columns = np.array([j for label in own for j in layout.terms[label]], dtype=int)
+        return estimable(result, curve.matrix(cells), columns)
+
+    return find_nests(levels, terms.values(), occurs)
+
+
+def _population_terms(design: Design) -> dict[str, set[str]]:
+    """The terms outside the groups, with the inputs that each reads."""
+    terms = {term_label(term): columns_read(term) for term in design.formula.terms}
+    groups = group_inputs(design)
+    return {label: inputs for label, inputs in terms.items() if label not in groups}
+
+
+def _factors_by_term(design: Design) -> dict[str, Sequence[Expression]]:
+    terms: dict[str, Sequence[Expression]] = {term_label(x): x for x in design.formula.terms}
+    for bar in design.formula.bars:
+        terms[bar.label] = [factor for term in bar.effects for factor in term]
+    return terms
 
 
 def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
@@ -171,27 +257,32 @@ def check_levels(design: Design, name: str, values: Sequence[object]) -> None:
     known = set(levels)
     for value in values:
         if value not in known:
+            given, *names = map(short, shown(design, name, [value, *levels]))
             raise BayesregError(
-                f"{name!r} has no level {str(value)!r}.{suggestion(str(value), map(str, levels))} "
-                f"Its levels are {listing(levels)}."
+                f"{name!r} has no level {given!r}.{suggestion(given, names)} "
+                f"Its levels are {listing(names)}."
             )
 
 
 def typical_values(result: Answerable, name: str) -> Any:
     """All the levels of a category, or the mean of a number."""
-    design = with_formula(result.design)
-    if (levels := levels_of(design, name)) is not None:
+    if (levels := category_levels(result, name)) is not None:
         return levels
-    if name not in design.numeric_inputs:
+    if name not in result.design.numeric_inputs:
         raise BayesregError(
             f"The fit has no list of the levels of {name!r}. Give them: at={{{name!r}: […]}}."
         )
+    return mean_value(result, name)
+
+
+def mean_value(result: Answerable, name: str) -> Floats:
+    """The mean of a numeric input, (1,)."""
     if result.input_means is None:
         raise BayesregError(
             f"This fit does not hold the mean of {name!r}, as when it was saved in format "
             f"version 1 or has no rows. Say where to hold it: at={{{name!r}: …}}."
         )
-    return result.input_means[[design.numeric_inputs.index(name)]]
+    return result.input_means[[result.design.numeric_inputs.index(name)]]
 
 
 def _any_value(result: Answerable, name: str) -> Any:

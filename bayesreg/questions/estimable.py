@@ -5,26 +5,27 @@ from scipy.sparse import csr_array
 
 from bayesreg.classical.dependence import combinations, independent_columns
 from bayesreg.classical.factor import lengths
-from bayesreg.common.arrays import Flags
-from bayesreg.errors import NotEstimableWarning, warn
+from bayesreg.common.arrays import Flags, Integers
 from bayesreg.questions.protocol import Answerable
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula import bases
+from bayesreg.specification.formula.expressions import term_label
 
 _ROUNDING = 1e-13  # Of a column, as a share of its length.
 _TOLERANCE = 1e-6
+_RESTRAINED = bases.Spanned, bases.Centred
 
 
-def estimable(result: Answerable, matrix: csr_array) -> Flags:
+def estimable(result: Answerable, matrix: csr_array, among: Integers | None = None) -> Flags:
     """Whether each row of a curve's matrix is a combination of the design's training rows.
 
-    An empty cell of an interaction is not. Columns under a learned scale, as in groups and
-    smooths, are left out of the test, since the other levels or rows inform them by design.
+    An empty cell of an interaction is not. The test leaves out the columns that are meant to be
+    restrained by their prior, as in groups, smooths and bases, and any that are not `among` some.
     """
     layout = result.design.layout
-    fixed = np.ones(len(layout.names), dtype=bool)
-    for block in result.resolved_priors.blocks:
-        fixed[block.columns] = not block.hyperparameters
-    for columns in layout.pooled.values():
-        fixed[list(columns)] = False
+    fixed = _unrestrained(result)
+    if among is not None:
+        fixed &= np.isin(np.arange(len(fixed)), among)
     factor = result.plain_factor[:, fixed[layout.plain]]
     asked, sizes = matrix[:, layout.plain[fixed[layout.plain]]].toarray(), lengths(factor)
 
@@ -40,10 +41,14 @@ def estimable(result: Answerable, matrix: csr_array) -> Flags:
     return told
 
 
-def warn_of_inestimable(what: str) -> None:
-    warn(
-        f"The data cannot tell {what}, as when a combination of levels has no rows, so the prior "
-        "decides there. Choose settings that were measured with at=, or fit a model with fewer "
-        "interactions.",
-        NotEstimableWarning,
-    )
+def _unrestrained(result: Answerable) -> Flags:
+    design, layout = result.design, result.design.layout
+    fixed = np.ones(len(layout.names), dtype=bool)
+    for block in result.resolved_priors.blocks:
+        fixed[block.columns] = not block.hyperparameters
+    for columns in layout.pooled.values():
+        fixed[list(columns)] = False
+    for term in design.formula.terms if isinstance(design, Design) else ():
+        if any(isinstance(getattr(factor, "transform", None), _RESTRAINED) for factor in term):
+            fixed[list(layout.terms[term_label(term)])] = False
+    return fixed

@@ -17,6 +17,7 @@ from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.categories import as_label
 from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows, concatenate
@@ -24,6 +25,9 @@ from bayesreg.tables.sources import open_following
 
 MARGIN = 0.2
 """How far past each end of the training range, as a share of it, a curve is trusted."""
+
+NEW_LEVEL = "(a new level)"
+_NEW_NUMBER = 987_654.321  # Stands for a new level in a column that is read as numbers.
 
 type Settings = dict[str, Any]
 """An array of values for each of some inputs."""
@@ -66,16 +70,34 @@ def columns_read(factors: Iterable[tree.Expression]) -> set[str]:
     return {part.label for part in parts if isinstance(part, tree.Column)}
 
 
+def is_numeric(design: Design, name: str) -> bool:
+    """Whether an input is read as numbers or dates. C(month) is, if month is also a time."""
+    return name in design.numeric_inputs or design.kinds.get(name) in ("numbers", "dates")
+
+
 def levels_of(design: Design, name: str) -> Any:
     """The levels of an input that is coded as it stands, as in g, C(dose) or (1 | g); else None."""
-    numeric = name in design.numeric_inputs
+    in_terms = name in design.numeric_inputs
     for label, coding in design.codings.items():
         factor = design.formula.factors[label]
         sources = factor.arguments if isinstance(factor, tree.Categorical) else (factor,)
         # In year + (1 | year), the year is still a number.
-        if [source.label for source in sources] == [name] and not (numeric and is_group(factor)):
-            return np.array(coding.seen, dtype=float if numeric else object)
+        if [source.label for source in sources] == [name] and not (in_terms and is_group(factor)):
+            return np.array(coding.seen, dtype=float if is_numeric(design, name) else object)
     return None
+
+
+def category_levels(result: Answerable, name: str) -> Any:
+    """The levels of an input that questions, plots and sentences treat as a category; else None.
+
+    As in emmeans, those are the coded inputs, and numbers with only two values, such as 0 and 1.
+    """
+    design = with_formula(result.design)
+    if (levels := levels_of(design, name)) is not None or name not in design.numeric_inputs:
+        return levels
+    place = design.numeric_inputs.index(name)
+    ends = np.array([each[place] for each in result.input_range])
+    return ends if result.two_valued[place] and ends[0] < ends[1] else None
 
 
 def require_continuous(design: Design, name: str) -> None:
@@ -140,12 +162,12 @@ def read_values(design: Design, name: str, given: Any) -> Any:
     try:
         column = pd.concat(open_following(design.conventions, {name: given}).chunks(wanted))[name]
     except BayesregError as error:
-        if name not in design.numeric_inputs:
+        if not is_numeric(design, name):
             raise
         raise BayesregError(wrong_kind) from error
     if column.isna().any():
         raise BayesregError(f"A value given for {name!r} is missing. Give known values only.")
-    if name not in design.numeric_inputs:
+    if not is_numeric(design, name):
         return values_of(column)
     if (column.dtype.kind == "M") != is_date(design, name):
         raise BayesregError(wrong_kind)
@@ -182,8 +204,12 @@ def is_date(design: Design, name: str) -> bool:
 
 
 def shown(design: Design, name: str, values: Any) -> Any:
-    """Values as the user knows them: days become dates."""
-    return design.conventions.times(name, values) if is_date(design, name) else values
+    """Values as the user knows them: days become dates, and the numbers of C(month) labels."""
+    if is_date(design, name):
+        return design.conventions.times(name, values)
+    if design.formula.inputs.get(name) == "label":
+        return np.array([as_label(value) for value in values], dtype=object)
+    return values
 
 
 def short(value: Any, digits: int = 10) -> str:
@@ -222,7 +248,10 @@ def as_chunk(design: Design, points: Settings) -> pd.DataFrame:
     count, columns = size_of(points), {}
     for name, values in points.items():
         repeated = np.arange(count) % len(values)
-        values = shown(design, name, values)
+        if values.dtype.kind == "O" and is_numeric(design, name):
+            values = np.where(values == NEW_LEVEL, _NEW_NUMBER, values).astype(float)
+        if is_date(design, name):
+            values = design.conventions.times(name, values)
         columns[name] = (pd.Categorical(values) if values.dtype.kind == "O" else values)[repeated]
     return pd.DataFrame(columns, pd.RangeIndex(count, name="point"))
 

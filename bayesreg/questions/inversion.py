@@ -16,9 +16,10 @@ from scipy.special import ndtri
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
-from bayesreg.questions.curve import NEW_LEVEL, check_levels
+from bayesreg.questions.curve import check_levels
 from bayesreg.questions.inputs import (
     MARGIN,
+    NEW_LEVEL,
     Settings,
     columns_read,
     encoded,
@@ -169,8 +170,12 @@ def instrument_of(result: Answerable, x: Any, at: Any) -> Instrument:
 
 
 def as_response(design: Design, readings: Floats) -> Floats:
-    """Readings of y as values of a response such as log(y). One like I(a/b) is read directly."""
-    response = design.formula.response
+    """Readings of y, or of a / b, as values of a response such as log(y) or log(a / b).
+
+    One of several columns that has no inverse, like I(a / b), is read directly.
+    """
+    inverse = design.formula.inverse
+    response = inverse.forward if inverse else design.formula.response
     if len(names := columns_read([response])) > 1:
         return readings
     chunk = pd.DataFrame({names.pop(): readings}).rename_axis("reading")
@@ -208,16 +213,16 @@ def _read_replicates(result: Answerable, replicates: Any, readings: int) -> list
 
 
 def _default_range(instrument: Instrument) -> tuple[float, float]:
-    """The training range, with as much of a margin as the formula allows: √x stops at 0."""
+    """The training range, with a margin that keeps to the formula's domain and to x's sign."""
     low, high = training_range(instrument.result, instrument.x)
     margin = MARGIN * (high - low)
-    below, above = [low - margin, *([0.0] if 0 < low < margin else [])], [high + margin]
+    below, above = low - margin if low < 0 else max(low - margin, 0.0), high + margin
     if low > 0 and not instrument.is_defined_at(0):
         # Under log(x), a margin that came near 0 would be an endless extrapolation.
-        below = [max(low - margin, low * (low / high) ** MARGIN)]
+        below = max(low - margin, low * (low / high) ** MARGIN)
     return (
-        next(filter(instrument.is_defined_at, below), low),
-        next(filter(instrument.is_defined_at, above), high),
+        below if instrument.is_defined_at(below) else low,
+        above if instrument.is_defined_at(above) else high,
     )
 
 

@@ -52,6 +52,23 @@ class Shifted:
         return self.quantities.quantiles(levels) + self.shift
 
 
+@dataclass(frozen=True, eq=False)
+class MeansOnly:
+    """Quantities whose spread is unknown, as observations' is without their row weights."""
+
+    mean: Floats
+
+    @property
+    def sd(self) -> Floats:
+        return np.full(len(self.mean), np.nan)
+
+    def cdf(self, values: Floats) -> Floats:
+        return self.sd
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        return np.tile(self.sd, (len(levels), 1))
+
+
 def central(prob: float) -> list[float]:
     """The levels that bound a central interval."""
     tail = (1 - probability(prob)) / 2

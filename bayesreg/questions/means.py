@@ -1,18 +1,18 @@
 """Marginal means, their differences, and slopes. Each is a linear function of the coefficients."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import comb, prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.derivatives import derivative
-from bayesreg.errors import BayesregError, listing
-from bayesreg.questions.curve import Curve, typical_values
-from bayesreg.questions.estimable import estimable, warn_of_inestimable
+from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
+from bayesreg.questions.curve import Curve, mean_value, nests_of, typical_values
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     crossed,
@@ -36,13 +36,15 @@ MAX_ANSWERS = 100_000
 
 def means(result: Answerable, terms: Any, at: Any, prob: float) -> pd.DataFrame:
     design = with_formula(result.design)
-    names = input_names(design, terms)
-    curve, cells = _cells(result, names, read_settings(design, at))
+    settings = read_settings(design, at)
+    curve, cells = _cells(
+        result, _with_outer(result, input_names(design, terms), settings), settings
+    )
     matrix = curve.matrix(cells)
     table = _table(curve, matrix, _index(design, cells, design.formula.response.label), prob)
     if inverse := design.formula.inverse:
-        table[["original_median", "original_lower", "original_upper"]] = inverse(
-            _median_and_ends(curve, matrix, table)
+        table[["original_median", "original_lower", "original_upper"]] = _turned(
+            inverse, curve, matrix, table
         )
     return _marked(table, curve, matrix)
 
@@ -54,23 +56,25 @@ def differences(
     design = with_formula(result.design)
     compared, by = input_names(design, term), input_names(design, by)
     settings, names = read_settings(design, at), input_names(design, [*by, *compared])
+    by = _with_outer(result, by, settings, compared)
+    compared = _with_outer(result, compared, settings, by)
+    names = *by, *compared
     if slope is not None:
         require_continuous(design, slope := one_input(design, slope))
         if slope not in names:
             names = *by, slope, *compared
-            if len(settings.get(slope, ())) > 1:
+            if slope not in settings:
+                settings[slope] = mean_value(result, slope)
+            if len(settings[slope]) > 1:
                 by = *by, slope
     curve, cells = _cells(result, names, settings)
-    count = prod(len(_values(result, name, settings)) for name in compared)
-    if count < 2:
+    later, earlier = _pairs(cells, by)
+    if not len(later):
         name = next(iter(compared), "x")
         raise BayesregError(
-            f"There is one value of {name!r}, so nothing to compare. Give two or more, as in "
-            f"at={{{name!r}: [1, 2]}}, or ask for slopes."
+            f"There is one value of {name!r}{f' for each {listing(by)}' if by else ''}, so nothing "
+            f"to compare. Give two or more, as in at={{{name!r}: [1, 2]}}, or ask for slopes."
         )
-    _check_count(size_of(cells) * (count - 1) // 2)
-    starts = np.arange(0, size_of(cells), count)[:, None]
-    later, earlier = ((starts + each).ravel() for each in np.tril_indices(count, -1))
     labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
     pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
     keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
@@ -82,6 +86,9 @@ def slopes(result: Answerable, x: Any, by: Any, at: Any, prob: float) -> pd.Data
     design = with_formula(result.design)
     x, by, settings = one_input(design, x), input_names(design, by), read_settings(design, at)
     require_continuous(design, x)
+    by = _with_outer(result, by, settings, [x])
+    if x not in (*by, *settings):
+        settings[x] = mean_value(result, x)
     curve, cells = _cells(result, [*(name for name in by if name != x), x], settings)
     listed = x in by or len(settings.get(x, ())) > 1 or not by
     keys = cells if listed else {name: cells[name] for name in by}
@@ -111,17 +118,39 @@ def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
     return curve.placed(csr_array(found), columns)
 
 
-def _values(result: Answerable, name: str, at: Settings) -> Any:
-    return at[name] if name in at else typical_values(result, name)
+def _with_outer(
+    result: Answerable, names: Sequence[str], at: Settings, beside: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """Some inputs, each after any that it is nested in and that its labels do not imply."""
+    settled = {*names, *beside, *(name for name, values in at.items() if len(values) == 1)}
+    found = []
+    for name in names:
+        outer = (each for nest in nests_of(result) for each in nest.needed_with(name))
+        found += [*(each for each in outer if each not in settled), name]
+    return tuple(dict.fromkeys(found))
 
 
 def _cells(result: Answerable, names: Sequence[str], at: Settings) -> tuple[Curve, Settings]:
-    """The curve along some inputs, and every combination of their values."""
+    """The curve along some inputs, and every combination of their values that nesting allows."""
     curve = Curve.of(result, names, at)
-    values = {name: _values(result, name, at) for name in names}
+    values = {name: at[name] if name in at else typical_values(result, name) for name in names}
     _check_count(prod(map(len, values.values())))
     warn_of_extrapolation(result, at)
-    return curve, crossed(values)
+    cells = crossed(values)
+    for nest in curve.nests:
+        if (kept := nest.has(cells)).any():
+            cells = {name: each[kept] for name, each in cells.items()}
+    return curve, cells
+
+
+def _pairs(cells: Settings, by: Sequence[str]) -> tuple[Integers, Integers]:
+    """The later and the earlier of every two cells that have the same values of `by`."""
+    table = pd.DataFrame(cells, range(size_of(cells)))
+    sets = [*table.groupby(list(by), sort=False).indices.values()] if by else [table.index.values]
+    sets.sort(key=lambda each: each[0])
+    _check_count(sum(comb(len(each), 2) for each in sets))
+    later, earlier = np.hstack([each[np.array(np.tril_indices(len(each), -1))] for each in sets])
+    return later, earlier
 
 
 def _check_count(count: int) -> None:
@@ -149,15 +178,13 @@ def _table(curve: Curve, matrix: csr_array, index: pd.Index, prob: float) -> pd.
     return pd.DataFrame(described(curve.posterior(matrix), prob).T, index, COLUMNS)
 
 
-def _median_and_ends(curve: Curve, matrix: csr_array, table: pd.DataFrame) -> Floats:
+def _turned(
+    monotone: Callable[[Floats], Floats], curve: Curve, matrix: csr_array, table: pd.DataFrame
+) -> Floats:
+    """The median and the interval of a monotone function of each answer, (N, 3)."""
     median = curve.posterior(matrix).quantiles([0.5])[0]
-    return np.column_stack([median, table["lower"], table["upper"]])
-
-
-def ratio_of(design: Design) -> Callable[[Floats], Floats] | None:
-    """What turns a difference of the response into a ratio. A log has this, and log1p does not."""
-    inverse = design.formula.inverse
-    return inverse if inverse and inverse(np.zeros(1)) == 1 else None
+    ends = np.sort(monotone(table[["lower", "upper"]].to_numpy()), axis=1)
+    return np.column_stack([monotone(median), ends])
 
 
 def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd.DataFrame:
@@ -166,15 +193,22 @@ def _changes(curve: Curve, matrix: csr_array, keys: Settings, prob: float) -> pd
     # The lower tail of the negation keeps a tiny probability's digits.
     chance = curve.posterior(-matrix).cdf(np.zeros(len(table)))
     table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
-    if inverse := ratio_of(curve.design):
-        ends = _median_and_ends(curve, matrix, table)
-        table[["ratio", "ratio_lower", "ratio_upper"]] = inverse(ends)
+    if (inverse := curve.design.formula.inverse) and inverse.gives_ratios:
+        table[["ratio", "ratio_lower", "ratio_upper"]] = _turned(
+            inverse.ratio, curve, matrix, table
+        )
     return _marked(table, curve, matrix)
 
 
 def _marked(table: pd.DataFrame, curve: Curve, matrix: csr_array) -> pd.DataFrame:
-    table["estimable"] = told = estimable(curve.result, matrix)
-    if not told.all():
+    """Blank the answers that the rows cannot tell."""
+    if not (told := estimable(curve.result, matrix)).all():
+        table.iloc[~told] = np.nan
         rows = (", ".join(map(short, np.atleast_1d(key))) for key in table.index[~told])
-        warn_of_inestimable(listing(rows))
-    return table
+        warn(
+            f"The data cannot tell {listing(rows)}, as when a combination of levels has no rows, "
+            "so the answer there is NaN. Choose settings that were measured with at=, or fit a "
+            "model with fewer interactions.",
+            NotEstimableWarning,
+        )
+    return table.assign(estimable=told)

@@ -41,6 +41,11 @@ def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
     pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
     if len(rows := concatenate(pieces)) != len(table):
         raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
+    if result.weighted and rows.weights is None:
+        raise BayesregError(
+            f"What a run would tell depends on its row weight. Give the candidates a column "
+            f"{formula.weights!r}, with the weight that each would have."
+        )
     curve, observation = result.predictive(rows)
     if not np.isfinite(observation.sd).all():
         raise BayesregError(

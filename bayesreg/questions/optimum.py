@@ -11,7 +11,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.questions.curve import Curve
-from bayesreg.questions.estimable import estimable, warn_of_inestimable
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     input_names,
@@ -105,7 +105,11 @@ def best_points(
     starts = np.unique(np.clip(np.vstack([1.2 * starts - 0.1, starts.round()]), 0, 1), axis=0)
     matrix = curve.matrix(settings(starts))
     if not estimable(curve.result, matrix).all():
-        warn_of_inestimable("the curve over all of this range")
+        raise BayesregError(
+            "The data cannot tell the curve over all of this range, so they cannot tell its best "
+            "point. Hold the other inputs at settings that were measured with at=, or fit a model "
+            "with fewer terms."
+        )
     columns = np.union1d(matrix.indices, [curve.width - 1])
     w = curve.result.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
     w = _SIGNS[goal] * np.column_stack([w, np.ones(len(w))])  # The offset's coefficient is 1.

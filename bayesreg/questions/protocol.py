@@ -4,7 +4,7 @@ from typing import Protocol
 
 import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.questions.marginals import Marginals
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
@@ -31,6 +31,14 @@ class Answerable(Protocol):
     @property
     def input_means(self) -> Floats | None:
         """The mean of each numeric input in the training rows, if it is known."""
+
+    @property
+    def two_valued(self) -> Flags:
+        """Which numeric inputs take no value but the two ends of their range."""
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the training rows had row weights."""
 
     @property
     def plain_factor(self) -> Floats:

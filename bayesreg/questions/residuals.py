@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
+from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
 from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.rows import Rows, concatenate
@@ -26,6 +27,8 @@ def residuals_of(result: Answerable, rows: Rows, whitened: bool) -> Floats:
     w = result.mean.to_numpy()
     if not whitened:
         return rows.less_offset - rows.curve(w)
+    if result.weighted and rows.weights is None:
+        raise BayesregError("The fit has row weights, so whitening needs them. Give weights=.")
     return whitened_residuals(result.resolved_priors, rows, _typical_unknowns(result) | {"w": w})
 
 

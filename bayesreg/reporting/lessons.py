@@ -189,8 +189,9 @@ def _in_words(subject: Subject, contrast: Contrast, ends: Floats) -> str:
     formula, response = subject.design.formula, subject.response
     word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
     inverse, unit = formula.inverse, ""
-    if inverse and inverse(np.zeros(1)) == 1:  # A log, so that a change is a ratio.
-        response, values = formula.response.arguments[0].label, inverse(values)
+    if inverse and inverse.gives_ratios:
+        response, values = inverse.original.label, np.sort(inverse.ratio(values))
+        word = "higher" if values[1] >= 1 else "lower"
         if subject.rows.offset is not None:
             response += ", at the same offset,"
         if values[1] < 2:

@@ -11,7 +11,7 @@ from scipy import special
 from scipy.sparse import csr_array, hstack
 
 from bayesreg.classical.factor import triangle
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.solvers.blocked import BlockedSolver
@@ -189,6 +189,15 @@ class Draws(Result):
         return self.rows.inputs.mean(axis=0) if self.rows_used else None
 
     @cached_property
+    def two_valued(self) -> Flags:
+        (low, high), inputs = self.input_range, self.rows.inputs
+        return np.asarray(((inputs == low) | (inputs == high)).all(axis=0))
+
+    @property
+    def weighted(self) -> bool:
+        return self.rows.weights is not None and bool((self.rows.weights != 1).any())
+
+    @cached_property
     def plain_factor(self) -> Floats:
         return triangle(self.rows.plain) if self.rows_used else self.rows.plain
 
@@ -284,8 +293,10 @@ class Draws(Result):
         return joint
 
     def _r2_draws(self, groups: bool) -> Floats:
-        cells, plain = summarise(self.rows).as_cells(), self.design.layout.plain
-        return explained_shares(self.resolved_priors, cells, self.pooled, None if groups else plain)
+        summary, plain = summarise(self.rows), self.design.layout.plain
+        return explained_shares(
+            self.resolved_priors, summary, self.pooled, None if groups else plain
+        )
 
 
 def _covariance(values: Floats) -> Floats:

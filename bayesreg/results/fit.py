@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
@@ -311,6 +311,14 @@ class Fit(Result):
         return sums / self.rows_used if sums is not None and self.rows_used else None
 
     @property
+    def two_valued(self) -> Flags:
+        return np.array(self.row_summary.two_valued or [False] * len(self.row_summary.low))
+
+    @property
+    def weighted(self) -> bool:
+        return self.row_summary.weighted
+
+    @property
     def plain_factor(self) -> Floats:
         return self.row_summary.projected(None)[:, :-1]
 
@@ -371,11 +379,20 @@ class Fit(Result):
     def _r2_draws(self, groups: bool) -> Floats:
         count = int(np.clip(40_000_000 // len(self.names), 100, _DRAWS))
         batches = self.posterior.draw_in_batches(count, np.random.default_rng(0))
-        resolved, cells = self.resolved_priors, self.row_summary.as_cells()
+        resolved, summary = self.resolved_priors, self.row_summary
+        if (
+            summary.offsets is None
+            and isinstance(self.design, Design)
+            and self.design.formula.offsets
+        ):
+            raise BayesregError(
+                "R² needs the offset's spread, which files before format version 3 did not keep. "
+                "Fit the model again."
+            )
         plain = self.row_summary.plain_columns
         shares = [
             explained_shares(
-                resolved, cells, {"w": w} | resolved.theta.named(x), None if groups else plain
+                resolved, summary, {"w": w} | resolved.theta.named(x), None if groups else plain
             )
             for _, x, w in batches
         ]

@@ -27,10 +27,12 @@ def predictive_columns(
     columns |= moments
     columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
     if inverse:
-        with np.errstate(over="ignore"):
-            columns["original_median"] = inverse(observation.quantiles([0.5])[0])
-            columns["original_lower"] = inverse(columns["lower"])
-            columns["original_upper"] = inverse(columns["upper"])
+        median = observation.quantiles([0.5])[0]
+        if np.isnan(median).any() and not correlated:  # The noise's spread is unknown.
+            median = curve.quantiles([0.5])[0]
+        ends = np.sort(inverse(np.array([columns["lower"], columns["upper"]])), axis=0)
+        columns["original_median"] = inverse(median)
+        columns["original_lower"], columns["original_upper"] = ends
     return columns
 
 

@@ -29,12 +29,13 @@ class Questions(Public):
         """Marginal means: the curve at each level of `terms`, averaged over the other inputs.
 
         `terms` is an input's name, or a list of names for every combination of their levels. As
-        in emmeans, other categories are weighted equally, numbers are held at their means, and
-        groups at zero. `at` gives any input a value, or a list of them, in place of these.
+        in emmeans, other categories are weighted equally, and a number with only two values is a
+        category. Other numbers are held at their means, cyclic terms are averaged over their cycle,
+        and groups are at zero. `at` gives any input a value, or a list of them, in place of these.
 
         The columns are `mean sd lower upper`, and `estimable`, which is false where the data
-        cannot tell, as in an empty cell. For a response like log(y), the `original_` columns
-        give the median of y itself, with its interval.
+        cannot tell, as in an empty cell; the others are then NaN. For a response like log(y), the
+        `original_` columns give the median of y itself, with its interval.
 
         >>> import bayesreg as br
         >>> data = {"g": list("aabbb"), "x": [0, 2, 2, 2, 4], "y": [1, 3, 5, 5, 7]}
@@ -124,10 +125,10 @@ class Questions(Public):
         """Calibration: for each reading of the response, the value of the input `x` that gave it.
 
         p(x | reading) ∝ p(reading | x), the predictive density, over the range `within`. That is
-        by default the training range and a fifth more on each side. `readings` is a list, or a
-        dict by sample, in the units of y even if the response is log(y). Each is the mean, on the
-        response's scale, of `replicates` measurements. `at` must give every other input; a group
-        that it leaves out is taken to be a new one.
+        by default the training range and a fifth more on each side, but not below 0 unless a
+        standard is. `readings` is a list, or a dict by sample, in the units of y even if the
+        response is log(y). Each is the mean, on the response's scale, of `replicates` measurements.
+        `at` must give every other input; a group that it leaves out is taken to be a new one.
 
         `problem` is "several answers", "no answer", "cut by the range" or empty. A blank, x = 0,
         reads as more than `decision_limit` with probability 1 − `prob`, and a sample at

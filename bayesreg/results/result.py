@@ -12,12 +12,12 @@ import pandas as pd
 from scipy.sparse import eye_array
 
 from bayesreg.common import display
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.threads import by_blocks
 from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.questions.marginals import COLUMNS, Marginals, Shifted, central, described
+from bayesreg.errors import BayesregError, listing, suggestion, warn
+from bayesreg.questions.marginals import COLUMNS, Marginals, MeansOnly, Shifted, central, described
 from bayesreg.results.forecasts import Piece, placed_after
 from bayesreg.results.groups import effect_columns
 from bayesreg.results.noise_doubts import warn_of_unknown_noise
@@ -60,6 +60,16 @@ class Result(Questions):
     @abstractmethod
     def input_means(self) -> Floats | None:
         """The mean of each numeric input in the training rows, if it is known."""
+
+    @property
+    @abstractmethod
+    def two_valued(self) -> Flags:
+        """Which numeric inputs take no value but the two ends of their range."""
+
+    @property
+    @abstractmethod
+    def weighted(self) -> bool:
+        """Whether the training rows had row weights."""
 
     @property
     @abstractmethod
@@ -133,6 +143,9 @@ class Result(Questions):
     def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         """The posterior of the curve, and of a new observation, at each row."""
         curve, observation = self._predictive(rows)
+        if self.weighted and rows.weights is None:
+            # Correlated noise is foreseen in proportion to its sd, so that moves the mean too.
+            observation = MeansOnly(np.full(len(rows), np.nan) if rows.series else curve.mean)
         if rows.offset is None:
             return curve, observation
         return Shifted(curve, rows.offset), Shifted(observation, rows.offset)
@@ -229,7 +242,7 @@ class Result(Questions):
         return pd.Series(values, ["mean", "sd", "lower", "upper", "probability"])
 
     def r2(self, prob: float = 0.95, *, groups: bool = True) -> pd.Series:
-        """Bayesian R² = var(Φw) / (var(Φw) + σ²) over the training rows, from posterior draws.
+        """Bayesian R² = var(η) / (var(η) + σ²) over the training rows, for η = Φw + offset.
 
         With `groups=False`, the numerator leaves out the groups' effects: it is the share of the
         variance that the curve of the average group explains.
@@ -248,7 +261,8 @@ class Result(Questions):
         `mean`, `sd`, `lower` and `upper` describe a new observation, and the `curve_` columns
         wᵀφ alone. `extrapolated` marks rows outside the training range. For a response like
         log(y), the `original_` columns give the median and the interval of y itself.
-        `prob=None` leaves out the intervals. `weights` (N,) goes with a design matrix.
+        `prob=None` leaves out the intervals. `weights` (N,) goes with a design matrix. If the
+        fit had row weights and the new rows have none, a new observation's spread is NaN.
 
         A level that the fit never saw gets the spread of its group's population. `groups=False`
         predicts for the average group, whose effects are zero, and needs no group's column.
@@ -271,8 +285,10 @@ class Result(Questions):
     ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, piece by piece."""
         correlated, inverse = self.correlated_rows is not None, self.response_inverse
-        curve, warned = self.resolved_priors.noise.curve, False
+        curve, warned, told = self.resolved_priors.noise.curve, False, False
         for rows, complete, index in self.rows_to_predict(new, weights, groups):
+            if self.weighted and rows.weights is None and not told:
+                told = _warn_of_absent_weights(self.description.weights)
             if curve and not warned:
                 warned = warn_of_unknown_noise(curve, self._theta_draws["gamma"], rows)
             columns = predictive_columns(*self.predictive(rows), prob, inverse, correlated)
@@ -318,6 +334,9 @@ class Result(Questions):
         complete, index = np.concatenate(flags), labels[0].append(list(labels[1:]))
         rows, joint = concatenate(parts), np.full((count, count), np.nan)
         joint[np.ix_(complete, complete)] = self.joint_covariance(rows, bool(noise))
+        if noise and self.weighted and rows.weights is None:
+            _warn_of_absent_weights(self.description.weights)
+            joint[... if rows.series else np.diag_indices(count)] = np.nan
         table = labelled_like(new, pd.DataFrame(joint, index))
         return table.set_axis(table.index, axis="columns")
 
@@ -347,3 +366,12 @@ class Result(Questions):
 
     def _repr_html_(self) -> str:
         return display.as_html(*self.display_parts())
+
+
+def _warn_of_absent_weights(column: str | None) -> bool:
+    remedy = f"Add the column {column!r}" if column else "Give weights="
+    warn(
+        "The fit has row weights and the new rows have none, so the spread of a new observation "
+        f"is unknown, and is NaN. The curve's is given. {remedy}, with each new row's weight."
+    )
+    return True

@@ -33,7 +33,9 @@ class SavedFit:
             summary.origin.shape == (width + 1,)
             and summary.factor.shape == (width + 2, width + 2)
             and summary.width == len(design.layout.names)
-            and summary.low.shape == summary.high.shape == inputs,
+            and summary.low.shape == summary.high.shape == inputs
+            and (summary.two_valued is None or (len(summary.two_valued),) == inputs)
+            and (summary.offsets is None or summary.offsets.rows.width == summary.width),
             "the summary of the rows does not suit the columns",
         )
         _require(

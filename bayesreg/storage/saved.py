@@ -15,7 +15,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import Damaged, append_archive, read_archive
-from bayesreg.storage.contents import Contents
+from bayesreg.storage.contents import Contents, SavedFit
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.storage.records import RecordReader, RecordWriter
@@ -91,6 +91,9 @@ def read_saved[M: Description](
         raise Damaged(f"nothing in it refers to {listing(sorted(unused))}")
     contents = _with_names(contents, design.layout.names)
     contents.check(design)
+    if version < 3 and isinstance(contents, SavedFit):
+        summary = version_2.with_two_valued_inputs(contents.row_summary, design)
+        contents = replace(contents, row_summary=summary)
     return model, design, contents
 
 

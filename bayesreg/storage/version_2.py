@@ -1,9 +1,12 @@
 """From the records of format version 2 to today's. Each step rewrites one type of record."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.specification.design import AnyDesign
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.records import RecordReader
 
@@ -35,6 +38,23 @@ def _rows(record: Record, reader: RecordReader) -> Record:
             raise Damaged("the offset does not suit the rows")
         values = reader.added(target + offset)
     return record | {"response": {"type": "response", "values": values}}
+
+
+def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
+    """Earlier formats did not record these, but an input's own column shows it.
+
+    Only with two values does a variance reach (high − mean)(mean − low) (Bhatia and Davis, 2000).
+    """
+    layout, moments = design.layout, summary.moments
+    places = {layout.names[column]: j for j, column in enumerate(layout.plain)}
+    found = []
+    for name, low, high in zip(design.numeric_inputs, summary.low, summary.high, strict=True):
+        if (j := places.get(name)) is None:
+            found.append(False)
+        else:
+            most = (high - moments.mean[j]) * (moments.mean[j] - low)
+            found.append(bool(moments.sd[j] ** 2 >= (1 - 1e-9) * most))
+    return replace(summary, two_valued=tuple(found))
 
 
 _STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {"priors": _priors, "rows": _rows}

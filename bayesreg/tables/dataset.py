@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags
-from bayesreg.errors import BayesregError, warn
+from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
@@ -122,15 +122,8 @@ def new_rows(
     wanted = design.wanted(formula.inputs if groups else formula.population_inputs)
     if formula.correlation and set(formula.correlation.wanted) <= set(source.names):
         wanted |= design.wanted(formula.correlation.wanted)
-    if formula.weights and not curve_only:
-        if formula.weights in source.names:
-            wanted[formula.weights] = "number"
-        else:
-            warn(
-                f"The new rows have no column {formula.weights!r}, so each gets a row weight of 1. "
-                "The sd and the interval of a new observation depend on that; the mean and the "
-                f"curve do not. Add {formula.weights!r}, with the weight that each row will have."
-            )
+    if formula.weights and formula.weights in source.names and not curve_only:
+        wanted[formula.weights] = "number"
     for chunk in source.chunks(wanted):
         start = 0
         for rows, complete in design.encode(chunk, response=False, groups=groups):

@@ -35,12 +35,13 @@ def test_means_are_drawn_by_colour_on_the_original_scale(ax, penguins):
 
 
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
-def test_a_difference_that_the_data_cannot_tell_is_hollow(ax, penguins):
+def test_a_difference_that_the_data_cannot_tell_has_no_mark(ax, penguins):
     fit = br.Model("body_mass_g ~ species * island").fit(penguins)
     table = fit.differences("species", by="island")
     bars, marks = br.plots.differences(fit, "species", by="island", ax=ax).collections
-    np.testing.assert_allclose(segments(bars)[:, :, 0], table[["lower", "upper"]])
-    assert (marks.get_facecolors() == 1).all(axis=1).tolist() == (~table["estimable"]).tolist()
+    drawn = np.array([bar for bar in bars.get_segments() if len(bar)])
+    np.testing.assert_allclose(drawn[:, :, 0], table[["lower", "upper"]][table["estimable"]])
+    assert marks.get_offsets().mask[:, 0].tolist() == (~table["estimable"]).tolist()
     assert ax.get_yticklabels()[0].get_text() == "Biscoe, Chinstrap - Adelie"
 
 

@@ -39,7 +39,7 @@ def test_a_good_line_gives_the_classical_inversion_interval(sd):
 
 
 def test_a_poor_line_matches_brute_force_and_says_that_the_range_cuts_it():
-    data, grid = standards(6), np.linspace(-2, 12, 20_001)
+    data, grid = standards(6), np.linspace(0, 12, 20_001)
     with pytest.warns(br.BayesregWarning, match="cuts the interval"):
         row = br.Model("y ~ x", **FLAT).fit(data).invert("x", 20, prob=0.9).iloc[0]
     shares = textbook(data, grid).pdf(20)

@@ -28,7 +28,7 @@ def test_equal_to_emmeans(case, penguins):
     allowed = 1e-5 if "emtrends" in case["call"] else 1e-8  # emtrends takes a forward step.
     for column in ("mean", "lower", "upper"):
         gap = (table[column] - case[column]) / table["sd"]
-        assert np.abs(gap).max() < allowed
+        np.testing.assert_array_less(np.abs(gap), allowed)
     assert table["estimable"].all()
 
 
@@ -50,6 +50,7 @@ def test_empty_cells_are_marked(penguins, species):
         cells = fit.means(["species", "island"])
     measured = set(zip(penguins["species"], penguins["island"], strict=True))
     assert set(cells.index[cells["estimable"]]) == measured
+    assert set(cells.dropna(subset=["mean", "sd", "lower", "upper"], how="all").index) == measured
     with pytest.warns(br.BayesregWarning, match="cannot tell"):
         assert fit.means("species")["estimable"].tolist() == [True, False, False]
     assert fit.differences("island", at={"species": "Adelie"})["estimable"].all()

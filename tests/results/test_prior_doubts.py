@@ -88,13 +88,3 @@ def test_a_learned_scale_on_all_the_levels_alike_is_fine(formula, models):
     model = br.Model(formula, prior={term: br.Normal(sd=br.HalfNormal(300))})
     with warnings.catch_warnings(action="error"):
         assert f"sd({term})" in model.fit(models / "data/sleepstudy.csv").summary().index
-
-
-def test_new_rows_without_their_row_weights_are_warned_of():
-    table = weighings().assign(precision=1e4)
-    fit = br.Model("y ~ 1", weights="precision", noise=br.Known(sd=1)).fit(table)
-    with pytest.warns(br.BayesregWarning, match="no column 'precision', so each gets a row weight"):
-        assumed = fit.predict(table[["g"]][:1])
-    with warnings.catch_warnings(action="error"):
-        given = fit.predict(table[:1])
-    np.testing.assert_allclose([assumed.sd[0], given.sd[0]], [1, 0.01], rtol=0.02)

@@ -34,6 +34,15 @@ class Summary:
     dropped: int
     input_sums: Floats | None = None  # (K,): unweighted. A design matrix has none.
     cells: Cells | None = None
+    # Which numeric inputs take no value but `low` and `high`. A design matrix has none.
+    two_valued: tuple[bool, ...] | None = None
+    offsets: Cells | None = None  # The rows with their offset for a response, which R² needs.
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the rows had weights other than 1. Forgetting alone does not count."""
+        unequal = self.count == self.rows and self.log_weights != 0
+        return unequal or not np.isclose(self.moments.total_weight, self.count, 1e-9, 0)
 
     @cached_property
     def moments(self) -> Moments:
@@ -148,6 +157,8 @@ class Summary:
             self.dropped + other.dropped,
             _sum_of(self.input_sums, other.input_sums),
             self.cells and other.cells and self.cells.merged(other.cells),
+            _two_valued_in_both(self, other),
+            self.offsets and other.offsets and self.offsets.merged(other.offsets),
         )
 
     def followed_by(self, rows: Rows, forget: float) -> "Summary":
@@ -161,7 +172,8 @@ class Summary:
     def faded(self, kept: float) -> "Summary":
         """The summary whose log-likelihood is `kept` times this one's."""
         factor, cells = self.factor * np.sqrt(kept), self.cells and self.cells.faded(kept)
-        return replace(self, factor=factor, count=self.count * kept, cells=cells)
+        offsets = self.offsets and self.offsets.faded(kept)
+        return replace(self, factor=factor, count=self.count * kept, cells=cells, offsets=offsets)
 
     def as_repeats(self) -> "Summary":
         """Read the row weights as numbers of repeats, not as precisions."""
@@ -178,7 +190,9 @@ class Summary:
         moved = np.zeros((len(self.factor), width + 2))
         moved[:, np.r_[0, places + 1, -1]] = self.factor
         cells = self.cells and self.cells.widened(old, new, noise)
-        return replace(self, origin=origin, factor=absorb(factor, moved), cells=cells)
+        offsets = self.offsets and self.offsets.widened(old, new, noise)
+        wider = absorb(factor, moved)
+        return replace(self, origin=origin, factor=wider, cells=cells, offsets=offsets)
 
     def matches(self, other: "Summary") -> bool:
         """Whether two summaries could be of the same rows, to rounding."""
@@ -209,11 +223,32 @@ def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
     count = len(rows) if counts is None else float(counts.sum())
     whole = not rows.groups and rows.noise_phi is None and rows.series is None
     cells = None if whole else Cells.of(rows, counts)
-    sums = None if rows.inputs is rows.plain else rows.inputs.sum(axis=0)
     origin, factor, low, high = found
-    return Summary(
-        origin, factor, count, log_weights, low, high, len(rows), rows.dropped, sums, cells
+    summary = Summary(origin, factor, count, log_weights, low, high, len(rows), rows.dropped)
+    if rows.inputs is rows.plain:
+        return replace(summary, cells=cells)
+    at_ends = ((rows.inputs == low) | (rows.inputs == high)).all(axis=0)
+    return replace(
+        summary,
+        cells=cells,
+        input_sums=rows.inputs.sum(axis=0),
+        two_valued=tuple(at_ends.tolist()),
+        offsets=offset_cells(rows),
     )
+
+
+def offset_cells(rows: Rows) -> Cells | None:
+    if rows.offset is None:
+        return None
+    return Cells.of(replace(rows.responding(rows.offset), offset=None, noise_phi=None, series=None))
+
+
+def _two_valued_in_both(first: Summary, second: Summary) -> tuple[bool, ...] | None:
+    if first.two_valued is None or second.two_valued is None:
+        return None
+    ends = zip(first.low, first.high, second.low, second.high, strict=True)
+    each = zip(first.two_valued, second.two_valued, ends, strict=True)
+    return tuple(one and other and len(set(values)) <= 2 for one, other, values in each)
 
 
 def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:

@@ -64,11 +64,3 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 CONSTANTS = {"pi": np.pi, "np.pi": np.pi, "np.e": np.e}
-
-# The responses whose predictions can be given in the column's own units.
-INVERSES: dict[object, Callable[..., Any]] = {
-    np.log: np.exp,
-    np.log2: np.exp2,
-    np.log10: ELEMENTARY["exp10"][0],
-    np.log1p: np.expm1,
-}

@@ -1,11 +1,10 @@
 """A formula as a response, terms and terms with a bar, and the columns that they read."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
@@ -18,7 +17,8 @@ from bayesreg.specification.formula.expressions import (
     spelled,
     term_label,
 )
-from bayesreg.specification.formula.functions import INVERSES, Functions
+from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.formula.terms import (
     factors_of,
     read_factor,
@@ -186,9 +186,9 @@ class Formula:
         return _strictest(uses)
 
     @cached_property
-    def inverse(self) -> Callable[[Floats], Floats] | None:
+    def inverse(self) -> Inverse | None:
         """For a response like log(y), the function that leads back to y."""
-        return INVERSES.get(getattr(self.response, "function", None))
+        return Inverse.of(self.response)
 
     @cached_property
     def transforms(self) -> dict[str, tree.Transformed]:
