@@ -7,9 +7,11 @@ curve is that of the average group, unless a level is named.
 
 from bayesreg.plots.coefficients import groups, path, posterior
 from bayesreg.plots.fits import basis, curves, fit
+from bayesreg.plots.forecasts import forecast
 from bayesreg.plots.intervals import differences, means
+from bayesreg.plots.inversions import calibration
 from bayesreg.plots.smooth_terms import smooths
-from bayesreg.plots.uses import calibration, forecast, surface
+from bayesreg.plots.surfaces import surface
 
 __all__ = [
     "basis",

@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.questions.curve import Curve
 from bayesreg.questions.inputs import Settings, columns_read, crossed, levels_of, size_of
-from bayesreg.reporting.subject import Subject
+from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 
 MOST_EFFECTS = 12
@@ -32,7 +32,7 @@ _PERCENTILES = (10, 50, 90)  # At which another number is held.
 class Effect:
     """The curve for the average group at G values of one input, in L lines."""
 
-    subject: Subject
+    context: Context
     along: str
     by: tuple[str, ...] = ()  # Each line holds these inputs at one combination of values.
     part: str = ""  # "trend" or "cycle", if the input has both.
@@ -40,7 +40,7 @@ class Effect:
 
     @cached_property
     def curve(self) -> Curve:
-        whole = Curve.of(self.subject.result, [self.along, *self.by], {})
+        whole = Curve.of(self.context.result, [self.along, *self.by], {})
         if not self.part:
             return whole
         cyclic = {term_label(term) for term in self.terms if _period(term)}
@@ -49,7 +49,7 @@ class Effect:
 
     @property
     def terms(self) -> list[Term]:
-        return [term for term in _terms(self.subject) if self.along in columns_read(term)]
+        return [term for term in _terms(self.context) if self.along in columns_read(term)]
 
     @property
     def own_terms(self) -> list[Term]:
@@ -58,7 +58,7 @@ class Effect:
 
     @property
     def levels(self) -> Any:
-        return levels_of(self.subject.design, self.along)
+        return levels_of(self.context.design, self.along)
 
     @property
     def straight(self) -> bool:
@@ -68,15 +68,15 @@ class Effect:
 
     @cached_property
     def lines(self) -> list[Settings]:
-        cells = crossed({name: _held_values(self.subject, name) for name in self.by})
+        cells = crossed({name: _held_values(self.context, name) for name in self.by})
         return [{k: v[[j]] for k, v in cells.items()} for j in range(size_of(cells))]
 
     def rows_on(self, line: Settings) -> Any:
         """Which of the shown rows have a line's levels."""
-        subject, on = self.subject, np.ones(len(self.subject.shown), dtype=bool)
+        context, on = self.context, np.ones(len(self.context.shown), dtype=bool)
         for name, value in line.items():
-            if levels_of(subject.design, name) is not None:
-                on &= subject.inputs[name] == value
+            if levels_of(context.design, name) is not None:
+                on &= context.inputs[name] == value
         return on
 
     def folded(self, x: Floats) -> Floats:
@@ -90,11 +90,11 @@ class Effect:
         """Where a line is drawn: at each level, over the last cycle, or over its rows' range."""
         if self.levels is not None:
             return self.levels
-        low, high = self.subject.range_of(self.along)
+        low, high = self.context.range_of(self.along)
         if self.period:
             start = self.period * (np.floor(high / self.period) - 1)
             return np.linspace(start, start + self.period, _POINTS)
-        if line and (own := self.subject.inputs[self.along][self.rows_on(line)]).size:
+        if line and (own := self.context.inputs[self.along][self.rows_on(line)]).size:
             low, high = own.min(), own.max()
         return np.linspace(low, high, _POINTS)
 
@@ -116,29 +116,29 @@ class Effect:
     @property
     def calendar(self) -> str:
         """How to write a moment of the cycle, if it is a day, a week or a year of dates."""
-        dated = self.subject.design.kinds.get(self.along) == "dates"
+        dated = self.context.design.kinds.get(self.along) == "dates"
         return _CALENDARS.get(round(self.period or 0), "") if dated else ""
 
     def name_of(self, line: Settings) -> str:
         """As in "Type = Quebec, dose = 2"."""
-        return ", ".join(f"{k} = {value_of(self.subject, k, v[0])}" for k, v in line.items())
+        return ", ".join(f"{k} = {value_of(self.context, k, v[0])}" for k, v in line.items())
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
     """The curve for the average group over two numeric inputs, in G cells of a grid."""
 
-    subject: Subject
+    context: Context
     inputs: tuple[str, ...]
 
     @property
     def terms(self) -> list[Term]:
-        return [t for t in _terms(self.subject) if not columns_read(t).isdisjoint(self.inputs)]
+        return [t for t in _terms(self.context) if not columns_read(t).isdisjoint(self.inputs)]
 
     @property
     def rows(self) -> Floats:
         """The inputs at the shown rows, (n, 2)."""
-        return np.column_stack([self.subject.inputs[name] for name in self.inputs])
+        return np.column_stack([self.context.inputs[name] for name in self.inputs])
 
     @cached_property
     def grid(self) -> Floats:
@@ -160,90 +160,90 @@ class Surface:
     @cached_property
     def matrix(self) -> csr_array:
         """A (G, M), such that Aw is the surface at the centres, less any offset."""
-        curve = Curve.of(self.subject.result, self.inputs, {})
+        curve = Curve.of(self.context.result, self.inputs, {})
         return curve.matrix(dict(zip(self.inputs, self.centres.T, strict=True)))[:, :-1]
 
 
-def value_of(subject: Subject, name: str, value: Any) -> str:
+def value_of(context: Context, name: str, value: Any) -> str:
     """A level, a date, or a number to as many digits as the input's range calls for."""
     if isinstance(value, str):
         return value
-    if levels_of(subject.design, name) is not None:
+    if levels_of(context.design, name) is not None:
         return f"{value:.10g}"
-    dated = subject.design.kinds.get(name) == "dates"
-    return Input(name, np.empty(0), dated=dated).written(value, np.ptp(subject.range_of(name)))
+    dated = context.design.kinds.get(name) == "dates"
+    return Input(name, np.empty(0), dated=dated).written(value, np.ptp(context.range_of(name)))
 
 
-def effects_of(subject: Subject) -> tuple[list[Effect | Surface], list[str]]:
+def effects_of(context: Context) -> tuple[list[Effect | Surface], list[str]]:
     """Those that the report shows, in the formula's order; and the inputs that it leaves out."""
-    if subject.source is None:
+    if context.source is None:
         return [], []
-    found, left_out, surfaces = list[Effect | Surface](), [], list(_surfaces(subject))
-    for name in _inputs(subject):
+    found, left_out, surfaces = list[Effect | Surface](), [], list(_surfaces(context))
+    for name in _inputs(context):
         if any(name in each.inputs for each in surfaces):
             found += (each for each in surfaces if each.inputs[0] == name)
-        elif len(found) < MOST_EFFECTS and (own := [*filter(_can_be_drawn, _along(subject, name))]):
+        elif len(found) < MOST_EFFECTS and (own := [*filter(_can_be_drawn, _along(context, name))]):
             found += own
         else:
             left_out.append(name)
     return found, left_out
 
 
-def _surfaces(subject: Subject) -> Iterator[Surface]:
+def _surfaces(context: Context) -> Iterator[Surface]:
     """The pairs of numeric inputs that act together, not as straight lines, and with no third."""
-    numeric = subject.design.numeric_inputs
-    pairs = (tuple(x for x in numeric if x in columns_read(term)) for term in _terms(subject))
-    for surface in (Surface(subject, pair) for pair in dict.fromkeys(pairs) if len(pair) == 2):
+    numeric = context.design.numeric_inputs
+    pairs = (tuple(x for x in numeric if x in columns_read(term)) for term in _terms(context))
+    for surface in (Surface(context, pair) for pair in dict.fromkeys(pairs) if len(pair) == 2):
         factors = [factor for term in surface.terms for factor in term]
         curved = not all(isinstance(factor, Column) for factor in factors)
         if curved and len(columns_read(factors)) == 2 and _can_be_drawn(surface):
             yield surface
 
 
-def _terms(subject: Subject) -> list[Term]:
+def _terms(context: Context) -> list[Term]:
     """Those with plain columns: no group, and no offset."""
-    layout, terms = subject.design.layout, subject.design.formula.terms
+    layout, terms = context.design.layout, context.design.formula.terms
     return [t for t in terms if np.isin(layout.terms[term_label(t)][:1], layout.plain).any()]
 
 
-def _inputs(subject: Subject) -> list[str]:
+def _inputs(context: Context) -> list[str]:
     """In the formula's order; or, if not all can be shown, those that move the curve most first."""
-    terms, layout = _terms(subject), subject.design.layout
+    terms, layout = _terms(context), context.design.layout
     read = set().union(*map(columns_read, terms))
-    sizes = {name: 0.0 for name in subject.design.formula.inputs if name in read}
+    sizes = {name: 0.0 for name in context.design.formula.inputs if name in read}
     for term in terms if len(sizes) > MOST_EFFECTS else ():
         columns = list(layout.terms[term_label(term)])
-        part = subject.rows.phi[:, columns] @ subject.residuals.coefficients[columns]
+        part = context.rows.phi[:, columns] @ context.residuals.coefficients[columns]
         for name in columns_read(term):
             sizes[name] += float(np.var(part))
     return sorted(sizes, key=lambda name: -sizes[name])
 
 
-def _along(subject: Subject, name: str) -> Iterator[Effect]:
-    terms = [term for term in _terms(subject) if name in columns_read(term)]
+def _along(context: Context, name: str) -> Iterator[Effect]:
+    terms = [term for term in _terms(context) if name in columns_read(term)]
     partners = set().union(*map(columns_read, terms)) - {name}
     periods = [period for term in terms if (period := _period(term))]
-    for by in _batches(subject, [x for x in subject.design.formula.inputs if x in partners]):
+    for by in _batches(context, [x for x in context.design.formula.inputs if x in partners]):
         if 0 < len(periods) < len(terms):
-            yield Effect(subject, name, by, "trend")
-            yield Effect(subject, name, by, "cycle", max(periods))
+            yield Effect(context, name, by, "trend")
+            yield Effect(context, name, by, "cycle", max(periods))
         else:
-            yield Effect(subject, name, by, period=max(periods, default=None))
+            yield Effect(context, name, by, period=max(periods, default=None))
 
 
-def _batches(subject: Subject, partners: Sequence[str]) -> list[tuple[str, ...]]:
+def _batches(context: Context, partners: Sequence[str]) -> list[tuple[str, ...]]:
     """All together if that makes few lines, or else one at a time. The rest are averaged over."""
-    counts = {name: len(_held_values(subject, name)) for name in partners}
+    counts = {name: len(_held_values(context, name)) for name in partners}
     if prod(counts.values()) <= MOST_LINES:
         return [tuple(partners)]
     few: list[tuple[str, ...]] = [(name,) for name in partners if counts[name] <= MOST_LINES]
     return few[:2] or [()]
 
 
-def _held_values(subject: Subject, name: str) -> Any:
-    if (levels := levels_of(subject.design, name)) is not None:
+def _held_values(context: Context, name: str) -> Any:
+    if (levels := levels_of(context.design, name)) is not None:
         return levels
-    values = subject.inputs[name]
+    values = context.inputs[name]
     if len(distinct := np.unique(values)) <= len(_PERCENTILES):
         return distinct
     return np.unique(np.percentile(values, _PERCENTILES, method="nearest"))
@@ -264,7 +264,7 @@ def _can_be_drawn(effect: Effect | Surface) -> bool:
             return all(len(np.unique(x)) > 2 for x in effect.rows.T) and effect.matrix.size > 0
         if effect.levels is not None:
             return 1 < len(effect.levels) <= MOST_LEVELS and bool(effect.matrices)
-        numeric = effect.along in effect.subject.design.numeric_inputs
-        return numeric and bool(np.ptp(effect.subject.range_of(effect.along)) and effect.matrices)
+        numeric = effect.along in effect.context.design.numeric_inputs
+        return numeric and bool(np.ptp(effect.context.range_of(effect.along)) and effect.matrices)
     except BayesregError:  # The formula is undefined somewhere on the way, as 1/x is.
         return False

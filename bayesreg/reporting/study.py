@@ -13,7 +13,7 @@ from bayesreg.checks.residuals import Residuals
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, recording_warnings
 from bayesreg.model import Model
-from bayesreg.reporting.subject import Subject
+from bayesreg.reporting.context import Context
 from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
@@ -111,14 +111,14 @@ def report(
     tolerance = checked_tolerance(tolerance)
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         with recording_warnings() as given:
-            subject = _study(model, data, target, weights, tolerance, **options)
+            context = _study(model, data, target, weights, tolerance, **options)
         warnings = tuple(given)
         from bayesreg.reporting.page.render import render
 
-        temporary.write_text(render(subject, warnings), encoding="utf-8")
-    status = subject.verdict.status if subject.verdict else "unchecked"
-    found = subject.message, subject.verdict, subject.findings, warnings
-    return Report(status, *found, Path(path).expanduser(), subject.health)
+        temporary.write_text(render(context, warnings), encoding="utf-8")
+    status = context.verdict.status if context.verdict else "unchecked"
+    found = context.message, context.verdict, context.findings, warnings
+    return Report(status, *found, Path(path).expanduser(), context.health)
 
 
 def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
@@ -133,7 +133,7 @@ def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
 
 def _study(
     model: Model, data: Any, target: Any, weights: Any, tolerance: float, **options: Any
-) -> Subject:
+) -> Context:
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")
     source = open_source(data) if model.formula else None  # A stream can be opened only once.
@@ -158,4 +158,4 @@ def _study(
         )
     residuals = Residuals(fit or draws, draws.rows)
     findings = advise(residuals, source)
-    return Subject(draws, fit, verdict, chains, residuals, findings, source, message)
+    return Context(draws, fit, verdict, chains, residuals, findings, source, message)

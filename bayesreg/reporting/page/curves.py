@@ -14,16 +14,16 @@ from bayesreg.common.arrays import Floats
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import Settings, encoded, levels_of
 from bayesreg.questions.marginals import central
+from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import Effect, Surface, value_of
 from bayesreg.reporting.page import panels
 from bayesreg.reporting.page.panels import BLUE, INK, LINES, Gallery, Panel, finished, new_axes
-from bayesreg.reporting.subject import Subject
 from bayesreg.specification.simulate import observation_model
 
 _SHADES = 7
 
 
-def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
+def curves(context: Context, effects: list[Effect | Surface], left_out: list[str]) -> Gallery:
     maps = [each for each in effects if isinstance(each, Surface)]
     drawn = _one_for_each_interaction([each for each in effects if isinstance(each, Effect)])
     reading = []
@@ -37,7 +37,7 @@ def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str
         reading.append("For a category, a diamond is the mean, and its bar the 95% interval.")
     if maps:
         reading.append("A map shades the fitted surface near the rows, which are its dots.")
-    if drawn and subject.rows.groups:
+    if drawn and context.rows.groups:
         reading.append(
             "The fit is for the average group; the small dots are rows from every group."
         )
@@ -52,7 +52,7 @@ def curves(subject: Subject, effects: list[Effect | Surface], left_out: list[str
         reading.append(f"There is no chart for {in_words(left_out)}.")
     found = [_panel(each, wide=len(drawn) + len(maps) == 1) for each in drawn]
     found += map(_map, maps)
-    return Gallery("", " ".join([*reading, subject.subsample]), found or [_by_row(subject)])
+    return Gallery("", " ".join([*reading, context.subsample]), found or [_by_row(context)])
 
 
 def _one_for_each_interaction(effects: list[Effect]) -> list[Effect]:
@@ -66,27 +66,27 @@ def _one_for_each_interaction(effects: list[Effect]) -> list[Effect]:
 
 
 def _has_noise_band(effect: Effect) -> bool:
-    rows = effect.subject.rows
+    rows = effect.context.rows
     alike = rows.weights is None and rows.series is None and not rows.groups
     return alike and not effect.by and effect.levels is None and effect.part != "cycle"
 
 
 def _panel(effect: Effect, *, wide: bool) -> Panel:
-    subject, ax, along = effect.subject, new_axes(large=True), effect.along
+    context, ax, along = effect.context, new_axes(large=True), effect.along
     for number, (line, matrix) in enumerate(zip(effect.lines, effect.matrices, strict=True)):
         colour = LINES[number]
         shift = 0.7 * ((number + 0.5) / len(effect.lines) - 0.5)  # Levels stand side by side.
         _draw_rows(ax, effect, line, colour if line else INK, shift)
         _draw_line(ax, effect, line, matrix, colour, shift)
     if effect.levels is not None:
-        panels.name_levels(ax, [value_of(subject, along, x) for x in effect.levels])
+        panels.name_levels(ax, [value_of(context, along, x) for x in effect.levels])
     elif effect.period and not effect.calendar:
         along += f", within one period of {effect.period:g}"
-    elif subject.design.kinds.get(along) == "dates":
+    elif context.design.kinds.get(along) == "dates":
         panels.name_dates(ax, effect.calendar)
-    response = f"change in {subject.response}" if effect.part == "cycle" else subject.response
+    response = f"change in {context.response}" if effect.part == "cycle" else context.response
     ax.set(xlabel=panels.short(along, 50), ylabel=panels.short(response, 34))
-    title = f"{subject.response} against {effect.along}"
+    title = f"{context.response} against {effect.along}"
     if effect.part or effect.changing:
         title = f"The {'last cycle' if effect.changing else effect.part} along {effect.along}"
     key = tuple(zip(map(effect.name_of, filter(None, effect.lines)), LINES, strict=False))
@@ -104,10 +104,10 @@ def _positions(effect: Effect, x: Floats, shift: float) -> Floats:
 def _draw_line(
     ax: Axes, effect: Effect, line: Settings, matrix: csr_array, colour: str, shift: float
 ) -> None:
-    grid, (low, middle, high) = effect.grid(line), effect.subject.band(matrix)
+    grid, (low, middle, high) = effect.grid(line), effect.context.band(matrix)
     x = _positions(effect, grid, shift)
     if effect.levels is not None:
-        told = estimable(effect.subject.result, matrix)
+        told = estimable(effect.context.result, matrix)
         ax.vlines(x[told], low[told], high[told], color=colour, alpha=0.7, linewidth=2.5)
         ax.plot(x[told], middle[told], "D", color=colour, markersize=4.5)
         return
@@ -120,9 +120,9 @@ def _draw_line(
 
 def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
     """The 95% interval of a new row, (2, G). One error for each draw keeps its edges smooth."""
-    residuals, rng = effect.subject.residuals, np.random.default_rng(0)
+    residuals, rng = effect.context.residuals, np.random.default_rng(0)
     others = {name: values[:1] for name, values in effect.curve.others.items()}
-    rows = encoded(effect.subject.design, others | {effect.along: grid}, groups=False)
+    rows = encoded(effect.context.design, others | {effect.along: grid}, groups=False)
     rows = replace(rows, plain=matrix.toarray(), offset=None)
     new = observation_model(residuals.resolved, rows, residuals.draws)
     shares = (rng.permutation(len(new.eta))[:, None] + 0.5) / len(new.eta)
@@ -131,44 +131,44 @@ def _band_for_rows(effect: Effect, grid: Floats, matrix: csr_array) -> Floats:
 
 def _draw_rows(ax: Axes, effect: Effect, line: Settings, colour: str, shift: float) -> None:
     """Partial residuals: each row keeps its distance from the curve of the average group."""
-    subject, on = effect.subject, effect.rows_on(line)
-    if not on.any() or any(levels_of(subject.design, name) is None for name in line):
+    context, on = effect.context, effect.rows_on(line)
+    if not on.any() or any(levels_of(context.design, name) is None for name in line):
         return
-    w, rows = subject.residuals.coefficients, subject.rows.take(on)
-    x = effect.folded(subject.inputs[effect.along][on])
+    w, rows = context.residuals.coefficients, context.rows.take(on)
+    x = effect.folded(context.inputs[effect.along][on])
     y = effect.matrix(line, x) @ w + rows.less_offset - rows.plain @ w[rows.plain_columns]
     places, alpha = _positions(effect, x, shift), 0.55
     if effect.levels is not None:
         places, alpha = panels.jittered(places, 0.2 / len(effect.lines)), 0.25
-    panels.scatter(ax, places, y, colour, among=len(subject.shown), alpha=alpha)
+    panels.scatter(ax, places, y, colour, among=len(context.shown), alpha=alpha)
 
 
 def _map(surface: Surface) -> Panel:
-    subject, ax, (across, up) = surface.subject, new_axes(large=True), surface.inputs
+    context, ax, (across, up) = surface.context, new_axes(large=True), surface.inputs
     heights = np.full(surface.near.shape, np.nan)
-    heights[surface.near] = surface.matrix @ subject.residuals.coefficients
+    heights[surface.near] = surface.matrix @ context.residuals.coefficients
     shading = ax.contourf(*surface.grid, heights, _SHADES, cmap="YlGnBu", alpha=0.8)
     panels.scatter(ax, *surface.rows.T, among=4 * len(surface.rows), alpha=0.6)
     ax.use_sticky_edges = False
     ax.set(xlabel=panels.short(across, 50), ylabel=panels.short(up, 34))
-    if subject.design.kinds.get(across) == "dates":
+    if context.design.kinds.get(across) == "dates":
         panels.name_dates(ax)
-    if subject.design.kinds.get(up) == "dates":
+    if context.design.kinds.get(up) == "dates":
         ax.yaxis_date()
     meanings = (f"{low:z.10g} to {high:z.10g}" for low, high in pairwise(shading.levels))
     colours = (to_hex(each, keep_alpha=True) for each in np.asarray(shading.get_facecolor()))
     key = tuple(zip(meanings, colours, strict=True))
-    return finished(ax, f"{subject.response} over {across} and {up}", key=key)
+    return finished(ax, f"{context.response} over {across} and {up}", key=key)
 
 
-def _by_row(subject: Subject) -> Panel:
+def _by_row(context: Context) -> Panel:
     """With no input to draw along, the rows are ranked by their fitted values."""
-    fitted = subject.residuals.fitted[subject.shown]
+    fitted = context.residuals.fitted[context.shown]
     constant = np.ptp(fitted) <= 1e-12 * np.abs(fitted).max()
     order = np.arange(len(fitted)) if constant else np.argsort(fitted)
-    rows = replace(subject.rows.take(order).without_offset(), series=None)
+    rows = replace(context.rows.take(order).without_offset(), series=None)
     x, ax = np.arange(1, len(order) + 1), new_axes(large=True)
-    for band, alpha in zip(subject.result.predictive(rows), (0.3, 0.12), strict=True):
+    for band, alpha in zip(context.result.predictive(rows), (0.3, 0.12), strict=True):
         low, high = band.quantiles(central(0.95))
         area = ax.fill_between(x, low, high, color=BLUE, alpha=alpha, linewidth=0, step="mid")
         area.set_rasterized(len(x) > panels.MOST_VECTOR_POINTS)
@@ -176,5 +176,5 @@ def _by_row(subject: Subject) -> Panel:
     panels.scatter(ax, x, rows.less_offset)
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("rows, in order" if constant else "rows, ranked by fitted value")
-    ax.set_ylabel(panels.short(subject.response, 34))
-    return finished(ax, f"{subject.response} and its fit, row by row", wide=True)
+    ax.set_ylabel(panels.short(context.response, 34))
+    return finished(ax, f"{context.response} and its fit, row by row", wide=True)

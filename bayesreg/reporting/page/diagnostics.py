@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from bayesreg.common.arrays import Floats
+from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import (
     BLUE,
     CHAINS,
@@ -26,7 +27,6 @@ from bayesreg.reporting.page.panels import (
     short,
     without_height,
 )
-from bayesreg.reporting.subject import Subject
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.simulate import observation_model, prior_draws
 
@@ -73,9 +73,9 @@ def _group(
     return xr.Dataset({name: (list(coords), values)}, coords)
 
 
-def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
+def chains(context: Context, slowest: list[str]) -> list[Gallery]:
     """Trace and rank plots of the unknowns named."""
-    diverging = subject.draws.sampler_stats["diverging"][:_MOST_CHAINS]
+    diverging = context.draws.sampler_stats["diverging"][:_MOST_CHAINS]
     count, length = diverging.shape
     if length < _LEAST_DRAWS:
         return []
@@ -86,7 +86,7 @@ def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
     diverging = np.logical_or.reduceat(diverging, np.arange(0, length, step), axis=1)
     for name in slowest:
         groups = {
-            "posterior": _group(subject.chains[name][:_MOST_CHAINS, ::step]),
+            "posterior": _group(context.chains[name][:_MOST_CHAINS, ::step]),
             "sample_stats": _group(diverging, name="diverging"),
         }
         visuals: dict[str, Any] = {"trace": {"width": 0.5, "alpha": 0.7}}
@@ -117,14 +117,14 @@ def chains(subject: Subject, slowest: list[str]) -> list[Gallery]:
     return [gallery for gallery in galleries if gallery.panels]
 
 
-def prior_and_posterior(subject: Subject) -> Gallery:
+def prior_and_posterior(context: Context) -> Gallery:
     title = "Prior against posterior"
-    if not subject.draws.resolved_priors.proper:
+    if not context.draws.resolved_priors.proper:
         return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
-    count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(subject.draws.names), 50, 1_000), []
-    prior = _prior(subject, int(count))
-    for name in subject.featured:
-        before, after = subject.one(prior, name), subject.chains[name]
+    count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(context.draws.names), 50, 1_000), []
+    prior = _prior(context, int(count))
+    for name in context.featured:
+        before, after = context.one(prior, name), context.chains[name]
         low, high = _window(before, after)
         groups = {
             "prior": _group(_cropped(before, low, high)[None]),
@@ -147,20 +147,20 @@ def prior_and_posterior(subject: Subject) -> Gallery:
     return Gallery(title, reading, panels)
 
 
-def predictive(subject: Subject) -> Gallery:
-    rows, draws = subject.rows, subject.draws
+def predictive(context: Context) -> Gallery:
+    rows, draws = context.rows, context.draws
     if len(rows) < _LEAST_ROWS:
         return Gallery(_SIMULATED, "There are too few rows to draw a distribution.", [])
     rng = np.random.default_rng(draws.seed)
     some = rng.choice(draws.draw_count, _REPLICATES)
     posterior = {name: values[some] for name, values in draws.pooled.items()}
-    panels = [_replicates(subject, posterior, "posterior", rng), _pit(subject)]
+    panels = [_replicates(context, posterior, "posterior", rng), _pit(context)]
     reading = (
         "Black is the distribution of the observed response, and each pale line is that of a data "
         "set simulated from the model. After fitting, black should look like one of them"
     )
     if draws.resolved_priors.proper:
-        panels.insert(0, _replicates(subject, _prior(subject, _REPLICATES), "prior", rng))
+        panels.insert(0, _replicates(context, _prior(context, _REPLICATES), "prior", rng))
         reading += "; before fitting, it need only lie among them"
     reading += (
         ". The last chart asks whether 10% of the rows fall below their predicted 10% point, 20% "
@@ -168,16 +168,16 @@ def predictive(subject: Subject) -> Gallery:
         "departure. Down and then up means that the intervals are too wide for most rows; up and "
         "then down, too narrow."
     )
-    return Gallery(_SIMULATED, f"{reading} {subject.subsample}", panels)
+    return Gallery(_SIMULATED, f"{reading} {context.subsample}", panels)
 
 
 def _replicates(
-    subject: Subject, unknowns: Unknowns, stage: str, rng: np.random.Generator
+    context: Context, unknowns: Unknowns, stage: str, rng: np.random.Generator
 ) -> Panel:
-    observed, group = subject.rows.less_offset, f"{stage}_predictive"
+    observed, group = context.rows.less_offset, f"{stage}_predictive"
     with np.errstate(all="ignore"):
         simulated = observation_model(
-            subject.draws.resolved_priors, subject.rows.without_offset(), unknowns
+            context.draws.resolved_priors, context.rows.without_offset(), unknowns
         ).simulate(rng)
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
@@ -205,13 +205,13 @@ def _replicates(
         without_height(ax)
     else:
         _cumulative(ax, low, high)
-    ax.set_xlabel(short(subject.response, 40))
+    ax.set_xlabel(short(context.response, 40))
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 
 
-def _pit(subject: Subject) -> Panel:
-    pit = np.clip(special.ndtr(subject.residuals.scores[subject.shown]), 1e-12, 1 - 1e-12)
+def _pit(context: Context) -> Panel:
+    pit = np.clip(special.ndtr(context.residuals.scores[context.shown]), 1e-12, 1 - 1e-12)
     ax = _drawn(
         arviz_plots.plot_ecdf_pit,
         {"loo_pit": _group(pit, ("row",))},
@@ -229,10 +229,10 @@ def _pit(subject: Subject) -> Panel:
     return finished(ax, "LOO-PIT", "each row predicted without itself")
 
 
-def _prior(subject: Subject, count: int) -> dict[str, Floats]:
+def _prior(context: Context, count: int) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         return prior_draws(
-            subject.draws.resolved_priors, count, np.random.default_rng(subject.draws.seed)
+            context.draws.resolved_priors, count, np.random.default_rng(context.draws.seed)
         )
 
 

@@ -6,6 +6,7 @@ from scipy.sparse import eye_array
 from bayesreg.checks.inputs import Input, inputs_of
 from bayesreg.checks.order import neighbours
 from bayesreg.common.arrays import Floats
+from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import (
     BLUE,
     GREY,
@@ -21,7 +22,6 @@ from bayesreg.reporting.page.panels import (
     short,
     without_height,
 )
-from bayesreg.reporting.subject import Subject
 from bayesreg.specification.rows import GroupTerm
 
 _MOST_RESIDUALS = 6
@@ -32,10 +32,10 @@ _MOST_BARS = 100
 _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
-def groups(subject: Subject) -> Gallery | None:
-    terms = (t for t in subject.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
+def groups(context: Context) -> Gallery | None:
+    terms = (t for t in context.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
     effects = [(term, k) for term in terms for k in range(len(term.effects))]
-    panels = [_group(subject, *each, wide=len(effects) == 1) for each in effects[:_MOST_GROUPS]]
+    panels = [_group(context, *each, wide=len(effects) == 1) for each in effects[:_MOST_GROUPS]]
     reading = (
         "How far each group lies from the average group, from lowest to highest, with a 95% "
         "interval. The estimate for a group with few rows is pulled towards the average."
@@ -43,12 +43,12 @@ def groups(subject: Subject) -> Gallery | None:
     return Gallery("The groups", reading, panels) if panels else None
 
 
-def _group(subject: Subject, term: GroupTerm, effect: int, *, wide: bool) -> Panel:
-    w, columns = subject.residuals.coefficients, term.columns[:, effect]
+def _group(context: Context, term: GroupTerm, effect: int, *, wide: bool) -> Panel:
+    w, columns = context.residuals.coefficients, term.columns[:, effect]
     ranks = np.unique(np.linspace(0, len(columns) - 1, _MOST_BARS).round().astype(int))
     order = np.argsort(w[columns])[ranks]
     chosen = eye_array(len(w), format="csr")[columns[order]]
-    low, middle, high = subject.band(chosen)
+    low, middle, high = context.band(chosen)
     ax, places, note = new_axes(large=True), np.arange(len(order)), ""
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.vlines(places, low, high, color=BLUE, alpha=0.5)
@@ -58,17 +58,17 @@ def _group(subject: Subject, term: GroupTerm, effect: int, *, wide: bool) -> Pan
         name_levels(ax, [term.levels[j] for j in order])
     if len(order) < len(columns):
         note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
-    title = f"{subject.effect_in_words(term, term.effects[effect])}, by {term.factor}"
+    title = f"{context.effect_in_words(term, term.effects[effect])}, by {term.factor}"
     return finished(ax, title[0].upper() + title[1:], note, wide=wide)
 
 
-def residuals(subject: Subject) -> Gallery:
-    found, rows = subject.residuals, subject.draws.rows
-    flagged = [label for finding in subject.findings for label in finding.rows]
+def residuals(context: Context) -> Gallery:
+    found, rows = context.residuals, context.draws.rows
+    flagged = [label for finding in context.findings for label in finding.rows]
     marked = np.flatnonzero(rows.index.isin(flagged) & ~rows.index.duplicated(keep=False))
-    places = np.union1d(subject.shown, marked)
-    blamed = {name for finding in subject.findings for name in finding.names}
-    inputs = inputs_of(subject.draws.design, rows.take(places))
+    places = np.union1d(context.shown, marked)
+    blamed = {name for finding in context.findings for name in finding.names}
+    inputs = inputs_of(context.draws.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
     if np.ptp(fitted := rows.with_offset(found.fitted)[places]) > 1e-9 * np.abs(fitted).max():
@@ -100,14 +100,14 @@ def residuals(subject: Subject) -> Gallery:
         )
     if named.any():
         reading += " Rings mark the rows that a check names."
-    return Gallery("Residuals", f"{reading} {subject.subsample}", panels)
+    return Gallery("Residuals", f"{reading} {context.subsample}", panels)
 
 
-def autocorrelation(subject: Subject) -> Gallery | None:
+def autocorrelation(context: Context) -> Gallery | None:
     """For a model with correlated noise, or one whose errors call for it."""
-    found = subject.residuals
+    found = context.residuals
     modelled = found.resolved.noise.correlation is not None
-    if not (modelled or any(each.kind == "order" and each.warns for each in subject.findings)):
+    if not (modelled or any(each.kind == "order" and each.warns for each in context.findings)):
         return None
     raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
     stages = {"The residuals": raw}
@@ -118,13 +118,13 @@ def autocorrelation(subject: Subject) -> Gallery | None:
     if modelled:
         stages = {"Before allowing for the correlation": raw, "After": found.standard}
         reading += " Tall bars before are what the model describes; after, they should be gone."
-    panels = [_correlogram(subject, title, x[found.examined]) for title, x in stages.items()]
+    panels = [_correlogram(context, title, x[found.examined]) for title, x in stages.items()]
     return Gallery("Autocorrelation", reading, panels)
 
 
-def _correlogram(subject: Subject, title: str, errors: Floats) -> Panel:
+def _correlogram(context: Context, title: str, errors: Floats) -> Panel:
     most = min(_MOST_LAGS, max(len(errors) // 3, 1))
-    pairs = {lag: neighbours(subject.residuals, lag) for lag in range(1, most + 1)}
+    pairs = {lag: neighbours(context.residuals, lag) for lag in range(1, most + 1)}
     pairs = {lag: each for lag, each in pairs.items() if len(each.later) > 1}
     ax, lags = new_axes(), np.array(list(pairs))
     reach = 1.96 / np.sqrt([len(each.later) for each in pairs.values()])
@@ -136,27 +136,27 @@ def _correlogram(subject: Subject, title: str, errors: Floats) -> Panel:
     return finished(ax, title)
 
 
-def densities(subject: Subject) -> Gallery:
+def densities(context: Context) -> Gallery:
     panels = []
-    for name in subject.featured:
-        ax, values = new_axes(), subject.chains[name].ravel()
+    for name in context.featured:
+        ax, values = new_axes(), context.chains[name].ravel()
         # Both must be in view, even if they disagree.
-        exact = subject.one(subject.residuals.draws, name)
+        exact = context.one(context.residuals.draws, name)
         ends = np.array([np.quantile(each, [0.003, 0.997]) for each in (values, exact)])
         low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
         counts, edges = np.histogram(values, np.linspace(low, high, 41))
         ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
-        if subject.fit:
-            shares = np.diff(subject.exact(name, len(edges)).cdf(edges))
+        if context.fit:
+            shares = np.diff(context.exact(name, len(edges)).cdf(edges))
             ax.plot((edges[1:] + edges[:-1]) / 2, shares, color=BLUE)
         without_height(ax)
         panels.append(finished(ax, name))
-    if not subject.fit:
+    if not context.fit:
         return Gallery("The draws", "Histograms of the sampler's draws of some unknowns.", panels)
     reading = (
         "The blue line is the exact posterior, and the orange histogram is the sampler's draws. "
         "The two were worked out separately, and should match but for the histogram's jitter."
     )
-    if len(subject.chains) > len(panels):
+    if len(context.chains) > len(panels):
         reading += " Only some of the unknowns that were tested are drawn."
     return Gallery("Exact densities over the draws", reading, panels)

@@ -10,11 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import bayesreg
 from bayesreg.checks.findings import CAUTIONS, in_words
 from bayesreg.checks.spelling import in_python
+from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import effects_of
-from bayesreg.reporting.lessons import lessons, percentages, shares_of_variance
 from bayesreg.reporting.page import curves, diagnostics, figures, tables
 from bayesreg.reporting.page.panels import styled
-from bayesreg.reporting.subject import Subject
+from bayesreg.reporting.sentences import paragraphs, percentages, shares_of_variance
 
 CHECKS = {
     "prior_conflict": "Prior against data",
@@ -43,22 +43,22 @@ class Answer(NamedTuple):
     detail: str = ""
 
 
-def render(subject: Subject, warnings: tuple[str, ...]) -> str:
-    effects, left_out = effects_of(subject)
+def render(context: Context, warnings: tuple[str, ...]) -> str:
+    effects, left_out = effects_of(context)
     with styled():
         galleries = {
-            "curves": curves.curves(subject, effects, left_out),
-            "groups": figures.groups(subject),
-            "autocorrelation": figures.autocorrelation(subject),
-            "residuals": figures.residuals(subject),
-            "predictive": diagnostics.predictive(subject),
-            "learning": diagnostics.prior_and_posterior(subject),
-            "densities": figures.densities(subject),
-            "chains": diagnostics.chains(subject, tables.slowest(subject, 3)),
+            "curves": curves.curves(context, effects, left_out),
+            "groups": figures.groups(context),
+            "autocorrelation": figures.autocorrelation(context),
+            "residuals": figures.residuals(context),
+            "predictive": diagnostics.predictive(context),
+            "learning": diagnostics.prior_and_posterior(context),
+            "densities": figures.densities(context),
+            "chains": diagnostics.chains(context, tables.slowest(context, 3)),
         }
-    draws, verdict = subject.draws, subject.verdict
+    draws, verdict = context.draws, context.verdict
     parts = verdict.parts() if verdict else {}
-    estimates, folded = tables.estimates(subject)
+    estimates, folded = tables.estimates(context)
     environment = Environment(
         loader=PackageLoader("bayesreg.reporting.page", "templates"),
         autoescape=True,
@@ -70,34 +70,34 @@ def render(subject: Subject, warnings: tuple[str, ...]) -> str:
         title=draws.model.formula or "t ~ a design matrix",
         draws=draws,
         columns=len(draws.names),
-        exact=subject.fit is not None,
+        exact=context.fit is not None,
         status=verdict.status if verdict else "unchecked",
-        trust=_trust(subject),
-        fits=_fits(subject),
-        findings=subject.findings,
+        trust=_trust(context),
+        fits=_fits(context),
+        findings=context.findings,
         warnings=warnings,
         checks=CHECKS,
-        scope=_scope(subject),
-        priors=list(subject.result.priors.items()),
-        arguments=_arguments(subject),
-        facts=_facts(subject),
+        scope=_scope(context),
+        priors=list(context.result.priors.items()),
+        arguments=_arguments(context),
+        facts=_facts(context),
         estimates=estimates,
         folded=folded,
-        files=_files(subject),
-        lessons=lessons(subject, effects),
-        explained=_explained(subject),
-        shares=shares_of_variance(subject),
-        parts={"Verdict": subject.message} | {_PARTS.get(k, k): text for k, text in parts.items()},
-        health=tables.health(subject),
-        tests=tables.tests(subject),
-        loo=tables.leave_one_out_scores(subject),
-        run=_run(subject),
+        files=_files(context),
+        paragraphs=paragraphs(context, effects),
+        explained=_explained(context),
+        shares=shares_of_variance(context),
+        parts={"Verdict": context.message} | {_PARTS.get(k, k): text for k, text in parts.items()},
+        health=tables.health(context),
+        tests=tables.tests(context),
+        loo=tables.leave_one_out_scores(context),
+        run=_run(context),
         **galleries,
     )
 
 
-def _trust(subject: Subject) -> Answer:
-    match subject.verdict and subject.verdict.status, subject.health.healthy:
+def _trust(context: Context) -> Answer:
+    match context.verdict and context.verdict.status, context.health.healthy:
         case "agree", _:
             detail = (
                 "The model was solved twice: by exact algebra, and by a sampler that draws random "
@@ -113,13 +113,13 @@ def _trust(subject: Subject) -> Answer:
             tone, headline = "mixed", "Probably, but there is nothing to check it against."
         case _:
             tone, headline = "bad", "No. The sampler did not do its job."
-    return Answer(tone, headline, subject.message)
+    return Answer(tone, headline, context.message)
 
 
-def _fits(subject: Subject) -> Answer:
-    warned = {finding.kind for finding in subject.findings if finding.warns}
-    made = {finding.kind for finding in subject.findings if finding.numbers}
-    if not subject.fit and not subject.health.healthy:
+def _fits(context: Context) -> Answer:
+    warned = {finding.kind for finding in context.findings if finding.warns}
+    made = {finding.kind for finding in context.findings if finding.numbers}
+    if not context.fit and not context.health.healthy:
         return Answer("mixed", "Too early to say.", "The checks rest on draws that are unreliable.")
     count = "One check warns." if len(warned) == 1 else f"{len(warned)} checks warn."
     if warned - CAUTIONS:
@@ -129,28 +129,28 @@ def _fits(subject: Subject) -> Answer:
     if not made & {"curvature", "noise", "order"}:
         detail = "For so many coefficients, the rows are too few to show a pattern in the errors."
         return Answer("mixed", "Nothing speaks against it, but little could be checked.", detail)
-    coverage = next(finding.message for finding in subject.findings if finding.kind == "coverage")
+    coverage = next(finding.message for finding in context.findings if finding.kind == "coverage")
     detail = f"None of {len(made)} checks found a problem. {coverage}"
     return Answer("good", "Yes, as far as the checks can tell.", detail)
 
 
-def _files(subject: Subject) -> str:
+def _files(context: Context) -> str:
     """The names of the data's files. Their folders are the user's own business."""
-    tables = (getattr(each, "table", None) for each in getattr(subject.source, "openers", ()))
+    tables = (getattr(each, "table", None) for each in getattr(context.source, "openers", ()))
     names = [Path(table.path).name for table in tables if table]
     return in_words(names, 3) if names else ""
 
 
-def _explained(subject: Subject) -> str:
-    r2 = 100 * subject.result.r2()
+def _explained(context: Context) -> str:
+    r2 = 100 * context.result.r2()
     share = percentages(r2["lower"], r2["mean"], r2["upper"])
-    groups = ", with its groups," if subject.rows.groups else ""
-    return f"The model{groups} accounts for {share} of the variance of {subject.response}."
+    groups = ", with its groups," if context.rows.groups else ""
+    return f"The model{groups} accounts for {share} of the variance of {context.response}."
 
 
-def _scope(subject: Subject) -> str:
+def _scope(context: Context) -> str:
     """Which checks saw only some of the rows."""
-    examined, count = len(subject.residuals.examined), subject.draws.rows_used
+    examined, count = len(context.residuals.examined), context.draws.rows_used
     if examined == count:
         return ""
     return (
@@ -160,35 +160,35 @@ def _scope(subject: Subject) -> str:
     )
 
 
-def _arguments(subject: Subject) -> list[str]:
+def _arguments(context: Context) -> list[str]:
     """What the formula leaves unsaid about the noise's shape, as it is typed."""
-    model = subject.draws.model
+    model = context.draws.model
     shapes = {"correlation": model.correlation, "likelihood": model.likelihood}
-    noise = {"noise": model.noise} if subject.draws.resolved_priors.noise.varying else {}
+    noise = {"noise": model.noise} if context.draws.resolved_priors.noise.varying else {}
     return [f"{name}={in_python(value)}" for name, value in (noise | shapes).items() if value]
 
 
-def _facts(subject: Subject) -> dict[str, str]:
+def _facts(context: Context) -> dict[str, str]:
     facts = {}
-    if weights := subject.draws.model.weights:
+    if weights := context.draws.model.weights:
         facts["Row weights"] = f"a row's noise variance is σ² / {weights}"
-    if subject.fit:
-        proper = subject.fit.resolved_priors.proper
+    if context.fit:
+        proper = context.fit.resolved_priors.proper
         use = "the log probability of the data, averaged over the priors. Higher is better"
         none = "none, since a flat prior gives the data no probability"
-        facts["Log evidence"] = f"{subject.fit.log_evidence:,.2f}, {use}" if proper else none
+        facts["Log evidence"] = f"{context.fit.log_evidence:,.2f}, {use}" if proper else none
     return facts
 
 
-def _run(subject: Subject) -> dict[str, str]:
+def _run(context: Context) -> dict[str, str]:
     settings, (chains, draws) = (
-        subject.draws.sampler_settings,
-        subject.draws.sampler_stats["diverging"].shape,
+        context.draws.sampler_settings,
+        context.draws.sampler_stats["diverging"].shape,
     )
     versions = {"bayesreg": bayesreg.__version__, "Python": platform.python_version()}
     versions |= {name: version(name) for name in _LIBRARIES}
     return {
-        "Seed": str(subject.draws.seed),
+        "Seed": str(context.draws.seed),
         "Sampler": (
             f"No-U-turn sampler (NUTS) by {settings['sampler']}, {chains} × {draws:,} draws "
             f"after {settings['tune']:,} tuning steps each"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common import display
-from bayesreg.reporting.subject import Subject
+from bayesreg.reporting.context import Context
 from bayesreg.verification.health import MAX_RHAT, MIN_ESS
 
 MOST_LINES = 300
@@ -46,14 +46,14 @@ class TextTable:
     flagged: frozenset[int] = frozenset()
 
 
-def estimates(subject: Subject) -> tuple[list[EstimateLine], list[EstimateLine]]:
+def estimates(context: Context) -> tuple[list[EstimateLine], list[EstimateLine]]:
     """What can be read alone, with the other unknowns; and the coefficients of bases and groups."""
-    plain = subject.readable[:MOST_SHOWN]
-    folded = np.setdiff1d(np.arange(len(subject.draws.names)), plain)[:MOST_FOLDED]
+    plain = context.readable[:MOST_SHOWN]
+    folded = np.setdiff1d(np.arange(len(context.draws.names)), plain)[:MOST_FOLDED]
     columns = np.concatenate([plain, folded])
-    sides = [subject.draws.summary_of(columns, 0.95)]
-    if subject.fit:
-        exact = subject.fit.summary_of(columns, 0.95)
+    sides = [context.draws.summary_of(columns, 0.95)]
+    if context.fit:
+        exact = context.fit.summary_of(columns, 0.95)
         sides = [exact, sides[0].loc[exact.index]]
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
@@ -82,10 +82,10 @@ def _bars(lines: list[pd.Series]) -> tuple[list[IntervalBar], float | None]:
     return bars, place(0) if 0 <= place(0) <= 100 else None
 
 
-def slowest(subject: Subject, count: int) -> list[str]:
+def slowest(context: Context, count: int) -> list[str]:
     """The unknowns of least effective sample size."""
-    order = _by_ess(subject.health.table).index
-    return [name for name in order.unique() if name in subject.chains][:count]
+    order = _by_ess(context.health.table).index
+    return [name for name in order.unique() if name in context.chains][:count]
 
 
 def _by_ess(table: pd.DataFrame) -> pd.DataFrame:
@@ -97,8 +97,8 @@ def _number(value: float, pattern: str) -> str:
     return format(value, pattern) if np.isfinite(value) else "–"
 
 
-def health(subject: Subject) -> TextTable:
-    table = _by_ess(subject.health.table)
+def health(context: Context) -> TextTable:
+    table = _by_ess(context.health.table)
     patterns = (".3f", ",.0f", ",.0f", ".2g")
     lines = [[name, *map(_number, row, patterns)] for name, *row in table[:MOST_LINES].itertuples()]
     sound = (table["r_hat"] <= MAX_RHAT) & (table[["ess_bulk", "ess_tail"]].min(axis=1) >= MIN_ESS)
@@ -116,8 +116,8 @@ def _cut(count: int) -> str:
     return f" These are the first {MOST_LINES} of {count:,}." if count > MOST_LINES else ""
 
 
-def tests(subject: Subject) -> TextTable | None:
-    if not subject.verdict or (table := subject.verdict.table).empty:
+def tests(context: Context) -> TextTable | None:
+    if not context.verdict or (table := context.verdict.table).empty:
         return None
     table = table.iloc[np.argsort(-(table["z"].abs() / table["limit"]).to_numpy(), kind="stable")]
     lines = [
@@ -139,16 +139,16 @@ def tests(subject: Subject) -> TextTable | None:
     return TextTable(header, lines, note, frozenset(np.flatnonzero(~table["passed"]).tolist()))
 
 
-def leave_one_out_scores(subject: Subject) -> TextTable:
-    loo = subject.residuals.exact_loo if subject.fit else subject.drawn.loo()
+def leave_one_out_scores(context: Context) -> TextTable:
+    loo = context.residuals.exact_loo if context.fit else context.drawn.loo()
     figures = [display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se)]
-    line = ["Exact" if subject.fit else "Estimated from the draws", *figures]
+    line = ["Exact" if context.fit else "Estimated from the draws", *figures]
     note = (
         "Each row is left out in turn, and the logs of the probabilities that the other rows give "
         "it are summed. This leave-one-out score (elpd) serves to compare models of the same "
         "rows: higher is better."
     )
-    if subject.residuals.resolved.noise.correlation:
+    if context.residuals.resolved.noise.correlation:
         note += " A row's neighbours help to predict it, so this flatters forecasts."
     if loo.pareto_k is not None and (unsure := int((loo.pareto_k > _UNRELIABLE_K).sum())):
         note += f" The draws' estimate is unreliable for {unsure:,} of the rows (Pareto k > 0.7)."
@@ -156,4 +156,4 @@ def leave_one_out_scores(subject: Subject) -> TextTable:
         note += " Under a flat prior, a row that alone fixes a coefficient cannot be predicted."
     if loo.from_data:
         note += " The default priors or the basis came from all the rows, and were held fixed."
-    return TextTable(["", "elpd", "Standard error"], [line], f"{note} {subject.subsample}")
+    return TextTable(["", "elpd", "Standard error"], [line], f"{note} {context.subsample}")

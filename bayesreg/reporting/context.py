@@ -30,7 +30,7 @@ _SMALL_BASIS = 3  # The coefficients of a cubic can still be read.
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Context:
     """Without an exact posterior there is no `fit` and no `verdict`; with a matrix, no `source`."""
 
     draws: Draws

@@ -13,8 +13,8 @@ from bayesreg.common.arrays import Floats
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import Settings, columns_read
 from bayesreg.questions.marginals import Marginals
+from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import Effect, Surface, value_of
-from bayesreg.reporting.subject import Subject
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
@@ -26,7 +26,7 @@ _DAYS_A_YEAR = 365.25
 _LEVELS = [0.025, 0.5, 0.975]
 
 
-class Lesson(NamedTuple):
+class Paragraph(NamedTuple):
     topic: str
     sentences: list[str]
 
@@ -38,9 +38,9 @@ class Contrast(NamedTuple):
     after: str
 
 
-def lessons(subject: Subject, effects: list[Effect | Surface]) -> list[Lesson]:
+def paragraphs(context: Context, effects: list[Effect | Surface]) -> list[Paragraph]:
     found = [_of_effect(x) if isinstance(x, Effect) else _of_surface(x) for x in effects]
-    return [*_of_the_mean(subject), *found, *_of_groups(subject), _of_noise(subject)]
+    return [*_of_the_mean(context), *found, *_of_groups(context), _of_noise(context)]
 
 
 def interval(low: float, middle: float, high: float, unit: str = "") -> str:
@@ -68,57 +68,57 @@ def _estimate(marginal: Marginals) -> str:
     return interval(*marginal.quantiles(_LEVELS)[:, 0])
 
 
-def _of_the_mean(subject: Subject) -> Iterator[Lesson]:
+def _of_the_mean(context: Context) -> Iterator[Paragraph]:
     """For a model with no inputs but its groups."""
-    layout = subject.draws.design.layout
+    layout = context.draws.design.layout
     if [layout.names[j] for j in layout.plain] == ["Intercept"]:
-        mean = _estimate(subject.result.coefficients(layout.plain))
-        yield Lesson("Average", [f"The mean of {subject.response} is {mean}."])
+        mean = _estimate(context.result.coefficients(layout.plain))
+        yield Paragraph("Average", [f"The mean of {context.response} is {mean}."])
 
 
-def _of_effect(effect: Effect) -> Lesson:
-    subject, contrasts = effect.subject, []
+def _of_effect(effect: Effect) -> Paragraph:
+    context, contrasts = effect.context, []
     for line, matrix in zip(effect.lines, effect.matrices, strict=True):
         where = f"Where {effect.name_of(line)}, " if line else ""
         contrasts += [(where, each) for each in _contrasts(effect, line, matrix)]
     rows = vstack([each.row for _, each in contrasts], format="csr")
     sentences = [
-        where + _in_words(subject, contrast, ends)
-        for (where, contrast), ends in zip(contrasts, _changes(subject, rows), strict=True)
+        where + _in_words(context, contrast, ends)
+        for (where, contrast), ends in zip(contrasts, _changes(context, rows), strict=True)
     ]
     same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
     if same_question and len(contrasts) > 1:
-        sentences.append(_of_interaction(subject, rows))
+        sentences.append(_of_interaction(context, rows))
     for term in effect.own_terms:  # Each smooth is described once, with its first input.
         if term and effect.along in columns_read(term[0].arguments[:1]):
-            sentences += _of_smooth(subject, term)
-    return Lesson(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
+            sentences += _of_smooth(context, term)
+    return Paragraph(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
 
 
-def _of_surface(surface: Surface) -> Lesson:
-    subject, inputs = surface.subject, surface.inputs
+def _of_surface(surface: Surface) -> Paragraph:
+    context, inputs = surface.context, surface.inputs
     points, matrix = surface.centres, surface.matrix
-    heights = matrix @ subject.residuals.coefficients
+    heights = matrix @ context.residuals.coefficients
     low, high = int(heights.argmin()), int(heights.argmax())
 
     def at(row: int) -> str:
         values = zip(inputs, points[row], strict=True)
-        return " and ".join(f"{name} = {value_of(subject, name, x)}" for name, x in values)
+        return " and ".join(f"{name} = {value_of(context, name, x)}" for name, x in values)
 
     after = f" at its highest point, near {at(high)}, than at its lowest, near {at(low)}"
     contrast = Contrast(matrix[[high]] - matrix[[low]], after)
-    sentence = _in_words(subject, contrast, *_changes(subject, contrast.row))
-    smooths = (line for term in surface.terms for line in _of_smooth(subject, term))
-    return Lesson(" and ".join(inputs), [sentence, *smooths])
+    sentence = _in_words(context, contrast, *_changes(context, contrast.row))
+    smooths = (line for term in surface.terms for line in _of_smooth(context, term))
+    return Paragraph(" and ".join(inputs), [sentence, *smooths])
 
 
-def _of_smooth(subject: Subject, term: Term) -> Iterator[str]:
-    curves = subject.design.layout.curves.get(term_label(term), ())
+def _of_smooth(context: Context, term: Term) -> Iterator[str]:
+    curves = context.design.layout.curves.get(term_label(term), ())
     parts = {curve.label: curve.columns for curve in curves}
     if len(parts) > _MOST_LISTED:
         parts = {term_label(term): np.concatenate(list(parts.values()))}
     for label, columns in parts.items():
-        if count := subject.result.effective_parameters(columns):
+        if count := context.result.effective_parameters(columns):
             yield (
                 f"{label} is as flexible as {count.mean[0]:.1f} free coefficients (its effective "
                 f"degrees of freedom), of {len(columns)} at most."
@@ -126,15 +126,15 @@ def _of_smooth(subject: Subject, term: Term) -> Iterator[str]:
 
 
 def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contrast]:
-    subject, x, grid = effect.subject, effect.along, effect.grid(line)
-    heights = matrix @ subject.residuals.coefficients
+    context, x, grid = effect.context, effect.along, effect.grid(line)
+    heights = matrix @ context.residuals.coefficients
     low, high = int(heights.argmin()), int(heights.argmax())
 
     def change(start: int, end: int) -> csr_array:
         return matrix[[end]] - matrix[[start]]
 
     def at(place: int) -> str:
-        text = value_of(subject, x, grid[place])
+        text = value_of(context, x, grid[place])
         return f"{x} {text}" if effect.levels is not None and len(text) < 3 else text  # "Diet 2".
 
     if effect.levels is not None:
@@ -168,8 +168,8 @@ def _within_cycle(effect: Effect, offset: float) -> str:
 
 def _step(effect: Effect) -> tuple[float, str]:
     """A round change in the input that is neither lost in its range nor beyond it."""
-    span = float(np.ptp(effect.subject.range_of(effect.along)))
-    if effect.subject.design.kinds.get(effect.along) == "dates":
+    span = float(np.ptp(effect.context.range_of(effect.along)))
+    if effect.context.design.kinds.get(effect.along) == "dates":
         if span > 2 * _DAYS_A_YEAR:
             return _DAYS_A_YEAR, "year later"
         return (1.0, "day later") if span > 2 else (1 / 24, "hour later")
@@ -177,22 +177,22 @@ def _step(effect: Effect) -> tuple[float, str]:
     return step, f"increase of {step:,.10g} in {effect.along}"
 
 
-def _changes(subject: Subject, rows: csr_array, levels: list[float] = _LEVELS) -> Floats:
+def _changes(context: Context, rows: csr_array, levels: list[float] = _LEVELS) -> Floats:
     """Some quantiles of each entry of rows @ w, (N, levels); NaN if the data cannot tell it."""
-    quantiles = subject.posterior(rows).quantiles(levels)
-    return np.where(estimable(subject.result, rows), quantiles, np.nan).T
+    quantiles = context.posterior(rows).quantiles(levels)
+    return np.where(estimable(context.result, rows), quantiles, np.nan).T
 
 
-def _in_words(subject: Subject, contrast: Contrast, ends: Floats) -> str:
+def _in_words(context: Context, contrast: Contrast, ends: Floats) -> str:
     if np.isnan(ends).any():
-        return f"The data cannot tell how {subject.response} differs{contrast.after}."
-    formula, response = subject.design.formula, subject.response
+        return f"The data cannot tell how {context.response} differs{contrast.after}."
+    formula, response = context.design.formula, context.response
     word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
     inverse, unit = formula.inverse, ""
     if inverse and inverse.gives_ratios:
         response, values = inverse.original.label, np.sort(inverse.ratio(values))
         word = "higher" if values[1] >= 1 else "lower"
-        if subject.rows.offset is not None:
+        if context.rows.offset is not None:
             response += ", at the same offset,"
         if values[1] < 2:
             values, unit = 100 * (values - 1), "%"
@@ -205,48 +205,50 @@ def _in_words(subject: Subject, contrast: Contrast, ends: Floats) -> str:
     return f"{response} is {size} {word}{after}.{doubt}"
 
 
-def _of_interaction(subject: Subject, rows: csr_array) -> str:
-    sizes = rows @ subject.residuals.coefficients
+def _of_interaction(context: Context, rows: csr_array) -> str:
+    sizes = rows @ context.residuals.coefficients
     low, high = int(sizes.argmin()), int(sizes.argmax())
     # The pair was chosen for being far apart, so it is judged as one of all the pairs.
     strict = _LEVELS[0] / comb(len(sizes), 2)
-    ((least, *ends),) = _changes(subject, rows[[high]] - rows[[low]], [strict, *_LEVELS])
+    ((least, *ends),) = _changes(context, rows[[high]] - rows[[low]], [strict, *_LEVELS])
     if np.isnan(least) or low == high:
         return "The data cannot tell whether these differ."
     which = "These" if len(sizes) == 2 else "The two furthest apart"
     verdict = "a clear interaction" if least > 0 else "which is no clear sign of an interaction"
-    return f"{which} differ by {interval(*ends)}{_scale(subject)}, {verdict}."
+    return f"{which} differ by {interval(*ends)}{_scale(context)}, {verdict}."
 
 
-def _scale(subject: Subject) -> str:
+def _scale(context: Context) -> str:
     """The units of a size, where the response is transformed."""
-    design = subject.draws.design
+    design = context.draws.design
     transformed = isinstance(design, Design) and not isinstance(design.formula.response, Column)
-    return f" in {subject.response}" if transformed else ""
+    return f" in {context.response}" if transformed else ""
 
 
-def _of_groups(subject: Subject) -> Iterator[Lesson]:
-    others, by_factor = subject.result.other_unknowns(), dict[str, list[str]]()
-    for group in subject.draws.design.layout.groups:
+def _of_groups(context: Context) -> Iterator[Paragraph]:
+    others, by_factor = context.result.other_unknowns(), dict[str, list[str]]()
+    for group in context.draws.design.layout.groups:
         sentences = by_factor.setdefault(group.factor, [])
         for effect in group.effects:
             names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
             if (name := next((each for each in names if each in others), None)) is None:
                 continue
-            what = subject.effect_in_words(group, effect)
+            what = context.effect_in_words(group, effect)
             sentences.append(
                 f"Between the {len(group.levels):,} groups, {what} varies "
                 f"with a standard deviation of {_estimate(others[name])}."
             )
             if effect == group.effects[0]:
-                sentences.append(_of_extremes(subject, group))
-    yield from (Lesson(factor, sentences) for factor, sentences in by_factor.items() if sentences)
+                sentences.append(_of_extremes(context, group))
+    yield from (
+        Paragraph(factor, sentences) for factor, sentences in by_factor.items() if sentences
+    )
 
 
-def _of_extremes(subject: Subject, group: GroupTerm) -> str:
+def _of_extremes(context: Context, group: GroupTerm) -> str:
     columns = group.columns[:, 0]
-    order = np.argsort(subject.residuals.coefficients[columns])[[-1, 0]]
-    high, low = subject.result.coefficients(columns[order]).quantiles(_LEVELS).T
+    order = np.argsort(context.residuals.coefficients[columns])[[-1, 0]]
+    high, low = context.result.coefficients(columns[order]).quantiles(_LEVELS).T
     return (
         f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
         f"{interval(*high)}, and {group.factor} {group.levels[order[1]]} lowest, at "
@@ -254,25 +256,25 @@ def _of_extremes(subject: Subject, group: GroupTerm) -> str:
     )
 
 
-def _of_noise(subject: Subject) -> Lesson:
-    resolved, others = subject.residuals.resolved, subject.result.other_unknowns()
+def _of_noise(context: Context) -> Paragraph:
+    resolved, others = context.residuals.resolved, context.result.other_unknowns()
     noise, sentences = resolved.noise, []
     size = "standard deviation" if resolved.is_gaussian else "scale"
-    if noise.varying or subject.rows.weights is not None:
-        scales = subject.residuals.noise.scale[0]
+    if noise.varying or context.rows.weights is not None:
+        scales = context.residuals.noise.scale[0]
         sentences.append(
             f"The scatter of single rows about the curve is uneven: its {size} runs from about "
-            f"{_rough(scales.min())} to {_rough(scales.max())}{_scale(subject)}."
+            f"{_rough(scales.min())} to {_rough(scales.max())}{_scale(context)}."
         )
     elif noise.sigma:
-        sigma = _estimate(others[noise.sigma.name]) + _scale(subject)
+        sigma = _estimate(others[noise.sigma.name]) + _scale(context)
         sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
     else:
-        sentences.append(f"The {size} of the noise was stated to be {subject.residuals.sigma:.4g}.")
+        sentences.append(f"The {size} of the noise was stated to be {context.residuals.sigma:.4g}.")
     if not resolved.is_gaussian:
         sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
     sentences += _of_correlation(noise.correlation, others)
-    return Lesson("Noise", sentences)
+    return Paragraph("Noise", sentences)
 
 
 def _rough(value: float) -> str:
@@ -299,9 +301,9 @@ class VarianceShare(NamedTuple):
     text: str
 
 
-def shares_of_variance(subject: Subject) -> list[VarianceShare]:
+def shares_of_variance(context: Context) -> list[VarianceShare]:
     """How the variance among the rows divides between the plain terms, each group and the noise."""
-    rows, residuals = subject.rows, subject.residuals
+    rows, residuals = context.rows, context.residuals
     if not rows.groups:
         return []
     w = residuals.draws["w"][:1_000]
@@ -312,7 +314,7 @@ def shares_of_variance(subject: Subject) -> list[VarianceShare]:
     variances = {name: values.var(axis=1) for name, values in parts.items()}
     if not np.ptp(rows.plain, axis=0).any():
         del variances["The inputs"]
-    variances["Noise"] = subject.observations(len(w)).variance.mean(axis=1)
+    variances["Noise"] = context.observations(len(w)).variance.mean(axis=1)
     total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
     ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
     return [VarianceShare(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]
