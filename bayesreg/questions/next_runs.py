@@ -1,5 +1,6 @@
 """Which measurements to make next: a greedy I-optimal design, given the rows fitted so far."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,10 @@ from scipy.linalg.blas import dger
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError, warn
+from bayesreg.errors import BayesregError, listing
 from bayesreg.questions.inputs import with_formula
 from bayesreg.questions.protocol import Answerable
+from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.rows import concatenate
 from bayesreg.tables.dataset import new_rows
 from bayesreg.tables.sources import open_following
@@ -33,11 +35,8 @@ def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
         raise BayesregError(
             f"Give 1 to {MAX_CANDIDATES:,} complete rows as candidates, not {len(table):,}."
         )
-    if result.resolved_priors.noise.correlation:
-        warn(
-            "suggest takes each new run to be far from all others, so that their noise is "
-            "independent. Under this model's correlated noise, runs close together tell less."
-        )
+    if formula.correlation:
+        _refuse_placed_runs(formula.correlation, source.names)
     pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
     if len(rows := concatenate(pieces)) != len(table):
         raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
@@ -54,6 +53,17 @@ def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
     noise = observation.sd**2 - curve.sd**2
     chosen, left = _choose(result.joint_covariance(rows, False), noise, n)
     return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
+
+
+def _refuse_placed_runs(correlation: ARMA | Decay, names: Sequence[str]) -> None:
+    """Runs that have no place each start a series of their own, and so are independent."""
+    if set(correlation.wanted) <= set(names):
+        unplaced = f"leave {listing(correlation.wanted)} out of the candidates, or "
+        raise BayesregError(
+            f"Under {correlation!r}, runs tell less when they are close together, and suggest "
+            "cannot allow for that. For runs that are far from all others, "
+            f"{unplaced if correlation.wanted else ''}ask a fit without correlation=."
+        )
 
 
 def _choose(covariance: Floats, noise: Floats, count: int) -> tuple[list[int], list[float]]:

@@ -14,6 +14,9 @@ from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.simulate import scalars
 
 _BATCHES = 40
+_LEAST_TAIL = 20  # Draws.
+# Past these Pareto shapes, draws cannot give the sd, and the mean (Vehtari and others, 2024).
+_HEAVIEST_FOR_SD, _HEAVIEST_FOR_MEAN = 0.5, 0.7
 
 
 def summarised(draws: Mapping[str, Floats], prob: float) -> pd.DataFrame:
@@ -89,4 +92,22 @@ def derive(
                 f"{name!r} is undefined or infinite in {undefined:,} of the {draws.count:,} draws. "
                 "Give it a value in every draw, with numpy.where if need be."
             )
-    return summarised(values, prob)
+    table = summarised(values, prob)
+    shapes = np.array([_tail_shape(each) for each in values.values()])
+    table.loc[shapes > _HEAVIEST_FOR_SD, ["sd", "mcse"]] = np.nan
+    table.loc[shapes > _HEAVIEST_FOR_MEAN, "mean"] = np.nan
+    return table
+
+
+def _tail_shape(values: Floats) -> float:
+    """The Pareto shape k of the draws furthest out. Moments of order 1/k and above do not exist.
+
+    A ratio whose denominator may be zero has k = 1.
+    """
+    from scipy.stats import genpareto
+
+    distances = np.sort(np.abs(values - np.median(values)))
+    tail = distances[-int(min(len(values) / 5, 3 * np.sqrt(len(values)))) - 1 :]
+    if len(excess := np.unique(tail - tail[0])[1:]) < _LEAST_TAIL:
+        return 0.0
+    return float(genpareto.fit(excess / np.median(excess), 0.1, floc=0)[0])

@@ -77,7 +77,6 @@ def test_the_unknown_and_the_optimum_lie_where_predict_puts_them(fit):
     assert abs(best["mean"] - x[curve(fit, x=x, **HELD)["mean"].argmax()]) < best["sd"] + 0.05
 
 
-@pytest.mark.filterwarnings("ignore:suggest takes")
 def test_suggestions_and_residuals(fit):
     assert fit.suggest(CANDIDATES.assign(x=[5, 10]))["x"].tolist() == [10]
     assert fit.residuals(DATA, whitened=True).std() == pytest.approx(1, abs=0.2)
@@ -91,7 +90,6 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
         pd.testing.assert_frame_equal(loaded[name], table, rtol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:suggest takes")
 def test_draws_give_the_same_answers(fit):
     """Exact draws stand in for the sampler's, whose agreement with them is tested elsewhere."""
     unknowns = {name: x[None] for name, x in fit.draw(1_000, np.random.default_rng(1)).items()}

@@ -85,6 +85,28 @@ def test_suggestions_are_the_best_by_refitting():
         assert left == pytest.approx(variance(fit) / start) == pytest.approx(best / start)
 
 
+def test_runs_that_share_correlated_noise_are_refused():
+    table = runs(lambda u, v: u, 0.1).assign(day=range(16))
+    fit = br.Model("y ~ a", correlation=br.ARMA(1, time="day")).fit(table)
+    with pytest.raises(br.BayesregError, match="leave 'day' out of the candidates"):
+        fit.suggest({"a": [80, 85], "day": [16, 17]})
+    assert fit.suggest({"a": [80, 85]})["a"].tolist() == [80]
+
+
+def test_a_ratio_that_has_no_mean_is_given_none():
+    fit = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=1)).fit({"y": [0.0]})
+    table = fit.derive(
+        lambda d: {
+            "ratio": 1 / d["Intercept"],
+            "size": d["Intercept"] ** 2,
+            "sign": d["Intercept"] > 0,
+        }
+    )
+    assert table.loc["ratio", ["mean", "sd", "mcse"]].isna().all()
+    assert table.loc["ratio", "upper"] == pytest.approx(1 / stats.norm.ppf(0.525), rel=0.3)
+    assert table.loc[["size", "sign"], "sd"].tolist() == pytest.approx([2**0.5, 0.5], rel=0.1)
+
+
 def test_derive_has_the_right_distribution_and_error():
     y = np.random.default_rng(0).normal(3, 2, 12)
     fit = br.Model("y ~ 1", **FLAT).fit({"y": y})
