@@ -118,7 +118,7 @@ def spoiled(rng, **changes):
 
 def correlated(rng):
     errors = pd.Series(rng.normal(size=200)).ewm(alpha=0.6, adjust=False).mean()  # AR(1), ρ = 0.4
-    return LINE, linear(rng, 200, lambda data: errors)
+    return LINE, linear(rng, 200, lambda data: errors).assign(day=np.arange(200))
 
 
 def with_priors(rng, rows, **arguments):
@@ -194,7 +194,7 @@ PLANTED = {
     ),
     "one row off by 7σ": ("outliers", (17,), lambda rng: spoiled(rng, y=7)),
     "one input mistyped": ("influence", (17,), lambda rng: spoiled(rng, x=30)),
-    "errors correlated 0.4 in row order": ("order", (), correlated),
+    "errors correlated 0.4 from day to day": ("order", (), correlated),
     "a slope's prior 6 sds off": (
         "prior_conflict",
         ("z0",),

@@ -19,7 +19,6 @@ from bayesreg.errors import BayesregError
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.source import Source
 from bayesreg.tables.sources import open_following
 
 
@@ -46,18 +45,18 @@ def check(
         data = source = open_following(result.design.conventions, data)
     if isinstance(result, Draws):
         result.check_rows(data, target, weights)
-        return advise(Residuals(result, result.rows), source)
+        return advise(Residuals(result, result.rows, source))
     if data is None:
         raise BayesregError("An exact fit holds no rows. Give them again: check(fit, data).")
     result.refuse_forgetful("model checks")
-    return advise(Residuals(result, result.fitted_rows(data, target, weights)), source)
+    return advise(Residuals(result, result.fitted_rows(data, target, weights), source))
 
 
-def advise(residuals: Residuals, source: Source | None) -> Findings:
+def advise(residuals: Residuals) -> Findings:
     """The findings with their fixes tried, and the warnings in the order of mending."""
     findings = examine(residuals)
-    correlated = any(finding.kind == "order" and finding.warns for finding in findings)
-    trials = Trials(residuals, source, correlated or bool(residuals.resolved.noise.correlation))
+    correlated = any(finding.kind == "order" and finding.fix.options for finding in findings)
+    trials = Trials(residuals, correlated or bool(residuals.resolved.noise.correlation))
     warned = [trials.settled(finding) for finding in findings if finding.warns]
     pending = iter(sorted(warned, key=lambda finding: _urgency(finding, trials)))
     return Findings(next(pending) if finding.warns else finding for finding in findings)
@@ -69,7 +68,7 @@ def _urgency(finding: Finding, trials: Trials) -> tuple[int, float, bool]:
     In one series, a bend and correlated errors are rival accounts, and the larger gain decides.
     """
     gain, stages = finding.numbers.get("gain", 0), {"formula": 1}
-    stages["correlation"] = 1 if trials.one_series else 2
+    stages["correlation"] = 1 if trials.residuals.timeline.one_series else 2
     stage = stages.get(finding.fix.argument, 3) if gain > 0 else 3
     if finding.kind == "prior_conflict" or finding.kind in CAUTIONS:
         stage = 4 if finding.kind in CAUTIONS else 0

@@ -260,7 +260,7 @@ def correlate(residuals: Residuals, line: Timeline) -> Fix:
     if not model.is_gaussian:
         return Fix("correlation= models this, but needs Gaussian noise in place of Student-t.")
     words = "Let the errors of neighbours be correlated."
-    stated, by = model.correlation, line.by.name if line.by else None
+    stated, by = model.correlation, line.by or None
     if isinstance(stated, Decay):
         words = "Let the correlation fall off in another way."
         kinds = [("exponential", True), ("matern32", False), ("matern32", True)]
@@ -271,11 +271,10 @@ def correlate(residuals: Residuals, line: Timeline) -> Fix:
         words = "Give the correlation a longer memory."
         orders = [(stated.p + 1, stated.q), (stated.p, stated.q + 1)]
         options = [replace(stated, p=p, q=q) for p, q in orders if p + q <= _MOST_LAGS]
-    elif line.time and not line.regular:
-        options = [Decay(line.time.name, by=by, nugget=nugget) for nugget in (False, True)]
+    elif not line.regular:
+        options = [Decay(line.along, by=by, nugget=nugget) for nugget in (False, True)]
     else:
-        time = line.time.name if line.time else None
-        options = [ARMA(p, q, time=time, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
+        options = [ARMA(p, q, time=line.along, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
     changes = [
         Change(_name(each), words, "correlation", each) for each in options if each != stated
     ]

@@ -1,17 +1,23 @@
 """The inputs along which residuals are examined."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.formula.parsing import spelled
+from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.source import Source, Wanted
+
+_MOST_CELLS = 5_000_000  # Of the columns that a model does not use.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,57 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
             each.name: each for each in [*_categorical(design, rows), *_groups(rows)]
         }.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
+
+
+def rows_of(
+    design: Design, source: Source, places: Integers | None = None, others: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The model's columns and some others, at some places among the complete rows."""
+    needed = design.wanted(design.formula.wanted)
+    wanted: Wanted = needed | dict.fromkeys(others, "any")
+    parts, start = [], 0
+    for chunk in source.chunks(wanted):
+        complete = chunk.dropna(subset=list(needed))
+        here = np.arange(start, start := start + len(complete))
+        parts.append(complete if places is None else complete[np.isin(here, places)])
+    table = pd.concat(parts)
+    return table if places is None else table.iloc[np.argsort(np.argsort(places))]
+
+
+def other_columns(
+    design: AnyDesign,
+    source: Source | None,
+    rows: int,
+    known: Collection[str],
+    likely: Callable[[str], bool],
+) -> list[Input]:
+    """The table's full and varying columns, but for the response and those that are `known`.
+
+    If they are too many to hold, or one cannot be read, only those with `likely` names are given.
+    """
+    if source is None or not isinstance(design, Design):
+        return []
+    inputs = design.formula.inputs
+    response = {name for name in design.formula.wanted if name not in inputs}
+    names = [name for name in source.names if name not in known and name not in response]
+    choices = [list(filter(likely, names))]
+    if rows * len(names) <= _MOST_CELLS:
+        choices.insert(0, names)
+    for chosen in filter(None, choices):
+        with without_warnings(), suppress(BayesregError):
+            table = rows_of(design, source, others=chosen)[chosen].dropna(axis="columns")
+            return [_as_input(table[name]) for name in table if table[name].nunique() > 1]
+    return []
+
+
+def _as_input(column: pd.Series) -> Input:
+    name = str(column.name)
+    if column.dtype.kind == "M":
+        return Input(name, days(column), dated=True)
+    if column.dtype.kind == "f":
+        return Input(name, column.to_numpy())
+    codes, levels = pd.factorize(column.astype(str), sort=True)
+    return Input(name, codes.astype(float), levels=tuple(levels))
 
 
 def _categorical(design: Design, rows: Rows) -> Iterator[Input]:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from bayesreg.checks import fixes
-from bayesreg.checks.findings import LEVEL, Finding
+from bayesreg.checks.findings import LEVEL, Finding, Fix
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.checks.residuals import Residuals
-from bayesreg.checks.timeline import timeline
+from bayesreg.checks.timeline import Timeline
 from bayesreg.common.arrays import Floats, Integers
 
 LEAST_CORRELATION = 0.1
@@ -31,15 +31,12 @@ class Pairs(NamedTuple):
 
 
 def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
-    """The rows that are `lag` apart: within a series of the model, or else in the table."""
-    places, series = residuals.examined, residuals.rows.series
-    labels: Integers = np.zeros(len(places), dtype=int)
-    if series is not None:
-        places, labels = np.argsort(series.order)[places], series.codes[places]
-    order = np.argsort(places)
-    earlier, later = order[:-lag], order[lag:]
-    paired = (places[later] - places[earlier] == lag) & (labels[later] == labels[earlier])
-    return Pairs(earlier[paired], later[paired])
+    """The rows that are `lag` apart within a series of the timeline."""
+    line, examined = residuals.timeline, residuals.examined
+    places, series = np.argsort(line.order)[examined], line.series[examined]
+    paired = (places[lag:] - places[:-lag] == lag) & (series[lag:] == series[:-lag])
+    earlier = np.flatnonzero(paired)
+    return Pairs(earlier, earlier + lag)
 
 
 def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding:
@@ -52,16 +49,19 @@ def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding
     pairs = neighbours(residuals)
     if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
         return Finding("order", False, projection.obstacle())
-    steps, line = np.diff(residuals.rows.less_offset), timeline(residuals)
-    if ((steps >= 0).all() or (steps <= 0).all()) and not (line.regular or residuals.rows.series):
+    steps, line = np.diff(residuals.rows.less_offset), residuals.timeline
+    modelled = residuals.resolved.noise.correlation is not None
+    if ((steps >= 0).all() or (steps <= 0).all()) and not (line.along or modelled):
         message = "The rows are sorted by the response, so their order says nothing."
         return Finding("order", False, message)
     errors = (projection.as_fitted if pulled else projection.errors)[:count]
     correlation = float(pairs.correlation(errors))
     p, excess = _test(projection, pairs, errors)
     numbers = {"p_value": p, "correlation": correlation}
-    modelled = residuals.resolved.noise.correlation is not None
     subject = "The errors of neighbouring rows"
+    if line.along:
+        within = f"Within each {line.by}, the" if line.by else "The"
+        subject = f"{within} errors of neighbours along {line.along}"
     if modelled:
         subject = "Beyond the correlation that the model allows for, neighbouring errors"
     expected = ""
@@ -74,11 +74,32 @@ def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding
         message = f"{subject} are correlated, but too little ({correlation:z.2f}) to matter much."
         return Finding("order", False, message, numbers)
     message = f"{subject} are correlated ({correlation:z.2f}{expected})"
-    message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
+    if modelled or line.is_time:
+        message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
+        fix = fixes.correlate(residuals, line)
+    else:
+        cause, fix = _without_a_time(line)
+        message += f". {cause}"
     unexplained = projection.errors[:count] - bend
     if (pulled or bend.any()) and _test(projection, pairs, unexplained)[0] > LEVEL:
         message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
-    return Finding("order", True, message, numbers, fix=fixes.correlate(residuals, line))
+    return Finding("order", True, message, numbers, fix=fix)
+
+
+def _without_a_time(line: Timeline) -> tuple[str, Fix]:
+    """Correlated noise would take whatever the rows are sorted by for noise, and bias the rest."""
+    retry = "add a column named time that holds it as numbers or dates, and check again."
+    if line.along:
+        words = f"Each {line.by} may need a curve of its own. " if line.by else ""
+        cause = f"{line.along} is not known to be a time."
+        return cause, Fix(f"{words}If {line.along} is a time, {retry}")
+    key = line.sorted_by or "something that bears on the response"
+    cause = f"No column orders them in time: they seem merely to be sorted by {key}."
+    words = (
+        "Sorting does no harm by itself. If the rows are sorted by a cause of the response, or by "
+        f"a batch, the formula must allow for that. If their order is that of time, {retry}"
+    )
+    return cause, Fix(words)
 
 
 def _test(projection: ResidualProjection, pairs: Pairs, errors: Floats) -> tuple[float, float]:

@@ -276,6 +276,8 @@ def _quantities(residuals: Residuals) -> Iterator[_Quantity]:
         yield _Quantity("sigma", draws["sigma"])
     if not alone.all():
         tightest = int(shares.argmax()) if shares.max() >= 0 else None
-        row = residuals.rows.take(np.argsort(residuals.leverage)[len(residuals.rows) // 2 :][:1])
+        places = residuals.examined
+        ranked = places[np.argsort(residuals.leverage[places].round(6), kind="stable")]
+        row = residuals.rows.take(ranked[len(places) // 2 :][:1])
         name = f"the curve at a typical row ({located(row.index)})"
         yield _Quantity(name, row.curve(draws["w"])[:, 0], tightest)

@@ -9,6 +9,7 @@ from scipy import special
 from scipy.sparse import eye_array
 
 from bayesreg.checks.inputs import Input, inputs_of
+from bayesreg.checks.timeline import Timeline, find_timeline
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
@@ -25,6 +26,7 @@ from bayesreg.specification.priors import blocks as prior_blocks
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model, sigma_of
+from bayesreg.specification.source import Source
 
 MOST_LEFT_OUT = 2_000
 """Past this many rows no one row moves the scales, so leaving one out holds them fixed."""
@@ -44,6 +46,7 @@ class Residuals:
 
     result: Fit | Draws
     rows: Rows
+    source: Source | None = None  # The table, whose other columns may hold the rows' times.
 
     @property
     def resolved(self) -> ResolvedModel:
@@ -192,18 +195,26 @@ class Residuals:
         return np.concatenate([total_log_likelihood(self.resolved, self.rows, x) for x in draws])
 
     @cached_property
+    def timeline(self) -> Timeline:
+        return find_timeline(self.result.design, self.rows, self.source)
+
+    @cached_property
     def examined(self) -> Integers:
-        """The n rows in which patterns are sought: all, or random runs of neighbours."""
-        if len(self.rows) <= MOST_EXAMINED:
-            return np.arange(len(self.rows))
-        runs = np.random.default_rng(0).choice(len(self.rows) // _RUN, MOST_EXAMINED // _RUN, False)
-        return np.ravel(_RUN * np.sort(runs)[:, None] + np.arange(_RUN))
+        """The n rows in which patterns are sought: all, or random runs of neighbours.
+
+        They are in the timeline's order, so that no finding depends on how a panel was sorted.
+        """
+        order = self.timeline.order
+        if len(order) <= MOST_EXAMINED:
+            return order
+        runs = np.random.default_rng(0).choice(len(order) // _RUN, MOST_EXAMINED // _RUN, False)
+        return order[np.ravel(_RUN * np.sort(runs)[:, None] + np.arange(_RUN))]
 
     @cached_property
     def left_out(self) -> Integers:
         """The rows that are left out in turn: all, or a random share of those examined."""
         if len(self.examined) <= MOST_LEFT_OUT:
-            return self.examined
+            return np.sort(self.examined)
         return np.sort(np.random.default_rng(0).choice(self.examined, MOST_LEFT_OUT, replace=False))
 
     @cached_property

@@ -4,7 +4,6 @@ The measure is the log density of rows that a fit has not seen. Each row is left
 where neighbours are correlated and would give it away, it is predicted from the earlier rows.
 """
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,15 +12,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.checks.findings import CAUTIONS, Change, Finding, Fix, in_words
+from bayesreg.checks.inputs import rows_of
 from bayesreg.checks.residuals import Residuals
 from bayesreg.checks.scoring import Candidate
 from bayesreg.checks.spelling import in_python, in_toml
-from bayesreg.checks.timeline import timeline
 from bayesreg.common import display
-from bayesreg.errors import BayesregError, BayesregWarning
+from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.model import Model
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.source import Source
 
 LEAST_GAIN = 2.0
 """In log density. A fix must gain this much, and a more elaborate one this much more."""
@@ -49,14 +47,7 @@ class Trials:
     """Changes to one model, fitted to its examined rows."""
 
     residuals: Residuals
-    source: Source | None
     correlated: bool  # Whether neighbouring rows have correlated errors.
-
-    @cached_property
-    def one_series(self) -> bool:
-        """Whether the rows are one evenly spaced series, which the user may want to forecast."""
-        line = timeline(self.residuals)
-        return line.regular and not line.by
 
     def settled(self, finding: Finding) -> Finding:
         """The finding with the best of its options as its fix, or with none if none helps."""
@@ -66,8 +57,7 @@ class Trials:
         guess = min(reversed(options), key=lambda change: change.takes_logs)
         if obstacle := self._obstacle(guess):
             return _offering(finding, guess, f"We did not try this, since {obstacle}.")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", BayesregWarning)
+        with without_warnings():
             return self._with_the_best(finding, options)
 
     def _with_the_best(self, finding: Finding, options: tuple[Change, ...]) -> Finding:
@@ -109,7 +99,7 @@ class Trials:
     def _obstacle(self, change: Change) -> str:
         if _changed(self._model, change).obstacle_to_exact():
             return "only the sampler can fit it"
-        if self._model.formula and self.source is None:
+        if self._model.formula and self.residuals.source is None:
             return "check was not given the data"
         return ""
 
@@ -122,8 +112,10 @@ class Trials:
     @cached_property
     def _table(self) -> pd.DataFrame:
         design = self.residuals.result.design
-        assert isinstance(design, Design) and self.source is not None
-        return rows_of(design, self.source, self.residuals.examined)
+        assert isinstance(design, Design) and self.residuals.source is not None
+        line = self.residuals.timeline
+        others = [name for name in (line.along, line.by) if name in self.residuals.source.names]
+        return rows_of(design, self.residuals.source, self.residuals.examined, others)
 
     def _candidate(self, change: Change | None, rows: slice = slice(None)) -> Candidate:
         model, logged = _changed(self._model, change), bool(change and change.takes_logs)
@@ -160,7 +152,9 @@ class Trials:
 
         So can a curve that varying noise has freed from the last rows.
         """
-        if change.argument not in ("formula", "noise") or not (self.source and self.one_series):
+        if change.argument not in ("formula", "noise") or not (
+            self.residuals.source and self.residuals.timeline.one_series
+        ):
             return False
         try:
             return self._forecast_error(change) > MOST_FORECAST_LOSS * self._forecast_error(None)
@@ -173,17 +167,6 @@ class Trials:
         forecast = self._candidate(change, slice(-count)).forecast(self._table[-count:])
         last = self.residuals.rows.take(self.residuals.examined[-count:])
         return float(np.sqrt(np.mean((forecast - last.response.values) ** 2)))
-
-
-def rows_of(design: Design, source: Source, places: Any) -> pd.DataFrame:
-    """The user's columns at some places among the complete rows, which must be in order."""
-    parts, start = [], 0
-    for chunk in source.chunks(design.wanted(design.formula.wanted)):
-        complete = chunk.dropna()
-        here = places[(places >= start) & (places < start + len(complete))]
-        parts.append(complete.iloc[here - start])
-        start += len(complete)
-    return pd.concat(parts)
 
 
 def _changed(model: Model, change: Change | None) -> Model:

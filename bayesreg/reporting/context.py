@@ -7,8 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesreg.checks.findings import Finding
+from bayesreg.checks.inputs import rows_of
 from bayesreg.checks.residuals import Residuals
-from bayesreg.checks.trials import rows_of
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.questions.inputs import Settings, with_formula
 from bayesreg.questions.marginals import Marginals

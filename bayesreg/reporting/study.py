@@ -156,6 +156,6 @@ def _study(
             f"No exact cross-check exists. {why_not} The sampler's own diagnostics were checked "
             f"instead. {chains.message}"
         )
-    residuals = Residuals(fit or draws, draws.rows)
-    findings = advise(residuals, source)
+    residuals = Residuals(fit or draws, draws.rows, source)
+    findings = advise(residuals)
     return Context(draws, fit, verdict, chains, residuals, findings, source, message)
