@@ -3,18 +3,24 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
-from threading import RLock
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
 CELLS = 2**16  # The numbers in a block, so that its arrays stay in the processor's cache.
 _CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
-_blas_setting = RLock()  # It is global, so two callers at once could each restore the other's.
+_blas_setting = Lock()  # Held while the setting is read and changed, and never during the work.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_blas_setting.acquire,
+        after_in_parent=_blas_setting.release,
+        after_in_child=_blas_setting.release,
+    )
 
 
 def shares(count: int, least: int) -> list[range]:
@@ -52,7 +58,11 @@ def suited_to(columns: int) -> AbstractContextManager[None]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    with _blas_setting, _blas().limit(limits=1):
+    """The setting is the whole process's, so only the caller that changed it may restore it."""
+    with ExitStack() as restore:
+        with _blas_setting:
+            if any(library["num_threads"] != 1 for library in _blas().info()):
+                restore.enter_context(_blas().limit(limits=1))
         yield
 
 
