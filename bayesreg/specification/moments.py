@@ -1,7 +1,6 @@
 """The few facts about the rows that default priors may use."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -35,14 +34,14 @@ class Moments:
     sd: Floats  # (P + 1,); exactly zero for a constant.
     # (any, P + 1): rows with the same sums of products as √weight · (columns − mean).
     centred: Floats
-    # By group term, the mean (K,) and the sd (K,) of its effects' values over all rows.
-    groups: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
+    unweighted: tuple[float, float] | None = None  # The response's mean and sd, if weights differ.
+    # For a model with groups or unequal noise: its rows, or fewer that have the same likelihood.
+    rows: Rows | None = None
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
         plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
-        each = {g.term.label: cls.of_columns(g.values, rows.weights) for g in rows.groups}
-        return replace(plain, groups={label: (m.mean, m.sd) for label, m in each.items()})
+        return replace(plain, unweighted=mean_and_sd(rows.less_offset), rows=rows)
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":
@@ -53,10 +52,27 @@ class Moments:
         centred = np.sqrt(weights)[:, None] * (columns - mean)
         return cls(count, float(weights.sum()), mean, sd, centred)
 
+    @property
+    def root_weight(self) -> float:
+        """σ is the noise at weight 1; this converts a typical row's noise to that."""
+        return float(np.sqrt(self.total_weight / self.count))
+
+    def scaled(self, columns: Floats) -> Floats:
+        """Columns (n, K) at `rows`, weighted so that their sums of products are means."""
+        weights = None if self.rows is None else self.rows.weights
+        roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
+        return np.asarray(roots * columns / np.sqrt(self.total_weight))
+
+    def rounding(self, mean: Floats, sd: Floats) -> Floats:
+        """The spread that rounding alone could leave of columns with these moments."""
+        growth = 4 * (np.sqrt(len(self.mean)) + np.sqrt(self.count))
+        return np.asarray(np.finfo(float).eps * (2 * np.abs(mean) + growth * sd))
+
 
 def mean_and_sd(values: Floats, weights: Floats | None = None) -> tuple[float, float]:
     if not len(values):
         return 0.0, 0.0
     shifted = values - values[0]  # So that a constant has no spread at all.
     offset = np.average(shifted, weights=weights)
-    return values[0] + offset, np.sqrt(np.average((shifted - offset) ** 2, weights=weights))
+    sd = np.sqrt(np.average((shifted - offset) ** 2, weights=weights))
+    return float(values[0] + offset), float(sd)

@@ -10,7 +10,7 @@ from bayesreg.common.arrays import Floats, Integers, as_dense
 from bayesreg.common.threads import suited_to
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
 from bayesreg.exact.summary.factoring import BLOCK_ROWS, absorb, factorise
-from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.moments import Moments, NoiseInputs, mean_and_sd
 from bayesreg.specification.rows import Layout, Rows
 from bayesreg.specification.series import join_series
 
@@ -37,6 +37,7 @@ class Summary:
     # Which numeric inputs take no value but `low` and `high`. A design matrix has none.
     two_valued: tuple[bool, ...] | None = None
     offsets: Cells | None = None  # The rows with their offset for a response, which R² needs.
+    unweighted: tuple[float, float] | None = None  # The response's mean and sd, if it has weights.
 
     @property
     def weighted(self) -> bool:
@@ -51,8 +52,8 @@ class Summary:
             return Moments(0, 0, np.zeros_like(self.origin), np.zeros_like(self.origin), centred)
         mean = self.origin + self.factor[0, 1:] / root_weight
         sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
-        groups = self.cells.group_moments() if self.cells else {}
-        return Moments(self.count, root_weight**2, mean, sd, centred, groups)
+        moments = Moments(self.count, root_weight**2, mean, sd, centred, unweighted=self.unweighted)
+        return replace(moments, rows=self.cells.rows) if self.cells else moments
 
     @property
     def noise_inputs(self) -> NoiseInputs | None:
@@ -130,7 +131,7 @@ class Summary:
         """A few rows with the same sums of products as √weight · [Φ − ΦP, t]."""
         rows, origin = self.factor[:, 1:].copy(), self.origin.copy()
         if projection is not None:  # The origin is projected apart, so that it costs no digits.
-            rows[:, :-1] -= rows[:, :-1] @ projection
+            rows[:, :-1] -= rows[:, :-1] @ projection.toarray()
             origin[:-1] -= origin[:-1] @ projection
         rows[0] += self.factor[0, 0] * origin
         return rows
@@ -159,6 +160,7 @@ class Summary:
             self.cells and other.cells and self.cells.merged(other.cells),
             _two_valued_in_both(self, other),
             self.offsets and other.offsets and self.offsets.merged(other.offsets),
+            _unweighted_of_both(self, other),
         )
 
     def followed_by(self, rows: Rows, forget: float) -> "Summary":
@@ -177,7 +179,7 @@ class Summary:
 
     def as_repeats(self) -> "Summary":
         """Read the row weights as numbers of repeats, not as precisions."""
-        return replace(self, count=self.moments.total_weight, log_weights=0.0)
+        return replace(self, count=self.moments.total_weight, log_weights=0.0, unweighted=None)
 
     def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names] = ((), ())) -> "Summary":
         """The same rows under a layout that has more levels. Their columns are zero.
@@ -225,6 +227,8 @@ def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
     cells = None if whole else Cells.of(rows, counts)
     origin, factor, low, high = found
     summary = Summary(origin, factor, count, log_weights, low, high, len(rows), rows.dropped)
+    if rows.weights is not None:
+        summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
     if rows.inputs is rows.plain:
         return replace(summary, cells=cells)
     at_ends = ((rows.inputs == low) | (rows.inputs == high)).all(axis=0)
@@ -249,6 +253,15 @@ def _two_valued_in_both(first: Summary, second: Summary) -> tuple[bool, ...] | N
     ends = zip(first.low, first.high, second.low, second.high, strict=True)
     each = zip(first.two_valued, second.two_valued, ends, strict=True)
     return tuple(one and other and len(set(values)) <= 2 for one, other, values in each)
+
+
+def _unweighted_of_both(first: Summary, second: Summary) -> tuple[float, float] | None:
+    if not (first.unweighted or second.unweighted):
+        return None
+    each = [x.unweighted or (x.moments.mean[-1], x.moments.sd[-1]) for x in (first, second)]
+    (means, sds), counts = np.transpose(each), np.array([first.count, second.count])
+    mean, between = mean_and_sd(means, counts)
+    return mean, float(np.sqrt(between**2 + np.average(sds**2, weights=counts)))
 
 
 def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:

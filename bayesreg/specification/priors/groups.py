@@ -24,6 +24,7 @@ from bayesreg.specification.priors.coefficients import (
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.hyperparameters import Covariance, Scale, variable_name
 from bayesreg.specification.priors.scales import Exponential, ScalePrior
+from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.rows import GroupTerm, Layout
 
 
@@ -128,19 +129,27 @@ def _for_each_effect[T](stated: T | tuple[T, ...], term: GroupTerm) -> tuple[T, 
 
 
 def _default_sds(term: GroupTerm, defaults: Defaults) -> tuple[tuple[ScalePrior, ...], Floats]:
-    """A prior for each sd, and the matrix that leads from centred effects to the user's.
+    """A prior for each sd, and the matrix that leads from orthogonal effects to the user's.
 
-    Moving the origin of x leaves (x | g) the same model, so its prior is stated at the mean of x.
-    Without an intercept that is correlated with the slope, the origin is part of the model.
+    Each sd may be as large as Zellner's prior would let that effect be, beside all the others that
+    the same levels have. Correlated effects are stated as orthogonal ones, so that moving the
+    origin of x leaves (x | g) the same model. Otherwise the origin is part of the model.
     """
-    mean, sd = defaults.moments.groups[term.label]
-    spreads, to_effects = np.hypot(mean, sd), np.eye(len(mean))
-    if term.correlated and term.effects[0] == "Intercept":
-        varies = sd > 8 * np.finfo(float).eps * np.abs(mean)
-        to_effects[0, varies] = -mean[varies]
-        spreads[varies] = sd[varies]
-    scales = BREADTH * defaults.response_spread / np.where(spreads > 0, spreads, 1.0)
-    return tuple(Exponential(scale=scale) for scale in scales), to_effects
+    moments = defaults.moments
+    assert moments.rows is not None
+    same = [g for g in moments.rows.groups if _factors(g.term) == _factors(term)]
+    same.sort(key=lambda group: group.term.label == term.label)
+    values = moments.scaled(np.hstack([group.values for group in same]))
+    spreads = np.linalg.norm(values, axis=0)
+    given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
+    prior = Zellner.of(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
+    sds = prior.sd if term.correlated else prior.marginal_sd
+    scales = BREADTH * defaults.response_spread * sds
+    return tuple(Exponential(scale=scale) for scale in scales), prior.to_coefficients
+
+
+def _factors(term: GroupTerm) -> set[str]:
+    return set(term.factor.split(":"))
 
 
 def _label(term: GroupTerm, k: int) -> str:
