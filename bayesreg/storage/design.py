@@ -10,6 +10,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
+from bayesreg.specification.design.overlaps import with_heights
 from bayesreg.specification.design.table import Design, Holds
 from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
@@ -56,6 +57,7 @@ class SavedDesign:
     categories: Mapping[str, SavedCategory] = field(default_factory=dict)
     factor_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     conventions: Conventions = field(default_factory=Conventions)
+    level_heights: bool = False  # Whether smooth(x, by=g) brings the term g if the text lacks it.
 
 
 def saved_design(design: AnyDesign) -> SavedDesign:
@@ -81,6 +83,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         },
         factor_shapes=design.shapes,
         conventions=design.conventions,
+        level_heights=with_heights(formula, design.codings) is formula,
     )
 
 
@@ -173,12 +176,13 @@ def _factor(formula: Formula, label: str) -> Any:
 def _as_read(formula: Formula, saved: SavedDesign) -> Formula:
     """The formula as it was read for the training table: its times, and any dot or pi."""
     _check_zones(saved.conventions)
+    labelled = saved.categories.keys() if saved.level_heights else ()
     if not formula.depends_on_names:
-        return in_zone(formula, saved.conventions)
+        return with_heights(in_zone(formula, saved.conventions), labelled)
     words = tokenize(f"{formula.text} + {formula.noise_text or 1}")
     named = [word.token for word in words if word.kind.value == "name"]  # Some are subtracted.
     columns = list(dict.fromkeys([*saved.table_columns, *named]))
-    formula = in_zone(formula.among(columns), saved.conventions, columns)
+    formula = with_heights(in_zone(formula.among(columns), saved.conventions, columns), labelled)
     # The table's order of columns is lost, so the terms take the order that was saved.
     terms, noise_terms = (
         tuple(tuple(_factor(formula, label) for label in term) for term in labels)

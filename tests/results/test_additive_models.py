@@ -101,7 +101,7 @@ def test_a_level_and_its_centred_curve_add_up_to_the_prediction():
 
 @pytest.mark.parametrize(
     ("term", "frequency"),
-    [("smooth(x, 5)", 40), ("smooth(x, span=(0, 1))", 150), ("smooth(x, 4, by=g)", 30)],
+    [("smooth(x, 5)", 40), ("smooth(x, 20, span=(0, 1))", 150), ("smooth(x, 4, by=g)", 30)],
 )
 def test_a_small_smooth_is_told_a_size_that_serves(term, frequency):
     table = simulated(600)
@@ -146,11 +146,6 @@ def test_numbered_levels_after_by_are_doubted_and_the_advice_serves(codes):
         br.Model("y ~ code + smooth(x, 4, by=I(code))").fit(table)
         fit = br.Model("y ~ C(code) + smooth(x, 4, by=C(code))").fit(table)
     assert len(fit.smooth_curve(at={"x": 0.5})) == len(set(codes))
-
-
-def test_curves_by_level_without_their_heights_are_doubted():
-    with pytest.warns(UninformedTermWarning, match="Add g to the formula"):
-        br.Model("y ~ smooth(x, 6, by=g)").fit(TABLE)
 
 
 @pytest.mark.parametrize("terms", TERMS)

@@ -35,7 +35,7 @@ def placed(term, table):
     [
         ("g + smooth(x, by=g)", [f"smooth(x, by=g)[{level}]" for level in "abc"]),
         ("C(code) + smooth(x, by=code)", [f"smooth(x, by=code)[{level}]" for level in "123"]),
-        ("smooth(x, by=code, shared=True)", ["smooth(x, by=code, shared=True)"]),
+        ("C(code) + smooth(x, by=code, shared=True)", ["smooth(x, by=code, shared=True)"]),
         ("smooth(x, by=z)", ["smooth(x, by=z)"]),
         ("smooth(x, period=10)", ["smooth(x, period=10)"]),
         ("smooth(x, z)", [f"smooth(x, z)[{along}]" for along in ("x", "z", "x:z")]),
@@ -53,21 +53,21 @@ def test_by_multiplies_one_curve():
     levels = np.hstack(
         [(curve - curve.mean(axis=0)) * (TABLE.g == level).to_numpy()[:, None] for level in "abc"]
     )
-    assert_allclose(matrix("0 + smooth(x, 6, by=g)", TABLE), levels, atol=1e-9)
+    assert_allclose(matrix("0 + smooth(x, 6, by=g)", TABLE).iloc[:, 3:], levels, atol=1e-9)
     z = TABLE[["z"]].to_numpy()
     assert_allclose(matrix("0 + smooth(x, 6, by=z)", TABLE), np.hstack([z, z * curve]))
 
 
 def test_with_a_span_the_curves_are_centred_over_it():
     even = {"x": np.linspace(0, 20, 4001), "g": ["a"] * 4001}
-    columns = matrix("0 + smooth(x, 6, by=g, span=(0, 20))", TABLE, even)
+    columns = matrix("0 + smooth(x, 6, by=g, span=(0, 20))", TABLE, even).iloc[:, 3:]
     assert_allclose(np.trapezoid(columns, dx=1 / 4000, axis=0), 0, atol=1e-6)
 
 
 def test_a_shared_smooth_is_a_group_term():
     design, rows, _ = prepared("smooth(x) + smooth(x, by=code, shared=True)")
     assert rows.groups[0].values.shape == (150, 10) and rows.plain.shape == (150, 21)
-    assert design.layout.names[-1] == "smooth(x, by=code, shared=True)[3, 10]"
+    assert design.layout.names[-4] == "smooth(x, by=code, shared=True)[3, 10]"
     ((new, _, _),) = new_rows(design, {"x": [1.0], "code": [9]})
     assert new.unseen["smooth(x, by=code, shared=True)"].tolist() == ["9"]
     ((average, _, _),) = new_rows(design, {"x": [1.0]}, groups=False)
@@ -125,7 +125,7 @@ def test_knots_and_size_follow_the_rows_only_where_needed():
     assert (plain.n, plain.warps) == (20, None)
     wiggly = {"x": x, "y": np.sin(120 * x) + noise}
     assert placed("smooth(x)", wiggly).n >= 80
-    assert len(prepared("smooth(x, span=(0, 1))", wiggly)[0].layout.names) == 21
+    assert placed("smooth(x, span=(0, 1))", wiggly).n >= 80
 
 
 @pytest.mark.parametrize("season", ["C(month)", "fourier(time, 2, period=1)"])

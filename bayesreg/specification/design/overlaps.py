@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.bases import Polynomial, Spline
 from bayesreg.specification.formula.expressions import Expression
 from bayesreg.specification.formula.parsing import Formula
@@ -48,6 +49,29 @@ def without_overlaps(
         if stated or departure:
             separate[call.label] = replace(smooth, parts=stated, departure=departure)
     return separate
+
+
+def with_heights(formula: Formula, labelled: Collection[str]) -> Formula:
+    """Add g, or (1 | g) if shared, beside each smooth(x, by=g) whose levels have no heights.
+
+    The curves are centred, so without it every level would be forced to the same mean.
+    """
+    for call in formula.smooths:
+        if call.by is None or call.by.label not in labelled:
+            continue
+        categories = [t for t in formula.terms if all(x.label in labelled for x in t)]
+        with_height = {_line(x) for term in categories for x in term}
+        intercepts = (bar.grouping for bar in formula.bars if () in bar.effects)
+        with_height |= {_line(groups) for groups in intercepts if len(groups.arguments) == 1}
+        if _line(call.by) in with_height:
+            continue
+        if call.transform.shared:
+            formula = replace(formula, bars=(*formula.bars, Bar.of(((),), call.by.arguments, True)))
+        else:
+            place = formula.terms.index((call,))
+            terms = (*formula.terms[:place], (call.by,), *formula.terms[place:])
+            formula = replace(formula, terms=terms)
+    return formula
 
 
 def _line(factor: Expression) -> tuple[str, str]:

@@ -45,7 +45,13 @@ class Scatter:
 
     def supports(self, smooth: Smooth) -> bool:
         """Whether there are rows enough, at inputs enough, to tell this size from a smaller one."""
-        return bool(prod(smooth.sizes) <= min(self.count / 2, 1.5 * len(self.means)))
+        columns = prod(smooth.sizes) * self._covered(smooth)
+        return bool(columns <= min(self.count / 2, 1.5 * len(self.means)))
+
+    def _covered(self, smooth: Smooth) -> float:
+        """The share of the basis that lies among the rows, at least a tenth."""
+        pairs = zip(smooth.margins, self.inputs, strict=True)
+        return float(np.clip(prod(np.ptp(margin.along(x)) for margin, x in pairs), 0.1, 1))
 
     def smoothed(self, smooth: Smooth) -> tuple[float, float]:
         """The log evidence, up to a constant, and the share of the wiggles that the rows determine.
@@ -67,4 +73,4 @@ class Scatter:
         degrees = max(self.count - free, 0)
         evidences = -(np.log(growth).sum(axis=1) + degrees * np.log(left)) / 2
         best = np.argmax(evidences)
-        return float(evidences[best]), float(np.mean(1 - 1 / growth[best]))
+        return float(evidences[best]), float(np.mean(1 - 1 / growth[best])) / self._covered(smooth)

@@ -41,10 +41,10 @@ def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[
     if correlated:
         most_columns = min(most_columns, _CORRELATED_COLUMNS)
     fitted = {}
-    for call in (call for call in design.formula.smooths if not call.transform.placed):
+    for call in (call for call in design.formula.smooths if call.transform.is_open):
         stated, own = call.transform, scatters[call.label]
         usual = replace(stated, span=design.structure.smooth(call).span)  # With all its parts.
-        largest = most_columns if stated.n is None and not stated.shared else 0
+        largest = most_columns if stated.may_grow else 0
         candidates = [_sized(own, usual, largest)]
         pairs = zip(call.arguments, usual.margins, strict=True)
         offers = [_warps(x.column(scope), margin) for x, margin in pairs if stated.span is None]

@@ -1,6 +1,6 @@
 """Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
-from bayesreg.specification.design.overlaps import without_overlaps
+from bayesreg.specification.design.overlaps import with_heights, without_overlaps
 from bayesreg.specification.design.sizing import fitted_smooths
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
@@ -19,7 +19,8 @@ from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Profile, Transform
-from bayesreg.specification.source import Source
+from bayesreg.specification.rows import locate
+from bayesreg.specification.source import Conventions, Source
 
 _FIRST_ROWS = 32
 _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
@@ -48,7 +49,9 @@ def _survey(formula: Formula, source: Source) -> Design:
     """One pass, unless a placed function stands inside another: each waits for its input."""
     placements: dict[str, Transform] = {}
     while True:
-        look = partial(_look, formula, placements)
+        look = partial(
+            _look, formula, placements, [x for x in formula.smooths if x.transform.placed]
+        )
         found = source.reduce(formula.wanted, look, partial(_merged, formula))
         waited = any(not _ready(x, placements) for x in _dependants(formula))
         for label, profiles in found.profiles.items():
@@ -60,6 +63,7 @@ def _survey(formula: Formula, source: Source) -> Design:
         if not waited:
             break
 
+    formula = with_heights(formula, labelled=found.sightings.keys())
     codings = {}
     for label, sighting in found.sightings.items():
         factor = formula.factors[label]
@@ -87,7 +91,7 @@ def _survey(formula: Formula, source: Source) -> Design:
         design = Design(formula, found.kinds, placements, codings, shapes, source.conventions)
         return with_centred_multipliers(design, found.sample)
 
-    if _has_open_smooths(formula):
+    if found.count and _has_open_smooths(formula):
         # A sample of the rows is no series, so its noise is taken to be independent.
         pilot = design_with(placements, replace(formula, correlation=None))
         placements |= fitted_smooths(pilot, found.sample, correlated=bool(formula.correlation))
@@ -95,15 +99,21 @@ def _survey(formula: Formula, source: Source) -> Design:
 
 
 def _has_open_smooths(formula: Formula) -> bool:
-    return not all(call.transform.placed for call in formula.smooths)
+    return any(call.transform.is_open for call in formula.smooths)
 
 
 def survey_again(design: Design, source: Source) -> Design:
-    """Add the levels that new rows bring. Placements and baselines stay as they are."""
+    """Add the levels that new rows bring. Bases and baselines stay, so the rows must suit them."""
     design = design.remembering(source.conventions)
-    if not design.codings and design.kinds.keys() >= design.formula.wanted.keys():
+    bounded = [
+        call
+        for label, call in design.formula.transforms.items()
+        if isinstance(call, tree.Smoothed) or not call.transform.placed
+        if any(design.placements.get(label, call.transform).reach)
+    ]
+    if not (design.codings or bounded) and design.kinds.keys() >= design.formula.wanted.keys():
         return design
-    look = partial(_look, design.formula, design.placements)
+    look = partial(_look, design.formula, design.placements, bounded)
     found = source.reduce(
         design.wanted(design.formula.wanted), look, partial(_merged, design.formula)
     )
@@ -125,8 +135,17 @@ def _is_placed(expression: Expression, placements: Mapping[str, Transform]) -> b
     return all(part.transform.placed or part.label in placements for part in transformed)
 
 
-def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataFrame) -> _Tally:
+def _look(
+    formula: Formula,
+    placements: Mapping[str, Transform],
+    bounded: Sequence[tree.Transformed],
+    chunk: pd.DataFrame,
+) -> _Tally:
+    """What a chunk holds. Its rows must be within reach of the `bounded` bases."""
     scope, complete = complete_scope(chunk, placements)
+    for call in bounded:
+        if complete.any() and _ready(call, placements):
+            _check_reach(call, scope, chunk)
     kinds = holds(chunk) if complete.any() else {}
     profiles, sightings = {}, {}
     for part in _dependants(formula):
@@ -144,6 +163,25 @@ def _look(formula: Formula, placements: Mapping[str, Transform], chunk: pd.DataF
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
     sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0])
     return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample)
+
+
+def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> None:
+    """Rows out of reach would bend the curve where it has a basis, to suit where it has none."""
+    basis = scope.placements.get(call.label, call.transform)
+    for argument, reach in zip(call.arguments, basis.reach, strict=True):
+        x = argument.column(scope)
+        if reach is None or reach.excess(x).max() <= 0:
+            continue
+        furthest = np.argmax(reach.excess(x))
+        ends = np.array([reach.low, reach.high, x[furthest]])
+        low, high, value = (f"{end:.6g}" for end in ends)
+        if holds(chunk).get(argument.label) == "dates":
+            low, high, value = Conventions().times(argument.label, ends).strftime("%Y-%m-%d")
+        raise BayesregError(
+            f"{call.label} is laid over {low} to {high}, and cannot follow rows as far out as "
+            f"{argument.label} = {value}, at {locate(scope.index, furthest)}. Fit from the start "
+            f"with a basis that covers every row, those still to come included. {basis.remedy}"
+        )
 
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:

@@ -153,7 +153,8 @@ class Design:
         if self.formula.canonical != other.formula.canonical:
             raise BayesregError(
                 f"The fits' tables gave the formula different terms: {self.formula.canonical} "
-                f"against {other.formula.canonical}. Name the columns in place of the dot."
+                f"against {other.formula.canonical}. Name the columns in place of a dot, and fit "
+                "again any that an earlier release saved."
             )
         zones = sorted({zone_of(each.formula, each.conventions) for each in (self, other)})
         if len(zones) > 1 and self.kinds and other.kinds:
@@ -163,22 +164,23 @@ class Design:
             )
         for label, call in self.formula.transforms.items():
             placement = self.placements.get(label, call.transform)
-            if placement != other.placements.get(label, other.formula.transforms[label].transform):
+            theirs = other.placements.get(label, other.formula.transforms[label].transform)
+            if placement != theirs:
                 raise BayesregError(
                     f"The fits placed {label} differently, each by its own rows, so their "
-                    f"coefficients mean different things. {placement.remedy}"
+                    f"coefficients mean different things. {placement.remedy_beside(theirs)}"
                 )
         joint_holds(self.kinds, other.kinds)
         for label in self.codings.keys() & other.codings.keys():
-            mine, theirs = self.codings[label], other.codings[label]
-            if not mine.agrees_with(theirs, label in self.structure.reduced):
+            first, second = self.codings[label], other.codings[label]
+            if not first.agrees_with(second, label in self.structure.reduced):
                 column = (self.formula.factors[label].arguments or [self.formula.factors[label]])[0]
                 raise BayesregError(
-                    f"The fits coded {label} differently: their baselines are {mine.baseline!r} "
-                    f"and {theirs.baseline!r}. Fix the levels beforehand, the baseline first: "
+                    f"The fits coded {label} differently: their baselines are {first.baseline!r} "
+                    f"and {second.baseline!r}. Fix the levels beforehand, the baseline first: "
                     f"C({spelled(column)}, levels=[…])."
                 )
-            if respelled := mine.rounded_differently(theirs):
+            if respelled := first.rounded_differently(second):
                 raise BayesregError(
                     f"The fits spell the level {min(respelled)!r} of {label} with different "
                     "rounding. Fit the older one again, or give the newer one's rows to its update."

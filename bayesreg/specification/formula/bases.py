@@ -12,7 +12,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS, MAX_DEGREE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.transform import Profile, Transform, interval, position
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, position
 
 
 @dataclass
@@ -73,6 +73,10 @@ class Fourier(Spanned):
     def placed(self) -> bool:
         return self.period is not None or super().placed
 
+    @property
+    def reach(self) -> Sequence[Reach]:
+        return [] if self.period else [Reach.of(self.span, 8 * self.n)]
+
     def __call__(self, *inputs: Floats) -> Floats:
         x = inputs[0]
         turns = self.along(x) if self.period is None else x % self.period / self.period
@@ -98,6 +102,10 @@ class Wavelet(Spanned):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.levels = whole(self.levels, "levels", 1, MAX_COLUMNS.bit_length() - 1)
+
+    @property
+    def reach(self) -> Sequence[Reach]:
+        return [Reach.of(self.span, 100)]  # It is zero beyond its span, so only stray rows may be.
 
     def __call__(self, *inputs: Floats) -> Floats:
         u = self.along(inputs[0])
@@ -131,6 +139,10 @@ class Spline(Spanned):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.n = whole(self.n, "n", 3, MAX_COLUMNS)
+
+    @property
+    def reach(self) -> Sequence[Reach]:
+        return [Reach.of(self.span, self.n)]
 
     def __call__(self, *inputs: Floats) -> Floats:
         knots = np.r_[0, 0, 0, np.linspace(0, 1, self.n - 1), 1, 1, 1]
@@ -192,6 +204,12 @@ class Centred(Transform):
         for profile in profiles:
             profile.require_spread()
         return replace(self, span=tuple((profile.low, profile.high) for profile in profiles))
+
+    @property
+    def reach(self) -> Sequence[Reach]:
+        axes = np.transpose(self.centers)
+        widths = np.broadcast_to(self.width, len(axes))
+        return [Reach(x.min(), x.max(), s, s) for x, s in zip(axes, widths, strict=True)]
 
     def distances(self, inputs: Sequence[Floats]) -> list[Floats]:
         """For each input, (x − μⱼ)/s as an (N, n) array."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.formula.bases import Fourier, cubic_splines
+from bayesreg.specification.formula.transform import Reach
 
 type Crowding = tuple[float, float]
 
@@ -45,6 +46,14 @@ class OpenMargin:
         ends = np.arcsinh((np.array(self.span) - centre) / width)
         return np.asarray(np.clip(centre + width * np.sinh(np.interp(u, [0, 1], ends)), *self.span))
 
+    @property
+    def reach(self) -> Reach:
+        """That of even pieces in u, whose length in x differs between the ends of a warp."""
+        low, high = self.span
+        share, length = Reach.of((0, 1), self.wiggle_count + 1).above, high - low
+        before, after = self.along(np.array([low - length, high + length]))
+        return Reach(low, high, share * length / -before, share * length / (after - 1))
+
     def parts(self, x: Floats) -> dict[str, Floats]:
         u = self.along(x)
         wiggles = cubic_splines(u, *_wiggles(self.wiggle_count))
@@ -57,6 +66,7 @@ class CyclicMargin:
 
     wiggle_count: int
     period: float
+    reach = None
 
     def along(self, x: Floats) -> Floats:
         return x % self.period / self.period

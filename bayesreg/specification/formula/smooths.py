@@ -13,7 +13,7 @@ from bayesreg.common.limits import MAX_SMOOTH_SIZE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.margins import Crowding, CyclicMargin, Margin, OpenMargin
-from bayesreg.specification.formula.transform import Profile, Transform, interval
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval
 
 type ColumnKinds = tuple[str, ...]
 """Some of a smooth's columns: for each input, "constant", "line" or "wiggles"."""
@@ -50,6 +50,7 @@ class Smooth(Transform):
     def __post_init__(self) -> None:
         if not isinstance(self.shared, bool):
             raise BayesregError(f"shared must be True or False, not {self.shared!r}.")
+        self.may_grow = self.n is None and not self.shared
         if self.dimensions == 2 and not isinstance(self.n, tuple | None):
             self.n = (self.n, self.n)
         most = MAX_SMOOTH_SIZE[self.dimensions]
@@ -98,6 +99,11 @@ class Smooth(Transform):
     def placed(self) -> bool:
         return all(any(pair) for pair in self._spans_and_periods)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the rows are to choose its knots or its size."""
+        return self.may_grow or not self.placed
+
     def place(self, profiles: Sequence[Profile]) -> Self:
         """Even knots over the rows' range. `design.sizing` then fits them to the rows."""
         spans = []
@@ -106,6 +112,16 @@ class Smooth(Transform):
                 profile.require_spread()
             spans.append(None if period else span or (profile.low, profile.high))
         return replace(self, span=spans[0] if self.dimensions == 1 else tuple(spans))
+
+    @property
+    def reach(self) -> Sequence[Reach | None]:
+        return [margin.reach for margin in self.margins]
+
+    def remedy_beside(self, other: Transform) -> str:
+        assert isinstance(other, Smooth)
+        size = f"State its size in both, as n={max(*self.sizes, *other.sizes)}."
+        only_sizes_differ = self.n != other.n and self.span == other.span
+        return size if only_sizes_differ and self.warps == other.warps else f"{self.remedy} {size}"
 
     @cached_property
     def margins(self) -> list[Margin]:

@@ -12,7 +12,7 @@ from bayesreg.common.limits import MAX_COLUMNS, MAX_DEGREE
 from bayesreg.common.validation import finite, positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.bases import Polynomial
-from bayesreg.specification.formula.transform import Profile, Transform, position
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, position
 
 
 @dataclass
@@ -152,6 +152,12 @@ class BSplines(Transform):
     @property
     def placed(self) -> bool:
         return None not in (self.knots, self.lower_bound, self.upper_bound)
+
+    @property
+    def reach(self) -> Sequence[Reach]:
+        if not self.knots:  # One polynomial, whose bounds do not matter.
+            return []
+        return [Reach.of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         profiles[0].require_spread()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,26 @@ class Profile:
             raise BayesregError(f"its input is {self.low:g} in every row.")
 
 
+class Reach(NamedTuple):
+    """The interval that a basis is laid over, and how far outside it rows do no harm."""
+
+    low: float
+    high: float
+    below: float
+    above: float
+
+    @classmethod
+    def of(cls, span: tuple[float, float], pieces: float) -> "Reach":
+        """For a curve of even pieces: two more pieces, and at most a tenth of the span."""
+        low, high = span
+        beyond = (high - low) * min(2 / pieces, 0.1)
+        return cls(low, high, beyond, beyond)
+
+    def excess(self, x: Floats) -> Floats:
+        """How far out of reach each x is, if that is positive."""
+        return np.asarray(np.maximum(self.low - self.below - x, x - self.high - self.above))
+
+
 @dataclass
 class Transform:
     """A formula function. Its fields are the call's options, and what the rows decided."""
@@ -67,6 +87,15 @@ class Transform:
     def place(self, profiles: Sequence[Profile]) -> Self:
         """A copy with the open choices made, from a profile of each input."""
         return self
+
+    def remedy_beside(self, other: "Transform") -> str:
+        """What to state so that two fits, which placed it as these two, can merge."""
+        return self.remedy
+
+    @property
+    def reach(self) -> Sequence[Reach | None]:
+        """Once it is placed: for each input, how far it can follow rows. None is everywhere."""
+        return ()
 
     def __call__(self, *inputs: Floats) -> Floats:
         """The columns (N, n), or the single column (N,), at inputs of shape (N,)."""
