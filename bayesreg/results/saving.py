@@ -1,10 +1,13 @@
 """From a result to the records that are saved of it."""
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
+
 from bayesreg.errors import BayesregWarning, warn
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.inference_data import to_tree
@@ -22,16 +25,34 @@ class KeptRowsWarning(BayesregWarning):
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     if isinstance(result, Draws):
-        contents, netcdf = _fields_of(result, SavedDraws), _netcdf(result)
-    else:
-        contents, netcdf = _fields_of(result, SavedFit), memoryview(b"")
-    write_saved(path, result.description, result.design, contents, netcdf)
-    if isinstance(result, Fit) and result.keeps_rows:
+        draws = replace(result, rows=result.rows.anonymous())
+        write_saved(
+            path, draws.description, draws.design, _fields_of(draws, SavedDraws), _netcdf(draws)
+        )
+        return
+    assert isinstance(result, Fit)
+    summary = _anonymous(result.row_summary)
+    contents = replace(_fields_of(result, SavedFit), row_summary=summary)
+    write_saved(path, result.description, result.design, contents)
+    if reason := _why_it_holds_rows(summary):
         warn(
-            f"{path} holds the fitted rows themselves, or nearly so, since this model's noise "
-            "allows no shorter summary. Share it only with those who may see the data.",
+            f"{path} holds the fitted rows themselves, or nearly so, since {reason}. "
+            "Share it only with those who may see the data.",
             KeptRowsWarning,
         )
+
+
+def _anonymous(summary: Summary) -> Summary:
+    cells, offsets = (each and each.anonymous() for each in (summary.cells, summary.offsets))
+    return replace(summary, cells=cells, offsets=offsets)
+
+
+def _why_it_holds_rows(summary: Summary) -> str | None:
+    if summary.cells and summary.cells.rows.series:
+        return "correlated noise allows no shorter summary"
+    if summary.cells and np.count_nonzero(summary.cells.counts) > max(summary.rows / 2, 1):
+        return "few rows share their level of noise"
+    return "the model has as many columns as rows" if 0 < summary.rows <= summary.width else None
 
 
 def _fields_of(result: Result, record: Any) -> Any:

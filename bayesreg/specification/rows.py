@@ -126,6 +126,7 @@ class Rows:
     groups: tuple[GroupRows, ...] = ()
     series: Series | None = None
     offset: Floats | None = None  # (N,): the known part of η = Φw + offset.
+    positions: pd.Index | None = None  # Of each row in its table, where `index` may be names.
 
     def __len__(self) -> int:
         return len(self.response.values)
@@ -177,6 +178,15 @@ class Rows:
     def eta(self, w: Floats) -> Floats:
         """η = Φw + offset, (..., N)."""
         return self.with_offset(self.curve(w))
+
+    def anonymous(self) -> "Rows":
+        """The rows as others may see them: by position, and with no folder in a file's name."""
+        index = self.index if self.positions is None else self.positions
+        if self.positions is None and index.name != "line":
+            index = pd.RangeIndex(len(self), name="row")
+        elif index.dtype.kind == "O":  # Like "12 in /home/trial/a.csv".
+            index = index.str.replace(r" in .*[/\\]", " in ", regex=True)
+        return replace(self, index=index, positions=index)
 
     def dense(self) -> "Rows":
         """The same rows with every column plain, for work that is small or has no other way."""

@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.solvers.levels import factor_by_level
+from bayesreg.exact.solvers.levels import factor_by_level, membership
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import GroupRows, Layout, Rows, concatenate
 
@@ -95,15 +97,49 @@ class Cells:
             rows = replace(rows, noise_phi=_spread_out(rows.noise_phi, places, len(noise[1])))
         return replace(self, rows=rows, plain_places=None if apart else new.plain)
 
-    def reduced(self) -> "Cells":
+    def anonymous(self) -> "Cells":
+        """Cells with the same likelihood that tell no more of single rows than it needs."""
+        if self.rows.series is not None:
+            return replace(self, rows=self.rows.anonymous())
+        least = self._residuals_apart().reduced(most_unrotated=1)
+        before, after = self._dense_columns, least._dense_columns
+        rounding = 1e-12 * np.linalg.norm(before, axis=0)
+        if before.shape == after.shape and (np.abs(before - after) <= rounding).all():
+            return self  # Most are so already, and keep their answers to the last digit.
+        return least
+
+    @property
+    def _dense_columns(self) -> Floats:
+        return np.column_stack([self.rows.plain, self.rows.less_offset, self.ones])
+
+    def _residuals_apart(self) -> "Cells":
+        """Split each row into what the groups explain of it, and a residual in no group.
+
+        Crossed groups can leave every row alone in its cell, but the residuals can be rotated.
+        """
+        rows, columns = self.rows, self._dense_columns
+        if len(rows.groups) < 2 or not len(rows):
+            return self
+        explained = _explained_by_groups(rows, columns)
+        both, nowhere = np.vstack([explained, columns - explained]), np.full(len(rows), -1)
+        groups = tuple(
+            GroupRows(x.term, np.append(x.codes, nowhere), np.vstack([x.values, 0 * x.values]))
+            for x in rows.groups
+        )
+        noise_phi = None if rows.noise_phi is None else np.vstack([rows.noise_phi] * 2)
+        split = bare_rows(both[:, :-2], both[:, -2], noise_phi, groups)
+        counts = np.append(self.counts, np.zeros(len(rows)))
+        return replace(self, rows=split, ones=both[:, -1], counts=counts)
+
+    def reduced(self, most_unrotated: int | None = None) -> "Cells":
+        """By default, rows of one noise stay as they are unless a triangle would have fewer."""
         rows = self.rows
         if rows.series is not None:
             return self
         values = [group.values for group in rows.groups]
-        columns = np.column_stack([*values, rows.plain, rows.less_offset, self.ones]).T
+        columns = np.column_stack([*values, self._dense_columns]).T
         columns, size = columns * self.root_weights, sum(each.shape[1] for each in values)
-        noise = np.zeros((len(rows), 0)) if rows.noise_phi is None else rows.noise_phi
-        strata = _numbered(list(noise.T), len(rows))
+        strata = _strata(rows)
 
         # `sources` has, for each new row, an old one with the same levels and the same noise.
         between, sources, within = columns[:, :0], np.empty(0, dtype=int), columns[size:].T
@@ -114,7 +150,7 @@ class Cells:
             between, sources = factors.rows[0, kept, :, cell].T, _firsts(cells)[cell]
             within = factors.rest[0].T
         grouped = len(sources)
-        triangles, places = _triangles(within, strata)
+        triangles, places = _triangles(within, strata, most_unrotated or within.shape[1])
         between = np.hstack([between, np.pad(triangles.T, ((size, 0), (0, 0)))])
         sources = np.append(sources, places)
 
@@ -129,7 +165,7 @@ class Cells:
             )
             for group, x in zip(rows.groups, values, strict=True)
         )
-        noise_phi = None if rows.noise_phi is None else noise[sources]
+        noise_phi = None if rows.noise_phi is None else rows.noise_phi[sources]
         reduced = bare_rows(plain, target[:, 0], noise_phi, groups)
         return Cells(reduced, ones[:, 0], counts, self.plain_places)
 
@@ -151,19 +187,50 @@ def bare_rows(
     return Rows(plain, Response(target), None, index, inputs, noise_phi, groups=groups)
 
 
-def _triangles(rows: Floats, strata: Integers) -> tuple[Floats, Integers]:
+def _explained_by_groups(rows: Rows, columns: Floats) -> Floats:
+    """The least-squares fit of the groups' columns to others (n, C), within each stratum."""
+    from scipy.sparse.linalg import lsmr
+
+    strata, blocks = _strata(rows), []
+    for group in rows.groups:  # Columns that are orthonormal within a level converge fastest.
+        codes = _numbered([strata, group.codes], len(rows))
+        size, levels = len(group.term.effects), int(codes.max()) + 1
+        directions = factor_by_level(group.values.T[None], size, codes, levels).directions[0]
+        blocks += [sparse.diags_array(each) @ membership(codes, levels) for each in directions]
+    matrix = sparse.hstack(blocks, format="csr")
+    until_rounding = {"atol": 1e-16, "btol": 1e-16, "conlim": 0, "maxiter": 2**62}
+    return np.column_stack([matrix @ lsmr(matrix, x, **until_rounding)[0] for x in columns.T])
+
+
+def _triangles(rows: Floats, strata: Integers, most_unrotated: int) -> tuple[Floats, Integers]:
     """Each stratum's rows, reduced if there are many, with a source for each. None ends empty."""
-    sizes = np.bincount(strata)
     wanted = rows.any(axis=1)
     wanted[_firsts(strata)] = True
-    few = np.flatnonzero(wanted & (sizes[strata] <= rows.shape[1]))
-    order, ends = np.argsort(strata, kind="stable"), np.cumsum(sizes)
+    places = np.flatnonzero(wanted)
+    sizes = np.bincount(strata[places])
+    few = places[sizes[strata[places]] <= most_unrotated]
+    order, ends = places[np.argsort(strata[places], kind="stable")], np.cumsum(sizes)
     triangles, sources = [rows[few]], [few]
-    for stratum in np.flatnonzero(sizes > rows.shape[1]):
+    for stratum in np.flatnonzero(sizes > most_unrotated):
         members = order[ends[stratum] - sizes[stratum] : ends[stratum]]
-        triangles.append(np.linalg.qr(rows[members[wanted[members]]], mode="r"))
+        triangles.append(_triangle(rows[members]))
         sources.append(members[: len(triangles[-1])])
     return np.vstack(triangles), np.concatenate(sources)
+
+
+def _triangle(rows: Floats) -> Floats:
+    """A factor that depends on the rows only through their sums of products.
+
+    Without pivoting, a leading column of zeros would leave the first row as it is.
+    """
+    factor, order = qr(np.linalg.qr(rows, mode="r"), mode="r", pivoting=True, check_finite=False)
+    pivots = np.diag(factor)[: max(np.count_nonzero(np.diag(factor)), 1)]
+    return np.asarray(np.copysign(1, pivots)[:, None] * factor[: len(pivots), np.argsort(order)])
+
+
+def _strata(rows: Rows) -> Integers:
+    """Number the sets of rows that have the same noise, whatever θ is."""
+    return _numbered([] if rows.noise_phi is None else list(rows.noise_phi.T), len(rows))
 
 
 def _numbered(keys: list[Floats | Integers], count: int) -> Integers:
