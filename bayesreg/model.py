@@ -1,7 +1,7 @@
 """The model: what the user states, and the doors to both engines."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesreg.common.public import Public
@@ -75,6 +75,7 @@ class Model(Description, Public):
         summary = summarise_dataset(dataset, forget)
         forget = None if forget == 1 else forget
         fit = Fit.of(self, dataset.design, summary, forget, tolerance=tolerance)
+        fit = replace(fit, files=tuple(dataset.files))
         fit.solve()
         warn_of_doubts(fit)
         warn_of_small_smooths(fit, dataset)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +17,8 @@ from bayesreg.results.fit import Fit
 from bayesreg.storage.archive import is_archive
 from bayesreg.storage.model_file import Data
 from bayesreg.tables.reader import Reader
-from bayesreg.tables.sources import File, open_source
+from bayesreg.tables.repeats import files_of
+from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 
 _STANDARD_INPUT = 0
@@ -68,16 +68,7 @@ def open_data(data: Data, reading: Reading) -> Reader:
             "There are no data. Name a file after the model, or - for standard input, or add "
             'data = "…" to a model file.'
         )
-    source = open_source([replace(table, **reading.given) for table in _tables(data)])
-    times = Counter((file.path.resolve(), file.table.sheet) for file in _files_of(source))
-    for (path, _), count in times.items():
-        if count > 1:
-            note(f"Warning: {path.name} is given {count} times, and its rows count each time.")
-    return source
-
-
-def _files_of(source: Reader | None) -> list[File]:
-    return [each for each in (source.openers if source else ()) if isinstance(each, File)]
+    return open_source([replace(table, **reading.given) for table in _tables(data)])
 
 
 def _tables(data: Data) -> Iterator[Table]:
@@ -135,7 +126,7 @@ def check_output(path: str | None, source: Reader | None, *others: str) -> None:
         return
     if path == "-":
         raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
-    files = [*(str(file.path) for file in _files_of(source)), *others]
+    files = [*(str(file.path) for file in (files_of(source) if source else ())), *others]
     if same_file(path, _STANDARD_INPUT) or any(same_file(path, each) for each in files):
         raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
     with suppress(_Rehearsal), replacing(path):

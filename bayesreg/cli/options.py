@@ -43,6 +43,9 @@ Forget = Annotated[
 Tolerance = Annotated[
     float, flag("SDS", "Refuse an exact fit whose numerical error, in posterior sds, is larger.")
 ]
+AllowRepeats = Annotated[
+    bool | None, Option("--allow-repeats", help="Let rows that are given twice count twice.")
+]
 Scheduler = Annotated[str | None, flag("ADDRESS", "Read the files on this Dask cluster.")]
 Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
 
@@ -72,6 +75,7 @@ class Reading(FlagSet):
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
     totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
     label_case: Annotated[str | None, flag("lower|keep", "Whether to ignore letter case.")] = None
+    allow_repeats: AllowRepeats = None
 
 
 @dataclass(frozen=True)

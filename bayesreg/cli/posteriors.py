@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import AbstractContextManager, nullcontext
-from itertools import combinations
 from typing import Annotated, Any
 
 import pandas as pd
@@ -111,14 +110,14 @@ def merge(
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
     tolerance: o.Tolerance = TOLERANCE,
+    allow_repeats: o.AllowRepeats = None,
 ) -> None:
     """Join saved fits of one model to separate rows, or show one."""
-    for first, second in combinations(saved, 2):
-        if inputs.same_file(first, second):
-            raise br.BayesregError(f"{second} is given twice, so its rows would count twice.")
     inputs.check_result(save, None, *saved)
     fits = [inputs.exact(br.load(path), path) for path in saved]
-    result = br.merge(*fits, tolerance=tolerance) if len(fits) > 1 else fits[0]
+    result = fits[0]
+    if len(fits) > 1:
+        result = br.merge(*fits, tolerance=tolerance, allow_repeats=bool(allow_repeats))
     warn_of_doubts(result)
     _present_fit(result, prob, as_json, save)
 

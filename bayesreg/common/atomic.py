@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -41,7 +41,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
-def turn_to_change(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
+@contextmanager
+def turn_to_change(path: str | os.PathLike[str]) -> Iterator[None]:
     """A lock to hold from reading a file until replacing it. Others who ask for it wait.
 
     It is taken on a hidden file beside `path`, since `path` itself gives way to a new file.
@@ -49,7 +50,15 @@ def turn_to_change(path: str | os.PathLike[str]) -> AbstractContextManager[objec
     from filelock import FileLock
 
     target = _target(path)
-    return FileLock(target.with_name(f".{target.name}.lock"))
+    hidden = target.with_name(f".{target.name}.lock")
+    with FileLock(hidden):
+        try:
+            yield
+        finally:
+            # Removed while it is held: one who then locks the removed file sees that, and tries
+            # again. Windows refuses this, and there filelock removes the file itself.
+            with suppress(OSError):
+                hidden.unlink()
 
 
 def _target(path: str | os.PathLike[str]) -> Path:

@@ -1,28 +1,26 @@
-"""Noticing a batch of rows that a fit already holds, from a short digest of each batch."""
+"""Refusing rows that a fit already holds, from short digests of its batches and its files."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
 
 import numpy as np
 
-from bayesreg.errors import BayesregWarning, warn
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary
 
 type Batches = tuple[int, ...]
-"""The digests of the batches behind a fit, oldest first."""
+"""The digests of the batches or the files behind a fit, oldest first."""
 
 MAX_BATCHES = 1_000
 
 
-class RepeatedRowsWarning(BayesregWarning):
-    """The same rows seem to count twice."""
-
-
-def as_batch(summary: Summary, names: Sequence[str]) -> Batches:
+def as_batch(summary: Summary, names: Sequence[str], *, coarse: bool = False) -> Batches:
     """The digest of some rows. A single row has none, since one row often equals another.
 
     It is rounded, so that neither the rows' order nor their chunks count, and it passes over
-    columns of zeros, which come and go with other rows' levels.
+    columns of zeros, which come and go with other rows' levels. A `coarse` one, as files of
+    format 2 hold, does not see which response belongs to which row.
     """
     if summary.rows < 2:
         return ()
@@ -36,16 +34,34 @@ def as_batch(summary: Summary, names: Sequence[str]) -> Batches:
     for group in summary.cells.rows.groups if summary.cells else ():
         codes = np.unique(group.codes[group.codes >= 0])
         digest.update(repr([group.term.levels[code] for code in codes]).encode())
+    if not coarse and sd[-1]:
+        digest.update((_with_response(summary).round(7) + 0.0).tobytes())
     return (int.from_bytes(digest.digest()),)
 
 
+def _with_response(summary: Summary) -> Floats:
+    """Numbers of moderate size that tell how the response goes with the columns and the levels."""
+    centred = summary.factor[1:, 1:][:, summary.moments.sd > 0]
+    centred = centred / np.linalg.norm(centred, axis=0)
+    numbers, cells = list(centred[:, -1] @ centred), summary.as_cells()
+    target = cells.root_weights * cells.rows.less_offset
+    for group in cells.rows.groups:
+        known = group.codes >= 0
+        ranks = np.unique(group.codes[known], return_inverse=True)[1]
+        column = np.sin(1 + ranks) * (cells.root_weights * group.values[:, 0])[known]
+        lengths = np.linalg.norm(column) * np.linalg.norm(target)
+        numbers.append(column @ target[known] / (lengths or 1))
+    return np.array(numbers)
+
+
 def joined(earlier: Batches, later: Batches) -> Batches:
-    """The latest of both sets of batches, with a warning if they have one in common."""
-    if later and not set(later).isdisjoint(earlier):
-        warn(
-            "The same batch of rows seems to have been given twice. It counts twice, which makes "
-            "the intervals too narrow. Unless these are new measurements that happen to equal "
-            "earlier ones, go back to the earlier fit and give each batch once.",
-            RepeatedRowsWarning,
-        )
+    """The latest of both."""
     return (earlier + later)[-MAX_BATCHES:]
+
+
+def repeated(what: str) -> BayesregError:
+    return BayesregError(
+        f"{what}, so they would count twice, and the intervals would be too narrow. Give each "
+        "batch once. If these are new measurements that happen to equal earlier ones, use "
+        "allow_repeats=True or --allow-repeats."
+    )

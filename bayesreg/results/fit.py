@@ -1,7 +1,8 @@
 """The exact posterior as users hold it: a model and a summary of its rows."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -20,7 +21,7 @@ from bayesreg.exact.posterior import HyperparameterMarginal, Posterior, solve
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.questions.marginals import Marginals
 from bayesreg.results.accuracy import TOLERANCE, checked_tolerance, method_lines, within_tolerance
-from bayesreg.results.batches import Batches, as_batch, joined
+from bayesreg.results.batches import Batches, as_batch, joined, repeated
 from bayesreg.results.empirical import of_draws
 from bayesreg.results.explained import explained_shares
 from bayesreg.results.forecasts import exact_forecast, exact_joint_forecast
@@ -35,7 +36,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import known_data
+from bayesreg.tables.dataset import added_data, known_data
 from bayesreg.tables.labels import new_twins
 from bayesreg.tables.sources import open_following
 
@@ -65,6 +66,7 @@ class Fit(Result):
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
     batches: Batches = ()  # Empty until the first update or merge.
     tolerance: float | None = TOLERANCE  # None for a saved fit, which always opens.
+    files: Batches = ()
 
     @classmethod
     def of(
@@ -120,14 +122,6 @@ class Fit(Result):
         return float(self.posterior.rule.error)
 
     @property
-    def keeps_rows(self) -> bool:
-        """Whether the noise allows no summary, so that the fit holds the rows themselves."""
-        cells, noise = self.row_summary.cells, self.resolved_priors.noise
-        if cells is None or not noise.shape_parameters:
-            return False
-        return len(cells.rows) > self.rows_used / 2
-
-    @property
     def correlated_rows(self) -> Rows | None:
         return self.row_summary.as_cells().rows if self.resolved_priors.noise.correlation else None
 
@@ -162,6 +156,7 @@ class Fit(Result):
         weights: Any = None,
         forget: float | None = None,
         tolerance: float | None = None,
+        allow_repeats: bool = False,
     ) -> "Fit":
         """The posterior after one more row or batch; the earlier rows are not needed.
 
@@ -169,9 +164,10 @@ class Fit(Result):
         afresh. With `forget=γ`, each row multiplies the log-likelihood of those before it by γ;
         later updates keep that γ until they are given another. They keep `tolerance` too, which
         is that of `Model.fit`. An update is solved, and so may be refused, when first asked.
+        A batch or a file that the fit already holds is refused, unless `allow_repeats` is true.
         """
         tolerance = _tolerance(tolerance, self)
-        dataset = known_data(self.design, data, target, weights, grow=True)
+        dataset = added_data(self.design, data, target, weights, allow_repeats)
         forget = self.forget if forget is None else forget
         design, batch = dataset.design, summarise_dataset(dataset, forget)
         earlier = self.summary_under(design)
@@ -179,12 +175,20 @@ class Fit(Result):
             earlier = earlier.faded(forget**batch.rows)
         if forget == 1 and self.forget is None:
             forget = None
-        batches = joined(self.known_batches, as_batch(batch, design.layout.names))
-        summary = earlier.merged(batch)
+        digest = as_batch(batch, design.layout.names)
+        if not dataset.allow_repeats:
+            for held in (name for key, name in dataset.files.items() if key in self.files):
+                raise repeated(f"The fit already holds the rows of {held}")
+            if {*digest, *as_batch(batch, design.layout.names, coarse=True)} & {
+                *self.known_batches
+            }:
+                raise repeated("The fit already holds these rows")
+        batches, files = joined(self.known_batches, digest), joined(self.files, (*dataset.files,))
+        summary, forget = earlier.merged(batch), forget and float(forget)
+        fit = Fit(self.description, design, summary, None, forget, batches, tolerance, files)
         if self.description.correlation:  # Resolving the priors refuses repeated times.
-            return Fit.of(self.description, design, summary, forget, batches, tolerance)
-        forget = forget and float(forget)
-        return Fit(self.description, design, summary, None, forget, batches, tolerance)
+            return replace(fit, known_priors=fit.resolved_priors)
+        return fit
 
     @property
     def known_batches(self) -> Batches:
@@ -406,11 +410,12 @@ def _tolerance(stated: float | None, *fits: Fit) -> float:
     return checked_tolerance(stated)
 
 
-def merge(*fits: Fit, tolerance: float | None = None) -> Fit:
+def merge(*fits: Fit, tolerance: float | None = None, allow_repeats: bool = False) -> Fit:
     """The posterior from all the rows of several fits of one model, which must not overlap.
 
     The fits must share their basis placement and baseline levels; `span=` and `levels=` fix those.
-    `tolerance` is that of `Model.fit`, and by default the largest of the fits' own.
+    `tolerance` is that of `Model.fit`, and by default the largest of the fits' own. Fits that
+    share a batch or a file are refused, unless `allow_repeats` is true.
 
     >>> import bayesreg as br
     >>> model = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=1))
@@ -426,8 +431,12 @@ def merge(*fits: Fit, tolerance: float | None = None) -> Fit:
             raise BayesregError(
                 f"Only fits of one model can merge, and these differ: {difference}."
             )
+    held = Counter(digest for fit in fits for digest in {*fit.known_batches, *fit.files})
+    if max(held.values(), default=0) > 1 and not allow_repeats:
+        raise repeated("Some rows are in two of these fits")
     refuse_shared_series(fit.correlated_rows for fit in fits)
     design = reduce(lambda a, b: a.joined(b), (fit.design for fit in fits))  # type: ignore[arg-type]
     summary = reduce(Summary.merged, (fit.summary_under(design) for fit in fits))
     batches = reduce(joined, (fit.known_batches for fit in fits))
-    return Fit.of(first.description, design, summary, batches=batches, tolerance=tolerance)
+    merged = Fit.of(first.description, design, summary, batches=batches, tolerance=tolerance)
+    return replace(merged, files=reduce(joined, (fit.files for fit in fits)))

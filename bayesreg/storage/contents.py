@@ -24,6 +24,7 @@ class SavedFit:
     row_summary: Summary
     forget: float | None
     batches: tuple[int, ...] = ()
+    files: tuple[int, ...] = ()
 
     def check(self, design: AnyDesign) -> None:
         _check_priors(self.resolved_priors, design)

@@ -1,7 +1,7 @@
 """The user's data joined to a design, whether it came as a table or as a matrix."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -16,7 +16,9 @@ from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.specification.source import Conventions, Source
+from bayesreg.specification.source import Conventions
+from bayesreg.tables.reader import Reader
+from bayesreg.tables.repeats import allows_repeats, file_digests, files_of
 from bayesreg.tables.sources import open_following
 
 type Dataset = TableData | MatrixData
@@ -27,7 +29,9 @@ _PREDICTION_ROWS = 65_536
 @dataclass(frozen=True)
 class TableData:
     design: Design
-    source: Source
+    source: Reader
+    files: Mapping[int, str] = field(default_factory=dict)  # Their names by their digests.
+    allow_repeats: bool = False
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Summarise the rows chunk by chunk, wherever they are kept."""
@@ -41,13 +45,21 @@ class TableData:
 
     def rows(self) -> Rows:
         """All the complete rows."""
-        return concatenate(list(self.pieces()))
+        chunks = self.source.chunks(self.design.wanted(self.design.formula.wanted))
+        encoded = (each for chunk in chunks for each in self.design.encode(chunk, response=True))
+        pieces, complete = zip(*encoded, strict=True)
+        rows = concatenate(pieces)
+        if 0 < len(files_of(self.source)) == len(self.source.openers):
+            return replace(rows, positions=rows.index)
+        return _with_positions(rows, np.concatenate(complete))
 
 
 @dataclass(frozen=True)
 class MatrixData:
     design: MatrixDesign
     unchecked: Rows
+    files: Mapping[int, str] = field(default_factory=dict)
+    allow_repeats: bool = False
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """`summarise` must clean the rows itself: a pass of our own would double its cost."""
@@ -57,7 +69,12 @@ class MatrixData:
         yield self.rows()
 
     def rows(self) -> Rows:
-        return self.unchecked.cleaned()
+        rows = self.unchecked.cleaned()
+        return _with_positions(rows, self.unchecked.complete()) if rows.dropped else rows
+
+
+def _with_positions(rows: Rows, complete: Flags) -> Rows:
+    return replace(rows, positions=pd.Index(np.flatnonzero(complete), name="row"))
 
 
 def _summarise_chunk[T](
@@ -78,13 +95,12 @@ def training_data(
     source = open_following(Conventions(), data, formula.wanted)
     if formula.depends_on_names:
         formula = formula.among(source.names)
-    return TableData(survey(formula, source), source)
+    files = file_digests(source, formula.wanted, allows_repeats(source))
+    return TableData(survey(formula, source), source, files)
 
 
-def known_data(
-    design: AnyDesign, data: Any, target: Any = None, weights: Any = None, *, grow: bool = False
-) -> Dataset:
-    """Rows under a design that is already frozen. With `grow`, new levels gain columns."""
+def known_data(design: AnyDesign, data: Any, target: Any = None, weights: Any = None) -> Dataset:
+    """Rows under a design that is already frozen."""
     if isinstance(design, MatrixDesign):
         if target is None:
             raise BayesregError(
@@ -92,8 +108,19 @@ def known_data(
             )
         return MatrixData(design, design.rows(data, target, weights))
     _refuse_arrays(target, weights)
-    source = open_following(design.conventions, data, design.formula.wanted)
-    return TableData(survey_again(design, source) if grow else design, source)
+    return TableData(design, open_following(design.conventions, data, design.formula.wanted))
+
+
+def added_data(
+    design: AnyDesign, data: Any, target: Any, weights: Any, allow_repeats: bool
+) -> Dataset:
+    """Rows for an update, under a design in which their new levels have columns."""
+    known = known_data(design, data, target, weights)
+    if isinstance(known, MatrixData):
+        return replace(known, allow_repeats=allow_repeats)
+    allowed = allow_repeats or allows_repeats(known.source)
+    files = file_digests(known.source, known.design.formula.wanted, allowed)
+    return TableData(survey_again(known.design, known.source), known.source, files, allowed)
 
 
 def new_rows(

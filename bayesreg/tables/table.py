@@ -14,6 +14,7 @@ _CHOICES = {
     "decimal": (".", ","),
     "day_first": (True, False),
     "row_names": (True, False),
+    "allow_repeats": (True, False),
     "totals": ("drop", "keep"),
     "label_case": ("lower", "keep"),
 }
@@ -42,6 +43,7 @@ class Table:
         day_first: Whether 01/02/2024 is in February.
         totals: Whether to "drop" or "keep" rows that are marked as totals.
         label_case: Whether `North` and `north` are one label ("lower") or two ("keep").
+        allow_repeats: Whether a file that is given twice is meant to count twice.
 
     >>> Table("trial.csv", decimal=",", missing=["-999"]).missing
     ('-999',)
@@ -61,6 +63,7 @@ class Table:
     day_first: bool | None = None
     totals: Literal["drop", "keep"] | None = None
     label_case: Literal["lower", "keep"] | None = None
+    allow_repeats: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):

@@ -33,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def contents():
-    return {path: path.read_bytes() for path in Path().iterdir() if path.suffix != ".lock"}
+    return {path: path.read_bytes() for path in Path().iterdir()}
 
 
 def test_fit_prints_what_the_library_finds():
@@ -209,7 +209,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("predict matrix.fit rows.csv", "design matrix"),
         ("update a.fit rows.csv --save rows.csv", "one of the inputs"),
         (f"update '{DRAWS}' rows.csv", "holds draws"),
-        ("merge a.fit ./a.fit", "given twice"),
+        ("merge a.fit ./a.fit", "count twice"),
         ("merge a.fit matrix.fit", "Only fits of one model"),
         ("compare 'y ~ x' rows.csv", "two different models"),
         ("compare 'y ~ x' 'z ~ x' rows.csv", "responses differ"),
@@ -301,7 +301,7 @@ def test_a_saved_fit_reads_later_files_as_it_read_its_own():
     assert (updated.rows_used, updated.rows_dropped) == (5, 4)
     assert updated.summary().to_numpy() == pytest.approx(batch.summary.to_numpy())
     assert updated.predict("later.csv")["mean"].isna().tolist() == [False, True, False, True]
-    assert updated.update(br.Table("later.csv", missing="-1")).rows_used == 8
+    assert updated.update(br.Table("later.csv", missing="-1", allow_repeats=True)).rows_used == 8
 
 
 def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():
@@ -312,6 +312,5 @@ def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():
 
 
 def test_slips_that_change_the_numbers_are_pointed_out():
-    assert "rows.csv is given 2 times" in run("fit", FORMULA, "rows.csv", "row*.csv").err
     Path("coded.toml").write_text('formula = "y ~ x"\ndata = { path = "a.csv", missing = ["-9"] }')
     assert "Give --missing" in run("fit", "coded.toml", "rows.csv").err

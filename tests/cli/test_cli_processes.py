@@ -114,3 +114,4 @@ def test_two_updates_at_once_both_get_in():
     for running in (first, second):
         assert b"Saved" in running.communicate()[1]
     assert br.load("a.fit").rows_used == 70
+    assert not list(Path().glob(".*"))

@@ -174,7 +174,7 @@ def test_a_needle_sharp_noise_posterior():
     """A hundred million rows, by merging a fit with itself."""
     fit = br.Model(prior=br.Flat(), noise=br.Jeffreys()).fit(PHI, T)
     for _ in range(25):
-        fit = br.merge(fit, fit)
+        fit = br.merge(fit, fit, allow_repeats=True)
     df, squares = 5 * 2**25 - 2, np.linalg.lstsq(PHI, T)[1][0] * 2**25
     bounds = np.sqrt(squares / stats.chi2(df).isf([0.025, 0.975]))
     sigma = fit.summary().loc["sigma"]

@@ -176,7 +176,7 @@ def test_functions_of_one_name_must_also_do_the_same():
     def fit(function):
         return br.Model("y ~ f(x)", functions={"f": function}).fit(DATA)
 
-    assert br.merge(fit(lambda x: x**2), fit(lambda x: x**2)).rows_used == 80
+    assert br.merge(fit(lambda x: x**2), fit(lambda x: x**2), allow_repeats=True).rows_used == 80
     for first, second in ((np.sin, np.cos), (lambda x: x**2, lambda x: x**3)):
         with pytest.raises(br.BayesregError, match="functions are not the same"):
             br.merge(fit(first), fit(second))

@@ -7,7 +7,7 @@ import pytest
 import bayesreg as br
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.blocks import CorrelatedBlock
-from bayesreg.tables.dataset import known_data, new_rows, training_data
+from bayesreg.tables.dataset import added_data, new_rows, training_data
 
 TABLE = pd.DataFrame(
     {
@@ -72,7 +72,7 @@ def test_new_levels_and_the_average_group():
 def test_growing_and_joining_give_the_design_of_all_rows():
     formula = Formula.parse("y ~ x + (x | g/f)")
     first, second, whole = (training_data(formula, t).design for t in (TABLE[:3], TABLE[3:], TABLE))
-    assert known_data(first, TABLE[3:], grow=True).design.layout.names == whole.layout.names
+    assert added_data(first, TABLE[3:], None, None, False).design.layout.names == whole.layout.names
     assert first.joined(second).layout.names == whole.layout.names
 
 

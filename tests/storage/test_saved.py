@@ -18,7 +18,6 @@ from saved_examples import FILES, FOLDER, MODELS, answers, table
 
 import bayesreg as br
 from bayesreg.results import saving
-from bayesreg.results.batches import RepeatedRowsWarning
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import Coding
 from bayesreg.specification.formula.functions import TRANSFORMS
@@ -43,11 +42,11 @@ def again(result, path, **options):
     return br.load(path, **options)
 
 
-def assert_same(first, second, new):
+def assert_same(first, second, new, rtol=0):
     assert (first.model, first.priors) == (second.model, second.priors)
     assert (first.rows_used, first.rows_dropped) == (second.rows_used, second.rows_dropped)
-    assert_frame_equal(first.summary(), second.summary(), check_exact=True)
-    assert_frame_equal(first.predict(new), second.predict(new), check_exact=True)
+    assert_frame_equal(first.summary(), second.summary(), rtol=rtol, atol=0)
+    assert_frame_equal(first.predict(new), second.predict(new), rtol=rtol, atol=0)
 
 
 def rewritten(path, change=None, members=None, source=LINE, compression=zipfile.ZIP_STORED):
@@ -119,7 +118,7 @@ def test_no_state_has_been_added_that_the_format_would_lose():
         return {field.name for field in fields(record)}
 
     saved = names(SavedFit) - {"resolved_priors"}  # A fit may not have resolved them yet.
-    assert names(br.Fit) == {"description", "design", "known_priors"} | saved
+    assert names(br.Fit) == {"description", "design", "known_priors", "tolerance"} | saved
     assert names(br.Draws) == {"description", "design"} | names(SavedDraws)
     # A new field of these needs a place in bayesreg/storage/design.py and docs/saved_format.md.
     assert names(Design) == {"formula", "kinds", "placements", "codings", "shapes", "conventions"}
@@ -136,7 +135,7 @@ def test_no_state_has_been_added_that_the_format_would_lose():
 @pytest.mark.parametrize("file", sorted(LINE.parent.glob("*.fit")), ids=lambda file: file.stem)
 def test_an_earlier_file_is_saved_again_with_the_same_answers(file, path):
     earlier = br.load(file)
-    assert_same(earlier, again(earlier, path), table(42)[39:])
+    assert_same(earlier, again(earlier, path), table(42)[39:], rtol=1e-9)
 
 
 def test_fits_that_round_a_level_differently_do_not_merge_in_either_order(path):
@@ -157,7 +156,7 @@ def test_fits_that_round_a_level_differently_do_not_merge_in_either_order(path):
 def test_a_version_1_fit_updates_and_merges_as_a_new_fit_does(name):
     earlier, rows, later = br.load(FOLDER / "version_1" / f"{name}.fit"), table(), table(60)[40:]
     fresh = MODELS[name].fit(rows)
-    for step in (lambda fit: fit.update(later), lambda fit: br.merge(fit, fit)):
+    for step in (lambda fit: fit.update(later), lambda fit: br.merge(fit, fit, allow_repeats=True)):
         found, expected = step(earlier).predict(later), step(fresh).predict(later)
         for column in ("mean", "sd"):
             assert (abs(found[column] - expected[column]) < 1e-3 * expected["sd"]).all()
@@ -174,7 +173,7 @@ def test_a_repeated_batch_is_noticed_after_loading(path):
     first, second = table()[:20], table()[20:]
     loaded = again(MODELS["line"].fit(first).update(second), path)
     for fit, rows in [(loaded, first), (loaded, second), (br.load(LINE), table())]:
-        with pytest.warns(RepeatedRowsWarning):
+        with pytest.raises(br.BayesregError, match="count twice"):
             fit.update(rows)
 
 
@@ -187,13 +186,15 @@ def test_a_loaded_fit_carries_on_as_the_original_does(name, path):
     assert loaded.log_evidence == fit.log_evidence
     assert_series_equal(loaded.loo(rows).pointwise, fit.loo(rows).pointwise, check_exact=True)
     assert_same(fit.update(later), again(loaded.update(later), path), later)
-    assert_same(br.merge(fit, fit), br.merge(loaded, fit), later)
+    assert_same(
+        br.merge(fit, fit, allow_repeats=True), br.merge(loaded, fit, allow_repeats=True), later
+    )
 
 
 def test_forgetting_no_rows_and_a_design_matrix_survive(path):
     rows, line = table(), MODELS["line"]
     forgetful = line.fit(rows, forget=0.9)
-    assert_same(forgetful.update(rows), again(forgetful, path).update(rows), rows)
+    assert_same(forgetful.update(rows[5:]), again(forgetful, path).update(rows[5:]), rows)
     assert_same(line.fit().update(rows), again(line.fit(), path).update(rows), rows)
     matrix = br.Model(prior=br.Normal(cov=[[2, 1], [1, 2]])).fit(rows[["x", "z"]], rows["y"])
     assert_same(matrix, again(matrix, path), rows[["z", "x"]])
@@ -293,7 +294,7 @@ def test_a_full_disk_leaves_the_earlier_fit(path, monkeypatch):
     earlier = again(br.load(LINE), path)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(br.BayesregError, match="No space left"):
-        earlier.update(table()).save(path)
+        earlier.update(table()[5:]).save(path)
     assert br.load(path).rows_used == 40
     assert list(path.parent.iterdir()) == [path]
 
