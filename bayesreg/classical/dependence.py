@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
-from bayesreg.classical.factor import lengths
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.factor import lengths
 
 
 def independent_columns(factor: Floats, rounding: Floats) -> Integers:

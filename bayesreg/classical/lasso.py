@@ -8,8 +8,8 @@ Presnell and Turlach, 2000). Each change lowers the objective, so the search end
 import numpy as np
 from scipy import linalg
 
-from bayesreg.classical.factor import EPS, lengths
 from bayesreg.common.arrays import Floats
+from bayesreg.common.factor import EPSILON, lengths
 
 
 def lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floats:
@@ -19,7 +19,7 @@ def lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floa
     """
     coef, active, sizes = start.copy(), np.flatnonzero(start), lengths(matrix)
     q, r = linalg.qr(matrix[:, active])
-    rounding, visited = 8 * EPS * sizes * linalg.norm(target), set()
+    rounding, visited = 8 * EPSILON * sizes * linalg.norm(target), set()
     while True:
         count, signs = len(active), np.sign(coef[active])
         upper, rotated = r[:count], q.T @ target
@@ -40,7 +40,7 @@ def lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floa
             column, sign = q.T @ matrix[:, new], np.sign(gradient[new])
             # The new column takes over from the others; what they cannot mimic limits it.
             own = linalg.norm(column[count:])
-            limit = excess[new] / own / own if own > 8 * EPS * sizes[new] else np.inf
+            limit = excess[new] / own / own if own > 8 * EPSILON * sizes[new] else np.inf
             moved, distance = _advanced(coef[active], -sign * _solve(upper, column[:count]), limit)
             if distance == np.inf:
                 return coef

@@ -12,8 +12,8 @@ from scipy import linalg
 
 from bayesreg.classical.compensated import total, two_product, two_sum
 from bayesreg.classical.dependence import combinations, independent_columns, least_norm
-from bayesreg.classical.factor import EPS, blocks, lengths, triangle
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Flags, Floats, slices
+from bayesreg.common.factor import BLOCK_ROWS, EPSILON, lengths, triangle
 from bayesreg.specification.rows import Rows
 
 _MOST_REFINEMENTS = 8
@@ -39,7 +39,7 @@ def solve(rows: Rows) -> Solution:
     # The shift is I + E with E² = 0, so its inverse is I − E.
     original = factor @ (2 * np.eye(size + 1) - unshift)
     # Each value is rounded as given, and then the factoring rounds what is left after the shift.
-    rounding = EPS * (2 * lengths(original) + 32 * lengths(factor))
+    rounding = EPSILON * (2 * lengths(original) + 32 * lengths(factor))
     anchors = np.count_nonzero(unshift, axis=1) > 1
     kept = independent_columns(factor[:, :size], np.where(anchors, rounding / 2, rounding)[:size])
     rank, with_target = len(kept), np.append(kept, size)
@@ -54,7 +54,7 @@ def solve(rows: Rows) -> Solution:
     near_perfect = residual_norm <= 1e-3 * linalg.norm(factor[:, rank])
     if rank and (collinear or near_perfect or table.size <= _ALWAYS_REFINED):
         coef, residual_norm = _refined(table, rows.weights, upper, coef)
-    if rank == len(rows) or residual_norm <= EPS * linalg.norm(original[:, size]):
+    if rank == len(rows) or residual_norm <= EPSILON * linalg.norm(original[:, size]):
         residual_norm = 0.0
 
     coef = unshift[np.ix_(kept, with_target)] @ np.append(coef, -1) * units[size] / units[kept]
@@ -113,7 +113,7 @@ def _refined(
 def _gradient(table: Floats, weights: Floats | None, coef: Floats) -> tuple[Floats, float]:
     """Σ weightᵢ rᵢ φᵢ and Σ weightᵢ rᵢ², for the residuals r = t − Φw."""
     gradient, error, squares = np.zeros_like(coef), np.zeros_like(coef), 0.0
-    for block in blocks(table):
+    for block in slices(len(table), BLOCK_ROWS):
         phi = table[block, :-1]
         residuals, low = total(*two_product(table[block].T, np.append(-coef, 1)[:, None]))
         high = residuals

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from bayesreg.classical.factor import lengths, triangle
 from bayesreg.classical.penalties import Objective
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.factor import lengths, triangle
 from bayesreg.specification.rows import Rows
 
 _GRID_POINTS = 50

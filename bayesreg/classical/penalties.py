@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from bayesreg.classical.factor import EPS, lengths
 from bayesreg.classical.lasso import lasso
 from bayesreg.common.arrays import Floats
+from bayesreg.common.factor import EPSILON, lengths
 from bayesreg.errors import BayesregError
 
 _MOST_ROUNDS = 5_000
@@ -60,7 +60,7 @@ class Objective:
             moved = linalg.norm(self.matrix @ (together - coef))
             moved += np.max(self._sizes * np.abs(alone - together))
             coef = alone
-            if moved <= 1e-12 * self._reach + 16 * EPS * self._sizes @ np.abs(coef):
+            if moved <= 1e-12 * self._reach + 16 * EPSILON * self._sizes @ np.abs(coef):
                 return coef
         raise BayesregError(
             f"The search for the minimum at q={self.q:g} and strength={self.strength:g} did not "
@@ -93,7 +93,7 @@ class Objective:
                 return np.copysign(np.minimum(factor * np.abs(w) ** (q - 1), 1e200), w)
 
         roots = np.sqrt((q - 1) * np.abs(slopes(w))) / np.sqrt(np.abs(w))
-        roots = np.maximum(roots, EPS * self._sizes[free])
+        roots = np.maximum(roots, EPSILON * self._sizes[free])
         step = _damped(columns, residuals, roots, -slopes(w) / roots)
         change = columns @ step
 

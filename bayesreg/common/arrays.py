@@ -1,5 +1,6 @@
-"""Names for the array types that appear in signatures."""
+"""Names for the array types that appear in signatures, and small operations on arrays."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ def as_dense(matrix: Any) -> Floats:
     """A matrix that may be sparse, as a plain array."""
     dense: Floats = matrix.toarray() if issparse(matrix) else matrix
     return dense
+
+
+def slices(count: int, step: int) -> Iterator[slice]:
+    """Cut range(count) into runs of `step` entries, and of one at least."""
+    step = max(step, 1)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def row_products(first: Floats, second: Floats) -> Floats:

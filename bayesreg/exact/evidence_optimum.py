@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.solvers.spectral import ReducedProblem
 from bayesreg.exact.theta.prior import log_prior
 from bayesreg.specification.priors.scales import Known
@@ -32,8 +33,8 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
         resolved.theta, points
     )
     start = points[likelihoods.argmax()]
-    scales = np.exp(start[len(start) - len(resolved.learned) :])
-    variance = posterior.solver.roots.sigma(start[None])[0] ** 2
+    scales = np.exp([start[resolved.theta.entry(block.scale.name)] for block in resolved.learned])
+    variance = sigma_at(resolved, start[None])[0] ** 2
     smallest_variance = 1e-24 * variance
     for _ in range(20_000):
         given = problem.given(scales)

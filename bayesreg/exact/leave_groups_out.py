@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.leave_one_out import SECONDS, refits, reweighted
 from bayesreg.exact.posterior import Posterior
-from bayesreg.exact.solvers.components import Components, Conditional
-from bayesreg.exact.solvers.noise import relative_sd
+from bayesreg.exact.solvers.base import Conditional
+from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.specification.rows import Rows
 
 MAX_REFITS = 300
@@ -92,9 +93,9 @@ def _blocks(
 
     for size, members in by_size.items():
         touched = max(len(used) for _, used, _ in members)
-        step = max(_NUMBERS // (points * size * (size + touched + solver.dense_columns)), 1)
-        for start in range(0, len(members), step):
-            numbers, columns, stacks = zip(*members[start : start + step], strict=True)
+        step = _NUMBERS // (points * size * (size + touched + solver.dense_columns))
+        for some in slices(len(members), step):
+            numbers, columns, stacks = zip(*members[some], strict=True)
             entries = (
                 np.concatenate([stack[:, :-1].ravel() for stack in stacks]),
                 np.concatenate([np.tile(each, size) for each in columns]),
@@ -114,7 +115,7 @@ def _given_the_rest(
 ) -> tuple[Floats, Floats]:
     """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
     means, covariances = given.block_moments(block.matrix, block.target.shape[1])
-    sd = given.sigma[:, None] * relative_sd(posterior.resolved, block.noise_phi, x, given.sigma)
+    sd = noise_sd(posterior.resolved, block.noise_phi, x)
     sd = np.broadcast_to(sd, (len(x), block.target.size)).reshape(means.shape)
     hat = covariances / (sd[..., None] * sd[..., None, :])
     values, vectors = np.linalg.eigh(np.eye(hat.shape[-1]) - hat)

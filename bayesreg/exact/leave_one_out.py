@@ -17,11 +17,10 @@ from bayesreg.common.progress import bar
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
 from bayesreg.exact.correlation.neighbours import Neighbours
-from bayesreg.exact.integration import Rule
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.solvers.components import Components
-from bayesreg.exact.solvers.noise import relative_sd
+from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.specification.rows import Rows
 
@@ -41,8 +40,8 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
     asked, resolved = rows if chosen is None else rows.take(chosen), posterior.resolved
 
     def independently(means: Floats, variances: Floats, some: slice) -> Floats:
-        these, sigma = asked.take(some), posterior.solver.roots.sigma(parts.points)
-        noise = (sigma[:, None] * relative_sd(resolved, these.noise_phi, parts.points, sigma)) ** 2
+        these = asked.take(some)
+        noise = noise_sd(resolved, these.noise_phi, parts.points) ** 2
         noise = noise if these.weights is None else noise / these.weights
         return _from_points(posterior, parts, these.less_offset, (means, variances, noise))
 
@@ -114,7 +113,7 @@ def reweighted(
     rule, whole = posterior.rule, parts is posterior.whole
     doubtful = np.zeros(len(total), dtype=bool)
     if whole and rule.deterministic:
-        doubtful = rule.edge @ shares > (1e-3 if isinstance(rule, Rule) else 1e-8)
+        doubtful = rule.edge @ shares > rule.edge_limit
     else:  # The mean square of the change in the weights, whose inverse is the share still in use.
         doubtful = (shares**2 / np.maximum(parts.weights, 1e-300)[:, None]).sum(axis=0) > (
             20 if whole else 3

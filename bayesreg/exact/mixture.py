@@ -14,11 +14,9 @@ from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.posterior import Posterior
 from bayesreg.exact.solvers.components import Components
-from bayesreg.exact.solvers.noise import relative_sd
-from bayesreg.exact.theta.noise_rule import NoiseRule
+from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.specification.rows import Rows
 
-_GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
 _PROBES = 12
 _MOST_NUMBERS = 8_000_000  # Points × functions, in one array.
 
@@ -55,15 +53,11 @@ class Mixture:
 
     def with_noise(self, rows: Rows) -> "Mixture":
         """Add the noise of the rows that these functions are the curve at."""
-        resolved, roots = self.posterior.resolved, self.posterior.solver.roots
 
         def variance(x: Floats, some: _Some) -> Floats:
-            sigma, noise_phi = (
-                roots.sigma(x),
-                None if rows.noise_phi is None else rows.noise_phi[some],
-            )
+            noise_phi = None if rows.noise_phi is None else rows.noise_phi[some]
             with np.errstate(over="ignore"):  # Far from the rows, a noise curve may be infinite.
-                return (sigma[:, None] * relative_sd(resolved, noise_phi, x, sigma)) ** 2
+                return noise_sd(self.posterior.resolved, noise_phi, x) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
         return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))
@@ -189,10 +183,10 @@ class Mixture:
         return means, variances
 
     def _shorter_rule(self, levels: Sequence[float]) -> Components:
-        """For σ alone and many functions, a Gauss rule that gives probes the same quantiles."""
+        """For many functions, a shorter rule that gives probes the same quantiles."""
         posterior, whole, rule = self.posterior, self._parts, self.posterior.rule
         few = len(self) <= 4 * _PROBES or len(self) * len(whole.weights) <= CELLS / 2
-        if few or not isinstance(rule, NoiseRule):
+        if few or not (shorter_rules := rule.shorter()):
             return whole
         spread = self._curve_moments[1]
         evenly = np.linspace(0, len(self) - 1, _PROBES - 2).astype(int)
@@ -207,7 +201,7 @@ class Mixture:
         # The harmonic mean of the sds, which a heavy tail cannot inflate.
         allowed = 1e-9 / (whole.weights @ np.maximum(variances, 1e-300) ** -0.5)
         earlier = [self._shared["key"][0]] if "key" in self._shared else []
-        shorter = (Components(posterior.solver, *rule.gauss_rule(size)) for size in _GAUSS_SIZES)
+        shorter = (Components(posterior.solver, *each) for each in shorter_rules)
         for parts in chain(earlier, shorter):
             if (np.abs(at_probes(parts)[0] - expected) <= allowed).all():
                 return parts

@@ -4,25 +4,27 @@ Inside, the coefficients are the priors' u. `priors.projected` turns a function 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.correlation.integration import integrate_correlated
 from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
+from bayesreg.exact.integration.rule import HyperparameterMarginal as HyperparameterMarginal
+from bayesreg.exact.integration.rule import OnePoint
+from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.components import Components, Solver
+from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.integrand import posterior_integrand
-from bayesreg.exact.theta.noise_rule import NoiseRule, noise_rule
+from bayesreg.exact.theta.noise_rule import noise_rule
 from bayesreg.exact.theta.prior import log_prior
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.resolved import ResolvedModel
@@ -32,64 +34,13 @@ _THINNED = 500  # Points.
 
 
 @dataclass(frozen=True, eq=False)
-class OnePoint:
-    """The rule for a θ that is known, or held."""
-
-    points: Floats  # (1, D)
-    log_integral: float
-
-    deterministic = converged = True
-    error = mean_error = 0.0
-
-    @property
-    def weights(self) -> Floats:
-        return np.ones(1)
-
-    @property
-    def modes(self) -> Floats:
-        return self.points
-
-    @property
-    def edge(self) -> Flags:
-        return np.zeros(1, dtype=bool)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.repeat(self.points, count, axis=0)
-
-    def condensed(self) -> tuple[Floats, Floats]:
-        return self.points, self.weights
-
-
-@dataclass(frozen=True, eq=False)
-class HyperparameterMarginal:
-    """The posterior of one entry of θ. Moments of order `tail_index` and above do not exist."""
-
-    marginal: Any
-    tail_index: float
-
-    @property
-    def mean(self) -> Floats:
-        return np.asarray(self.marginal.mean if self.tail_index > 1 else [np.inf])
-
-    @property
-    def sd(self) -> Floats:
-        return np.asarray(self.marginal.sd if self.tail_index > 2 else [np.inf])
-
-    def cdf(self, values: Floats) -> Floats:
-        return np.asarray(self.marginal.cdf(values))
-
-    def quantiles(self, levels: Any) -> Floats:
-        return np.asarray(self.marginal.quantiles(levels))
-
-
-@dataclass(frozen=True, eq=False)
 class Posterior:
     """p(w, θ | t)."""
 
     summary: Summary
     resolved: ResolvedModel
     solver: Solver
-    rule: Rule | NoiseRule | OnePoint
+    rule: Rule
     tails: Tails | None  # None if θ is held, so that every moment exists.
 
     @property
@@ -112,13 +63,8 @@ class Posterior:
 
     @cached_property
     def hyperparameters(self) -> dict[str, HyperparameterMarginal]:
-        """The posterior of each entry of θ, by its name in a summary."""
-        if isinstance(self.rule, OnePoint) or self.tails is None:
-            return {}
-        return {
-            name: HyperparameterMarginal(self.rule.marginal(entry), self.tails.of_scale(name))
-            for entry, name in enumerate(self.resolved.theta.names)
-        }
+        """The posterior of each entry of θ, by its name in a summary. A held θ has none."""
+        return dict(zip(self.resolved.theta.names, self.rule.marginals(), strict=False))
 
     @cached_property
     def whole(self) -> Components:
@@ -148,15 +94,13 @@ class Posterior:
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:
         """All the Gaussians if that many linear functions take about so long, or else fewer."""
         each = self.solver.cost + functions * (self.solver.row_cost + 1e-7)
-        affordable = not isinstance(self.rule, Rule) or len(self.weights) * each <= seconds
+        affordable = self.rule.cheap or len(self.weights) * each <= seconds
         return self.whole if affordable else self.condensed
 
     @cached_property
     def mean_and_root(self) -> tuple[Floats, Floats] | None:
         """E[u] (M,) and C (M, M) with Cov[u] = CᵀC, if one decomposition gives them."""
-        if isinstance(self.solver, SpectralSolver):
-            return self.solver.mixed(self.points, self.weights)
-        return None
+        return self.solver.mixed(self.points, self.weights)
 
     def tail_indices(self, matrix: Matrix, below: float = np.inf) -> Floats:
         """For each entry of matrix @ w, the least order of moment that it lacks, if `below`."""
@@ -199,8 +143,8 @@ class Posterior:
         solver, most = self.solver, max(4_000_000 // len(self.resolved.names), 1)
         if count <= len(self.weights) or count * solver.cost <= 2:
             x, step = self.rule.draw(count, rng), min(solver.batch, most)
-            for start in range(0, count, step):
-                places = np.arange(start, min(start + step, count))
+            for some in slices(count, step):
+                places = np.arange(some.start, some.stop)
                 with solver.threads():
                     u = solver.given(x[places]).draw(1, rng)[:, 0]
                 yield places, x[places], self.resolved.w_from(u)
@@ -216,8 +160,7 @@ class Posterior:
     def log_density(self, w: Floats, x: Floats) -> Floats:
         """The log posterior density in w (S, M) and the unconstrained x (S, D)."""
         u, density = self.resolved.u_from(w), log_prior(self.resolved.theta, x) - self.log_integral
-        for start in range(0, len(x), self.solver.batch):
-            some = slice(start, start + self.solver.batch)
+        for some in slices(len(x), self.solver.batch):
             given = self.solver.given(x[some])
             density[some] += given.log_marginal + given.log_density(u[some])
         return density
@@ -244,37 +187,37 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
         )
     tails = Tails(summary, resolved)
     with suited_to(len(summary.origin)):
-        solver = _solver(summary, resolved)
-        rule: Rule | NoiseRule | OnePoint
         if not theta.size:
-            rule = _one_point(solver, np.empty(0))
-        elif isinstance(solver, SpectralSolver):
-            rule = noise_rule(solver.spectrum, tails.of_scale("sigma"))
-        else:
-            with solver.threads(), bar("Integrating over the hyperparameters") as advance:
-                integrand = posterior_integrand(solver, tails, advance)
-                if resolved.noise.correlation:
-                    rule = integrate_correlated(integrand, resolved)
-                else:
-                    rule = integrate(integrand)
-            _refuse_imprecise(solver, rule)
+            return replace(at_theta(summary, resolved, np.empty(0)), tails=tails)
+        if is_spectral(summary, resolved):
+            spectral = SpectralSolver(summary.dense(), resolved)
+            of_sigma = noise_rule(spectral.spectrum, tails.of_scale("sigma"))
+            return Posterior(summary, resolved, spectral, of_sigma, tails)
+        solver = BlockedSolver(summary, resolved)
+        with solver.threads(), bar("Integrating over the hyperparameters") as advance:
+            integrand = posterior_integrand(solver, tails, advance)
+            if resolved.noise.correlation:
+                rule = integrate_correlated(integrand, resolved)
+            else:
+                rule = integrate(integrand)
+        _refuse_imprecise(solver, rule)
     return Posterior(summary, resolved, solver, rule, tails)
 
 
 def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:
     """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
-    solver = _solver(summary, resolved)
-    return Posterior(summary, resolved, solver, _one_point(solver, x), None)
+    solver: Solver
+    if is_spectral(summary, resolved):
+        solver = SpectralSolver(summary.dense(), resolved)
+    else:
+        solver = BlockedSolver(summary, resolved)
+    rule = OnePoint.at(x, float(solver.given(x[None]).log_marginal[0]))
+    return Posterior(summary, resolved, solver, rule, None)
 
 
-def _solver(summary: Summary, resolved: ResolvedModel) -> Solver:
-    if resolved.theta.parts in ((), (resolved.noise.sigma,)) and summary.has_dense_form:
-        return SpectralSolver(summary.dense(), resolved)
-    return BlockedSolver(summary, resolved)
-
-
-def _one_point(solver: Solver, x: Floats) -> OnePoint:
-    return OnePoint(x[None], float(solver.given(x[None]).log_marginal[0]))
+def is_spectral(summary: Summary, resolved: ResolvedModel) -> bool:
+    """Whether one decomposition serves every value of θ."""
+    return resolved.theta.parts in ((), (resolved.noise.sigma,)) and summary.has_dense_form
 
 
 def _refuse_imprecise(solver: BlockedSolver, rule: Rule) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesreg.classical.dependence import combinations, independent_columns
-from bayesreg.classical.factor import lengths
 from bayesreg.common.arrays import Flags, Integers
+from bayesreg.common.factor import lengths
 from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import bases

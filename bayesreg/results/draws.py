@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import special
 from scipy.sparse import csr_array, hstack
 
-from bayesreg.classical.factor import triangle
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
+from bayesreg.common.factor import triangle
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.solvers.blocked import BlockedSolver

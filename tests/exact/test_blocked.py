@@ -1,5 +1,7 @@
 """The blocked solver at single values of θ, against the dense N × N covariance."""
 
+from dataclasses import replace
+
 import dense_reference as dense
 import numpy as np
 import pandas as pd
@@ -8,9 +10,12 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import bayesreg as br
-from bayesreg.exact import levels, tiers
-from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.posterior import solve
+from bayesreg.exact.solvers import levels, tiers
+from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
+from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.specification.priors.hyperparameters import Theta
 
 
 def table(count=70, seed=0):
@@ -123,3 +128,35 @@ def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():
         table(20_000), None, None
     )
     assert len(summarise(rows).cells.rows) <= 3 * (2 * 16 + 4)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_stand_ins_give_the_posterior_of_rows_with_those_weights_and_targets(sparse, monkeypatch):
+    monkeypatch.setattr(tiers, "_MOST_DENSE_CROSSED", -1 if sparse else 300)
+    model = br.Model("y ~ x + offset(x**2) + (x | pupil) + (1 | judge)")
+    _, rows, resolved = model.prepare(table(), None, None)
+    ones, rng = np.ones(len(rows)), np.random.default_rng(4)
+    summary = replace(summarise(rows), cells=Cells(rows, ones, ones))
+    solver = BlockedSolver(summary, resolved, stand_ins=True)
+    x = rng.normal(0, 0.5, (min(solver.batch, 3), resolved.theta.size))
+    weights, targets = rng.lognormal(size=(2, len(x), len(rows)))
+    found = solver.given(x, StandIns(weights, targets))
+    means = found.moments(resolved.projected(np.eye(rows.width)))[0]
+    for k, point in enumerate(x):
+        theta = resolved.theta.named(point)
+        same = replace(rows, offset=None, weights=weights[k] * theta["sigma"] ** 2)
+        log_marginal, mean, _ = dense.given(resolved, same.responding(targets[k]), theta)
+        assert found.log_marginal[k] == pytest.approx(log_marginal, abs=1e-8)
+        np.testing.assert_allclose(means[k], mean, atol=1e-8)
+
+
+@pytest.mark.parametrize("stated", [{}, {"correlation": br.ARMA(1, by="room")}])
+def test_no_entry_of_theta_has_a_special_place(stated):
+    _, rows, resolved = br.Model("y ~ x + (1 | room)", **stated).prepare(table(), None, None)
+    backwards = replace(resolved)
+    vars(backwards)["theta"] = Theta(resolved.theta.parts[::-1])
+    usual, other = (solve(summarise(rows), each) for each in (resolved, backwards))
+    assert list(other.hyperparameters)[-1] == "sigma"
+    for name, expected in usual.hyperparameters.items():
+        allowed = 4 * np.hypot(usual.rule.error, other.rule.error) * expected.sd
+        assert other.hyperparameters[name].mean == pytest.approx(expected.mean, abs=allowed.item())

@@ -1,13 +1,12 @@
 """Noise whose correlation falls with distance."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.exact.correlation.base import Whitener, less_carried, whiten_banded
 from bayesreg.exact.correlation.kalman import StateSpace
 from bayesreg.exact.correlation.markov import exponential_link
@@ -94,7 +93,7 @@ class DenseWhitener(DecayWhitener):
         whitened = np.array(np.broadcast_to(columns, (len(x), *columns.shape[1:])))
         log_determinant = np.zeros(len(x))
         for rows, distances in self._by_length:
-            for points in _batches(len(x), distances.size):
+            for points in slices(len(x), _CELLS // distances.size):
                 factor = self._factor(x[points], distances)
                 whitened[points, rows] = _solve_lower(factor, whitened[points, rows])
                 log_determinant[points] += 2 * np.log(np.einsum("ksii->ksi", factor)).sum((1, 2))
@@ -108,7 +107,7 @@ class DenseWhitener(DecayWhitener):
             if not seen.size:
                 continue
             among, across = (_distances(self._places[seen], self._places[to]) for to in (seen, new))
-            for k in _batches(len(x), among.size + across.size):
+            for k in slices(len(x), _CELLS // (among.size + across.size)):
                 factor = self._factor(x[k], among)
                 inverse = _solve_lower(factor, np.broadcast_to(np.eye(len(seen)), factor.shape))
                 whitened, link = inverse @ columns[k, seen], inverse @ self._at(x[k], across)
@@ -148,8 +147,3 @@ def _distances(first: Floats, second: Floats) -> Floats:
     """Between each of some places (…, n, C) and each of others (…, m, C): (…, n, m)."""
     distances: Floats = np.linalg.norm(first[..., :, None, :] - second[..., None, :, :], axis=-1)
     return distances
-
-
-def _batches(count: int, cells: int) -> Iterator[slice]:
-    step = max(_CELLS // cells, 1)
-    return (slice(start, start + step) for start in range(0, count, step))

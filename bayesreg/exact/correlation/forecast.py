@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.correlation.residuals import UNCONSTRAINED
 from bayesreg.exact.posterior import Posterior
@@ -23,7 +23,7 @@ _CELLS = 2**21
 _MOST_CONDENSED = 5_000  # Points. A rule that cannot be condensed comes back whole.
 
 
-class Foreseen(NamedTuple):
+class Conditioned(NamedTuple):
     """Some n of the rows at some S of the points, less the noise that is not foreseen."""
 
     points: Integers
@@ -56,21 +56,21 @@ def components_for(
     return posterior.thinned if not_condensed else parts
 
 
-def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Foreseen]:
+def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Conditioned]:
     """Each neighbourhood at each point, in pieces of bounded size."""
     used = [_columns_used(each) for each in neighbourhoods]
     for batch, given in parts.conditionals():
         points = np.arange(len(parts.points))[batch]
         for neighbours, (selection, columns) in zip(neighbourhoods, used, strict=True):
             means, roots = given.roots(selection)
-            step = max(_CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1])), 1)
-            for some in (slice(start, start + step) for start in range(0, len(points), step)):
+            step = _CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1]))
+            for some in slices(len(points), step):
                 theta = theta_at(neighbours.resolved, parts.points[points[some]])
                 shift, variances = neighbours.foresee(theta, columns[None])
                 matrix = columns[neighbours.wanted, :-1] - shift[..., :-1]
                 centres = np.matvec(matrix, means[some]) + shift[..., -1]
                 places = neighbours.places[neighbours.wanted]
-                yield Foreseen(points[some], places, centres, matrix @ roots[some], variances)
+                yield Conditioned(points[some], places, centres, matrix @ roots[some], variances)
 
 
 def foreseen_moments(parts: Components, neighbours: Neighbours) -> Floats:
@@ -87,9 +87,9 @@ def foreseen_jointly(
     parts: Components, neighbours: Neighbours
 ) -> Iterator[tuple[int, Floats, Floats]]:
     """For each point: its number, and the mean (n,) and covariance (n, n) of new observations."""
-    step = max(_CELLS // (len(neighbours.rows) * len(neighbours.wanted)), 1)
+    step = _CELLS // (len(neighbours.rows) * len(neighbours.wanted))
     for each in foreseen(parts, [neighbours]):
-        for some in (slice(start, start + step) for start in range(0, len(each.points), step)):
+        for some in slices(len(each.points), step):
             points, roots = each.points[some], each.roots[some]
             noise = neighbours.covariance(theta_at(neighbours.resolved, parts.points[points]))
             yield from zip(points, each.means[some], noise + roots @ roots.mT, strict=True)

@@ -36,4 +36,6 @@ def _innovations_ridge(resolved: ResolvedModel) -> Shear | None:
     if theta.size == 2 and in_logs(sigma.prior).upper_index > 0:
         return None
     places = np.r_[*map(theta.place, correlation.hyperparameters)]
-    return lambda x: log_variance_ratio(correlation, x[:, places]) / 2
+    return Shear(
+        theta.entry(sigma.name), lambda x: log_variance_ratio(correlation, x[:, places]) / 2
+    )

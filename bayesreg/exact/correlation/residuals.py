@@ -3,12 +3,11 @@
 Unknowns are named as in `priors.simulate`, and share their leading shape, written ... here.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, slices
 from bayesreg.exact.correlation import whitener
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.specification.likelihoods import Observations
@@ -50,7 +49,9 @@ def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) ->
         return each
     x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
     scores = each.standardised(rows.response.values).reshape(len(x), -1, 1)
-    parts = [algebra.given_others(x[k], scores[k], observed) for k in _batches(len(x), len(rows))]
+    parts = [
+        algebra.given_others(x[k], scores[k], observed) for k in slices(len(x), _CELLS // len(rows))
+    ]
     mean, variance = (np.concatenate(p).reshape(each.scale.shape) for p in zip(*parts, strict=True))
     return replace(each, eta=each.eta + each.scale * mean, scale=each.scale * np.sqrt(variance))
 
@@ -97,7 +98,7 @@ def _whitened(
     if (algebra := _whitener(resolved, rows)) is None:
         return scores, np.zeros(scores.shape[:-1])
     x, flat = correlation_points(resolved, unknowns), scores.reshape(-1, len(rows), 1)
-    parts = [algebra.whiten(x[k], flat[k]) for k in _batches(len(x), len(rows))]
+    parts = [algebra.whiten(x[k], flat[k]) for k in slices(len(x), _CELLS // len(rows))]
     whitened, log_determinant = (np.concatenate(each) for each in zip(*parts, strict=True))
     return whitened.reshape(scores.shape), log_determinant.reshape(scores.shape[:-1])
 
@@ -105,8 +106,3 @@ def _whitened(
 def _within_levels(series: Series, group: GroupRows) -> bool:
     changes = np.diff(group.codes[series.order], prepend=0) != 0
     return not (changes & ~series.is_first).any()
-
-
-def _batches(draws: int, rows: int) -> Iterator[slice]:
-    step = max(_CELLS // rows, 1)
-    return (slice(start, start + step) for start in range(0, draws, step))

@@ -9,7 +9,7 @@ never read the clock, so a fit repeats.
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 from bayesreg.exact.integration.lattice import lattice_rule
 from bayesreg.exact.integration.modes import find_modes
-from bayesreg.exact.integration.rule import Rule
+from bayesreg.exact.integration.rule import IntegrandRule, Rule
 from bayesreg.exact.integration.sampling import sampled_rule
 from bayesreg.exact.integration.sheared import Shear, sheared_rule
 
@@ -19,7 +19,7 @@ MAX_HYPERPARAMETERS = 60
 _MAX_LATTICE_AXES = 3
 
 
-def integrate(integrand: Integrand, shear: Shear | None = None) -> Rule:
+def integrate(integrand: Integrand, shear: Shear | None = None) -> IntegrandRule:
     """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral.
 
     `shear` is the curve of a ridge, if the density is known to have one.

@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.integration.axis import Axis, runs
 from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
 from bayesreg.exact.integration.modes import Mode
-from bayesreg.exact.integration.rule import MEAN_TOLERANCE, Rule
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
 
 _TARGET = 1e-4  # For the error along each axis, in posterior sds.
 _DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
@@ -113,11 +113,9 @@ class Lattice:
         return float(np.abs(scores - rougher)[np.abs(scores) < 2.6].max(initial=0)) / 2
 
 
-@dataclass(frozen=True, eq=False)
-class LatticeRule(Rule):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LatticeRule(IntegrandRule):
     lattice: Lattice
-
-    deterministic = True
 
     def _quantile_table(self, j: int) -> tuple[Floats, Floats]:
         scores, quantiles = self.lattice.quantile_table(j)
@@ -166,10 +164,10 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
     error = max(error, float(np.exp(-_DEPTH)) / 2)  # About what the flood leaves out of a moment.
     kept = weights > 0
     return LatticeRule(
-        integrand,
-        points[kept],
-        weights[kept],
-        evaluation.take(kept),
+        integrand=integrand,
+        points=points[kept],
+        weights=weights[kept],
+        evaluation=evaluation.take(kept),
         log_integral=float(logsumexp(log_weights)),
         modes=centres,
         edge=edge[kept],

@@ -14,7 +14,7 @@ from bayesreg.common.arrays import Flags, Floats
 from bayesreg.exact.integration.integrand import REACH, Integrand
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import Proposal
-from bayesreg.exact.integration.rule import MEAN_TOLERANCE, TOLERANCE, Rule
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, TOLERANCE, IntegrandRule
 from bayesreg.exact.integration.sample import Batch, Sample, sobol
 
 SEED = 0
@@ -23,8 +23,8 @@ _JITTER = 0.15  # Of draws around the points, in sds.
 _EFFICIENT = 0.55  # The long tails of a good proposal can take a third of its points.
 
 
-@dataclass(frozen=True, eq=False)
-class SampledRule(Rule):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampledRule(IntegrandRule):
     sample: Sample
 
     deterministic = False
@@ -47,10 +47,10 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
     error, mean_error = sample.errors
     kept = sample.weights > 1e-30
     return SampledRule(
-        integrand,
-        sample.points[kept],
-        sample.weights[kept],
-        sample.evaluation.take(kept),
+        integrand=integrand,
+        points=sample.points[kept],
+        weights=sample.weights[kept],
+        evaluation=sample.evaluation.take(kept),
         log_integral=sample.log_integral,
         modes=np.array([mode.x for mode in modes]),
         edge=_lowest(sample.evaluation.log_density[kept], sample.weights[kept]),

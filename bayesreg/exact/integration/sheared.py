@@ -1,4 +1,4 @@
-"""Importance sampling of a density whose first coordinate follows a known curve in the others.
+"""Importance sampling of a density of which one coordinate follows a known curve in the others.
 
 Taking the curve out straightens a bent ridge, which no warp of single axes can do. The Jacobian
 is 1, so only the points need to be put back.
@@ -6,6 +6,7 @@ is 1, so only the points need to be put back.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from bayesreg.exact.integration.sampling import SampledRule, sampled_rule
 
 _DEPTH = 18.0  # A point with exp(−18) of the mode's density moves no variance.
 
-type Shear = Callable[[Floats], Floats]
-"""The curve (K,) at points (K, d). It does not read their first coordinate."""
+
+class Shear(NamedTuple):
+    axis: int
+    curve: Callable[[Floats], Floats]  # (K,) at points (K, d). It does not read that axis.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ShearedRule(SampledRule):
     straight: SampledRule  # The same rule, with the curve taken out of its points.
     shear: Shear
@@ -47,11 +50,12 @@ def sheared_rule(integrand: Integrand, shear: Shear) -> ShearedRule:
 
 
 def _far_end(straight: Integrand, shear: Shear, peak: Mode, ridge_points: Floats) -> list[Mode]:
-    """The point far up the ridge that adds most to the variance of the first value, if any does.
+    """The point far up the ridge that adds most to the variance of that coordinate, if any does.
 
     It has too little mass for the proposal to find, so it is given as a mode.
     """
-    rises, heights = shear(ridge_points) - shear(peak.x[None]), straight.log_density(ridge_points)
+    rises = shear.curve(ridge_points) - shear.curve(peak.x[None])
+    heights = straight.log_density(ridge_points)
     if not (far := np.flatnonzero(rises > 1)).size:
         return []
     best = far[np.argmax((heights + 2 * rises)[far])]
@@ -59,4 +63,6 @@ def _far_end(straight: Integrand, shear: Shear, peak: Mode, ridge_points: Floats
 
 
 def _bent(points: Floats, shear: Shear) -> Floats:
-    return np.column_stack([points[:, 0] + shear(points), points[:, 1:]])
+    bent = points.copy()
+    bent[:, shear.axis] += shear.curve(points)
+    return bent

@@ -5,26 +5,29 @@ It works in units of σ, on the least-squares problem whose solution is the post
     minimise ‖whitened (t − Φu)‖² + ‖(Λ/σ)⁻¹(u − mean)‖²
 
 With constant noise the rows are factored by level once, and only Λ changes from point to point.
+A likelihood that is not Gaussian gives the solver Gaussian stand-ins for its rows at each point.
 """
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log, pi
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.factor import EPSILON
 from bayesreg.common.threads import one_blas_thread
+from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional, EliminatedTier
 from bayesreg.exact.solvers.levels import eliminate, factor_by_level, times
 from bayesreg.exact.solvers.noise import Whitening
-from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots
+from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots, sigma_at
 from bayesreg.exact.solvers.sparse_coupling import SparseCoupling
 from bayesreg.exact.solvers.tiers import arrange
-from bayesreg.exact.summary.reduction import EPSILON
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.resolved import ResolvedModel
 
@@ -42,8 +45,16 @@ class _LevelledRows:
     coupling: SparseCoupling | None = None  # In place of most of `by_level`.
 
 
-class BlockedSolver:
-    def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
+class StandIns(NamedTuple):
+    """Rows that say Φw ~ N(targets, 1/weights), at each of S points. Both are (S, n)."""
+
+    weights: Floats
+    targets: Floats
+
+
+class BlockedSolver(Solver):
+    def __init__(self, summary: Summary, resolved: ResolvedModel, stand_ins: bool = False) -> None:
+        """With `stand_ins`, the summary holds the rows themselves, and `given` takes stand-ins."""
         self.summary, self.resolved, self.roots = summary, resolved, PriorRoots(resolved)
         self.cells = summary.as_cells()
         self.arrangement = arrange(self.cells.rows, self.roots)
@@ -52,6 +63,11 @@ class BlockedSolver:
         self.dense_columns = len(self.remainder)
         self._places = np.zeros(len(resolved.names), dtype=int)  # In the remainder.
         self._places[self.remainder] = np.arange(len(self.remainder))
+        self._noise_varies = stand_ins or bool(resolved.noise.shape_parameters)
+        self.numbers, self.cost = self._numbers(), self._cost()
+        self.batch = 1 if self.arrangement.sparse else max(200_000 // self.numbers, 1)
+        width, effects = len(self.remainder) + 1, sum(tier.size for tier in self.tiers)
+        self.row_cost = 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
 
     @cached_property
     def plain_and_target(self) -> Floats:
@@ -80,17 +96,13 @@ class BlockedSolver:
             parts.append(self._crossed.T.toarray())
         return np.vstack([*parts, self.plain_and_target])[None]
 
-    @cached_property
-    def numbers(self) -> int:
-        """About how many numbers the work at one point holds."""
+    def _numbers(self) -> int:
         width = len(self.remainder) + 1
         dense_width = 1 if self.arrangement.sparse else width
         of_tiers = sum(t.levels * t.size * (dense_width + 4 * t.size) for t in self.tiers)
         return width**2 + of_tiers + (self._columns.size if self._noise_varies else 0)
 
-    @cached_property
-    def cost(self) -> float:
-        """Rough seconds for one point."""
+    def _cost(self) -> float:
         width, (_, columns, count) = len(self.remainder) + 1, self._columns.shape
         seconds = 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
         seconds += sum(t.levels * t.size * (1.5e-8 * t.size**2) for t in self.tiers)
@@ -103,29 +115,16 @@ class BlockedSolver:
             seconds += columns * (self.whitening.cost + count * (2e-8 * effects + 4e-11 * columns))
         return float(seconds)
 
-    @property
-    def row_cost(self) -> float:
-        """Rough seconds for the moments of one linear function at one point."""
-        width, effects = len(self.remainder) + 1, sum(tier.size for tier in self.tiers)
-        return 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
-
-    @property
-    def batch(self) -> int:
-        """How many points `given` should take at once, so that its arrays stay small."""
-        return 1 if self.arrangement.sparse else max(200_000 // self.numbers, 1)
-
     def threads(self) -> AbstractContextManager[None]:
         """The threads inside BLAS only slow a loop of small factorisations down."""
         return one_blas_thread() if len(self.remainder) < 1_000 else nullcontext()
 
-    @property
-    def _noise_varies(self) -> bool:
-        return bool(self.resolved.noise.shape_parameters)
-
     @cached_property
     def _factored_once(self) -> _LevelledRows:
         if self.arrangement.sparse:
-            return self._factored_sparsely(np.ones(len(self.cells.rows)), np.zeros(1))
+            return self._factored_sparsely(
+                self._columns, np.ones(len(self.cells.rows)), np.zeros(1)
+            )
         found = self._factored(self._columns, np.zeros(1))
         return replace(found, within=np.linalg.qr(found.within.mT, mode="r").mT)
 
@@ -134,8 +133,17 @@ class BlockedSolver:
             return self._factored_once
         if self.arrangement.sparse:
             sd, log_determinant = self.whitening.sd(x, sigma)
-            return self._factored_sparsely(sd[0], log_determinant)
+            return self._factored_sparsely(self._columns, sd[0], log_determinant)
         return self._factored(*self.whitening.whiten(self._columns, x, sigma))
+
+    def _factored_with(self, stand_ins: StandIns, sigma: Floats) -> _LevelledRows:
+        sd = 1 / (np.sqrt(stand_ins.weights) * sigma[:, None])
+        columns = np.repeat(self._columns, len(sd), axis=0)
+        columns[:, -1] += stand_ins.targets - self.cells.rows.less_offset
+        log_determinant = 2 * np.log(sd).sum(axis=1)
+        if self.arrangement.sparse:
+            return self._factored_sparsely(columns, sd[0], log_determinant)
+        return self._factored(columns / sd[:, None], log_determinant)
 
     def _factored(self, columns: Floats, log_determinant: Floats) -> _LevelledRows:
         by_level = []
@@ -144,11 +152,13 @@ class BlockedSolver:
             by_level.append(rows)
         return _LevelledRows(by_level, columns, columns @ columns.mT, log_determinant)
 
-    def _factored_sparsely(self, sd: Floats, log_determinant: Floats) -> _LevelledRows:
+    def _factored_sparsely(
+        self, columns: Floats, sd: Floats, log_determinant: Floats
+    ) -> _LevelledRows:
         """The crossed columns would fill in within each level, so only their products are kept."""
         tier, crossed = self.tiers[0], sparse.diags_array(1 / sd) @ self._crossed
         size, group = tier.size, tier.group
-        rows, rest, directions = factor_by_level(self._columns / sd, size, group.codes, tier.levels)
+        rows, rest, directions = factor_by_level(columns / sd, size, group.codes, tier.levels)
         between = (replace(group, values=directions[0].T).own_matrix().T @ crossed).tocsr()
         mixed = rest[0] @ crossed
         own = (crossed.T @ crossed - between.T @ between).toarray()
@@ -158,10 +168,11 @@ class BlockedSolver:
         coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
         return _LevelledRows([rows[:, :, :size]], rest, products[None], log_determinant, coupling)
 
-    def given(self, x: Floats) -> BlockedConditional:
-        """The posterior of u at S ≤ `batch` values of θ, x (S, D)."""
-        sigma = self.roots.sigma(x)
-        factored = self._factored_at(x, sigma)
+    def given(self, x: Floats, stand_ins: StandIns | None = None) -> BlockedConditional:
+        sigma = sigma_at(self.resolved, x)
+        factored = (
+            self._factored_with(stand_ins, sigma) if stand_ins else self._factored_at(x, sigma)
+        )
         tiers, between = self._eliminated(factored, x, sigma)
         inverses = [
             InverseRoot(self._places[columns], matrices * sigma[:, None, None, None], volume)
@@ -179,9 +190,8 @@ class BlockedSolver:
         doubled -= 2 * sum(inverse.log_determinant for inverse in inverses)
         log_marginal = np.where(np.isnan(doubled), -np.inf, -doubled / 2)
         mean, remainder = self.roots.mean, self.remainder
-        factor[:, -1, -1] = (
-            1  # So that the whole triangle can be solved with, even in a perfect fit.
-        )
+        # So that the whole triangle can be solved with, even in a perfect fit.
+        factor[:, -1, -1] = 1
         return BlockedConditional(
             sigma, mean, tiers, remainder, factor, pivots[:, -1], log_marginal, error
         )

@@ -8,7 +8,6 @@ where u is measured from its prior mean. Substituting backwards gives draws. Sub
 function of u forwards gives its loadings on ξ, and so its variance.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import log, pi
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
-from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
+from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense, slices
 from bayesreg.exact.solvers.levels import Elimination, membership, solve_upper, sum_by_level, times
 from bayesreg.exact.solvers.tiers import Tier
 
@@ -89,9 +88,9 @@ class BlockedConditional:
         return solved[:, :-1]
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        """The mean and the variance of each entry of matrix @ u, both (S, n)."""
         means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
-        for some in self._pieces(matrix.shape[0]):
+        width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
+        for some in slices(matrix.shape[0], max(_NUMBERS // (len(self.sigma) * width), 16)):
             means[:, some], loadings, by_tier = self._loadings(matrix[some])
             squares = np.einsum("sdn,sdn->sn", loadings, loadings)
             for values, functions, _ in by_tier:
@@ -99,13 +98,7 @@ class BlockedConditional:
             variances[:, some] = squares * self.sigma[:, None] ** 2
         return means, variances
 
-    def _pieces(self, count: int) -> Iterator[slice]:
-        width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
-        step = max(_NUMBERS // (len(self.sigma) * width), 16)
-        return (slice(start, start + step) for start in range(0, count, step))
-
     def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        """The means (S, n) of matrix @ u, and L (S, n, R) such that its covariance is LLᵀ."""
         means, loadings, by_tier = self._loadings(matrix)
         parts, (batch, count) = [loadings], means.shape
         for values, functions, levels in by_tier:
@@ -116,7 +109,6 @@ class BlockedConditional:
         return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
 
     def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
-        """The means (S, G, n) and covariances (S, G, n, n) of matrix @ u, n entries at a time."""
         means, loadings, by_tier = self._loadings(matrix)
         batch, count = len(means), matrix.shape[0] // size
         loadings = loadings.reshape(batch, len(self.remainder), count, size).swapaxes(1, 2)
@@ -168,20 +160,20 @@ class BlockedConditional:
         return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        """Independent draws of u, (S, count, M)."""
-        batch, sigma = len(self.sigma), self.sigma[:, None, None]
-        u = np.empty((batch, count, len(self.prior_mean)))
-        noise = sigma * rng.standard_normal((batch, len(self.remainder), count))
-        u[..., self.remainder] = self._solved(self.factor[:, :-1, -1:] + noise).mT
+        return self.from_scores(rng.standard_normal((len(self.sigma), count, len(self.prior_mean))))
+
+    def from_scores(self, scores: Floats) -> Floats:
+        """u (S, n, M) at values of ξ, each of which stands in the place of its own column."""
+        u, noise = np.empty(scores.shape), self.sigma[:, None, None] * scores
+        right = self.factor[:, :-1, -1:] + noise[..., self.remainder].mT
+        u[..., self.remainder] = self._solved(right).mT
         for number, each in reversed(list(enumerate(self.tiers))):
-            pull = self._pull(number, u)
-            right = sigma[..., None] * rng.standard_normal(pull.shape) - pull
+            right = _effects(each, noise) - self._pull(number, u)
             effects = times(each.root[..., None], solve_upper(each.parts.factor, right))
             u[..., each.tier.group.term.columns] = effects.transpose(0, 2, 3, 1)
         return u + self.prior_mean
 
     def log_density(self, u: Floats) -> Floats:
-        """log p(u | θ, t), for one u (S, M) at each θ."""
         away = (u - self.prior_mean)[:, None]
         scores = self.factor[:, :-1] @ self._with_target(away)
         squares = np.sum(scores**2, axis=(1, 2))

@@ -6,14 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
-from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
-from bayesreg.exact.solvers.spectral import SpectralConditional, SpectralSolver
-
-type Solver = SpectralSolver | BlockedSolver
-type Conditional = SpectralConditional | BlockedConditional
+from bayesreg.exact.solvers.base import Conditional, Solver
 
 _MOST_KEPT = 3_000_000  # Numbers. Factors that would hold more are worked out anew when needed.
 
@@ -32,8 +27,7 @@ class Components:
 
     def conditionals(self) -> Iterator[tuple[slice, Conditional]]:
         """The points batch by batch, and the posterior at them."""
-        step = self.solver.batch
-        batches = (slice(start, start + step) for start in range(0, len(self.points), step))
+        batches = slices(len(self.points), self.solver.batch)
         found = ((some, self.solver.given(self.points[some])) for some in batches)
         if self.is_kept and not self._kept:
             self._kept = list(found)
@@ -77,9 +71,8 @@ class Components:
         """The mixture's covariance of matrix @ u, (n, n)."""
         count = matrix.shape[0]
         means, total = np.empty((len(self.points), count)), np.zeros((count, count))
-        step = max(min(self.solver.batch, 4_000_000 // max(count * matrix.shape[1], 1)), 1)
-        for start in range(0, len(self.points), step):
-            some = slice(start, start + step)
+        step = min(self.solver.batch, 4_000_000 // max(count * matrix.shape[1], 1))
+        for some in slices(len(self.points), step):
             means[some], roots = self.solver.given(self.points[some]).roots(matrix)
             spread = np.hstack(list(roots * np.sqrt(self.weights[some, None, None])))
             total += spread @ spread.T

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 
 _ROUNDING = 16 * float(np.finfo(float).eps)
 _WIDE = 6  # Effects. From so many, LAPACK on each level beats NumPy across the levels.
@@ -79,8 +79,7 @@ def eliminate(loadings: Floats) -> Elimination:
     if size >= _WIDE:
         return _reflected(loadings)
     upper, lower = np.zeros((2, batch, size, 2 * size, levels))
-    for start in range(0, levels, _RUN):
-        run = slice(start, start + _RUN)
+    for run in slices(levels, _RUN):
         _rotate(loadings[..., run], upper[..., run], lower[..., run])
     return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
 

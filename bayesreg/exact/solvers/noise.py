@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.correlation import whitener
+from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
 from bayesreg.specification.resolved import ResolvedModel
@@ -20,6 +21,12 @@ def relative_sd(
     if noise_phi is not None and isinstance(varying, ProportionalNoise):
         return np.hypot(1, np.exp(x[:, place(varying.proportion)]) / sigma[:, None] * noise_phi.T)
     return np.ones((len(x), 1))
+
+
+def noise_sd(resolved: ResolvedModel, noise_phi: Floats | None, x: Floats) -> Floats:
+    """σᵢ at weight 1, in the shape of `relative_sd`."""
+    sigma = sigma_at(resolved, x)
+    return sigma[:, None] * relative_sd(resolved, noise_phi, x, sigma)
 
 
 class Whitening:

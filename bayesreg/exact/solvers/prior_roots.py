@@ -53,13 +53,8 @@ class PriorRoots:
                 case CorrelatedBlock():
                     self.correlated.append(block)
 
-    def sigma(self, x: Floats) -> Floats:
-        """(S,)."""
-        baseline = self.resolved.noise.baseline
-        return np.full(len(x), baseline.sigma) if isinstance(baseline, Known) else np.exp(x[:, 0])
-
     def _multiplier(self, x: Floats) -> Floats:
-        return self.sigma(x) if self.resolved.scaled else np.ones(len(x))
+        return sigma_at(self.resolved, x) if self.resolved.scaled else np.ones(len(x))
 
     def sd(self, x: Floats, columns: Integers) -> Floats:
         """The prior sds (S, n) of some columns whose priors are independent."""
@@ -106,6 +101,13 @@ class PriorRoots:
             matrices = each.matrices @ np.linalg.inv(block.covariance.to_effects)
             found.append(each._replace(matrices=matrices))
         return found
+
+
+def sigma_at(resolved: ResolvedModel, x: Floats) -> Floats:
+    """σ at S points, whether it is known or not."""
+    if isinstance(resolved.noise.baseline, Known):
+        return np.full(len(x), resolved.noise.baseline.sigma)
+    return np.exp(x[:, resolved.theta.entry("sigma")])
 
 
 def scaled_columns(resolved: ResolvedModel) -> dict[str, Integers]:

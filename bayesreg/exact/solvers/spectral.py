@@ -19,11 +19,12 @@ import numpy as np
 from scipy.linalg import block_diag, lapack, qr, solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.factor import EPSILON, absorb
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError
-from bayesreg.exact.solvers.prior_roots import PriorRoots
-from bayesreg.exact.summary.factoring import absorb
-from bayesreg.exact.summary.reduction import EPSILON, reduce_columns
+from bayesreg.exact.solvers.base import Solver
+from bayesreg.exact.solvers.prior_roots import PriorRoots, sigma_at
+from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.priors.blocks import FlatBlock
 from bayesreg.specification.resolved import ResolvedModel
@@ -169,8 +170,8 @@ class Spectrum:
         return density
 
 
-class SpectralSolver:
-    """`BlockedSolver`'s counterpart. The summary must hold every column."""
+class SpectralSolver(Solver):
+    """The summary must hold every column."""
 
     batch = 100_000
 
@@ -181,15 +182,13 @@ class SpectralSolver:
         self.row_cost, self.dense_columns = 1e-10 * len(resolved.names), len(resolved.names)
 
     def given(self, x: Floats) -> "SpectralConditional":
-        """The posterior of u at S values of θ, x (S, 0 or 1)."""
-        sigma = self.roots.sigma(x)
+        sigma = sigma_at(self.resolved, x)
         return SpectralConditional(self.spectrum, sigma, *self.spectrum.coordinates(sigma))
 
     def threads(self) -> AbstractContextManager[None]:
         return suited_to(len(self.resolved.names))
 
     def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """E[u] (M,) over weighted values of θ, and C (M, M) such that Cov[u] = CᵀC."""
         given, basis = self.given(x), self.spectrum.basis
         centre = weights @ given.means
         within = np.sqrt(weights @ given.variances)[:, None] * basis.T
@@ -200,7 +199,7 @@ class SpectralSolver:
 
 @dataclass(frozen=True, eq=False)
 class SpectralConditional:
-    """The posterior of u at S values of σ. Its methods are those of `BlockedConditional`."""
+    """The posterior of u at S values of σ."""
 
     spectrum: Spectrum
     sigma: Floats  # (S,)

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.factor import BLOCK_ROWS, absorb
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.threads import in_parallel, shares
 from bayesreg.specification.rows import Rows
 
-BLOCK_ROWS = 2048  # A block stays in the processor's cache.
 _FOLD = 32
 SAFE_CONDITION = 300.0  # Of the centred, scaled [Φ t]. Its square times ε is 2e-11.
 
@@ -30,15 +29,6 @@ class Factored(NamedTuple):
     def sound(self) -> bool:
         largest = np.abs(self.factor).max() + np.abs(self.origin).max()
         return bool(largest < MAX_MAGNITUDE)
-
-
-def absorb(factor: Floats, rows: Floats) -> Floats:
-    """The triangular factor of `factor` stacked on `rows`. Both may be overwritten."""
-    if not len(rows):
-        return factor
-    panel = min(len(factor), 8 if len(factor) < 128 else 32)
-    updated: Floats = lapack.dtpqrt(0, panel, factor, rows, overwrite_a=True, overwrite_b=True)[0]
-    return updated
 
 
 def factorise(rows: Rows) -> Factored:

@@ -7,9 +7,8 @@ from scipy.linalg import qr, solve_triangular
 from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.factor import EPSILON
 from bayesreg.exact.summary.summary import Summary
-
-EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats, Integers, as_dense
+from bayesreg.common.arrays import Floats, Integers, as_dense, slices
+from bayesreg.common.factor import BLOCK_ROWS, absorb
 from bayesreg.common.threads import suited_to
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
-from bayesreg.exact.summary.factoring import BLOCK_ROWS, absorb, factorise
+from bayesreg.exact.summary.factoring import factorise
 from bayesreg.specification.moments import Moments, NoiseInputs, mean_and_sd
 from bayesreg.specification.rows import Layout, Rows
 from bayesreg.specification.series import join_series
@@ -92,8 +93,7 @@ class Summary:
         constant = np.append(self.plain_columns, -1)[self.moments.sd == 0]
         origin[constant] = self.moments.mean[self.moments.sd == 0]
         factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
-        for start in range(0, len(rows), BLOCK_ROWS):
-            some = slice(start, start + BLOCK_ROWS)
+        for some in slices(len(rows), BLOCK_ROWS):
             centred = (
                 np.c_[as_dense(rows.phi[some]), rows.less_offset[some]] - ones[some, None] * origin
             )

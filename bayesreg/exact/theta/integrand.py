@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, slices
 from bayesreg.common.progress import Advance
 from bayesreg.exact.integration import Evaluation, Integrand
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.prior_roots import scaled_columns
+from bayesreg.exact.solvers.prior_roots import scaled_columns, sigma_at
 from bayesreg.exact.theta.prior import log_prior
 from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.exact.theta.tails import Tails
@@ -29,8 +29,8 @@ def posterior_integrand(
         with np.errstate(all="ignore"):
             prior = log_prior(theta, x)
             usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
-            for start in range(0, len(usable), solver.batch):
-                some = usable[start : start + solver.batch]
+            for batch in slices(len(usable), solver.batch):
+                some = usable[batch]
                 given = solver.given(x[some])
                 density[some] = given.log_marginal + prior[some]
                 if with_probes:
@@ -86,20 +86,21 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
     signal = float(np.linalg.norm(solver.plain_and_target[-1])) or 1.0
     spread = signal / np.sqrt(max(solver.summary.count, 1))
     unit = spread if resolved.scaled else 1.0
-    lengths = {theta.names.index(name): each for name, each in _column_lengths(solver).items()}
+    lengths = {theta.entry(name): each for name, each in _column_lengths(solver).items()}
     lengths = {entry: each[each > 0] for entry, each in lengths.items() if each.any()}
     for entry, each in lengths.items():
         start[entry] = np.log(signal / np.linalg.norm(each) / unit)
         marks[entry].append(np.log(signal / np.median(each) / unit) + 3)
 
-    least = noise = float(solver.roots.sigma(start[None])[0])
+    least = noise = float(sigma_at(resolved, start[None])[0])
     if sigma := resolved.noise.sigma:
+        own = theta.entry(sigma.name)
         noise, least = (_residual_sd(solver, start, spread * share) for share in (0.3, 1e-7))
         if isinstance(sigma.prior, FlooredHalfNormal):  # Its floor matters only in a perfect fit.
-            least, marks[0] = max(least, sigma.prior.floor), [np.log(sigma.prior.scale)]
-        start[0] = np.log(noise)
+            least, marks[own] = max(least, sigma.prior.floor), [np.log(sigma.prior.scale)]
+        start[own] = np.log(noise)
         # Noise that varies or is correlated can leave σ well below the residuals' spread.
-        marks[0] += [
+        marks[own] += [
             np.log(least) - (7 if resolved.noise.shape_parameters else 2),
             np.log(spread) + 2,
         ]
@@ -114,8 +115,10 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
 
 def _residual_sd(solver: BlockedSolver, x: Floats, sigma: float) -> float:
     """The spread of the residuals if the noise were `sigma`: the smaller, the closer the fit."""
+    x = x.copy()
+    x[solver.resolved.theta.entry("sigma")] = np.log(sigma)
     with np.errstate(all="ignore"):
-        norm = solver.given(np.r_[np.log(sigma), x[1:]][None]).residual_norm[0]
+        norm = solver.given(x[None]).residual_norm[0]
     sd = float(norm / np.sqrt(max(solver.summary.count, 1)))
     return sd if 1e-6 * sigma < sd < np.inf else 1e-6 * sigma
 

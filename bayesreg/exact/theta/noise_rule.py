@@ -12,10 +12,11 @@ from math import log
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.factor import EPSILON
 from bayesreg.exact.integration.modes import refuse_rounded
+from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.solvers.spectral import Spectrum
-from bayesreg.exact.summary.reduction import EPSILON
 from bayesreg.exact.theta.scale_marginal import ScaleMarginal
 from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.exact.theta.tails import beyond, highest_order
@@ -24,46 +25,35 @@ _DEPTH = 40.0  # Nodes reach down to exp(−40) of the peak.
 _REACH = 80.0  # This far above the peak, the integrand is a pure power of σ.
 _SCAN_STEP = 0.25
 _LONGEST_STEP = 0.1
+_GAUSS_SIZES = (2, 3, 4, 6, 9, 14)
 _FINE = 16  # Cells to a step, for drawing.
 
 type _LogDensity = Callable[[Floats], Floats]
 
 
-@dataclass(frozen=True, eq=False)
-class NoiseRule:
-    """Nodes and weights for p(log σ | t), and the log of the integral that normalised them."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NoiseRule(Rule):
+    """Nodes and weights for p(log σ | t)."""
 
-    nodes: Floats
-    weights: Floats
     step: float
-    log_integral: float
     integrand: _LogDensity
-    peaks: list[float]  # The modes, highest first.
     tail_index: float
 
-    deterministic = converged = True
-    error = mean_error = 1e-8  # What the refinement in `noise_rule` allows.
-
     @property
-    def points(self) -> Floats:
-        return self.nodes[:, None]
+    def nodes(self) -> Floats:
+        return self.points[:, 0]
 
-    @property
-    def modes(self) -> Floats:
-        return np.array(self.peaks)[:, None]
-
-    @property
-    def edge(self) -> Flags:
-        return self.weights < 1e-13
-
-    def marginal(self, entry: int) -> ScaleMarginal:
+    def marginals(self) -> list[HyperparameterMarginal]:
         # The last node is a point, not a step wide: it may hold a whole tail.
         steps = np.append(np.full(len(self.nodes) - 1, self.step), 1e-9)
         nodes, weights = self.nodes, self.weights
-        return ScaleMarginal(np.exp(nodes), weights, self.tail_index, nodes, weights, steps)
+        return [ScaleMarginal(nodes, weights, steps, self.tail_index)]
 
     def condensed(self) -> tuple[Floats, Floats]:
-        return self.gauss_rule(14)
+        return self.gauss_rule(_GAUSS_SIZES[-1])
+
+    def shorter(self) -> list[tuple[Floats, Floats]]:
+        return list(map(self.gauss_rule, _GAUSS_SIZES))
 
     def gauss_rule(self, count: int) -> tuple[Floats, Floats]:
         """Points and weights: the Gauss rule of this distribution, by Lanczos' method."""
@@ -115,7 +105,15 @@ def noise_rule(spectrum: Spectrum, tail_index: float) -> NoiseRule:
         weights = np.append(weights, weights[-1] * np.exp(mass))
     log_integral = float(heights.max() + log(weights.sum() * step))
     return NoiseRule(
-        nodes, weights / weights.sum(), step, log_integral, integrand, modes, tail_index
+        points=nodes[:, None],
+        weights=weights / weights.sum(),
+        log_integral=log_integral,
+        modes=np.array(modes)[:, None],
+        edge=weights < 1e-13 * weights.sum(),
+        error=1e-8,  # What the refinement above allows.
+        step=step,
+        integrand=integrand,
+        tail_index=tail_index,
     )
 
 

@@ -11,24 +11,22 @@ from bayesreg.common.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class ScaleMarginal:
-    """Its moments are sums over `values`. Its cdf is the integral of the nodes' sinc series."""
+    """Its moments are sums over the nodes. Its cdf is the integral of their sinc series."""
 
-    values: Floats
-    shares: Floats
-    tail_index: float
-    nodes: Floats  # Logs of the scale, on even grids.
+    nodes: Floats  # Logs of the scale, on an even grid.
     weights: Floats
-    steps: Floats | float
+    steps: Floats
+    tail_index: float
 
     @property
     def mean(self) -> Floats:
-        return np.array([self.shares @ self.values if self.tail_index > 1 else np.inf])
+        return np.array([self.weights @ np.exp(self.nodes) if self.tail_index > 1 else np.inf])
 
     @property
     def sd(self) -> Floats:
         if self.tail_index <= 2:
             return np.array([np.inf])
-        return np.sqrt([self.shares @ (self.values - self.mean) ** 2])
+        return np.sqrt([self.weights @ (np.exp(self.nodes) - self.mean) ** 2])
 
     def cdf(self, values: Floats) -> Floats:
         logs = np.log(np.maximum(values, np.finfo(float).tiny))

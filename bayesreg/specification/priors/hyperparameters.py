@@ -8,6 +8,7 @@ either have the shape (..., size).
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -333,7 +334,7 @@ class Theta:
 
     parts: tuple[Hyperparameter, ...]
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name for part in self.parts for name in part.names)
 
@@ -345,6 +346,10 @@ class Theta:
         """Where one part lies in the vector."""
         start = sum(earlier.size for earlier in self.parts[: self.parts.index(part)])
         return slice(start, start + part.size)
+
+    def entry(self, name: str) -> int:
+        """Where the value of some name lies in the vector."""
+        return self.names.index(name)
 
     def values(self, x: Floats) -> Floats:
         """The reported values at x, in the order of `names`."""

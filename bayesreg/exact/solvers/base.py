@@ -1,0 +1,55 @@
+"""What every solver gives: the Gaussian posterior of u at S values of θ."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, Matrix
+from bayesreg.exact.solvers.prior_roots import PriorRoots
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.specification.resolved import ResolvedModel
+
+
+class Conditional(Protocol):
+    """p(u | θ, t) at S values of θ. A matrix is (n, M), and gives n linear functions of u."""
+
+    @property
+    def log_marginal(self) -> Floats:
+        """log p(t | θ), (S,)."""
+
+    def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The means and the variances, both (S, n)."""
+
+    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+        """The means (S, n), and L (S, n, R) such that the covariance is LLᵀ."""
+
+    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
+        """The means (S, G, size) and covariances (S, G, size, size) of runs of the functions."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        """Independent draws of u, (S, count, M)."""
+
+    def log_density(self, u: Floats) -> Floats:
+        """At one u (S, M) for each θ."""
+
+
+class Solver(Protocol):
+    summary: Summary
+    resolved: ResolvedModel
+    roots: PriorRoots
+    batch: int  # How many points `given` should take at once, so that its arrays stay small.
+    numbers: int  # About how many numbers the work at one point holds.
+    dense_columns: int  # How many columns are factored together.
+    cost: float  # Rough seconds for one point.
+    row_cost: float  # Rough seconds for the moments of one linear function at one point.
+
+    def given(self, x: Floats) -> Conditional:
+        """The posterior of u at S ≤ `batch` values of θ in unconstrained form, x (S, D)."""
+
+    def threads(self) -> AbstractContextManager[None]:
+        """The setting of BLAS's threads that suits this solver's matrices."""
+
+    def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
+        """E[u] (M,) over weighted values of θ, and C (M, M) with Cov[u] = CᵀC, if that is cheap."""
+        return None
