@@ -18,7 +18,7 @@ from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior, solve
+from bayesreg.exact.posterior import Posterior, at_theta, check_proper, solve
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.summary.summary import Summary, summarise
@@ -131,10 +131,18 @@ def refits(
     with bar("Refitting", len(left_out)) as advance:
         for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
             try:
-                yield solve(summary, posterior.resolved)
+                yield _solved_alike(posterior, summary)
             except ImproperPosterior:
                 yield None
             advance()
+
+
+def _solved_alike(posterior: Posterior, summary: Summary) -> Posterior:
+    """The posterior of other rows, in which θ stays held if it was."""
+    if posterior.tails is not None:
+        return solve(summary, posterior.resolved)
+    check_proper(summary, posterior.resolved)
+    return at_theta(summary, posterior.resolved, posterior.points[0])
 
 
 def _summaries_without(others: Summary, rows: Rows, sets: Sequence[Integers]) -> Iterator[Summary]:

@@ -173,6 +173,16 @@ class BlockedConditional:
             u[..., each.tier.group.term.columns] = effects.transpose(0, 2, 3, 1)
         return u + self.prior_mean
 
+    def covariance_times(self, right: Matrix) -> Floats:
+        """Cov[u] @ right for some columns (M, n): (S, M, n)."""
+        _, loadings, by_tier = self._loadings(right.T)
+        scores = np.zeros((len(self.sigma), right.shape[1] + 1, len(self.prior_mean)))
+        scores[:, :-1, self.remainder] = loadings.mT
+        for each, (values, functions, levels) in zip(self.tiers, by_tier, strict=True):
+            scores[:, functions, each.tier.group.term.columns[levels].T] = values
+        u = self.from_scores(self.sigma[:, None, None] * scores)
+        return np.asarray(u[:, :-1] - u[:, -1:]).mT  # The last has no scores, and is the mean.
+
     def log_density(self, u: Floats) -> Floats:
         away = (u - self.prior_mean)[:, None]
         scores = self.factor[:, :-1] @ self._with_target(away)

@@ -61,6 +61,16 @@ class PriorRoots:
         scales = np.column_stack([np.exp(x), np.ones(len(x))]) * self._multiplier(x)[:, None]
         return np.asarray(self.units[columns] * scales[:, self.entries[columns]])
 
+    def draw(self, x: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """Λξ (count, M) at one θ, x (1, D). Flat columns and `full` blocks stay at zero."""
+        scores = rng.standard_normal((count, len(self.mean)))
+        drawn = np.nan_to_num(self.sd(x, np.arange(len(self.mean)))) * scores
+        for block in self.correlated:
+            root = block.covariance.to_effects @ self._triangle(block.covariance, x)[0]
+            levels = block.columns.reshape(-1, len(root))
+            drawn[:, levels] = scores[:, levels] @ root.T
+        return np.asarray(drawn)
+
     def _block_of(self, term: GroupTerm) -> CorrelatedBlock | None:
         return next((block for block in self.correlated if block.columns[0] == term.start), None)
 
