@@ -1,8 +1,8 @@
 """Pictures of bases, fits and answers. Each draws on `ax`, or on new axes, and returns them.
 
 `fit` and `curves` draw along one input, `along`, which by default is the first numeric one. The
-others are held as `at` says, or else at their median or commonest level in `data`. A posterior's
-curve is that of the average group, unless a level is named.
+others are held as `at` says, or else as in `means`: a number at its mean, a category averaged over
+its levels, and a group at its average.
 """
 
 from bayesreg.plots.coefficients import groups, path, posterior

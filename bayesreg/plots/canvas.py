@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.questions.inputs import is_date
 from bayesreg.results.result import Result
-from bayesreg.specification.design.table import Design
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COLOURS = 10
+MOST_POINTS = 5_000
+_MOST_LABELS = 30
 
 
 def axes(ax: "Axes | None", height: float | None = None) -> "Axes":
@@ -45,18 +48,43 @@ def label_axes(ax: "Axes", x: str, y: str) -> "Axes":
 
 
 def label_levels(ax: "Axes", levels: Sequence[str]) -> None:
-    turn = 90 if len(levels) > 8 else 0
-    ax.set_xticks(range(len(levels)), levels, parse_math=False, rotation=turn)
+    """Of many levels, some are named."""
+    step = -(-len(levels) // _MOST_LABELS)
+    labels = levels[::step]
+    turn = 90 if len(labels) * max(map(len, labels)) > 34 else 0
+    size = "x-small" if len(labels) > 14 else None
+    ax.set_xticks(range(0, len(levels), step), labels, parse_math=False, rotation=turn, size=size)
     ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def label_dates(ax: "Axes", design: Design, name: str) -> None:
-    if is_date(design, name):
-        from matplotlib.dates import ConciseDateFormatter
+def label_dates(ax: "Axes", pattern: str = "") -> None:
+    """For dates, or for days since 1970, which is how Matplotlib counts them."""
+    from matplotlib import dates
 
-        locator = ax.xaxis.get_major_locator()
-        zone = getattr(locator, "tz", None)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
+    untyped: Any = dates
+    zone = getattr(ax.xaxis.get_major_locator(), "tz", None)
+    ax.xaxis.set_major_locator(locator := untyped.AutoDateLocator(zone, minticks=2, maxticks=6))
+    concise = untyped.ConciseDateFormatter(locator, zone)
+    ax.xaxis.set_major_formatter(untyped.DateFormatter(pattern, zone) if pattern else concise)
+
+
+def scatter(
+    ax: "Axes",
+    x: Any,
+    y: Any,
+    colour: str = "0.15",
+    *,
+    among: int = 0,
+    alpha: float = 0.7,
+    label: str = "",
+) -> None:
+    """Points that are smaller the more there are, or the more they are `among`."""
+    size = np.clip(130 / np.sqrt(max(among, len(y), 1)), 3, 25)
+    ax.scatter(x, y, s=size, color=colour, linewidths=0, alpha=alpha, label=label)
+
+
+def jittered(places: Floats, reach: float = 0.2) -> Floats:
+    return places + np.random.default_rng(0).uniform(-reach, reach, len(places))
 
 
 def legend(

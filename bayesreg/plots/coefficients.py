@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import csr_array
 
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import forest
-from bayesreg.questions.marginals import COLUMNS, described
+from bayesreg.questions.marginals import described
 from bayesreg.results.estimates import Penalized
 from bayesreg.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LEVELS = 500
+MOST_DRAWN_LEVELS = 500
 
 
 def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -101,11 +99,9 @@ def groups(
         raise BayesregError(f"{group!r} has no effect {effect!r}. It has {listing(own)}.")
     levels, columns = effects[group, effect]
     order = np.argsort(-result.mean.to_numpy()[columns])
-    order = order[np.unique(np.linspace(0, len(order) - 1, _MOST_LEVELS).round().astype(int))]
-    places = np.arange(len(order)), columns[order]
-    chosen = csr_array((np.ones(len(order)), places), shape=(len(order), len(layout.names)))
-    table = pd.DataFrame(described(result.linear(chosen), prob).T, columns=COLUMNS)
-    ax = forest(ax, table[["mean", "lower", "upper"]].to_numpy(), [levels[j] for j in order], 0)
+    order = order[np.unique(np.linspace(0, len(order) - 1, MOST_DRAWN_LEVELS).round().astype(int))]
+    mean, _, lower, upper = described(result.coefficients(columns[order]), prob)
+    ax = forest(ax, np.column_stack([mean, lower, upper]), [levels[j] for j in order], 0)
     what = "Distance" if own == ["Intercept"] else f"Coefficient of {effect}: distance"
     label = f"{what} from the average {group}, with {100 * prob:g}% intervals"
     return canvas.label_axes(ax, label, group)

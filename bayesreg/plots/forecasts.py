@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
-from bayesreg.questions.inputs import complete_table, values_of, with_formula
+from bayesreg.questions.inputs import complete_table, is_date, values_of, with_formula
 from bayesreg.results.result import Result
 from bayesreg.specification.design.table import complete_scope
 from bayesreg.tables.sources import open_following
@@ -56,5 +56,6 @@ def forecast(
     band = f"{100 * prob:g}% for new data"
     ax.fill_between(x, lower, upper, color="C0", alpha=0.25, linewidth=0, label=band)
     ax.legend(fontsize="small")
-    canvas.label_dates(ax, design, along)
+    if is_date(design, along):
+        canvas.label_dates(ax)
     return canvas.label_axes(ax, along, y)

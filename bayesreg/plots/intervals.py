@@ -96,7 +96,7 @@ def forest(ax: "Axes | None", values: Floats, names: Sequence[str], reference: f
     rows, crowded = np.arange(len(values)), len(values) > _MOST_NAMED_ROWS
     ax = canvas.axes(ax, height=None if crowded else 1.6 + 0.16 * len(rows))
     ax.axvline(reference, color="0.6", linewidth=1)
-    ax.hlines(rows, values[:, 1], values[:, 2], color="C0", alpha=0.3 if crowded else 1)
+    ax.hlines(rows, values[:, 1], values[:, 2], color="C0", alpha=0.3 if crowded else 0.6)
     ax.scatter(values[:, 0], rows, s=np.clip(500 / len(rows), 3, 30), color="C0", zorder=3)
     if crowded:
         ax.set_yticks([])

@@ -26,7 +26,6 @@ from bayesreg.specification.formula.margins import CyclicMargin
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_POINTS = 5_000
 _MOST_PANELS = 40
 _MOST_THIN_CURVES = 100
 
@@ -156,11 +155,11 @@ def _draw_surface(
     if own := residuals.get(level):
         x, z = _places(design, call, own)
         ax.scatter(x, z, s=5, color="0.15", alpha=0.6, linewidths=0)
-    _label(ax, design, call, curves, call.arguments[1].label)
+    _label(ax, call, curves, call.arguments[1].label)
 
 
 def _some(residuals: PartialResiduals) -> slice:
-    return slice(None, None, len(residuals.values) // _MOST_POINTS + 1)
+    return slice(None, None, len(residuals.values) // canvas.MOST_POINTS + 1)
 
 
 def _places(design: Design, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
@@ -177,12 +176,12 @@ def _label_curves(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFra
     smooth, x = design.structure.smooth(call), curves.index.get_level_values(-1)
     if smooth.warps and x.dtype.kind == "f" and 0 < 100 * x.min() < x.max():
         ax.set_xscale("log")
-    _label(ax, design, call, curves, call.label)
+    _label(ax, call, curves, call.label)
     ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
 
 
-def _label(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, y: str) -> None:
+def _label(ax: "Axes", call: Smoothed, curves: pd.DataFrame, y: str) -> None:
     x = call.arguments[0].label
     if curves.index.get_level_values(x).dtype.kind == "M":
-        canvas.label_dates(ax, design, x)
+        canvas.label_dates(ax)
     canvas.label_axes(ax, x, y)

@@ -7,14 +7,13 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
-from bayesreg.questions.inputs import complete_table, crossed, shown, values_of
+from bayesreg.questions.inputs import complete_table, is_date, shown, values_of
 from bayesreg.questions.optimum import best_points, curve_in_box
+from bayesreg.questions.sections import Surface
 from bayesreg.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_CONTOUR_POINTS = 81
 
 
 def surface(
@@ -30,38 +29,41 @@ def surface(
 ) -> "Axes":
     """Contours of the curve over two `inputs`, with draws of its optimum and the runs in `data`.
 
-    The arguments are those of `result.optimum`. `goal=None` leaves the optimum out, and
-    `data=None` the runs.
+    The arguments are those of `result.optimum`. `data=None` leaves the runs out. `goal=None` leaves
+    the optimum out, and then only the part near the runs is shaded, unless `within` is given.
     """
     curve, box = curve_in_box(canvas.require_posterior(result), inputs, within, at)
     if len(box) != 2:
         raise BayesregError("A surface needs two inputs. Hold the others with at=.")
     design, (first, second) = curve.design, box
-    sides = {name: np.linspace(*ends, _CONTOUR_POINTS) for name, ends in box.items()}
-    heights = (curve.matrix(crossed(sides)) @ np.r_[result.mean, 1]).reshape(_CONTOUR_POINTS, -1)
+    section, ax = Surface(curve, box, table := complete_table(design, data)), canvas.axes(ax)
 
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
         return shown(design, first, points[first]), shown(design, second, points[second])
 
-    ax = canvas.axes(ax)
-    filled = ax.contourf(*place(sides), heights.T, levels=12, cmap="Blues", alpha=0.8)
+    link = result.resolved_priors.likelihood.link_function
+    heights = link.inverse(section.matrix @ np.r_[result.mean, 1])
+    if goal is None and within is None and not table.empty:
+        heights = np.where(section.near, heights, np.nan)
+    heights = heights.reshape(len(section.sides[first]), -1).T
+    filled = ax.contourf(*place(section.sides), heights, levels=12, cmap="Blues", alpha=0.8)
     ax.figure.colorbar(filled, ax=ax).set_label(design.formula.response.label, parse_math=False)
-    if not (table := complete_table(design, data)).empty:
+    if not table.empty:
         runs = place({name: values_of(table[name]) for name in box})
-        ax.scatter(
-            *runs, clip_on=within is not None, s=18, color="white", edgecolors="0.15", label="data"
-        )
+        size, clipped = np.clip(100 / np.sqrt(len(table)), 3, 18), within is not None
+        style: dict[str, Any] = {"color": "white", "edgecolors": "0.15", "linewidths": size / 18}
+        ax.scatter(*runs, s=size, clip_on=clipped, label="data", **style)
     if goal is not None:
         best = best_points(curve, box, goal, seed)[0]
         some = place({name: x[:: max(len(x) // 500, 1)] for name, x in best.items()})
         ax.scatter(
             *some, s=6, color="C1", alpha=0.5, linewidths=0, label=f"draws of the {goal}imum"
         )
-    if goal is not None or not table.empty:
         ax.legend(
             fontsize="small", markerscale=1.5, loc="lower left", bbox_to_anchor=(0, 1), ncols=2
         )
     across, up = place({name: np.array(ends) for name, ends in box.items()})
     ax.set(xlim=tuple(across), ylim=tuple(up))
-    canvas.label_dates(ax, design, first)
+    if is_date(design, first):
+        canvas.label_dates(ax)
     return canvas.label_axes(ax, first, second)

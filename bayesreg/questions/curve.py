@@ -18,7 +18,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.questions.cycles import over_one_cycle
+from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     NEW_LEVEL,
@@ -112,6 +112,13 @@ class Curve:
             total += part if grid.varies else part[np.zeros(count, dtype=int)]
         return total
 
+    def existing(self, points: Settings) -> Settings:
+        """The points whose levels occur together, unless nesting allows none of them."""
+        for nest in self.nests:
+            if (kept := nest.has(points)).any():
+                points = {name: values[kept] for name, values in points.items()}
+        return points
+
     def posterior(self, matrix: csr_array) -> Marginals:
         """Of each entry of matrix @ [w, 1]."""
         linear = matrix[:, :-1] if self.design.layout.groups else matrix[:, :-1].toarray()
@@ -149,8 +156,8 @@ class Curve:
         nests = tuple(nest for nest in self.nests if not inputs.isdisjoint(nest.inputs))
         nested = {name for nest in nests for name in nest.inputs}
         several = [x for x in self.others if x in inputs - nested and len(self.others[x]) > 1]
-        steps = {x: over_one_cycle(self.result, factors, x) for x in sorted(inputs & self.at_mean)}
-        cycles = tuple((name, each) for name, each in steps.items() if each)
+        found = {x: cycle_in(self.result, factors, x) for x in sorted(inputs & self.at_mean)}
+        cycles = tuple((name, cycle.steps) for name, cycle in found.items() if cycle)
         return _Grid(not (inputs | nested).isdisjoint(self.free), nests, tuple(several), cycles)
 
     def _spread(self, points: Settings, grid: _Grid) -> tuple[Settings, Integers, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,13 @@ _LEAST_COVERED = 2 / 3  # Of a cycle. Rows that span less, such as office hours,
 _PROBES = np.array([0, 0.31, 0.67, 1])  # Shares of a range, at which to test for a straight line.
 
 
-def over_one_cycle(
-    result: Answerable, factors: Iterable[tree.Expression], name: str
-) -> tuple[float, ...] | None:
-    """Even steps about 0 through the longest cycle that some factors have in an input, if any."""
+class Cycle(NamedTuple):
+    period: float
+    steps: tuple[float, ...]  # Even steps about 0, which average over it.
+
+
+def cycle_in(result: Answerable, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
+    """The longest cycle that some factors have in an input, if any."""
     design = with_formula(result.design)
     low, high = (ends[design.numeric_inputs.index(name)] for ends in result.input_range)
     cycles = []
@@ -35,7 +39,7 @@ def over_one_cycle(
     longest = max(period for period, _ in cycles)
     # The midpoint rule is exact for every harmonic below its number of points.
     count = 2 * ceil(sum(harmonics * longest / period for period, harmonics in cycles)) + 8
-    return tuple(longest * ((np.arange(count) + 0.5) / count - 0.5))
+    return Cycle(longest, tuple(longest * ((np.arange(count) + 0.5) / count - 0.5)))
 
 
 def _waves(

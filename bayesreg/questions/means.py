@@ -136,11 +136,7 @@ def _cells(result: Answerable, names: Sequence[str], at: Settings) -> tuple[Curv
     values = {name: at[name] if name in at else typical_values(result, name) for name in names}
     _check_count(prod(map(len, values.values())))
     warn_of_extrapolation(result, at)
-    cells = crossed(values)
-    for nest in curve.nests:
-        if (kept := nest.has(cells)).any():
-            cells = {name: each[kept] for name, each in cells.items()}
-    return curve, cells
+    return curve, curve.existing(crossed(values))
 
 
 def _pairs(cells: Settings, by: Sequence[str]) -> tuple[Integers, Integers]:

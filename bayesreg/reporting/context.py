@@ -4,23 +4,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+import pandas as pd
 
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.inputs import rows_of
 from bayesreg.checks.residuals import Residuals
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.questions.inputs import Settings, with_formula
+from bayesreg.questions.inputs import with_formula
 from bayesreg.questions.marginals import Marginals
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
-from bayesreg.specification.likelihoods import Observations
+from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.rows import GroupTerm, Rows
-from bayesreg.specification.simulate import observation_model
 from bayesreg.specification.source import Source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
@@ -50,8 +49,16 @@ class Context:
     @property
     def response(self) -> str:
         design = self.draws.design
-        label = design.formula.response.label if isinstance(design, Design) else "t"
-        return label if self.draws.rows.offset is None else f"{label} less the offset"
+        return design.formula.response.label if isinstance(design, Design) else "t"
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.result.resolved_priors.likelihood
+
+    @cached_property
+    def w(self) -> Floats:
+        """The posterior mean of the coefficients, (M,)."""
+        return np.asarray(self.result.mean)
 
     @property
     def design(self) -> Design:
@@ -81,25 +88,10 @@ class Context:
         return replace(self.draws, rows=self.rows)
 
     @cached_property
-    def inputs(self) -> Settings:
-        """Each input at the shown rows: numbers, with dates as days, or labels."""
+    def table(self) -> pd.DataFrame:
+        """The user's columns at the shown rows."""
         assert self.source is not None
-        table = rows_of(self.design, self.source, self.shown)
-        labels = {name: table[name].to_numpy(object) for name in self.design.formula.inputs}
-        return labels | dict(zip(self.design.numeric_inputs, self.rows.inputs.T, strict=True))
-
-    def posterior(self, matrix: csr_array) -> Marginals:
-        """Of each entry of matrix @ w."""
-        return self.result.linear(matrix if self.design.layout.groups else matrix.toarray())
-
-    def band(self, matrix: csr_array) -> Floats:
-        """The 2.5%, 50% and 97.5% points of matrix @ w, (3, N). Draws serve for a picture."""
-        return np.quantile(matrix @ self.residuals.draws["w"].T, [0.025, 0.5, 0.975], axis=1)
-
-    def range_of(self, name: str) -> tuple[float, float]:
-        """Of a numeric input, over all the rows."""
-        place, (low, high) = self.design.numeric_inputs.index(name), self.draws.input_range
-        return float(low[place]), float(high[place])
+        return rows_of(self.design, self.source, self.shown)
 
     def effect_in_words(self, group: GroupTerm, effect: str) -> str:
         """What one of a group's effects shifts: "the slope along x"."""
@@ -109,11 +101,6 @@ class Context:
         beside = (each for each in self.design.layout.groups if each.factor == group.factor)
         slopes = [x for each in beside for x in each.effects if x in numeric]
         return f"the mean of {self.response}" + (f" at {' = '.join(slopes)} = 0" if slopes else "")
-
-    def observations(self, count: int) -> Observations:
-        """The distribution of the shown rows in each of some posterior draws."""
-        some = {name: values[:count] for name, values in self.residuals.draws.items()}
-        return observation_model(self.residuals.resolved, self.rows.without_offset(), some)
 
     @cached_property
     def readable(self) -> Integers:

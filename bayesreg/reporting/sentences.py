@@ -5,21 +5,31 @@ from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array, vstack
 
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
+from bayesreg.questions.curve import Curve
 from bayesreg.questions.estimable import estimable
-from bayesreg.questions.inputs import Settings, columns_read
+from bayesreg.questions.inputs import (
+    Settings,
+    columns_read,
+    crossed,
+    is_date,
+    is_numeric,
+    shown,
+    training_range,
+)
 from bayesreg.questions.marginals import Marginals
+from bayesreg.questions.sections import Section, Surface, terms_reading
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import Effect, Surface, value_of
+from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words, value_in_words
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.rows import GroupTerm
+from bayesreg.specification.simulate import observation_model
 
 _MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
 _DAYS_A_YEAR = 365.25
@@ -32,15 +42,18 @@ class Paragraph(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """A change in the curve, Σ rowⱼwⱼ, with the words that follow its size."""
+    """A change in the curve, row @ [w, 1], with the words that follow its size."""
 
     row: csr_array
     after: str
 
 
-def paragraphs(context: Context, effects: list[Effect | Surface]) -> list[Paragraph]:
-    found = [_of_effect(x) if isinstance(x, Effect) else _of_surface(x) for x in effects]
-    return [*_of_the_mean(context), *found, *_of_groups(context), _of_noise(context)]
+def paragraphs(context: Context, effects: list[Effect]) -> list[Paragraph]:
+    found = [
+        _of_section(context, x) if isinstance(x, Section) else _of_surface(context, x)
+        for x in effects
+    ]
+    return [*_of_the_mean(context), *found, *_of_groups(context), *_of_noise(context)]
 
 
 def interval(low: float, middle: float, high: float, unit: str = "") -> str:
@@ -71,45 +84,42 @@ def _estimate(marginal: Marginals) -> str:
 def _of_the_mean(context: Context) -> Iterator[Paragraph]:
     """For a model with no inputs but its groups."""
     layout = context.draws.design.layout
-    if [layout.names[j] for j in layout.plain] == ["Intercept"]:
+    if [layout.names[j] for j in layout.plain] == ["Intercept"] and context.rows.offset is None:
         mean = _estimate(context.result.coefficients(layout.plain))
         yield Paragraph("Average", [f"The mean of {context.response} is {mean}."])
 
 
-def _of_effect(effect: Effect) -> Paragraph:
-    context, contrasts = effect.context, []
-    for line, matrix in zip(effect.lines, effect.matrices, strict=True):
-        where = f"Where {effect.name_of(line)}, " if line else ""
-        contrasts += [(where, each) for each in _contrasts(effect, line, matrix)]
-    rows = vstack([each.row for _, each in contrasts], format="csr")
-    sentences = [
-        where + _in_words(context, contrast, ends)
-        for (where, contrast), ends in zip(contrasts, _changes(context, rows), strict=True)
-    ]
-    same_question = effect.straight if effect.levels is None else len(effect.levels) == 2
+def _of_section(context: Context, section: Section) -> Paragraph:
+    contrasts = []
+    for line in section.lines:
+        where = f"Where {setting_in_words(context, line)}, " if line else ""
+        contrasts += [(where, each) for each in _contrasts(context, section, line)]
+    sentences = [where + _in_words(context, section.curve, each) for where, each in contrasts]
+    same_question = _is_straight(section) if section.levels is None else len(section.levels) == 2
     if same_question and len(contrasts) > 1:
-        sentences.append(_of_interaction(context, rows))
-    for term in effect.own_terms:  # Each smooth is described once, with its first input.
-        if term and effect.along in columns_read(term[0].arguments[:1]):
+        rows = vstack([each.row for _, each in contrasts], format="csr")
+        sentences.append(_of_interaction(context, section, rows))
+    for term in section.terms:  # Each smooth is described once, with its first input.
+        if section.along in columns_read(term[0].arguments[:1]):
             sentences += _of_smooth(context, term)
-    return Paragraph(f"{effect.along} ({effect.part})" if effect.part else effect.along, sentences)
+    topic = f"{section.along} ({section.part})" if section.part else section.along
+    return Paragraph(topic, sentences)
 
 
-def _of_surface(surface: Surface) -> Paragraph:
-    context, inputs = surface.context, surface.inputs
-    points, matrix = surface.centres, surface.matrix
-    heights = matrix @ context.residuals.coefficients
-    low, high = int(heights.argmin()), int(heights.argmax())
+def _of_surface(context: Context, surface: Surface) -> Paragraph:
+    points = crossed(surface.sides)
+    heights = np.where(surface.near, surface.matrix @ np.r_[context.w, 1], np.nan)
+    low, high = np.nanargmin(heights), np.nanargmax(heights)
 
-    def at(row: int) -> str:
-        values = zip(inputs, points[row], strict=True)
-        return " and ".join(f"{name} = {value_of(context, name, x)}" for name, x in values)
+    def at(place: Any) -> str:
+        return setting_in_words(context, {name: x[[place]] for name, x in points.items()}, " and ")
 
     after = f" at its highest point, near {at(high)}, than at its lowest, near {at(low)}"
-    contrast = Contrast(matrix[[high]] - matrix[[low]], after)
-    sentence = _in_words(context, contrast, *_changes(context, contrast.row))
-    smooths = (line for term in surface.terms for line in _of_smooth(context, term))
-    return Paragraph(" and ".join(inputs), [sentence, *smooths])
+    contrast = Contrast(surface.matrix[[high]] - surface.matrix[[low]], after)
+    sentences = [_in_words(context, surface.curve, contrast)]
+    for term in terms_reading(context.design, *surface.box):
+        sentences += _of_smooth(context, term)
+    return Paragraph(" and ".join(surface.box), sentences)
 
 
 def _of_smooth(context: Context, term: Term) -> Iterator[str]:
@@ -125,33 +135,39 @@ def _of_smooth(context: Context, term: Term) -> Iterator[str]:
             )
 
 
-def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contrast]:
-    context, x, grid = effect.context, effect.along, effect.grid(line)
-    heights = matrix @ context.residuals.coefficients
+def _is_straight(section: Section) -> bool:
+    factors = (f for term in section.terms for f in term if section.along in columns_read([f]))
+    return all(isinstance(factor, Column) for factor in factors)
+
+
+def _contrasts(context: Context, section: Section, line: Settings) -> list[Contrast]:
+    x, grid = section.along, section.grid(line)
+    matrix = section.matrix(line, grid)
+    heights = section.heights(matrix)
     low, high = int(heights.argmin()), int(heights.argmax())
 
     def change(start: int, end: int) -> csr_array:
         return matrix[[end]] - matrix[[start]]
 
     def at(place: int) -> str:
-        text = value_of(context, x, grid[place])
-        return f"{x} {text}" if effect.levels is not None and len(text) < 3 else text  # "Diet 2".
+        text = value_in_words(context, x, grid[place])
+        bare = section.levels is not None and (len(text) < 3 or is_numeric(context.design, x))
+        return f"{x} = {text}" if bare else text
 
-    if effect.levels is not None:
+    if section.levels is not None:
         if len(grid) > _MOST_LISTED:
             after = f" for {at(high)}, the highest of {len(grid)} levels, than for {at(low)}"
             return [Contrast(change(low, high), f"{after}, the lowest")]
         later = range(1, len(grid))
         return [Contrast(change(0, j), f" for {at(j)} than for {at(0)}") for j in later]
-    if effect.straight:
-        step, name = _step(effect)
-        ends = effect.matrix(line, grid[0] + np.array([0, step]))
+    if _is_straight(section):
+        step, name = _step(section)
+        ends = section.matrix(line, grid[0] + np.array([0, step]))
         return [Contrast(ends[[1]] - ends[[0]], f" for each {name}")]
-    if effect.period:
-        peak, trough = (_within_cycle(effect, grid[j] - grid[0]) for j in (high, low))
-        after = (
-            f" at the {'last ' * effect.changing}cycle's peak, {peak}, than at its trough, {trough}"
-        )
+    if section.period:
+        peak, trough = (_within_cycle(section, grid[j], grid[0]) for j in (high, low))
+        cycle = "last cycle" if changes_with_time(section) else "cycle"
+        after = f" at the {cycle}'s peak, {peak}, than at its trough, {trough}"
         return [Contrast(change(low, high), after)]
     if {low, high} == {0, len(grid) - 1} or abs(heights[-1] - heights[0]) >= 0.98 * np.ptp(heights):
         return [Contrast(change(0, -1), f" at {x} = {at(-1)} than at {at(0)}")]
@@ -159,41 +175,33 @@ def _contrasts(effect: Effect, line: Settings, matrix: csr_array) -> list[Contra
     return [Contrast(change(low, high), after)]
 
 
-def _within_cycle(effect: Effect, offset: float) -> str:
-    if effect.calendar:
-        moment = pd.to_datetime(effect.grid({})[0] + offset, unit="D")
-        return f"near {moment.strftime(effect.calendar)}"
-    return f"near {offset:.2g} in a period of {effect.period:g}"
+def _within_cycle(section: Section, x: float, start: float) -> str:
+    if section.calendar:
+        (moment,) = shown(section.design, section.along, np.array([x]))
+        return f"near {moment.strftime(section.calendar)}"
+    return f"near {x - start:.2g} in a period of {section.period:g}"
 
 
-def _step(effect: Effect) -> tuple[float, str]:
+def _step(section: Section) -> tuple[float, str]:
     """A round change in the input that is neither lost in its range nor beyond it."""
-    span = float(np.ptp(effect.context.range_of(effect.along)))
-    if effect.context.design.kinds.get(effect.along) == "dates":
+    span = float(np.ptp(training_range(section.result, section.along)))
+    if is_date(section.design, section.along):
         if span > 2 * _DAYS_A_YEAR:
             return _DAYS_A_YEAR, "year later"
         return (1.0, "day later") if span > 2 else (1 / 24, "hour later")
     step = 1.0 if 1 <= span <= 300 else 10 ** np.floor(np.log10(span / 3))
-    return step, f"increase of {step:,.10g} in {effect.along}"
+    return step, f"increase of {step:,.10g} in {section.along}"
 
 
-def _changes(context: Context, rows: csr_array, levels: list[float] = _LEVELS) -> Floats:
-    """Some quantiles of each entry of rows @ w, (N, levels); NaN if the data cannot tell it."""
-    quantiles = context.posterior(rows).quantiles(levels)
-    return np.where(estimable(context.result, rows), quantiles, np.nan).T
-
-
-def _in_words(context: Context, contrast: Contrast, ends: Floats) -> str:
-    if np.isnan(ends).any():
+def _in_words(context: Context, curve: Curve, contrast: Contrast) -> str:
+    if not estimable(curve.result, contrast.row).all():
         return f"The data cannot tell how {context.response} differs{contrast.after}."
-    formula, response = context.design.formula, context.response
-    word, values = "higher" if ends[1] >= 0 else "lower", np.array(ends)
-    inverse, unit = formula.inverse, ""
+    values = ends = curve.posterior(contrast.row).quantiles(_LEVELS)[:, 0]
+    word, unit = "higher" if ends[1] >= 0 else "lower", ""
+    response, inverse = context.response, context.design.formula.inverse
     if inverse and inverse.gives_ratios:
         response, values = inverse.original.label, np.sort(inverse.ratio(values))
         word = "higher" if values[1] >= 1 else "lower"
-        if context.rows.offset is not None:
-            response += ", at the same offset,"
         if values[1] < 2:
             values, unit = 100 * (values - 1), "%"
         else:
@@ -205,14 +213,14 @@ def _in_words(context: Context, contrast: Contrast, ends: Floats) -> str:
     return f"{response} is {size} {word}{after}.{doubt}"
 
 
-def _of_interaction(context: Context, rows: csr_array) -> str:
-    sizes = rows @ context.residuals.coefficients
-    low, high = int(sizes.argmin()), int(sizes.argmax())
+def _of_interaction(context: Context, section: Section, rows: csr_array) -> str:
+    sizes = section.heights(rows)
+    gap = rows[[sizes.argmax()]] - rows[[sizes.argmin()]]
+    if not (gap.count_nonzero() and estimable(section.result, gap).all()):
+        return "The data cannot tell whether these differ."
     # The pair was chosen for being far apart, so it is judged as one of all the pairs.
     strict = _LEVELS[0] / comb(len(sizes), 2)
-    ((least, *ends),) = _changes(context, rows[[high]] - rows[[low]], [strict, *_LEVELS])
-    if np.isnan(least) or low == high:
-        return "The data cannot tell whether these differ."
+    least, *ends = section.curve.posterior(gap).quantiles([strict, *_LEVELS])[:, 0]
     which = "These" if len(sizes) == 2 else "The two furthest apart"
     verdict = "a clear interaction" if least > 0 else "which is no clear sign of an interaction"
     return f"{which} differ by {interval(*ends)}{_scale(context)}, {verdict}."
@@ -240,14 +248,12 @@ def _of_groups(context: Context) -> Iterator[Paragraph]:
             )
             if effect == group.effects[0]:
                 sentences.append(_of_extremes(context, group))
-    yield from (
-        Paragraph(factor, sentences) for factor, sentences in by_factor.items() if sentences
-    )
+    yield from (Paragraph(factor, said) for factor, said in by_factor.items() if said)
 
 
 def _of_extremes(context: Context, group: GroupTerm) -> str:
     columns = group.columns[:, 0]
-    order = np.argsort(context.residuals.coefficients[columns])[[-1, 0]]
+    order = np.argsort(context.w[columns])[[-1, 0]]
     high, low = context.result.coefficients(columns[order]).quantiles(_LEVELS).T
     return (
         f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
@@ -256,7 +262,9 @@ def _of_extremes(context: Context, group: GroupTerm) -> str:
     )
 
 
-def _of_noise(context: Context) -> Paragraph:
+def _of_noise(context: Context) -> Iterator[Paragraph]:
+    if not context.likelihood.has_noise:
+        return
     resolved, others = context.residuals.resolved, context.result.other_unknowns()
     noise, sentences = resolved.noise, []
     size = "standard deviation" if resolved.is_gaussian else "scale"
@@ -274,7 +282,7 @@ def _of_noise(context: Context) -> Paragraph:
     if not resolved.is_gaussian:
         sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
     sentences += _of_correlation(noise.correlation, others)
-    return Paragraph("Noise", sentences)
+    yield Paragraph("Noise", sentences)
 
 
 def _rough(value: float) -> str:
@@ -304,17 +312,20 @@ class VarianceShare(NamedTuple):
 def shares_of_variance(context: Context) -> list[VarianceShare]:
     """How the variance among the rows divides between the plain terms, each group and the noise."""
     rows, residuals = context.rows, context.residuals
-    if not rows.groups:
+    if not (rows.groups and context.likelihood.has_noise):
         return []
-    w = residuals.draws["w"][:1_000]
-    parts: dict[str, Floats] = {"The inputs": w[:, rows.plain_columns] @ rows.plain.T}
+    draws = {name: values[:1_000] for name, values in residuals.draws.items()}
+    w = draws["w"]
+    parts: dict[str, Floats] = {
+        "The inputs": rows.with_offset(w[:, rows.plain_columns] @ rows.plain.T)
+    }
     for group in rows.groups:
         name = f"Differences by {group.term.factor}"
         parts[name] = parts.get(name, 0) + w @ group.matrix(rows.width).T
     variances = {name: values.var(axis=1) for name, values in parts.items()}
-    if not np.ptp(rows.plain, axis=0).any():
+    if rows.offset is None and not np.ptp(rows.plain, axis=0).any():
         del variances["The inputs"]
-    variances["Noise"] = context.observations(len(w)).variance.mean(axis=1)
+    variances["Noise"] = observation_model(residuals.resolved, rows, draws).variance.mean(axis=1)
     total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
     ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
     return [VarianceShare(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]

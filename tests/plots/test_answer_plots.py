@@ -99,3 +99,44 @@ def test_a_surface_has_its_optimum_inside_its_top_contour(ax, models):
     contours, runs, draws = br.plots.surface(fit, data, ["Time", "Temp"], ax=ax).collections
     assert len(runs.get_offsets()) == 14
     assert contours.get_paths()[-1].contains_point(draws.get_offsets().mean(axis=0))
+
+
+@pytest.fixture(scope="module")
+def trial():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.gamma(4, 10, 60), "smoker": np.arange(60) % 6 == 0})
+    table["arm"], table["n"] = rng.choice(["a", "b", "c"], 60), rng.uniform(1, 9, 60)
+    return table.assign(y=table.age * (1 + table.smoker) / 10 + rng.normal(size=60))
+
+
+def test_a_curve_and_its_band_are_the_marginal_means(ax, trial):
+    fit = br.Model("y ~ smoker * age + arm + offset(log(n))").fit(trial)
+    br.plots.fit(fit, trial, ax=ax)
+    x, y = ax.lines[0].get_data()
+    means = fit.means("age", at={"age": x})
+    np.testing.assert_allclose(y, means["mean"])
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(means.upper.max())
+
+
+def test_an_input_with_two_values_is_drawn_as_a_category(ax, trial):
+    fit = br.Model("y ~ smoker * age").fit(trial)
+    br.plots.fit(fit, trial, along="smoker", ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), fit.means("smoker")["mean"])
+    assert len(br.plots.fit(fit, trial, by="smoker", ax=ax).get_legend().get_texts()) == 2
+
+
+@pytest.mark.parametrize("noise", [{"weights": "n"}, {"noise": br.Varying("n")}])
+def test_the_band_for_new_data_needs_whatever_sets_their_spread(ax, trial, noise):
+    fit = br.Model("y ~ age", **noise).fit(trial)
+    br.plots.fit(fit, trial, ax=ax)
+    assert "95% for new data" not in ax.get_legend_handles_labels()[1]
+    ax.clear()
+    top = br.plots.fit(fit, trial, at={"n": 4}, ax=ax).collections[0].get_paths()[0].vertices.max(0)
+    expected = fit.predict({"age": [trial.age.max()], "n": [4]})["upper"].item()
+    assert top[1] == pytest.approx(expected)
+
+
+def test_labels_that_the_fit_does_not_list_are_taken_from_the_table(ax, trial):
+    fit = br.Model("y ~ age + I(arm == 'b')").fit(trial)
+    x, y = br.plots.fit(fit, trial, ax=ax).lines[0].get_data()
+    np.testing.assert_allclose(y, fit.means("age", at={"age": x, "arm": list("abc")})["mean"])

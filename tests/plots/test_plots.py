@@ -51,8 +51,9 @@ def test_a_fit_has_its_curve_both_bands_and_the_points(ax):
 def test_other_inputs_are_held_and_points_keep_their_residuals(ax, sites):
     fit = br.least_squares("y ~ x + site", sites)
     br.plots.fit(fit, sites, ax=ax)
-    assert ax.get_xlabel() == "x\nat site = b"
-    expected = fit.predict(sites.assign(site="b")) + sites.y - fit.predict(sites)
+    assert ax.get_xlabel() == "x\nat the average site"
+    average = sum(fit.predict(sites.assign(site=site)) for site in "abc") / 3
+    expected = average + sites.y - fit.predict(sites)
     np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], expected)
 
 
@@ -62,13 +63,13 @@ def test_along_labels_there_is_a_mark_for_each_level(ax, sites):
     assert [text.get_text() for text in ax.get_xticklabels()] == ["a", "b", "c"]
     expected = fit.predict({"x": [2] * 3, "site": list("abc")})["mean"]
     np.testing.assert_allclose(ax.lines[0].get_ydata(), expected)
-    assert ax.collections[-1].get_offsets()[:, 0].tolist() == [0, 1, 1, 0, 1, 1, 0, 1, 2]
+    assert ax.collections[-1].get_offsets()[:, 0].round().tolist() == [0, 1, 1, 0, 1, 1, 0, 1, 2]
 
 
 def test_numbers_that_stand_for_levels_take_only_the_values_seen(ax, sites):
     table = sites.assign(year=[2000, 2002] * 4 + [2004])
     fit = br.least_squares("y ~ x + C(year)", table)
-    assert br.plots.fit(fit, table[1:], ax=ax).get_xlabel() == "x\nat year = 2002"
+    assert br.plots.fit(fit, table, ax=ax).get_xlabel() == "x\nat the average year"
     assert len(br.plots.fit(fit, table, along="year", ax=ax).lines[-1].get_xdata()) == 3
 
 
@@ -130,8 +131,8 @@ def test_refusals(ax, sites):
     fit = br.Model("y ~ x + site").fit(sites)
     refusals = {
         "Did you mean 'x'": lambda: br.plots.fit(fit, sites, along="X", ax=ax),
-        "where to hold 'site'": lambda: br.plots.fit(fit, ax=ax),
-        "as span=": lambda: br.plots.fit(fit, at={"site": "a"}, ax=ax),
+        "as span=": lambda: br.plots.fit(br.least_squares("y ~ x", sites), ax=ax),
+        "both vary and be held": lambda: br.plots.fit(fit, along="site", by="site", ax=ax),
         "values by input": lambda: br.plots.fit(fit, sites, at="site", ax=ax),
         "no coefficient named": lambda: br.plots.posterior(fit, "x", "site", ax=ax),
         "needs a posterior": lambda: br.plots.curves(br.least_squares("y ~ x", sites), ax=ax),

@@ -24,7 +24,6 @@ from bayesreg.reporting.page.panels import (
     Panel,
     finished,
     new_axes,
-    short,
     without_height,
 )
 from bayesreg.specification.priors.hyperparameters import Unknowns
@@ -174,10 +173,10 @@ def predictive(context: Context) -> Gallery:
 def _replicates(
     context: Context, unknowns: Unknowns, stage: str, rng: np.random.Generator
 ) -> Panel:
-    observed, group = context.rows.less_offset, f"{stage}_predictive"
+    observed, group = context.rows.response.values, f"{stage}_predictive"
     with np.errstate(all="ignore"):
         simulated = observation_model(
-            context.draws.resolved_priors, context.rows.without_offset(), unknowns
+            context.draws.resolved_priors, context.rows, unknowns
         ).simulate(rng)
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
@@ -205,7 +204,7 @@ def _replicates(
         without_height(ax)
     else:
         _cumulative(ax, low, high)
-    ax.set_xlabel(short(context.response, 40))
+    ax.set_xlabel(context.response)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 

@@ -1,11 +1,13 @@
 """The groups, the residuals, and the exact densities over the draws."""
 
 import numpy as np
-from scipy.sparse import eye_array
 
+from bayesreg import plots
 from bayesreg.checks.inputs import Input, inputs_of
 from bayesreg.checks.order import neighbours
 from bayesreg.common.arrays import Floats
+from bayesreg.plots import canvas
+from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import (
     BLUE,
@@ -14,12 +16,7 @@ from bayesreg.reporting.page.panels import (
     Gallery,
     Panel,
     finished,
-    jittered,
-    name_dates,
-    name_levels,
     new_axes,
-    scatter,
-    short,
     without_height,
 )
 from bayesreg.specification.rows import GroupTerm
@@ -28,38 +25,28 @@ _MOST_RESIDUALS = 6
 _MOST_LEVELS = 30
 _MOST_LAGS = 24
 _MOST_GROUPS = 6
-_MOST_BARS = 100
 _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
 def groups(context: Context) -> Gallery | None:
     terms = (t for t in context.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
-    effects = [(term, k) for term in terms for k in range(len(term.effects))]
-    panels = [_group(context, *each, wide=len(effects) == 1) for each in effects[:_MOST_GROUPS]]
+    effects = [(term, effect) for term in terms for effect in term.effects]
+    panels = [_group(context, *each) for each in effects[:_MOST_GROUPS]]
     reading = (
-        "How far each group lies from the average group, from lowest to highest, with a 95% "
+        "How far each group lies from the average group, from highest to lowest, with a 95% "
         "interval. The estimate for a group with few rows is pulled towards the average."
     )
     return Gallery("The groups", reading, panels) if panels else None
 
 
-def _group(context: Context, term: GroupTerm, effect: int, *, wide: bool) -> Panel:
-    w, columns = context.residuals.coefficients, term.columns[:, effect]
-    ranks = np.unique(np.linspace(0, len(columns) - 1, _MOST_BARS).round().astype(int))
-    order = np.argsort(w[columns])[ranks]
-    chosen = eye_array(len(w), format="csr")[columns[order]]
-    low, middle, high = context.band(chosen)
-    ax, places, note = new_axes(large=True), np.arange(len(order)), ""
-    ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.vlines(places, low, high, color=BLUE, alpha=0.5)
-    scatter(ax, places, middle, BLUE, alpha=1)
-    ax.set(xticks=[], xlabel=short(term.factor, 40), ylabel="difference from the average")
-    if len(order) <= _MOST_LEVELS:
-        name_levels(ax, [term.levels[j] for j in order])
-    if len(order) < len(columns):
-        note = f"{len(order)} of the {len(columns):,} groups, evenly spread through the order"
-    title = f"{context.effect_in_words(term, term.effects[effect])}, by {term.factor}"
-    return finished(ax, title[0].upper() + title[1:], note, wide=wide)
+def _group(context: Context, term: GroupTerm, effect: str) -> Panel:
+    ax = plots.groups(context.result, term.factor, effect, ax=new_axes(large=True, measured=True))
+    ax.set_xlabel("difference from the average")
+    if (count := len(term.levels)) > _MOST_LEVELS:
+        ax.set_yticks([])
+    title = f"{context.effect_in_words(term, effect)}, by {term.factor}"
+    some = f"{MOST_DRAWN_LEVELS} of the {count:,} groups, evenly spread through the order"
+    return finished(ax, title[0].upper() + title[1:], some if count > MOST_DRAWN_LEVELS else "")
 
 
 def residuals(context: Context) -> Gallery:
@@ -79,11 +66,11 @@ def residuals(context: Context) -> Gallery:
         ax.axhspan(-1.96, 1.96, color=BLUE, alpha=0.1, linewidth=0)
         ax.axhline(0, color=GREY, linewidth=0.8)
         if along.levels:
-            x = jittered(x)
-            name_levels(ax, list(along.levels))
+            x = canvas.jittered(x)
+            canvas.label_levels(ax, along.levels)
         elif along.dated:
-            name_dates(ax)
-        scatter(ax, x, scores)
+            canvas.label_dates(ax)
+        canvas.scatter(ax, x, scores)
         ax.scatter(x[named], scores[named], s=55, facecolors="none", edgecolors=ORANGE)
         ax.set_ylabel("residual, in sds")
         panels.append(finished(ax, f"Along {along.name}"))

@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatter
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
-
-from bayesreg.common.arrays import Floats
+from matplotlib.ticker import FuncFormatter
 
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
 LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
 CHAINS = LINES[:4]
 
-MOST_VECTOR_POINTS = 200
+MOST_VECTOR_MARKS = 200
 """More than this are drawn as pixels, to keep the file small."""
 
 _LONGEST_LABEL = 14
@@ -33,7 +31,7 @@ _STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,
     "axes.formatter.limits": (-3, 6),
     "axes.labelcolor": "#57606a",
-    "axes.prop_cycle": f"cycler(color={CHAINS})",
+    "axes.prop_cycle": f"cycler(color={LINES})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titley": 1.0,  # Or the axes are measured, to place a title that is never drawn.
@@ -84,13 +82,15 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes(*, large: bool = False) -> Axes:
+def new_axes(*, large: bool = False, measured: bool = False) -> Axes:
     """Axes that pyplot knows nothing of, so that no window opens and no notebook shows them.
 
-    The margins are fixed, since measuring the labels would double the cost of drawing.
+    The margins are fixed unless `measured`, since measuring labels doubles the cost of drawing.
     """
     figure = Figure(figsize=_LARGE if large else _SMALL)
     _set_margins(figure)
+    if measured:
+        figure.set_layout_engine("constrained")
     ax = figure.add_subplot()
     ax.locator_params(nbins=5)
     return ax
@@ -111,6 +111,7 @@ def finished(
 ) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
+    _fit_to_page(ax, figure)
     small = _uri(figure)
     if not wide:
         return Panel(title, small, note, key=key)
@@ -120,38 +121,22 @@ def finished(
     return Panel(title, small, note, _uri(figure), key)
 
 
-def scatter(
-    ax: Axes, x: ArrayLike, y: Floats, colour: str = INK, *, among: int = 0, alpha: float = 0.7
-) -> None:
-    """Points that are smaller the more there are, or the more they are `among`."""
-    count = max(among, len(y))
-    size, many = np.clip(110 / np.sqrt(count), 2.5, 18), count > MOST_VECTOR_POINTS
-    ax.scatter(x, y, s=size, color=colour, alpha=alpha, linewidths=0, rasterized=many)
+def _fit_to_page(ax: Axes, figure: Figure) -> None:
+    """Cut long labels short, and turn crowds of marks into pixels."""
+    for axis, longest in ((ax.xaxis, 50), (ax.yaxis, 34)):
+        axis.set_label_text(_short(axis.get_label_text(), longest))
+        if isinstance(axis.get_major_formatter(), FuncFormatter):  # Its ticks are levels.
+            labels = axis.get_ticklabels()
+            axis.set_ticklabels([_short(each.get_text(), _LONGEST_LABEL) for each in labels])
+            if any(each.get_rotation() for each in labels):  # Labels on end must be measured.
+                figure.set_layout_engine("constrained")
+    marks = [each for each in ax.collections if isinstance(each, PathCollection | LineCollection)]
+    count = sum(max(len(each.get_paths()), len(np.asarray(each.get_offsets()))) for each in marks)
+    for each in marks if count > MOST_VECTOR_MARKS else ():
+        each.set_rasterized(True)
 
 
-def jittered(places: Floats, reach: float = 0.2) -> Floats:
-    return places + np.random.default_rng(0).uniform(-reach, reach, len(places))
-
-
-def name_levels(ax: Axes, levels: list[str]) -> None:
-    """Of more than 30 levels, some are named."""
-    step = -(-len(levels) // 30)
-    labels = [short(level, _LONGEST_LABEL) for level in levels[::step]]
-    rotation = 90 if len(labels) * max(map(len, labels)) > 34 else 0
-    size = 7.5 if len(labels) > 14 else None
-    ax.set_xticks(range(0, len(levels), step), labels, rotation=rotation, fontsize=size)
-    if rotation and (figure := ax.get_figure(root=True)):  # Labels on end must be measured.
-        figure.set_layout_engine("constrained")
-
-
-def name_dates(ax: Axes, pattern: str = "") -> None:
-    """The values are days since 1970, as Matplotlib counts them."""
-    locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
-    formatter = DateFormatter(pattern) if pattern else ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
-    ax.xaxis.set(major_locator=locator, major_formatter=formatter)
-
-
-def short(text: str, most: int) -> str:
+def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
