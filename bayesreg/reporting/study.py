@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import fill
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from bayesreg.errors import BayesregError, recording_warnings
 from bayesreg.model import Model
 from bayesreg.reporting.context import Context
 from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.tables.repeats import files_of
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 from bayesreg.verification.cross_check import verify
@@ -112,13 +113,19 @@ def report(
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         with recording_warnings() as given:
             context = _study(model, data, target, weights, tolerance, **options)
-        warnings = tuple(given)
+        warnings = tuple(_without_folders(message, context.source) for message in given)
         from bayesreg.reporting.page.render import render
 
         temporary.write_text(render(context, warnings), encoding="utf-8")
     status = context.verdict.status if context.verdict else "unchecked"
     found = context.message, context.verdict, context.findings, warnings
     return Report(status, *found, Path(path).expanduser(), context.health)
+
+
+def _without_folders(message: str, source: Any) -> str:
+    for file in files_of(source) if source else ():
+        message = message.replace(str(file.table.path), Path(file.table.path).name)
+    return message
 
 
 def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
@@ -139,6 +146,7 @@ def _study(
     source = open_source(data) if model.formula else None  # A stream can be opened only once.
     given = data if source is None else source
     draws = model.sample(given, target, weights=weights, **options)
+    draws = replace(draws, rows=draws.rows.anonymous())  # A page is for passing on.
     fit, verdict, why_not = None, None, ""
     if obstacle := model.obstacle_to_exact():
         why_not = f"{obstacle} has no exact posterior."

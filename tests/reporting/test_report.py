@@ -45,9 +45,21 @@ def awkward(tmp_path_factory):
     )
     data["_y"] = np.exp(data["$x_$"] + rng.normal(size=count) / np.sqrt(data.n))
     data.loc[7_777, "_y"] *= 1e4
+    data.index = "Patient " + data.index.astype(str)
     model = br.Model("log(_y) ~ `$x_$` + `<b>g</b>` + day", weights="n")
     path = tmp_path_factory.mktemp("report") / "awkward.html"
     return br.report(model, iter([data[:5_000], data[5_000:]]), path, draws=600)
+
+
+def test_a_report_locates_rows_by_position_and_names_no_folder(awkward, tmp_path):
+    assert "Patient" not in awkward.path.read_text("utf-8") + json.dumps(awkward.to_dict())
+    assert "row 7777" in words(awkward)
+    folder, x = tmp_path / "secret ward", np.arange(40.0)
+    folder.mkdir()
+    rows = pd.DataFrame({"x": x, "y": x + np.sin(x * x) + 30 * (x == 25)})
+    rows[:20].to_csv(folder / "a.csv"), rows[20:].to_csv(folder / "b.csv")
+    page = words(br.report(br.Model("y ~ x"), folder / "*.csv", tmp_path / "y.html", draws=300))
+    assert ("line 7 in b.csv" in page, "secret ward" in page) == (True, False)
 
 
 def test_mcycle_opens_with_what_was_learned_and_then_the_two_answers(mcycle):

@@ -125,15 +125,15 @@ def test_the_default_prior_does_not_hold_back_a_very_wiggly_curve():
 def test_a_shared_smooth_learns_one_scale_and_serves_a_new_level():
     rng, subjects = np.random.default_rng(0), np.repeat(np.arange(30), 12)
     table = pd.DataFrame({"x": np.tile(np.linspace(0, 1, 12), 30), "g": subjects, "y": 0.0})
-    model = br.Model("y ~ smooth(x, 5, by=g, shared=True)", noise=br.Known(sd=0.1))
+    formula = "y ~ smooth(x, 5, by=g, shared=True) + (1 | g)"
+    model = br.Model(formula, prior={"(1 | g)": br.Normal(sd=1e-3)}, noise=br.Known(sd=0.1))
     phi = model.prepare(table, None, None)[1].phi
-    table["y"] = phi @ rng.normal(0, 2, phi.shape[1]) + rng.normal(0, 0.1, len(table))
-    with pytest.warns(UninformedTermWarning, match=r"Add \(1 \| g\)"):
-        fit = model.fit(table)
+    table["y"] = phi[:, :-30] @ rng.normal(0, 2, phi.shape[1] - 30) + rng.normal(0, 0.1, len(table))
+    fit = model.fit(table)
     scale = fit.summary(0.99).iloc[-1]
     assert scale["lower"] < 2 < scale["upper"] < 1.5 * scale["lower"]
     spread = fit.predict({"x": [0.0], "g": ["new"]})["curve_sd"].item()
-    assert spread == pytest.approx(scale["mean"] * np.linalg.norm(phi[[0]].data[1:]), rel=0.01)
+    assert spread == pytest.approx(scale["mean"] * np.linalg.norm(phi[[0]].data[1:-1]), rel=0.01)
     assert re.search(r"30 levels, 1[2-4]\d\.\d effective", repr(fit))
 
 
