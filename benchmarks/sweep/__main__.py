@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from agreement import differences
 from cases import draw
-from peer import Peer, r_call
+from peer import Peer, r_call, second_opinions
 
 import bayesreg as br
 
@@ -57,6 +57,8 @@ def time_limit(seconds):
 def why_no_reference(case, theirs):
     if "error" in theirs:
         return f"R fails: {theirs['error']}"
+    if None in theirs["fitted"]:
+        return "R's fit is not a number."
     weights = case.rows[case.weights].mean() if case.weights else 1
     if theirs["scales"]["sigma"] / np.sqrt(weights) <= 1e-7 * np.abs(theirs["fitted"]).max():
         return "The fit is perfect, so R's errors are those of rounding."
@@ -92,6 +94,23 @@ def run(case, theirs, options):
     return outcome
 
 
+def ask_again(case, theirs, outcome, peer):
+    """Whether R agrees with us under another optimiser or basis. It never changes the status."""
+    for call in second_opinions(case, outcome.fit):
+        again = peer.answer(case, call)
+        if reason := why_no_reference(case, again):
+            outcome.lines.append(f"{call}: {reason}")
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            found = list(differences(case, outcome.fit, again))
+        gain = theirs["criterion"] - again["criterion"]
+        verdict = f"differs too: {found[0]}" if found else "agrees"
+        outcome.lines.append(f"{call} lowers R's criterion by {gain:.1f}, and {verdict}")
+        if not found:
+            return True
+    return False
+
+
 def show(case, theirs, outcome, in_full):
     print(f"{outcome.status.upper()} {case}")
     notes = [f"R warns: {warning}" for warning in theirs["warnings"]]
@@ -111,7 +130,8 @@ def totals(records):
     asked, unanswered = table[["questions", "unanswered"]].sum()
     return (
         f"{counts.join(seconds.round(3)).to_string(na_rep='', index_names=False)}\n"
-        f"{table['source'].nunique()} tables. emmeans failed on {unanswered} of {asked} questions."
+        f"{table['source'].nunique()} tables. emmeans fails {unanswered} of {asked} questions.\n"
+        f"Of those that differ, R's second opinion agrees with {table['explained'].sum()}."
     )
 
 
@@ -129,11 +149,13 @@ def main():
             case = draw(options.seed, number)
             theirs = peer.answer(case)
             outcome = run(case, theirs, options)
+            explained = outcome.status == "differs" and ask_again(case, theirs, outcome, peer)
             if options.only or outcome.status != "agrees":
                 show(case, theirs, outcome, in_full=bool(options.only))
             answers = theirs.get("questions", [])
             records.append(
                 {"source": case.source, "kind": case.kind, "status": outcome.status}
+                | {"explained": explained}
                 | {"seconds": outcome.seconds, "R's seconds": theirs.get("seconds")}
                 | {"questions": len(answers), "unanswered": sum("error" in x for x in answers)}
             )

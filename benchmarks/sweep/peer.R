@@ -5,11 +5,24 @@ suppressMessages({
   library(emmeans)
   library(jsonlite)
 })
-emm_options(lmer.df = "asymptotic")
+# At its usual tolerance, emmeans estimates an empty cell if another input is in the thousands.
+emm_options(lmer.df = "asymptotic", estble.tol = 1e-16)
 SECONDS <- 20
 
 estimates <- function(mean, se) list(mean = I(unname(mean)), se = I(unname(se)))
 failure <- function(e) list(error = conditionMessage(e))
+
+# For a second opinion: a search from starts of every size, since inputs are in raw units.
+from_many_starts <- function(par, fn, lower, upper, control, ...) {
+  sizes <- expand.grid(first = c(1, 30, 1e3), rest = 10^seq(-9, 1, 2))
+  best <- list(objective = Inf)
+  for (i in seq_len(nrow(sizes))) {
+    size <- c(sizes$first[i], rep(sizes$rest[i], length(par) - 1))
+    found <- try(nlminb(par * size, fn, scale = 1 / size, lower = lower), silent = TRUE)
+    if (is.list(found) && is.finite(found$objective) && found$objective < best$objective) best <- found
+  }
+  list(par = best$par, fval = best$objective, conv = 0)
+}
 
 coefficients_of <- function(fit) {
   mean <- if (inherits(fit, "merMod")) fixef(fit, add.dropped = TRUE) else coef(fit)
@@ -56,6 +69,7 @@ answer <- function(job) {
   offset <- if (!is.null(job$offset)) eval(str2lang(job$offset), lapply(Filter(is.numeric, rows), mean))
   list(
     seconds = seconds,
+    criterion = if (inherits(fit, "gam")) 2 * unname(fit$gcv.ubre) else -2 * as.numeric(logLik(fit)),
     singular = inherits(fit, "merMod") && isSingular(fit),
     coefficients = coefficients_of(fit),
     scales = scales_of(fit),

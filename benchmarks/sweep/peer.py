@@ -4,18 +4,19 @@ import hashlib
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("peer.R")
 CACHE = Path.home() / ".cache" / "bayesreg" / "sweep"
 
 
-def r_call(case):
+def r_call(case, basis="k = 20", control=None):
     formula = f"{case.response.formula} ~ {case.terms}".format(**case.columns).replace("**", "^")
     options, family = ["data = rows"], case.response.family
     if case.kind == "additive":
         function = "gam"
-        formula = re.sub(r"smooth\((.*?)\)", r"s(\1, k = 20)", formula)
+        formula = re.sub(r"smooth\((.*?)\)", rf"s(\1, {basis})", formula)
         formula = re.sub(r"\(1 \| (\w+)\)", r"s(\1, bs = 're')", formula)
         options.append("method = 'REML'")
     elif case.kind == "mixed":
@@ -24,12 +25,28 @@ def r_call(case):
         function = "glm" if family else "lm"
     if family:
         options.append(f"family = {family}")
+    if control:
+        options.append(f"control = {control}")
     if case.weights:
         options.append(f"weights = {case.weights}")
     return f"{function}({formula}, {', '.join(options)})"
 
 
-def job_of(case):
+def second_opinions(case, fit):
+    """Other calls for the same model. If one agrees with us, R's first was one of several."""
+    if case.kind == "mixed":
+        return [r_call(case, control="lmerControl(optimizer = from_many_starts)")]
+    if case.kind == "fixed":
+        return []
+    curves = [name.rpartition("[")[0] for name in fit.mean.index if name.startswith("smooth(")]
+    size = max(Counter(curves).values()) + 1
+    values = case.rows[case.named("su")].nunique().min()
+    return [
+        r_call(case, f"bs = '{bs}', k = {k}") for bs, k in (("ps", size), ("cr", min(size, values)))
+    ]
+
+
+def job_of(case, call):
     """What R is told. A label becomes its level's place, so that both sides order them alike."""
     rows = case.rows.copy()
     for name, levels in case.levels.items():
@@ -37,7 +54,7 @@ def job_of(case):
     offset = re.search(r"offset\((.*)\)$", case.formula)
     return {
         "offset": offset and offset[1],
-        "call": r_call(case),
+        "call": call,
         "rows": rows.astype(float).to_dict("list"),
         "factors": list(case.levels),
         "predicted_rows": case.predicted_rows,
@@ -51,8 +68,8 @@ class Peer:
     def __init__(self, seed, *, cached=True):
         self.folder, self.cached, self.process = CACHE / f"seed-{seed}", cached, None
 
-    def answer(self, case):
-        job = json.dumps(job_of(case))
+    def answer(self, case, call=None):
+        job = json.dumps(job_of(case, call or r_call(case)))
         digest = hashlib.sha256(SCRIPT.read_bytes() + job.encode()).hexdigest()[:16]
         path = self.folder / f"{case.number}-{digest}.json"
         if not (self.cached and path.exists()):
