@@ -20,7 +20,6 @@ from bayesreg.errors import (
 )
 from bayesreg.model import Model
 from bayesreg.results.fit import Fit
-from bayesreg.results.prior_doubts import warn_of_overruling
 from bayesreg.specification.formula.expressions import Column, Expression
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.coefficients import StatedPrior
@@ -98,10 +97,7 @@ def select(
         warnings.simplefilter("ignore", CollinearityWarning)
         warnings.simplefilter("ignore", PriorWarning)
         fits = _fit_those_that_can(candidates, dataset.source)
-    ranking = compare(fits, dataset.source, by=by)
-    best = fits[ranking.table.index[0]]
-    warn_of_overruling(best.posterior, best.design.layout)
-    return ranking
+    return compare(fits, dataset.source, by=by)
 
 
 def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit]:

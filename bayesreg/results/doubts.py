@@ -8,7 +8,7 @@ from bayesreg.exact.correlation.forecast import theta_at
 from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.results.fit import Fit
-from bayesreg.results.prior_doubts import warn_of_overruling, warn_of_pooling_towards_a_baseline
+from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
 from bayesreg.results.term_doubts import warn_of_terms
 
 _FEW_ROWS, _LIKELY, _DRAWS = 3, 0.2, 50
@@ -18,7 +18,6 @@ def warn_of_doubts(fit: Fit) -> None:
     """Give every warning that the fit's summary is enough to decide."""
     _warn_of_collinearity(fit)
     warn_of_terms(fit)
-    warn_of_overruling(fit.posterior, fit.design.layout)
     warn_of_pooling_towards_a_baseline(fit.design, fit.resolved_priors)
     _warn_of_persistence(fit)
 

@@ -19,7 +19,7 @@ from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
 from bayesreg.specification.priors.resolve import resolve
-from bayesreg.specification.priors.scales import ScalePrior
+from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.priors.units import refuse_extreme_units
 from bayesreg.specification.resolved import ResolvedModel
 
@@ -104,9 +104,16 @@ class Description:
     ) -> ResolvedModel:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
+        baseline = getattr(self.noise, "baseline", self.noise)
+        known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
             resolved = resolve(
-                design.layout, moments, self.prior, noise, self.likelihood or Gaussian()
+                design.layout,
+                moments,
+                self.prior,
+                noise,
+                self.likelihood or Gaussian(),
+                known_sigma,
             )
         refuse_extreme_units(design.layout, moments, resolved)
         return resolved

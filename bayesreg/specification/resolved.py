@@ -8,9 +8,11 @@ the columns after some have had others projected out, as a default intercept is 
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats
@@ -57,7 +59,15 @@ class ResolvedModel:
 
     def projected(self, matrix: Any) -> Any:
         """The matrix (N, M) that gives from u what this one gives from w."""
-        return matrix if self.projection is None else matrix - matrix @ self.projection
+        if self.projection is None:
+            return matrix
+        if isinstance(matrix, np.ndarray) and self.projection.nnz > 2 * len(self.names):
+            # A product with a triangle that is nearly full is many times faster if it is dense.
+            end = int(max(map(np.max, self.projection.nonzero()))) + 1
+            projected = matrix.astype(float)
+            projected[..., :end] -= matrix[..., :end] @ self.projection[:end, :end].toarray()
+            return projected
+        return matrix - matrix @ self.projection
 
     def w_from(self, u: Floats) -> Floats:
         """The coefficients w, from u (..., M)."""
@@ -69,13 +79,16 @@ class ResolvedModel:
 
     @cached_property
     def w_to_u(self) -> csr_array:
-        """(I − P)⁻¹ = I + P + P² + …, which ends because no column is projected on itself."""
-        total = identity = eye_array(len(self.names), format="csr")
-        power = self.projection
-        while power is not None and power.nnz:
-            # By Horner's rule, since the powers themselves are huge and cancel.
-            total, power = identity + self.projection @ total, power @ self.projection
-        return total
+        """(I − P)⁻¹. In some order P is triangular, since no column is taken from itself."""
+        identity = eye_array(len(self.names), format="csr")
+        if self.projection is None:
+            return identity
+        taken = np.unique(self.projection.nonzero()[0])
+        taken_from = {column: self.projection[[column]].indices for column in taken}
+        order = np.array(list(TopologicalSorter(taken_from).static_order()), dtype=int)
+        lower = self.projection[order][:, order].toarray()
+        beyond = solve_triangular(-lower, lower, lower=True, unit_diagonal=True)
+        return identity + identity[:, order] @ csr_array(beyond) @ identity[order]
 
     def described(self) -> dict[str, str]:
         """Each prior in words, by what it is a prior on."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,13 +34,6 @@ class GroupTerm:
         return self.start + np.arange(count).reshape(-1, len(self.effects))
 
 
-class DerivedColumns(NamedTuple):
-    """Some derived columns, and those of lower order that read no other input."""
-
-    columns: Integers
-    lower: Integers
-
-
 @dataclass(frozen=True, eq=False)
 class SmoothCurve:
     """One curve or surface of a smooth. With by= a category, there is one for each level."""
@@ -65,13 +58,12 @@ class Layout:
     terms: Mapping[str, Sequence[int]]
     # By term, the columns whose scale is learned by default: those of `smooth` and `group`.
     pooled: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    # Sine and cosine pairs. They share one spread, or a default prior would depend on phase.
-    tied: tuple[tuple[int, ...], ...] = ()
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
-    tiers: tuple[DerivedColumns, ...] = field(
-        default=(), compare=False
-    )  # From the lowest order up.
+    # The columns (phases, K) of each basis function and its products; see design/families.py.
+    families: tuple[Integers, ...] = field(default=(), compare=False)
+    # The columns that read an input which another column reads too, as x and x:z do.
+    related: tuple[int, ...] = field(default=(), compare=False)
     # By term, for every smooth but those with shared=True, which are group terms.
     curves: Mapping[str, tuple[SmoothCurve, ...]] = field(default_factory=dict, compare=False)
 

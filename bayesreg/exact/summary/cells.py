@@ -53,17 +53,6 @@ class Cells:
         weighted = replace(self.rows, weights=share * self.root_weights**2)
         return replace(self, rows=weighted, counts=share * self.counts).reduced()
 
-    def group_moments(self) -> dict[str, tuple[Floats, Floats]]:
-        """By group term, the mean and the sd of each effect's values."""
-        found: dict[str, tuple[Floats, Floats]] = {}
-        ones = self.root_weights * self.ones
-        for group in self.rows.groups:
-            values = self.root_weights[:, None] * group.values
-            mean = ones @ values / (ones @ ones)
-            sd = np.linalg.norm(values - np.outer(ones, mean), axis=0) / np.linalg.norm(ones)
-            found[group.term.label] = mean, np.where(sd > 1e-14 * np.abs(mean), sd, 0)
-        return found
-
     def matches(self, other: "Cells") -> bool:
         """Whether both agree on the response and an arbitrary sum of the groups' columns."""
         if self.rows.width != other.rows.width:

@@ -1,7 +1,7 @@
 """The columns that a formula's terms stand for: their names and places, and their values."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -13,7 +13,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats, row_products
 from bayesreg.common.limits import MAX_COLUMNS, MAX_GROUP_EFFECTS
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design.hierarchy import Factor, Hierarchy
+from bayesreg.specification.design.families import SizedFactor, basis_families
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.categories import Coding, Group
@@ -119,7 +119,8 @@ class Structure:
         plain: list[str] = []
         terms: dict[str, Sequence[int]] = {}
         pooled: dict[str, Sequence[int]] = {}
-        curves, groups, hierarchy = {}, [], Hierarchy()
+        curves, groups = {}, []
+        sized: list[tuple[int, list[SizedFactor]]] = []
         entries = [(term_label(term), term, products) for term, products in coded_terms]
         for label, term, products in [*entries, *((bar.label, (), []) for bar in bars)]:
             start = len(names)
@@ -130,7 +131,7 @@ class Structure:
             else:
                 names += self._names(label, products, MAX_COLUMNS - len(plain))
                 plain += names[start:]
-                hierarchy.add(start, [[self._factor(*f) for f in each] for each in products])
+                sized += self._sized(products, start)
                 terms[label] = tuple(range(start, len(names)))
             if term and isinstance(term[0], tree.Smoothed) and label not in self.bars:
                 curves[label] = self._curves(term[0], start)
@@ -141,9 +142,14 @@ class Structure:
         _check_distinct(groups)
         if "Intercept" in self.formula.factors:
             raise BayesregError("The name 'Intercept' is taken. Rename that column.")
-        tied, tiers = tuple(hierarchy.tied), hierarchy.tiers(without=pooled.values())
         return Layout(
-            tuple(names), terms, pooled, tied, groups=tuple(groups), tiers=tiers, curves=curves
+            tuple(names),
+            terms,
+            pooled,
+            groups=tuple(groups),
+            families=basis_families(sized),
+            related=_related([term for term, _ in coded_terms], terms),
+            curves=curves,
         )
 
     def _curves(self, call: tree.Smoothed, start: int) -> tuple[SmoothCurve, ...]:
@@ -164,10 +170,14 @@ class Structure:
             curves.append(SmoothCurve(label, level, columns, scales, multiplied, fineness))
         return tuple(curves)
 
-    def _factor(self, factor: Expression, reduced: bool) -> Factor:
-        complete = factor.label in self.codings and factor.label in self._spanning and not reduced
-        line = self.smooth(factor).line if isinstance(factor, tree.Smoothed) else None
-        return Factor(factor, len(self._suffixes(factor, reduced)), complete, line)
+    def _sized(
+        self, products: Sequence[Product], start: int
+    ) -> Iterator[tuple[int, list[SizedFactor]]]:
+        """Each product's first column, and its factors with their numbers of columns."""
+        for factors in products:
+            widths = [(factor, len(self._suffixes(factor, drops))) for factor, drops in factors]
+            yield start, widths
+            start += prod(width for _, width in widths)
 
     def _suffixes(self, factor: Expression, reduced: bool) -> list[str]:
         if factor.label in self.codings:
@@ -238,6 +248,16 @@ def _group_names(term: GroupTerm, bar: Bar) -> list[str]:
         effects = [effect.strip("[]") for effect in effects]
     endings = [""] if bar.effects == ((),) else [f", {effect}" for effect in effects]
     return [f"{term.label}[{level}{ending}]" for level in term.levels for ending in endings]
+
+
+def _related(terms: Sequence[Term], columns: Mapping[str, Sequence[int]]) -> tuple[int, ...]:
+    """The columns that read an input which another column reads too, as x and x:z do."""
+    readers: dict[str, set[int]] = defaultdict(set)
+    for term in terms:
+        for part in (part for factor in term for part in factor.walk()):
+            if isinstance(part, tree.Column):
+                readers[part.label].update(columns[term_label(term)])
+    return tuple(sorted({j for each in readers.values() if len(each) > 1 for j in each}))
 
 
 def _check_distinct(groups: Sequence[GroupTerm]) -> None:

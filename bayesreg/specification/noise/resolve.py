@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_DENSE_SERIES
 from bayesreg.errors import BayesregError, NoRows
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula import bases, standard
-from bayesreg.specification.formula.expressions import Expression, Smoothed, Transformed, term_label
+from bayesreg.specification.formula.expressions import Smoothed, Transformed
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.date_codes import date_code, is_uneven
+from bayesreg.specification.noise.default_gamma import default_gamma_root
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     DecayCorrelation,
@@ -40,17 +39,12 @@ from bayesreg.specification.priors.hyperparameters import (
     Scale,
     Share,
 )
-from bayesreg.specification.priors.resolve import gaussian_block
+from bayesreg.specification.priors.resolve import gaussian_block, in_range
 from bayesreg.specification.priors.scales import Exponential, HalfNormal, ScalePrior
 from bayesreg.specification.rows import locate_several
 from bayesreg.specification.series import Series
 
 type StatedNoise = ScalePrior | Varying | ConstantPlusProportional | None
-
-# Prior sds of the change in log σ: over one spread of a number, between two levels or over the
-# height of a basis function, and from one coefficient of a spline to the next.
-PER_SPREAD, PER_LEVEL, PER_KNOT = 1.0, 2.0, 1.5
-_BOUNDED = bases.Centred | bases.Fourier | bases.Spline | bases.Wavelet | standard.BSplines
 
 
 def resolve_noise(
@@ -68,7 +62,7 @@ def resolve_noise(
     assert inputs is not None
     if isinstance(noise, Varying) and inputs.noise_phi is not None:
         defaults.used = True  # The centre comes from the rows, whatever is stated.
-        model = replace(model, varying=_curve(noise, design, _noise_moments(inputs)))
+        model = replace(model, varying=_curve(noise, design, inputs, defaults))
     elif isinstance(noise, ConstantPlusProportional):
         model = replace(model, varying=_proportional(noise, design, inputs, defaults))
     if correlation is None:
@@ -92,43 +86,17 @@ def _noise_moments(inputs: NoiseInputs) -> Moments:
     return Moments.of_columns(np.pad(inputs.noise_phi, ((0, 0), (0, 1))), inputs.counts)
 
 
-def _curve(noise: Varying, design: Design, moments: Moments) -> NoiseCurve:
+def _curve(noise: Varying, design: Design, inputs: NoiseInputs, defaults: Defaults) -> NoiseCurve:
+    moments = _noise_moments(inputs)
     label, names = f"log sigma ~ {noise.formula}", design.noise_names
     if noise.prior:
         block = gaussian_block(label, np.arange(len(names)), noise.prior)
         mean, description = block.mean, block.description
         root = np.diag(block.root) if block.root.ndim == 1 else block.root
     else:
-        mean, root = np.zeros(len(names)), _default_root(design, moments)
-        low, high = (f"{end(np.linalg.norm(root, axis=1)):.4g}" for end in (min, max))
-        description = f"Normal(mean=0, sd={low if low == high else f'{low} to {high}'}), by default"
+        mean, root = np.zeros(len(names)), default_gamma_root(design, moments, inputs, defaults)
+        description = f"Normal(mean=0, sd={in_range(np.linalg.norm(root, axis=1))}), by default"
     return NoiseCurve(moments.mean[:-1], NoiseCoefficients(label, description, names, mean, root))
-
-
-def _default_root(design: Design, moments: Moments) -> Floats:
-    """The lower triangular root of γ's default covariance.
-
-    A column of bounded height is not scaled by its spread over the rows. A basis function that
-    barely touches any row would otherwise be free to be vast between them.
-    """
-    layout = design.noise_layout
-    defaults = Defaults(layout, moments, centred=True)
-    root = np.diag(PER_SPREAD / defaults.spreads_left)
-    for term in filter(None, design.formula.noise_terms):
-        columns = np.array(layout.terms[term_label(term)], dtype=int)
-        if len(term) == 1 and isinstance(_transform(term[0]), bases.Spline):
-            # A random walk, so that the curve bridges a stretch with no rows.
-            root[np.ix_(columns, columns)] = PER_KNOT * np.tri(len(columns))
-        elif all(f.label in design.codings or isinstance(_transform(f), _BOUNDED) for f in term):
-            root[columns, columns] = PER_LEVEL
-    if defaults.projection:
-        root -= defaults.projection.entries(len(root)) @ root
-    lower: Floats = qr(root.T, mode="r")[0].T
-    return lower * np.sign(np.diag(lower))
-
-
-def _transform(factor: Expression) -> object:
-    return getattr(factor, "transform", None)
 
 
 def _proportional(
@@ -144,7 +112,7 @@ def _proportional(
         return ProportionalNoise(Scale(PROPORTION, prior))
     moments = _noise_moments(inputs)
     size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
-    prior = HalfNormal(BREADTH * defaults.response_spread * defaults.root_weight / size)
+    prior = HalfNormal(BREADTH * defaults.response.spread * defaults.moments.root_weight / size)
     return ProportionalNoise(Scale(PROPORTION, prior, default=True))
 
 

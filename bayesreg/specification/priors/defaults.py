@@ -1,30 +1,34 @@
-"""The default priors: proper, weakly informative, and free of the data's units and origins."""
+"""The default priors. They may settle what the rows leave open, and never overrule them."""
 
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import NoRows
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.projection import EPSILON, Projection, project
+from bayesreg.specification.priors.response_scale import ResponseScale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.resolved import intercept_projection
 from bayesreg.specification.rows import Layout
 
 BREADTH = 2.5  # How many spreads of the response one prior sd covers.
+_EPSILON = float(np.finfo(float).eps)
+_ENOUGH_SPARE_ROWS = 5
 
 
 class Defaults:
     """Scales taken from the rows. `used` tells whether any was asked for."""
 
-    def __init__(self, layout: Layout, moments: Moments, centred: bool = False) -> None:
+    def __init__(
+        self, layout: Layout, moments: Moments, centred: bool = False, known_sigma: float = 0.0
+    ) -> None:
         """`centred` says that the model has an intercept outside these columns."""
-        self._layout, self._moments, self.used = layout, moments, False
+        self._layout, self._moments, self._known_sigma = layout, moments, known_sigma
         self._centred = centred or self.intercept is not None
-        # Which columns have no stated prior. It must be settled before `projection` is read.
-        self.open_columns = np.ones(len(layout.names), dtype=bool)
+        self.used = False
 
     @property
     def moments(self) -> Moments:
@@ -46,83 +50,94 @@ class Defaults:
         return int(constant[0]) if constant.size else None
 
     @cached_property
+    def response(self) -> ResponseScale:
+        return response_scale(self.moments, self._centred, self._known_sigma)
+
+    @property
+    def noise(self) -> FlooredHalfNormal:
+        moments = self.moments
+        size = float(np.hypot(moments.mean[-1], moments.sd[-1]))
+        floor = max(1e-9 * (self._spreads[-1] or size or 1.0), 100 * _EPSILON * size)
+        scale = BREADTH * self.response.spread
+        return FlooredHalfNormal(scale * moments.root_weight, floor * moments.root_weight)
+
+    @cached_property
     def column_means(self) -> Floats:
         return self._in_place(self.moments.mean[:-1])
 
     @cached_property
-    def _spreads(self) -> Floats:
-        mean, sd = self.moments.mean, self.moments.sd
-        # Without an intercept the coefficients must explain the level too, not only the variation.
-        spreads = sd if self._centred else np.hypot(mean, sd)
-        return np.where(spreads > 8 * EPSILON * np.abs(mean), spreads, 0.0)
-
-    @cached_property
     def column_spreads(self) -> Floats:
-        spreads = self._shared(self._in_place(self._spreads[:-1]))
+        """Each column's plain spread. A sine and its cosine share one, so phase does not count."""
+        spreads = self._in_place(self._spreads[:-1])
+        for family in self._layout.families:
+            spreads[family] = np.sqrt(np.mean(spreads[family] ** 2, axis=0))
         spreads = np.where(spreads > 0, spreads, np.abs(self.column_means))
         return np.where(spreads > 0, spreads, 1.0)
 
-    @property
-    def response_spread(self) -> float:
-        return float(self._spreads[-1] or abs(self.moments.mean[-1]) or 1.0)
+    def unit_prior(self, unstated: Flags, shrunk: Flags) -> tuple[Floats, csr_array]:
+        """The prior on the `unstated` columns for a response whose spread is 1: Zellner's.
 
-    @cached_property
-    def projection(self) -> Projection | None:
-        """What is taken out of the derived columns, if there are any."""
-        if not self._layout.tiers:
-            return None
-        return project(self._layout, self.moments, self._centred, self.open_columns)
+        It is the sd of each uⱼ (M,), and P (M, M) such that w = u − Pu. It leaves room for whatever
+        the other columns may explain, unless they are `shrunk` by a scale that is learned.
+        """
+        sd, width = 1 / self.column_spreads, len(unstated)
+        entries: list[tuple[Floats, Integers, Integers]] = [
+            (np.empty(0), np.empty(0, int), np.empty(0, int))
+        ]
+        for family in (self._ordinary(shrunk)[None], *self._layout.families):
+            is_open = unstated[family].all(axis=0)
+            given = family[:, ~is_open & ~shrunk[family].any(axis=0)]
+            columns = family[:, is_open]
+            if not columns.size or family.shape[1] == 1:
+                continue
+            prior = self._zellner(np.hstack([given, columns]), given.shape[1])
+            sd[columns] = prior.sd
+            i, j = np.nonzero(np.triu(prior.to_coefficients, 1))
+            entries += [(-prior.to_coefficients[i, j], phase[i], phase[j]) for phase in columns]
+        amounts, *places = map(np.concatenate, zip(*entries, strict=True))
+        return sd, coo_array((amounts, tuple(places)), shape=(width, width)).tocsr()
 
-    @cached_property
-    def spreads_left(self) -> Floats:
-        """Each column's spread beyond those of lower order, or its plain one if none is left."""
-        if not self.projection:
-            return self.column_spreads
-        left: Floats = np.zeros(len(self._layout.names))
-        left[self.projection.derived] = self.projection.spreads
-        left = self._shared(left)
-        return np.where(left > 0, left, self.column_spreads)
-
-    @property
-    def weight_sd(self) -> Floats:
-        """The default prior's sd for each column, once those below it are projected out."""
-        return BREADTH * self.response_spread / self.spreads_left
-
-    def projection_matrix(self, width: int) -> csr_array | None:
-        """P (width, width), by which each column has those below it and the intercept taken out."""
-        if not self.open_columns[self._layout.plain].any():
-            return None
-        matrix = self.projection.entries(width).tocsr() if self.projection else None
-        if self.intercept is None or not self.open_columns[self.intercept]:
-            return matrix
-        centre = np.zeros(width)
-        centre[: len(self.column_means)] = self.column_means / self.column_means[self.intercept]
+    def with_intercept(self, projection: csr_array) -> csr_array:
+        """P, extended so that the intercept's u is the curve's height at the centre of the data."""
+        assert self.intercept is not None
+        centre = self.column_means / self.column_means[self.intercept]
         # Pooled columns vary about zero by construction, so the intercept is their mean.
         for columns in ([self.intercept], *self._layout.pooled.values()):
             centre[columns,] = 0
-        if matrix is None:
-            return intercept_projection(self.intercept, centre)
-        return matrix + intercept_projection(self.intercept, centre - centre @ matrix)
+        return projection + intercept_projection(self.intercept, centre - centre @ projection)
+
+    def _ordinary(self, shrunk: Flags) -> Integers:
+        """The columns that are not meant to be restrained.
+
+        With few rows to spare, unrelated inputs are nearly collinear by chance, so they are
+        restrained too. With more columns than rows, all are.
+        """
+        layout, rows = self._layout, self.moments.count - self._centred
+        others = [np.flatnonzero(shrunk), *(family.ravel() for family in layout.families)]
+        others += [] if self.intercept is None else [np.array([self.intercept])]
+        columns = np.setdiff1d(layout.plain, np.concatenate(others))
+        if rows - len(columns) < min(len(columns) / 2, _ENOUGH_SPARE_ROWS):
+            columns = np.intersect1d(columns, layout.related).astype(int)
+        return columns if len(columns) <= rows else columns[:0]
+
+    def _zellner(self, family: Integers, given: int) -> Zellner:
+        """Of a family (phases, K), whose phases count as further rows of the same K columns."""
+        moments, places = self.moments, np.searchsorted(self._layout.plain, family)
+        parts = [moments.centred[:, phase] / np.sqrt(moments.total_weight) for phase in places]
+        if not self._centred:
+            parts.append(moments.mean[places])
+        rounding = moments.rounding(moments.mean[places], moments.sd[places]).max(axis=0)
+        columns = np.vstack(parts) / np.sqrt(len(family))
+        return Zellner.of(columns, self.column_spreads[family[0]], rounding, given)
+
+    @cached_property
+    def _spreads(self) -> Floats:
+        mean, sd = self.moments.mean, self.moments.sd
+        spreads = sd if self._centred else np.hypot(mean, sd)
+        return np.where(spreads > 8 * _EPSILON * np.abs(mean), spreads, 0.0)
 
     def _in_place(self, of_plain: Floats) -> Floats:
         """A number for each plain column, among zeros for the columns of groups."""
         values = np.zeros(len(self._layout.names))
         values[self._layout.plain] = of_plain
         return values
-
-    def _shared(self, spreads: Floats) -> Floats:
-        for tied in map(list, self._layout.tied):
-            spreads[tied] = np.sqrt(np.mean(spreads[tied] ** 2))
-        return spreads
-
-    @property
-    def root_weight(self) -> float:
-        """σ is the noise at weight 1; this converts a typical row's noise to that."""
-        return float(np.sqrt(self.moments.total_weight / self.moments.count))
-
-    @property
-    def noise(self) -> FlooredHalfNormal:
-        size = float(np.hypot(self.moments.mean[-1], self.moments.sd[-1]))
-        floor = max(1e-9 * self.response_spread, 100 * EPSILON * size)
-        scale = BREADTH * self.response_spread
-        return FlooredHalfNormal(scale * self.root_weight, floor * self.root_weight)

@@ -144,7 +144,7 @@ def _default_sds(term: GroupTerm, defaults: Defaults) -> tuple[tuple[ScalePrior,
     given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
     prior = Zellner.of(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
     sds = prior.sd if term.correlated else prior.marginal_sd
-    scales = BREADTH * defaults.response_spread * sds
+    scales = BREADTH * defaults.response.spread * sds
     return tuple(Exponential(scale=scale) for scale in scales), prior.to_coefficients
 
 

@@ -1,12 +1,13 @@
 """From the priors that a user stated to the priors in force."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
 from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.moments import Moments
@@ -41,17 +42,17 @@ def resolve(
     prior: StatedPrior,
     noise: Callable[[Defaults], NoiseModel],
     likelihood: Likelihood,
+    known_sigma: float = 0.0,
 ) -> ResolvedModel:
     """Give every column its stated prior, or else the default one."""
     whole, stated = layout, prior
     layout, prior = without_bars(whole, stated)
-    defaults = Defaults(layout, moments)
+    defaults = Defaults(whole, moments, known_sigma=known_sigma)
     blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
-    for block in blocks:
-        defaults.open_columns[block.columns] = False
-    blocks += _default_blocks(layout, np.flatnonzero(defaults.open_columns), defaults)
     blocks += bar_blocks(whole, stated, defaults)
-    projection = defaults.projection_matrix(len(whole.names))
+    blocks += _default_scales(layout, ~_covered(whole, blocks), defaults)
+    gaussians, projection = _default_gaussians(whole, blocks, defaults)
+    blocks += gaussians
     noise_model = noise(defaults)
     return ResolvedModel(
         whole.names,
@@ -131,7 +132,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
         case Flat():
             return FlatBlock(label, columns, repr(prior))
         case Laplace(scale=None):
-            scale = defaults.response_spread / defaults.column_spreads[columns]
+            scale = defaults.response.spread / defaults.column_spreads[columns]
             return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scale)
         case Laplace():
             return LaplaceBlock(label, columns, repr(prior), np.full(size, prior.scale))
@@ -141,7 +142,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
                     f"{prior!r} covers {size} columns, so expected_nonzero must be below {size}."
                 )
             sparsity = expected / (size - expected) / defaults.moments.total_weight**0.5
-            slab_scale = prior.slab_scale or BREADTH * defaults.response_spread
+            slab_scale = prior.slab_scale or BREADTH * defaults.response.spread
             description = repr(Horseshoe(expected, slab_scale=slab_scale))
             spread = defaults.column_spreads[columns]
             return HorseshoeBlock(label, columns, description, spread, sparsity, slab_scale)
@@ -194,25 +195,20 @@ def _per_column(value: Any, what: str, label: str, size: int) -> Floats:
     return array if array.ndim else np.full(size, array)
 
 
-def _default_blocks(
-    layout: Layout, remaining: Integers, defaults: Defaults
-) -> Iterator[PriorBlock]:
-    open_columns = set(remaining.tolist())
-    for term, members in layout.terms.items():
-        columns = [j for j in members if j in open_columns]
-        shared = set(layout.pooled.get(term, ()))
+def _covered(layout: Layout, blocks: Iterable[PriorBlock]) -> Flags:
+    covered = np.zeros(len(layout.names), dtype=bool)
+    for block in blocks:
+        covered[block.columns] = True
+    return covered
+
+
+def _default_scales(layout: Layout, unstated: Flags, defaults: Defaults) -> Iterator[PriorBlock]:
+    for term in layout.pooled:
         for label, together in _scales(layout, term).items():
-            if pooled := [j for j in together if j in open_columns]:
+            if pooled := [j for j in together if unstated[j]]:
                 breadth = BREADTH * _wiggle_factor(layout, term, defaults)
-                scale = Exponential(scale=breadth * defaults.response_spread)
+                scale = Exponential(scale=breadth * defaults.response.spread)
                 yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale, default=True)
-        if plain := [j for j in columns if j not in shared]:
-            label = (
-                term if len(plain) == len(members) else ", ".join(layout.names[j] for j in plain)
-            )
-            if term in layout.curves and len(plain) > 1:
-                label = f"the straight lines of {term}"
-            yield _default_gaussian(label, np.array(plain), defaults)
 
 
 def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
@@ -228,15 +224,35 @@ def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
     return factor
 
 
-def _default_gaussian(label: str, columns: Integers, defaults: Defaults) -> GaussianBlock:
-    mean, place = np.zeros(len(columns)), ""
-    sd = defaults.weight_sd[columns]
-    if columns[0] == defaults.intercept:
-        mean[0] = defaults.moments.mean[-1] / defaults.column_means[columns[0]]
-        place = " at the centre of the data"
-    elif defaults.projection and np.isin(columns, defaults.projection.lower).any():
-        place = " averaged over the data"
-    low, high = f"{sd.min():.4g}", f"{sd.max():.4g}"
-    spread = low if low == high else f"{low} to {high}"
-    description = f"Normal(mean={mean[0]:.6g}, sd={spread}){place}, by default"
-    return GaussianBlock(label, columns, description, mean, sd, default=True)
+def _default_gaussians(
+    layout: Layout, others: Sequence[PriorBlock], defaults: Defaults
+) -> tuple[list[GaussianBlock], csr_array | None]:
+    """The blocks, term by term, for the columns that the `others` leave; and the projection P."""
+    if not (unstated := ~_covered(layout, others)).any():
+        return [], None
+    fixed = [block for block in others if isinstance(block, GaussianBlock | FlatBlock)]
+    sd, projection = defaults.unit_prior(unstated, shrunk=~unstated & ~_covered(layout, fixed))
+    sd *= BREADTH * defaults.response.spread
+    # A reader is told the sd of each coefficient as it is printed, which is that of w = u − Pu.
+    printed_sd = np.hypot(sd, np.sqrt((projection * sd).power(2).sum(axis=1)))
+    blocks = []
+    for term, members in layout.terms.items():
+        if not (columns := [j for j in members if unstated[j]]):
+            continue
+        whole = len(columns) == len(members)
+        label = term if whole else ", ".join(layout.names[j] for j in columns)
+        if term in layout.curves and len(columns) > 1:
+            label = f"the straight lines of {term}"
+        mean, place = np.zeros(len(columns)), ""
+        if (first := columns[0]) == defaults.intercept:
+            mean[0] = defaults.response.centre / defaults.column_means[first]
+            place, projection = " at the centre of the data", defaults.with_intercept(projection)
+        text = f"Normal(mean={mean[0]:.6g}, sd={in_range(printed_sd[columns])}){place}, by default"
+        blocks.append(GaussianBlock(label, np.array(columns), text, mean, sd[columns], True))
+    has_intercept = defaults.intercept is not None and unstated[defaults.intercept]
+    return blocks, projection if projection.nnz or has_intercept else None
+
+
+def in_range(values: Floats) -> str:
+    low, high = f"{values.min():.4g}", f"{values.max():.4g}"
+    return low if low == high else f"{low} to {high}"

@@ -29,7 +29,7 @@ def refuse_extreme_units(layout: Layout, moments: Moments, resolved: ResolvedMod
         column = layout.plain[place]
         block = next(block for block in resolved.blocks if column in block.columns)
         by_default = isinstance(block, GaussianBlock) and block.default
-        shares_a_spread = any(column in tied for tied in layout.tied)
+        shares_a_spread = any(column in family for family in layout.families if len(family) > 1)
         if isinstance(block, FlatBlock) or (by_default and not shares_a_spread):
             raise BayesregError(
                 f"The column {layout.names[column]!r} is about {columns[place]:.0e} and the "
