@@ -13,6 +13,16 @@ class Response:
     """The left side of the formula at N rows. Every field is (N,)."""
 
     values: Floats  # Zeros in rows to predict.
+    trials: Floats | None = None  # Of a binomial response, if they are not all 1.
+    counts: Floats | None = None  # How many like rows each one stands for, if that is not 1.
+
+    @property
+    def n_trials(self) -> Floats | float:
+        return 1.0 if self.trials is None else self.trials
+
+    @property
+    def n_rows(self) -> Floats:
+        return np.ones(len(self.values)) if self.counts is None else self.counts
 
     def take(self, chosen: slice | Flags | Integers) -> "Response":
         return _by_field([self], lambda arrays: arrays[0][chosen])

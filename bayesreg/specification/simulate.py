@@ -83,7 +83,8 @@ def observation_model(resolved: ResolvedModel, rows: Rows, posterior: Unknowns) 
         correlated = partial(correlated_noise, resolved.noise.correlation, rows.series, posterior)
     likelihood, scale = resolved.likelihood, noise_scale(resolved, rows, posterior)
     parameters = likelihood.parameters_in(posterior)
-    return Observations(likelihood, rows.eta(posterior["w"]), scale, parameters, correlated)
+    eta, trials = rows.eta(posterior["w"]), rows.response.n_trials
+    return Observations(likelihood, eta, scale, parameters, trials, correlated)
 
 
 def prior_draws(

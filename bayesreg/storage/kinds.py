@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import is_dataclass
+from inspect import isabstract
 from types import UnionType
 from typing import Any, TypeAliasType, Union, get_args, get_origin
 
-from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.priors.blocks import PriorBlock
 from bayesreg.specification.priors.coefficients import GaussianPrior
 from bayesreg.specification.priors.scales import Described, ScalePrior
 
-_ABSTRACT = (Described, Likelihood, ScalePrior, GaussianPrior, PriorBlock)
+_ABSTRACT = (Described, ScalePrior, GaussianPrior, PriorBlock)
 
 
 def kind_name(kind: type) -> str:
@@ -34,7 +34,7 @@ def alternatives(annotation: Any) -> list[Any]:
     else:
         return [annotation]
     found = [each for member in members for each in alternatives(member)]
-    if is_dataclass(annotation) and annotation not in _ABSTRACT:
+    if is_dataclass(annotation) and annotation not in _ABSTRACT and not isabstract(annotation):
         found.insert(0, annotation)
     return list(dict.fromkeys(found))
 

@@ -4,6 +4,15 @@ These densities serve simulation, predictions and checks. Each engine writes its
 """
 
 from bayesreg.specification.likelihoods.base import Likelihood, Observations
+from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Poisson
 from bayesreg.specification.likelihoods.noisy import Gaussian, StudentT
 
-__all__ = ["Gaussian", "Likelihood", "Observations", "StudentT"]
+__all__ = [
+    "Binomial",
+    "Gaussian",
+    "Likelihood",
+    "NegativeBinomial",
+    "Observations",
+    "Poisson",
+    "StudentT",
+]

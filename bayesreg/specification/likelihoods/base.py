@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
 from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, Unknowns
 from bayesreg.specification.priors.scales import Described, ScalePrior
+from bayesreg.specification.response import Response
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,6 +22,7 @@ class Likelihood(Described, ABC):
 
     # Whether t is η plus a noise, whose scale is the model's σᵢ. Otherwise σ is 1, and unused.
     has_noise: ClassVar[bool] = False
+    discrete: ClassVar[bool] = False  # Whether t is a whole number, and its density a probability.
 
     @property
     def link_function(self) -> Link:
@@ -54,6 +57,17 @@ class Likelihood(Described, ABC):
             for name, stated in self.parameters.items()
         }
 
+    def check(self, response: Response, index: pd.Index) -> None:
+        """Refuse a response that this likelihood cannot give, and name its row."""
+
+    def rough_eta(self, response: Response) -> Floats:
+        """A finite η (N,) near which each row alone would be likeliest."""
+        return self.link_function.of(response.values)
+
+    def open_sides(self, response: Response) -> Floats:
+        """−1 or 1 where a row only grows likelier as η runs to −∞ or ∞, and otherwise 0: (N,)."""
+        return np.zeros_like(response.values)
+
     def mean(self, given: "Observations") -> Floats:
         return self.link_function.inverse(given.eta)
 
@@ -85,15 +99,18 @@ class Observations:
     eta: Floats  # (..., N), the offset included.
     scale: Floats  # (..., N): σᵢ.
     parameters: Mapping[str, Floats] = field(default_factory=dict)  # Each (..., 1).
+    trials: Floats | float = 1.0  # (N,), of a binomial response.
     draw_correlated: Callable[[np.random.Generator], Floats] | None = None  # The noise, (..., N).
 
     def take(self, chosen: Any) -> "Observations":
         """Some of the rows, each alone."""
         eta, scale = self.eta[..., chosen], self.scale[..., chosen]
-        return replace(self, eta=eta, scale=scale, draw_correlated=None)
+        trials = self.trials if isinstance(self.trials, float) else self.trials[chosen]
+        return replace(self, eta=eta, scale=scale, trials=trials, draw_correlated=None)
 
     @property
     def mean(self) -> Floats:
+        """E[t]. Under `Binomial` that is for all of a row's trials, unlike link⁻¹(η)."""
         return self.likelihood.mean(self)
 
     @property
