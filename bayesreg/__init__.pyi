@@ -12,11 +12,11 @@ from .errors import BayesregError, BayesregWarning
 from .exact.online import Online
 from .loading import load, read_model
 from .model import Model
+from .posterior.loo import Loo
 from .reporting.study import Report, report
 from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
-from .results.loo import Loo
 from .specification.likelihoods import StudentT
 from .specification.noise.stated import (
     ARMA,

@@ -1,11 +1,12 @@
 """Opening model files and saved results. docs/formats.md describes both."""
 
 import os
-from dataclasses import fields
 from pathlib import Path
 
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.formula.functions import Functions
@@ -29,7 +30,9 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Model, Data]:
     return read_model_file(_expanded(path, "read_model"), Model)
 
 
-def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> Fit | Draws:
+def load(
+    path: str | os.PathLike[str], *, functions: Functions | None = None
+) -> Fit[Model] | Draws[Model]:
     """Open a file that `save` wrote. Nothing in it is run, and its formula is checked afresh.
 
     A file holds no code, so a model that had `functions` of its own needs the same ones again.
@@ -50,12 +53,21 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
         raise BayesregError(f"Cannot load {path}: {error}") from None
     except OSError as error:
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
-    state = {field.name: getattr(contents, field.name) for field in fields(contents)}
+    resolved = contents.resolved_priors
     if isinstance(contents, SavedFit):
-        return Fit(
-            model, design, known_priors=state.pop("resolved_priors"), tolerance=None, **state
+        exact = ExactPosterior(
+            model,
+            design,
+            contents.row_summary,
+            resolved,
+            forget=contents.forget,
+            batches=contents.batches,
+            files=contents.files,
+            tolerance=None,
         )
-    return Draws(model, design, **state)
+        return Fit(model, exact)
+    chains = dict(contents.unknowns), dict(contents.sampler_stats), dict(contents.sampler_settings)
+    return Draws(model, McmcPosterior(model, design, resolved, contents.rows, *chains))
 
 
 def _expanded(path: str | os.PathLike[str], caller: str) -> Path:

@@ -1,22 +1,23 @@
 """The model: what the user states, and the doors to both engines."""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from bayesreg.common.public import Public
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
-from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
-from bayesreg.results.forgetting import summarise_dataset
 from bayesreg.results.mixing import warn_of_unmixed_chains
 from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
 from bayesreg.results.small_smooths import warn_of_small_smooths
+from bayesreg.results.updating import summarise_dataset
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments, NoiseInputs
@@ -26,7 +27,7 @@ from bayesreg.tables.dataset import training_data
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model(Description, Public):
+class Model(Description):
     """t = wᵀφ(x) + noise of standard deviation σ, with priors on w and σ.
 
     Args:
@@ -47,11 +48,6 @@ class Model(Description, Public):
     {'Intercept': 1.0, 'x': 2.0}
     """
 
-    __public__ = (
-        *("formula", "prior", "noise", "correlation", "weights", "likelihood", "functions"),
-        *("fit", "sample", "to_pymc"),
-    )
-
     def fit(
         self,
         data: Any = None,
@@ -60,7 +56,7 @@ class Model(Description, Public):
         weights: Any = None,
         forget: float | None = None,
         tolerance: float = TOLERANCE,
-    ) -> Fit:
+    ) -> Fit["Model"]:
         """The exact posterior.
 
         `data` is a table, a path, a glob or an iterator of tables; with none, the result is the
@@ -73,10 +69,16 @@ class Model(Description, Public):
         tolerance = checked_tolerance(tolerance)
         dataset = training_data(self.parsed_formula, data, target, weights)
         summary = summarise_dataset(dataset, forget)
-        forget = None if forget == 1 else forget
-        fit = Fit.of(self, dataset.design, summary, forget, tolerance=tolerance)
-        fit = replace(fit, files=tuple(dataset.files))
-        fit.solve()
+        posterior = ExactPosterior(
+            self,
+            dataset.design,
+            summary,
+            forget=None if forget in (None, 1) else float(forget),
+            files=tuple(dataset.files),
+            tolerance=tolerance,
+        )
+        posterior.solve()
+        fit = Fit(self, posterior)
         warn_of_doubts(fit)
         warn_of_small_smooths(fit, dataset)
         return fit
@@ -93,7 +95,7 @@ class Model(Description, Public):
         seed: int | None = None,
         sampler: str = "nutpie",
         progress: bool = True,
-    ) -> Draws:
+    ) -> Draws["Model"]:
         """Draws from the posterior, by NUTS. The data are given as to `fit`.
 
         Args:
@@ -112,7 +114,9 @@ class Model(Description, Public):
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)
-        result = Draws(self, design, resolved, rows, *sample(resolved, rows, options))
+        result = Draws(
+            self, McmcPosterior(self, design, resolved, rows, *sample(resolved, rows, options))
+        )
         warn_of_unmixed_chains(result)
         return result
 

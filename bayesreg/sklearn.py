@@ -10,8 +10,10 @@ from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, NoRows
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.model import Model
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.fit import Fit
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.priors.coefficients import StatedPrior
@@ -69,16 +71,16 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         design, summary = self._summarised(X, y, sample_weight)
         if not summary.rows:
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
-        posterior = Fit.of(self._model(), design, summary)
-        posterior.solve()
-        warn_of_doubts(posterior)
-        self.posterior_ = posterior
+        fit = self._fit(design, summary)
+        posterior_of(fit).solve()
+        warn_of_doubts(fit)
+        self.posterior_ = fit
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. However they are split, the result is that of one `fit` to them all."""
         with suppress(NoRows):  # Default priors wait for the first row that counts.
-            self.posterior_ = Fit.of(self._model(), *self._summarised(X, y, sample_weight))
+            self.posterior_ = self._fit(*self._summarised(X, y, sample_weight))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -87,7 +89,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, dtype=float, reset=False)
         if not return_std:
             return X @ self.coef_ + self.intercept_
-        table = self.posterior_.predict(_with_ones(X, self.posterior_.design), prob=None)
+        table = self.posterior_.predict(
+            _with_ones(X, posterior_of(self.posterior_).design), prob=None
+        )
         return table["mean"].to_numpy(copy=True), table["sd"].to_numpy(copy=True)
 
     @property
@@ -103,15 +107,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")
 
-    def _model(self) -> Model:
+    def _fit(self, design: AnyDesign, summary: Summary) -> Fit[Model]:
         model = Model(prior=self.prior, noise=self.noise)
         if obstacle := model.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use Model.sample.")
-        return model
+        posterior = ExactPosterior(model, design, summary)
+        posterior.resolve()
+        return Fit(model, posterior)
 
     def _summarised(self, X: Any, y: Any, sample_weight: Any) -> tuple[AnyDesign, Summary]:
         """The design, and the summary of these rows and any earlier ones."""
-        earlier: Fit | None = getattr(self, "posterior_", None)
+        earlier = posterior_of(self.posterior_) if self.__sklearn_is_fitted__() else None
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, reset=earlier is None)
         if earlier is None:
             design = self._design()

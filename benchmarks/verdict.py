@@ -26,6 +26,7 @@ from scipy.sparse import diags_array
 import bayesreg as br
 from bayesreg.mcmc import nuts, system
 from bayesreg.mcmc.unknowns import Family
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import scalars
 from bayesreg.verification.sampled import sampled_identity
 
@@ -326,8 +327,12 @@ def measure_sick_chains():
         w[0], diverging[0, 0] = w[0, 0], True
         sick = {
             "50 draws in each chain": model.sample(data, draws=50, seed=seed, progress=False),
-            "One chain stuck": replace(draws, unknowns=draws.unknowns | {"w": w}),
-            "One draw marked divergent": replace(draws, sampler_stats={"diverging": diverging}),
+            "One chain stuck": br.Draws(
+                draws.model, replace(posterior_of(draws), unknowns=draws.unknowns | {"w": w})
+            ),
+            "One draw marked divergent": br.Draws(
+                draws.model, replace(posterior_of(draws), sampler_stats={"diverging": diverging})
+            ),
         }
         for name, chains in sick.items():
             counts[name][noted(br.verify(fit, chains), "inconclusive", name, seed)] += 1

@@ -96,7 +96,7 @@ def test_row_weights_in_new_rows_set_their_noise():
     model = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2), weights="n")
     fit = model.fit({"y": [1, 5], "n": [3, 1]})
     assert_allclose(fit.predict({"n": [4, np.nan]})[["mean", "sd"]], [[2, 2**0.5], [np.nan] * 2])
-    assert_allclose(fit.predict({"other": [0]})["sd"], 5**0.5)
+    assert fit.predict({"other": [0]})["sd"].isna().all()
     with pytest.raises(br.BayesregError, match="positive and finite, but the one at row 1"):
         model.fit({"y": [1, 5], "n": [3, 0]})
 

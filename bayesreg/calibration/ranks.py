@@ -19,7 +19,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.results.empirical import pieces
+from bayesreg.posterior.empirical import pieces
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows

@@ -318,7 +318,7 @@ def prior_key(residuals: Residuals, column: int) -> str:
     if isinstance(stated, Mapping) and name in stated:
         return name
     terms = residuals.result.design.layout.terms
-    return next(label for label, columns in terms.items() if column in columns)
+    return next(label for label, columns in terms.items() if column in columns)  # type: ignore[no-any-return]
 
 
 def widen_priors(residuals: Residuals, words: str, columns: list[int], sds: Floats) -> Fix:

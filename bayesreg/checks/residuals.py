@@ -16,10 +16,11 @@ from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, at_theta
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.posterior.empirical import pieces
+from bayesreg.posterior.loo import Loo
 from bayesreg.results.draws import Draws
-from bayesreg.results.empirical import pieces
 from bayesreg.results.fit import Fit
-from bayesreg.results.loo import Loo
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.likelihoods import Gaussian, Observations
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors import blocks as prior_blocks
@@ -50,7 +51,7 @@ class Residuals:
 
     @property
     def resolved(self) -> ResolvedModel:
-        return self.result.resolved_priors
+        return posterior_of(self.result).resolved
 
     @cached_property
     def moments(self) -> Moments:
@@ -61,9 +62,9 @@ class Residuals:
     def draws(self) -> dict[str, Floats]:
         """Posterior draws, (S, ...)."""
         if isinstance(self.result, Draws):
-            return self.result.pooled
+            return posterior_of(self.result).pooled
         count = np.clip(_MOST_DRAWN // len(self.resolved.names), _LEAST_DRAWS, _MOST_DRAWS)
-        return self.result.draw(int(count), np.random.default_rng(0))
+        return posterior_of(self.result).draw(int(count), np.random.default_rng(0))
 
     @cached_property
     def theta(self) -> Floats:

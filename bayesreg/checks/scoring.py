@@ -18,6 +18,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import Model
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.fit import Fit
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model
@@ -26,10 +27,10 @@ from bayesreg.tables.dataset import training_data
 _FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
 
 
-class _FitAtMode(Fit):
+class _AtMode(ExactPosterior):
     @cached_property
-    def posterior(self) -> Posterior:
-        return at_mode(self.row_summary, self.resolved_priors)
+    def solution(self) -> Posterior:
+        return at_mode(self.row_summary, self.resolved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Candidate:
     ) -> "Candidate":
         dataset = training_data(model.parsed_formula, data, target, weights)
         rows = dataset.rows()
-        return cls(_FitAtMode.of(model, dataset.design, summarise(rows)), rows, logged)
+        return cls(Fit(model, _AtMode(model, dataset.design, summarise(rows))), rows, logged)
 
     def left_out_scores(self) -> Floats:
         """log p(each row | the others), (N,). It is −∞ where they cannot predict it."""

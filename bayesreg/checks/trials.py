@@ -106,7 +106,7 @@ class Trials:
     @cached_property
     def _model(self) -> Model:
         """The user's model. Gaussian noise stands in for Student-t, so that `fit` can solve it."""
-        model: Model = replace(self.residuals.result.model, likelihood=None)
+        model: Model = replace(self.residuals.result.model, likelihood=None)  # type: ignore[assignment]
         return model
 
     @cached_property

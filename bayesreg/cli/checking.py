@@ -7,7 +7,7 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.pictures import Picture, check_picture, save_picture
 from bayesreg.cli.terminal import Code, say, say_json
-from bayesreg.results.accuracy import TOLERANCE
+from bayesreg.posterior.accuracy import TOLERANCE
 
 _CODES = {"agree": Code.DONE, "disagree": Code.DISAGREE, "inconclusive": Code.INCONCLUSIVE}
 

@@ -59,14 +59,15 @@ def compare(
     check_picture(out)
     inputs.check_output(out, source, *names)
 
-    def result(name: str) -> Result:
+    def result(name: str) -> Result[br.Model]:
         if name in saved:
             return saved[name]
         return _solved(name, declared[name][0], source, None if by == "evidence" else sampling)
 
     results = {name: result(name) for name in names}
     # Evidence needs the rows only for the Jacobian of a transformed response.
-    responses = {each.model.parsed_formula.response.label for each in results.values()}
+    formulas = (each.model.parsed_formula for each in results.values())
+    responses = {formula.response.label for formula in formulas if formula}
     rows = source if by != "evidence" or len(responses) > 1 else None
     comparison = br.compare(results, rows, by=by, leave_out=leave_out)
     if out is not None:
@@ -88,7 +89,7 @@ def _shared_data(of_models: Iterable[Data]) -> Data:
 
 def _solved(
     name: str, model: br.Model, source: Reader | None, sampling: o.Sampling | None
-) -> Result:
+) -> Result[br.Model]:
     try:
         return model.fit(source)
     except br.BayesregError as refusal:

@@ -8,6 +8,7 @@ import bayesreg as br
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.results.estimates import estimate_parts
 
 
 def least_squares(
@@ -64,5 +65,5 @@ def _present(model: br.Model, estimate: Any, as_json: bool, facts: list[str]) ->
         names = ["rows_used", "rows_dropped", "coef", *facts]
         say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})
     else:
-        title, table, notes = estimate.display_parts()
+        title, table, notes = estimate_parts(estimate)
         say(title, table.to_string(), "\n".join(notes))

@@ -13,9 +13,11 @@ from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
 from bayesreg.errors import RespelledLevelWarning
-from bayesreg.results.accuracy import TOLERANCE
+from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.results.doubts import warn_of_doubts
-from bayesreg.results.result import Result
+from bayesreg.results.printing import display_parts
+from bayesreg.results.result import Result, posterior_of
+from bayesreg.results.updating import respelled_level
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
 from bayesreg.verification.health import Health, health_of
@@ -66,7 +68,7 @@ def sample(
 
 def diagnosed(draws: br.Draws) -> Health:
     """The health of the chains, with a warning if it is poor."""
-    chains = health_of(draws)
+    chains = health_of(posterior_of(draws))
     if not chains.healthy:
         note(f"Warning: Do not rely on these draws. {chains.message}")
     return chains
@@ -93,7 +95,8 @@ def update(
         warnings.simplefilter("ignore", RespelledLevelWarning)  # It is an error here, below.
         with _summarised_by(scheduler, source) as rows:
             result = earlier.update(rows, forget=forget, tolerance=tolerance)
-        if reading.label_case != "keep" and (doubt := earlier.respelled_level(result.design)):
+        designs = posterior_of(earlier).design, posterior_of(result).design
+        if reading.label_case != "keep" and (doubt := respelled_level(*designs)):
             raise br.BayesregError(
                 f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
             )
@@ -128,7 +131,7 @@ def _summarised_by(scheduler: str | None, source: Reader) -> AbstractContextMana
 
 def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -> None:
     evidence, optimum, lines = None, None, []
-    if result.resolved_priors.proper and result.forget is None:
+    if posterior_of(result).resolved.proper and posterior_of(result).forget is None:
         evidence = result.log_evidence
         lines.append(f"Log evidence {evidence:.2f}.")
     if _shows_optimum(result):
@@ -138,7 +141,7 @@ def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -
         lines.append(f"The evidence is greatest at {values.replace('effective_', 'effective ')}.")
         lines.append("There, alpha is 1/sd² for a learned sd, and beta is 1/sigma².")
     facts = {
-        "forget": result.forget,
+        "forget": posterior_of(result).forget,
         "integration_error": result.integration_error,
         "log_evidence": evidence,
         "evidence_optimum": optimum,
@@ -148,11 +151,11 @@ def _present_fit(result: br.Fit, prob: float, as_json: bool, save: str | None) -
 
 def _shows_optimum(result: br.Fit) -> bool:
     """Whether the model has one or two learned scales beside σ, and few enough columns."""
-    priors = result.resolved_priors
+    priors = posterior_of(result).resolved
     scales = len(priors.learned)
     nothing_else = priors.theta.size == scales + bool(priors.noise.sigma)
     quick = len(priors.names) <= _COLUMNS_FOR_OPTIMUM.get(scales, 0)
-    return nothing_else and quick and result.forget is None
+    return nothing_else and quick and posterior_of(result).forget is None
 
 
 def _evidence_optimum(result: br.Fit) -> pd.Series | None:
@@ -172,7 +175,7 @@ def _present(
     lines: list[str],
 ) -> None:
     """Work out the answer, then save, then print: a refusal saves nothing, a closed pipe does."""
-    shown: Any = result.summary(prob) if as_json else result.display_parts(prob)
+    shown: Any = result.summary(prob) if as_json else display_parts(posterior_of(result), prob)
     if save is not None:
         result.save(save)
     if as_json:

@@ -11,6 +11,8 @@ from typer import Option
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import harmless, note
+from bayesreg.posterior.predictions import prediction_chunks
+from bayesreg.results.result import posterior_of
 from bayesreg.tables.output import write_table
 
 type Chunks = Iterator[pd.DataFrame]
@@ -31,7 +33,7 @@ def predict(
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()
-    chunks = _tallied(result.prediction_chunks(source, prob, None, groups), tally)
+    chunks = _tallied(prediction_chunks(posterior_of(result), source, prob, None, groups), tally)
     if keep:
         chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
         if out is None and sys.stdout.isatty():

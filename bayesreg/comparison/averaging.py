@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.questions.marginals import Marginals
+from bayesreg.posterior.marginals import Marginals
 
 
 def stacking_weights(log_densities: Floats) -> Floats:

@@ -13,9 +13,13 @@ from bayesreg.comparison.averaging import Average, stacking_weights
 from bayesreg.comparison.scores import SharedRows, refuse_different_summaries
 from bayesreg.errors import BayesregError, listing
 from bayesreg.model import Model
-from bayesreg.results.fit import Fit
-from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
-from bayesreg.results.result import Result
+from bayesreg.posterior.predictions import (
+    labelled_like,
+    prediction_table,
+    predictive_columns,
+    rows_to_predict,
+)
+from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.rows import concatenate
 from bayesreg.tables.sources import open_source
 
@@ -34,7 +38,7 @@ class Comparison:
 
     by: str
     _table: pd.DataFrame
-    _results: Mapping[str, Result]
+    _results: Mapping[str, Result[Model]]
     notes: tuple[str, ...]
     _leave_out: str | None = None
     _transformed: str | None = None  # The column that the responses transform, if they differ.
@@ -44,12 +48,12 @@ class Comparison:
         return self._table.copy()
 
     @property
-    def results(self) -> dict[str, Result]:
+    def results(self) -> dict[str, Result[Model]]:
         """Each model's `Fit` or `Draws`, by name, best first."""
         return {name: self._results[name] for name in self._table.index}
 
     @property
-    def best(self) -> Result:
+    def best(self) -> Result[Model]:
         return self._results[self._table.index[0]]
 
     def predict(
@@ -64,21 +68,22 @@ class Comparison:
         shares = self._table["weight"][lambda weight: weight > _NEGLIGIBLE_WEIGHT]
         if shares.empty:
             raise BayesregError("No model can predict any left-out row, so there are no weights.")
-        results = [self._results[name] for name in shares.index]
+        posteriors = [posterior_of(self._results[name]) for name in shares.index]
         source = new if self.best.model.formula is None else open_source(new)
         encoded = [
-            [*zip(*r.rows_to_predict(source, weights, groups), strict=True)] for r in results
+            [*zip(*rows_to_predict(p, source, weights, groups), strict=True)] for p in posteriors
         ]
         usable = [np.concatenate(flags) for _, flags, _ in encoded]
         complete = np.all(usable, axis=0)
         rows = [concatenate(e[0]).take(complete[u]) for e, u in zip(encoded, usable, strict=True)]
-        pairs = list(zip(results, rows, strict=True))
-        curves, observations = zip(*(r.predictive(each) for r, each in pairs), strict=True)
+        pairs = list(zip(posteriors, rows, strict=True))
+        curves, observations = zip(*(p.predictive(each) for p, each in pairs), strict=True)
         mixed = (Average(shares.to_numpy() / shares.sum(), part) for part in (curves, observations))
-        correlated = any(r.resolved_priors.noise.correlation for r in self._results.values())
-        inverse = self.best.response_inverse
-        columns = predictive_columns(next(mixed), next(mixed), prob, inverse, correlated)
-        outside = np.any([result.extrapolated(each) for result, each in pairs], axis=0)
+        correlated = any(result.model.correlation for result in self._results.values())
+        columns = predictive_columns(
+            next(mixed), next(mixed), prob, posteriors[0].design, correlated
+        )
+        outside = np.any([p.training.extrapolated(each) for p, each in pairs], axis=0)
         return labelled_like(new, prediction_table(columns, outside, complete, None))
 
     def plot(self, ax: Any = None) -> Any:
@@ -119,7 +124,7 @@ class Comparison:
 
 
 def compare(
-    models: Mapping[str, Result | Model] | Sequence[Result | Model],
+    models: Mapping[str, Result[Model] | Model] | Sequence[Result[Model] | Model],
     data: Any = None,
     target: Any = None,
     *,
@@ -147,7 +152,8 @@ def compare(
         name: entry.fit(data, target, weights=weights) if isinstance(entry, Model) else entry
         for name, entry in entries.items()
     }
-    has_rows = data is not None or not any(isinstance(r, Fit) for r in results.values())
+    posteriors = {name: posterior_of(result) for name, result in results.items()}
+    has_rows = data is not None or all(each.is_sampled for each in posteriors.values())
     by = by or ("loo" if has_rows else "evidence")
     if str(by) not in _RANKED_BY:
         raise BayesregError(f"by must be one of {listing(_RANKED_BY)}, not {by!r}.")
@@ -156,7 +162,9 @@ def compare(
     if (by != "evidence" or leave_out is not None) and not has_rows:
         raise BayesregError("A fit holds no rows, so pass the data too: compare(fits, data).")
 
-    evidence = pd.Series({name: _evidence(result) for name, result in results.items()})
+    for each in posteriors.values():
+        each.refuse_forgetful("evidence or leave-one-out")
+    evidence = pd.Series({name: each.log_evidence for name, each in posteriors.items()})
     lacking = listing(evidence.index[evidence.isna()])
     if by == "evidence" and lacking:
         raise BayesregError(
@@ -165,29 +173,29 @@ def compare(
         )
     notes, table, column = list[str](), pd.DataFrame(index=evidence.index), None
     if has_rows:
-        shared = SharedRows.of(results, data, target, weights)
+        shared = SharedRows.of(posteriors, data, target, weights)
         scores, notes = shared.forecast() if by == "forecast" else shared.left_out(leave_out)
         table, column = _elpd_table(scores), shared.column
         evidence += shared.log_jacobians.sum()
     else:
-        refuse_different_summaries(results)
+        refuse_different_summaries(posteriors)
     table["log_evidence"], table["evidence_difference"] = evidence, evidence - evidence.max()
     table["weight"] = softmax(evidence) if by == "evidence" else stacking_weights(scores.to_numpy())
     if column:
         notes.append(f"Every score is a density of {column} itself, with its transform's Jacobian.")
     if lacking:
         notes.append(f"No evidence for {lacking}: it needs an exact fit and proper priors.")
-    if any(result.from_data for result in results.values()):
+    if any(each.from_data for each in posteriors.values()):
         notes.append("Default priors or bases came from all the rows, and were held fixed.")
     table = table.sort_values(_RANKED_BY[by], ascending=False, kind="stable").rename_axis("model")
     return Comparison(by, table, results, tuple(notes), leave_out, column)
 
 
-def _model(entry: Result | Model) -> Model:
+def _model(entry: Result[Model] | Model) -> Model:
     return entry if isinstance(entry, Model) else entry.model
 
 
-def _named(models: Any) -> dict[str, Result | Model]:
+def _named(models: Any) -> dict[str, Result[Model] | Model]:
     entries = list(models.values()) if isinstance(models, Mapping) else models
     suitable = isinstance(entries, Sequence) and all(isinstance(e, Result | Model) for e in entries)
     if not suitable or not entries:
@@ -199,14 +207,6 @@ def _named(models: Any) -> dict[str, Result | Model]:
         name if names.count(name) == 1 else f"{name} ({number})": entry
         for number, (name, entry) in enumerate(zip(names, entries, strict=True), start=1)
     }
-
-
-def _evidence(result: Result) -> float:
-    if isinstance(result, Fit):
-        result.refuse_forgetful("evidence or leave-one-out")
-    return (
-        result.log_evidence if isinstance(result, Fit) and result.resolved_priors.proper else np.nan
-    )
 
 
 def _elpd_table(scores: pd.DataFrame) -> pd.DataFrame:

@@ -11,16 +11,16 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.common.derivatives import derivative
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import columns_read, complete_table
-from bayesreg.results.result import Result
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.rows import locate
 
 
-def shared_column(results: Mapping[str, Result]) -> str | None:
+def shared_column(posteriors: Mapping[str, Posterior]) -> str | None:
     """A column that every model's response is a function of, and that none takes as an input."""
-    designs = [result.design for result in results.values() if isinstance(result.design, Design)]
-    if len(designs) < len(results):
+    designs = [each.design for each in posteriors.values() if isinstance(each.design, Design)]
+    if len(designs) < len(posteriors):
         return None
     shared = set.intersection(*(columns_read([each.formula.response]) for each in designs))
     shared = shared.difference(*(each.formula.inputs for each in designs))

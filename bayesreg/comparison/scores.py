@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.comparison.responses import log_jacobian, shared_column
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.loo import rows_by_level
 from bayesreg.questions.inputs import with_formula
-from bayesreg.results.fit import Fit
-from bayesreg.results.forecast_scores import forecast_scores
-from bayesreg.results.groups import rows_by_level
 from bayesreg.specification.rows import Rows
 
 
@@ -20,52 +20,52 @@ from bayesreg.specification.rows import Rows
 class SharedRows:
     """The rows that several results were all fitted to, as each model reads them."""
 
-    results: Mapping[str, Any]  # Fits and draws.
+    posteriors: Mapping[str, Posterior]
     rows: Mapping[str, Rows]
     data: Any
     column: str | None  # The column that the responses transform, if they differ.
     log_jacobians: pd.DataFrame  # By row and model. They are zero if the responses do not differ.
 
     @classmethod
-    def of(cls, results: Mapping[str, Any], data: Any, target: Any, weights: Any) -> "SharedRows":
-        first, rows = next(iter(results)), dict[str, Rows]()
-        for name, result in results.items():
-            if result.rows_used != results[first].rows_used:
-                raise different(first, name, results)
-            exact = isinstance(result, Fit)
-            rows[name] = result.fitted_rows(data, target, weights) if exact else result.rows
+    def of(
+        cls, posteriors: Mapping[str, Posterior], data: Any, target: Any, weights: Any
+    ) -> "SharedRows":
+        first, rows = next(iter(posteriors)), dict[str, Rows]()
+        for name, posterior in posteriors.items():
+            if posterior.row_summary.rows != posteriors[first].row_summary.rows:
+                raise different(first, name, posteriors)
+            # A posterior that holds its rows needs the data only if the responses differ.
+            own = posterior.kept_rows if posterior.is_sampled else None
+            rows[name] = posterior.fitted_rows(data, target, weights) if own is None else own
             # Draws may have read the same rows from elsewhere, under other labels.
             index, expected = rows[name].index, rows[first].index
             if rows[name].dropped and index.name == expected.name and not index.equals(expected):
-                raise different(first, name, results)
-        log_jacobians = pd.DataFrame(0.0, range(len(rows[first])), list(results))
+                raise different(first, name, posteriors)
+        log_jacobians = pd.DataFrame(0.0, range(len(rows[first])), list(posteriors))
         if not (others := [name for name in rows if not _same_response(rows[name], rows[first])]):
-            return cls(results, rows, data, None, log_jacobians)
-        if data is None or (column := shared_column(results)) is None:
-            raise different(first, others[0], results)
-        for name, result in results.items():
-            if not isinstance(result, Fit):
-                result.check_rows(data, target, weights)
-            log_jacobians[name] = log_jacobian(with_formula(result.design), data, column)
-        return cls(results, rows, data, column, log_jacobians)
+            return cls(posteriors, rows, data, None, log_jacobians)
+        if data is None or (column := shared_column(posteriors)) is None:
+            raise different(first, others[0], posteriors)
+        for name, posterior in posteriors.items():
+            if posterior.is_sampled:
+                posterior.fitted_rows(data, target, weights)
+            log_jacobians[name] = log_jacobian(with_formula(posterior.design), data, column)
+        return cls(posteriors, rows, data, column, log_jacobians)
 
     def left_out(self, leave_out: str | None) -> tuple[pd.DataFrame, list[str]]:
         """The score of each row or level given the others, by model, and notes on them."""
         scores, unsure, correlated = {}, [], []
-        for name, result in self.results.items():
+        for name, posterior in self.posteriors.items():
             rows, jacobian = self.rows[name], self.log_jacobians[name].to_numpy()
-            if isinstance(result, Fit):
-                loo = result.loo_of(rows, leave_out, self.data)
-            else:
-                loo = result.loo(self.data if leave_out else None, leave_out=leave_out)
+            loo = posterior.loo_of(rows, leave_out, self.data)
             if leave_out is None:
                 scores[name] = loo.pointwise.to_numpy() + jacobian
             else:
-                levels = rows_by_level(result.design, rows, leave_out, self.data).items()
+                levels = rows_by_level(posterior.design, rows, leave_out, self.data).items()
                 scores[name] = loo.pointwise + pd.Series({k: jacobian[i].sum() for k, i in levels})
             if loo.pareto_k is not None and loo.pareto_k.max() > 0.7:
                 unsure.append(name)
-            if result.resolved_priors.noise.correlation and leave_out is None:
+            if posterior.resolved.noise.correlation and leave_out is None:
                 correlated.append(name)
         notes = []
         if unsure:
@@ -79,14 +79,14 @@ class SharedRows:
 
     def forecast(self) -> tuple[pd.DataFrame, list[str]]:
         """The score of each of the later rows given the earlier ones, and a note on them."""
-        if sampled := [name for name, each in self.results.items() if not isinstance(each, Fit)]:
+        if sampled := [name for name, each in self.posteriors.items() if each.is_sampled]:
             raise BayesregError(
                 f"Scoring forecasts solves a model many times, so it needs exact fits, and "
                 f"{listing(sampled)} holds draws. Use fit in place of sample, or rank by='loo'."
             )
         numbered = [replace(rows, index=self.log_jacobians.index) for rows in self.rows.values()]
-        each = forecast_scores(list(self.results.values()), numbered)
-        scores = pd.DataFrame(dict(zip(self.results, each, strict=True)))
+        each = forecast_scores(list(self.posteriors.values()), numbered)
+        scores = pd.DataFrame(dict(zip(self.posteriors, each, strict=True)))
         note = f"Each of the last {len(scores):,} rows was predicted from those before it."
         return scores + self.log_jacobians.loc[scores.index], [note]
 
@@ -97,7 +97,7 @@ def _same_response(first: Rows, second: Rows) -> bool:
     return bool((np.abs(mine - theirs) <= rounding).all())
 
 
-def refuse_different_summaries(fits: Mapping[str, Any]) -> None:
+def refuse_different_summaries(fits: Mapping[str, Posterior]) -> None:
     """With no rows at hand, the response's count, mean and spread must stand for them."""
     first, *others = fits
     expected = fits[first].row_summary.moments
@@ -109,8 +109,8 @@ def refuse_different_summaries(fits: Mapping[str, Any]) -> None:
             raise different(first, name, fits)
 
 
-def different(first: str, second: str, results: Mapping[str, Any]) -> BayesregError:
-    counts = results[first].rows_used, results[second].rows_used
+def different(first: str, second: str, posteriors: Mapping[str, Posterior]) -> BayesregError:
+    counts = posteriors[first].row_summary.rows, posteriors[second].row_summary.rows
     cause = "their rows or responses differ"
     if counts[0] != counts[1]:
         cause = f"they used {counts[0]:,} and {counts[1]:,} rows"

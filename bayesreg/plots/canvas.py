@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,12 +24,6 @@ def axes(ax: "Axes | None", height: float | None = None) -> "Axes":
 
     width, usual = pyplot.rcParams["figure.figsize"]
     return pyplot.subplots(figsize=(width, height or usual), layout="constrained")[1]
-
-
-def require_posterior(result: Any) -> Result:
-    if not isinstance(result, Result):
-        raise BayesregError("This plot needs a posterior, from Model.fit or Model.sample.")
-    return result
 
 
 def require_colours(name: str, count: int) -> None:

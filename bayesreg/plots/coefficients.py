@@ -9,9 +9,9 @@ from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import forest
-from bayesreg.questions.marginals import described
-from bayesreg.results.estimates import Penalized
-from bayesreg.results.result import Result
+from bayesreg.posterior.marginals import described
+from bayesreg.results.estimates import Penalized, penalised_terms
+from bayesreg.results.result import Result, posterior_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,7 @@ def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) 
     if not isinstance(result, Penalized):
         raise BayesregError("A path needs the result of penalized(…).")
     table, ax = result.path(strengths).sort_index(), canvas.axes(ax)
-    table = table.drop(columns=table.columns[result.problem.order[: result.problem.free]])
+    table = table[penalised_terms(result)]
     largest = table.abs().max().nlargest(canvas.MOST_COLOURS).index
     named = [name for name in table if name in largest]
     ax.plot(table.index, table.drop(columns=named).to_numpy(), color="0.8", linewidth=1)
@@ -49,7 +49,7 @@ def posterior(
 ) -> "Axes":
     """Draws of the coefficients named `x` and `y`, with ellipses that hold the shares `probs`."""
     shares = [probability(prob, "Each of probs") for prob in np.ravel(probs).tolist()]
-    names = canvas.require_posterior(result).design.layout.names
+    names = posterior_of(result).design.layout.names
     for name in (x, y):
         if name not in names:
             raise BayesregError(
@@ -59,7 +59,10 @@ def posterior(
     if x == y:
         raise BayesregError(f"Give two different coefficients, not {x!r} twice.")
     columns = np.array([names.index(x), names.index(y)])
-    pairs, ax = result.sample_of(columns, whole(seed, "seed", 0))["w"], canvas.axes(ax)
+    pairs, ax = (
+        posterior_of(result).sample_of(columns, whole(seed, "seed", 0))["w"],
+        canvas.axes(ax),
+    )
     centre, angles = pairs.mean(axis=0), np.linspace(0, 2 * np.pi, 200)
     round_pairs, shape = np.linalg.qr(pairs - centre)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
@@ -84,7 +87,7 @@ def groups(
     `effect` is "Intercept" or the name of a slope, and by default the group's first. Of more than
     500 levels, 500 evenly spaced in that order are drawn.
     """
-    layout = canvas.require_posterior(result).design.layout
+    layout = posterior_of(result).design.layout
     effects = {
         (term.factor, name): (term.levels, term.columns[:, k])
         for term in layout.groups
@@ -100,7 +103,7 @@ def groups(
     levels, columns = effects[group, effect]
     order = np.argsort(-result.mean.to_numpy()[columns])
     order = order[np.unique(np.linspace(0, len(order) - 1, MOST_DRAWN_LEVELS).round().astype(int))]
-    mean, _, lower, upper = described(result.coefficients(columns[order]), prob)
+    mean, _, lower, upper = described(posterior_of(result).coefficients(columns[order]), prob)
     ax = forest(ax, np.column_stack([mean, lower, upper]), [levels[j] for j in order], 0)
     what = "Distance" if own == ["Intercept"] else f"Coefficient of {effect}: distance"
     label = f"{what} from the average {group}, with {100 * prob:g}% intervals"

@@ -1,8 +1,7 @@
 """Pictures of a basis and of a fitted curve, along one input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from types import SimpleNamespace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +10,11 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import draw_points, draw_section, label_section, positions
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.training import Training
 from bayesreg.questions.curve import check_levels
 from bayesreg.questions.inputs import (
     category_levels,
@@ -27,20 +29,18 @@ from bayesreg.questions.inputs import (
     training_range,
     with_formula,
 )
-from bayesreg.questions.protocol import Answerable
 from bayesreg.questions.sections import Section
-from bayesreg.results.estimates import LeastSquares, Penalized
-from bayesreg.results.result import Result
+from bayesreg.results.estimates import PointEstimate, design_of
+from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.rows import concatenate
+from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import training_data
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-type Fitted = Result | LeastSquares | Penalized
 
 
 def basis(
@@ -64,7 +64,7 @@ def basis(
     formula = Formula.parse(f"I(0 * `{first}`) ~ 0 + {terms}", functions=functions)
     design = with_formula(training_data(formula, data).design)
     table = complete_table(design, data)
-    known = _TableInputs.of(design, table)
+    known = _training_of(design, table)
     section = _section(known, np.zeros(len(design.layout.names)), table, along or first, at)
     if levels_of(design, section.along) is None:  # Even if the table gives only the two ends.
         section = replace(section, span=training_range(known, section.along))
@@ -74,7 +74,7 @@ def basis(
 
 
 def fit(
-    result: Fitted,
+    result: Result | PointEstimate,
     data: Any = None,
     *,
     along: str | None = None,
@@ -90,8 +90,14 @@ def fit(
     `span` is the range to draw, by default that of the rows. `by` gives a curve with its own band
     for each level of a category or a group, or for each value that `at` lists for a number.
     """
-    section, ax = _section_of(result, data, along, at, span, by), canvas.axes(ax)
-    marks = draw_section(ax, section, result if isinstance(result, Result) else None, prob)
+    if isinstance(result, PointEstimate):
+        design = with_formula(design_of(result))
+        posterior, table, w = None, complete_table(design, data), result.coef.to_numpy()
+        section = _section(_training_of(design, table), w, table, along, at, span, by)
+    else:
+        posterior = posterior_of(result)
+        section = _section_of(posterior, data, along, at, span, by)
+    marks = draw_section(ax := canvas.axes(ax), section, posterior, prob)
     y = section.design.formula.response.label
     for name in section.by:
         levels = np.concatenate([line[name] for line in section.lines])
@@ -114,9 +120,9 @@ def curves(
 ) -> "Axes":
     """wᵀφ(x) for `count` draws of w from the posterior, over the data. The rest is as in `fit`."""
     count, rng = whole(count, "count", 1, 1_000), np.random.default_rng(whole(seed, "seed", 0))
-    section = _section_of(canvas.require_posterior(result), data, along, at, span)
+    section = _section_of(posterior_of(result), data, along, at, span)
     grid, ax = section.grid({}), canvas.axes(ax)
-    w = result.draw(count, rng)["w"]
+    w = posterior_of(result).draw(count, rng)["w"]
     drawn = section.matrix({}, grid) @ np.c_[w, np.ones(len(w))].T
     x = positions(section, grid)
     ax.plot(x, section.link.inverse(drawn), color="C0", alpha=0.6, linewidth=1)
@@ -124,47 +130,26 @@ def curves(
     return _labelled(label_section(ax, section), section, section.design.formula.response.label)
 
 
-@dataclass(frozen=True, eq=False)
-class _TableInputs:
-    """What a curve needs of the fitted rows, for an estimate that keeps nothing of them."""
-
-    design: Design
-    input_range: tuple[Floats, Floats]
-    input_means: Floats | None
-    two_valued: Any
-    plain_factor: Floats
-    resolved_priors = SimpleNamespace(blocks=())
-
-    @classmethod
-    def of(cls, design: Design, table: pd.DataFrame) -> Any:
-        x: Floats
-        plain: Floats
-        if table.empty:
-            x, plain = np.empty((0, len(design.numeric_inputs))), np.eye(len(design.layout.plain))
-        else:
-            rows = concatenate([each for each, _ in design.encode(table, response=False)])
-            x, plain = rows.inputs, rows.plain
-        low, high = x.min(axis=0, initial=np.inf), x.max(axis=0, initial=-np.inf)
-        two_valued = ((x == low) | (x == high)).all(axis=0)
-        return cls(design, (low, high), x.mean(axis=0) if len(x) else None, two_valued, plain)
+def _training_of(design: Design, table: pd.DataFrame) -> Training:
+    """A table stands in for the fitted rows, where a fit keeps nothing of them."""
+    if not table.empty:
+        rows = concatenate([each for each, _ in design.encode(table, response=False)])
+        return Training(design, summarise(rows))
+    plain, inputs = (np.empty((0, len(x))) for x in (design.layout.plain, design.numeric_inputs))
+    rows = Rows(plain, Response(np.empty(0)), None, table.index, inputs)
+    return Training(design, summarise(rows), learned=range(len(design.layout.names)))
 
 
 def _section_of(
-    result: Any, data: Any, along: str | None, at: Any, span: Any, by: str | None = None
+    posterior: Posterior, data: Any, along: str | None, at: Any, span: Any, by: str | None = None
 ) -> Section:
-    if not isinstance(result, Result | LeastSquares | Penalized):
-        raise BayesregError(f"Cannot draw a {type(result).__name__}. Give the result of a fit.")
-    design = with_formula(result.design)
-    table = complete_table(design, data)
-    if not isinstance(result, Result):
-        known = _TableInputs.of(design, table)
-        return _section(known, result.coef.to_numpy(), table, along, at, span, by)
-    section = _section(result, result.mean.to_numpy(), table, along, at, span, by)
-    return replace(section, link=result.resolved_priors.likelihood.link_function)
+    table, w = complete_table(with_formula(posterior.design), data), posterior.coefficient_means
+    section = _section(posterior.training, w, table, along, at, span, by)
+    return replace(section, link=posterior.resolved.likelihood.link_function)
 
 
 def _section(
-    result: Answerable,
+    training: Training,
     w: Floats,
     table: pd.DataFrame,
     along: str | None,
@@ -173,10 +158,10 @@ def _section(
     by: str | None = None,
 ) -> Section:
     """The section that a plot's arguments ask for."""
-    design, lines = with_formula(result.design), {}
+    design, lines = with_formula(training.design), {}
     if by is not None:
         by, at = one_input(design, by), dict(at or {})
-        levels = read_values(design, by, at.pop(by)) if by in at else category_levels(result, by)
+        levels = read_values(design, by, at.pop(by)) if by in at else category_levels(training, by)
         if levels is None:
             raise BayesregError(
                 f"{by!r} has no levels. List the values to draw: at={{{by!r}: […]}}."
@@ -187,7 +172,7 @@ def _section(
     held = read_held(design, at)
     if along is None:
         numbers = sorted(
-            design.numeric_inputs, key=lambda x: category_levels(result, x) is not None
+            design.numeric_inputs, key=lambda x: category_levels(training, x) is not None
         )
         free = [name for name in (*numbers, *design.formula.inputs) if name not in held | lines]
         if not free:
@@ -200,12 +185,12 @@ def _section(
             raise BayesregError(f"{along!r} holds labels, so it has no span.")
         span = read_range(design, along, span)
     elif along in design.numeric_inputs:
-        low, high = (ends[design.numeric_inputs.index(along)] for ends in result.input_range)
+        low, high = (ends[design.numeric_inputs.index(along)] for ends in training.input_range)
         if not low < high:
             raise BayesregError(f"Give rows where {along!r} varies, or its range as span=.")
     if len(table) > canvas.MOST_POINTS:
         table = table.sample(canvas.MOST_POINTS, random_state=0)
-    return Section(result, w, table, along, lines, held, span)
+    return Section(training, w, table, along, lines, held, span)
 
 
 def _labelled(ax: "Axes", section: Section, y: str) -> "Axes":

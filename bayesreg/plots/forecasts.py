@@ -8,7 +8,7 @@ import pandas as pd
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
 from bayesreg.questions.inputs import complete_table, is_date, values_of, with_formula
-from bayesreg.results.result import Result
+from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import complete_scope
 from bayesreg.tables.sources import open_following
 
@@ -30,7 +30,7 @@ def forecast(
     `along` is the column of times: by default that of the correlation, or the first numeric input.
     A response like log(y) is drawn as y.
     """
-    design = with_formula(canvas.require_posterior(result).design)
+    design = with_formula(posterior_of(result).design)
     formula, past = design.formula, complete_table(design, data)
     times = [*(formula.correlation.columns if formula.correlation else ()), *design.numeric_inputs]
     if (along := along or next(iter(times), None)) not in times:

@@ -11,7 +11,7 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
 from bayesreg.questions import means as linear
 from bayesreg.questions.inputs import input_names, short, with_formula
-from bayesreg.results.result import Result
+from bayesreg.results.result import Result, posterior_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ def means(
 
     For a response like log(y), these are the medians of y.
     """
-    design = with_formula(canvas.require_posterior(result).design)
+    design = with_formula(posterior_of(result).design)
     if len(names := input_names(design, terms)) not in (1, 2):
         raise BayesregError("A plot of means takes one input, or two. Hold the others with at=.")
     table, y = result.means(names, at=at, prob=prob), design.formula.response.label
@@ -74,10 +74,12 @@ def differences(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """`result.differences` with their intervals. For a response like log(y), these are ratios."""
-    design = with_formula(canvas.require_posterior(result).design)
+    design = with_formula(posterior_of(result).design)
     response, inverse = design.formula.response, design.formula.inverse
     as_ratios = inverse and inverse.gives_ratios
-    table = linear.differences(result, term, by, slope, at, prob, "/" if as_ratios else "-")
+    table = linear.differences(
+        posterior_of(result), term, by, slope, at, prob, "/" if as_ratios else "-"
+    )
     names = [", ".join(map(short, key if isinstance(key, tuple) else [key])) for key in table.index]
     if inverse and as_ratios:
         values, none = table[["ratio", "ratio_lower", "ratio_upper"]], 1

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.plots import canvas, fits
+from bayesreg.plots import fits
 from bayesreg.questions.inputs import short, with_formula
 from bayesreg.questions.inversion import as_response
-from bayesreg.results.result import Result
+from bayesreg.results.result import Result, posterior_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ def calibration(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The standards in `data` and their curve, with the intervals of `result.invert`."""
-    design = with_formula(canvas.require_posterior(result).design)
+    design = with_formula(posterior_of(result).design)
     table = result.invert(x, readings, replicates=replicates, within=within, at=at, prob=prob)
     ax = fits.fit(result, data, along=x, at=at, prob=prob, ax=ax)
     table = table.dropna(subset="mean")

@@ -7,6 +7,9 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.plots import canvas
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import central
+from bayesreg.questions.curve import affine
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
@@ -14,15 +17,15 @@ from bayesreg.questions.inputs import (
     short,
     shown,
 )
-from bayesreg.questions.marginals import central
 from bayesreg.questions.sections import Section
-from bayesreg.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def draw_section(ax: "Axes", section: Section, posterior: Result | None, prob: float) -> list[Any]:
+def draw_section(
+    ax: "Axes", section: Section, posterior: Posterior | None, prob: float
+) -> list[Any]:
     """Each line with its bands and its rows. It gives the lines' marks, for a legend."""
     marks = []
     for number, line in enumerate(section.lines):
@@ -30,7 +33,7 @@ def draw_section(ax: "Axes", section: Section, posterior: Result | None, prob: f
         shift = 0.7 * ((number + 0.5) / len(section.lines) - 0.5)  # Levels stand side by side.
         matrix = section.matrix(line, grid)
         if section.levels is not None:
-            told = np.flatnonzero(estimable(section.result, matrix))
+            told = np.flatnonzero(estimable(section.training, matrix))
             grid, matrix = grid[told], matrix[told]
         x = positions(section, grid, shift)
         if posterior and len(x):
@@ -38,7 +41,7 @@ def draw_section(ax: "Axes", section: Section, posterior: Result | None, prob: f
                 new = posterior.predictive(section.new_rows(grid, matrix))[1]
                 ends = new.quantiles(central(prob))
                 _draw_band(ax, section, x, ends, colour, 0.13, f"{100 * prob:g}% for new data")
-            ends = section.link.inverse(section.curve.posterior(matrix).quantiles(central(prob)))
+            ends = section.link.inverse(affine(posterior, matrix).quantiles(central(prob)))
             alpha = 0.2 if line else 0.32
             _draw_band(ax, section, x, ends, colour, alpha, f"{100 * prob:g}% for the curve")
         marker, heights = "-" if section.levels is None else "D", section.heights(matrix)

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
+from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import complete_table, shown, with_formula
 from bayesreg.questions.smooths import (
     basis_means,
@@ -17,7 +18,7 @@ from bayesreg.questions.smooths import (
     level_name,
     mean_curve,
 )
-from bayesreg.results.result import Result
+from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.partial_residuals import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
@@ -47,7 +48,8 @@ def smooths(
     residuals: each row's residual plus the term's own value there. Each level's curve then
     spans only its own rows.
     """
-    design = with_formula(canvas.require_posterior(result).design)
+    posterior = posterior_of(result)
+    design = with_formula(posterior.design)
     calls = design.formula.smooths
     if term is not None or not calls:
         calls = (find_smooth(design, term),)
@@ -60,21 +62,21 @@ def smooths(
         at = {by: levels} if by else None
         if len(call.arguments) == 2:
             _draw_surface(
-                panel, design, call, levels[0], mean_curve(result, w, call.label, at), own
+                panel, design, call, levels[0], mean_curve(posterior, w, call.label, at), own
             )
         elif len(levels) > canvas.MOST_COLOURS:
-            _draw_thin_curves(panel, design, call, mean_curve(result, w, call.label, at))
+            _draw_thin_curves(panel, design, call, mean_curve(posterior, w, call.label, at))
         else:
             curves = result.smooth_curve(call.label, at=at, prob=prob)
-            _draw_curves(panel, design, call, curves, _centred(result, w, call, own))
+            _draw_curves(panel, design, call, curves, _centred(posterior, w, call, own))
     return axes
 
 
 def _centred(
-    result: Result, w: Floats, call: Smoothed, residuals: _ResidualsByLevel
+    posterior: Posterior, w: Floats, call: Smoothed, residuals: _ResidualsByLevel
 ) -> _ResidualsByLevel:
     """The residuals about each curve as it is drawn."""
-    design, means = with_formula(result.design), basis_means(result, call)
+    design, means = with_formula(posterior.design), basis_means(posterior, call)
     # Residuals divided by a number that may be near zero would swamp its curve.
     if call.by and not level_name(design, call):
         return {}

@@ -10,7 +10,7 @@ from bayesreg.plots import canvas
 from bayesreg.questions.inputs import complete_table, is_date, shown, values_of
 from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.questions.sections import Surface
-from bayesreg.results.result import Result
+from bayesreg.results.result import Result, posterior_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def surface(
     The arguments are those of `result.optimum`. `data=None` leaves the runs out. `goal=None` leaves
     the optimum out, and then only the part near the runs is shaded, unless `within` is given.
     """
-    curve, box = curve_in_box(canvas.require_posterior(result), inputs, within, at)
+    curve, box = curve_in_box(posterior_of(result), inputs, within, at)
     if len(box) != 2:
         raise BayesregError("A surface needs two inputs. Hold the others with at=.")
     design, (first, second) = curve.design, box
@@ -41,7 +41,7 @@ def surface(
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
         return shown(design, first, points[first]), shown(design, second, points[second])
 
-    link = result.resolved_priors.likelihood.link_function
+    link = posterior_of(result).resolved.likelihood.link_function
     heights = link.inverse(section.matrix @ np.r_[result.mean, 1])
     if goal is None and within is None and not table.empty:
         heights = np.where(section.near, heights, np.nan)
@@ -54,7 +54,7 @@ def surface(
         style: dict[str, Any] = {"color": "white", "edgecolors": "0.15", "linewidths": size / 18}
         ax.scatter(*runs, s=size, clip_on=clipped, label="data", **style)
     if goal is not None:
-        best = best_points(curve, box, goal, seed)[0]
+        best = best_points(posterior_of(result), curve, box, goal, seed)[0]
         some = place({name: x[:: max(len(x) // 500, 1)] for name, x in best.items()})
         ax.scatter(
             *some, s=6, color="C1", alpha=0.5, linewidths=0, label=f"draws of the {goal}imum"

@@ -18,6 +18,9 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import Marginals, Shifted
+from bayesreg.posterior.training import Training
 from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
@@ -33,16 +36,14 @@ from bayesreg.questions.inputs import (
     size_of,
     with_formula,
 )
-from bayesreg.questions.marginals import Marginals, Shifted
 from bayesreg.questions.nesting import Nest, find_nests
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Expression, term_label
 from bayesreg.specification.formula.parsing import is_group
 
 MAX_GRID_POINTS = 5_000_000
 
-_NESTS = WeakKeyDictionary[Answerable, list[Nest]]()  # Finding them may factorise the design.
+_NESTS = WeakKeyDictionary[Training, list[Nest]]()  # Finding them may factorise the design.
 
 
 class _Grid(NamedTuple):
@@ -56,7 +57,7 @@ class _Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    result: Answerable
+    training: Training
     free: tuple[str, ...]  # The inputs that it is a function of.
     others: Settings  # Each other input, with the values that it is averaged over.
     terms: dict[str, set[str]]  # The terms that count, with the inputs that each reads.
@@ -64,8 +65,8 @@ class Curve:
     nests: Sequence[Nest] = ()
 
     @classmethod
-    def of(cls, result: Answerable, free: Sequence[str], at: Settings) -> "Curve":
-        design = with_formula(result.design)
+    def of(cls, training: Training, free: Sequence[str], at: Settings) -> "Curve":
+        design = with_formula(training.design)
         formula, named = design.formula, {*free, *at}
         all_groups = group_inputs(design)
         terms = _population_terms(design)
@@ -88,15 +89,15 @@ class Curve:
         others = {}
         for name in formula.inputs if groups else formula.population_inputs:
             if name in needed and name not in free:
-                others[name] = at[name] if name in at else typical_values(result, name)
+                others[name] = at[name] if name in at else typical_values(training, name)
             elif name not in free:
-                others[name] = _any_value(result, name)
-        at_mean = {name for name in needed - named if category_levels(result, name) is None}
-        return cls(result, tuple(free), others, terms | groups, at_mean, nests_of(result))
+                others[name] = _any_value(training, name)
+        at_mean = {name for name in needed - named if category_levels(training, name) is None}
+        return cls(training, tuple(free), others, terms | groups, at_mean, nests_of(training))
 
     @property
     def design(self) -> Design:
-        return with_formula(self.result.design)
+        return with_formula(self.training.design)
 
     def matrix(self, points: Settings) -> csr_array:
         """A (N, M + 1), such that A [w, 1] is the curve at N points, which set the free inputs.
@@ -118,11 +119,6 @@ class Curve:
             if (kept := nest.has(points)).any():
                 points = {name: values[kept] for name, values in points.items()}
         return points
-
-    def posterior(self, matrix: csr_array) -> Marginals:
-        """Of each entry of matrix @ [w, 1]."""
-        linear = matrix[:, :-1] if self.design.layout.groups else matrix[:, :-1].toarray()
-        return Shifted(self.result.linear(linear), matrix[:, [-1]].toarray()[:, 0])
 
     @property
     def width(self) -> int:
@@ -156,7 +152,7 @@ class Curve:
         nests = tuple(nest for nest in self.nests if not inputs.isdisjoint(nest.inputs))
         nested = {name for nest in nests for name in nest.inputs}
         several = [x for x in self.others if x in inputs - nested and len(self.others[x]) > 1]
-        found = {x: cycle_in(self.result, factors, x) for x in sorted(inputs & self.at_mean)}
+        found = {x: cycle_in(self.training, factors, x) for x in sorted(inputs & self.at_mean)}
         cycles = tuple((name, cycle.steps) for name, cycle in found.items() if cycle)
         return _Grid(not (inputs | nested).isdisjoint(self.free), nests, tuple(several), cycles)
 
@@ -200,22 +196,28 @@ class Curve:
         return self.placed(total, columns)
 
 
-def nests_of(result: Answerable) -> list[Nest]:
+def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
+    """The posterior of each entry of matrix @ [w, 1], for a matrix from `Curve.matrix`."""
+    linear = matrix[:, :-1] if posterior.design.layout.groups else matrix[:, :-1].toarray()
+    return Shifted(posterior.linear(linear), matrix[:, [-1]].toarray()[:, 0])
+
+
+def nests_of(training: Training) -> list[Nest]:
     """The categories that lie within others, among the terms outside the groups."""
-    if result not in _NESTS:
-        _NESTS[result] = _find_nests(result)
-    return _NESTS[result]
+    if training not in _NESTS:
+        _NESTS[training] = _find_nests(training)
+    return _NESTS[training]
 
 
-def _find_nests(result: Answerable) -> list[Nest]:
-    design = with_formula(result.design)
+def _find_nests(training: Training) -> list[Nest]:
+    design = with_formula(training.design)
     terms, layout = _population_terms(design), design.layout
-    levels = {name: category_levels(result, name) for name in design.formula.population_inputs}
+    levels = {name: category_levels(training, name) for name in design.formula.population_inputs}
     levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
     if len(levels) < 2:
         return []
     # A combination that has no rows leaves some coefficients that the rows cannot tell.
-    told = estimable(result, eye_array(len(layout.names), format="csr")[layout.plain])
+    told = estimable(training, eye_array(len(layout.names), format="csr")[layout.plain])
     untold = set(layout.plain[~told])
     involved = [inputs for label, inputs in terms.items() if untold & set(layout.terms[label])]
     levels = {name: each for name, each in levels.items() if any(name in x for x in involved)}
@@ -223,9 +225,9 @@ def _find_nests(result: Answerable) -> list[Nest]:
     def occurs(cells: Settings) -> Flags:
         own = {label: inputs for label, inputs in terms.items() if inputs <= cells.keys()}
         others = design.formula.population_inputs.keys() - cells.keys()
-        curve = Curve(result, tuple(cells), {x: _any_value(result, x) for x in others}, own)
+        curve = Curve(training, tuple(cells), {x: _any_value(training, x) for x in others}, own)
         columns = np.array([j for label in own for j in layout.terms[label]], dtype=int)
-        return estimable(result, curve.matrix(cells), columns)
+        return estimable(training, curve.matrix(cells), columns)
 
     return find_nests(levels, terms.values(), occurs)
 
@@ -271,32 +273,32 @@ def check_levels(design: Design, name: str, values: Sequence[object]) -> None:
             )
 
 
-def typical_values(result: Answerable, name: str) -> Any:
+def typical_values(training: Training, name: str) -> Any:
     """All the levels of a category, or the mean of a number."""
-    if (levels := category_levels(result, name)) is not None:
+    if (levels := category_levels(training, name)) is not None:
         return levels
-    if name not in result.design.numeric_inputs:
+    if name not in training.design.numeric_inputs:
         raise BayesregError(
             f"The fit has no list of the levels of {name!r}. Give them: at={{{name!r}: […]}}."
         )
-    return mean_value(result, name)
+    return mean_value(training, name)
 
 
-def mean_value(result: Answerable, name: str) -> Floats:
+def mean_value(training: Training, name: str) -> Floats:
     """The mean of a numeric input, (1,)."""
-    if result.input_means is None:
+    if training.input_means is None:
         raise BayesregError(
             f"This fit does not hold the mean of {name!r}, as when it was saved in format "
             f"version 1 or has no rows. Say where to hold it: at={{{name!r}: …}}."
         )
-    return result.input_means[[result.design.numeric_inputs.index(name)]]
+    return training.input_means[[training.design.numeric_inputs.index(name)]]
 
 
-def _any_value(result: Answerable, name: str) -> Any:
+def _any_value(training: Training, name: str) -> Any:
     """A value that the design accepts, for an input that does not move the curve."""
-    design = with_formula(result.design)
+    design = with_formula(training.design)
     if (levels := levels_of(design, name)) is not None:
         return levels[:1]
     if name not in design.numeric_inputs:
         return np.array([NEW_LEVEL], dtype=object)
-    return result.input_range[0][[design.numeric_inputs.index(name)]]
+    return training.input_range[0][[design.numeric_inputs.index(name)]]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.posterior.training import Training
 from bayesreg.questions.inputs import columns_read, with_formula
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Fourier
@@ -24,10 +24,10 @@ class Cycle(NamedTuple):
     steps: tuple[float, ...]  # Even steps about 0, which average over it.
 
 
-def cycle_in(result: Answerable, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
+def cycle_in(training: Training, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
     """The longest cycle that some factors have in an input, if any."""
-    design = with_formula(result.design)
-    low, high = (ends[design.numeric_inputs.index(name)] for ends in result.input_range)
+    design = with_formula(training.design)
+    low, high = (ends[design.numeric_inputs.index(name)] for ends in training.input_range)
     cycles = []
     for argument, period, harmonics in _waves(design, factors):
         if columns_read([argument]) == {name} and low < high:

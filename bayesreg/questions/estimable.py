@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from bayesreg.classical.dependence import combinations, independent_columns
 from bayesreg.common.arrays import Flags, Integers
 from bayesreg.common.factor import lengths
-from bayesreg.questions.protocol import Answerable
+from bayesreg.posterior.training import Training
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import bases
 from bayesreg.specification.formula.expressions import term_label
@@ -16,17 +16,17 @@ _TOLERANCE = 1e-6
 _RESTRAINED = bases.Spanned, bases.Centred
 
 
-def estimable(result: Answerable, matrix: csr_array, among: Integers | None = None) -> Flags:
+def estimable(training: Training, matrix: csr_array, among: Integers | None = None) -> Flags:
     """Whether each row of a curve's matrix is a combination of the design's training rows.
 
     An empty cell of an interaction is not. The test leaves out the columns that are meant to be
     restrained by their prior, as in groups, smooths and bases, and any that are not `among` some.
     """
-    layout = result.design.layout
-    fixed = _unrestrained(result)
+    layout = training.design.layout
+    fixed = _unrestrained(training)
     if among is not None:
         fixed &= np.isin(np.arange(len(fixed)), among)
-    factor = result.plain_factor[:, fixed[layout.plain]]
+    factor = training.plain_factor[:, fixed[layout.plain]]
     asked, sizes = matrix[:, layout.plain[fixed[layout.plain]]].toarray(), lengths(factor)
 
     told: Flags = ~asked[:, sizes == 0].any(axis=1)
@@ -41,11 +41,10 @@ def estimable(result: Answerable, matrix: csr_array, among: Integers | None = No
     return told
 
 
-def _unrestrained(result: Answerable) -> Flags:
-    design, layout = result.design, result.design.layout
+def _unrestrained(training: Training) -> Flags:
+    design, layout = training.design, training.design.layout
     fixed = np.ones(len(layout.names), dtype=bool)
-    for block in result.resolved_priors.blocks:
-        fixed[block.columns] = not block.hyperparameters
+    fixed[list(training.learned)] = False
     for columns in layout.pooled.values():
         fixed[list(columns)] = False
     for term in design.formula.terms if isinstance(design, Design) else ():

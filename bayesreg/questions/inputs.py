@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, suggestion, warn
-from bayesreg.questions.protocol import Answerable
+from bayesreg.posterior.training import Training
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
@@ -87,17 +87,17 @@ def levels_of(design: Design, name: str) -> Any:
     return None
 
 
-def category_levels(result: Answerable, name: str) -> Any:
+def category_levels(training: Training, name: str) -> Any:
     """The levels of an input that questions, plots and sentences treat as a category; else None.
 
     As in emmeans, those are the coded inputs, and numbers with only two values, such as 0 and 1.
     """
-    design = with_formula(result.design)
+    design = with_formula(training.design)
     if (levels := levels_of(design, name)) is not None or name not in design.numeric_inputs:
         return levels
     place = design.numeric_inputs.index(name)
-    ends = np.array([each[place] for each in result.input_range])
-    return ends if result.two_valued[place] and ends[0] < ends[1] else None
+    ends = np.array([each[place] for each in training.input_range])
+    return ends if training.two_valued[place] and ends[0] < ends[1] else None
 
 
 def require_continuous(design: Design, name: str) -> None:
@@ -109,18 +109,18 @@ def require_continuous(design: Design, name: str) -> None:
         )
 
 
-def training_range(result: Answerable, name: str) -> tuple[float, float]:
-    place = with_formula(result.design).numeric_inputs.index(name)
-    low, high = (float(ends[place]) for ends in result.input_range)
+def training_range(training: Training, name: str) -> tuple[float, float]:
+    place = with_formula(training.design).numeric_inputs.index(name)
+    low, high = (float(ends[place]) for ends in training.input_range)
     if not low < high:
         raise BayesregError(f"{name!r} does not vary in the fitted rows. Fit rows where it does.")
     return low, high
 
 
-def warn_of_extrapolation(result: Answerable, settings: Mapping[str, Any]) -> None:
+def warn_of_extrapolation(training: Training, settings: Mapping[str, Any]) -> None:
     """A value far outside the fitted rows is often a slip, such as one in the wrong unit."""
-    design = with_formula(result.design)
-    for name, low, high in zip(design.numeric_inputs, *result.input_range, strict=True):
+    design = with_formula(training.design)
+    for name, low, high in zip(design.numeric_inputs, *training.input_range, strict=True):
         values, margin = np.asarray(settings.get(name, []), float), MARGIN * (high - low)
         if low <= high and (far := values[(values < low - margin) | (values > high + margin)]).size:
             value, first, last = map(short, shown(design, name, np.array([far[0], low, high])))
@@ -185,9 +185,9 @@ def read_range(design: Design, name: str, given: Any, hint: str = "") -> tuple[f
     return float(ends[0]), float(ends[1])
 
 
-def read_within(result: Answerable, name: str, given: Any) -> tuple[float, float]:
-    design = with_formula(result.design)
-    low, high = map(short, shown(design, name, np.array(training_range(result, name))))
+def read_within(training: Training, name: str, given: Any) -> tuple[float, float]:
+    design = with_formula(training.design)
+    low, high = map(short, shown(design, name, np.array(training_range(training, name))))
     return read_range(design, name, given, f" In the fitted rows it runs from {low} to {high}.")
 
 

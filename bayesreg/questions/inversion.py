@@ -16,6 +16,8 @@ from scipy.special import ndtri
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import COLUMNS, Marginals, central
 from bayesreg.questions.curve import check_levels
 from bayesreg.questions.inputs import (
     MARGIN,
@@ -33,8 +35,6 @@ from bayesreg.questions.inputs import (
     with_dates,
     with_formula,
 )
-from bayesreg.questions.marginals import COLUMNS, Marginals, central
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.rows import Rows
 
@@ -50,13 +50,13 @@ _IMPOSSIBLE_SCORE = 3.3  # One reading in a thousand lies this many sds from the
 class Instrument:
     """The mean of some replicate readings, as a function of x alone."""
 
-    result: Answerable
+    posterior: Posterior
     x: str
     held: Settings
     replicates: int = 1
 
     def readings(self, x: Floats) -> Marginals:
-        return self.result.predictive(self._rows(x))[1]
+        return self.posterior.predictive(self._rows(x))[1]
 
     def is_defined_at(self, x: float) -> bool:
         try:
@@ -66,7 +66,7 @@ class Instrument:
         return True
 
     def _rows(self, x: Floats) -> Rows:
-        rows = encoded(with_formula(self.result.design), self.held | {self.x: x}, groups=True)
+        rows = encoded(with_formula(self.posterior.design), self.held | {self.x: x}, groups=True)
         weights = np.ones(len(x)) if rows.weights is None else rows.weights
         return replace(rows, weights=weights * self.replicates)
 
@@ -116,12 +116,12 @@ class Scan:
 
 
 def invert(
-    result: Answerable, x: Any, readings: Any, replicates: Any, within: Any, at: Any, prob: float
+    posterior: Posterior, x: Any, readings: Any, replicates: Any, within: Any, at: Any, prob: float
 ) -> pd.DataFrame:
-    design, levels = with_formula(result.design), central(prob)
-    instrument = instrument_of(result, x, at)
+    design, levels = with_formula(posterior.design), central(prob)
+    instrument = instrument_of(posterior, x, at)
     x, given = instrument.x, _read_readings(readings)
-    counts = _read_replicates(result, replicates, len(given))
+    counts = _read_replicates(posterior, replicates, len(given))
     ends = _default_range(instrument) if within is None else _stated_range(instrument, within)
     scans = {n: Scan(replace(instrument, replicates=n), *ends) for n in set(counts)}
     limits = {n: _limits(scan.instrument, prob) for n, scan in scans.items()}
@@ -131,7 +131,7 @@ def invert(
         if not np.isnan(reading):
             found[row], problems[row] = _solve(*scans[counts[row]].tabulate(reading), levels)
     table = pd.DataFrame(found, given.index, COLUMNS)
-    low, high = training_range(result, x)
+    low, high = training_range(posterior.training, x)
     outside = (table["mean"] < low) | (table["mean"] > high)
     if is_date(design, x):
         table = with_dates(design, x, table)
@@ -142,9 +142,9 @@ def invert(
     return table
 
 
-def instrument_of(result: Answerable, x: Any, at: Any) -> Instrument:
+def instrument_of(posterior: Posterior, x: Any, at: Any) -> Instrument:
     """An unknown sample's other inputs must be stated. A group that is left out is a new one."""
-    design = with_formula(result.design)
+    design = with_formula(posterior.design)
     formula, x = design.formula, one_input(design, x)
     require_continuous(design, x)
     weights, held = formula.weights, read_held(design, at)
@@ -164,9 +164,9 @@ def instrument_of(result: Answerable, x: Any, at: Any) -> Instrument:
             f"A reading also depends on {listing(needed)}. Give the values that the unknown "
             f"samples had, as in at={{{needed[0]!r}: …}}."
         )
-    warn_of_extrapolation(result, held)
+    warn_of_extrapolation(posterior.training, held)
     new = {name: np.array([NEW_LEVEL], dtype=object) for name in unstated}
-    return Instrument(result, x, held | new)
+    return Instrument(posterior, x, held | new)
 
 
 def as_response(design: Design, readings: Floats) -> Floats:
@@ -199,11 +199,11 @@ def _read_readings(readings: Any) -> pd.Series:
     return given
 
 
-def _read_replicates(result: Answerable, replicates: Any, readings: int) -> list[int]:
+def _read_replicates(posterior: Posterior, replicates: Any, readings: int) -> list[int]:
     counts = [whole(count, "replicates", 1) for count in np.ravel(replicates).tolist()]
     if len(counts) not in (1, readings):
         raise BayesregError(f"replicates is one number, or one for each of {readings} readings.")
-    resolved = result.resolved_priors
+    resolved = posterior.resolved
     if max(counts) > 1 and (resolved.noise.correlation or not resolved.is_gaussian):
         raise BayesregError(
             "The mean of replicates has a known spread only under independent Gaussian noise, "
@@ -214,7 +214,7 @@ def _read_replicates(result: Answerable, replicates: Any, readings: int) -> list
 
 def _default_range(instrument: Instrument) -> tuple[float, float]:
     """The training range, with a margin that keeps to the formula's domain and to x's sign."""
-    low, high = training_range(instrument.result, instrument.x)
+    low, high = training_range(instrument.posterior.training, instrument.x)
     margin = MARGIN * (high - low)
     below, above = low - margin if low < 0 else max(low - margin, 0.0), high + margin
     if low > 0 and not instrument.is_defined_at(0):
@@ -229,9 +229,9 @@ def _default_range(instrument: Instrument) -> tuple[float, float]:
 def _stated_range(instrument: Instrument, within: Any) -> tuple[float, float]:
     if isinstance(within, Mapping):
         within = within.get(instrument.x, ())
-    ends = read_within(instrument.result, instrument.x, within)
+    ends = read_within(instrument.posterior.training, instrument.x, within)
     if not all(map(instrument.is_defined_at, ends)):
-        low, high = training_range(instrument.result, instrument.x)
+        low, high = training_range(instrument.posterior.training, instrument.x)
         raise BayesregError(
             f"The formula is not defined over all of within={within!r}. Narrow it: the fitted "
             f"rows have {instrument.x!r} from {low:g} to {high:g}."
@@ -268,8 +268,8 @@ def _limits(instrument: Instrument, prob: float) -> tuple[float, float]:
     that reading at the decision limit. At the detection limit a reading passes it with
     probability `prob`. They need a formula that is defined at 0, and standards near enough to it.
     """
-    low, high = training_range(instrument.result, instrument.x)
-    dated = is_date(with_formula(instrument.result.design), instrument.x)
+    low, high = training_range(instrument.posterior.training, instrument.x)
+    dated = is_date(with_formula(instrument.posterior.design), instrument.x)
     if dated or not (0 <= low <= high / 2 and instrument.is_defined_at(0)):
         return np.nan, np.nan
     blank, beyond = instrument.readings(np.array([0.0, high / 2])).quantiles([0.5])[0]

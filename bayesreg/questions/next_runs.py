@@ -11,8 +11,8 @@ from scipy.linalg.blas import dger
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import with_formula
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.rows import concatenate
 from bayesreg.tables.dataset import new_rows
@@ -21,8 +21,8 @@ from bayesreg.tables.sources import open_following
 MAX_CANDIDATES = 10_000
 
 
-def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
-    design, n = with_formula(result.design), whole(n, "n", 1, 1_000)
+def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
+    design, n = with_formula(posterior.design), whole(n, "n", 1, 1_000)
     source, formula = open_following(design.conventions, candidates), design.formula
     # Without any of the groups' columns, the candidates are runs in the average group.
     groups = not (formula.inputs.keys() - formula.population_inputs.keys()).isdisjoint(source.names)
@@ -40,18 +40,18 @@ def suggest(result: Answerable, candidates: Any, n: int) -> pd.DataFrame:
     pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
     if len(rows := concatenate(pieces)) != len(table):
         raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
-    if result.weighted and rows.weights is None:
+    if posterior.training.lacks_weights(rows):
         raise BayesregError(
             f"What a run would tell depends on its row weight. Give the candidates a column "
             f"{formula.weights!r}, with the weight that each would have."
         )
-    curve, observation = result.predictive(rows)
+    curve, observation = posterior.predictive(rows)
     if not np.isfinite(observation.sd).all():
         raise BayesregError(
             "The curve has no finite variance to reduce. Fit more rows, or use the default priors."
         )
     noise = observation.sd**2 - curve.sd**2
-    chosen, left = _choose(result.joint_covariance(rows, False), noise, n)
+    chosen, left = _choose(posterior.joint_covariance(rows, False), noise, n)
     return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
 
 

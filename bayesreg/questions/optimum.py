@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.curve import Curve
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
@@ -24,7 +25,6 @@ from bayesreg.questions.inputs import (
     with_dates,
     with_formula,
 )
-from bayesreg.questions.protocol import Answerable
 from bayesreg.questions.sampled import summarised
 
 MAX_INPUTS = 10
@@ -40,11 +40,11 @@ type Heights = Callable[[Floats, Integers], Floats]
 
 
 def optimum(
-    result: Answerable, inputs: Any, goal: str, within: Any, at: Any, prob: float, seed: int
+    posterior: Posterior, inputs: Any, goal: str, within: Any, at: Any, prob: float, seed: int
 ) -> pd.DataFrame:
-    design = with_formula(result.design)
-    curve, box = curve_in_box(result, inputs, within, at)
-    places, heights, on_boundary = best_points(curve, box, goal, seed)
+    design = with_formula(posterior.design)
+    curve, box = curve_in_box(posterior, inputs, within, at)
+    places, heights, on_boundary = best_points(posterior, curve, box, goal, seed)
     table = summarised(places | {design.formula.response.label: heights}, prob)
     table["on_boundary"] = [*on_boundary.mean(axis=0), on_boundary.any(axis=1).mean()]
     if dated := [name for name in box if is_date(design, name)]:
@@ -55,10 +55,10 @@ def optimum(
 
 
 def curve_in_box(
-    result: Answerable, inputs: Any, within: Any, at: Any
+    posterior: Posterior, inputs: Any, within: Any, at: Any
 ) -> tuple[Curve, dict[str, tuple[float, float]]]:
     """The curve along some numeric inputs, and the range of each."""
-    design = with_formula(result.design)
+    design = with_formula(posterior.design)
     names, settings = input_names(design, inputs), read_settings(design, at)
     if not 0 < len(names) <= MAX_INPUTS:
         raise BayesregError(f"Name 1 to {MAX_INPUTS} of {listing(design.numeric_inputs)}.")
@@ -76,19 +76,21 @@ def curve_in_box(
             raise BayesregError(f"{name!r} cannot both vary and be held. Take it out of at=.")
         stated = name in within
         box[name] = (
-            read_within(result, name, within[name]) if stated else training_range(result, name)
+            read_within(posterior.training, name, within[name])
+            if stated
+            else training_range(posterior.training, name)
         )
-    curve = Curve.of(result, names, settings)
+    curve = Curve.of(posterior.training, names, settings)
     for name in set(names).difference(*curve.terms.values()):
         raise BayesregError(
             f"{name!r} is in the noise's formula alone, so the curve is flat in it."
         )
-    warn_of_extrapolation(result, settings | box)
+    warn_of_extrapolation(posterior.training, settings | box)
     return curve, box
 
 
 def best_points(
-    curve: Curve, box: Mapping[str, tuple[float, float]], goal: str, seed: int
+    posterior: Posterior, curve: Curve, box: Mapping[str, tuple[float, float]], goal: str, seed: int
 ) -> tuple[Settings, Floats, Any]:
     """In each draw: the best point, the curve there (S,), and which inputs are at an end (S, K)."""
     from scipy.stats import qmc
@@ -104,14 +106,14 @@ def best_points(
     starts = qmc.Sobol(len(box), scramble=False).random(_STARTS)
     starts = np.unique(np.clip(np.vstack([1.2 * starts - 0.1, starts.round()]), 0, 1), axis=0)
     matrix = curve.matrix(settings(starts))
-    if not estimable(curve.result, matrix).all():
+    if not estimable(curve.training, matrix).all():
         raise BayesregError(
             "The data cannot tell the curve over all of this range, so they cannot tell its best "
             "point. Hold the other inputs at settings that were measured with at=, or fit a model "
             "with fewer terms."
         )
     columns = np.union1d(matrix.indices, [curve.width - 1])
-    w = curve.result.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
+    w = posterior.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
     w = _SIGNS[goal] * np.column_stack([w, np.ones(len(w))])  # The offset's coefficient is 1.
 
     def heights(points: Floats, draws: Integers) -> Floats:

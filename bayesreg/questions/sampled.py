@@ -9,8 +9,8 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.questions.marginals import COLUMNS, central
-from bayesreg.questions.protocol import Answerable
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import COLUMNS, central
 from bayesreg.specification.simulate import scalars
 
 _BATCHES = 40
@@ -35,17 +35,17 @@ def summarised(draws: Mapping[str, Floats], prob: float) -> pd.DataFrame:
 class NamedDraws(Mapping[str, Floats]):
     """Draws (S,) under each name in the summary. A model may have a million, so few are drawn."""
 
-    def __init__(self, result: Answerable, seed: int) -> None:
-        self._result, self._seed, layout = result, seed, result.design.layout
-        drawn = result.sample_of(layout.plain, seed)
-        self._others = scalars(result.resolved_priors, drawn)
+    def __init__(self, posterior: Posterior, seed: int) -> None:
+        self._posterior, self._seed, layout = posterior, seed, posterior.design.layout
+        drawn = posterior.sample_of(layout.plain, seed)
+        self._others = scalars(posterior.resolved, drawn)
         self._drawn = dict(zip((layout.names[j] for j in layout.plain), drawn["w"].T, strict=True))
         self._names = dict.fromkeys([*layout.names, *self._others])
         self.count = len(drawn["w"])
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._names:
-            choices = [*self._others, *self._result.design.layout.names[:1_000]]
+            choices = [*self._others, *self._posterior.design.layout.names[:1_000]]
             raise BayesregError(
                 f"The summary has no row {name!r}.{suggestion(str(name), choices)} "
                 f"Its rows are {listing(choices, 30)}."
@@ -56,10 +56,10 @@ class NamedDraws(Mapping[str, Floats]):
 
     def _draw_term_of(self, name: str) -> None:
         """Add a group's effect, and those near it. The same seed gives the same joint draws."""
-        names = self._result.design.layout.names
+        names = self._posterior.design.layout.names
         start = names.index(name) // 1_000 * 1_000
         columns = np.arange(start, min(start + 1_000, len(names)))
-        draws = self._result.sample_of(columns, self._seed)["w"].T
+        draws = self._posterior.sample_of(columns, self._seed)["w"].T
         self._drawn |= zip(names[start : start + 1_000], draws, strict=True)
 
     def __contains__(self, name: object) -> bool:
@@ -73,11 +73,11 @@ class NamedDraws(Mapping[str, Floats]):
 
 
 def derive(
-    result: Answerable, function: Callable[..., Any], prob: float, seed: int
+    posterior: Posterior, function: Callable[..., Any], prob: float, seed: int
 ) -> pd.DataFrame:
     if not callable(function):
         raise BayesregError("derive takes a function of draws, like lambda d: d['x'] / d['sigma'].")
-    draws = NamedDraws(result, whole(seed, "seed", 0))
+    draws = NamedDraws(posterior, whole(seed, "seed", 0))
     returned = function(draws)
     named = returned if isinstance(returned, Mapping) else {"derived": returned}
     values = {name: np.asarray(each, dtype=float) for name, each in named.items()}

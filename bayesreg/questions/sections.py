@@ -14,6 +14,7 @@ from scipy.sparse import csr_array, diags_array
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.training import Training
 from bayesreg.questions.curve import Curve, group_inputs
 from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.inputs import (
@@ -28,7 +29,6 @@ from bayesreg.questions.inputs import (
     values_of,
     with_formula,
 )
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
@@ -44,7 +44,7 @@ _FEW_VALUES = 10  # With more, hardly any row lies on a line that holds a number
 class Section:
     """The curve along one input, in a line for each combination of the values in `by`."""
 
-    result: Answerable
+    training: Training
     w: Floats  # (M,): the posterior mean, or a point estimate.
     table: pd.DataFrame  # The rows to show, if any.
     along: str
@@ -56,24 +56,24 @@ class Section:
 
     @property
     def design(self) -> Design:
-        return with_formula(self.result.design)
+        return with_formula(self.training.design)
 
     @cached_property
     def curve(self) -> Curve:
-        return Curve.of(self.result, [self.along, *self.by], self._at)
+        return Curve.of(self.training, [self.along, *self.by], self._at)
 
     @cached_property
     def _at(self) -> Settings:
         free, formula = [self.along, *self.by], self.design.formula
         at = {name: values for name, values in self.at.items() if name in formula.inputs}
         for name in formula.population_inputs.keys() - {*free, *at}:
-            if category_levels(self.result, name) is None and self.levels_of(name) is not None:
+            if category_levels(self.training, name) is None and self.levels_of(name) is not None:
                 at[name] = self.levels_of(name)
         return at
 
     def levels_of(self, name: str) -> Any:
         """For I(site == 'north') the fit has no list of the sites, but the table has."""
-        levels = category_levels(self.result, name)
+        levels = category_levels(self.training, name)
         if levels is None and name not in self.design.numeric_inputs and len(self.table):
             return np.unique(values_of(self.table[name]))
         return levels
@@ -93,9 +93,9 @@ class Section:
 
     def period_of(self, term: Term) -> float:
         """The length of a term's cycle, if the rows go round it more than once; else 0."""
-        if self.levels is not None or not (cycle := cycle_in(self.result, term, self.along)):
+        if self.levels is not None or not (cycle := cycle_in(self.training, term, self.along)):
             return 0
-        repeats = np.ptp(training_range(self.result, self.along)) > 1.01 * cycle.period
+        repeats = np.ptp(training_range(self.training, self.along)) > 1.01 * cycle.period
         return cycle.period if repeats else 0
 
     @cached_property
@@ -120,7 +120,7 @@ class Section:
             return np.linspace(*self.span, _POINTS)
         if self.along not in self.design.numeric_inputs:
             raise BayesregError(f"The fit has no list of the levels of {self.along!r}. Give data.")
-        low, high = training_range(self.result, self.along)
+        low, high = training_range(self.training, self.along)
         if self.period:
             high = self.period * np.floor(high / self.period)
             low = high - self.period
@@ -139,7 +139,7 @@ class Section:
         other_part = set(map(term_label, terms_reading(self.design, self.along)))
         other_part -= set(map(term_label, self.terms))
         still = diags_array(1.0 * self._columns_of(other_part))
-        at_mean = Curve.of(self.result, list(self.by), self._at).matrix(line)
+        at_mean = Curve.of(self.training, list(self.by), self._at).matrix(line)
         return whole + (at_mean[np.zeros(len(x), dtype=int)] - whole) @ still
 
     def heights(self, matrix: csr_array) -> Floats:

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, eye_array, kron
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import COLUMNS, described
 from bayesreg.questions.inputs import crossed, read_values, shown, with_formula
-from bayesreg.questions.marginals import COLUMNS, described
-from bayesreg.questions.protocol import Answerable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
@@ -52,16 +52,19 @@ def columns_by_level(design: Design, call: tree.Smoothed) -> dict[str | None, In
     return dict(zip(term.levels, term.columns, strict=True))
 
 
-def basis_means(result: Answerable, call: tree.Smoothed) -> Floats | float:
+def basis_means(posterior: Posterior, call: tree.Smoothed) -> Floats | float:
     """The mean of the basis over all the fitted rows, if the curve is to be centred.
 
     A curve that multiplies a number keeps its height, and a shared one is centred already.
     """
-    layout = result.design.layout
+    layout = posterior.design.layout
     curves = layout.curves.get(call.label, ())
     if not curves or curves[0].multiplied:
         return 0.0
-    each = [result.plain_means[np.searchsorted(layout.plain, curve.columns)] for curve in curves]
+    each = [
+        posterior.training.plain_means[np.searchsorted(layout.plain, curve.columns)]
+        for curve in curves
+    ]
     return np.asarray(np.sum(each, axis=0))
 
 
@@ -73,15 +76,15 @@ class _CurvePoints(NamedTuple):
     index: pd.Index  # (L N,)
 
 
-def smooth_curve(result: Answerable, term: Any, at: Any, prob: float, seed: int) -> pd.DataFrame:
+def smooth_curve(posterior: Posterior, term: Any, at: Any, prob: float, seed: int) -> pd.DataFrame:
     """The simultaneous band is mean ± c sd, with the c that holds `prob` of the drawn curves."""
-    basis, columns, index = _grid(result, term, at)
-    layout, prob = result.design.layout, probability(prob)
+    basis, columns, index = _grid(posterior, term, at)
+    layout, prob = posterior.design.layout, probability(prob)
     chosen = eye_array(len(layout.names), format="csr")[columns.ravel()]
     matrix = csr_array(kron(eye_array(len(columns)), basis) @ chosen)
-    pointwise = described(result.linear(matrix if layout.groups else matrix.toarray()), prob)
+    pointwise = described(posterior.linear(matrix if layout.groups else matrix.toarray()), prob)
     mean, sd, lower, upper = pointwise.reshape(4, len(columns), -1)
-    drawn = result.sample_of(columns.ravel(), whole(seed, "seed", 0))["w"]
+    drawn = posterior.sample_of(columns.ravel(), whole(seed, "seed", 0))["w"]
     curves = zip(np.hsplit(drawn, len(columns)), mean, sd, strict=True)
     reach = np.array([np.quantile(_farthest(basis, *each), prob) for each in curves])[:, None] * sd
     return pd.DataFrame(pointwise.T, index, COLUMNS).assign(
@@ -90,19 +93,19 @@ def smooth_curve(result: Answerable, term: Any, at: Any, prob: float, seed: int)
     )
 
 
-def mean_curve(result: Answerable, w: Floats, term: Any, at: Any) -> pd.DataFrame:
+def mean_curve(posterior: Posterior, w: Floats, term: Any, at: Any) -> pd.DataFrame:
     """The `mean` of `smooth_curve` alone, which is far quicker, from E[w] (M,)."""
-    basis, columns, index = _grid(result, term, at)
+    basis, columns, index = _grid(posterior, term, at)
     return pd.DataFrame({"mean": (w[columns] @ basis.T).ravel()}, index)
 
 
-def _grid(result: Answerable, term: Any, at: Any) -> _CurvePoints:
-    design = with_formula(result.design)
+def _grid(posterior: Posterior, term: Any, at: Any) -> _CurvePoints:
+    design = with_formula(posterior.design)
     call = find_smooth(design, term)
     smooth, by = design.structure.smooth(call), level_name(design, call)
     at = _checked_at(at, [*(x.label for x in call.arguments), *([by] if by else [])])
     points = crossed(_axes(design, call, smooth, at))
-    basis = smooth(*points.values()) - basis_means(result, call)
+    basis = smooth(*points.values()) - basis_means(posterior, call)
     levels = _chosen(columns_by_level(design, call), by, at)
     if len(levels) * len(basis) > MOST_POINTS:
         raise BayesregError(

@@ -1,6 +1,6 @@
 """All that a report is about."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,13 @@ from bayesreg.checks.findings import Finding
 from bayesreg.checks.inputs import rows_of
 from bayesreg.checks.residuals import Residuals
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import Marginals
 from bayesreg.questions.inputs import with_formula
-from bayesreg.questions.marginals import Marginals
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.formula.parsing import is_group
@@ -47,23 +50,31 @@ class Context:
         return self.fit or self.draws
 
     @property
+    def posterior(self) -> Posterior:
+        return posterior_of(self.result)
+
+    @property
+    def sampled(self) -> McmcPosterior:
+        return posterior_of(self.draws)
+
+    @property
     def response(self) -> str:
-        design = self.draws.design
+        design = self.sampled.design
         return design.formula.response.label if isinstance(design, Design) else "t"
 
     @property
     def likelihood(self) -> Likelihood:
-        return self.result.resolved_priors.likelihood
+        return self.posterior.resolved.likelihood
 
     @cached_property
     def w(self) -> Floats:
         """The posterior mean of the coefficients, (M,)."""
-        return np.asarray(self.result.mean)
+        return self.posterior.coefficient_means
 
     @property
     def design(self) -> Design:
         """For the parts of the page that need a formula."""
-        return with_formula(self.draws.design)
+        return with_formula(self.sampled.design)
 
     @property
     def shown(self) -> Integers:
@@ -72,7 +83,7 @@ class Context:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.draws.rows.take(self.shown)
+        return self.sampled.rows.take(self.shown)
 
     @property
     def subsample(self) -> str:
@@ -81,11 +92,6 @@ class Context:
             return ""
         counts = f"{len(self.shown):,} of the {self.draws.rows_used:,} rows"
         return f"This uses a random subsample of {counts}."
-
-    @cached_property
-    def drawn(self) -> Draws:
-        """The draws, to be asked about the shown rows alone."""
-        return replace(self.draws, rows=self.rows)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -105,7 +111,7 @@ class Context:
     @cached_property
     def readable(self) -> Integers:
         """The columns whose coefficients mean something alone: none of a basis or of a group."""
-        design = self.draws.design
+        design = self.sampled.design
         hidden = np.zeros(len(design.layout.names), dtype=bool)
         for term in design.formula.terms if isinstance(design, Design) else ():
             columns = list(design.layout.terms[term_label(term)])
@@ -116,28 +122,28 @@ class Context:
     @cached_property
     def chains(self) -> dict[str, Floats]:
         """The draws (chain, draw) of each coefficient and each single unknown, by name."""
-        posterior = self.draws.unknowns
-        weights = zip(self.draws.names, np.moveaxis(posterior["w"], -1, 0), strict=True)
+        posterior = self.sampled.unknowns
+        weights = zip(self.sampled.names, np.moveaxis(posterior["w"], -1, 0), strict=True)
         return {name: x for name, x in posterior.items() if x.ndim == 2} | dict(weights)
 
     def one(self, draws: Unknowns, name: str) -> Floats:
         """The draws of one coefficient, or of another unknown."""
-        names = self.draws.names
+        names = self.sampled.names
         return draws["w"][:, names.get_loc(name)] if name in names else draws[name]
 
     @cached_property
     def featured(self) -> list[str]:
         """A few unknowns to draw: the clearest coefficients, then σ and one other at most."""
-        names, count = list(self.draws.names), _FEATURED
-        others = [name for name in self.result.other_unknowns() if name in self.chains][:2]
+        names, count = list(self.sampled.names), _FEATURED
+        others = [name for name in self.posterior.other_unknowns() if name in self.chains][:2]
         columns = self.readable if self.readable.size else np.arange(min(len(names), count))
-        low, middle, high = np.quantile(self.draws.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
+        low, middle, high = np.quantile(self.sampled.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
         clearest = np.argsort(-np.abs(middle) / np.maximum(high - low, 1e-300), kind="stable")
         return [names[j] for j in sorted(columns[clearest[: count - len(others)]])] + others
 
     def exact(self, name: str, copies: int) -> Marginals:
         """The exact posterior of one unknown, ready for a `cdf` of so many values."""
-        assert self.fit is not None
-        if name not in self.fit.names:
-            return self.fit.other_unknowns()[name]
-        return self.fit.linear(np.tile(self.fit.names == name, (copies, 1)).astype(float))
+        posterior = self.posterior
+        if name not in posterior.names:
+            return posterior.other_unknowns()[name]
+        return posterior.linear(np.tile(posterior.names == name, (copies, 1)).astype(float))

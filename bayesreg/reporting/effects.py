@@ -52,10 +52,10 @@ def effects_of(context: Context) -> tuple[list[Effect], list[str]]:
 
 def value_in_words(context: Context, name: str, value: Any) -> str:
     """A level, a date, or a number to as many digits as the input's range calls for."""
-    design, result = context.design, context.result
-    if name not in design.numeric_inputs or category_levels(result, name) is not None:
+    design, training = context.design, context.posterior.training
+    if name not in design.numeric_inputs or category_levels(training, name) is not None:
         return short(shown(design, name, np.array([value]))[0])
-    span = float(np.ptp(training_range(result, name)))
+    span = float(np.ptp(training_range(training, name)))
     return Input(name, np.empty(0), dated=is_date(design, name)).written(value, span)
 
 
@@ -73,15 +73,15 @@ def changes_with_time(section: Section) -> bool:
 
 def _surfaces(context: Context) -> Iterator[Surface]:
     """The pairs of numeric inputs that act together, not as straight lines, and with no third."""
-    design, result = context.design, context.result
-    numbers = [name for name in design.numeric_inputs if category_levels(result, name) is None]
+    design, training = context.design, context.posterior.training
+    numbers = [name for name in design.numeric_inputs if category_levels(training, name) is None]
     pairs = (tuple(x for x in numbers if x in columns_read(term)) for term in design.formula.terms)
     for pair in (pair for pair in dict.fromkeys(pairs) if len(pair) == 2):
         factors = [factor for term in terms_reading(design, *pair) for factor in term]
         curved = not all(isinstance(factor, Column) for factor in factors)
         if curved and len(columns_read(factors)) == 2:
             with suppress(BayesregError):  # The formula is undefined somewhere in the box.
-                surface = Surface(*curve_in_box(result, pair, None, None), context.table)
+                surface = Surface(*curve_in_box(context.posterior, pair, None, None), context.table)
                 if surface.matrix.size:
                     yield surface
 
@@ -100,9 +100,9 @@ def _inputs(context: Context) -> list[str]:
 
 def _along(context: Context, name: str) -> Iterator[Section]:
     link = context.likelihood.link_function
-    whole = Section(context.result, context.w, context.table, name, link=link)
+    whole = Section(context.posterior.training, context.w, context.table, name, link=link)
     partners = set().union(*map(columns_read, whole.terms)) - {name}
-    for nest in nests_of(context.result):  # Regions are compared over all their farms.
+    for nest in nests_of(context.posterior.training):  # Regions are compared over all their farms.
         partners -= {inner for inner, outer in nest.outer.items() if name in outer}
     cyclic = [bool(whole.period_of(term)) for term in whole.terms]
     for by in _batches(whole, [x for x in context.design.formula.inputs if x in partners]):

@@ -9,7 +9,8 @@ from scipy.sparse import csr_array, vstack
 
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.questions.curve import Curve
+from bayesreg.posterior.marginals import Marginals
+from bayesreg.questions.curve import Curve, affine
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
@@ -20,7 +21,6 @@ from bayesreg.questions.inputs import (
     shown,
     training_range,
 )
-from bayesreg.questions.marginals import Marginals
 from bayesreg.questions.sections import Section, Surface, terms_reading
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words, value_in_words
@@ -83,9 +83,9 @@ def _estimate(marginal: Marginals) -> str:
 
 def _of_the_mean(context: Context) -> Iterator[Paragraph]:
     """For a model with no inputs but its groups."""
-    layout = context.draws.design.layout
+    layout = context.sampled.design.layout
     if [layout.names[j] for j in layout.plain] == ["Intercept"] and context.rows.offset is None:
-        mean = _estimate(context.result.coefficients(layout.plain))
+        mean = _estimate(context.posterior.coefficients(layout.plain))
         yield Paragraph("Average", [f"The mean of {context.response} is {mean}."])
 
 
@@ -128,7 +128,7 @@ def _of_smooth(context: Context, term: Term) -> Iterator[str]:
     if len(parts) > _MOST_LISTED:
         parts = {term_label(term): np.concatenate(list(parts.values()))}
     for label, columns in parts.items():
-        if count := context.result.effective_parameters(columns):
+        if count := context.posterior.effective_parameters(columns):
             yield (
                 f"{label} is as flexible as {count.mean[0]:.1f} free coefficients (its effective "
                 f"degrees of freedom), of {len(columns)} at most."
@@ -184,7 +184,7 @@ def _within_cycle(section: Section, x: float, start: float) -> str:
 
 def _step(section: Section) -> tuple[float, str]:
     """A round change in the input that is neither lost in its range nor beyond it."""
-    span = float(np.ptp(training_range(section.result, section.along)))
+    span = float(np.ptp(training_range(section.training, section.along)))
     if is_date(section.design, section.along):
         if span > 2 * _DAYS_A_YEAR:
             return _DAYS_A_YEAR, "year later"
@@ -194,9 +194,9 @@ def _step(section: Section) -> tuple[float, str]:
 
 
 def _in_words(context: Context, curve: Curve, contrast: Contrast) -> str:
-    if not estimable(curve.result, contrast.row).all():
+    if not estimable(curve.training, contrast.row).all():
         return f"The data cannot tell how {context.response} differs{contrast.after}."
-    values = ends = curve.posterior(contrast.row).quantiles(_LEVELS)[:, 0]
+    values = ends = affine(context.posterior, contrast.row).quantiles(_LEVELS)[:, 0]
     word, unit = "higher" if ends[1] >= 0 else "lower", ""
     response, inverse = context.response, context.design.formula.inverse
     if inverse and inverse.gives_ratios:
@@ -216,11 +216,11 @@ def _in_words(context: Context, curve: Curve, contrast: Contrast) -> str:
 def _of_interaction(context: Context, section: Section, rows: csr_array) -> str:
     sizes = section.heights(rows)
     gap = rows[[sizes.argmax()]] - rows[[sizes.argmin()]]
-    if not (gap.count_nonzero() and estimable(section.result, gap).all()):
+    if not (gap.count_nonzero() and estimable(section.training, gap).all()):
         return "The data cannot tell whether these differ."
     # The pair was chosen for being far apart, so it is judged as one of all the pairs.
     strict = _LEVELS[0] / comb(len(sizes), 2)
-    least, *ends = section.curve.posterior(gap).quantiles([strict, *_LEVELS])[:, 0]
+    least, *ends = affine(context.posterior, gap).quantiles([strict, *_LEVELS])[:, 0]
     which = "These" if len(sizes) == 2 else "The two furthest apart"
     verdict = "a clear interaction" if least > 0 else "which is no clear sign of an interaction"
     return f"{which} differ by {interval(*ends)}{_scale(context)}, {verdict}."
@@ -228,14 +228,14 @@ def _of_interaction(context: Context, section: Section, rows: csr_array) -> str:
 
 def _scale(context: Context) -> str:
     """The units of a size, where the response is transformed."""
-    design = context.draws.design
+    design = context.sampled.design
     transformed = isinstance(design, Design) and not isinstance(design.formula.response, Column)
     return f" in {context.response}" if transformed else ""
 
 
 def _of_groups(context: Context) -> Iterator[Paragraph]:
-    others, by_factor = context.result.other_unknowns(), dict[str, list[str]]()
-    for group in context.draws.design.layout.groups:
+    others, by_factor = context.posterior.other_unknowns(), dict[str, list[str]]()
+    for group in context.sampled.design.layout.groups:
         sentences = by_factor.setdefault(group.factor, [])
         for effect in group.effects:
             names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
@@ -254,7 +254,7 @@ def _of_groups(context: Context) -> Iterator[Paragraph]:
 def _of_extremes(context: Context, group: GroupTerm) -> str:
     columns = group.columns[:, 0]
     order = np.argsort(context.w[columns])[[-1, 0]]
-    high, low = context.result.coefficients(columns[order]).quantiles(_LEVELS).T
+    high, low = context.posterior.coefficients(columns[order]).quantiles(_LEVELS).T
     return (
         f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
         f"{interval(*high)}, and {group.factor} {group.levels[order[1]]} lowest, at "
@@ -265,7 +265,7 @@ def _of_extremes(context: Context, group: GroupTerm) -> str:
 def _of_noise(context: Context) -> Iterator[Paragraph]:
     if not context.likelihood.has_noise:
         return
-    resolved, others = context.residuals.resolved, context.result.other_unknowns()
+    resolved, others = context.residuals.resolved, context.posterior.other_unknowns()
     noise, sentences = resolved.noise, []
     size = "standard deviation" if resolved.is_gaussian else "scale"
     if noise.varying or context.rows.weights is not None:

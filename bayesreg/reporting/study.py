@@ -13,8 +13,10 @@ from bayesreg.checks.residuals import Residuals
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, recording_warnings
 from bayesreg.model import Model
+from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.reporting.context import Context
-from bayesreg.results.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.results.draws import Draws
+from bayesreg.results.result import posterior_of
 from bayesreg.tables.repeats import files_of
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
@@ -145,8 +147,9 @@ def _study(
         raise BayesregError("A report needs data: a table, or a file's path.")
     source = open_source(data) if model.formula else None  # A stream can be opened only once.
     given = data if source is None else source
-    draws = model.sample(given, target, weights=weights, **options)
-    draws = replace(draws, rows=draws.rows.anonymous())  # A page is for passing on.
+    sampled = posterior_of(model.sample(given, target, weights=weights, **options))
+    sampled = replace(sampled, rows=sampled.rows.anonymous())  # A page is for passing on.
+    draws = Draws(model, sampled)
     fit, verdict, why_not = None, None, ""
     if obstacle := model.obstacle_to_exact():
         why_not = f"{obstacle} has no exact posterior."
@@ -159,11 +162,11 @@ def _study(
         verdict = verify(fit, draws)
         chains, message = verdict.health, verdict.message
     else:
-        chains = health_of(draws)
+        chains = health_of(sampled)
         message = (
             f"No exact cross-check exists. {why_not} The sampler's own diagnostics were checked "
             f"instead. {chains.message}"
         )
-    residuals = Residuals(fit or draws, draws.rows, source)
+    residuals = Residuals(fit or draws, sampled.rows, source)
     findings = advise(residuals)
     return Context(draws, fit, verdict, chains, residuals, findings, source, message)

@@ -4,17 +4,17 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.display import to_spread
-from bayesreg.common.public import Public
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError, listing, warn
-from bayesreg.results.predictions import labelled_like
+from bayesreg.posterior.predictions import labelled_like
+from bayesreg.results.printing import fitted_to
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _PointEstimate(Public):
-    __public__: ClassVar[tuple[str, ...]] = ("coef", "predict", "rows_used", "rows_dropped")
+class PointEstimate:
+    """Coefficients without a posterior."""
 
-    design: AnyDesign
+    _design: AnyDesign
     _coef: Floats
     rows_used: int
     rows_dropped: int
@@ -39,49 +39,43 @@ class _PointEstimate(Public):
     @property
     def coef(self) -> pd.Series:
         """The coefficients w, (M,)."""
-        return pd.Series(self._coef, self.names, name="coef")
+        return pd.Series(self._coef, self._names, name="coef")
 
     def predict(self, new: Any) -> pd.Series:
         """wᵀφ for each new row, in order, (N,). It is NaN where an input is missing."""
         pieces = []
-        for rows, complete, _ in new_rows(self.design, new, curve_only=True):
+        for rows, complete, _ in new_rows(self._design, new, curve_only=True):
             pieces.append(np.full(len(complete), np.nan))
             pieces[-1][complete] = rows.with_offset(rows.phi @ self._coef)
         return labelled_like(new, pd.Series(np.concatenate(pieces), name="mean"))
 
     @property
-    def names(self) -> pd.Index:
-        return pd.Index(self.design.layout.names, name="term")
+    def _names(self) -> pd.Index:
+        return pd.Index(self._design.layout.names, name="term")
 
     @property
-    def _subject(self) -> str:
-        dropped = f", {self.rows_dropped:,} dropped as incomplete" if self.rows_dropped else ""
-        text = self.design.formula.text if isinstance(self.design, Design) else "a design matrix"
-        return f"{text} ({self.rows_used:,} rows{dropped})"
+    def _fitted_to(self) -> str:
+        text = self._design.formula.text if isinstance(self._design, Design) else None
+        return fitted_to(text, self.rows_used, self.rows_dropped)
 
     @abstractmethod
-    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         """A title, a table of text, and notes."""
 
     def __repr__(self) -> str:
-        title, table, notes = self.display_parts()
+        title, table, notes = self._display_parts()
         return "\n".join([title, "", table.to_string(max_rows=60), "", *notes])
 
     def _repr_html_(self) -> str:
-        title, table, notes = self.display_parts()
+        title, table, notes = self._display_parts()
         below = "<br>".join(map(escape, notes))
         body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}<p>{below}</p>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LeastSquares(_PointEstimate):
+class LeastSquares(PointEstimate):
     """What `least_squares` gives. RSS stands for Σ weightᵢ (tᵢ − wᵀφᵢ)²."""
-
-    __public__ = (
-        *("std_errors", "residual_sd", "noise_variance", "log_likelihood"),
-        *("rank", "dependent", "condition_number"),
-    )
 
     _solution: "Solution"
     _log_weights: float
@@ -94,7 +88,7 @@ class LeastSquares(_PointEstimate):
     @property
     def dependent(self) -> tuple[str, ...]:
         """The columns whose coefficients the rows cannot tell apart."""
-        return tuple(self.names[self._solution.dependent])
+        return tuple(self._names[self._solution.dependent])
 
     @property
     def condition_number(self) -> float:
@@ -111,7 +105,7 @@ class LeastSquares(_PointEstimate):
     def std_errors(self) -> pd.Series:
         """residual_sd √diag((ΦᵀΦ)⁻¹), (M,); NaN for a dependent column."""
         errors = self.residual_sd * self._solution.unit_errors
-        return pd.Series(errors, self.names, name="std_error")
+        return pd.Series(errors, self._names, name="std_error")
 
     @property
     def noise_variance(self) -> float:
@@ -127,10 +121,10 @@ class LeastSquares(_PointEstimate):
         return (self._log_weights - self.rows_used * per_row) / 2
 
     @property
-    def norm_in_words(self) -> str:
+    def _norm_in_words(self) -> str:
         return "least norm" + " for columns of unit length" * self._solution.rescaled
 
-    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         errors = self.std_errors
         columns = {"coef": self.coef, "std_error": errors}
         text = {name: list(map(to_spread, values, errors)) for name, values in columns.items()}
@@ -141,25 +135,23 @@ class LeastSquares(_PointEstimate):
         ]
         if self.dependent:
             notes.append(
-                f"Dependent columns, given the {self.norm_in_words}: {listing(self.dependent)}."
+                f"Dependent columns, given the {self._norm_in_words}: {listing(self.dependent)}."
             )
-        return f"Least squares of {self._subject}", pd.DataFrame(text, list(self.names)), notes
+        return f"Least squares of {self._fitted_to}", pd.DataFrame(text, list(self._names)), notes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Penalized(_PointEstimate):
+class Penalized(PointEstimate):
     """What `penalized` gives: the fit at one `strength`, and the `path` through the others."""
 
-    __public__ = ("strength", "q", "local", "path", "cross_validation")
-
     strength: float
-    problem: "Problem"
+    _problem: "Problem"
     _scores: pd.DataFrame | None
 
     @property
     def q(self) -> float:
         """The exponent of the penalty."""
-        return self.problem.q
+        return self._problem.q
 
     @property
     def local(self) -> bool:
@@ -181,22 +173,35 @@ class Penalized(_PointEstimate):
         {4.0: 2.0, 8.0: 1.0, 16.0: 0.0}
         """
         if strengths is None:
-            strengths = self.problem.strengths() if self._scores is None else self._scores.index
+            strengths = self._problem.strengths() if self._scores is None else self._scores.index
         grid = _strengths(strengths)
-        return pd.DataFrame(self.problem.path(grid), pd.Index(grid, name="strength"), self.names)
+        return pd.DataFrame(self._problem.path(grid), pd.Index(grid, name="strength"), self._names)
 
-    def display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         kind = {1.0: "Lasso", 2.0: "Ridge"}.get(self.q, f"Penalised (q = {self.q:g})")
         chosen = "" if self._scores is None else ", chosen by cross-validation"
         notes = [f"Strength {self.strength:.4g}{chosen}."]
-        if self.problem.free:
-            notes[0] += f" {self.names[self.problem.order[0]]} is not penalised."
+        if self._problem.free:
+            notes[0] += f" {self._names[self._problem.order[0]]} is not penalised."
         if self.q <= 1:
             notes.append(f"{np.sum(self._coef == 0)} of {len(self._coef)} coefficients are zero.")
         if self.local:
             notes.append("This is a local minimum: with q < 1 there may be a lower one.")
-        table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self.names))
-        return f"{kind} fit of {self._subject}", table, notes
+        table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self._names))
+        return f"{kind} fit of {self._fitted_to}", table, notes
+
+
+def design_of(estimate: PointEstimate) -> AnyDesign:
+    return estimate._design
+
+
+def estimate_parts(estimate: PointEstimate) -> tuple[str, pd.DataFrame, list[str]]:
+    """A title, a table of text, and notes."""
+    return estimate._display_parts()
+
+
+def penalised_terms(fit: Penalized) -> pd.Index:
+    return fit._names.delete(fit._problem.order[: fit._problem.free])
 
 
 def least_squares(
@@ -221,7 +226,7 @@ def least_squares(
         warn(
             f"The rows do not determine the coefficients of {listing(fit.dependent)}: the rank is "
             f"{fit.rank} of {len(solution.coef)} columns. They are the solution of "
-            f"{fit.norm_in_words}, and mean little one by one. "
+            f"{fit._norm_in_words}, and mean little one by one. "
             "Drop a column, or add a penalty or prior."
         )
     return fit

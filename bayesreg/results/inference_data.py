@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesreg.errors import BayesregError, warn
 from bayesreg.exact.correlation.residuals import given_other_rows
+from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
 from bayesreg.specification.resolved import ResolvedModel
@@ -73,6 +74,12 @@ def to_tree(
     for name, group in by_row.items():
         tree[name] = xr.Dataset({k: ("row", x.copy()) for k, x in group.items()}, dict([axes["t"]]))
     return xr.DataTree.from_dict(tree)
+
+
+def tree_of_chains(posterior: McmcPosterior, rows: Rows) -> Any:
+    """A sampler's draws and statistics, with what they say of some rows."""
+    drawn = posterior.unknowns, posterior.sampler_stats, posterior.seed
+    return to_tree(posterior.resolved, rows, *drawn, inputs=posterior.design.numeric_inputs)
 
 
 def _thinning(chains: int, draws: int, rows: int) -> int:

@@ -1,29 +1,53 @@
-"""What a printed result leaves out of its table: one line stands for each group or smooth."""
+"""A printed result: a table in which one line stands for each group or smooth."""
 
-from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
+import pandas as pd
 
+from bayesreg.common import display
 from bayesreg.common.arrays import Integers
 from bayesreg.common.limits import MAX_COLUMNS
-from bayesreg.questions.marginals import Marginals, described
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import described
+from bayesreg.questions.parameters import summary_of
 from bayesreg.specification.description import Description
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
-from bayesreg.specification.rows import Layout
 
 
-def printed(
-    layout: Layout, effective_parameters: Callable[[Integers], Marginals | None], prob: float
-) -> tuple[Integers, list[str]]:
+def display_parts(
+    posterior: Posterior, prob: float = 0.95
+) -> tuple[str, pd.DataFrame, list[str], dict[str, str]]:
+    """A title, a table of text, lines to go below it, and the priors."""
+    description, summary = posterior.description, posterior.row_summary
+    fitted = fitted_to(description.formula, summary.rows, summary.dropped)
+    title = f"{posterior.title} of {fitted}, with {100 * prob:g}% intervals"
+    shown, lines = _columns_and_lines(posterior, prob)
+    lines += _noise_lines(description, posterior.resolved.noise)
+    in_force = posterior.resolved.described()
+    priors = dict(islice(in_force.items(), 20))
+    if (more := len(in_force) - len(priors)) > 0:
+        priors["…"] = f"{more} more in .priors"
+    table = display.rounded(summary_of(posterior, shown, prob))
+    return title, table, lines + posterior.method, priors
+
+
+def fitted_to(formula: str | None, used: int, dropped: int) -> str:
+    incomplete = f", {dropped:,} dropped as incomplete" if dropped else ""
+    return f"{formula or 'a design matrix'} ({used:,} rows{incomplete})"
+
+
+def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, list[str]]:
     """The columns that get a row each, and the lines that stand for the others."""
 
     def freedom(columns: Integers) -> str:
-        if len(columns) > MAX_COLUMNS or not (count := effective_parameters(columns)):
+        if len(columns) > MAX_COLUMNS or not (count := posterior.effective_parameters(columns)):
             return ""
         mean, _, lower, upper = described(count, prob)[:, 0]
         return f", {mean:.1f} effective degrees of freedom ({lower:.1f} to {upper:.1f})"
 
+    layout = posterior.design.layout
     shown, lines = np.zeros(len(layout.names), dtype=bool), {}
     shown[layout.plain] = True
     for curve in (curve for curves in layout.curves.values() for curve in curves):
@@ -37,7 +61,7 @@ def printed(
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]
 
 
-def noise_lines(description: Description, noise: NoiseModel) -> list[str]:
+def _noise_lines(description: Description, noise: NoiseModel) -> list[str]:
     """A line for each way in which the noise is not constant and independent."""
     lines = []
     if not isinstance(description.noise, ScalePrior | None):

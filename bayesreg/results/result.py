@@ -1,183 +1,83 @@
-"""The questions that an exact fit and sampled draws both answer."""
+"""The public methods that an exact fit and sampled draws share. Each hands over to a question."""
 
 import os
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
-from itertools import islice
-from typing import Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
 
-import numpy as np
 import pandas as pd
-from scipy.sparse import eye_array
+from typing_extensions import TypeVar
 
 from bayesreg.common import display
-from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
-from bayesreg.common.limits import MAX_COLUMNS
-from bayesreg.common.threads import by_blocks
-from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError, listing, suggestion, warn
-from bayesreg.questions.marginals import COLUMNS, Marginals, MeansOnly, Shifted, central, described
-from bayesreg.results.forecasts import Piece, placed_after
-from bayesreg.results.groups import effect_columns
-from bayesreg.results.noise_doubts import warn_of_unknown_noise
-from bayesreg.results.predictions import labelled_like, prediction_table, predictive_columns
-from bayesreg.results.printing import noise_lines, printed
-from bayesreg.results.questions import Questions
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
+from bayesreg.posterior import predictions
+from bayesreg.posterior.interface import Posterior
+from bayesreg.questions import (
+    explained,
+    inversion,
+    means,
+    next_runs,
+    optimum,
+    parameters,
+    sampled,
+    smooths,
+)
+from bayesreg.results.printing import display_parts
+from bayesreg.results.transitional import Transitional
 from bayesreg.specification.description import Description
-from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
-from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.tables.dataset import new_rows
 
-MAX_JOINT_ROWS = 10_000
+type InputNames = str | Sequence[str]
+type At = Mapping[str, Any] | None
+
+# `Model` lies above this package, so a result is generic in it: `Model.fit` gives a `Fit[Model]`.
+M = TypeVar("M", bound=Description, default=Description, covariant=True)
+P = TypeVar("P", bound=Posterior, default=Posterior, covariant=True)
 
 
-class Result(Questions):
-    """A posterior. Subclasses supply distributions; the tables are all made here."""
+def posterior_of(result: "Result[Description, P]") -> P:
+    """The posterior behind a user's result. All the layers above work with that."""
+    if not isinstance(result, Result):
+        kind = type(result).__name__
+        raise BayesregError(
+            f"This needs a posterior, from Model.fit or Model.sample, not a {kind}."
+        )
+    return result._posterior
 
-    __public__: ClassVar[tuple[str, ...]] = (
-        *("summary", "mean", "cov", "contrast", "group_effects", "r2", "predict", "predict_cov"),
-        *("loo", "to_arviz", "save", "model", "priors", "rows_used", "rows_dropped"),
-    )
 
-    description: Description
-    design: AnyDesign
-    resolved_priors: ResolvedModel
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Transitional, ABC, Generic[M, P]):  # type: ignore[misc]
+    """The posterior of a `model`, given some rows."""
 
-    @property
-    def model(self) -> Any:
-        """The user's whole `Model`. Its class lies above this package, so it has no name here."""
-        return self.description
-
-    @property
-    @abstractmethod
-    def input_range(self) -> tuple[Floats, Floats]:
-        """The least and the greatest of each numeric input in the training rows."""
+    model: M
+    _posterior: P
 
     @property
-    @abstractmethod
-    def input_means(self) -> Floats | None:
-        """The mean of each numeric input in the training rows, if it is known."""
-
-    @property
-    @abstractmethod
-    def two_valued(self) -> Flags:
-        """Which numeric inputs take no value but the two ends of their range."""
-
-    @property
-    @abstractmethod
-    def weighted(self) -> bool:
-        """Whether the training rows had row weights."""
-
-    @property
-    @abstractmethod
-    def _title(self) -> str: ...
-
-    @property
-    def _method(self) -> list[str]:
-        """Lines that say how the numbers were found, if the title does not."""
-        return []
-
-    @property
-    @abstractmethod
     def rows_used(self) -> int:
         """How many rows the posterior rests on."""
+        return self._posterior.row_summary.rows
 
     @property
-    @abstractmethod
     def rows_dropped(self) -> int:
         """How many rows were left out because they miss a value that the model uses."""
-
-    @property
-    @abstractmethod
-    def correlated_rows(self) -> Rows | None:
-        """The fitted rows, if their noise is correlated."""
-
-    @abstractmethod
-    def linear(self, matrix: Matrix) -> Marginals:
-        """The posterior of each entry of matrix @ w, for a matrix (N, M)."""
-
-    @abstractmethod
-    def other_unknowns(self) -> Mapping[str, Marginals]:
-        """The posterior of each unknown beside w, with N = 1: sigma first."""
-
-    @abstractmethod
-    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        """`predictive`, less any offset."""
-
-    @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> dict[str, Floats]:
-        """Draws (count, ...) of every unknown, by name. A sampler gives at most all that it has."""
-
-    @property
-    @abstractmethod
-    def _theta_draws(self) -> Mapping[str, Floats]:
-        """Some draws of the hyperparameters, by name. They take no work on w."""
-
-    @abstractmethod
-    def _covariance(self) -> Floats:
-        """Of w, (M, M)."""
-
-    @abstractmethod
-    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        """Of the curve at the rows, or with `noise` of new observations there, (N, N)."""
-
-    @abstractmethod
-    def _r2_draws(self, groups: bool) -> Floats:
-        """Draws of var(Φw) / (var(Φw) + the mean noise variance), as `r2` defines it."""
-
-    @abstractmethod
-    def effective_parameters(self, columns: Integers) -> Marginals | None:
-        """How many of some coefficients the rows determine, if the priors allow such a count."""
-
-    @cached_property
-    def names(self) -> pd.Index:
-        return pd.Index(self.design.layout.names, name="term")
-
-    def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
-        """The posterior of some entries of w."""
-        return self.linear(eye_array(len(self.names), format="csr")[columns])
-
-    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        """The posterior of the curve, and of a new observation, at each row."""
-        curve, observation = self._predictive(rows)
-        if self.weighted and rows.weights is None:
-            # Correlated noise is foreseen in proportion to its sd, so that moves the mean too.
-            observation = MeansOnly(np.full(len(rows), np.nan) if rows.series else curve.mean)
-        if rows.offset is None:
-            return curve, observation
-        return Shifted(curve, rows.offset), Shifted(observation, rows.offset)
-
-    @property
-    def from_data(self) -> bool:
-        return self.resolved_priors.from_data or bool(getattr(self.design, "placements", None))
+        return self._posterior.row_summary.dropped
 
     @property
     def priors(self) -> dict[str, str]:
         """The priors in force, defaults included, by what each is a prior on."""
-        return self.resolved_priors.described()
+        return self._posterior.resolved.described()
 
     @property
     def mean(self) -> pd.Series:
         """E[w], (M,). With known noise and a Gaussian prior, it is also the MAP estimate."""
-        return pd.Series(self._mean, self.names, name="mean", copy=True)
-
-    @cached_property
-    def _mean(self) -> Floats:
-        return self.coefficients().mean
+        posterior = self._posterior
+        return pd.Series(posterior.coefficient_means, posterior.names, name="mean", copy=True)
 
     @property
     def cov(self) -> pd.DataFrame:
         """Cov[w], (M, M)."""
-        if len(self.names) > MAX_COLUMNS:
-            raise BayesregError(
-                f"cov is limited to {MAX_COLUMNS:,} coefficients, and this model has "
-                f"{len(self.names):,}. Use summary for their sds, contrast for a combination of "
-                "them, or predict_cov for the curve at some rows."
-            )
-        return pd.DataFrame(self._covariance(), self.names, self.names)
+        return parameters.covariance(self._posterior)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The mean, sd and central interval of each coefficient, then of σ and other unknowns.
@@ -187,15 +87,7 @@ class Result(Questions):
         >>> fit.summary().round(2).loc["Intercept"].to_dict()
         {'mean': 3.0, 'sd': 1.0, 'lower': 1.04, 'upper': 4.96}
         """
-        return self.summary_of(slice(None), prob)
-
-    def summary_of(self, columns: Integers | slice, prob: float) -> pd.DataFrame:
-        """The rows of `summary` for some coefficients, and for all the other unknowns."""
-        others = self.other_unknowns()
-        parts = [self.coefficients(columns), *others.values()]
-        values = np.concatenate([described(part, prob) for part in parts], axis=1)
-        index = self.names[columns].append(pd.Index(list(others), dtype=str)).rename("term")
-        return pd.DataFrame(values.T, index, COLUMNS)
+        return parameters.summary_of(self._posterior, slice(None), prob)
 
     def group_effects(self, group: str, prob: float = 0.95) -> pd.DataFrame:
         """How far each level of a group lies from the average one: `mean sd lower upper`.
@@ -209,8 +101,7 @@ class Result(Questions):
         >>> fit.group_effects("g")["mean"].round().to_dict()
         {'a': -2.0, 'b': -1.0, 'c': 3.0}
         """
-        columns, index = effect_columns(self.design.layout, group)
-        return pd.DataFrame(described(self.coefficients(columns), prob).T, index, COLUMNS)
+        return parameters.group_effects(self._posterior, group, prob)
 
     def contrast(
         self, terms: str | Mapping[str, float], *, above: float = 0.0, prob: float = 0.95
@@ -224,22 +115,7 @@ class Result(Questions):
         >>> print(fit.contrast("Intercept", above=2)["probability"].round(3))
         0.841
         """
-        names, row = list(self.names), np.zeros((1, len(self.names)))
-        if not isinstance(terms, str | Mapping | pd.Series):
-            raise BayesregError("Give a coefficient's name, or a dict like {'a': 1, 'b': -1}.")
-        for name, coefficient in ({terms: 1} if isinstance(terms, str) else dict(terms)).items():
-            if name not in names:
-                raise BayesregError(
-                    f"There is no coefficient named {name!r}.{suggestion(str(name), names)} Give "
-                    f"one of {listing(names)}, or a dict of factors like {{'a': 1, 'b': -1}}."
-                )
-            row[0, names.index(name)] = finite(coefficient, f"The coefficient of {name!r}")
-        if not row.any():
-            raise BayesregError("A contrast needs at least one coefficient that is not zero.")
-        # The lower tail of the negation keeps a tiny probability's digits.
-        chance = self.linear(-row).cdf(np.array([-finite(above, "above")]))
-        values = np.append(described(self.linear(row), prob), chance)
-        return pd.Series(values, ["mean", "sd", "lower", "upper", "probability"])
+        return parameters.contrast(self._posterior, terms, above, prob)
 
     def r2(self, prob: float = 0.95, *, groups: bool = True) -> pd.Series:
         """Bayesian R² = var(η) / (var(η) + σ²) over the training rows, for η = Φw + offset.
@@ -247,11 +123,7 @@ class Result(Questions):
         With `groups=False`, the numerator leaves out the groups' effects: it is the share of the
         variance that the curve of the average group explains.
         """
-        if not self.rows_used:
-            raise BayesregError("R² describes the training rows, and there are none.")
-        draws = self._r2_draws(groups)
-        values = [draws.mean(), draws.std(), *np.quantile(draws, central(prob))]
-        return pd.Series(values, ["mean", "sd", "lower", "upper"], name="r2")
+        return explained.r2(self._posterior, prob, groups)
 
     def predict(
         self, new: Any, prob: float | None = 0.95, *, weights: Any = None, groups: bool = True
@@ -277,44 +149,8 @@ class Result(Questions):
         [[3.0, 1.15, False], [7.0, 1.83, True]]
         """
         # A list, so that warnings point at the caller and not into pandas.
-        chunks = list(self.prediction_chunks(new, prob, weights, groups))
-        return labelled_like(new, pd.concat(chunks))
-
-    def prediction_chunks(
-        self, new: Any, prob: float | None, weights: Any, groups: bool = True
-    ) -> Iterator[pd.DataFrame]:
-        """The rows of `predict`, piece by piece."""
-        correlated, inverse = self.correlated_rows is not None, self.response_inverse
-        curve, warned, told = self.resolved_priors.noise.curve, False, False
-        for rows, complete, index in self.rows_to_predict(new, weights, groups):
-            if self.weighted and rows.weights is None and not told:
-                told = _warn_of_absent_weights(self.description.weights)
-            if curve and not warned:
-                warned = warn_of_unknown_noise(curve, self._theta_draws["gamma"], rows)
-            columns = predictive_columns(*self.predictive(rows), prob, inverse, correlated)
-            yield prediction_table(columns, self.extrapolated(rows), complete, index)
-
-    def rows_to_predict(self, new: Any, weights: Any, groups: bool = True) -> Iterator[Piece]:
-        """New rows piece by piece, placed after the fitted ones if the noise is correlated."""
-        pieces = new_rows(self.design, new, weights, groups=groups)
-        if (fitted := self.correlated_rows) is None or not self.description.correlation:
-            return pieces
-        return placed_after(self.description.correlation, self.resolved_priors, fitted, pieces)
-
-    @property
-    def response_inverse(self) -> Callable[[Floats], Floats] | None:
-        return self.design.formula.inverse if isinstance(self.design, Design) else None
-
-    def extrapolated(self, rows: Rows) -> Any:
-        low, high = self.input_range
-        outside = by_blocks(
-            lambda these: ((rows.inputs[these] < low) | (rows.inputs[these] > high)).any(axis=1),
-            len(rows),
-            len(low) // 8,  # A flag takes an eighth of a number's room.
-        )
-        for levels in rows.unseen.values():
-            outside |= levels != ""
-        return outside
+        chunks = list(predictions.prediction_chunks(self._posterior, new, prob, weights, groups))
+        return predictions.labelled_like(new, pd.concat(chunks))
 
     def predict_cov(self, new: Any, *, noise: bool = True, weights: Any = None) -> pd.DataFrame:
         """The joint covariance (N, N) of new observations: Φ Cov[w] Φᵀ + E[R].
@@ -322,56 +158,210 @@ class Result(Questions):
         Correlated noise is conditioned on the fitted rows, as in `predict`.
         With `noise=False` it is that of the curve. Rows that miss an input hold NaN.
         """
-        pieces, count = [], 0
-        read = self.rows_to_predict if noise else partial(new_rows, self.design, curve_only=True)
-        for piece in read(new, weights):
-            pieces.append(piece)
-            if (count := count + len(piece[1])) > MAX_JOINT_ROWS:
-                raise BayesregError(
-                    f"A joint covariance is limited to {MAX_JOINT_ROWS:,} rows. Pass fewer."
-                )
-        parts, flags, labels = zip(*pieces, strict=True)
-        complete, index = np.concatenate(flags), labels[0].append(list(labels[1:]))
-        rows, joint = concatenate(parts), np.full((count, count), np.nan)
-        joint[np.ix_(complete, complete)] = self.joint_covariance(rows, bool(noise))
-        if noise and self.weighted and rows.weights is None:
-            _warn_of_absent_weights(self.description.weights)
-            joint[... if rows.series else np.diag_indices(count)] = np.nan
-        table = labelled_like(new, pd.DataFrame(joint, index))
-        return table.set_axis(table.index, axis="columns")
+        return predictions.predict_cov(self._posterior, new, bool(noise), weights)
 
+    def means(self, terms: InputNames, *, at: At = None, prob: float = 0.95) -> pd.DataFrame:
+        """Marginal means: the curve at each level of `terms`, averaged over the other inputs.
+
+        `terms` is an input's name, or a list of names for every combination of their levels. As
+        in emmeans, other categories are weighted equally, and a number with only two values is a
+        category. Other numbers are held at their means, cyclic terms are averaged over their cycle,
+        and groups are at zero. `at` gives any input a value, or a list of them, in place of these.
+
+        The columns are `mean sd lower upper`, and `estimable`, which is false where the data
+        cannot tell, as in an empty cell; the others are then NaN. For a response like log(y), the
+        `original_` columns give the median of y itself, with its interval.
+
+        >>> import bayesreg as br
+        >>> data = {"g": list("aabbb"), "x": [0, 2, 2, 2, 4], "y": [1, 3, 5, 5, 7]}
+        >>> fit = br.Model("y ~ g + x", prior=br.Flat(), noise=br.Known(sd=1)).fit(data)
+        >>> fit.means("g")["mean"].round(2).to_dict()
+        {'a': 3.0, 'b': 5.0}
+        """
+        return means.means(self._posterior, terms, at, prob)
+
+    def differences(
+        self,
+        term: InputNames,
+        *,
+        by: InputNames | None = None,
+        slope: str | None = None,
+        at: At = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """The difference between every pair of `means(term)`, within each level of `by`.
+
+        The later level comes first, as in "b - a". `probability` is that the difference is
+        positive. The intervals are not widened for the number of pairs. For a response like
+        log(y), the `ratio` columns give the ratio of the medians of y. With `slope="x"`, it is
+        the `slopes` in x that are compared, as when asking which treatment grows fastest.
+
+        >>> import bayesreg as br
+        >>> data = {"g": list("aabb"), "y": [1, 3, 2, 4]}
+        >>> fit = br.Model("y ~ g", prior=br.Flat(), noise=br.Known(sd=1)).fit(data)
+        >>> fit.differences("g")["probability"].round(2).to_dict()
+        {'b - a': 0.84}
+        """
+        return means.differences(self._posterior, term, by, slope, at, prob)
+
+    def slopes(
+        self, x: str, *, by: InputNames | None = None, at: At = None, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """The derivative of the curve in the input `x`, for each level of `by`.
+
+        It is taken at the mean of x, or at each value that `at` lists for it, through any bases
+        and transforms. For a date it is per day. The other inputs and the columns are as in
+        `differences`, so that for log(y) the `ratio` is the factor for each unit of x.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x + I(x**2)", prior=br.Flat(), noise=br.Known(sd=1))
+        >>> fit = model.fit({"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]})
+        >>> fit.slopes("x", at={"x": [1, 2]})["mean"].round(6).to_dict()
+        {1.0: 2.0, 2.0: 4.0}
+        """
+        return means.slopes(self._posterior, x, by, at, prob)
+
+    def smooth_curve(
+        self,
+        term: str | None = None,
+        *,
+        at: At = None,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """One smooth's own curve or surface, centred so that its mean over the fitted rows is 0.
+
+        `term` is the smooth as the formula has it, and may be left out if there is only one. The
+        index holds a grid over its inputs, for each level of `by=`; `at` may list their values.
+        A curve that multiplies a number z is not centred, unless z is also a term of its own.
+
+        `lower` and `upper` hold the curve at each point with probability `prob`.
+        `simultaneous_lower` and `simultaneous_upper` hold it at all the points at once; their
+        width comes from draws. Both include the uncertainty of the smoothness.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ smooth(x)", noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 2, 3, 4], "y": [4, 1, 0, 1, 4]})
+        >>> fit.smooth_curve(at={"x": [0, 2]})["mean"].round(1).to_dict()
+        {0.0: 2.0, 2.0: -2.0}
+        """
+        return smooths.smooth_curve(self._posterior, term, at, prob, seed)
+
+    def invert(
+        self,
+        x: str,
+        readings: Any,
+        *,
+        replicates: int | Sequence[int] = 1,
+        within: tuple[Any, Any] | None = None,
+        at: At = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Calibration: for each reading of the response, the value of the input `x` that gave it.
+
+        p(x | reading) ∝ p(reading | x), the predictive density, over the range `within`. That is
+        by default the training range and a fifth more on each side, but not below 0 unless a
+        standard is. `readings` is a list, or a dict by sample, in the units of y even if the
+        response is log(y). Each is the mean, on the response's scale, of `replicates` measurements.
+        `at` must give every other input; a group that it leaves out is taken to be a new one.
+
+        `problem` is "several answers", "no answer", "cut by the range" or empty. A blank, x = 0,
+        reads as more than `decision_limit` with probability 1 − `prob`, and a sample at
+        `detection_limit` does so with probability `prob` (Hubaux and Vos, 1970).
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=0.1))
+        >>> fit = model.fit({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+        >>> fit.invert("x", [4.0])[["mean", "lower", "upper"]].round(2).values.tolist()
+        [[1.5, 1.39, 1.61]]
+        """
+        return inversion.invert(self._posterior, x, readings, replicates, within, at, prob)
+
+    def optimum(
+        self,
+        inputs: InputNames,
+        *,
+        goal: str = "max",
+        within: Any = None,
+        at: At = None,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The setting of some numeric `inputs` at which the curve is highest, or with "min" lowest.
+
+        The best point is found in each draw of the curve. There is a row for each input, and one
+        for the curve there. `within` gives ranges by input, by default those of the training
+        rows; the other inputs are as in `means`. `on_boundary` is the share of draws whose best
+        point is at an end of its range, and `mcse` is the Monte Carlo error of `mean`.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x + I(x**2)", prior=br.Flat(), noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 3, 4], "y": [1, 4, 4, 1]})
+        >>> fit.optimum("x")["mean"].round(2).to_dict()
+        {'x': 2.0, 'y': 5.0}
+        """
+        return optimum.optimum(self._posterior, inputs, goal, within, at, prob, seed)
+
+    def suggest(self, candidates: Any, n: int = 1) -> pd.DataFrame:
+        """The `n` rows of a table whose measurement would most reduce the curve's variance.
+
+        The variance is averaged over all the `candidates`. Rows are picked in turn, each allowing
+        for those before it, and one may be picked again. `curve_sd` is the curve's sd at the row
+        now, and `variance_left` the share of the average variance left once it is measured.
+
+        >>> import bayesreg as br
+        >>> fit = br.Model("y ~ x", noise=br.Known(sd=1)).fit({"x": [0, 1, 2], "y": [1, 3, 4]})
+        >>> fit.suggest({"x": [0, 2, 4, 6]})["x"].tolist()
+        [6.0]
+        """
+        return next_runs.suggest(self._posterior, candidates, n)
+
+    def derive(
+        self,
+        function: Callable[[Mapping[str, Floats]], Any],
+        *,
+        prob: float = 0.95,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The posterior of any function of the unknowns, from draws.
+
+        `function` gets a mapping from the names in `summary()` to draws (S,). It returns one
+        array (S,), or a dict of them by name. `mcse` is the Monte Carlo error of `mean`.
+
+        >>> import bayesreg as br
+        >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=0.01))
+        >>> fit = model.fit({"x": [0, 1, 2], "y": [-4, -2, 0]})
+        >>> fit.derive(lambda d: {"root": -d["Intercept"] / d["x"]})["mean"].round(2).to_dict()
+        {'root': 2.0}
+        """
+        return sampled.derive(self._posterior, function, prob, seed)
+
+    def residuals(
+        self,
+        data: Any,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        whitened: bool = False,
+    ) -> pd.Series:
+        """t − Φ E[w] for each row of the data, groups' effects included; NaN if it misses a value.
+
+        With `whitened`, each is divided by its own noise sd, and freed of its correlation with
+        the earlier rows. If the model is right, those are nearly independent and have scale 1.
+
+        >>> import bayesreg as br
+        >>> fit = br.Model("y ~ 1", prior=br.Flat(), noise=br.Known(sd=2)).fit({"y": [1, 5]})
+        >>> fit.residuals({"y": [1, None, 5]}, whitened=True).round(6).tolist()
+        [-1.0, nan, 1.0]
+        """
+        return explained.residuals(self._posterior, data, target, weights, whitened)
+
+    @abstractmethod
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, for `bayesreg.load`. If that fails, an earlier file stays whole."""
-        from bayesreg.results.saving import save
-
-        save(self, path)
-
-    def display_parts(
-        self, prob: float = 0.95
-    ) -> tuple[str, pd.DataFrame, list[str], dict[str, str]]:
-        """A title, a table of text, lines to go below it, and the priors."""
-        dropped = f", {self.rows_dropped:,} dropped as incomplete" if self.rows_dropped else ""
-        subject = self.description.formula or "a design matrix"
-        title = f"{self._title} of {subject} ({self.rows_used:,} rows{dropped})"
-        shown, lines = printed(self.design.layout, self.effective_parameters, prob)
-        lines += noise_lines(self.description, self.resolved_priors.noise)
-        priors = dict(islice(self.priors.items(), 20))
-        if (more := len(self.priors) - len(priors)) > 0:
-            priors["…"] = f"{more} more in .priors"
-        table = display.rounded(self.summary_of(shown, prob))
-        return f"{title}, with {100 * prob:g}% intervals", table, lines + self._method, priors
 
     def __repr__(self) -> str:
-        return display.as_text(*self.display_parts())
+        return display.as_text(*display_parts(self._posterior))
 
     def _repr_html_(self) -> str:
-        return display.as_html(*self.display_parts())
-
-
-def _warn_of_absent_weights(column: str | None) -> bool:
-    remedy = f"Add the column {column!r}" if column else "Give weights="
-    warn(
-        "The fit has row weights and the new rows have none, so the spread of a new observation "
-        f"is unknown, and is NaN. The curve's is given. {remedy}, with each new row's weight."
-    )
-    return True
+        return display.as_html(*display_parts(self._posterior))

@@ -1,17 +1,16 @@
 """From a result to the records that are saved of it."""
 
 import os
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from bayesreg.errors import BayesregWarning, warn
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.results.draws import Draws
-from bayesreg.results.fit import Fit
-from bayesreg.results.inference_data import to_tree
-from bayesreg.results.result import Result
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.results.inference_data import tree_of_chains
+from bayesreg.specification.rows import Rows
 from bayesreg.storage.contents import SavedDraws, SavedFit
 from bayesreg.storage.saved import write_saved
 
@@ -23,17 +22,18 @@ class KeptRowsWarning(BayesregWarning):
     """An exact fit was saved together with its rows."""
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
-    if isinstance(result, Draws):
-        draws = replace(result, rows=result.rows.anonymous())
-        write_saved(
-            path, draws.description, draws.design, _fields_of(draws, SavedDraws), _netcdf(draws)
-        )
-        return
-    assert isinstance(result, Fit)
-    summary = _anonymous(result.row_summary)
-    contents = replace(_fields_of(result, SavedFit), row_summary=summary)
-    write_saved(path, result.description, result.design, contents)
+def save_draws(posterior: McmcPosterior, path: str | os.PathLike[str]) -> None:
+    rows = posterior.rows.anonymous()
+    sampler = posterior.sampler_stats, posterior.sampler_settings
+    contents = SavedDraws(posterior.resolved, rows, posterior.unknowns, *sampler)
+    write_saved(path, posterior.description, posterior.design, contents, _netcdf(posterior, rows))
+
+
+def save_fit(posterior: ExactPosterior, path: str | os.PathLike[str]) -> None:
+    summary = _anonymous(posterior.row_summary)
+    history = posterior.forget, posterior.batches, posterior.files
+    contents = SavedFit(posterior.resolved, summary, *history)
+    write_saved(path, posterior.description, posterior.design, contents)
     if reason := _why_it_holds_rows(summary):
         warn(
             f"{path} holds the fitted rows themselves, or nearly so, since {reason}. "
@@ -55,19 +55,14 @@ def _why_it_holds_rows(summary: Summary) -> str | None:
     return "the model has as many columns as rows" if 0 < summary.rows <= summary.width else None
 
 
-def _fields_of(result: Result, record: Any) -> Any:
-    return record(**{field.name: getattr(result, field.name) for field in fields(record)})
-
-
-def _netcdf(draws: Draws) -> memoryview:
+def _netcdf(posterior: McmcPosterior, rows: Rows) -> memoryview:
     """ArviZ's part. It is made in memory, where HDF5 cannot meet a full disk."""
-    if 0 < draws.rows_used * draws.draw_count <= MAX_POINTWISE_CELLS:
-        tree = draws.to_arviz()
+    if 0 < len(rows) * posterior.draw_count <= MAX_POINTWISE_CELLS:
+        tree = tree_of_chains(posterior, rows)
     else:
-        nothing = draws.rows.take(slice(0))
-        tree = to_tree(
-            draws.resolved_priors, nothing, draws.unknowns, draws.sampler_stats, draws.seed
+        tree = tree_of_chains(posterior, rows.take(slice(0)))
+        tree = tree.drop_nodes(
+            [name for name, group in tree.children.items() if "row" in group.dims]
         )
-        tree = tree.drop_nodes([name for name, group in tree.children.items() if "t" in group])
     contents: memoryview = tree.to_netcdf(engine="h5netcdf")
     return contents

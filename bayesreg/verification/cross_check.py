@@ -9,8 +9,11 @@ import numpy as np
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
@@ -45,13 +48,29 @@ def verify(
     'agree'
     """
     _check_arguments(fit, draws, pymc_model, names)
-    layout, ours, skipped = fit.design.layout, isinstance(draws, Draws), {}
-    if ours:
+    return _verdict(posterior_of(fit), *_ours_or_foreign(draws), pymc_model, names or {})
+
+
+def _ours_or_foreign(draws: Any) -> tuple[McmcPosterior | None, Any]:
+    return (None, draws) if hasattr(draws, "children") else (posterior_of(draws), None)
+
+
+def _verdict(
+    fit: ExactPosterior,
+    draws: McmcPosterior | None,
+    tree: Any,
+    pymc_model: Any,
+    names: Mapping[str, str],
+) -> Verdict:
+    """The draws are either ours, or those of a DataTree."""
+    fit.refuse_forgetful("counterpart to sample")
+    layout, skipped = fit.design.layout, {}
+    if draws:
         sampled, terms, chains = _by_summary_name(draws), list(draws.names), health_of(draws)
         if not (ran := sampled_identity(draws)):
             skipped["sampler"] = why_not_recorded(draws)
     else:
-        sampled, stats = read_tree(draws, layout, list(fit.other_unknowns()), names or {})
+        sampled, stats = read_tree(tree, layout, list(fit.other_unknowns()), names)
         terms, ran = list(fit.names), None
         chains = health(sampled, stats, terms, tested_columns(layout))
 
@@ -59,11 +78,11 @@ def verify(
         skipped |= dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
         return Verdict("disagree", mismatch, chains, None, None, ran, skipped)
     rows, order = None, np.arange(len(terms))
-    if ours:
+    if draws:
         rows, order = _with_noise_in_order(fit, draws), draws.names.get_indexer(fit.names)
         sampled["w"] = sampled["w"] if draws.names.equals(fit.names) else sampled["w"][..., order]
     comparison, not_compared = _comparison(fit, sampled, rows, order, chains)
-    densities, not_tested = _identity(fit, draws, pymc_model, names or {})
+    densities, not_tested = _identity(fit, draws, pymc_model, names)
     # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
     valley = uncrossed_valley(fit, sampled) if chains.min_ess_bulk > 0 else None
 
@@ -73,7 +92,7 @@ def verify(
             "yet the draws match, so its variables may not be the ones that were saved "
             "(Bambi's are not, unless center_predictors=False)"
         )
-    elif rows is not None and (unequal or (comparison and not comparison.passed)):
+    elif draws and rows is not None and (unequal or (comparison and not comparison.passed)):
         cause = _cause(fit, draws, rows, order)
     status, message = weigh(chains, comparison, densities, ran, valley=valley, cause=cause)
     skipped |= not_compared | not_tested
@@ -86,19 +105,19 @@ def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
             f"verify takes the exact fit first, not {type(fit).__name__}: "
             "verify(model.fit(data), model.sample(data))."
         )
-    fit.refuse_forgetful("counterpart to sample")
-    if not (isinstance(draws, Draws) or "posterior" in getattr(draws, "children", ())):
+    foreign = "posterior" in getattr(draws, "children", ())
+    if not (foreign or isinstance(draws, Draws)):
         raise BayesregError(
             "verify takes draws from Model.sample, or an ArviZ DataTree with a posterior group; "
             f"this {type(draws).__name__} is neither."
         )
     if not isinstance(names, Mapping | None):
         raise BayesregError("names= must be a dict from our names to theirs, like {'w': 'b'}.")
-    if names and isinstance(draws, Draws) and pymc_model is None:
+    if names and not foreign and pymc_model is None:
         raise BayesregError("names= is for a DataTree or a pymc_model. Draws need none.")
 
 
-def _mismatch(fit: Fit, sampled: list[str]) -> str:
+def _mismatch(fit: ExactPosterior, sampled: list[str]) -> str:
     """In words, the unknowns that only one side has."""
     exact = [*fit.names, *fit.other_unknowns()]
     sides = {"the fit has": (exact, set(sampled)), "the draws have": (sampled, set(exact))}
@@ -110,17 +129,17 @@ def _mismatch(fit: Fit, sampled: list[str]) -> str:
     return f"The two sides have different unknowns: {', and '.join(clauses)}." if clauses else ""
 
 
-def _by_summary_name(draws: Draws) -> dict[str, Floats]:
+def _by_summary_name(draws: McmcPosterior) -> dict[str, Floats]:
     """The draws, with a vector among the hyperparameters split into its entries."""
     named = dict(draws.unknowns)
-    if curve := draws.resolved_priors.noise.curve:
+    if curve := draws.resolved.noise.curve:
         named |= zip(curve.gamma.names, np.moveaxis(named.pop("gamma"), -1, 0), strict=True)
     return named
 
 
-def _with_noise_in_order(fit: Fit, draws: Draws) -> Rows:
+def _with_noise_in_order(fit: ExactPosterior, draws: McmcPosterior) -> Rows:
     """The draws' rows, with a noise formula's columns in the fit's order."""
-    rows, exact, sampled = draws.rows, fit.resolved_priors.noise, draws.resolved_priors.noise
+    rows, exact, sampled = draws.rows, fit.resolved.noise, draws.resolved.noise
     if not (exact.curve and sampled.curve) or rows.noise_phi is None:
         return rows
     order = [sampled.curve.gamma.columns.index(name) for name in exact.curve.gamma.columns]
@@ -128,7 +147,11 @@ def _with_noise_in_order(fit: Fit, draws: Draws) -> Rows:
 
 
 def _comparison(
-    fit: Fit, sampled: Mapping[str, Floats], rows: Rows | None, order: Integers, chains: Health
+    fit: ExactPosterior,
+    sampled: Mapping[str, Floats],
+    rows: Rows | None,
+    order: Integers,
+    chains: Health,
 ) -> tuple[DrawComparison | None, dict[str, str]]:
     """The comparison if the draws allow one, and what had to be skipped."""
     skipped = {}
@@ -144,17 +167,19 @@ def _comparison(
 
 
 def _identity(
-    fit: Fit, draws: Any, model: Any, names: Mapping[str, str]
+    fit: ExactPosterior, draws: McmcPosterior | None, model: Any, names: Mapping[str, str]
 ) -> tuple[Identity | None, dict[str, str]]:
     """The identity if it can be tested, and what had to be skipped."""
-    if model is None and not isinstance(draws, Draws):
+    if model is None and draws is None:
         return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
     from bayesreg.mcmc.joint import NotInvertible
     from bayesreg.mcmc.plain_noise import TooLongForPymc
 
     try:
         found = (
-            identity_of_draws(fit, draws) if model is None else identity_of_model(fit, model, names)
+            identity_of_draws(fit, draws)
+            if draws and model is None
+            else identity_of_model(fit, model, names)
         )
     except (NotInvertible, TooLongForPymc) as why:
         return None, {"identity": str(why)}
@@ -166,20 +191,25 @@ def _identity(
     return found, {}
 
 
-def _cause(fit: Fit, draws: Draws, rows: Rows, order: Integers) -> str:
+def _cause(fit: ExactPosterior, draws: McmcPosterior, rows: Rows, order: Integers) -> str:
     """How the two sides were set up differently, if that can be told."""
-    if fit.rows_used != draws.rows_used:
-        return f"the fit has {fit.rows_used:,} rows and the draws have {draws.rows_used:,}"
+    counts = fit.row_summary.rows, draws.row_summary.rows
+    if counts[0] != counts[1]:
+        return f"the fit has {counts[0]:,} rows and the draws have {counts[1]:,}"
     plain = np.searchsorted(rows.plain_columns, order[fit.design.layout.plain])
     comparable = fit.design.layout.groups == draws.design.layout.groups
     if comparable and not fit.row_summary.matches(
         summarise(replace(rows, plain=rows.plain[:, plain]))
     ):
         return "the two sides have different data, columns or row weights"
-    exact, sampled = fit.priors, draws.priors
+    exact, sampled = fit.resolved.described(), draws.resolved.described()
     for name in exact:
         if exact[name] != sampled.get(name, exact[name]):
             return (
                 f"the prior on {name} is {exact[name]} in the fit and {sampled[name]} in the draws"
             )
-    return "the two models are stated differently" if fit.model.difference_from(draws.model) else ""
+    return (
+        "the two models are stated differently"
+        if fit.description.difference_from(draws.description)
+        else ""
+    )

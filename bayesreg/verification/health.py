@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.results.draws import Draws
+from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.sampled import sampled_identity
 
@@ -69,13 +69,13 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-def health_of(draws: Draws) -> Health:
+def health_of(draws: McmcPosterior) -> Health:
     """Diagnose our own draws. Of a group with many levels, only some are looked at.
 
     Chains that ran the wrong density are unhealthy, however well they mixed.
     """
     columns = tested_columns(draws.design.layout)
-    found = health(draws.unknowns, draws.sampler_stats, draws.resolved_priors.names, columns)
+    found = health(draws.unknowns, draws.sampler_stats, draws.resolved.names, columns)
     if (ran := sampled_identity(draws)) and not ran.holds:
         return replace(found, healthy=False, message=ran.message)
     return found

@@ -14,8 +14,8 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
-from bayesreg.results.draws import Draws
-from bayesreg.results.fit import Fit
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.simulate import sigma_of
@@ -67,12 +67,12 @@ class Identity:
         return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
 
 
-def identity_of_draws(fit: Fit, draws: Draws) -> Identity:
+def identity_of_draws(fit: ExactPosterior, draws: McmcPosterior) -> Identity:
     """Test the plain PyMC model of some draws, at points from the exact posterior."""
     from bayesreg.mcmc.plain_density import log_joint
 
-    (w, x), resolved = _points(fit), draws.resolved_priors
-    entries = pd.Index(fit.resolved_priors.theta.names).get_indexer(resolved.theta.names)
+    (w, x), resolved = _points(fit), draws.resolved
+    entries = pd.Index(fit.resolved.theta.names).get_indexer(resolved.theta.names)
     ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | resolved.theta.named(x[:, entries])
     plain, tolerances = log_joint(resolved, draws.rows, ordered, x[:, entries])
     # Both engines give improper priors the same height, so no constant is allowed.
@@ -80,11 +80,11 @@ def identity_of_draws(fit: Fit, draws: Draws) -> Identity:
     return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
 
 
-def identity_of_model(fit: Fit, model: Any, names: Mapping[str, str]) -> Identity:
+def identity_of_model(fit: ExactPosterior, model: Any, names: Mapping[str, str]) -> Identity:
     """Test someone else's `pm.Model`, at points from the exact posterior."""
     from bayesreg.mcmc.joint import Joint, NotInvertible
 
-    joint, resolved, scales = Joint(model), fit.resolved_priors, fit.resolved_priors.theta.names
+    joint, resolved, scales = Joint(model), fit.resolved, fit.resolved.theta.names
     if not all(isinstance(part, Scale) for part in resolved.theta.parts):
         raise NotInvertible("With pymc_model=, it needs every hyperparameter to be a plain scale.")
     if len(fit.names) > _MOST_FOREIGN:
@@ -104,15 +104,17 @@ def identity_of_model(fit: Fit, model: Any, names: Mapping[str, str]) -> Identit
     return _against_exact(fit, log_joint, w, x, slack)
 
 
-def _points(fit: Fit) -> tuple[Floats, Floats]:
+def _points(fit: ExactPosterior) -> tuple[Floats, Floats]:
     """Draws of w and of θ's unconstrained form."""
-    _, x, w = zip(*fit.posterior.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
+    _, x, w = zip(*fit.solution.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
     return np.vstack(w), np.vstack(x)
 
 
-def _against_exact(fit: Fit, log_joint: Floats, w: Floats, x: Floats, slack: float) -> Identity:
+def _against_exact(
+    fit: ExactPosterior, log_joint: Floats, w: Floats, x: Floats, slack: float
+) -> Identity:
     """What rounding does through the priors and the solver is measured, by nudging the points."""
-    posterior, rng = fit.posterior, np.random.default_rng(0)
+    posterior, rng = fit.solution, np.random.default_rng(0)
     exact, wobble = posterior.log_density(w, x), np.zeros(len(w))
     for _ in range(3):
         nudged = (values * (1 + _ROUNDING * rng.normal(size=values.shape)) for values in (w, x))
@@ -122,14 +124,14 @@ def _against_exact(fit: Fit, log_joint: Floats, w: Floats, x: Floats, slack: flo
     return Identity(posterior.log_integral, gaps, tolerances, slack)
 
 
-def _summary_rounding(fit: Fit, w: Floats, x: Floats) -> Floats:
+def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
     """A bound on what rounding in the rows' summary does to the log density at each point.
 
     The residuals r = t − Φw are off by δ, of size ε(‖t‖ + Σ|wⱼ|‖Φⱼ‖), which moves ‖r‖²/2σ² by
     (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. Φ here
     is the plain columns.
     """
-    summary, resolved = fit.row_summary, fit.resolved_priors
+    summary, resolved = fit.row_summary, fit.resolved
     sigma = sigma_of(resolved, {"w": w} | resolved.theta.named(x))
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
     extended = np.column_stack([w[:, fit.design.layout.plain], -np.ones(len(w))])
@@ -143,8 +145,10 @@ def _summary_rounding(fit: Fit, w: Floats, x: Floats) -> Floats:
     return np.asarray((residual + blur) * blur + products + 8 * _ROUNDING * summed)
 
 
-def _single_precision(fit: Fit) -> float:
+def _single_precision(fit: ExactPosterior) -> float:
     """PyTensor keeps a round constant such as sigma=2.5 in 32 bits, and its logarithm too."""
-    noise = fit.resolved_priors.noise.baseline
+    noise = fit.resolved.noise.baseline
     per_row = 1 + abs(np.log(noise.sigma)) if isinstance(noise, Known) else 0
-    return float(np.finfo(np.float32).eps * (fit.rows_used * per_row + 10 * len(fit.names) + 50))
+    return float(
+        np.finfo(np.float32).eps * (fit.row_summary.rows * per_row + 10 * len(fit.names) + 50)
+    )

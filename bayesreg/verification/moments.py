@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.results.fit import Fit
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.quantities import (
     LinearQuantities,
@@ -67,10 +67,12 @@ class DrawComparison:
         return bool((self.table["z"].abs() <= self.table["limit"]).all())
 
 
-def compare(fit: Fit, sampled: Mapping[str, Floats], probes: ProbeRows) -> DrawComparison:
+def compare(
+    fit: ExactPosterior, sampled: Mapping[str, Floats], probes: ProbeRows
+) -> DrawComparison:
     """Test finite draws (chain, draw, ...) of w, and of θ's entries by their names in a summary."""
     linear, blurred = linear_quantities(fit, sampled["w"], probes)
-    theta, error = hyperparameter_quantities(fit, sampled), fit.integration_error
+    theta, error = hyperparameter_quantities(fit, sampled), fit.solution.rule.error
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = [*_marginals(linear, error), *_marginals(theta, error)]
         tests += _dependence(fit, linear, theta)
@@ -137,13 +139,15 @@ def _marginals(of: Quantities, error: float) -> Iterator[pd.DataFrame]:
         yield shares
 
 
-def _dependence(fit: Fit, linear: LinearQuantities, theta: Quantities) -> Iterator[pd.DataFrame]:
+def _dependence(
+    fit: ExactPosterior, linear: LinearQuantities, theta: Quantities
+) -> Iterator[pd.DataFrame]:
     """Whether a large hyperparameter goes with high coefficients, or extreme ones, as it should."""
     if not theta.names:
         return
     # Each entry is squashed to (−1, 1): bounded for the draws, and smooth for the quadrature.
-    whole, error = fit.posterior.whole, fit.integration_error
-    sampled, exact = theta.draws.copy(), fit.resolved_priors.theta.values(whole.points).T
+    whole, error = fit.solution.whole, fit.solution.rule.error
+    sampled, exact = theta.draws.copy(), fit.resolved.theta.values(whole.points).T
     for j, (stretch, _) in enumerate(stretchings(fit)):
         low, middle, high = (stretch(theta.quantiles[level][j]) for level in (0.25, 0.5, 0.75))
         sampled[j], exact[j] = (
@@ -175,13 +179,13 @@ def _dependence(fit: Fit, linear: LinearQuantities, theta: Quantities) -> Iterat
 
 
 def _predictions(
-    fit: Fit, sampled: Mapping[str, Floats], probes: ProbeRows, clear: list[str]
+    fit: ExactPosterior, sampled: Mapping[str, Floats], probes: ProbeRows, clear: list[str]
 ) -> Iterator[pd.DataFrame]:
     """P(a new t is below an exact quartile), with the noise of each draw integrated out."""
     chosen = np.flatnonzero([f"the curve at {place}" in clear for place in probes.places])
     if probes.noise is None or not len(chosen):
         return
-    resolved, rows, phi = fit.resolved_priors, probes.noise.take(chosen), probes.phi[chosen]
+    resolved, rows, phi = fit.resolved, probes.noise.take(chosen), probes.phi[chosen]
     noise = sigma_of(resolved, sampled)[..., None]
     if resolved.noise.varying and rows.noise_phi is not None:
         (part,) = resolved.noise.varying.hyperparameters
@@ -194,7 +198,7 @@ def _predictions(
     for side, quartile in zip(("lower", "upper"), mixture.quantiles([0.25, 0.75]), strict=True):
         chances, exact = ndtr((quartile[:, None, None] - curve) / noise), mixture.cdf(quartile)
         yield _tested(
-            names, f"share below the {side} quartile", chances, exact, fit.integration_error
+            names, f"share below the {side} quartile", chances, exact, fit.solution.rule.error
         )
 
 

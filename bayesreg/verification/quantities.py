@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.mixture import Mixture
-from bayesreg.results.fit import Fit
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows, locate
 from bayesreg.specification.subset import tested_columns
@@ -60,7 +60,7 @@ class ProbeRows(NamedTuple):
     noise: Rows | None  # Their row weights and noise columns, unless the noise is not known there.
 
 
-def probe_rows(fit: Fit, rows: Rows | None, order: Integers) -> ProbeRows:
+def probe_rows(fit: ExactPosterior, rows: Rows | None, order: Integers) -> ProbeRows:
     """A few real rows, and the average row in the average group. `order` sorts the columns."""
     moments, layout = fit.row_summary.moments, fit.design.layout
     if not moments.count:
@@ -76,7 +76,7 @@ def probe_rows(fit: Fit, rows: Rows | None, order: Integers) -> ProbeRows:
         weights = np.append(weights, np.ones(len(some)) if some.weights is None else some.weights)
         if rows.noise_phi is not None and some.noise_phi is not None:
             noise_phi = np.vstack([rows.noise_phi.mean(axis=0), some.noise_phi])
-    if fit.resolved_priors.noise.varying and noise_phi is None:
+    if fit.resolved.noise.varying and noise_phi is None:
         return ProbeRows(places, phi, None)
     blank = np.empty((len(places), 0))
     noise = Rows(
@@ -92,7 +92,9 @@ def applied(matrix: csr_array, w: Floats) -> Floats:
     return np.moveaxis(values, -1, 0)
 
 
-def linear_quantities(fit: Fit, w: Floats, probes: ProbeRows) -> tuple[LinearQuantities, list[str]]:
+def linear_quantities(
+    fit: ExactPosterior, w: Floats, probes: ProbeRows
+) -> tuple[LinearQuantities, list[str]]:
     """Coefficients, their principal directions and the curve; and the names that rounding blurs."""
     columns = tested_columns(fit.design.layout)
     coefficients = eye_array(len(fit.names), format="csr")[columns]
@@ -110,7 +112,7 @@ def linear_quantities(fit: Fit, w: Floats, probes: ProbeRows) -> tuple[LinearQua
     clear = blur < _MAX_BLUR * (quantiles[_LEVELS.index(0.75)] - quantiles[_LEVELS.index(0.25)])
     if not clear.all():
         mixture = fit.linear(matrix[clear])
-    mean, sd, whole = mixture.mean, mixture.sd, fit.posterior.whole
+    mean, sd, whole = mixture.mean, mixture.sd, fit.solution.whole
 
     def kurtosis(means: Floats, variances: Floats, some: slice) -> Floats:
         with np.errstate(all="ignore"):
@@ -130,13 +132,15 @@ def linear_quantities(fit: Fit, w: Floats, probes: ProbeRows) -> tuple[LinearQua
     return linear, list(names[~clear])
 
 
-def _directions(fit: Fit, columns: Integers, chosen: csr_array) -> tuple[list[str], csr_array]:
+def _directions(
+    fit: ExactPosterior, columns: Integers, chosen: csr_array
+) -> tuple[list[str], csr_array]:
     """Principal axes of the exact correlations at θ's mode. The narrow ones show a lost one."""
     if len(columns) == 1:
         return [], chosen[:0]
-    posterior, names = fit.posterior, fit.names[columns]
+    posterior, names = fit.solution, fit.names[columns]
     at_mode = posterior.solver.given(posterior.modes[:1])
-    root = at_mode.roots(fit.resolved_priors.projected(chosen))[1][0].T
+    root = at_mode.roots(fit.resolved.projected(chosen))[1][0].T
     sd = np.linalg.norm(root, axis=0)
     axes = svd(np.linalg.qr(root / sd, mode="r"), lapack_driver="gesvd")[2]
     numbers = np.arange(len(axes))
@@ -149,10 +153,10 @@ def _directions(fit: Fit, columns: Integers, chosen: csr_array) -> tuple[list[st
     return labels, csr_array(axes[numbers] / sd) @ chosen
 
 
-def hyperparameter_quantities(fit: Fit, sampled: Mapping[str, Floats]) -> Quantities:
+def hyperparameter_quantities(fit: ExactPosterior, sampled: Mapping[str, Floats]) -> Quantities:
     """Each entry of θ, from draws under their names in a summary."""
-    marginals, posterior = fit.other_unknowns(), fit.posterior
-    values = fit.resolved_priors.theta.values(posterior.points)
+    marginals, posterior = fit.other_unknowns(), fit.solution
+    values = fit.resolved.theta.values(posterior.points)
     properties = np.empty((4 + len(_LEVELS), len(marginals)))
     for j, marginal in enumerate(marginals.values()):
         mean, sd = marginal.mean.item(), marginal.sd.item()
@@ -165,16 +169,18 @@ def hyperparameter_quantities(fit: Fit, sampled: Mapping[str, Floats]) -> Quanti
     return Quantities(list(marginals), draws, *properties[:4], quantiles=by_level)  # type: ignore[misc]
 
 
-def stretchings(fit: Fit) -> list[tuple[Callable[..., Floats], Callable[..., Floats]]]:
+def stretchings(fit: ExactPosterior) -> list[tuple[Callable[..., Floats], Callable[..., Floats]]]:
     """For each entry of θ, a function that evens out its posterior, and the inverse."""
     return [
         (np.log, np.exp) if entry < len(part.scale_priors) else (np.positive, np.positive)
-        for part in fit.resolved_priors.theta.parts
+        for part in fit.resolved.theta.parts
         for entry in range(part.size)
     ]
 
 
-def uncrossed_valley(fit: Fit, sampled: Mapping[str, Floats]) -> tuple[str, float] | None:
+def uncrossed_valley(
+    fit: ExactPosterior, sampled: Mapping[str, Floats]
+) -> tuple[str, float] | None:
     """An entry of θ with two exact modes that the chains seldom cross between, and the divide."""
     marginals = fit.other_unknowns().items()
     for (name, marginal), (stretch, back) in zip(marginals, stretchings(fit), strict=True):

@@ -5,7 +5,7 @@ It needs no exact posterior, so it also checks the models that have none.
 
 from typing import NamedTuple
 
-from bayesreg.results.draws import Draws
+from bayesreg.posterior.draws import McmcPosterior
 
 
 class SampledIdentity(NamedTuple):
@@ -34,7 +34,7 @@ class SampledIdentity(NamedTuple):
         return f"{self.clause[0].upper()}{self.clause[1:]}."
 
 
-def sampled_identity(draws: Draws) -> SampledIdentity | None:
+def sampled_identity(draws: McmcPosterior) -> SampledIdentity | None:
     """None if the run has no record of it; `why_not_recorded` then says why."""
     settings = draws.sampler_settings
     if "identity_gap" not in settings:
@@ -42,6 +42,6 @@ def sampled_identity(draws: Draws) -> SampledIdentity | None:
     return SampledIdentity(settings["identity_gap"], settings["identity_tolerance"])
 
 
-def why_not_recorded(draws: Draws) -> str:
+def why_not_recorded(draws: McmcPosterior) -> str:
     earlier = "These draws were saved before the sampler kept this record; sample again to get it."
     return str(draws.sampler_settings.get("identity_skipped", earlier))

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
-from bayesreg.common.public import Public
 from bayesreg.verification.health import Health, plain
 from bayesreg.verification.identity import Identity
 from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
@@ -23,7 +22,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Verdict(Public):
+class Verdict:
     """Whether an exact fit and sampled draws describe one posterior, from `verify`.
 
     Attributes:
@@ -31,8 +30,6 @@ class Verdict(Public):
         message: How small an error the tests could have seen, or what differs, or what to do.
         health: The chains' diagnostics.
     """
-
-    __public__ = ("status", "message", "health", "skipped", "table", "to_dict")
 
     status: Status
     message: str

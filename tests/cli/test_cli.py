@@ -262,7 +262,7 @@ def test_a_fault_midway_never_looks_like_a_verdict(monkeypatch, fault, code, tra
         yield pd.DataFrame({"lower": [1.0], "extrapolated": False})
         raise fault
 
-    monkeypatch.setattr(br.Fit, "prediction_chunks", faulty)
+    monkeypatch.setattr("bayesreg.cli.predicting.prediction_chunks", faulty)
     before = contents()
     outcome = run("predict", "a.fit", "rows.csv", "--out", "out.csv")
     assert (outcome.code, "Traceback" in outcome.err, contents()) == (code, traceback, before)

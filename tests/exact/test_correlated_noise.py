@@ -13,10 +13,11 @@ from statsmodels.tsa.arima_process import arma_acf
 
 import bayesreg as br
 from bayesreg.common.arrays import as_dense
+from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.posterior import at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.results.forecast_scores import forecast_scores
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.specification.simulate import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.PersistenceWarning")
@@ -73,7 +74,7 @@ def test_at_one_theta_everything_matches_the_dense_covariance(model):
     known = ~table.t.isin([0, 5, 6, 10, 11]).to_numpy()
     design, rows, resolved = model.prepare(table[known], None, None)
     x = np.random.default_rng(1).normal(0, 0.5, resolved.theta.size)
-    fit = br.Fit(model, design, summarise(rows), resolved)
+    fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
     vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
 
     mean, cov = joint_of(fit, table, x)
@@ -173,7 +174,7 @@ def test_a_long_series_is_forecast_from_its_end_alone():
     model = br.Model("y ~ x", correlation=br.ARMA(1, 1, time="t"), noise=br.Known(sd=1.4))
     design, rows, resolved = model.prepare(table[:-3], None, None)
     for x in ([0.8, 0.3], [0.1, -4.0]):  # The second remembers far back.
-        fit = br.Fit(model, design, summarise(rows), resolved)
+        fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
         vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, np.array(x))
         mean, cov = joint_of(fit, table, np.array(x))
         centre, _ = conditioned(mean, cov, table.y.to_numpy(), table.t.to_numpy() < 697)
@@ -296,7 +297,10 @@ def test_a_forecast_survives_a_correlation_that_rounds_to_one():
     table = panel(30)[:30]
     model = br.Model("y ~ 1", correlation=br.ARMA(1, time="t"))
     design, rows, resolved = model.prepare(table, None, None)
-    fit, x = br.Fit(model, design, summarise(rows), resolved), np.array([np.log(np.cosh(20)), 20])
+    fit, x = (
+        br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved)),
+        np.array([np.log(np.cosh(20)), 20]),
+    )
     vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
     later = fit.predict({"t": [30, 33]})
     np.testing.assert_allclose(later[["mean", "sd"]], np.c_[[table.y[29]] * 2, [1, 2]])

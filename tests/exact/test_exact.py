@@ -54,7 +54,7 @@ def as_reference(noise, t):
 
 def assert_matches(fit, reference, new, infinite_variance=False):
     """Moments to 1e-8 of a posterior sd, and bounds to 1e-9 in probability."""
-    summary, predicted = fit.summary(), fit.predict(new[None]).iloc[0]
+    summary, predicted = fit.summary(), fit.predict(new[None], weights=[1]).iloc[0]
     rows = [summary.iloc[j] for j in range(len(new))]
     rows += [predicted[["mean", "sd", "lower", "upper"]]]
     rows += [predicted[["mean", "curve_sd", "curve_lower", "curve_upper"]]]

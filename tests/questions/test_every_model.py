@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayesreg as br
+from bayesreg.posterior.draws import McmcPosterior
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -94,7 +95,7 @@ def test_draws_give_the_same_answers(fit):
     """Exact draws stand in for the sampler's, whose agreement with them is tested elsewhere."""
     unknowns = {name: x[None] for name, x in fit.draw(1_000, np.random.default_rng(1)).items()}
     parts = fit.model, fit.design, fit.resolved_priors, fit.fitted_rows(DATA)
-    draws = br.Draws(*parts, unknowns, {}, {})
+    draws = br.Draws(fit.model, McmcPosterior(*parts, unknowns, {}, {}))
     sampled = every_answer(draws) | {"optimum": draws.optimum("x")}
     for name, table in (every_answer(fit) | {"optimum": fit.optimum("x")}).items():
         gaps = (sampled[name]["mean"] - table["mean"]) / table["sd"]

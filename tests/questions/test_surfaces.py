@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 import bayesreg as br
 from bayesreg.questions.optimum import best_points, curve_in_box
+from bayesreg.results.result import posterior_of
 
 FLAT = {"prior": br.Flat(), "noise": br.Jeffreys()}
 QUADRATIC = "y ~ a * b + I(a**2) + I(b**2)"
@@ -32,7 +33,10 @@ def runs(surface, sd):
 )
 def test_each_draws_optimum_is_as_good_as_scipys(surface):
     fit = br.Model(QUADRATIC, **FLAT).fit(runs(surface, 0.1))
-    places, heights, _ = best_points(*curve_in_box(fit, ["a", "b"], None, None), "max", 0)
+    posterior = posterior_of(fit)
+    places, heights, _ = best_points(
+        posterior, *curve_in_box(posterior, ["a", "b"], None, None), "max", 0
+    )
     for draw, w in enumerate(fit.sample_of(np.arange(6), 0)["w"][:8]):
         c = dict(zip(fit.names, w, strict=True))
 

@@ -13,6 +13,7 @@ from saved_examples import FOLDER, table
 from scipy.linalg import null_space
 
 import bayesreg as br
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.saving import KeptRowsWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -74,7 +75,7 @@ def with_the_same_sums(rows, columns, strata):
     ],
 )
 def test_other_rows_with_the_same_sums_give_the_same_file(formula, noise, path, monkeypatch):
-    monkeypatch.setattr(br.Fit, "solve", lambda _: None)
+    monkeypatch.setattr(ExactPosterior, "solve", lambda _: None)
     monkeypatch.setattr("bayesreg.model.warn_of_doubts", lambda *_: None)
     rows = scores()
     by_test = pd.get_dummies(rows["test"])

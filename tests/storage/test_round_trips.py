@@ -14,6 +14,8 @@ from saved_examples import table
 from scipy.sparse import issparse
 
 import bayesreg as br
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.tables.dataset import known_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -117,7 +119,7 @@ def again(tmp_path):
 @pytest.mark.parametrize("model", models(24), ids=lambda model: model.formula)
 def test_a_fit_of_any_kind_comes_back_and_takes_in_new_levels(model, again, monkeypatch):
     # Equal records give equal posteriors, so the costly solving is left to the next test.
-    monkeypatch.setattr(br.Fit, "solve", lambda _: None)
+    monkeypatch.setattr(ExactPosterior, "solve", lambda _: None)
     monkeypatch.setattr("bayesreg.model.warn_of_doubts", lambda *_: None)
     first, later = rows(0, 45), rows(45, 60)
     later = later.assign(herd=4) if "C(herd" in model.formula else later
@@ -146,7 +148,9 @@ def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     design, encoded, resolved = model.prepare(data, None, None)
     stats = {"diverging": np.zeros((2, 20), bool)}
     settings = {"seed": 1, "sampler": "nutpie", "identity_gap": 1e-12}
-    draws = br.Draws(model, design, resolved, encoded, unknowns, stats, settings)
+    draws = br.Draws(
+        model, McmcPosterior(model, design, resolved, encoded, unknowns, stats, settings)
+    )
     assert again(draws).sampler_settings == settings
     for result in (fit, draws):
         loaded = again(result)

@@ -10,6 +10,7 @@ import verdict as bench
 from scipy import signal, stats
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 from bayesreg.verification.health import health, health_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -211,7 +212,10 @@ def test_unhealthy_chains_are_inconclusive_with_a_remedy(fit, spoil, words):
 def test_one_divergence_is_inconclusive(fit, draws):
     diverging = np.zeros_like(draws.sampler_stats["diverging"])
     diverging[2, 7] = True
-    verdict = br.verify(fit, replace(draws, sampler_stats={"diverging": diverging}))
+    verdict = br.verify(
+        fit,
+        br.Draws(draws.model, replace(posterior_of(draws), sampler_stats={"diverging": diverging})),
+    )
     assert (verdict.status, verdict.health.divergences) == ("inconclusive", 1)
 
 

@@ -8,7 +8,7 @@ from bayesreg import plots
 from bayesreg.checks.findings import in_words
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import draw_section
-from bayesreg.questions.marginals import central
+from bayesreg.posterior.marginals import central
 from bayesreg.questions.sections import Section, Surface
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words
@@ -69,7 +69,7 @@ def _one_for_each_interaction(effects: list[Section]) -> list[Section]:
 
 def _section(context: Context, section: Section, *, wide: bool) -> Panel:
     ax, title = new_axes(large=True), f"{context.response} against {section.along}"
-    draw_section(ax, section, context.result, 0.95)
+    draw_section(ax, section, context.posterior, 0.95)
     if section.part:
         part = "last cycle" if changes_with_time(section) else section.part
         title = f"The {part} along {section.along}"
@@ -85,7 +85,7 @@ def _map(context: Context, surface: Surface) -> Panel:
 
 def _by_row(context: Context) -> Panel:
     """With no input to draw along, the rows are ranked by their fitted values."""
-    curve, new = context.result.predictive(replace(context.rows, series=None))
+    curve, new = context.posterior.predictive(replace(context.rows, series=None))
     constant = np.ptp(curve.mean) <= 1e-12 * np.abs(curve.mean).max()
     order = np.arange(len(context.rows)) if constant else np.argsort(curve.mean)
     x, ax = np.arange(1, len(order) + 1), new_axes(large=True)

@@ -74,7 +74,7 @@ def _group(
 
 def chains(context: Context, slowest: list[str]) -> list[Gallery]:
     """Trace and rank plots of the unknowns named."""
-    diverging = context.draws.sampler_stats["diverging"][:_MOST_CHAINS]
+    diverging = context.sampled.sampler_stats["diverging"][:_MOST_CHAINS]
     count, length = diverging.shape
     if length < _LEAST_DRAWS:
         return []
@@ -118,9 +118,9 @@ def chains(context: Context, slowest: list[str]) -> list[Gallery]:
 
 def prior_and_posterior(context: Context) -> Gallery:
     title = "Prior against posterior"
-    if not context.draws.resolved_priors.proper:
+    if not context.sampled.resolved.proper:
         return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
-    count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(context.draws.names), 50, 1_000), []
+    count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(context.sampled.names), 50, 1_000), []
     prior = _prior(context, int(count))
     for name in context.featured:
         before, after = context.one(prior, name), context.chains[name]
@@ -147,7 +147,7 @@ def prior_and_posterior(context: Context) -> Gallery:
 
 
 def predictive(context: Context) -> Gallery:
-    rows, draws = context.rows, context.draws
+    rows, draws = context.rows, context.sampled
     if len(rows) < _LEAST_ROWS:
         return Gallery(_SIMULATED, "There are too few rows to draw a distribution.", [])
     rng = np.random.default_rng(draws.seed)
@@ -158,7 +158,7 @@ def predictive(context: Context) -> Gallery:
         "Black is the distribution of the observed response, and each pale line is that of a data "
         "set simulated from the model. After fitting, black should look like one of them"
     )
-    if draws.resolved_priors.proper:
+    if draws.resolved.proper:
         panels.insert(0, _replicates(context, _prior(context, _REPLICATES), "prior", rng))
         reading += "; before fitting, it need only lie among them"
     reading += (
@@ -175,9 +175,9 @@ def _replicates(
 ) -> Panel:
     observed, group = context.rows.response.values, f"{stage}_predictive"
     with np.errstate(all="ignore"):
-        simulated = observation_model(
-            context.draws.resolved_priors, context.rows, unknowns
-        ).simulate(rng)
+        simulated = observation_model(context.sampled.resolved, context.rows, unknowns).simulate(
+            rng
+        )
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
     smooth = stage == "posterior" and len(np.unique(observed)) >= 30
@@ -231,7 +231,7 @@ def _pit(context: Context) -> Panel:
 def _prior(context: Context, count: int) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         return prior_draws(
-            context.draws.resolved_priors, count, np.random.default_rng(context.draws.seed)
+            context.sampled.resolved, count, np.random.default_rng(context.draws.seed)
         )
 
 

@@ -29,7 +29,7 @@ _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
 def groups(context: Context) -> Gallery | None:
-    terms = (t for t in context.draws.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
+    terms = (t for t in context.sampled.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
     effects = [(term, effect) for term in terms for effect in term.effects]
     panels = [_group(context, *each) for each in effects[:_MOST_GROUPS]]
     reading = (
@@ -50,12 +50,12 @@ def _group(context: Context, term: GroupTerm, effect: str) -> Panel:
 
 
 def residuals(context: Context) -> Gallery:
-    found, rows = context.residuals, context.draws.rows
+    found, rows = context.residuals, context.sampled.rows
     flagged = [label for finding in context.findings for label in finding.rows]
     marked = np.flatnonzero(rows.index.isin(flagged) & ~rows.index.duplicated(keep=False))
     places = np.union1d(context.shown, marked)
     blamed = {name for finding in context.findings for name in finding.names}
-    inputs = inputs_of(context.draws.design, rows.take(places))
+    inputs = inputs_of(context.sampled.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
     if np.ptp(fitted := rows.with_offset(found.fitted)[places]) > 1e-9 * np.abs(fitted).max():

@@ -69,7 +69,7 @@ def render(context: Context, warnings: tuple[str, ...]) -> str:
     return environment.get_template("page.html").render(
         title=draws.model.formula or "t ~ a design matrix",
         draws=draws,
-        columns=len(draws.names),
+        columns=len(context.sampled.names),
         exact=context.fit is not None,
         status=verdict.status if verdict else "unchecked",
         trust=_trust(context),
@@ -164,7 +164,7 @@ def _arguments(context: Context) -> list[str]:
     """What the formula leaves unsaid about the noise's shape, as it is typed."""
     model = context.draws.model
     shapes = {"correlation": model.correlation, "likelihood": model.likelihood}
-    noise = {"noise": model.noise} if context.draws.resolved_priors.noise.varying else {}
+    noise = {"noise": model.noise} if context.sampled.resolved.noise.varying else {}
     return [f"{name}={in_python(value)}" for name, value in (noise | shapes).items() if value]
 
 
@@ -173,7 +173,7 @@ def _facts(context: Context) -> dict[str, str]:
     if weights := context.draws.model.weights:
         facts["Row weights"] = f"a row's noise variance is σ² / {weights}"
     if context.fit:
-        proper = context.fit.resolved_priors.proper
+        proper = context.posterior.resolved.proper
         use = "the log probability of the data, averaged over the priors. Higher is better"
         none = "none, since a flat prior gives the data no probability"
         facts["Log evidence"] = f"{context.fit.log_evidence:,.2f}, {use}" if proper else none
@@ -182,8 +182,8 @@ def _facts(context: Context) -> dict[str, str]:
 
 def _run(context: Context) -> dict[str, str]:
     settings, (chains, draws) = (
-        context.draws.sampler_settings,
-        context.draws.sampler_stats["diverging"].shape,
+        context.sampled.sampler_settings,
+        context.sampled.sampler_stats["diverging"].shape,
     )
     versions = {"bayesreg": bayesreg.__version__, "Python": platform.python_version()}
     versions |= {name: version(name) for name in _LIBRARIES}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common import display
+from bayesreg.questions.parameters import summary_of
 from bayesreg.reporting.context import Context
 from bayesreg.verification.health import MAX_RHAT, MIN_ESS
 
@@ -49,11 +50,11 @@ class TextTable:
 def estimates(context: Context) -> tuple[list[EstimateLine], list[EstimateLine]]:
     """What can be read alone, with the other unknowns; and the coefficients of bases and groups."""
     plain = context.readable[:MOST_SHOWN]
-    folded = np.setdiff1d(np.arange(len(context.draws.names)), plain)[:MOST_FOLDED]
+    folded = np.setdiff1d(np.arange(len(context.sampled.names)), plain)[:MOST_FOLDED]
     columns = np.concatenate([plain, folded])
-    sides = [context.draws.summary_of(columns, 0.95)]
+    sides = [summary_of(context.sampled, columns, 0.95)]
     if context.fit:
-        exact = context.fit.summary_of(columns, 0.95)
+        exact = summary_of(context.posterior, columns, 0.95)
         sides = [exact, sides[0].loc[exact.index]]
     first = sides[0]
     spreads = np.fmin(first["sd"], (first["upper"] - first["lower"]) / 2)
@@ -140,7 +141,7 @@ def tests(context: Context) -> TextTable | None:
 
 
 def leave_one_out_scores(context: Context) -> TextTable:
-    loo = context.residuals.exact_loo if context.fit else context.drawn.loo()
+    loo = context.residuals.exact_loo if context.fit else context.sampled.loo_of(context.rows)
     figures = [display.to_spread(value, loo.se / 10) for value in (loo.elpd, loo.se)]
     line = ["Exact" if context.fit else "Estimated from the draws", *figures]
     note = (

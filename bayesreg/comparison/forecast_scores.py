@@ -20,7 +20,7 @@ from bayesreg.exact.correlation.forecast import components_for, foreseen_jointly
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.posterior import solve
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.results.fit import Fit
+from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -29,7 +29,7 @@ MOST_SCORED = 1_000
 _BLOCKS = 5
 
 
-def forecast_scores(fits: Sequence[Fit], rows: Sequence[Rows]) -> list[pd.Series]:
+def forecast_scores(fits: Sequence[Posterior], rows: Sequence[Rows]) -> list[pd.Series]:
     """For each fit, log p(tᵢ | the earlier rows) at the later half of its rows, or the last 1,000.
 
     The fits must be of the same rows in the same order. "Earlier" goes by the time of the models
@@ -44,7 +44,7 @@ def forecast_scores(fits: Sequence[Fit], rows: Sequence[Rows]) -> list[pd.Series
     for fit, own in zip(fits, rows, strict=True):
         fit.refuse_forgetful("forecast scores")
         blocks = ((own.take(order[:a]), own.take(order[a:b])) for a, b in pairwise(ends))
-        scores = np.concatenate([_scores(fit.resolved_priors, *block) for block in blocks])
+        scores = np.concatenate([_scores(fit.resolved, *block) for block in blocks])
         tables.append(pd.Series(scores, rows[0].index[order[first:]], name="elpd"))
     return tables
 

@@ -2,6 +2,9 @@
 
 A new row of a fitted series inherits part of its neighbours' residuals. So its mean is not the
 curve's, and its spread is less than that of the noise. A new series gets the whole spread.
+
+Exact fits and draws both condition on the neighbours with the exact engine's code. Their forecasts
+therefore do not check each other, and tests hold both against the dense covariance.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +27,7 @@ from bayesreg.exact.correlation.forecast import (
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
-from bayesreg.results.empirical import pieces
+from bayesreg.posterior.empirical import pieces
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.noise.stated import ARMA, Decay
@@ -95,7 +98,9 @@ def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
     return total + spread.T @ spread
 
 
-def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Forecast:
+def sampled_forecast(
+    neighbours: Neighbours, draws: Unknowns, curve: Floats, weights: Floats | None = None
+) -> Forecast:
     """New observations, from the draws (S, N) of their curve."""
     means, variances = curve.copy(), np.empty_like(curve)
     for some in pieces(len(curve), len(neighbours.rows)):
@@ -103,11 +108,12 @@ def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> 
         residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
         shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
         means[some] += shift[..., 0]
-    return Forecast(np.full(len(curve), 1 / len(curve)), means, variances)
+    equal = np.full(len(curve), 1 / len(curve))
+    return Forecast(equal if weights is None else weights, means, variances)
 
 
 def sampled_joint_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Floats:
-    """Their covariance, (N, N)."""
+    """Their covariance (N, N), from draws of equal weight."""
     _refuse_too_many(neighbours.rows.take(neighbours.wanted))
     forecast = sampled_forecast(neighbours, draws, curve)
     chosen: Integers = np.arange(len(curve))[:: -(-len(curve) // _JOINT_DRAWS)]
@@ -131,8 +137,8 @@ def each_given_the_others(
     for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE)):
         piece = rows.take(chosen)
         neighbours = Neighbours.among(resolved, rows, chosen).narrowed(draws)
-        each = sampled_forecast(neighbours, draws, piece.curve(draws["w"]))
-        eta, sd = piece.with_offset(each.means), np.sqrt(each.variances)
+        each = sampled_forecast(neighbours, draws, piece.eta(draws["w"]))
+        eta, sd = each.means, np.sqrt(each.variances)
         yield piece.response.values, Observations(resolved.likelihood, eta, sd)
 
 

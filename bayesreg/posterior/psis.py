@@ -17,11 +17,13 @@ from bayesreg.specification.simulate import observation_model
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 
 
-def leave_one_out(log_likelihood: Floats, cdf: Floats) -> Floats:
+def leave_one_out(log_likelihood: Floats, cdf: Floats, weights: Floats | None = None) -> Floats:
     """Each row's elpd, PIT and Pareto k (3, N), from its log density and its CDF (S, N)."""
     results = np.empty((3, log_likelihood.shape[1]))
+    with np.errstate(divide="ignore"):
+        given = 0 if weights is None else np.log(weights)
     for row, (values, below) in enumerate(zip(log_likelihood.T, cdf.T, strict=True)):
-        log_weights, k = _smoothed(values)
+        log_weights, k = _smoothed(given - values)
         results[:, row] = logsumexp(log_weights + values), np.exp(log_weights) @ below, k
     return results
 
@@ -65,14 +67,15 @@ def group_log_likelihoods(
         yield total
 
 
-def _smoothed(log_likelihood: Floats) -> tuple[Floats, float]:
+def _smoothed(log_ratios: Floats) -> tuple[Floats, float]:
+    """Normalised log weights, and their Pareto k. That is infinite if it cannot be estimated."""
     from arviz_stats.base import array_stats
 
-    if len(log_likelihood) < _LEAST_DRAWS:
-        return log_softmax(-log_likelihood), np.inf
+    if len(log_ratios) < _LEAST_DRAWS:
+        return log_softmax(log_ratios), np.inf
     try:
         with np.errstate(all="ignore"):
-            log_weights, k = array_stats.psislw(log_likelihood)
-    except ValueError:  # The largest weights are tied, so there is no tail to smooth or to fear.
-        return log_softmax(-log_likelihood), 0.0
+            log_weights, k = array_stats.psislw(-log_ratios)
+    except ValueError:  # The largest ratios tie, as when a chain sticks. If all tie, none matters.
+        return log_softmax(log_ratios), np.inf if np.ptp(log_ratios) else 0.0
     return log_weights, float(k) if np.isfinite(k) else np.inf

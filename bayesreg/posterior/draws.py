@@ -1,0 +1,233 @@
+"""A posterior that is known through draws of w and θ, from a sampler or with importance weights.
+
+Every answer is an average over the draws, and comes from the likelihood. Two answers borrow the
+exact engine's algebra at each draw, so there the engines do not check each other: forecasts under
+correlated noise, and the count of effective parameters.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.sparse import csr_array, hstack
+
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.errors import BayesregError
+from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.posterior.empirical import Empirical, SampledMixture, of_draws
+from bayesreg.posterior.forecasts import (
+    each_given_the_others,
+    sampled_forecast,
+    sampled_joint_forecast,
+)
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.loo import LeftOut
+from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.new_levels import NewLevels, new_levels
+from bayesreg.posterior.psis import group_log_likelihoods, leave_one_out
+from bayesreg.specification.description import Description
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.likelihoods import Observations
+from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model, scalars
+from bayesreg.tables.dataset import known_data
+
+_COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DrawsPosterior(Posterior):
+    """S draws, and the rows that they were fitted to."""
+
+    description: Description
+    design: AnyDesign
+    resolved: ResolvedModel
+    rows: Rows
+    unknowns: dict[str, Floats]  # Arrays (chain, draw, ...). Independent draws are one chain.
+    # (S,), summing to 1, for the chains end to end. Without them the draws count equally.
+    weights: Floats | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for values in self.unknowns.values():
+            values.flags.writeable = False
+
+    @cached_property
+    def pooled(self) -> dict[str, Floats]:
+        """The chains end to end, (S, ...)."""
+        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.unknowns.items()}
+
+    @cached_property
+    def row_summary(self) -> Summary:  # type: ignore[override]
+        return summarise(self.rows)
+
+    @property
+    def kept_rows(self) -> Rows:
+        return self.rows
+
+    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
+        if data is None:
+            return self.rows
+        given, held = known_data(self.design, data, target, weights).rows(), self.rows
+        if len(given) == len(held):
+            ours, theirs = _table(held), _table(given)
+            if np.allclose(theirs, ours, rtol=0, atol=1e-12 * np.abs(ours).max(axis=0, initial=0)):
+                return held
+        raise BayesregError(
+            f"These {len(given):,} rows are not the {len(held):,} that were sampled, in their "
+            "order. Draws keep their rows, so leave the data out."
+        )
+
+    @property
+    def title(self) -> str:
+        return f"{self.draw_count:,} draws"
+
+    def linear(self, matrix: Matrix) -> Empirical:
+        return Empirical(self.pooled["w"], matrix, self.weights)
+
+    def covariance(self) -> Floats:
+        return self._covariance(self.pooled["w"])
+
+    def other_unknowns(self) -> Mapping[str, Marginals]:
+        named = scalars(self.resolved, self.pooled)
+        return {name: of_draws(values, self.weights) for name, values in named.items()}
+
+    def effective_parameters(self, columns: Integers) -> Marginals | None:
+        resolved = self.resolved
+        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
+        if sparse or not resolved.is_gaussian:
+            return None
+        x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
+        return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
+
+    @cached_property
+    def _solver(self) -> BlockedSolver:
+        return BlockedSolver(self.row_summary, self.resolved)
+
+    @property
+    def draw_count(self) -> int:
+        return len(self.pooled["w"])
+
+    def draw(
+        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    ) -> dict[str, Floats]:
+        drawn = self.pooled | ({} if columns is None else {"w": self.pooled["w"][:, columns]})
+        if self.weights is None and count >= self.draw_count:
+            return drawn
+        chosen = rng.choice(self.draw_count, count, self.weights is not None, self.weights)
+        return {name: values[chosen] for name, values in drawn.items()}
+
+    @cached_property
+    def theta_draws(self) -> dict[str, Floats]:
+        return self.sample_of(np.arange(0), 0)
+
+    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        curve = self._curve(rows)
+        if rows.series:
+            neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
+            eta = curve.eta(slice(None))
+            return curve, sampled_forecast(neighbours, self.pooled, eta, self.weights)
+
+        def components(some: slice) -> Observations:
+            each = observation_model(self.resolved, rows.take(some), self.pooled)
+            return replace(each, eta=curve.eta(some)) if rows.unseen else each
+
+        return curve, SampledMixture(curve, self._variance_about(curve, rows), components)
+
+    def _curve(self, rows: Rows) -> Empirical:
+        """The expected response. A group's new levels have one more set of effects between them."""
+        draws, matrix = self.pooled["w"], rows.phi
+        for new in new_levels(self.resolved, rows):
+            draws = np.c_[draws, self._new_effects(new)]
+            matrix = hstack([matrix, csr_array(new.values)], format="csr")
+        link = self.resolved.likelihood.link_function
+        return Empirical(draws, matrix, self.weights, rows.offset, link)
+
+    def _variance_about(self, curve: Empirical, rows: Rows) -> Floats:
+        """The variance of each observation given the unknowns, averaged over the draws, (N,)."""
+        if self.resolved.likelihood.has_noise and not self.resolved.noise.varying:
+            one = replace(rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
+            unit = curve.averaged(observation_model(self.resolved, one, self.pooled).variance)
+            return unit / (np.ones(len(rows)) if rows.weights is None else rows.weights)
+        parts = []
+        for some in curve.pieces:
+            each = observation_model(self.resolved, rows.take(some), self.pooled)
+            parts.append(curve.averaged(replace(each, eta=curve.eta(some)).variance))
+        return np.hstack(parts)
+
+    def _new_effects(self, new: NewLevels) -> Floats:
+        """Draws (S, K) of one new level's effects."""
+        # Normal scores in a fixed order stand in for random ones.
+        scores = special.ndtri((np.arange(self.draw_count) + 0.5) / self.draw_count)
+        rng = np.random.default_rng(new.term.start)
+        shuffled = np.column_stack([rng.permutation(scores) for _ in new.term.effects])
+        effects = (new.population.root(self.pooled) @ shuffled[:, :, None])[:, :, 0]
+        return np.asarray(new.population.mean + effects - np.average(effects, 0, self.weights))
+
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+        curve = self._curve(rows)
+        values = curve.values(slice(None))
+        if noise and rows.series:
+            neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
+            joint = sampled_joint_forecast(neighbours, self.pooled, values)
+        else:
+            joint = self._covariance(values)
+        for new in new_levels(self.resolved, rows):
+            # Those draws gave all new levels the same effects, but different ones are independent.
+            effects = self._covariance(self._new_effects(new))
+            joint -= ~new.shared * (new.values @ effects @ new.values.T)
+        if noise and not rows.series:
+            joint[np.diag_indices(len(rows))] += self._variance_about(curve, rows)
+        return joint
+
+    def _covariance(self, values: Floats) -> Floats:
+        return np.atleast_2d(np.cov(values, rowvar=False, ddof=0, aweights=self.weights))
+
+    def _leave_rows_out(self, rows: Rows) -> LeftOut:
+        parts = [
+            leave_one_out(each.log_likelihood(observed), each.cdf(observed), self.weights)
+            for observed, each in each_given_the_others(self.resolved, rows, self.pooled)
+        ]
+        return LeftOut(*np.hstack(parts))
+
+    def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut:
+        no_cdf = np.full((self.draw_count, 1), np.nan)
+        each = group_log_likelihoods(self.resolved, rows, self.pooled, groups)
+        return LeftOut(*np.hstack([leave_one_out(x[:, None], no_cdf, self.weights) for x in each]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class McmcPosterior(DrawsPosterior):
+    """Markov chains, with the sampler's record of how they ran."""
+
+    is_sampled = True
+
+    # Arrays (chain, draw) under ArviZ's names: diverging, energy, lp, n_steps, step_size,
+    # tree_depth, reached_max_treedepth and acceptance_rate.
+    sampler_stats: dict[str, Any]
+    # JSON values: sampler, seed, tune, target_accept, and the seconds after the rows' summary.
+    sampler_settings: dict[str, Any]
+
+    @property
+    def seed(self) -> int:
+        return int(self.sampler_settings["seed"])
+
+    @property
+    def title(self) -> str:
+        chains, draws = self.sampler_stats["diverging"].shape
+        divergent = int(self.sampler_stats["diverging"].sum())
+        return f"{chains} × {draws:,} draws{f' ({divergent:,} divergent)' if divergent else ''}"
+
+
+def _table(rows: Rows) -> Floats:
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    noise = [] if rows.noise_phi is None else [rows.noise_phi]
+    groups = [np.column_stack([group.codes, group.values]) for group in rows.groups]
+    return np.column_stack([rows.plain, rows.less_offset, weights, *noise, *groups])

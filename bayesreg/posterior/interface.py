@@ -1,0 +1,188 @@
+"""What any posterior can be asked."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import eye_array
+
+from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.errors import BayesregError
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.posterior.loo import LeftOut, Loo, rows_by_level
+from bayesreg.posterior.marginals import Marginals, MeansOnly
+from bayesreg.posterior.training import Training
+from bayesreg.specification.description import Description
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.tables.sources import open_following
+
+
+class Posterior(ABC):
+    """p(w, θ | t), for M coefficients w and the hyperparameters θ.
+
+    Draws are dicts of arrays (S, ...) by name, as in `specification.simulate`.
+    """
+
+    description: Description
+    design: AnyDesign
+    resolved: ResolvedModel
+    row_summary: Summary
+    is_sampled: ClassVar[bool] = False  # Whether Markov chains made it.
+    forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
+
+    # What it rests on.
+
+    @cached_property
+    def training(self) -> Training:
+        blocks = [block.columns.ravel() for block in self.resolved.blocks if block.hyperparameters]
+        return Training(
+            self.design, self.row_summary, [j for each in blocks for j in each.tolist()]
+        )
+
+    @property
+    @abstractmethod
+    def kept_rows(self) -> Rows | None:
+        """The fitted rows, if it holds them. Under correlated noise it always does."""
+
+    @abstractmethod
+    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
+        """The fitted rows. Any data that are given must be those rows."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    def method(self) -> list[str]:
+        """Lines that say how the numbers were found, if the title does not."""
+        return []
+
+    @cached_property
+    def names(self) -> pd.Index:
+        """Of the entries of w."""
+        return pd.Index(self.design.layout.names, name="term")
+
+    @property
+    def from_data(self) -> bool:
+        """Whether the rows decided any prior or basis."""
+        return self.resolved.from_data or bool(getattr(self.design, "placements", None))
+
+    def refuse_forgetful(self, what: str) -> None:
+        if self.forget is not None:
+            raise BayesregError(
+                f"A fit made with forget= has no {what}, since its rows count only in part. "
+                "Fit the rows again without forgetting."
+            )
+
+    # Moments and quantiles.
+
+    @abstractmethod
+    def linear(self, matrix: Matrix) -> Marginals:
+        """Of each entry of matrix @ w, for a matrix (N, M)."""
+
+    def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
+        """Of some entries of w."""
+        return self.linear(eye_array(len(self.names), format="csr")[columns])
+
+    @cached_property
+    def coefficient_means(self) -> Floats:
+        """E[w], (M,)."""
+        return self.coefficients().mean
+
+    @abstractmethod
+    def covariance(self) -> Floats:
+        """Cov[w], (M, M)."""
+
+    @abstractmethod
+    def other_unknowns(self) -> Mapping[str, Marginals]:
+        """Of each unknown beside w, with N = 1, by its name in a summary."""
+
+    @abstractmethod
+    def effective_parameters(self, columns: Integers) -> Marginals | None:
+        """How many of some coefficients the rows determine, if the model allows such a count."""
+
+    # Draws, all of equal weight.
+
+    @property
+    @abstractmethod
+    def draw_count(self) -> int:
+        """How many draws an answer rests on, if it takes any."""
+
+    @abstractmethod
+    def draw(
+        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    ) -> dict[str, Floats]:
+        """Every unknown, with w in all or some `columns`. A sampler gives at most what it has."""
+
+    def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
+        """`draw_count` draws. A seed gives the same ones for any columns; chains lie end to end."""
+        return self.draw(self.draw_count, np.random.default_rng(seed), columns)
+
+    def draw_in_batches(self, count: int, rng: np.random.Generator) -> Iterator[dict[str, Floats]]:
+        """`draw`, in no more memory than the posterior needs."""
+        yield self.draw(count, rng)
+
+    @property
+    @abstractmethod
+    def theta_draws(self) -> Mapping[str, Floats]:
+        """`draw_count` draws of the hyperparameters. They take no work on w."""
+
+    # New rows.
+
+    def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        """Of the expected response, and of a new observation, at each row."""
+        curve, observation = self._predictive(rows)
+        if self.training.lacks_weights(rows):
+            # Correlated noise is forecast in proportion to its sd, so that moves the mean too.
+            return curve, MeansOnly(np.full(len(rows), np.nan) if rows.series else curve.mean)
+        return curve, observation
+
+    @abstractmethod
+    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]: ...
+
+    @abstractmethod
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+        """Of the expected response at the rows, or with `noise` of new observations, (N, N)."""
+
+    # Scores.
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(t); NaN if the priors are improper or the engine does not give it."""
+        return np.nan
+
+    def loo(self, data: Any, target: Any, weights: Any, leave_out: str | None) -> Loo:
+        """`loo_of`, for the data as a user gives them."""
+        self.refuse_forgetful("leave-one-out")
+        if leave_out is not None and data is not None and isinstance(self.design, Design):
+            data = open_following(self.design.conventions, data)  # A stream opens only once.
+        return self.loo_of(self.fitted_rows(data, target, weights), leave_out, data)
+
+    def loo_of(self, rows: Rows, leave_out: str | None = None, data: Any = None) -> Loo:
+        """Leave out each fitted row, or each level of a column, which may be read from `data`."""
+        if leave_out is None:
+            index, found = rows.index, self._leave_rows_out(rows)
+        else:
+            levels = rows_by_level(self.design, rows, leave_out, data)
+            index = pd.Index(list(levels), name=leave_out)
+            found = self._leave_groups_out(rows, list(levels.values()))
+        return Loo(
+            pd.Series(found.elpd, index, name="elpd"),
+            pd.Series(found.pit, index, name="pit"),
+            self.from_data,
+            pareto_k=None if found.pareto_k is None else pd.Series(found.pareto_k, index, name="k"),
+            leave_out=leave_out,
+            correlated=bool(self.resolved.noise.correlation),
+        )
+
+    @abstractmethod
+    def _leave_rows_out(self, rows: Rows) -> LeftOut: ...
+
+    @abstractmethod
+    def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut: ...

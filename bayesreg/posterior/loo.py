@@ -1,0 +1,102 @@
+"""Leaving rows out: which rows, and the result."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common import display
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.rows import Rows, locate
+from bayesreg.tables.sources import open_following
+
+
+class LeftOut(NamedTuple):
+    """For each row or group, as in `Loo`."""
+
+    elpd: Floats
+    pit: Floats
+    pareto_k: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Loo:
+    """Leave-one-out cross-validation: elpd = Σ log p(tᵢ | the other rows).
+
+    `pointwise` holds each row's term, and `pit` each P(new tᵢ ≤ tᵢ | the other rows), both (N,)
+    and labelled by row. `pareto_k` is there for PSIS alone. The priors and the basis are held
+    fixed; `from_data` says whether they were taken from all the rows. Where whole groups were
+    left out, `leave_out` names them, there is a term for each level, and `pit` is NaN.
+    """
+
+    pointwise: pd.Series
+    pit: pd.Series
+    from_data: bool
+    pareto_k: pd.Series | None = field(default=None, kw_only=True)
+    leave_out: str | None = field(default=None, kw_only=True)
+    correlated: bool = field(default=False, kw_only=True)  # Whether the noise is.
+
+    @property
+    def elpd(self) -> float:
+        return float(self.pointwise.sum(skipna=False))
+
+    @property
+    def se(self) -> float:
+        """√(N var(pointwise)), the standard error of `elpd`."""
+        if not np.isfinite(self.elpd):
+            return np.nan
+        return float(np.sqrt(len(self.pointwise) * self.pointwise.var(ddof=0)))
+
+    def __repr__(self) -> str:
+        method = "Exact" if self.pareto_k is None else "PSIS"
+        elpd, se = (display.to_spread(value, self.se) for value in (self.elpd, self.se))
+        unit = f"levels of {self.leave_out}" if self.leave_out else "rows"
+        text = f"{method} leave-one-out over {len(self.pointwise):,} {unit}: elpd {elpd} ± {se}."
+        if self.pareto_k is not None and (unsure := int((self.pareto_k > 0.7).sum())):
+            text += f" It is unreliable in {unsure} of them, where Pareto k is above 0.7."
+        if self.correlated and not self.leave_out:
+            text += (
+                " Each row was predicted from its neighbours on both sides, which flatters a "
+                'forecast. To judge forecasts, use compare(by="forecast").'
+            )
+        if self.from_data:
+            text += " The default priors or the basis came from all the rows, and were held fixed."
+        return text
+
+
+def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[str, Integers]:
+    """The positions of the rows in each level of a group of the model, or of a column of `data`."""
+    group = next((group for group in rows.groups if group.term.factor == name), None)
+    if group:
+        labels = pd.Categorical.from_codes(group.codes, group.term.levels)
+    elif isinstance(design, Design) and data is not None and isinstance(name, str):
+        labels = _read_labels(design, rows, name, data)
+    else:
+        raise BayesregError(
+            f"leave_out={name!r} names no group of the model. To leave out the levels of another "
+            "column, give its name, and pass the table that has it."
+        )
+    by_level = pd.Series(np.arange(len(rows))).groupby(labels, observed=True).indices
+    if len(by_level) < 2:
+        raise BayesregError(
+            f"{name!r} has one level, so without it no rows are left to learn from."
+        )
+    return {str(level): positions for level, positions in by_level.items()}
+
+
+def _read_labels(design: Design, rows: Rows, name: str, data: Any) -> pd.Categorical:
+    wanted, parts = design.wanted(design.formula.wanted), []
+    for chunk in open_following(design.conventions, data).chunks({name: "label", **wanted}):
+        complete = complete_scope(chunk[list(wanted)], design.placements)[1]
+        parts.append(chunk[name][complete].astype(object))
+    labels = pd.concat(parts)
+    if (missing := np.flatnonzero(labels.isna())).size:
+        raise BayesregError(
+            f"{name!r} is missing at {locate(rows.index, missing[0])}, so that row is in no group "
+            "to leave out. Fill it in, or remove the row and fit again."
+        )
+    return pd.Categorical(labels)

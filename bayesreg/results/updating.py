@@ -1,0 +1,142 @@
+"""An exact posterior with more rows: those of a new batch, or of other fits."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from bayesreg.common.validation import finite
+from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
+from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.results.batches import Batches, as_batch, joined, repeated
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.rows import Rows
+from bayesreg.tables.dataset import Dataset
+from bayesreg.tables.labels import new_twins
+
+
+def updated(
+    earlier: ExactPosterior, dataset: Dataset, forget: float | None, tolerance: float | None
+) -> ExactPosterior:
+    tolerance = _tolerance(tolerance, [earlier])
+    forget = earlier.forget if forget is None else forget
+    design, batch = dataset.design, summarise_dataset(dataset, forget)
+    summary = _summary_under(earlier, design)
+    if forget is not None:
+        summary = summary.faded(forget**batch.rows)
+    if forget == 1 and earlier.forget is None:
+        forget = None
+    held, digest = _batches(earlier), as_batch(batch, design.layout.names)
+    if not dataset.allow_repeats:
+        for file in (name for key, name in dataset.files.items() if key in earlier.files):
+            raise repeated(f"The fit already holds the rows of {file}")
+        if {*digest, *as_batch(batch, design.layout.names, coarse=True)} & {*held}:
+            raise repeated("The fit already holds these rows")
+    posterior = ExactPosterior(
+        earlier.description,
+        design,
+        summary.merged(batch),
+        forget=forget and float(forget),
+        batches=joined(held, digest),
+        files=joined(earlier.files, (*dataset.files,)),
+        tolerance=tolerance,
+    )
+    if posterior.description.correlation:
+        posterior.resolve()  # It refuses repeated times.
+    return posterior
+
+
+def merged(
+    parts: Sequence[ExactPosterior], tolerance: float | None, allow_repeats: bool
+) -> ExactPosterior:
+    description, tolerance = parts[0].description, _tolerance(tolerance, parts)
+    for part in parts:
+        part.refuse_forgetful("way to merge")
+        if difference := description.difference_from(part.description):
+            raise BayesregError(
+                f"Only fits of one model can merge, and these differ: {difference}."
+            )
+    held = Counter(digest for part in parts for digest in {*_batches(part), *part.files})
+    if max(held.values(), default=0) > 1 and not allow_repeats:
+        raise repeated("Some rows are in two of these fits")
+    _refuse_shared_series(part.kept_rows for part in parts)
+    design = reduce(lambda a, b: a.joined(b), (part.design for part in parts))  # type: ignore[arg-type]
+    posterior = ExactPosterior(
+        description,
+        design,
+        reduce(Summary.merged, (_summary_under(part, design) for part in parts)),
+        batches=reduce(joined, map(_batches, parts)),
+        files=reduce(joined, (part.files for part in parts)),
+        tolerance=tolerance,
+    )
+    posterior.resolve()
+    return posterior
+
+
+def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
+    """The summary of a dataset's rows. With `forget`, the earlier ones count for less."""
+    if forget is None:
+        return dataset.reduce(summarise, Summary.merged)
+    if not 0 < finite(forget, "forget") <= 1:
+        raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
+    if isinstance(dataset.design, Design) and dataset.design.formula.correlation:
+        if forget == 1:
+            return summarise_dataset(dataset)
+        raise BayesregError(
+            "forget= discounts each row on its own, which has no meaning when rows are "
+            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
+        )
+    summary = summarise(next(dataset.pieces()).take(slice(0)))
+    for rows in dataset.pieces():
+        summary = summary.followed_by(rows, forget)
+    return summary
+
+
+def respelled_level(earlier: AnyDesign, later: AnyDesign) -> str | None:
+    """A reader sees North beside north within its own rows, but not beside a fit's levels."""
+    if not isinstance(later, Design) or later.conventions.label_case == "keep":
+        return None
+    for label, coding in getattr(earlier, "codings", {}).items():
+        if twins := new_twins(coding.seen, later.codings[label].seen):
+            return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
+    return None
+
+
+def _summary_under(posterior: ExactPosterior, design: AnyDesign) -> Summary:
+    """The summary of a posterior's rows, with zero columns for the levels that they lacked."""
+    own, summary = posterior.design, posterior.row_summary
+    if design is own:
+        return summary
+    if respelled := respelled_level(own, design):
+        advice = "If they are one, spell them alike, or fit with Table(label_case='lower')."
+        warn(f"{respelled} {advice}", RespelledLevelWarning)
+    old, new = (getattr(each, "noise_names", ()) for each in (own, design))
+    if not summary.rows or (design.layout.names, new) == (own.layout.names, old):
+        return summary  # With no rows, it gives way to any that it merges with.
+    return summary.widened(own.layout, design.layout, (old, new))
+
+
+def _batches(posterior: ExactPosterior) -> Batches:
+    return posterior.batches or as_batch(posterior.row_summary, posterior.design.layout.names)
+
+
+def _tolerance(stated: float | None, earlier: Sequence[ExactPosterior]) -> float:
+    if stated is None:
+        return max(each.tolerance or TOLERANCE for each in earlier)
+    return checked_tolerance(stated)
+
+
+def _refuse_shared_series(each: Iterable[Rows | None]) -> None:
+    """Without times, nothing tells how two fits' parts of one series follow each other."""
+    counts = Counter(
+        label for rows in each if rows and rows.series for label in rows.series.lengths or ()
+    )
+    if shared := [label for label, count in counts.items() if count > 1]:
+        which = f"the series {shared[0]!r}" if shared[0] else "the one series"
+        raise BayesregError(
+            f"Several fits hold rows of {which}, and without time= nothing tells which come "
+            "first. Give ARMA a time= column, or give the later rows to the earlier fit's update, "
+            "which continues the series. If they are separate series, tell them apart with by=."
+        )
