@@ -228,6 +228,27 @@ def test_slopes_by_group_over_raw_years(terms, used):
     assert fit.summary().loc["sigma", "mean"] == pytest.approx(0.3, abs=0.04)
 
 
+def test_a_slope_within_levels_may_be_far_steeper_than_between_them():
+    data = weighings()
+    container = data.tare.to_numpy()[data.g]
+    data["gross"] += container - data.tare
+    fit = br.Model("y ~ gross + (1 | g)").fit(data)
+    within = br.least_squares("y ~ gross + C(g)", data).coef["gross"]
+    assert fit.mean["gross"] == pytest.approx(within, abs=0.002)
+    streamed = fit.model.fit(data[:20]).update(data[20:])
+    assert streamed.priors == fit.priors
+
+
+def test_levels_may_have_slopes_far_steeper_than_the_table_shows():
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(12), 40), rng.normal(size=480)
+    slopes = rng.normal(0, 1, 12)
+    data = {"g": g, "x": x + 100 * g, "y": slopes[g] * x + rng.normal(0, 0.1, 480)}
+    found = br.Model("y ~ x + (x || g)").fit(data).summary()["mean"]
+    assert found["sigma"] == pytest.approx(0.1, abs=0.01)
+    assert found["sd(x | g)"] == pytest.approx(slopes.std(ddof=1), rel=0.25)
+
+
 META_ANALYSIS = br.Model("y ~ 1 + (1 | study)", noise=br.Known(sd=1), weights="precision")
 
 

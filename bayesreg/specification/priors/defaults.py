@@ -10,6 +10,7 @@ from bayesreg.errors import NoRows
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.response_scale import ResponseScale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.priors.within_levels import spread_within_levels
 from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.resolved import intercept_projection
 from bayesreg.specification.rows import Layout
@@ -51,7 +52,10 @@ class Defaults:
 
     @cached_property
     def response(self) -> ResponseScale:
-        return response_scale(self.moments, self._centred, self._known_sigma)
+        # However well a few rows happen to agree, they are no surer than a noise that is known.
+        known_noise = self._known_sigma / self.moments.root_weight
+        within = spread_within_levels(self.moments, np.flatnonzero(self._unrestrained))
+        return response_scale(self.moments, self._centred, max(known_noise, within))
 
     @property
     def noise(self) -> FlooredHalfNormal:
@@ -106,16 +110,22 @@ class Defaults:
             centre[columns,] = 0
         return projection + intercept_projection(self.intercept, centre - centre @ projection)
 
+    @cached_property
+    def _unrestrained(self) -> Flags:
+        """Which plain columns are neither basis functions nor the wiggles of a smooth."""
+        layout = self._layout
+        restrained = [*layout.pooled.values(), *(family.ravel() for family in layout.families)]
+        return ~np.isin(layout.plain, np.concatenate([[], *restrained]))
+
     def _ordinary(self, shrunk: Flags) -> Integers:
-        """The columns that are not meant to be restrained.
+        """The columns that share Zellner's prior.
 
         With few rows to spare, unrelated inputs are nearly collinear by chance, so they are
         restrained too. With more columns than rows, all are.
         """
         layout, rows = self._layout, self.moments.count - self._centred
-        others = [np.flatnonzero(shrunk), *(family.ravel() for family in layout.families)]
-        others += [] if self.intercept is None else [np.array([self.intercept])]
-        columns = np.setdiff1d(layout.plain, np.concatenate(others))
+        columns = layout.plain[self._unrestrained & ~shrunk[layout.plain]]
+        columns = columns[columns != self.intercept]
         if rows - len(columns) < min(len(columns) / 2, _ENOUGH_SPARE_ROWS):
             columns = np.intersect1d(columns, layout.related).astype(int)
         return columns if len(columns) <= rows else columns[:0]

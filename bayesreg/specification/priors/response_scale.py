@@ -12,12 +12,12 @@ class ResponseScale(NamedTuple):
     spread: float  # s
 
 
-def response_scale(moments: Moments, intercept: bool, known_sigma: float = 0.0) -> ResponseScale:
+def response_scale(moments: Moments, intercept: bool, least: float = 0.0) -> ResponseScale:
     """The response's mean and sd, with every row alike.
 
-    Row weights say how noisy a row is, so they may widen s but never narrow it. Nor is s below a
-    noise that is known, however well a few rows happen to agree. Without an intercept the
-    coefficients must explain the response's level too, so it is measured from zero.
+    Row weights say how noisy a row is, so they may widen s but never narrow it. Without an
+    intercept the coefficients must explain the response's level too, so it is measured from zero.
+    s is raised to `least`, if the rows show the need of that much in some other way.
     """
     weighted = float(moments.mean[-1]), float(moments.sd[-1])
     unweighted = moments.unweighted or weighted
@@ -25,4 +25,4 @@ def response_scale(moments: Moments, intercept: bool, known_sigma: float = 0.0) 
     spread = max(float(np.hypot(mean - centre, sd)) for mean, sd in (unweighted, weighted))
     if spread <= 8 * np.finfo(float).eps * abs(centre):
         spread = abs(centre)
-    return ResponseScale(centre, max(spread, known_sigma / moments.root_weight) or 1.0)
+    return ResponseScale(centre, max(spread, least) or 1.0)
