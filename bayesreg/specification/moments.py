@@ -21,7 +21,7 @@ class NoiseInputs:
 
     @classmethod
     def of(cls, rows: Rows) -> "NoiseInputs":
-        return cls(rows.noise_phi, None, rows.series, rows.index)
+        return cls(rows.noise_phi, rows.response.counts, rows.series, rows.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +35,20 @@ class Moments:
     # (any, P + 1): rows with the same sums of products as √weight · (columns − mean).
     centred: Floats
     unweighted: tuple[float, float] | None = None  # The response's mean and sd, if weights differ.
-    # For a model with groups or unequal noise: its rows, or fewer that have the same likelihood.
+    # The rows, or fewer that have the same likelihood. A plain Gaussian model needs none.
     rows: Rows | None = None
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
+        """A row counts as often as it would stand in a table without counts and trials."""
+        response, count, repeats = rows.response, float(len(rows)), None
+        if response.counts is not None or response.trials is not None:
+            repeats = response.n_rows * response.n_trials
+            weights = repeats if rows.weights is None else repeats * rows.weights
+            rows, count = replace(rows, weights=weights), float(repeats.sum())
         plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
-        return replace(plain, unweighted=mean_and_sd(rows.less_offset), rows=rows)
+        unweighted = mean_and_sd(rows.less_offset, repeats)
+        return replace(plain, count=count, unweighted=unweighted, rows=rows)
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":
@@ -70,7 +77,7 @@ class Moments:
 
 
 def mean_and_sd(values: Floats, weights: Floats | None = None) -> tuple[float, float]:
-    if not len(values):
+    if not len(values) or (weights is not None and not weights.any()):
         return 0.0, 0.0
     shifted = values - values[0]  # So that a constant has no spread at all.
     offset = np.average(shifted, weights=weights)

@@ -64,6 +64,10 @@ class Likelihood(Described, ABC):
         """A finite η (N,) near which each row alone would be likeliest."""
         return self.link_function.of(response.values)
 
+    def typical_eta(self, response: Response) -> float:
+        """The link of the mean response, kept finite."""
+        return float(self.link_function.of(np.average(response.values, 0, response.n_rows)))
+
     def open_sides(self, response: Response) -> Floats:
         """−1 or 1 where a row only grows likelier as η runs to −∞ or ∞, and otherwise 0: (N,)."""
         return np.zeros_like(response.values)

@@ -33,6 +33,11 @@ class Discrete(Likelihood, ABC):
     def rough_eta(self, response: Response) -> Floats:
         return np.log(response.values + 0.5)
 
+    def typical_eta(self, response: Response) -> float:
+        return float(
+            np.log(np.maximum(response.n_rows @ response.values, 0.5) / response.n_rows.sum())
+        )
+
     def open_sides(self, response: Response) -> Floats:
         return np.where(response.values == 0, -1.0, 0.0)
 
@@ -98,6 +103,11 @@ class Binomial(Discrete):
 
     def rough_eta(self, response: Response) -> Floats:
         return self.link_function.of((response.values + 0.5) / (response.n_trials + 1))
+
+    def typical_eta(self, response: Response) -> float:
+        trials = np.sum(response.n_rows * response.n_trials)
+        successes = np.clip(response.n_rows @ response.values, 0.5, trials - 0.5)
+        return float(self.link_function.of(successes / trials))
 
     def open_sides(self, response: Response) -> Floats:
         return np.asarray(1.0 * (response.values == response.n_trials) - (response.values == 0))

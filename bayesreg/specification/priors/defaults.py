@@ -7,9 +7,10 @@ from scipy.sparse import coo_array, csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import NoRows
+from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.response_scale import ResponseScale, response_scale
-from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.priors.response_scale import ResponseScale, link_scale, response_scale
+from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
 from bayesreg.specification.priors.within_levels import spread_within_levels
 from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.resolved import intercept_projection
@@ -24,11 +25,17 @@ class Defaults:
     """Scales taken from the rows. `used` tells whether any was asked for."""
 
     def __init__(
-        self, layout: Layout, moments: Moments, centred: bool = False, known_sigma: float = 0.0
+        self,
+        layout: Layout,
+        moments: Moments,
+        centred: bool = False,
+        known_sigma: float = 0.0,
+        likelihood: Likelihood | None = None,
     ) -> None:
         """`centred` says that the model has an intercept outside these columns."""
         self._layout, self._moments, self._known_sigma = layout, moments, known_sigma
         self._centred = centred or self.intercept is not None
+        self.likelihood = likelihood or Gaussian()
         self.used = False
 
     @property
@@ -52,13 +59,18 @@ class Defaults:
 
     @cached_property
     def response(self) -> ResponseScale:
+        if not self.likelihood.has_noise:
+            assert self.moments.rows is not None
+            return link_scale(self.likelihood, self.moments.rows, self._centred, BREADTH)
         # However well a few rows happen to agree, they are no surer than a noise that is known.
         known_noise = self._known_sigma / self.moments.root_weight
         within = spread_within_levels(self.moments, np.flatnonzero(self._unrestrained))
         return response_scale(self.moments, self._centred, max(known_noise, within))
 
     @property
-    def noise(self) -> FlooredHalfNormal:
+    def noise(self) -> ScalePrior:
+        if not self.likelihood.has_noise:
+            return Known(sd=1)
         moments = self.moments
         size = float(np.hypot(moments.mean[-1], moments.sd[-1]))
         floor = max(1e-9 * (self._spreads[-1] or size or 1.0), 100 * _EPSILON * size)

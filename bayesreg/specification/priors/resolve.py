@@ -47,7 +47,7 @@ def resolve(
     """Give every column its stated prior, or else the default one."""
     whole, stated = layout, prior
     layout, prior = without_bars(whole, stated)
-    defaults = Defaults(whole, moments, known_sigma=known_sigma)
+    defaults = Defaults(whole, moments, known_sigma=known_sigma, likelihood=likelihood)
     blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
     blocks += bar_blocks(whole, stated, defaults)
     blocks += _default_scales(layout, ~_covered(whole, blocks), defaults)

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.specification.moments import Moments
+from bayesreg.specification.likelihoods import Likelihood
+from bayesreg.specification.likelihoods.links import LOG
+from bayesreg.specification.moments import Moments, mean_and_sd
+from bayesreg.specification.rows import Rows
 
 
 class ResponseScale(NamedTuple):
@@ -26,3 +29,20 @@ def response_scale(moments: Moments, intercept: bool, least: float = 0.0) -> Res
     if spread <= 8 * np.finfo(float).eps * abs(centre):
         spread = abs(centre)
     return ResponseScale(centre, max(spread, least) or 1.0)
+
+
+def link_scale(
+    likelihood: Likelihood, rows: Rows, intercept: bool, breadth: float
+) -> ResponseScale:
+    """The link of the mean response less the mean offset, and s = 1.
+
+    A log has no natural range, so there s grows until `breadth` times it reaches the rows.
+    """
+    offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
+    level = likelihood.typical_eta(rows.response) - mean_and_sd(offset, rows.weights)[0]
+    centre = level if intercept else 0.0
+    reach = abs(level - centre)
+    if likelihood.link_function is LOG:
+        mean, sd = mean_and_sd(likelihood.rough_eta(rows.response) - offset, rows.weights)
+        reach = max(reach, float(np.hypot(mean - centre, sd)))
+    return ResponseScale(centre, max(1.0, reach / breadth))

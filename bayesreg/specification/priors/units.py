@@ -17,7 +17,7 @@ def refuse_extreme_units(layout: Layout, moments: Moments, resolved: ResolvedMod
     # No squares are taken here, since they are what would underflow.
     spreads = np.abs(moments.centred).max(axis=0) / np.sqrt(moments.total_weight)
     sizes = np.maximum(np.abs(moments.mean), spreads)
-    columns, response = sizes[:-1], float(sizes[-1])
+    columns, response = sizes[:-1], float(sizes[-1]) if resolved.likelihood.has_noise else 1.0
     if (resolved.noise.sigma or resolved.from_data) and 0 < response < 1 / MAX_SCALE:
         raise BayesregError(
             f"The response is about {response:.0e}, too small for its variance to be computed. "
