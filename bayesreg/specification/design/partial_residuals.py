@@ -6,8 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.formula.expressions import Scope, Smoothed
+from bayesreg.specification.moments import Moments
+
+_MOST_COLUMNS = 600
+_COARSE = 3  # Wiggles of each scale that the pilot always keeps.
 
 
 class PartialResiduals(NamedTuple):
@@ -45,6 +50,35 @@ def partial_residuals(
                 own,
             )
     return found
+
+
+def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
+    """A rough w (M,), by least squares on the plain columns, or zero if they are too many.
+
+    Fine wiggles within two standard errors of zero are left out, or curves in related inputs
+    would each seem to have the detail that the other cancels.
+    """
+    layout, w = design.layout, np.zeros(len(design.layout.names))
+    if not 0 < len(layout.plain) <= _MOST_COLUMNS:
+        return w
+    pieces = (rows for rows, _ in design.encode(sample.table, response=True))
+    table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
+    weights = sample.repeats * sample.table.get(design.formula.weights, 1.0)
+    moments = Moments.of_columns(table, np.asarray(weights))  # Centring stands for the intercept.
+    sd = np.where(moments.sd > 0, moments.sd, 1)
+    standard = moments.centred / (sd * np.sqrt(moments.total_weight))
+    products = standard.T @ standard
+    gram, target = products[:-1, :-1] + 1e-9 * np.eye(len(sd) - 1), products[:-1, -1]
+
+    inverse = np.linalg.inv(gram)
+    whole = inverse @ target
+    noise = (1 - whole @ target) / max(sample.counts.sum() - len(whole), 1)
+    curves = (curve for each in layout.curves.values() for curve in each)
+    fine = [j for curve in curves for columns in curve.scales.values() for j in columns[_COARSE:]]
+    kept = ~np.isin(layout.plain, fine) | (whole**2 > 4 * noise * np.diag(inverse))
+    solved = np.linalg.solve(gram[np.ix_(kept, kept)], target[kept])
+    w[layout.plain[kept]] = solved * sd[-1] / sd[:-1][kept]
+    return w
 
 
 def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:

@@ -6,11 +6,13 @@ from math import prod
 import numpy as np
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.factor import lengths, triangle
 from bayesreg.specification.design.partial_residuals import PartialResiduals
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.formula.smooths import Smooth
 
 _BINS = {1: 1024, 2: 32}  # Along each input, by the number of inputs.
+_CHARGE = 1.5  # For a column. At Akaike's 1, noise of unequal size passes for wiggles.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,23 +56,20 @@ class Scatter:
         return float(np.clip(prod(np.ptp(margin.along(x)) for margin, x in pairs), 0.1, 1))
 
     def smoothed(self, smooth: Smooth) -> tuple[float, float]:
-        """The log evidence, up to a constant, and the share of the wiggles that the rows determine.
+        """A log score, up to a constant, and the share of the wiggles that it takes.
 
-        Both are at the best noise, and the best single scale for all the wiggles.
+        Wiggles join a least-squares fit from the coarsest on. The score is the best, along the
+        way, of the log-likelihood less a charge for each column, as in the corrected AIC.
         """
         smooth = replace(smooth, parts=smooth.all_parts, departure=False, means=None)
-        columns = np.column_stack([smooth(*self.inputs), self.means])
-        weighted, free = np.sqrt(self.weights)[:, None] * columns, smooth.penalties.count(0)
-        lines = np.linalg.qr(weighted[:, :free])[0]
-        rest = weighted[:, free:] - lines @ (lines.T @ weighted[:, free:])
-        products, total = rest.T @ rest, self.weights.sum()
-        values, vectors = np.linalg.eigh(products[:-1, :-1])
-        ratios = np.geomspace(1e-3, 1e13, 161)[:, None] / total  # τ²/σ²
-        growth = 1 + ratios * np.maximum(values, 0)
-        explained = np.sum(ratios * (products[-1, :-1] @ vectors) ** 2 / growth, axis=1)
+        weighted = np.sqrt(self.weights)[:, None] * np.c_[smooth(*self.inputs), self.means]
+        lines, wiggles = smooth.penalties.count(0), int(np.count_nonzero(smooth.penalties))
+        coarsest = lines + np.argsort(-lengths(weighted[:, lines:-1]), kind="stable")
+        steps = triangle(weighted[:, np.r_[:lines, coarsest, -1]])[:, -1] ** 2
+        taken = np.arange(min(lines + wiggles, len(steps), int(self.count // 2)) + 1)
+        left = self.within + np.append(np.cumsum(steps[::-1])[::-1], 0)[taken]
         # Below a ten-thousandth of the residuals' range, a misfit is not worth more columns.
-        left = np.maximum(self.within + products[-1, -1] - explained, 0) + 1e-8 * total
-        degrees = max(self.count - free, 0)
-        evidences = -(np.log(growth).sum(axis=1) + degrees * np.log(left)) / 2
-        best = np.argmax(evidences)
-        return float(evidences[best]), float(np.mean(1 - 1 / growth[best])) / self._covered(smooth)
+        fit = -self.count / 2 * np.log(left + 1e-8 * self.weights.sum())
+        scores = fit - _CHARGE * taken * self.count / np.maximum(self.count - taken - 1, 1)
+        used = max(int(np.argmax(scores >= scores.max() - 1)) - lines, 0)
+        return float(scores.max()), used / wiggles / self._covered(smooth)

@@ -2,7 +2,7 @@
 
 A penalised spline stands for a curve with infinitely many wiggles, cut off where the rows can
 show no more. To find that place, the curve's partial residuals are smoothed at several sizes, and
-their evidences are compared.
+their scores are compared.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.design.partial_residuals import partial_residuals
-from bayesreg.specification.design.pilot import pilot_coefficients
+from bayesreg.specification.design.partial_residuals import partial_residuals, pilot_coefficients
 from bayesreg.specification.design.scatter import Scatter
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, complete_scope
@@ -25,9 +24,9 @@ _SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40
 _ALL_COLUMNS = 320  # The curves of one formula share these, unless they are of the usual size.
 _CORRELATED_COLUMNS = 40  # Correlated noise passes for wiggles, and makes each column costly.
 _QUICK_COLUMNS = 200
-_FULL = 0.75  # The share of its wiggles in use, past which a smooth has no room to spare.
+_FULL = 0.6  # The share of its wiggles in use, past which a smooth has no room to spare.
 
-# Gains in log evidence: not worth a larger basis, worth leaving the usual size, worth a warning.
+# Gains in log score: not worth a larger basis, worth leaving the usual size, worth a warning.
 _SLIGHT, _CLEAR, _STRONG = 2.0, 5.0, 10.0
 # How far the inputs are from even, as the mean log of the density that a warp gives them.
 _UNEVEN, _CROWDED = 0.15, 0.7
@@ -52,8 +51,8 @@ def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[
         favour = _SLIGHT if any(offer.unevenness > _CROWDED for offer in offers) else -_SLIGHT
         for warps in dict.fromkeys(zip(*(offer.warps for offer in offers), strict=True)):
             if any(warps):
-                evidence, smooth = _sized(own, replace(usual, warps=warps), largest)
-                candidates.append((evidence + favour, smooth))
+                score, smooth = _sized(own, replace(usual, warps=warps), largest)
+                candidates.append((score + favour, smooth))
         fitted[call.label] = max(candidates, key=lambda candidate: round(candidate[0], 6))[1]
     return fitted
 
@@ -74,15 +73,15 @@ def needed_size(scatters: Sequence[Scatter], smooth: Smooth) -> int | None:
 
 
 def _sized(scatters: Sequence[Scatter], usual: Smooth, most_columns: int) -> tuple[float, Smooth]:
-    """The log evidence that these knots reach, and the size to give them."""
+    """The score that these knots reach, and the size to give them."""
     trials = _trials(scatters, usual, most_columns)
     place = _adequate(trials, _CLEAR)
-    return trials[place].log_evidence, _with_room(trials, place)
+    return trials[place].score, _with_room(trials, place)
 
 
 class _Trial(NamedTuple):
     smooth: Smooth
-    log_evidence: float
+    score: float
     share_used: float  # Of the wiggles, by the curve that uses most.
 
     @classmethod
@@ -97,7 +96,7 @@ def _trials(scatters: Sequence[Scatter], smooth: Smooth, most_columns: float) ->
     for n in (n for n in _SIZES[smooth.dimensions] if n > max(smooth.sizes)):
         larger = replace(smooth, n=n, means=None)
         columns = prod(larger.sizes)
-        # Large sizes are slow to try, so go on to them only while the evidence still rises.
+        # Large sizes are slow to try, so go on to them only while the score still rises.
         rising = _adequate(trials, _SLIGHT) == len(trials) - 1
         if columns > most_columns or (columns > _QUICK_COLUMNS and not rising):
             break
@@ -109,14 +108,14 @@ def _trials(scatters: Sequence[Scatter], smooth: Smooth, most_columns: float) ->
 
 def _adequate(trials: list[_Trial], gain: float) -> int:
     """The first, unless another gains so much: then the smallest that is nearly as good as any."""
-    evidences = np.array([trial.log_evidence for trial in trials])
-    if evidences.max() < evidences[0] + gain:
+    scores = np.array([trial.score for trial in trials])
+    if scores.max() < scores[0] + gain:
         return 0
-    return int(np.argmax(evidences >= evidences.max() - _SLIGHT))
+    return int(np.argmax(scores >= scores.max() - _SLIGHT))
 
 
 def _with_room(trials: list[_Trial], place: int) -> Smooth:
-    """A curve that uses nearly all its wiggles gets the next size, or its bands would be narrow."""
+    """A curve that uses most of its wiggles gets the next size, or its bands would be narrow."""
     full = trials[place].share_used > _FULL and place + 1 < len(trials)
     return trials[place + 1 if full else place].smooth
 
