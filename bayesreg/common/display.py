@@ -1,10 +1,14 @@
 """Numbers and tables as people should see them: with as many digits as their spread supports."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
 
 import pandas as pd
+
+type Parts = tuple[str, pd.DataFrame, list[str], Mapping[str, str]]
+"""A title, a table of text, lines to go below it, and any priors."""
 
 
 def to_spread(value: float, spread: float) -> str:
@@ -31,14 +35,25 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
 
 def as_text(title: str, table: pd.DataFrame, lines: list[str], priors: Mapping[str, str]) -> str:
     width = max(map(len, priors), default=0)
-    listed = "\n".join(["Priors", *(f"  {name:{width}}  {text}" for name, text in priors.items())])
-    return "\n\n".join(
-        filter(None, [title, table.to_string(max_rows=60), "\n".join(lines), listed])
-    )
+    listed = "".join(f"\n  {name:{width}}  {text}" for name, text in priors.items())
+    parts = title, table.to_string(max_rows=60), "\n".join(lines), listed and f"Priors{listed}"
+    return "\n\n".join(filter(None, parts))
 
 
-def as_html(title: str, table: pd.DataFrame, lines: list[str], priors: Mapping[str, str]) -> str:
-    items = "".join(f"<li><b>{escape(k)}</b>: {escape(v)}</li>" for k, v in priors.items())
-    below = f"<p>{'<br>'.join(map(escape, lines))}</p><p>Priors</p><ul>{items}</ul>"
-    body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}{below}"
-    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+class Printable(ABC):
+    """A result that shows the same parts in a terminal and in a notebook."""
+
+    @abstractmethod
+    def _display_parts(self) -> Parts: ...
+
+    def __repr__(self) -> str:
+        return as_text(*self._display_parts())
+
+    def _repr_html_(self) -> str:
+        title, table, lines, priors = self._display_parts()
+        body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}"
+        body += f"<p>{'<br>'.join(map(escape, lines))}</p>"
+        if priors:
+            items = (f"<li><b>{escape(k)}</b>: {escape(v)}</li>" for k, v in priors.items())
+            body += f"<p>Priors</p><ul>{''.join(items)}</ul>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

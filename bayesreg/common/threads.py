@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.common.arrays import slices
+
 CELLS = 2**16  # The numbers in a block, so that its arrays stay in the processor's cache.
 _CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
 _blas_setting = Lock()  # Held while the setting is read and changed, and never during the work.
@@ -31,8 +33,7 @@ def shares(count: int, least: int) -> list[range]:
 
 def by_blocks(work: Callable[[slice], Any], count: int, width: int) -> Any:
     """Join work(rows) along its last axis, over blocks sized for `width` numbers a row."""
-    size = max(CELLS // max(width, 1), 64)
-    blocks = [slice(start, start + size) for start in range(0, count or 1, size)]
+    blocks = list(slices(count or 1, max(CELLS // max(width, 1), 64)))
     return np.concatenate(in_parallel(work, blocks), axis=-1)
 
 

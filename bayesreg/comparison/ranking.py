@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from bayesreg.common.display import Parts, Printable
 from bayesreg.comparison.averaging import Average, stacking_weights
 from bayesreg.comparison.scores import SharedRows, refuse_different_summaries
 from bayesreg.errors import BayesregError, listing
@@ -28,7 +28,7 @@ _NEGLIGIBLE_WEIGHT = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Printable):
     """Models in order, best first, from `compare` or `select`.
 
     `table` has a row for each. Its `elpd` is Σ log p(tᵢ | the other rows), or given the earlier
@@ -105,22 +105,12 @@ class Comparison:
         ax.set_xlabel(f"Difference from the best in {measure}")
         return ax
 
-    def _shown(self) -> tuple[str, pd.DataFrame]:
+    def _display_parts(self) -> Parts:
         left_out = f"leave-one-{self._leave_out}-out" if self._leave_out else "leave-one-out"
         measure = f"{left_out} prediction" if self.by == "loo" else self.by
         text = self._table.map(lambda value: "" if np.isnan(value) else f"{value:z.2f}")
         title = f"{len(text)} models on {self.best.rows_used:,} rows, best first by {measure}"
-        return title, text.rename_axis(None)
-
-    def __repr__(self) -> str:
-        title, text = self._shown()
-        return "\n".join([title, "", text.to_string(max_rows=60), "", *self.notes]).rstrip()
-
-    def _repr_html_(self) -> str:
-        title, text = self._shown()
-        notes = escape(" ".join(self.notes))
-        body = f"<p>{escape(title)}</p>{text.to_html(max_rows=60)}<p>{notes}</p>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return title, text.rename_axis(None), list(self.notes), {}
 
 
 def compare(

@@ -19,7 +19,7 @@ from bayesreg.specification.rows import locate
 
 def shared_column(posteriors: Mapping[str, Posterior]) -> str | None:
     """A column that every model's response is a function of, and that none takes as an input."""
-    designs = [each.design for each in posteriors.values() if isinstance(each.design, Design)]
+    designs = [each.design for each in posteriors.values() if each.design.formula]
     if len(designs) < len(posteriors):
         return None
     shared = set.intersection(*(columns_read([each.formula.response]) for each in designs))

@@ -1,4 +1,4 @@
-"""A posterior that is known through draws of w and θ, from a sampler or with importance weights.
+"""A posterior that is known through draws of w and θ, which count equally.
 
 Every answer is an average over the draws, and comes from the likelihood. Two answers borrow the
 exact engine's algebra at each draw, so there the engines do not check each other: forecasts under
@@ -6,7 +6,7 @@ correlated noise, and the count of effective parameters.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,18 +14,15 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array, hstack
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.correlation.residuals import given_other_rows
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.empirical import Empirical, SampledMixture, of_draws
-from bayesreg.posterior.forecasts import (
-    each_given_the_others,
-    sampled_forecast,
-    sampled_joint_forecast,
-)
+from bayesreg.posterior.empirical import CELLS, Empirical, SampledMixture, of_draws
+from bayesreg.posterior.forecasts import sampled_forecast, sampled_joint_forecast
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import LeftOut
 from bayesreg.posterior.marginals import Marginals
@@ -41,6 +38,7 @@ from bayesreg.specification.simulate import observation_model, scalars
 from bayesreg.tables.dataset import known_data
 
 _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
+_SERIES_CELLS = 20_000_000  # Draws × rows.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,8 +50,6 @@ class DrawsPosterior(Posterior):
     resolved: ResolvedModel
     rows: Rows
     unknowns: dict[str, Floats]  # Arrays (chain, draw, ...). Independent draws are one chain.
-    # (S,), summing to 1, for the chains end to end. Without them the draws count equally.
-    weights: Floats | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for values in self.unknowns.values():
@@ -90,14 +86,14 @@ class DrawsPosterior(Posterior):
         return f"{self.draw_count:,} draws"
 
     def linear(self, matrix: Matrix) -> Empirical:
-        return Empirical(self.pooled["w"], matrix, self.weights)
+        return Empirical(self.pooled["w"], matrix)
 
     def covariance(self) -> Floats:
-        return self._covariance(self.pooled["w"])
+        return _covariance(self.pooled["w"])
 
     def other_unknowns(self) -> Mapping[str, Marginals]:
         named = scalars(self.resolved, self.pooled)
-        return {name: of_draws(values, self.weights) for name, values in named.items()}
+        return {name: of_draws(values) for name, values in named.items()}
 
     def effective_parameters(self, columns: Integers) -> Marginals | None:
         resolved = self.resolved
@@ -119,9 +115,9 @@ class DrawsPosterior(Posterior):
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
     ) -> dict[str, Floats]:
         drawn = self.pooled | ({} if columns is None else {"w": self.pooled["w"][:, columns]})
-        if self.weights is None and count >= self.draw_count:
+        if count >= self.draw_count:
             return drawn
-        chosen = rng.choice(self.draw_count, count, self.weights is not None, self.weights)
+        chosen = rng.choice(self.draw_count, count, replace=False)
         return {name: values[chosen] for name, values in drawn.items()}
 
     @cached_property
@@ -133,7 +129,7 @@ class DrawsPosterior(Posterior):
         if rows.series:
             neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
             eta = curve.eta(slice(None))
-            return curve, sampled_forecast(neighbours, self.pooled, eta, self.weights)
+            return curve, sampled_forecast(neighbours, self.pooled, eta)
 
         def components(some: slice) -> Observations:
             each = observation_model(self.resolved, rows.take(some), self.pooled)
@@ -148,18 +144,18 @@ class DrawsPosterior(Posterior):
             draws = np.c_[draws, self._new_effects(new)]
             matrix = hstack([matrix, csr_array(new.values)], format="csr")
         link = self.resolved.likelihood.link_function
-        return Empirical(draws, matrix, self.weights, rows.offset, link)
+        return Empirical(draws, matrix, rows.offset, link)
 
     def _variance_about(self, curve: Empirical, rows: Rows) -> Floats:
         """The variance of each observation given the unknowns, averaged over the draws, (N,)."""
         if self.resolved.likelihood.has_noise and not self.resolved.noise.varying:
             one = replace(rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
-            unit = curve.averaged(observation_model(self.resolved, one, self.pooled).variance)
+            unit = observation_model(self.resolved, one, self.pooled).variance.mean()
             return unit / (np.ones(len(rows)) if rows.weights is None else rows.weights)
         parts = []
         for some in curve.pieces:
             each = observation_model(self.resolved, rows.take(some), self.pooled)
-            parts.append(curve.averaged(replace(each, eta=curve.eta(some)).variance))
+            parts.append(replace(each, eta=curve.eta(some)).variance.mean(axis=0))
         return np.hstack(parts)
 
     def _new_effects(self, new: NewLevels) -> Floats:
@@ -169,7 +165,7 @@ class DrawsPosterior(Posterior):
         rng = np.random.default_rng(new.term.start)
         shuffled = np.column_stack([rng.permutation(scores) for _ in new.term.effects])
         effects = (new.population.root(self.pooled) @ shuffled[:, :, None])[:, :, 0]
-        return np.asarray(new.population.mean + effects - np.average(effects, 0, self.weights))
+        return np.asarray(new.population.mean + effects - effects.mean(axis=0))
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         curve = self._curve(rows)
@@ -178,29 +174,31 @@ class DrawsPosterior(Posterior):
             neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
             joint = sampled_joint_forecast(neighbours, self.pooled, values)
         else:
-            joint = self._covariance(values)
+            joint = _covariance(values)
         for new in new_levels(self.resolved, rows):
             # Those draws gave all new levels the same effects, but different ones are independent.
-            effects = self._covariance(self._new_effects(new))
+            effects = _covariance(self._new_effects(new))
             joint -= ~new.shared * (new.values @ effects @ new.values.T)
         if noise and not rows.series:
             joint[np.diag_indices(len(rows))] += self._variance_about(curve, rows)
         return joint
 
-    def _covariance(self, values: Floats) -> Floats:
-        return np.atleast_2d(np.cov(values, rowvar=False, ddof=0, aweights=self.weights))
-
     def _leave_rows_out(self, rows: Rows) -> LeftOut:
-        parts = [
-            leave_one_out(each.log_likelihood(observed), each.cdf(observed), self.weights)
-            for observed, each in each_given_the_others(self.resolved, rows, self.pooled)
-        ]
-        return LeftOut(*np.hstack(parts))
+        if rows.series:  # A series is worked on whole, so a long one takes fewer draws.
+            count, parts = max(_SERIES_CELLS // len(rows), 100), [rows]
+        else:
+            count = self.draw_count
+            parts = [rows.take(some) for some in slices(len(rows), CELLS // count)]
+        draws, found = self.draw(count, np.random.default_rng(0)), []
+        for part in parts:
+            each, observed = given_other_rows(self.resolved, part, draws), part.response.values
+            found.append(leave_one_out(each.log_likelihood(observed), each.cdf(observed)))
+        return LeftOut(*np.hstack(found))
 
     def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut:
         no_cdf = np.full((self.draw_count, 1), np.nan)
         each = group_log_likelihoods(self.resolved, rows, self.pooled, groups)
-        return LeftOut(*np.hstack([leave_one_out(x[:, None], no_cdf, self.weights) for x in each]))
+        return LeftOut(*np.hstack([leave_one_out(x[:, None], no_cdf) for x in each]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,6 +222,10 @@ class McmcPosterior(DrawsPosterior):
         chains, draws = self.sampler_stats["diverging"].shape
         divergent = int(self.sampler_stats["diverging"].sum())
         return f"{chains} × {draws:,} draws{f' ({divergent:,} divergent)' if divergent else ''}"
+
+
+def _covariance(values: Floats) -> Floats:
+    return np.atleast_2d(np.cov(values, rowvar=False, ddof=0))
 
 
 def _table(rows: Rows) -> Floats:

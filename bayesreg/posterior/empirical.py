@@ -3,21 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats, Matrix
+from bayesreg.common.arrays import Floats, Matrix, slices
 from bayesreg.common.quantiles import Selection, lower_quantile
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
 
-_CELLS = 2**19  # The most draws × rows in one array.
-
-
-def pieces(rows: int, draws: int) -> Iterator[slice]:
-    step = max(_CELLS // draws, 1)
-    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+CELLS = 2**20  # The most draws × rows in one array.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +20,12 @@ class Empirical:
 
     draws: Floats  # (S, K), of the unknowns.
     matrix: Matrix  # (N, K)
-    weights: Floats | None = None  # (S,)
     offset: Floats | None = None  # (N,)
     link: Link = IDENTITY
 
     @property
     def pieces(self) -> Iterator[slice]:
-        return pieces(self.matrix.shape[0], len(self.draws))
+        return slices(self.matrix.shape[0] or 1, CELLS // len(self.draws))
 
     def eta(self, some: slice) -> Floats:
         """(S, k), for some of the quantities."""
@@ -42,44 +35,34 @@ class Empirical:
     def values(self, some: slice) -> Floats:
         return self.link.inverse(self.eta(some))
 
-    def averaged(self, values: Any) -> Floats:
-        """Values (S, ...), averaged over the draws."""
-        return np.asarray(np.average(values, axis=0, weights=self.weights))
-
     @cached_property
     def mean(self) -> Floats:
         if self.link != IDENTITY:
-            return np.hstack([self.averaged(self.values(some)) for some in self.pieces])
-        linear: Floats = self.matrix @ self.averaged(self.draws)
+            return np.hstack([self.values(some).mean(axis=0) for some in self.pieces])
+        linear: Floats = self.matrix @ self.draws.mean(axis=0)
         return linear if self.offset is None else linear + self.offset
 
     @cached_property
     def sd(self) -> Floats:
         if self.link != IDENTITY:
-            squares = ((self.values(some) - self.mean[some]) ** 2 for some in self.pieces)
-            return np.sqrt(np.hstack([self.averaged(each) for each in squares]))
-        shares = 1 / len(self.draws) if self.weights is None else self.weights[:, None]
-        root = (self.draws - self.averaged(self.draws)) * np.sqrt(shares)
+            return np.hstack([self.values(some).std(axis=0) for some in self.pieces])
+        root = (self.draws - self.draws.mean(axis=0)) / np.sqrt(len(self.draws))
         if min(self.matrix.shape[0], len(root)) > root.shape[1]:
             # Its triangular factor is smaller, and serves too.
             root = np.linalg.qr(root, mode="r")
-        chosen = pieces(self.matrix.shape[0], len(root))
+        chosen = slices(self.matrix.shape[0] or 1, CELLS // len(root))
         return np.hstack([np.linalg.norm(self.matrix[some] @ root.T, axis=1) for some in chosen])
 
     def cdf(self, values: Floats) -> Floats:
-        return np.hstack([self.averaged(self.values(some) <= values[some]) for some in self.pieces])
+        return np.hstack([np.mean(self.values(some) <= values[some], 0) for some in self.pieces])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        method: Any = "linear" if self.weights is None else "inverted_cdf"
-        each = map(self.values, self.pieces)
-        return np.hstack(
-            [np.quantile(x, levels, 0, method=method, weights=self.weights) for x in each]
-        )
+        return np.hstack([np.quantile(self.values(some), levels, 0) for some in self.pieces])
 
 
-def of_draws(values: Floats, weights: Floats | None = None) -> Empirical:
+def of_draws(values: Floats) -> Empirical:
     """One quantity, from its draws (S,)."""
-    return Empirical(values[:, None], np.eye(1), weights)
+    return Empirical(values[:, None], np.eye(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +83,7 @@ class SampledMixture:
 
     def cdf(self, values: Floats) -> Floats:
         parts = (self.components(some).cdf(values[some]) for some in self.curve.pieces)
-        return np.hstack([self.curve.averaged(part) for part in parts])
+        return np.hstack([part.mean(axis=0) for part in parts])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         parts = map(self.components, self.curve.pieces)
@@ -110,15 +93,19 @@ class SampledMixture:
         """By Newton's method, for a likelihood with a symmetric noise."""
         if level > 0.5:  # Use the lower tail to avoid cancellation.
             return -self._quantile(replace(mixture, eta=-mixture.eta), 1 - level)
-        eta, scale, averaged = mixture.eta, mixture.scale, self.curve.averaged
+        eta, scale = mixture.eta, mixture.scale
 
         def evaluate(x: Floats, selected: Selection) -> tuple[Floats, Floats]:
             part = mixture.take(selected)
-            return averaged(part.cdf(x)), averaged(np.exp(part.log_likelihood(x)))
+            return part.cdf(x).mean(axis=0), np.exp(part.log_likelihood(x)).mean(axis=0)
 
         each = mixture.quantile(level)  # The mixture's quantile lies among its components'.
-        spread = np.sqrt(eta.var(axis=0) + averaged(scale**2))
-        guess = averaged(eta) + spread * np.median((each - eta) / scale)
+        spread = np.sqrt(eta.var(axis=0) + np.mean(scale**2, axis=0))
+        guess = eta.mean(axis=0) + spread * np.median((each - eta) / scale)
         return lower_quantile(
             evaluate, level, guess, each.min(axis=0), each.max(axis=0), scale.min(axis=0)
         )
+
+
+def pieces(rows: int, draws: int) -> Iterator[slice]:
+    return slices(rows or 1, CELLS // draws)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.errors import BayesregError, ForecastWarning, listing, warn
 from bayesreg.exact.correlation.forecast import (
@@ -27,15 +27,13 @@ from bayesreg.exact.correlation.forecast import (
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
-from bayesreg.posterior.empirical import pieces
-from bayesreg.specification.likelihoods import Observations
+from bayesreg.posterior.empirical import CELLS
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate_several
 from bayesreg.specification.series import Series, join_series
-from bayesreg.specification.simulate import observation_model
 
 MAX_JOINT_FORECASTS = 1_000
 _ROWS_AT_ONCE = 1_000
@@ -98,48 +96,29 @@ def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
     return total + spread.T @ spread
 
 
-def sampled_forecast(
-    neighbours: Neighbours, draws: Unknowns, curve: Floats, weights: Floats | None = None
-) -> Forecast:
+def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Forecast:
     """New observations, from the draws (S, N) of their curve."""
     means, variances = curve.copy(), np.empty_like(curve)
-    for some in pieces(len(curve), len(neighbours.rows)):
+    for some in slices(len(curve), CELLS // len(neighbours.rows)):
         chosen = {name: values[some] for name, values in draws.items()}
         residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
         shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
         means[some] += shift[..., 0]
-    equal = np.full(len(curve), 1 / len(curve))
-    return Forecast(equal if weights is None else weights, means, variances)
+    return Forecast(np.full(len(curve), 1 / len(curve)), means, variances)
 
 
 def sampled_joint_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Floats:
-    """Their covariance (N, N), from draws of equal weight."""
+    """Their covariance (N, N)."""
     _refuse_too_many(neighbours.rows.take(neighbours.wanted))
     forecast = sampled_forecast(neighbours, draws, curve)
     chosen: Integers = np.arange(len(curve))[:: -(-len(curve) // _JOINT_DRAWS)]
     noise = np.zeros((curve.shape[1],) * 2)
-    for some in pieces(len(chosen), len(neighbours.rows) * curve.shape[1]):
+    for some in slices(len(chosen), CELLS // (len(neighbours.rows) * curve.shape[1])):
         noise += neighbours.covariance({k: x[chosen[some]] for k, x in draws.items()}).sum(axis=0)
     # All the draws give the variances, and the chosen ones the correlations.
     scale = np.sqrt(forecast.variances.mean(axis=0) / np.maximum(np.diag(noise), 1e-300))
     away = forecast.means - forecast.mean
     return np.asarray(away.T @ away / len(curve) + scale * noise * scale[:, None])
-
-
-def each_given_the_others(
-    resolved: ResolvedModel, rows: Rows, draws: Unknowns
-) -> Iterator[tuple[Floats, Observations]]:
-    """Piece by piece: some responses, and in each draw their distribution given the other rows."""
-    if rows.series is None:
-        for piece in map(rows.take, pieces(len(rows), len(draws["w"]))):
-            yield piece.response.values, observation_model(resolved, piece, draws)
-        return
-    for chosen in np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE)):
-        piece = rows.take(chosen)
-        neighbours = Neighbours.among(resolved, rows, chosen).narrowed(draws)
-        each = sampled_forecast(neighbours, draws, piece.eta(draws["w"]))
-        eta, sd = each.means, np.sqrt(each.variances)
-        yield piece.response.values, Observations(resolved.likelihood, eta, sd)
 
 
 def _refuse_too_many(rows: Rows) -> None:
@@ -172,8 +151,7 @@ def placed_after(
             rows = replace(rows, series=before.take(slice(before.count - len(rows), None)))
             before = replace(before.take(slice(0)), lengths=before.lengths)
         done = np.append(0, np.cumsum(complete))
-        for start in range(0, max(len(index), 1), _ROWS_AT_ONCE):
-            some = slice(start, min(start + _ROWS_AT_ONCE, len(index)))
+        for some in slices(len(index), _ROWS_AT_ONCE) if len(index) else [slice(0, 0)]:
             piece = rows.take(slice(done[some.start], done[some.stop]))
             yield piece if len(piece) else replace(piece, series=None), complete[some], index[some]
 

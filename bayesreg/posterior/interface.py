@@ -17,7 +17,6 @@ from bayesreg.posterior.marginals import Marginals, MeansOnly
 from bayesreg.posterior.training import Training
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.sources import open_following
@@ -160,7 +159,7 @@ class Posterior(ABC):
     def loo(self, data: Any, target: Any, weights: Any, leave_out: str | None) -> Loo:
         """`loo_of`, for the data as a user gives them."""
         self.refuse_forgetful("leave-one-out")
-        if leave_out is not None and data is not None and isinstance(self.design, Design):
+        if leave_out is not None and data is not None and self.design.formula:
             data = open_following(self.design.conventions, data)  # A stream opens only once.
         return self.loo_of(self.fitted_rows(data, target, weights), leave_out, data)
 

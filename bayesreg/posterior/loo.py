@@ -73,7 +73,7 @@ def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[s
     group = next((group for group in rows.groups if group.term.factor == name), None)
     if group:
         labels = pd.Categorical.from_codes(group.codes, group.term.levels)
-    elif isinstance(design, Design) and data is not None and isinstance(name, str):
+    elif design.formula and data is not None and isinstance(name, str):
         labels = _read_labels(design, rows, name, data)
     else:
         raise BayesregError(

@@ -13,7 +13,6 @@ from bayesreg.posterior.forecasts import Piece, placed_after
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals, central
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.noise.model import NoiseCurve
 from bayesreg.specification.rows import Rows, concatenate, locate_several
 from bayesreg.tables.dataset import new_rows
@@ -91,7 +90,7 @@ def predictive_columns(
     columns["lower"], columns["upper"] = observation.quantiles(central(prob))
     columns |= moments
     columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
-    if isinstance(design, Design) and (inverse := design.formula.inverse):
+    if design.formula and (inverse := design.formula.inverse):
         median = observation.quantiles([0.5])[0]
         if np.isnan(median).any() and not correlated:  # The noise's spread is unknown.
             median = curve.quantiles([0.5])[0]

@@ -17,13 +17,11 @@ from bayesreg.specification.simulate import observation_model
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 
 
-def leave_one_out(log_likelihood: Floats, cdf: Floats, weights: Floats | None = None) -> Floats:
+def leave_one_out(log_likelihood: Floats, cdf: Floats) -> Floats:
     """Each row's elpd, PIT and Pareto k (3, N), from its log density and its CDF (S, N)."""
     results = np.empty((3, log_likelihood.shape[1]))
-    with np.errstate(divide="ignore"):
-        given = 0 if weights is None else np.log(weights)
     for row, (values, below) in enumerate(zip(log_likelihood.T, cdf.T, strict=True)):
-        log_weights, k = _smoothed(given - values)
+        log_weights, k = _smoothed(-values)
         results[:, row] = logsumexp(log_weights + values), np.exp(log_weights) @ below, k
     return results
 

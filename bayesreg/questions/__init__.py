@@ -2,5 +2,5 @@
 
 `curve` holds or averages the inputs that a question does not name. `means` is exact wherever the
 posterior is, `inversion` and `next_runs` are deterministic too, and `optimum` and `sampled` work
-from draws. All of them see a result only through `protocol.Posterior`.
+from draws. All of them see a result only through the interface `Posterior`.
 """

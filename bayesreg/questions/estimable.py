@@ -7,7 +7,6 @@ from bayesreg.classical.dependence import combinations, independent_columns
 from bayesreg.common.arrays import Flags, Integers
 from bayesreg.common.factor import lengths
 from bayesreg.posterior.training import Training
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import bases
 from bayesreg.specification.formula.expressions import term_label
 
@@ -47,7 +46,7 @@ def _unrestrained(training: Training) -> Flags:
     fixed[list(training.learned)] = False
     for columns in layout.pooled.values():
         fixed[list(columns)] = False
-    for term in design.formula.terms if isinstance(design, Design) else ():
+    for term in design.formula.terms if design.formula else ():
         if any(isinstance(getattr(factor, "transform", None), _RESTRAINED) for factor in term):
             fixed[list(layout.terms[term_label(term)])] = False
     return fixed

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.posterior.empirical import pieces
+from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
@@ -27,7 +26,7 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
     design, summary = posterior.design, posterior.row_summary
     if not summary.rows:
         raise BayesregError("R² describes the training rows, and there are none.")
-    if summary.offsets is None and isinstance(design, Design) and design.formula.offsets:
+    if summary.offsets is None and design.formula and design.formula.offsets:
         raise BayesregError(
             "R² needs the offset's spread, which files before format version 3 did not keep. "
             "Fit the model again."
@@ -57,7 +56,7 @@ def _explained_shares(
         return np.asarray(np.sum((weighted - np.outer(weighted @ ones, ones)) ** 2, axis=1))
 
     shares = []
-    for some in pieces(len(draws["w"]), len(rows)):
+    for some in slices(len(draws["w"]), CELLS // len(rows)):
         these = {name: values[some] for name, values in draws.items()}
         noise = (
             observation_model(resolved, rows, these).variance[:, counted] @ cells.counts[counted]

@@ -34,7 +34,7 @@ type Settings = dict[str, Any]
 
 
 def with_formula(design: AnyDesign) -> Design:
-    if not isinstance(design, Design):
+    if design.formula is None:
         raise BayesregError(
             "A design matrix has no named inputs. Fit with a formula, or use contrast and predict."
         )

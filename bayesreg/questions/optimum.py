@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
@@ -118,14 +118,14 @@ def best_points(
 
     def heights(points: Floats, draws: Integers) -> Floats:
         found = []
-        for some in np.array_split(np.arange(len(draws)), 1 + points.size * len(columns) // _CELLS):
+        for some in slices(len(draws), _CELLS // (points[0].size * len(columns))):
             rows = curve.matrix(settings(points[some].reshape(-1, len(box))))[:, columns].toarray()
-            rows = rows.reshape(len(some), -1, len(columns))
+            rows = rows.reshape(-1, points.shape[1], len(columns))
             found.append(np.einsum("spm,sm->sp", rows, w[draws[some]]))
         return np.concatenate(found)
 
     at_starts = matrix[:, columns].toarray().T
-    first = np.concatenate([(some @ at_starts).argmax(axis=1) for some in np.array_split(w, 16)])
+    first = np.concatenate([(w[some] @ at_starts).argmax(axis=1) for some in slices(len(w), 256)])
     best = _climb(heights, starts[first])
     tops = _SIGNS[goal] * heights(best[:, None], np.arange(len(w)))[:, 0]
     return settings(best), tops, (best == 0) | (best == 1)

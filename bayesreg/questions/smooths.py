@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.posterior.interface import Posterior
@@ -165,5 +165,5 @@ def _chosen(
 def _farthest(basis: Floats, draws: Floats, mean: Floats, sd: Floats) -> Floats:
     """How far each drawn curve strays from the mean at most, in sds."""
     scale = np.where(sd > 0, sd, np.inf)
-    batches = np.array_split(draws, max(len(draws) // 250, 1))
+    batches = (draws[some] for some in slices(len(draws), 250))
     return np.concatenate([np.max(np.abs(w @ basis.T - mean) / scale, axis=1) for w in batches])

@@ -1,22 +1,19 @@
 """Point estimates from a formula and a table, or from a design matrix."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.display import to_spread
+from bayesreg.common.display import Parts, Printable, to_spread
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError, listing, warn
 from bayesreg.posterior.predictions import labelled_like
 from bayesreg.results.printing import fitted_to
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows
@@ -28,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PointEstimate:
+class PointEstimate(Printable):
     """Coefficients without a posterior."""
 
     _design: AnyDesign
@@ -55,22 +52,8 @@ class PointEstimate:
 
     @property
     def _fitted_to(self) -> str:
-        text = self._design.formula.text if isinstance(self._design, Design) else None
-        return fitted_to(text, self.rows_used, self.rows_dropped)
-
-    @abstractmethod
-    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
-        """A title, a table of text, and notes."""
-
-    def __repr__(self) -> str:
-        title, table, notes = self._display_parts()
-        return "\n".join([title, "", table.to_string(max_rows=60), "", *notes])
-
-    def _repr_html_(self) -> str:
-        title, table, notes = self._display_parts()
-        below = "<br>".join(map(escape, notes))
-        body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}<p>{below}</p>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        formula = self._design.formula
+        return fitted_to(formula.text if formula else None, self.rows_used, self.rows_dropped)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +107,7 @@ class LeastSquares(PointEstimate):
     def _norm_in_words(self) -> str:
         return "least norm" + " for columns of unit length" * self._solution.rescaled
 
-    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display_parts(self) -> Parts:
         errors = self.std_errors
         columns = {"coef": self.coef, "std_error": errors}
         text = {name: list(map(to_spread, values, errors)) for name, values in columns.items()}
@@ -137,7 +120,8 @@ class LeastSquares(PointEstimate):
             notes.append(
                 f"Dependent columns, given the {self._norm_in_words}: {listing(self.dependent)}."
             )
-        return f"Least squares of {self._fitted_to}", pd.DataFrame(text, list(self._names)), notes
+        table = pd.DataFrame(text, list(self._names))
+        return f"Least squares of {self._fitted_to}", table, notes, {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,7 +161,7 @@ class Penalized(PointEstimate):
         grid = _strengths(strengths)
         return pd.DataFrame(self._problem.path(grid), pd.Index(grid, name="strength"), self._names)
 
-    def _display_parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _display_parts(self) -> Parts:
         kind = {1.0: "Lasso", 2.0: "Ridge"}.get(self.q, f"Penalised (q = {self.q:g})")
         chosen = "" if self._scores is None else ", chosen by cross-validation"
         notes = [f"Strength {self.strength:.4g}{chosen}."]
@@ -188,7 +172,7 @@ class Penalized(PointEstimate):
         if self.local:
             notes.append("This is a local minimum: with q < 1 there may be a lower one.")
         table = pd.DataFrame({"coef": [f"{w:z.6g}" for w in self._coef]}, list(self._names))
-        return f"{kind} fit of {self._fitted_to}", table, notes
+        return f"{kind} fit of {self._fitted_to}", table, notes, {}
 
 
 def design_of(estimate: PointEstimate) -> AnyDesign:
@@ -197,7 +181,7 @@ def design_of(estimate: PointEstimate) -> AnyDesign:
 
 def estimate_parts(estimate: PointEstimate) -> tuple[str, pd.DataFrame, list[str]]:
     """A title, a table of text, and notes."""
-    return estimate._display_parts()
+    return estimate._display_parts()[:3]
 
 
 def penalised_terms(fit: Penalized) -> pd.Index:
@@ -285,7 +269,7 @@ def _pose(
         )
     else:
         dataset = training_data(None, formula, data, weights)
-    if isinstance(dataset.design, Design) and (bars := dataset.design.formula.bars):
+    if dataset.design.formula and (bars := dataset.design.formula.bars):
         raise BayesregError(
             f"{bars[0].label} learns how much its levels vary, which a point estimate cannot. Use "
             "Model(formula).fit(table), or write C(g) for a free coefficient at each level of g."
@@ -299,7 +283,7 @@ def _pose(
 
 
 def _intercept(design: AnyDesign, rows: Rows) -> int | None:
-    if isinstance(design, Design):
+    if design.formula:
         return design.layout.intercept
     return next(map(int, np.flatnonzero((rows.phi == 1).all(axis=0))), None)
 

@@ -1,7 +1,7 @@
 """The public methods that an exact fit and sampled draws share. Each hands over to a question."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
@@ -47,7 +47,7 @@ def posterior_of(result: "Result[Description, P]") -> P:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Transitional, ABC, Generic[M, P]):  # type: ignore[misc]
+class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[misc]
     """The posterior of a `model`, given some rows."""
 
     model: M
@@ -360,8 +360,5 @@ class Result(Transitional, ABC, Generic[M, P]):  # type: ignore[misc]
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, for `bayesreg.load`. If that fails, an earlier file stays whole."""
 
-    def __repr__(self) -> str:
-        return display.as_text(*display_parts(self._posterior))
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*display_parts(self._posterior))
+    def _display_parts(self) -> display.Parts:
+        return display_parts(self._posterior)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ class MatrixDesign:
     """The columns as they are: named by the user's table, or else w[0], w[1], …."""
 
     names: tuple[str, ...]
+    formula: ClassVar[None] = None
 
     @classmethod
     def of(cls, phi: Any) -> "MatrixDesign":
