@@ -17,7 +17,7 @@ from .reporting.study import Report, report
 from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
-from .specification.likelihoods import StudentT
+from .specification.likelihoods import Binomial, Gaussian, NegativeBinomial, Poisson, StudentT
 from .specification.noise.stated import (
     ARMA,
     Beta,
@@ -53,6 +53,7 @@ __all__ = [
     "BayesregError",
     "BayesregWarning",
     "Beta",
+    "Binomial",
     "Calibration",
     "Comparison",
     "ConstantPlusProportional",
@@ -64,6 +65,7 @@ __all__ = [
     "Fit",
     "Flat",
     "GammaPrecision",
+    "Gaussian",
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
@@ -74,9 +76,11 @@ __all__ = [
     "LeastSquares",
     "Loo",
     "Model",
+    "NegativeBinomial",
     "Normal",
     "Online",
     "Penalized",
+    "Poisson",
     "Report",
     "RobbinsMonro",
     "ScaledNormal",

@@ -48,6 +48,8 @@ def _anonymous(summary: Summary) -> Summary:
 
 
 def _why_it_holds_rows(summary: Summary) -> str | None:
+    if summary.cells and summary.cells.keeps_rows:
+        return "its likelihood allows no shorter summary"
     if summary.cells and summary.cells.rows.series:
         return "correlated noise allows no shorter summary"
     if summary.cells and np.count_nonzero(summary.cells.counts) > max(summary.rows / 2, 1):

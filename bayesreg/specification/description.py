@@ -11,9 +11,10 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.likelihoods import Gaussian, Likelihood, StudentT
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, StudentT
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
@@ -35,11 +36,13 @@ class Description:
     correlation: ARMA | Decay | None = None
     weights: str | None = None
     likelihood: Likelihood | None = None
+    counts: str | None = None
     functions: Functions | None = field(default=None, hash=False)
     parsed_formula: Formula | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         self._check_kinds()
+        self._check_combination()
         for name in ("prior", "functions"):
             if isinstance(given := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
@@ -51,6 +54,8 @@ class Description:
                 weights=self.weights,
                 functions=self.functions,
                 correlation=self.correlation,
+                likelihood=self.likelihood,
+                counts=self.counts,
             )
             object.__setattr__(self, "parsed_formula", parsed)
         elif varying or self.correlation:
@@ -63,10 +68,10 @@ class Description:
                 "A weights column needs a formula and a table. "
                 "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
             )
-        if self.correlation and not self.is_gaussian:
+        elif self.counts or getattr(self.likelihood, "trials", None):
             raise BayesregError(
-                "Correlated noise is Gaussian, so it cannot be combined with StudentT. "
-                "Leave out likelihood= or correlation=."
+                "counts= and trials= name columns, so they need a formula and a table. Put the "
+                "columns in a table, and write a formula such as 'y ~ 0 + .'."
             )
 
     @property
@@ -84,12 +89,46 @@ class Description:
             ),
             "correlation": (ARMA | Decay, "like ARMA(1, time='year') or Decay('east', 'north')"),
             "weights": (str, "the name of a column"),
-            "likelihood": (Likelihood, "StudentT(), or left out for Gaussian noise"),
+            "likelihood": (Likelihood, "like Gaussian(), StudentT(), Binomial() or Poisson()"),
+            "counts": (str, "the name of a column"),
             "functions": (Mapping, "a dict of functions by name"),
         }
         for name, (kind, description) in expected.items():
             if (given := getattr(self, name)) is not None and not isinstance(given, kind):
                 raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
+
+    def _check_combination(self) -> None:
+        name = type(self.likelihood).__name__
+        if self.likelihood and not self.likelihood.has_noise:
+            if self.noise is not None:
+                extra = (
+                    "NegativeBinomial()" if name == "Poisson" else "(1 | row), by a column of IDs"
+                )
+                raise BayesregError(
+                    f"{name} has no noise σ, since its spread follows from its mean. Leave out "
+                    f"noise=. For rows that vary more than it allows, use {extra}."
+                )
+            if self.weights is not None:
+                nearest = "offset(log(exposure)) in the formula, if they are exposures"
+                if isinstance(self.likelihood, Binomial):
+                    nearest = f"Binomial(trials={self.weights!r}) with the number of successes"
+                raise BayesregError(
+                    f"weights= divides the variance of a noise, and {name} has none. Use "
+                    f"counts={self.weights!r} if a row stands for so many like rows, or {nearest}."
+                )
+        if self.correlation and not self.is_gaussian:
+            raise BayesregError(
+                f"Correlated noise is Gaussian, so it cannot be combined with {name}. Leave out "
+                "correlation=, and let neighbouring rows be alike through terms of the formula: "
+                "smooth(time) for a series, smooth(east, north) for places, (1 | g) for subjects."
+            )
+        if self.correlation and self.counts:
+            raise BayesregError(
+                "Under correlated noise each row has a place of its own, so it cannot stand for "
+                "several. Give the rows one by one, or leave out correlation= or counts=."
+            )
+        if self.counts is not None and self.counts in ("", self.weights):
+            raise BayesregError("counts= must name a column, and not that of weights=.")
 
     def obstacle_to_exact(self) -> str | None:
         """What keeps this model from the exact engine, as far as can be told without rows."""
@@ -103,18 +142,15 @@ class Description:
         self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
     ) -> ResolvedModel:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
+        levels = getattr(design, "response_levels", ())
+        likelihood = settled_likelihood(self.likelihood or Gaussian(), levels)
+        if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
+            likelihood.check(moments.rows.response, moments.rows.index)
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
         baseline = getattr(self.noise, "baseline", self.noise)
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            resolved = resolve(
-                design.layout,
-                moments,
-                self.prior,
-                noise,
-                self.likelihood or Gaussian(),
-                known_sigma,
-            )
+            resolved = resolve(design.layout, moments, self.prior, noise, likelihood, known_sigma)
         refuse_extreme_units(design.layout, moments, resolved)
         return resolved
 

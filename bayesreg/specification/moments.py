@@ -41,11 +41,8 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
         """A row counts as often as it would stand in a table without counts and trials."""
-        response, count, repeats = rows.response, float(len(rows)), None
-        if response.counts is not None or response.trials is not None:
-            repeats = response.n_rows * response.n_trials
-            weights = repeats if rows.weights is None else repeats * rows.weights
-            rows, count = replace(rows, weights=weights), float(repeats.sum())
+        rows, repeats = rows.counted(), rows.response.repeats
+        count = float(len(rows) if repeats is None else repeats.sum())
         plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
         unweighted = mean_and_sd(rows.less_offset, repeats)
         return replace(plain, count=count, unweighted=unweighted, rows=rows)

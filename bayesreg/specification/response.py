@@ -24,6 +24,11 @@ class Response:
     def n_rows(self) -> Floats:
         return np.ones(len(self.values)) if self.counts is None else self.counts
 
+    @property
+    def repeats(self) -> Floats | None:
+        """How many single observations each row stands for, unless each is one."""
+        return None if self.counts is None and self.trials is None else self.n_rows * self.n_trials
+
     def take(self, chosen: slice | Flags | Integers) -> "Response":
         return _by_field([self], lambda arrays: arrays[0][chosen])
 

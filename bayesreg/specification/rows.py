@@ -141,6 +141,12 @@ class Rows:
         """The same rows with other values of the response."""
         return replace(self, response=replace(self.response, values=values))
 
+    def counted(self) -> "Rows":
+        """The rows weighted by how often each would stand in a table with no counts or trials."""
+        if (repeats := self.response.repeats) is None:
+            return self
+        return replace(self, weights=repeats if self.weights is None else repeats * self.weights)
+
     @property
     def width(self) -> int:
         """M."""

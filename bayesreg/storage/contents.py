@@ -30,6 +30,7 @@ class SavedFit:
         _check_priors(self.resolved_priors, design)
         summary, width = self.row_summary, len(design.layout.plain)
         inputs = (len(design.numeric_inputs),)
+        kept = summary.cells is not None and summary.cells.keeps_rows
         _require(
             summary.origin.shape == (width + 1,)
             and summary.factor.shape == (width + 2, width + 2)
@@ -41,7 +42,8 @@ class SavedFit:
         )
         _require(
             np.isfinite(summary.factor).all()
-            and 0 <= summary.count <= summary.rows + 1
+            and summary.count >= 0
+            and (summary.count <= summary.rows + 1 or kept)
             and abs(summary.log_weights) <= _LARGEST_LOG * summary.rows
             and min(summary.rows, summary.dropped) >= 0
             and (self.forget is None or 0 < self.forget <= 1),

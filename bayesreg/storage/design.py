@@ -58,6 +58,7 @@ class SavedDesign:
     factor_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     conventions: Conventions = field(default_factory=Conventions)
     level_heights: bool = False  # Whether smooth(x, by=g) brings the term g if the text lacks it.
+    response_levels: tuple[str, ...] = ()
 
 
 def saved_design(design: AnyDesign) -> SavedDesign:
@@ -84,6 +85,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         factor_shapes=design.shapes,
         conventions=design.conventions,
         level_heights=with_heights(formula, design.codings) is formula,
+        response_levels=design.response_levels,
     )
 
 
@@ -109,6 +111,7 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
         codings={label: _coding(each, label, formula) for label, each in saved.categories.items()},
         shapes=saved.factor_shapes,
         conventions=saved.conventions,
+        response_levels=saved.response_levels,
     )
     _check_factors(design)
     again, names = saved_design(design), design.layout.names

@@ -24,7 +24,7 @@ type Names = tuple[str, ...]
 class Cells:
     """n rows with the same sums of products as the N that they stand for, whatever θ is.
 
-    Correlated noise allows no reduction, so rows that have a `series` are the data's own.
+    Correlated noise allows no reduction, and nor does any likelihood but the Gaussian.
     """
 
     rows: Rows
@@ -32,11 +32,17 @@ class Cells:
     counts: Floats  # (n,): the rows with any one noise add up to the number that they stand for.
     # Where the plain columns lie, if the rows hold their groups dense, as version 1 files do.
     plain_places: Integers | None = None
+    keeps_rows: bool = False
 
     @classmethod
-    def of(cls, rows: Rows, counts: Floats | None = None) -> "Cells":
+    def of(cls, rows: Rows, counts: Floats | None = None, keep_rows: bool = False) -> "Cells":
         ones = np.ones(len(rows))
-        return cls(rows, ones, ones if counts is None else counts).reduced()
+        return cls(rows, ones, ones if counts is None else counts, None, keep_rows).reduced()
+
+    @property
+    def unreduced(self) -> bool:
+        """Whether the rows are the data's own."""
+        return self.keeps_rows or self.rows.series is not None
 
     @property
     def root_weights(self) -> Floats:
@@ -46,7 +52,7 @@ class Cells:
         places = other.plain_places if self.plain_places is None else self.plain_places
         rows = concatenate([x.rows if places is None else x.rows.dense() for x in (self, other)])
         ones, counts = np.append(self.ones, other.ones), np.append(self.counts, other.counts)
-        return Cells(rows, ones, counts, places).reduced()
+        return Cells(rows, ones, counts, places, self.keeps_rows).reduced()
 
     def faded(self, share: float) -> "Cells":
         """The cells whose log-likelihood is `share` times that of these."""
@@ -88,7 +94,7 @@ class Cells:
 
     def anonymous(self) -> "Cells":
         """Cells with the same likelihood that tell no more of single rows than it needs."""
-        if self.rows.series is not None:
+        if self.unreduced:
             return replace(self, rows=self.rows.anonymous())
         least = self._residuals_apart().reduced(most_unrotated=1)
         before, after = self._dense_columns, least._dense_columns
@@ -123,7 +129,7 @@ class Cells:
     def reduced(self, most_unrotated: int | None = None) -> "Cells":
         """By default, rows of one noise stay as they are unless a triangle would have fewer."""
         rows = self.rows
-        if rows.series is not None:
+        if self.unreduced:
             return self
         values = [group.values for group in rows.groups]
         columns = np.column_stack([*values, self._dense_columns]).T

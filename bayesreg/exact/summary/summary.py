@@ -1,5 +1,6 @@
 """All that the posterior needs to know of the rows, in a form that merges."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Floats, Integers, as_dense, slices
 from bayesreg.common.factor import BLOCK_ROWS, absorb
 from bayesreg.common.threads import suited_to
+from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
 from bayesreg.exact.summary.factoring import factorise
 from bayesreg.specification.moments import Moments, NoiseInputs, mean_and_sd
@@ -27,11 +29,11 @@ class Summary:
 
     origin: Floats  # (M + 1,)
     factor: Floats  # (M + 2, M + 2)
-    count: float  # N in the likelihood. Forgetting and repeats make it differ from `rows`.
+    count: float  # N in the likelihood. Forgetting and trials make it differ from `rows`.
     log_weights: float  # Σ log weightᵢ
     low: Floats  # (K,): the range of each numeric input.
     high: Floats
-    rows: int
+    rows: int  # With `counts=`, those that they stand for.
     dropped: int
     input_sums: Floats | None = None  # (K,): unweighted. A design matrix has none.
     cells: Cells | None = None
@@ -54,7 +56,7 @@ class Summary:
         mean = self.origin + self.factor[0, 1:] / root_weight
         sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
         moments = Moments(self.count, root_weight**2, mean, sd, centred, unweighted=self.unweighted)
-        return replace(moments, rows=self.cells.rows) if self.cells else moments
+        return replace(moments, rows=self.cells.rows.counted()) if self.cells else moments
 
     @property
     def noise_inputs(self) -> NoiseInputs | None:
@@ -165,6 +167,11 @@ class Summary:
 
     def followed_by(self, rows: Rows, forget: float) -> "Summary":
         """Add rows, each of which multiplies the log-likelihood of those before it by `forget`."""
+        if rows.response.counts is not None:
+            raise BayesregError(
+                "forget= discounts rows by their order, which counts= does not tell. Give each "
+                "row on its own, or leave out forget=."
+            )
         rows = rows.cleaned()
         shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
         weights = shares if rows.weights is None else shares * rows.weights
@@ -210,23 +217,30 @@ class Summary:
         return bool(same_weights and same_cells and (gap <= allowed + allowed.T).all())
 
 
-def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
+def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = False) -> Summary:
     """Summarise rows. Those that miss a value are dropped, and infinities are refused.
 
-    `counts` (N,) says how much each of some clean rows adds to N, if that is not 1.
+    `shares` (N,) says how much each of some clean rows adds to N, if that is not 1. A likelihood
+    that is not Gaussian has no shorter summary than the rows, so it needs `keep_rows`.
     """
     # Bad values show in the result, so clean data needs no pass of its own to look for them.
     with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.plain.shape[1]):
-        found = factorise(rows)
+        found = factorise(rows.counted())
     if not found.sound:
         rows = rows.cleaned()
-        found = factorise(rows)
-    log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
-    count = len(rows) if counts is None else float(counts.sum())
-    whole = not rows.groups and rows.noise_phi is None and rows.series is None
-    cells = None if whole else Cells.of(rows, counts)
+        found = factorise(rows.counted())
+    counts = rows.response.repeats if shares is None else shares
+    copies = rows.response.counts
+    log_weights = 0.0 if rows.weights is None else np.log(rows.weights) @ rows.response.n_rows
+    used = len(rows) if copies is None else int(copies.sum())
+    count = used if counts is None else float(counts.sum())
+    cells = None
+    if keep_rows:  # A design matrix is the user's own array, which may change later.
+        cells = Cells.of(deepcopy(rows) if rows.inputs is rows.plain else rows, counts, keep_rows)
+    elif rows.groups or rows.noise_phi is not None or rows.series is not None:
+        cells = Cells.of(rows.counted(), counts)
     origin, factor, low, high = found
-    summary = Summary(origin, factor, count, log_weights, low, high, len(rows), rows.dropped)
+    summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
     if rows.weights is not None:
         summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
     if rows.inputs is rows.plain:
@@ -235,9 +249,9 @@ def summarise(rows: Rows, counts: Floats | None = None) -> Summary:
     return replace(
         summary,
         cells=cells,
-        input_sums=rows.inputs.sum(axis=0),
+        input_sums=rows.inputs.sum(axis=0) if copies is None else copies @ rows.inputs,
         two_valued=tuple(at_ends.tolist()),
-        offsets=offset_cells(rows),
+        offsets=offset_cells(rows.counted()),
     )
 
 

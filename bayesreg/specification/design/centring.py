@@ -69,9 +69,11 @@ def _even_means(smooth: Smooth) -> Floats:
 
 def _sums(design: Design, call: Smoothed, chunk: pd.DataFrame) -> Floats:
     """The sum of the row weights, and then the weighted sum of each column."""
-    sums = np.zeros(1 + design.shapes[call.label][0])
+    formula, sums = design.formula, np.zeros(1 + design.shapes[call.label][0])
     for start in range(0, len(chunk), _ROWS_AT_ONCE):
-        scope = complete_scope(chunk.iloc[start : start + _ROWS_AT_ONCE], design.placements)[0]
-        weights = scope.columns.get(design.formula.weights or "", np.ones(len(scope.index)))
+        piece = chunk.iloc[start : start + _ROWS_AT_ONCE]
+        scope = complete_scope(piece, design.placements, formula.counts)[0]
+        weights = scope.columns.get(formula.weights or "", np.ones(len(scope.index)))
+        weights = weights * scope.columns.get(formula.counts or "", 1.0)
         sums += np.append(weights.sum(), weights @ call.numbers(scope))
     return sums

@@ -1,5 +1,6 @@
 """Partial residuals: the response less every term but one curve."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.formula.expressions import Scope, Smoothed
 from bayesreg.specification.moments import Moments
+from bayesreg.specification.rows import Rows
 
 _MOST_COLUMNS = 600
 _COARSE = 3  # Wiggles of each scale that the pilot always keeps.
@@ -35,9 +37,9 @@ def partial_residuals(
     for place, call in enumerate(calls):
         for curve in layout.curves.get(call.label, ()):
             own_w[np.searchsorted(layout.plain, curve.columns), place] = w[curve.columns]
-    pieces = (rows for rows, _ in design.encode(table, response=True))
+    pieces = _working_rows(design, table)
     partial = np.vstack([(x.less_offset - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
-    weights = scope.columns.get(design.formula.weights or "", np.ones(len(partial)))
+    weights = _row_weights(design, scope)
     found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
     for call, values in zip(calls, partial.T, strict=True):
         inputs = [x.column(scope) for x in call.arguments]
@@ -61,10 +63,12 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
     layout, w = design.layout, np.zeros(len(design.layout.names))
     if not 0 < len(layout.plain) <= _MOST_COLUMNS:
         return w
-    pieces = (rows for rows, _ in design.encode(sample.table, response=True))
+    pieces = _working_rows(design, sample.table)
     table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
-    weights = sample.repeats * sample.table.get(design.formula.weights, 1.0)
-    moments = Moments.of_columns(table, np.asarray(weights))  # Centring stands for the intercept.
+    weights = sample.repeats * _row_weights(
+        design, complete_scope(sample.table, design.placements)[0]
+    )
+    moments = Moments.of_columns(table, weights)  # Centring stands for the intercept.
     sd = np.where(moments.sd > 0, moments.sd, 1)
     standard = moments.centred / (sd * np.sqrt(moments.total_weight))
     products = standard.T @ standard
@@ -79,6 +83,19 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
     solved = np.linalg.solve(gram[np.ix_(kept, kept)], target[kept])
     w[layout.plain[kept]] = solved * sd[-1] / sd[:-1][kept]
     return w
+
+
+def _working_rows(design: Design, table: pd.DataFrame) -> Iterator[Rows]:
+    """The rows, with their response roughly on the link's scale."""
+    for rows, _ in design.encode(table, response=True):
+        yield rows.responding(design.likelihood.rough_eta(rows.response))
+
+
+def _row_weights(design: Design, scope: Scope) -> Floats:
+    formula = design.formula
+    if formula.trials:
+        return np.maximum(formula.trials.column(scope), 1e-6)
+    return np.asarray(scope.columns.get(formula.weights or "", np.ones(len(scope.index))))
 
 
 def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:

@@ -19,9 +19,11 @@ class Subsample:
     repeats: Floats  # (N,): how many rows of the whole table each stands for.
 
     @classmethod
-    def of(cls, chunk: pd.DataFrame) -> "Subsample":
+    def of(cls, chunk: pd.DataFrame, counts: str | None = None) -> "Subsample":
         table = chunk.dropna() if len(chunk) else chunk
-        return _thinned(table, np.ones(len(table)))
+        if counts:
+            table = table[table[counts] != 0]
+        return _thinned(table, table[counts].to_numpy() if counts else np.ones(len(table)))
 
     def merged(self, other: "Subsample") -> "Subsample":
         if self.table.empty or other.table.empty:

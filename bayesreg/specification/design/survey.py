@@ -1,14 +1,21 @@
 """Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.common.limits import MAX_LEVELS
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
+from bayesreg.specification.design.left_side import (
+    response_labels,
+    settled_levels,
+    unstated_likelihood,
+)
 from bayesreg.specification.design.overlaps import with_heights, without_overlaps
 from bayesreg.specification.design.sizing import fitted_smooths
 from bayesreg.specification.design.subsample import Subsample
@@ -34,15 +41,34 @@ class _Tally:
     sightings: dict[str, Sighting]
     first_rows: pd.DataFrame
     sample: Subsample  # Empty, unless a smooth is to be fitted to the rows.
+    binary: frozenset[float] | None  # A response's values, while they are all 0 or 1.
 
 
 def survey(formula: Formula, source: Source) -> Design:
     """Freeze a formula on its training rows."""
-    design = _survey(formula, source)
+    try:
+        design = _survey(formula, source)
+    except BayesregError:
+        if labels := _two_labels(formula, source):
+            raise unstated_likelihood(formula, labels) from None
+        raise
     # Only reading the rows shows their time zone.
     if (zoned := in_zone(formula, source.conventions, source.names)) is not formula:
         return _survey(zoned, source)
     return design
+
+
+def _two_labels(formula: Formula, source: Source) -> set[str] | None:
+    """The labels of a response that was to be numbers, if it has two and they are words."""
+    if formula.likelihood or not isinstance(formula.response, tree.Column):
+        return None
+    name, labels = formula.response.label, set[str]()
+    with suppress(BayesregError):
+        for chunk in source.chunks({name: "label"}):
+            if len(labels := labels | Sighting.of(chunk[name].dropna().array).levels) > 2:
+                return None
+    words = {x for x in labels - {"True", "False"} if pd.isna(pd.to_numeric(x, errors="coerce"))}
+    return labels if len(words) == 2 else None
 
 
 def _survey(formula: Formula, source: Source) -> Design:
@@ -63,6 +89,10 @@ def _survey(formula: Formula, source: Source) -> Design:
         if not waited:
             break
 
+    if found.binary == {0, 1}:
+        raise unstated_likelihood(formula)
+    of_response = found.sightings.pop(formula.response.label, None)
+    levels = settled_levels(formula, (), of_response) if of_response else ()
     formula = with_heights(formula, labelled=found.sightings.keys())
     codings = {}
     for label, sighting in found.sightings.items():
@@ -88,7 +118,9 @@ def _survey(formula: Formula, source: Source) -> Design:
             for label, factor in formula.factors.items()
             if label not in codings and not isinstance(factor, tree.Column)
         }
-        design = Design(formula, found.kinds, placements, codings, shapes, source.conventions)
+        design = Design(
+            formula, found.kinds, placements, codings, shapes, source.conventions, levels
+        )
         return with_centred_multipliers(design, found.sample)
 
     if found.count and _has_open_smooths(formula):
@@ -111,12 +143,15 @@ def survey_again(design: Design, source: Source) -> Design:
         if isinstance(call, tree.Smoothed) or not call.transform.placed
         if any(design.placements.get(label, call.transform).reach)
     ]
-    if not (design.codings or bounded) and design.kinds.keys() >= design.formula.wanted.keys():
+    labelled = design.codings or design.response_levels
+    if not (labelled or bounded) and design.kinds.keys() >= design.formula.wanted.keys():
         return design
     look = partial(_look, design.formula, design.placements, bounded)
     found = source.reduce(
         design.wanted(design.formula.wanted), look, partial(_merged, design.formula)
     )
+    if found.binary == {0, 1} and not design.kinds:
+        raise unstated_likelihood(design.formula)
     return design.extended(found.kinds, found.sightings)
 
 
@@ -142,7 +177,7 @@ def _look(
     chunk: pd.DataFrame,
 ) -> _Tally:
     """What a chunk holds. Its rows must be within reach of the `bounded` bases."""
-    scope, complete = complete_scope(chunk, placements)
+    scope, complete = complete_scope(chunk, placements, formula.counts)
     for call in bounded:
         if complete.any() and _ready(call, placements):
             _check_reach(call, scope, chunk)
@@ -159,10 +194,16 @@ def _look(
     for label in formula.factors:
         if kinds.get(label) == "labels":
             sightings[label] = Sighting.of(scope.columns[label])
+    if (labels := response_labels(formula, scope)) is not None:
+        sightings[formula.response.label] = Sighting.of(labels)
     _check_sizes(formula, sightings)
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
-    sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0])
-    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample)
+    sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula.counts)
+    binary = None
+    if formula.likelihood is None and _is_placed(formula.response, {}):
+        values = formula.response.column(scope)
+        binary = frozenset(np.unique(values)) if ((values == 0) | (values == 1)).all() else None
+    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample, binary)
 
 
 def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> None:
@@ -186,7 +227,11 @@ def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> N
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
     for label, sighting in sightings.items():
-        formula.coding(label).check_size(label, len(sighting.levels))
+        if label == formula.response.label:
+            if len(sighting.levels) > MAX_LEVELS:
+                settled_levels(formula, (), sighting)  # It refuses them.
+        else:
+            formula.coding(label).check_size(label, len(sighting.levels))
 
 
 def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
@@ -202,7 +247,9 @@ def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
     kinds = joint_holds(first.kinds, second.kinds)
     first_rows = first.first_rows if first.count else second.first_rows
     sample = first.sample.merged(second.sample)
-    return _Tally(first.count + second.count, kinds, profiles, sightings, first_rows, sample)
+    binary = None if first.binary is None or second.binary is None else first.binary | second.binary
+    count = first.count + second.count
+    return _Tally(count, kinds, profiles, sightings, first_rows, sample, binary)
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Flags, Labels
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design import left_side
 from bayesreg.specification.design.series import read_series
 from bayesreg.specification.design.structure import Structure
 from bayesreg.specification.design.zones import zone_of
@@ -24,7 +25,7 @@ from bayesreg.specification.formula.expressions import (
 )
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Transform, days
-from bayesreg.specification.response import Response
+from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.rows import (
     GroupRows,
     Layout,
@@ -53,10 +54,17 @@ def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict
     return {**first, **second}
 
 
-def complete_scope(chunk: pd.DataFrame, placements: Mapping[str, Transform]) -> tuple[Scope, Flags]:
+def present_rows(chunk: pd.DataFrame, counts: str | None) -> Flags:
+    """A row whose count is 0 stands for no rows, so it is neither fitted nor dropped."""
+    return chunk[counts].to_numpy() != 0 if counts in chunk else np.ones(len(chunk), dtype=bool)
+
+
+def complete_scope(
+    chunk: pd.DataFrame, placements: Mapping[str, Transform], counts: str | None = None
+) -> tuple[Scope, Flags]:
     """The rows that miss no value, with dates as days, and which rows those are."""
     columns: dict[str, Any] = {}
-    complete = np.ones(len(chunk), dtype=bool)
+    complete = present_rows(chunk, counts)
     for name, series in chunk.items():
         if series.dtype.kind == "M":
             values = days(series)
@@ -81,6 +89,14 @@ class Design:
     codings: Mapping[str, Coding]
     shapes: Mapping[str, tuple[int, ...]]  # Of a numeric factor at one row: () or (n,).
     conventions: Conventions
+    response_levels: left_side.Levels = ()
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """The stated one, told what the response's labels mean."""
+        return left_side.settled_likelihood(
+            self.formula.likelihood or Gaussian(), self.response_levels
+        )
 
     @cached_property
     def structure(self) -> Structure:
@@ -124,25 +140,31 @@ class Design:
         """
         width = len(self.layout.plain) + sum(len(term.effects) for term in self.layout.groups)
         step = max(_CELLS // max(width, 1), 1)
+        counts = self.formula.counts if response else None
         for start in range(0, max(len(chunk), 1), step):
             piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
-            scope, complete = complete_scope(piece, self.placements)
+            scope, complete = complete_scope(piece, self.placements, counts)
             if complete.any():
                 joint_holds(self.kinds, holds(piece))
             rows = self._rows(scope, response, groups)
             series = read_series(self.formula.correlation, piece, scope, complete)
-            yield replace(rows, series=series, dropped=int((~complete).sum())), complete
+            dropped = int(present_rows(piece, counts).sum()) - len(rows)
+            yield replace(rows, series=series, dropped=dropped), complete
 
     def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
         """A copy that also has columns for the levels given."""
-        codings = dict(self.codings)
+        codings, levels = dict(self.codings), self.response_levels
         for label, sighting in sightings.items():
+            if label == self.formula.response.label:
+                levels = left_side.settled_levels(self.formula, levels, sighting)
+                continue
             with blaming(label):
                 codings[label] = codings.get(label, Coding()).extended(sighting)
             codings[label].check_size(label, len(codings[label].seen))
         kinds = joint_holds(self.kinds, kinds)
-        unchanged = kinds == self.kinds and codings == self.codings
-        return self if unchanged else replace(self, kinds=kinds, codings=codings)
+        if (kinds, codings, levels) == (self.kinds, self.codings, self.response_levels):
+            return self
+        return replace(self, kinds=kinds, codings=codings, response_levels=levels)
 
     def remembering(self, conventions: Conventions) -> "Design":
         joined = self.conventions.joined(conventions)
@@ -186,6 +208,13 @@ class Design:
                     "rounding. Fit the older one again, or give the newer one's rows to its update."
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
+        if other.response_levels:
+            if self.response_levels and self.likelihood != other.likelihood:
+                raise BayesregError(
+                    f"The fits read the response differently: as {self.likelihood!r} and as "
+                    f"{other.likelihood!r}. State one of these in the model, and fit them again."
+                )
+            sightings[self.formula.response.label] = Sighting(frozenset(other.response_levels))
         design = self.extended(other.kinds, sightings) if self.kinds else other
         return design.remembering(other.conventions)
 
@@ -216,7 +245,6 @@ class Design:
             check_weights(weights, scope.index)
         offsets = [values[offset.label] for offset in formula.offsets]
         offset = np.sum(offsets, axis=0) if offsets else None
-        target = formula.response.column(scope) if response else np.zeros(count)
         unread = np.full(count, np.nan)
         inputs = np.array([scope.columns.get(name, unread) for name in self.numeric_inputs], float)
         groupings = {label: label for label in self.layout.pooled}
@@ -229,7 +257,9 @@ class Design:
         ]
         return Rows(
             structure.plain_matrix(values, scope),
-            Response(target),
+            left_side.read_response(formula, self.response_levels, scope)
+            if response
+            else left_side.unknown_response(formula, scope),
             weights,
             scope.index,
             inputs.reshape(len(self.numeric_inputs), count).T,

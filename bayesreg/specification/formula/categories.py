@@ -180,7 +180,7 @@ class Coding:
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
         """Each row's place among the levels."""
-        codes = self._lookup(labels)
+        codes = self.lookup(labels)
         if (unknown := np.flatnonzero(codes < 0)).size:
             value = labels[unknown[0]]
             raise BayesregError(
@@ -191,7 +191,8 @@ class Coding:
             )
         return codes
 
-    def _lookup(self, labels: pd.Categorical) -> Integers:
+    def lookup(self, labels: pd.Categorical) -> Integers:
+        """As `codes`, with −1 for a label that is no level."""
         rows, levels = present(labels)
         known = np.array([self._places.get(level, -1) for level in levels], dtype=int)
         for missed in np.flatnonzero(known < 0):
@@ -234,4 +235,4 @@ class Group(Coding):
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
         # Listed levels are all that there can be, so a row outside them is a mistake.
-        return super().codes(labels, name, index) if self.levels else self._lookup(labels)
+        return super().codes(labels, name, index) if self.levels else self.lookup(labels)

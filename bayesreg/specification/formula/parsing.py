@@ -18,6 +18,7 @@ from bayesreg.specification.formula.expressions import (
     term_label,
 )
 from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.formula.terms import (
     factors_of,
@@ -27,10 +28,14 @@ from bayesreg.specification.formula.terms import (
     split_sides,
 )
 from bayesreg.specification.formula.transform import ZONE
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "is_group", "is_pooled", "spelled", "term_label"]
+
+_GAUSSIAN = Gaussian()
+_OPERATIONS = set("+-*/()<>=&|`")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,10 @@ class Formula:
     noise_terms: tuple[Term, ...]
     bars: tuple[Bar, ...] = ()
     correlation: ARMA | Decay | None = None
+    likelihood: Likelihood | None = _GAUSSIAN  # None if a model leaves it unsaid.
+    counts: str | None = None
+    trials: Expression | None = None
+    response_kind: Kind = "number"
     zone: str = field(default_factory=ZONE.get)  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
@@ -57,6 +66,8 @@ class Formula:
         weights: str | None = None,
         functions: Functions | None = None,
         correlation: ARMA | Decay | None = None,
+        likelihood: Likelihood | None = _GAUSSIAN,
+        counts: str | None = None,
         columns: Collection[str] = (),
     ) -> "Formula":
         """Read the text. `columns` are the table's, which a dot stands for."""
@@ -69,12 +80,11 @@ class Formula:
         left = sides[0]
         if len(left) != 1 or left[0].kind.value not in ("name", "python"):
             raise BayesregError("The response must be one column or call, such as I(a + b).")
-        response = read_factor(left[0], functions, columns)
-        refuse_unless(
-            not isinstance(response, tree.Categorical | tree.Offset | tree.Smoothed),
-            f"The response, {response.label}, must be numbers that come from a column.",
-        )
-        taken = {weights, *(x.label for x in response.walk() if isinstance(x, tree.Column))}
+        response, kind = _response(read_factor(left[0], functions, columns), likelihood)
+        trials = None
+        if isinstance(likelihood, Binomial) and likelihood.trials is not None:
+            trials = _argument("trials", likelihood.trials, functions, columns)
+        taken = {weights, counts, *_columns(response), *_columns(trials)}
         others = [name for name in columns if name not in taken]
         ordinary, brackets = split_bars(sides[1])
         bars = _bars(brackets, functions, columns)
@@ -105,7 +115,19 @@ class Formula:
             "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
         )
         formula = cls(
-            text, noise, weights, functions, response, terms, noise_terms, bars, correlation
+            text,
+            noise,
+            weights,
+            functions,
+            response,
+            terms,
+            noise_terms,
+            bars,
+            correlation,
+            likelihood,
+            counts,
+            trials,
+            kind,
         )
         parts = (x for factor in formula.factors.values() for x in factor.walk())
         refuse_unless(
@@ -127,6 +149,8 @@ class Formula:
             weights=self.weights,
             functions=self.functions,
             correlation=self.correlation,
+            likelihood=self.likelihood,
+            counts=self.counts,
             columns=columns,
         )
 
@@ -178,12 +202,16 @@ class Formula:
         return {name: kind for name, kind in self.inputs.items() if name in needed}
 
     @cached_property
+    def trial_columns(self) -> dict[str, Kind]:
+        return _columns(self.trials)
+
+    @cached_property
     def wanted(self) -> dict[str, Kind]:
         """The columns that a fit needs."""
-        weights: list[tuple[str, Kind]] = [(self.weights, "number")] if self.weights else []
+        numbers = [(name, "number") for name in (self.weights, self.counts) if name]
         series = self.correlation.wanted.items() if self.correlation else ()
-        uses = [*_uses(self.response, "number"), *self.inputs.items(), *weights, *series]
-        return _strictest(uses)
+        uses = [*_uses(self.response, self.response_kind), *self.inputs.items(), *numbers, *series]
+        return _strictest([*uses, *self.trial_columns.items()])
 
     @cached_property
     def inverse(self) -> Inverse | None:
@@ -195,6 +223,43 @@ class Formula:
         """Every call that rows may have to place, by label."""
         parts = (x for root in (self.response, *self.factors.values()) for x in root.walk())
         return {part.label: part for part in parts if isinstance(part, tree.Transformed)}
+
+
+def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expression, Kind]:
+    """The left side, and how to read it if it is one column."""
+    if isinstance(likelihood, Binomial) and likelihood.trials is None:
+        if isinstance(response, tree.Column):
+            return response, "any" if likelihood.success is None else "label"
+        if response.label == f"C({spelled(response.arguments[0])})":
+            return _response(response.arguments[0], likelihood)[0], "label"
+        refuse_unless(
+            likelihood.success is None,
+            f"success= names a label of a column, and the response is {response.label}. "
+            "Leave it out, or put the column alone left of the tilde.",
+        )
+    refuse_unless(
+        not isinstance(response, tree.Categorical | tree.Offset | tree.Smoothed),
+        f"The response, {response.label}, must be numbers that come from a column.",
+    )
+    return response, "number"
+
+
+def _argument(name: str, text: str, functions: Functions, columns: Collection[str]) -> Expression:
+    """An argument such as trials=: a column's name, or an expression as inside I(…)."""
+    if text in columns or not (_OPERATIONS & set(text) or text.isdigit()):
+        return tree.Column(text, ())
+    with tree.blaming(f"{name}="):
+        expression = parse_expression(text, functions, columns)
+        placed = tree.Transformed | tree.Categorical | tree.Offset
+        refuse_unless(
+            not any(isinstance(part, placed) for part in expression.walk()),
+            "give a column, or arithmetic on columns.",
+        )
+    return expression
+
+
+def _columns(expression: Expression | None) -> dict[str, Kind]:
+    return _strictest(_uses(expression, "number")) if expression else {}
 
 
 def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Term, ...]:

@@ -1,0 +1,139 @@
+"""From a table's rows to their `Response`: numbers or labels, with their trials and counts."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.formula.categories import Coding, Sighting, natural_order
+from bayesreg.specification.formula.expressions import Column, Scope, spelled
+from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.likelihoods import Binomial, Likelihood
+from bayesreg.specification.response import Response
+from bayesreg.specification.rows import locate
+
+type Levels = tuple[str, ...]
+"""The labels of a response in their order. A response of numbers has none."""
+
+_MOST_COUNTED = 1e12
+_FAILURE_AND_SUCCESS = (("0", "1"), ("False", "True"))
+
+
+def read_response(formula: Formula, levels: Levels, scope: Scope) -> Response:
+    """The response of training rows, checked against the likelihood."""
+    labels = response_labels(formula, scope)
+    values = formula.response.column(scope) if labels is None else _coded(formula, levels, scope)
+    counts = _counts(formula.counts, scope) if formula.counts else None
+    response = Response(values, _trials(formula, scope), counts)
+    if formula.likelihood:
+        settled_likelihood(formula.likelihood, levels).check(response, scope.index)
+    return response
+
+
+def unknown_response(formula: Formula, scope: Scope) -> Response:
+    """That of rows to predict, which may come with their trials."""
+    response = Response(np.zeros(len(scope.index)), _trials(formula, scope))
+    if formula.likelihood and response.trials is not None:
+        formula.likelihood.check(response, scope.index)
+    return response
+
+
+def response_labels(formula: Formula, scope: Scope) -> pd.Categorical | None:
+    held = scope.columns[formula.response.label] if isinstance(formula.response, Column) else None
+    return held if isinstance(held, pd.Categorical) else None
+
+
+def settled_likelihood(stated: Likelihood, levels: Levels) -> Likelihood:
+    """The stated likelihood, told what the labels mean."""
+    if levels and isinstance(stated, Binomial):
+        return Binomial(link=stated.link, success=levels[-1])
+    return stated
+
+
+def settled_levels(formula: Formula, earlier: Levels, sighting: Sighting) -> Levels:
+    """The failure and then the success, as far as they are known. Once settled, they stay."""
+    assert isinstance(formula.likelihood, Binomial)
+    name, labels = formula.response.label, sighting.levels | set(earlier)
+    success = earlier[-1] if earlier else formula.likelihood.success
+    if len(labels) > 2:
+        raise BayesregError(
+            f"A binomial response has two labels, but {name!r} has "
+            f"{listing(natural_order(labels))}. Correct any that are misspelled, or single out "
+            f"the success, as in I({spelled(formula.response)} == {success or max(labels)!r})."
+        )
+    if not labels:
+        return ()
+    if success is None:
+        return _in_order(name, labels, sighting.declared)
+    if len(labels | {success}) > 2:
+        raise BayesregError(
+            f"success={success!r} is neither label of {name!r}, which are "
+            f"{listing(natural_order(labels))}.{suggestion(success, labels)}"
+        )
+    return *(labels - {success}), success
+
+
+def _in_order(name: str, labels: frozenset[str], declared: Levels) -> Levels:
+    for pair in _FAILURE_AND_SUCCESS:
+        if labels <= set(pair):
+            return pair
+    if len(declared) == 2 and labels <= set(declared):
+        return declared
+    if len(labels) == 1:
+        raise BayesregError(
+            f"{name!r} is {min(labels)!r} in every row, which may be the success or the failure. "
+            "Name the success: Binomial(success=…)."
+        )
+    if labels <= set(declared):
+        return tuple(label for label in declared if label in labels)
+    by_folded = {label.casefold(): label for label in labels}
+    if len(by_folded) < 2:
+        return tuple(sorted(labels))
+    return tuple(by_folded[folded] for folded in natural_order(by_folded))
+
+
+def _coded(formula: Formula, levels: Levels, scope: Scope) -> Floats:
+    labels = formula.response.labels(scope)
+    codes = Coding(seen=levels).lookup(labels)
+    if (unknown := np.flatnonzero(codes < 0)).size:
+        raise BayesregError(
+            f"{formula.response.label!r} is {labels[unknown[0]]!r} at "
+            f"{locate(scope.index, unknown[0])}, but the fit knows only {listing(levels)}."
+        )
+    return np.asarray(codes == len(levels) - 1, dtype=float)
+
+
+def _trials(formula: Formula, scope: Scope) -> Floats | None:
+    if formula.trials is None or not formula.trial_columns.keys() <= scope.columns.keys():
+        return None
+    return formula.trials.column(scope)
+
+
+def _counts(name: str, scope: Scope) -> Floats:
+    counts: Floats = scope.columns[name]
+    bad: Flags = ~((counts > 0) & (counts <= _MOST_COUNTED) & (counts == np.floor(counts)))
+    if bad.any():
+        raise BayesregError(
+            f"counts= says how many like rows a row stands for, so {name!r} must hold whole "
+            f"numbers from 0 to {_MOST_COUNTED:g}. At {locate(scope.index, bad.argmax())} it is "
+            f"{counts[bad.argmax()]:.10g}. For rows of unequal precision, use weights=."
+        )
+    return counts
+
+
+def unstated_likelihood(formula: Formula, labels: Collection[str] = ()) -> BayesregError:
+    """The refusal of a response of 0 and 1, or of two labels, which is seldom meant as Gaussian."""
+    held, gaussian = "is 0 or 1 in every row", "likelihood=Gaussian()"
+    if labels:
+        first, last = _in_order(formula.response.label, frozenset(labels), ())
+        held = f"holds the two labels {first!r} and {last!r}"
+        gaussian += f" and the response I({spelled(formula.response)} == {last!r})"
+    counted = " (with counts= in place of weights=)" if formula.weights else ""
+    return BayesregError(
+        f"The response, {formula.response.label}, {held}. To model its probability, as logistic "
+        f"regression does, use likelihood=Binomial(){counted}. For a linear model, whose "
+        f"predictions can fall outside 0 to 1, use {gaussian}. On the command line these are "
+        "--likelihood binomial and --likelihood gaussian."
+    )
