@@ -77,7 +77,8 @@ def read_saved[M: Description](
         )
     # Any others are left out, since they could hide a built-in function that the formula calls.
     needed = {name: functions[name] for name in heading.functions}
-    model = model_from(heading.model, model_class, needed or None)
+    stated = version_2.with_nesting_as_it_was(heading.model) if version < 3 else heading.model
+    model = model_from(stated, model_class, needed or None)
     saved = reader.read(heading.design, SavedDesign)
     if version == 1:
         saved = version_1.in_utc(saved)

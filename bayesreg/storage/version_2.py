@@ -1,5 +1,6 @@
 """From the records of format version 2 to today's. Each step rewrites one type of record."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,8 @@ from bayesreg.storage.archive import Damaged
 from bayesreg.storage.records import RecordReader
 
 type Record = dict[str, Any]
+
+_OPERAND = r"((?:`[^`]*+`|\((?:[^()]|\([^()]*+\))*+\)|[\w.]| *: *){1,200}+)"
 
 
 def upgraded(stored: Any, reader: RecordReader) -> Any:
@@ -38,6 +41,14 @@ def _rows(record: Record, reader: RecordReader) -> Record:
             raise Damaged("the offset does not suit the rows")
         values = reader.added(target + offset)
     return record | {"response": {"type": "response", "values": values}}
+
+
+def with_nesting_as_it_was(model: Record) -> Record:
+    """Earlier formats took `b %in% a` for `a / b`, which has a's own effect too."""
+    if "%in%" not in str(model.get("formula")):
+        return model
+    formula = re.sub(f"{_OPERAND} *%in% *{_OPERAND}", r"\2 / \1", str(model["formula"]))
+    return model | {"formula": formula}
 
 
 def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:

@@ -13,7 +13,7 @@ import bayesreg as br
 TABLE = mixed_table()
 
 SHARED_WITH_FORMULAIC = """
-    1; x + z; x - 1; 0 + g; g + h; g * h; g:h; 0 + g:h; g:x; x * g; g / x; x %in% g; g * h * x
+    1; x + z; x - 1; 0 + g; g + h; g * h; g:h; 0 + g:h; g:x; x * g; g / x; g * h * x
     (x + z + g)**2; x * z - z; g:h + h:x; flag; C(k); C(k):x; C(flag); C(x > 1.5); C(g == 'a')
     C(g, contr.treatment('c')); C(k, contr.treatment(base=10)); C(g, levels=['c', 'a', 'b'])
     C(flag, contr.treatment(True)); C(flag, levels=[True, False])
@@ -34,6 +34,12 @@ def test_names_and_values_are_formulaics(terms):
     assert list(ours) == list(theirs)
     assert_allclose(ours, theirs.astype(float), atol=1e-12)
     assert_allclose(matrix(terms, TABLE, new), ours.iloc[new.index], atol=1e-12)
+
+
+def test_in_adds_no_main_effect_as_in_r():
+    assert list(matrix("x %in% g", TABLE)) == ["Intercept", "x:g[a]", "x:g[b]", "x:g[c]"]
+    with pytest.raises(br.BayesregError, match="x:a:b"):
+        matrix("x %in% (g + h)", TABLE)
 
 
 def test_a_dot_is_every_other_column():

@@ -348,3 +348,10 @@ def test_objects_and_absurd_sizes_are_refused_unread(path):
     for absent in (path.parent, path.parent / "absent.fit"):
         with pytest.raises(br.BayesregError, match="Cannot load"):
             br.load(absent)
+
+
+def test_a_fit_saved_when_in_added_a_main_effect_keeps_it():
+    """The release wrote it, from y ~ log(x) %in% g."""
+    fit = br.load(FOLDER / "nested_version_2.fit")
+    assert fit.model.formula == "y ~ g / log(x)"
+    assert fit.mean["g[T.b]"] == pytest.approx(3.8745, abs=1e-3)

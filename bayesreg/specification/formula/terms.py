@@ -83,6 +83,8 @@ def read_terms(
     words, depth = [], 0
     for before, token in zip([None, *tokens], tokens, strict=False):
         word, kind = token.token, token.kind.value
+        if before and before.kind.value == "operator" and before.token == "in":
+            refuse_unless(kind in ("name", "python"), "Write x %in% (a + b) as x:a:b.")
         if kind in ("name", "python"):
             word = stand_in(read_factor(token, functions, columns))
         elif word == ".":
@@ -94,7 +96,7 @@ def read_terms(
                 word = word.lstrip("0") or "0"  # Python would not read the power in (a + b)**02.
             depth += (word in "([") - (word in ")]")
             refuse_unless(depth <= MAX_NESTING, f"Brackets may nest {MAX_NESTING} deep at most.")
-        words.append({"in": "%in%", "[": "(", "]": ")"}.get(word, word))
+        words.append({"in": ":", "[": "(", "]": ")"}.get(word, word))
     try:
         text = " ".join(words)
         _check_size(DefaultFormulaParser().get_ast(text))
@@ -103,7 +105,7 @@ def read_terms(
         labels = {name: factor.label for name, factor in factors.items()}
         raise _unreadable(re.sub(r"f\d+", lambda m: labels.get(m[0], m[0]), str(error))) from None
     except TypeError:  # formulaic's own failure, on 0 / x.
-        raise _unreadable("One side of / or %in% has no terms.") from None
+        raise _unreadable("One side of / has no terms.") from None
     if "." not in (token.token for token in tokens):
         used = {factor.expr for term in algebra for factor in term.factors}
         for name, factor in factors.items():
