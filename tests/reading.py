@@ -1,5 +1,9 @@
 """Help for the tests of reading tables."""
 
+import ast
+import re
+import shlex
+
 import pandas as pd
 
 from bayesreg.tables.sources import open_source
@@ -23,3 +27,11 @@ def save(folder, text, name="table.csv", encoding="utf-8"):
     path = folder / name
     path.write_bytes(text.encode(encoding) if isinstance(text, str) else text)
     return path
+
+
+def advice(message, choice):
+    """One option of a message, as keywords and as flags."""
+    pattern = r"Table\(\.\.\., (\w+)=(.*?)\) or ((?:--[\w-]+(?: '[^']*'| ,| [^\s;]*[^\s;.,])? ?)+)"
+    found = (x for x in re.finditer(pattern, message) if f"{x[1]}={x[2]}".startswith(choice))
+    name, value, flags = next(found).groups()
+    return {name: ast.literal_eval(value)}, shlex.split(flags)

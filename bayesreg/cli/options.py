@@ -71,8 +71,15 @@ class Reading(FlagSet):
     skip: Annotated[list[int] | None, flag("LINE", "A line to leave out. Repeatable.")] = None
     row_names: Annotated[bool | None, Option(help="Whether column 1 has no name.")] = None
     sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
+    doubled: Annotated[int | None, flag("N", "Which of the columns of one name to take.")] = None
+    short_rows: Annotated[str | None, flag("pad|drop", "For rows with too few cells.")] = None
+    merged: Annotated[str | None, flag("first|all", "The rows of a merged response.")] = None
     missing: Annotated[list[str] | None, flag("CELL", "A missing-value code. Repeatable.")] = None
+    zero: Annotated[list[str] | None, flag("CELL", "A cell that means 0. Repeatable.")] = None
+    units: Annotated[list[str] | None, flag("UNIT", "A unit in the cells. Repeatable.")] = None
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+    swap_dates: Annotated[bool | None, Option(help="Whether a sheet swapped day and month.")] = None
+    zone: Annotated[str | None, flag("NAME", "Read times by the clocks of this zone.")] = None
     totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
     label_case: Annotated[str | None, flag("lower|keep", "Whether to ignore letter case.")] = None
     allow_repeats: AllowRepeats = None

@@ -1,6 +1,5 @@
 """The commands that end in a posterior: fit, sample, update and merge."""
 
-import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any
 
@@ -12,12 +11,10 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
-from bayesreg.errors import RespelledLevelWarning
 from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.printing import display_parts
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.results.updating import respelled_level
 from bayesreg.tables.cluster import on_cluster
 from bayesreg.tables.reader import Reader
 from bayesreg.verification.health import Health, health_of
@@ -92,14 +89,8 @@ def update(
     in_place = save is not None and inputs.same_file(save, saved)
     with turn_to_change(saved) if in_place else nullcontext():
         earlier = inputs.exact(inputs.load_for_tables(saved), saved)
-        warnings.simplefilter("ignore", RespelledLevelWarning)  # It is an error here, below.
         with _summarised_by(scheduler, source) as rows:
             result = earlier.update(rows, forget=forget, tolerance=tolerance)
-        designs = posterior_of(earlier).design, posterior_of(result).design
-        if reading.label_case != "keep" and (doubt := respelled_level(*designs)):
-            raise br.BayesregError(
-                f"{doubt} Spell it as the fit does; or, to keep them apart, use --label-case keep."
-            )
         warn_of_doubts(result)
         _present_fit(result, prob, as_json, save)
     if save is None:

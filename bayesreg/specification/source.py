@@ -1,8 +1,10 @@
 """What a model asks of its data, wherever the rows are kept."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import chain
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,9 @@ type Wanted = Mapping[str, Kind]
 SEVERAL_ZONES = "several"
 """In place of a zone, for times written with different offsets from UTC."""
 
+STATED = ("missing", "label_case", "zero", "units")
+"""The conventions that users state, as the options of a `Table`."""
+
 
 @dataclass(frozen=True)
 class Conventions:
@@ -27,19 +32,38 @@ class Conventions:
     label_case: Literal["lower", "keep"] | None = None
     zones: Mapping[str, str] = field(default_factory=dict)
     """For each column of times, a zone like "Asia/Tokyo" or "+01:00", or "" if they are plain."""
+    zero: tuple[str, ...] | None = None
+    units: tuple[str, ...] | None = None
+
+    @classmethod
+    def shared(cls, parts: Sequence["Conventions"]) -> "Conventions":
+        """The conventions of several tables, as far as every one of them states some."""
+        unstated = (name for name in STATED if any(getattr(x, name) is None for x in parts))
+        forgotten: dict[str, Any] = dict.fromkeys(unstated)
+        return replace(reduce(cls.joined, parts), **forgotten)
 
     def joined(self, other: "Conventions") -> "Conventions":
-        spellings = dict.fromkeys((*(self.missing or ()), *(other.missing or ())))
         zones = {
             name: joint_zone(self.zones.get(name, ""), other.zones.get(name, ""))
             for name in (*self.zones, *other.zones)
         }
-        return Conventions(tuple(spellings) or None, self.label_case or other.label_case, zones)
+        return Conventions(
+            _union(self.missing, other.missing),
+            other.label_case or self.label_case,
+            zones,
+            _union(self.zero, other.zero),
+            _union(self.units, other.units),
+        )
 
     def times(self, column: str, days: Floats) -> pd.DatetimeIndex:
         """Days since 1970 as times of this column, in its zone if it has one."""
         microseconds = np.round(np.asarray(days) * 86_400e6)
         return on_clock(microseconds.astype("datetime64[us]"), self.zones.get(column, ""))
+
+
+def _union(*spellings: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    stated = [each for each in spellings if each is not None]
+    return tuple(dict.fromkeys(chain(*stated))) if stated else None
 
 
 def joint_zone(*zones: str) -> str:

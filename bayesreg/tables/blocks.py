@@ -9,7 +9,8 @@ import pandas as pd
 
 from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.tables.table import Table
+from bayesreg.specification.source import Kind
+from bayesreg.tables.table import NO_OPTIONS, Table, option
 
 CHUNK_ROWS = 65_536
 
@@ -35,18 +36,14 @@ class Block(NamedTuple):
 class Style:
     """How a table's cells are written."""
 
-    table: Table | None = None
-    """The user's options, if the table is a file."""
+    table: Table = NO_OPTIONS
+    """The user's options. The path is empty for a table in memory."""
     typed: bool = True
     """Whether a program chose each column's type, so that text is meant as text."""
     decimal: str | None = None
     """The decimal mark that the table's first rows show, if they show one."""
     delimiter: str | None = None
     """What parts the cells: semicolons suggest decimal commas, and commas decimal points."""
-
-    def chosen(self, name: str) -> Any:
-        """The value that the user gave an option, or None."""
-        return getattr(self.table, name, None)
 
 
 class Part:
@@ -65,10 +62,15 @@ class Part:
         """Yield the same blocks with their cells as the user sees them."""
         return self.blocks(positions)
 
+    def for_use(
+        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, *, is_response: bool
+    ) -> ColumnCells:
+        """A block's cells of one column, for the formats in which they depend on its use."""
+        return cells
+
     @property
     def where(self) -> str:
-        """The words that place a message in this table."""
-        return f" in {self.style.table.path}" if self.style.table else ""
+        return self.style.table.where
 
     def find(self, name: str, sought: Collection[str]) -> int | None:
         """The place of a column, or of the only one that differs from it in letter case alone.
@@ -91,15 +93,20 @@ class Part:
                     f"There is no column {name!r}{self.where}.{suggestion(name, self.names)} "
                     f"The columns are {listing(self.names) or 'none'}.{self.advice}"
                 )
-            if self.style.typed and self.names.count(self.names[position]) > 1:
+            copies, chosen = self.copies(position), self.style.table.doubled
+            if len(copies) > 1 and (chosen > len(copies) if chosen else self.style.typed):
                 raise self.doubled(self.names[position])
-            found.append(position)
+            found.append(copies[chosen - 1] if chosen and len(copies) > 1 else position)
         return found
+
+    def copies(self, position: int) -> list[int]:
+        """The places of all the columns that have this one's name."""
+        return [place for place, name in enumerate(self.names) if name == self.names[position]]
 
     def doubled(self, name: str) -> BayesregError:
         return BayesregError(
             f"There are {self.names.count(name)} columns named {name!r}{self.where}. "
-            "Give each a name of its own."
+            f"Give each a name of its own; or, to take the first, use {option('doubled', 1)}."
         )
 
 

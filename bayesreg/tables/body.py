@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import Block, Part, spans
@@ -45,8 +47,8 @@ class SavedTable(Part):
         for position in positions:
             if position in self.faults:
                 raise BayesregError(self.faults[position])
-            twins = (i for i, name in enumerate(self.names) if name == self.names[position])
-            if not all(block.columns[i].equals(block.columns[position]) for i in twins):
+            copies = () if self.table.doubled else self.copies(position)
+            if not all(block.columns[i].equals(block.columns[position]) for i in copies):
                 raise self.doubled(self.names[position])
         return block._replace(columns=[block.columns[position] for position in positions])
 
@@ -117,7 +119,7 @@ class SavedTable(Part):
         lines = []
         places = np.flatnonzero(suspect).tolist()
         for place, row in zip(places, _rows(block, places), strict=True):
-            repeats = _words(row.cells) == own
+            repeats = _words(row.cells) == own or self.header.recurs_in(row.cells)
             if not (repeats or self._is_new_heading(row)):
                 continue
             above = [*earlier, *_rows(block, range(max(place - 8, 0), place))][-8:]
@@ -143,7 +145,7 @@ class SavedTable(Part):
 
     def _is_new_heading(self, row: Row) -> bool:
         """Whether a row is a header of other names, or a lone title where a number belongs."""
-        declared = set(_words(row.cells)) & set(self.table.missing or ())
+        declared = set(_words(row.cells)) & {*(self.table.missing or ()), *(self.table.zero or ())}
         if declared or not self.shape.numeric or _unnumbered(row) in self.titles:
             return False
         is_title = len(row.cells) == 1 < len(self.names) and self.shape.tally(row.cells)[1] > 0
@@ -220,30 +222,60 @@ def _with_long_last(blocks: Iterator[Block]) -> Iterator[tuple[Block, bool]]:
 
 
 class Sums:
-    """Running sums, to notice a last row of totals that no word marks."""
+    """Running sums, to notice rows of totals that no word marks, at the head or at the foot."""
 
-    def __init__(self) -> None:
-        self.sums: dict[str, np.ndarray] = {}
-        self.last: dict[str, tuple[int, float]] = {}  # The line and the value of the last number.
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.lines: list[int] = []  # Of the first and the last rows.
+        self.ends = np.empty((0, len(names)))  # Their numbers, with 0 for anything else.
+        self.sums = np.zeros((3, len(names)))  # The `_sums` of all the rows.
 
-    def add(self, columns: dict[str, np.ndarray], rows: pd.Index) -> None:
-        for name, values in columns.items():
-            if values.dtype.kind == "f" and (known := np.flatnonzero(np.isfinite(values))).size:
-                with np.errstate(over="ignore"):
-                    sums = np.array([values[known].sum(), np.count_nonzero(values[known])])
-                    self.sums[name] = self.sums.get(name, 0) + sums
-                self.last[name] = int(rows[known[-1]]), values[known[-1]]
+    def add(self, columns: Sequence[Any], rows: pd.Index) -> None:
+        numbers = np.zeros((len(rows), len(columns)), order="F")
+        for place, values in enumerate(columns):
+            if values.dtype.kind == "f":
+                numbers[:, place] = np.where(np.isfinite(values), values, 0)
+        self.sums += _sums(numbers)
+        self.lines = _ends([*self.lines, *_ends(rows)])
+        self.ends = np.array(_ends([*self.ends, *_ends(numbers)])).reshape(
+            len(self.lines), len(columns)
+        )
 
     def check(self, table: Table, unit: str) -> None:
-        line = max((line for line, _ in self.last.values()), default=0)
-        last = {name: value for name, (place, value) in self.last.items() if place == line}
-        least = 5 if len(last) > 1 else 10  # One short column can add up by chance.
-        if last and all(
-            self.sums[name][1] >= least and abs(self.sums[name][0] / 2 - value) < 1e-5 * abs(value)
-            for name, value in last.items()
-        ):
-            raise BayesregError(
-                f"{unit.capitalize()} {line} in {table.path} looks like totals, not data: column "
-                f"{next(iter(last))!r} holds the sum of the rows above. To leave it out, use "
-                f"{table.adding('skip', line)}; to use it, {option('totals', 'keep')}."
-            )
+        """Refuse if one of the outermost few rows is the sum of all the rows further in."""
+        for lines, ends in ((self.lines, self.ends), (self.lines[::-1], self.ends[::-1])):
+            for count in range(1, min(len(lines), _STATISTIC_ROWS) + 1):
+                if not (found := _total_among(ends[:count], self.sums)):
+                    continue
+                row, column = found
+                raise BayesregError(
+                    f"{unit.capitalize()} {lines[row]} in {table.path} looks like totals, not "
+                    f"data: column {self.names[column]!r} holds the sum of other rows. To leave it "
+                    f"out, use {table.adding('skip', *sorted(map(int, lines[:count])))}, and skip "
+                    f"any subtotals too; to use it, {option('totals', 'keep')}."
+                )
+
+
+def _ends(rows: Any) -> list[Any]:
+    """The first and the last few."""
+    return [*rows[:_STATISTIC_ROWS], *rows[_STATISTIC_ROWS:][-_STATISTIC_ROWS:]]
+
+
+@np.errstate(all="ignore")
+def _sums(numbers: Floats) -> Floats:
+    """Each column's sum, sum of squares, and count of numbers that are not zero."""
+    return np.array([numbers.sum(0), np.square(numbers).sum(0), np.count_nonzero(numbers, 0)])
+
+
+@np.errstate(all="ignore")
+def _total_among(outer: Floats, sums: Floats) -> tuple[int, int] | None:
+    """The row and a column in which one of some outer rows holds the sum of all the others."""
+    total, squares, count = sums - _sums(outer)
+    sizeable = total**2 / squares  # About how many rows the sum is spread over.
+    error = np.abs(outer / total - 1)
+    with_subtotals = np.abs(2 * outer / total - 1)
+    # Published totals are rounded. But one column can add up by chance, so alone it must be exact.
+    near = (np.minimum(error, with_subtotals) < 1e-3) & (count >= 4) & (sizeable > 1.2)
+    exact = near & (error < 1e-5) & ((count >= 9) | (sizeable >= 4))
+    found = np.argwhere(exact | (near & (near.sum(1, keepdims=True) > 1)))
+    return (found[0, 0], found[0, 1]) if len(found) else None

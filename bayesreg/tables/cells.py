@@ -22,9 +22,7 @@ _TRUTH_TYPES = {bool, np.bool_}
 
 def to_arrow(cells: ColumnCells, *, as_labels: bool = False) -> pa.Array:
     """One Arrow array. Raises TypeError, ValueError or Arrow's error if there can be none."""
-    if isinstance(cells, pd.arrays.PeriodArray):
-        cells = cells.to_timestamp()
-    elif isinstance(cells, pd.arrays.SparseArray):
+    if isinstance(cells, pd.arrays.SparseArray):
         cells = np.asarray(cells)
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "O":
         return _from_objects(cells, as_label if as_labels else _spell)
@@ -41,6 +39,11 @@ def simplified(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if cells.type == pa.uuid():
         return pa.array([each and str(each) for each in cells.to_pylist()], pa.string())
+    if getattr(cells.type, "extension_name", "") in ("pandas.period", "pandas.interval"):
+        values = cells.type.to_pandas_dtype().__from_arrow__(cells)
+        return pa.array(
+            values.to_timestamp() if "period" in str(cells.type) else values.astype("str")
+        )
     if pa.types.is_decimal(cells.type) and cells.type.bit_width < 128:
         return cells.cast(pa.decimal128(cells.type.precision, cells.type.scale))
     if pa.types.is_dictionary(cells.type):

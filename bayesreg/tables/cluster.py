@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Kind, Wanted, joint_zone
-from bayesreg.tables.blocks import Part
+from bayesreg.tables.blocks import Part, Style
 from bayesreg.tables.columns import ColumnHistory, UnknownDateOrder
 from bayesreg.tables.frames import PandasFrame
-from bayesreg.tables.reader import Opener, Reader
+from bayesreg.tables.gaps import extremes
+from bayesreg.tables.reader import Frame, Opener, Reader
 from bayesreg.tables.sources import open_source
+from bayesreg.tables.table import Table
 
 type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T | UnknownDateOrder]
 """What each column was found to hold; and the summary, unless it must wait for other partitions."""
@@ -36,7 +38,7 @@ class SpreadReader(Reader):
         from dask import delayed
 
         blank = Reader([])
-        blank.sought, blank.followed = self.sought, self.followed
+        blank.sought, blank.response, blank.followed = self.sought, self.response, self.followed
         orders = {key: found.day_first for key, found in self.findings.items()}
         blank.findings = {key: ColumnHistory(day_first=orders.get(key)) for key in wanted.items()}
         # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
@@ -50,7 +52,7 @@ class SpreadReader(Reader):
         findings, summary = outcome
         self.findings |= findings
         if not isinstance(summary, UnknownDateOrder):
-            self.tell_of_doubts()
+            self.check_columns(wanted)
             return summary
         if all(found.day_first == orders.get(key) for key, found in findings.items()):
             raise summary
@@ -60,15 +62,12 @@ class SpreadReader(Reader):
 class DaskReader(SpreadReader):
     """A Dask DataFrame. `chunks` and `verbatim` fetch one partition at a time."""
 
-    def __init__(self, frame: Any) -> None:
-        super().__init__([])
+    def __init__(self, frame: Any, table: Table) -> None:
+        super().__init__([Frame(partial(PandasFrame, pd.DataFrame(columns=frame.columns)), table)])
         self.frame = frame
 
-    def outline(self) -> Part:
-        return PandasFrame(pd.DataFrame(columns=self.frame.columns))
-
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
-        return [partial(_fetch, task) for task in self.tasks(names)]
+        return [Frame(task.compute, self.openers[0].table) for task in self.tasks(names)]
 
     def tasks(self, wanted: Collection[str]) -> list[Any]:
         from dask import delayed
@@ -82,15 +81,18 @@ class DaskReader(SpreadReader):
         partitions = (self.frame if known else self.frame[keys]).to_delayed()
         unknown = (key for key in keys if key in categories and key not in known)
         orders = {key: _declared_order(key, partitions) for key in unknown}
-        return [delayed(partial(Partition, orders=orders))(each) for each in partitions]
+        opened = delayed(partial(Partition, orders=orders, table=self.openers[0].table))
+        return [opened(each) for each in partitions]
 
 
 class Partition(PandasFrame):
     """`orders` has the whole frame's order for categories that Dask does not know, or None."""
 
-    def __init__(self, frame: pd.DataFrame, orders: dict[str, pd.Index | None]) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, orders: dict[str, pd.Index | None], table: Table
+    ) -> None:
         super().__init__(frame)
-        self.orders = orders
+        self.orders, self.style = orders, Style(table)
 
     def column(self, position: int) -> Any:
         cells = super().column(position)
@@ -118,10 +120,6 @@ def _declared_order(key: str, partitions: list[Any]) -> pd.Index | None:
     return longest
 
 
-def _fetch(task: Any, sought: Collection[str]) -> Any:
-    return task.compute()
-
-
 def _summarise[T](
     blank: Reader,
     wanted: Wanted,
@@ -130,9 +128,9 @@ def _summarise[T](
     part: Part,
 ) -> Outcome[T]:
     reader = deepcopy(blank)
-    reader.openers = [lambda sought: part]
+    reader.openers = [Frame(lambda: part, part.style.table)]
     try:
-        return reader.findings, reduce(merge, map(summarise, reader.quiet_chunks(wanted)))
+        return reader.findings, reduce(merge, map(summarise, reader.unchecked_chunks(wanted)))
     except UnknownDateOrder as refusal:
         return reader.findings, refusal
 
@@ -156,12 +154,12 @@ def _joined(name: str, first: ColumnHistory, second: ColumnHistory) -> ColumnHis
             f"The dates in column {name!r} have the day first in one partition, and the month in "
             "another. Write them all alike."
         )
-    doubts = second.doubts | first.doubts
-    labels = first.labels.joined(second.labels, name, doubts)
+    labels = first.labels.joined(second.labels, name)
+    ends = extremes(first.extremes, second.extremes)
     zones = [zone for zone in (first.zone, second.zone) if zone is not None]
     day_first = second.day_first if first.day_first is None else first.day_first
     zone = joint_zone(*zones) if zones else None
-    return ColumnHistory(first.form or second.form, labels, day_first, zone, doubts)
+    return ColumnHistory(first.form or second.form, labels, day_first, zone, ends)
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 """Turning one column's cells into numbers, dates or labels, the same way in every chunk."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -13,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
-from bayesreg.tables import notation
+from bayesreg.tables import gaps, notation
 from bayesreg.tables.blocks import ColumnCells, Part
 from bayesreg.tables.cells import simplified, to_arrow
 from bayesreg.tables.labels import SeenLabels
@@ -40,7 +40,7 @@ class ColumnHistory:
     labels: SeenLabels = field(default_factory=SeenLabels)
     day_first: bool | None = None  # Of frames alone; each file has its own notation.
     zone: str | None = None  # As in `Conventions.zones`, if the column holds times.
-    doubts: dict[str, str] = field(default_factory=dict)  # The first warning on each subject.
+    extremes: Floats = field(default_factory=lambda: np.empty(0))  # Of the current pass.
 
 
 class ColumnReader:
@@ -55,13 +55,15 @@ class ColumnReader:
         followed: Conventions,
         every_cell: Callable[[], Iterator[ColumnCells]],
     ) -> None:
-        self.part, self.style = part, part.style
+        self.part, self.style, self.table = part, part.style, part.style.table
         self.name, self.kind = name, kind
         self.findings = findings
         self.every_cell = every_cell
         self.fitted_zone = followed.zones.get(name)
-        self.decimal: str | None = self.style.chosen("decimal")
-        self.day_first: bool | None = self.style.chosen("day_first")
+        self.decimal: str | None = self.table.decimal
+        self.day_first = self.table.day_first
+        self.unit: str | None = None
+        self.gaps: set[str] = set()  # How the column has spelled its missing numbers.
         if self.day_first is None and self.style.typed:
             self.day_first = findings.day_first
         self.rows: pd.Index
@@ -72,15 +74,8 @@ class ColumnReader:
         self.rows = rows
         values = self._convert(cells)
         form, earlier = _FORMS[values.dtype.kind], self.findings.form
-        if form == "numbers" and self._missing_codes:
-            values = np.where(np.isin(values, self._missing_codes), np.nan, values)
-        if form == "numbers" and self.style.table and (codes := notation.gap_codes(values)):
-            self.findings.doubts.setdefault(
-                "gap codes",
-                f"Column {self.name!r}{self.part.where} repeats {' and '.join(codes)}, far outside "
-                "its other values. If that stands for a missing value, use "
-                f"{self.style.table.adding('missing', *codes)}.",
-            )
+        if form == "numbers":
+            values = self._with_gaps(values, cells)
         if form != earlier and not (missing := pd.isna(values)).all():
             if earlier:
                 raise BayesregError(
@@ -99,14 +94,40 @@ class ColumnReader:
     def _as_labels(self) -> str:
         return f"C({self.name})" if self.name.isidentifier() else f"C(`{self.name}`)"
 
-    @cached_property
-    def _missing_codes(self) -> list[float]:
-        """Declared missing values that are numbers, so that -999 also covers -999.0."""
-        declared = self.style.chosen("missing")
-        if not declared:
-            return []
-        codes = notation.read_numbers(pa.array(declared), self.style.chosen("decimal") or ".")
-        return list(codes[~np.isnan(codes)])
+    def _with_gaps(self, values: Floats, cells: ColumnCells) -> Floats:
+        """Apply what the user declared missing or zero, and note what might be either."""
+        if (not self.style.typed or self.table.zero) and (blank := np.isnan(values)).any():
+            text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string())).fill_null("")
+            if self.table.zero:
+                values = np.where(pc.is_in(text, pa.array(self.table.zero)), 0.0, values)
+            self._check_dashes(text.filter(blank).unique().to_pylist())
+        declared = self.table.missing
+        if declared:
+            values = np.where(np.isin(values, self._numbers(declared)), np.nan, values)
+        if declared is None or any(declared):
+            meant = [each.removeprefix("not ") for each in declared or ()]
+            unsettled = values[~np.isin(values, self._numbers(meant))] if meant else values
+            self.findings.extremes = gaps.extremes(self.findings.extremes, unsettled)
+        return values
+
+    def _numbers(self, spellings: Sequence[str]) -> Floats:
+        """The values of declared cells, so that -999 also covers -999.0; NaN for words."""
+        stated = notation.read_numbers(pa.array(spellings), self.table.decimal or ".")
+        return np.where(np.isnan(stated), notation.read_numbers(pa.array(spellings), "."), stated)
+
+    def _check_dashes(self, spellings: list[str]) -> None:
+        """Statistical offices write a dash for zero, and something else for a gap."""
+        self.gaps.update(set(spellings).difference(self.table.zero or ()))
+        dashes = sorted(
+            self.gaps.intersection(notation.DASHES).difference(self.table.missing or ())
+        )
+        if dashes and (others := sorted(self.gaps.difference(notation.DASHES))):
+            raise BayesregError(
+                f"Column {self.name!r}{self.part.where} holds {dashes[0]!r}, and marks other gaps "
+                f"with {others[-1]!r}. If the dash means zero, use "
+                f"{self.table.adding('zero', *dashes)}; if it is a gap too, "
+                f"{self.table.adding('missing', *dashes)}."
+            )
 
     def _convert(self, cells: ColumnCells) -> Any:
         if isinstance(cells, np.ndarray) and cells.ndim > 1:
@@ -144,11 +165,10 @@ class ColumnReader:
             self.findings.zone = joint_zone(self.findings.zone or "", *shown)
             return self.findings.zone
         if not self.fitted_zone and set(shown) - {"", "UTC"}:
-            self.findings.doubts.setdefault(
-                "zone",
+            raise BayesregError(
                 f"Column {self.name!r}{self.part.where} has a time zone, but the fitted times had "
-                "none, so these are converted to UTC. If the fitted times were local ones, give "
-                "these without their zone too.",
+                "none. Give these without it too; or name the zone that the fitted times were in, "
+                f"as in {option('zone', 'Europe/Berlin')}."
             )
         return self.fitted_zone
 
@@ -157,6 +177,9 @@ class ColumnReader:
         known = ~np.isnat(times)
         if not known.any():
             return on_clock(times, self.fitted_zone or self.findings.zone or "").array
+        if self.table.zone and not self.fitted_zone:
+            clocks = on_clock(times, self.table.zone).tz_localize(None).to_numpy()
+            times, zones = np.where(zones == "", times, clocks), np.array([""])
         zone = self._zone(*np.unique(zones).tolist())
         plain = known & (zones == "")
         if zone and plain.any():
@@ -195,7 +218,6 @@ class ColumnReader:
                 self._listed(values),
                 self.style,
                 lambda value: self.place(np.argmax(codes == value)),
-                self.findings.doubts,
                 declared=declared,
             )
             levels = labels.unique().drop_null()
@@ -218,14 +240,20 @@ class ColumnReader:
             return list(values.to_numpy(zero_copy_only=False))
         if pa.types.is_timestamp(values.type) and values.type.tz:
             utc = values.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
-            return list(on_clock(utc, self._zone(values.type.tz)))
+            return list(self._in_zone(utc, np.array([values.type.tz])))
         return list(values.to_pylist())
 
     def _clean(self, cells: ColumnCells) -> Text:
         """Text in which to look for numbers and dates, with the missing values null."""
         usual = frozenset({""}) if self.style.typed else notation.MISSING_NUMBERS
         text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string()))
-        return notation.plain(notation.blank(text, usual.union(self.style.chosen("missing") or ())))
+        declared = (*(self.table.missing or ()), *(self.table.zero or ()))
+        text = notation.plain(notation.blank(text, usual.union(declared)))
+        for unit in [self.unit] if self.unit else self.table.units or ():
+            if not (numbers := notation.without_unit(text, unit)).equals(text):
+                self.unit = unit  # A column has one, so that 1 g is never read beside 500 mg.
+                return numbers
+        return text
 
     def _search[T](self, text: Text, show: Callable[[Text], T | None]) -> T | None:
         """Settle a question from this block or, failing that, from any row of the column."""
@@ -249,7 +277,10 @@ class ColumnReader:
             return self._read_dates(self._clean(cells))
         if form == "numbers" or self.kind == "number":
             return self._read_numbers(self._clean(cells))
-        if matches(self._clean(cells.unique()), notation.VALUE).any():
+        distinct = self._clean(cells.unique())
+        if self.findings.form is None and notation.units_shown(distinct):
+            return self._read_numbers(self._clean(cells))
+        if matches(distinct, notation.VALUE).any():
             raise self._mixed(self._clean(cells))
         return self._encode(cells)
 
@@ -285,7 +316,8 @@ class ColumnReader:
             values = notation.read_numbers(text, self.decimal or ".")
         if (stray := given & np.isnan(values)).any():
             raise self._stray(text, stray, "a number")
-        if self.style.typed and self.kind == "any" and given.any():
+        explained = self.table.missing or self.table.units or self.table.decimal
+        if self.style.typed and self.kind == "any" and (given & ~truths).any() and not explained:
             raise BayesregError(
                 f"{self.place(given.argmax())} holds {text[given.argmax()].as_py()!r} as text. "
                 f"Convert the column to numbers, or write {self._as_labels} if these are labels."
@@ -311,10 +343,8 @@ class ColumnReader:
         raise BayesregError(
             f"{self.place(position)} holds {cell!r}, which may be {cell.replace(mark, '')} or "
             f"{cell.replace(mark, '.')}. "
-            + self._remedy(
-                f"For the first, use {option('decimal', other)}; "
-                f"for the second, {option('decimal', mark)}."
-            )
+            f"For the first, use {option('decimal', other)}; "
+            f"for the second, {option('decimal', mark)}."
         )
 
     def _read_dates(self, text: Text) -> Any:
@@ -327,10 +357,8 @@ class ColumnReader:
                 raise UnknownDateOrder(
                     f"{self.place(either.argmax())} holds {text[either.argmax()].as_py()!r}, and "
                     "no date there shows whether the day or the month comes first. "
-                    + self._remedy(
-                        f"For the day, use {option('day_first', True)}; "
-                        f"for the month, {option('day_first', False)}."
-                    )
+                    f"For the day, use {option('day_first', True)}; "
+                    f"for the month, {option('day_first', False)}."
                 )
         coded = text.dictionary_encode()
         distinct = notation.read_dates(coded.dictionary, bool(self.day_first))
@@ -342,24 +370,26 @@ class ColumnReader:
             raise self._stray(text, stray, expected)
         return self._in_zone(values, np.append(notation.offsets(coded.dictionary), "")[codes])
 
-    def _remedy(self, for_files: str) -> str:
-        return for_files if self.style.table else "Convert the column to numbers or dates first."
-
     def _stray(self, text: Text, stray: NDArray[np.bool_], expected: str) -> BayesregError:
         """Refuse cells that are not what the others are. Each remedy mends all of them."""
-        table, remedies = self.style.table, ["Correct the cell" + ("s" if stray.sum() > 1 else "")]
+        table, remedies = self.table, ["Correct the cell" + ("s" if stray.sum() > 1 else "")]
         cell = text[stray.argmax()].as_py()
         other = "." if self.decimal == "," else ","
         fits_other = matches(text, notation.number(other))
         if expected == "a number" and self.decimal and fits_other[stray.argmax()]:
             expected += f" with the decimal mark {self.decimal!r}"
-            if table and fits_other[notation.present(text)].all():
+            if fits_other[notation.present(text)].all():
                 remedies.append(f"set the mark with {option('decimal', other)}")
+        units = notation.units_shown(text.filter(stray)) if expected.startswith("a number") else []
+        if len(units) == 1 and not self.unit:
+            remedies.append(f"if {units[0]!r} is the unit, use {table.adding('units', *units)}")
+        elif units:
+            remedies[0] = "Convert the cells to one unit"
         if declaration := self._declaration(text.filter(stray).unique().to_pylist()):
             remedies.append(f"if it means a missing value, use {declaration}")
         # Where many rows are alike, the fault is in the notation, and they are no less data.
         few = stray.sum() <= min(_MOST_LISTED, max((len(text) - text.null_count) // 2, 1))
-        if table and few and not self.style.typed:
+        if few and not self.style.typed:
             lines = self.rows[stray].tolist()
             remedies.append(f"leave the row out with {table.adding('skip', *lines)}")
         if self.kind == "any":
@@ -373,8 +403,8 @@ class ColumnReader:
     def _declaration(self, words: list[str]) -> str | None:
         """The option that makes these cells missing, unless one of them may be a measurement."""
         plain = all(len(word) <= 60 and not re.search(r"\d", word) for word in words)
-        if self.style.table and plain and 0 < len(words) <= _MOST_LISTED:
-            return self.style.table.adding("missing", *words)
+        if plain and 0 < len(words) <= _MOST_LISTED:
+            return self.table.adding("missing", *words)
         return None
 
     def _mixed(self, text: Text) -> BayesregError:

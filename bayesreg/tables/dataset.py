@@ -14,9 +14,11 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Conventions
+from bayesreg.tables.labels import refuse_respelled
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.repeats import allows_repeats, file_digests, files_of
 from bayesreg.tables.sources import open_following
@@ -46,7 +48,8 @@ class TableData:
     def rows(self) -> Rows:
         """All the complete rows."""
         chunks = self.source.chunks(self.design.wanted(self.design.formula.wanted))
-        encoded = (each for chunk in chunks for each in self.design.encode(chunk, response=True))
+        encode = partial(_encoded, self.design, self.source, response=True)
+        encoded = (each for chunk in chunks for each in encode(chunk))
         pieces, complete = zip(*encoded, strict=True)
         rows = concatenate(pieces)
         if 0 < len(files_of(self.source)) == len(self.source.openers):
@@ -92,7 +95,8 @@ def training_data(
     _refuse_arrays(target, weights)
     if data is None:
         data = {name: np.empty(0) for name in formula.wanted}
-    source = open_following(Conventions(), data, formula.wanted)
+    source = _open(Conventions(), data, formula)
+    source.needs_rows = True
     if formula.depends_on_names:
         formula = formula.among(source.names)
     files = file_digests(source, formula.wanted, allows_repeats(source))
@@ -108,7 +112,7 @@ def known_data(design: AnyDesign, data: Any, target: Any = None, weights: Any = 
             )
         return MatrixData(design, design.rows(data, target, weights))
     _refuse_arrays(target, weights)
-    return TableData(design, open_following(design.conventions, data, design.formula.wanted))
+    return TableData(design, _open(design.conventions, data, design.formula))
 
 
 def added_data(
@@ -120,7 +124,9 @@ def added_data(
         return replace(known, allow_repeats=allow_repeats)
     allowed = allow_repeats or allows_repeats(known.source)
     files = file_digests(known.source, known.design.formula.wanted, allowed)
-    return TableData(survey_again(known.design, known.source), known.source, files, allowed)
+    design = survey_again(known.design, known.source)
+    refuse_respelled_levels(known.design, design)
+    return TableData(design, known.source, files, allowed)
 
 
 def new_rows(
@@ -153,9 +159,36 @@ def new_rows(
         wanted[formula.weights] = "number"
     for chunk in source.chunks(wanted):
         start = 0
-        for rows, complete in design.encode(chunk, response=False, groups=groups):
+        for rows, complete in _encoded(design, source, chunk, response=False, groups=groups):
             yield rows, complete, chunk.index[start : start + len(complete)]
             start += len(complete)
+
+
+def _open(conventions: Conventions, data: Any, formula: Formula) -> Reader:
+    source = open_following(conventions, data, formula.wanted)
+    parts = (part.label for part in formula.response.walk() if isinstance(part, Column))
+    source.response = set(parts).difference(formula.inputs)
+    return source
+
+
+def _encoded(
+    design: Design, source: Reader, chunk: pd.DataFrame, *, response: bool, groups: bool = True
+) -> Iterator[tuple[Rows, Flags]]:
+    """`Design.encode`, which takes an unknown level of a group for a new one, however spelled."""
+    for rows, complete in design.encode(chunk, response=response, groups=groups):
+        if rows.unseen and source.conventions.label_case != "keep":
+            bars = design.structure.bars
+            for term, levels in rows.unseen.items():
+                label = bars[term].grouping.label if term in bars else term
+                refuse_respelled(label, design.codings[label].seen, levels.tolist())
+        yield rows, complete
+
+
+def refuse_respelled_levels(earlier: AnyDesign, later: AnyDesign) -> None:
+    """Refuse a design that has gained a level which the earlier one spells in another way."""
+    if isinstance(later, Design) and later.conventions.label_case != "keep":
+        for label, coding in getattr(earlier, "codings", {}).items():
+            refuse_respelled(label, coding.seen, later.codings[label].seen)
 
 
 def _refuse_arrays(target: Any, weights: Any) -> None:

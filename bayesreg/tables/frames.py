@@ -1,8 +1,10 @@
 """Tables whose columns have types: frames in memory, and Parquet files."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -40,7 +42,8 @@ class PandasFrame(MemoryTable):
         super().__init__(frame, self.keys, frame.index.to_flat_index().rename("row"))
 
     def column(self, position: int) -> ColumnCells:
-        return _cells(self.data[self.keys[position]])
+        column = self.data[self.keys[position]]  # A frame, if the name is doubled.
+        return _cells(column if column.ndim == 1 else self.data.iloc[:, position])
 
 
 class ArrowFrame(MemoryTable):
@@ -154,9 +157,14 @@ class Parquet(Part):
             )
         self.file = file
         self.style = Style(table)
+        pa.array(pd.array([], "period[D]"))  # This makes pandas register its types with Arrow.
         with self._open() as parquet:
             self.schema = parquet.schema_arrow
-        self.names = [tidy_name(name) for name in self.schema.names]
+        # A partitioned table keeps some columns in the names of its folders, like site=north.
+        folders = (each.partition("=") for each in Path(table.path).parts[:-1] if "=" in each)
+        self.partitions = {k: _partition(v) for k, _, v in folders if k not in self.schema.names}
+        self.keys = [*self.schema.names, *self.partitions]
+        self.names = [tidy_name(name) for name in self.keys]
 
     def _open(self) -> Any:
         from pyarrow.parquet import ParquetFile
@@ -175,11 +183,11 @@ class Parquet(Part):
         return BayesregError(f"The Parquet data{self.where} are damaged or cut short: {error}")
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        keys = [self.schema.names[position] for position in positions]
+        keys = [self.keys[position] for position in positions if position < len(self.schema)]
         with self._open() as parquet:
             length = parquet.metadata.num_rows
             batches = parquet.iter_batches(blocks.CHUNK_ROWS, columns=keys, use_threads=False)
-            held = pa.schema([self.schema.field(position) for position in positions]).empty_table()
+            held = pa.table({key: pa.nulls(0, self.schema.field(key).type) for key in keys})
             for span in spans(length):
                 # Arrow may end a batch early, at rows that depend on the columns read.
                 size = span.stop - span.start
@@ -189,10 +197,22 @@ class Parquet(Part):
                         held = pa.concat_tables([held, batch]) if len(held) else batch
                 except (pa.ArrowException, OSError) as error:
                     raise self._damaged(error) from error
-                columns = [
-                    _from_arrow(held[key][:size], self.schema, position)
-                    for key, position in zip(keys, positions, strict=True)
-                ]
+                columns = [self._column(held, position, size) for position in positions]
                 rows = pd.RangeIndex(span.start, span.stop, name="row")
                 yield Block(rows, columns, span.stop / max(length, 1))
                 held = held.slice(size)
+
+    def _column(self, held: pa.Table, position: int, size: int) -> ColumnCells:
+        key = self.keys[position]
+        if key in self.partitions:
+            return pa.repeat(self.partitions[key], size)
+        return _from_arrow(held[key][:size], self.schema, position)
+
+
+def _partition(text: str) -> pa.Scalar:
+    """The value in a folder's name."""
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        return pa.scalar(None, pa.float64())
+    if re.fullmatch(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?", text):
+        return pa.scalar(float(text) if "." in text else int(text))
+    return pa.scalar(unquote(text))

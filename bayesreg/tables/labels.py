@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -95,47 +96,55 @@ class SeenLabels:
         self.style = Style()
         self.code: str | None = None
         self.place_of_na: str | None = None
+        self.warning: str | None = None
 
     def admit(
         self,
         values: pa.Array | Sequence[Any],
         style: Style,
         place: Callable[[int], str],
-        doubts: dict[str, str],
         *,
         declared: bool,
     ) -> pa.Array:
-        """Give each distinct value its label, or null if it is missing. Warnings go in `doubts`."""
-        chosen, case = style.chosen("missing") or (), style.chosen("label_case")
+        """Give each distinct value its label, or null if it is missing."""
+        chosen, case = style.table.missing or (), style.table.label_case
         usual = () if style.typed or "" in chosen else MISSING_LABELS
-        commas = (style.chosen("decimal") or style.decimal) == ","
+        commas = (style.table.decimal or style.decimal) == ","
         found = _Spellings.of(values, commas=commas)
         if "NA" in usual and "NA" not in chosen and (at := found.labels.index("NA").as_py()) >= 0:
             self.place_of_na = self.place_of_na or place(at)
         labels = notation.blank(found.labels, frozenset({"", *usual, *map(as_label, chosen)}))
         if usual and self.code is None and (codes := notation.matches(labels, _CODE)).any():
             self.code = labels[codes.argmax()].as_py()
-        given = notation.present(labels)
+        self.style, given = style, notation.present(labels)
         kept = found.take(np.flatnonzero(given)) if labels.null_count else found
         if not (declared or case) and (twin := self._remember(kept)):
             at, earlier = np.flatnonzero(given)[twin[0]], twin[1]
-            _object(
-                f"{place(at)} holds {found.written[at].as_py()!r} beside {earlier!r}", style, doubts
-            )
-        self.style = style
+            self._object(f"{place(at)} holds {found.written[at].as_py()!r} beside {earlier!r}")
         self._check_na()
         return pc.if_else(given, found.folded, None) if case == "lower" else labels
 
-    def joined(self, later: "SeenLabels", column: str, doubts: dict[str, str]) -> "SeenLabels":
+    def joined(self, later: "SeenLabels", column: str) -> "SeenLabels":
         """These labels and those of later rows, which were read elsewhere."""
         both = SeenLabels()
         both.spellings, both.style = self.spellings, later.style
         both.code, both.place_of_na = self.code or later.code, self.place_of_na or later.place_of_na
+        both.warning = self.warning or later.warning
         both._check_na()
         if later.spellings and (twin := both._remember(later.spellings)):
             written = later.spellings.written[twin[0]].as_py()
-            _object(f"Column {column!r} holds {written!r} beside {twin[1]!r}", later.style, doubts)
+            both._object(f"Column {column!r} holds {written!r} beside {twin[1]!r}")
         return both
+
+    def _object(self, finding: str) -> None:
+        """Refuse near twins in a file that a person saved; elsewhere they may well be meant."""
+        remedy = (
+            f"Correct one of them; or, to keep them apart, use {option('label_case', 'keep')}; "
+            f"or, to make them one, in lower case, {option('label_case', 'lower')}."
+        )
+        if not self.style.typed:
+            raise BayesregError(f"{finding}. {remedy}")
+        self.warning = self.warning or f"{finding}, which count as two labels. {remedy}"
 
     def _check_na(self) -> None:
         if self.place_of_na and self.code:
@@ -165,22 +174,44 @@ class SeenLabels:
         return at - len(keys) + len(new.labels), both.written[firsts[keys[at]]].as_py()
 
 
-def new_twins(earlier: Iterable[str], later: Iterable[str]) -> tuple[str, str] | None:
-    """A label that only the later ones have, and an earlier one that may mean the same.
+def new_twins(known: tuple[str, ...], later: Iterable[str]) -> tuple[str, str] | None:
+    """A new level, and a known one from which it differs in case, spacing or non-ASCII letters."""
+    for new in sorted(set(later).difference(known, [""])):
+        for key in _likenesses(new):
+            if key in _by_likeness(known):
+                return new, _by_likeness(known)[key]
+    return None
 
-    >>> new_twins(["North", "South"], ["South", "north"])
-    ('north', 'North')
-    >>> new_twins(["007"], ["7"])
-    ('7', '007')
+
+def refuse_respelled(name: str, known: tuple[str, ...], later: Iterable[str]) -> None:
+    if twins := new_twins(known, later):
+        garbled = "" if "".join(twins).isascii() else ", and check the file's encoding"
+        raise BayesregError(
+            f"{name} has the new level {twins[0]!r} beside the fit's {twins[1]!r}. Spell it as the "
+            f"fit does{garbled}; or, to keep them apart, use {option('label_case', 'keep')}."
+        )
+
+
+@lru_cache(maxsize=4)
+def _by_likeness(levels: tuple[str, ...]) -> dict[str, str]:
+    return {key: level for level in levels for key in _likenesses(level)}
+
+
+def _likenesses(label: str) -> list[str]:
+    """What is left of a label once it is retyped, or read in another encoding.
+
+    >>> bool({*_likenesses("São Paulo")} & {*_likenesses("SÃ£oPaulo")})
+    True
     """
-
-    def key(label: str) -> str:
-        return _folded(label).lstrip("0")  # A spreadsheet saves 007 as 7.
-
-    known = set(earlier)
-    spellings = {key(label): label for label in sorted(known)}
-    added = (label for label in later if label not in known)
-    return next(((new, spellings[key(new)]) for new in added if key(new) in spellings), None)
+    spellings = [label]
+    if not label.isascii():
+        letters = unicodedata.normalize("NFKD", label)
+        spellings.append("".join(each for each in letters if not unicodedata.combining(each)))
+        spellings += (label.encode().decode(each, "ignore") for each in notation.CODE_PAGES)
+        if re.search("[A-Za-z]", label):  # In other scripts, every word would be like every other.
+            spellings.append(re.sub(r"[^\x00-\x7f]+", "?", label))
+    # A spreadsheet saves 007 as 7.
+    return [_folded(each).replace(" ", "").lstrip("0") for each in spellings if each]
 
 
 def _folded(label: str) -> str:
@@ -188,14 +219,3 @@ def _folded(label: str) -> str:
     if _FRACTION.fullmatch(label):
         return _shortest(label)
     return " ".join(unicodedata.normalize("NFKC", label).lower().split()).rstrip(".") or label
-
-
-def _object(finding: str, style: Style, doubts: dict[str, str]) -> None:
-    """Refuse near twins in a file that a person saved; elsewhere they may well be meant."""
-    if style.typed:
-        doubts.setdefault("twins", f"{finding}. Check that both are meant.")
-        return
-    raise BayesregError(
-        f"{finding}. Correct one of them; or, to make them one, in lower case, use "
-        f"{option('label_case', 'lower')}; or, to keep them apart, {option('label_case', 'keep')}."
-    )

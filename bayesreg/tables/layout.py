@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
@@ -81,7 +82,18 @@ class Header:
     row: Row
     cells: list[str]
     shape: Shape
-    held: int  # How many of the names that are sought it holds.
+    sought: frozenset[str] = frozenset()  # The names that the model looks for, `_folded`.
+
+    @cached_property
+    def held(self) -> int:
+        """How many of the names that are sought it holds."""
+        return len(self.sought.intersection(map(_folded, self.cells)))
+
+    def recurs_in(self, cells: Sequence[str]) -> bool:
+        """Whether a later row has the sought names in the same columns, whatever its others are."""
+        pairs = zip_longest(map(_folded, self.cells), map(_folded, cells))
+        same = all(name == cell for name, cell in pairs if name in self.sought)
+        return same and self.held > 0 and not (self.shape.numeric and self.shape.is_data(cells))
 
     @property
     def fits(self) -> bool:
@@ -112,6 +124,10 @@ class Header:
         )
 
 
+def _folded(name: str) -> str:
+    return tidy_name(name).casefold()
+
+
 def is_heading(cells: Sequence[str]) -> bool:
     """Whether the filled cells could name columns: several words, and no two alike."""
     filled = [cell.strip() for cell in cells if cell.strip()]
@@ -124,7 +140,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
 
     `aligned` says that blanks part the cells, so that any line of prose has several.
     """
-    folded = {tidy_name(name).casefold() for name in sought}
+    folded = frozenset(map(_folded, sought))
 
     def readings(place: int) -> Iterator[Header]:
         row, shape = rows[place], Shape.of(rows[place + 1 :])
@@ -132,8 +148,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
         following = (x for x in below if shape.is_data(x.cells) or not MARK.match(x.text))
         confirmed = bool(table.header) or shape.is_data(next(following, row).cells)
         for cells in _readings(row, shape, table, aligned=aligned, confirmed=confirmed):
-            held = len(folded & {tidy_name(cell).casefold() for cell in cells})
-            yield Header(row, cells, shape, held)
+            yield Header(row, cells, shape, folded)
 
     if table.header == 0:
         shape = Shape.of(rows[_first_of_data(rows) :])
@@ -141,7 +156,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
             row for row in rows if not (MARK.match(row.text) and len(row.cells) != shape.width)
         )
         start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
-        return Header(start, [""] * max(shape.width, 1), shape, 0)
+        return Header(start, [""] * max(shape.width, 1), shape)
     found: list[Header] = []
     for count, place in _mentions(rows[:1] if table.header else rows, folded):
         if all(header.held <= count for header in found):
@@ -150,7 +165,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
         return _best(sorted(found, key=lambda header: header.row.line))
     first = 0 if table.header else _first_of_data(rows)
     guesses = (header for place in _fullest(rows[:first]) or [first] for header in readings(place))
-    return next(guesses, Header(rows[first], rows[first].cells, Shape.of(rows[first + 1 :]), 0))
+    return next(guesses, Header(rows[first], rows[first].cells, Shape.of(rows[first + 1 :])))
 
 
 def _mentions(rows: list[Row], names: Collection[str]) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """How people write numbers, dates and missing values, and reading them from Arrow text."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 type Text = pa.Array
+
+CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949")
+"""What Windows writes in western and central Europe, Russia, Japan, China and Korea."""
 
 MISSING_LABELS = frozenset(
     {"", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "NULL", "\\N", "?", "."}
@@ -25,6 +29,9 @@ _EXPONENT = r"(?:[eE][-+]?\d+)?"
 TRUTH = r"(?i:true|false)"
 NUMERIC = rf"[-+−(]?[$€£¥]? ?-?[.,]?\d(?:[\d.,'’]|[ \xa0{chr(0x202F)}]\d\d\d)*{_EXPONENT}\s?[-%€)]?"
 """Anything that a person would take for a number, readable or not."""
+_AMOUNT = r"[-+]?[.,]?\d(?:[\d.,'’]| \d\d\d)*"
+_UNIT = r"[%‰$€£¥]|°?\pL+[²³]?(?:/\pL+[²³23]?)*\.?|°"
+DASHES = ("-", "–", "—")
 UNDECIDED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """1,234 and 1.234: a thousand or so, or one or so."""
 
@@ -43,7 +50,6 @@ _PAST_TWELVE = r"(?:1[3-9]|2\d|3[01])"
 DAY_FIRST = rf"{_PAST_TWELVE}[-/.].*"
 MONTH_FIRST = rf"\d\d?[-/.]{_PAST_TWELVE}[-/.].*"
 _VALUE = re.compile(VALUE)
-_GAP_CODE = re.compile(r"-[\d.]+|9+\.9+|99+[78]?|88+|777+|32767|65535|-?[\d.]+e\+[2-9]\d")
 
 
 def is_value(cell: str) -> bool:
@@ -117,28 +123,25 @@ def floats(cells: pa.Array) -> NDArray[np.float64]:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def gap_codes(values: NDArray[np.float64]) -> list[str]:
-    """The numbers like −200 or 999.9 that recur at either end, far from all the others.
+def units_shown(text: Text) -> list[str]:
+    """The distinct units of some cells, if each is a number with a unit; otherwise none.
 
-    >>> gap_codes(np.array([3.1, -999, 2.7, -999, 4.0, 3.3]))
-    ['-999']
+    >>> units_shown(pa.array(["5 mg", "1,5 g"])), units_shown(pa.array(["1st", "2nd"]))
+    (['mg', 'g'], [])
     """
-    ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    if not any(_GAP_CODE.fullmatch(f"{end:.12g}") for end in ends):
+    text = text.drop_null()
+    found = pc.extract_regex(text, rf"^(?P<before>[$€£¥])? ?{_AMOUNT} ?(?P<after>{_UNIT})?$")
+    if found.null_count or matches(text, r"\d+(?i:st|nd|rd|th)").any():
         return []
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    codes: list[str] = []
-    for inward, times in ((distinct, counts), (distinct[::-1], counts[::-1])):
-        inward = inward[:-1] if len(inward) > 5 else inward  # The far end may be a code too.
-        spelled = [f"{value:.12g}" for value in inward[:3]]
-        for count in range(1, min(len(inward) - 1, 4)):
-            if not _GAP_CODE.fullmatch(spelled[count - 1]):
-                break
-            code, *nearest = inward[count - 1 : count + 10].tolist()
-            gap, spread = abs(nearest[0] - code), abs(nearest[-1] - nearest[0])
-            if times[:count].max() > 1 and gap > max(3 * spread, abs(code) / 3):
-                codes += spelled[:count]
-    return list(dict.fromkeys(codes))
+    units = pc.binary_join_element_wise(*found.flatten(), "").unique().to_pylist()
+    wells = len(units) > 1 and matches(text, r"\d+\pL").all()  # Labels like 1a, 1b and 2a.
+    return [] if wells else list(filter(None, units))
+
+
+def without_unit(text: Text, unit: str) -> Text:
+    """Take a unit from before or after each number."""
+    unit = rf"(?:\Q{unit}\E|\Q{unicodedata.normalize('NFKC', unit)}\E)"  # As `plain` has it.
+    return pc.replace_substring_regex(text, rf"^(?:{unit} ?)?({_AMOUNT})(?: ?{unit})?$", r"\1")
 
 
 def read_dates(text: Text, day_first: bool) -> NDArray[np.datetime64]:

@@ -1,21 +1,51 @@
 """Reading one table or several as chunks of checked columns."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Protocol, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
-from bayesreg.errors import warn
+from bayesreg.errors import BayesregError, warn
 from bayesreg.specification.source import Conventions, Kind, Wanted
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.body import SavedTable, Sums
 from bayesreg.tables.columns import ColumnHistory, ColumnReader
+from bayesreg.tables.gaps import gap_codes
+from bayesreg.tables.table import Table
 
-type Opener = Callable[[Collection[str]], Part]
-"""Opens a table, given the names to look for in it."""
+
+class Opener(Protocol):
+    """One table, not yet opened, and the user's options for it."""
+
+    table: Table
+
+    def __call__(self, sought: Collection[str]) -> Part:
+        """Open the table, given the names to look for in it."""
+
+    def with_options(self, table: Table) -> Self:
+        """The same table under other options."""
+
+
+@dataclass
+class Frame:
+    """An opener of a table in memory."""
+
+    load: Callable[[], Part]
+    table: Table
+
+    def __call__(self, sought: Collection[str]) -> Part:
+        part = copy(self.load())
+        part.style = replace(part.style, table=self.table)
+        return part
+
+    def with_options(self, table: Table) -> Self:
+        return replace(self, table=table)
 
 
 class Reader:
@@ -24,6 +54,8 @@ class Reader:
     def __init__(self, openers: Sequence[Opener]) -> None:
         self.openers = openers
         self.sought: Collection[str] = ()  # The columns of the model that the rows are for.
+        self.response: Collection[str] = ()  # Those of them that its response is made of.
+        self.needs_rows = False  # Whether files without rows are a mistake.
         self.followed = Conventions()  # Those of the fit that the rows are for.
         self.findings: dict[tuple[str, Kind], ColumnHistory] = {}
         self.warned: set[str] = set()
@@ -46,39 +78,47 @@ class Reader:
     @property
     def conventions(self) -> Conventions:
         """What the user stated for every one of its files, and the zones of the times read."""
-        tables = [getattr(opener, "table", None) for opener in self.openers] or [None]
-        stated = [Conventions(t.missing, t.label_case) if t else Conventions() for t in tables]
-        joined = reduce(Conventions.joined, stated)
-        return Conventions(
-            joined.missing if all(each.missing for each in stated) else None,
-            joined.label_case if all(each.label_case for each in stated) else None,
-            {name: each.zone for (name, _), each in self.findings.items() if each.zone is not None},
-        )
+        stated = [opener.table.conventions for opener in self.openers]
+        zones = {name: x.zone for (name, _), x in self.findings.items() if x.zone is not None}
+        return replace(Conventions.shared(stated), zones=zones)
 
     def chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         """Yield the wanted columns as numbers, dates and labels."""
-        for chunk in self.quiet_chunks(wanted):
-            self.tell_of_doubts()
+        for chunk, is_last in _nonempty(self._convert(wanted)):
+            if is_last:
+                self.check_columns(wanted)
+            if self.needs_rows and not len(chunk) and self.openers[0].table.path:
+                raise BayesregError(f"{self.openers[0].table.path} has a header, but no rows.")
             yield chunk
 
-    def quiet_chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
-        """The same chunks, with their warnings left in `findings`."""
-        return _nonempty(self._convert(wanted))
+    def unchecked_chunks(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
+        """The same chunks of a share of the rows, with `check_columns` left for later."""
+        return (chunk for chunk, _ in _nonempty(self._convert(wanted)))
 
-    def tell_of_doubts(self) -> None:
-        for found in self.findings.values():
-            for message in found.doubts.values():
-                if message not in self.warned:
-                    self.warned.add(message)
-                    warn(message)
+    def check_columns(self, wanted: Wanted) -> None:
+        """Refuse, or warn of, what only whole columns show."""
+        table = self.openers[0].table
+        for name, kind in wanted.items():
+            history = self.findings[name, kind]
+            if codes := gap_codes(history.extremes):
+                raise BayesregError(
+                    f"Column {name!r}{table.where if len(self.openers) == 1 else ''} holds "
+                    f"{' and '.join(codes)}, far from any other value. If that stands for a "
+                    f"missing value, use {table.adding('missing', *codes)}; if it is a number, "
+                    f"{table.adding('missing', *(f'not {code}' for code in codes))}."
+                )
+            if (message := history.labels.warning) and message not in self.warned:
+                self.warned.add(message)
+                warn(message)
 
     def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield columns as the user wrote them, with the same rows as each of `chunks`."""
-        return _nonempty(
+        chunks = (
             self._frame(part, block, dict(zip(names, map(_as_kept, block.columns), strict=True)))
             for part in (opener(names) for opener in self.openers_for(names))
             for block in part.written(part.positions(names))
         )
+        return (chunk for chunk, _ in _nonempty(chunks))
 
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
@@ -97,18 +137,24 @@ class Reader:
     def _convert(self, wanted: Wanted) -> Iterator[pd.DataFrame]:
         sought, openers = {*self.sought, *wanted}, self.openers_for(wanted)
         for key in wanted.items():
-            self.findings.setdefault(key, ColumnHistory())
+            self.findings.setdefault(key, ColumnHistory()).extremes = np.empty(0)
         with bar("Reading", len(openers)) as advance:
             for opener in openers:
-                part, done, sums = opener(sought), 0.0, Sums()
+                part, done, sums = opener(sought), 0.0, Sums(list(wanted))
                 columns = [self._column(part, name, kind) for name, kind in wanted.items()]
-                for block in part.blocks(part.positions(wanted, sought)):
-                    values = {
-                        column.name: column.read(cells, block.rows)
-                        for column, cells in zip(columns, block.columns, strict=True)
-                    }
+                positions = part.positions(wanted, sought)
+                for block in part.blocks(positions):
+                    values = {}
+                    for column, position, cells in zip(
+                        columns, positions, block.columns, strict=True
+                    ):
+                        is_response = column.name in self.response
+                        cells = part.for_use(
+                            cells, block.rows, position, column.kind, is_response=is_response
+                        )
+                        values[column.name] = column.read(cells, block.rows)
                     if isinstance(part, SavedTable):
-                        sums.add(values, block.rows)
+                        sums.add(list(values.values()), block.rows)
                     yield self._frame(part, block, values)
                     advance(block.done - done)
                     done = block.done
@@ -145,12 +191,11 @@ def _as_kept(cells: ColumnCells) -> Any:
     return pd.arrays.ArrowExtensionArray(cells)
 
 
-def _nonempty(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Pass on the chunks that have rows or, if none has, one that has not."""
-    found = False
-    for chunk in chunks:
-        if len(chunk):
-            found = True
-            yield chunk
-    if not found:
-        yield chunk
+def _nonempty(chunks: Iterator[pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, bool]]:
+    """Pass on the chunks that have rows or, if none has, one that has not. Mark the last."""
+    held = next(chunks)
+    for chunk in filter(len, chunks):
+        if len(held):
+            yield held, False
+        held = chunk
+    yield held, True

@@ -8,8 +8,9 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -25,8 +26,9 @@ from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
 from bayesreg.tables.blocks import ColumnCells, Part
 from bayesreg.tables.frames import MemoryTable, Parquet, as_frame, comes_from
-from bayesreg.tables.reader import Opener, Reader
-from bayesreg.tables.table import Table
+from bayesreg.tables.reader import Frame, Opener, Reader
+from bayesreg.tables.statistical import StatisticalFile, statistical_format
+from bayesreg.tables.table import NO_OPTIONS, Table
 from bayesreg.tables.text import TextFile
 from bayesreg.tables.workbooks import Sheet
 
@@ -41,23 +43,24 @@ def open_source(data: Any) -> Reader:
     >>> next(source.chunks({"dose": "label"}))["dose"].tolist()
     ['1', '2']
     """
+    if isinstance(data, Reader):
+        return data
+    data, options = _unwrapped(data, NO_OPTIONS)
     if frame := as_frame(data):
-        return Reader([partial(_same, frame)])
-    if hasattr(data, "chunks") and hasattr(data, "reduce") and hasattr(data, "names"):
-        return cast(Reader, data)
+        return Reader([Frame(partial(_same, frame), options)])
     if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
         from bayesreg.tables.cluster import DaskReader
 
-        return DaskReader(data)
+        return DaskReader(data, options)
     if comes_from(data, "polars", "LazyFrame"):
-        data = chain([data.clear().collect()], data.collect_batches())
-    if isinstance(data, str | os.PathLike | Table):
+        return Reader(_collected(data, options))
+    if isinstance(data, str | os.PathLike):
         data = [data]
     if not isinstance(data, list | tuple | Iterator | pa.RecordBatchReader) or hasattr(
         data, "tell"
     ):
         raise _not_a_table(data)
-    openers = list(_openers(data, spooled=not isinstance(data, list | tuple)))
+    openers = list(_openers(data, options, spooled=not isinstance(data, list | tuple)))
     if not openers:
         raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
     if len(openers) == 1 and isinstance(openers[0], File):
@@ -73,12 +76,48 @@ def open_following(conventions: Conventions, data: Any, sought: Collection[str] 
     source = copy(open_source(data))
     source.sought, source.followed, source.findings = sought or source.sought, conventions, {}
     source.openers = [
-        each.following(conventions) if isinstance(each, File) else each for each in source.openers
+        each.with_options(each.table.following(conventions)) for each in source.openers
     ]
     return source
 
 
-def _same(part: Part, sought: Collection[str]) -> Part:
+def _unwrapped(data: Any, options: Table) -> tuple[Any, Table]:
+    """Data and their options, which are those given here unless a `Table` states others."""
+    return (data.path, replace(data, path="")) if isinstance(data, Table) else (data, options)
+
+
+def _same(part: Part) -> Part:
+    return part
+
+
+def _collected(lazy: Any, options: Table) -> list[Opener]:
+    """Run a Polars query once, since another run may give its rows in another order."""
+
+    def spooled(query: Any) -> list[Opener]:
+        batches = chain([query.clear().collect()], query.collect_batches())
+        return list(_openers(batches, options, spooled=True))
+
+    try:
+        return spooled(lazy)
+    except BayesregError:
+        raise
+    except Exception as error:  # A query can run the user's own functions.
+        failure = f"Polars cannot compute the query: {error}"
+    names, sound = lazy.collect_schema().names(), []
+    for name in names:
+        with suppress(Exception):
+            deque(lazy.select(name).collect_batches(), maxlen=0)
+            sound.append(name)
+    if len(sound) in (0, len(names)):
+        raise BayesregError(failure)
+    openers = spooled(lazy.select(sound))
+    return [Frame(partial(_advising, each, f" {failure}"), options) for each in openers]
+
+
+def _advising(opener: Opener, advice: str) -> Part:
+    """A table that lacks some columns, and says why if one of them is asked for."""
+    part = opener(())
+    part.advice = advice
     return part
 
 
@@ -89,20 +128,20 @@ def _not_a_table(data: object) -> BayesregError:
     )
 
 
-def _openers(items: Iterable[object], *, spooled: bool) -> Iterator[Opener]:
+def _openers(items: Iterable[object], options: Table, *, spooled: bool) -> Iterator[Opener]:
     spool = None
     with bar("Reading") as advance:
-        for item in items:
-            if isinstance(item, str | os.PathLike | Table):
-                yield from _files(item if isinstance(item, Table) else Table(item))
+        for item, table in (_unwrapped(each, options) for each in items):
+            if isinstance(item, str | os.PathLike):
+                yield from _files(replace(table, path=item))
             elif not (frame := as_frame(item)):
                 raise _not_a_table(item)
             elif spooled:
                 spool = spool or Spool()
-                yield spool.add(frame)
+                yield Frame(spool.add(frame), table)
                 advance()
             else:
-                yield partial(_same, frame)
+                yield Frame(partial(_same, frame), table)
 
 
 class Spool:
@@ -125,7 +164,7 @@ class Spool:
                 "Set TMPDIR to a folder with room for it."
             ) from error
 
-    def add(self, frame: MemoryTable) -> Opener:
+    def add(self, frame: MemoryTable) -> Callable[[], Part]:
         # Pickle keeps every column's type as it is, and reads back only what was written here.
         columns = []
         for position in range(len(frame.names)):
@@ -138,7 +177,7 @@ class Spool:
             pickle.dump(_Spooled(columns, frame.names, frame.rows), file, pickle.HIGHEST_PROTOCOL)
         return partial(self._load, offset)
 
-    def _load(self, offset: int, sought: Collection[str]) -> Part:
+    def _load(self, offset: int) -> Part:
         with self.path.open("rb") as file:
             file.seek(offset)
             return cast(Part, pickle.load(file))
@@ -160,10 +199,7 @@ class File:
         self.kept: Part | None = None
         self.sought: set[str] = set()
 
-    def following(self, conventions: Conventions) -> "File":
-        missing = conventions.missing if self.table.missing is None else self.table.missing
-        label_case = self.table.label_case or conventions.label_case
-        table = replace(self.table, missing=missing, label_case=label_case)
+    def with_options(self, table: Table) -> "File":
         if table == self.table:
             return self
         file = File(self.path, table, self.spool)
@@ -182,13 +218,15 @@ class File:
     def _open(self) -> Part:
         try:
             with self.path.open("rb") as file:
-                start = file.read(5)
+                start = file.read(64)
         except OSError as error:
             raise BayesregError(f"Cannot read {self.table.path}: {error.strerror}.") from error
-        if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
+        if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
             return Parquet(self.path, self.table)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return Sheet(self.path, self.table, self.sought)
+        if found := statistical_format(self.path, start):
+            return StatisticalFile(self.path, self.table, *found)
         return TextFile(self.path, self.table, self.sought, keep=self.keep)
 
 
@@ -204,6 +242,8 @@ def _files(table: Table) -> list[File]:
     if not name or "\n" in name or "\0" in name:
         raise BayesregError(f"{name[:40]!r} is not a path. Save the table in a file and name that.")
     if os.path.isdir(path):  # noqa: PTH112  Path's own raises on a name that is too long.
+        if parts := sorted(path.glob("*=*/**/*.parquet")) or sorted(path.glob("part*.parquet")):
+            return [File(part, replace(table, path=part)) for part in parts]
         raise BayesregError(f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}.")
     if os.path.exists(path):  # noqa: PTH110
         if not path.is_fifo():

@@ -1,13 +1,15 @@
-"""A file's path, with the options that settle what its contents leave open."""
+"""Data, with the options that settle what their contents leave open."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.source import STATED, Conventions
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _CHOICES = {
@@ -15,21 +17,25 @@ _CHOICES = {
     "day_first": (True, False),
     "row_names": (True, False),
     "allow_repeats": (True, False),
+    "swap_dates": (True, False),
     "totals": ("drop", "keep"),
+    "short_rows": ("pad", "drop"),
+    "merged": ("first", "all"),
     "label_case": ("lower", "keep"),
 }
+_FOR_FILES = ("header", "lines", "skip", "totals")  # On a frame, these would do nothing.
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file and how to read it. It goes wherever data goes.
+    """A file or a frame, and how to read it. It goes wherever data goes.
 
     A bare path is enough for most files. Where a file can be read in two ways, the refusal names
     the option to set here. An option left alone is worked out from the file.
 
     Args:
-        path: A file, a pattern such as "sites/*.csv", or "-" for standard input.
-        encoding: The text encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+        path: A file, a pattern such as "sites/*.csv", "-" for standard input, or any other data.
+        encoding: The text encoding, if it is not detected rightly.
         delimiter: The character between cells, or "tab", or "space" for any run of blanks.
         decimal: The decimal mark, "." or ",". The other one then groups thousands.
         header: The line that holds the column names, counting from 1; 0 if there is none.
@@ -37,10 +43,18 @@ class Table:
         skip: Lines to leave out, such as a row of units.
         row_names: For a header with one name too few: whether it is the first column that has
             none, as with R's row names, or the last.
-        sheet: The name of the sheet in a workbook.
+        sheet: The name of the sheet in a workbook, or of the data frame in an R file.
+        doubled: Which of several columns of one name to take, counting from 1.
+        short_rows: Whether to "drop" rows with too few cells, or "pad" them at their ends.
+        merged: Whether a merged cell of the response belongs to its "first" row, or to "all".
         missing: Cells that mean a missing value, beside the usual spellings. With "" among them,
-            the usual spellings, such as NA, are labels in a column of labels.
+            the usual spellings, such as NA, are labels in a column of labels. "not -999" says
+            that −999 is a number.
+        zero: Cells that mean zero, such as "-".
+        units: Units that are written beside the numbers, such as "mg". A column may have one.
         day_first: Whether 01/02/2024 is in February.
+        swap_dates: Whether to swap day and month in a sheet's dates, where some are still text.
+        zone: Read times that have a zone as the clocks in this one show them, with no zone.
         totals: Whether to "drop" or "keep" rows that are marked as totals.
         label_case: Whether `North` and `north` are one label ("lower") or two ("keep").
         allow_repeats: Whether a file that is given twice is meant to count twice.
@@ -49,7 +63,7 @@ class Table:
     ('-999',)
     """
 
-    path: str | os.PathLike[str]
+    path: Any
     _: KW_ONLY
     encoding: str | None = None
     delimiter: str | None = None
@@ -59,19 +73,29 @@ class Table:
     skip: Iterable[int] = ()
     row_names: bool | None = None
     sheet: str | None = None
-    missing: Iterable[str] | None = None
+    doubled: int | None = None
+    short_rows: Literal["pad", "drop"] | None = None
+    merged: Literal["first", "all"] | None = None
+    missing: Any = None
+    zero: Any = None
+    units: Any = None
     day_first: bool | None = None
+    swap_dates: bool | None = None
+    zone: str | None = None
     totals: Literal["drop", "keep"] | None = None
     label_case: Literal["lower", "keep"] | None = None
     allow_repeats: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.path, str | os.PathLike):
-            raise BayesregError(f"A Table takes a file's path, not a {type(self.path).__name__}.")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise BayesregError(f"{name} must be one of {listing(choices)}, not {value!r}.")
         object.__setattr__(self, "skip", _several(self.skip))
+        if not isinstance(self.path, str | os.PathLike | list | tuple):
+            for name in (name for name in _FOR_FILES if getattr(self, name)):
+                raise BayesregError(f"{name} is for files. Choose the rows of a frame beforehand.")
+        if self.doubled is not None and (type(self.doubled) is not int or self.doubled < 1):
+            raise BayesregError(f"doubled counts columns from 1, so it cannot be {self.doubled!r}.")
         for line in (*self.skip, self.header or 0):
             if type(line) is not int or not 0 <= line < 2**62:
                 raise BayesregError(f"header and skip take line numbers from 1, not {line!r}.")
@@ -81,9 +105,18 @@ class Table:
                 "lines must be a range like '8-20' or '8-', from line 1 on and with any header "
                 f"inside it, not {self.lines!r}."
             )
-        if self.missing is not None:
-            spellings = tuple(str(cell).strip() for cell in _several(self.missing))
-            object.__setattr__(self, "missing", spellings)
+        for name in ("missing", "zero", "units"):
+            if (cells := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(str(cell).strip() for cell in _several(cells)))
+        if any(not unit or "\\" in unit for unit in self.units or ()):
+            raise BayesregError(f"units must be like 'mg' or '%', not {listing(self.units)}.")
+        if self.zone is not None:
+            try:
+                ZoneInfo(self.zone)
+            except (LookupError, OSError, TypeError, ValueError):
+                raise BayesregError(
+                    f"There is no zone {self.zone!r}. Try 'UTC' or 'Europe/Berlin'."
+                ) from None
         if self.delimiter is not None:
             delimiter = _DELIMITERS.get(self.delimiter, str(self.delimiter))
             if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -105,8 +138,24 @@ class Table:
         ends = re.fullmatch(r"(\d{1,18})?-([1-9]\d{0,17})?", str(self.lines or "-"))
         return (int(ends[1] or 1), int(ends[2]) if ends[2] else None) if ends else (0, None)
 
+    @property
+    def where(self) -> str:
+        """The words that place a message in this table, if it is a file."""
+        return f" in {self.path}" if self.path else ""
+
+    @property
+    def conventions(self) -> Conventions:
+        """The options that a fit remembers."""
+        return Conventions(**{name: getattr(self, name) for name in STATED})
+
+    def following(self, conventions: Conventions) -> "Table":
+        """These options, with a fit's conventions for those that are left alone."""
+        unstated = (name for name in STATED if getattr(self, name) is None)
+        remembered = {name: getattr(conventions, name) for name in unstated}
+        return replace(self, **remembered) if set(remembered.values()) - {None} else self
+
     def adding(self, name: str, *more: object) -> str:
-        """Spell `skip` or `missing` for a message, with more values beside those it has."""
+        """Spell an option such as `skip` for a message, with more values beside those it has."""
         values = list(dict.fromkeys((*(getattr(self, name) or ()), *more)))
         return option(name, values if len(values) > 1 else values[0])
 
@@ -129,3 +178,6 @@ def option(name: str, value: object) -> str:
     else:
         flags = " ".join(f"--{flag} {shlex.quote(str(each))}" for each in _several(value))
     return f"Table(..., {name}={value!r}) or {flags}"
+
+
+NO_OPTIONS = Table("")

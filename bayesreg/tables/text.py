@@ -38,16 +38,10 @@ class TextFile(body.SavedTable):
     def __init__(self, file: Path, table: Table, sought: Collection[str], *, keep: bool) -> None:
         self.file, self.table, self.keep = file, table, keep
         self.kept: Block | None = None
-        self.warned: set[str] = set()
+        self.commented_row = 0  # The first line that is a comment with the cells of a row.
+        self.unended_line = 0  # The last line, if it has no line end.
         with self._bytes() as (contents, _):
-            self.encoding = (
-                table.encoding
-                or chardet.detect(
-                    contents.read(ENCODING_BYTES + 1),
-                    max_bytes=ENCODING_BYTES,
-                    include_encodings=["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"],
-                )["encoding"]
-            )
+            self.encoding = table.encoding or _encoding_of(contents.read(ENCODING_BYTES + 1))
         before = (table.header or table.line_range[0]) - 1
         with self._lines(before) as (lines, _):
             self._find_layout(list(islice(lines, layout.SEARCHED_LINES)), before, sought)
@@ -109,6 +103,8 @@ class TextFile(body.SavedTable):
             )
         if len(self.names) == 1 and (sign := re.search(r'[^\w\s"]', self.names[0])):
             self.advice += f" If {sign[0]!r} parts the cells, use {option('delimiter', sign[0])}."
+        if not (table.encoding or "".join([*sought, *self.names]).isascii()):
+            self.advice += f" If letters are garbled, try {option('encoding', 'cp1252')}."
         self.start = header.row.line - 1
         if table.header != 0:
             self.start += max(header.row.text.count("\n"), 1)
@@ -131,6 +127,8 @@ class TextFile(body.SavedTable):
             waiting: list[str] = []
             while True:
                 waiting += islice(lines, max(size + _CELL_LINES - len(waiting), 0))
+                if waiting and not waiting[-1].endswith("\n"):
+                    self.unended_line = before + len(waiting)
                 block, used = self._read_regular(waiting[:size], before), size
                 if block is None:
                     block, used = self._read_any(waiting, size, before)
@@ -190,10 +188,12 @@ class TextFile(body.SavedTable):
         if not row.text.startswith(("#", "```")):
             return not (full and is_data)
         if full and is_data and len(self.names) > 1:
-            self._warn(
-                f"Line {row.line} in {self.table.path} has the cells of a row.",
-                "Lines that start with '# ' are left out; if it is data, quote its first cell.",
-            )
+            self.commented_row = self.commented_row or row.line
+            if row.line == self.commented_row:
+                warn(
+                    f"Line {row.line} in {self.table.path} has the cells of a row. Lines that "
+                    "start with '# ' are left out; if it is data, quote its first cell."
+                )
         return True
 
     def _note_open_quote(self, row: Row) -> None:
@@ -208,29 +208,47 @@ class TextFile(body.SavedTable):
             )
 
     def _checked(self, block: Block) -> Block:
-        """Look at each row that has more or fewer cells than the header."""
-        width, ragged = len(self.names), block.columns[-1]
-        lines = block.rows[np.flatnonzero(notation.present(ragged))]
-        displaced: dict[int, int] = {}  # By line, the first column that may be out of place.
-        findings = {}
-        for line, cells in zip(lines, ragged.drop_null().to_pylist(), strict=True):
-            findings[line] = (
-                f"Line {line} in {self.table.path} should have {width} cells, not {len(cells)}."
-            )
-            if len(cells) < width and self.delimiter != _ALIGNED:
-                self._warn(findings[line], "In such lines, the last columns are taken as missing.")
-            elif len(cells) < width or "".join(cells[width:]).strip():
-                displaced[line] = self._undisplaced(cells)
+        """Look at each row that has more or fewer cells than the header, or may be cut off."""
+        width, ragged, choice = len(self.names), block.columns[-1], self.table.short_rows
+        lines = block.rows[np.flatnonzero(notation.present(ragged))].tolist()
+        rows = dict(zip(lines, ragged.drop_null().to_pylist(), strict=True))
+        short = {line for line, cells in rows.items() if len(cells) < width}
+        displaced = {  # By line, the first column that may be out of place.
+            line: min(self._undisplaced(cells), len(cells) - (line == self.unended_line))
+            for line, cells in rows.items()
+            if (not choice if line in short else "".join(cells[width:]).strip())
+        }
         for place in range(min(displaced.values(), default=width), width):
             faulty = [line for line, first in displaced.items() if first <= place]
-            remedy = f" Or leave such lines out with {self.table.adding('skip', *faulty[:20])}."
+            remedies = ["Quote any cell that holds the separator, and write NA for a gap"]
+            if len(faulty) <= 20:
+                remedies.append(f"leave such lines out with {self.table.adding('skip', *faulty)}")
+            if faulty[0] in short:
+                remedies.append(f"leave out all short rows with {option('short_rows', 'drop')}")
+                remedies.append(
+                    f"if only last cells are missing, use {option('short_rows', 'pad')}"
+                )
+            others = f", like {len(faulty) - 1:,} more" if len(faulty) > 1 else ""
             self.faults.setdefault(
                 place,
-                f"{findings[faulty[0]]} Put quotes around any cell that holds the separator, and "
-                "write NA for a missing value."
-                + (remedy if len(faulty) <= 20 else f" {len(faulty) - 1:,} more lines need this."),
+                f"Line {faulty[0]} in {self.table.path} should have {width} cells, not "
+                f"{len(rows[faulty[0]])}{others}. {'; or '.join(remedies)}.",
             )
-        return block
+        if self.unended_line in block.rows[-1:] and self.unended_line not in rows:
+            self._note_cut_number(block.columns[width - 1])
+        return block.filter(~np.isin(block.rows, list(short))) if choice == "drop" else block
+
+    def _note_cut_number(self, column: pa.Array) -> None:
+        """A file that stops in a whole number, below many with decimals, was cut off there."""
+        last, above = column[-1:], column[-layout.SAMPLE_ROWS : -1]
+        whole = notation.matches(last, r" *[-+]?\d+")[0]
+        if whole and len(above) >= 10 and notation.matches(above, r".*\d[.,]\d.*").all():
+            self.faults.setdefault(
+                len(self.names) - 1,
+                f"{self.table.path} may be cut off: it stops at {last[0].as_py()!r} with no line "
+                "end, below numbers that have decimals. If it is whole, end its last line; or "
+                f"leave that out with {self.table.adding('skip', self.unended_line)}.",
+            )
 
     def _undisplaced(self, cells: list[str]) -> int:
         """How many columns of a ragged row are surely in place.
@@ -242,17 +260,18 @@ class TextFile(body.SavedTable):
         unflagged = [cell.rstrip("*#†") for cell in cells[:width]]
         if not numeric or len(cells) <= numeric[-1] or self.shape.tally(unflagged)[1]:
             return 0
+        if len(cells) < width and not cells[numeric[-1]].strip():
+            return 0  # The blank may be that of a later column.
         # A number that follows may be the last one, pushed along by a cell that was split.
         rest = [cell for cell in cells[numeric[-1] + 1 :] if cell.strip()]
         is_remark = not rest or notation.is_word(rest[0])
         ends_in_word = not rest or notation.is_word(rest[-1])
         return numeric[-1] + 1 if is_remark and (numeric[0] == 0 or ends_in_word) else 0
 
-    def _warn(self, finding: str, rule: str) -> None:
-        """Tell of the first line that falls under each rule."""
-        if rule not in self.warned:
-            self.warned.add(rule)
-            warn(f"{finding} {rule}")
+
+def _encoding_of(start: bytes) -> str | None:
+    candidates = ["ascii", "utf-8", "utf-8-sig", "utf-16", *notation.CODE_PAGES]
+    return chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=candidates)["encoding"]
 
 
 def _split(lines: list[str], before: int, delimiter: str) -> Iterator[tuple[Row, bool]]:

@@ -10,11 +10,13 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from bayesreg.errors import BayesregError, listing, suggestion, warn
+from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.source import Kind
 from bayesreg.tables import layout, notation
-from bayesreg.tables.blocks import Block, ColumnCells, Style
+from bayesreg.tables.blocks import Block, ColumnCells, Style, tidy_name
 from bayesreg.tables.body import SavedTable
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.layout import Row
@@ -31,7 +33,7 @@ class Sheet(SavedTable):
     """A sheet, which is held in memory: the formats allow only a million rows."""
 
     def __init__(self, file: Path, table: Table, sought: Collection[str]) -> None:
-        self.grid, uncomputed = _load(file, table)
+        self.grid, self.merged, uncomputed = _load(file, table, sought)
         first, last = table.line_range
         chosen = list(enumerate(self.grid, 1))[(table.header or first) - 1 : last]
         rows = [Row(line, list(map(_shown, cells))) for line, cells in chosen]
@@ -63,24 +65,46 @@ class Sheet(SavedTable):
     def written(self, positions: Sequence[int]) -> Iterator[Block]:
         return (self.select(block, positions) for block in self.shown)
 
+    def for_use(
+        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, *, is_response: bool
+    ) -> ColumnCells:
+        """A merged input holds for each of its rows, but a merged response is one measurement."""
+        copied = rows.isin(self.merged.get(position, ()))
+        if not (is_response and copied.any()) or self.table.merged == "all":
+            return cells
+        if self.table.merged is None:
+            raise BayesregError(
+                f"Column {self.names[position]!r} at row {rows[copied][0]}{self.where} is merged "
+                "with the cell above, and is the response. If it was measured once, in its first "
+                f"row, use {option('merged', 'first')}; if in each row, {option('merged', 'all')}."
+            )
+        return np.where(copied, np.array(None), np.array(cells, dtype=object))
+
     def _column(self, position: int, lines: Sequence[int]) -> ColumnCells:
         cells = [self.grid[line - 1][position] for line in lines]
         if all(isinstance(cell, str) for cell in cells):
             return pa.array(cells, pa.string())
-        if _half_converted(cells):
-            warn(
-                f"Column {self.names[position]!r}{self.where} has dates up to the 12th of a month, "
-                "and text for later days. The spreadsheet may have swapped day and month in the "
-                "dates, when it opened a text file. Check them, or use that file."
-            )
+        if self.table.swap_dates is not False and self._half_converted(position):
+            if not self.table.swap_dates:
+                raise BayesregError(
+                    f"Column {self.names[position]!r}{self.where} mixes dates up to the 12th of a "
+                    "month with dates that are text. A spreadsheet does that when it opens a text "
+                    "file and takes days for months. To swap them back in the stored dates, use "
+                    f"{option('swap_dates', True)}; if they are right, "
+                    f"{option('swap_dates', False)}."
+                )
+            cells = [
+                x.replace(month=x.day, day=x.month) if isinstance(x, date) else x for x in cells
+            ]
         return np.array([None if cell == "" else cell for cell in cells], dtype=object)
 
-
-def _half_converted(cells: list[Any]) -> bool:
-    """Whether a spreadsheet took for dates only the cells that it could read in its own order."""
-    days = {cell.day for cell in cells if isinstance(cell, date)}
-    late = re.compile(f"{notation.DAY_FIRST}|{notation.MONTH_FIRST}")
-    return 0 < max(days, default=0) <= 12 and any(late.fullmatch(str(cell)) for cell in cells)
+    def _half_converted(self, position: int) -> bool:
+        """Whether a spreadsheet took for dates only the cells that it could read in its order."""
+        cells = [self.grid[line - 1][position] for block in self.shown for line in block.rows]
+        dates = [cell for cell in cells if isinstance(cell, date)]
+        if all(each.day == each.month for each in dates) or any(each.day > 12 for each in dates):
+            return False
+        return any(re.fullmatch(notation.EITHER_ORDER, str(cell).strip()) for cell in cells)
 
 
 def _shown(cell: object) -> str:
@@ -89,8 +113,10 @@ def _shown(cell: object) -> str:
     return cell if isinstance(cell, str) else as_label(cell)
 
 
-def _load(file: Path, table: Table) -> tuple[list[list[Any]], list[tuple[str, int]]]:
-    """A sheet's cells, and the column and row of each formula that was never computed."""
+def _load(
+    file: Path, table: Table, sought: Collection[str]
+) -> tuple[list[list[Any]], dict[int, list[int]], list[tuple[str, int]]]:
+    """A sheet's cells; by column, the rows that a merged cell fills; and uncomputed formulas."""
     from python_calamine import CalamineWorkbook
 
     try:
@@ -98,12 +124,14 @@ def _load(file: Path, table: Table) -> tuple[list[list[Any]], list[tuple[str, in
         if contents.startswith(b"PK"):
             contents, members = _without_huge_dates(contents)
         with CalamineWorkbook.from_filelike(BytesIO(contents)) as workbook:
-            sheet = _chosen_sheet(workbook, table)
+            sheet = _chosen_sheet(workbook, table, sought)
             grid = sheet.to_python(skip_empty_area=False)
+        merged: dict[int, list[int]] = {}
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            merged.setdefault(left, []).extend(range(top + 2, bottom + 2))
             for cells in grid[top + 1 : bottom + 1]:
                 cells[left : left + 1] = grid[top][left : left + 1]
-        return grid, _uncomputed(members, sheet.name)
+        return grid, merged, _uncomputed(members, sheet.name)
     except (BayesregError, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # A panic in calamine is not an Exception.
@@ -113,9 +141,9 @@ def _load(file: Path, table: Table) -> tuple[list[list[Any]], list[tuple[str, in
         ) from error
 
 
-def _chosen_sheet(workbook: Any, table: Table) -> Any:
-    """The sheet that the user named, or else the only one that holds a table."""
-    from python_calamine import SheetTypeEnum
+def _chosen_sheet(workbook: Any, table: Table, sought: Collection[str]) -> Any:
+    """The sheet that the user named, or else the only visible one that holds a table."""
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     names = [each.name for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     if table.sheet is not None and str(table.sheet) not in names:
@@ -123,19 +151,27 @@ def _chosen_sheet(workbook: Any, table: Table) -> Any:
             f"There is no sheet {table.sheet!r} with cells in {table.path}."
             f"{suggestion(str(table.sheet), names)} The sheets are {listing(names)}."
         )
-    sheets = list(
-        map(workbook.get_sheet_by_name, names if table.sheet is None else [str(table.sheet)])
-    )
+    hidden = {x.name for x in workbook.sheets_metadata if x.visible != SheetVisibleEnum.Visible}
+    chosen = [x for x in names if x not in hidden] if table.sheet is None else [str(table.sheet)]
+    sheets = list(map(workbook.get_sheet_by_name, chosen))
     tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
     tables = tables or [sheet for sheet in sheets if sheet.height]
     if not tables:
         raise BayesregError(f"There is no table in {table.path}.")
     if len(tables) > 1:
+        likeliest = max(tables, key=lambda sheet: _names_held(sheet, sought))
         raise BayesregError(
             f"There are tables on the sheets {listing(sheet.name for sheet in tables)} in "
-            f"{table.path}. Choose one, as in {option('sheet', tables[0].name)}."
+            f"{table.path}. Choose one, as in {option('sheet', likeliest.name)}."
         )
     return tables[0]
+
+
+def _names_held(sheet: Any, sought: Collection[str]) -> int:
+    """The most of these names that one of a sheet's first rows holds."""
+    names = {tidy_name(name).casefold() for name in sought}
+    rows = sheet.to_python(nrows=layout.SEARCHED_LINES)
+    return max(len(names & {tidy_name(_shown(cell)).casefold() for cell in row}) for row in rows)
 
 
 def _without_huge_dates(contents: bytes) -> tuple[bytes, dict[str, bytes]]:

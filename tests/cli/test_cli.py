@@ -275,7 +275,7 @@ def test_a_level_spelled_anew_does_not_silently_become_another():
         run("fit", "y ~ site", f"{name}.csv", "--save", f"{name}.fit")
     refused = run("update", "first.fit", "later.csv", "--save", "first.fit")
     assert (refused.code, br.load("first.fit").rows_used) == (2, 4)
-    assert refused.err.count("'north' beside 'North'") == 1
+    assert refused.err.count("'north' beside the fit's 'North'") == 1
     kept = run("update", "first.fit", "later.csv", "--label-case", "keep", "--json")
     assert "site[T.north]" in kept.summary.index
     assert "beside" not in kept.err

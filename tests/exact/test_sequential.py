@@ -188,6 +188,6 @@ def test_numbered_columns_are_read_by_their_numbers():
     assert_allclose(fit.predict(phi[[1, 0]])["mean"], phi @ fit.mean.to_numpy())
 
 
-def test_a_respelled_level_draws_a_warning():
-    with pytest.warns(br.BayesregWarning, match="gains the level 'A' beside 'a'"):
+def test_a_respelled_level_is_refused():
+    with pytest.raises(br.BayesregError, match="new level 'A' beside the fit's 'a'"):
         br.Model("y ~ g").fit(DATA).update({"g": "A", "y": 100})

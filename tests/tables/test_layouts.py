@@ -1,9 +1,7 @@
 """Published files: where the table starts and ends, and advice that works when it is followed."""
 
-import ast
 import json
 import re
-import shlex
 import warnings
 from datetime import date
 
@@ -12,7 +10,7 @@ import pytest
 from commands import run
 from openpyxl import Workbook
 from openpyxl.chart import BarChart, Reference
-from reading import read, save
+from reading import advice, read, save
 
 import bayesreg as br
 from bayesreg.tables import body
@@ -101,7 +99,7 @@ ADVISED = {
     "several words for a gap": (f"x,y\n{XY}7,lost\n8,broken\n", "'lost'", "missing", 6),
     "words in two columns": (f"x,y\n{XY}lost,lost\n{XY}", "'lost'", "missing", 12),
     "flagged values": (f"x,y\n{XY}7,0*\n8,0*\n", "not a number", "skip", 6),
-    "a gap code": (f"x,y\n{XY}7,-200\n8,-200\n", "repeats -200", "missing", 6),
+    "a gap code": (f"x,y\n{XY}7,-200\n8,-200\n", "holds -200", "missing", 6),
     "two gap codes": (f"x,y\n{XY}" + "7,-999\n8,9999\n" * 2, "-999 and 9999", "missing", 6),
     "a code with a comma": ("x;y\n1,5;4\n" + lines("{x};{y}") + "7;-99,9\n" * 2, "99", "miss", 7),
     "a colon": ("x:y\n" + lines("{x}:{y}"), "no column", "delimiter", 6),
@@ -109,19 +107,11 @@ ADVISED = {
 }
 
 
-def advice(message, choice):
-    """One option of a message, as keywords and as flags."""
-    pattern = r"Table\(\.\.\., (\w+)=(.*?)\) or ((?:--[\w-]+(?: '[^']*'| ,| [^\s;]*[^\s;.,])? ?)+)"
-    found = (x for x in re.finditer(pattern, message) if f"{x[1]}={x[2]}".startswith(choice))
-    name, value, flags = next(found).groups()
-    return {name: ast.literal_eval(value)}, shlex.split(flags)
-
-
 @pytest.mark.parametrize("layout", ADVISED)
 def test_advice_works_the_first_time(tmp_path, layout):
     text, says, choice, rows = ADVISED[layout]
     path = save(tmp_path, text)
-    with pytest.raises((br.BayesregError, br.BayesregWarning), match=says) as refusal:
+    with pytest.raises(br.BayesregError, match=says) as refusal:
         br.least_squares("y ~ x", path)
     options, flags = advice(str(refusal.value), choice)
     assert_line(br.Table(path, **options), rows)

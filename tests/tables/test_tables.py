@@ -187,9 +187,11 @@ def test_headers_may_be_numbers_or_absent(tmp_path):
     assert read(Table(path, header=0), "column_2") == {"column_2": [2, 4]}
 
 
-def test_short_rows_are_padded_with_a_warning(tmp_path):
-    with pytest.warns(BayesregWarning, match="Line 3.*3 cells, not 2"):
-        columns = read(save(tmp_path, "x,y,z\n1,2,3\n4,5\n7,8\n6,6\n"), "x", "z")
+def test_short_rows_are_padded_on_request(tmp_path):
+    path = save(tmp_path, "x,y,z\n1,2,3\n4,5\n7,8\n6,6\n")
+    with pytest.raises(BayesregError, match=r"Line 3.*3 cells, not 2"):
+        read(path, "x", "z")
+    columns = read(Table(path, short_rows="pad"), "x", "z")
     assert columns == {"x": [1, 4, 7, 6], "z": [3, None, None, None]}
 
 
@@ -217,10 +219,17 @@ def test_an_accent_far_down_decides_the_encoding(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("word", ["°C", "±", "½", "µg", "€5", "“x”", "Ærø ß"])
+@pytest.mark.parametrize("word", ["°C", "±", "µg", "€5", "“x”", "Ærø ß"])
 def test_a_lone_sign_is_decoded(tmp_path, word, encoding):
     path = save(tmp_path, f"{word}\ty\r\n1.5\t2\r\n", encoding=encoding)
     assert read(path, word) == {word: [1.5]}
+
+
+def test_a_sign_that_several_code_pages_share_names_the_option(tmp_path):
+    path = save(tmp_path, "½,y\n1.5,2\n", encoding="cp1252")
+    with pytest.raises(BayesregError, match="--encoding cp1252"):
+        read(path, "½")
+    assert read(Table(path, encoding="cp1252"), "½") == {"½": [1.5]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -262,6 +271,7 @@ def test_files_that_cannot_serve(tmp_path, contents, message):
     [
         *({"decimal": ";"}, {"header": -1}, {"header": 10**20}, {"skip": "2"}),
         *({"delimiter": ";;"}, {"encoding": "x"}, {"encoding": "hex"}),
+        *({"doubled": 0}, {"zone": "Mars"}, {"units": ""}, {"merged": "last"}),
     ],
 )
 def test_bad_options_are_refused(options):
@@ -306,12 +316,6 @@ def test_a_truth_among_a_sheets_numbers_is_a_stray_word(tmp_path):
     assert read(path, "done") == {"done": [1, 0, 1, None]}
     with pytest.raises(BayesregError, match=r"'x' at row 3.*'True', which is not a number"):
         read(path, "x")
-
-
-def test_dates_that_a_spreadsheet_may_have_swapped_draw_a_warning(tmp_path):
-    path = workbook(tmp_path, A=[["day", "y"], [date(2024, 12, 2), 1], ["13/02/2024", 2]])
-    with pytest.warns(BayesregWarning, match="'day'.*swapped day and month"):
-        read(path, "day")
 
 
 def test_sheets_and_their_totals_need_a_choice(tmp_path):
