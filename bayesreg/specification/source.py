@@ -12,8 +12,12 @@ from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Floats
 
-type Kind = Literal["number", "label", "any"]
-"""How a column is to be read: as numbers or dates, as labels, or as whichever it holds."""
+type Kind = Literal["number", "label", "any", "ordered", "limit"]
+"""How a column is to be read: as numbers or dates, as labels, or as whichever it holds.
+
+"ordered" is as "any", but only an ordered category declares an order. "limit" is as "number", but
+takes cells like <0.5 and >200, whose signs are −1 and 1 in a further column, `marks_of(name)`.
+"""
 
 type Wanted = Mapping[str, Kind]
 
@@ -22,6 +26,10 @@ SEVERAL_ZONES = "several"
 
 STATED = ("missing", "label_case", "zero", "units")
 """The conventions that users state, as the options of a `Table`."""
+
+
+def marks_of(column: str) -> str:
+    return f"{column} marks"
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,8 @@ def new_rows(
         wanted |= design.wanted(formula.correlation.wanted)
     if formula.weights and formula.weights in source.names and not curve_only:
         wanted[formula.weights] = "number"
+    if formula.trial_columns.keys() <= set(source.names) and not curve_only:
+        wanted |= design.wanted(formula.trial_columns)
     for chunk in source.chunks(wanted):
         start = 0
         for rows, complete in _encoded(design, source, chunk, response=False, groups=groups):

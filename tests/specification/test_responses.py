@@ -115,6 +115,8 @@ def test_trials_are_a_column_or_an_expression(trials):
     assert design.layout.names == ("Intercept", "x")
     assert_array_equal(rows.response.trials, [5, 6, 7, 8])
     assert next(new_rows(design, {"x": X}))[0].response.trials is None
+    new = {"x": [1, 2], "y": [1, None], "alive": [3, 3], "group size": [4, None]}
+    assert_array_equal(next(new_rows(design, new))[0].response.trials, [4, 1])
 
 
 def test_later_rows_keep_the_meaning_of_the_labels():

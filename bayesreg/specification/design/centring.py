@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.design.subsample import Subsample
-from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.source import Source
@@ -51,7 +51,7 @@ def with_centred_multipliers(design: Design, sample: Subsample) -> Design:
     for call in formula.smooths if () in formula.terms else ():
         multiplied = call.by and call.by.label not in design.codings
         if call.by and multiplied and not call.transform.placed and _inputs(call) in common:
-            z = call.by.column(complete_scope(sample.table, placements)[0])
+            z = call.by.column(design.scope(sample.table)[0])
             origin = float(f"{np.average(z, weights=sample.repeats):.13g}")
             placements[call.label] = replace(design.structure.smooth(call), by_origin=origin)
     return replace(design, placements=placements)
@@ -71,8 +71,7 @@ def _sums(design: Design, call: Smoothed, chunk: pd.DataFrame) -> Floats:
     """The sum of the row weights, and then the weighted sum of each column."""
     formula, sums = design.formula, np.zeros(1 + design.shapes[call.label][0])
     for start in range(0, len(chunk), _ROWS_AT_ONCE):
-        piece = chunk.iloc[start : start + _ROWS_AT_ONCE]
-        scope = complete_scope(piece, design.placements, formula.counts)[0]
+        scope = design.scope(chunk.iloc[start : start + _ROWS_AT_ONCE])[0]
         weights = scope.columns.get(formula.weights or "", np.ones(len(scope.index)))
         weights = weights * scope.columns.get(formula.counts or "", 1.0)
         sums += np.append(weights.sum(), weights @ call.numbers(scope))

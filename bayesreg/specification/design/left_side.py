@@ -1,6 +1,6 @@
 """From a table's rows to their `Response`: numbers or labels, with their trials and counts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,26 @@ type Levels = tuple[str, ...]
 
 _MOST_COUNTED = 1e12
 _FAILURE_AND_SUCCESS = (("0", "1"), ("False", "True"))
+
+
+def without_gaps(chunk: pd.DataFrame, names: Iterable[str]) -> Flags:
+    complete = np.ones(len(chunk), dtype=bool)
+    for name in names:
+        complete &= ~pd.isna(chunk[name].array)
+    return complete
+
+
+def uncounted(formula: Formula, chunk: pd.DataFrame) -> Flags:
+    """A row whose count is 0 stands for no rows, so it is neither fitted nor dropped."""
+    if formula.counts not in chunk:
+        return np.zeros(len(chunk), dtype=bool)
+    return np.asarray(chunk[formula.counts].to_numpy() == 0)
+
+
+def usable_rows(formula: Formula, chunk: pd.DataFrame, *, response: bool = True) -> Flags:
+    """Those with no gap, but a row to predict needs no trials."""
+    optional = set() if response else formula.trial_columns.keys() - formula.inputs.keys()
+    return without_gaps(chunk, set(chunk) - optional) & ~uncounted(formula, chunk)
 
 
 def read_response(formula: Formula, levels: Levels, scope: Scope) -> Response:
@@ -108,7 +128,10 @@ def _coded(formula: Formula, levels: Levels, scope: Scope) -> Floats:
 def _trials(formula: Formula, scope: Scope) -> Floats | None:
     if formula.trials is None or not formula.trial_columns.keys() <= scope.columns.keys():
         return None
-    return formula.trials.column(scope)
+    stated, known = scope.where_known(formula.trial_columns)
+    trials = np.ones(len(known))  # A row to predict is one trial, unless it says otherwise.
+    trials[known] = formula.trials.column(stated)
+    return trials
 
 
 def _counts(name: str, scope: Scope) -> Floats:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design.subsample import Subsample
-from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Scope, Smoothed
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.rows import Rows
@@ -31,7 +31,7 @@ def partial_residuals(
 ) -> dict[str, dict[str | None, PartialResiduals]]:
     """By smooth and level, at the coefficients w (M,). The levels of a shared smooth are not
     told apart: it has the plain residuals, under None."""
-    scope, layout = complete_scope(table, design.placements)[0], design.layout
+    scope, layout = design.scope(table)[0], design.layout
     calls = design.formula.smooths
     own_w = np.zeros((len(layout.plain), len(calls)))
     for place, call in enumerate(calls):
@@ -65,9 +65,7 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
         return w
     pieces = _working_rows(design, sample.table)
     table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
-    weights = sample.repeats * _row_weights(
-        design, complete_scope(sample.table, design.placements)[0]
-    )
+    weights = sample.repeats * _row_weights(design, design.scope(sample.table)[0])
     moments = Moments.of_columns(table, weights)  # Centring stands for the intercept.
     sd = np.where(moments.sd > 0, moments.sd, 1)
     standard = moments.centred / (sd * np.sqrt(moments.total_weight))

@@ -16,7 +16,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.specification.design.partial_residuals import partial_residuals, pilot_coefficients
 from bayesreg.specification.design.scatter import Scatter
 from bayesreg.specification.design.subsample import Subsample
-from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.margins import Crowding, Margin, OpenMargin
 from bayesreg.specification.formula.smooths import Smooth
 
@@ -35,7 +35,7 @@ _UNEVEN, _CROWDED = 0.15, 0.7
 def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[str, Smooth]:
     """The smooths whose knots or size were left open, with those chosen for the rows."""
     scatters = scatters_at(design, pilot_coefficients(design, sample), sample)
-    scope = complete_scope(sample.table, design.placements)[0]
+    scope = design.scope(sample.table)[0]
     most_columns = _ALL_COLUMNS // max(sum(map(len, design.layout.curves.values())), 1)
     if correlated:
         most_columns = min(most_columns, _CORRELATED_COLUMNS)

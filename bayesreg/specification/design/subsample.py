@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.specification.design.left_side import usable_rows
+from bayesreg.specification.formula.parsing import Formula
 
 MOST_ROWS = 40_000
 
@@ -19,10 +21,9 @@ class Subsample:
     repeats: Floats  # (N,): how many rows of the whole table each stands for.
 
     @classmethod
-    def of(cls, chunk: pd.DataFrame, counts: str | None = None) -> "Subsample":
-        table = chunk.dropna() if len(chunk) else chunk
-        if counts:
-            table = table[table[counts] != 0]
+    def of(cls, chunk: pd.DataFrame, formula: Formula | None = None) -> "Subsample":
+        table = chunk[usable_rows(formula, chunk)] if formula else chunk.dropna()
+        counts = formula and formula.counts
         return _thinned(table, table[counts].to_numpy() if counts else np.ones(len(table)))
 
     def merged(self, other: "Subsample") -> "Subsample":

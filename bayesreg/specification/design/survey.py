@@ -15,6 +15,7 @@ from bayesreg.specification.design.left_side import (
     response_labels,
     settled_levels,
     unstated_likelihood,
+    usable_rows,
 )
 from bayesreg.specification.design.overlaps import with_heights, without_overlaps
 from bayesreg.specification.design.sizing import fitted_smooths
@@ -177,7 +178,7 @@ def _look(
     chunk: pd.DataFrame,
 ) -> _Tally:
     """What a chunk holds. Its rows must be within reach of the `bounded` bases."""
-    scope, complete = complete_scope(chunk, placements, formula.counts)
+    scope, complete = complete_scope(chunk, placements, usable_rows(formula, chunk))
     for call in bounded:
         if complete.any() and _ready(call, placements):
             _check_reach(call, scope, chunk)
@@ -198,7 +199,7 @@ def _look(
         sightings[formula.response.label] = Sighting.of(labels)
     _check_sizes(formula, sightings)
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
-    sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula.counts)
+    sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula)
     binary = None
     if formula.likelihood is None and _is_placed(formula.response, {}):
         values = formula.response.column(scope)

@@ -54,24 +54,17 @@ def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict
     return {**first, **second}
 
 
-def present_rows(chunk: pd.DataFrame, counts: str | None) -> Flags:
-    """A row whose count is 0 stands for no rows, so it is neither fitted nor dropped."""
-    return chunk[counts].to_numpy() != 0 if counts in chunk else np.ones(len(chunk), dtype=bool)
-
-
 def complete_scope(
-    chunk: pd.DataFrame, placements: Mapping[str, Transform], counts: str | None = None
+    chunk: pd.DataFrame, placements: Mapping[str, Transform], complete: Flags | None = None
 ) -> tuple[Scope, Flags]:
-    """The rows that miss no value, with dates as days, and which rows those are."""
+    """The complete rows, with dates as days, and which they are: by default, those with no gap."""
     columns: dict[str, Any] = {}
-    complete = present_rows(chunk, counts)
+    complete = left_side.without_gaps(chunk, chunk.columns) if complete is None else complete
     for name, series in chunk.items():
         if series.dtype.kind == "M":
-            values = days(series)
+            columns[name] = days(series)
         else:
-            values = series.array if series.dtype.kind == "O" else series.to_numpy()
-        complete &= ~pd.isna(values)
-        columns[name] = values
+            columns[name] = series.array if series.dtype.kind == "O" else series.to_numpy()
     if complete.all():
         return Scope(columns, chunk.index, placements), complete
     # With no rows left, a column's kind says nothing, and numbers suit every use.
@@ -131,6 +124,11 @@ class Design:
         }
         return {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
 
+    def scope(self, chunk: pd.DataFrame, *, response: bool = True) -> tuple[Scope, Flags]:
+        """The rows of a chunk that can be fitted, or else predicted, and which they are."""
+        usable = left_side.usable_rows(self.formula, chunk, response=response)
+        return complete_scope(chunk, self.placements, usable)
+
     def encode(
         self, chunk: pd.DataFrame, *, response: bool, groups: bool = True
     ) -> Iterator[tuple[Rows, Flags]]:
@@ -140,16 +138,15 @@ class Design:
         """
         width = len(self.layout.plain) + sum(len(term.effects) for term in self.layout.groups)
         step = max(_CELLS // max(width, 1), 1)
-        counts = self.formula.counts if response else None
         for start in range(0, max(len(chunk), 1), step):
             piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
-            scope, complete = complete_scope(piece, self.placements, counts)
+            scope, complete = self.scope(piece, response=response)
             if complete.any():
                 joint_holds(self.kinds, holds(piece))
             rows = self._rows(scope, response, groups)
             series = read_series(self.formula.correlation, piece, scope, complete)
-            dropped = int(present_rows(piece, counts).sum()) - len(rows)
-            yield replace(rows, series=series, dropped=dropped), complete
+            dropped = len(piece) - len(rows) - left_side.uncounted(self.formula, piece).sum()
+            yield replace(rows, series=series, dropped=int(dropped)), complete
 
     def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
         """A copy that also has columns for the levels given."""

@@ -1,6 +1,6 @@
 """The expressions in a formula, as small trees that evaluate themselves. No code is run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.categories import Coding, Group, as_labels, crossed, tidy_label
 from bayesreg.specification.formula.smooths import Smooth
@@ -23,6 +23,14 @@ class Scope:
     columns: Mapping[str, Any]
     index: pd.Index
     placements: Mapping[str, Transform]
+
+    def where_known(self, names: Collection[str]) -> tuple["Scope", Flags]:
+        """The rows that have a value in each of some columns, which may be blank."""
+        known = np.ones(len(self.index), dtype=bool)
+        for name in names:
+            known &= ~pd.isna(self.columns[name])
+        columns = {name: values[known] for name, values in self.columns.items()}
+        return Scope(columns, self.index[known], self.placements), known
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,6 +129,10 @@ class Formula:
             trials,
             kind,
         )
+        refuse_unless(
+            counts not in formula.inputs,
+            f"{counts!r} counts the rows, so it cannot describe them. Take it out of the terms.",
+        )
         parts = (x for factor in formula.factors.values() for x in factor.walk())
         refuse_unless(
             all(type(x) is not type(response) or x.label != response.label for x in parts),
