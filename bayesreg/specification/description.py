@@ -19,6 +19,7 @@ from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.specification.priors.of_likelihoods import with_likelihood_parts
 from bayesreg.specification.priors.resolve import resolve
 from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.priors.units import refuse_extreme_units
@@ -152,7 +153,7 @@ class Description:
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
             resolved = resolve(design.layout, moments, self.prior, noise, likelihood, known_sigma)
         refuse_extreme_units(design.layout, moments, resolved)
-        return resolved
+        return with_likelihood_parts(resolved, design, moments.rows)
 
     def difference_from(self, other: "Description") -> str | None:
         """The first argument in which two models differ, in words. Spacing does not count."""

@@ -6,7 +6,7 @@ the columns after some have had others projected out, as a default intercept is 
     Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
@@ -19,8 +19,16 @@ from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.noise.model import NoiseModel
 from bayesreg.specification.priors.blocks import FlatBlock, LearnedBlock, PriorBlock
-from bayesreg.specification.priors.hyperparameters import Scale, Theta
+from bayesreg.specification.priors.hyperparameters import (
+    Cutpoints,
+    Hyperparameter,
+    NoiseCoefficients,
+    Scale,
+    Theta,
+    Unknowns,
+)
 from bayesreg.specification.priors.scales import Flat, Jeffreys
+from bayesreg.specification.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +43,43 @@ class ResolvedModel:
     projection: csr_array | None = None
     likelihood: Likelihood = field(default_factory=Gaussian)
     from_data: bool = False  # Whether any number here was taken from the rows.
+    cutpoints: Cutpoints | None = None
+    # The logit of the share of extra zeros: an intercept, and then the columns of `noise_phi`.
+    zeros: NoiseCoefficients | None = None
 
     @cached_property
     def theta(self) -> Theta:
         """In the order in which a summary lists them. No entry has a special place."""
         sigma = (self.noise.sigma,) if self.noise.sigma else ()
         of_blocks = (each for block in self.blocks for each in block.hyperparameters)
-        others = (*self.noise.shape_parameters, *self.likelihood.hyperparameters)
+        others = (*self.noise.shape_parameters, *self.likelihood_parts)
         return Theta((*sigma, *of_blocks, *others))
+
+    @property
+    def likelihood_parts(self) -> tuple[Hyperparameter, ...]:
+        """The likelihood's share of θ."""
+        return (*self.likelihood.hyperparameters, *filter(None, (self.cutpoints, self.zeros)))
+
+    def parameters_in(self, unknowns: Unknowns, rows: Rows) -> dict[str, Floats]:
+        """The likelihood's parameters in some draws: each (..., 1), but "zeros" may be (..., N).
+
+        If the draws have no w, the cutpoints are those of the `centred` rows.
+        """
+        found = self.likelihood.parameters_in(unknowns)
+        if self.cutpoints:
+            found |= {name: x[..., None] for name, x in self.cutpoints.reported(unknowns).items()}
+        if self.zeros:
+            intercept, slopes = np.split(self.zeros.read(unknowns), [1], axis=-1)
+            found["zeros"] = intercept + (
+                0 if rows.noise_phi is None else slopes @ rows.noise_phi.T
+            )
+        return found
+
+    def centred(self, rows: Rows) -> Rows:
+        """The rows as the engines take them, whose likelihood depends on w through η alone."""
+        if self.cutpoints is None:
+            return rows
+        return replace(rows, plain=rows.plain - self.cutpoints.centre[rows.plain_columns])
 
     @property
     def is_gaussian(self) -> bool:
@@ -95,8 +132,8 @@ class ResolvedModel:
         lines = {block.label: block.description for block in self.blocks}
         of_blocks = [each for block in self.blocks for each in block.hyperparameters]
         sigma = [Scale("sigma", self.noise.baseline)] if self.likelihood.has_noise else []
-        for part in (*of_blocks, *sigma, *self.noise.shape_parameters):
-            lines |= part.described()
+        for part in (*of_blocks, *sigma, *self.noise.shape_parameters, self.cutpoints, self.zeros):
+            lines |= part.described() if part else {}
         if not self.is_gaussian:
             lines["likelihood"] = self.likelihood.described()
         return lines

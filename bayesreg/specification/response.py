@@ -1,7 +1,7 @@
 """What was observed in each row."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -15,6 +15,29 @@ class Response:
     values: Floats  # Zeros in rows to predict.
     trials: Floats | None = None  # Of a binomial response, if they are not all 1.
     counts: Floats | None = None  # How many like rows each one stands for, if that is not 1.
+    # Under censoring, the bounds of the true value. They are infinite at an open end, and both
+    # equal `values` in a row that was observed.
+    lower: Floats | None = None
+    upper: Floats | None = None
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        if self.lower is None or self.upper is None:
+            return self.values, self.values
+        return self.lower, self.upper
+
+    @property
+    def censored(self) -> Flags:
+        lower, upper = self.bounds
+        return lower < upper
+
+    def recording(self, values: Floats) -> "Response":
+        """What would be recorded of new values: a row stays censored if one falls in its bounds."""
+        if self.lower is None or self.upper is None:
+            return replace(self, values=values)
+        hidden = (self.lower <= values) & (values <= self.upper)
+        kept, lower, upper = np.where(hidden, [self.values, self.lower, self.upper], values)
+        return replace(self, values=kept, lower=lower, upper=upper)
 
     @property
     def n_trials(self) -> Floats | float:

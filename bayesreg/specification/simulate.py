@@ -5,7 +5,8 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
     w              (..., M)
     sigma          (...)       unless it is known
     sd(label)      (...)       and every other entry of θ, under its name in a summary
-    gamma          (..., G)    the coefficients of a noise formula
+    gamma          (..., G)    the coefficients of a noise formula, as `zeros` holds those of zeros=
+    cutpoints      (..., K − 1)  for centred columns; `scalars` has them as they are reported
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
@@ -61,6 +62,7 @@ def scalars(resolved: ResolvedModel, unknowns: Unknowns) -> dict[str, Floats]:
     named = {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
     for part in resolved.theta.parts:
         named |= zip(part.names, np.moveaxis(part.read(unknowns), -1, 0), strict=True)
+    named |= resolved.cutpoints.reported(unknowns) if resolved.cutpoints else {}
     order = dict.fromkeys([*resolved.theta.names, *named])
     # A column of the user's may be called df too.
     return {f"{name}(noise)" if name in resolved.names else name: named[name] for name in order}
@@ -82,7 +84,7 @@ def observation_model(resolved: ResolvedModel, rows: Rows, posterior: Unknowns) 
     if resolved.noise.correlation and rows.series:
         correlated = partial(correlated_noise, resolved.noise.correlation, rows.series, posterior)
     likelihood, scale = resolved.likelihood, noise_scale(resolved, rows, posterior)
-    parameters = likelihood.parameters_in(posterior)
+    parameters = resolved.parameters_in(posterior, rows)
     eta, trials = rows.eta(posterior["w"]), rows.response.n_trials
     return Observations(likelihood, eta, scale, parameters, trials, correlated)
 

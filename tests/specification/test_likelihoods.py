@@ -1,13 +1,26 @@
 """The likelihoods that simulate and predict, against SciPy and mpmath."""
 
+from dataclasses import replace
+
 import mpmath
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
 
-from bayesreg import BayesregError
-from bayesreg.specification.likelihoods import Binomial, NegativeBinomial, Observations, Poisson
+from bayesreg import BayesregError, Known
+from bayesreg.specification.likelihoods import (
+    Binomial,
+    Gamma,
+    Gaussian,
+    NegativeBinomial,
+    Observations,
+    Ordinal,
+    Poisson,
+    Proportion,
+    StudentT,
+    Weibull,
+)
 from bayesreg.specification.response import Response
 
 ETA = np.array([-9, -2, -0.3, 0, 1, 2.5])
@@ -73,9 +86,106 @@ def test_a_vast_shape_is_the_poisson_limit():
         (Binomial("n"), [0.25, 1], [4, 4], "row 0 it is 0.25.*not their share"),
         (Binomial("n"), [1, 5], [4, 4], "at most n, the number of trials, but at row 1"),
         (Binomial("n"), [1, 1], [4, 2.5], "trials must be a count, but at row 1"),
+        (Gamma(), [0, 0], None, "than 0, but at row 0 it is 0. See also row 1.*Censored"),
+        (Weibull(), [3, -1], None, "than 0, but at row 1"),
+        (Proportion(), [0.5, 1], None, "between 0 and 1, but at row 1.*Binomial"),
     ],
 )
 def test_an_impossible_response_is_refused_by_its_row(likelihood, values, trials, message):
     response = Response(np.array(values, float), trials and np.array(trials, float))
     with pytest.raises(BayesregError, match=message):
         likelihood.check(response, pd.RangeIndex(2))
+
+
+FAR = np.array([[1e-250], [1e-30], [1e-3], [0.4]])
+MEAN = special.expit(ETA[1:])
+CONTINUOUS = {
+    "gaussian": (Gaussian(), stats.norm(ETA[1:])),
+    "student": (StudentT(7), stats.t(7, ETA[1:])),
+    "gamma": (Gamma(shape=3.5), stats.gamma(3.5, scale=np.exp(ETA[1:]) / 3.5)),
+    "weibull": (Weibull(shape=1.7), stats.weibull_min(1.7, scale=np.exp(ETA[1:]))),
+    "proportion": (Proportion(precision=900), stats.beta(900 * MEAN, 900 * (1 - MEAN))),
+}
+CLOSE = {"rtol": 1e-8, "atol": 1e-12, "equal_nan": False}
+
+
+@pytest.mark.parametrize(("likelihood", "expected"), CONTINUOUS.values(), ids=CONTINUOUS)
+def test_each_density_and_cdf_is_that_of_scipy_far_into_both_tails(likelihood, expected):
+    found, t = given(likelihood, ETA[1:]), np.vstack([expected.ppf(FAR), expected.isf(FAR)])
+    np.testing.assert_allclose(found.log_likelihood(t), expected.logpdf(t), **CLOSE)
+    tails = np.log([expected.cdf(t), expected.sf(t)])
+    np.testing.assert_allclose(found.log_tails(t), tails, **CLOSE)
+    np.testing.assert_allclose(found.cdf(t), expected.cdf(t), rtol=1e-8)
+    np.testing.assert_allclose([found.mean, found.variance], expected.stats(), **CLOSE)
+    np.testing.assert_allclose(found.quantile(FAR[1:]), t[1:4], rtol=1e-8)
+    np.testing.assert_array_equal(found.cdf(np.c_[[-np.inf, np.inf]]).round(12).T, [[0, 1]] * 5)
+    drawn = given(likelihood, np.tile(ETA[1:], (800, 1))).simulate(np.random.default_rng(0))
+    assert stats.kstest(expected.cdf(drawn).ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("likelihood", "expected"), CONTINUOUS.values(), ids=CONTINUOUS)
+def test_a_censored_row_has_the_probability_of_its_interval(likelihood, expected):
+    low, high = expected.ppf([[1e-40], [3e-40]]), expected.isf([[5e-40], [1e-40]])
+    middle, far = expected.median(), np.full(5, np.inf)
+    # The rows: observed, below a limit, above one, and within an interval far out on each side.
+    lower = np.diag([middle, -far, high[0], low[0], high[0]])
+    upper = np.diag([middle, low[0], far, low[1], high[1]])
+    response = Response(np.where(np.isfinite(lower), lower, upper), lower=lower, upper=upper)
+    found = given(likelihood, ETA[1:])
+    chances = [expected.pdf(middle)[0], 1e-40, 5e-40, 2e-40, 4e-40]
+    np.testing.assert_allclose(found.log_probability(response), np.log(chances), rtol=1e-7)
+    ranges = [[0.5, 0, 1, 0, 1]] * 2
+    np.testing.assert_allclose(found.cdf_range(response), ranges, **CLOSE)
+    np.testing.assert_array_equal(likelihood.open_sides(response), [0, -1, 1, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative binomial"])
+def test_extra_zeros_are_mixed_in(name):
+    (likelihood, counts), logit = CASES[name], np.linspace(-3, 2, 6)
+    parameters = {**likelihood.parameters_in({}), "zeros": logit}
+    found = Observations(replace(likelihood, zeros="x"), ETA, np.ones(6), parameters)
+    t, share = np.arange(1_000.0)[:, None], special.expit(logit)
+    chances = share * (t == 0) + (1 - share) * counts.pmf(t)
+    np.testing.assert_allclose(np.exp(found.log_likelihood(t)), chances, **CLOSE)
+    np.testing.assert_allclose(found.cdf(t), chances.cumsum(axis=0), **CLOSE)
+    np.testing.assert_allclose(found.mean, np.sum(t * chances, axis=0), **CLOSE)
+    np.testing.assert_allclose(found.variance, np.sum((t - found.mean) ** 2 * chances, 0), **CLOSE)
+    drawn = found.take(np.full(4_000, 4)).simulate(np.random.default_rng(0))
+    assert stats.binomtest(np.sum(drawn == 0), 4_000, chances[0, 4]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_rating_falls_between_its_cutpoints_even_far_out(link):
+    likelihood, eta = Ordinal(range(4), link=link), np.array([-60, -1, 0.3, 2, 60])
+    cutpoints = dict(zip(likelihood.cutpoint_names, np.c_[[-1, 0.5, 0.501]], strict=True))
+    found = Observations(likelihood, eta, np.ones(5), cutpoints)
+    cdf = mpmath.ncdf if link == "probit" else mpmath.sigmoid
+    with mpmath.workdps(900):
+        below = [[0, *(cdf(mpmath.mpf(c) - x) for c in (-1, 0.5, 0.501)), 1] for x in eta]
+        logs = np.array([[float(mpmath.log(p)) for p in np.diff(row)] for row in below])
+    ranks, chances = np.c_[1.0:5], np.exp(logs)
+    np.testing.assert_allclose(found.log_likelihood(ranks).T, logs, **CLOSE)
+    np.testing.assert_allclose(found.cdf(ranks).T, chances.cumsum(axis=1), **CLOSE)
+    np.testing.assert_allclose(found.mean, chances @ ranks[:, 0], **CLOSE)
+    np.testing.assert_allclose(found.variance, chances @ ranks[:, 0] ** 2 - found.mean**2, **CLOSE)
+    drawn = found.take(np.full(4_000, 2)).simulate(np.random.default_rng(0))
+    assert stats.chisquare(np.sum(drawn == ranks, axis=1), 4_000 * chances[2]).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Ordinal("abc"), "a list, lowest first"),
+        (lambda: Ordinal(5), "a list, lowest first"),
+        (lambda: Ordinal([1, 2, 2.0]), "twice as '2'"),
+        (lambda: Ordinal(["a"]), "two at least"),
+        (lambda: Ordinal(range(500)), "Merge neighbouring"),
+        (lambda: Ordinal(link="cloglog"), "'logit' or 'probit'"),
+        (lambda: Gamma(shape=0), "shape of Gamma"),
+        (lambda: Proportion(precision=Known(sd=2)), "plain number"),
+        (lambda: Poisson(zeros=True), "zeros='1'"),
+    ],
+)
+def test_a_wrong_argument_is_refused(make, message):
+    with pytest.raises(BayesregError, match=message):
+        make()

@@ -9,6 +9,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.specification.priors.hyperparameters import (
     Covariance,
+    Cutpoints,
     Hyperparameter,
     LagCoefficients,
     NoiseCoefficients,
@@ -38,7 +39,7 @@ def _beside_scales(part: Hyperparameter, x: Floats) -> Floats:
             return _beta_in_atanh(x, *np.transpose(part.shapes))
         case Share():
             return _beta_in_logits(x, *np.array(part.shapes))
-        case NoiseCoefficients():
+        case NoiseCoefficients() | Cutpoints():
             return np.asarray(-np.sum(x**2 + log(2 * pi), axis=1) / 2)
     return np.zeros(len(x))
 

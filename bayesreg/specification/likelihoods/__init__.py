@@ -4,15 +4,21 @@ These densities serve simulation, predictions and checks. Each engine writes its
 """
 
 from bayesreg.specification.likelihoods.base import Likelihood, Observations
+from bayesreg.specification.likelihoods.continuous import Gamma, Proportion, Weibull
 from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Poisson
 from bayesreg.specification.likelihoods.noisy import Gaussian, StudentT
+from bayesreg.specification.likelihoods.ordinal import Ordinal
 
 __all__ = [
     "Binomial",
+    "Gamma",
     "Gaussian",
     "Likelihood",
     "NegativeBinomial",
     "Observations",
+    "Ordinal",
     "Poisson",
+    "Proportion",
     "StudentT",
+    "Weibull",
 ]

@@ -2,18 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.validation import positive
+from bayesreg.errors import BayesregError
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
 from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, Unknowns
-from bayesreg.specification.priors.scales import Described, ScalePrior
+from bayesreg.specification.priors.scales import Described, HalfStudentT, Known, ScalePrior
 from bayesreg.specification.response import Response
+from bayesreg.specification.rows import locate, locate_several
+
+LONG_TAILED = HalfStudentT(df=0.5, scale=2)  # For a shape that the rows may send to infinity.
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +28,15 @@ class Likelihood(Described, ABC):
     # Whether t is η plus a noise, whose scale is the model's σᵢ. Otherwise σ is 1, and unused.
     has_noise: ClassVar[bool] = False
     discrete: ClassVar[bool] = False  # Whether t is a whole number, and its density a probability.
+    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of a t that is not discrete.
+
+    def __post_init__(self) -> None:
+        for name in self.parameters:
+            if isinstance(stated := getattr(self, name), Known):
+                raise BayesregError(f"A known {name} is a plain number: {name}={stated.sigma:g}.")
+            if not isinstance(stated, ScalePrior | None):
+                what = f"The {name} of {type(self).__name__}"
+                object.__setattr__(self, name, positive(stated, what))
 
     @property
     def link_function(self) -> Link:
@@ -70,7 +84,8 @@ class Likelihood(Described, ABC):
 
     def open_sides(self, response: Response) -> Floats:
         """−1 or 1 where a row only grows likelier as η runs to −∞ or ∞, and otherwise 0: (N,)."""
-        return np.zeros_like(response.values)
+        (lower, upper), (low, high) = response.bounds, self.support
+        return np.asarray(1.0 * (upper >= high) - (lower <= low))
 
     def mean(self, given: "Observations") -> Floats:
         return self.link_function.inverse(given.eta)
@@ -83,6 +98,11 @@ class Likelihood(Described, ABC):
 
     @abstractmethod
     def cdf(self, t: Floats, given: "Observations") -> Floats: ...
+
+    def log_tails(self, t: Floats, given: "Observations") -> tuple[Floats, Floats]:
+        """log P(a new value ≤ t) and log P(a new value > t), for t within the support."""
+        below = self.cdf(t, given)
+        return np.log(below), np.log1p(-below)
 
     @abstractmethod
     def quantile(self, level: Floats | float, given: "Observations") -> Floats: ...
@@ -102,7 +122,7 @@ class Observations:
     likelihood: Likelihood
     eta: Floats  # (..., N), the offset included.
     scale: Floats  # (..., N): σᵢ.
-    parameters: Mapping[str, Floats] = field(default_factory=dict)  # Each (..., 1).
+    parameters: Mapping[str, Floats] = field(default_factory=dict)  # Each (..., 1 or N).
     trials: Floats | float = 1.0  # (N,), of a binomial response.
     draw_correlated: Callable[[np.random.Generator], Floats] | None = None  # The noise, (..., N).
 
@@ -110,7 +130,10 @@ class Observations:
         """Some of the rows, each alone."""
         eta, scale = self.eta[..., chosen], self.scale[..., chosen]
         trials = self.trials if isinstance(self.trials, float) else self.trials[chosen]
-        return replace(self, eta=eta, scale=scale, trials=trials, draw_correlated=None)
+        parameters = {
+            k: x[..., chosen] if x.shape[-1] > 1 else x for k, x in self.parameters.items()
+        }
+        return Observations(self.likelihood, eta, scale, parameters, trials)
 
     @property
     def mean(self) -> Floats:
@@ -124,6 +147,27 @@ class Observations:
     def log_likelihood(self, t: Floats) -> Floats:
         """log p(tᵢ), (..., N)."""
         return self.likelihood.log_density(t, self)
+
+    def log_probability(self, response: Response) -> Floats:
+        """The same of what was recorded, which for a censored row is a probability: (..., N)."""
+        lower, upper = response.bounds
+        if not (censored := response.censored).any():
+            return self.log_likelihood(response.values)
+        found, some = np.empty(self.eta.shape), self.take(censored)
+        found[..., ~censored] = self.take(~censored).log_likelihood(response.values[~censored])
+        ends = some.log_tails(lower[censored]), some.log_tails(upper[censored])
+        found[..., censored] = log_between(*ends)
+        return found
+
+    def cdf_range(self, response: Response) -> tuple[Floats, Floats]:
+        """The chance of a value below what was recorded, and of one not above it: (..., N)."""
+        lower, upper = response.bounds
+        return self.cdf(lower - self.likelihood.discrete), self.cdf(upper)
+
+    def log_tails(self, t: Floats) -> tuple[Floats, Floats]:
+        """log P(a new tᵢ ≤ tᵢ) and log P(a new tᵢ > tᵢ), each (..., N)."""
+        with np.errstate(divide="ignore"):
+            return self.likelihood.log_tails(np.clip(t, *self.likelihood.support), self)
 
     def cdf(self, t: Floats) -> Floats:
         """P(a new tᵢ ≤ tᵢ), (..., N)."""
@@ -142,3 +186,29 @@ class Observations:
         if self.draw_correlated:
             return self.eta + self.scale * self.draw_correlated(rng)
         return self.likelihood.draw(self, rng)
+
+
+def log_between(lower: tuple[Floats, Floats], upper: tuple[Floats, Floats]) -> Floats:
+    """log P(a < t ≤ b) from the log tails at a and b. The smaller tails have kept their digits."""
+    on_the_left = upper[0] < lower[1]
+    whole = np.where(on_the_left, upper[0], lower[1])
+    beyond = np.where(on_the_left, lower[0], upper[1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(beyond == -np.inf, whole, whole + np.log(-np.expm1(beyond - whole)))
+
+
+def refuse(
+    bad: Flags,
+    values: Floats,
+    index: pd.Index,
+    expected: str,
+    remedy: str,
+    what: str = "The response",
+) -> None:
+    """Name the rows whose values a likelihood cannot give."""
+    if (places := np.flatnonzero(bad)).size:
+        others = f" See also {locate_several(index, places[1:], 4)}." if len(places) > 1 else ""
+        raise BayesregError(
+            f"{what} must be {expected}, but at {locate(index, places[0])} it is "
+            f"{values[places[0]]:.10g}.{others} {remedy}"
+        )

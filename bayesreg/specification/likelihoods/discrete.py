@@ -1,20 +1,18 @@
 """Likelihoods of whole numbers: successes among trials, and counts of events."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.common.arrays import Flags, Floats
-from bayesreg.common.validation import positive
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
-from bayesreg.specification.likelihoods.base import Likelihood, Observations
-from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link
-from bayesreg.specification.priors.scales import HalfStudentT, Known, ScalePrior
+from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
+from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
+from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.response import Response
-from bayesreg.specification.rows import locate
 
 _LARGEST_COUNT = 2.0**53  # Past it, floating-point numbers skip whole ones.
 
@@ -28,7 +26,7 @@ class Discrete(Likelihood, ABC):
     def check(self, response: Response, index: pd.Index) -> None:
         t = response.values
         remedy = "Give the number of events in each row, or leave out likelihood=."
-        _refuse((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
+        refuse((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
 
     def rough_eta(self, response: Response) -> Floats:
         return np.log(response.values + 0.5)
@@ -93,13 +91,13 @@ class Binomial(Discrete):
         t, n = response.values, response.trials
         if n is None:
             remedy = "If it counts successes, name the number of trials: Binomial(trials='n')."
-            _refuse((t != 0) & (t != 1), t, index, "0 or 1", remedy)
+            refuse((t != 0) & (t != 1), t, index, "0 or 1", remedy)
             return
         remedy = "Correct or remove that row."
-        _refuse((n < 0) | (n % 1 > 0), n, index, "a count", remedy, "The number of trials")
+        refuse((n < 0) | (n % 1 > 0), n, index, "a count", remedy, "The number of trials")
         counted = "Give the number of successes, not their share: I(round(share * n))."
-        _refuse((t < 0) | (t % 1 > 0), t, index, "a count", counted)
-        _refuse(t > n, t, index, f"at most {self.trials}, the number of trials", remedy)
+        refuse((t < 0) | (t % 1 > 0), t, index, "a count", counted)
+        refuse(t > n, t, index, f"at most {self.trials}, the number of trials", remedy)
 
     def rough_eta(self, response: Response) -> Floats:
         return self.link_function.of((response.values + 0.5) / (response.n_trials + 1))
@@ -112,27 +110,19 @@ class Binomial(Discrete):
     def open_sides(self, response: Response) -> Floats:
         return np.asarray(1.0 * (response.values == response.n_trials) - (response.values == 0))
 
-    def _log_chances(self, given: Observations) -> tuple[Floats, Floats]:
-        """log p and log(1 − p), each with its own digits."""
-        if self.link == "cloglog":
-            hazard = np.exp(np.minimum(given.eta, 700))
-            return given.eta + np.log(special.exprel(-hazard)), -hazard
-        log_cdf = special.log_expit if self.link == "logit" else special.log_ndtr
-        return log_cdf(given.eta), log_cdf(-given.eta)
-
     def mean(self, given: Observations) -> Floats:
         return given.trials * self.link_function.inverse(given.eta)
 
     def variance(self, given: Observations) -> Floats:
-        return np.asarray(given.trials * np.exp(np.add(*self._log_chances(given))))
+        return np.asarray(given.trials * np.exp(np.add(*log_chances(self.link, given.eta))))
 
     def log_density(self, t: Floats, given: Observations) -> Floats:
-        (of_success, of_failure), n = self._log_chances(given), given.trials
+        (of_success, of_failure), n = log_chances(self.link, given.eta), given.trials
         ways = -special.betaln(t + 1, n - t + 1) - np.log1p(n)
         return np.asarray(ways + t * of_success + (n - t) * of_failure)
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
-        t, n, failure = np.floor(t), given.trials, np.exp(self._log_chances(given)[1])
+        t, n, failure = np.floor(t), given.trials, np.exp(log_chances(self.link, given.eta)[1])
         inside = special.betainc(np.maximum(n - t, 1), np.maximum(t, 0) + 1, failure)
         return np.where(t >= n, 1.0, (t >= 0) * inside)
 
@@ -141,39 +131,99 @@ class Binomial(Discrete):
         return np.asarray(rng.binomial(n, self.link_function.inverse(given.eta)), dtype=float)
 
 
-@dataclass(frozen=True, repr=False)
-class Poisson(Discrete):
-    """A count whose mean and variance are both μ = exp(η).
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Count(Discrete, ABC):
+    """A count of events with the mean μ = exp(η), which an extra zero may replace.
 
-    For a rate, add the log of the exposure to the formula: `offset(log(years))`.
-
-    >>> Poisson()
-    Poisson()
+    The parameter "zeros" is the logit of the chance of that. Subclasses describe the count itself.
     """
+
+    zeros: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.zeros is not None and not (isinstance(self.zeros, str) and self.zeros.strip()):
+            raise BayesregError(
+                "zeros= is the right side of a formula, in quotes: zeros='1' for one share of "
+                "extra zeros, or zeros='x' for a share that depends on x."
+            )
 
     @property
     def link_function(self) -> Link:
         return LOG
 
+    def _logit(self, given: Observations) -> Floats:
+        return given.parameters["zeros"] if self.zeros else np.array([-np.inf])
+
+    def mean(self, given: Observations) -> Floats:
+        return np.asarray(special.expit(-self._logit(given)) * np.exp(given.eta))
+
     def variance(self, given: Observations) -> Floats:
-        return given.mean
+        excess = self._overdispersion(given) + special.expit(self._logit(given))
+        return np.asarray(given.mean * (1 + np.exp(given.eta) * excess))
 
     def log_density(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray(t * given.eta - given.mean - special.gammaln(t + 1))
+        if not self.zeros:
+            return self._count_log_density(t, given)
+        extra, counted = log_chances("logit", self._logit(given))
+        counted = counted + self._count_log_density(t, given)
+        return np.where(t == 0, np.logaddexp(extra, counted), counted)
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray((t >= 0) * special.pdtr(np.maximum(np.floor(t), 0), given.mean))
+        extra = special.expit(self._logit(given))
+        counted = self._count_cdf(np.maximum(np.floor(t), 0), given)
+        return np.asarray((t >= 0) * (extra + (1 - extra) * counted))
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
-        return _poisson(given.mean, rng)
+        counts = _poisson(self._rate(given, rng), rng)
+        return np.where(rng.logistic(size=counts.shape) < self._logit(given), 0.0, counts)
+
+    @abstractmethod
+    def _overdispersion(self, given: Observations) -> Floats | float:
+        """The count's variance is μ + μ² times this."""
+
+    @abstractmethod
+    def _count_log_density(self, t: Floats, given: Observations) -> Floats: ...
+
+    @abstractmethod
+    def _count_cdf(self, t: Floats, given: Observations) -> Floats: ...
+
+    @abstractmethod
+    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
+        """A draw of the mean given which the count is Poisson."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class NegativeBinomial(Discrete):
+class Poisson(Count):
+    """A count whose mean and variance are both μ = exp(η).
+
+    For a rate, add the log of the exposure to the formula: `offset(log(years))`. `zeros` is the
+    right side of a formula, such as "1" or "age", for the logit of the share of extra zeros.
+
+    >>> Poisson(zeros="1")
+    Poisson(zeros='1')
+    """
+
+    def _overdispersion(self, given: Observations) -> float:
+        return 0.0
+
+    def _count_log_density(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(t * given.eta - np.exp(given.eta) - special.gammaln(t + 1))
+
+    def _count_cdf(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(special.pdtr(t, np.exp(given.eta)))
+
+    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
+        return np.exp(given.eta)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class NegativeBinomial(Count):
     """A count with the mean μ = exp(η) and the variance μ + μ²/shape.
 
     `shape` is a known value or a prior. The default prior, HalfStudentT(df=0.5, scale=2), has so
-    long a tail that the rows can choose the Poisson limit, where the shape is infinite.
+    long a tail that the rows can choose the Poisson limit, where the shape is infinite. `zeros` is
+    as for `Poisson`.
 
     >>> NegativeBinomial(shape=2)
     NegativeBinomial(shape=2)
@@ -181,59 +231,33 @@ class NegativeBinomial(Discrete):
 
     shape: float | ScalePrior | None = None
 
-    def __post_init__(self) -> None:
-        if isinstance(self.shape, Known):
-            raise BayesregError(f"A known shape is a plain number: shape={self.shape.sigma:g}.")
-        if not isinstance(self.shape, ScalePrior | None):
-            object.__setattr__(self, "shape", positive(self.shape, "The shape"))
-
-    @property
-    def link_function(self) -> Link:
-        return LOG
-
     @property
     def parameters(self) -> dict[str, float | ScalePrior]:
-        return {"shape": self.shape or HalfStudentT(df=0.5, scale=2)}
+        return {"shape": self.shape or LONG_TAILED}
 
-    def variance(self, given: Observations) -> Floats:
-        return given.mean * (1 + given.mean / given.parameters["shape"])
+    def _overdispersion(self, given: Observations) -> Floats:
+        return 1 / given.parameters["shape"]
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
+    def _count_log_density(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
         odds = given.eta - np.log(shape)
         ways = -special.betaln(shape, t + 1) - np.log(t + shape)
         return np.asarray(ways + t * special.log_expit(odds) + shape * special.log_expit(-odds))
 
-    def cdf(self, t: Floats, given: Observations) -> Floats:
-        shape, beyond = given.parameters["shape"], np.maximum(np.floor(t), 0) + 1
+    def _count_cdf(self, t: Floats, given: Observations) -> Floats:
+        shape = given.parameters["shape"]
         odds = given.eta - np.log(shape)
         # Whichever of p and 1 − p is the smaller has kept its digits.
-        few = special.betaincc(beyond, shape, special.expit(odds))
-        many = special.betainc(shape, beyond, special.expit(-odds))
-        return np.asarray((t >= 0) * np.where(odds < 0, few, many))
+        few = special.betaincc(t + 1, shape, special.expit(odds))
+        many = special.betainc(shape, t + 1, special.expit(-odds))
+        return np.asarray(np.where(odds < 0, few, many))
 
-    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
+    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
         shape = given.parameters["shape"]
-        return _poisson(given.mean * rng.gamma(shape, 1 / shape, given.eta.shape), rng)
+        return np.exp(given.eta) * rng.gamma(shape, 1 / shape, given.eta.shape)
 
 
 def _poisson(mean: Floats, rng: np.random.Generator) -> Floats:
     """NumPy refuses a vast mean, whose count differs from it by less than a part in 10⁷."""
     countable = mean < _LARGEST_COUNT
     return np.where(countable, rng.poisson(np.where(countable, mean, 0)), mean)
-
-
-def _refuse(
-    bad: Flags,
-    values: Floats,
-    index: pd.Index,
-    expected: str,
-    remedy: str,
-    what: str = "The response",
-) -> None:
-    if bad.any():
-        first = np.argmax(bad)
-        raise BayesregError(
-            f"{what} must be {expected}, but at {locate(index, first)} it is "
-            f"{values[first]:.10g}. {remedy}"
-        )

@@ -27,3 +27,13 @@ OF_PROBABILITIES = {
         lambda eta: -np.expm1(-np.exp(np.minimum(eta, 700))),
     ),
 }
+
+
+def log_chances(link: str, eta: Floats) -> tuple[Floats, Floats]:
+    """log p and log(1 − p) under one of those links, each with its own digits."""
+    if link == "cloglog":
+        eta = np.minimum(eta, 700)
+        hazard = np.exp(eta)
+        return eta + np.log(special.exprel(-hazard)), -hazard
+    log_cdf = special.log_expit if link == "logit" else special.log_ndtr
+    return log_cdf(eta), log_cdf(-eta)

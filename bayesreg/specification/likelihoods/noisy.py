@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import positive
 from bayesreg.specification.likelihoods.base import Likelihood, Observations
+from bayesreg.specification.likelihoods.links import log_chances
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.scales import GammaDensity, ScalePrior
 
@@ -31,6 +31,9 @@ class Gaussian(Likelihood):
     def cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.ndtr(given.standardised(t)))
 
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        return log_chances("probit", given.standardised(t))
+
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         return np.asarray(given.eta + given.scale * special.ndtri(level))
 
@@ -42,20 +45,15 @@ class Gaussian(Likelihood):
 class StudentT(Likelihood):
     """Heavy-tailed noise, which outliers cannot drag: (t − η)/σ ~ Student-t(df).
 
-    Without `df`, the degrees of freedom are learned under df ~ Gamma(shape 2, rate 0.1).
-    For `sample` only.
+    `df` is a known value or a prior. By default it is learned under Gamma(shape 2, rate 0.1).
 
     >>> StudentT(4)
     StudentT(df=4)
     """
 
-    df: float | None = None
+    df: float | ScalePrior | None = None
 
     has_noise = True
-
-    def __post_init__(self) -> None:
-        if self.df is not None:
-            object.__setattr__(self, "df", positive(self.df, "The df of StudentT"))
 
     @property
     def parameters(self) -> dict[str, float | ScalePrior]:
@@ -71,6 +69,10 @@ class StudentT(Likelihood):
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.stdtr(given.parameters["df"], given.standardised(t)))
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        df, z = given.parameters["df"], given.standardised(t)
+        return np.log(special.stdtr(df, z)), np.log(special.stdtr(df, -z))
 
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         return np.asarray(given.eta + given.scale * special.stdtrit(given.parameters["df"], level))

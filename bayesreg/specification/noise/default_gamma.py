@@ -29,7 +29,7 @@ def default_gamma_root(
 ) -> Floats:
     """The lower triangular root of γ's covariance. `moments` are of the noise formula's columns."""
     assert inputs.noise_phi is not None
-    root = _modest_root(design, moments)
+    root = modest_root(design, moments)
     is_free = np.ones(len(root), dtype=bool)
     for family in design.noise_layout.families:
         is_free[family] = False
@@ -40,11 +40,16 @@ def default_gamma_root(
         if (distance := float(np.linalg.norm(estimate))) > _FARTHEST:
             direction = estimate / distance
             root += (distance / _FARTHEST - 1) * np.outer(root @ direction, direction)
+    return lower_root(root)
+
+
+def lower_root(root: Floats) -> Floats:
+    """The Cholesky factor of root @ root.T, without the digits that the product would lose."""
     lower: Floats = qr(root.T, mode="r")[0].T
     return lower * np.sign(np.diag(lower))
 
 
-def _modest_root(design: Design, moments: Moments) -> Floats:
+def modest_root(design: Design, moments: Moments) -> Floats:
     """Zellner's prior, except that a column of bounded height is not scaled by its spread.
 
     A basis function that barely touches any row would otherwise be free to be vast between them.

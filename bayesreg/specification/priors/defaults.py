@@ -7,7 +7,7 @@ from scipy.sparse import coo_array, csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import NoRows
-from bayesreg.specification.likelihoods import Gaussian, Likelihood
+from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.response_scale import ResponseScale, link_scale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
@@ -34,8 +34,8 @@ class Defaults:
     ) -> None:
         """`centred` says that the model has an intercept outside these columns."""
         self._layout, self._moments, self._known_sigma = layout, moments, known_sigma
-        self._centred = centred or self.intercept is not None
         self.likelihood = likelihood or Gaussian()
+        self._centred = centred or self.intercept is not None or isinstance(likelihood, Ordinal)
         self.used = False
 
     @property

@@ -209,7 +209,7 @@ class Covariance(Hyperparameter):
 
 @dataclass(frozen=True, eq=False)
 class NoiseCoefficients(Hyperparameter):
-    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula.
+    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula or of `zeros=`.
 
     γ = mean + Lx, so x is standard normal whatever the units and the origins of the columns.
     """
@@ -219,10 +219,11 @@ class NoiseCoefficients(Hyperparameter):
     columns: tuple[str, ...]
     mean: Floats
     root: Floats  # (G, G): the lower triangle L.
+    name: str = "gamma"
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(f"gamma[{column}]" for column in self.columns)
+        return tuple(f"{self.name}[{column}]" for column in self.columns)
 
     @property
     def separable(self) -> bool:
@@ -246,10 +247,68 @@ class NoiseCoefficients(Hyperparameter):
         return {self.label: self.description}
 
     def named(self, values: Floats) -> dict[str, Floats]:
-        return {"gamma": values}
+        return {self.name: values}
 
     def read(self, unknowns: Unknowns) -> Floats:
-        return unknowns["gamma"]
+        return unknowns[self.name]
+
+
+@dataclass(frozen=True, eq=False)
+class Cutpoints(Hyperparameter):
+    """The K − 1 cutpoints c of an ordinal response, for columns that have `centre` taken out.
+
+    z = mean + Lx, so x is standard normal. z holds c[anchor], and then the logs of the gaps.
+    Results report c + centre·w, which belongs to the columns as they are.
+    """
+
+    labels: tuple[str, ...]
+    anchor: int
+    mean: Floats
+    root: Floats  # (K − 1, K − 1): the lower triangle L.
+    centre: Floats  # (M,), zero in the columns of groups.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def steps(self) -> Floats:
+        """A (K − 1, K − 2), such that c = z[0] + A exp(z[1:])."""
+        below = np.tri(self.size, self.size - 1, -1)
+        return np.asarray(below - below[self.anchor])
+
+    def values(self, x: Floats) -> Floats:
+        z = self.mean + x @ self.root.T
+        return z[..., :1] + np.exp(z[..., 1:]) @ self.steps.T
+
+    def unconstrained(self, values: Floats) -> Floats:
+        z = np.concatenate([values[..., self.anchor, None], np.log(np.diff(values))], axis=-1)
+        return np.asarray((z - self.mean) @ np.linalg.inv(self.root).T)
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        return self.values(rng.standard_normal((*shape, self.size)))
+
+    def log_prior(self, values: Floats) -> Floats:
+        """The density of z."""
+        each = log_bell(self.unconstrained(values)) - np.log(np.diag(self.root))
+        return np.asarray(each.sum(axis=-1))
+
+    def described(self) -> dict[str, str]:
+        middle = f"Normal(mean={self.mean[0]:.4g}, sd={self.root[0, 0]:.4g})"
+        gaps = {"gaps between cutpoints": "log-normal about the levels' shares, by default"}
+        place = {self.labels[self.anchor]: f"{middle} at the centre of the data, by default"}
+        return place | gaps if self.size > 1 else place
+
+    def named(self, values: Floats) -> dict[str, Floats]:
+        return {"cutpoints": values}
+
+    def read(self, unknowns: Unknowns) -> Floats:
+        return unknowns["cutpoints"]
+
+    def reported(self, unknowns: Unknowns) -> dict[str, Floats]:
+        """Each cutpoint (...) for the columns as they are; without w, for the centred ones."""
+        shift = unknowns["w"] @ self.centre if "w" in unknowns else 0.0
+        return {name: self.read(unknowns)[..., k] + shift for k, name in enumerate(self.labels)}
 
 
 @dataclass(frozen=True, eq=False)

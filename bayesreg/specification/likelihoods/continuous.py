@@ -1,0 +1,179 @@
+"""Likelihoods of numbers that are positive, or between 0 and 1."""
+
+from abc import ABC
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.common.arrays import Floats
+from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
+from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
+from bayesreg.specification.priors.scales import HalfCauchy, HalfStudentT, ScalePrior
+from bayesreg.specification.response import Response
+
+
+@dataclass(frozen=True, repr=False)
+class Bounded(Likelihood, ABC):
+    """A density on an open interval, its `support`."""
+
+    support = (0.0, np.inf)
+    expected: ClassVar[str] = "greater than 0"
+    remedy: ClassVar[str]
+
+    @property
+    def link_function(self) -> Link:
+        return LOG
+
+    def check(self, response: Response, index: pd.Index) -> None:
+        (lower, upper), (low, high) = response.bounds, self.support
+        refuse((upper <= low) | (lower >= high), response.values, index, self.expected, self.remedy)
+
+    def rough_eta(self, response: Response) -> Floats:
+        low, high = self.support
+        lower, upper = np.clip(response.bounds, low, high)
+        t = np.where(upper < np.inf, (lower + upper) / 2, lower)
+        # A row that is only known to exceed 0 says nothing.
+        return self.link_function.of(np.where(t > 0, t, t.max(initial=0) or 1.0))
+
+    def cdf(self, t: Floats, given: Observations) -> Floats:
+        return np.exp(given.log_tails(t)[0])
+
+    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
+        drawn = self.quantile(rng.random(given.eta.shape), given)
+        # A draw that rounds to an end is given the nearest number that the likelihood accepts.
+        return np.clip(drawn, np.finfo(float).tiny, np.nextafter(self.support[1], 0))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Gamma(Bounded):
+    """A positive number with the mean μ = exp(η) and the variance μ²/shape.
+
+    `shape` is a known value or a prior. The default prior, HalfStudentT(df=0.5, scale=2), is flat
+    in the coefficient of variation where that is small.
+
+    >>> Gamma(shape=2)
+    Gamma(shape=2)
+    """
+
+    shape: float | ScalePrior | None = None
+
+    remedy = (
+        "If such rows lie below a limit, write the limit in them and use "
+        "censoring=Censored(left=limit). If they are true zeros, fit I(y > 0) with Binomial() and "
+        "the other rows with Gamma()."
+    )
+
+    @property
+    def parameters(self) -> dict[str, float | ScalePrior]:
+        return {"shape": self.shape or LONG_TAILED}
+
+    def variance(self, given: Observations) -> Floats:
+        return given.mean**2 / given.parameters["shape"]
+
+    def log_density(self, t: Floats, given: Observations) -> Floats:
+        shape, log_ratio = given.parameters["shape"], np.log(t) - given.eta
+        height = shape * (np.log(shape) - 1) - special.gammaln(shape)
+        return np.asarray(height + shape * (log_ratio - np.expm1(log_ratio)) - np.log(t))
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        shape = given.parameters["shape"]
+        standard = shape * t / given.mean
+        return np.log(special.gammainc(shape, standard)), np.log(special.gammaincc(shape, standard))
+
+    def quantile(self, level: Floats | float, given: Observations) -> Floats:
+        shape = given.parameters["shape"]
+        return np.asarray(given.mean * special.gammaincinv(shape, level) / shape)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Weibull(Bounded):
+    """A positive time, which exceeds t with the probability exp(−(t / exp(η))^shape).
+
+    As in R's `survreg`, exp of a coefficient is a ratio of times, and 1/shape is its "scale".
+    `shape` is a known value or a prior, by default HalfCauchy(2.5). At 1 the hazard is constant.
+
+    >>> Weibull(shape=1)
+    Weibull(shape=1)
+    """
+
+    shape: float | ScalePrior | None = None
+
+    remedy = (
+        "If such rows ended before the first look, write the time of that look in them and mark "
+        "them with censoring=Censored(left=…)."
+    )
+
+    @property
+    def parameters(self) -> dict[str, float | ScalePrior]:
+        return {"shape": self.shape or HalfCauchy(2.5)}
+
+    def mean(self, given: Observations) -> Floats:
+        return np.asarray(np.exp(given.eta + special.gammaln(1 + 1 / given.parameters["shape"])))
+
+    def variance(self, given: Observations) -> Floats:
+        first, second = (special.gammaln(1 + n / given.parameters["shape"]) for n in (1, 2))
+        return np.asarray(given.mean**2 * np.expm1(second - 2 * first))
+
+    def log_density(self, t: Floats, given: Observations) -> Floats:
+        shape = given.parameters["shape"]
+        standard = shape * (np.log(t) - given.eta)
+        return np.asarray(np.log(shape / t) + standard + log_chances("cloglog", standard)[1])
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        return log_chances("cloglog", given.parameters["shape"] * (np.log(t) - given.eta))
+
+    def quantile(self, level: Floats | float, given: Observations) -> Floats:
+        standard = OF_PROBABILITIES["cloglog"].of(np.asarray(level))
+        return np.exp(given.eta + standard / given.parameters["shape"])
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Proportion(Bounded):
+    """Beta regression: a number between 0 and 1, with the mean μ = logit⁻¹(η).
+
+    The variance is μ(1 − μ)/(1 + precision). `precision` is a known value or a prior, by default
+    HalfStudentT(df=0.5, scale=10).
+
+    >>> Proportion(precision=20)
+    Proportion(precision=20)
+    """
+
+    precision: float | ScalePrior | None = None
+
+    support = (0.0, 1.0)
+    expected = "strictly between 0 and 1"
+    remedy = (
+        "Divide percentages by 100. If it is a share of a count, give the successes to "
+        "Binomial(trials=…). For shares that reach 0 or 1, use "
+        "likelihood=Gaussian() with censoring=Censored(left=0, right=1)."
+    )
+
+    @property
+    def link_function(self) -> Link:
+        return OF_PROBABILITIES["logit"]
+
+    @property
+    def parameters(self) -> dict[str, float | ScalePrior]:
+        return {"precision": self.precision or HalfStudentT(df=0.5, scale=10)}
+
+    def _shapes(self, given: Observations) -> tuple[Floats, Floats]:
+        precision = given.parameters["precision"]
+        return precision * special.expit(given.eta), precision * special.expit(-given.eta)
+
+    def variance(self, given: Observations) -> Floats:
+        spread = special.expit(given.eta) * special.expit(-given.eta)
+        return np.asarray(spread / (1 + given.parameters["precision"]))
+
+    def log_density(self, t: Floats, given: Observations) -> Floats:
+        a, b = self._shapes(given)
+        return np.asarray((a - 1) * np.log(t) + (b - 1) * np.log1p(-t) - special.betaln(a, b))
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        a, b = self._shapes(given)
+        return np.log(special.betainc(a, b, t)), np.log(special.betaincc(a, b, t))
+
+    def quantile(self, level: Floats | float, given: Observations) -> Floats:
+        return np.asarray(special.betaincinv(*self._shapes(given), level))

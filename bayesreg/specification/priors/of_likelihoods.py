@@ -1,0 +1,71 @@
+"""The parts of a likelihood whose priors the rows place: cutpoints, and extra zeros."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.errors import NoRows
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.table import Design
+from bayesreg.specification.likelihoods import Ordinal
+from bayesreg.specification.likelihoods.discrete import Count
+from bayesreg.specification.moments import Moments, mean_and_sd
+from bayesreg.specification.noise.default_gamma import lower_root, modest_root
+from bayesreg.specification.priors.defaults import BREADTH
+from bayesreg.specification.priors.hyperparameters import Cutpoints, NoiseCoefficients
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+
+
+def with_likelihood_parts(
+    resolved: ResolvedModel, design: AnyDesign, rows: Rows | None
+) -> ResolvedModel:
+    likelihood = resolved.likelihood
+    if not (
+        isinstance(likelihood, Ordinal) or (isinstance(likelihood, Count) and likelihood.zeros)
+    ):
+        return resolved
+    if not rows:
+        raise NoRows(
+            f"There are no complete rows, and the priors of {likelihood!r} are placed by the rows. "
+            "Check the data for missing values."
+        )
+    if isinstance(likelihood, Ordinal):
+        return replace(resolved, cutpoints=_cutpoints(likelihood, rows), from_data=True)
+    return replace(resolved, zeros=_zeros(likelihood, design, rows), from_data=True)
+
+
+def _cutpoints(likelihood: Ordinal, rows: Rows) -> Cutpoints:
+    """About where the levels' shares would put them, if no column mattered.
+
+    Columns that matter push all the cutpoints apart, so the gaps have a factor in common beside
+    each one's own.
+    """
+    counts, size = rows.response.n_rows, len(likelihood.cutpoint_names)
+    totals = np.bincount(rows.response.values.astype(int) - 1, counts, size + 1)
+    totals = np.maximum(totals, 0.5)
+    typical = likelihood.link_function.of(np.cumsum(totals)[:-1] / totals.sum())
+    anchor = int(np.argmin(np.abs(typical)))
+    offset = 0.0 if rows.offset is None else mean_and_sd(rows.offset, counts)[0]
+    mean = np.append(typical[anchor] + offset, np.log(np.diff(typical)))
+    covariance = np.eye(size)
+    covariance[0, 0], covariance[1:, 1:] = BREADTH**2, covariance[1:, 1:] + 1
+    centre = np.zeros(rows.width)
+    centre[rows.plain_columns] = [mean_and_sd(column, counts)[0] for column in rows.plain.T]
+    root = np.linalg.cholesky(covariance)
+    return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, centre)
+
+
+def _zeros(likelihood: Count, design: AnyDesign, rows: Rows) -> NoiseCoefficients:
+    """At the centre of the data the logit of the share is N(0, 2.5²), as for a binary response."""
+    names = design.noise_names if isinstance(design, Design) else ()
+    root = BREADTH * np.eye(1 + len(names))
+    if names:
+        assert isinstance(design, Design) and rows.noise_phi is not None
+        moments = Moments.of_columns(np.pad(rows.noise_phi, ((0, 0), (0, 1))), rows.response.counts)
+        root[1:, 1:] = BREADTH * modest_root(design, moments)
+        root[0, 1:] = -moments.mean[:-1] @ root[1:, 1:]
+    description = f"Normal(mean=0, sd={BREADTH}) at the centre of the data, by default"
+    label, columns = f"logit zeros ~ {likelihood.zeros}", ("Intercept", *names)
+    mean = np.zeros(len(root))
+    return NoiseCoefficients(label, description, columns, mean, lower_root(root), "zeros")
