@@ -110,7 +110,7 @@ class Model(Description):
         design, rows, resolved = self.prepare(data, target, weights)
         check_proper(summarise(rows), resolved)  # A sampler might wander off and not show it.
         warn_of_pooling_towards_a_baseline(design, resolved)
-        from bayesreg.mcmc.nuts import sample  # It is slow to load, so refusals come first.
+        from bayesreg.mcmc.sampling import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)
@@ -131,7 +131,7 @@ class Model(Description):
         >>> model.to_pymc({"x": [0, 1, 2], "y": [1, 3, 4]}).free_RVs
         [sigma, w]
         """
-        from bayesreg.mcmc.plain import declare
+        from bayesreg.mcmc.declaration.model import declare
 
         _, rows, resolved = self.prepare(data, target, weights)
         return declare(resolved, rows)

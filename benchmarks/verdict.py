@@ -24,8 +24,8 @@ from measure import ROOT
 from scipy.sparse import diags_array
 
 import bayesreg as br
-from bayesreg.mcmc import nuts, system
-from bayesreg.mcmc.unknowns import Family
+from bayesreg.mcmc.compiled.priors import Family
+from bayesreg.mcmc.coordinates import nuts, system
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import scalars
 from bayesreg.verification.sampled import sampled_identity
@@ -144,12 +144,12 @@ def with_wider_priors(restated, factor):
 
 
 def with_other_hyperpriors(restated, family, **changes):
-    entries = restated.unknowns.entry_priors
+    entries = restated.layout.entry_priors
     if not any(entry.family == family for entry in entries):
         return None
     for place, entry in enumerate(entries):
         if entry.family == family:
-            changed = {field: getattr(entry, field) * by for field, by in changes.items()}
+            changed = {field: getattr(entry, field) + by for field, by in changes.items()}
             entries[place] = entry._replace(**changed)
     return restated
 
@@ -167,10 +167,10 @@ SAMPLER_FAULTS = {
     "Prior sds doubled": lambda restated: with_wider_priors(restated, 2),
     "Prior sds off by 0.1%": lambda restated: with_wider_priors(restated, 1.001),
     "σ's prior scale off by 1%": lambda restated: with_other_hyperpriors(
-        restated, Family.HALF_NORMAL, scale=1.01
+        restated, Family.LOG_GAMMA, centre=np.log(1.01)
     ),
-    "A correlation's prior shape off by 1%": lambda restated: with_other_hyperpriors(
-        restated, Family.BETA, shape=1.01, second=1.01
+    "A Beta prior's shapes off by 0.01": lambda restated: with_other_hyperpriors(
+        restated, Family.LOGIT_BETA, shape=0.01, second=0.01
     ),
     "One row too few in the determinant": lambda restated: replace(
         restated, counts=restated.counts - (np.arange(len(restated.counts)) == 0)

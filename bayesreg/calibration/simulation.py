@@ -93,7 +93,7 @@ class _Sampled:
     runs: int = 0
 
     def __call__(self, rows: Rows, rng: np.random.Generator) -> Unknowns:
-        from bayesreg.mcmc.nuts import sample
+        from bayesreg.mcmc.sampling import sample
 
         seed = int(rng.integers(2**63))
         # The identity with the plain PyMC model costs more than a refit, and once is enough.

@@ -1,7 +1,9 @@
 """The model in PyMC, and NUTS on it. Nothing here is shared with the exact engine.
 
-`plain` declares the model as a PyMC user would, and `plain_density` evaluates it. Sampling runs the
-same density in better coordinates: `unknowns` lays out θ, `system` restates the model as rows,
-`density` is its PyTensor graph, `native` compiles that, `frame` and `search` choose the
-coordinates, and `nuts` runs the chains. The graph's loops are in `sparse` and `correlation`.
+sampling       the way in, which chooses between the next two
+coordinates/   the default: nutpie on the same posterior, in coordinates that make it round
+declaration/   the model as a PyMC user would write it, and `pm.sample` on that
+compiled/      the density in those coordinates, as loops for Numba
+likelihoods    each likelihood as a PyMC distribution, and for those loops
+internals      all that we use of the private parts of other libraries
 """

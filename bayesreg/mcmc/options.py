@@ -10,6 +10,7 @@ from bayesreg.errors import BayesregError, listing, suggestion
 
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
+FEWEST_DRAWS = 600  # By default, however many the coefficients are.
 MAX_CHAINS = 64
 MAX_NUMBERS = 400_000_000  # Chains × draws × unknowns.
 
@@ -24,7 +25,7 @@ class Options:
     chains: int = 4
     sampler: str = "nutpie"
     progress: bool = False
-    identity: bool = True  # Whether to compare the density sampled with the plain PyMC model's.
+    identity: bool = True  # Whether to compare the density sampled with the declared model's.
 
     @classmethod
     def checked(

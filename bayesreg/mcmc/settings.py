@@ -14,3 +14,9 @@ def double_precision() -> AbstractContextManager[None]:
         floatX="float64", warn_float64="ignore"
     )
     return flags
+
+
+def repeatable_rounding() -> AbstractContextManager[None]:
+    """With fast maths, fresh and cached code round differently, and a seed would not repeat."""
+    flags: AbstractContextManager[None] = pytensor.config.change_flags(numba__fastmath=False)
+    return flags

@@ -172,8 +172,8 @@ def _identity(
     """The identity if it can be tested, and what had to be skipped."""
     if model is None and draws is None:
         return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
-    from bayesreg.mcmc.joint import NotInvertible
-    from bayesreg.mcmc.plain_noise import TooLongForPymc
+    from bayesreg.mcmc.declaration.joint import NotInvertible
+    from bayesreg.mcmc.declaration.noise import TooLongForPymc
 
     try:
         found = (

@@ -69,7 +69,7 @@ class Identity:
 
 def identity_of_draws(fit: ExactPosterior, draws: McmcPosterior) -> Identity:
     """Test the plain PyMC model of some draws, at points from the exact posterior."""
-    from bayesreg.mcmc.plain_density import log_joint
+    from bayesreg.mcmc.declaration.density import log_joint
 
     (w, x), resolved = _points(fit), draws.resolved
     entries = pd.Index(fit.resolved.theta.names).get_indexer(resolved.theta.names)
@@ -82,7 +82,7 @@ def identity_of_draws(fit: ExactPosterior, draws: McmcPosterior) -> Identity:
 
 def identity_of_model(fit: ExactPosterior, model: Any, names: Mapping[str, str]) -> Identity:
     """Test someone else's `pm.Model`, at points from the exact posterior."""
-    from bayesreg.mcmc.joint import Joint, NotInvertible
+    from bayesreg.mcmc.declaration.joint import Joint, NotInvertible
 
     joint, resolved, scales = Joint(model), fit.resolved, fit.resolved.theta.names
     if not all(isinstance(part, Scale) for part in resolved.theta.parts):

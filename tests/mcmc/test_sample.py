@@ -19,8 +19,8 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
-from bayesreg.mcmc import nuts, search
-from bayesreg.results import empirical
+from bayesreg.mcmc.coordinates import nuts, search
+from bayesreg.posterior import empirical
 from bayesreg.specification.likelihoods import Gaussian, Observations
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
@@ -161,19 +161,10 @@ def test_mixture_quantiles_in_pieces(df, monkeypatch):
     np.testing.assert_allclose(mixture.sd**2, location.var(axis=0) + each.var().mean(axis=0))
 
 
-def test_pymcs_own_nuts(capfd):
-    model = br.Model("y ~ x", noise=br.GammaPrecision(20, 1))
-    assert_matches(model.sample(LINE, seed=1, sampler="pymc", chains=2, draws=800), model.fit(LINE))
-    assert capfd.readouterr() == ("", "")
-
-
-@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
-def test_a_recorded_seed_repeats_the_draws(sampler):
+def test_a_recorded_seed_repeats_the_draws():
     model = br.Model("y ~ x")
-    first = model.sample(LINE, sampler=sampler, **BRIEF)
-    again, other = (
-        model.sample(LINE, sampler=sampler, seed=first.seed + k, **BRIEF) for k in (0, 1)
-    )
+    first = model.sample(LINE, **BRIEF)
+    again, other = (model.sample(LINE, seed=first.seed + k, **BRIEF) for k in (0, 1))
     assert first.summary().equals(again.summary())
     assert not first.summary().equals(other.summary())
     assert len(np.unique(first.unknowns["sigma"][:, -1])) == 4
@@ -205,24 +196,24 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")
 def test_ctrl_c_raises_and_stops_every_chain(monkeypatch, capfd):
-    start, densities = nuts._start_nutpie, []
+    start, chains = nuts.NutpieChain, []
 
-    def interrupt_once_all_run(run, chain, density):
-        densities.append(density)
-        if len(densities) == 4:
+    def interrupt_once_all_run(*arguments, **settings):
+        chains.append(start(*arguments, **settings))
+        if len(chains) == 4:
             Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        return start(run, chain, density)
+        return chains[-1]
 
-    monkeypatch.setattr(nuts, "_start_nutpie", interrupt_once_all_run)
+    monkeypatch.setattr(nuts, "NutpieChain", interrupt_once_all_run)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             br.Model("y ~ x").sample(LINE, draws=1_000_000)
     finally:
         signal.signal(signal.SIGINT, before)
-    done = [density.draws_done for density in densities]
+    done = [chain.draws_done for chain in chains]
     time.sleep(0.1)
-    assert done == [density.draws_done for density in densities] and max(done) < 1_000_000
+    assert done == [chain.draws_done for chain in chains] and max(done) < 1_000_000
     assert capfd.readouterr() == ("", "")
 
 

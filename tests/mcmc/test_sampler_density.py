@@ -1,4 +1,6 @@
-"""The sampler's density is the plain PyMC model's, and that is the model as stated."""
+"""The sampler's density is the declared model's, and that is the model as stated."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytensor
@@ -7,8 +9,11 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.mcmc import frame, plain_noise, precision, system
-from bayesreg.mcmc.plain_density import log_joint
+from bayesreg.mcmc.compiled.density import Warp
+from bayesreg.mcmc.coordinates import frame, precision, system
+from bayesreg.mcmc.coordinates.stand_ins import StandIns
+from bayesreg.mcmc.declaration import noise
+from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.settings import INTERPRETED
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.simulate import log_prior
@@ -54,6 +59,7 @@ CASES = {
         TABLE,
     ),
     "lasso": (br.Model(LINE, prior=br.Laplace(0.7), likelihood=br.StudentT(4)), TABLE),
+    "offset": (br.Model("y ~ x + offset(z)", likelihood=br.StudentT(), weights="k"), TABLE),
     "everything": (
         br.Model(
             "y ~ polynomial(x, 3) + z + group(g)",
@@ -111,18 +117,22 @@ def slopes(function, x, step=1e-5):
 def arbitrary_frame(resolved, rows, rng):
     """The frame may change the speed, but never the target."""
     restated = system.restate(resolved, rows)
-    size, weights = restated.unknowns.size, rng.uniform(0.5, 2, len(restated.target))
-    structure = precision.structure_of(restated)
-    chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), weights)
-    axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
-    warp = frame.ThetaCoordinates(
-        *rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes
+    size, stand_ins = (
+        restated.layout.size,
+        StandIns(*rng.uniform(0.5, 2, (2, len(restated.target)))),
     )
+    structure = precision.structure_of(restated)
+    chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), stand_ins)
+    if structure.anchored:
+        anchors = precision.Anchors(rng.normal(0, 0.3, (3, size)), rng.normal(size=(2, size)))
+        chosen = replace(chosen, anchors=anchors)
+    axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
+    warp = Warp(*rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes)
     return chosen, chosen.density(warp)
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
+def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
     model, data = CASES[case]
     _, rows, resolved = model.prepare(data, None, None)
     rng = np.random.default_rng(1)
@@ -130,34 +140,36 @@ def test_the_sampler_runs_the_plain_models_density(case, monkeypatch):
         monkeypatch.setattr(precision, "_WORK", work)
         monkeypatch.setattr(precision, "_WORK_BY_COLUMN", 0)
         chosen, density = arbitrary_frame(resolved, rows, rng)
-        unknowns = chosen.system.unknowns
-        x = rng.normal(size=unknowns.size + len(resolved.names))
-        value, gradient, point, log_jacobian = density(x)
+        layout = chosen.system.layout
+        x = rng.normal(size=layout.size + len(resolved.names))
+        value, gradient = density(x)
+        point, log_jacobian = density.inputs.point[:-1].copy(), density.inputs.point[-1]
 
-        def coordinates(x, density=density, chosen=chosen, unknowns=unknowns):
-            point = density(x)[2]
+        def coordinates(x, density=density, chosen=chosen, layout=layout):
+            density(x)
+            point = density.inputs.point[:-1].copy()
             named = chosen.named(point)
             own = {"w", "gamma", *resolved.theta.names}
             logs = [np.log(named[name]).ravel() for name in named if name not in own]
-            return np.concatenate([named["w"], unknowns.x(point[: unknowns.size]), *logs])
+            return np.concatenate([named["w"], layout.x(point[: layout.size]), *logs])
 
         numeric = slopes(lambda x, density=density: density(x)[0], x)
         np.testing.assert_allclose(gradient, numeric, rtol=1e-4, atol=1e-4)
         assert np.linalg.slogdet(slopes(coordinates, x))[1] == pytest.approx(log_jacobian, abs=1e-6)
 
     named = chosen.named(point[None])
-    plain, _ = log_joint(resolved, rows, named, unknowns.x(point[None, : unknowns.size]))
-    assert plain[0] == pytest.approx(value - log_jacobian, abs=1e-8)
+    declared, _ = log_joint(resolved, rows, named, layout.x(point[None, : layout.size]))
+    assert declared[0] == pytest.approx(value - log_jacobian, abs=1e-8)
 
     # The specification states each prior on a value, so its density lacks that value's Jacobian.
-    if not (unknowns.correlated_blocks or resolved.noise.correlation):
+    if not (layout.correlated_blocks or resolved.noise.correlation):
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
         if curve := resolved.noise.curve:
             scales += np.linalg.slogdet(curve.gamma.root)[1]
         stated = sum(log_prior(resolved, named).values()) + total_log_likelihood(
             resolved, rows, named
         )
-        assert stated[0] + scales == pytest.approx(plain[0], abs=1e-8)
+        assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)
 
 
 @pytest.mark.parametrize("case", ["nested, compressed", "crossed, by category", "two covariances"])
@@ -166,10 +178,10 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
     model, data = CASES[case]
     _, rows, resolved = model.prepare(data, None, None)
     restated, size = system.restate(resolved, rows), resolved.theta.size
-    weights = np.ones(len(restated.target))
-    chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), weights)
+    stand_ins = StandIns.of_gaussian(restated)
+    chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), stand_ins)
     x = np.random.default_rng(0).normal(size=size + len(resolved.names))
-    gradient = chosen.density(frame.ThetaCoordinates.identity(size))(x)[1]
+    gradient = chosen.density(Warp.identity(size))(x)[1]
     np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)
 
 
@@ -182,17 +194,17 @@ def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, 
     x = np.array([[0.3, -0.4, 0.6, 0.2][: resolved.theta.size]])
     point = {"w": np.ones((1, 3))} | resolved.theta.named(x)
     whole = log_joint(resolved, rows, point, x)[0]
-    monkeypatch.setattr(plain_noise, "_SHORT", 0)
+    monkeypatch.setattr(noise, "_SHORT", 0)
     assert model.to_pymc(TABLE).named_vars_to_dims["t"] == ("row",)
     assert log_joint(resolved, rows, point, x)[0] == pytest.approx(whole, abs=1e-10)
 
 
-def test_the_plain_model_reports_hyperparameters_as_the_draws_do():
-    """The two are tied through the density: the plain model's own values must give it back."""
+def test_the_declared_model_reports_hyperparameters_as_the_draws_do():
+    """The two are tied through the density: the declared model's own values must give it back."""
     model = br.Model("y ~ x + (x + z | g)", correlation=br.ARMA(2, 2, time="t"))
     _, rows, resolved = model.prepare(TABLE, None, None)
-    plain, names = model.to_pymc(TABLE), resolved.theta.names
-    outputs = [*(plain[name] for name in (*names, "w")), plain["t"].owner.inputs[-1]]
+    declared, names = model.to_pymc(TABLE), resolved.theta.names
+    outputs = [*(declared[name] for name in (*names, "w")), declared["t"].owner.inputs[-1]]
     *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()
     named = dict(zip(names, values, strict=True)) | {"w": w}
     expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.less_offset)
@@ -209,13 +221,13 @@ def test_single_precision_settings_change_nothing():
     assert abs(single.sampler_settings["identity_gap"]) < 1e-9
 
 
-def test_the_plain_model_has_the_names_of_the_draws():
-    plain = br.Model("y ~ x + group(g)").to_pymc(TABLE)
-    assert {"w", "sigma", "beta", "sd(group(g))"} <= set(plain.named_vars)
-    assert plain.named_vars_to_dims["w"] == ("term",)
-    assert plain.coords["term"][:2] == ("Intercept", "x")
-    assert [rv.name for rv in plain.observed_RVs] == ["t"]
-    assert plain.named_vars_to_dims["t"] == ("row",)
+def test_the_declared_model_has_the_names_of_the_draws():
+    declared = br.Model("y ~ x + group(g)").to_pymc(TABLE)
+    assert {"w", "sigma", "beta", "sd(group(g))"} <= set(declared.named_vars)
+    assert declared.named_vars_to_dims["w"] == ("term",)
+    assert declared.coords["term"][:2] == ("Intercept", "x")
+    assert [rv.name for rv in declared.observed_RVs] == ["t"]
+    assert declared.named_vars_to_dims["t"] == ("row",)
     assert "sigma" not in br.Model(LINE, noise=br.Known(sd=1)).to_pymc(TABLE).named_vars
 
 

@@ -1,4 +1,4 @@
-"""The noise and the observed response, as a PyMC user would write them."""
+"""The noise's size and its correlation, as a PyMC user would write them."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.plain_scales import declare_scale, exactly
-from bayesreg.specification.likelihoods import StudentT
+from bayesreg.mcmc.declaration.scales import declare_scale, exactly
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     DecayCorrelation,
@@ -34,7 +33,8 @@ def partials_name(part: LagCoefficients) -> str:
     return f"{part.part} partials"
 
 
-def declare_response(resolved: ResolvedModel, rows: Rows, curve: Any, sigma: Any) -> None:
+def declare_noise(resolved: ResolvedModel, rows: Rows, sigma: Any) -> Any:
+    """σᵢ, one number or (N,)."""
     sd, noise = sigma, resolved.noise
     if isinstance(noise.varying, NoiseCurve) and rows.noise_phi is not None:
         stated = noise.varying.gamma
@@ -44,21 +44,11 @@ def declare_response(resolved: ResolvedModel, rows: Rows, curve: Any, sigma: Any
     elif isinstance(noise.varying, ProportionalNoise) and rows.noise_phi is not None:
         kappa = declare_scale(noise.varying.proportion.name, noise.varying.proportion.prior)
         sd = pt.sqrt(sigma**2 + (kappa * rows.noise_phi[:, 0]) ** 2)
-    if rows.weights is not None:
-        sd = sd / np.sqrt(rows.weights)
-
-    if noise.correlation and rows.series:
-        _correlated(noise.correlation, rows.series, rows.response.values, curve, sd)
-    elif isinstance(resolved.likelihood, StudentT):
-        df = resolved.likelihood.parameters["df"]
-        df = exactly(df) if isinstance(df, float) else declare_scale("df", df)
-        pm.StudentT("t", nu=df, mu=curve, sigma=sd, observed=rows.response.values, dims="row")
-    else:
-        pm.Normal("t", mu=curve, sigma=sd, observed=rows.response.values, dims="row")
+    return sd if rows.weights is None else sd / np.sqrt(rows.weights)
 
 
-def _correlated(
-    stated: ArmaCorrelation | DecayCorrelation, series: Series, target: Floats, curve: Any, sd: Any
+def declare_correlated(
+    stated: ArmaCorrelation | DecayCorrelation, series: Series, t: Floats, eta: Any, sd: Any
 ) -> None:
     """One `MvNormal` for all the series of each length, or each row given those before it."""
     sd, lengths = sd * np.ones(series.count), np.bincount(series.codes)
@@ -75,13 +65,13 @@ def _correlated(
     cells = int(np.sum(lengths**2))
     if memory and (lengths.max() > _SHORT or cells > _MOST_CELLS):
         earlier, slopes, explained = _given_earlier_rows(correlation, places[:, 0], series, memory)
-        foreseen = pt.sum(slopes * ((target - curve) / sd)[earlier], axis=1)
-        mu, sigma = curve + sd * foreseen, sd * pt.sqrt(1 - explained)
-        pm.Normal("t", mu=mu, sigma=sigma, observed=target, dims="row")
+        predicted = pt.sum(slopes * ((t - eta) / sd)[earlier], axis=1)
+        mu, sigma = eta + sd * predicted, sd * pt.sqrt(1 - explained)
+        pm.Normal("t", mu=mu, sigma=sigma, observed=t, dims="row")
         return
     if cells > _MOST_CELLS:
         raise TooLongForPymc(
-            f"The plain PyMC model would hold covariance matrices of {cells:,} entries, past the "
+            f"The PyMC model would hold covariance matrices of {cells:,} entries, past the "
             f"limit of {_MOST_CELLS:,}. Use fewer rows, or shorter series."
         )
     for members in series.members_by_size if len(lengths) > 1 else [np.arange(series.count)]:
@@ -90,7 +80,7 @@ def _correlated(
         matrix = pt.where(np.eye(length, dtype=bool), 1.0, correlation(apart))
         cov = matrix * sd[members][..., :, None] * sd[members][..., None, :]
         name = f"t in series of {length}" if np.ptp(lengths) else "t"
-        pm.MvNormal(name, mu=curve[members], cov=cov, observed=target[members])
+        pm.MvNormal(name, mu=eta[members], cov=cov, observed=t[members])
 
 
 def _given_earlier_rows(

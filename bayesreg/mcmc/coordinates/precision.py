@@ -1,6 +1,6 @@
 """P(θ) and P(θ)μ(θ), the sampler's approximation to the posterior of δ given θ.
 
-Both are linear in some multipliers: the precision of each of the system's spreads, the entries of
+Both are linear in some multipliers: the precision of each of the system's sds, the entries of
 the correlated effects' precision, and a weight for each anchor. This module finds the coefficients,
 which it calls shares, and chooses which entries of P to keep.
 """
@@ -11,12 +11,12 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, vstack
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.sparse import Sparsity, filled
-from bayesreg.mcmc.system import System
+from bayesreg.mcmc.compiled.sparse import Sparsity, filled
+from bayesreg.mcmc.coordinates.system import System
 
 _WORK = 40_000  # The multiplications that factoring P may take at every step,
 _WORK_BY_COLUMN = 200  # and how many more for each column of a group.
-_MOST_SHARES = 200_000  # For rows that each have their own spread.
+_MOST_SHARES = 200_000  # For rows that each have their own sd.
 _MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.
 
 
@@ -41,7 +41,7 @@ class Anchors(NamedTuple):
         """Nearness and trend, (2, A, S + 1)."""
         places = self.thetas @ self.metric.T
         nearness = np.column_stack([places @ self.metric, -np.sum(places**2, axis=1) / 2])
-        slopes = -2 * np.array([_noise_slope(system, theta) for theta in self.thetas])
+        slopes = -2 * np.reshape([_noise_slope(system, x) for x in self.thetas], self.thetas.shape)
         trend = np.column_stack([slopes, -np.sum(slopes * self.thetas, axis=1)])
         return np.array([nearness, trend])
 
@@ -56,20 +56,20 @@ def _noise_slope(system: System, theta: Floats, step: float = 1e-4) -> Floats:
         return float(mean)
 
     slope, here = np.zeros(len(theta)), mean_log_sd(theta)
-    for entry in system.unknowns.noise_places:
+    for entry in system.layout.noise_places:
         slope[entry] = (mean_log_sd(theta + step * (np.arange(len(theta)) == entry)) - here) / step
     return slope
 
 
 def structure_of(system: System) -> KeptEntries:
     """All of P if that is needed and cheap. One basis makes P diagonal along one direction in θ."""
-    unknowns, grouped, size = system.unknowns, len(system.level), len(system.columns)
-    moving = unknowns.size - len(unknowns.places("df"))
-    if unknowns.resolved.noise.sigma and system.rows_used >= size + _MANY_ROWS:
+    layout, grouped, size = system.layout, len(system.level), len(system.columns)
+    moving = layout.size - len(layout.places_of(*layout.resolved.likelihood.hyperparameters))
+    if layout.resolved.noise.sigma and len(system.rows) >= size + _MANY_ROWS:
         moving -= 1
 
     lower, most_work = None, _WORK + _WORK_BY_COLUMN * grouped
-    if (grouped or moving > 1 or unknowns.resolved.noise.shape_parameters) and (
+    if (grouped or moving > 1 or layout.resolved.noise.shape_parameters) and (
         system.plain.shape[1] ** 3 / 6 < most_work
     ):
         lower = filled(_links(system), most_work)
@@ -79,12 +79,10 @@ def structure_of(system: System) -> KeptEntries:
         lower = tril(by_level @ by_level.T, -1)
 
     width = system.plain.shape[1] + 1
-    shares = len(np.unique(system.spread[: system.observed])) * (
+    shares = len(np.unique(system.which_sd[: system.observed])) * (
         width**2 / 2 if full else 2 * width
     )
-    anchored = bool(
-        system.correlated or (unknowns.resolved.noise.varying and shares > _MOST_SHARES)
-    )
+    anchored = bool(system.correlated or (layout.resolved.noise.varying and shares > _MOST_SHARES))
     return KeptEntries(Sparsity.of(lower), full, anchored)
 
 
@@ -124,14 +122,14 @@ def shares(
     single = np.ones(len(dense), dtype=bool)
     single[first] = False
     single[: system.observed] = not structure.anchored
-    first_anchor = len(system.counts) + system.unknowns.effect_places().size
+    first_anchor = len(system.counts) + system.layout.effect_places().size
 
     rows = weighted.take(single)
-    found = [_products(structure, rows, rows, system.spread[single])]
+    found = [_products(structure, rows, rows, system.which_sd[single])]
     if len(entry):
         pairs = weighted.take(first), weighted.take(second)
         found.append(_products(structure, *pairs, len(system.counts) + entry))
-    for number, theta in enumerate(anchors.thetas if structure.anchored else (), first_anchor):
+    for number, theta in enumerate(anchors.thetas, first_anchor):
         white = _SplitMatrix(
             *(system.whitened(m, theta, root_weights) for m in (system.sparse, dense))
         )

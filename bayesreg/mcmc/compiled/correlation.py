@@ -7,22 +7,18 @@ whitens in O(N). Other decays are factored series by series.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError
-from bayesreg.mcmc.loops import LoopOp, loop
-from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
-from bayesreg.specification.series import Series
+from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU, assign, times
+from bayesreg.mcmc.internals import loop, step
 
-_ARMA, _MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL = range(6)
-_DECAYS = {
+ARMA, MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL = range(6)
+DECAYS = {
     "exponential": _EXPONENTIAL,
     "gaussian": _GAUSSIAN,
     "matern32": _MATERN,
     "spherical": _SPHERICAL,
 }
-_MOST_PAIRS = 2_000_000  # Past this one step takes about a second, and a run takes days.
 _STEP = 1e-7  # For the gradient in x. Its error costs a little speed, and cannot move the target.
 
 
@@ -37,52 +33,10 @@ class Spacing(NamedTuple):
     @property
     def by_pair(self) -> bool:
         """Whether each series has a dense matrix, and no filter."""
-        return bool(self.form[0] > _MARKOV)
+        return bool(self.form[0] > MARKOV)
 
 
-def independent() -> Spacing:
-    """The spacing of no correlated rows at all."""
-    return Spacing(np.array([_MARKOV, 0]), np.zeros(1, int), np.empty(0), np.empty(0, int))
-
-
-def spacing_of(correlation: ArmaCorrelation | DecayCorrelation, series: Series) -> Spacing:
-    bounds = np.append(np.flatnonzero(series.is_first), series.count)
-    if isinstance(correlation, ArmaCorrelation):
-        form = [_ARMA, correlation.ar.size if correlation.ar else 0]
-        apart = series.gaps(correlation.steps(series))
-    elif correlation.kind == "exponential" and series.places.shape[1] == 1:
-        form, apart = [_MARKOV, 0], series.gaps(series.places[:, 0])
-    elif (pairs := int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))) > _MOST_PAIRS:
-        raise BayesregError(
-            f"This Decay links {pairs:,} pairs of rows, past the sampler's limit of "
-            f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
-        )
-    else:
-        form, each = [_DECAYS[correlation.kind], 0], np.split(series.order, bounds[1:-1])
-        apart = np.concatenate([pdist(series.places[members]) for members in each])
-    distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
-    return Spacing(np.array(form), bounds, distances, which)
-
-
-@loop
-def _times(left: Floats, right: Floats) -> Floats:
-    """left @ right. On tiny matrices this is quicker than a call to BLAS."""
-    result = np.zeros(left.shape)
-    for i in range(len(left)):
-        for k in range(len(left)):
-            for j in range(len(left)):
-                result[i, j] += left[i, k] * right[k, j]
-    return result
-
-
-@loop
-def _sandwich(outer: Floats, inner: Floats) -> Floats:
-    """outer @ inner @ outerᵀ, for a symmetric inner."""
-    result: Floats = _times(outer, _times(outer, inner).T.copy())
-    return result
-
-
-@loop
+@step
 def _lag_coefficients(x: Floats, sign: float, size: int) -> Floats:
     """Durbin and Levinson's recursion from the partial autocorrelations, padded with zeros."""
     coefficients = np.zeros(size)
@@ -94,12 +48,13 @@ def _lag_coefficients(x: Floats, sign: float, size: int) -> Floats:
     return coefficients
 
 
-@loop
+@step
 def _arma_states(x: Floats, ar_order: int, gaps: Floats) -> tuple[Floats, Floats]:
     """In Harvey's form: the state's transition over each gap, and its stationary covariance."""
     size = max(ar_order, len(x) - ar_order + 1)
     ar, ma = _lag_coefficients(x[:ar_order], -1.0, size), _lag_coefficients(x[ar_order:], 1.0, size)
-    power, covariance = np.zeros((size, size)), np.empty((size, size))
+    power: Floats = np.zeros((size, size))
+    covariance = np.empty((size, size))
     transitions = np.zeros((len(gaps), size, size))
     for i in range(size):
         power[i, 0] = ar[i]
@@ -114,23 +69,15 @@ def _arma_states(x: Floats, ar_order: int, gaps: Floats) -> tuple[Floats, Floats
     for bit in range(62):
         for k in range(len(gaps)):
             if gaps[k] > 0 and (int(gaps[k]) >> bit) & 1:
-                _assign(transitions[k], _times(transitions[k], power))
-        covariance += _sandwich(power, covariance)
-        power = _times(power, power)
-        if np.sum(power * power) < 1e-40 and int(gaps[-1]) >> (bit + 1) <= 0:
+                assign(transitions[k].ravel(), times(transitions[k], power).ravel())
+        covariance += times(times(power, covariance), power.T)
+        power = times(power, power)
+        if power.ravel() @ power.ravel() < 1e-40 and int(gaps[-1]) >> (bit + 1) <= 0:
             break
     return transitions, covariance / covariance[0, 0]
 
 
-@loop
-def _assign(target: Floats, source: Floats) -> None:
-    """target[:] = source, which Numba takes seconds to compile."""
-    for i in range(source.shape[0]):
-        for j in range(source.shape[1]):
-            target[i, j] = source[i, j]
-
-
-@loop
+@step
 def _gains(
     transitions: Floats, stationary: Floats, nugget: float, which: Integers
 ) -> tuple[Floats, Floats, float]:
@@ -171,7 +118,7 @@ def _gains(
     return gains, sds, log_det
 
 
-@loop
+@step
 def _filter(
     values: Floats, solved: Floats, transitions: Floats, gains: Floats, sds: Floats, which: Integers
 ) -> None:
@@ -201,7 +148,7 @@ def _filter(
                 state[j] += transitions[which[row], i, j] * moved[i]
 
 
-@loop
+@step
 def _decay(kind: int, d: float) -> float:
     if kind == _GAUSSIAN:
         return float(np.exp(-d * d))
@@ -212,14 +159,14 @@ def _decay(kind: int, d: float) -> float:
     return float(np.exp(-d))
 
 
-@loop
-def _series_factor(correlations: Floats, which: Integers, size: int) -> Floats:
-    """L for one series, from the correlation of each pair. It is NaN if C is singular."""
+@step
+def _series_factor(correlations: Floats, share: float, which: Integers, size: int) -> Floats:
+    """L for one series, given a share of these correlations. It is NaN if C is singular."""
     matrix, pair = np.empty((size, size)), 0
     for i in range(size):
         matrix[i, i] = 1.0
         for j in range(i + 1, size):
-            matrix[i, j] = matrix[j, i] = correlations[which[pair]]
+            matrix[i, j] = matrix[j, i] = share * correlations[which[pair]]
             pair += 1
     try:
         return np.linalg.cholesky(matrix)
@@ -227,7 +174,7 @@ def _series_factor(correlations: Floats, which: Integers, size: int) -> Floats:
         return np.full((size, size), np.nan)
 
 
-@loop
+@step
 def _substitute(values: Floats, solved: Floats, lower: Floats) -> None:
     """As `_filter`, from the factor itself."""
     for i in range(len(values)):
@@ -243,20 +190,13 @@ def _substitute(values: Floats, solved: Floats, lower: Floats) -> None:
 
 
 @loop
-def whiten(
-    columns: Floats,
-    solved: Floats,
-    x: Floats,
-    form: Integers,
-    bounds: Integers,
-    distances: Floats,
-    which: Integers,
-) -> float:
+def whiten(columns: Floats, solved: Floats, x: Floats, spacing: Spacing) -> float:
     """Multiply each of some columns (K, N) by L⁻¹ in place, and return log det L.
 
     If `solved` is not empty, it gets C⁻¹ times the last column.
     """
-    if form[0] == _ARMA:
+    form, bounds, distances, which = spacing
+    if form[0] == ARMA:
         nugget, correlations = 0.0, np.empty(0)
         transitions, stationary = _arma_states(x, form[1], distances)
     else:
@@ -267,17 +207,16 @@ def whiten(
                 correlations[k] = _decay(form[0], distances[k] / reach)
         transitions, stationary = correlations.reshape(-1, 1, 1), np.full((1, 1), 1 - nugget)
 
-    if form[0] <= _MARKOV:
+    if form[0] <= MARKOV:
         gains, sds, log_det = _gains(transitions, stationary, nugget, which)
         for k in range(len(columns)):
             _filter(columns[k], solved, transitions, gains, sds, which)
         return float(log_det)
 
-    correlations *= 1 - nugget
     log_det, pair = 0.0, 0
     for series in range(len(bounds) - 1):
         start, stop = bounds[series], bounds[series + 1]
-        lower = _series_factor(correlations, which[pair:], stop - start)
+        lower = _series_factor(correlations, 1 - nugget, which[pair:], stop - start)
         for i in range(stop - start):
             log_det += np.log(lower[i, i])
             pair += i
@@ -286,28 +225,20 @@ def whiten(
     return float(log_det)
 
 
-@loop
-def _log_density(
-    z: Floats, x: Floats, form: Integers, bounds: Integers, distances: Floats, which: Integers
-) -> tuple[Floats, Floats, Floats]:
-    """log N(z | 0, C), (1,), and its gradients by z and by x."""
-    solved, by_x, value = np.zeros(len(z)), np.zeros(len(x)), np.zeros(1)
-    for entry in range(-1, len(x) if len(z) else -1):
-        white, moved = z.copy().reshape(1, len(z)), x.copy()
+def log_density(both: Floats, gradient: Floats, spacings: Any) -> float:
+    """log N(z | 0, C), at the vector (x, z)."""
+    size, value = len(both) - spacings[0].bounds[-1], 0.0
+    z, solved = both[size:], np.empty(len(both) - size)
+    for entry in range(-1, size):
+        white, x = z.copy().reshape(1, len(z)), both[:size].copy()
         if entry >= 0:
-            moved[entry] += _STEP
-        room = solved[: len(z) if entry < 0 else 0]
-        log_det = whiten(white, room, moved, form, bounds, distances, which)
-        density = -np.sum(white * white) / 2 - log_det - len(z) * np.log(2 * np.pi) / 2
+            x[entry] += _STEP
+        log_det = whiten(white, solved[: len(z) if entry < 0 else 0], x, spacings[0])
+        density = -(white[0] @ white[0]) / 2 - log_det - len(z) * LOG_ROOT_TAU
         if entry < 0:
-            value[0] = density
+            value = density
         else:
-            by_x[entry] = (density - value[0]) / _STEP
-    return value, -solved, by_x
-
-
-def _gradient(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-    return [cotangents[0][0] * outputs[1], cotangents[0][0] * outputs[2]]
-
-
-log_density = LoopOp(_log_density, count=3, moving=2, gradient=_gradient)
+            gradient[entry] += (density - value) / _STEP
+    for row in range(len(z)):
+        gradient[size + row] -= solved[row]
+    return value

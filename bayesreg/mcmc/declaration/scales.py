@@ -18,8 +18,10 @@ def exactly(number: float) -> Any:
     return pt.constant(number, dtype="float64")
 
 
-def declare_scale(name: str, prior: scales.ScalePrior) -> Any:
+def declare_scale(name: str, prior: scales.ScalePrior | float) -> Any:
     match prior:
+        case float():
+            return exactly(prior)
         case scales.Known():
             return exactly(prior.sigma)
         case scales.GammaPrecision(shape, rate):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -10,10 +10,13 @@ from scipy.sparse import diags_array
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc import density
-from bayesreg.mcmc.native import NativeDensity
-from bayesreg.mcmc.precision import Anchors, KeptEntries, shares
-from bayesreg.mcmc.system import RowDistribution, System
+from bayesreg.mcmc.compiled.density import Inputs, Warp, log_density
+from bayesreg.mcmc.compiled.priors import Effects
+from bayesreg.mcmc.compiled.sparse import Entries
+from bayesreg.mcmc.coordinates.precision import Anchors, KeptEntries, shares
+from bayesreg.mcmc.coordinates.stand_ins import StandIns
+from bayesreg.mcmc.coordinates.system import System
+from bayesreg.mcmc.internals import Native
 
 _WORK_BY_ROW = 50  # A row's own density, its groups and its gradient, in multiplications.
 
@@ -27,7 +30,7 @@ class RoundCoordinates:
     origin: Floats  # (M,)
     basis: Floats  # (P, P)
     log_volume: float  # log |det basis|
-    irls_weights: Floats  # (n,): the weight at which a Gaussian row stands in for each row.
+    stand_ins: StandIns
     leverage: Floats  # (n,): roughly.
     anchors: Anchors
 
@@ -44,86 +47,49 @@ class RoundCoordinates:
         return float(rows + 3 * len(self.structure.pattern.updates) + dense_series)
 
     @cached_property
-    def _inputs(self) -> list[Any]:
-        """All the graph's inputs but the first."""
-        system, unknowns = self.system, self.system.unknowns
-        plain, sparse = system.plain @ self.basis, system.sparse.tocoo()
-        dense = np.column_stack([plain, self.residual])
-        found = shares(system, self.structure, dense, np.sqrt(self.irls_weights), self.anchors)
-        numbers = density.GraphInputs(
-            None,
-            np.array(unknowns.entry_priors, dtype=float).reshape(-1, 4).T,
-            [system.spreads.log_scale, system.spreads.log_ratio],
-            [system.spreads.power, system.counts],
-            system.spread.astype(np.int64),
+    def _inputs(self) -> Inputs:
+        """Laid out once, for every chain to share."""
+        system, (weights, shifts) = self.system, self.stand_ins
+        plain, places = system.plain @ self.basis, system.layout.effect_places()
+        dense = np.column_stack([plain, self.residual + shifts])
+        pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
+        nearness, trend = self.anchors.forms(system)
+        return Inputs(
+            Warp.identity(system.layout.size),
+            np.empty(0),
+            system.likelihood.address,
+            system.likelihood_forms,
+            np.array(system.layout.entry_priors, dtype=float).reshape(-1, 5),
+            system.distinct_sds,
+            system.counts,
+            system.which_sd,
+            system.kinds[system.observed :],
+            Effects(places, np.diag(pairs).astype(float)),
+            system.couplings,
+            nearness,
+            trend,
             self.residual,
             plain,
-            sparse.data,
-            np.array(sparse.coords, dtype=np.uint32),
-            found.data,
-            np.array(found.coords, dtype=np.uint32),
-            *self.structure.pattern,
-            [system.constant - unknowns.log_volume, self.log_volume + unknowns.log_volume],
-        )
-        # The compiled density assumes this memory layout.
-        return [np.array(array, order="C") for array in (*numbers[1:], *self._extras())]
-
-    def _extras(self) -> tuple[Any, ...]:
-        system, unknowns = self.system, self.system.unknowns
-        if not (system.tails.any() or unknowns.correlated_blocks or self.structure.anchored):
-            return ()
-        independent = np.arange(len(system.tails)) >= system.correlated
-        places = unknowns.effect_places()
-        pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
-        normal, student, laplace = (
-            independent & (system.tails == kind) for kind in RowDistribution
-        )
-        return density.Extras(
-            np.flatnonzero(normal),
-            np.flatnonzero(student),
-            np.flatnonzero(laplace),
-            unknowns.log_df[0],
-            places,
-            np.diag(pairs).astype(float),
-            system.couplings,
-            self.anchors.forms(system)
-            if self.structure.anchored
-            else [[0 * unknowns.log_df[0]]] * 2,
-            system.correlation_places,
-            *system.spacing,
+            Entries.of(system.sparse),
+            Entries.of(shares(system, self.structure, dense, np.sqrt(weights), self.anchors)),
+            self.structure.pattern,
+            np.array([system.constant, self.log_volume]),
         )
 
-    def density(
-        self, warp: "ThetaCoordinates", kept: Floats | None = None, tune: int = 0
-    ) -> NativeDensity:
-        """The density in these coordinates. A chain's draws after `tune` go into `kept`."""
-        if kept is None:
-            kept = np.empty((1, self.system.unknowns.size + len(self.origin)))
-        first = np.array([warp.centre, warp.width, warp.skew, *warp.axes], order="C")
-        return NativeDensity([first, *self._inputs], kept, tune)
+    def density(self, warp: Warp) -> Native:
+        """The density in these coordinates, for one thread."""
+        point = np.empty(self.system.layout.size + len(self.origin) + 1)
+        return Native(log_density, self._inputs._replace(warp=warp, point=point))
 
     def named(self, points: Floats) -> dict[str, Floats]:
         """Points (θ, δ), of shape (..., S + M), as the model's own variables."""
         system, grouped = self.system, len(self.system.level)
-        theta, delta = np.split(points, [system.unknowns.size], axis=-1)
+        theta, delta = np.split(points, [system.layout.size], axis=-1)
         w = np.empty(delta.shape)
         w[..., system.columns[:grouped]] = delta[..., :grouped]
         w[..., system.columns[grouped:]] = delta[..., grouped:] @ self.basis.T
         w += self.origin[np.argsort(system.columns)]
-        return {"w": w, **system.unknowns.named(theta)}
-
-
-class ThetaCoordinates(NamedTuple):
-    """θ = centre + (width η + skew (√(1 + η²) − 1)) @ axes. The axes have determinant 1."""
-
-    centre: Floats
-    width: Floats
-    skew: Floats
-    axes: Floats  # (S, S)
-
-    @classmethod
-    def identity(cls, size: int) -> "ThetaCoordinates":
-        return cls(np.zeros(size), np.ones(size), np.zeros(size), np.eye(size))
+        return {"w": w, **system.layout.named(theta)}
 
 
 class _Axes(NamedTuple):
@@ -135,10 +101,10 @@ class _Axes(NamedTuple):
 
 
 def frame_at(
-    system: System, structure: KeptEntries, theta: Floats, irls_weights: Floats
+    system: System, structure: KeptEntries, theta: Floats, stand_ins: StandIns
 ) -> RoundCoordinates:
-    """Solve the weighted rows at θ."""
-    root, grouped = np.sqrt(irls_weights), len(system.level)
+    """Solve the rows' stand-ins at θ."""
+    root, grouped = np.sqrt(stand_ins.weights), len(system.level)
     plain, sparse = (system.whitened(m, theta, root) for m in (system.plain, system.sparse))
     axes = _axes(plain, _sensitivity(system, "sigma"))
     lengths = np.sqrt((sparse * sparse).sum(axis=0))
@@ -152,22 +118,23 @@ def frame_at(
     )
     origin = np.zeros(len(system.columns))
     for _ in range(3):  # An ill-conditioned basis needs refinement to come near the mean.
-        residual = system.whitened(system.residual(origin)[:, None], theta, root)[:, 0]
+        residual = system.residual(origin) + stand_ins.shifts
+        residual = system.whitened(residual[:, None], theta, root)[:, 0]
         step = lsqr(both, residual, iter_lim=300)[0] if grouped else residual @ axes.image
         origin += np.append(step[:grouped] / lengths, axes.basis @ step[grouped:])
     leverage = np.minimum(np.sum(axes.image**2, axis=1) + (unit * unit).sum(axis=1), 1)
     if not structure.full and (blocks := _shrinking(system)):
         axes = _axes_by_block(system, plain, blocks)
-    anchors = Anchors(theta[None], np.empty((0, len(theta))))
+    anchors = Anchors(theta[None][: int(structure.anchored)], np.empty((0, len(theta))))
     return RoundCoordinates(
-        system, structure, origin, axes.basis, axes.log_volume, irls_weights, leverage, anchors
+        system, structure, origin, axes.basis, axes.log_volume, stand_ins, leverage, anchors
     )
 
 
 def _sensitivity(system: System, name: str) -> Floats:
     """How each row's log scale moves with that of an unknown, (n,)."""
-    loadings = system.spreads.log_scale[:, system.unknowns.places(name)]
-    return np.asarray(loadings.sum(axis=1)[system.spread])
+    loadings = system.distinct_sds.log_scale[:, system.layout.places(name)]
+    return np.asarray(loadings.sum(axis=1)[system.which_sd])
 
 
 def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
@@ -186,9 +153,9 @@ def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
 
 def _shrinking(system: System) -> list[tuple[Integers, str]]:
     """The sets of plain columns whose prior can close in on its own, each with its scale's name."""
-    unknowns, plain = system.unknowns, system.columns[len(system.level) :]
-    sets = [(block.columns, block.scale.name) for block in unknowns.resolved.learned]
-    sets += [(one, "sigma") for block in unknowns.horseshoes for one in block.columns[:, None]]
+    layout, plain = system.layout, system.columns[len(system.level) :]
+    sets = [(block.columns, block.scale.name) for block in layout.resolved.learned]
+    sets += [(one, "sigma") for block in layout.horseshoes for one in block.columns[:, None]]
     placed = ((np.flatnonzero(np.isin(plain, columns)), name) for columns, name in sets)
     return [(places, name) for places, name in placed if len(places)]
 
@@ -210,14 +177,3 @@ def _axes_by_block(system: System, scaled: Floats, blocks: list[tuple[Integers, 
         basis[np.ix_(steady, columns)] = -first.basis @ shared @ own.basis
         log_volume += own.log_volume
     return _Axes(basis, image, log_volume)
-
-
-def irls_weights_at(frame: RoundCoordinates, theta: Floats) -> Floats:
-    """The weights of one EM step, which treats each heavy-tailed row as a mixture of Gaussians."""
-    system = frame.system
-    expected = (frame.residual / system.sds(theta)) ** 2 + frame.leverage / frame.irls_weights
-    df = np.exp(system.unknowns.log_df[0] @ np.append(theta, 1.0))
-    weights = np.where(system.tails == RowDistribution.STUDENT, (df + 1) / (df + expected), 1.0)
-    laplace = system.tails == RowDistribution.LAPLACE
-    weights[laplace] = expected[laplace] ** -0.5
-    return weights

@@ -1,11 +1,11 @@
-"""The plain PyMC model's log joint density at given points, and how far rounding could move it.
+"""The declared PyMC model's log joint density at given points, and how far rounding could move it.
 
 The density is in w, the unconstrained form x of the hyperparameters, and the logs of a horseshoe's
-scales. Each free variable of the model is set from those, and the
-Jacobian is added here.
+scales. Each free variable of the model is set from those, and the Jacobian is added here.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.mcmc.plain import block_name, covariance_names, declare
-from bayesreg.mcmc.plain_noise import partials_name
-from bayesreg.mcmc.plain_scales import precision_name
+from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
+from bayesreg.mcmc.declaration.noise import partials_name
+from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
@@ -72,19 +72,19 @@ def log_joint(
 
 
 def _rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float:
-    """The residuals r are off by some δ, which moves ‖r‖²/2 by ‖r‖δ + δ²/2, in noise sds.
+    """Each η is off by some δ, in noise sds, which moves the density by up to ‖slopes‖ ‖δ‖.
 
-    Student-t's constant is also the difference of two large logs of the Gamma function.
+    A density's constant may also be the difference of large logs of the Gamma function.
     """
-    noise = observation_model(resolved, rows, point)
-    sizes = (
-        np.abs(rows.response.values) + np.abs(rows.less_offset) + abs(rows.phi) @ np.abs(point["w"])
-    )
-    blur = ROUNDING * np.linalg.norm(sizes / noise.scale)
-    length = np.linalg.norm(noise.standardised(rows.response.values))
-    df = noise.parameters.get("df")
-    constants = 0 if df is None else len(rows) * np.abs(gammaln(df / 2)).item()
-    return float((length + blur) * blur + ROUNDING * constants)
+    given, t = observation_model(resolved, rows, point), rows.response.values
+    sizes = 2 * np.abs(given.eta) + abs(rows.phi) @ np.abs(point["w"])
+    blur = ROUNDING * sizes / given.scale
+    step = np.maximum(blur, 1e-6)
+    moved = replace(given, eta=given.eta + step * given.scale)
+    slopes = np.abs(moved.log_likelihood(t) - given.log_likelihood(t)) / step + blur
+    counted = np.zeros(len(t)) if resolved.likelihood.has_noise else np.abs(t)
+    largest = 2 + counted + sum(given.parameters.values())
+    return float(np.linalg.norm(slopes) * np.linalg.norm(blur) + ROUNDING * gammaln(largest).sum())
 
 
 def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[Setting]:

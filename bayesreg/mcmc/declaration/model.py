@@ -6,8 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.mcmc.plain_noise import declare_response
-from bayesreg.mcmc.plain_scales import declare_scale, exactly
+from bayesreg.mcmc.declaration.noise import declare_correlated, declare_noise
+from bayesreg.mcmc.declaration.scales import declare_scale, exactly
+from bayesreg.mcmc.likelihoods import distribution_of
 from bayesreg.mcmc.settings import double_precision
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
@@ -36,8 +37,19 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)
-        declare_response(resolved, rows, rows.with_offset(curve), sigma)
+        _response(resolved, rows, rows.with_offset(curve), declare_noise(resolved, rows, sigma))
     return model
+
+
+def _response(resolved: ResolvedModel, rows: Rows, eta: Any, sd: Any) -> None:
+    likelihood, t = resolved.likelihood, rows.response.values
+    if resolved.noise.correlation and rows.series:
+        declare_correlated(resolved.noise.correlation, rows.series, t, eta, sd)
+        return
+    given = {name: declare_scale(name, stated) for name, stated in likelihood.parameters.items()}
+    given |= {"trials": rows.response.n_trials, "sd": sd}
+    kind, arguments = distribution_of(likelihood).in_pymc(eta, given)
+    kind("t", **arguments, observed=t, dims="row")
 
 
 def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:

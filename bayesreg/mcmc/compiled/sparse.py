@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array, tril
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.loops import LoopOp, loop
+from bayesreg.mcmc.internals import step
 
 
 class Sparsity(NamedTuple):
@@ -57,80 +57,76 @@ def filled(links: Any, most_work: float) -> csc_array | None:
     return None
 
 
-@loop
-def _product(vector: Floats, values: Floats, rows: Any, columns: Any, like: Floats) -> Floats:
-    """A sparse matrix times a vector. The result is as long as `like`."""
-    result = np.zeros(len(like))
-    for k in range(len(values)):
-        result[rows[k]] += values[k] * vector[columns[k]]
-    return result
+class Entries(NamedTuple):
+    """The nonzero entries of a matrix."""
+
+    values: Floats
+    rows: Any
+    columns: Any
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        entries = matrix.tocoo()
+        return cls(entries.data.astype(float), *np.array(entries.coords, dtype=np.uint32))
 
 
-def _product_gradient(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-    vector, values, rows, columns, _ = inputs
-    return [product(cotangents[0], values, columns, rows, vector)]
+@step
+def add_product(result: Floats, matrix: Entries, vector: Floats) -> None:
+    for k in range(len(matrix.values)):
+        result[matrix.rows[k]] += matrix.values[k] * vector[matrix.columns[k]]
 
 
-product = LoopOp(_product, moving=1, gradient=_product_gradient)
+@step
+def transposed(matrix: Entries) -> Entries:
+    return Entries(matrix.values, matrix.columns, matrix.rows)
 
 
-@loop
-def _colour(
-    entries: Floats, xi: Floats, starts: Integers, rows: Any, updates: Any
-) -> tuple[Floats, Floats, Floats]:
-    """δ = P⁻¹h + L⁻ᵀξ, where P = LLᵀ; the log Jacobian −log det L, (1,); and the factor."""
-    factor, step, log_jacobian = entries.copy(), 0, np.zeros(1)
+@step
+def colour(factor: Floats, xi: Floats, delta: Floats, pattern: Sparsity) -> float:
+    """Factor P = LLᵀ in place, set δ = P⁻¹h + L⁻ᵀξ, and return the log Jacobian −log det L."""
+    (starts, rows, updates), done, log_jacobian = pattern, 0, 0.0
     for j in range(len(xi)):
         top, border = starts[j], starts[j + 1] - 1
         factor[top] = np.sqrt(factor[top])
-        log_jacobian[0] -= np.log(factor[top])
+        log_jacobian -= np.log(factor[top])
         for a in range(top + 1, border + 1):
             factor[a] /= factor[top]
         for b in range(top + 1, border):
             upper = factor[b]
             for a in range(b, border + 1):
-                factor[updates[step]] -= factor[a] * upper
-                step += 1
+                factor[updates[done]] -= factor[a] * upper
+                done += 1
 
-    delta = np.empty(len(xi))
     for j in range(len(xi) - 1, -1, -1):
         top, border = starts[j], starts[j + 1] - 1
         total = xi[j] + factor[border]
         for a in range(top + 1, border):
             total -= factor[a] * delta[rows[a]]
         delta[j] = total / factor[top]
-    return delta, log_jacobian, factor
+    return log_jacobian
 
 
-@loop
-def _colour_backwards(
-    by_delta: Floats,
-    by_jacobian: Floats,
-    delta: Floats,
-    factor: Floats,
-    starts: Integers,
-    rows: Any,
-    updates: Any,
-) -> tuple[Floats, Floats]:
-    """A gradient by the entries and by ξ, from that by δ and by the log Jacobian."""
-    by_xi, by_entry = by_delta.copy(), np.empty(len(factor))
+@step
+def colour_backwards(by_xi: Floats, delta: Floats, factor: Floats, pattern: Sparsity) -> Floats:
+    """Turn a gradient by δ into that by ξ, and return that by P's entries, with the Jacobian's."""
+    (starts, rows, updates), by_entry = pattern, np.empty(len(factor))
     for j in range(len(delta)):
         top, border = starts[j], starts[j + 1] - 1
         by_xi[j] /= factor[top]
-        by_entry[top] = -by_xi[j] * delta[j] - by_jacobian[0] / factor[top]
+        by_entry[top] = -by_xi[j] * delta[j] - 1 / factor[top]
         by_entry[border] = by_xi[j]
         for a in range(top + 1, border):
             by_entry[a] = -by_xi[j] * delta[rows[a]]
             by_xi[rows[a]] -= by_xi[j] * factor[a]
 
-    step = len(updates)
+    done = len(updates)
     for j in range(len(delta) - 1, -1, -1):
         top, border = starts[j], starts[j + 1] - 1
         for b in range(border - 1, top, -1):
             upper, by_upper = factor[b], 0.0
             for a in range(border, b - 1, -1):
-                step -= 1
-                by_update = by_entry[updates[step]]
+                done -= 1
+                by_update = by_entry[updates[done]]
                 by_entry[a] -= by_update * upper
                 by_upper -= by_update * factor[a]
             by_entry[b] += by_upper
@@ -138,11 +134,4 @@ def _colour_backwards(
             by_entry[a] /= factor[top]
             by_entry[top] -= by_entry[a] * factor[a]
         by_entry[top] /= 2 * factor[top]
-    return by_entry, by_xi
-
-
-def _colour_gradient(inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    return LoopOp(_colour_backwards, 2)(*cotangents[:2], outputs[0], outputs[2], *inputs[2:])
-
-
-colour = LoopOp(_colour, count=3, moving=2, gradient=_colour_gradient)
+    return by_entry

@@ -5,18 +5,19 @@ profile is climbed, scanned for further modes, and measured on both sides of its
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.frame import RoundCoordinates, ThetaCoordinates, frame_at, irls_weights_at
-from bayesreg.mcmc.native import NativeDensity
-from bayesreg.mcmc.precision import Anchors, KeptEntries, structure_of
-from bayesreg.mcmc.system import RowDistribution, System
-from bayesreg.mcmc.unknowns import Family
+from bayesreg.mcmc.chains import Effort
+from bayesreg.mcmc.compiled.density import LAPLACE, Warp
+from bayesreg.mcmc.coordinates.frame import RoundCoordinates, frame_at
+from bayesreg.mcmc.coordinates.precision import Anchors, KeptEntries, structure_of
+from bayesreg.mcmc.coordinates.stand_ins import StandIns
+from bayesreg.mcmc.coordinates.system import System
+from bayesreg.mcmc.internals import Native
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
@@ -27,31 +28,25 @@ _MANY = 300  # Coefficients.
 _COSTLY = 500_000  # Multiplications in a step. Past this, the usual chains would take minutes.
 
 
-class Effort(NamedTuple):
-    draws: int
-    tune: int
-    target_accept: float
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
     frame: RoundCoordinates
-    warp: ThetaCoordinates
-    modes: list[Floats]  # Each one's η, the highest first.
+    warp: Warp
+    modes: list[Floats]  # Each one's ζ, the highest first.
 
-    def density(self, kept: Floats | None = None, tune: int = 0) -> NativeDensity:
-        return self.frame.density(self.warp, kept, tune)
+    def density(self) -> Native:
+        return self.frame.density(self.warp)
 
     @property
     def effort(self) -> Effort:
         """The further the density is from a standard normal, the more and the smaller the steps."""
         system = self.frame.system
-        if system.unknowns.horseshoes:
+        if system.layout.horseshoes:
             return Effort(4000, 500, 0.95)  # Each one is slow to pass between spike and slab.
-        if (system.tails == RowDistribution.LAPLACE).any():
+        if LAPLACE in system.kinds:
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
-        if system.tails.any() or self.drops_links:
+        if self.drops_links or not system.layout.resolved.is_gaussian:
             return Effort(2000, 500, 0.8 if narrow else 0.95)
         whitened = self.frame.structure.full and len(self.modes) == 1  # Then there is no funnel.
         # With many coefficients the steps are small already.
@@ -70,10 +65,7 @@ class Plan:
         mode = np.append(self.modes[chain % len(self.modes)], np.zeros(len(self.frame.origin)))
         x, density = mode + rng.uniform(-2, 2, len(mode)), self.density()
         # No chain can leave a point where the density overflows. The highest mode is at zero.
-        while x.any():
-            value, gradient, *_ = density(x)
-            if _finite(value, gradient):
-                break
+        while x.any() and not _finite(*density(x)):
             x /= 2
         return x
 
@@ -83,11 +75,11 @@ class _ProfileDensity:
 
     def __init__(self, frame: RoundCoordinates) -> None:
         self.frame, self.zeros = frame, np.zeros(len(frame.origin))
-        self.density = frame.density(ThetaCoordinates.identity(frame.system.unknowns.size))
+        self.density = frame.density(Warp.identity(frame.system.layout.size))
 
     def depth(self, theta: Floats) -> tuple[float, Floats]:
         """The negated profile and its gradient."""
-        value, gradient, *_ = self.density(np.concatenate([theta, self.zeros]))
+        value, gradient = self.density(np.concatenate([theta, self.zeros]))
         if not _finite(value, gradient):
             return np.inf, np.zeros(len(theta))
         return -float(value), -gradient[: len(theta)]
@@ -104,9 +96,9 @@ class _ProfileDensity:
 
     def other_modes(self, theta: Floats) -> list[Floats]:
         """Rough places of further peaks, along each scale among the model's hyperparameters."""
-        unknowns, places = self.frame.system.unknowns, []
-        for entry, axis in enumerate(np.eye(len(theta))[: unknowns.resolved.theta.size]):
-            if unknowns.entry_priors[entry].family <= Family.FLAT:
+        layout, places = self.frame.system.layout, []
+        for entry, axis in enumerate(np.eye(len(theta))[: layout.resolved.theta.size]):
+            if layout.is_scale[entry]:
                 depths = np.array([self.depth(theta + step * axis)[0] for step in _SCAN])
                 peaks = (depths[1:-1] < depths[:-2] - 1e-3) & (depths[1:-1] < depths[2:])
                 places += [theta + step * axis for step in _SCAN[1:-1][peaks & (_SCAN[1:-1] != 0)]]
@@ -133,7 +125,7 @@ class _ProfileDensity:
 
         Only the noise's entries are mixed. Another scale's long tail would carry them too far.
         """
-        axes, places = np.eye(len(theta)), self.frame.system.unknowns.noise_places
+        axes, places = np.eye(len(theta)), self.frame.system.layout.noise_places
         if len(places) < 2:
             return axes
         steps = self.reaches(theta, axes[places]).min(axis=0) / _REACH
@@ -174,14 +166,14 @@ def plan(system: System) -> Plan:
     skew = (above - below) / (2 * (np.hypot(1, _REACH) - 1))
     # With several modes no one skew suits them all.
     skew = np.clip(skew, -0.6 * width, 0.6 * width) if len(modes) == 1 else 0 * skew
-    etas = [np.linalg.solve(axes.T, theta - centre) / width for theta in modes]
-    return Plan(profile.frame, ThetaCoordinates(centre, width, skew, axes), etas)
+    zetas = [np.linalg.solve(axes.T, theta - centre) / width for theta in modes]
+    return Plan(profile.frame, Warp(centre, width, skew, axes), zetas)
 
 
 def _anchors(profile: _ProfileDensity, centre: Floats) -> Anchors:
     """The centre, and two points on each side of it along each axis that reshapes the noise."""
-    unknowns, axes = profile.frame.system.unknowns, profile.axes(centre)
-    places = unknowns.places_of(*unknowns.resolved.noise.shape_parameters)
+    layout, axes = profile.frame.system.layout, profile.axes(centre)
+    places = layout.places_of(*layout.resolved.noise.shape_parameters)
     below, above = profile.reaches(centre, axes[places])
     moves = [steps[:, None] * axes[places] for steps in (-below, -below / 2, above / 2, above)]
     spacing = (below + above) / 4
@@ -201,50 +193,44 @@ def _settle(
     system: System, structure: KeptEntries, theta: Floats
 ) -> tuple[_ProfileDensity, Floats]:
     """Build a frame and climb in it, by turns, until neither moves."""
-    weights: Floats = np.ones(len(system.target))
+    stand_ins = StandIns.of_gaussian(system)
     for _ in range(_ROUNDS):
-        profile = _ProfileDensity(frame_at(system, structure, theta, weights))
-        before = np.append(theta, np.log(weights))
-        weights = irls_weights_at(profile.frame, theta)
+        frame = frame_at(system, structure, theta, stand_ins)
+        profile, before = _ProfileDensity(frame), np.append(theta, np.log(stand_ins.weights))
+        stand_ins = stand_ins.improved(system, theta, frame.residual, frame.leverage)
         # A correlation soon reaches 1 in floating point, where the climb would stop.
         theta = profile.climb(theta, _STRIDE / 3 if system.correlated else _STRIDE)
-        if _apart(before, np.append(theta, np.log(weights))) < 0.05:
+        if _apart(before, np.append(theta, np.log(stand_ins.weights))) < 0.05:
             break
     return profile, theta
 
 
 def _first_guess(system: System) -> Floats:
     """σ from the least-squares residuals, and each learned scale wide enough for the response."""
-    unknowns, data = system.unknowns, slice(system.observed)
+    layout, data = system.layout, slice(system.observed)
     plain, sparse, target = system.plain[data], system.sparse[data], system.target[data]
     lengths = np.append(np.sqrt((sparse * sparse).sum(axis=0)), np.linalg.norm(plain, axis=0))
     lengths[lengths == 0] = 1
     size = float(np.linalg.norm(target)) or 1.0
-    spare, misfit = system.rows_used - plain.shape[1], size
+    spare, misfit = len(system.rows) - plain.shape[1], size
     if spare > 0:
         unit = plain / lengths[len(system.level) :]
         misfit = float(np.linalg.norm(target - unit @ np.linalg.lstsq(unit, target)[0]))
     misfit = max(misfit, 1e-12 * size)
-    sigma = misfit / np.sqrt(spare if spare > 0 else system.rows_used or 1)
+    sigma = misfit / np.sqrt(spare if spare > 0 else len(system.rows) or 1)
 
-    theta = np.zeros(unknowns.size)
-    for entry, (family, scale, shape, _) in enumerate(unknowns.entry_priors):
-        if family <= Family.FLAT:
-            theta[entry] = np.log(scale / np.sqrt(shape))
-    theta[unknowns.places("sigma")] = np.log(sigma)
+    theta: Floats = np.array([prior.mode for prior in layout.entry_priors]) * layout.is_scale
+    theta[layout.places("sigma")] = np.log(sigma)
     lengths = lengths[np.argsort(system.columns)]
     of_groups = system.columns[: len(system.level)]
-    for block in unknowns.resolved.learned:
+    for block in layout.resolved.learned:
         # What the plain columns leave is all that a group could explain.
         share = misfit if np.isin(block.columns, of_groups).all() else size
         tau = share / np.linalg.norm(lengths[block.columns])
-        theta[unknowns.places_of(block.scale)] = np.log(
-            tau / sigma if unknowns.resolved.scaled else tau
+        theta[layout.places_of(block.scale)] = np.log(
+            tau / sigma if layout.resolved.scaled else tau
         )
-    if (
-        system.correlated
-        and unknowns.entry_priors[system.correlation_places[0]].family <= Family.FLAT
-    ):
+    if system.correlated and layout.is_scale[system.correlation_places[0]]:
         apart = system.spacing.distances[system.spacing.which]
         if (apart > 0).any():  # A range starts among the shorter distances.
             theta[system.correlation_places[0]] = np.log(np.quantile(apart[apart > 0], 0.1))

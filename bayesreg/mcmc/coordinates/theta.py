@@ -1,16 +1,13 @@
 """The sampler's θ: every unknown but w, as one vector of real numbers.
 
 It starts with the unconstrained form x of the model's hyperparameters, except that a noise
-formula's coefficients are in standard units. Student-t's df is the precision of
-its entry's scale. The logs of a horseshoe's scales follow.
+formula's coefficients are in standard units. The logs of a horseshoe's scales follow.
 """
-
-from enum import IntEnum
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.mcmc.compiled.priors import EntryPrior, Family
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
@@ -24,41 +21,24 @@ from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
-class Family(IntEnum):
-    """The prior on one entry of θ. Up to `FLAT`, the entry is the log of a scale."""
-
-    JEFFREYS = 0
-    HALF_NORMAL = 1
-    HALF_STUDENT = 2
-    EXPONENTIAL = 3
-    GAMMA = 4
-    FLAT = 5
-    STANDARD_NORMAL = 6
-    BETA = 7  # On the logistic function of the entry over its scale.
-
-
-class EntryPrior(NamedTuple):
-    family: Family
-    scale: float = 1
-    shape: float = 1
-    second: float = 0  # A half-normal's floor over its scale, or a Beta's second shape.
-
-
 def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
+    """Of the log of a scale s. For example, under a half-normal (s/scale)²/2 is Gamma(½)."""
     match prior:
         case scales.HalfNormal(scale):
-            return EntryPrior(Family.HALF_NORMAL, scale)
+            return EntryPrior(Family.LOG_GAMMA, np.log(scale * 2**0.5), 2, 0.5)
         case scales.FlooredHalfNormal(scale, floor):
-            return EntryPrior(Family.HALF_NORMAL, scale, second=floor / scale)
+            return _scale_prior(scales.HalfNormal(scale))._replace(second=floor / scale)
         case scales.HalfCauchy(scale):
-            return EntryPrior(Family.HALF_STUDENT, scale)
+            return _scale_prior(scales.HalfStudentT(1, scale))
         case scales.HalfStudentT(df, scale):
-            return EntryPrior(Family.HALF_STUDENT, scale, df)
+            return EntryPrior(Family.LOGIT_BETA, np.log(scale * df**0.5), 2, 0.5, df / 2)
         case scales.Exponential(scale=scale):
-            return EntryPrior(Family.EXPONENTIAL, scale)
-        case scales.GammaPrecision(shape, rate) | scales.GammaDensity(shape, rate):
-            return EntryPrior(Family.GAMMA, rate**0.5, shape)
-    return EntryPrior(Family.FLAT if isinstance(prior, scales.Flat) else Family.JEFFREYS)
+            return EntryPrior(Family.LOG_GAMMA, np.log(scale))
+        case scales.GammaPrecision(shape, rate):
+            return EntryPrior(Family.LOG_GAMMA, np.log(rate) / 2, -2, shape)
+        case scales.GammaDensity(shape, rate):
+            return EntryPrior(Family.LOG_GAMMA, -np.log(rate), 1, shape)
+    return EntryPrior(Family.IMPROPER, shape=isinstance(prior, scales.Flat))
 
 
 def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
@@ -66,12 +46,12 @@ def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
     match part:
         case Covariance():
             shapes = (part.eta + (len(part.effects) - 2 - given) / 2 for given, _ in part.pairs)
-            return entries + [EntryPrior(Family.BETA, 0.5, a, a) for a in shapes]
+            return entries + [EntryPrior(Family.LOGIT_BETA, 0, 2, a, a) for a in shapes]
         case LagCoefficients():
-            return [EntryPrior(Family.BETA, 0.5, a, b) for a, b in part.shapes]
+            return [EntryPrior(Family.LOGIT_BETA, 0, 2, a, b) for a, b in part.shapes]
         case Share():
-            return [EntryPrior(Family.BETA, 1, *part.shapes)]
-    return entries or [EntryPrior(Family.STANDARD_NORMAL)] * part.size
+            return [EntryPrior(Family.LOGIT_BETA, 0, 1, *part.shapes)]
+    return entries or [EntryPrior(Family.NORMAL)] * part.size
 
 
 class ThetaLayout:
@@ -80,7 +60,9 @@ class ThetaLayout:
     def __init__(self, resolved: ResolvedModel, rows: Rows) -> None:
         self.resolved = resolved
         self.names = list(resolved.theta.names)  # A horseshoe's local scales will share a name.
-        self.entry_priors = [each for part in resolved.theta.parts for each in _entry_priors(part)]
+        parts = resolved.theta.parts
+        self.entry_priors = [each for part in parts for each in _entry_priors(part)]
+        self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
         for block in self.horseshoes:
             overall, slab, local = horseshoe_names(block)
             self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
@@ -88,8 +70,6 @@ class ThetaLayout:
             self._add(local, scales.HalfCauchy(1), len(block.columns))
         self.size = len(self.names)
 
-        # log |∂(x, the logs of the rest) / ∂θ|
-        self.log_volume = np.log(2) * len(self.places("df"))
         self.gamma_rotation = np.empty((0, 0))
         if (curve := resolved.noise.curve) and rows.noise_phi is not None:
             # A rotation leaves the prior as it is, and this one unties the likelihood.
@@ -98,6 +78,7 @@ class ThetaLayout:
 
     def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
         self.names += [name] * count
+        self.is_scale += [True] * count
         self.entry_priors += [_scale_prior(prior)] * count
 
     @property
@@ -129,17 +110,20 @@ class ThetaLayout:
     def constant(self, value: float) -> Floats:
         return np.append(np.zeros(self.size), value)[None]
 
-    @property
-    def log_sigma(self) -> Floats:
-        baseline = self.resolved.noise.baseline
-        if isinstance(baseline, scales.Known):
-            return self.constant(np.log(baseline.sigma))
-        return self.form("sigma")
+    def log_of(self, name: str, stated: float | scales.ScalePrior) -> Floats:
+        """The form of the log of a positive number, whether it is known or has a prior."""
+        if isinstance(stated, scales.Known):
+            stated = stated.sigma
+        return (
+            self.form(name)
+            if isinstance(stated, scales.ScalePrior)
+            else self.constant(np.log(stated))
+        )
 
     @property
-    def log_df(self) -> Floats:
-        df = self.resolved.likelihood.parameters.get("df", 1.0)
-        return self.constant(np.log(df)) if isinstance(df, float) else -2 * self.form("df")
+    def log_sigma(self) -> Floats:
+        """Zero, under a likelihood that has no noise."""
+        return self.log_of("sigma", self.resolved.noise.baseline)
 
     def log_global(self, block: HorseshoeBlock) -> Floats:
         unit = self.log_sigma + self.constant(np.log(block.sparsity))
@@ -149,11 +133,11 @@ class ThetaLayout:
         """For the E effects of all the correlated blocks, where their covariance is in θ, (E, E).
 
         The diagonal locates the log sds, and the lower triangle the partial correlations. Every
-        other entry is S, which stands for zero.
+        other entry is −1.
         """
         covariances = [block.covariance for block in self.correlated_blocks]
         count = sum(len(covariance.effects) for covariance in covariances)
-        table, start = np.full((max(count, 1), max(count, 1)), self.size), 0
+        table, start = np.full((count, count), -1), 0
         for covariance in covariances:
             cells = [(j, j) for j in range(len(covariance.effects))] + covariance.pairs
             columns, rows = start + np.transpose(cells)
@@ -164,7 +148,6 @@ class ThetaLayout:
     def x(self, theta: Floats) -> Floats:
         """The unconstrained form of the model's hyperparameters."""
         x = theta[..., : self.resolved.theta.size].copy()
-        x[..., self.places("df")] *= -2
         if curve := self.resolved.noise.curve:
             place = self.resolved.theta.place(curve.gamma)
             x[..., place] = x[..., place] @ self.gamma_rotation.T
@@ -180,15 +163,3 @@ class ThetaLayout:
             forms[local] = self.form(local).T
         others = {name: np.exp(state @ form) for name, form in forms.items()}
         return self.resolved.theta.named(self.x(theta)) | others
-
-
-def effects_root(theta: Any, places: Any, xp: Any = np) -> Any:
-    """Λ (E, E), the lower-triangular root of the effects' covariance. `xp` is NumPy or PyTensor.
-
-    Each partial correlation takes its share of what the earlier ones left of the row's length.
-    """
-    x = xp.concatenate([theta, np.zeros(1)])[places]
-    partial = xp.tril(x, -1)
-    log_cosh = xp.log(xp.cosh(partial))
-    log_left = xp.diagonal(x)[:, None] + log_cosh - xp.cumsum(log_cosh, axis=1)
-    return xp.exp(log_left) * (xp.tanh(partial) + xp.eye(places.shape[0]))

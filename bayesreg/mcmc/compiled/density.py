@@ -1,0 +1,232 @@
+"""The log density of a `System` in the sampler's coordinates x = (ζ, ξ), and its gradient.
+
+    θ = centre + (width ζ + skew (√(1 + ζ²) − 1)) @ axes
+    w = origin + basis δ,    δ = μ(θ) + P(θ)^(−1/2) ξ
+
+μ and P approximate the mean and the precision of δ given θ, so ξ is nearly a standard normal
+whatever the scales are, and there is no funnel. They only move the point: the density there is the
+model's own, times the Jacobian. A poor μ or P costs speed, and cannot change the target.
+
+The `state` is (θ, 1). A `form` is a vector whose product with the state is some value.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.mcmc.compiled.arithmetic import add_rows, assign, softplus, times
+from bayesreg.mcmc.compiled.priors import Effects, effects_backwards, effects_factors, log_prior
+from bayesreg.mcmc.compiled.sparse import (
+    Entries,
+    Sparsity,
+    add_product,
+    colour,
+    colour_backwards,
+    transposed,
+)
+from bayesreg.mcmc.internals import Address, evaluate, step
+
+DATA, NORMAL, LAPLACE, COUPLED = range(4)  # The kinds of row.
+
+
+class Warp(NamedTuple):
+    """The map from ζ to θ. Its axes (S, S) have determinant 1."""
+
+    centre: Floats
+    width: Floats
+    skew: Floats
+    axes: Floats
+
+    @classmethod
+    def identity(cls, size: int) -> "Warp":
+        return cls(np.zeros(size), np.ones(size), np.zeros(size), np.eye(size))
+
+
+class Sds(NamedTuple):
+    """G standard deviations: sd = scale × (1 + ratio²)^power, with a form for the log of each.
+
+    The power ½ adds a second variance, and −½ adds a second precision.
+    """
+
+    log_scale: Floats  # (G, S + 1)
+    log_ratio: Floats  # (G, S + 1)
+    power: Floats  # (G,)
+
+    def logs(self, state: Floats) -> Floats:
+        return self.log_scale @ state + self.power * np.logaddexp(0, 2 * (self.log_ratio @ state))
+
+
+class Couplings(NamedTuple):
+    """For every two effects of each level: their rows, and their place in a flat (E, E) matrix."""
+
+    first: Integers
+    second: Integers
+    entry: Integers
+
+
+class Inputs(NamedTuple):
+    """See `System` for the sizes."""
+
+    warp: Warp
+    point: Floats  # It is set to (θ, δ) and the log Jacobian.
+    likelihood: Address  # The density of the data's rows,
+    likelihood_forms: Floats  # and (K, S + 1), which gives its part of θ.
+    entry_priors: Floats
+    sds: Sds
+    counts: Floats
+    which_sd: Integers
+    kinds: Integers  # Of the priors' rows alone.
+    effects: Effects
+    couplings: Couplings
+    nearness: Floats  # These two are the forms of the `precision.Anchors`.
+    trend: Floats
+    residual: Floats  # (n,): at the origin.
+    plain: Floats  # (n, P): the system's, times the basis.
+    sparse: Entries
+    shares: Entries  # P and Pμ are linear in some multipliers, and these are the coefficients.
+    pattern: Sparsity
+    constants: Floats  # (2,): of the density, and of the Jacobian.
+
+
+def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
+    given = inputs[0]
+    size, distinct = len(given.warp.centre), len(given.counts)
+    zeta, xi, by_delta, delta = x[:size], x[size:], gradient[size:], given.point[size:-1]
+    state, log_jacobian = _state(zeta, given.warp)
+    by_state = np.zeros(size + 1)
+    total = given.constants[0] + log_prior(state, by_state, given.entry_priors)
+
+    # The multipliers: the precision of each sd, that of the effects, and each anchor's weight.
+    log_sds, ratio_slopes = _log_sds(state, given.sds)
+    inverse = effects_factors(state, given.effects.places)[1]
+    precision = times(inverse.T, inverse).ravel()
+    weights, nearness = _anchor_weights(state, given.nearness, given.trend)
+    first_anchor = distinct + len(precision)
+    multipliers, inverse_sds = np.empty(first_anchor + len(weights)), np.empty(distinct)
+    for k in range(distinct):
+        inverse_sds[k] = np.exp(-log_sds[k])
+        multipliers[k] = inverse_sds[k] * inverse_sds[k]
+        total -= given.counts[k] * log_sds[k]
+    assign(multipliers[distinct:], precision)
+    assign(multipliers[first_anchor:], weights)
+
+    factor = np.zeros(len(given.pattern.rows))
+    add_product(factor, given.shares, multipliers)
+    log_jacobian += given.constants[1] + colour(factor, xi, delta, given.pattern)
+
+    # The rows' terms take the likelihood's part of θ, followed by z.
+    grouped, own = len(delta) - given.plain.shape[1], len(given.likelihood_forms)
+    fitted = given.plain @ delta[grouped:]
+    add_product(fitted, given.sparse, delta)
+    both, by_both = np.empty(own + len(fitted)), np.zeros(own + len(fitted))
+    z, by_z, observed = both[own:], by_both[own:], len(both) - len(given.kinds)
+    assign(both, given.likelihood_forms @ state)
+    for i in range(len(z)):
+        z[i] = (given.residual[i] - fitted[i]) * inverse_sds[given.which_sd[i]]
+    total += evaluate(given.likelihood, both[:observed], by_both[:observed])
+    total += _prior_rows(both[observed:], by_both[observed:], given.kinds)
+    by_multipliers = np.zeros(len(multipliers))
+    by_precision = by_multipliers[distinct:first_anchor]
+    total += _coupled_rows(z, by_z, precision, by_precision, given.couplings)
+
+    # Now backwards.
+    by_log_sds, by_fitted = np.zeros(distinct), fitted
+    for i in range(len(z)):
+        by_log_sds[given.which_sd[i]] -= by_z[i] * z[i]
+        by_fitted[i] = -by_z[i] * inverse_sds[given.which_sd[i]]
+    add_rows(by_delta[grouped:], by_fitted, given.plain)
+    add_product(by_delta, transposed(given.sparse), by_fitted)
+    by_entries = colour_backwards(by_delta, delta, factor, given.pattern)
+    add_product(by_multipliers, transposed(given.shares), by_entries)
+
+    add_rows(by_state, by_both[:own], given.likelihood_forms)
+    for k in range(distinct):
+        by_log_sds[k] -= given.counts[k] + 2 * multipliers[k] * by_multipliers[k]
+        ratio_slopes[k] *= by_log_sds[k]
+    add_rows(by_state, by_log_sds, given.sds.log_scale)
+    add_rows(by_state, ratio_slopes, given.sds.log_ratio)
+    total += effects_backwards(state, by_state, by_precision, given.effects)
+    by_trend = by_multipliers[first_anchor:]
+    shared = by_trend @ weights
+    for k in range(len(weights)):
+        by_trend[k] *= weights[k]
+        nearness[k] = by_trend[k] - nearness[k] * shared
+    add_rows(by_state, by_trend, given.trend)
+    add_rows(by_state, nearness, given.nearness)
+    _state_backwards(zeta, gradient, given.warp.axes @ by_state[:size], given.warp)
+
+    assign(given.point, state[:size])
+    given.point[-1] = log_jacobian
+    return float(total + log_jacobian)
+
+
+@step
+def _state(zeta: Floats, warp: Warp) -> tuple[Floats, float]:
+    """(θ, 1), and the log Jacobian."""
+    state, along, log_jacobian = np.ones(len(zeta) + 1), np.empty(len(zeta)), 0.0
+    for j in range(len(zeta)):
+        hyperbola = np.sqrt(1 + zeta[j] * zeta[j])
+        along[j] = warp.width[j] * zeta[j] + warp.skew[j] * (hyperbola - 1)
+        log_jacobian += np.log(warp.width[j] + warp.skew[j] * zeta[j] / hyperbola)
+    assign(state, warp.centre)
+    add_rows(state[:-1], along, warp.axes)
+    return state, log_jacobian
+
+
+@step
+def _state_backwards(zeta: Floats, by_zeta: Floats, by_along: Floats, warp: Warp) -> None:
+    for j in range(len(zeta)):
+        square = 1 + zeta[j] * zeta[j]
+        slope = warp.width[j] + warp.skew[j] * zeta[j] / np.sqrt(square)
+        by_zeta[j] += by_along[j] * slope + warp.skew[j] / (square * np.sqrt(square) * slope)
+
+
+@step
+def _log_sds(state: Floats, sds: Sds) -> tuple[Floats, Floats]:
+    """log sd, and its slope by the log ratio."""
+    logs, slopes = sds.log_scale @ state, sds.log_ratio @ state
+    for k in range(len(logs)):
+        value, slope = softplus(2 * slopes[k]) if sds.power[k] else (0.0, 0.0)
+        logs[k], slopes[k] = logs[k] + sds.power[k] * value, 2 * sds.power[k] * slope
+    return logs, slopes
+
+
+@step
+def _anchor_weights(state: Floats, nearness: Floats, trend: Floats) -> tuple[Floats, Floats]:
+    """softmax(nearness) exp(trend), and the softmax alone."""
+    shares, weights, top, total = nearness @ state, trend @ state, -np.inf, 0.0
+    for k in range(len(shares)):
+        top = max(top, shares[k])
+    for k in range(len(shares)):
+        total += np.exp(shares[k] - top)
+    for k in range(len(shares)):
+        shares[k] = np.exp(shares[k] - top) / total
+        weights[k] = shares[k] * np.exp(weights[k])
+    return weights, shares
+
+
+@step
+def _prior_rows(z: Floats, by_z: Floats, kinds: Integers) -> float:
+    """The terms of the rows that stand alone, less their constants."""
+    total = 0.0
+    for i in range(len(z)):
+        if kinds[i] == NORMAL:
+            total, by_z[i] = total - z[i] * z[i] / 2, -z[i]
+        elif kinds[i] == LAPLACE:
+            total, by_z[i] = total - abs(z[i]), -np.sign(z[i])
+    return total
+
+
+@step
+def _coupled_rows(
+    z: Floats, by_z: Floats, precision: Floats, by_precision: Floats, couplings: Couplings
+) -> float:
+    """−zᵀQz/2 for each level of correlated effects, whose precision Q is flat."""
+    total = 0.0
+    for k in range(len(couplings.entry)):
+        i, j, entry = couplings.first[k], couplings.second[k], couplings.entry[k]
+        total -= precision[entry] * z[i] * z[j] / 2
+        by_z[i] -= precision[entry] * z[j]
+        by_precision[entry] -= z[i] * z[j] / 2
+    return total

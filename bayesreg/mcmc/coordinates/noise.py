@@ -1,0 +1,72 @@
+"""The noise, as the compiled density takes it: the rows' sds, and how far apart the rows are."""
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError
+from bayesreg.mcmc.compiled.correlation import ARMA, DECAYS, MARKOV, Spacing
+from bayesreg.mcmc.compiled.density import Sds
+from bayesreg.mcmc.coordinates.theta import ThetaLayout
+from bayesreg.specification.noise.model import (
+    ArmaCorrelation,
+    DecayCorrelation,
+    NoiseCurve,
+    ProportionalNoise,
+)
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.series import Series
+
+_MOST_PAIRS = 2_000_000  # Past this one step takes about a second, and a run takes days.
+_NEVER = -300.0  # The log of a ratio that is zero.
+
+
+def sds_from(log_scale: Floats, log_ratio: Floats | None = None, power: float = 0.0) -> Sds:
+    if log_ratio is None:
+        log_ratio = np.append(np.zeros(log_scale.shape[1] - 1), _NEVER)
+    log_scale, log_ratio = np.broadcast_arrays(log_scale, log_ratio)
+    return Sds(log_scale, log_ratio, np.full(len(log_scale), power))
+
+
+def noise_sds(layout: ThetaLayout, rows: Rows) -> tuple[Sds, Integers]:
+    """The noise's distinct sds at row weight 1, and which of them each row has."""
+    varying, log_sigma = layout.resolved.noise.varying, layout.log_sigma
+    if not varying or rows.noise_phi is None or not len(rows):
+        return sds_from(log_sigma), np.zeros(len(rows), int)
+    distinct, which = np.unique(rows.noise_phi, axis=0, return_inverse=True)
+    forms = np.zeros((len(distinct), layout.size + 1))
+    match varying:
+        case NoiseCurve(centre, gamma):
+            root = gamma.root @ layout.gamma_rotation
+            forms[:, layout.places_of(gamma)] = (distinct - centre) @ root
+            forms[:, -1] = (distinct - centre) @ gamma.mean
+            return sds_from(log_sigma + forms), which
+        case ProportionalNoise(proportion):
+            forms[:, layout.places_of(proportion)] = 1
+            sizes = np.abs(distinct[:, 0])
+            forms[:, -1] = np.log(sizes, where=sizes > 0, out=np.full(len(sizes), 2 * _NEVER))
+            return sds_from(log_sigma, forms - log_sigma, 0.5), which
+
+
+def independent() -> Spacing:
+    """The spacing of no correlated rows at all."""
+    return Spacing(np.array([MARKOV, 0]), np.zeros(1, int), np.empty(0), np.empty(0, int))
+
+
+def spacing_of(correlation: ArmaCorrelation | DecayCorrelation, series: Series) -> Spacing:
+    bounds = np.append(np.flatnonzero(series.is_first), series.count)
+    if isinstance(correlation, ArmaCorrelation):
+        form = [ARMA, correlation.ar.size if correlation.ar else 0]
+        apart = series.gaps(correlation.steps(series))
+    elif correlation.kind == "exponential" and series.places.shape[1] == 1:
+        form, apart = [MARKOV, 0], series.gaps(series.places[:, 0])
+    elif (pairs := int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))) > _MOST_PAIRS:
+        raise BayesregError(
+            f"This Decay links {pairs:,} pairs of rows, past the sampler's limit of "
+            f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
+        )
+    else:
+        form, each = [DECAYS[correlation.kind], 0], np.split(series.order, bounds[1:-1])
+        apart = np.concatenate([pdist(series.places[members]) for members in each])
+    distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
+    return Spacing(np.array(form), bounds, distances, which)

@@ -1,0 +1,1 @@
+"""The model declared in PyMC, and what is done with it through public interfaces alone."""

@@ -1,0 +1,294 @@
+"""All that we use of Numba, SciPy, PyTensor and nutpie beyond their public interfaces.
+
+A density is a C function, which the chains call in parallel and without Python. It reads its arrays
+through one pointer, and calls other densities by their addresses. So each is compiled once, for all
+models. The machine code is kept in PyTensor's cache on disk, under a key made from our source.
+"""
+
+import atexit
+import inspect
+import os
+import pickletools
+import re
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, NamedTuple
+
+import llvmlite.binding
+import llvmlite.ir
+import numba
+import numpy as np
+import pytensor
+from numba import carray, double, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import get_cython_function_address, intrinsic, register_jitable
+from scipy.special import cython_special
+
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.version import __version__
+from bayesreg.errors import warn
+
+
+def _cache_folder() -> Path:
+    """PyTensor's own, or else a temporary one that takes its place in this process."""
+    folder: Path = pytensor.config.base_compiledir / "numba"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        warn(
+            f"The sampler is compiled afresh in every process, because {folder} cannot be written "
+            "to. To keep the compiled code, name a folder for it in the environment variable "
+            "PYTENSOR_FLAGS, as base_compiledir=FOLDER."
+        )
+        base = Path(tempfile.mkdtemp(prefix="bayesreg-"))
+        atexit.register(shutil.rmtree, base, ignore_errors=True)
+        pytensor.config._config_var_dict["base_compiledir"].val = base
+        folder = base / "numba"
+        folder.mkdir()
+    return folder
+
+
+# PyTensor's cache makes its folder as it is imported, so that must wait until there can be one.
+_FOLDER = _cache_folder()
+_cache: Any = import_module("pytensor.link.numba.cache")
+_cache.NUMBA_CACHE_PATH = _FOLDER
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit this lock from another thread.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def despite_damaged_cache[T](work: Callable[[], T]) -> T:
+    """If the work meets a file of the cache that was cut short, delete all such and start again."""
+    try:
+        return work()
+    except (EOFError, UnpicklingError):
+        for path in _FOLDER.glob("*.nb[ic]"):
+            try:
+                with path.open("rb") as file:
+                    for _ in range(2 if path.suffix == ".nbi" else 1):  # An index is two pickles.
+                        deque(pickletools.genops(file), maxlen=0)
+            except (ValueError, FileNotFoundError):
+                path.unlink(missing_ok=True)
+        return work()
+
+
+def _key(function: Any) -> str:
+    """Numba itself adds its version, Python's and the processor's kind."""
+    here, key = Path(__file__), sha256(__version__.encode())
+    for path in (here, Path(inspect.getfile(function)), *sorted(here.parent.glob("compiled/*.py"))):
+        key.update(path.read_bytes())
+    return key.hexdigest()
+
+
+def _compiled(function: Any, decorator: Any, *signature: Any) -> Any:
+    """Its callees must be in its own file or in `compiled/`. As in NumPy, 1/0 raises no error."""
+    _cache.CACHED_SRC_FUNCTIONS[function] = _key(function)
+    return decorator(*signature, cache=pytensor.config.numba__cache, error_model="numpy")(function)
+
+
+def loop[F](function: F) -> F:
+    """Compile on the first call from Python, and keep the result on disk."""
+    compiled: F = _compiled(function, numba.njit)
+    return compiled
+
+
+def step[F](function: F) -> F:
+    """Let compiled code call a function. It stays a Python function too."""
+    register_jitable(error_model="numpy")(function)
+    return function
+
+
+@cache
+def c_function(function: Any, signature: Any) -> Any:
+    """Compile now, and keep the result on disk. It has an `address`."""
+    return _compiled(function, numba.cfunc, signature)
+
+
+def caller(signature: Any) -> Callable[[int, Any], Any]:
+    """For compiled code: `call(address, arguments)`, of any C function with that signature."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        kinds = map(context.get_value_type, signature.args)
+        kind = llvmlite.ir.FunctionType(context.get_value_type(signature.return_type), kinds)
+        arguments = [builder.extract_value(given[1], k) for k in range(len(signature.args))]
+        return builder.call(builder.inttoptr(given[0], kind.as_pointer()), arguments)
+
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        return signature.return_type(address, types.Tuple(signature.args)), generate
+
+    return intrinsic(call)  # type: ignore[no-any-return]
+
+
+def special(name: str, count: int) -> Callable[..., float]:
+    """For compiled code: a function of `scipy.special` of `count` real numbers."""
+    for symbol, capsule in cython_special.__pyx_capi__.items():
+        if re.sub(r"__pyx_fuse_\d", "", symbol) == name and '"double (double' in repr(capsule):
+            address = get_cython_function_address(cython_special.__name__, symbol)
+            llvmlite.binding.add_symbol(f"bayesreg_{name}", address)
+    signature = double(*[double] * count)
+    function: Callable[..., float] = types.ExternalFunction(f"bayesreg_{name}", signature)
+    return function
+
+
+def _table(value: Any) -> list[int]:
+    """Whole numbers, arrays and tuples of them, as Numba lays them out. It owns none of them."""
+    if isinstance(value, tuple):
+        return [word for each in value for word in _table(each)]
+    if isinstance(value, np.ndarray):
+        return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
+    return [value]
+
+
+def _contiguous(value: Any) -> Any:
+    """All arrays are of one kind to Numba, so that one compilation serves."""
+    if isinstance(value, tuple):
+        return type(value)(*map(_contiguous, value))
+    return value if isinstance(value, int) else np.require(value, requirements=["C", "W"])
+
+
+def _pointer_to(record: Any) -> Any:
+    return types.CPointer(numba.typeof(record))
+
+
+_VECTOR, _DOUBLES = double[::1], _pointer_to(0.0)
+_call = caller(double(_VECTOR, _VECTOR, types.int64))
+
+
+class Address(NamedTuple):
+    function: int
+    inputs: int
+
+
+class Native:
+    """A log density `function(x, gradient, [inputs])`, which adds its slopes to the gradient.
+
+    The inputs are a `NamedTuple`. Threads may share a density that does not write to them.
+    """
+
+    def __init__(self, function: Callable[[Floats, Floats, Any], float], inputs: Any) -> None:
+        self.inputs = _contiguous(inputs)
+        self._table = np.array(_table(self.inputs), dtype=np.int64)
+        compiled = c_function(function, double(_VECTOR, _VECTOR, _pointer_to(self.inputs)))
+        self.address = Address(compiled.address, self._table.ctypes.data)
+
+    def __call__(self, x: Floats) -> tuple[float, Floats]:
+        gradient = np.zeros(len(x))
+        return evaluate(self.address, np.array(x, dtype=float), gradient), gradient
+
+
+@loop
+def evaluate(density: Address, x: Floats, gradient: Floats) -> float:
+    value: float = _call(density.function, (x, gradient, density.inputs))
+    return value
+
+
+class _Run(NamedTuple):
+    density: Address
+    point: Floats  # Where the density leaves what is kept of each draw.
+    kept: Floats
+    number: Integers  # (1,): of the next draw. It is negative while the chain is tuned.
+    stopped: Integers  # (1,)
+
+
+def _step(size: int, x: Any, gradient: Any, value: Any, runs: Any) -> int:
+    """What nutpie calls at each step. It takes 1 for a divergence, and would panic at −1."""
+    for j in range(size):
+        gradient[j] = 0.0
+    value[0] = np.nan
+    if not runs[0].stopped[0]:
+        value[0] = evaluate(runs[0].density, carray(x, size), carray(gradient, size))
+    finite = np.isfinite(value[0])
+    for j in range(size):
+        finite &= np.isfinite(gradient[j])
+    return 0 if finite else 1
+
+
+def _keep(size: int, _: int, x: Any, __: Any, runs: Any) -> int:
+    """What nutpie calls at each draw."""
+    density, point, kept, number, _stopped = runs[0]
+    if 0 <= number[0] < len(kept):
+        evaluate(density, carray(x, size), np.zeros(size))
+        for j in range(len(point)):
+            kept[number[0], j] = point[j]
+    number[0] += 1
+    return 0
+
+
+_POLL = 0.1  # Seconds between looks at the chains' progress.
+_NUTPIE_NAMES = {
+    "lp": "logp",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "acceptance_rate": "mean_tree_accept",
+}
+
+
+class NutpieChain:
+    """One chain, which starts at once in a thread of nutpie's, and keeps each draw's `point`."""
+
+    def __init__(
+        self, density: Native, start: Floats, kept: Floats, tune: int, **settings: Any
+    ) -> None:
+        import nutpie
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+        run = _Run(density.address, density.inputs.point, kept, np.array([-tune]), np.array([0]))
+        self._run, self._tune, size, runs = run, tune, types.int64, _pointer_to(run)
+        model = CompiledPyMCModel(
+            compiled_logp_func=c_function(_step, size(size, _DOUBLES, _DOUBLES, _DOUBLES, runs)),
+            compiled_expand_func=c_function(_keep, size(size, size, _DOUBLES, _DOUBLES, runs)),
+            user_data=np.array(_table(run), dtype=np.int64),
+            initial_point_func=lambda _: start.copy(),
+            _n_dim=len(start),
+            logp_func=(density, run),  # This keeps them alive while the thread runs.
+            # `_keep` stores the draws, so nutpie has no variables to describe.
+            n_expanded=0,
+            shape_info=([], [], []),
+            **dict.fromkeys(["dims", "_coords", "_shapes", "shared_data", "shared_var_keys"]),
+            expand_func=None,
+        )
+        # In the foreground, nutpie would answer Ctrl-C with a partial trace.
+        self._running = nutpie.sample(
+            model,
+            draws=len(kept),
+            tune=tune,
+            chains=1,
+            progress_bar=False,
+            return_raw_trace=True,
+            blocking=False,
+            **settings,
+        )
+
+    @property
+    def draws_done(self) -> int:
+        """Those of tuning included."""
+        return int(self._run.number[0]) + self._tune
+
+    def statistics(self, names: Iterable[str], meanwhile: Callable[[], None]) -> dict[str, Any]:
+        """Wait for the chain's end. The names are ArviZ's."""
+        while True:
+            try:
+                table = self._running.wait(timeout=_POLL).get_arrow_trace()[1][0].slice(self._tune)
+            except TimeoutError:
+                continue
+            finally:
+                meanwhile()
+            return {name: np.array(table[_NUTPIE_NAMES.get(name, name)]) for name in names}
+
+    def cancel(self) -> None:
+        self._run.stopped[0] = 1  # Left to itself, nutpie might take 1,000 more steps in a draw.
+        with suppress(RuntimeError, ValueError):  # It has ended already.
+            self._running.cancel()
