@@ -55,7 +55,7 @@ class Part:
     """What to try when a column is not found."""
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        """Yield some columns in one block or more, cut at the same rows whichever they are."""
+        """Yield some columns in one block or more."""
         raise NotImplementedError
 
     def written(self, positions: Sequence[int]) -> Iterator[Block]:

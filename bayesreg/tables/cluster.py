@@ -10,17 +10,17 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.errors import BayesregError
-from bayesreg.specification.source import Kind, Wanted, joint_zone
+from bayesreg.specification.source import Kind, Wanted
 from bayesreg.tables.blocks import Part, Style
-from bayesreg.tables.columns import ColumnHistory, UnknownDateOrder
-from bayesreg.tables.frames import PandasFrame
-from bayesreg.tables.gaps import extremes
+from bayesreg.tables.columns.converting import UnknownDateOrder
+from bayesreg.tables.columns.history import ColumnHistory
 from bayesreg.tables.reader import Frame, Opener, Reader
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
+from bayesreg.tables.typed.frames import PandasFrame
 
-type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T | UnknownDateOrder]
-"""What each column was found to hold; and the summary, unless it must wait for other partitions."""
+type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T]
+"""What each column was found to hold, and the summary."""
 
 
 class SpreadReader(Reader):
@@ -35,6 +35,18 @@ class SpreadReader(Reader):
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
     ) -> T:
+        try:
+            findings, summary = self._spread(wanted, summarise, merge)
+        except UnknownDateOrder:
+            next(self.unchecked_chunks(wanted))  # Read from here, any partition can show the order.
+            findings, summary = self._spread(wanted, summarise, merge)
+        self.findings |= findings
+        self.check_columns(wanted)
+        return summary
+
+    def _spread[T](
+        self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
+    ) -> Outcome[T]:
         from dask import delayed
 
         blank = Reader([])
@@ -49,21 +61,14 @@ class SpreadReader(Reader):
             pairs = [join(*level[i : i + 2]) for i in range(0, len(level) - 1, 2)]
             level = pairs + level[2 * len(pairs) :]
         outcome: Outcome[T] = level[0].compute()
-        findings, summary = outcome
-        self.findings |= findings
-        if not isinstance(summary, UnknownDateOrder):
-            self.check_columns(wanted)
-            return summary
-        if all(found.day_first == orders.get(key) for key, found in findings.items()):
-            raise summary
-        return self.reduce(wanted, summarise, merge)  # Another partition has shown the order.
+        return outcome
 
 
 class DaskReader(SpreadReader):
     """A Dask DataFrame. `chunks` and `verbatim` fetch one partition at a time."""
 
     def __init__(self, frame: Any, table: Table) -> None:
-        super().__init__([Frame(partial(PandasFrame, pd.DataFrame(columns=frame.columns)), table)])
+        super().__init__([Frame(PandasFrame(pd.DataFrame(columns=frame.columns)), table)])
         self.frame = frame
 
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
@@ -128,38 +133,13 @@ def _summarise[T](
     part: Part,
 ) -> Outcome[T]:
     reader = deepcopy(blank)
-    reader.openers = [Frame(lambda: part, part.style.table)]
-    try:
-        return reader.findings, reduce(merge, map(summarise, reader.unchecked_chunks(wanted)))
-    except UnknownDateOrder as refusal:
-        return reader.findings, refusal
+    reader.openers = [Frame(part, part.style.table)]
+    return reader.findings, reduce(merge, map(summarise, reader.unchecked_chunks(wanted)))
 
 
 def _merge[T](merge: Callable[[T, T], T], first: Outcome[T], second: Outcome[T]) -> Outcome[T]:
-    findings = {key: _joined(key[0], found, second[0][key]) for key, found in first[0].items()}
-    earlier, later = first[1], second[1]
-    if isinstance(earlier, UnknownDateOrder):
-        return findings, earlier
-    return findings, later if isinstance(later, UnknownDateOrder) else merge(earlier, later)
-
-
-def _joined(name: str, first: ColumnHistory, second: ColumnHistory) -> ColumnHistory:
-    if first.form and second.form and first.form != second.form:
-        raise BayesregError(
-            f"Column {name!r} holds {first.form} in one partition and {second.form} in another. "
-            "Give it one type throughout."
-        )
-    if {first.day_first, second.day_first} == {True, False}:
-        raise BayesregError(
-            f"The dates in column {name!r} have the day first in one partition, and the month in "
-            "another. Write them all alike."
-        )
-    labels = first.labels.joined(second.labels, name)
-    ends = extremes(first.extremes, second.extremes)
-    zones = [zone for zone in (first.zone, second.zone) if zone is not None]
-    day_first = second.day_first if first.day_first is None else first.day_first
-    zone = joint_zone(*zones) if zones else None
-    return ColumnHistory(first.form or second.form, labels, day_first, zone, ends)
+    findings = {key: found.joined(second[0][key], key[0]) for key, found in first[0].items()}
+    return findings, merge(first[1], second[1])
 
 
 @contextmanager

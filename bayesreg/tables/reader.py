@@ -14,9 +14,10 @@ from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, warn
 from bayesreg.specification.source import Conventions, Kind, Wanted
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
-from bayesreg.tables.body import SavedTable, Sums
-from bayesreg.tables.columns import ColumnHistory, ColumnReader
-from bayesreg.tables.gaps import gap_codes
+from bayesreg.tables.columns.converting import ColumnReader
+from bayesreg.tables.columns.history import ColumnHistory
+from bayesreg.tables.saved.body import SavedTable
+from bayesreg.tables.saved.totals import Sums
 from bayesreg.tables.table import Table
 
 
@@ -36,11 +37,11 @@ class Opener(Protocol):
 class Frame:
     """An opener of a table in memory."""
 
-    load: Callable[[], Part]
+    load: Part | Callable[[], Part]
     table: Table
 
     def __call__(self, sought: Collection[str]) -> Part:
-        part = copy(self.load())
+        part = copy(self.load) if isinstance(self.load, Part) else self.load()
         part.style = replace(part.style, table=self.table)
         return part
 
@@ -99,20 +100,14 @@ class Reader:
         """Refuse, or warn of, what only whole columns show."""
         table = self.openers[0].table
         for name, kind in wanted.items():
-            history = self.findings[name, kind]
-            if codes := gap_codes(history.extremes):
-                raise BayesregError(
-                    f"Column {name!r}{table.where if len(self.openers) == 1 else ''} holds "
-                    f"{' and '.join(codes)}, far from any other value. If that stands for a "
-                    f"missing value, use {table.adding('missing', *codes)}; if it is a number, "
-                    f"{table.adding('missing', *(f'not {code}' for code in codes))}."
-                )
-            if (message := history.labels.warning) and message not in self.warned:
+            column = f"Column {name!r}{table.where if len(self.openers) == 1 else ''}"
+            message = self.findings[name, kind].check(column, table)
+            if message and message not in self.warned:
                 self.warned.add(message)
                 warn(message)
 
     def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        """Yield columns as the user wrote them, with the same rows as each of `chunks`."""
+        """Yield columns as the user wrote them, with the same rows as `chunks`."""
         chunks = (
             self._frame(part, block, dict(zip(names, map(_as_kept, block.columns), strict=True)))
             for part in (opener(names) for opener in self.openers_for(names))

@@ -25,12 +25,12 @@ from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
 from bayesreg.tables.blocks import ColumnCells, Part
-from bayesreg.tables.frames import MemoryTable, Parquet, as_frame, comes_from
 from bayesreg.tables.reader import Frame, Opener, Reader
-from bayesreg.tables.statistical import StatisticalFile, statistical_format
+from bayesreg.tables.saved.text import TextFile
+from bayesreg.tables.saved.workbooks import Sheet
 from bayesreg.tables.table import NO_OPTIONS, Table
-from bayesreg.tables.text import TextFile
-from bayesreg.tables.workbooks import Sheet
+from bayesreg.tables.typed.frames import MemoryTable, Parquet, as_frame, comes_from
+from bayesreg.tables.typed.statistical import StatisticalFile, statistical_format
 
 
 def open_source(data: Any) -> Reader:
@@ -47,7 +47,7 @@ def open_source(data: Any) -> Reader:
         return data
     data, options = _unwrapped(data, NO_OPTIONS)
     if frame := as_frame(data):
-        return Reader([Frame(partial(_same, frame), options)])
+        return Reader([Frame(frame, options)])
     if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
         from bayesreg.tables.cluster import DaskReader
 
@@ -84,10 +84,6 @@ def open_following(conventions: Conventions, data: Any, sought: Collection[str] 
 def _unwrapped(data: Any, options: Table) -> tuple[Any, Table]:
     """Data and their options, which are those given here unless a `Table` states others."""
     return (data.path, replace(data, path="")) if isinstance(data, Table) else (data, options)
-
-
-def _same(part: Part) -> Part:
-    return part
 
 
 def _collected(lazy: Any, options: Table) -> list[Opener]:
@@ -141,7 +137,7 @@ def _openers(items: Iterable[object], options: Table, *, spooled: bool) -> Itera
                 yield Frame(spool.add(frame), table)
                 advance()
             else:
-                yield Frame(partial(_same, frame), table)
+                yield Frame(frame, table)
 
 
 class Spool:

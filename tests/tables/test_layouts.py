@@ -13,7 +13,7 @@ from openpyxl.chart import BarChart, Reference
 from reading import advice, read, save
 
 import bayesreg as br
-from bayesreg.tables import body
+from bayesreg.tables.saved import body
 
 
 def lines(pattern, count=6):
@@ -233,7 +233,7 @@ def test_a_panic_in_calamine_is_a_refusal(tmp_path, monkeypatch):
     def panic(*_):
         raise Panic("out of bounds")
 
-    monkeypatch.setattr("bayesreg.tables.workbooks._chosen_sheet", panic)
+    monkeypatch.setattr("bayesreg.tables.saved.workbooks._chosen_sheet", panic)
     outcome = run("fit", "y ~ x", saved(Workbook(), tmp_path))
     assert outcome.code == 2
     assert "as a workbook: out of bounds" in outcome.err

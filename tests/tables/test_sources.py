@@ -22,8 +22,8 @@ from reading import read, save
 from bayesreg.common import progress
 from bayesreg.errors import BayesregError, BayesregWarning
 from bayesreg.tables import blocks
+from bayesreg.tables.saved.text import TextFile
 from bayesreg.tables.sources import open_source
-from bayesreg.tables.text import TextFile
 
 COLUMNS = {
     "x": [1.5, None, -2.0, 4.0, 0.1],
@@ -94,7 +94,7 @@ def test_verbatim_chunks_match_the_others_row_for_row(source):
     assert sum(map(len, rows)) == 5
     assert max(map(len, rows)) == 2
     for chunks in (source.verbatim(["g", "n"]), source.verbatim([]), source.chunks({})):
-        assert [chunk.index.tolist() for chunk in chunks] == rows
+        assert [row for chunk in chunks for row in chunk.index] == sum(rows, [])  # noqa: RUF017
 
 
 def test_verbatim_changes_nothing(tmp_path):

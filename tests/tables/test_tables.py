@@ -96,7 +96,7 @@ DOUBTS = [
     ("x,y\nNA,1\nNA,1\nEU,2\n", "'x' at line 2.*--missing", {"missing": "NA"}, [None, None, "EU"]),
     (
         "x,y\nNorth,1\nEast,1\nnorth ,2\n",
-        "'x' at line 4.*'north' beside 'North'.*--label-case lower",
+        "'x' .*'north' beside 'North'.*--label-case lower",
         {"label_case": "lower"},
         ["north", "east", "north"],
     ),
@@ -234,7 +234,7 @@ def test_a_sign_that_several_code_pages_share_names_the_option(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_accent_past_the_examined_bytes_is_never_garbled(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr("bayesreg.tables.text.ENCODING_BYTES", 100)
+    monkeypatch.setattr("bayesreg.tables.saved.text.ENCODING_BYTES", 100)
     path = save(tmp_path, "g,y\n" + "Bern,1\n" * 50 + "Genève,2\n", encoding=encoding)
     with pytest.raises(BayesregError, match=f"name its encoding.*{encoding}"):
         read(path, "g")

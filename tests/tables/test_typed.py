@@ -100,5 +100,5 @@ def test_many_labels_are_spelled_as_a_few_are(odd):
 
 def test_twins_are_noticed_among_many_labels(monkeypatch):
     monkeypatch.setattr(blocks, "CHUNK_ROWS", 100)
-    with pytest.warns(br.BayesregWarning, match="row 250 holds 'ID7' beside 'id7'"):
+    with pytest.warns(br.BayesregWarning, match="holds 'ID7' beside 'id7'"):
         read({"g": [*(f"id{number}" for number in range(250)), "ID7"]}, "g")

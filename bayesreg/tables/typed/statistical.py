@@ -17,9 +17,9 @@ import pandas as pd
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import Kind
 from bayesreg.tables.blocks import ColumnCells, Style
-from bayesreg.tables.frames import PandasFrame
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.table import Table, option
+from bayesreg.tables.typed.frames import PandasFrame
 
 # How each format starts: its program, and the library's function that reads it.
 _FORMATS = {

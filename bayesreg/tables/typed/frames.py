@@ -13,7 +13,7 @@ import pyarrow as pa
 from bayesreg.errors import BayesregError
 from bayesreg.tables import blocks
 from bayesreg.tables.blocks import Block, ColumnCells, Part, Style, spans, tidy_name
-from bayesreg.tables.cells import simplified
+from bayesreg.tables.columns.cells import simplified
 from bayesreg.tables.table import Table
 
 
@@ -185,28 +185,20 @@ class Parquet(Part):
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         keys = [self.keys[position] for position in positions if position < len(self.schema)]
         with self._open() as parquet:
-            length = parquet.metadata.num_rows
+            length, start = parquet.metadata.num_rows, 0
             batches = parquet.iter_batches(blocks.CHUNK_ROWS, columns=keys, use_threads=False)
-            held = pa.table({key: pa.nulls(0, self.schema.field(key).type) for key in keys})
-            for span in spans(length):
-                # Arrow may end a batch early, at rows that depend on the columns read.
-                size = span.stop - span.start
-                try:
-                    while keys and len(held) < size:
-                        batch = pa.Table.from_batches([next(batches)])
-                        held = pa.concat_tables([held, batch]) if len(held) else batch
-                except (pa.ArrowException, OSError) as error:
-                    raise self._damaged(error) from error
-                columns = [self._column(held, position, size) for position in positions]
-                rows = pd.RangeIndex(span.start, span.stop, name="row")
-                yield Block(rows, columns, span.stop / max(length, 1))
-                held = held.slice(size)
+            try:
+                for batch in batches if length else [self.schema.empty_table()]:
+                    rows = pd.RangeIndex(start, start := start + len(batch), name="row")
+                    columns = [self._column(batch, position) for position in positions]
+                    yield Block(rows, columns, start / max(length, 1))
+            except (pa.ArrowException, OSError) as error:
+                raise self._damaged(error) from error
 
-    def _column(self, held: pa.Table, position: int, size: int) -> ColumnCells:
-        key = self.keys[position]
-        if key in self.partitions:
-            return pa.repeat(self.partitions[key], size)
-        return _from_arrow(held[key][:size], self.schema, position)
+    def _column(self, batch: pa.RecordBatch, position: int) -> ColumnCells:
+        if (key := self.keys[position]) in self.partitions:
+            return pa.repeat(self.partitions[key], len(batch))
+        return _from_arrow(batch[key], self.schema, position)
 
 
 def _partition(text: str) -> pa.Scalar:

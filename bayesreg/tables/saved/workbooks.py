@@ -15,11 +15,12 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.source import Kind
-from bayesreg.tables import layout, notation
+from bayesreg.tables import notation
 from bayesreg.tables.blocks import Block, ColumnCells, Style, tidy_name
-from bayesreg.tables.body import SavedTable
 from bayesreg.tables.labels import as_label
-from bayesreg.tables.layout import Row
+from bayesreg.tables.saved import layout
+from bayesreg.tables.saved.body import SavedTable
+from bayesreg.tables.saved.layout import Row
 from bayesreg.tables.table import Table, option
 
 # In an .xlsx sheet: a cell with a formula, and a formatted number of ten digits or more.

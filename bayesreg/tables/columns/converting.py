@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +14,14 @@ from numpy.typing import NDArray
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
-from bayesreg.tables import gaps, notation
+from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells, Part
-from bayesreg.tables.cells import simplified, to_arrow
-from bayesreg.tables.labels import SeenLabels
+from bayesreg.tables.columns import gaps
+from bayesreg.tables.columns.cells import simplified, to_arrow
+from bayesreg.tables.columns.history import ColumnHistory, Form
+from bayesreg.tables.labels import as_label, folded, spelled
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
-
-type Form = Literal["numbers", "dates", "labels"]
 
 _FORMS: dict[str, Form] = {"f": "numbers", "M": "dates", "O": "labels"}
 _MOST_LISTED = 10  # Of the lines or the spellings that one piece of advice names.
@@ -30,17 +29,6 @@ _MOST_LISTED = 10  # Of the lines or the spellings that one piece of advice name
 
 class UnknownDateOrder(BayesregError):
     """The refusal of dates like 01/02/2024, when no row shows which part is the day."""
-
-
-@dataclass
-class ColumnHistory:
-    """What a column's earlier rows held, in this table or in the ones before it."""
-
-    form: Form | None = None
-    labels: SeenLabels = field(default_factory=SeenLabels)
-    day_first: bool | None = None  # Of frames alone; each file has its own notation.
-    zone: str | None = None  # As in `Conventions.zones`, if the column holds times.
-    extremes: Floats = field(default_factory=lambda: np.empty(0))  # Of the current pass.
 
 
 class ColumnReader:
@@ -214,12 +202,7 @@ class ColumnReader:
         if not (
             self.levels and type(values) is type(self.levels[0]) and values.equals(self.levels[0])
         ):
-            labels = self.findings.labels.admit(
-                self._listed(values),
-                self.style,
-                lambda value: self.place(np.argmax(codes == value)),
-                declared=declared,
-            )
+            labels = self._spelled(values, codes, declared=declared)
             levels = labels.unique().drop_null()
             levels = levels if declared else levels.sort()
             recode = pc.index_in(labels, levels).fill_null(-1).to_numpy()
@@ -227,6 +210,20 @@ class ColumnReader:
             self.levels = values, np.append(recode, -1), dtype
         _, recode, dtype = self.levels
         return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
+
+    def _spelled(self, values: Any, codes: NDArray[Any], *, declared: bool) -> pa.Array:
+        """Give each distinct value its label, or null if it is missing."""
+        history, stated = self.findings, self.table.missing or ()
+        commas = (self.table.decimal or self.style.decimal) == ","
+        labels = spelled(self._listed(values), commas=commas)
+        usual = () if self.style.typed or "" in stated else notation.MISSING_LABELS
+        if usual and "NA" not in stated and (at := labels.index("NA").as_py()) >= 0:
+            history.place_of_na = history.place_of_na or self.place(np.argmax(codes == at))
+        labels = notation.blank(labels, frozenset({"", *usual, *map(as_label, stated)}))
+        if not declared:
+            history.add_labels(labels.drop_null())
+            history.by_hand |= not self.style.typed
+        return folded(labels) if self.table.label_case == "lower" else labels
 
     def _listed(self, values: pd.Index | pa.Array) -> pa.Array | list[Any]:
         """Text and integers as an Arrow array, and other values as Python objects."""
@@ -410,7 +407,7 @@ class ColumnReader:
     def _mixed(self, text: Text) -> BayesregError:
         numeric = matches(text, notation.VALUE)
         words = text.filter(~numeric).drop_null().unique().to_pylist()
-        declaration = self._declaration(words or self.findings.labels.seen())
+        declaration = self._declaration(words or self.findings.labels.to_pylist())
         return BayesregError(
             f"{self.place(numeric.argmax())} holds {text[numeric.argmax()].as_py()!r}, but other "
             f"rows hold words. Write {self._as_labels} if all are labels, or correct the cells."

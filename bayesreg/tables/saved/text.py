@@ -17,9 +17,10 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.errors import BayesregError, warn
-from bayesreg.tables import blocks, body, layout, notation
+from bayesreg.tables import blocks, notation
 from bayesreg.tables.blocks import Block, Style
-from bayesreg.tables.layout import Row
+from bayesreg.tables.saved import body, layout
+from bayesreg.tables.saved.layout import Row
 from bayesreg.tables.table import Table, option
 
 ENCODING_BYTES = 1 << 27  # Only so much is examined, since a file may be larger than memory.

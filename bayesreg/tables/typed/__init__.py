@@ -1,0 +1,1 @@
+"""Tables whose columns have types: frames, Parquet, and the files of statistical programs."""
