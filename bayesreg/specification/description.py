@@ -1,7 +1,7 @@
 """A model as a description: what the user stated, and the priors that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from numbers import Number
 from types import MappingProxyType
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from bayesreg.errors import BayesregError
+from bayesreg.specification.censoring import Censored
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, StudentT
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal, StudentT
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
@@ -24,6 +25,13 @@ from bayesreg.specification.priors.resolve import resolve
 from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.priors.units import refuse_extreme_units
 from bayesreg.specification.resolved import ResolvedModel
+
+_A_GROUP_FOR_EACH_ROW = "For rows that vary more than it allows, add (1 | id) to the formula."
+_OTHER_SPREAD = {
+    "Poisson": "For counts that vary more, use NegativeBinomial().",
+    "Proportion": "State its precision= instead.",
+    **dict.fromkeys(["NegativeBinomial", "Gamma", "Weibull"], "State its shape= instead."),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +46,7 @@ class Description:
     weights: str | None = None
     likelihood: Likelihood | None = None
     counts: str | None = None
+    censoring: Censored | None = None
     functions: Functions | None = field(default=None, hash=False)
     parsed_formula: Formula | None = field(default=None, init=False, compare=False)
 
@@ -48,6 +57,7 @@ class Description:
             if isinstance(given := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
         varying = None if isinstance(self.noise, ScalePrior | None) else self.noise.formula
+        varying = varying or getattr(self.likelihood, "zeros", None)
         if self.formula is not None:
             parsed = Formula.parse(
                 self.formula,
@@ -57,27 +67,35 @@ class Description:
                 correlation=self.correlation,
                 likelihood=self.likelihood,
                 counts=self.counts,
+                censoring=self.censoring,
             )
             object.__setattr__(self, "parsed_formula", parsed)
-        elif varying or self.correlation:
-            raise BayesregError(
-                "Unequal and correlated noise need a formula and a table. Put the columns in a "
-                "table, and write a formula such as 'y ~ 0 + .'."
-            )
         elif self.weights:
             raise BayesregError(
                 "A weights column needs a formula and a table. "
                 "With a design matrix, pass weights as an array: fit(Phi, t, weights=…)."
             )
-        elif self.counts or getattr(self.likelihood, "trials", None):
+        elif needy := self._arguments_that_read_columns(varying):
             raise BayesregError(
-                "counts= and trials= name columns, so they need a formula and a table. Put the "
-                "columns in a table, and write a formula such as 'y ~ 0 + .'."
+                f"With {needy[0]}, the model needs a formula and a table. Put the columns in a "
+                "table, and write a formula such as 'y ~ 0 + .'."
             )
+
+    def _arguments_that_read_columns(self, noise_formula: str | None) -> list[str]:
+        given = {
+            "unequal noise or zeros=": noise_formula,
+            "correlated noise": self.correlation,
+            "counts=": self.counts,
+            "censoring=": self.censoring,
+            "trials=": getattr(self.likelihood, "trials", None),
+            "Ordinal": isinstance(self.likelihood, Ordinal),
+        }
+        return [name for name, argument in given.items() if argument]
 
     @property
     def is_gaussian(self) -> bool:
-        return isinstance(self.likelihood, Gaussian | None)
+        """Whether w integrates out in closed form."""
+        return isinstance(self.likelihood, Gaussian | None) and self.censoring is None
 
     def _check_kinds(self) -> None:
         check_stated(self.prior)
@@ -91,6 +109,7 @@ class Description:
             "correlation": (ARMA | Decay, "like ARMA(1, time='year') or Decay('east', 'north')"),
             "weights": (str, "the name of a column"),
             "likelihood": (Likelihood, "like Gaussian(), StudentT(), Binomial() or Poisson()"),
+            "censoring": (Censored, "like Censored(left=0.5) or Censored(right='status == 0')"),
             "counts": (str, "the name of a column"),
             "functions": (Mapping, "a dict of functions by name"),
         }
@@ -99,18 +118,22 @@ class Description:
                 raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
 
     def _check_combination(self) -> None:
-        name = type(self.likelihood).__name__
+        name = type(self.likelihood or Gaussian()).__name__
+        if self.likelihood and self.likelihood.discrete and self.censoring:
+            raise BayesregError(
+                f"censoring= needs a continuous response, and that of {name} is not. For counts "
+                "that stop at a cap, use Ordinal(), whose top level holds all that lies beyond."
+            )
         if self.likelihood and not self.likelihood.has_noise:
             if self.noise is not None:
-                extra = (
-                    "NegativeBinomial()" if name == "Poisson" else "(1 | row), by a column of IDs"
-                )
                 raise BayesregError(
                     f"{name} has no noise σ, since its spread follows from its mean. Leave out "
-                    f"noise=. For rows that vary more than it allows, use {extra}."
+                    f"noise=. {_OTHER_SPREAD.get(name, _A_GROUP_FOR_EACH_ROW)}"
                 )
             if self.weights is not None:
                 nearest = "offset(log(exposure)) in the formula, if they are exposures"
+                if not self.likelihood.discrete:
+                    nearest = "a Gaussian model of the response's log or logit"
                 if isinstance(self.likelihood, Binomial):
                     nearest = f"Binomial(trials={self.weights!r}) with the number of successes"
                 raise BayesregError(
@@ -119,7 +142,8 @@ class Description:
                 )
         if self.correlation and not self.is_gaussian:
             raise BayesregError(
-                f"Correlated noise is Gaussian, so it cannot be combined with {name}. Leave out "
+                "Correlated noise is Gaussian and fully observed, so it cannot be combined with "
+                f"{'censoring=' if self.censoring else name}. Leave out "
                 "correlation=, and let neighbouring rows be alike through terms of the formula: "
                 "smooth(time) for a series, smooth(east, north) for places, (1 | g) for subjects."
             )
@@ -143,8 +167,7 @@ class Description:
         self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
     ) -> ResolvedModel:
         """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
-        levels = getattr(design, "response_levels", ())
-        likelihood = settled_likelihood(self.likelihood or Gaussian(), levels)
+        likelihood = settled_likelihood(self.likelihood or Gaussian(), design.response_levels)
         if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
             likelihood.check(moments.rows.response, moments.rows.index)
         noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
@@ -152,6 +175,7 @@ class Description:
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
             resolved = resolve(design.layout, moments, self.prior, noise, likelihood, known_sigma)
+        resolved = replace(resolved, censored=self.censoring is not None)
         refuse_extreme_units(design.layout, moments, resolved)
         return with_likelihood_parts(resolved, design, moments.rows)
 

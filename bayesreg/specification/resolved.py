@@ -43,6 +43,7 @@ class ResolvedModel:
     projection: csr_array | None = None
     likelihood: Likelihood = field(default_factory=Gaussian)
     from_data: bool = False  # Whether any number here was taken from the rows.
+    censored: bool = False
     cutpoints: Cutpoints | None = None
     # The logit of the share of extra zeros: an intercept, and then the columns of `noise_phi`.
     zeros: NoiseCoefficients | None = None
@@ -83,7 +84,8 @@ class ResolvedModel:
 
     @property
     def is_gaussian(self) -> bool:
-        return isinstance(self.likelihood, Gaussian)
+        """Whether w integrates out in closed form."""
+        return isinstance(self.likelihood, Gaussian) and not self.censored
 
     @property
     def learned(self) -> tuple[LearnedBlock, ...]:

@@ -36,9 +36,9 @@ WIDTHS = {
     "wavelet({x}, {n})": lambda n: 2**n - 1,
     "smooth({x}, {n})": lambda n: n,
     "smooth({x}, {n}, period=2)": lambda n: n,
-    "smooth({x}, {n}, by=g)": lambda n: 3 * n,
+    "smooth({x}, {n}, by=g)": lambda n: 3 * n + 3,  # With the heights of the levels.
     "smooth({x}, {n}, by=z)": lambda n: n + 1,
-    "smooth({x}, {n}, by=g, shared=True)": lambda n: 3 * n,
+    "smooth({x}, {n}, by=g, shared=True)": lambda n: 3 * n + 3,
     "smooth({x}, z, {n})": lambda n: (n + 1) ** 2 - 1,
 }
 

@@ -95,7 +95,7 @@ def test_a_file_from_notepad_opens(read):
     [
         ('"a.csv"', 2),
         ('"?.csv"', 4),
-        ('["a.csv", "b.csv", "a.csv"]', 6),
+        ('["a.csv", "b.csv"]', 4),
         ('{ path = "*.csv", missing = [-9] }', 2),
         ('["a.csv", { path = "b.csv", skip = 2 }]', 3),
     ],
@@ -103,8 +103,8 @@ def test_a_file_from_notepad_opens(read):
 def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, rows):
     folder = tmp_path / "trial [2]"
     folder.mkdir()
-    for name in "ab":
-        (folder / f"{name}.csv").write_text("y\n1\n-9\n")
+    for name, value in {"a": 1, "b": 2}.items():
+        (folder / f"{name}.csv").write_text(f"y\n{value}\n-9\n")
     (folder / "model.toml").write_text(f'formula = "y ~ 1"\ndata = {data}')
     model, found = br.read_model(folder / "model.toml")
     assert model.fit(found).rows_used == rows

@@ -1,6 +1,7 @@
 """From a table's rows to their `Response`: numbers or labels, with their trials and counts."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,9 @@ import pandas as pd
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.formula.categories import Coding, Sighting, natural_order
-from bayesreg.specification.formula.expressions import Column, Scope, spelled
+from bayesreg.specification.formula.expressions import Column, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.likelihoods import Binomial, Likelihood
+from bayesreg.specification.likelihoods import Binomial, Likelihood, Ordinal
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import locate
 
@@ -36,17 +37,25 @@ def uncounted(formula: Formula, chunk: pd.DataFrame) -> Flags:
 
 
 def usable_rows(formula: Formula, chunk: pd.DataFrame, *, response: bool = True) -> Flags:
-    """Those with no gap, but a row to predict needs no trials."""
-    optional = set() if response else formula.trial_columns.keys() - formula.inputs.keys()
-    return without_gaps(chunk, set(chunk) - optional) & ~uncounted(formula, chunk)
+    """Those with no gap. But a row to predict needs no trials, and an interval only one end."""
+    usable, optional = ~uncounted(formula, chunk), [] if response else [*formula.trial_columns]
+    if response and (bounds := formula.bounds) and bounds.upper:
+        ends = bounds.response.columns, bounds.upper.columns
+        usable &= without_gaps(chunk, ends[0]) | without_gaps(chunk, ends[1])
+        optional = [*ends[0], *ends[1]]
+    return usable & without_gaps(chunk, set(chunk) - (set(optional) - formula.inputs.keys()))
 
 
 def read_response(formula: Formula, levels: Levels, scope: Scope) -> Response:
     """The response of training rows, checked against the likelihood."""
-    labels = response_labels(formula, scope)
-    values = formula.response.column(scope) if labels is None else _coded(formula, levels, scope)
-    counts = _counts(formula.counts, scope) if formula.counts else None
-    response = Response(values, _trials(formula, scope), counts)
+    if formula.bounds:
+        response = formula.bounds.read(scope)
+    elif (labels := response_labels(formula, scope)) is not None:
+        response = Response(_coded(formula, levels, labels, scope.index))
+    else:
+        response = Response(formula.response.column(scope), _trials(formula, scope))
+    if formula.counts:
+        response = replace(response, counts=_counts(formula.counts, scope))
     if formula.likelihood:
         settled_likelihood(formula.likelihood, levels).check(response, scope.index)
     return response
@@ -61,6 +70,8 @@ def unknown_response(formula: Formula, scope: Scope) -> Response:
 
 
 def response_labels(formula: Formula, scope: Scope) -> pd.Categorical | None:
+    if isinstance(formula.likelihood, Ordinal):
+        return formula.response.labels(scope)
     held = scope.columns[formula.response.label] if isinstance(formula.response, Column) else None
     return held if isinstance(held, pd.Categorical) else None
 
@@ -68,12 +79,14 @@ def response_labels(formula: Formula, scope: Scope) -> pd.Categorical | None:
 def settled_likelihood(stated: Likelihood, levels: Levels) -> Likelihood:
     """The stated likelihood, told what the labels mean."""
     if levels and isinstance(stated, Binomial):
-        return Binomial(link=stated.link, success=levels[-1])
-    return stated
+        return replace(stated, success=levels[-1])
+    return replace(stated, levels=levels) if levels and isinstance(stated, Ordinal) else stated
 
 
 def settled_levels(formula: Formula, earlier: Levels, sighting: Sighting) -> Levels:
-    """The failure and then the success, as far as they are known. Once settled, they stay."""
+    """The ranked levels, or the failure and then the success. Once settled, they stay."""
+    if isinstance(formula.likelihood, Ordinal):
+        return earlier or formula.likelihood.levels or _ranked(formula, sighting)
     assert isinstance(formula.likelihood, Binomial)
     name, labels = formula.response.label, sighting.levels | set(earlier)
     success = earlier[-1] if earlier else formula.likelihood.success
@@ -95,6 +108,23 @@ def settled_levels(formula: Formula, earlier: Levels, sighting: Sighting) -> Lev
     return *(labels - {success}), success
 
 
+def _ranked(formula: Formula, sighting: Sighting) -> Levels:
+    name, labels = formula.response.label, natural_order(sighting.levels)
+    if formula.response_kind == "ordered" and sighting.declared:
+        labels = list(sighting.declared)
+    elif any(map(is_word, labels)):
+        raise BayesregError(
+            f"{name!r} holds the labels {listing(labels)}, whose order is not known. List them "
+            "from the lowest to the highest, as in Ordinal(['poor', 'fair', 'good'])."
+        )
+    with blaming(name):
+        return Ordinal(tuple(labels)).levels or () if labels else ()
+
+
+def is_word(label: str) -> bool:
+    return label not in ("True", "False") and bool(pd.isna(pd.to_numeric(label, errors="coerce")))
+
+
 def _in_order(name: str, labels: frozenset[str], declared: Levels) -> Levels:
     for pair in _FAILURE_AND_SUCCESS:
         if labels <= set(pair):
@@ -114,15 +144,18 @@ def _in_order(name: str, labels: frozenset[str], declared: Levels) -> Levels:
     return tuple(by_folded[folded] for folded in natural_order(by_folded))
 
 
-def _coded(formula: Formula, levels: Levels, scope: Scope) -> Floats:
-    labels = formula.response.labels(scope)
+def _coded(formula: Formula, levels: Levels, labels: pd.Categorical, index: pd.Index) -> Floats:
+    """Ranks from 1 under `Ordinal`, and otherwise 1 for the success."""
     codes = Coding(seen=levels).lookup(labels)
     if (unknown := np.flatnonzero(codes < 0)).size:
+        label = labels[unknown[0]]
         raise BayesregError(
-            f"{formula.response.label!r} is {labels[unknown[0]]!r} at "
-            f"{locate(scope.index, unknown[0])}, but the fit knows only {listing(levels)}."
+            f"{formula.response.label!r} is {label!r} at {locate(index, unknown[0])}, but the "
+            f"model's levels are {listing(levels)}.{suggestion(label, levels)} Correct it, or "
+            "fit from the start with every level listed, as in Ordinal([…])."
         )
-    return np.asarray(codes == len(levels) - 1, dtype=float)
+    ordinal = isinstance(formula.likelihood, Ordinal)
+    return 1.0 + codes if ordinal else np.asarray(codes == len(levels) - 1, dtype=float)
 
 
 def _trials(formula: Formula, scope: Scope) -> Floats | None:

@@ -22,6 +22,8 @@ class MatrixDesign:
     names: tuple[str, ...]
     formula: ClassVar[None] = None
 
+    response_levels = ()
+
     @classmethod
     def of(cls, phi: Any) -> "MatrixDesign":
         if (names := _column_names(phi)) is None:

@@ -22,6 +22,7 @@ from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.terms import coded
 from bayesreg.specification.formula.transform import Transform
+from bayesreg.specification.likelihoods import Ordinal
 from bayesreg.specification.rows import GroupRows, GroupTerm, Layout, SmoothCurve, check_finite
 
 type Product = list[tuple[Expression, bool]]
@@ -89,6 +90,8 @@ class Structure:
         terms = []
         for term, products in coded(self.formula.terms, self._spanning):
             match term:
+                case () if isinstance(self.formula.likelihood, Ordinal):
+                    continue  # The cutpoints take its place.
                 case (tree.Offset(),):
                     products = []
                 case (tree.Smoothed(by=Expression() as by) as call,):

@@ -12,6 +12,7 @@ from bayesreg.common.limits import MAX_LEVELS
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
 from bayesreg.specification.design.left_side import (
+    is_word,
     response_labels,
     settled_levels,
     unstated_likelihood,
@@ -61,15 +62,14 @@ def survey(formula: Formula, source: Source) -> Design:
 
 def _two_labels(formula: Formula, source: Source) -> set[str] | None:
     """The labels of a response that was to be numbers, if it has two and they are words."""
-    if formula.likelihood or not isinstance(formula.response, tree.Column):
+    if formula.likelihood or formula.censoring or not isinstance(formula.response, tree.Column):
         return None
     name, labels = formula.response.label, set[str]()
     with suppress(BayesregError):
         for chunk in source.chunks({name: "label"}):
             if len(labels := labels | Sighting.of(chunk[name].dropna().array).levels) > 2:
                 return None
-    words = {x for x in labels - {"True", "False"} if pd.isna(pd.to_numeric(x, errors="coerce"))}
-    return labels if len(words) == 2 else None
+    return labels if sum(map(is_word, labels)) == 2 else None
 
 
 def _survey(formula: Formula, source: Source) -> Design:
@@ -201,7 +201,7 @@ def _look(
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
     sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula)
     binary = None
-    if formula.likelihood is None and _is_placed(formula.response, {}):
+    if not (formula.likelihood or formula.censoring) and _is_placed(formula.response, {}):
         values = formula.response.column(scope)
         binary = frozenset(np.unique(values)) if ((values == 0) | (values == 1)).all() else None
     return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample, binary)

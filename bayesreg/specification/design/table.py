@@ -122,7 +122,8 @@ class Design:
             "dates": "number",
             "labels": "label",
         }
-        return {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
+        known = {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
+        return known | {name: kind for name, kind in stated.items() if kind == "limit"}
 
     def scope(self, chunk: pd.DataFrame, *, response: bool = True) -> tuple[Scope, Flags]:
         """The rows of a chunk that can be fitted, or else predicted, and which they are."""

@@ -44,6 +44,11 @@ class Expression:
             yield from argument.walk()
         yield self
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that it reads."""
+        return list(dict.fromkeys(x.label for x in self.walk() if isinstance(x, Column)))
+
     def value(self, scope: Scope) -> Any:
         raise NotImplementedError
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from bayesreg.errors import BayesregError
+from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
 from bayesreg.specification.formula.categories import Coding
@@ -28,14 +29,14 @@ from bayesreg.specification.formula.terms import (
     split_sides,
 )
 from bayesreg.specification.formula.transform import ZONE
-from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "is_group", "is_pooled", "spelled", "term_label"]
 
 _GAUSSIAN = Gaussian()
-_OPERATIONS = set("+-*/()<>=&|`")
+_OPERATIONS = set("+-*/%()<>=&|`")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +47,17 @@ class Formula:
     noise_text: str | None
     weights: str | None
     functions: Functions
+    correlation: ARMA | Decay | None
+    likelihood: Likelihood | None  # None if a model leaves it unsaid.
+    counts: str | None
+    censoring: Censored | None
     response: Expression
+    response_kind: Kind
+    trials: Expression | None
+    bounds: Censoring | None
     terms: tuple[Term, ...]
-    noise_terms: tuple[Term, ...]
-    bars: tuple[Bar, ...] = ()
-    correlation: ARMA | Decay | None = None
-    likelihood: Likelihood | None = _GAUSSIAN  # None if a model leaves it unsaid.
-    counts: str | None = None
-    trials: Expression | None = None
-    response_kind: Kind = "number"
+    noise_terms: tuple[Term, ...]  # Of `Varying`, or of zeros=.
+    bars: tuple[Bar, ...]
     zone: str = field(default_factory=ZONE.get)  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
@@ -68,6 +71,7 @@ class Formula:
         correlation: ARMA | Decay | None = None,
         likelihood: Likelihood | None = _GAUSSIAN,
         counts: str | None = None,
+        censoring: Censored | None = None,
         columns: Collection[str] = (),
     ) -> "Formula":
         """Read the text. `columns` are the table's, which a dot stands for."""
@@ -81,54 +85,33 @@ class Formula:
         if len(left) != 1 or left[0].kind.value not in ("name", "python"):
             raise BayesregError("The response must be one column or call, such as I(a + b).")
         response, kind = _response(read_factor(left[0], functions, columns), likelihood)
-        trials = None
-        if isinstance(likelihood, Binomial) and likelihood.trials is not None:
-            trials = _argument("trials", likelihood.trials, functions, columns)
-        taken = {weights, counts, *_columns(response), *_columns(trials)}
-        others = [name for name in columns if name not in taken]
+        read = partial(_argument, functions, columns)
+        stated_trials = getattr(likelihood, "trials", None)
+        trials = None if stated_trials is None else read("trials", stated_trials)
+        bounds = Censoring.of(censoring, response, read) if censoring else None
+        beside = [response, *filter(None, [trials]), *(bounds.expressions if bounds else ())]
         ordinary, brackets = split_bars(sides[1])
         bars = _bars(brackets, functions, columns)
-        groupings = {x.label for bar in bars for x in bar.grouping.walk()}
-        others = [name for name in others if name not in groupings]
+        taken = {name for x in (*beside, *(bar.grouping for bar in bars)) for name in x.columns}
+        others = [name for name in columns if name not in {weights, counts, *taken}]
         terms = read_terms(ordinary, functions, columns, others) if ordinary else ((),)
+        if isinstance(likelihood, Ordinal) and () not in terms:
+            terms = ((), *terms)  # The cutpoints are its intercepts, and they cannot be left out.
         terms = _with_labelled_by(terms, bars)
         noise_terms: tuple[Term, ...] = ()
         if noise is not None:
-            *before, right = split_sides(noise)
-            refuse_unless(not any(before), "A noise formula has no response: give only terms.")
-            refuse_unless(
-                not split_bars(right)[1],
-                "A noise formula has no terms with a bar. For a noise level in each group, "
-                "write C(g).",
+            what = (
+                "The formula of zeros=" if getattr(likelihood, "zeros", "") else "A noise formula"
             )
-            noise_terms = read_terms(right, functions, columns, others)
-            refuse_unless(() in noise_terms, "A noise formula must keep its intercept, log σ.")
-            refuse_unless(
-                not any(is_pooled(factor) for term in noise_terms for factor in term),
-                "A noise formula cannot learn a scale. Write spline(x, 5) in place of smooth(x), "
-                "and C(g) in place of group(g).",
-            )
+            noise_terms = _noise_terms(noise, what, functions, columns, others)
         elsewhere = [*noise_terms, *(term for bar in bars for term in bar.effects)]
         elsewhere += [term for term in terms if len(term) > 1]
         refuse_unless(
             not any(isinstance(factor, tree.Offset) for term in elsewhere for factor in term),
             "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
         )
-        formula = cls(
-            text,
-            noise,
-            weights,
-            functions,
-            response,
-            terms,
-            noise_terms,
-            bars,
-            correlation,
-            likelihood,
-            counts,
-            trials,
-            kind,
-        )
+        stated = noise, weights, functions, correlation, likelihood, counts, censoring
+        formula = cls(text, *stated, response, kind, trials, bounds, terms, noise_terms, bars)
         refuse_unless(
             counts not in formula.inputs,
             f"{counts!r} counts the rows, so it cannot describe them. Take it out of the terms.",
@@ -155,6 +138,7 @@ class Formula:
             correlation=self.correlation,
             likelihood=self.likelihood,
             counts=self.counts,
+            censoring=self.censoring,
             columns=columns,
         )
 
@@ -207,7 +191,7 @@ class Formula:
 
     @cached_property
     def trial_columns(self) -> dict[str, Kind]:
-        return _columns(self.trials)
+        return _strictest(_uses(self.trials, "number")) if self.trials else {}
 
     @cached_property
     def wanted(self) -> dict[str, Kind]:
@@ -215,7 +199,11 @@ class Formula:
         numbers = [(name, "number") for name in (self.weights, self.counts) if name]
         series = self.correlation.wanted.items() if self.correlation else ()
         uses = [*_uses(self.response, self.response_kind), *self.inputs.items(), *numbers, *series]
-        return _strictest([*uses, *self.trial_columns.items()])
+        uses += self.trial_columns.items()
+        if self.bounds:
+            uses += [use for each in self.bounds.expressions for use in _uses(each, "number")]
+            uses += [(self.bounds.measured, "limit")] if self.bounds.measured else []
+        return _strictest(uses)
 
     @cached_property
     def inverse(self) -> Inverse | None:
@@ -231,13 +219,15 @@ class Formula:
 
 def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expression, Kind]:
     """The left side, and how to read it if it is one column."""
-    if isinstance(likelihood, Binomial) and likelihood.trials is None:
+    binary = isinstance(likelihood, Binomial) and likelihood.trials is None
+    named = getattr(likelihood, "success", None) or getattr(likelihood, "levels", None)
+    if binary or isinstance(likelihood, Ordinal):
         if isinstance(response, tree.Column):
-            return response, "any" if likelihood.success is None else "label"
+            return response, "label" if named else "any" if binary else "ordered"
         if response.label == f"C({spelled(response.arguments[0])})":
             return _response(response.arguments[0], likelihood)[0], "label"
         refuse_unless(
-            likelihood.success is None,
+            not (binary and named),
             f"success= names a label of a column, and the response is {response.label}. "
             "Leave it out, or put the column alone left of the tilde.",
         )
@@ -248,9 +238,9 @@ def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expr
     return response, "number"
 
 
-def _argument(name: str, text: str, functions: Functions, columns: Collection[str]) -> Expression:
+def _argument(functions: Functions, columns: Collection[str], name: str, text: str) -> Expression:
     """An argument such as trials=: a column's name, or an expression as inside I(…)."""
-    if text in columns or not (_OPERATIONS & set(text) or text.isdigit()):
+    if text in columns or not (_OPERATIONS & set(text) or text.replace(".", "").isdigit()):
         return tree.Column(text, ())
     with tree.blaming(f"{name}="):
         expression = parse_expression(text, functions, columns)
@@ -262,8 +252,23 @@ def _argument(name: str, text: str, functions: Functions, columns: Collection[st
     return expression
 
 
-def _columns(expression: Expression | None) -> dict[str, Kind]:
-    return _strictest(_uses(expression, "number")) if expression else {}
+def _noise_terms(
+    text: str, what: str, functions: Functions, columns: Collection[str], others: Sequence[str]
+) -> tuple[Term, ...]:
+    *before, right = split_sides(text)
+    refuse_unless(not any(before), f"{what} has no response: give only terms.")
+    refuse_unless(
+        not split_bars(right)[1],
+        f"{what} has no terms with a bar. For a value of its own in each group, write C(g).",
+    )
+    terms = read_terms(right, functions, columns, others)
+    refuse_unless(() in terms, f"{what} must keep its intercept.")
+    refuse_unless(
+        not any(is_pooled(factor) for term in terms for factor in term),
+        f"{what} cannot learn a scale. Write spline(x, 5) in place of smooth(x), "
+        "and C(g) in place of group(g).",
+    )
+    return terms
 
 
 def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Term, ...]:
@@ -322,7 +327,7 @@ def _uses(expression: Expression, kind: Kind) -> Iterator[tuple[str, Kind]]:
 
 def _strictest(uses: Any) -> dict[str, Kind]:
     """Labels can be made from numbers but not the reverse, so numbers win."""
-    rank: Mapping[Kind, int] = {"label": 0, "any": 1, "number": 2}
+    rank: Mapping[Kind, int] = {"label": 0, "ordered": 1, "any": 1, "number": 2, "limit": 3}
     kinds: dict[str, Kind] = {}
     for name, kind in uses:
         kinds[name] = max(kinds.get(name, kind), kind, key=rank.__getitem__)
