@@ -1,9 +1,10 @@
-"""Axes, labels and legends. Whatever came from the user's table stays text, never mathematics."""
+"""The marks and labels that every plot shares. Whatever came from the user's table stays text."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
@@ -61,6 +62,26 @@ def label_dates(ax: "Axes", pattern: str = "") -> None:
     ax.xaxis.set_major_formatter(untyped.DateFormatter(pattern, zone) if pattern else concise)
 
 
+def band(
+    ax: "Axes", x: Any, ends: Any, colour: str, alpha: float, label: str = "", *, bars: bool = False
+) -> None:
+    """Shade between two `ends` (2, N), or at the levels of a category draw `bars`."""
+    low, high = ends
+    if bars:
+        ax.vlines(x, low, high, color=colour, alpha=2.5 * alpha, linewidth=3, label=label)
+    else:
+        ax.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0, label=label)
+
+
+def contours(ax: "Axes", heights: pd.DataFrame, name: str, **colouring: Any) -> None:
+    """Heights over two inputs, which name the index and the columns."""
+    filled = ax.contourf(heights.index, heights.columns, heights.T, levels=12, **colouring)
+    ax.figure.colorbar(filled, ax=ax).set_label(name, parse_math=False)
+    label_axes(ax, heights.index.name, heights.columns.name)
+    if heights.index.dtype.kind == "M":
+        label_dates(ax)
+
+
 def scatter(
     ax: "Axes",
     x: Any,
@@ -74,6 +95,11 @@ def scatter(
     """Points that are smaller the more there are, or the more they are `among`."""
     size = np.clip(130 / np.sqrt(max(among, len(y), 1)), 3, 25)
     ax.scatter(x, y, s=size, color=colour, linewidths=0, alpha=alpha, label=label)
+
+
+def beside(number: int, count: int) -> float:
+    """How far to move one of several marks, so that they stand side by side at a level."""
+    return 0.7 * ((number + 0.5) / count - 0.5)
 
 
 def jittered(places: Floats, reach: float = 0.2) -> Floats:

@@ -12,13 +12,17 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.plots import canvas
-from bayesreg.plots.sections import draw_points, draw_section, label_section, positions
+from bayesreg.plots.sections import Section
 from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import central
 from bayesreg.posterior.training import Training
-from bayesreg.questions.curve import check_levels
+from bayesreg.questions.curve import affine, check_levels
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
+    Settings,
     category_levels,
     complete_table,
+    is_date,
     levels_of,
     one_input,
     read_held,
@@ -29,7 +33,6 @@ from bayesreg.questions.inputs import (
     training_range,
     with_formula,
 )
-from bayesreg.questions.sections import Section
 from bayesreg.results.estimates import PointEstimate, design_of
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
@@ -69,8 +72,8 @@ def basis(
     if levels_of(design, section.along) is None:  # Even if the table gives only the two ends.
         section = replace(section, span=training_range(known, section.along))
     grid, ax = section.grid({}), canvas.axes(ax)
-    ax.plot(positions(section, grid), section.matrix({}, grid)[:, :-1].toarray())
-    return _labelled(label_section(ax, section), section, terms)
+    ax.plot(section.positions(grid), section.matrix({}, grid)[:, :-1].toarray())
+    return _labelled(ax, section, terms)
 
 
 def fit(
@@ -124,10 +127,59 @@ def curves(
     grid, ax = section.grid({}), canvas.axes(ax)
     w = posterior_of(result).draw(count, rng)["w"]
     drawn = section.matrix({}, grid) @ np.c_[w, np.ones(len(w))].T
-    x = positions(section, grid)
-    ax.plot(x, section.link.inverse(drawn), color="C0", alpha=0.6, linewidth=1)
-    draw_points(ax, section, {}, "0.15")
-    return _labelled(label_section(ax, section), section, section.design.formula.response.label)
+    ax.plot(section.positions(grid), section.link.inverse(drawn), "C0", alpha=0.6, linewidth=1)
+    _draw_points(ax, section, {}, "0.15")
+    return _labelled(ax, section, section.design.formula.response.label)
+
+
+def draw_section(
+    ax: "Axes", section: Section, posterior: Posterior | None, prob: float
+) -> list[Any]:
+    """Each line with its bands and its rows. It gives the lines' marks, for a legend."""
+    marks, bars = [], section.levels is not None
+    for number, line in enumerate(section.lines):
+        colour, grid = f"C{number}", section.grid(line)
+        shift, matrix = canvas.beside(number, len(section.lines)), section.matrix(line, grid)
+        if bars:
+            told = np.flatnonzero(estimable(section.training, matrix))
+            grid, matrix = grid[told], matrix[told]
+        x = section.positions(grid, shift)
+        if posterior and len(x):
+            if section.has_one_spread:
+                new = posterior.predictive(section.new_rows(grid, matrix))[1]
+                label = f"{100 * prob:g}% for new data"
+                canvas.band(ax, x, new.quantiles(central(prob)), colour, 0.13, label, bars=bars)
+            ends = section.link.inverse(affine(posterior, matrix).quantiles(central(prob)))
+            label = f"{100 * prob:g}% for the curve"
+            canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
+        marker, heights = "D" if bars else "-", section.heights(matrix)
+        marks += ax.plot(x, heights, marker, color=colour, markersize=4.5, label="fit", zorder=3)
+        _draw_points(ax, section, line, colour if line else "0.15", shift)
+    return marks
+
+
+def _draw_points(
+    ax: "Axes", section: Section, line: Settings, colour: str, shift: float = 0
+) -> None:
+    if section.table.empty or not section.rows_on(line).any():
+        return
+    x, y = section.points(line)
+    places, alpha = section.positions(x, shift), 0.7
+    if section.levels is not None:
+        places, alpha = canvas.jittered(places, 0.2 / len(section.lines)), 0.3
+    label = "data, adjusted" if section.held else "data"
+    canvas.scatter(ax, places, y, colour, among=len(section.table), alpha=alpha, label=label)
+
+
+def label_section(ax: "Axes", section: Section, y: str, note: str = "") -> "Axes":
+    design, along = section.design, section.along
+    if section.levels is not None:
+        canvas.label_levels(ax, list(map(short, shown(design, along, section.levels))))
+    elif section.period and not section.calendar:
+        along += f", within one period of {section.period:g}"
+    elif is_date(design, along):
+        canvas.label_dates(ax, section.calendar)
+    return canvas.label_axes(ax, along + note, y)
 
 
 def _training_of(design: Design, table: pd.DataFrame) -> Training:
@@ -202,4 +254,4 @@ def _labelled(ax: "Axes", section: Section, y: str) -> "Axes":
         else:
             at.append(f"the average {name}")
     note = f"\nat {', '.join(at if len(at) <= 3 else [*at[:3], '…'])}" if at else ""
-    return canvas.label_axes(ax, section.along + note, y)
+    return label_section(ax, section, y, note)

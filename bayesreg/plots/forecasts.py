@@ -51,10 +51,9 @@ def forecast(
         observed = formula.inverse(t) if formula.inverse else t
         when = past[along].to_numpy()
         ax.plot(when, observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data")
-    middle, lower, upper = predicted[columns].to_numpy().T
+    middle, *ends = predicted[columns].to_numpy().T
     ax.plot(x, middle, color="C0", label="forecast")
-    band = f"{100 * prob:g}% for new data"
-    ax.fill_between(x, lower, upper, color="C0", alpha=0.25, linewidth=0, label=band)
+    canvas.band(ax, x, ends, "C0", 0.25, f"{100 * prob:g}% for new data")
     ax.legend(fontsize="small")
     if is_date(design, along):
         canvas.label_dates(ax)

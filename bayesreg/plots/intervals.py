@@ -52,9 +52,9 @@ def means(
     canvas.require_colours(names[-1], count)
     ax, marks = canvas.axes(ax), []
     for number in range(count):
-        x = places[colours == number] + 0.5 * (number - (count - 1) / 2) / count
-        middle, lower, upper = table[columns][colours == number].to_numpy().T
-        ax.vlines(x, lower, upper, color=f"C{number}")
+        x = places[colours == number] + canvas.beside(number, count)
+        middle, *ends = table[columns][colours == number].to_numpy().T
+        canvas.band(ax, x, ends, f"C{number}", 0.25, bars=True)
         marks.append(ax.scatter(x, middle, s=30, color=f"C{number}", zorder=3))
     if len(names) == 2:
         labels = [short(level) for level in table.index.unique(1)]

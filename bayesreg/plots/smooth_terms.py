@@ -61,11 +61,16 @@ def smooths(
         by, own = level_name(design, call), residuals.get(call.label, {})
         at = {by: levels} if by else None
         if len(call.arguments) == 2:
-            _draw_surface(
-                panel, design, call, levels[0], mean_curve(posterior, w, call.label, at), own
-            )
+            heights = mean_curve(posterior, w, call.label, at)["mean"]
+            reach, name = heights.abs().max() or 1, call.label + (f"[{levels[0]}]" if by else "")
+            grid = (heights.loc[levels[0]] if by else heights).unstack()
+            canvas.contours(panel, grid, name, cmap="RdBu_r", vmin=-reach, vmax=reach)
+            if rows := own.get(levels[0]):
+                canvas.scatter(panel, *_points(design, call, rows)[:2])
         elif len(levels) > canvas.MOST_COLOURS:
-            _draw_thin_curves(panel, design, call, mean_curve(posterior, w, call.label, at))
+            curves = mean_curve(posterior, w, call.label, at)["mean"].unstack(0)
+            panel.plot(curves.index, curves, color="C0", linewidth=0.7)
+            _label(panel, design, call, curves.index)
         else:
             curves = result.smooth_curve(call.label, at=at, prob=prob)
             _draw_curves(panel, design, call, curves, _centred(posterior, w, call, own))
@@ -119,71 +124,34 @@ def _draw_curves(
     for place, level in enumerate(levels):
         curve, colour = curves if level is None else curves.loc[level], f"C{place}"
         if own := residuals.get(level):
-            (x,), dots = _places(design, call, own), colour if by else "0.25"
-            ax.scatter(x, own.values[_some(own)], s=7, c=dots, alpha=0.5, linewidths=0)
+            x, y = _points(design, call, own)
+            canvas.scatter(ax, x, y, colour if by else "0.25", alpha=0.5)
             # Far from a level's own rows, its band would dwarf the others.
             first, last = curve.index.searchsorted([x.min(), x.max()])
             curve = curve.iloc[max(first - 1, 0) : last + 1] if by else curve
         lines += ax.plot(curve.index, curve["mean"], color=colour, linewidth=1.6)
         for band in ("", "simultaneous_") if len(levels) == 1 else ("",):
             ends = curve[f"{band}lower"], curve[f"{band}upper"]
-            ax.fill_between(curve.index, *ends, color=colour, alpha=0.17, linewidth=0)
+            canvas.band(ax, curve.index, ends, colour, 0.17)
     if by:
         canvas.legend(ax, lines, list(map(str, levels)), by)
-    _label_curves(ax, design, call, curves)
+    _label(ax, design, call, curves.index.get_level_values(-1))
 
 
-def _draw_thin_curves(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame) -> None:
-    heights = curves["mean"].unstack(0)
-    ax.plot(heights.index, heights, color="C0", linewidth=0.7)
-    _label_curves(ax, design, call, curves)
-
-
-def _draw_surface(
-    ax: "Axes",
-    design: Design,
-    call: Smoothed,
-    level: str | None,
-    curves: pd.DataFrame,
-    residuals: _ResidualsByLevel,
-) -> None:
-    heights = (curves if level is None else curves.loc[level])["mean"].unstack()
-    reach = float(heights.abs().max(axis=None)) or 1.0
-    grid = heights.index, heights.columns, heights.T
-    filled = ax.contourf(*grid, levels=12, cmap="RdBu_r", vmin=-reach, vmax=reach)
-    ax.contour(filled, colors="0.3", linewidths=0.4)
-    title = call.label if level is None else f"{call.label}[{level}]"
-    ax.figure.colorbar(filled, ax=ax).set_label(title, parse_math=False)
-    if own := residuals.get(level):
-        x, z = _places(design, call, own)
-        ax.scatter(x, z, s=5, color="0.15", alpha=0.6, linewidths=0)
-    _label(ax, call, curves, call.arguments[1].label)
-
-
-def _some(residuals: PartialResiduals) -> slice:
-    return slice(None, None, len(residuals.values) // canvas.MOST_POINTS + 1)
-
-
-def _places(design: Design, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
-    """Where the rows lie on each axis."""
+def _points(design: Design, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
+    """Where some of the rows lie on each of the smooth's axes, and then their heights."""
     places, margins = [], design.structure.smooth(call).margins
     for x, values, margin in zip(call.arguments, residuals.inputs, margins, strict=True):
-        some = values[_some(residuals)]
         cyclic = isinstance(margin, CyclicMargin)
-        places.append(margin.at(margin.along(some)) if cyclic else shown(design, x.label, some))
-    return places
+        places.append(margin.at(margin.along(values)) if cyclic else shown(design, x.label, values))
+    step = len(residuals.values) // canvas.MOST_POINTS + 1
+    return [each[::step] for each in (*places, residuals.values)]
 
 
-def _label_curves(ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame) -> None:
-    smooth, x = design.structure.smooth(call), curves.index.get_level_values(-1)
-    if smooth.warps and x.dtype.kind == "f" and 0 < 100 * x.min() < x.max():
-        ax.set_xscale("log")
-    _label(ax, call, curves, call.label)
-    ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
-
-
-def _label(ax: "Axes", call: Smoothed, curves: pd.DataFrame, y: str) -> None:
-    x = call.arguments[0].label
-    if curves.index.get_level_values(x).dtype.kind == "M":
+def _label(ax: "Axes", design: Design, call: Smoothed, x: pd.Index) -> None:
+    if x.dtype.kind == "M":
         canvas.label_dates(ax)
-    canvas.label_axes(ax, x, y)
+    elif design.structure.smooth(call).warps and 0 < 100 * x.min() < x.max():
+        ax.set_xscale("log")
+    canvas.label_axes(ax, call.arguments[0].label, call.label)
+    ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)

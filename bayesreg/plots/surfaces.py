@@ -1,19 +1,55 @@
 """The picture of the curve over two inputs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
 
+from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
-from bayesreg.questions.inputs import complete_table, is_date, shown, values_of
+from bayesreg.questions.curve import Curve
+from bayesreg.questions.inputs import Settings, complete_table, crossed, shown, values_of
 from bayesreg.questions.optimum import best_points, curve_in_box
-from bayesreg.questions.sections import Surface
 from bayesreg.results.result import Result, posterior_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_POINTS = 61  # Along each side.
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The curve over two numeric inputs, on a grid that fills their `box`."""
+
+    curve: Curve
+    box: dict[str, tuple[float, float]]
+    table: pd.DataFrame
+
+    @property
+    def sides(self) -> Settings:
+        return {name: np.linspace(*ends, _POINTS) for name, ends in self.box.items()}
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        """At `crossed(sides)`."""
+        return self.curve.matrix(crossed(self.sides))
+
+    @cached_property
+    def near(self) -> Flags:
+        """Which points lie near some row. The fewer settings were measured, the wider the gaps."""
+        from scipy.spatial import KDTree
+
+        ranges = np.ptp(list(self.box.values()), axis=1)
+        rows = np.unique([values_of(self.table[name]) for name in self.box], axis=1).T
+        points = np.column_stack(list(crossed(self.sides).values()))
+        distances = KDTree(rows / ranges).query(points / ranges)[0]
+        return np.asarray(distances < max(0.1, 1.3 / np.sqrt(len(rows))))
 
 
 def surface(
@@ -45,9 +81,9 @@ def surface(
     heights = link.inverse(section.matrix @ np.r_[result.mean, 1])
     if goal is None and within is None and not table.empty:
         heights = np.where(section.near, heights, np.nan)
-    heights = heights.reshape(len(section.sides[first]), -1).T
-    filled = ax.contourf(*place(section.sides), heights, levels=12, cmap="Blues", alpha=0.8)
-    ax.figure.colorbar(filled, ax=ax).set_label(design.formula.response.label, parse_math=False)
+    sides = (pd.Index(x, name=name) for x, name in zip(place(section.sides), box, strict=True))
+    grid = pd.DataFrame(heights.reshape(_POINTS, -1), *sides)
+    canvas.contours(ax, grid, design.formula.response.label, cmap="Blues", alpha=0.8)
     if not table.empty:
         runs = place({name: values_of(table[name]) for name in box})
         size, clipped = np.clip(100 / np.sqrt(len(table)), 3, 18), within is not None
@@ -64,6 +100,4 @@ def surface(
         )
     across, up = place({name: np.array(ends) for name, ends in box.items()})
     ax.set(xlim=tuple(across), ylim=tuple(up))
-    if is_date(design, first):
-        canvas.label_dates(ax)
-    return canvas.label_axes(ax, first, second)
+    return ax

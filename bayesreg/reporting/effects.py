@@ -10,6 +10,8 @@ import numpy as np
 
 from bayesreg.checks.inputs import Input
 from bayesreg.errors import BayesregError
+from bayesreg.plots.sections import Section, terms_reading
+from bayesreg.plots.surfaces import Surface
 from bayesreg.questions.curve import nests_of
 from bayesreg.questions.inputs import (
     Settings,
@@ -22,7 +24,6 @@ from bayesreg.questions.inputs import (
     values_of,
 )
 from bayesreg.questions.optimum import curve_in_box
-from bayesreg.questions.sections import Section, Surface, terms_reading
 from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, term_label
 
@@ -48,6 +49,16 @@ def effects_of(context: Context) -> tuple[list[Effect], list[str]]:
         else:
             left_out.append(name)
     return found, left_out
+
+
+def charted(effects: list[Effect]) -> list[Effect]:
+    """One for each interaction, since x by g shows all that g by x does."""
+    sections, kept = [each for each in effects if isinstance(each, Section)], list[Section]()
+    for each in sorted(sections, key=lambda each: (each.levels is not None, len(each.lines))):
+        inputs = {each.along, *each.by}
+        if not any(inputs <= {k.along, *k.by} and k.along != each.along for k in kept):
+            kept.append(each)
+    return [each for each in effects if each in kept or each not in sections]
 
 
 def value_in_words(context: Context, name: str, value: Any) -> str:
@@ -88,19 +99,19 @@ def _surfaces(context: Context) -> Iterator[Surface]:
 
 def _inputs(context: Context) -> list[str]:
     """In the formula's order; or, if not all can be shown, those that move the curve most first."""
-    design = context.design
+    design, w = context.design, context.posterior.coefficient_means
     terms = {name: own for name in design.formula.inputs if (own := terms_reading(design, name))}
 
     def size(name: str) -> float:
         columns = [j for term in terms[name] for j in design.layout.terms[term_label(term)]]
-        return float(np.var(context.rows.phi[:, columns] @ context.w[columns]))
+        return float(np.var(context.rows.phi[:, columns] @ w[columns]))
 
     return sorted(terms, key=size, reverse=True) if len(terms) > MOST_EFFECTS else list(terms)
 
 
 def _along(context: Context, name: str) -> Iterator[Section]:
-    link = context.likelihood.link_function
-    whole = Section(context.posterior.training, context.w, context.table, name, link=link)
+    link, w = context.likelihood.link_function, context.posterior.coefficient_means
+    whole = Section(context.posterior.training, w, context.table, name, link=link)
     partners = set().union(*map(columns_read, whole.terms)) - {name}
     for nest in nests_of(context.posterior.training):  # Regions are compared over all their farms.
         partners -= {inner for inner, outer in nest.outer.items() if name in outer}

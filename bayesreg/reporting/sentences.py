@@ -9,6 +9,8 @@ from scipy.sparse import csr_array, vstack
 
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
+from bayesreg.plots.sections import Section, terms_reading
+from bayesreg.plots.surfaces import Surface
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.questions.curve import Curve, affine
 from bayesreg.questions.estimable import estimable
@@ -21,10 +23,8 @@ from bayesreg.questions.inputs import (
     shown,
     training_range,
 )
-from bayesreg.questions.sections import Section, Surface, terms_reading
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words, value_in_words
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Term, term_label
 from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.priors.hyperparameters import variable_name
@@ -53,7 +53,8 @@ def paragraphs(context: Context, effects: list[Effect]) -> list[Paragraph]:
         _of_section(context, x) if isinstance(x, Section) else _of_surface(context, x)
         for x in effects
     ]
-    return [*_of_the_mean(context), *found, *_of_groups(context), *_of_noise(context)]
+    found = [*_of_the_mean(context), *found, *_of_groups(context), *_of_noise(context)]
+    return [*found, _of_r2(context)]
 
 
 def interval(low: float, middle: float, high: float, unit: str = "") -> str:
@@ -108,7 +109,7 @@ def _of_section(context: Context, section: Section) -> Paragraph:
 
 def _of_surface(context: Context, surface: Surface) -> Paragraph:
     points = crossed(surface.sides)
-    heights = np.where(surface.near, surface.matrix @ np.r_[context.w, 1], np.nan)
+    heights = np.where(surface.near, surface.matrix @ np.r_[context.result.mean, 1], np.nan)
     low, high = np.nanargmin(heights), np.nanargmax(heights)
 
     def at(place: Any) -> str:
@@ -228,8 +229,8 @@ def _of_interaction(context: Context, section: Section, rows: csr_array) -> str:
 
 def _scale(context: Context) -> str:
     """The units of a size, where the response is transformed."""
-    design = context.sampled.design
-    transformed = isinstance(design, Design) and not isinstance(design.formula.response, Column)
+    formula = context.sampled.design.formula
+    transformed = formula and not isinstance(formula.response, Column)
     return f" in {context.response}" if transformed else ""
 
 
@@ -253,7 +254,7 @@ def _of_groups(context: Context) -> Iterator[Paragraph]:
 
 def _of_extremes(context: Context, group: GroupTerm) -> str:
     columns = group.columns[:, 0]
-    order = np.argsort(context.w[columns])[[-1, 0]]
+    order = np.argsort(context.posterior.coefficient_means[columns])[[-1, 0]]
     high, low = context.posterior.coefficients(columns[order]).quantiles(_LEVELS).T
     return (
         f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
@@ -301,6 +302,13 @@ def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
         else:
             values = ", ".join(f"{name} = {_estimate(others[name])}" for name in names)
             yield f"The noise of each row follows from that of earlier rows (ARMA), with {values}."
+
+
+def _of_r2(context: Context) -> Paragraph:
+    share = percentages(*100 * context.result.r2()[["lower", "mean", "upper"]])
+    groups = ", with its groups," if context.rows.groups else ""
+    said = f"The model{groups} accounts for {share} of the variance of {context.response}."
+    return Paragraph("R²", [said])
 
 
 class VarianceShare(NamedTuple):

@@ -1,15 +1,12 @@
 """The whole job in one call: fit, sample, cross-check, check the model, and write the page."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import fill
 from typing import Any, Literal
 
-from bayesreg.checks.checking import advise
 from bayesreg.checks.findings import Finding
-from bayesreg.checks.residuals import Residuals
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, recording_warnings
 from bayesreg.model import Model
@@ -18,10 +15,8 @@ from bayesreg.reporting.context import Context
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
 from bayesreg.tables.repeats import files_of
-from bayesreg.tables.sources import open_source
-from bayesreg.tables.table import Table
-from bayesreg.verification.cross_check import verify
-from bayesreg.verification.health import Health, health_of
+from bayesreg.tables.sources import File, open_source
+from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
 
 
@@ -107,66 +102,44 @@ def report(
         raise BayesregError(
             f"The path must name the HTML file to write, not {type(path).__name__}."
         )
-    if _is_among(path, data):
+    if data is None:
+        raise BayesregError("A report needs data: a table, or a file's path.")
+    data = open_source(data) if model.formula else data  # A stream can be opened only once.
+    files, path = files_of(data) if model.formula else [], Path(path).expanduser()
+    if os.path.exists(path) and any(path.samefile(file.path) for file in files):  # noqa: PTH110
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     options |= {"seed": seed, "progress": progress}
     tolerance = checked_tolerance(tolerance)
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         with recording_warnings() as given:
-            context = _study(model, data, target, weights, tolerance, **options)
-        warnings = tuple(_without_folders(message, context.source) for message in given)
+            context = _solved(model, data, target, weights, tolerance, **options)
+            verdict, findings = context.verdict, context.findings
+        warnings = tuple(_without_folders(message, files) for message in given)
         from bayesreg.reporting.page.render import render
 
         temporary.write_text(render(context, warnings), encoding="utf-8")
-    status = context.verdict.status if context.verdict else "unchecked"
-    found = context.message, context.verdict, context.findings, warnings
-    return Report(status, *found, Path(path).expanduser(), context.health)
+    status = verdict.status if verdict else "unchecked"
+    return Report(status, context.message, verdict, findings, warnings, path, context.health)
 
 
-def _without_folders(message: str, source: Any) -> str:
-    for file in files_of(source) if source else ():
-        message = message.replace(str(file.table.path), Path(file.table.path).name)
+def _without_folders(message: str, files: list[File]) -> str:
+    for file in files:
+        message = message.replace(str(file.table.path), file.path.name)
     return message
 
 
-def _is_among(path: str | os.PathLike[str], data: Any) -> bool:
-    given = data if isinstance(data, list | tuple) else [data]
-    files = (each.path if isinstance(each, Table) else each for each in given)
-    with suppress(OSError, ValueError, RuntimeError):  # What cannot be found cannot be lost.
-        target = Path(path).expanduser()
-        paths = (Path(file).expanduser() for file in files if isinstance(file, str | os.PathLike))
-        return any(file.exists() and file.samefile(target) for file in paths)
-    return False
-
-
-def _study(
+def _solved(
     model: Model, data: Any, target: Any, weights: Any, tolerance: float, **options: Any
 ) -> Context:
-    if data is None:
-        raise BayesregError("A report needs data: a table, or a file's path.")
-    source = open_source(data) if model.formula else None  # A stream can be opened only once.
-    given = data if source is None else source
-    sampled = posterior_of(model.sample(given, target, weights=weights, **options))
-    sampled = replace(sampled, rows=sampled.rows.anonymous())  # A page is for passing on.
-    draws = Draws(model, sampled)
-    fit, verdict, why_not = None, None, ""
+    source = data if model.formula else None
+    sampled = posterior_of(model.sample(data, target, weights=weights, **options))
+    # A page is for passing on.
+    draws = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
     if obstacle := model.obstacle_to_exact():
-        why_not = f"{obstacle} has no exact posterior."
-    else:
-        try:
-            fit = model.fit(given, target, weights=weights, tolerance=tolerance)
-        except BayesregError as refusal:  # The sampler took these rows, so it goes on alone.
-            why_not = f"fit refuses this model: “{refusal}”"
-    if fit:
-        verdict = verify(fit, draws)
-        chains, message = verdict.health, verdict.message
-    else:
-        chains = health_of(sampled)
-        message = (
-            f"No exact cross-check exists. {why_not} The sampler's own diagnostics were checked "
-            f"instead. {chains.message}"
-        )
-    residuals = Residuals(fit or draws, sampled.rows, source)
-    findings = advise(residuals)
-    return Context(draws, fit, verdict, chains, residuals, findings, source, message)
+        return Context(draws, None, f"{obstacle} has no exact posterior.", source)
+    try:
+        fit = model.fit(data, target, weights=weights, tolerance=tolerance)
+    except BayesregError as refusal:  # The sampler took these rows, so it goes on alone.
+        return Context(draws, None, f"fit refuses this model: “{refusal}”", source)
+    return Context(draws, fit, "", source)

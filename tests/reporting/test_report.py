@@ -80,8 +80,8 @@ def test_mcycle_shows_the_numbers_of_its_fit(mcycle, models):
     sigma = fit.summary().loc["sigma"]
     assert "sigma {:.1f} {:.1f} {:.1f} to {:.1f}".format(*sigma) in text
     assert f"Log evidence {fit.log_evidence:.2f}" in text
-    elpd = float(re.search(r"Standard error Exact (\S+)", text)[1])
-    assert elpd == pytest.approx(fit.loo(data).elpd, abs=0.06)
+    elpd = float(re.search(r"leave-one-out over 133 rows: elpd (\S+)", text)[1])
+    assert elpd == pytest.approx(fit.loo(data).elpd, abs=0.51)
     for part in ("Traces", "Ranks", "Prior predictive", "LOO-PIT", "Bulk ESS", "Seed 1", "PyMC 6"):
         assert part in text
 

@@ -1,4 +1,4 @@
-"""ArviZ's diagnostic plots, each drawn on a panel of the report.
+"""Charts of draws, most of them by ArviZ. The templates say how to read each.
 
 ArviZ sees every quantity as `x`, so it never has to print, or parse, a name of the user's.
 """
@@ -8,6 +8,7 @@ from typing import Any
 
 import arviz_plots
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from scipy import special
@@ -16,11 +17,10 @@ from bayesreg.common.arrays import Floats
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import (
     BLUE,
-    CHAINS,
     GREY,
     INK,
+    LINES,
     ORANGE,
-    Gallery,
     Panel,
     finished,
     new_axes,
@@ -28,14 +28,15 @@ from bayesreg.reporting.page.panels import (
 )
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.simulate import observation_model, prior_draws
+from bayesreg.verification.health import Health
 
 _REPLICATES = 25
 _MOST_PRIOR_NUMBERS = 10**7  # Draws times coefficients.
 _MOST_TRACED = 300  # Draws of one chain.
-_MOST_CHAINS = 8
+_MOST_CHAINS = len(LINES)
 _LEAST_DRAWS = 20
 _LEAST_ROWS = 5
-_SIMULATED = "Simulated data beside the real"
+_FEATURED = 3  # One row of charts.
 _WIDEST = 1e3  # How far a window follows a vague prior, in multiples of the posterior's size.
 _VAST = 1e150  # A vague prior's draws can overflow.
 
@@ -72,102 +73,93 @@ def _group(
     return xr.Dataset({name: (list(coords), values)}, coords)
 
 
-def chains(context: Context, slowest: list[str]) -> list[Gallery]:
-    """Trace and rank plots of the unknowns named."""
+def chains(context: Context) -> tuple[list[Panel], list[Panel]]:
+    """Trace plots and rank plots of the unknowns whose effective sample size is least."""
     diverging = context.sampled.sampler_stats["diverging"][:_MOST_CHAINS]
-    count, length = diverging.shape
-    if length < _LEAST_DRAWS:
-        return []
-    each, colours = {"chain": np.arange(count)}, (CHAINS * 2)[:count]
-    traces, ranks = [], []
+    (count, length), named = diverging.shape, context.by_name(context.sampled.unknowns)
+    slowest = [name for name in slowest_first(context.health).index.unique() if name in named]
+    each, traces, ranks = {"chain": np.arange(count)}, [], []
     step = -(-length // _MOST_TRACED)  # A panel has no room for more draws.
     # Each draw that is shown stands for those skipped after it, so that no divergence is lost.
     diverging = np.logical_or.reduceat(diverging, np.arange(0, length, step), axis=1)
-    for name in slowest:
+    for name in slowest[:_FEATURED] if length >= _LEAST_DRAWS else ():
         groups = {
-            "posterior": _group(context.chains[name][:_MOST_CHAINS, ::step]),
+            "posterior": _group(named[name][:_MOST_CHAINS, ::step]),
             "sample_stats": _group(diverging, name="diverging"),
         }
         visuals: dict[str, Any] = {"trace": {"width": 0.5, "alpha": 0.7}}
-        ax = _drawn(arviz_plots.plot_trace, groups, each, colours, visuals=visuals)
+        ax = _drawn(arviz_plots.plot_trace, groups, each, LINES[:count], visuals=visuals)
         ax.set_xlabel(f"draws, one in every {step}" if step > 1 else "draws")
         traces.append(finished(ax, name))
         if count > 1:
             visuals = {"ecdf_lines": {"width": 1}, "remove_axis": False}
-            ax = _drawn(arviz_plots.plot_rank, groups, each, colours, visuals=visuals)
+            ax = _drawn(arviz_plots.plot_rank, groups, each, LINES[:count], visuals=visuals)
             for mark in (*ax.texts, *ax.collections):  # R̂ and ESS give the verdict on mixing.
                 mark.remove()
             ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
             ax.set_xlabel("share of all the draws")
             ranks.append(finished(ax, name))
-    of_traces = (
-        "The sampler's path through the unknowns that it explored most slowly. Each colour is one "
-        "independent run, or chain. Together they should form an even band, with no drift and no "
-        "flat stretch."
-    )
-    if diverging.any():
-        of_traces += " Ticks below mark divergences: steps at which the sampler lost its way."
-    of_ranks = (
-        "How much more of one chain lies below each value than of all the chains together. The "
-        "lines should wander about zero. One that arches far from the rest is a chain that keeps "
-        "to a region of its own."
-    )
-    galleries = [Gallery("Traces", of_traces, traces), Gallery("Ranks", of_ranks, ranks)]
-    return [gallery for gallery in galleries if gallery.panels]
+    return traces, ranks
 
 
-def prior_and_posterior(context: Context) -> Gallery:
-    title = "Prior against posterior"
+def slowest_first(health: Health) -> pd.DataFrame:
+    ess = health.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
+    return health.table.assign(ess=ess).sort_values("ess", kind="stable")
+
+
+def _featured(context: Context) -> dict[str, Floats]:
+    """The draws of a few unknowns: the clearest coefficients, then σ and one other at most."""
+    names, named = context.sampled.names, context.by_name(context.sampled.pooled)
+    others = [name for name in context.posterior.other_unknowns() if name in named][:2]
+    columns = context.readable if context.readable.size else np.arange(len(names))[:_FEATURED]
+    low, middle, high = np.quantile(context.sampled.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
+    clearest = np.argsort(-np.abs(middle) / np.maximum(high - low, 1e-300), kind="stable")
+    chosen = names[np.sort(columns[clearest[: _FEATURED - len(others)]])]
+    return {name: named[name] for name in (*chosen, *others)}
+
+
+def densities(context: Context) -> list[Panel]:
+    """A histogram of the sampler's draws, under the exact density."""
+    posterior, panels = context.posterior, []
+    for name, values in _featured(context).items():
+        ax, exact = new_axes(), posterior.other_unknowns().get(name)
+        if name in posterior.names:  # A copy for each edge of the histogram.
+            exact = posterior.coefficients(np.full(41, posterior.names.get_loc(name)))
+        assert exact is not None
+        # Both must be in view, even if they disagree.
+        ends = np.r_[np.quantile(values, [0.003, 0.997]), exact.quantiles([0.003, 0.997])[:, 0]]
+        low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
+        counts, edges = np.histogram(values, np.linspace(low, high, 41))
+        ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
+        if context.fit:
+            ax.plot((edges[1:] + edges[:-1]) / 2, np.diff(exact.cdf(edges)), color=BLUE)
+        panels.append(finished(without_height(ax), name))
+    return panels
+
+
+def prior_and_posterior(context: Context) -> list[Panel]:
     if not context.sampled.resolved.proper:
-        return Gallery(title, "A flat prior cannot be drawn from, so there is nothing to show.", [])
+        return []
     count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(context.sampled.names), 50, 1_000), []
-    prior = _prior(context, int(count))
-    for name in context.featured:
-        before, after = context.one(prior, name), context.chains[name]
-        low, high = _window(before, after)
-        groups = {
-            "prior": _group(_cropped(before, low, high)[None]),
-            "posterior": _group(_cropped(after, low, high)),
-        }
-        ax = _drawn(
-            arviz_plots.plot_prior_posterior,
-            groups,
-            {"group": ["prior", "posterior"]},
-            [GREY, BLUE],
-            kind="ecdf",
-        )
+    prior, stages = context.by_name(_prior(context, int(count))), ["prior", "posterior"]
+    for name, after in _featured(context).items():
+        low, high = _window(prior[name], after)
+        draws = zip(stages, (prior[name], after), strict=True)
+        groups = {stage: _group(_cropped(x, low, high)[None]) for stage, x in draws}
+        plot = arviz_plots.plot_prior_posterior
+        ax = _drawn(plot, groups, {"group": stages}, [GREY, BLUE], kind="ecdf")
         panels.append(finished(_cumulative(ax, low, high), name))
-    reading = (
-        "The probability that an unknown lies below each value, before the data (the prior, in "
-        "grey) and after (the posterior, in blue). A steep blue step means that the data decided. "
-        "If the lines coincide, the prior did. If the step lies beyond the grey line's rise, the "
-        "prior did not expect it."
-    )
-    return Gallery(title, reading, panels)
+    return panels
 
 
-def predictive(context: Context) -> Gallery:
-    rows, draws = context.rows, context.sampled
-    if len(rows) < _LEAST_ROWS:
-        return Gallery(_SIMULATED, "There are too few rows to draw a distribution.", [])
-    rng = np.random.default_rng(draws.seed)
-    some = rng.choice(draws.draw_count, _REPLICATES)
-    posterior = {name: values[some] for name, values in draws.pooled.items()}
-    panels = [_replicates(context, posterior, "posterior", rng), _pit(context)]
-    reading = (
-        "Black is the distribution of the observed response, and each pale line is that of a data "
-        "set simulated from the model. After fitting, black should look like one of them"
-    )
-    if draws.resolved.proper:
-        panels.insert(0, _replicates(context, _prior(context, _REPLICATES), "prior", rng))
-        reading += "; before fitting, it need only lie among them"
-    reading += (
-        ". The last chart asks whether 10% of the rows fall below their predicted 10% point, 20% "
-        "below their 20% point, and so on. It should stay near zero, and orange marks a clear "
-        "departure. Down and then up means that the intervals are too wide for most rows; up and "
-        "then down, too narrow."
-    )
-    return Gallery(_SIMULATED, f"{reading} {context.subsample}", panels)
+def predictive(context: Context) -> list[Panel]:
+    if len(context.rows) < _LEAST_ROWS:
+        return []
+    sampled, rng = context.sampled, np.random.default_rng(context.draws.seed)
+    some = rng.choice(sampled.draw_count, _REPLICATES)
+    stages = {"prior": _prior(context, _REPLICATES)} if sampled.resolved.proper else {}
+    stages["posterior"] = {name: values[some] for name, values in sampled.pooled.items()}
+    return [*(_replicates(context, x, stage, rng) for stage, x in stages.items()), _pit(context)]
 
 
 def _replicates(
@@ -175,9 +167,8 @@ def _replicates(
 ) -> Panel:
     observed, group = context.rows.response.values, f"{stage}_predictive"
     with np.errstate(all="ignore"):
-        simulated = observation_model(context.sampled.resolved, context.rows, unknowns).simulate(
-            rng
-        )
+        rows = observation_model(context.sampled.resolved, context.rows, unknowns)
+        simulated = rows.simulate(rng)
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
     smooth = stage == "posterior" and len(np.unique(observed)) >= 30
@@ -200,17 +191,15 @@ def _replicates(
             "remove_axis": False,
         },
     )
-    if smooth:
-        without_height(ax)
-    else:
-        _cumulative(ax, low, high)
+    ax = without_height(ax) if smooth else _cumulative(ax, low, high)
     ax.set_xlabel(context.response)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 
 
 def _pit(context: Context) -> Panel:
-    pit = np.clip(special.ndtr(context.residuals.scores[context.shown]), 1e-12, 1 - 1e-12)
+    scores = context.residuals.scores[context.residuals.left_out]
+    pit = np.clip(special.ndtr(scores), 1e-12, 1 - 1e-12)
     ax = _drawn(
         arviz_plots.plot_ecdf_pit,
         {"loo_pit": _group(pit, ("row",))},
@@ -229,10 +218,9 @@ def _pit(context: Context) -> Panel:
 
 
 def _prior(context: Context, count: int) -> dict[str, Floats]:
+    rng = np.random.default_rng(context.draws.seed)
     with np.errstate(all="ignore"):
-        return prior_draws(
-            context.sampled.resolved, count, np.random.default_rng(context.draws.seed)
-        )
+        return prior_draws(context.sampled.resolved, count, rng)
 
 
 def _window(broad: Floats, kept: Floats) -> tuple[float, float]:

@@ -1,4 +1,6 @@
-"""The groups, the residuals, and the exact densities over the draws."""
+"""The charts of the fit and of its residuals. The templates say how to read each."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,16 +10,20 @@ from bayesreg.checks.order import neighbours
 from bayesreg.common.arrays import Floats
 from bayesreg.plots import canvas
 from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS
+from bayesreg.plots.fits import draw_section, label_section
+from bayesreg.plots.surfaces import Surface
+from bayesreg.posterior.marginals import central
 from bayesreg.reporting.context import Context
+from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words
 from bayesreg.reporting.page.panels import (
     BLUE,
     GREY,
+    LINES,
+    MOST_VECTOR_MARKS,
     ORANGE,
-    Gallery,
     Panel,
     finished,
     new_axes,
-    without_height,
 )
 from bayesreg.specification.rows import GroupTerm
 
@@ -28,15 +34,42 @@ _MOST_GROUPS = 6
 _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
-def groups(context: Context) -> Gallery | None:
+def effect(context: Context, shown: Effect, *, wide: bool) -> Panel:
+    if isinstance(shown, Surface):
+        ax = new_axes(large=True, measured=True)
+        plots.surface(context.result, context.table, list(shown.box), goal=None, ax=ax)
+        return finished(ax, f"{context.response} over {' and '.join(shown.box)}")
+    ax, title = new_axes(large=True), f"{context.response} against {shown.along}"
+    draw_section(ax, shown, context.posterior, 0.95)
+    label_section(ax, shown, context.response)
+    if shown.part:
+        part = "last cycle" if changes_with_time(shown) else shown.part
+        title = f"The {part} along {shown.along}"
+    names = (setting_in_words(context, line) for line in shown.lines if line)
+    return finished(ax, title, wide=wide, key=tuple(zip(names, LINES, strict=False)))
+
+
+def by_row(context: Context) -> Panel:
+    """With no input to draw along, the rows are ranked by their fitted values."""
+    curve, new = context.posterior.predictive(replace(context.rows, series=None))
+    constant = np.ptp(curve.mean) <= 1e-12 * np.abs(curve.mean).max()
+    order = np.arange(len(context.rows)) if constant else np.argsort(curve.mean)
+    x, ax = np.arange(1, len(order) + 1), new_axes(large=True)
+    for each, alpha in ((curve, 0.32), (new, 0.13)):
+        canvas.band(ax, x, each.quantiles(central(0.95))[:, order], BLUE, alpha)
+        ax.collections[-1].set_rasterized(len(x) > MOST_VECTOR_MARKS)
+    ax.plot(x, curve.mean[order], color=BLUE)
+    canvas.scatter(ax, x, context.rows.response.values[order])
+    ax.locator_params(axis="x", integer=True)
+    ranking = "rows, in order" if constant else "rows, ranked by fitted value"
+    ax.set(xlabel=ranking, ylabel=context.response)
+    return finished(ax, f"{context.response} and its fit, row by row", wide=True)
+
+
+def groups(context: Context) -> list[Panel]:
     terms = (t for t in context.sampled.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
     effects = [(term, effect) for term in terms for effect in term.effects]
-    panels = [_group(context, *each) for each in effects[:_MOST_GROUPS]]
-    reading = (
-        "How far each group lies from the average group, from highest to lowest, with a 95% "
-        "interval. The estimate for a group with few rows is pulled towards the average."
-    )
-    return Gallery("The groups", reading, panels) if panels else None
+    return [_group(context, *each) for each in effects[:_MOST_GROUPS]]
 
 
 def _group(context: Context, term: GroupTerm, effect: str) -> Panel:
@@ -49,11 +82,11 @@ def _group(context: Context, term: GroupTerm, effect: str) -> Panel:
     return finished(ax, title[0].upper() + title[1:], some if count > MOST_DRAWN_LEVELS else "")
 
 
-def residuals(context: Context) -> Gallery:
+def residuals(context: Context) -> list[Panel]:
     found, rows = context.residuals, context.sampled.rows
     flagged = [label for finding in context.findings for label in finding.rows]
     marked = np.flatnonzero(rows.index.isin(flagged) & ~rows.index.duplicated(keep=False))
-    places = np.union1d(context.shown, marked)
+    places = np.union1d(found.left_out, marked)
     blamed = {name for finding in context.findings for name in finding.names}
     inputs = inputs_of(context.sampled.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
@@ -74,39 +107,19 @@ def residuals(context: Context) -> Gallery:
         ax.scatter(x[named], scores[named], s=55, facecolors="none", edgecolors=ORANGE)
         ax.set_ylabel("residual, in sds")
         panels.append(finished(ax, f"Along {along.name}"))
-    reading = (
-        "Each row's distance from what the other rows predict, in standard deviations (sds). Look "
-        "for an even cloud, with 19 points in 20 in the shade: a funnel is varying noise, and an "
-        "arch is a missed curve."
-    )
-    if found.resolved.noise.correlation:
-        reading = (
-            "The part of each row's error that the errors before it do not foretell (its whitened "
-            "residual), in standard deviations (sds). Look for an even cloud, with 19 points in 20 "
-            "in the shade."
-        )
-    if named.any():
-        reading += " Rings mark the rows that a check names."
-    return Gallery("Residuals", f"{reading} {context.subsample}", panels)
+    return panels
 
 
-def autocorrelation(context: Context) -> Gallery | None:
+def autocorrelation(context: Context) -> list[Panel]:
     """For a model with correlated noise, or one whose errors call for it."""
     found = context.residuals
-    modelled = found.resolved.noise.correlation is not None
-    if not (modelled or any(each.kind == "order" and each.warns for each in context.findings)):
-        return None
-    raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
-    stages = {"The residuals": raw}
-    reading = (
-        "How alike the errors are of rows that lie 1, 2, … rows apart. For independent errors, "
-        "about 19 bars in 20 stay within the shade."
-    )
-    if modelled:
+    if found.resolved.noise.correlation:
+        raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
         stages = {"Before allowing for the correlation": raw, "After": found.standard}
-        reading += " Tall bars before are what the model describes; after, they should be gone."
-    panels = [_correlogram(context, title, x[found.examined]) for title, x in stages.items()]
-    return Gallery("Autocorrelation", reading, panels)
+    else:
+        warned = any(each.kind == "order" and each.warns for each in context.findings)
+        stages = {"The residuals": found.scores} if warned else {}
+    return [_correlogram(context, title, x[found.examined]) for title, x in stages.items()]
 
 
 def _correlogram(context: Context, title: str, errors: Floats) -> Panel:
@@ -115,35 +128,9 @@ def _correlogram(context: Context, title: str, errors: Floats) -> Panel:
     pairs = {lag: each for lag, each in pairs.items() if len(each.later) > 1}
     ax, lags = new_axes(), np.array(list(pairs))
     reach = 1.96 / np.sqrt([len(each.later) for each in pairs.values()])
-    ax.fill_between(lags, -reach, reach, color=BLUE, alpha=0.12, linewidth=0)
+    canvas.band(ax, lags, (-reach, reach), BLUE, 0.12)
     ax.vlines(lags, 0, [each.correlation(errors) for each in pairs.values()], BLUE, linewidth=3)
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))
     ax.locator_params(axis="x", integer=True)
     return finished(ax, title)
-
-
-def densities(context: Context) -> Gallery:
-    panels = []
-    for name in context.featured:
-        ax, values = new_axes(), context.chains[name].ravel()
-        # Both must be in view, even if they disagree.
-        exact = context.one(context.residuals.draws, name)
-        ends = np.array([np.quantile(each, [0.003, 0.997]) for each in (values, exact)])
-        low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
-        counts, edges = np.histogram(values, np.linspace(low, high, 41))
-        ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
-        if context.fit:
-            shares = np.diff(context.exact(name, len(edges)).cdf(edges))
-            ax.plot((edges[1:] + edges[:-1]) / 2, shares, color=BLUE)
-        without_height(ax)
-        panels.append(finished(ax, name))
-    if not context.fit:
-        return Gallery("The draws", "Histograms of the sampler's draws of some unknowns.", panels)
-    reading = (
-        "The blue line is the exact posterior, and the orange histogram is the sampler's draws. "
-        "The two were worked out separately, and should match but for the histogram's jitter."
-    )
-    if len(context.chains) > len(panels):
-        reading += " Only some of the unknowns that were tested are drawn."
-    return Gallery("Exact densities over the draws", reading, panels)

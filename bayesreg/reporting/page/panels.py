@@ -18,7 +18,6 @@ from matplotlib.ticker import FuncFormatter
 
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
 LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
-CHAINS = LINES[:4]
 
 MOST_VECTOR_MARKS = 200
 """More than this are drawn as pixels, to keep the file small."""
@@ -61,15 +60,6 @@ class Panel:
     note: str = ""
     wide: str = ""
     key: tuple[tuple[str, str], ...] = ()  # The name and the colour of each line.
-
-
-@dataclass(frozen=True)
-class Gallery:
-    """Panels of one kind, with a line on how to read them."""
-
-    title: str
-    reading: str
-    panels: list[Panel]
 
 
 @contextmanager
@@ -140,11 +130,12 @@ def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def without_height(ax: Axes) -> None:
+def without_height(ax: Axes) -> Axes:
     """For a density, whose height tells the reader nothing."""
     ax.set_yticks([])
     ax.set_ylim(bottom=0)
     ax.spines["left"].set_visible(False)
+    return ax
 
 
 def _compact(shape: re.Match[str]) -> str:
