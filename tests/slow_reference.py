@@ -11,6 +11,7 @@ import numpy as np
 import bayesreg as br
 
 mp.mp.dps = 60
+_SOLVED = {}  # References that differ only in the prior on σ share their algebra.
 
 
 def scale_density(prior):
@@ -55,7 +56,8 @@ class Reference:
         self.squares = (self.t.T * mp.diag(weights.tolist()) * self.t)[0]
         self.log_weights = mp.fsum(map(mp.log, weights.tolist()))
         self.prior_mean, self.precision = mp.matrix(list(mean)), mp.matrix(precision)
-        self.scaled, self.given = scaled, cache(self._given)
+        problem = (*(x.tobytes() for x in (phi, t, weights)), str(mean), str(precision), scaled)
+        self.scaled, self.given = scaled, _SOLVED.setdefault(problem, cache(self._given))
         proper = [j for j in range(len(mean)) if self.precision[j, j]]
         block = mp.matrix([[self.precision[i, j] for j in proper] for i in proper])
         self.proper, self.log_det = len(proper), mp.log(mp.det(block)) if proper else 0

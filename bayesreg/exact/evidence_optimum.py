@@ -11,7 +11,7 @@ import numpy as np
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import Posterior
 from bayesreg.exact.solvers.prior_roots import sigma_at
-from bayesreg.exact.solvers.spectral import ReducedProblem
+from bayesreg.exact.solvers.spectral import SpectralSolver, decomposed
 from bayesreg.exact.theta.prior import log_prior
 from bayesreg.specification.priors.scales import Known
 
@@ -27,7 +27,8 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
             "The evidence's optimum is for constant, independent noise, no correlated effects, and "
             "2,500 columns at most if it has groups. Read the scales in summary() instead."
         )
-    problem, scaled = ReducedProblem(summary.dense(), resolved), resolved.scaled
+    solver, scaled = SpectralSolver(summary, resolved), resolved.scaled
+    places = [np.isin(solver.gaussian, block.columns) for block in resolved.learned]
     points = posterior.points[posterior.weights > 0]
     likelihoods = np.log(posterior.weights[posterior.weights > 0]) - log_prior(
         resolved.theta, points
@@ -37,24 +38,27 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
     variance = sigma_at(resolved, start[None])[0] ** 2
     smallest_variance = 1e-24 * variance
     for _ in range(20_000):
-        given = problem.given(scales)
+        stretch = np.select(places, scales, 1.0) if places else 1.0
+        given = decomposed(solver.whitened * stretch, solver.target)
         unit = 1 if scaled else variance
         spreads, seen = unit + given.values**2, given.directions[:, : len(given.values)]
         determined = given.values**2 / spreads
         by_column, mean = seen**2 @ determined, seen @ (given.values * given.projected / spreads)
-        gammas = np.array([by_column[place].sum() for place in problem.places.values()])
-        squares = np.array([np.sum(mean[place] ** 2) for place in problem.places.values()])
+        gammas = np.array([by_column[place].sum() for place in places])
+        squares = np.array([np.sum(mean[place] ** 2) for place in places])
         alive = gammas > _NEGLIGIBLE
         growth = np.ones(len(scales) + 1)
         growth[:-1][alive] = squares[alive] / gammas[alive] * unit / variance
         if not isinstance(resolved.noise.baseline, Known):
-            residual = problem.whole.residual + np.sum((given.projected * unit / spreads) ** 2)
-            spare = problem.count - len(spreads) + np.sum(unit / spreads)
+            # Where σ scales the prior too, the coefficients count as evidence of it.
+            shares = unit / spreads if scaled else (unit / spreads) ** 2
+            residual = solver.whole.residual + shares @ given.projected**2
+            spare = solver.count - (0 if scaled else len(spreads) - np.sum(unit / spreads))
             growth[-1] = residual / spare / variance if spare > 0 else 0
         if np.abs(growth - 1).max() < 1e-11 or variance * growth[-1] < smallest_variance:
             alphas = np.where(alive, scales**-2.0, np.inf).tolist()
             beta = 1 / variance if variance * growth[-1] >= smallest_variance else np.inf
-            return alphas, beta, float(determined.sum() + problem.flat.size)
+            return alphas, beta, float(determined.sum() + solver.flat.size)
         scales = scales * np.sqrt(np.maximum(growth[:-1], 1e-8))
         variance *= growth[-1]
     raise BayesregError(

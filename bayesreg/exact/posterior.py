@@ -190,8 +190,8 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
         if not theta.size:
             return replace(at_theta(summary, resolved, np.empty(0)), tails=tails)
         if is_spectral(summary, resolved):
-            spectral = SpectralSolver(summary.dense(), resolved)
-            of_sigma = noise_rule(spectral.spectrum, tails.of_scale("sigma"))
+            spectral = SpectralSolver(summary, resolved)
+            of_sigma = noise_rule(spectral, tails.of_scale("sigma"))
             return Posterior(summary, resolved, spectral, of_sigma, tails)
         solver = BlockedSolver(summary, resolved)
         with solver.threads(), bar("Integrating over the hyperparameters") as advance:
@@ -206,11 +206,8 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
 
 def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:
     """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
-    solver: Solver
-    if is_spectral(summary, resolved):
-        solver = SpectralSolver(summary.dense(), resolved)
-    else:
-        solver = BlockedSolver(summary, resolved)
+    kind = SpectralSolver if is_spectral(summary, resolved) else BlockedSolver
+    solver: Solver = kind(summary, resolved)
     rule = OnePoint.at(x, float(solver.given(x[None]).log_marginal[0]))
     return Posterior(summary, resolved, solver, rule, None)
 

@@ -18,6 +18,7 @@ from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.posterior import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.PersistenceWarning")
@@ -75,7 +76,7 @@ def test_at_one_theta_everything_matches_the_dense_covariance(model):
     design, rows, resolved = model.prepare(table[known], None, None)
     x = np.random.default_rng(1).normal(0, 0.5, resolved.theta.size)
     fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
-    vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
+    vars(posterior_of(fit))["solution"] = at_theta(summarise(rows), resolved, x)
 
     mean, cov = joint_of(fit, table, x)
     y, seen = table.y.to_numpy(), np.ix_(known, known)
@@ -175,7 +176,7 @@ def test_a_long_series_is_forecast_from_its_end_alone():
     design, rows, resolved = model.prepare(table[:-3], None, None)
     for x in ([0.8, 0.3], [0.1, -4.0]):  # The second remembers far back.
         fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
-        vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, np.array(x))
+        vars(posterior_of(fit))["solution"] = at_theta(summarise(rows), resolved, np.array(x))
         mean, cov = joint_of(fit, table, np.array(x))
         centre, _ = conditioned(mean, cov, table.y.to_numpy(), table.t.to_numpy() < 697)
         np.testing.assert_allclose(fit.predict(table[-3:])["mean"], centre, rtol=1e-6)
@@ -301,7 +302,7 @@ def test_a_forecast_survives_a_correlation_that_rounds_to_one():
         br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved)),
         np.array([np.log(np.cosh(20)), 20]),
     )
-    vars(fit)["posterior"] = at_theta(fit.row_summary, resolved, x)
+    vars(posterior_of(fit))["solution"] = at_theta(summarise(rows), resolved, x)
     later = fit.predict({"t": [30, 33]})
     np.testing.assert_allclose(later[["mean", "sd"]], np.c_[[table.y[29]] * 2, [1, 2]])
 

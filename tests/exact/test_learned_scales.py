@@ -123,6 +123,13 @@ def test_evidence_optimum_is_scikit_learns():
     assert_allclose(found.evidence_optimum(), [peer.lambda_, peer.alpha_, effective], rtol=1e-8)
 
 
+def test_evidence_optimum_where_sigma_scales_a_known_prior():
+    phi, t = np.random.default_rng(8).normal(size=(8, 6)), np.arange(8.0)
+    found = br.Model(prior=br.ScaledNormal(sd=2)).fit(phi, t).evidence_optimum()
+    squares = t @ np.linalg.solve(np.eye(8) + 4 * phi @ phi.T, t)
+    assert found["beta"] == pytest.approx(8 / squares)
+
+
 def test_leave_one_out_and_updating_keep_working():
     priors = {"Intercept": br.Normal(sd=3), "group(g)": br.Normal(sd=br.HalfCauchy(2))}
     model = br.Model("loud ~ group(g)", prior=priors, noise=br.HalfNormal(2))

@@ -91,7 +91,7 @@ def test_a_lattice_that_is_cut_short_owns_up_to_its_error(budget, monkeypatch):
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         whole = model.fit(data)
         monkeypatch.setattr(Integrand, "affordable", lambda *_, **__: budget)
-        cut = model.fit(data)
+        cut = model.fit(data, tolerance=np.inf)
     assert_same(cut.summary(), whole.summary(), cut.integration_error + whole.integration_error)
 
 

@@ -6,20 +6,31 @@ decay takes a dense matrix for each series.
 
 from bayesreg.exact.correlation.arma import ArmaWhitener
 from bayesreg.exact.correlation.base import Whitener
-from bayesreg.exact.correlation.decay import DenseWhitener, NuggetWhitener
+from bayesreg.exact.correlation.dense import DenseWhitener
 from bayesreg.exact.correlation.markov import MarkovWhitener, exponential_link, first_order_link
-from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.noise.model import ArmaCorrelation, Correlation
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
 
 
-def whitener(correlation: ArmaCorrelation | DecayCorrelation, series: Series) -> Whitener:
-    """The algebra of one kind of correlation, at the places of some rows."""
+def whitener_of(resolved: ResolvedModel, rows: Rows) -> Whitener | None:
+    """The algebra of a model's correlation at some rows, if they are correlated."""
+    correlation = resolved.noise.correlation
+    return whitener(correlation, rows.series) if correlation and rows.series and len(rows) else None
+
+
+def whitener(correlation: Correlation, series: Series) -> Whitener:
     if isinstance(correlation, ArmaCorrelation):
         if correlation.ma is None and correlation.ar and correlation.ar.size == 1:
             return MarkovWhitener(series, correlation.steps(series), first_order_link)
         return ArmaWhitener(correlation, series)
-    if correlation.kind != "exponential" or series.places.shape[1] > 1:
-        return DenseWhitener(correlation, series)
-    if correlation.nugget:
-        return NuggetWhitener(correlation, series)
-    return MarkovWhitener(series, series.places[:, 0], exponential_link)
+    if correlation.is_markov(series):
+        return MarkovWhitener(series, series.places[:, 0], exponential_link)
+    return DenseWhitener(correlation, series)
+
+
+def correlation_entries(resolved: ResolvedModel) -> list[int]:
+    """Where the correlation's hyperparameters lie in θ."""
+    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
+    return [resolved.theta.entry(name) for part in parts for name in part.names]

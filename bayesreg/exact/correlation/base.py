@@ -66,15 +66,6 @@ class Whitener(ABC):
         """As `correlations`, if all the rows were different rows of one series."""
 
 
-def less_carried(columns: Floats, carried: Floats) -> Floats:
-    """Each row, less `carried` (K, N) times the row before it."""
-    # In the columns' own memory order, since a short innermost axis is several times slower.
-    result = np.empty_like(columns, shape=(len(carried), *columns.shape[1:]))
-    result[:, :1] = 0
-    np.multiply(columns[:, :-1], carried[:, 1:, None], out=result[:, 1:])
-    return np.subtract(columns, result, out=result)
-
-
 def whiten_banded(columns: Floats, bands: Floats) -> tuple[Floats, Floats]:
     """Whiten in place, where rows j and j + d have the covariance `bands[k, d, j]`."""
     log_determinant = np.full(len(bands), np.inf)

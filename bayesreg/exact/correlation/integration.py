@@ -1,8 +1,7 @@
 """What correlated noise adds to the integration over θ."""
 
-import numpy as np
-
 from bayesreg.errors import ImproperPosterior
+from bayesreg.exact.correlation import correlation_entries
 from bayesreg.exact.correlation.arma import log_variance_ratio
 from bayesreg.exact.integration import Integrand, Rule, Shear, integrate
 from bayesreg.exact.theta.scale_priors import in_logs
@@ -35,7 +34,7 @@ def _innovations_ridge(resolved: ResolvedModel) -> Shear | None:
         return None
     if theta.size == 2 and in_logs(sigma.prior).upper_index > 0:
         return None
-    places = np.r_[*map(theta.place, correlation.hyperparameters)]
+    places = correlation_entries(resolved)
     return Shear(
         theta.entry(sigma.name), lambda x: log_variance_ratio(correlation, x[:, places]) / 2
     )

@@ -1,11 +1,16 @@
-"""Noise that depends on the past only through the row before: AR(1), and exponential decay."""
+"""Noise that depends on the past only through the row before: AR(1), and exponential decay.
+
+A point x holds the parameter of that link, and then the logit of the nugget if there is one.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import expit
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.correlation.base import Whitener, less_carried
+from bayesreg.exact.correlation.base import Whitener, whiten_banded
+from bayesreg.exact.correlation.kalman import StateSpace
 from bayesreg.specification.series import Series
 
 type Link = Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -36,13 +41,27 @@ class MarkovWhitener(Whitener):
         return 5e-9 * self.series.count
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
-        carried, variance = self._link(x, self._gaps)
-        whitened = less_carried(columns, carried.take(self._gap, axis=1))
+        by_gap, variance = self._link(x[:, :1], self._gaps)
+        carried = by_gap.take(self._gap, axis=1)
+        # In the columns' own memory order, since a short innermost axis is several times slower.
+        whitened = np.empty_like(columns, shape=(len(x), *columns.shape[1:]))
+        whitened[:, :1] = 0
+        np.multiply(columns[:, :-1], carried[:, 1:, None], out=whitened[:, 1:])
+        np.subtract(columns, whitened, out=whitened)
+        if x.shape[1] > 1:  # What is left of a nugget ties each row to the next.
+            nugget, added = expit(x[:, 1:]), expit(-x[:, 1:]) * variance[:, self._gap]
+            bands = added + nugget * (1 + carried**2), -nugget * np.roll(carried, -1, axis=1)
+            return whiten_banded(whitened, np.stack(bands, axis=1))
         whitened *= (variance**-0.5).take(self._gap, axis=1)[..., None]
         return whitened, np.log(variance) @ np.bincount(self._gap)
 
     def _given_others(self, x: Floats, columns: Floats, observed: Flags) -> tuple[Floats, Floats]:
-        """Only the nearest observed row on each side matters."""
+        if x.shape[1] > 1:
+            carried, added = (each[..., None, None] for each in self._link(x[:, :1], self._gaps))
+            added = added * expit(-x[:, 1:, None, None])
+            process = StateSpace(carried, added, expit(x[:, 1:]), self._gap)
+            return process.given_others(columns, observed)
+        # Without a nugget, only the nearest observed row on each side matters.
         seen, rows = np.flatnonzero(observed), np.arange(len(observed))
         padded = np.r_[-1, seen, -1]
         before, after = padded[np.searchsorted(seen, rows)], padded[np.cumsum(observed) + 1]
@@ -64,4 +83,5 @@ class MarkovWhitener(Whitener):
     def _as_one_series(self, x: Floats, chosen: Integers) -> Floats:
         apart = np.abs(self._times[:, None] - self._times[chosen])
         with np.errstate(all="ignore"):
-            return self._link(x, apart.ravel())[0].reshape(len(x), *apart.shape)
+            links = self._link(x[:, :1], apart.ravel())[0] * expit(-x[:, 1:]).prod(1, keepdims=True)
+        return np.reshape(links, (len(x), *apart.shape))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.specification.priors.hyperparameters import Unknowns
@@ -55,8 +55,7 @@ class Neighbours:
 
     @cached_property
     def whitener(self) -> Whitener | None:
-        correlation, series = self.resolved.noise.correlation, self.rows.series
-        return whitener(correlation, series) if correlation and series and series.count else None
+        return whitener_of(self.resolved, self.rows)
 
     def take(self, chosen: Flags | Integers) -> "Neighbours":
         rows = self.rows.take(chosen)

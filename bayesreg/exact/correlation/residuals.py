@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg.common.arrays import Floats, slices
-from bayesreg.exact.correlation import whitener
-from bayesreg.exact.correlation.base import Whitener
+from bayesreg.exact.correlation import correlation_entries, whitener_of
+from bayesreg.exact.solvers.tiers import holds_whole_series
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.distributions import log_bell
-from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.hyperparameters import Theta, Unknowns
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import GroupRows, Rows
-from bayesreg.specification.series import Series
+from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model
 
 UNCONSTRAINED = "unconstrained"
@@ -45,7 +44,7 @@ def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns
 def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Observations:
     """The distribution of each row's response, given the unknowns and all the other rows."""
     each = observation_model(resolved, rows, unknowns)
-    if (algebra := _whitener(resolved, rows)) is None:
+    if (algebra := whitener_of(resolved, rows)) is None:
         return each
     x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
     scores = each.standardised(rows.response.values).reshape(len(x), -1, 1)
@@ -64,8 +63,8 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
     """
     unknowns = {"w": np.zeros(rows.width), **unknowns}
     sd = observation_model(resolved, rows, unknowns).scale.ravel()
-    algebra = _whitener(resolved, rows)
-    if algebra and not all(_within_levels(algebra.series, group) for group in rows.groups):
+    algebra = whitener_of(resolved, rows)
+    if algebra and not all(holds_whole_series(group, rows) for group in rows.groups):
         rows = rows.dense()
     parts = [rows.less_offset[:, None], rows.plain, *(group.values for group in rows.groups)]
     columns = np.hstack(parts) / sd[:, None]
@@ -79,30 +78,20 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
 
 def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
     """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
-    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
     if UNCONSTRAINED in unknowns:
-        return np.hstack([unknowns[UNCONSTRAINED][:, resolved.theta.place(part)] for part in parts])
-    x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
+        return unknowns[UNCONSTRAINED][:, correlation_entries(resolved)]
+    assert resolved.noise.correlation
+    x = Theta(resolved.noise.correlation.hyperparameters).unconstrained(unknowns)
     return x.reshape(-1, x.shape[-1])
-
-
-def _whitener(resolved: ResolvedModel, rows: Rows) -> Whitener | None:
-    correlation = resolved.noise.correlation
-    return whitener(correlation, rows.series) if correlation and rows.series and len(rows) else None
 
 
 def _whitened(
     resolved: ResolvedModel, rows: Rows, unknowns: Unknowns, scores: Floats
 ) -> tuple[Floats, Floats]:
     """Standardised residuals (..., N) less their correlation, and its log determinant (...)."""
-    if (algebra := _whitener(resolved, rows)) is None:
+    if (algebra := whitener_of(resolved, rows)) is None:
         return scores, np.zeros(scores.shape[:-1])
     x, flat = correlation_points(resolved, unknowns), scores.reshape(-1, len(rows), 1)
     parts = [algebra.whiten(x[k], flat[k]) for k in slices(len(x), _CELLS // len(rows))]
     whitened, log_determinant = (np.concatenate(each) for each in zip(*parts, strict=True))
     return whitened.reshape(scores.shape), log_determinant.reshape(scores.shape[:-1])
-
-
-def _within_levels(series: Series, group: GroupRows) -> bool:
-    changes = np.diff(group.codes[series.order], prepend=0) != 0
-    return not (changes & ~series.is_first).any()

@@ -1,11 +1,12 @@
 """What every solver gives: the Gaussian posterior of u at S values of θ."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Matrix
+from bayesreg.common.threads import one_blas_thread
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.resolved import ResolvedModel
@@ -48,7 +49,8 @@ class Solver(Protocol):
         """The posterior of u at S ≤ `batch` values of θ in unconstrained form, x (S, D)."""
 
     def threads(self) -> AbstractContextManager[None]:
-        """The setting of BLAS's threads that suits this solver's matrices."""
+        """The threads inside BLAS only slow a loop of small factorisations down."""
+        return one_blas_thread() if self.dense_columns < 1_000 else nullcontext()
 
     def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
         """E[u] (M,) over weighted values of θ, and C (M, M) with Cov[u] = CᵀC, if that is cheap."""

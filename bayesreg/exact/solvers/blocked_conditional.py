@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense, slices
 from bayesreg.exact.solvers.levels import Elimination, membership, solve_upper, sum_by_level, times
+from bayesreg.exact.solvers.stacks import solve_lower
 from bayesreg.exact.solvers.tiers import Tier
 
 _NUMBERS = 4_000_000  # The most in one array of work.
@@ -80,12 +80,7 @@ class BlockedConditional:
 
     def _solved(self, right: Floats, *, transposed: bool = False) -> Floats:
         """U⁻¹ or U⁻ᵀ, less the target's column, times (S or 1, D, n)."""
-        solved = np.empty((len(self.factor), len(self.remainder) + 1, right.shape[-1]))
-        solved[:, :-1], solved[:, -1] = right, 0
-        # The transposes are in Fortran's order, so BLAS works on them where they lie.
-        for upper, each in zip(self.factor, solved, strict=True):
-            blas.dtrsm(1, upper.T, each.T, side=1, lower=1, trans_a=transposed, overwrite_b=1)
-        return solved[:, :-1]
+        return solve_lower(self.factor.mT, right, transposed=not transposed)[:, :-1]
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))

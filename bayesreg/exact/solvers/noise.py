@@ -3,30 +3,19 @@
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation import correlation_entries, whitener_of
 from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.summary.cells import Cells
-from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
 from bayesreg.specification.resolved import ResolvedModel
 
 
-def relative_sd(
-    resolved: ResolvedModel, noise_phi: Floats | None, x: Floats, sigma: Floats
-) -> Floats:
-    """σᵢ/σ at weight 1, (S, N); or (S, 1) if it is the same in every row."""
-    varying, place = resolved.noise.varying, resolved.theta.place
-    if noise_phi is not None and isinstance(varying, NoiseCurve):
-        gamma = varying.gamma.values(x[:, place(varying.gamma)])
-        return np.exp(gamma @ (noise_phi - varying.centre).T)
-    if noise_phi is not None and isinstance(varying, ProportionalNoise):
-        return np.hypot(1, np.exp(x[:, place(varying.proportion)]) / sigma[:, None] * noise_phi.T)
-    return np.ones((len(x), 1))
-
-
 def noise_sd(resolved: ResolvedModel, noise_phi: Floats | None, x: Floats) -> Floats:
-    """σᵢ at weight 1, in the shape of `relative_sd`."""
-    sigma = sigma_at(resolved, x)
-    return sigma[:, None] * relative_sd(resolved, noise_phi, x, sigma)
+    """σᵢ at weight 1, (S, N); or (S, 1) if it is the same in every row."""
+    sigma, varying = sigma_at(resolved, x)[:, None], resolved.noise.varying
+    if varying is None or noise_phi is None:
+        return sigma
+    (part,) = varying.hyperparameters
+    return varying.sd(sigma, noise_phi, part.named(part.values(x[:, resolved.theta.place(part)])))
 
 
 class Whitening:
@@ -34,8 +23,7 @@ class Whitening:
 
     def __init__(self, resolved: ResolvedModel, cells: Cells) -> None:
         self.resolved, self.cells = resolved, cells
-        correlation, series = resolved.noise.correlation, cells.rows.series
-        self.whitener = whitener(correlation, series) if correlation and series else None
+        self.whitener = whitener_of(resolved, cells.rows)
 
     @property
     def cost(self) -> float:
@@ -44,7 +32,7 @@ class Whitening:
 
     def sd(self, x: Floats, sigma: Floats) -> tuple[Floats, Floats]:
         """Each row's relative sd (S, n), and their share (S,) of log det R/σ²."""
-        sd = relative_sd(self.resolved, self.cells.rows.noise_phi, x, sigma)
+        sd = noise_sd(self.resolved, self.cells.rows.noise_phi, x) / sigma[:, None]
         sd = np.broadcast_to(sd, (len(x), len(self.cells.rows)))
         return sd, 2 * np.log(sd) @ self.cells.counts
 
@@ -54,10 +42,8 @@ class Whitening:
         if self.resolved.noise.varying:
             sd, log_determinant = self.sd(x, sigma)
             columns = columns / sd[:, None]
-        if self.whitener and (correlation := self.resolved.noise.correlation):
-            own = np.hstack(
-                [x[:, self.resolved.theta.place(p)] for p in correlation.hyperparameters]
-            )
+        if self.whitener:
+            own = x[:, correlation_entries(self.resolved)]
             whitened, of_correlation = self.whitener.whiten(own, columns.mT)
             return whitened.mT, log_determinant + of_correlation
         return columns, log_determinant

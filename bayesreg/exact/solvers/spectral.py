@@ -9,18 +9,17 @@ RL = UDVᵀ and r = Uᵀ(z − Rm₀):
     under Flat           aⱼ ~ N(0, σ²), these columns being projected out first
 """
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, pi
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, lapack, qr, solve_triangular
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.factor import EPSILON, absorb
-from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.prior_roots import PriorRoots, sigma_at
@@ -30,53 +29,57 @@ from bayesreg.specification.priors.blocks import FlatBlock
 from bayesreg.specification.resolved import ResolvedModel
 
 
-class ReducedProblem:
-    """The rows and the priors, with the flat columns projected out. Only the scales are open.
+class Spectrum(NamedTuple):
+    values: Floats  # (K,): d, for the directions that the rows see.
+    projected: Floats  # (K,): r
+    directions: Floats  # (G, G): V
 
-    The summary must hold every column, and the flat ones must be independent.
-    """
+
+def decomposed(matrix: Floats, target: Floats) -> Spectrum:
+    """Of a matrix (K, G) with K ≤ G."""
+    with suppress(np.linalg.LinAlgError):  # It can fail to converge; Jacobi's method then serves.
+        left, values, right = np.linalg.svd(matrix)
+        if not values.size or values[0] < 1e4 * values[-1]:
+            return Spectrum(values, left.T @ target, right.T)
+    # The usual SVD errs by ε × the largest value. Jacobi's method gets each to its own precision
+    # however rows and columns are scaled, as raw powers and broad priors need.
+    values, right, left, work, _, failed = lapack.dgejsv(matrix.T, joba=2, jobu=1, jobr=0, jobp=1)
+    if failed:
+        raise BayesregError("The design could not be decomposed. Rescale its columns or priors.")
+    return Spectrum(values * (work[0] / work[1]), left.T @ target, right)
+
+
+class SpectralSolver(Solver):
+    """The flat columns must be independent. Any learned scale is taken to be 1."""
+
+    batch = 100_000
 
     def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
-        self.summary, self.resolved, self.size = summary, resolved, len(resolved.names)
-        self.flat = _joined([b.columns for b in resolved.blocks if isinstance(b, FlatBlock)])
+        self.summary, self.resolved, self.roots = summary.dense(), resolved, PriorRoots(resolved)
+        self.dense_columns = size = len(resolved.names)
+        self.numbers, self.cost, self.row_cost = 2 * size, 1e-8 * size, 1e-10 * size
         blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
-        self.gaussian = _joined([block.columns for block in blocks])
-        means = (getattr(block, "mean", np.zeros(len(block.columns))) for block in blocks)
-        self.prior_mean = np.concatenate([[], *means])
-        self.places = {b.scale.name: np.isin(self.gaussian, b.columns) for b in resolved.learned}
+        self.flat = np.flatnonzero(self.roots.flat)
+        self.gaussian = np.concatenate([self.flat[:0], *(block.columns for block in blocks)])
         roots = [getattr(block, "root", np.ones(len(block.columns))) for block in blocks]
-        if any(root.ndim == 2 for root in roots):
+        if self.roots.full:
             self.root = block_diag(*(np.diag(r) if r.ndim == 1 else r for r in roots))
         else:
             self.root = np.concatenate([[], *roots])
 
-        self.whole = reduce_columns(summary, np.arange(self.size), resolved.projection)
+        self.whole = reduce_columns(self.summary, np.arange(size), resolved.projection)
         self.count = summary.count - len(self.flat)  # The rows that are left to inform σ.
-        matrix = self.whole.matrix[:, self.gaussian]
-        remainder = np.column_stack([matrix, self.whole.target - matrix @ self.prior_mean])
+        matrix, target = self.whole.matrix, self.whole.target
+        rows = np.column_stack([matrix[:, self.gaussian], target - matrix @ self.roots.mean])
         self.flat_factor = np.empty((0, 0))
         if self.flat.size:
-            rotation, upper = qr(self.whole.matrix[:, self.flat])
-            self.flat_factor, remainder = upper[: self.flat.size], rotation.T @ remainder
-        self.flat_rows, remainder = remainder[: self.flat.size], remainder[self.flat.size :]
-        self.whitened = _times(remainder[:, :-1], self.root)
-        self.target = remainder[:, -1]
-
-    @cached_property
-    def flat_basis(self) -> Floats:
-        inverse: Floats = solve_triangular(self.flat_factor, np.eye(self.flat.size))
-        return inverse
-
-    @cached_property
-    def offset(self) -> Floats:
-        offset = np.empty(self.size)
-        offset[self.gaussian] = self.prior_mean
-        offset[self.flat] = solve_triangular(self.flat_factor, self.flat_rows[:, -1])
-        return offset
-
-    @cached_property
-    def flat_log_determinant(self) -> float:
-        return float(np.log(np.abs(np.diag(self.flat_factor))).sum())
+            rotation, upper = qr(matrix[:, self.flat])
+            self.flat_factor, rows = upper[: self.flat.size], rotation.T @ rows
+        self.flat_log_determinant = float(np.log(np.abs(np.diag(self.flat_factor))).sum())
+        self.flat_rows, rows = np.vsplit(rows, [self.flat.size])
+        self.whitened, self.target = _times(rows[:, :-1], self.root), rows[:, -1]
+        self.offset = self.roots.mean.copy()
+        self.offset[self.flat] = solve_triangular(self.flat_factor, self.flat_rows[:, -1])
 
     @property
     def fits_prior_mean(self) -> bool:
@@ -84,38 +87,33 @@ class ReducedProblem:
         allowed = self.whole.target_rounding + 8 * EPSILON * np.linalg.norm(self.whole.target)
         return not self.whole.residual and bool(np.linalg.norm(self.target) <= allowed)
 
-    def given(self, scales: Sequence[float] | Floats = ()) -> "Spectrum":
-        """Condition on a value of each learned scale."""
-        stretch = np.ones(self.gaussian.size)
-        for place, scale in zip(self.places.values(), scales, strict=True):
-            stretch[place] = scale
-        left, values, right = _decomposed(self.whitened * stretch)
-        return Spectrum(self, stretch, values, left.T @ self.target, right)
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return decomposed(self.whitened, self.target)
 
-
-@dataclass(frozen=True, eq=False)
-class Spectrum:
-    """The posterior given the learned scales. Methods take S values of σ, as (S,)."""
-
-    problem: ReducedProblem
-    stretch: Floats  # (G,): the learned scale of each Gaussian column, or 1.
-    values: Floats  # (K,): d, for the directions that the rows see.
-    projected: Floats  # (K,): r
-    directions: Floats  # (G, G): V
+    @cached_property
+    def basis(self) -> Floats:
+        """H, (M, M)."""
+        spanned, size = _times(self.spectrum.directions.T, self.root.T).T, self.gaussian.size
+        basis = np.zeros((self.dense_columns,) * 2)
+        basis[self.gaussian, :size] = spanned
+        of_flat = np.hstack([-self.flat_rows[:, :-1] @ spanned, np.eye(self.flat.size)])
+        basis[self.flat] = solve_triangular(self.flat_factor, of_flat)
+        return basis
 
     @cached_property
     def _terms(self) -> tuple[float, float, float, Floats, Floats]:
         """−2 log p(t|σ) = constant + power log σ² + squares/σ² + Σ [log(σ²+d²) + r²/(σ²+d²)]."""
-        problem, d2, r2 = self.problem, self.values**2, self.projected**2
-        constant = problem.count * log(2 * pi) - problem.summary.log_weights
-        constant += 2 * problem.flat_log_determinant
-        if not problem.resolved.scaled:
-            return constant, problem.count - len(d2), problem.whole.residual, d2, r2
-        squares = 0 if problem.fits_prior_mean else problem.whole.residual + np.sum(r2 / (1 + d2))
-        return constant + np.log1p(d2).sum(), problem.count, float(squares), d2[:0], r2[:0]
+        d2, r2 = self.spectrum.values**2, self.spectrum.projected**2
+        constant = self.count * log(2 * pi) - self.summary.log_weights
+        constant += 2 * self.flat_log_determinant
+        if not self.resolved.scaled:
+            return constant, self.count - len(d2), self.whole.residual, d2, r2
+        squares = 0 if self.fits_prior_mean else self.whole.residual + np.sum(r2 / (1 + d2))
+        return constant + np.log1p(d2).sum(), self.count, float(squares), d2[:0], r2[:0]
 
     def log_marginal(self, log_sigma: Floats) -> Floats:
-        """log p(t | σ, the learned scales)."""
+        """log p(t | σ), (S,)."""
         constant, power, squares, d2, r2 = self._terms
         variance = np.exp(2 * log_sigma)
         spreads = variance[:, None] + d2
@@ -128,95 +126,49 @@ class Spectrum:
     def landmarks(self) -> list[float]:
         """Values of log σ between which `log_marginal` has all its bends."""
         _, _, squares, d2, r2 = self._terms
-        least = squares / max(self.problem.count, 1) or d2.min(initial=np.inf)
+        least = squares / max(self.count, 1) or d2.min(initial=np.inf)
         return [log(x) / 2 for x in (least, squares + r2.sum() + d2.sum()) if 0 < x < np.inf]
 
-    def coordinates(self, sigma: Floats) -> tuple[Floats, Floats]:
-        """The mean and the variance of each coordinate aⱼ, both (S, M)."""
-        variance, seen = np.square(sigma)[:, None], len(self.values)
-        unit = np.ones_like(variance) if self.problem.resolved.scaled else variance
-        means, variances = np.zeros((2, len(sigma), self.problem.size))
-        spreads = unit + self.values**2
-        means[:, :seen] = self.values * self.projected / spreads
-        variances[:, :seen] = variance / spreads
-        variances[:, seen : self.stretch.size] = variance / unit
-        variances[:, self.stretch.size :] = variance
-        return means, variances
-
-    @cached_property
-    def basis(self) -> Floats:
-        """H, (M, M)."""
-        problem, size = self.problem, self.stretch.size
-        spanned = _times((self.directions * self.stretch[:, None]).T, problem.root.T).T
-        basis = np.zeros((problem.size, problem.size))
-        basis[problem.gaussian, :size] = spanned
-        if problem.flat.size:
-            basis[problem.flat, :size] = -problem.flat_basis @ (problem.flat_rows[:, :-1] @ spanned)
-            basis[problem.flat, size:] = problem.flat_basis
-        return basis
-
-    def log_density(self, u: Floats, sigma: Floats) -> Floats:
-        """log p(u | σ, the learned scales, t) at S points u (S, M)."""
-        problem, root = self.problem, self.problem.root
-        away = u[:, problem.gaussian] - problem.prior_mean
-        white = away / root if root.ndim == 1 else solve_triangular(root, away.T, lower=True).T
-        flat = (u - problem.offset)[:, problem.flat] @ problem.flat_factor.T
-        flat += away @ problem.flat_rows[:, :-1].T
-        point = np.hstack([(white / self.stretch) @ self.directions, flat])
-        means, variances = self.coordinates(sigma)
-        log_volume = np.log(self.stretch * (root if root.ndim == 1 else np.diag(root))).sum()
-        each = np.log(2 * pi * variances) + (point - means) ** 2 / variances
-        density: Floats = problem.flat_log_determinant - log_volume - each.sum(axis=1) / 2
-        return density
-
-
-class SpectralSolver(Solver):
-    """The summary must hold every column."""
-
-    batch = 100_000
-
-    def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
-        self.summary, self.resolved, self.roots = summary, resolved, PriorRoots(resolved)
-        self.spectrum = ReducedProblem(summary, resolved).given()
-        self.numbers, self.cost = 2 * len(resolved.names), 1e-8 * len(resolved.names)
-        self.row_cost, self.dense_columns = 1e-10 * len(resolved.names), len(resolved.names)
-
     def given(self, x: Floats) -> "SpectralConditional":
-        sigma = sigma_at(self.resolved, x)
-        return SpectralConditional(self.spectrum, sigma, *self.spectrum.coordinates(sigma))
-
-    def threads(self) -> AbstractContextManager[None]:
-        return suited_to(len(self.resolved.names))
+        sigma, (values, projected, _) = sigma_at(self.resolved, x), self.spectrum
+        variance, seen = np.square(sigma)[:, None], len(values)
+        unit = np.ones_like(variance) if self.resolved.scaled else variance
+        means, variances = np.zeros((2, len(sigma), self.dense_columns))
+        means[:, :seen] = values * projected / (unit + values**2)
+        variances[:, :seen] = variance / (unit + values**2)
+        variances[:, seen : self.gaussian.size] = variance / unit
+        variances[:, self.gaussian.size :] = variance
+        return SpectralConditional(self, sigma, means, variances)
 
     def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        given, basis = self.given(x), self.spectrum.basis
+        given, basis = self.given(x), self.basis
         centre = weights @ given.means
         within = np.sqrt(weights @ given.variances)[:, None] * basis.T
         between = np.sqrt(weights[:, None]) * (given.means - centre) @ basis.T
         root = absorb(np.zeros(basis.shape, order="F"), np.vstack([within, between]))
-        return self.spectrum.problem.offset + basis @ centre, root
+        return self.offset + basis @ centre, root
 
 
 @dataclass(frozen=True, eq=False)
 class SpectralConditional:
     """The posterior of u at S values of σ."""
 
-    spectrum: Spectrum
+    solver: SpectralSolver
     sigma: Floats  # (S,)
     means: Floats  # (S, M): of the coordinates.
     variances: Floats
 
     @property
     def log_marginal(self) -> Floats:
-        return self.spectrum.log_marginal(np.log(self.sigma))
+        return self.solver.log_marginal(np.log(self.sigma))
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        projected = (matrix @ self.spectrum.basis).T
-        means = self.means @ projected + matrix @ self.spectrum.problem.offset
+        projected = (matrix @ self.solver.basis).T
+        means = self.means @ projected + matrix @ self.solver.offset
         return means, self.variances @ np.square(projected, out=projected)
 
     def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        projected = matrix @ self.spectrum.basis
+        projected = matrix @ self.solver.basis
         return self.moments(matrix)[0], projected * np.sqrt(self.variances)[:, None]
 
     def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
@@ -228,30 +180,19 @@ class SpectralConditional:
         batch, size = self.means.shape
         spread = np.sqrt(self.variances)[:, None]
         drawn = rng.normal(self.means[:, None], spread, (batch, count, size)).reshape(-1, size)
-        u: Floats = self.spectrum.problem.offset + drawn @ self.spectrum.basis.T
+        u: Floats = self.solver.offset + drawn @ self.solver.basis.T
         return u.reshape(batch, count, size)
 
     def log_density(self, u: Floats) -> Floats:
-        return self.spectrum.log_density(u, self.sigma)
-
-
-def _joined(columns: list[Integers]) -> Integers:
-    return np.concatenate([np.empty(0, dtype=int), *columns])
+        solver, root, shifted = self.solver, self.solver.root, u - self.solver.offset
+        away = shifted[:, solver.gaussian]
+        white = away / root if root.ndim == 1 else solve_triangular(root, away.T, lower=True).T
+        flat = shifted[:, solver.flat] @ solver.flat_factor.T + away @ solver.flat_rows[:, :-1].T
+        point = np.hstack([white @ solver.spectrum.directions, flat])
+        log_volume = np.log(root if root.ndim == 1 else np.diag(root)).sum()
+        each = np.log(2 * pi * self.variances) + (point - self.means) ** 2 / self.variances
+        return np.asarray(solver.flat_log_determinant - log_volume - each.sum(axis=1) / 2)
 
 
 def _times(matrix: Floats, root: Floats) -> Floats:
     return matrix * root if root.ndim == 1 else matrix @ root
-
-
-def _decomposed(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """U (K, K), d (K,) and V (G, G) of a matrix (K, G) with K ≤ G."""
-    with suppress(np.linalg.LinAlgError):  # It can fail to converge; Jacobi's method then serves.
-        left, values, right = np.linalg.svd(matrix)
-        if not values.size or values[0] < 1e4 * values[-1]:
-            return left, values, right.T
-    # The usual SVD errs by ε × the largest value. Jacobi's method gets each to its own precision
-    # however rows and columns are scaled, as raw powers and broad priors need.
-    values, right, left, work, _, failed = lapack.dgejsv(matrix.T, joba=2, jobu=1, jobr=0, jobp=1)
-    if failed:
-        raise BayesregError("The design could not be decomposed. Rescale its columns or priors.")
-    return left, values * (work[0] / work[1]), right

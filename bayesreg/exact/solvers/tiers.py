@@ -47,7 +47,7 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
     """Order the columns, or refuse a model whose remainder is past the limit."""
     chain: list[GroupRows] = []
     for group in sorted(rows.groups, key=lambda group: -len(group.term.levels)):
-        separable = roots.is_alike_by_level(group.term) and _holds_whole_series(group, rows)
+        separable = roots.is_alike_by_level(group.term) and holds_whole_series(group, rows)
         if separable and (not chain or _parents(chain[-1], group) is not None):
             chain.append(group)
     found = _arranged(rows, chain, sparse=False)
@@ -90,7 +90,7 @@ def _parents(inner: GroupRows, outer: GroupRows) -> Integers | None:
     return _function_of(inner.codes[known], outer.codes[known], len(inner.term.levels))
 
 
-def _holds_whole_series(group: GroupRows, rows: Rows) -> bool:
+def holds_whole_series(group: GroupRows, rows: Rows) -> bool:
     """Whitening mixes the rows of a series, so they must all be of one level."""
     if rows.series is None:
         return True

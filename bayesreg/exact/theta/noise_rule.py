@@ -16,7 +16,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.factor import EPSILON
 from bayesreg.exact.integration.modes import refuse_rounded
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
-from bayesreg.exact.solvers.spectral import Spectrum
+from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.theta.scale_marginal import ScaleMarginal
 from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.exact.theta.tails import beyond, highest_order
@@ -80,16 +80,15 @@ class NoiseRule(Rule):
         return np.asarray(chosen + cell * rng.uniform(-0.5, 0.5, count))[:, None]
 
 
-def noise_rule(spectrum: Spectrum, tail_index: float) -> NoiseRule:
+def noise_rule(solver: SpectralSolver, tail_index: float) -> NoiseRule:
     """Integrate p(t | σ) p(σ). `tail_index` says which moments of σ exist."""
-    problem = spectrum.problem
-    prior = in_logs(problem.resolved.noise.baseline)
+    prior = in_logs(solver.resolved.noise.baseline)
 
     def integrand(x: Floats) -> Floats:
-        return spectrum.log_marginal(x) + prior.log_density(x)
+        return solver.log_marginal(x) + prior.log_density(x)
 
-    marks = [*spectrum.landmarks, *prior.landmarks]
-    modes, step = _modes(integrand, min(marks) - 3 - log(problem.count + 2) / 2, max(marks) + 4)
+    marks = [*solver.landmarks, *prior.landmarks]
+    modes, step = _modes(integrand, min(marks) - 3 - log(solver.count + 2) / 2, max(marks) + 4)
     while True:
         places, heights = _spread(integrand, modes, step, highest_order(tail_index))
         weights = np.exp(heights - heights.max())
@@ -100,7 +99,7 @@ def noise_rule(spectrum: Spectrum, tail_index: float) -> NoiseRule:
         step /= 2
     nodes = modes[0] + step * places
     if nodes[-1] > max(modes) + _REACH - 1 and prior.upper_index < np.inf:
-        mass, distance = beyond(prior.upper_index + problem.count, step)
+        mass, distance = beyond(prior.upper_index + solver.count, step)
         nodes = np.append(nodes, nodes[-1] + distance)
         weights = np.append(weights, weights[-1] * np.exp(mass))
     log_integral = float(heights.max() + log(weights.sum() * step))

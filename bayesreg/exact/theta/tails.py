@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import ImproperPosterior, listing
 from bayesreg.exact.solvers.prior_roots import scaled_columns
-from bayesreg.exact.solvers.spectral import ReducedProblem
+from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.scale_priors import in_logs
@@ -92,8 +92,8 @@ class Tails:
         if sigma is None or (lower_index := in_logs(sigma.prior).lower_index) == np.inf:
             return
         if self._priors.scaled and summary.has_dense_form:
-            problem = ReducedProblem(self._known, self._priors)
-            perfect, spare = problem.fits_prior_mean, problem.count
+            solver = SpectralSolver(self._known, self._priors)
+            perfect, spare = solver.fits_prior_mean, solver.count
         else:
             whole = self._reduced(np.arange(summary.width))[0]
             perfect, spare = not whole.residual, summary.count - whole.rank

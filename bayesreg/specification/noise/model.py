@@ -3,10 +3,13 @@
 σᵢ is σ, changed by `varying` if there is one, and divided by the root of the row's weight.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.noise.time_grid import TimeGrid
@@ -70,15 +73,29 @@ class ArmaCorrelation:
         return tuple(part for part in (self.ar, self.ma) if part)
 
 
-@dataclass(frozen=True, eq=False)
-class DecayCorrelation:
-    """(1 − nugget) f(d) between two rows, where d is their distance over the range.
+class PairwiseCorrelation(ABC):
+    """A correlation that depends on one number for each pair of rows, their separation."""
 
-    exponential   exp(−d)
-    gaussian      exp(−d²)
-    matern32      (1 + √3 d) exp(−√3 d)
-    spherical     1 − 1.5 d + 0.5 d³ up to d = 1, and 0 beyond
-    """
+    @abstractmethod
+    def separations(self, first: Floats, second: Floats) -> Floats:
+        """Between each of some places (…, n, C) and each of others (…, m, C): (…, n, m)."""
+
+    @abstractmethod
+    def at(self, x: Floats, separations: Floats) -> Floats:
+        """The correlations (K, …) of different rows, at K unconstrained points x (K, c)."""
+
+
+_DECAYS: dict[str, Callable[[Floats], Floats]] = {
+    "exponential": lambda d: np.exp(-d),
+    "gaussian": lambda d: np.exp(-d * d),
+    "matern32": lambda d: (1 + 3**0.5 * d) * np.exp(-(3**0.5) * d),
+    "spherical": lambda d: np.maximum(1 - d, 0) ** 2 * (1 + d / 2),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class DecayCorrelation(PairwiseCorrelation):
+    """(1 − nugget) f(d) between two rows, where d is their distance over the range."""
 
     kind: str
     range: Scale
@@ -88,12 +105,26 @@ class DecayCorrelation:
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return (self.range, self.nugget) if self.nugget else (self.range,)
 
+    def is_markov(self, series: Series) -> bool:
+        return self.kind == "exponential" and series.places.shape[1] == 1
+
+    def separations(self, first: Floats, second: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(first[..., None, :] - second[..., None, :, :], axis=-1))
+
+    def at(self, x: Floats, separations: Floats) -> Floats:
+        shape = _DECAYS[self.kind](np.exp(-x[:, :1]) * separations.ravel())
+        correlations = expit(-x[:, 1:]) * shape if self.nugget else shape
+        return correlations.reshape(len(x), *separations.shape)
+
+
+type Correlation = ArmaCorrelation | DecayCorrelation
+
 
 @dataclass(frozen=True, eq=False)
 class NoiseModel:
     baseline: ScalePrior  # The prior on σ, or its known value.
     varying: NoiseCurve | ProportionalNoise | None = None
-    correlation: ArmaCorrelation | DecayCorrelation | None = None
+    correlation: Correlation | None = None
 
     @cached_property
     def sigma(self) -> Scale | None:

@@ -1,27 +1,24 @@
-"""Draws of correlated noise with unit variance. They share no algebra with either engine."""
-
-from collections.abc import Callable
+"""Draws of correlated noise with unit variance. They share no factorisation with an engine."""
 
 import numpy as np
 from scipy.linalg import solve_banded
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
-from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
-from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.noise.model import (
+    ArmaCorrelation,
+    Correlation,
+    DecayCorrelation,
+    PairwiseCorrelation,
+)
+from bayesreg.specification.priors.hyperparameters import Theta, Unknowns
 from bayesreg.specification.series import Series
 
 _MOST_STEPS = 20_000_000  # Of an ARMA process in one draw, the gaps included.
-_SHAPES: dict[str, Callable[[Floats], Floats]] = {
-    "exponential": lambda d: np.exp(-d),
-    "gaussian": lambda d: np.exp(-d * d),
-    "matern32": lambda d: (1 + 3**0.5 * d) * np.exp(-(3**0.5) * d),
-    "spherical": lambda d: np.where(d < 1, 1 - 1.5 * d + 0.5 * d**3, 0),
-}
 
 
 def correlated_noise(
-    correlation: ArmaCorrelation | DecayCorrelation,
+    correlation: Correlation,
     series: Series,
     unknowns: Unknowns,
     rng: np.random.Generator,
@@ -31,13 +28,15 @@ def correlated_noise(
     noise = np.empty((*shape, series.count))
     if not series.count:
         return noise
-    steps = correlation.steps(series) if isinstance(correlation, ArmaCorrelation) else None
     for draw in np.ndindex(shape):
         one = {name: values[draw] for name, values in unknowns.items()}
-        if isinstance(correlation, DecayCorrelation):
-            noise[draw] = _decay(correlation, series, one, rng)
-        elif steps is not None:
-            noise[draw] = _arma(correlation, series.codes, steps, one, rng)
+        if isinstance(correlation, ArmaCorrelation):
+            noise[draw] = _arma(correlation, series.codes, correlation.steps(series), one, rng)
+        elif correlation.is_markov(series):
+            noise[draw] = _exponential(correlation, series, one, rng)
+        else:
+            x = Theta(correlation.hyperparameters).unconstrained(one)
+            noise[draw] = _dense(correlation, series, x, rng)
     return noise
 
 
@@ -81,24 +80,27 @@ def _arma(
     return noise
 
 
-def _decay(
+def _exponential(
     correlation: DecayCorrelation, series: Series, unknowns: Unknowns, rng: np.random.Generator
 ) -> Floats:
-    reach = unknowns[correlation.range.name]
     nugget = unknowns[correlation.nugget.name] if correlation.nugget else 0.0
     noise, independent = rng.standard_normal((2, series.count))
-    if correlation.kind == "exponential" and series.places.shape[1] == 1:
-        carried = np.exp(-series.gaps(series.places[:, 0]) / reach)
-        bands = np.array([np.ones(series.count), -np.roll(carried, -1)])
-        noise[series.order] = _solve_lower(bands, np.sqrt(1 - carried**2) * noise)
-        return np.asarray(np.sqrt(1 - nugget) * noise + np.sqrt(nugget) * independent)
+    carried = np.exp(-series.gaps(series.places[:, 0]) / unknowns[correlation.range.name])
+    bands = np.array([np.ones(series.count), -np.roll(carried, -1)])
+    noise[series.order] = _solve_lower(bands, np.sqrt(1 - carried**2) * noise)
+    return np.asarray(np.sqrt(1 - nugget) * noise + np.sqrt(nugget) * independent)
+
+
+def _dense(
+    correlation: PairwiseCorrelation, series: Series, x: Floats, rng: np.random.Generator
+) -> Floats:
+    noise = rng.standard_normal(series.count)
     for members in series.members_by_size:
-        places = series.places[members]
-        distances = np.linalg.norm(places[:, :, None] - places[:, None], axis=-1)
-        matrices = (1 - nugget) * _SHAPES[correlation.kind](distances / reach)
-        matrices += nugget * np.eye(members.shape[1])
+        places, each = series.places[members], np.arange(members.shape[1])
+        matrices = correlation.at(x[None], correlation.separations(places, places))[0]
+        matrices[:, each, each] = 1
         noise[members] = np.matvec(_root(matrices), noise[members])
-    return np.asarray(noise)
+    return noise
 
 
 def _root(matrices: Floats) -> Floats:
