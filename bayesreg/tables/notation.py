@@ -31,6 +31,9 @@ NUMERIC = rf"[-+−(]?[$€£¥]? ?-?[.,]?\d(?:[\d.,'’]|[ \xa0{chr(0x202F)}]\d
 """Anything that a person would take for a number, readable or not."""
 _AMOUNT = r"[-+]?[.,]?\d(?:[\d.,'’]| \d\d\d)*"
 _UNIT = r"[%‰$€£¥]|°?\pL+[²³]?(?:/\pL+[²³23]?)*\.?|°"
+LIMIT = r"[<>≤≥]=? ?"
+BEYOND = rf"{LIMIT}.+|(?i:n\.?d\.?|bdl|b?lo[dq]|blq|not detected)"
+"""A value past what could be measured, as a laboratory reports it."""
 DASHES = ("-", "–", "—")
 UNDECIDED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """1,234 and 1.234: a thousand or so, or one or so."""
@@ -49,7 +52,7 @@ YEAR_AND_MONTH = rf"\d{{4}}-(?:0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}"
 _PAST_TWELVE = r"(?:1[3-9]|2\d|3[01])"
 DAY_FIRST = rf"{_PAST_TWELVE}[-/.].*"
 MONTH_FIRST = rf"\d\d?[-/.]{_PAST_TWELVE}[-/.].*"
-_VALUE = re.compile(VALUE)
+_VALUE = re.compile(f"(?:{LIMIT})?(?:{VALUE})")
 
 
 def is_value(cell: str) -> bool:
@@ -121,6 +124,15 @@ def read_numbers(text: Text, decimal: str) -> NDArray[np.float64]:
 
 def floats(cells: pa.Array) -> NDArray[np.float64]:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def limit_marks(text: Text) -> NDArray[np.float64]:
+    """Which side of its number each cell's true value lies on, if not at it.
+
+    >>> limit_marks(pa.array(["<0.5", "0.7", " >= 200"])).tolist()
+    [-1.0, 0.0, 1.0]
+    """
+    return np.where(matches(text, r"\s*[<≤＜].*"), -1.0, matches(text, r"\s*[>≥＞].*"))
 
 
 def units_shown(text: Text) -> list[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, warn
-from bayesreg.specification.source import Conventions, Kind, Wanted
+from bayesreg.specification.source import Conventions, Kind, Wanted, marks_of
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.columns.converting import ColumnReader
 from bayesreg.tables.columns.history import ColumnHistory
@@ -143,13 +143,13 @@ class Reader:
                     for column, position, cells in zip(
                         columns, positions, block.columns, strict=True
                     ):
-                        is_response = column.name in self.response
                         cells = part.for_use(
-                            cells, block.rows, position, column.kind, is_response=is_response
+                            cells, block.rows, position, column.kind, is_response=column.is_response
                         )
                         values[column.name] = column.read(cells, block.rows)
                     if isinstance(part, SavedTable):
                         sums.add(list(values.values()), block.rows)
+                    values |= {marks_of(x.name): x.marks for x in columns if x.asked == "limit"}
                     yield self._frame(part, block, values)
                     advance(block.done - done)
                     done = block.done
@@ -157,8 +157,8 @@ class Reader:
                     sums.check(part.table, part.unit)
 
     def _column(self, part: Part, name: str, kind: Kind) -> ColumnReader:
-        every_cell = partial(self._every_cell, part, name)
-        return ColumnReader(part, name, kind, self.findings[name, kind], self.followed, every_cell)
+        history, cells = self.findings[name, kind], partial(self._every_cell, part, name)
+        return ColumnReader(part, name, kind, history, self.followed, cells, name in self.response)
 
     def _every_cell(self, part: Part, name: str) -> Iterator[ColumnCells]:
         """A whole column. Frames are pieces of one table, but each file has its own notation."""

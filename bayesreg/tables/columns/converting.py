@@ -24,6 +24,7 @@ from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
 
 _FORMS: dict[str, Form] = {"f": "numbers", "M": "dates", "O": "labels"}
+_READ_AS: dict[Kind, Kind] = {"limit": "number", "ordered": "any"}
 _MOST_LISTED = 10  # Of the lines or the spellings that one piece of advice names.
 
 
@@ -42,9 +43,11 @@ class ColumnReader:
         findings: ColumnHistory,
         followed: Conventions,
         every_cell: Callable[[], Iterator[ColumnCells]],
+        is_response: bool,
     ) -> None:
         self.part, self.style, self.table = part, part.style, part.style.table
-        self.name, self.kind = name, kind
+        self.name, self.asked, self.is_response = name, kind, is_response
+        self.kind = _READ_AS.get(kind, kind)
         self.findings = findings
         self.every_cell = every_cell
         self.fitted_zone = followed.zones.get(name)
@@ -55,12 +58,16 @@ class ColumnReader:
         if self.day_first is None and self.style.typed:
             self.day_first = findings.day_first
         self.rows: pd.Index
+        self.marks: Floats  # Of the current block: −1 for a cell like <0.5, and 1 for >200.
         self.levels: tuple[Any, NDArray[np.int_], pd.CategoricalDtype] | None = None
 
     def read(self, cells: ColumnCells, rows: pd.Index) -> Any:
         """Convert a block's cells to float64, datetime64 or a Categorical."""
         self.rows = rows
         values = self._convert(cells)
+        self.marks = np.zeros(len(rows))
+        if self.asked == "limit":
+            self.marks = notation.limit_marks(to_arrow(cells).cast(pa.string()))
         form, earlier = _FORMS[values.dtype.kind], self.findings.form
         if form == "numbers":
             values = self._with_gaps(values, cells)
@@ -94,7 +101,9 @@ class ColumnReader:
             values = np.where(np.isin(values, self._numbers(declared)), np.nan, values)
         if declared is None or any(declared):
             meant = [each.removeprefix("not ") for each in declared or ()]
-            unsettled = values[~np.isin(values, self._numbers(meant))] if meant else values
+            unsettled = values[self.marks == 0] if self.asked == "limit" else values
+            if meant:
+                unsettled = unsettled[~np.isin(unsettled, self._numbers(meant))]
             self.findings.extremes = gaps.extremes(self.findings.extremes, unsettled)
         return values
 
@@ -124,7 +133,8 @@ class ColumnReader:
             return cells.astype(np.float64, copy=False)
         if isinstance(cells, pd.Categorical):
             if self.kind != "number":
-                return self._labels(cells.codes, cells.categories, declared=True)
+                declared = cells.ordered or self.asked != "ordered"
+                return self._labels(cells.codes, cells.categories, declared=declared)
             cells = np.asarray(cells)
         try:
             cells = to_arrow(cells, as_labels=self.kind == "label")
@@ -246,6 +256,8 @@ class ColumnReader:
         text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string()))
         declared = (*(self.table.missing or ()), *(self.table.zero or ()))
         text = notation.plain(notation.blank(text, usual.union(declared)))
+        if self.asked == "limit":
+            text = pc.replace_substring_regex(text, rf"^{notation.LIMIT}([-+.,]?\d)", r"\1")
         for unit in [self.unit] if self.unit else self.table.units or ():
             if not (numbers := notation.without_unit(text, unit)).equals(text):
                 self.unit = unit  # A column has one, so that 1 g is never read beside 500 mg.
@@ -369,6 +381,7 @@ class ColumnReader:
 
     def _stray(self, text: Text, stray: NDArray[np.bool_], expected: str) -> BayesregError:
         """Refuse cells that are not what the others are. Each remedy mends all of them."""
+        self._refuse_limits(text, stray)
         table, remedies = self.table, ["Correct the cell" + ("s" if stray.sum() > 1 else "")]
         cell = text[stray.argmax()].as_py()
         other = "." if self.decimal == "," else ","
@@ -397,6 +410,19 @@ class ColumnReader:
             f"{'; or '.join(remedies)}."
         )
 
+    def _refuse_limits(self, text: Text, stray: NDArray[np.bool_]) -> None:
+        """A response beyond a limit is no gap: to leave such rows out would bias the fit."""
+        if self.is_response and (beyond := stray & matches(text, notation.BEYOND)).any():
+            cell = text[beyond.argmax()].as_py()
+            remedies = [] if re.search(r"\d", cell) else ["write its limit, as in <0.5"]
+            if self.asked != "limit":
+                remedies.append("use Model(..., censoring=Censored()) or --censored")
+            if remedies:
+                raise BayesregError(
+                    f"{self.place(beyond.argmax())} holds {cell[:60]!r}, a value beyond a limit. "
+                    f"To fit it as such, {', and '.join(remedies)}."
+                )
+
     def _declaration(self, words: list[str]) -> str | None:
         """The option that makes these cells missing, unless one of them may be a measurement."""
         plain = all(len(word) <= 60 and not re.search(r"\d", word) for word in words)
@@ -406,6 +432,7 @@ class ColumnReader:
 
     def _mixed(self, text: Text) -> BayesregError:
         numeric = matches(text, notation.VALUE)
+        self._refuse_limits(text, ~numeric)
         words = text.filter(~numeric).drop_null().unique().to_pylist()
         declaration = self._declaration(words or self.findings.labels.to_pylist())
         return BayesregError(

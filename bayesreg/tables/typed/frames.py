@@ -141,9 +141,9 @@ def _from_arrow(cells: ColumnCells, schema: pa.Schema, position: int) -> ColumnC
     kinds = {each["field_name"]: each["pandas_type"] for each in schema.pandas_metadata["columns"]}
     if kinds.get(schema.names[position]) != "categorical":
         return cells
-    if not pa.types.is_dictionary(cells.type):
-        return cells.dictionary_encode()
-    return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary, ordered=True, safe=False)
+    return (
+        cells.to_pandas().array if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    )
 
 
 class Parquet(Part):

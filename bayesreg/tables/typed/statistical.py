@@ -81,7 +81,8 @@ class StatisticalFile(PandasFrame):
         if kind == "any" and not all(code in labels for code in codes):
             return cells
         named = {code: labels.get(code) or as_label(code) for code in codes}
-        return pd.Categorical(pd.Series(cells).map(named), list(dict.fromkeys(named.values())))
+        levels = list(dict.fromkeys(named.values()))
+        return pd.Categorical(pd.Series(cells).map(named), levels, ordered=True)
 
 
 def _read_with_readstat(
@@ -139,4 +140,4 @@ def _r_labelled(values: Any, attributes: dict[str, Any]) -> Any:
     if not codes.dropna().isin(named).all():
         return codes.array
     levels = dict.fromkeys(named[code] for code in sorted(named))
-    return pd.Categorical(codes.map(named), list(levels))
+    return pd.Categorical(codes.map(named), list(levels), ordered=True)
