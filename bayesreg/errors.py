@@ -73,10 +73,6 @@ class InversionWarning(BayesregWarning):
     """A reading has several answers or none, or the range cuts its interval."""
 
 
-class RespelledLevelWarning(BayesregWarning):
-    """A new level differs from a known one only in how it is spelled."""
-
-
 # Unlike the filters of `warnings`, these belong to one thread, and miss no repeated warning.
 _record: ContextVar[list[str] | None] = ContextVar("record", default=None)
 _silent: ContextVar[bool] = ContextVar("silent", default=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError, RespelledLevelWarning, warn
+from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.exact import ExactPosterior
@@ -13,8 +13,7 @@ from bayesreg.results.batches import Batches, as_batch, joined, repeated
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import Dataset
-from bayesreg.tables.labels import new_twins
+from bayesreg.tables.dataset import Dataset, refuse_respelled_levels
 
 
 def updated(
@@ -94,24 +93,12 @@ def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
     return summary
 
 
-def respelled_level(earlier: AnyDesign, later: AnyDesign) -> str | None:
-    """A reader sees North beside north within its own rows, but not beside a fit's levels."""
-    if not isinstance(later, Design) or later.conventions.label_case == "keep":
-        return None
-    for label, coding in getattr(earlier, "codings", {}).items():
-        if twins := new_twins(coding.seen, later.codings[label].seen):
-            return f"{label} gains the level {twins[0]!r} beside {twins[1]!r}."
-    return None
-
-
 def _summary_under(posterior: ExactPosterior, design: AnyDesign) -> Summary:
     """The summary of a posterior's rows, with zero columns for the levels that they lacked."""
     own, summary = posterior.design, posterior.row_summary
     if design is own:
         return summary
-    if respelled := respelled_level(own, design):
-        advice = "If they are one, spell them alike, or fit with Table(label_case='lower')."
-        warn(f"{respelled} {advice}", RespelledLevelWarning)
+    refuse_respelled_levels(own, design)
     old, new = (getattr(each, "noise_names", ()) for each in (own, design))
     if not summary.rows or (design.layout.names, new) == (own.layout.names, old):
         return summary  # With no rows, it gives way to any that it merges with.

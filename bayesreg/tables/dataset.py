@@ -124,9 +124,7 @@ def added_data(
         return replace(known, allow_repeats=allow_repeats)
     allowed = allow_repeats or allows_repeats(known.source)
     files = file_digests(known.source, known.design.formula.wanted, allowed)
-    design = survey_again(known.design, known.source)
-    refuse_respelled_levels(known.design, design)
-    return TableData(design, known.source, files, allowed)
+    return TableData(survey_again(known.design, known.source), known.source, files, allowed)
 
 
 def new_rows(

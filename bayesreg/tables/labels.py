@@ -83,22 +83,16 @@ def twins_among(labels: pa.Array) -> tuple[str, str] | None:
     return (labels[twins[0]].as_py(), labels[keys[twins[0]]].as_py()) if len(twins) else None
 
 
-def new_twins(known: tuple[str, ...], later: Iterable[str]) -> tuple[str, str] | None:
-    """A new level, and a known one from which it differs in case, spacing or non-ASCII letters."""
-    for new in sorted(set(later).difference(known, [""])):
-        for key in _likenesses(new):
-            if key in _by_likeness(known):
-                return new, _by_likeness(known)[key]
-    return None
-
-
 def refuse_respelled(name: str, known: tuple[str, ...], later: Iterable[str]) -> None:
-    if twins := new_twins(known, later):
-        garbled = "" if "".join(twins).isascii() else ", and check the file's encoding"
-        raise BayesregError(
-            f"{name} has the new level {twins[0]!r} beside the fit's {twins[1]!r}. Spell it as the "
-            f"fit does{garbled}; or, to keep them apart, use {option('label_case', 'keep')}."
-        )
+    """Refuse a new level that differs from a known one in case, spacing or non-ASCII letters."""
+    for new in sorted(set(later).difference(known, [""])):
+        for twin in filter(None, map(_by_likeness(known).get, _likenesses(new))):
+            garbled = "" if (new + twin).isascii() else ", and check the file's encoding"
+            raise BayesregError(
+                f"{name} has the new level {new!r} beside the fit's {twin!r}. Spell it as the fit "
+                f"does{garbled}; or, to keep them apart, read its rows with "
+                f"{option('label_case', 'keep')}."
+            )
 
 
 @lru_cache(maxsize=4)

@@ -279,7 +279,7 @@ def test_a_level_spelled_anew_does_not_silently_become_another():
     kept = run("update", "first.fit", "later.csv", "--label-case", "keep", "--json")
     assert "site[T.north]" in kept.summary.index
     assert "beside" not in kept.err
-    assert "'north' beside 'North'" in run("merge", "first.fit", "later.fit").err
+    assert "'north' beside the fit's 'North'" in run("merge", "first.fit", "later.fit").err
 
     run("fit", "y ~ site", "first.csv", "--label-case", "keep", "--save", "settled.fit")
     for command, more in (("update", "later.csv"), ("merge", "later.fit")):
