@@ -14,19 +14,24 @@ LEVEL = 0.008
 MOST_ROWS = 100
 """The most rows that a finding lists."""
 
-CAUTIONS = frozenset({"prior_decides", "collinearity"})
+TITLES = {
+    "prior_conflict": "Priors at odds with the data",
+    "curvature": "Missed curvature",
+    "slopes": "Slopes that differ",
+    "noise": "Uneven noise",
+    "outliers": "Outliers",
+    "influence": "Rows that steer the fit",
+    "order": "Correlated neighbours",
+    "coverage": "Coverage of the intervals",
+    "prior_decides": "Answers that rest on a prior",
+    "collinearity": "Collinearity",
+    "term": "A doubtful term",
+    "pooling": "Pooling towards a baseline",
+    "persistence": "Persistent noise",
+}
+
+CAUTIONS = frozenset({"prior_decides", "collinearity", "term", "pooling", "persistence"})
 """The kinds that bear on reading the coefficients, and not on how well the model fits."""
-
-
-@dataclass(frozen=True, eq=False)
-class Change:
-    """A new value for one argument of `Model`."""
-
-    name: str  # Short, for a list of what was tried.
-    words: str
-    argument: str
-    value: Any
-    takes_logs: bool = False  # Whether the new response is the log of the old.
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,6 @@ class Fix:
     words: str = ""
     python: str = ""
     toml: str = ""
-    # What is still to be tried, simplest first. The best of them will give the lines.
-    options: tuple[Change, ...] = field(default=(), repr=False, compare=False)
-    argument: str = field(default="", repr=False)  # The one that the lines set.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,7 @@ class Finding:
     """The outcome of one model check.
 
     Attributes:
-        kind: "curvature", "slopes", "noise", "outliers", "influence", "order", "coverage",
-            "prior_conflict", "prior_decides" or "collinearity".
+        kind: Which check it is, such as "curvature" or "outliers". `title` has it in words.
         warns: Whether the check found a defect.
         message: What was found, in a sentence or two.
         numbers: The figures behind the message, by name. Empty if the check could not be made.
@@ -69,6 +70,10 @@ class Finding:
         numbers = {name: float(value) for name, value in self.numbers.items()}
         object.__setattr__(self, "numbers", MappingProxyType(numbers))
         object.__setattr__(self, "warns", bool(self.warns))
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.kind]
 
     @property
     def advice(self) -> str:

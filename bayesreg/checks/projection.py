@@ -1,30 +1,42 @@
-"""What the model's columns cannot explain at the n examined rows, as a problem in least squares.
+"""What the model's columns cannot explain at the n examined working rows.
 
-After whitening, t = Xβ + Zb + e, with b and e standard normal. Z holds the Q columns of groups and
-smooths, each times the root of its prior covariance. X holds the rest, whose priors are ignored.
-A column v is extended to (v − Zb, −b), where b = (ZᵀZ + I)⁻¹Zᵀv. Ordinary least squares on the
-extended columns is generalised least squares under the covariance I + ZZᵀ, so the usual F tests
-hold for every model, and the first n entries of a residual are those of the rows.
+After whitening, t = Xβ + Zb + e. Z holds the columns of groups and smooths, which keep their
+priors at the typical θ. X holds the rest, whose priors are made flat. If C is the exact engine's
+posterior covariance under those priors, then P = I − ΦCΦᵀ turns any column into its residuals, and
+tᵀPt is the residual sum of squares of generalised least squares. So the usual F tests hold for
+every model.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
+from scipy import linalg
 
-from bayesreg.checks.residuals import Residuals
-from bayesreg.common.arrays import Floats, Integers, as_dense
-from bayesreg.specification.priors.blocks import CorrelatedBlock, GaussianBlock, LearnedBlock
+from bayesreg.checks.fitted_rows import Residuals
+from bayesreg.common.arrays import Floats, Integers, as_dense, slices
+from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
+from bayesreg.exact.summary.summary import summarise
+from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock, PriorBlock
 from bayesreg.specification.rows import Rows
 
 MOST_PROJECTED = 1_000
 """Past this many columns in X, the checks that need a projection are not made."""
 
 _REPLICATES = 400
-_WEAKEST_PRIOR = 1e-12  # As a share of a column's sum of squares. Any less is lost in rounding.
+_NUMBERS = 10**7  # The most in one array of work.
+_LEAST_NEW = 1e-7  # The share of a column's sum of squares that must be new to the model.
+
+
+class LeftOver(NamedTuple):
+    """What is left of the response by the model's columns, and by K added ones."""
+
+    errors: Floats  # (n,)
+    sum_of_squares: float
+    spare: int  # Its degrees of freedom.
+    added: Floats  # (n, K): PA, for added columns A that are scaled so that AᵀPA = I.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,134 +45,132 @@ class ResidualProjection:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.residuals.rows.take(self.residuals.examined)
+        return self.residuals.working.take(self.residuals.examined)
 
     @cached_property
-    def _phi(self) -> Any:
+    def phi(self) -> Any:
         """The whitened columns, as the priors see them."""
         return self.residuals.resolved.projected(self.residuals.whitened(self.rows).phi)
-
-    @cached_property
-    def _shrunk(self) -> list[tuple[Integers, Floats, Any]]:
-        """For each block of Z: its columns, their prior mean, and the root of their covariance."""
-        residuals, found = self.residuals, list[tuple[Integers, Floats, Any]]()
-        plain, theta = residuals.rows.plain_columns, residuals.resolved.theta
-        for stated, held in zip(residuals.resolved.blocks, residuals.held_blocks, strict=True):
-            if isinstance(held, CorrelatedBlock):
-                level = held.covariance.root(residuals.theta[theta.place(held.covariance)])
-                root = sparse.kron(sparse.eye_array(len(held.columns) // len(level)), level)
-                found.append((held.columns, np.zeros(len(held.columns)), root))
-            elif isinstance(held, GaussianBlock) and held.root.ndim == 1:
-                chosen = isinstance(stated, LearnedBlock) | ~np.isin(held.columns, plain)
-                if chosen.any():
-                    root = sparse.diags_array(held.root[chosen])
-                    found.append((held.columns[chosen], held.mean[chosen], root))
-        return found
-
-    @cached_property
-    def free(self) -> Integers:
-        """The columns of X."""
-        free = np.ones(self.rows.width, dtype=bool)
-        for columns, _, _ in self._shrunk:
-            free[columns] = False
-        return np.flatnonzero(free)
-
-    @property
-    def affordable(self) -> bool:
-        return len(self.free) <= MOST_PROJECTED
-
-    @cached_property
-    def _z(self) -> Any:
-        parts = [
-            sparse.csc_array(self._phi[:, columns] @ root) for columns, _, root in self._shrunk
-        ]
-        z = sparse.hstack([sparse.csc_array((len(self.rows), 0)), *parts], format="csc")
-        return z[:, np.diff(z.indptr) > 0]  # A level may have no rows among those examined.
-
-    @cached_property
-    def _factor(self) -> Any:
-        products = self._z.T @ self._z
-        ridge = sparse.diags_array(np.maximum(1, _WEAKEST_PRIOR * products.diagonal()))
-        return splu(sparse.csc_array(products + ridge), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-
-    def _extended(self, white: Floats) -> Floats:
-        if not self._z.shape[1]:
-            return white
-        effects = self._factor.solve(self._z.T @ white)
-        return np.concatenate([white - self._z @ effects, -effects])
 
     def whiten(self, columns: Floats) -> Floats:
         """Any columns (n, K) at the examined rows, whitened."""
         return self.residuals.whitened(replace(self.rows, plain=columns, groups=())).plain
 
-    def extend(self, columns: Floats) -> Floats:
-        """Any columns (n, K), whitened and extended: (n + Q, K)."""
-        return self._extended(self.whiten(columns))
+    @cached_property
+    def _shrunk(self) -> list[PriorBlock]:
+        """The priors of Z: those that learn a scale, and those stated for the levels of a group."""
+        found = []
+        for block in self.residuals.gaussian.resolved.blocks:
+            levels = ~np.isin(block.columns, self.rows.plain_columns)
+            if block.hyperparameters:
+                found.append(block)
+            elif isinstance(block, GaussianBlock) and block.root.ndim == 1 and levels.any():
+                parts = block.columns[levels], "", block.mean[levels], block.root[levels]
+                found.append(GaussianBlock(block.label, *parts))
+        return found
 
     @cached_property
-    def x(self) -> Floats:
-        """X, extended."""
-        return self._extended(as_dense(self._phi[:, self.free]))
+    def free(self) -> Integers:
+        """The columns of X."""
+        shrunk = np.concatenate([[], *(block.columns for block in self._shrunk)])
+        return np.flatnonzero(~np.isin(np.arange(self.rows.width), shrunk))
 
     @cached_property
-    def span(self) -> Floats:
-        """An orthonormal basis of `x`, (n + Q, rank)."""
-        return orthonormal(self.x, 1e-13)
+    def _solver(self) -> BlockedSolver:
+        x = as_dense(self.phi[:, self.free])
+        lengths = np.linalg.norm(x, axis=0)
+        lengths[lengths == 0] = 1
+        triangle, order = linalg.qr(x / lengths, mode="r", pivoting=True)
+        kept, rest = map(np.sort, np.split(order, [np.sum(np.abs(np.diag(triangle)) > 1e-9)]))
+        # A column that others can stand in for adds nothing, and must not be flat.
+        held = GaussianBlock("", self.free[rest], "", np.zeros(len(rest)), 1 / lengths[rest])
+        blocks = (*self._shrunk, FlatBlock("", self.free[kept], ""), held)
+        model = self.residuals.gaussian.resolved
+        model = replace(model, blocks=tuple(block for block in blocks if len(block.columns)))
+        # The response has no part in C. The residuals keep the numbers small.
+        return BlockedSolver(summarise(self.rows.without_offset().responding(self._raw)), model)
+
+    @cached_property
+    def _given(self) -> BlockedConditional:
+        return self._solver.given(self.residuals.gaussian.points)
+
+    @property
+    def rank(self) -> int:
+        """Of X."""
+        return int(self._solver.roots.flat.sum())
+
+    def _batches(self, count: int) -> list[slice]:
+        return list(slices(count, max(_NUMBERS // (self._solver.numbers + self.rows.width), 1)))
+
+    def coefficients(self, white: Floats) -> Floats:
+        """The u (M, K) that best fits each of some whitened columns (n, K)."""
+        return self._given.covariance_times(self.phi.T @ white)[0]
+
+    def residuals_of(self, white: Floats) -> Floats:
+        """P times some whitened columns (n, K)."""
+        batches = (white[:, some] for some in self._batches(white.shape[1]))
+        return np.hstack([each - self.phi @ self.coefficients(each) for each in batches])
+
+    @cached_property
+    def _raw(self) -> Floats:
+        return self.rows.less_offset - self.residuals.fitted[self.residuals.examined]
 
     @cached_property
     def as_fitted(self) -> Floats:
-        """The extended residual at the fitted β, which its prior may have pulled: (n + Q,)."""
-        residuals = self.residuals
-        target = self.rows.less_offset - residuals.fitted[residuals.examined]
-        errors = residuals.as_normal(self.whiten(target[:, None])[:, 0])
-        u = residuals.resolved.u_from(residuals.coefficients)
-        for columns, mean, _ in self._shrunk:
-            errors = errors + self._phi[:, columns] @ (u[columns] - mean)
-        return self._extended(errors)
+        """The residuals at the fitted β, which its prior may have pulled: (n,)."""
+        return self.whiten(self._raw[:, None])[:, 0]
 
     @cached_property
-    def errors(self) -> Floats:
-        """The extended residual that no choice of β could explain, (n + Q,)."""
-        return without(self.span, self.as_fitted)
+    def target(self) -> Floats:
+        """t less the fitted Xβ, (n,)."""
+        effects = self.residuals.resolved.u_from(self.residuals.coefficients)
+        effects = effects - self.residuals.gaussian.solver.roots.mean
+        effects[self.free] = 0
+        return np.asarray(self.as_fitted + self.phi @ effects)
 
     @cached_property
-    def spare(self) -> int:
-        """The degrees of freedom of `errors`; none, if they are only rounding or cannot be had."""
-        if not self.affordable or np.abs(self.errors[: len(self.rows)]).max() < 1e-3:
-            return 0
-        return len(self.rows) - int(self.span.shape[1])
+    def left(self) -> LeftOver:
+        """What no choice of β could explain. Nothing is spare if that is unknown, or rounding."""
+        count, none = len(self.rows), np.empty((len(self.rows), 0))
+        if len(self.free) > MOST_PROJECTED:
+            return LeftOver(np.zeros(count), 0.0, 0, none)
+        errors = self.residuals_of(self.target[:, None])[:, 0]
+        spare = count - self.rank if np.abs(errors).max() >= 1e-3 else 0
+        return LeftOver(errors, float(self.target @ errors), spare, none)
+
+    def adding(self, columns: Floats, before: LeftOver) -> LeftOver:
+        """What is left once some more columns (n, K) are fitted too."""
+        white = self.whiten(columns)
+        white = white / np.maximum(np.linalg.norm(white, axis=0), 1e-300)
+        new = self.residuals_of(white) - before.added @ (before.added.T @ white)
+        values, vectors = np.linalg.eigh(white.T @ new)
+        scaling = vectors[:, values > _LEAST_NEW] / np.sqrt(values[values > _LEAST_NEW])
+        added, amounts = new @ scaling, before.errors @ white @ scaling
+        return LeftOver(
+            before.errors - added @ amounts,
+            max(before.sum_of_squares - float(amounts @ amounts), 0),
+            before.spare - len(amounts),
+            np.hstack([before.added, added]),
+        )
 
     @cached_property
     def leverage(self) -> Floats:
         """At the examined rows, with β free of its prior: (n,)."""
-        of_x = np.sum(self.span[: len(self.rows)] ** 2, axis=1)
-        return np.clip(self.residuals.leverage[self.residuals.examined], of_x, 0.99)
+        return np.minimum(self._given.moments(self.phi)[1][0], 0.99)
 
     @cached_property
     def replicates(self) -> Floats:
-        """The rows' `errors` in data simulated from the model, (n, replicates)."""
-        rng, (count, size) = np.random.default_rng(0), self._z.shape
-        white = rng.standard_normal((count, _REPLICATES))
-        white += self._z @ rng.standard_normal((size, _REPLICATES))
-        return without(self.span, self._extended(white))[:count]
+        """The rows' errors in data simulated from the model, (n, replicates)."""
+        rng, x = np.random.default_rng(0), self.residuals.gaussian.points
+        white = rng.standard_normal((len(self.rows), _REPLICATES))
+        for some in self._batches(_REPLICATES):
+            white[:, some] += self.phi @ self._solver.roots.draw(x, white[:, some].shape[1], rng).T
+        return self.residuals_of(white)
 
     def obstacle(self) -> str:
         """Why a pattern cannot be sought."""
-        if not self.affordable:
+        if len(self.free) > MOST_PROJECTED:
             return "There are too many coefficients for this check."
-        if len(self.rows) > self.span.shape[1] and not self.spare:
+        if len(self.rows) > self.rank and not self.left.spare:
             return "The curve passes through every row, so no errors are left."
         return "There are too few rows to tell, for so many coefficients."
-
-
-def without(basis: Floats, values: Floats) -> Floats:
-    """What is left of some values, or columns, outside the span of an orthonormal basis."""
-    return values - basis @ (basis.T @ values)
-
-
-def orthonormal(columns: Floats, tolerance: float, lengths: Floats | None = None) -> Floats:
-    """A basis of the columns' span, less what is below `tolerance` in units of their `lengths`."""
-    lengths = np.linalg.norm(columns, axis=0) if lengths is None else lengths
-    scaled = columns / np.where(lengths > 0, lengths, 1)
-    basis, triangle, _ = linalg.qr(scaled, mode="economic", pivoting=True)
-    return np.asarray(basis[:, np.abs(np.diag(triangle)) > tolerance])

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesreg.checks.inputs import Input, inputs_of, other_columns
+from bayesreg.checks.covariates import Input, inputs_of, other_columns
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.noise.date_codes import CODES, date_code

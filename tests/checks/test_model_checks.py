@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.checks import residuals as residuals_module
-from bayesreg.checks.prior_checks import PowerScaling
-from bayesreg.checks.residuals import Residuals
+from bayesreg.checks import fitted_rows as residuals_module
+from bayesreg.checks.any_likelihood.prior_influence import PowerScaling
+from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.specification.simulate import log_prior, observation_model
 
 cases = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "model_checks.py")

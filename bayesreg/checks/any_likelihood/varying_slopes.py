@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bayesreg.checks import fixes
+from bayesreg.checks.covariates import Input, act_together
 from bayesreg.checks.findings import LEVEL, Finding
-from bayesreg.checks.inputs import Input
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
 
@@ -26,18 +25,18 @@ class _SlopeTest(NamedTuple):
     by: Input
 
 
-def slopes(projection: ResidualProjection, bend: Floats) -> Finding:
+def varying_slopes(projection: ResidualProjection, bend: Floats) -> Finding:
     """Whether the errors of each level tilt together, more than in simulated data."""
     residuals = projection.residuals
     pairs = [
         (along, by)
         for by in sorted(residuals.inputs, key=lambda each: not each.pooled)
         for along in residuals.inputs
-        if by.levels and not along.levels and not fixes.act_together(residuals, along, by)
+        if by.levels and not along.levels and not act_together(residuals.design, along, by)
     ][:_MOST_PAIRS]
-    if pairs and projection.spare < _LEAST_SPARE:
+    if pairs and projection.left.spare < _LEAST_SPARE:
         return Finding("slopes", False, projection.obstacle())
-    errors = projection.errors[: len(projection.rows)] - bend if pairs else bend
+    errors = projection.left.errors - bend
     tests = [test for pair in pairs for test in _tilts(projection, errors, *pair)]
     if not tests:
         return Finding("slopes", False, "The model has no slope that groups or categories share.")
@@ -50,8 +49,7 @@ def slopes(projection: ResidualProjection, bend: Floats) -> Finding:
         f"The slope along {along.name} differs from one {by.name} to another, but the model "
         "gives them all the same."
     )
-    fix = fixes.vary_slope(residuals, along, by)
-    return Finding("slopes", True, message, numbers, (along.name, by.name), fix=fix)
+    return Finding("slopes", True, message, numbers, (along.name, by.name))
 
 
 def _tilts(

@@ -3,11 +3,9 @@
 import numpy as np
 from scipy import special
 
-from bayesreg.checks import fixes
 from bayesreg.checks.findings import LEVEL, MOST_ROWS, Finding, Fix, located
-from bayesreg.checks.residuals import Residuals
+from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.specification.priors.scales import Known
 
 LEAST_SHIFT = 1.0  # Of the coefficients when a row is removed, in posterior sds.
 LEAST_MISCOVERAGE = {0.5: 0.07, 0.95: 0.02}
@@ -55,7 +53,7 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     message = f"{which} far from what the others predict: {located(index)}."
     if heavy and len(index) > 1:
         message = f"The errors have heavy tails. {message}"
-    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes.")
+    fix = Fix("Check the data there for mistakes.")
     rows = tuple(index[:MOST_ROWS].tolist())
     return Finding("outliers", True, message, numbers | {"count": len(index)}, rows=rows, fix=fix)
 
@@ -94,7 +92,7 @@ def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding
         f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the "
         f"fit there by {numbers['shift']:.1f} times its uncertainty (posterior sd), or more."
     )
-    fix = fixes.heavy_tails(residuals, "Check the data there for mistakes, inputs included.")
+    fix = Fix("Check the data there for mistakes, inputs included.")
     return Finding("influence", True, message, numbers, rows=tuple(index.tolist()), fix=fix)
 
 
@@ -119,22 +117,8 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
     if not warns:
         return Finding("coverage", False, message, numbers)
     message = f"The intervals do not hold the share of rows that they claim. {message}"
-    return Finding("coverage", True, message, numbers, fix=_remedy(residuals, shares, explained))
-
-
-def _remedy(residuals: Residuals, shares: dict[float, float], explained: bool) -> Fix:
-    size = np.sqrt(np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9))))
-    if (
-        isinstance(residuals.resolved.noise.baseline, Known)
-        and size > 1e-3
-        and not 0.8 < size < 1.25
-    ):
-        sigma = size * residuals.sigma
-        return fixes.learn_noise(residuals, f"The errors suggest a noise sd of {sigma:.2g}.", sigma)
-    if explained:
-        return Fix("This follows from another warning: mend that one first.")
-    if size <= 1e-3:
-        return Fix("The curve passes through every row. Check that no input repeats the response.")
-    if shares[0.5] > 0.5:
-        return fixes.heavy_tails(residuals, "Most errors are small and a few large.")
-    return Fix("The errors are not bell-shaped. Look for a missing input that splits the rows.")
+    numbers["size"] = np.sqrt(
+        np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9)))
+    )
+    fix = Fix("This follows from another warning: mend that one first." if explained else "")
+    return Finding("coverage", True, message, numbers, fix=fix)

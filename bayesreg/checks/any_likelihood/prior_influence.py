@@ -4,7 +4,7 @@ Both rest on power-scaling (Kallioinen, Paananen, Bürkner and Vehtari, 2023), b
 quantity's posterior moves when the prior, or the likelihood, is raised to a power near one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,18 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.checks import fixes
 from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
+from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.patterns import f_test
 from bayesreg.checks.projection import ResidualProjection
-from bayesreg.checks.residuals import Residuals
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.mixture import Mixture
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.defaults import BREADTH
 from bayesreg.specification.priors.distributions import draw_scale
 from bayesreg.specification.simulate import log_prior
 
@@ -70,8 +68,6 @@ class _Surprise(NamedTuple):
     p: float
     name: str
     values: Floats | None  # Draws that must be sensitive to the prior, for it to matter.
-    column: int | None = None
-    size: float = 0.0  # That of the coefficient that the rows ask for.
 
 
 def prior_findings(projection: ResidualProjection) -> list[Finding]:
@@ -108,14 +104,7 @@ def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
         f"The prior on {in_words(names)} is at odds with the data, and pulls the answer away "
         "from them."
     )
-    words = "If you chose that prior, check its units and size."
-    if sizes := {test.column: test.size for test in found[::-1] if test.column is not None}:
-        fix = _wider(residuals, words, sizes)
-    elif "sigma" in names:
-        size = float(np.sqrt(np.mean(residuals.standard**2))) or 1
-        fix = fixes.learn_noise(residuals, words, size * residuals.sigma)
-    else:
-        fix = Fix(f"{words} To let the data speak, widen it or leave it out.")
+    fix = Fix("If you chose that prior, check its units and size.")
     return Finding("prior_conflict", True, message, numbers, names, fix=fix)
 
 
@@ -132,10 +121,11 @@ class _Update(NamedTuple):
 def _update(residuals: Residuals) -> _Update:
     resolved = residuals.resolved
     parts: list[tuple[Integers, Floats, Floats]] = [(np.empty(0, int), np.empty(0), np.empty(0))]
-    for stated, held in zip(resolved.blocks, residuals.held_blocks, strict=True):
-        if isinstance(stated, GaussianBlock) and isinstance(held, GaussianBlock):
-            squares = held.root.reshape(len(held.root), -1) ** 2
-            parts.append((held.columns, held.mean, squares.sum(axis=1)))
+    factor = residuals.sigma if resolved.scaled else 1.0
+    for block in resolved.blocks:
+        if isinstance(block, GaussianBlock):
+            squares = (factor * block.root.reshape(len(block.root), -1)) ** 2
+            parts.append((block.columns, block.mean, squares.sum(axis=1)))
     columns, mean, variance = map(np.concatenate, zip(*parts, strict=True))
     after = Mixture(residuals.gaussian, resolved.w_to_u[columns])
     return _Update(columns, mean, variance, after.mean, after.sd**2)
@@ -146,17 +136,17 @@ def _pulls(projection: ResidualProjection) -> Iterator[_Surprise]:
 
     A prior that flattens the curve also inflates σ, which hides it from the other tests.
     """
-    residuals = projection.residuals
-    if projection.spare < _LEAST_SPARE or not (update := _update(residuals)).columns.size:
+    residuals, left = projection.residuals, projection.left
+    if left.spare < _LEAST_SPARE or not (update := _update(residuals)).columns.size:
         return
-    pull = projection.as_fitted - projection.errors
-    p = f_test(pull, max(projection.span.shape[1], 1), projection.errors, projection.spare)
-    lengths = np.maximum(np.linalg.norm(projection.x, axis=0), 1e-300)
+    shift, free = projection.coefficients(projection.target[:, None])[:, 0], projection.free
+    pull = float(projection.as_fitted @ (projection.phi[:, free] @ shift[free]))
+    p = f_test(pull, max(projection.rank, 1), left.sum_of_squares, left.spare)
     unpulled = residuals.resolved.u_from(residuals.coefficients).copy()
-    unpulled[projection.free] += np.linalg.lstsq(projection.x / lengths, pull)[0] / lengths
+    unpulled[free] += shift[free]
     away = np.abs(unpulled[update.columns] - update.prior_mean) / np.sqrt(update.prior_variance)
     for column in update.columns[away >= away.max() / 3].tolist():
-        yield _Surprise(p, residuals.resolved.names[column], None, column, abs(unpulled[column]))
+        yield _Surprise(p, residuals.resolved.names[column], None)
 
 
 def _coefficient_surprises(residuals: Residuals) -> Iterator[_Surprise]:
@@ -165,9 +155,7 @@ def _coefficient_surprises(residuals: Residuals) -> Iterator[_Surprise]:
     learned = np.maximum(update.prior_variance - update.variance, 1e-12 * update.prior_variance)
     chances = 2 * special.ndtr(-np.abs(update.mean - update.prior_mean) / np.sqrt(learned))
     for column, p in zip(update.columns.tolist(), chances.tolist(), strict=True):
-        yield _Surprise(
-            p, residuals.resolved.names[column], residuals.draws["w"][:, column], column
-        )
+        yield _Surprise(p, residuals.resolved.names[column], residuals.draws["w"][:, column])
 
 
 def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
@@ -177,8 +165,8 @@ def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
     for place in np.flatnonzero(np.isin(rows.plain_columns, np.concatenate([[], *shrunk]))):
         values, column = rows.plain[:, place], int(rows.plain_columns[place])
         if length := np.linalg.norm(values := values - values.mean()):
-            score = values @ residuals.as_normal(residuals.standard) / length
-            yield _Surprise(2 * special.ndtr(-abs(score)), resolved.names[column], None, column)
+            score = values @ residuals.standard / length
+            yield _Surprise(2 * special.ndtr(-abs(score)), resolved.names[column], None)
 
 
 def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
@@ -197,68 +185,33 @@ def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
             yield _Surprise(float(tail), part.names[j], values)
 
 
-def _wider(residuals: Residuals, words: str, sizes: dict[int, float]) -> Fix:
-    """Priors that are wide for these rows, and that hold the size given for each column."""
-    moments, plain = residuals.moments, residuals.rows.plain_columns
-    mean, sd = np.abs(moments.mean), moments.sd
-    spreads = np.where(sd > 0, sd, np.where(mean > 0, mean, 1))
-    sds = np.full(len(residuals.resolved.names), BREADTH * spreads[-1])
-    sds[plain] /= spreads[:-1]
-    # A stated prior on the intercept is at zero, which may be far from the centre of the rows.
-    sds[plain[sd[:-1] == 0]] = mean[-1] + sds[plain] @ mean[:-1]
-    sds[list(sizes)] = np.maximum(sds[list(sizes)], BREADTH * np.array(list(sizes.values())))
-    return fixes.widen_priors(residuals, words, list(sizes), sds)
-
-
 def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Finding:
     """A prior decides a quantity that is sensitive to it, and clearly less so to the data."""
-    sensitivities = [(prior.of(each.values), each) for each in _quantities(residuals)]
-    largest = max((to_prior for to_prior, _ in sensitivities), default=0)
-    found = []
-    if largest >= SENSITIVE:
-        likelihood = PowerScaling(residuals.total_log_likelihood)
-        for to_prior, each in sensitivities:
-            if to_prior >= SENSITIVE and to_prior > DOMINANT * (
-                to_data := likelihood.of(each.values)
-            ):
-                found.append((to_data / to_prior, each, to_prior, to_data))
+    quantities = dict(_quantities(residuals))
+    to_prior = {name: prior.of(values) for name, values in quantities.items()}
+    sensitive = [name for name in quantities if to_prior[name] >= SENSITIVE]
+    likelihood = PowerScaling(residuals.total_log_likelihood if sensitive else np.empty(0))
+    to_data = {name: likelihood.of(quantities[name]) for name in sensitive}
+    found = [name for name in sensitive if to_prior[name] > DOMINANT * to_data[name]]
     if not found:
         message = "The answers rest more on the data than on the priors."
         if clash.warns:
             message = "Apart from the conflict, no prior outweighs the data."
-        return Finding("prior_decides", False, message, {"prior": largest})
-    found.sort(key=lambda each: each[0])
-    quantities, (_, _, to_prior, to_data) = [each[1] for each in found], found[0]
-    names = tuple(each.name for each in quantities)
+        return Finding(
+            "prior_decides", False, message, {"prior": max(to_prior.values(), default=0)}
+        )
+    names = tuple(sorted(found, key=lambda name: to_data[name] / to_prior[name]))
     message = (
         f"The prior, more than the data, decides {in_words(names, 4)}: giving the prior a little "
         "more weight changes the answer more than giving the data more weight does."
     )
-    fix = Fix("Report the prior with the result. Only more informative rows can change this.")
-    stated = [each.column for each in quantities if _is_stated(residuals, each.column)]
-    if stated:
-        fix = _wider(residuals, "If the prior is real knowledge, keep it.", {stated[0] or 0: 0})
-    numbers = {"prior": to_prior, "likelihood": to_data}
-    return Finding("prior_decides", True, message, numbers, names, fix=fix)
+    numbers = {"prior": to_prior[names[0]], "likelihood": to_data[names[0]]}
+    return Finding("prior_decides", True, message, numbers, names)
 
 
-def _is_stated(residuals: Residuals, column: int | None) -> bool:
-    """Whether the user chose the prior on a column."""
-    stated = residuals.result.model.prior
-    if column is None or not isinstance(stated, Mapping):
-        return column is not None and stated is not None
-    return fixes.prior_key(residuals, column) in stated
-
-
-class _Quantity(NamedTuple):
-    name: str
-    values: Floats
-    column: int | None = None  # One whose prior bears on it.
-
-
-def _quantities(residuals: Residuals) -> Iterator[_Quantity]:
+def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats]]:
     """What a reader would quote: the coefficients that mean something alone, σ, and the curve."""
-    resolved, draws, design = residuals.resolved, residuals.draws, residuals.result.design
+    resolved, draws, design = residuals.resolved, residuals.draws, residuals.design
     update = _update(residuals)
     shares = np.full(len(resolved.names), -1.0)  # Of the prior's variance that is left.
     shares[update.columns] = update.variance / update.prior_variance
@@ -270,14 +223,13 @@ def _quantities(residuals: Residuals) -> Iterator[_Quantity]:
                 alone[list(design.layout.terms.get("Intercept", ()))] = False
     least_learned = np.argsort(-shares)
     for column in least_learned[alone[least_learned]][:_MOST_QUANTITIES].tolist():
-        yield _Quantity(resolved.names[column], draws["w"][:, column], column)
+        yield (resolved.names[column], draws["w"][:, column])
     # Learned scales meet the data only through the coefficients, so they would always seem decided.
     if resolved.noise.sigma:
-        yield _Quantity("sigma", draws["sigma"])
+        yield ("sigma", draws["sigma"])
     if not alone.all():
-        tightest = int(shares.argmax()) if shares.max() >= 0 else None
         places = residuals.examined
         ranked = places[np.argsort(residuals.leverage[places].round(6), kind="stable")]
         row = residuals.rows.take(ranked[len(places) // 2 :][:1])
         name = f"the curve at a typical row ({located(row.index)})"
-        yield _Quantity(name, row.curve(draws["w"])[:, 0], tightest)
+        yield (name, row.curve(draws["w"])[:, 0])

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, without_warnings
+from bayesreg.questions.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
@@ -65,6 +66,15 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
             each.name: each for each in [*_categorical(design, rows), *_groups(rows)]
         }.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
+
+
+def act_together(design: AnyDesign, along: Input, by: Input) -> bool:
+    """Whether some term lets an input's effect differ between the levels of another."""
+    if not isinstance(design, Design):
+        return False
+    both, formula = {along.name, *by.name.split(":")}, design.formula
+    of_bars = [(*effect, bar.grouping) for bar in formula.bars for effect in bar.effects]
+    return any(both <= columns_read(term) for term in [*formula.terms, *of_bars])
 
 
 def rows_of(

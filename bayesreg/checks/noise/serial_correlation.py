@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.checks import fixes
 from bayesreg.checks.findings import LEVEL, Finding, Fix
+from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
-from bayesreg.checks.residuals import Residuals
 from bayesreg.checks.timeline import Timeline
 from bayesreg.common.arrays import Floats, Integers
 
@@ -39,22 +38,22 @@ def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
     return Pairs(earlier, earlier + lag)
 
 
-def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding:
+def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding:
     """The correlation of each error with the next, against that in data simulated from the model.
 
     The errors are those of the model as fitted. Where a prior has `pulled` the curve, or a `bend`
     was missed, the message says whether that accounts for the correlation.
     """
-    residuals, count = projection.residuals, len(projection.rows)
+    residuals = projection.residuals
     pairs = neighbours(residuals)
-    if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
+    if projection.left.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
         return Finding("order", False, projection.obstacle())
     steps, line = np.diff(residuals.rows.less_offset), residuals.timeline
     modelled = residuals.resolved.noise.correlation is not None
     if ((steps >= 0).all() or (steps <= 0).all()) and not (line.along or modelled):
         message = "The rows are sorted by the response, so their order says nothing."
         return Finding("order", False, message)
-    errors = (projection.as_fitted if pulled else projection.errors)[:count]
+    errors = projection.as_fitted if pulled else projection.left.errors
     correlation = float(pairs.correlation(errors))
     p, excess = _test(projection, pairs, errors)
     numbers = {"p_value": p, "correlation": correlation}
@@ -76,11 +75,11 @@ def order(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding
     message = f"{subject} are correlated ({correlation:z.2f}{expected})"
     if modelled or line.is_time:
         message += f", so the intervals are likely too {'narrow' if excess > 0 else 'wide'}."
-        fix = fixes.correlate(residuals, line)
+        fix = Fix()
     else:
         cause, fix = _without_a_time(line)
         message += f". {cause}"
-    unexplained = projection.errors[:count] - bend
+    unexplained = projection.left.errors - bend
     if (pulled or bend.any()) and _test(projection, pairs, unexplained)[0] > LEVEL:
         message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
     return Finding("order", True, message, numbers, fix=fix)
