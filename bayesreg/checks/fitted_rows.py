@@ -14,6 +14,7 @@ from scipy import special
 from scipy.sparse import eye_array
 
 from bayesreg.checks.covariates import Input, inputs_of
+from bayesreg.checks.patterns import FITTED
 from bayesreg.checks.timeline import Timeline, find_timeline
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
@@ -92,19 +93,24 @@ class Residuals:
         return observation_model(self.resolved, self.rows, self.typical)
 
     @cached_property
+    def _information(self) -> Floats:
+        """How much each row's log-likelihood bends down in η, on average over its values: (N,)."""
+        given, rng = self.noise, np.random.default_rng(0)
+        total = _derivatives(given, self.rows.response.values)[1]
+        for _ in range(_SIMULATIONS):
+            total += _derivatives(given, given.simulate(rng))[1]
+        return np.asarray(np.maximum(total / (1 + _SIMULATIONS), 1e-8 / given.scale**2)[0])
+
+    @cached_property
     def working(self) -> Rows:
         """The working rows. Those of a Gaussian model are its own."""
         if self.resolved.is_gaussian:
             return self.rows
-        given, rng = self.noise, np.random.default_rng(0)
-        slope, information = _derivatives(given, self.rows.response.values)
-        for _ in range(_SIMULATIONS):
-            information += _derivatives(given, given.simulate(rng))[1]
-        information = np.maximum(information / (1 + _SIMULATIONS), 1e-8 / given.scale**2)[0]
-        weights = information * given.scale[0] ** 2
-        weights *= 1 if self.rows.weights is None else self.rows.weights
-        response = Response((given.eta + slope / information)[0])
-        return replace(self.rows, response=response, weights=weights)
+        given, rows = self.noise, self.rows
+        response = given.eta + _derivatives(given, rows.response.values)[0] / self._information
+        weights = self._information * given.scale[0] ** 2
+        weights *= 1 if rows.weights is None else rows.weights
+        return replace(rows, response=Response(response[0]), weights=weights)
 
     @cached_property
     def gaussian(self) -> Solution:
@@ -215,6 +221,23 @@ class Residuals:
     def inputs(self) -> list[Input]:
         """The inputs at the examined rows."""
         return inputs_of(self.design, self.rows.take(self.examined))
+
+    @cached_property
+    def directions(self) -> list[Input]:
+        """The inputs, and the average group's curve itself where several of them make it."""
+        fitted = self.rows.plain[self.examined] @ self.coefficients[self.rows.plain_columns]
+        if len(self.inputs) < 2 or np.ptp(fitted) <= 1e-9 * np.abs(fitted).max():
+            return self.inputs
+        step = 1e-9 * np.ptp(fitted)  # Equal rows must tie, whatever rounding did to them.
+        return [*self.inputs, Input(FITTED, step * np.round(fitted / step))]
+
+    def simulate(self, count: int, rng: np.random.Generator) -> Floats:
+        """The whitened noise of the examined working rows in some new data, (n, count)."""
+        if self.resolved.is_gaussian:
+            return rng.standard_normal((len(self.examined), count))
+        given = self.noise.take(self.examined)
+        slopes = [_derivatives(given, given.simulate(rng))[0][0] for _ in range(count)]
+        return np.transpose(slopes / np.sqrt(self._information[self.examined]))
 
 
 def _derivatives(given: Observations, t: Floats) -> tuple[Floats, Floats]:

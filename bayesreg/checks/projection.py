@@ -3,13 +3,12 @@
 After whitening, t = Xβ + Zb + e. Z holds the columns of groups and smooths, which keep their
 priors at the typical θ. X holds the rest, whose priors are made flat. If C is the exact engine's
 posterior covariance under those priors, then P = I − ΦCΦᵀ turns any column into its residuals, and
-tᵀPt is the residual sum of squares of generalised least squares. So the usual F tests hold for
-every model.
+tᵀPt is the residual sum of squares of generalised least squares.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -25,18 +24,9 @@ from bayesreg.specification.rows import Rows
 MOST_PROJECTED = 1_000
 """Past this many columns in X, the checks that need a projection are not made."""
 
-_REPLICATES = 400
+_SIMULATIONS = 400
 _NUMBERS = 10**7  # The most in one array of work.
-_LEAST_NEW = 1e-7  # The share of a column's sum of squares that must be new to the model.
-
-
-class LeftOver(NamedTuple):
-    """What is left of the response by the model's columns, and by K added ones."""
-
-    errors: Floats  # (n,)
-    sum_of_squares: float
-    spare: int  # Its degrees of freedom.
-    added: Floats  # (n, K): PA, for added columns A that are scaled so that AᵀPA = I.
+_LEAST_NEW = 3e-4  # The share of a column's length that must be new to the model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +81,7 @@ class ResidualProjection:
         return BlockedSolver(summarise(self.rows.without_offset().responding(self._raw)), model)
 
     @cached_property
-    def _given(self) -> BlockedConditional:
+    def given(self) -> BlockedConditional:
         return self._solver.given(self.residuals.gaussian.points)
 
     @property
@@ -99,17 +89,15 @@ class ResidualProjection:
         """Of X."""
         return int(self._solver.roots.flat.sum())
 
-    def _batches(self, count: int) -> list[slice]:
-        return list(slices(count, max(_NUMBERS // (self._solver.numbers + self.rows.width), 1)))
-
     def coefficients(self, white: Floats) -> Floats:
         """The u (M, K) that best fits each of some whitened columns (n, K)."""
-        return self._given.covariance_times(self.phi.T @ white)[0]
+        return self.given.covariance_times(self.phi.T @ white)[0]
 
     def residuals_of(self, white: Floats) -> Floats:
         """P times some whitened columns (n, K)."""
-        batches = (white[:, some] for some in self._batches(white.shape[1]))
-        return np.hstack([each - self.phi @ self.coefficients(each) for each in batches])
+        step = max(_NUMBERS // (self._solver.numbers + self.rows.width), 1)
+        fitted = [self.phi @ self.coefficients(white[:, k]) for k in slices(white.shape[1], step)]
+        return white - np.hstack(fitted)
 
     @cached_property
     def _raw(self) -> Floats:
@@ -129,41 +117,38 @@ class ResidualProjection:
         return np.asarray(self.as_fitted + self.phi @ effects)
 
     @cached_property
-    def left(self) -> LeftOver:
-        """What no choice of β could explain. Nothing is spare if that is unknown, or rounding."""
-        count, none = len(self.rows), np.empty((len(self.rows), 0))
+    def errors(self) -> Floats:
+        """What no choice of β could explain, (n,). They are zero if that is unknown."""
         if len(self.free) > MOST_PROJECTED:
-            return LeftOver(np.zeros(count), 0.0, 0, none)
-        errors = self.residuals_of(self.target[:, None])[:, 0]
-        spare = count - self.rank if np.abs(errors).max() >= 1e-3 else 0
-        return LeftOver(errors, float(self.target @ errors), spare, none)
+            return np.zeros(len(self.rows))
+        return self.residuals_of(self.target[:, None])[:, 0]
 
-    def adding(self, columns: Floats, before: LeftOver) -> LeftOver:
-        """What is left once some more columns (n, K) are fitted too."""
+    @cached_property
+    def spare(self) -> int:
+        """The degrees of freedom of the errors, or 0 if they are only rounding."""
+        return len(self.rows) - self.rank if np.abs(self.errors).max() >= 1e-3 else 0
+
+    def new_part(self, columns: Floats, known: Floats | None = None) -> Floats:
+        """Orthonormal columns for what some (n, K) add to the model, and to `known` such ones."""
+        if not columns.size:
+            return columns
         white = self.whiten(columns)
-        white = white / np.maximum(np.linalg.norm(white, axis=0), 1e-300)
-        new = self.residuals_of(white) - before.added @ (before.added.T @ white)
-        values, vectors = np.linalg.eigh(white.T @ new)
-        scaling = vectors[:, values > _LEAST_NEW] / np.sqrt(values[values > _LEAST_NEW])
-        added, amounts = new @ scaling, before.errors @ white @ scaling
-        return LeftOver(
-            before.errors - added @ amounts,
-            max(before.sum_of_squares - float(amounts @ amounts), 0),
-            before.spare - len(amounts),
-            np.hstack([before.added, added]),
-        )
+        new = self.residuals_of(white / np.maximum(np.linalg.norm(white, axis=0), 1e-300))
+        new -= 0 if known is None else known @ (known.T @ new)
+        basis, lengths, _ = np.linalg.svd(new, full_matrices=False)
+        return basis[:, lengths > _LEAST_NEW]
 
     @cached_property
     def leverage(self) -> Floats:
         """At the examined rows, with β free of its prior: (n,)."""
-        return np.minimum(self._given.moments(self.phi)[1][0], 0.99)
+        return np.minimum(self.given.moments(self.phi)[1][0], 0.99)
 
     @cached_property
-    def replicates(self) -> Floats:
-        """The rows' errors in data simulated from the model, (n, replicates)."""
+    def simulated(self) -> Floats:
+        """The rows' errors in data simulated from the model, (n, S)."""
         rng, x = np.random.default_rng(0), self.residuals.gaussian.points
-        white = rng.standard_normal((len(self.rows), _REPLICATES))
-        for some in self._batches(_REPLICATES):
+        white = self.residuals.simulate(_SIMULATIONS, rng)
+        for some in slices(_SIMULATIONS, max(_NUMBERS // self.rows.width, 1)):
             white[:, some] += self.phi @ self._solver.roots.draw(x, white[:, some].shape[1], rng).T
         return self.residuals_of(white)
 
@@ -171,6 +156,6 @@ class ResidualProjection:
         """Why a pattern cannot be sought."""
         if len(self.free) > MOST_PROJECTED:
             return "There are too many coefficients for this check."
-        if len(self.rows) > self.rank and not self.left.spare:
+        if len(self.rows) > self.rank and not self.spare:
             return "The curve passes through every row, so no errors are left."
         return "There are too few rows to tell, for so many coefficients."

@@ -25,7 +25,7 @@ def examine(residuals: Residuals) -> list[Finding]:
         raise BayesregError("There are no complete rows to check the model against.")
     projection = ResidualProjection(residuals)
     conflict, decides = prior_findings(projection)
-    causes = ["the prior's pull"] if conflict.warns and projection.left.spare else []
+    causes = ["the prior's pull"] if conflict.warns and projection.spare else []
     places = residuals.examined
     errors = residuals.scores[places]
     suspects, _ = extremes.steering(residuals, errors, places)
@@ -65,5 +65,5 @@ def _allowing_for(causes: list[str], finding: Finding) -> Finding:
 
 def _about_a_better_curve(projection: ResidualProjection, bend: Floats) -> Floats:
     """Standardised errors at the examined rows, free of the prior's pull and of a missed bend."""
-    errors = (projection.left.errors - bend) / np.sqrt(1 - projection.leverage)
+    errors = (projection.errors - bend) / np.sqrt(1 - projection.leverage)
     return np.asarray(errors / max(float(np.sqrt(np.mean(errors**2))), 1e-3))

@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.sparse import eye_array
 
 from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.checks.patterns import f_test
 from bayesreg.checks.projection import ResidualProjection
-from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.mixture import Mixture
-from bayesreg.specification.design.table import Design
+from bayesreg.common.arrays import Floats
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
@@ -86,8 +84,7 @@ def prior_findings(projection: ResidualProjection) -> list[Finding]:
 def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
     """A prior is at odds with the data if they surprise it, and if that changes the answer."""
     residuals = projection.residuals
-    kinds = (_coefficient_surprises, _shrinkage_surprises, _scale_surprises)
-    tests = [*_pulls(projection), *(test for kind in kinds for test in kind(residuals))]
+    tests = [*_of_coefficients(projection), *_of_shrinkage(residuals), *_of_scales(residuals)]
     tests.sort(key=lambda test: test.p)
     numbers = {"p_value": min(tests[0].p * len(tests), 1) if tests else 1}
     surprising = [test for test in tests[:_MOST_QUANTITIES] if test.p * len(tests) < LEVEL]
@@ -108,57 +105,37 @@ def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
     return Finding("prior_conflict", True, message, numbers, names, fix=fix)
 
 
-class _Update(NamedTuple):
-    """The columns that have a fixed Gaussian prior, and their u before and after the data."""
-
-    columns: Integers
-    prior_mean: Floats
-    prior_variance: Floats
-    mean: Floats
-    variance: Floats
-
-
-def _update(residuals: Residuals) -> _Update:
-    resolved = residuals.resolved
-    parts: list[tuple[Integers, Floats, Floats]] = [(np.empty(0, int), np.empty(0), np.empty(0))]
-    factor = residuals.sigma if resolved.scaled else 1.0
-    for block in resolved.blocks:
+def _fixed_priors(residuals: Residuals) -> tuple[Floats, Floats]:
+    """The mean and variance (M,) of each u whose prior is a fixed Gaussian, and else NaN."""
+    mean, variance = np.full((2, len(residuals.resolved.names)), np.nan)
+    factor = residuals.sigma if residuals.resolved.scaled else 1.0
+    for block in residuals.resolved.blocks:
         if isinstance(block, GaussianBlock):
             squares = (factor * block.root.reshape(len(block.root), -1)) ** 2
-            parts.append((block.columns, block.mean, squares.sum(axis=1)))
-    columns, mean, variance = map(np.concatenate, zip(*parts, strict=True))
-    after = Mixture(residuals.gaussian, resolved.w_to_u[columns])
-    return _Update(columns, mean, variance, after.mean, after.sd**2)
+            mean[block.columns], variance[block.columns] = block.mean, squares.sum(axis=1)
+    return mean, variance
 
 
-def _pulls(projection: ResidualProjection) -> Iterator[_Surprise]:
-    """An F test of how much better the rows would be fitted with no prior on the coefficients.
+def _of_coefficients(projection: ResidualProjection) -> Iterator[_Surprise]:
+    """How far from its prior the rows alone would put each coefficient.
 
-    A prior that flattens the curve also inflates σ, which hides it from the other tests.
+    They also set the noise's size, since a prior that flattens the curve inflates σ.
     """
-    residuals, left = projection.residuals, projection.left
-    if left.spare < _LEAST_SPARE or not (update := _update(residuals)).columns.size:
+    residuals, free = projection.residuals, projection.free
+    if projection.spare < _LEAST_SPARE:
         return
-    shift, free = projection.coefficients(projection.target[:, None])[:, 0], projection.free
-    pull = float(projection.as_fitted @ (projection.phi[:, free] @ shift[free]))
-    p = f_test(pull, max(projection.rank, 1), left.sum_of_squares, left.spare)
-    unpulled = residuals.resolved.u_from(residuals.coefficients).copy()
-    unpulled[free] += shift[free]
-    away = np.abs(unpulled[update.columns] - update.prior_mean) / np.sqrt(update.prior_variance)
-    for column in update.columns[away >= away.max() / 3].tolist():
-        yield _Surprise(p, residuals.resolved.names[column], None)
+    mean, variance = _fixed_priors(residuals)
+    alone = residuals.resolved.u_from(residuals.coefficients)[free]
+    alone += projection.coefficients(projection.target[:, None])[free, 0]
+    error = projection.given.moments(eye_array(len(mean), format="csr")[free])[1][0]
+    error *= projection.target @ projection.errors / projection.spare
+    distances = np.abs(alone - mean[free]) / np.sqrt(variance[free] + error)
+    for j, p in zip(free, 2 * special.stdtr(projection.spare, -distances), strict=True):
+        if np.isfinite(mean[j]):
+            yield _Surprise(p, residuals.resolved.names[j], residuals.draws["w"][:, j])
 
 
-def _coefficient_surprises(residuals: Residuals) -> Iterator[_Surprise]:
-    """Over data drawn from the prior, E[u | t] is normal, with variance Var u − Var[u | t]."""
-    update = _update(residuals)
-    learned = np.maximum(update.prior_variance - update.variance, 1e-12 * update.prior_variance)
-    chances = 2 * special.ndtr(-np.abs(update.mean - update.prior_mean) / np.sqrt(learned))
-    for column, p in zip(update.columns.tolist(), chances.tolist(), strict=True):
-        yield _Surprise(p, residuals.resolved.names[column], residuals.draws["w"][:, column])
-
-
-def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+def _of_shrinkage(residuals: Residuals) -> Iterator[_Surprise]:
     """What a shrunk plain column could still explain. Under any true prior, noise explains more."""
     resolved, rows = residuals.resolved, residuals.white
     shrunk = [b.columns for b in resolved.blocks if not isinstance(b, GaussianBlock | FlatBlock)]
@@ -169,7 +146,7 @@ def _shrinkage_surprises(residuals: Residuals) -> Iterator[_Surprise]:
             yield _Surprise(2 * special.ndtr(-abs(score)), resolved.names[column], None)
 
 
-def _scale_surprises(residuals: Residuals) -> Iterator[_Surprise]:
+def _of_scales(residuals: Residuals) -> Iterator[_Surprise]:
     """How far out in its prior each scale has been pushed."""
     for part in residuals.resolved.theta.parts:
         logs = part.unconstrained(part.read(residuals.draws))
@@ -212,11 +189,9 @@ def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Findin
 def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats]]:
     """What a reader would quote: the coefficients that mean something alone, σ, and the curve."""
     resolved, draws, design = residuals.resolved, residuals.draws, residuals.design
-    update = _update(residuals)
-    shares = np.full(len(resolved.names), -1.0)  # Of the prior's variance that is left.
-    shares[update.columns] = update.variance / update.prior_variance
-    alone = shares >= 0
-    if isinstance(design, Design):
+    shares = resolved.u_from(draws["w"]).var(axis=0) / _fixed_priors(residuals)[1]
+    alone = np.isfinite(shares)
+    if design.formula:
         for term in design.formula.terms:
             if any(design.shapes.get(factor.label) for factor in term):  # A basis.
                 alone[list(design.layout.terms.get(term_label(term), ()))] = False

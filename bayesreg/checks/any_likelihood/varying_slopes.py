@@ -1,80 +1,48 @@
 """Slopes that differ between the levels of a group or a category."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
-from scipy import sparse, special
 
-from bayesreg.checks.covariates import Input, act_together
+from bayesreg.checks.covariates import act_together
 from bayesreg.checks.findings import LEVEL, Finding
+from bayesreg.checks.patterns import Candidate, by_level, clearest
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
 
 LEAST_SPREAD = 0.15
-"""Of what the differences between slopes add to the errors, in noise sds."""
+"""Of what the differences between slopes add to the errors, over the size of the errors."""
 
-_LEAST_SPARE = 8
+_LEAST_SPARE = 8  # Rows beyond the number of columns.
 _MOST_PAIRS = 60
 
 
-class _SlopeTest(NamedTuple):
-    p: float
-    size: float
-    along: Input
-    by: Input
-
-
 def varying_slopes(projection: ResidualProjection, bend: Floats) -> Finding:
-    """Whether the errors of each level tilt together, more than in simulated data."""
-    residuals = projection.residuals
-    pairs = [
-        (along, by)
-        for by in sorted(residuals.inputs, key=lambda each: not each.pooled)
-        for along in residuals.inputs
-        if by.levels and not along.levels and not act_together(residuals.design, along, by)
-    ][:_MOST_PAIRS]
-    if pairs and projection.left.spare < _LEAST_SPARE:
+    if projection.spare < _LEAST_SPARE:
         return Finding("slopes", False, projection.obstacle())
-    errors = projection.left.errors - bend
-    tests = [test for pair in pairs for test in _tilts(projection, errors, *pair)]
-    if not tests:
+    tilts = islice(_tilts(projection), _MOST_PAIRS)
+    if not (found := clearest(tilts, projection.errors - bend, projection.simulated)):
         return Finding("slopes", False, "The model has no slope that groups or categories share.")
-    p, size, along, by = min(tests, key=lambda test: (test.p, -test.size))
-    numbers = {"p_value": min(p * len(tests), 1), "size": size}
-    if numbers["p_value"] >= LEVEL or size < LEAST_SPREAD:
+    (along, by), numbers = found.inputs, {"p_value": found.p, "size": found.size}
+    if found.p >= LEVEL or found.size < LEAST_SPREAD:
         message = "The slopes show no clear difference between groups or categories."
         return Finding("slopes", False, message, numbers)
     message = (
-        f"The slope along {along.name} differs from one {by.name} to another, but the model "
-        "gives them all the same."
+        f"The slope along {along.name} differs from one {by.name} to another, by enough to move "
+        f"the rows {found.size:.2g} times their scatter, but the model gives them all the same."
     )
     return Finding("slopes", True, message, numbers, (along.name, by.name))
 
 
-def _tilts(
-    projection: ResidualProjection, errors: Floats, along: Input, by: Input
-) -> Iterator[_SlopeTest]:
-    """Σ xᵢeᵢxⱼeⱼ over pairs of rows in one level, with x centred within the level."""
-    _, level, counts = np.unique(by.values, return_inverse=True, return_counts=True)
-    centred = along.values - (np.bincount(level, along.values) / counts)[level]
-    if np.abs(centred).max() <= 1e-9 * np.ptp(along.values):
-        return
-    x = projection.whiten(centred[:, None])[:, 0]
-    x /= np.linalg.norm(x)
-    sums = sparse.csr_array((x, (level, np.arange(len(x)))))
-    shares = np.bincount(level, x**2)
-    levels = 1 / float(shares @ shares)  # How many of equal size would tell as much.
-
-    def statistic(e: Floats) -> Floats:
-        return np.asarray((np.sum((sums @ e) ** 2, axis=0) - x**2 @ e**2) / np.mean(e**2, axis=0))
-
-    simulated = statistic(projection.replicates)
-    if simulated.std() < 1e-6:  # The model has these slopes already.
-        return
-    excess = float(statistic(errors) - simulated.mean())
-    # Where the noise grows with |x|, the statistic varies more than it does in the simulations.
-    sd = simulated.std() * max(float(x**2 @ errors**2 / np.mean(errors**2)), 1)
-    df = max(levels - 1, 1)
-    p = special.chdtrc(df, max(df + excess / sd * np.sqrt(2 * df), 0))
-    yield _SlopeTest(float(p), float(np.sqrt(max(excess, 0) * levels / len(x))), along, by)
+def _tilts(projection: ResidualProjection) -> Iterator[Candidate]:
+    """Each numeric input, centred within each level of an input that shares no term with it."""
+    inputs, design = projection.residuals.inputs, projection.residuals.design
+    if (weights := projection.rows.weights) is None:
+        weights = np.ones(len(projection.rows))
+    for by in sorted((each for each in inputs if each.levels), key=lambda each: not each.pooled):
+        level = np.unique(by.values, return_inverse=True)[1]
+        for along in (x for x in inputs if not (x.levels or act_together(design, x, by))):
+            means = np.bincount(level, weights * along.values) / np.bincount(level, weights)
+            if np.ptp(centred := along.values - means[level]) > 1e-9 * np.ptp(along.values):
+                yield (along, by), by_level(by, projection.whiten(centred[:, None])[:, 0])

@@ -46,14 +46,14 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
     """
     residuals = projection.residuals
     pairs = neighbours(residuals)
-    if projection.left.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
+    if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
         return Finding("order", False, projection.obstacle())
     steps, line = np.diff(residuals.rows.less_offset), residuals.timeline
     modelled = residuals.resolved.noise.correlation is not None
     if ((steps >= 0).all() or (steps <= 0).all()) and not (line.along or modelled):
         message = "The rows are sorted by the response, so their order says nothing."
         return Finding("order", False, message)
-    errors = projection.as_fitted if pulled else projection.left.errors
+    errors = projection.as_fitted if pulled else projection.errors
     correlation = float(pairs.correlation(errors))
     p, excess = _test(projection, pairs, errors)
     numbers = {"p_value": p, "correlation": correlation}
@@ -79,7 +79,7 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
     else:
         cause, fix = _without_a_time(line)
         message += f". {cause}"
-    unexplained = projection.left.errors - bend
+    unexplained = projection.errors - bend
     if (pulled or bend.any()) and _test(projection, pairs, unexplained)[0] > LEVEL:
         message += f" The {'missed bend' if bend.any() else 'prior'} may be the whole cause."
     return Finding("order", True, message, numbers, fix=fix)
@@ -103,7 +103,7 @@ def _without_a_time(line: Timeline) -> tuple[str, Fix]:
 
 def _test(projection: ResidualProjection, pairs: Pairs, errors: Floats) -> tuple[float, float]:
     """The p-value, and how far the correlation is from what fitting the model leaves by itself."""
-    simulated = pairs.correlation(projection.replicates)
+    simulated = pairs.correlation(projection.simulated)
     excess = float(pairs.correlation(errors) - simulated.mean())
     # Under uneven noise the products vary more than they do in the simulations.
     products = errors[pairs.earlier] * errors[pairs.later] / max(float(np.mean(errors**2)), 1e-300)

@@ -9,15 +9,7 @@ from scipy import linalg, special
 
 from bayesreg.checks.covariates import Input
 from bayesreg.checks.findings import LEVEL, Finding
-from bayesreg.checks.patterns import (
-    LEAST_SPARE,
-    Pattern,
-    PatternTest,
-    clearest,
-    directions,
-    f_test,
-    ranks,
-)
+from bayesreg.checks.patterns import Candidate, by_level, clearest, ranks
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats, Integers
 
@@ -26,21 +18,21 @@ LEAST_RATIO = 1.4  # Of the largest noise to the smallest.
 _BIN = 12  # The fewest rows from which a spread is quoted.
 
 
-def unequal_spread(projection: ResidualProjection, errors: Floats) -> Pattern:
-    """Fligner and Killeen's test along each input. It uses ranks, so outliers do not sway it."""
-    residuals, ones = projection.residuals, np.ones(len(errors))
+def unequal_spread(projection: ResidualProjection, errors: Floats) -> tuple[Finding, Floats]:
+    """The finding, and the errors' size near each row.
+
+    As in Fligner and Killeen's test, the sizes are ranked, so that outliers do not sway it.
+    """
+    ones = np.ones(len(errors))
     if len(errors) < 2 * _BIN:
-        return Pattern(Finding("noise", False, f"This check needs {2 * _BIN} rows."), ones)
-    if np.abs(errors).max() < 1e-3:
-        return Pattern(Finding("noise", False, projection.obstacle()), ones)
-    sizes = _sizes(errors)
-    tests = [test for along in directions(residuals) for test in _spreads(sizes, along)]
-    tests = [_confirmed(projection, test) for test in tests]
-    if not tests:
-        return Pattern(
-            Finding("noise", False, "There is no input for the noise to vary with."), ones
-        )
-    p, along, _ = clearest(residuals, tests)
+        return Finding("noise", False, f"This check needs {2 * _BIN} rows."), ones
+    if not projection.spare:
+        return Finding("noise", False, projection.obstacle()), ones
+    simulated = projection.simulated / np.sqrt(1 - projection.leverage[:, None])
+    trends = (x for along in projection.residuals.directions for x in _trends(along))
+    if not (found := clearest(trends, _sizes(errors), _sizes(simulated))):
+        return Finding("noise", False, "There is no input for the noise to vary with."), ones
+    p, (along,) = found.p, found.inputs
     bins = _bins(along)
     counts = np.bincount(bins)
     spreads = np.sqrt(np.bincount(bins, errors**2) / np.maximum(counts, 1))
@@ -49,7 +41,7 @@ def unequal_spread(projection: ResidualProjection, errors: Floats) -> Pattern:
     numbers = {"p_value": p, "smallest": spreads[calm], "largest": spreads[rough]}
     if p >= LEVEL or spreads[rough] < LEAST_RATIO * spreads[calm]:
         message = "The size of the errors shows no clear change along any input."
-        return Pattern(Finding("noise", False, message, numbers), ones)
+        return Finding("noise", False, message, numbers), ones
     places = []
     for which in (calm, rough):
         values, spread = along.values[bins == which], spreads[which]
@@ -58,46 +50,23 @@ def unequal_spread(projection: ResidualProjection, errors: Floats) -> Pattern:
         places.append(f"Where {where}, the prediction band is {_width(spread)}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     finding = Finding("noise", True, message, numbers, (along.name,))
-    return Pattern(finding, _local_spread(along, bins, errors))
+    return finding, _local_spread(along, bins, errors)
 
 
 def _sizes(errors: Floats) -> Floats:
     """The half-normal values that have the same ranks as the errors' sizes, centred."""
     sizes = special.ndtri((1 + ranks(np.abs(errors))) / 2)
-    return np.asarray(sizes - sizes.mean())
+    return np.asarray(sizes - sizes.mean(axis=0))
 
 
-def _confirmed(projection: ResidualProjection, test: PatternTest) -> PatternTest:
-    """Rows that share a fitted mean have errors of like size: in a level of two, of equal size.
-
-    So a difference between levels must also stand out from those in data simulated from the model.
-    """
-    if not (test.along.levels and test.p < LEVEL and projection.left.spare):
-        return test
-    _, level, counts = np.unique(test.along.values, return_inverse=True, return_counts=True)
-    replicates = projection.replicates / np.sqrt(1 - projection.leverage[:, None])
-    explained = [np.sum(np.bincount(level, _sizes(x)) ** 2 / counts) for x in replicates.T[:200]]
-    mean, variance = np.mean(explained), np.var(explained) + 1e-12
-    # The tail of the gamma distribution with these moments.
-    p = special.gammaincc(mean**2 / variance, np.sum(test.shape**2) * mean / variance)
-    return test._replace(p=max(test.p, float(p)))
-
-
-def _spreads(sizes: Floats, along: Input) -> Iterator[PatternTest]:
-    """Regress the sizes on the levels, or on a line and on a quartic in the input's rank."""
-    fits = []
+def _trends(along: Input) -> Iterator[Candidate]:
+    """The levels; or a line and a quartic in the input's rank."""
     if along.levels:
-        _, which, counts = np.unique(along.values, return_inverse=True, return_counts=True)
-        fits.append(((np.bincount(which, sizes) / counts)[which], len(counts) - 1))
-    else:
-        waves = legvander(2 * ranks(along.values) - 1, 4)[:, 1:]
-        for degree in (1, 4):
-            basis = linalg.orth(waves[:, :degree] - waves[:, :degree].mean(axis=0), 1e-7)
-            fits.append((basis @ (basis.T @ sizes), basis.shape[1]))
-    for shape, count in fits:
-        if (spare := len(sizes) - 1 - count) >= LEAST_SPARE:
-            left = sizes - shape
-            yield PatternTest(f_test(shape @ shape, count, left @ left, spare), along, shape)
+        yield (along,), by_level(along, np.ones(len(along.values)))
+        return
+    for degree in (1, 4):
+        powers = legvander(2 * ranks(along.values) - 1, degree)
+        yield (along,), linalg.orth(powers - powers.mean(axis=0), 1e-7)
 
 
 def _bins(along: Input) -> Integers:
