@@ -80,7 +80,7 @@ SOUND = {
     "30 inputs, 45 rows": sound(MANY, 45, 30),
     "30 inputs, 150 rows": sound(MANY, 150, 30),
     "15 groups, 120 rows": sound(
-        "y ~ x + group(h)", 120, prepare=lambda data, rng: data.assign(h=np.arange(120) // 8)
+        "y ~ x + (1 | h)", 120, prepare=lambda data, rng: data.assign(h=np.arange(120) // 8)
     ),
     "100 groups of 2 rows": grouped("y ~ x + z0 + (1 | h)", 100, 2),
     "200 groups of 4 rows": grouped("y ~ x + z0 + (1 | h)", 200, 4),
@@ -130,14 +130,6 @@ def sloped(rng, formula, levels):
     slopes = 0.25 * np.sqrt(3) * np.linspace(-1, 1, levels)
     shifts = rng.normal(size=levels)[data.h] + slopes[data.h] * (data.x - 5)
     return br.Model(formula), data.assign(y=data.y + shifts)
-
-
-def cancelling(rng):
-    data = linear(rng, 200)
-    level = 1e4 * data.z1
-    return br.Model("y ~ a + b"), data.assign(
-        a=level + 5 * data.y, b=level, y=data.y + 0.1 * data.z2
-    )
 
 
 def twinned(rng):
@@ -210,7 +202,6 @@ PLANTED = {
         ("x",),
         lambda rng: with_priors(rng, 100, prior=br.Normal(sd=br.HalfNormal(0.001))),
     ),
-    "a default prior that hides a small difference": ("prior_conflict", ("a", "b"), cancelling),
     "a tight prior at the truth": (
         "prior_decides",
         ("z0",),

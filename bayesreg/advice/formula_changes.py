@@ -86,7 +86,11 @@ def _products(residuals: Residuals) -> Iterator[Change]:
 
 def logged_response(residuals: Residuals) -> Iterator[Change]:
     """The log of a positive response, unless something was stated in the response's units."""
-    formula, model, target = formula_of(residuals), residuals.posterior.description, residuals.rows.less_offset
+    formula, model, target = (
+        formula_of(residuals),
+        residuals.posterior.description,
+        residuals.rows.less_offset,
+    )
     if not (formula and isinstance(formula.response, Column)) or formula.offsets:
         return
     if model.prior is None and model.noise is None and 0 < 2 * target.min() < target.max():
@@ -121,7 +125,8 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
             phases = np.unique(np.round(100 * along.values / basis.period) % 100)
             size = min(basis.n + 2, len(phases) // 2)
             if size > basis.n and factor.label not in _interacting(residuals):
-                finer = f"fourier({spelled(factor.arguments[0])}, {size}, period={in_python(basis.period)})"
+                of, period = spelled(factor.arguments[0]), in_python(basis.period)
+                finer = f"fourier({of}, {size}, period={period})"
                 yield _with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
         elif isinstance(factor, Smoothed) and len(factor.arguments) == 1:
             smooth = with_formula(residuals.design).structure.smooth(factor)

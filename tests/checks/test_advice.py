@@ -131,8 +131,7 @@ def test_a_fix_keeps_the_stated_priors():
 
     model = br.Model("y ~ x + z", prior={"x": br.Normal(sd=3), "z": br.Normal(5, sd=0.1)})
     after = mended(model, checked(model, bent())["prior_conflict"])
-    assert after.prior["x"] == model.prior["x"]
-    assert after.prior["z"].sd > 1
+    assert after.prior == {"x": model.prior["x"]}
 
 
 def test_a_stream_is_read_once():

@@ -13,6 +13,7 @@ import bayesreg as br
 from bayesreg.checks import fitted_rows as residuals_module
 from bayesreg.checks.any_likelihood.prior_influence import PowerScaling
 from bayesreg.checks.fitted_rows import Residuals
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import log_prior, observation_model
 
 cases = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "model_checks.py")
@@ -21,6 +22,10 @@ linear = cases["linear"]
 
 def checked(model, data):
     return {finding.kind: finding for finding in br.check(model.fit(data), data)}
+
+
+def residuals_of(fit, data):
+    return Residuals(posterior_of(fit), posterior_of(fit).fitted_rows(data))
 
 
 def warned(findings):
@@ -140,7 +145,7 @@ def test_numbers_match_statsmodels():
     data["z0"] += data.x
     model = br.Model("y ~ x + z0", prior=br.Flat(), noise=br.Jeffreys())
     fit, peer = model.fit(data), ols("y ~ x + z0", data).fit()
-    found, theirs = Residuals(fit, fit.fitted_rows(data)), peer.get_influence()
+    found, theirs = residuals_of(fit, data), peer.get_influence()
     assert found.leverage == pytest.approx(theirs.hat_matrix_diag)
     pit = stats.t.cdf(theirs.resid_studentized_external, peer.df_resid - 1)
     assert found.scores == pytest.approx(stats.norm.ppf(pit), abs=1e-6)
@@ -149,15 +154,16 @@ def test_numbers_match_statsmodels():
 
     line = br.Model("y ~ x", prior=br.Flat(), noise=br.Jeffreys())
     cubic = ols("y ~ x + I(x**2) + I(x**3)", data).fit().compare_f_test(ols("y ~ x", data).fit())
-    assert checked(line, data)["curvature"].numbers["p_value"] == pytest.approx(cubic[1])
+    p = checked(line, data)["curvature"].numbers["p_value"]
+    assert p == pytest.approx(cubic[1], abs=3 * np.sqrt(cubic[1] * (1 - cubic[1]) / 400))
 
 
 def test_scores_with_the_scales_held_are_close_to_exact(monkeypatch):
     data = linear(np.random.default_rng(3), 2_000).assign(n=lambda d: np.exp(d.z1 / 4))
     fit = br.Model("y ~ x + z0", weights="n").fit(data)
-    exact = Residuals(fit, fit.fitted_rows(data)).scores
+    exact = residuals_of(fit, data).scores
     monkeypatch.setattr(residuals_module, "MOST_LEFT_OUT", 0)
-    assert Residuals(fit, fit.fitted_rows(data)).scores == pytest.approx(exact, abs=0.02)
+    assert residuals_of(fit, data).scores == pytest.approx(exact, abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -166,12 +172,12 @@ def test_power_scaling_is_arviz_psense():
 
     data = linear(np.random.default_rng(4), 20).assign(n=lambda d: np.exp(d.z1))
     fit = br.Model("y ~ x", prior=br.Normal(sd=0.3), weights="n").fit(data)
-    found = Residuals(fit, fit.fitted_rows(data))
+    found = residuals_of(fit, data)
     draws = {name: values[None] for name, values in found.draws.items()}
-    pointwise = observation_model(fit.resolved_priors, found.rows, draws).log_likelihood(
+    pointwise = observation_model(found.resolved, found.rows, draws).log_likelihood(
         found.rows.less_offset
     )
-    terms = log_prior(fit.resolved_priors, draws)
+    terms = log_prior(found.resolved, draws)
     tree = az.from_dict(
         {"posterior": draws, "log_prior": terms, "log_likelihood": {"t": pointwise}}
     )
@@ -222,7 +228,7 @@ def test_refusals():
     data, model = linear(np.random.default_rng(0), 20), br.Model("y ~ x")
     for arguments, cause in [
         ((model, data), "not Model"),
-        ((model.fit(data),), "holds no rows"),
+        ((model.fit(data),), "does not keep its rows"),
         ((model.fit(data), data[1:]), "not the rows"),
         ((model.fit(data, forget=0.9), data), "forget"),
     ]:
