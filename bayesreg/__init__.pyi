@@ -1,9 +1,9 @@
 # The public names. __init__.py imports each one when it is first used.
 
 from . import plots
+from .advice.checking import check
 from .calibration.ranks import Calibration
 from .calibration.simulation import calibrate
-from .checks.checking import check
 from .checks.findings import Finding
 from .classical.robbins_monro import RobbinsMonro
 from .comparison.ranking import Comparison, compare

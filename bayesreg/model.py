@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from bayesreg.checks.at_fit import cheap_findings, warn_of
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary.summary import summarise
@@ -11,12 +12,10 @@ from bayesreg.mcmc.options import Options
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.mixing import warn_of_unmixed_chains
-from bayesreg.results.prior_doubts import warn_of_pooling_towards_a_baseline
-from bayesreg.results.small_smooths import warn_of_small_smooths
+from bayesreg.results.result import posterior_of
 from bayesreg.results.updating import summarise_dataset
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -79,8 +78,7 @@ class Model(Description):
         )
         posterior.solve()
         fit = Fit(self, posterior)
-        warn_of_doubts(fit)
-        warn_of_small_smooths(fit, dataset)
+        warn_of(cheap_findings(posterior, getattr(dataset, "source", None)))
         return fit
 
     def sample(
@@ -109,7 +107,6 @@ class Model(Description):
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, resolved = self.prepare(data, target, weights)
         check_proper(summarise(rows), resolved)  # A sampler might wander off and not show it.
-        warn_of_pooling_towards_a_baseline(design, resolved)
         from bayesreg.mcmc.sampling import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
@@ -117,6 +114,7 @@ class Model(Description):
         result = Draws(
             self, McmcPosterior(self, design, resolved, rows, *sample(resolved, rows, options))
         )
+        warn_of(cheap_findings(posterior_of(result)))
         warn_of_unmixed_chains(result)
         return result
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesreg.checks.at_fit import cheap_findings, warn_of
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, NoRows
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.model import Model
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.design import AnyDesign
@@ -73,7 +73,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
         fit = self._fit(design, summary)
         posterior_of(fit).solve()
-        warn_of_doubts(fit)
+        warn_of(cheap_findings(posterior_of(fit)))
         self.posterior_ = fit
         return self
 

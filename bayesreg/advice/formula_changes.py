@@ -69,8 +69,8 @@ def bend(residuals: Residuals, finding: Finding) -> Remedy:
     elif along.code:
         yield from _curves(residuals, along)
     else:  # The bend is along the fitted value, so no one input is to blame.
-        options = [*_products(residuals), *logged_response(residuals)]
-        yield from options or ["Inputs may act together: try an interaction such as a:b."]
+        yield "Inputs may act together, as in a:b, or on another scale."
+        yield from (*_products(residuals), *logged_response(residuals))
 
 
 def _products(residuals: Residuals) -> Iterator[Change]:

@@ -28,7 +28,7 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.likelihoods import Gaussian, Observations
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.blocks import (
     GaussianBlock,
     HorseshoeBlock,
@@ -116,7 +116,8 @@ class Residuals:
     def gaussian(self) -> Solution:
         """The posterior of w from the working rows, at the typical θ."""
         blocks = tuple(map(self._as_gaussian, self.resolved.blocks))
-        model = replace(self.resolved, blocks=blocks, likelihood=Gaussian())
+        r = self.resolved
+        model = ResolvedModel(r.names, blocks, r.noise, r.scaled, r.projection)
         own = self.working is self.rows
         summary = self.posterior.row_summary if own else summarise(self.working)
         return at_theta(summary, model, model.theta.unconstrained(self.typical)[0])
@@ -237,7 +238,7 @@ class Residuals:
             return rng.standard_normal((len(self.examined), count))
         given = self.noise.take(self.examined)
         slopes = [_derivatives(given, given.simulate(rng))[0][0] for _ in range(count)]
-        return np.transpose(slopes / np.sqrt(self._information[self.examined]))
+        return np.asarray(slopes / np.sqrt(self._information[self.examined])).T
 
 
 def _derivatives(given: Observations, t: Floats) -> tuple[Floats, Floats]:

@@ -60,7 +60,7 @@ def _robust_shares(basis: Any, errors: Floats) -> Floats:
 
 def _upper_tail(shares: Floats) -> float:
     """Of the first share, in the beta distribution that has the mean and variance of the rest."""
-    mean, variance = shares[1:].mean(), shares[1:].var()
+    mean, variance = float(shares[1:].mean()), float(shares[1:].var())
     total = max(mean * (1 - mean) / variance - 1, 1e-9)
     return float(special.betaincc(mean * total, (1 - mean) * total, min(shares[0], 1)))
 

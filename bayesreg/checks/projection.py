@@ -91,13 +91,13 @@ class ResidualProjection:
 
     def coefficients(self, white: Floats) -> Floats:
         """The u (M, K) that best fits each of some whitened columns (n, K)."""
-        return self.given.covariance_times(self.phi.T @ white)[0]
+        return np.asarray(self.given.covariance_times(self.phi.T @ white)[0])
 
     def residuals_of(self, white: Floats) -> Floats:
         """P times some whitened columns (n, K)."""
         step = max(_NUMBERS // (self._solver.numbers + self.rows.width), 1)
         fitted = [self.phi @ self.coefficients(white[:, k]) for k in slices(white.shape[1], step)]
-        return white - np.hstack(fitted)
+        return np.asarray(white - np.hstack(fitted))
 
     @cached_property
     def _raw(self) -> Floats:
@@ -136,12 +136,12 @@ class ResidualProjection:
         new = self.residuals_of(white / np.maximum(np.linalg.norm(white, axis=0), 1e-300))
         new -= 0 if known is None else known @ (known.T @ new)
         basis, lengths, _ = np.linalg.svd(new, full_matrices=False)
-        return basis[:, lengths > _LEAST_NEW]
+        return np.asarray(basis[:, lengths > _LEAST_NEW])
 
     @cached_property
     def leverage(self) -> Floats:
         """At the examined rows, with β free of its prior: (n,)."""
-        return np.minimum(self.given.moments(self.phi)[1][0], 0.99)
+        return np.asarray(np.minimum(self.given.moments(self.phi)[1][0], 0.99))
 
     @cached_property
     def simulated(self) -> Floats:

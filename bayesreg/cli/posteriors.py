@@ -7,12 +7,12 @@ import pandas as pd
 from typer import Argument
 
 import bayesreg as br
+from bayesreg.checks.at_fit import cheap_findings, warn_of
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
 from bayesreg.posterior.accuracy import TOLERANCE
-from bayesreg.results.doubts import warn_of_doubts
 from bayesreg.results.printing import display_parts
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.tables.cluster import on_cluster
@@ -91,7 +91,7 @@ def update(
         earlier = inputs.exact(inputs.load_for_tables(saved), saved)
         with _summarised_by(scheduler, source) as rows:
             result = earlier.update(rows, forget=forget, tolerance=tolerance)
-        warn_of_doubts(result)
+        warn_of(cheap_findings(posterior_of(result)))
         _present_fit(result, prob, as_json, save)
     if save is None:
         note(f"Nothing was saved. To keep the new rows, add --save {saved}")
@@ -112,7 +112,7 @@ def merge(
     result = fits[0]
     if len(fits) > 1:
         result = br.merge(*fits, tolerance=tolerance, allow_repeats=bool(allow_repeats))
-    warn_of_doubts(result)
+    warn_of(cheap_findings(posterior_of(result)))
     _present_fit(result, prob, as_json, save)
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesreg.checks.checking import advise
+from bayesreg.advice.checking import advise
+from bayesreg.checks.covariates import rows_of
 from bayesreg.checks.findings import Finding
-from bayesreg.checks.inputs import rows_of
-from bayesreg.checks.residuals import Residuals
+from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.interface import Posterior
@@ -69,7 +69,7 @@ class Context:
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals(self.result, self.sampled.rows, self.source)
+        return Residuals(self.posterior, self.sampled.rows, self.source)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

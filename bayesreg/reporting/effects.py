@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.checks.inputs import Input
+from bayesreg.checks.covariates import Input
 from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import Section, terms_reading
 from bayesreg.plots.surfaces import Surface

@@ -5,6 +5,7 @@ curve's partial residuals are smoothed at larger sizes.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from bayesreg.checks.findings import Finding, Fix
 from bayesreg.posterior.exact import ExactPosterior
@@ -24,7 +25,8 @@ def small_smooths(posterior: Posterior, source: Source) -> Iterator[Finding]:
     wiggly = posterior.resolved.noise.correlation or posterior.forget
     if wiggly or not (design.layout.curves and posterior.row_summary.rows):
         return
-    sample = source.reduce(design.wanted(design.formula.wanted), Subsample.of, Subsample.merged)
+    subsample = partial(Subsample.of, formula=design.formula)
+    sample = source.reduce(design.wanted(design.formula.wanted), subsample, Subsample.merged)
     scatters = scatters_at(design, posterior.solution.mean_at_mode, sample)
     for call in (call for call in design.formula.smooths if not call.transform.shared):
         smooth = design.structure.smooth(call)

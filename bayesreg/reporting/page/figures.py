@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg import plots
-from bayesreg.checks.inputs import Input, inputs_of
-from bayesreg.checks.order import neighbours
+from bayesreg.checks.covariates import Input, inputs_of
+from bayesreg.checks.noise.serial_correlation import neighbours
 from bayesreg.common.arrays import Floats
 from bayesreg.plots import canvas
 from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS

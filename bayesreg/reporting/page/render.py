@@ -8,8 +8,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import bayesreg
+from bayesreg.advice.spelling import in_python
 from bayesreg.checks.findings import CAUTIONS, in_words
-from bayesreg.checks.spelling import in_python
 from bayesreg.common import display
 from bayesreg.common.arrays import Integers
 from bayesreg.plots.sections import Section
@@ -73,7 +73,7 @@ def render(context: Context, warnings: tuple[str, ...]) -> str:
         charts=charts,
         estimates=estimates[~is_folded],
         folded=estimates[is_folded],
-        loo=context.residuals.exact_loo if context.fit else context.sampled.loo_of(context.rows),
+        loo=context.residuals.loo,
         health=diagnostics.slowest_first(context.health),
         tests=_nearest_to_failing(context.verdict.table) if context.verdict else [],
         versions=versions | {name: version(name) for name in _LIBRARIES},
