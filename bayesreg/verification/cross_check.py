@@ -173,7 +173,7 @@ def _identity(
     if model is None and draws is None:
         return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
     from bayesreg.mcmc.declaration.joint import NotInvertible
-    from bayesreg.mcmc.declaration.noise import TooLongForPymc
+    from bayesreg.mcmc.declaration.noise import BeyondPymc
 
     try:
         found = (
@@ -181,7 +181,7 @@ def _identity(
             if draws and model is None
             else identity_of_model(fit, model, names)
         )
-    except (NotInvertible, TooLongForPymc) as why:
+    except (NotInvertible, BeyondPymc) as why:
         return None, {"identity": str(why)}
     if found.holds and not replace(found, slack=1e-3).holds:
         return found, {

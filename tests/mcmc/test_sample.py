@@ -143,7 +143,7 @@ def test_a_constant_log_likelihood_contributes_its_value():
 
 @pytest.mark.parametrize("df", [None, 1.5])
 def test_mixture_quantiles_in_pieces(df, monkeypatch):
-    monkeypatch.setattr(empirical, "_CELLS", 100)
+    monkeypatch.setattr(empirical, "CELLS", 100)
     rng = np.random.default_rng(0)
     location = rng.normal(size=(50, 7)) + 30 * (rng.random((50, 7)) < 0.3)
     scale, df = rng.lognormal(size=(50, 7)), df and np.full((50, 1), df)

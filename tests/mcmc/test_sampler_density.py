@@ -16,7 +16,7 @@ from bayesreg.mcmc.declaration import noise
 from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.settings import INTERPRETED
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.simulate import log_prior
+from bayesreg.specification.simulate import log_prior, observation_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -29,6 +29,8 @@ TABLE |= {
 }
 MANY = {name: np.tile(values, 5) for name, values in TABLE.items()} | {"y": _rng.normal(size=60)}
 FEW = {name: values[:2] for name, values in TABLE.items()}
+COUNTED = TABLE | {"y": [0, 0, 3, 1, 15, 2, 0, 40, 1, 5, 0, 2], "n": [2, 1, 3, 1] * 3}
+COUNTED |= {"size": COUNTED["y"] + np.array([4, 0, 0, 1] * 3), "hit": [0, 1, 1] * 4}
 COV = [[2, 1, 0], [1, 2, 1], [0, 1, 3]]
 LINE = "y ~ x + z"
 
@@ -95,6 +97,25 @@ CASES = {
             "y ~ x + (x | g)", correlation=br.ARMA(1, time="t", by="s"), noise=br.Varying("x")
         ),
         TABLE,
+    ),
+    "counts": (
+        br.Model("y ~ x + (1 | g)", weights="k", counts="n", noise=br.Varying("h")),
+        COUNTED,
+    ),
+    "robust counts": (br.Model(LINE, likelihood=br.StudentT(), weights="k", counts="n"), COUNTED),
+    "binary": (br.Model("hit ~ x + (z | h)", likelihood=br.Binomial(), counts="n"), COUNTED),
+    **{
+        link: (br.Model("y ~ x + (1 | g)", likelihood=br.Binomial("size", link=link)), COUNTED)
+        for link in ("logit", "probit", "cloglog")
+    },
+    "poisson": (
+        br.Model(f"{LINE} + offset(log(k))", prior=br.Horseshoe(1), likelihood=br.Poisson()),
+        COUNTED,
+    ),
+    "negative binomial": (br.Model("y ~ smooth(x, 5)", likelihood=br.NegativeBinomial()), COUNTED),
+    "known shape": (
+        br.Model(LINE, prior=br.Laplace(), likelihood=br.NegativeBinomial(shape=2)),
+        COUNTED,
     ),
     "ma": (br.Model(LINE, correlation=br.ARMA(0, 1, by="g")), TABLE),
     "markov": (br.Model("y ~ (1 | g)", correlation=br.Decay("x", by="g", nugget=True)), TABLE),
@@ -166,9 +187,8 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
         if curve := resolved.noise.curve:
             scales += np.linalg.slogdet(curve.gamma.root)[1]
-        stated = sum(log_prior(resolved, named).values()) + total_log_likelihood(
-            resolved, rows, named
-        )
+        each = observation_model(resolved, rows, named).log_probability(rows.response)
+        stated = sum(log_prior(resolved, named).values()) + each @ rows.response.n_rows
         assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)
 
 

@@ -7,7 +7,7 @@ from bayesreg.mcmc.internals import special, step
 
 LOG_ROOT_TAU = np.log(2 * np.pi) / 2
 
-betaln, digamma = special("betaln", 2), special("psi", 1)
+betaln, digamma, log_ndtr = special("betaln", 2), special("psi", 1), special("log_ndtr", 1)
 
 
 @step

@@ -24,6 +24,7 @@ class Observed(NamedTuple):
     normaliser: int
     values: Floats
     trials: Floats
+    counts: Floats
     target: Floats
 
 
@@ -35,8 +36,8 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     for i in range(len(given.values)):
         eta = given.target[i] - x[own + i]
         value, by_eta, by_log = _row(given.row, (given.values[i], given.trials[i], eta, parameter))
-        total += value + shared
-        gradient[own + i] -= by_eta
+        total += given.counts[i] * (value + shared)
+        gradient[own + i] -= given.counts[i] * by_eta
         if own:
-            gradient[0] += by_log + shared_slope
+            gradient[0] += given.counts[i] * (by_log + shared_slope)
     return total

@@ -15,7 +15,7 @@ from bayesreg.mcmc.chains import STATISTICS, Chains, Effort, Statistics, run_cha
 from bayesreg.mcmc.coordinates.search import Plan, plan
 from bayesreg.mcmc.coordinates.system import restate
 from bayesreg.mcmc.declaration.density import log_joint
-from bayesreg.mcmc.declaration.noise import TooLongForPymc
+from bayesreg.mcmc.declaration.noise import BeyondPymc
 from bayesreg.mcmc.internals import NutpieChain
 from bayesreg.mcmc.options import Options
 from bayesreg.specification.priors.hyperparameters import Unknowns
@@ -88,7 +88,7 @@ def _identity(
         declared, tolerances = log_joint(
             resolved, rows, {k: v[some] for k, v in posterior.items()}, x[some]
         )
-    except TooLongForPymc as reason:
+    except BeyondPymc as reason:
         return {"identity_skipped": str(reason)}
     # A density that is not finite fails, in numbers that a file can hold.
     gaps = np.nan_to_num(sampled[some] - declared, nan=1e100, posinf=1e100, neginf=-1e100)

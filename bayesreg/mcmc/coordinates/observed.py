@@ -26,6 +26,7 @@ def rows_term(resolved: ResolvedModel, rows: Rows, count: int) -> Native:
         c_function(distribution.normaliser, NORMALISER).address,
         values,
         np.ones(count) * response.n_trials,
+        np.ones(count) if resolved.is_gaussian else response.n_rows,  # Compressed rows hold theirs.
         target,
     )
     return Native(log_density, observed)

@@ -46,9 +46,11 @@ class Plan:
         if LAPLACE in system.kinds:
             return Effort(2000, 500, 0.9)  # At the kink, steps shrink fast for little gain.
         narrow = (self.warp.width < 0.25).all() and len(self.modes) == 1
-        if self.drops_links or not system.layout.resolved.is_gaussian:
+        if self.drops_links or len(self.modes) > 1:
             return Effort(2000, 500, 0.8 if narrow else 0.95)
-        whitened = self.frame.structure.full and len(self.modes) == 1  # Then there is no funnel.
+        if not system.layout.resolved.is_gaussian:
+            return Effort(1500, 300, 0.8 if narrow else 0.9)
+        whitened = self.frame.structure.full  # Then there is no funnel.
         # With many coefficients the steps are small already.
         accept = 0.8 if narrow or (whitened and len(system.columns) > _MANY) else 0.9
         if self.frame.work > _COSTLY:

@@ -140,7 +140,7 @@ class _RowStack(NamedTuple):
     dense: Floats  # The plain columns beside the target.
     sds: Sds
     which_sd: Integers
-    counts: Integers
+    counts: Any
     constant: float
     kind: int = DATA
 
@@ -185,17 +185,20 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
 
 def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStack:
     resolved, (sds, which_sd) = layout.resolved, noise_sds(layout, rows)
-    counts = np.bincount(which_sd, minlength=len(sds.power))
+    repeats = rows.response.n_rows
+    counts = np.bincount(which_sd, repeats, len(sds.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+    constant = float(repeats @ np.log(root))
     target = target_of(resolved, rows)
     dense = np.column_stack([rows.plain, rows.responding(target).less_offset])
     if resolved.noise.correlation or not resolved.is_gaussian:
         dense *= root[:, None]
         groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
     else:
+        root = root * np.sqrt(repeats)
         dense, groups, which_sd = compressed(dense, list(rows.groups), which_sd, root)
+        constant -= (repeats.sum() - len(dense)) * LOG_ROOT_TAU
     sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
-    constant = np.log(root).sum() - (len(rows) - len(dense)) * LOG_ROOT_TAU
     return _RowStack(sparse[:, of_groups], dense, sds, which_sd, counts, constant)
 
 

@@ -15,9 +15,10 @@ from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
-from bayesreg.mcmc.declaration.noise import partials_name
+from bayesreg.mcmc.declaration.noise import BeyondPymc, partials_name
 from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
+from bayesreg.specification.likelihoods import Binomial
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
     Covariance,
@@ -66,25 +67,32 @@ def log_joint(
             for _ in range(_NUDGES):
                 w, at = (v * (1 + ROUNDING * rng.normal(size=len(v))) for v in (point["w"], x[k]))
                 wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
-            found[:, k] = density, 8 * ROUNDING * size + _rows_rounding(resolved, rows, point)
+            found[:, k] = density, 8 * ROUNDING * size + rows_rounding(resolved, rows, point)
             found[1, k] += _FLOOR + 8 * wobble
+    if (found[1] > 1).any() and isinstance(resolved.likelihood, Binomial):
+        raise BeyondPymc("PyMC rounds the chance of some row's failure to zero.")
     return found[0], found[1]
 
 
-def _rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float:
+def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float:
     """Each η is off by some δ, in noise sds, which moves the density by up to ‖slopes‖ ‖δ‖.
 
-    A density's constant may also be the difference of large logs of the Gamma function.
+    A density may also be the difference of large logs of the Gamma function, and PyMC finds the
+    chance of a failure as 1 − p.
     """
-    given, t = observation_model(resolved, rows, point), rows.response.values
+    given, response = observation_model(resolved, rows, point), rows.response
+    t, counts = response.values, response.n_rows
     sizes = 2 * np.abs(given.eta) + abs(rows.phi) @ np.abs(point["w"])
     blur = ROUNDING * sizes / given.scale
     step = np.maximum(blur, 1e-6)
     moved = replace(given, eta=given.eta + step * given.scale)
-    slopes = np.abs(moved.log_likelihood(t) - given.log_likelihood(t)) / step + blur
-    counted = np.zeros(len(t)) if resolved.likelihood.has_noise else np.abs(t)
-    largest = 2 + counted + sum(given.parameters.values())
-    return float(np.linalg.norm(slopes) * np.linalg.norm(blur) + ROUNDING * gammaln(largest).sum())
+    slopes = np.abs(moved.log_probability(response) - given.log_probability(response)) / step + blur
+    largest = 2 + resolved.likelihood.discrete * (t + given.trials)
+    terms = gammaln(largest + sum(resolved.likelihood.parameters_in(point).values()))
+    if isinstance(resolved.likelihood, Binomial):
+        failure = replace(given, trials=1.0).log_likelihood(0 * t)
+        terms += (given.trials - t) * np.exp(np.minimum(-failure, 100))
+    return float(np.linalg.norm(counts * slopes) * np.linalg.norm(blur) + ROUNDING * counts @ terms)
 
 
 def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[Setting]:

@@ -50,6 +50,8 @@ def _response(resolved: ResolvedModel, rows: Rows, eta: Any, sd: Any) -> None:
     given |= {"trials": rows.response.n_trials, "sd": sd}
     kind, arguments = distribution_of(likelihood).in_pymc(eta, given)
     kind("t", **arguments, observed=t, dims="row")
+    if (counts := rows.response.counts) is not None:
+        pm.Potential("repeats of t", (counts - 1) * pm.logp(kind.dist(**arguments), t))
 
 
 def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:

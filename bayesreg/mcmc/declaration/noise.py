@@ -24,8 +24,8 @@ _SHORT = 500  # A longer series is written row by row, where a few earlier rows 
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
 
 
-class TooLongForPymc(BayesregError):
-    """The noise's covariance matrices are too large to write out."""
+class BeyondPymc(BayesregError):
+    """PyMC cannot hold this model, or cannot evaluate it."""
 
 
 def partials_name(part: LagCoefficients) -> str:
@@ -70,7 +70,7 @@ def declare_correlated(
         pm.Normal("t", mu=mu, sigma=sigma, observed=t, dims="row")
         return
     if cells > _MOST_CELLS:
-        raise TooLongForPymc(
+        raise BeyondPymc(
             f"The PyMC model would hold covariance matrices of {cells:,} entries, past the "
             f"limit of {_MOST_CELLS:,}. Use fewer rows, or shorter series."
         )
