@@ -13,7 +13,7 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
-from bayesreg.storage import version_1, version_2
+from bayesreg.storage import group_calls, version_1, version_2
 from bayesreg.storage.archive import Damaged, append_archive, read_archive
 from bayesreg.storage.contents import Contents, SavedFit
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
@@ -77,21 +77,26 @@ def read_saved[M: Description](
         )
     # Any others are left out, since they could hide a built-in function that the formula calls.
     needed = {name: functions[name] for name in heading.functions}
-    stated = version_2.with_nesting_as_it_was(heading.model) if version < 3 else heading.model
-    model = model_from(stated, model_class, needed or None)
-    saved = reader.read(heading.design, SavedDesign)
+    saved, order = reader.read(heading.design, SavedDesign), list[str]()
+    if version < 3:
+        record, saved, order = group_calls.respelled(record, saved)
+        record["model"] = version_2.with_nesting_as_it_was(record["model"])
     if version == 1:
         saved = version_1.in_utc(saved)
+    model = model_from(record["model"], model_class, needed or None)
     design = design_from(saved, model.parsed_formula, reader)
-    reader.groups = design.layout.groups
+    layout, places = group_calls.earlier_layout(design.layout, order)
+    reader.groups = layout.groups
     if version == 1:
-        contents = version_1.contents_from(record, design, reader)
+        contents = version_1.contents_from(record, layout, design, reader)
     else:
         contents = reader.read(record.get("result"), Contents)
     if unused := arrays.keys() - reader.used:
         raise Damaged(f"nothing in it refers to {listing(sorted(unused))}")
     contents = _with_names(contents, design.layout.names)
     contents.check(design)
+    if order:
+        contents = group_calls.reordered(contents, design.layout, places)
     if version < 3 and isinstance(contents, SavedFit):
         summary = version_2.with_two_valued_inputs(contents.row_summary, design)
         contents = replace(contents, row_summary=summary)

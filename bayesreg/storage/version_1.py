@@ -117,21 +117,21 @@ def in_utc(design: SavedDesign) -> SavedDesign:
     return replace(design, conventions=replace(design.conventions, zones=zones))
 
 
-def contents_from(stored: Any, design: AnyDesign, reader: RecordReader) -> Contents:
+def contents_from(stored: Any, layout: Layout, design: AnyDesign, reader: RecordReader) -> Contents:
     record = reader.read(stored, Record1)
     priors = _priors(record.priors, design, reader)
     if record.exact:
         summary = _summary(record.exact, reader)
-        if summary.factor.shape != (len(design.layout.names) + 2,) * 2 or summary.origin.shape != (
+        if summary.factor.shape != (len(layout.names) + 2,) * 2 or summary.origin.shape != (
             len(summary.factor) - 1,
         ):
             raise Damaged("the summary of the rows does not suit the columns")
-        return SavedFit(priors, summary.with_groups_apart(design.layout), record.exact.forget)
+        return SavedFit(priors, summary.with_groups_apart(layout), record.exact.forget)
     if not (draws := record.draws):
         raise Damaged("it holds neither an exact fit nor draws")
     unknowns = {name: reader.array(member) for name, member in draws.posterior.items()}
     stats = {name: reader.array(member, "fiub") for name, member in draws.sample_stats.items()}
-    return SavedDraws(priors, _rows(draws, design.layout, reader), unknowns, stats, draws.settings)
+    return SavedDraws(priors, _rows(draws, layout, reader), unknowns, stats, draws.settings)
 
 
 def _summary(exact: Exact1, reader: RecordReader) -> Summary:

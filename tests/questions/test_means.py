@@ -88,7 +88,7 @@ def test_groups_are_at_zero_unless_named(models):
     fit = br.Model("Reaction ~ Days + group(Subject)").fit(models / "data/sleepstudy.csv")
     line = {"Intercept": 1, "Days": 4.5}
     assert fit.means([]).iloc[0, :4].tolist() == pytest.approx(fit.contrast(line)[:4].tolist())
-    one = fit.contrast(line | {"group(Subject)[309]": 1})[:4].tolist()
+    one = fit.contrast(line | {"(1 | Subject)[309]": 1})[:4].tolist()
     assert fit.means("Subject").loc["309"].iloc[:4].tolist() == pytest.approx(one)
     assert fit.means("Days", at={"Subject": 309}).iloc[0, :4].tolist() == pytest.approx(one)
 

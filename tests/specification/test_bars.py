@@ -143,3 +143,13 @@ def test_many_levels_stay_sparse():
     table = {"y": np.arange(2.0 * count), "g": np.tile(np.arange(count), 2)}
     design, rows, _ = prepared("y ~ (1 | g)", table)
     assert len(design.layout.names) == count + 1 and rows.phi.nnz == 4 * count
+
+
+def test_group_is_a_spelling_of_a_bar():
+    fits = [
+        br.Model(formula, prior={name: br.Normal(sd=br.HalfNormal(2))}).fit(TABLE)
+        for formula, name in [("y ~ group( g ) + x", "group(g)"), ("y ~ x + (1 | g)", "(1 | g)")]
+    ]
+    pd.testing.assert_frame_equal(*(fit.summary() for fit in fits))
+    own = br.Model("y ~ group(x)", functions={"group": np.floor}).fit(TABLE)
+    assert own.mean.index.tolist() == ["Intercept", "group(x)"]

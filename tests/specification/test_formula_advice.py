@@ -46,8 +46,7 @@ def refusal_of(work, *arguments, **options):
         ("smooth(x, period=1):`the site`", "`the site` + smooth(x, period=1, by=`the site`)"),
         ("smooth(x):g:h", "g + smooth(x, by=g)"),
         ("smooth(x):smooth(z)", "smooth(x, z)"),
-        ("smooth(x):group(g)", "smooth(x) + smooth(x, by=g, shared=True) + (1 | g)"),
-        ("group(g):group(h)", "(1 | g:h)"),
+        ("x:group(g)", "y ~ x + (x | g)"),
         ("x:(1 | g)", "y ~ x + (x | g)"),
         ("(smooth(x) | g)", "smooth(x) + smooth(x, by=g, shared=True) + (1 | g)"),
         ("I(x < 0) | I(x > 1)", "I((x < 0) | (x > 1))"),
@@ -68,13 +67,6 @@ def test_another_spelling_is_told_ours(typed, advised):
 def test_a_part_in_rs_spelling_is_told_ours(typed, part, advised):
     assert refusal_of(matrix, typed, TABLE) == f"{part} is R's spelling. Write {advised}."
     assert matrix(typed.replace(part, advised), TABLE).shape[1] > 2
-
-
-def test_a_slope_by_group_keeps_the_average_slope(models):
-    message = refusal_of(br.Model, "Reaction ~ Days:group(Subject)")
-    advised = re.search("write (.*) in place", message)[1]
-    fit = br.Model(f"Reaction ~ {advised}").fit(models / "data/sleepstudy.csv")
-    assert fit.mean["Days"] == pytest.approx(10.47, abs=0.03)  # lme4's estimate.
 
 
 def test_a_new_level_is_predicted_by_the_advised_term():

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import re
 import struct
 import zipfile
 from dataclasses import fields, is_dataclass
@@ -64,7 +65,10 @@ def rewritten(path, change=None, members=None, source=LINE, compression=zipfile.
 
 @pytest.mark.parametrize("file", FILES.values(), ids=FILES)
 def test_files_of_every_released_version_give_their_answers(file):
-    known = json.loads(file.with_suffix(".json").read_text())
+    text = re.sub(
+        r"sd\(group\((\w+)\)\)", r"sd(Intercept | \1)", file.with_suffix(".json").read_text()
+    )
+    known = json.loads(re.sub(r"group\((\w+)\)", r"(1 | \1)", text))
     found = answers(result := br.load(file))
     # A later integrator may place its points otherwise, within the error that each states.
     error = result.integration_error if isinstance(result, br.Fit) else 0

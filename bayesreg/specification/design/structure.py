@@ -17,7 +17,7 @@ from bayesreg.specification.design.families import SizedFactor, basis_families
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar
 from bayesreg.specification.formula.categories import Coding, Group
-from bayesreg.specification.formula.expressions import Expression, Scope, Term, is_group, term_label
+from bayesreg.specification.formula.expressions import Expression, Scope, Term, term_label
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.terms import coded
@@ -51,13 +51,8 @@ class Structure:
     @cached_property
     def bars(self) -> dict[str, Bar]:
         """The terms whose columns are kept level by level, by label."""
-        bars = []
-        for factor in (term[0] for term in self.formula.terms if term):
-            if isinstance(factor, tree.Categorical) and is_group(factor):
-                bars.append(Bar(factor.label, ((),), factor))
-            elif isinstance(factor, tree.Smoothed) and factor.transform.shared:
-                assert isinstance(factor.by, tree.Categorical)
-                bars.append(Bar(factor.label, ((factor,),), factor.by))
+        shared = [call for call in self.formula.smooths if call.transform.shared]
+        bars = [Bar(x.label, ((x,),), x.by) for x in shared if isinstance(x.by, tree.Categorical)]
         return {bar.label: bar for bar in (*bars, *self.formula.bars)}
 
     @cached_property
@@ -139,7 +134,7 @@ class Structure:
             if term and isinstance(term[0], tree.Smoothed) and label not in self.bars:
                 curves[label] = self._curves(term[0], start)
                 pooled[label] = sorted(j for curve in curves[label] for j in curve.penalised)
-            elif term and (is_group(term[0]) or label in self.bars):
+            elif term and label in self.bars:
                 pooled[label] = terms[label]
         check_names(plain)
         _check_distinct(groups)

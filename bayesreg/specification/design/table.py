@@ -245,8 +245,7 @@ class Design:
         offset = np.sum(offsets, axis=0) if offsets else None
         unread = np.full(count, np.nan)
         inputs = np.array([scope.columns.get(name, unread) for name in self.numeric_inputs], float)
-        groupings = {label: label for label in self.layout.pooled}
-        groupings |= {label: bar.grouping.label for label, bar in structure.bars.items()}
+        groupings = {label: bar.grouping.label for label, bar in structure.bars.items()}
         by_level = [
             structure.group_rows(term, values, scope)
             if groups

@@ -1,7 +1,10 @@
 """Group terms in lme4's notation, such as (x | g): finding them in a formula, and naming them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula import expressions as tree
@@ -47,14 +50,19 @@ class BarTokens(NamedTuple):
     correlated: bool
 
 
-def split_bars(tokens: list[Any]) -> tuple[list[Any], list[BarTokens]]:
-    """The tokens of the ordinary terms, and those of each bracket that holds a bar."""
+def split_bars(tokens: list[Any], functions: Collection[str]) -> tuple[list[Any], list[BarTokens]]:
+    """The tokens of the ordinary terms, and those of each bracket that holds a bar.
+
+    group(g) is read as (1 | g), unless it is one of the user's `functions`.
+    """
     pieces: list[list[Any]] = []  # Each is one token, or a whole bracket.
     depth = 0
     for token in tokens:
         if not depth:
             pieces.append([])
-        pieces[-1].append(token)
+        is_call = token.kind.value == "python" and token.token.startswith("group(")
+        spelled_out = is_call and not depth and "group" not in functions
+        pieces[-1] += tokenize(f"(1 | C{token.token[5:]})") if spelled_out else [token]
         depth += _nesting(token)
     rest: list[Any] = []
     bars = []

@@ -229,7 +229,7 @@ def _orthonormal_polynomials(count: int) -> Floats:
 
 @dataclass
 class Group(Coding):
-    """group(g) and (… | g): columns for every level. A level that was never seen has none."""
+    """(… | g): columns for every level. A level that was never seen has none."""
 
     most_levels: ClassVar[int] = MAX_GROUP_LEVELS
 

@@ -161,7 +161,7 @@ class Offset(Expression):
 
 @dataclass(frozen=True, eq=False)
 class Categorical(Expression):
-    """C(g), group(g), or what stands right of a bar, which may cross several columns."""
+    """C(g), or what stands right of a bar, which may cross several columns."""
 
     coding: Coding
 
@@ -202,11 +202,6 @@ def term_label(term: Term) -> str:
 
 def is_group(factor: Expression) -> bool:
     return isinstance(factor, Categorical) and isinstance(factor.coding, Group)
-
-
-def is_pooled(factor: Expression) -> bool:
-    """Whether a factor is `smooth(x)` or `group(g)`."""
-    return is_group(factor) or isinstance(factor, Smoothed)
 
 
 def spelled(factor: Expression) -> str:

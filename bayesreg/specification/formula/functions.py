@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bayesreg.specification.formula import bases, standard
-from bayesreg.specification.formula.categories import Coding, Group
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform
 
@@ -27,8 +26,6 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "poly": standard.Poly,
     "bs": standard.BSplines,
 }
-
-CODINGS: dict[str, type[Coding]] = {"C": Coding, "group": Group}
 
 _OF_ONE = """abs sign floor ceil sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan
     arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad""".split()  # noqa: SIM905

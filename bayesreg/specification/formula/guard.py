@@ -13,10 +13,9 @@ from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula import r_spellings
 from bayesreg.specification.formula.bars import grouping
-from bayesreg.specification.formula.categories import CONTRASTS, Group
+from bayesreg.specification.formula.categories import CONTRASTS, Coding
 from bayesreg.specification.formula.expressions import Expression, blaming
 from bayesreg.specification.formula.functions import (
-    CODINGS,
     CONSTANTS,
     ELEMENTARY,
     OPERATORS,
@@ -137,7 +136,7 @@ class _TreeBuilder:
         )
 
     def call(self, label: str, name: str, node: ast.Call) -> Expression:
-        listed = [*self.functions, *TRANSFORMS, *CODINGS, "offset", *ELEMENTARY]
+        listed = [*self.functions, *TRANSFORMS, "C", "offset", *ELEMENTARY]
         texts = {str(keyword.arg): self.label(keyword.value) for keyword in node.keywords}
         advice = r_spellings.advice(name, [self.label(x) for x in node.args], texts)
         if advice and name not in self.functions:
@@ -191,10 +190,8 @@ class _TreeBuilder:
             )
         inputs, options = arguments[:count], [self.option(x) for x in node.args[count:]]
         _refuse_categoricals(label, inputs)
-        if name == "group" and (options or keywords.keys() - {"levels"}):
-            raise BayesregError(f"In {label}, the only option is levels=[…].")
-        if name in CODINGS:
-            return tree.Categorical(label, inputs, _built(label, CODINGS[name], options, keywords))
+        if name == "C":
+            return tree.Categorical(label, inputs, _built(label, Coding, options, keywords))
         if name == "smooth":
             smooth = _built(label, Smooth, options, keywords, dimensions=count)
             return _smoothed(label, inputs, smooth, None if by is None else self.expression(by))
@@ -212,8 +209,6 @@ def _smoothed(
         raise BayesregError(f"In {label}, shared=True is for the levels of by=. Add by=g.")
     if by is not None and smooth.shared:
         by = grouping((by,))
-    elif isinstance(getattr(by, "coding", None), Group):
-        raise BayesregError(f"In {label}, write the column itself after by=, and add shared=True.")
     return tree.Smoothed(label, inputs, smooth, by)
 
 

@@ -14,7 +14,6 @@ from bayesreg.specification.formula.expressions import (
     Expression,
     Term,
     is_group,
-    is_pooled,
     spelled,
     term_label,
 )
@@ -23,6 +22,7 @@ from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.formula.terms import (
     factors_of,
+    has_smooths,
     read_factor,
     read_terms,
     refuse_unless,
@@ -33,7 +33,7 @@ from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, O
 from bayesreg.specification.noise.stated import ARMA, Decay
 from bayesreg.specification.source import Kind
 
-__all__ = ["Formula", "Term", "is_group", "is_pooled", "spelled", "term_label"]
+__all__ = ["Formula", "Term", "is_group", "spelled", "term_label"]
 
 _GAUSSIAN = Gaussian()
 _OPERATIONS = set("+-*/%()<>=&|`")
@@ -90,7 +90,7 @@ class Formula:
         trials = None if stated_trials is None else read("trials", stated_trials)
         bounds = Censoring.of(censoring, response, read) if censoring else None
         beside = [response, *filter(None, [trials]), *(bounds.expressions if bounds else ())]
-        ordinary, brackets = split_bars(sides[1])
+        ordinary, brackets = split_bars(sides[1], functions)
         bars = _bars(brackets, functions, columns)
         taken = {name for x in (*beside, *(bar.grouping for bar in bars)) for name in x.columns}
         others = [name for name in columns if name not in {weights, counts, *taken}]
@@ -258,15 +258,14 @@ def _noise_terms(
     *before, right = split_sides(text)
     refuse_unless(not any(before), f"{what} has no response: give only terms.")
     refuse_unless(
-        not split_bars(right)[1],
+        not split_bars(right, functions)[1],
         f"{what} has no terms with a bar. For a value of its own in each group, write C(g).",
     )
     terms = read_terms(right, functions, columns, others)
     refuse_unless(() in terms, f"{what} must keep its intercept.")
     refuse_unless(
-        not any(is_pooled(factor) for term in terms for factor in term),
-        f"{what} cannot learn a scale. Write spline(x, 5) in place of smooth(x), "
-        "and C(g) in place of group(g).",
+        not has_smooths(terms),
+        f"{what} cannot learn a scale. Write spline(x, 5) in place of smooth(x).",
     )
     return terms
 
@@ -304,10 +303,9 @@ def _bars(
         effects = read_terms(left, functions, columns, ())
         refuse_unless(bool(effects), "Nothing is left of a bar. For intercepts, write (1 | g).")
         refuse_unless(
-            not any(is_pooled(factor) for term in effects for factor in term),
-            "smooth and group cannot stand left of a bar. For a curve in each group, write "
-            "smooth(x) + smooth(x, by=g, shared=True) + (1 | g). For groups within groups, "
-            "write (1 | outer/inner).",
+            not has_smooths(effects),
+            "A smooth cannot stand left of a bar. For a curve in each group, write "
+            "smooth(x) + smooth(x, by=g, shared=True) + (1 | g).",
         )
         for crossed in filter(None, read_terms(right, functions, columns, ())):
             bar = Bar.of(effects, crossed, correlated)

@@ -30,6 +30,8 @@ def advice(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str 
         case "ifelse" | "pmin" | "pmax" | "ceiling" | "atan" | "asin" | "acos":
             renamed = {"ifelse": "where", "pmin": "minimum", "pmax": "maximum", "ceiling": "ceil"}
             ours = f"{renamed.get(name, f'arc{name[1:]}')}({', '.join(inputs)})"
+        case "group":
+            return f"can only be added as a term of its own, like (1 | {first})."
         case "ns":
             size = max(_number(options.get("df", second or "")) or 4, 3)
             return (

@@ -16,8 +16,6 @@ from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.expressions import (
     Expression,
     Term,
-    is_group,
-    is_pooled,
     spelled,
     term_label,
 )
@@ -122,9 +120,9 @@ def read_terms(
     refuse_unless(len(algebra) <= MAX_COLUMNS, _TOO_MANY_TERMS)
     terms = tuple(tuple(factors[f.expr] for f in t.factors if f.expr != "1") for t in algebra)
     for term in terms:
-        if len(term) > 1 and any(map(is_pooled, term)):
+        if len(term) > 1 and has_smooths([term]):
             raise BayesregError(
-                f"In {term_label(term)}, smooth and group cannot be part of an interaction. "
+                f"In {term_label(term)}, a smooth cannot be part of an interaction. "
                 f"{_in_place_of(term)}"
             )
     return terms
@@ -158,6 +156,10 @@ def factors_of(terms: Sequence[Term]) -> dict[str, Expression]:
     return {factor.label: factor for term in terms for factor in term}
 
 
+def has_smooths(terms: Sequence[Term]) -> bool:
+    return any(isinstance(factor, tree.Smoothed) for term in terms for factor in term)
+
+
 def refuse_unless(condition: bool, message: str) -> None:
     if not condition:
         raise BayesregError(message)
@@ -169,26 +171,10 @@ def _unreadable(error: object) -> BayesregError:
 
 
 def _in_place_of(term: Term) -> str:
-    """How to say what an interaction with a smooth or a group means."""
-    groups = [factor.arguments[0] for factor in term if is_group(factor)]
-    smooths = [factor for factor in term if is_pooled(factor) and not is_group(factor)]
-    others = [factor for factor in term if not is_pooled(factor)]
-    by, rest = ":".join(map(spelled, groups)), ":".join(map(spelled, others))
-    if smooths:
-        return _in_place_of_smooths(smooths, groups, others)
-    if others:
-        return (
-            f"For an effect of {rest} that differs between the groups, write {rest} + "
-            f"({rest} | {by}) in place of every term that holds the group."
-        )
-    return f"For an effect of each combination, write (1 | {by})."
-
-
-def _in_place_of_smooths(
-    smooths: list[Expression], groups: list[Expression], others: list[Expression]
-) -> str:
+    """How to say what an interaction with a smooth means."""
+    smooths = [factor for factor in term if isinstance(factor, tree.Smoothed)]
     inputs = [spelled(x) for smooth in smooths for x in smooth.arguments]
-    multipliers = [*groups, *others, *filter(None, (getattr(x, "by", None) for x in smooths))]
+    multipliers = [x for x in term if x not in smooths] + [x.by for x in smooths if x.by]
     if len(inputs) > 2 or len(multipliers) > 1:
         return (
             "A smooth takes one or two inputs, and one column after by=. For a curve in each "
@@ -200,9 +186,6 @@ def _in_place_of_smooths(
     if not multipliers:
         return f"For a surface, write {opening})."
     by = spelled(multipliers[0])
-    if groups:
-        shared = f"{opening}) + {opening}, by={by}, shared=True) + (1 | {by})"
-        return f"For a curve in each group, write {shared}."
     return f"For a curve that changes with {by}, write {by} + {opening}, by={by})."
 
 

@@ -40,7 +40,7 @@ def without_bars(layout: Layout, prior: StatedPrior) -> tuple[Layout, StatedPrio
         labels = {_spelling(term.label) for term in bars}
         prior = {key: each for key, each in prior.items() if _spelling(key) not in labels}
         for key, each in prior.items():
-            if isinstance(each, Correlated) or (bars and re.match(r"\(.*\|", str(key))):
+            if isinstance(each, Correlated) or (bars and re.match(r"\(.*\|", _spelling(key))):
                 known = f"Here they are {listing(t.label for t in bars)}." if bars else ""
                 raise BayesregError(
                     f"{key!r} is not a term with a bar, so it cannot have the prior {each!r}. "
@@ -73,9 +73,9 @@ def bar_blocks(layout: Layout, prior: StatedPrior, defaults: Defaults) -> list[P
 
 
 def _spelling(name: object) -> str:
-    """(1 + x | g) and (x|g) are one name."""
-    compact = re.sub(r"^\(1\+", "(", "".join(str(name).split()))
-    return compact.replace("(1||", "(1|")
+    """(1 + x | g) and (x|g) are one name, and so are group(g) and (1 | g)."""
+    compact = re.sub(r"^\(1\+", "(", re.sub(r"[\s`]", "", str(name)))
+    return re.sub(r"^(group\(|\(1\|\|)", "(1|", compact)
 
 
 def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[PriorBlock]:
