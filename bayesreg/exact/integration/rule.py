@@ -14,7 +14,6 @@ from bayesreg.exact.integration.condense import condense
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 MEAN_TOLERANCE = 0.01  # For the probes' means, in posterior sds.
-TOLERANCE = 0.02  # For every other moment.
 
 
 @dataclass(frozen=True, eq=False)

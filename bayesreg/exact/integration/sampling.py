@@ -14,7 +14,7 @@ from bayesreg.common.arrays import Flags, Floats
 from bayesreg.exact.integration.integrand import REACH, Integrand
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import Proposal
-from bayesreg.exact.integration.rule import MEAN_TOLERANCE, TOLERANCE, IntegrandRule
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
 from bayesreg.exact.integration.sample import Batch, Sample, sobol
 
 SEED = 0
@@ -56,7 +56,7 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
         edge=_lowest(sample.evaluation.log_density[kept], sample.weights[kept]),
         error=float(max(error, missed)),
         mean_error=mean_error,
-        converged=bool(_excess(sample) <= 1 and missed <= TOLERANCE),
+        converged=bool(_excess(sample) <= 1 and missed <= integrand.tolerance),
         sample=sample,
     )
 
@@ -66,6 +66,8 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
     count: float = integrand.affordable(0.05, least=44 * size, most=max(1_024, 44 * size))
     comfortable = integrand.affordable(0.1, least=0, most=4_000)
     budget = integrand.affordable(30.0, least=1_000 * size, most=130_000)
+    if integrand.points:
+        (count, budget), comfortable = integrand.points, 0
     uniforms = sobol(size + 1, _FREE_POINTS, 1, rng)
     batches: list[Batch] = []
     while True:
@@ -96,7 +98,8 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
 def _excess(sample: Sample) -> float:
     """The larger of the two errors, as a multiple of its tolerance."""
     error, mean_error = sample.errors
-    excess = max(error / TOLERANCE, mean_error / MEAN_TOLERANCE)
+    tolerance = sample.integrand.tolerance
+    excess = max(error / tolerance, mean_error / max(MEAN_TOLERANCE, tolerance / 2))
     return excess if sample.believable else max(excess, 3.0)
 
 

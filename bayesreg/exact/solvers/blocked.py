@@ -75,7 +75,7 @@ class BlockedSolver(Solver):
         rows, projection, mean = self.cells.rows, self.resolved.projection, self.roots.mean
         plain, columns = rows.plain, rows.plain_columns
         if projection is not None:
-            plain = plain - plain @ projection[columns][:, columns]
+            plain = plain - plain @ projection[columns][:, columns].toarray()
         target = rows.less_offset - plain @ mean[columns]
         for group in rows.groups:
             target = target - group.matrix(rows.width) @ mean

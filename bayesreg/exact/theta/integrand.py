@@ -86,7 +86,7 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
     signal = float(np.linalg.norm(solver.plain_and_target[-1])) or 1.0
     spread = signal / np.sqrt(max(solver.summary.count, 1))
     unit = spread if resolved.scaled else 1.0
-    lengths = {theta.entry(name): each for name, each in _column_lengths(solver).items()}
+    lengths = {theta.entry(name): each for name, each in column_lengths(solver).items()}
     lengths = {entry: each[each > 0] for entry, each in lengths.items() if each.any()}
     for entry, each in lengths.items():
         start[entry] = np.log(signal / np.linalg.norm(each) / unit)
@@ -123,7 +123,7 @@ def _residual_sd(solver: BlockedSolver, x: Floats, sigma: float) -> float:
     return sd if 1e-6 * sigma < sd < np.inf else 1e-6 * sigma
 
 
-def _column_lengths(solver: BlockedSolver) -> dict[str, Floats]:
+def column_lengths(solver: BlockedSolver) -> dict[str, Floats]:
     """The lengths of the columns that each scale multiplies, by the scale's name."""
     rows, lengths = solver.cells.rows, np.zeros(len(solver.resolved.names))
     lengths[rows.plain_columns] = np.linalg.norm(solver.plain_and_target[:-1], axis=1)

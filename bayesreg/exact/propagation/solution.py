@@ -1,0 +1,133 @@
+"""The whole posterior as draws: θ is integrated over the weighted draws of w at each value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.progress import bar
+from bayesreg.errors import BayesregError
+from bayesreg.exact.integration import Integrand
+from bayesreg.exact.integration.proposal import effective_size
+from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
+from bayesreg.exact.integration.sampling import sampled_rule
+from bayesreg.exact.propagation.approximation import Approximation
+from bayesreg.exact.propagation.pool import Pool
+from bayesreg.exact.propagation.sites import Propagation
+from bayesreg.exact.propagation.tails import tail_indices
+from bayesreg.exact.propagation.target import Target
+from bayesreg.exact.propagation.weighting import Weighting
+from bayesreg.exact.summary.summary import Summary
+from bayesreg.specification.resolved import ResolvedModel
+
+AIM = 0.0125  # The standard error of the means and sds at which to stop, in posterior sds.
+MAX_COEFFICIENTS = 20_000
+_POINTS = 512
+_DRAWS = 12_288  # At that aim. Half as many would put a 95% interval's ends within 0.1 sd.
+_MOST_NUMBERS = 60_000_000  # In the draws that are returned. Twice as many may be weighted.
+_SECONDS = 40  # The work after which an integral that has not settled is given up.
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSolution:
+    """p(w, θ | t), as draws of equal weight in a random order."""
+
+    draws: Mapping[str, Floats]
+    hyperparameters: Mapping[str, HyperparameterMarginal]
+    log_integral: float
+    error: float  # The largest standard error of a mean or an sd, in posterior sds.
+    converged: bool
+    target: Target
+    approximation: Approximation
+
+
+def propagate(
+    summary: Summary, resolved: ResolvedModel, *, seed: int = 0, aim: float = AIM
+) -> WeightedSolution:
+    """The posterior of a model that is not Gaussian, from a summary that keeps its rows."""
+    if summary.width > MAX_COEFFICIENTS:
+        raise BayesregError(
+            f"Unless its likelihood is Gaussian, a fit may have {MAX_COEFFICIENTS:,} coefficients, "
+            f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
+        )
+    target, rng = Target(summary.as_cells().rows, resolved), np.random.default_rng(seed)
+    propagation = Propagation(summary, target)
+    draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / summary.width))
+    with propagation.solver.threads(), bar("Weighting draws") as advance, np.errstate(all="ignore"):
+        approximation = Approximation.of(propagation, advance)
+        indices = tail_indices(propagation, approximation)
+        weighting = Weighting.tuned(target, approximation, rng)
+        points = _POINTS if resolved.theta.size else 48
+        pool = Pool(weighting, max(draws // points, 2), rng, advance)
+        most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), _SECONDS / pool.seconds)
+        plan = _Plan(points, int(max(most, 2 * points)), aim, draws)
+        return _over_theta(pool, plan, indices) if resolved.theta.size else _at_theta(pool, plan)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    least_points: int
+    most_points: int
+    aim: float
+    draws: int
+
+
+def _over_theta(pool: Pool, plan: _Plan, indices: Floats) -> WeightedSolution:
+    target, approximation = pool.weighting.target, pool.weighting.approximation
+    theta, mode = target.resolved.theta, approximation.mode
+    heavy = indices <= 4  # The error of such a scale's sd has no variance, so its log stands in.
+    integrand = Integrand(
+        evaluate=pool.evaluate,
+        values=lambda x: np.where(heavy, x, theta.values(x)),
+        separable=False,
+        start=mode.x,
+        low=mode.x - 5,
+        high=mode.x + 5,
+        is_scale=np.array([j < len(x.scale_priors) for x in theta.parts for j in range(x.size)]),
+        tail_indices=np.full(theta.size, np.inf),
+        cost=pool.seconds,
+        points=(plan.least_points, plan.most_points),
+        tolerance=plan.aim,
+    )
+    rule = sampled_rule(integrand, [mode], np.empty((0, theta.size)))
+    draws, added = pool.resampled(rule.points, rule.weights, plan.draws)
+    marginals = {
+        name: _of_scale(each, draws[name], index) if index <= 4 else each
+        for j, (name, index) in enumerate(zip(theta.names, indices, strict=True))
+        for each in [rule.marginal(j)]
+    }
+    error = float(np.hypot(rule.error, added))
+    return WeightedSolution(
+        draws, marginals, rule.log_integral, error, rule.converged, target, approximation
+    )
+
+
+def _of_scale(of_log: TabulatedMarginal, draws: Floats, index: float) -> TabulatedMarginal:
+    mean, sd = np.where(index > np.array([[1], [2]]), [[draws.mean()], [draws.std()]], np.inf)
+    return replace(of_log, mean=mean, sd=sd, table=np.exp(of_log.table), tail_index=index)
+
+
+def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
+    """With nothing else to learn, each evaluation is a repeat, and their spread gives the error."""
+    evaluations = [pool.evaluate(np.empty((plan.least_points, 0)))]
+    while True:
+        heights, means, variances = map(np.concatenate, zip(*evaluations, strict=True))
+        weights = softmax(heights)
+        away = means - weights @ means
+        spreads = away**2 + variances
+        variance = weights @ spreads
+        influences = np.hstack([away / np.sqrt(variance), (spreads / variance - 1) / 2])
+        error = float(np.sqrt(weights**2 @ influences**2).max())
+        effective = effective_size(softmax(np.ravel([each.log_weights for each in pool.found])))
+        converged = error <= 0.8 * plan.aim and effective >= plan.draws / 2
+        if converged or len(heights) >= plan.most_points:
+            break
+        evaluations.append(pool.evaluate(np.empty((len(heights) // 2, 0))))
+    draws, added = pool.resampled(np.empty((len(heights), 0)), weights, plan.draws)
+    log_integral = float(logsumexp(heights) - np.log(len(heights)))
+    error, weighting = float(np.hypot(error, added)), pool.weighting
+    return WeightedSolution(
+        draws, {}, log_integral, error, converged, weighting.target, weighting.approximation
+    )

@@ -1,0 +1,84 @@
+"""The true density of one model's rows. Methods take S values of θ, unconstrained: x (S, D)."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesreg.common.arrays import Floats, as_dense
+from bayesreg.exact.propagation.densities import Parameters, RowDensity, row_density
+from bayesreg.exact.solvers.noise import noise_sd
+from bayesreg.exact.solvers.prior_roots import PriorRoots
+from bayesreg.exact.theta.prior import log_prior
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+
+
+class Target:
+    def __init__(self, rows: Rows, resolved: ResolvedModel) -> None:
+        self.rows, self.resolved, self.fixed_columns = rows, resolved, rows.plain_columns
+        self.phi = resolved.projected(rows.phi)
+        self.offset = rows.with_offset(np.zeros(len(rows)))
+        self.rough = resolved.likelihood.rough_eta(rows.response) - self.offset  # Of Φw.
+        self.density = row_density(resolved.likelihood, rows.response, np.float64)
+        self._in_precision = cache(self._cast)
+
+    def _cast(self, dtype: Any) -> tuple[RowDensity[Any], Floats, Any]:
+        """The density, the fixed columns, and those of the groups if there are any."""
+        rows = self.rows
+        of_groups = [group.matrix(rows.width).astype(dtype) for group in rows.groups]
+        return (
+            row_density(self.resolved.likelihood, rows.response, dtype),
+            as_dense(self.phi[:, self.fixed_columns]).astype(dtype, copy=False),
+            sum(of_groups, sparse.csr_array(self.phi.shape, dtype=dtype)),
+        )
+
+    def parameters(self, x: Floats) -> Parameters:
+        likelihood, rows = self.resolved.likelihood, self.rows
+        own = likelihood.parameters_in(self.resolved.theta.named(x))
+        sigma = noise_sd(self.resolved, rows.noise_phi, x).T[..., None]
+        if rows.weights is not None:
+            sigma = sigma / np.sqrt(rows.weights)[:, None, None]
+        return {name: np.atleast_2d(each)[None] for name, each in own.items()} | {"sigma": sigma}
+
+    def unit(self, x: Floats) -> Floats:
+        """`RowDensity.unit`, which broadcasts to (S, N)."""
+        return self.density.unit(self.parameters(x))[..., 0].T
+
+    def curve(self, u: Floats, dtype: Any = np.float64) -> Floats:
+        """Φw (N, S, n), from u (S, n, M)."""
+        _, fixed, of_groups = self._in_precision(dtype)
+        columns = u.reshape(-1, u.shape[-1]).T.astype(dtype, order="C")
+        curve = fixed @ columns[self.fixed_columns]
+        if self.rows.groups:
+            curve += of_groups @ columns
+        return np.asarray(curve.reshape(len(curve), *u.shape[:2]))
+
+    def log_likelihoods_at(self, x: Floats, dtype: Any = np.float64) -> Callable[[Floats], Floats]:
+        """The function that gives the rows' kernels (N, S, n) from their Φw, counts included."""
+        density, counts = self._in_precision(dtype)[0], self.rows.response.counts
+        parameters = {name: each.astype(dtype) for name, each in self.parameters(x).items()}
+        offset = self.offset.astype(dtype)[:, None, None]
+
+        def kernels(curve: Floats) -> Floats:
+            each = density.kernel(curve if self.rows.offset is None else curve + offset, parameters)
+            return each if counts is None else each * counts.astype(dtype)[:, None, None]
+
+        return kernels
+
+    def constant(self, x: Floats) -> Floats:
+        """log p(x), and what the rows' kernels leave out: (S,)."""
+        each, counts = self.density.constant(self.parameters(x))[..., 0], self.rows.response.n_rows
+        of_rows = counts @ each if len(each) == len(counts) else counts.sum() * each[0]
+        return np.asarray(log_prior(self.resolved.theta, x) + of_rows)
+
+    def log_joint(self, w: Floats, x: Floats) -> Floats:
+        """log p(t, w, x) at S pairs, for w (S, M)."""
+        u, roots = self.resolved.u_from(w), PriorRoots(self.resolved)
+        total = self.constant(x) - np.sum(~roots.flat) * np.log(2 * np.pi) / 2
+        for columns, inverse, log_determinant in roots.inverses(x, np.arange(w.shape[1])):
+            scores = inverse @ (u - roots.mean)[:, columns, None]
+            total += log_determinant - np.sum(scores**2, axis=(1, 2, 3)) / 2
+        return np.asarray(total + self.log_likelihoods_at(x)(self.curve(u[:, None])).sum(0)[:, 0])
