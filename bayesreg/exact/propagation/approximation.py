@@ -14,6 +14,7 @@ from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.propagation.sites import Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.theta.integrand import column_lengths
 from bayesreg.exact.theta.scale_priors import in_logs
 
@@ -46,6 +47,9 @@ class Approximation:
         changes = np.array([np.log(found.precisions / at_mode.precisions), slopes])
         changes[:, np.isinf(heights)] = 0
         return cls(propagation.solver, mode, at_mode, knots, changes, growths)
+
+    def given(self, x: Floats) -> BlockedConditional:
+        return self.solver.given(x, self.sites(x).stand_ins)
 
     def sites(self, x: Floats) -> Sites:
         """At S points. Past the last knot of an axis they change no more."""

@@ -5,13 +5,12 @@ single precision, which is several times quicker.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.specification import likelihoods
 from bayesreg.specification.response import Response
 
@@ -38,66 +37,28 @@ class RowDensity[L: likelihoods.Likelihood](ABC):
         """A change in η over which a row's log density is still near a parabola."""
         return parameters["sigma"]
 
-    def first_guess(self, variance: float) -> Mapping[str, Any]:
+    def first_guess(self, variance: float) -> Mapping[str, float]:
         """Values of its parameters that would explain such a variance of the response's link."""
         return dict.fromkeys(self.likelihood.parameters, 1 / variance)
 
 
-class Binomial(RowDensity[likelihoods.Binomial]):
-    def __init__(self, likelihood: likelihoods.Binomial, response: Response, dtype: Any) -> None:
-        super().__init__(likelihood, response, dtype)
-        self.n = np.reshape(response.n_trials, (-1, 1, 1)).astype(dtype)
-
-    def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
-        if self.likelihood.link == "logit":
-            kernel = softplus(eta)
-            kernel *= -self.n
-            kernel += self.t * eta
-            return kernel
-        if self.likelihood.link == "probit":
-            rarer = special.log_ndtr(-np.abs(eta))
-            commoner, above = log1p(-np.exp(rarer)), eta > 0
-            success, failure = np.where(above, commoner, rarer), np.where(above, rarer, commoner)
-        else:
-            failure = -bounded_exp(eta)
-            success = np.where(eta < -40, eta, np.log(-np.expm1(failure)))
-        return np.asarray(self.t * success + (self.n - self.t) * failure)
-
-    def constant(self, parameters: Parameters) -> Floats:
-        return np.asarray(-special.betaln(self.t + 1, self.n - self.t + 1) - np.log1p(self.n))
+def of_rows(parameters: Parameters, chosen: Flags) -> Parameters:
+    return {name: each[chosen] if len(each) > 1 else each for name, each in parameters.items()}
 
 
-class Poisson(RowDensity[likelihoods.Poisson]):
-    def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
-        return self.t * eta - bounded_exp(eta)
-
-    def constant(self, parameters: Parameters) -> Floats:
-        return np.asarray(-special.gammaln(self.t + 1))
-
-
-class NegativeBinomial(RowDensity[likelihoods.NegativeBinomial]):
-    def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
-        shape = parameters["shape"]
-        return self.t * eta - (self.t + shape) * log1p(bounded_exp(eta - np.log(shape)))
-
-    def constant(self, parameters: Parameters) -> Floats:
-        distinct, which = np.unique(self.response.values, return_inverse=True)
-        t, shape = distinct[:, None, None], parameters["shape"]
-        ways = -special.betaln(shape, t + 1) - np.log(shape + t)
-        return np.asarray(ways - t * np.log(shape))[which]
+def log_between(log_tail: Callable[[Floats, bool], Floats], lower: Floats, upper: Floats) -> Floats:
+    """log P(lower < t < upper), from the log of the tail below a bound, or above it."""
+    below, above = log_tail(upper, False), log_tail(lower, True)
+    # The smaller of the two has kept its digits.
+    beyond = np.where(below < above, log_tail(lower, False), log_tail(upper, True))
+    smaller = np.minimum(below, above)
+    return np.asarray(smaller + np.log(-np.expm1(beyond - smaller)))
 
 
-_DENSITIES: dict[type[likelihoods.Likelihood], type[RowDensity[Any]]] = {
-    likelihoods.Binomial: Binomial,
-    likelihoods.Poisson: Poisson,
-    likelihoods.NegativeBinomial: NegativeBinomial,
-}
-
-
-def row_density(
-    likelihood: likelihoods.Likelihood, response: Response, dtype: Any
-) -> RowDensity[Any]:
-    return _DENSITIES[type(likelihood)](likelihood, response, dtype)
+def log_extreme(standard: Floats, above: bool) -> Floats:
+    """The log of a tail of the distribution whose cdf is 1 − exp(−exp(x))."""
+    beyond = -bounded_exp(standard)
+    return beyond if above else np.where(standard < -40, standard, np.log(-np.expm1(beyond)))
 
 
 def bounded_exp(x: Floats) -> Floats:

@@ -129,5 +129,7 @@ class Propagation:
         step = unit / 100
         around = np.array([centres - step, centres, centres + step]).T
         below, at, above = self.target.log_likelihoods_at(x)(around).T
-        precisions = np.maximum((2 * at - below - above) / step**2, _LEAST_PRECISION / unit**2)
-        return Sites(precisions, (above - below) / (2 * step), centres)
+        slopes, gaps = (above - below) / (2 * step), self.target.rough - centres
+        # No parabola may peak beyond its row's own peak, which keeps an outlier from flinging it.
+        least = np.maximum(slopes * gaps / (gaps**2 + unit**2), _LEAST_PRECISION / unit**2)
+        return Sites(np.maximum((2 * at - below - above) / step**2, least), slopes, centres)

@@ -6,7 +6,7 @@ A row with no events, or a censored one, does not keep η from running off to on
 import numpy as np
 from scipy.linalg import null_space
 
-from bayesreg.common.arrays import Floats, as_dense
+from bayesreg.common.arrays import Floats, Integers, as_dense
 from bayesreg.errors import ImproperPosterior, UnsettledIntegral, listing
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.sites import Propagation
@@ -27,6 +27,8 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     """
     theta, columns, flat = resolved.theta, scaled_columns(resolved), PriorRoots(resolved).flat
     sides, pinned = resolved.likelihood.open_sides(rows.response), np.ones(rows.width, dtype=bool)
+    if resolved.zeros:  # An extra zero explains its row at any η.
+        sides = np.where(sides < 0, np.nan, sides)
     if flat.any():
         _refuse_separation(rows, resolved, sides, np.flatnonzero(flat))
     for group in rows.groups:
@@ -48,7 +50,7 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     return indices
 
 
-def _refuse_separation(rows: Rows, resolved: ResolvedModel, sides: Floats, flat: Floats) -> None:
+def _refuse_separation(rows: Rows, resolved: ResolvedModel, sides: Floats, flat: Integers) -> None:
     """Seek a direction of the flat coefficients that moves rows only to their open sides."""
     from scipy.optimize import linprog
 

@@ -8,21 +8,45 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats, as_dense
-from bayesreg.exact.propagation.densities import Parameters, RowDensity, row_density
+from bayesreg.exact.propagation import continuous, discrete
+from bayesreg.exact.propagation.densities import Parameters, RowDensity
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.theta.prior import log_prior
+from bayesreg.specification import likelihoods
 from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
+
+_DENSITIES: dict[type[likelihoods.Likelihood], type[RowDensity[Any]]] = {
+    likelihoods.Binomial: discrete.Binomial,
+    likelihoods.Poisson: discrete.Poisson,
+    likelihoods.NegativeBinomial: discrete.NegativeBinomial,
+    likelihoods.Ordinal: discrete.Ordinal,
+    likelihoods.Gaussian: continuous.Gaussian,
+    likelihoods.StudentT: continuous.StudentT,
+    likelihoods.Gamma: continuous.Gamma,
+    likelihoods.Weibull: continuous.Weibull,
+    likelihoods.Proportion: continuous.Proportion,
+}
+
+
+def row_density(resolved: ResolvedModel, response: Response, dtype: Any) -> RowDensity[Any]:
+    kind = _DENSITIES[type(resolved.likelihood)]
+    if response.censored.any():
+        return continuous.Censored(kind, resolved.likelihood, response, dtype)
+    density = kind(resolved.likelihood, response, dtype)
+    return discrete.ExtraZeros(density) if resolved.zeros else density
 
 
 class Target:
     def __init__(self, rows: Rows, resolved: ResolvedModel) -> None:
+        rows = resolved.centred(rows)
         self.rows, self.resolved, self.fixed_columns = rows, resolved, rows.plain_columns
         self.phi = resolved.projected(rows.phi)
         self.offset = rows.with_offset(np.zeros(len(rows)))
         self.rough = resolved.likelihood.rough_eta(rows.response) - self.offset  # Of Φw.
-        self.density = row_density(resolved.likelihood, rows.response, np.float64)
+        self.density = row_density(resolved, rows.response, np.float64)
         self._in_precision = cache(self._cast)
 
     def _cast(self, dtype: Any) -> tuple[RowDensity[Any], Floats, Any]:
@@ -30,18 +54,17 @@ class Target:
         rows = self.rows
         of_groups = [group.matrix(rows.width).astype(dtype) for group in rows.groups]
         return (
-            row_density(self.resolved.likelihood, rows.response, dtype),
+            row_density(self.resolved, rows.response, dtype),
             as_dense(self.phi[:, self.fixed_columns]).astype(dtype, copy=False),
             sum(of_groups, sparse.csr_array(self.phi.shape, dtype=dtype)),
         )
 
     def parameters(self, x: Floats) -> Parameters:
-        likelihood, rows = self.resolved.likelihood, self.rows
-        own = likelihood.parameters_in(self.resolved.theta.named(x))
+        rows, own = self.rows, self.resolved.parameters_in(self.resolved.theta.named(x), self.rows)
         sigma = noise_sd(self.resolved, rows.noise_phi, x).T[..., None]
         if rows.weights is not None:
             sigma = sigma / np.sqrt(rows.weights)[:, None, None]
-        return {name: np.atleast_2d(each)[None] for name, each in own.items()} | {"sigma": sigma}
+        return {name: np.atleast_2d(each).T[..., None] for name, each in own.items()} | {"sigma": sigma}
 
     def unit(self, x: Floats) -> Floats:
         """`RowDensity.unit`, which broadcasts to (S, N)."""
