@@ -6,7 +6,7 @@ from pathlib import Path
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.weighted import kind_of_fit
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.formula.functions import Functions
@@ -55,7 +55,7 @@ def load(
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
     resolved = contents.resolved_priors
     if isinstance(contents, SavedFit):
-        exact = ExactPosterior(
+        fitted = kind_of_fit(model)(
             model,
             design,
             contents.row_summary,
@@ -65,7 +65,7 @@ def load(
             files=contents.files,
             tolerance=None,
         )
-        return Fit(model, exact)
+        return Fit(model, fitted)
     chains = dict(contents.unknowns), dict(contents.sampler_stats), dict(contents.sampler_settings)
     return Draws(model, McmcPosterior(model, design, resolved, contents.rows, *chains))
 

@@ -41,49 +41,20 @@ _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
 _SERIES_CELLS = 20_000_000  # Draws × rows.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DrawsPosterior(Posterior):
     """S draws, and the rows that they were fitted to."""
 
-    description: Description
-    design: AnyDesign
-    resolved: ResolvedModel
     rows: Rows
     unknowns: dict[str, Floats]  # Arrays (chain, draw, ...). Independent draws are one chain.
-
-    def __post_init__(self) -> None:
-        for values in self.unknowns.values():
-            values.flags.writeable = False
 
     @cached_property
     def pooled(self) -> dict[str, Floats]:
         """The chains end to end, (S, ...)."""
         return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.unknowns.items()}
 
-    @cached_property
-    def row_summary(self) -> Summary:  # type: ignore[override]
-        return summarise(self.rows)
-
     @property
     def kept_rows(self) -> Rows:
         return self.rows
-
-    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
-        if data is None:
-            return self.rows
-        given, held = known_data(self.design, data, target, weights).rows(), self.rows
-        if len(given) == len(held):
-            ours, theirs = _table(held), _table(given)
-            if np.allclose(theirs, ours, rtol=0, atol=1e-12 * np.abs(ours).max(axis=0, initial=0)):
-                return held
-        raise BayesregError(
-            f"These {len(given):,} rows are not the {len(held):,} that were sampled, in their "
-            "order. Draws keep their rows, so leave the data out."
-        )
-
-    @property
-    def title(self) -> str:
-        return f"{self.draw_count:,} draws"
 
     def linear(self, matrix: Matrix) -> Empirical:
         return Empirical(self.pooled["w"], matrix)
@@ -94,18 +65,6 @@ class DrawsPosterior(Posterior):
     def other_unknowns(self) -> Mapping[str, Marginals]:
         named = scalars(self.resolved, self.pooled)
         return {name: of_draws(values) for name, values in named.items()}
-
-    def effective_parameters(self, columns: Integers) -> Marginals | None:
-        resolved = self.resolved
-        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
-        if sparse or not resolved.is_gaussian:
-            return None
-        x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
-        return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
-
-    @cached_property
-    def _solver(self) -> BlockedSolver:
-        return BlockedSolver(self.row_summary, self.resolved)
 
     @property
     def draw_count(self) -> int:
@@ -207,11 +166,49 @@ class McmcPosterior(DrawsPosterior):
 
     is_sampled = True
 
+    description: Description
+    design: AnyDesign
+    resolved: ResolvedModel
+    rows: Rows
+    unknowns: dict[str, Floats]
     # Arrays (chain, draw) under ArviZ's names: diverging, energy, lp, n_steps, step_size,
     # tree_depth, reached_max_treedepth and acceptance_rate.
     sampler_stats: dict[str, Any]
     # JSON values: sampler, seed, tune, target_accept, and the seconds after the rows' summary.
     sampler_settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        for values in self.unknowns.values():
+            values.flags.writeable = False
+
+    @cached_property
+    def row_summary(self) -> Summary:  # type: ignore[override]
+        return summarise(self.rows)
+
+    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
+        if data is None:
+            return self.rows
+        given, held = known_data(self.design, data, target, weights).rows(), self.rows
+        if len(given) == len(held):
+            ours, theirs = _table(held), _table(given)
+            if np.allclose(theirs, ours, rtol=0, atol=1e-12 * np.abs(ours).max(axis=0, initial=0)):
+                return held
+        raise BayesregError(
+            f"These {len(given):,} rows are not the {len(held):,} that were sampled, in their "
+            "order. Draws keep their rows, so leave the data out."
+        )
+
+    def effective_parameters(self, columns: Integers) -> Marginals | None:
+        resolved = self.resolved
+        sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
+        if sparse or not resolved.is_gaussian:
+            return None
+        x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
+        return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
+
+    @cached_property
+    def _solver(self) -> BlockedSolver:
+        return BlockedSolver(self.row_summary, self.resolved)
 
     @property
     def seed(self) -> int:

@@ -10,6 +10,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.evidence_optimum import evidence_optimum
 from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.loo import Loo
 from bayesreg.results import saving, updating
 from bayesreg.results.inference_data import to_tree
@@ -17,12 +18,13 @@ from bayesreg.results.result import M, Result, posterior_of
 from bayesreg.tables.dataset import added_data
 
 
-class Fit(Result[M, ExactPosterior]):
+class Fit(Result[M, FittedPosterior]):
     """The exact posterior, from `Model.fit`. It holds a summary of the rows, and never changes.
 
     Given the hyperparameters θ, such as σ and the groups' sds, w ~ N(m, S) in closed form:
     S⁻¹ = S₀⁻¹ + ΦᵀR⁻¹Φ and m = S(S₀⁻¹m₀ + ΦᵀR⁻¹t), where S₀ is the prior's covariance and R the
-    noise's. θ is integrated out numerically, to within `integration_error`.
+    noise's. θ is integrated out numerically, to within `integration_error`. Under any other
+    likelihood w is too, and the fit keeps its rows.
 
     >>> import bayesreg as br
     >>> model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.Known(sd=1))
@@ -32,11 +34,11 @@ class Fit(Result[M, ExactPosterior]):
 
     @property
     def integration_error(self) -> float:
-        """The estimated error of the means and sds, in posterior sds, from integrating over θ.
+        """The estimated error of the means and sds, in posterior sds, from integrating.
 
         It is the largest over the hyperparameters and a spread of the coefficients.
         """
-        return float(self._posterior.solution.rule.error)
+        return self._posterior.integration_error
 
     @property
     def log_evidence(self) -> float:
@@ -56,6 +58,10 @@ class Fit(Result[M, ExactPosterior]):
         scales, each α is named by its term. The posterior itself integrates over these.
         """
         self._posterior.refuse_forgetful("evidence")
+        if not isinstance(self._posterior, ExactPosterior):
+            raise BayesregError(
+                "α and β belong to a model with Gaussian noise. See this one's summary() instead."
+            )
         alphas, beta, effective = evidence_optimum(self._posterior.solution)
         names = [f"alpha({block.label})" for block in self._posterior.resolved.learned]
         index = [*(["alpha"] if len(names) == 1 else names), "beta", "effective_parameters"]

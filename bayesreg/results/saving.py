@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.errors import BayesregWarning, warn
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.results.inference_data import tree_of_chains
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.contents import SavedDraws, SavedFit
@@ -29,7 +29,7 @@ def save_draws(posterior: McmcPosterior, path: str | os.PathLike[str]) -> None:
     write_saved(path, posterior.description, posterior.design, contents, _netcdf(posterior, rows))
 
 
-def save_fit(posterior: ExactPosterior, path: str | os.PathLike[str]) -> None:
+def save_fit(posterior: FittedPosterior, path: str | os.PathLike[str]) -> None:
     summary = _anonymous(posterior.row_summary)
     history = posterior.forget, posterior.batches, posterior.files
     contents = SavedFit(posterior.resolved, summary, *history)

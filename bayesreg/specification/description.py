@@ -15,7 +15,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal, StudentT
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
@@ -158,10 +158,8 @@ class Description:
     def obstacle_to_exact(self) -> str | None:
         """What keeps this model from the exact engine, as far as can be told without rows."""
         priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
-        for part in (*priors, self.noise, self.correlation, self.likelihood):
-            if isinstance(part, Laplace | Horseshoe | StudentT):
-                return f"A model with {part!r}"
-        return None
+        sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
+        return next((f"A model with {each!r}" for each in sparse), None)
 
     def resolve_priors(
         self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.progress import Advance
 from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.propagation.sites import Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.theta.integrand import column_lengths
 from bayesreg.exact.theta.scale_priors import in_logs
 
@@ -48,8 +48,13 @@ class Approximation:
         changes[:, np.isinf(heights)] = 0
         return cls(propagation.solver, mode, at_mode, knots, changes, growths)
 
-    def given(self, x: Floats) -> BlockedConditional:
-        return self.solver.given(x, self.sites(x).stand_ins)
+    def effective_parameters(self, x: Floats, columns: Integers) -> Floats:
+        """As `Components.effective_parameters`, with the stand-ins for rows."""
+        chosen = eye_array(len(self.solver.resolved.names), format="csr")[columns]
+        batches = (x[some] for some in slices(len(x), self.solver.batch))
+        found = [self.solver.given(x, self.sites(x).stand_ins).moments(chosen)[1] for x in batches]
+        shares = np.vstack(found) / self.solver.roots.sd(x, columns) ** 2
+        return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
 
     def sites(self, x: Floats) -> Sites:
         """At S points. Past the last knot of an axis they change no more."""
@@ -70,7 +75,8 @@ def _mode(propagation: Propagation, advance: Advance) -> tuple[Mode, Sites]:
     x = _first_guess(propagation)
     size = len(x)
     sites, (height,) = propagation.converged(x[None], propagation.first_sites(x[None]), _ROUGH)
-    axes, frame = np.eye(size), 0.3 * np.eye(size)
+    axes = np.eye(size)
+    frame: Floats = 0.3 * axes
     pairs = [axes[i] + axes[j] for i, j in combinations(range(size), 2)]
     stencil = np.vstack([np.zeros(size), axes, -axes, *pairs])
     best, longest = (x, -np.inf, sites), _LONGEST_MOVE

@@ -30,10 +30,10 @@ class Continuous[L: likelihoods.Likelihood](RowDensity[L]):
 
 class Gaussian(Continuous[likelihoods.Gaussian]):
     def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
-        return (self.t - eta) ** 2 * (-0.5 / parameters["sigma"] ** 2)
+        return np.asarray((self.t - eta) ** 2 * (-0.5 / parameters["sigma"] ** 2))
 
     def constant(self, parameters: Parameters) -> Floats:
-        return -np.log(parameters["sigma"] * np.sqrt(2 * np.pi))
+        return np.asarray(-np.log(parameters["sigma"] * np.sqrt(2 * np.pi)))
 
     def log_tail(self, eta: Floats, parameters: Parameters, bound: Floats, above: bool) -> Floats:
         sigma = -parameters["sigma"] if above else parameters["sigma"]
@@ -51,7 +51,7 @@ class StudentT(Continuous[likelihoods.StudentT]):
 
     def log_tail(self, eta: Floats, parameters: Parameters, bound: Floats, above: bool) -> Floats:
         sigma = -parameters["sigma"] if above else parameters["sigma"]
-        return np.log(special.stdtr(parameters["df"], (bound - eta) / sigma))
+        return np.asarray(np.log(special.stdtr(parameters["df"], (bound - eta) / sigma)))
 
     def first_guess(self, variance: float) -> Mapping[str, float]:
         return {"df": 8.0}
@@ -68,7 +68,7 @@ class Gamma(Continuous[likelihoods.Gamma]):
 
     def log_tail(self, eta: Floats, parameters: Parameters, bound: Floats, above: bool) -> Floats:
         tail, shape = special.gammaincc if above else special.gammainc, parameters["shape"]
-        return np.log(tail(shape, shape * bound * bounded_exp(-eta)))
+        return np.asarray(np.log(tail(shape, shape * bound * bounded_exp(-eta))))
 
 
 class Weibull(Continuous[likelihoods.Weibull]):
@@ -96,7 +96,9 @@ class Proportion(Continuous[likelihoods.Proportion]):
 
     def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
         a, b = self._shapes(eta, parameters)
-        log_beta = special.gammaln(a) + special.gammaln(b) - special.gammaln(parameters["precision"])
+        log_beta = (
+            special.gammaln(a) + special.gammaln(b) - special.gammaln(parameters["precision"])
+        )
         return np.asarray(a * np.log(self.t) + b * np.log1p(-self.t) - log_beta)
 
     def constant(self, parameters: Parameters) -> Floats:
@@ -104,7 +106,7 @@ class Proportion(Continuous[likelihoods.Proportion]):
 
     def log_tail(self, eta: Floats, parameters: Parameters, bound: Floats, above: bool) -> Floats:
         a, b = self._shapes(eta, parameters)
-        return np.log(special.betainc(b, a, 1 - bound) if above else special.betainc(a, b, bound))
+        return np.asarray(np.log(special.betainc(b, a, 1 - bound) if above else special.betainc(a, b, bound)))
 
 
 class Censored(RowDensity[Any]):

@@ -45,7 +45,7 @@ class Binomial(RowDensity[likelihoods.Binomial]):
 
 class Poisson(RowDensity[likelihoods.Poisson]):
     def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
-        return self.t * eta - bounded_exp(eta)
+        return np.asarray(self.t * eta - bounded_exp(eta))
 
     def constant(self, parameters: Parameters) -> Floats:
         return np.asarray(-special.gammaln(self.t + 1))
@@ -54,7 +54,7 @@ class Poisson(RowDensity[likelihoods.Poisson]):
 class NegativeBinomial(RowDensity[likelihoods.NegativeBinomial]):
     def kernel(self, eta: Floats, parameters: Parameters) -> Floats:
         shape = parameters["shape"]
-        return self.t * eta - (self.t + shape) * log1p(bounded_exp(eta - np.log(shape)))
+        return np.asarray(self.t * eta - (self.t + shape) * log1p(bounded_exp(eta - np.log(shape))))
 
     def constant(self, parameters: Parameters) -> Floats:
         distinct, which = np.unique(self.response.values, return_inverse=True)

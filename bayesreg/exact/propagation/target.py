@@ -64,7 +64,9 @@ class Target:
         sigma = noise_sd(self.resolved, rows.noise_phi, x).T[..., None]
         if rows.weights is not None:
             sigma = sigma / np.sqrt(rows.weights)[:, None, None]
-        return {name: np.atleast_2d(each).T[..., None] for name, each in own.items()} | {"sigma": sigma}
+        return {name: np.atleast_2d(each).T[..., None] for name, each in own.items()} | {
+            "sigma": sigma
+        }
 
     def unit(self, x: Floats) -> Floats:
         """`RowDensity.unit`, which broadcasts to (S, N)."""

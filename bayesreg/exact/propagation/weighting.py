@@ -53,7 +53,7 @@ class Weighting:
 
         def log_cost(log_weights: Floats, nodes: int) -> float:
             # Variance counts for more than its cost in draws, because it also hides rare weights.
-            return float(np.log(nodes + 3) + 1.5 * max(log_weights.var(axis=1).max(), 0.15))
+            return float(np.log(nodes + 3) + 1.5 * log_weights.var(axis=1).max(initial=0.15))
 
         double, single = cls(target, approximation), cls(target, approximation, np.float32)
         log_weights = pilot(double)
@@ -81,7 +81,7 @@ class Weighting:
         log_weights = self._weighed(x, scores, middles, rng).log_weights[0]
         falls = _PROBE**2 / 2 - (log_weights[:-1] - log_weights[-1])
         reached = np.sqrt(2 * np.fmax(falls, 1.5))  # The score at which a Gaussian falls as far.
-        return np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, -1)
+        return np.asarray(np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, -1))
 
     def drawn(self, x: Floats, count: int, rng: np.random.Generator) -> Weighted:
         """At S ≤ `solver.batch` points. Each point's draws are a Latin hypercube."""

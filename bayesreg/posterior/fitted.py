@@ -1,0 +1,103 @@
+"""What the posteriors of `fit` share: they rest on a summary, and know their own error."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesreg.errors import BayesregError
+from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.posterior.accuracy import TOLERANCE
+from bayesreg.posterior.interface import Posterior
+from bayesreg.specification.description import Description
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.tables.dataset import known_data
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedPosterior(Posterior):
+    """A model and a summary of its rows. It is solved when first asked, so updates stay cheap."""
+
+    description: Description
+    design: AnyDesign
+    row_summary: Summary
+    stored_model: ResolvedModel | None = None  # Without it, the rows settle the default priors.
+    _: KW_ONLY
+    forget: float | None = None
+    batches: tuple[int, ...] = ()  # A digest of each. It is empty until an update or a merge.
+    files: tuple[int, ...] = ()  # A digest of each.
+    tolerance: float | None = TOLERANCE  # None for a saved fit, which always opens.
+
+    @cached_property
+    def resolved(self) -> ResolvedModel:  # type: ignore[override]
+        summary, stated = self.row_summary, self.description
+        if self.stored_model or stated.is_gaussian:
+            return self.stored_model or stated.resolve_priors(
+                self.design, summary.moments, summary.noise_inputs
+            )
+        rows = summary.as_cells().rows
+        return stated.resolve_priors(self.design, Moments.of(rows), NoiseInputs.of(rows))
+
+    @property
+    @abstractmethod
+    def integration_error(self) -> float:
+        """The largest estimated error of a mean or an sd, in posterior sds."""
+
+    @property
+    @abstractmethod
+    def _log_integral(self) -> float: ...
+
+    @property
+    def log_evidence(self) -> float:
+        return self._log_integral if self.resolved.proper and not self.forget else np.nan
+
+    def resolve(self) -> ResolvedModel:
+        """Settle the priors now, so that any refusal comes now."""
+        return self.resolved
+
+    def solve(self) -> float:
+        """Integrate now, so that any refusal comes now."""
+        return self.integration_error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
+        kept = self.kept_rows
+        if data is None and kept is not None:
+            return kept
+        if data is None:
+            raise BayesregError(
+                "An exact fit does not keep its rows. Pass the data that it fitted."
+            )
+        rows, count = known_data(self.design, data, target, weights).rows(), self.row_summary.rows
+        if not self.row_summary.matches(
+            summarise(rows, keep_rows=not self.description.is_gaussian)
+        ):
+            counts = f"there are {len(rows):,}, not {count:,}"
+            cause = "their values differ" if len(rows) == count else counts
+            raise BayesregError(
+                f"These are not the rows that were fitted: {cause}. "
+                "Pass all the fitted rows, those of any updates included."
+            )
+        if kept is not None and kept.series and not _same_places(kept, rows):
+            raise BayesregError(
+                "These are not the rows that were fitted: their order or their times differ, "
+                "which matters to correlated noise. Pass them as they were fitted."
+            )
+        return rows
+
+
+def _same_places(kept: Rows, given: Rows) -> bool:
+    """Whether each response lies at the same place in both, whatever the order of the rows."""
+    tables = []
+    for rows in (kept, given):
+        assert rows.series is not None
+        table = np.column_stack([rows.less_offset, rows.series.places, rows.series.codes])
+        tables.append(table[np.lexsort(table.T)])
+    return np.allclose(tables[0], tables[1], rtol=1e-12, atol=0)
