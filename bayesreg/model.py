@@ -11,7 +11,7 @@ from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.weighted import kind_of_fit
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.mixing import warn_of_unmixed_chains
@@ -56,7 +56,7 @@ class Model(Description):
         forget: float | None = None,
         tolerance: float = TOLERANCE,
     ) -> Fit["Model"]:
-        """The exact posterior.
+        """The posterior, without a Markov chain.
 
         `data` is a table, a path, a glob or an iterator of tables; with none, the result is the
         prior. A model without a formula takes Φ (N, M), `target` (N,) and `weights` (N,).
@@ -67,8 +67,8 @@ class Model(Description):
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         tolerance = checked_tolerance(tolerance)
         dataset = training_data(self.parsed_formula, data, target, weights)
-        summary = summarise_dataset(dataset, forget)
-        posterior = ExactPosterior(
+        summary = summarise_dataset(dataset, self, forget)
+        posterior = kind_of_fit(self)(
             self,
             dataset.design,
             summary,
@@ -106,7 +106,8 @@ class Model(Description):
         """
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, resolved = self.prepare(data, target, weights)
-        check_proper(summarise(rows), resolved)  # A sampler might wander off and not show it.
+        # A sampler might wander off under an improper posterior, and not show it.
+        check_proper(summarise(rows, keep_rows=not self.is_gaussian), resolved)
         from bayesreg.mcmc.sampling import sample  # It is slow to load, so refusals come first.
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.

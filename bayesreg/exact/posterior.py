@@ -18,6 +18,7 @@ from bayesreg.exact.correlation.integration import integrate_correlated
 from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
 from bayesreg.exact.integration.rule import HyperparameterMarginal as HyperparameterMarginal
 from bayesreg.exact.integration.rule import OnePoint
+from bayesreg.exact.propagation.tails import counted_indices
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
@@ -174,6 +175,8 @@ class Posterior:
 def check_proper(summary: Summary, resolved: ResolvedModel) -> None:
     """Refuse an improper posterior."""
     Tails(summary, resolved)
+    if not resolved.is_gaussian:
+        counted_indices(resolved.centred(summary.as_cells().rows), resolved)
 
 
 def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:

@@ -2,26 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.results.batches import Batches, as_batch, joined, repeated
+from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset, refuse_respelled_levels
 
 
 def updated(
-    earlier: ExactPosterior, dataset: Dataset, forget: float | None, tolerance: float | None
-) -> ExactPosterior:
+    earlier: FittedPosterior, dataset: Dataset, forget: float | None, tolerance: float | None
+) -> FittedPosterior:
     tolerance = _tolerance(tolerance, [earlier])
     forget = earlier.forget if forget is None else forget
-    design, batch = dataset.design, summarise_dataset(dataset, forget)
+    design, batch = dataset.design, summarise_dataset(dataset, earlier.description, forget)
     summary = _summary_under(earlier, design)
     if forget is not None:
         summary = summary.faded(forget**batch.rows)
@@ -33,7 +33,7 @@ def updated(
             raise repeated(f"The fit already holds the rows of {file}")
         if {*digest, *as_batch(batch, design.layout.names, coarse=True)} & {*held}:
             raise repeated("The fit already holds these rows")
-    posterior = ExactPosterior(
+    posterior = type(earlier)(
         earlier.description,
         design,
         summary.merged(batch),
@@ -42,14 +42,14 @@ def updated(
         files=joined(earlier.files, (*dataset.files,)),
         tolerance=tolerance,
     )
-    if posterior.description.correlation:
-        posterior.resolve()  # It refuses repeated times.
+    if posterior.description.correlation or not posterior.description.is_gaussian:
+        posterior.resolve()  # It refuses repeated times, and responses that cannot occur.
     return posterior
 
 
 def merged(
-    parts: Sequence[ExactPosterior], tolerance: float | None, allow_repeats: bool
-) -> ExactPosterior:
+    parts: Sequence[FittedPosterior], tolerance: float | None, allow_repeats: bool
+) -> FittedPosterior:
     description, tolerance = parts[0].description, _tolerance(tolerance, parts)
     for part in parts:
         part.refuse_forgetful("way to merge")
@@ -62,7 +62,7 @@ def merged(
         raise repeated("Some rows are in two of these fits")
     _refuse_shared_series(part.kept_rows for part in parts)
     design = reduce(lambda a, b: a.joined(b), (part.design for part in parts))  # type: ignore[arg-type]
-    posterior = ExactPosterior(
+    posterior = type(parts[0])(
         description,
         design,
         reduce(Summary.merged, (_summary_under(part, design) for part in parts)),
@@ -74,18 +74,21 @@ def merged(
     return posterior
 
 
-def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
+def summarise_dataset(dataset: Dataset, model: Description, forget: float | None) -> Summary:
     """The summary of a dataset's rows. With `forget`, the earlier ones count for less."""
-    if forget is None:
-        return dataset.reduce(summarise, Summary.merged)
-    if not 0 < finite(forget, "forget") <= 1:
+    if forget is not None and not 0 < finite(forget, "forget") <= 1:
         raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
-    if isinstance(dataset.design, Design) and dataset.design.formula.correlation:
-        if forget == 1:
-            return summarise_dataset(dataset)
+    if forget is None or (forget == 1 and (model.correlation or not model.is_gaussian)):
+        return dataset.reduce(partial(summarise, keep_rows=not model.is_gaussian), Summary.merged)
+    if model.correlation:
         raise BayesregError(
             "forget= discounts each row on its own, which has no meaning when rows are "
             "correlated. Fit only the recent rows, or leave out forget= or correlation=."
+        )
+    if not model.is_gaussian:
+        raise BayesregError(
+            "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
+            "response drift by adding smooth(time) to the formula."
         )
     summary = summarise(next(dataset.pieces()).take(slice(0)))
     for rows in dataset.pieces():
@@ -93,7 +96,7 @@ def summarise_dataset(dataset: Dataset, forget: float | None = None) -> Summary:
     return summary
 
 
-def _summary_under(posterior: ExactPosterior, design: AnyDesign) -> Summary:
+def _summary_under(posterior: FittedPosterior, design: AnyDesign) -> Summary:
     """The summary of a posterior's rows, with zero columns for the levels that they lacked."""
     own, summary = posterior.design, posterior.row_summary
     if design is own:
@@ -105,11 +108,11 @@ def _summary_under(posterior: ExactPosterior, design: AnyDesign) -> Summary:
     return summary.widened(own.layout, design.layout, (old, new))
 
 
-def _batches(posterior: ExactPosterior) -> Batches:
+def _batches(posterior: FittedPosterior) -> Batches:
     return posterior.batches or as_batch(posterior.row_summary, posterior.design.layout.names)
 
 
-def _tolerance(stated: float | None, earlier: Sequence[ExactPosterior]) -> float:
+def _tolerance(stated: float | None, earlier: Sequence[FittedPosterior]) -> float:
     if stated is None:
         return max(each.tolerance or TOLERANCE for each in earlier)
     return checked_tolerance(stated)

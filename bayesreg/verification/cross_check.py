@@ -48,7 +48,9 @@ def verify(
     'agree'
     """
     _check_arguments(fit, draws, pymc_model, names)
-    return _verdict(posterior_of(fit), *_ours_or_foreign(draws), pymc_model, names or {})
+    if not isinstance(exact := posterior_of(fit), ExactPosterior):
+        raise BayesregError("verify takes a fit with Gaussian noise.")
+    return _verdict(exact, *_ours_or_foreign(draws), pymc_model, names or {})
 
 
 def _ours_or_foreign(draws: Any) -> tuple[McmcPosterior | None, Any]:

@@ -106,7 +106,8 @@ class Proportion(Continuous[likelihoods.Proportion]):
 
     def log_tail(self, eta: Floats, parameters: Parameters, bound: Floats, above: bool) -> Floats:
         a, b = self._shapes(eta, parameters)
-        return np.asarray(np.log(special.betainc(b, a, 1 - bound) if above else special.betainc(a, b, bound)))
+        tail = special.betainc(b, a, 1 - bound) if above else special.betainc(a, b, bound)
+        return np.asarray(np.log(tail))
 
 
 class Censored(RowDensity[Any]):

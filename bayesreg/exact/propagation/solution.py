@@ -16,10 +16,11 @@ from bayesreg.exact.integration.sampling import sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.pool import Pool
 from bayesreg.exact.propagation.sites import Propagation
-from bayesreg.exact.propagation.tails import tail_indices
+from bayesreg.exact.propagation.tails import counted_indices, tail_indices
 from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.propagation.weighting import Weighting
 from bayesreg.exact.summary.summary import Summary
+from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.resolved import ResolvedModel
 
 AIM = 0.0125  # The standard error of the means and sds at which to stop, in posterior sds.
@@ -53,11 +54,12 @@ def propagate(
             f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
         )
     target, rng = Target(summary.as_cells().rows, resolved), np.random.default_rng(seed)
-    propagation = Propagation(summary, target)
+    Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.
+    indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)
     draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / summary.width))
     with propagation.solver.threads(), bar("Weighting draws") as advance, np.errstate(all="ignore"):
         approximation = Approximation.of(propagation, advance)
-        indices = tail_indices(propagation, approximation)
+        indices = tail_indices(indices, propagation, approximation)
         weighting = Weighting.tuned(target, approximation, rng)
         points = _POINTS if resolved.theta.size else 48
         pool = Pool(weighting, max(draws // points, 2), rng, advance)

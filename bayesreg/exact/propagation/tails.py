@@ -74,10 +74,9 @@ def _refuse_separation(rows: Rows, resolved: ResolvedModel, sides: Floats, flat:
     )
 
 
-def tail_indices(propagation: Propagation, approximation: Approximation) -> Floats:
-    """As `counted_indices`, but a limit of the likelihood that the rows rule out is no tail."""
-    resolved, mode = propagation.target.resolved, approximation.mode
-    indices = counted_indices(propagation.target.rows, resolved)
+def tail_indices(counted: Floats, propagation: Propagation, approximation: Approximation) -> Floats:
+    """The counted indices, except that a limit which the rows rule out is no tail."""
+    resolved, mode, indices = propagation.target.resolved, approximation.mode, counted.copy()
     for name in scaled_columns(resolved):
         if indices[resolved.theta.entry(name)] <= 2:
             raise UnsettledIntegral(
