@@ -61,7 +61,9 @@ def command_line():
         return [f"*{flag}{'...' * each.multiple}={each.default}" for flag in flags]
 
     return {
-        f"bayesreg {name}": [word for each in command.params for word in written(each)]
+        f"bayesreg {name}": sorted(
+            (word for each in command.params for word in written(each)), key=lambda x: x[0] == "*"
+        )
         for name, command in commands.items()
     }
 

@@ -1,6 +1,6 @@
 """The commands that put a question to a saved fit. Each is the method of the same name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,34 +15,43 @@ from bayesreg.common.display import to_spread
 from bayesreg.errors import BayesregError
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.results.result import Result
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.tables.output import write_table
 from bayesreg.tables.reader import Reader
 
 Input = Annotated[str, Argument(metavar="INPUT", help="The name of a column that the model reads.")]
-Inputs = Annotated[
-    list[str], Argument(metavar="INPUT", help="Names of columns that the model reads.")
-]
+Inputs = Annotated[list[str], Argument(metavar="INPUT", help="Columns that the model reads.")]
+Smooth = Annotated[str | None, Argument(metavar="TERM", help="The smooth, if there are several.")]
+Group = Annotated[str, Argument(metavar="GROUP", help="The grouping column: g in (x | g).")]
+Expressions = Annotated[list[str], Argument(metavar="EXPRESSION", help="Such as x / sigma.")]
+Candidates = Annotated[list[str], Argument(metavar="CANDIDATES", help="Tables of settings.")]
+Fitted = Annotated[list[str], Argument(metavar="DATA", help="The rows that were fitted.")]
+Slope = Annotated[str | None, o.flag("INPUT", "Compare the slopes in this input.")]
+Goal = Annotated[str, o.flag("max|min", "Whether the highest or the lowest is best.")]
+Picks = Annotated[int, o.flag("N", "How many rows to pick.", "--n")]
+Whitened = Annotated[bool, Option("--whitened", help="Remove the noise's scale and correlation.")]
 At = Annotated[list[str] | None, o.flag("INPUT=VALUE", "Set an input to a value. Repeatable.")]
 By = Annotated[list[str] | None, o.flag("INPUT", "Answer at each level of this. Repeatable.")]
 Within = Annotated[list[str] | None, o.flag("INPUT=LOW..HIGH", "The range in which to search.")]
 DrawSeed = Annotated[int, o.flag("N", "The seed of the random draws.")]
 
 
-@dataclass(frozen=True)
-class Output(o.FlagSet):
-    """Where an answer goes."""
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """The saved fit that is asked, and where its answer goes."""
 
+    saved: o.FitName
     out: o.TableFile = None
     as_json: o.AsJson = False
 
-    def open(self, saved: str, source: Reader | None = None) -> Fit | Draws:
+    def open(self, source: Reader | None = None) -> Fit | Draws:
         """The saved result, once it is clear that the answer can be written."""
-        inputs.check_output(None if self.out == "-" else self.out, source, saved)
+        inputs.check_output(None if self.out == "-" else self.out, source, self.saved)
         if self.out == "-" and self.as_json:
             raise BayesregError("--out - and --json both take standard output. Give only one.")
-        return inputs.load_for_tables(saved)
+        return inputs.load_for_tables(self.saved)
 
     def show(self, answer: pd.DataFrame, **facts: Any) -> None:
         table = _with_index_as_columns(answer)
@@ -56,169 +65,102 @@ class Output(o.FlagSet):
             note(f"Wrote {len(table):,} row(s) to {self.out}.")
 
 
-def means(
-    saved: o.FitName, terms: Inputs, *, at: At = None, prob: o.Prob = 0.95, output: Output
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class OnCurve(Question):
+    """A question about the curve, at some values of its inputs."""
+
+    at: At = None
+    prob: o.Prob = 0.95
+
+    def ask(self, method: Callable[..., pd.DataFrame], *given: Any, **named: Any) -> None:
+        answer = method(self.open(), *given, at=_values(self.at), prob=self.prob, **named)
+        self.show(answer, prob=self.prob)
+
+
+def means(question: OnCurve, terms: Inputs) -> None:
     """Give the mean response at each level of some inputs."""
-    output.show(output.open(saved).means(terms, at=_values(at), prob=prob), prob=prob)
+    question.ask(Result.means, terms)
 
 
-def differences(
-    saved: o.FitName,
-    terms: Inputs,
-    *,
-    by: By = None,
-    slope: Annotated[str | None, o.flag("INPUT", "Compare the slopes in this input.")] = None,
-    at: At = None,
-    prob: o.Prob = 0.95,
-    output: Output,
-) -> None:
+def differences(question: OnCurve, terms: Inputs, by: By = None, slope: Slope = None) -> None:
     """Give the difference between each pair of means or slopes."""
-    answer = output.open(saved).differences(terms, by=by, slope=slope, at=_values(at), prob=prob)
-    output.show(answer, prob=prob)
+    question.ask(Result.differences, terms, by=by, slope=slope)
 
 
-def slopes(
-    saved: o.FitName, x: Input, *, by: By = None, at: At = None, prob: o.Prob = 0.95, output: Output
-) -> None:
+def slopes(question: OnCurve, x: Input, by: By = None) -> None:
     """Give the slope of the curve along one input."""
-    output.show(output.open(saved).slopes(x, by=by, at=_values(at), prob=prob), prob=prob)
+    question.ask(Result.slopes, x, by=by)
 
 
-def smooth_curve(
-    saved: o.FitName,
-    term: Annotated[
-        str | None, Argument(metavar="TERM", help="The smooth, if the formula has several.")
-    ] = None,
-    *,
-    at: At = None,
-    prob: o.Prob = 0.95,
-    seed: DrawSeed = 0,
-    output: Output,
-) -> None:
+def smooth_curve(question: OnCurve, term: Smooth = None, seed: DrawSeed = 0) -> None:
     """Give one smooth's own curve, with its bands."""
-    answer = output.open(saved).smooth_curve(term, at=_values(at), prob=prob, seed=seed)
-    output.show(answer, prob=prob)
+    question.ask(Result.smooth_curve, term, seed=seed)
 
 
-def group_effects(
-    saved: o.FitName,
-    group: Annotated[str, Argument(metavar="GROUP", help="The grouping column: g in (x | g).")],
-    *,
-    prob: o.Prob = 0.95,
-    output: Output,
+def optimum(
+    question: OnCurve, names: Inputs, goal: Goal = "max", within: Within = None, seed: DrawSeed = 0
 ) -> None:
-    """Give how far each level of a group lies from the average."""
-    output.show(output.open(saved).group_effects(group, prob), prob=prob)
+    """Find the setting that gives the best response."""
+    question.ask(Result.optimum, names, goal=goal, within=_ranges(within) or None, seed=seed)
 
 
 def invert(
-    saved: o.FitName,
+    question: OnCurve,
     x: Input,
     words: Annotated[list[str], Argument(metavar="READING", help="Values of the response.")],
-    *,
     replicates: Annotated[int, o.flag("N", "How many measurements each reading averages.")] = 1,
     within: Within = None,
-    at: At = None,
-    prob: o.Prob = 0.95,
-    output: Output,
 ) -> None:
     """Find the input that gave each reading: a calibration."""
     readings, ranges = list(map(_reading, words)), _ranges(within)
     if ranges.keys() - {x}:
         raise BayesregError(f"--within must name the input that is sought: {x}=LOW..HIGH.")
-    answer = output.open(saved).invert(
-        x, readings, replicates=replicates, within=ranges.get(x), at=_values(at), prob=prob
-    )
-    output.show(answer.set_index("reading"), prob=prob)
+
+    def inverted(result: Result[Any], **named: Any) -> pd.DataFrame:
+        return result.invert(x, readings, **named).set_index("reading")
+
+    question.ask(inverted, replicates=replicates, within=ranges.get(x))
 
 
-def optimum(
-    saved: o.FitName,
-    names: Inputs,
-    *,
-    goal: Annotated[str, o.flag("max|min", "Whether the highest or the lowest is best.")] = "max",
-    within: Within = None,
-    at: At = None,
-    prob: o.Prob = 0.95,
-    seed: DrawSeed = 0,
-    output: Output,
-) -> None:
-    """Find the setting that gives the best response."""
-    answer = output.open(saved).optimum(
-        names, goal=goal, within=_ranges(within) or None, at=_values(at), prob=prob, seed=seed
-    )
-    output.show(answer, prob=prob)
+def group_effects(question: Question, group: Group, prob: o.Prob = 0.95) -> None:
+    """Give how far each level of a group lies from the average."""
+    question.show(question.open().group_effects(group, prob), prob=prob)
 
 
-def derive(
-    saved: o.FitName,
-    texts: Annotated[
-        list[str],
-        Argument(metavar="EXPRESSION", help="Arithmetic on the summary's rows: x / sigma."),
-    ],
-    *,
-    prob: o.Prob = 0.95,
-    seed: DrawSeed = 0,
-    output: Output,
-) -> None:
+def derive(question: Question, texts: Expressions, prob: o.Prob = 0.95, seed: DrawSeed = 0) -> None:
     """Give the posterior of a function of the parameters."""
-    result = output.open(saved)
 
     def values(draws: Mapping[str, Floats]) -> dict[str, Floats]:
         return {text: _evaluated(text, draws) for text in texts}
 
-    output.show(result.derive(values, prob=prob, seed=seed), prob=prob)
+    question.show(question.open().derive(values, prob=prob, seed=seed), prob=prob)
 
 
-def suggest(
-    saved: o.FitName,
-    candidates: Annotated[
-        list[str], Argument(metavar="CANDIDATES", help="Tables of settings that could be measured.")
-    ],
-    *,
-    n: Annotated[int, o.flag("N", "How many rows to pick.", "--n")] = 1,
-    output: Output,
-    reading: o.Reading,
-) -> None:
+def suggest(question: Question, candidates: Candidates, reading: o.Reading, n: Picks = 1) -> None:
     """Pick the rows of a table that are most worth measuring."""
-    source = inputs.open_data(list(candidates), reading)
-    output.show(output.open(saved, source).suggest(source, n))
+    source = inputs.open_data(candidates, reading)
+    question.show(question.open(source).suggest(source, n))
 
 
 def residuals(
-    saved: o.FitName,
-    data: o.NewData,
-    *,
-    whitened: Annotated[
-        bool, Option("--whitened", help="Scale by the noise's sd, and remove its correlation.")
-    ] = False,
-    output: Output,
-    reading: o.Reading,
+    question: Question, data: o.NewData, reading: o.Reading, whitened: Whitened = False
 ) -> None:
     """Give each row's response minus its fitted value."""
-    source = inputs.open_data(list(data), reading)
-    output.show(output.open(saved, source).residuals(source, whitened=whitened).to_frame())
+    source = inputs.open_data(data, reading)
+    question.show(question.open(source).residuals(source, whitened=whitened).to_frame())
 
 
-def loo(
-    saved: o.FitName,
-    data: o.FittedData,
-    *,
-    leave_out: o.LeaveOut = None,
-    output: Output,
-    reading: o.Reading,
-) -> None:
+def loo(question: Question, data: Fitted, reading: o.Reading, leave_out: o.LeaveOut = None) -> None:
     """Score a fit by predicting each row from the others."""
-    source = inputs.open_data(list(data), reading)
-    score = output.open(saved, source).loo(source, leave_out=leave_out)
-    if output.out is None and not output.as_json:
+    source = inputs.open_data(data, reading)
+    score = question.open(source).loo(source, leave_out=leave_out)
+    if question.out is None and not question.as_json:
         say(repr(score))
         return
     table = pd.DataFrame({"elpd": score.pointwise, "pit": score.pit})
     if score.pareto_k is not None:
         table["pareto_k"] = score.pareto_k
-    output.show(table, elpd=score.elpd, se=score.se, leave_out=leave_out)
+    question.show(table, elpd=score.elpd, se=score.se, leave_out=leave_out)
 
 
 def _reading(word: str) -> float:

@@ -13,17 +13,14 @@ _CODES = {"agree": Code.DONE, "disagree": Code.DISAGREE, "inconclusive": Code.IN
 
 
 def verify(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
     tolerance: o.Tolerance = TOLERANCE,
     sampling: o.Sampling,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> Code:
     """Solve exactly and by MCMC, and say whether the two agree."""
-    stated, source = inputs.open_problem(model, data, weights, reading)
+    stated, source = problem.open()
     if obstacle := stated.obstacle_to_exact():
         raise br.BayesregError(
             f"{obstacle} has no exact posterior to verify against. Use sample or report."
@@ -39,18 +36,15 @@ def verify(
 
 
 def report(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     out: Annotated[str, o.flag("FILE", "The .html page to write.")],
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
     tolerance: o.Tolerance = TOLERANCE,
     sampling: o.Sampling,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> Code:
     """Write a web page of findings, checks and the verdict."""
-    stated, source = inputs.open_problem(model, data, weights, reading, out)
+    stated, source = problem.open(out)
     written = br.report(stated, source, out, tolerance=tolerance, **sampling.given)
     if as_json:
         say_json(written.to_dict())
@@ -60,20 +54,17 @@ def report(
 
 
 def calibrate(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     engine: Annotated[str | None, o.flag("exact|mcmc", "By default, exact if it can be.")] = None,
     simulations: Annotated[int, o.flag("N", "How many responses to simulate and fit.")] = 200,
     seed: o.Seed = None,
     out: Picture = None,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> Code:
     """Test the computation on data simulated from the prior."""
     check_picture(out)
-    stated, source = inputs.open_problem(model, data, weights, reading, out)
+    stated, source = problem.open(out)
     found = br.calibrate(stated, source, engine=engine, simulations=simulations, seed=seed)
     if out is not None:
         save_picture(found, out)

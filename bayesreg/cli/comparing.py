@@ -30,7 +30,7 @@ def compare(
     leave_out: o.LeaveOut = None,
     out: Picture = None,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
+    stating: o.Stating,
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> None:
@@ -41,7 +41,7 @@ def compare(
         raise br.BayesregError(f"--leave-out goes with --by loo, not with --by {by}.")
     saved = {word: inputs.load_for_tables(word) for word in words if is_archive(word)}
     declared = {
-        word: inputs.named_model(word, weights)
+        word: inputs.named_model(word, stating)
         for word in words
         if word not in saved and (inputs.is_model_file(word) or inputs.is_formula(word))
     }
@@ -50,8 +50,8 @@ def compare(
         raise br.BayesregError(
             "Give two different models or more: formulas, .toml files or saved fits."
         )
-    if saved and weights is not None:
-        raise br.BayesregError("A saved fit keeps its own row weights. Leave out --weights.")
+    if saved and stating.given:
+        raise br.BayesregError(f"A saved fit keeps its model. Leave out --{min(stating.given)}.")
     data: Data = [word for word in words if word not in names]
     data = data or _shared_data(own for _, own in declared.values())
     needs_rows = data or declared or by != "evidence"

@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Annotated
 
-from bayesreg.cli.options import Reading
+from typer import Argument
+
+from bayesreg.cli.options import Reading, Stating
 from bayesreg.cli.terminal import note
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
@@ -34,35 +37,43 @@ def is_formula(word: str) -> bool:
     return "~" in word and not word.startswith("~/") and not os.path.exists(word)  # noqa: PTH110
 
 
-def named_model(word: str, weights: str | None) -> tuple[Model, Data]:
-    if is_model_file(word):
-        model, data = read_model(word)
-        return (model if weights is None else replace(model, weights=weights)), data
-    if not is_formula(word):
+def named_model(word: str, stating: Stating) -> tuple[Model, Data]:
+    if not (is_model_file(word) or is_formula(word)):
         raise BayesregError(
             f'The model comes first: a formula in quotes, like "y ~ x", or a .toml file. '
             f"{word!r} is neither."
         )
-    return Model(word, weights=weights), None
+    if not is_model_file(word):
+        return Model(word, **stating.given), None
+    model, data = read_model(word)
+    return replace(model, **stating.given), data
 
 
-def open_problem(
-    word: str,
-    names: Sequence[str] | None,
-    weights: str | None,
-    reading: Reading,
-    output: str | None = None,
-) -> tuple[Model, Reader]:
-    """The model and its rows, once it is clear that the output can be written."""
-    model, data = named_model(word, weights)
-    if names and not reading.missing and any(table.missing for table in _tables(data)):
-        note(f"Warning: The missing-value codes in {word} are for its own data. Give --missing.")
-    source = open_data(list(names) if names else data, reading)
-    check_result(output, source, word)
-    return model, source
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """A model and its rows."""
+
+    model: Annotated[
+        str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')
+    ]
+    data: Annotated[
+        list[str] | None,
+        Argument(metavar="DATA", help="Files, patterns or -. By default, the model file's data."),
+    ] = None
+    stating: Stating
+    reading: Reading
+
+    def open(self, output: str | None = None) -> tuple[Model, Reader]:
+        """The model and its rows, once it is clear that the output can be written."""
+        model, data = named_model(self.model, self.stating)
+        if self.data and not self.reading.missing and any(x.missing for x in _tables(data)):
+            note(f"Warning: The codes for gaps in {self.model} are for its data. Give --missing.")
+        source = open_data(self.data or data, self.reading)
+        check_result(output, source, self.model)
+        return model, source
 
 
-def open_data(data: Data, reading: Reading) -> Reader:
+def open_data(data: Data | list[str], reading: Reading) -> Reader:
     if data is None:
         raise BayesregError(
             "There are no data. Name a file after the model, or - for standard input, or add "
@@ -71,7 +82,7 @@ def open_data(data: Data, reading: Reading) -> Reader:
     return open_source([replace(table, **reading.given) for table in _tables(data)])
 
 
-def _tables(data: Data) -> Iterator[Table]:
+def _tables(data: Data | list[str]) -> Iterator[Table]:
     if isinstance(data, list):
         yield from (table for entry in data for table in _tables(entry))
     elif data is not None:

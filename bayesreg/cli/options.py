@@ -1,7 +1,7 @@
 """The arguments and flags that commands share, each declared once."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
@@ -10,21 +10,10 @@ from typer import Argument, Option
 
 from bayesreg.common.validation import probability
 
-ModelName = Annotated[
-    str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')
-]
-DataNames = Annotated[
-    list[str] | None,
-    Argument(
-        metavar="DATA",
-        help="Files, patterns, or - for standard input. By default, the model file's data.",
-    ),
-]
 FitName = Annotated[str, Argument(metavar="FIT", help="A saved fit, written by --save.")]
 NewData = Annotated[
     list[str], Argument(metavar="DATA", help="Files, patterns, or - for standard input.")
 ]
-FittedData = Annotated[list[str], Argument(metavar="DATA", help="The rows that were fitted.")]
 
 
 def flag(metavar: str, description: str, *names: str) -> Any:
@@ -35,7 +24,6 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Prob = Annotated[float, flag("P", "The probability within each interval.")]
 Save = Annotated[str | None, flag("FILE", "Save the result, to predict or ask from later.")]
 TableFile = Annotated[str | None, flag("FILE", "A .csv, .tsv or .parquet file to write.")]
-Weights = Annotated[str | None, flag("COLUMN", "Row weights: the noise variance is σ²/weight.")]
 LeaveOut = Annotated[str | None, flag("COLUMN", "Leave out whole levels of this, not single rows.")]
 Forget = Annotated[
     float | None, flag("FACTOR", "Multiply the earlier rows' weight by this at each new row.")
@@ -86,6 +74,13 @@ class Reading(FlagSet):
 
 
 @dataclass(frozen=True)
+class Stating(FlagSet):
+    """The arguments of `Model` that a flag can give. They outrank a model file's."""
+
+    weights: Annotated[str | None, flag("COLUMN", "The noise variance is σ²/weight.")] = None
+
+
+@dataclass(frozen=True)
 class Sampling(FlagSet):
     """The options of `Model.sample`."""
 
@@ -97,25 +92,32 @@ class Sampling(FlagSet):
 
 
 def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:
-    """Show Typer the fields of each `FlagSet` parameter, and hand the command the set."""
-    signature = inspect.signature(command)
-    kinds = {name: each.annotation for name, each in signature.parameters.items()}
-    grouped = [name for name in kinds if is_dataclass(kinds[name])]
-    groups = {name: inspect.signature(kinds[name]).parameters for name in grouped}
+    """Show Typer the fields of each parameter that is a dataclass, and hand the command that."""
 
     @wraps(command)
     def run(**arguments: Any) -> T:
-        for name, fields in groups.items():
-            arguments[name] = kinds[name](**{field: arguments.pop(field) for field in fields})
         if "prob" in arguments:  # It is needed last, but a mistake should show before the work.
             probability(arguments["prob"], "--prob")
-        return command(**arguments)
+        return _called(command, arguments)
 
-    flags = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name, parameter in signature.parameters.items()
-        for each in (groups[name].values() if name in groups else [parameter])
-    ]
-    run.__signature__ = signature.replace(parameters=flags)  # type: ignore[attr-defined]
+    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in _flags(command)]
+    run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flags}
     return run
+
+
+def _is_set(parameter: inspect.Parameter) -> bool:
+    return is_dataclass(parameter.annotation)
+
+
+def _flags(function: Any) -> Iterator[inspect.Parameter]:
+    for each in inspect.signature(function).parameters.values():
+        yield from _flags(each.annotation) if _is_set(each) else [each]
+
+
+def _called[T](function: Callable[..., T], given: dict[str, Any]) -> T:
+    arguments = {
+        name: _called(each.annotation, given) if _is_set(each) else given[name]
+        for name, each in inspect.signature(function).parameters.items()
+    }
+    return function(**arguments)

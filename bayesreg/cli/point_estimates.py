@@ -11,24 +11,15 @@ from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.results.estimates import estimate_parts
 
 
-def least_squares(
-    model: o.ModelName,
-    data: o.DataNames = None,
-    *,
-    as_json: o.AsJson = False,
-    weights: o.Weights = None,
-    reading: o.Reading,
-) -> None:
+def least_squares(*, as_json: o.AsJson = False, problem: inputs.Problem) -> None:
     """Find the maximum-likelihood coefficients."""
-    stated, source = inputs.open_problem(model, data, weights, reading)
+    stated, source = problem.open()
     estimate = br.least_squares(stated.formula, source, weights=stated.weights)
     facts = "std_errors residual_sd noise_variance log_likelihood rank condition_number dependent"
     _present(stated, estimate, as_json, facts.split())
 
 
 def penalized(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     strength: Annotated[
         list[float] | None, o.flag("LAMBDA", "The penalty. By default, cross-validation picks.")
@@ -40,11 +31,10 @@ def penalized(
     folds: Annotated[int, o.flag("N", "The folds of cross-validation.")] = 10,
     seed: Annotated[int, o.flag("N", "The seed that assigns rows to folds.")] = 0,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> None:
     """Find the coefficients under a ridge or other penalty."""
-    stated, source = inputs.open_problem(model, data, weights, reading)
+    stated, source = problem.open()
     estimate = br.penalized(
         stated.formula,
         source,

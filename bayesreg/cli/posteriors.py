@@ -24,38 +24,32 @@ _COLUMNS_FOR_OPTIMUM = {1: 1_200, 2: 250}
 
 
 def fit(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     save: o.Save = None,
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
     forget: o.Forget = None,
     tolerance: o.Tolerance = TOLERANCE,
     scheduler: o.Scheduler = None,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> None:
     """Fit a model exactly, without sampling."""
-    stated, source = inputs.open_problem(model, data, weights, reading, save)
+    stated, source = problem.open(save)
     with _summarised_by(scheduler, source) as rows:
         result = stated.fit(rows, forget=forget, tolerance=tolerance)
     _present_fit(result, prob, as_json, save)
 
 
 def sample(
-    model: o.ModelName,
-    data: o.DataNames = None,
     *,
     save: o.Save = None,
     prob: o.Prob = 0.95,
     as_json: o.AsJson = False,
-    weights: o.Weights = None,
     sampling: o.Sampling,
-    reading: o.Reading,
+    problem: inputs.Problem,
 ) -> None:
     """Fit a model by MCMC."""
-    stated, source = inputs.open_problem(model, data, weights, reading, save)
+    stated, source = problem.open(save)
     draws = stated.sample(source, **sampling.given)
     chains = diagnosed(draws)
     facts = {"seed": draws.seed, "health": chains.to_dict()}
@@ -84,7 +78,7 @@ def update(
     reading: o.Reading,
 ) -> None:
     """Add new rows to a saved fit."""
-    source = inputs.open_data(list(data), reading)
+    source = inputs.open_data(data, reading)
     inputs.check_result(save, source)
     in_place = save is not None and inputs.same_file(save, saved)
     with turn_to_change(saved) if in_place else nullcontext():
@@ -146,7 +140,7 @@ def _shows_optimum(result: br.Fit) -> bool:
     scales = len(priors.learned)
     nothing_else = priors.theta.size == scales + bool(priors.noise.sigma)
     quick = len(priors.names) <= _COLUMNS_FOR_OPTIMUM.get(scales, 0)
-    return nothing_else and quick and posterior_of(result).forget is None
+    return priors.is_gaussian and nothing_else and quick and posterior_of(result).forget is None
 
 
 def _evidence_optimum(result: br.Fit) -> pd.Series | None:

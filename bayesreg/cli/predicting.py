@@ -29,7 +29,7 @@ def predict(
     reading: o.Reading,
 ) -> None:
     """Predict new rows from a saved fit, as a table."""
-    result, source = inputs.load_for_tables(saved), inputs.open_data(list(data), reading)
+    result, source = inputs.load_for_tables(saved), inputs.open_data(data, reading)
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()

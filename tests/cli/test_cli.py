@@ -301,7 +301,9 @@ def test_a_saved_fit_reads_later_files_as_it_read_its_own():
     assert (updated.rows_used, updated.rows_dropped) == (5, 4)
     assert updated.summary().to_numpy() == pytest.approx(batch.summary.to_numpy())
     assert updated.predict("later.csv")["mean"].isna().tolist() == [False, True, False, True]
-    assert updated.update(br.Table("later.csv", missing="-1", allow_repeats=True)).rows_used == 8
+    assert (
+        updated.update(br.Table("later.csv", missing="not -999", allow_repeats=True)).rows_used == 8
+    )
 
 
 def test_a_slip_in_an_outputs_name_destroys_no_table_or_fit():

@@ -159,7 +159,7 @@ def test_a_version_1_file_asks_for_the_values_that_it_lacks():
         ("smooth-curve", "no smooth"),
         ("loo rows.csv", "not the rows that were fitted"),
         ("compare y~x rows.csv --by forecast --leave-out site", "goes with --by loo"),
-        ("compare y~x rows.csv --weights n", "keeps its own row weights"),
+        ("compare y~x rows.csv --weights n", "Leave out --weights"),
         ("differences x", "Here, at= is --at INPUT=VALUE"),
         ("derive -height", "'height'"),
         ("optimum z --within z=0,1", "x=0..0.5"),
