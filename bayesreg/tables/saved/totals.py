@@ -104,8 +104,11 @@ def _total_among(outer: Floats, sums: Floats) -> tuple[int, int] | None:
     sizeable = total**2 / squares  # About how many rows the sum is spread over.
     error = np.abs(outer / total - 1)
     with_subtotals = np.abs(2 * outer / total - 1)
+    # Chance matches grow with the rows tried, and are likeliest among small whole numbers.
+    telling = (count > max(3, 2 * len(outer))) & (sizeable > 1.2)
+    telling &= (total % 1 > 0) | (np.abs(total) >= 6 * (len(outer) ** 2 - 1))
     # Published totals are rounded. But one column can add up by chance, so alone it must be exact.
-    near = (np.minimum(error, with_subtotals) < 1e-3) & (count >= 4) & (sizeable > 1.2)
+    near = (np.minimum(error, with_subtotals) < 1e-3) & telling
     exact = near & (error < 1e-5) & ((count >= 9) | (sizeable >= 4))
     found = np.argwhere(exact | (near & (near.sum(1, keepdims=True) > 1)))
     return (found[0, 0], found[0, 1]) if len(found) else None
