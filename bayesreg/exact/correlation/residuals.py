@@ -12,7 +12,7 @@ from bayesreg.exact.correlation import correlation_entries, whitener_of
 from bayesreg.exact.solvers.tiers import holds_whole_series
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.distributions import log_bell
-from bayesreg.specification.priors.hyperparameters import Theta, Unknowns
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model
@@ -80,8 +80,8 @@ def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
     """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
     if UNCONSTRAINED in unknowns:
         return unknowns[UNCONSTRAINED][:, correlation_entries(resolved)]
-    assert resolved.noise.correlation
-    x = Theta(resolved.noise.correlation.hyperparameters).unconstrained(unknowns)
+    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
+    x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
     return x.reshape(-1, x.shape[-1])
 
 
