@@ -1,26 +1,32 @@
-"""Default fits beside R's lm, lmer, gam and emmeans, on models drawn at random over real tables.
+"""Default fits beside R's, on models drawn at random over real tables.
 
-    python benchmarks/sweep --seed 1 --models 300
+    python benchmarks/sweep --seed 1 --models 300     # lm, lmer, gam and emmeans
+    python benchmarks/sweep --family discrete         # glm, glmer, glm.nb and gam
+    python benchmarks/sweep --family other            # polr, clmm, glmmTMB and survreg
     python benchmarks/sweep --seed 1 --only 17 42     # These cases again, with both sides in full.
 
 cases.py draws the models, and agreement.py says what counts as a difference. `check` runs on each
-fit, and must not crash. A new likelihood is an entry in RESPONSES, in cases.py. It needs R with
-lme4, mgcv, emmeans and jsonlite, whose answers are kept under ~/.cache/bayesreg/sweep.
+fit, and must not crash. A model drawn at random is seldom right, so its warnings are not false
+alarms. With --false-alarms, each response is first replaced by one drawn from its own fit.
+A new likelihood is an entry in responses.py. R's answers are kept under ~/.cache/bayesreg/sweep.
 """
 
 import argparse
+import json
 import signal
 import time
 import traceback
 import warnings
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from agreement import differences
 from cases import draw
 from peer import Peer, r_call, second_opinions
+from responses import FAMILIES
 
 import bayesreg as br
 
@@ -36,6 +42,7 @@ class Outcome:
     status: str
     lines: list[str] = field(default_factory=list)
     fit: object = None
+    alarms: list[str] | None = None  # The kinds of the checks that warned.
     seconds: float = np.nan  # Of processor time, for the fit and its summary.
 
 
@@ -59,29 +66,49 @@ def why_no_reference(case, theirs):
         return f"R fails: {theirs['error']}"
     if None in theirs["fitted"]:
         return "R's fit is not a number."
+    if not case.is_gaussian:
+        errors = (theirs["coefficients"] or {}).get("se", [])
+        low, high = theirs["extremes"] or (0.5, 0.5)
+        bounded = isinstance(case.response.likelihood, br.Binomial | br.Ordinal)
+        if None in errors or 0 in errors:
+            return "R has no standard errors."
+        if low < 1e-6 or (bounded and high > 1 - 1e-6):
+            return "R fits a probability or a count of 0, so its estimates may be infinite."
+        return None
     weights = case.rows[case.weights].mean() if case.weights else 1
     if theirs["scales"]["sigma"] / np.sqrt(weights) <= 1e-7 * np.abs(theirs["fitted"]).max():
         return "The fit is perfect, so R's errors are those of rounding."
     return None
 
 
+def simulated(case):
+    """The rows, with a response for which the model is right."""
+    tree = case.model.fit(case.rows).to_arviz(case.rows, draws=1, chains=1, seed=case.number)
+    t = tree["posterior_predictive"]["t"].to_numpy().ravel()
+    inverse = {np.log: np.exp, np.log1p: np.expm1}.get(case.response.transform, np.asarray)
+    return case.rows.assign(**{case.columns["y"]: inverse(t)})
+
+
 def run(case, theirs, options):
-    if reason := why_no_reference(case, theirs):
+    """Where R gives no reference, a fit under a link must still be made and checked."""
+    reason = theirs and why_no_reference(case, theirs)
+    if reason and case.is_gaussian:
         return Outcome("no reference", [reason])
     outcome = Outcome("agrees")
-    model = br.Model(case.formula, weights=case.weights, likelihood=case.response.likelihood)
     try:
         with time_limit(options.seconds), warnings.catch_warnings():
             warnings.simplefilter("default" if options.only else "ignore", br.BayesregWarning)
+            rows = simulated(case) if options.false_alarms else case.rows
             start = time.process_time()
-            outcome.fit = model.fit(case.rows)
+            outcome.fit = case.model.fit(rows)
             outcome.fit.summary()
             outcome.seconds = time.process_time() - start
-            outcome.lines.extend(differences(case, outcome.fit, theirs))
+            if theirs:
+                outcome.lines.extend([reason] if reason else differences(case, outcome.fit, theirs))
             if options.check:
-                br.check(outcome.fit, case.rows)
+                outcome.alarms = [x.kind for x in br.check(outcome.fit, rows) if x.warns]
         if outcome.lines:
-            outcome.status = "differs"
+            outcome.status = "no reference" if reason else "differs"
     except TooSlow:
         outcome.status = "too slow"
         outcome.lines.append(traceback.format_exc(limit=3).splitlines()[-4].strip())
@@ -113,7 +140,7 @@ def ask_again(case, theirs, outcome, peer):
 
 def show(case, theirs, outcome, in_full):
     print(f"{outcome.status.upper()} {case}")
-    notes = [f"R warns: {warning}" for warning in theirs["warnings"]]
+    notes = [f"R warns: {warning}" for warning in theirs.get("warnings", [])]
     if theirs.get("singular"):
         notes.append("R's fit is singular.")
     for line in outcome.lines + notes:
@@ -123,42 +150,64 @@ def show(case, theirs, outcome, in_full):
 
 
 def totals(records):
-    table = pd.DataFrame(records)
-    counts = pd.crosstab(table["kind"], table["status"], margins=True)
-    counts = counts.reindex(columns=["All", *STATUSES], fill_value=0)
-    seconds = table.groupby("kind")[["seconds", "R's seconds"]].median().add_prefix("median ")
+    table = pd.DataFrame(records).astype({"seconds": float, "R's seconds": float})
+    parts = []
+    for by in ("kind", "response"):
+        counts = pd.crosstab(table[by], table["status"], margins=True)
+        counts = counts.reindex(columns=["All", *STATUSES], fill_value=0)
+        seconds = table.groupby(by)[["seconds", "R's seconds"]].median().add_prefix("median ")
+        parts.append(counts.join(seconds.round(3)).to_string(na_rep="", index_names=False))
     asked, unanswered = table[["questions", "unanswered"]].sum()
+    alarms = table["alarms"].dropna()
+    slowest = table.nlargest(len(table) // 10, "seconds")[["seconds", "R's seconds", "case"]]
+    return "\n".join(
+        [
+            *parts,
+            f"{table['source'].nunique()} tables. emmeans fails {unanswered} of {asked} questions.",
+            f"Of those that differ, R's second opinion agrees with {table['explained'].sum()}.",
+            f"A check warns in {alarms.map(bool).sum()} of {len(alarms)} models: "
+            f"{alarms.explode().value_counts().to_dict()}",
+            "The slowest tenth, in processor seconds:",
+            *(f"{ours:6.2f} (R {r:5.2f})  {case}" for ours, r, case in slowest.to_numpy()),
+        ]
+    )
+
+
+def record_of(case, peer, options):
+    theirs = {} if options.false_alarms else peer.answer(case)
+    outcome = run(case, theirs, options)
+    explained = outcome.status == "differs" and ask_again(case, theirs, outcome, peer)
+    if options.only or outcome.status != "agrees":
+        show(case, theirs, outcome, in_full=bool(options.only))
+    answers = theirs.get("questions", [])
     return (
-        f"{counts.join(seconds.round(3)).to_string(na_rep='', index_names=False)}\n"
-        f"{table['source'].nunique()} tables. emmeans fails {unanswered} of {asked} questions.\n"
-        f"Of those that differ, R's second opinion agrees with {table['explained'].sum()}."
+        {"case": str(case), "source": case.source, "kind": case.kind}
+        | {"response": case.response.name, "status": outcome.status, "explained": explained}
+        | {"seconds": outcome.seconds, "R's seconds": theirs.get("seconds")}
+        | {"questions": len(answers), "unanswered": sum("error" in x for x in answers)}
+        | {"alarms": outcome.alarms}
     )
 
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--family", choices=FAMILIES, default="gaussian")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--models", type=int, default=300)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the cases to run")
     parser.add_argument("--seconds", type=float, default=20, help="processor time for one model")
     parser.add_argument("--no-check", dest="check", action="store_false", help="leave out check")
+    parser.add_argument("--false-alarms", action="store_true", help="check simulated responses")
     parser.add_argument("--timing", action="store_true", help="time R now, in the same run")
-    options, records = parser.parse_args(), []
+    parser.add_argument("--resume", type=Path, help="a file in which to keep the cases done so far")
+    options = parser.parse_args()
+    resumed = options.resume and options.resume.exists()
+    records = json.loads(options.resume.read_text()) if resumed else []
     with closing(Peer(options.seed, cached=not options.timing)) as peer:
-        for number in options.only or range(options.models):
-            case = draw(options.seed, number)
-            theirs = peer.answer(case)
-            outcome = run(case, theirs, options)
-            explained = outcome.status == "differs" and ask_again(case, theirs, outcome, peer)
-            if options.only or outcome.status != "agrees":
-                show(case, theirs, outcome, in_full=bool(options.only))
-            answers = theirs.get("questions", [])
-            records.append(
-                {"source": case.source, "kind": case.kind, "status": outcome.status}
-                | {"explained": explained}
-                | {"seconds": outcome.seconds, "R's seconds": theirs.get("seconds")}
-                | {"questions": len(answers), "unanswered": sum("error" in x for x in answers)}
-            )
+        for number in options.only or range(len(records), options.models):
+            records.append(record_of(draw(options.seed, number, options.family), peer, options))
+            if options.resume:
+                options.resume.write_text(json.dumps(records))
     print(totals(records))
 
 

@@ -26,6 +26,8 @@ COEFFICIENTS = {
 # The two sides' smooths have different bases, and a question reads the curve at one point.
 QUESTIONS = COEFFICIENTS | {"additive": Limits(2.5)}
 FITTED = {"fixed": Limits(0.5), "mixed": Limits(1.5), "additive": Limits(2.5)}
+# A skewed posterior's mean is not its mode, which is what maximum likelihood gives.
+SKEWED = Limits(0.75, 0.8, 3)
 SCALES = 0.99  # This interval must hold R's σ, and its sds and correlations unless it is singular.
 
 
@@ -33,23 +35,33 @@ def differences(case, fit, theirs):
     """A line for each way in which a fit differs from R's."""
     summary = fit.summary(prob=SCALES)
     if expected := theirs["coefficients"]:
+        limits = COEFFICIENTS[case.kind] if case.is_gaussian else SKEWED
         names = [our_name(case, name, summary.index) for name in expected["names"]]
-        yield from compare(summary.loc[names], expected, COEFFICIENTS[case.kind], "coefficient")
+        yield from compare(summary.loc[names], expected, limits, "coefficient")
 
-    for name, value in theirs["scales"].items():
+    for name, value in dict(theirs["scales"]).items():
         lower, upper = summary.loc[name, ["lower", "upper"]]
         if not lower <= value <= upper:
             yield f"{name}: R's {value:.4g} is outside {lower:.4g} to {upper:.4g}"
 
     predicted = fit.predict(case.rows.iloc[case.predicted_rows], prob=None)
     curve = predicted.assign(sd=predicted["curve_sd"])
-    yield from compare(curve, {"mean": theirs["fitted"]}, FITTED[case.kind], "predict, row")
+    if theirs["fitted"]:
+        limits = FITTED[case.kind if case.is_gaussian or case.kind != "fixed" else "mixed"]
+        yield from compare(curve, {"mean": theirs["fitted"]}, limits, "predict, row")
 
     for (method, name, options), expected in zip(case.questions, theirs["questions"], strict=True):
         ours = getattr(fit, method)(name, **options)
         if "error" in expected:
             continue
         what, limits = f"{method}({name}{', by' if 'by' in options else ''})", QUESTIONS[case.kind]
+        if case.response.likelihood:  # R's errors on the response's scale are the delta method's.
+            expected, limits = {"mean": expected["mean"]}, Limits(max(limits.distance, 1))
+            if method == "slopes":  # emtrends gives the slope of η.
+                if "ratio" not in ours:
+                    continue
+                eta = np.log(ours[["ratio", "ratio_lower", "ratio_upper"]])
+                ours = ours.assign(mean=eta["ratio"], sd=np.ptp(eta, axis=1) / 3.92)
         yield from compare(ours, expected, limits, what)
         if method == "means" and case.response.formula != "{y}":
             back = ours.assign(mean=case.response.transform(ours["original_median"]))

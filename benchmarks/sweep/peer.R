@@ -4,7 +4,8 @@ suppressMessages({
   library(mgcv)
   library(emmeans)
   library(jsonlite)
-})
+  library(survival)
+}) # Some calls need MASS, ordinal and glmmTMB too.
 # At its usual tolerance, emmeans estimates an empty cell if another input is in the thousands.
 emm_options(lmer.df = "asymptotic", estble.tol = 1e-16)
 SECONDS <- 20
@@ -25,7 +26,13 @@ from_many_starts <- function(par, fn, lower, upper, control, ...) {
 }
 
 coefficients_of <- function(fit) {
-  mean <- if (inherits(fit, "merMod")) fixef(fit, add.dropped = TRUE) else coef(fit)
+  mean <- switch(class(fit)[1],
+    lmerMod = , glmerMod = fixef(fit, add.dropped = TRUE),
+    glmmTMB = fixef(fit)$cond,
+    clmm = fit$beta,
+    coef(fit)
+  )
+  if (inherits(fit, c("polr", "clmm")) && is_deficient(fit)) return(NULL)
   if (inherits(fit, "gam")) {
     if (fit$rank < length(mean)) return(NULL)
     # mgcv centres its smooths, so its intercept is not ours.
@@ -33,12 +40,46 @@ coefficients_of <- function(fit) {
   }
   # When a column is dropped, the others' coefficients depend on which one it was.
   if (anyNA(mean) || !length(mean)) return(NULL)
-  se <- sqrt(diag(as.matrix(vcov(fit))))[names(mean)]
+  covariance <- if (inherits(fit, "glmmTMB")) vcov(fit)$cond else vcov(fit)
+  se <- sqrt(diag(as.matrix(covariance)))[names(mean)]
   c(estimates(mean, se), list(names = I(names(mean))))
 }
 
+is_deficient <- function(fit) {
+  x <- model.matrix(nobars(formula(fit)[-2]), get("rows", environment(formula(fit))))
+  qr(x)$rank < ncol(x)
+}
+
+# The likelihood's own parameter, under our name. A shape that ran off to Poisson has no value.
+dispersion_of <- function(fit) {
+  if (inherits(fit, "survreg")) {
+    return(if (fit$dist == "weibull") list(shape = 1 / fit$scale) else list(sigma = fit$scale))
+  }
+  if (inherits(fit, c("polr", "clmm"))) return(list())
+  found <- switch(sub("\\(.*", "", family(fit)$family),
+    gaussian = list(sigma = if (inherits(fit, "gam")) sqrt(fit$sig2) else sigma(fit)),
+    `Negative Binomial` = list(shape = if (inherits(fit, "gam")) fit$family$getTheta(TRUE) else fit$theta),
+    nbinom2 = list(shape = sigma(fit)),
+    Gamma = list(shape = 1 / sigma(fit)^2),
+    beta = list(precision = sigma(fit)),
+    list()
+  )
+  if (isTRUE(found$shape > 1e3)) list() else found
+}
+
+# The expected response at each row. clmm has none with its groups' effects.
+expected <- function(fit) {
+  switch(class(fit)[1],
+    polr = drop(fitted(fit) %*% seq_along(fit$lev)),
+    clmm = NULL,
+    glmmTMB = predict(fit, type = "response"),
+    survreg = predict(fit) * if (fit$dist == "weibull") gamma(1 + fit$scale) else 1,
+    fitted(fit)
+  )
+}
+
 scales_of <- function(fit) {
-  scales <- list(sigma = if (inherits(fit, "gam")) sqrt(fit$sig2) else sigma(fit))
+  scales <- dispersion_of(fit)
   if (!inherits(fit, "merMod") || isSingular(fit)) return(scales)
   parts <- subset(as.data.frame(VarCorr(fit)), grp != "Residual")
   first <- sub("(Intercept)", "Intercept", parts$var1, fixed = TRUE)
@@ -46,7 +87,7 @@ scales_of <- function(fit) {
   c(scales, setNames(as.list(parts$sdcor), paste0(what, " | ", sub("\\.\\d+$", "", parts$grp), ")")))
 }
 
-ask <- function(question, fit, rows, offset) {
+ask <- function(question, fit, rows, offset, linked) {
   at <- lapply(question$at, unlist)
   grid <- if (question$method == "slopes") {
     specs <- if (is.null(question$by)) ~1 else question$by
@@ -54,6 +95,7 @@ ask <- function(question, fit, rows, offset) {
   } else {
     emmeans(fit, question$input, by = question$by, at = at, offset = offset, data = rows)
   }
+  if (linked && question$method != "slopes") grid <- regrid(grid)
   if (question$method == "differences") grid <- contrast(grid, "revpairwise")
   table <- summary(grid, infer = FALSE)
   estimates(table[[attr(table, "estName")]], table$SE)
@@ -73,9 +115,10 @@ answer <- function(job) {
     singular = inherits(fit, "merMod") && isSingular(fit),
     coefficients = coefficients_of(fit),
     scales = scales_of(fit),
-    fitted = I(unname(fitted(fit)[unlist(job$predicted_rows) + 1])),
+    extremes = if (job$linked && !inherits(fit, "clmm")) I(range(if (inherits(fit, "polr")) fitted(fit) else expected(fit))),
+    fitted = I(as.numeric(expected(fit)[unlist(job$predicted_rows) + 1])),
     questions = lapply(job$questions, function(question) {
-      tryCatch(ask(question, fit, rows, offset), error = failure)
+      tryCatch(ask(question, fit, rows, offset, job$linked), error = failure)
     })
   )
 }

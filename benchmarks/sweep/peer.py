@@ -7,36 +7,30 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from cases import in_order
+
 SCRIPT = Path(__file__).with_name("peer.R")
 CACHE = Path.home() / ".cache" / "bayesreg" / "sweep"
 
 
 def r_call(case, basis="k = 20", control=None):
-    formula = f"{case.response.formula} ~ {case.terms}".format(**case.columns).replace("**", "^")
-    options, family = ["data = rows"], case.response.family
+    terms = case.terms.format(**case.columns).replace("**", "^")
     if case.kind == "additive":
-        function = "gam"
-        formula = re.sub(r"smooth\((.*?)\)", rf"s(\1, {basis})", formula)
-        formula = re.sub(r"\(1 \| (\w+)\)", r"s(\1, bs = 're')", formula)
-        options.append("method = 'REML'")
-    elif case.kind == "mixed":
-        function = "glmer" if family else "lmer"
-    else:
-        function = "glm" if family else "lm"
-    if family:
-        options.append(f"family = {family}")
-    if control:
-        options.append(f"control = {control}")
-    if case.weights:
-        options.append(f"weights = {case.weights}")
-    return f"{function}({formula}, {', '.join(options)})"
+        terms = re.sub(r"smooth\((.*?)\)", rf"s(\1, {basis})", terms)
+        terms = re.sub(r"\(1 \| (\w+)\)", r"s(\1, bs = 're')", terms)
+    y = case.response.formula.format(**case.columns)
+    call = case.response.calls[case.kind].format(f=f"{y} ~ {terms}", y=y, x=terms, limit=case.limit)
+    options = {"data": "rows", "control": control, "weights": case.weights}
+    return call[:-1] + "".join(f", {name} = {x}" for name, x in options.items() if x) + ")"
 
 
 def second_opinions(case, fit):
     """Other calls for the same model. If one agrees with us, R's first was one of several."""
-    if case.kind == "mixed":
+    if r_call(case).startswith("glmer") and case.terms.count("|") == 1 and "(1 |" in case.terms:
+        return [r_call(case).replace(", data", ", nAGQ = 25, data")]
+    if r_call(case).startswith("lmer"):
         return [r_call(case, control="lmerControl(optimizer = from_many_starts)")]
-    if case.kind == "fixed":
+    if case.kind != "additive":
         return []
     curves = [name.rpartition("[")[0] for name in fit.mean.index if name.startswith("smooth(")]
     size = max(Counter(curves).values()) + 1
@@ -51,10 +45,13 @@ def job_of(case, call):
     rows = case.rows.copy()
     for name, levels in case.levels.items():
         rows[name] = rows[name].map({level: place for place, level in enumerate(levels)})
+    if (y := rows[case.columns["y"]]).nunique() == 2:  # The later value is the success.
+        rows[y.name] = y == in_order(y.unique())[1]
     offset = re.search(r"offset\((.*)\)$", case.formula)
     return {
         "offset": offset and offset[1],
         "call": call,
+        "linked": case.response.likelihood is not None,
         "rows": rows.astype(float).to_dict("list"),
         "factors": list(case.levels),
         "predicted_rows": case.predicted_rows,
@@ -80,11 +77,15 @@ class Peer:
 
     def ask(self, job):
         self.process = self.process or subprocess.Popen(
-            ["Rscript", SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            ["Rscript", SCRIPT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
         )
         print(job, file=self.process.stdin, flush=True)
         if not (answer := self.process.stdout.readline()):
-            raise SystemExit("R stopped. It needs lme4, mgcv, emmeans and jsonlite.")
+            raise SystemExit("R stopped. See the packages at the top of peer.R.")
         return answer
 
     def close(self):
