@@ -26,6 +26,14 @@ def slices(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def times(vectors: Floats, matrix: Any) -> Floats:
+    """vectors @ matrix.T. SciPy would copy every vector whole, however few columns are in use."""
+    if issparse(matrix) and matrix.shape[0] < matrix.shape[1]:
+        used = np.unique(matrix.indices)
+        vectors, matrix = vectors[:, used], matrix[:, used]
+    return np.asarray(vectors @ matrix.T)
+
+
 def row_products(first: Floats, second: Floats) -> Floats:
     """Each column of (N, A) times each of (N, B), with the first changing fastest: (N, A·B)."""
     width = first.shape[1] * second.shape[1]

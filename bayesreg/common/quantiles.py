@@ -50,6 +50,31 @@ def lower_quantile(
     return result
 
 
+def inverted_cdf(
+    cdf: Callable[[Floats, Integers], Floats],
+    levels: Sequence[float],
+    low: Floats,
+    high: Floats,
+    whole: bool,
+) -> Floats:
+    """The least x (len(levels), N) at which each cdf reaches each level, where no density helps.
+
+    The search starts between `low` and `high`. `whole` distributions are of whole numbers.
+    """
+    from scipy.optimize.elementwise import bracket_root, find_root
+
+    def excess(x: Floats, places: Integers, level: Floats) -> Floats:
+        return cdf(x.ravel(), places.ravel()).reshape(x.shape) - level
+
+    args = tuple(np.broadcast_arrays(np.arange(low.shape[1]), np.array(levels)[:, None]))
+    low = low - 1 if whole else np.minimum(low, np.nextafter(high, -np.inf))
+    with np.errstate(all="ignore"):
+        bracket = bracket_root(excess, low, high, args=args).bracket
+        tolerances = {"xatol": 1.0, "fatol": 0.0} if whole else {"fatol": 1e-11}
+        found = find_root(excess, bracket, args=args, tolerances=tolerances)
+    return np.asarray(np.floor(np.max(found.bracket, axis=0)) + 0.0 if whole else found.x)
+
+
 def mixture_quantiles(
     weights: Floats, means: Floats, variances: Floats, levels: Sequence[float]
 ) -> Floats:

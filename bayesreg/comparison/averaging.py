@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.quantiles import inverted_cdf
 from bayesreg.posterior.marginals import Marginals
 
 
-def stacking_weights(log_densities: Floats) -> Floats:
+def stacking_weights(log_densities: Floats, counts: Floats | None = None) -> Floats:
     """The weights (K,) that maximise Σᵢ log Σₖ weightₖ pₖ(tᵢ | t₋ᵢ), from log pₖ as (N, K)."""
     from scipy.optimize import minimize
 
     count = log_densities.shape[1]
-    log_densities = log_densities[np.isfinite(log_densities).any(axis=1)]
+    usable = np.isfinite(log_densities).any(axis=1)
+    log_densities, counts = log_densities[usable], None if counts is None else counts[usable]
     densities = np.exp(log_densities - log_densities.max(axis=1, keepdims=True))
     if not len(densities):
         return np.full(count, np.nan)
@@ -22,7 +25,8 @@ def stacking_weights(log_densities: Floats) -> Floats:
     def loss(weights: Floats) -> tuple[float, Floats]:
         # Without the constraint, this has its minimum where the weights sum to one.
         mixed = np.maximum(densities @ weights, 1e-100)
-        return weights.sum() - np.log(mixed).mean(), 1 - (1 / mixed) @ densities / len(mixed)
+        slopes = np.average(densities / mixed[:, None], 0, counts)
+        return weights.sum() - np.average(np.log(mixed), 0, counts), 1 - slopes
 
     start, options = np.full(count, 1 / count), {"ftol": 1e-15, "gtol": 1e-10}
     found: Floats = minimize(loss, start, jac=True, bounds=[(0, None)] * count, options=options).x
@@ -35,6 +39,7 @@ class Average:
 
     weights: Floats
     members: Sequence[Marginals]
+    whole: bool = False  # Whether the quantities are whole numbers.
 
     def _averaged(self, values: list[Floats]) -> Floats:
         average: Floats = self.weights @ np.array(values)
@@ -55,19 +60,14 @@ class Average:
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         each = np.array([member.quantiles(levels) for member in self.members])
-        brackets = zip(levels, each.min(axis=0), each.max(axis=0), strict=True)
-        return np.array([self._quantile(*bracket) for bracket in brackets])
 
-    def _quantile(self, level: float, low: Floats, high: Floats) -> Floats:
-        from scipy.optimize.elementwise import find_root
+        def cdf(values: Floats, places: Integers) -> Floats:
+            """The members take one value for each quantity, so repeats go in turns."""
+            turns, found = pd.Series(places).groupby(places).cumcount(), np.empty(len(values))
+            for now in (turns.to_numpy() == turn for turn in turns.unique()):
+                every = each[0, 0].copy()
+                every[places[now]] = values[now]
+                found[now] = self.cdf(every)[places[now]]
+            return found
 
-        def excess(values: Floats, places: Integers) -> Floats:
-            every = low.copy()
-            every[places] = values
-            return self.cdf(every)[places] - level
-
-        places = np.arange(len(low))
-        found = find_root(excess, (low, high), args=(places,), tolerances={"fatol": 1e-11})
-        # The search fails only where an end of the bracket is the answer, to rounding.
-        nearer = np.where(np.abs(found.f_bracket[0]) < np.abs(found.f_bracket[1]), low, high)
-        return np.where(found.success, found.x, nearer)
+        return inverted_cdf(cdf, levels, each.min(axis=0), each.max(axis=0), self.whole)

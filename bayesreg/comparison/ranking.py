@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from bayesreg.common.arrays import Floats
 from bayesreg.common.display import Parts, Printable
 from bayesreg.comparison.averaging import Average, stacking_weights
-from bayesreg.comparison.scores import SharedRows, refuse_different_summaries
+from bayesreg.comparison.scores import SharedRows, holds_rows, refuse_different_summaries
 from bayesreg.errors import BayesregError, listing
 from bayesreg.model import Model
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.loo import standard_error
 from bayesreg.posterior.predictions import (
     labelled_like,
     prediction_table,
@@ -57,7 +60,13 @@ class Comparison(Printable):
         return self._results[self._table.index[0]]
 
     def predict(
-        self, new: Any, prob: float | None = 0.95, *, weights: Any = None, groups: bool = True
+        self,
+        new: Any,
+        prob: float | None = 0.95,
+        *,
+        weights: Any = None,
+        groups: bool = True,
+        above: Any = None,
     ) -> pd.DataFrame:
         """Predict from Σ weightₖ pₖ(t | x). The arguments and columns are as in `Fit.predict`."""
         if self._transformed:
@@ -69,6 +78,11 @@ class Comparison(Printable):
         if shares.empty:
             raise BayesregError("No model can predict any left-out row, so there are no weights.")
         posteriors = [posterior_of(self._results[name]) for name in shares.index]
+        if len({_outcome(each) for each in posteriors}) > 1:
+            raise BayesregError(
+                "The means of these models are of different things, such as a probability and a "
+                "count, and cannot be averaged. Use .best.predict."
+            )
         source = new if self.best.model.formula is None else open_source(new)
         encoded = [
             [*zip(*rows_to_predict(p, source, weights, groups), strict=True)] for p in posteriors
@@ -78,11 +92,10 @@ class Comparison(Printable):
         rows = [concatenate(e[0]).take(complete[u]) for e, u in zip(encoded, usable, strict=True)]
         pairs = list(zip(posteriors, rows, strict=True))
         curves, observations = zip(*(p.predictive(each) for p, each in pairs), strict=True)
-        mixed = (Average(shares.to_numpy() / shares.sum(), part) for part in (curves, observations))
+        mixing, whole = shares.to_numpy() / shares.sum(), posteriors[0].resolved.likelihood.discrete
+        mixed = Average(mixing, curves), Average(mixing, observations, whole)
         correlated = any(result.model.correlation for result in self._results.values())
-        columns = predictive_columns(
-            next(mixed), next(mixed), prob, posteriors[0].design, correlated
-        )
+        columns = predictive_columns(*mixed, prob, above, posteriors[0], correlated)
         outside = np.any([p.training.extrapolated(each) for p, each in pairs], axis=0)
         return labelled_like(new, prediction_table(columns, outside, complete, None))
 
@@ -128,7 +141,8 @@ def compare(
     levels. "forecast" predicts each of the later rows from those before it. Both need the data;
     without it, fits are ranked by evidence, which draws and improper priors do not have. A `Model`
     is fitted to the data first. Responses may be monotone transforms of one column, like y and
-    log(y): every score is then a density of y itself.
+    log(y): every score is then a density of y itself. The likelihoods may differ, but not in
+    whether the response is discrete, nor in which rows are censored.
 
     >>> import bayesreg as br
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
@@ -143,7 +157,7 @@ def compare(
         for name, entry in entries.items()
     }
     posteriors = {name: posterior_of(result) for name, result in results.items()}
-    has_rows = data is not None or all(each.is_sampled for each in posteriors.values())
+    has_rows = data is not None or all(map(holds_rows, posteriors.values()))
     by = by or ("loo" if has_rows else "evidence")
     if str(by) not in _RANKED_BY:
         raise BayesregError(f"by must be one of {listing(_RANKED_BY)}, not {by!r}.")
@@ -165,13 +179,16 @@ def compare(
     if has_rows:
         shared = SharedRows.of(posteriors, data, target, weights)
         scores, notes = shared.forecast() if by == "forecast" else shared.left_out(leave_out)
-        table, column = _elpd_table(scores), shared.column
-        evidence += shared.log_jacobians.sum()
+        counts = np.ones(len(scores)) if leave_out else shared.counts[scores.index]
+        table, column = _elpd_table(scores, counts), shared.column
+        evidence += shared.counts @ shared.log_jacobians
     else:
         refuse_different_summaries(posteriors)
     table["log_evidence"], table["evidence_difference"] = evidence, evidence - evidence.max()
-    table["weight"] = softmax(evidence) if by == "evidence" else stacking_weights(scores.to_numpy())
-    if column:
+    table["weight"] = (
+        softmax(evidence) if by == "evidence" else stacking_weights(scores.to_numpy(), counts)
+    )
+    if column and shared.log_jacobians.any(axis=None):
         notes.append(f"Every score is a density of {column} itself, with its transform's Jacobian.")
     if lacking:
         notes.append(f"No evidence for {lacking}: it needs an exact fit and proper priors.")
@@ -179,6 +196,12 @@ def compare(
         notes.append("Default priors or bases came from all the rows, and were held fixed.")
     table = table.sort_values(_RANKED_BY[by], ascending=False, kind="stable").rename_axis("model")
     return Comparison(by, table, results, tuple(notes), leave_out, column)
+
+
+def _outcome(posterior: Posterior) -> tuple[object, ...]:
+    """What sets the meaning of a prediction's mean, beside the response."""
+    likelihood = posterior.resolved.likelihood
+    return tuple(getattr(likelihood, name, None) for name in ("trials", "levels"))
 
 
 def _model(entry: Result[Model] | Model) -> Model:
@@ -199,15 +222,15 @@ def _named(models: Any) -> dict[str, Result[Model] | Model]:
     }
 
 
-def _elpd_table(scores: pd.DataFrame) -> pd.DataFrame:
+def _elpd_table(scores: pd.DataFrame, counts: Floats) -> pd.DataFrame:
     """From the scores by row and model. A row that a model cannot predict gives it −∞."""
     pointwise = scores.to_numpy().T
     with np.errstate(invalid="ignore"):
-        differences = pointwise - pointwise[np.argmax(pointwise.sum(axis=1))]
+        differences = pointwise - pointwise[np.argmax(pointwise @ counts)]
         columns = [
             total
             for each in (pointwise, differences)
-            for total in (each.sum(axis=1), np.sqrt(len(scores) * each.var(axis=1)))
+            for total in (each @ counts, standard_error(each, counts))
         ]
     names = ["elpd", "elpd_se", "elpd_difference", "difference_se"]
     return pd.DataFrame(np.transpose(columns), scores.columns, names)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.derivatives import derivative
 from bayesreg.errors import BayesregError
 from bayesreg.posterior.interface import Posterior
@@ -27,9 +27,9 @@ def shared_column(posteriors: Mapping[str, Posterior]) -> str | None:
     return min((name for name in shared if designs[0].kinds.get(name) == "numbers"), default=None)
 
 
-def log_jacobian(design: Design, data: Any, column: str) -> Floats:
-    """log |dt/dy| at each complete row, for the response t and its column y."""
-    response, table = design.formula.response, complete_table(design, data)
+def log_jacobian(design: Design, data: Any, column: str, chosen: Flags) -> Floats:
+    """log |dt/dy| at some of the fitted rows, for the response t and its column y."""
+    response, table = design.formula.response, complete_table(design, data)[chosen]
     table, y = table[list(columns_read([response]))], table[column].to_numpy()
 
     def transformed(values: Floats) -> Floats:

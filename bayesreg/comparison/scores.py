@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.common.arrays import Floats
 from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.comparison.responses import log_jacobian, shared_column
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
 from bayesreg.questions.inputs import with_formula
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
 
 
@@ -31,26 +33,39 @@ class SharedRows:
         cls, posteriors: Mapping[str, Posterior], data: Any, target: Any, weights: Any
     ) -> "SharedRows":
         first, rows = next(iter(posteriors)), dict[str, Rows]()
+        _refuse_mixed_kinds(posteriors)
         for name, posterior in posteriors.items():
             if posterior.row_summary.rows != posteriors[first].row_summary.rows:
                 raise different(first, name, posteriors)
             # A posterior that holds its rows needs the data only if the responses differ.
-            own = posterior.kept_rows if posterior.is_sampled else None
+            own = posterior.kept_rows if holds_rows(posterior) else None
             rows[name] = posterior.fitted_rows(data, target, weights) if own is None else own
             # Draws may have read the same rows from elsewhere, under other labels.
             index, expected = rows[name].index, rows[first].index
             if rows[name].dropped and index.name == expected.name and not index.equals(expected):
                 raise different(first, name, posteriors)
+            _refuse_other_events({first: rows[first].response, name: rows[name].response})
         log_jacobians = pd.DataFrame(0.0, range(len(rows[first])), list(posteriors))
         if not (others := [name for name in rows if not _same_response(rows[name], rows[first])]):
             return cls(posteriors, rows, data, None, log_jacobians)
         if data is None or (column := shared_column(posteriors)) is None:
             raise different(first, others[0], posteriors)
         for name, posterior in posteriors.items():
-            if posterior.is_sampled:
+            if holds_rows(posterior):
                 posterior.fitted_rows(data, target, weights)
-            log_jacobians[name] = log_jacobian(with_formula(posterior.design), data, column)
+            if posterior.resolved.likelihood.discrete:  # A probability needs no Jacobian.
+                pairs = np.array([rows[first].response.values, rows[name].response.values])
+                if len({len(np.unique(x, axis=-1).T) for x in (pairs, *pairs)}) > 1:
+                    raise different(first, name, posteriors)
+                continue
+            observed = ~rows[name].response.censored
+            design = with_formula(posterior.design)
+            log_jacobians.loc[observed, name] = log_jacobian(design, data, column, observed)
         return cls(posteriors, rows, data, column, log_jacobians)
+
+    @property
+    def counts(self) -> Floats:
+        return next(iter(self.rows.values())).response.n_rows
 
     def left_out(self, leave_out: str | None) -> tuple[pd.DataFrame, list[str]]:
         """The score of each row or level given the others, by model, and notes on them."""
@@ -59,10 +74,11 @@ class SharedRows:
             rows, jacobian = self.rows[name], self.log_jacobians[name].to_numpy()
             loo = posterior.loo_of(rows, leave_out, self.data)
             if leave_out is None:
-                scores[name] = loo.pointwise.to_numpy() + jacobian
+                scores[name] = loo.pointwise.to_numpy() / self.counts + jacobian
             else:
                 levels = rows_by_level(posterior.design, rows, leave_out, self.data).items()
-                scores[name] = loo.pointwise + pd.Series({k: jacobian[i].sum() for k, i in levels})
+                totals = {level: jacobian[i] @ self.counts[i] for level, i in levels}
+                scores[name] = loo.pointwise + pd.Series(totals)
             if loo.pareto_k is not None and loo.pareto_k.max() > 0.7:
                 unsure.append(name)
             if posterior.resolved.noise.correlation and leave_out is None:
@@ -79,6 +95,13 @@ class SharedRows:
 
     def forecast(self) -> tuple[pd.DataFrame, list[str]]:
         """The score of each of the later rows given the earlier ones, and a note on them."""
+        if others := [k for k, x in self.posteriors.items() if not x.resolved.is_gaussian]:
+            raise BayesregError(
+                f"Forecasts are scored only under Gaussian noise, which {listing(others)} lacks. "
+                "Rank by='loo', with leave_out= naming a column of periods."
+            )
+        if (self.counts > 1).any():
+            raise BayesregError("Rows with counts= have no order to forecast in. Rank by='loo'.")
         if sampled := [name for name, each in self.posteriors.items() if each.is_sampled]:
             raise BayesregError(
                 f"Scoring forecasts solves a model many times, so it needs exact fits, and "
@@ -91,6 +114,30 @@ class SharedRows:
         return scores + self.log_jacobians.loc[scores.index], [note]
 
 
+def holds_rows(posterior: Posterior) -> bool:
+    return posterior.is_sampled or not posterior.resolved.is_gaussian
+
+
+def _refuse_mixed_kinds(posteriors: Mapping[str, Posterior]) -> None:
+    discrete = [name for name, each in posteriors.items() if each.resolved.likelihood.discrete]
+    if discrete and (continuous := [name for name in posteriors if name not in discrete]):
+        raise BayesregError(
+            f"{discrete[0]!r} gives the response a probability and {continuous[0]!r} a density, "
+            "and one cannot be ranked against the other. Compare models that are all discrete, "
+            "such as Poisson and NegativeBinomial, or all continuous."
+        )
+
+
+def _refuse_other_events(responses: Mapping[str, Response]) -> None:
+    """Each row must stand for as many rows, and be censored alike, in every model."""
+    first, *others = ([x.n_rows, x.censored, np.isinf(x.bounds).any(0)] for x in responses.values())
+    if not all(np.array_equal(first, each) for each in others):
+        raise BayesregError(
+            f"{listing(responses)} cannot be compared, since they score different events. Give "
+            "every model the same table, and the same counts= and censoring=."
+        )
+
+
 def _same_response(first: Rows, second: Rows) -> bool:
     mine, theirs = first.response.values, second.response.values
     rounding = 1e-13 * (np.abs(mine) + np.abs(first.less_offset) + np.abs(second.less_offset))
@@ -99,6 +146,9 @@ def _same_response(first: Rows, second: Rows) -> bool:
 
 def refuse_different_summaries(fits: Mapping[str, Posterior]) -> None:
     """With no rows at hand, the response's count, mean and spread must stand for them."""
+    _refuse_mixed_kinds(fits)
+    if any(each.resolved.censored for each in fits.values()):
+        raise BayesregError("Pass the data too, to show that the models censor the same rows.")
     first, *others = fits
     expected = fits[first].row_summary.moments
     for name in others:

@@ -54,24 +54,26 @@ class _EqualGroups(NamedTuple):
     matrix: csr_array  # (G n, M), for u. The row weights are in it, and in the target.
     target: Floats  # (G, n)
     noise_phi: Floats | None  # (G n, its columns)
+    counts: Floats  # (G, n): how many observations each row stands for.
 
 
 def _at_points(
     posterior: Posterior, parts: Components, rows: Rows, groups: Sequence[Integers]
 ) -> tuple[Floats, Floats]:
     """log p(a group | the other rows, θ), and the least eigenvalue of its I − H: both (K, G)."""
-    solver, counts = posterior.solver, np.array([len(group) for group in groups])
+    solver = posterior.solver
     blocks = list(_blocks(posterior, rows, groups, min(solver.batch, len(parts.weights))))
     each, least = np.empty((2, len(parts.weights), len(groups)))
     with solver.threads(), bar("Leaving out groups", each.size) as advance:
         for some, given in parts.conditionals():
             for block in blocks:
                 place = some, block.numbers
-                found = _given_the_rest(posterior, given, parts.points[some], block, counts)
+                found = _given_the_rest(posterior, given, parts.points[some], block)
                 each[place], least[place] = found
                 advance(found[0].size)
     if rows.weights is not None:
-        each += [np.log(rows.weights[group]).sum() / 2 for group in groups]
+        logs = np.log(rows.weights) * rows.response.n_rows
+        each += [logs[group].sum() / 2 for group in groups]
     return each, least
 
 
@@ -80,7 +82,8 @@ def _blocks(
 ) -> Iterator[_EqualGroups]:
     """The groups sorted by size, in sets small enough to work on at so many points at once."""
     whole = csr_array(posterior.resolved.projected(rows.phi))
-    roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+    counts = rows.response.n_rows
+    roots = np.sqrt(counts if rows.weights is None else counts * rows.weights)
     solver, by_size = posterior.solver, defaultdict(list)
     for number, group in enumerate(groups):
         own = whole[group]
@@ -107,11 +110,14 @@ def _blocks(
                 csr_array(entries, shape=(len(stacks) * size, whole.shape[1])),
                 np.array([stack[:, -1] for stack in stacks]),
                 None if rows.noise_phi is None else rows.noise_phi[positions],
+                np.array([np.full(size, counts[groups[j]].sum() / size) for j in numbers])
+                if rows.noise_phi is None
+                else counts[positions].reshape(-1, size),
             )
 
 
 def _given_the_rest(
-    posterior: Posterior, given: Conditional, x: Floats, block: _EqualGroups, counts: Integers
+    posterior: Posterior, given: Conditional, x: Floats, block: _EqualGroups
 ) -> tuple[Floats, Floats]:
     """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
     means, covariances = given.block_moments(block.matrix, block.target.shape[1])
@@ -121,5 +127,5 @@ def _given_the_rest(
     values, vectors = np.linalg.eigh(np.eye(hat.shape[-1]) - hat)
     turned = (((block.target - means) / sd)[..., None, :] @ vectors)[..., 0, :]
     kept = np.maximum(values, 1e-16)
-    doubled = counts[block.numbers] * (np.log(2 * pi) + 2 * np.log(sd).mean(axis=-1))
+    doubled = np.sum(block.counts * np.log(2 * pi * sd**2), axis=-1)
     return -(doubled + np.sum(turned**2 / kept - np.log(kept), axis=-1)) / 2, values[..., 0]

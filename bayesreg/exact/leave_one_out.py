@@ -6,6 +6,7 @@ off the points, or whose 1 − h has cancelled, get one.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import pi
 from typing import NamedTuple
 
@@ -57,13 +58,25 @@ def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = No
         found = Mixture(posterior, asked.phi).over_components(parts, independently)
     log_density, pit, doubtful = found
     flagged = np.flatnonzero(doubtful)
-    refitted = refits(posterior, rows, list(positions[flagged, None]))
+    refitted = refits(
+        posterior, _singled_out(rows, positions[flagged]), list(positions[flagged, None])
+    )
     for place, without in zip(flagged, refitted, strict=True):
         log_density[place], pit[place] = -np.inf, np.nan
         if without:
             log_density[place] = posterior.log_integral - without.log_integral
             pit[place] = _chance_below(without, asked.take(place[None]))
     return LeftOut(log_density, np.minimum(pit, 1))
+
+
+def _singled_out(rows: Rows, positions: Integers) -> Rows:
+    """Rows in which those at some positions count once. Their other copies go to the end."""
+    if (counts := rows.response.counts) is None:
+        return rows
+    several = positions[counts[positions] > 1]
+    counts = np.r_[np.where(np.isin(np.arange(len(rows)), several), 1, counts), counts[several] - 1]
+    rows = rows.take(np.r_[: len(rows), several])
+    return replace(rows, response=replace(rows.response, counts=counts))
 
 
 def _from_points(

@@ -6,39 +6,34 @@ correlated noise, and the count of effective parameters.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
-from scipy.sparse import csr_array, hstack
 
-from bayesreg.common.arrays import Floats, Integers, Matrix, slices
+from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.neighbours import Neighbours
-from bayesreg.exact.correlation.residuals import given_other_rows
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.empirical import CELLS, Empirical, SampledMixture, of_draws
+from bayesreg.posterior.empirical import Linear, of_draws
 from bayesreg.posterior.forecasts import sampled_forecast, sampled_joint_forecast
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import LeftOut
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.new_levels import NewLevels, new_levels
-from bayesreg.posterior.psis import group_log_likelihoods, leave_one_out
+from bayesreg.posterior.predictive import Predictive, expected_response
+from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, scalars
+from bayesreg.specification.simulate import scalars
 from bayesreg.tables.dataset import known_data
 
 _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
-_SERIES_CELLS = 20_000_000  # Draws × rows.
 
 
 class DrawsPosterior(Posterior):
@@ -56,8 +51,8 @@ class DrawsPosterior(Posterior):
     def kept_rows(self) -> Rows:
         return self.rows
 
-    def linear(self, matrix: Matrix) -> Empirical:
-        return Empirical(self.pooled["w"], matrix)
+    def linear(self, matrix: Matrix) -> Linear:
+        return Linear(self.pooled["w"], matrix)
 
     def covariance(self) -> Floats:
         return _covariance(self.pooled["w"])
@@ -84,80 +79,27 @@ class DrawsPosterior(Posterior):
         return self.sample_of(np.arange(0), 0)
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        curve = self._curve(rows)
-        if rows.series:
-            neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
-            eta = curve.eta(slice(None))
-            return curve, sampled_forecast(neighbours, self.pooled, eta)
-
-        def components(some: slice) -> Observations:
-            each = observation_model(self.resolved, rows.take(some), self.pooled)
-            return replace(each, eta=curve.eta(some)) if rows.unseen else each
-
-        return curve, SampledMixture(curve, self._variance_about(curve, rows), components)
-
-    def _curve(self, rows: Rows) -> Empirical:
-        """The expected response. A group's new levels have one more set of effects between them."""
-        draws, matrix = self.pooled["w"], rows.phi
-        for new in new_levels(self.resolved, rows):
-            draws = np.c_[draws, self._new_effects(new)]
-            matrix = hstack([matrix, csr_array(new.values)], format="csr")
-        link = self.resolved.likelihood.link_function
-        return Empirical(draws, matrix, rows.offset, link)
-
-    def _variance_about(self, curve: Empirical, rows: Rows) -> Floats:
-        """The variance of each observation given the unknowns, averaged over the draws, (N,)."""
-        if self.resolved.likelihood.has_noise and not self.resolved.noise.varying:
-            one = replace(rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
-            unit = observation_model(self.resolved, one, self.pooled).variance.mean()
-            return unit / (np.ones(len(rows)) if rows.weights is None else rows.weights)
-        parts = []
-        for some in curve.pieces:
-            each = observation_model(self.resolved, rows.take(some), self.pooled)
-            parts.append(replace(each, eta=curve.eta(some)).variance.mean(axis=0))
-        return np.hstack(parts)
-
-    def _new_effects(self, new: NewLevels) -> Floats:
-        """Draws (S, K) of one new level's effects."""
-        # Normal scores in a fixed order stand in for random ones.
-        scores = special.ndtri((np.arange(self.draw_count) + 0.5) / self.draw_count)
-        rng = np.random.default_rng(new.term.start)
-        shuffled = np.column_stack([rng.permutation(scores) for _ in new.term.effects])
-        effects = (new.population.root(self.pooled) @ shuffled[:, :, None])[:, :, 0]
-        return np.asarray(new.population.mean + effects - effects.mean(axis=0))
+        observation = Predictive(self.resolved, rows, self.pooled)
+        if not rows.series:
+            return observation.curve, observation
+        neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
+        eta = observation.curve.values(slice(None))
+        return observation.curve, sampled_forecast(neighbours, self.pooled, eta)
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
-        curve = self._curve(rows)
-        values = curve.values(slice(None))
-        if noise and rows.series:
+        each = Predictive(self.resolved, rows, self.pooled).jointly()
+        if not noise:
+            return _covariance(expected_response(each))
+        if rows.series:
             neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
-            joint = sampled_joint_forecast(neighbours, self.pooled, values)
-        else:
-            joint = _covariance(values)
-        for new in new_levels(self.resolved, rows):
-            # Those draws gave all new levels the same effects, but different ones are independent.
-            effects = _covariance(self._new_effects(new))
-            joint -= ~new.shared * (new.values @ effects @ new.values.T)
-        if noise and not rows.series:
-            joint[np.diag_indices(len(rows))] += self._variance_about(curve, rows)
-        return joint
+            return sampled_joint_forecast(neighbours, self.pooled, each.eta)
+        return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
 
     def _leave_rows_out(self, rows: Rows) -> LeftOut:
-        if rows.series:  # A series is worked on whole, so a long one takes fewer draws.
-            count, parts = max(_SERIES_CELLS // len(rows), 100), [rows]
-        else:
-            count = self.draw_count
-            parts = [rows.take(some) for some in slices(len(rows), CELLS // count)]
-        draws, found = self.draw(count, np.random.default_rng(0)), []
-        for part in parts:
-            each, observed = given_other_rows(self.resolved, part, draws), part.response.values
-            found.append(leave_one_out(each.log_likelihood(observed), each.cdf(observed)))
-        return LeftOut(*np.hstack(found))
+        return leave_rows_out(self.resolved, rows, self.pooled)
 
     def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut:
-        no_cdf = np.full((self.draw_count, 1), np.nan)
-        each = group_log_likelihoods(self.resolved, rows, self.pooled, groups)
-        return LeftOut(*np.hstack([leave_one_out(x[:, None], no_cdf) for x in each]))
+        return leave_groups_out(self.resolved, rows, self.pooled, groups)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -229,4 +171,6 @@ def _table(rows: Rows) -> Floats:
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     noise = [] if rows.noise_phi is None else [rows.noise_phi]
     groups = [np.column_stack([group.codes, group.values]) for group in rows.groups]
-    return np.column_stack([rows.plain, rows.less_offset, weights, *noise, *groups])
+    response, offset = rows.response, rows.with_offset(np.zeros(len(rows)))
+    recorded = [response.values, response.censored, response.n_rows * response.n_trials]
+    return np.column_stack([rows.plain, offset, *recorded, weights, *noise, *groups])

@@ -119,7 +119,7 @@ class Posterior(ABC):
     ) -> dict[str, Floats]:
         """Every unknown, with w in all or some `columns`. A sampler gives at most what it has."""
 
-    def sample_of(self, columns: Integers, seed: int) -> dict[str, Floats]:
+    def sample_of(self, columns: Integers | None, seed: int) -> dict[str, Floats]:
         """`draw_count` draws. A seed gives the same ones for any columns; chains lie end to end."""
         return self.draw(self.draw_count, np.random.default_rng(seed), columns)
 
@@ -166,17 +166,18 @@ class Posterior(ABC):
     def loo_of(self, rows: Rows, leave_out: str | None = None, data: Any = None) -> Loo:
         """Leave out each fitted row, or each level of a column, which may be read from `data`."""
         if leave_out is None:
-            index, found = rows.index, self._leave_rows_out(rows)
+            index, found, counts = rows.index, self._leave_rows_out(rows), rows.response.counts
         else:
             levels = rows_by_level(self.design, rows, leave_out, data)
             index = pd.Index(list(levels), name=leave_out)
-            found = self._leave_groups_out(rows, list(levels.values()))
+            found, counts = self._leave_groups_out(rows, list(levels.values())), None
         return Loo(
-            pd.Series(found.elpd, index, name="elpd"),
+            pd.Series(found.elpd * (1 if counts is None else counts), index, name="elpd"),
             pd.Series(found.pit, index, name="pit"),
             self.from_data,
             pareto_k=None if found.pareto_k is None else pd.Series(found.pareto_k, index, name="k"),
             leave_out=leave_out,
+            counts=counts,
             correlated=bool(self.resolved.noise.correlation),
         )
 

@@ -30,7 +30,8 @@ class Loo:
     `pointwise` holds each row's term, and `pit` each P(new tᵢ ≤ tᵢ | the other rows), both (N,)
     and labelled by row. `pareto_k` is there for PSIS alone. The priors and the basis are held
     fixed; `from_data` says whether they were taken from all the rows. Where whole groups were
-    left out, `leave_out` names them, there is a term for each level, and `pit` is NaN.
+    left out, `leave_out` names them, there is a term for each level, and `pit` is NaN. A row that
+    stands for several loses one at a time, and its term is their sum.
     """
 
     pointwise: pd.Series
@@ -38,6 +39,7 @@ class Loo:
     from_data: bool
     pareto_k: pd.Series | None = field(default=None, kw_only=True)
     leave_out: str | None = field(default=None, kw_only=True)
+    counts: Floats | None = field(default=None, kw_only=True)  # The rows in each term, if not 1.
     correlated: bool = field(default=False, kw_only=True)  # Whether the noise is.
 
     @property
@@ -49,13 +51,17 @@ class Loo:
         """√(N var(pointwise)), the standard error of `elpd`."""
         if not np.isfinite(self.elpd):
             return np.nan
-        return float(np.sqrt(len(self.pointwise) * self.pointwise.var(ddof=0)))
+        return float(standard_error(self.pointwise.to_numpy() / self._counts, self._counts))
+
+    @property
+    def _counts(self) -> Floats:
+        return np.ones(len(self.pointwise)) if self.counts is None else self.counts
 
     def __repr__(self) -> str:
         method = "Exact" if self.pareto_k is None else "PSIS"
         elpd, se = (display.to_spread(value, self.se) for value in (self.elpd, self.se))
         unit = f"levels of {self.leave_out}" if self.leave_out else "rows"
-        text = f"{method} leave-one-out over {len(self.pointwise):,} {unit}: elpd {elpd} ± {se}."
+        text = f"{method} leave-one-out over {self._counts.sum():,.0f} {unit}: elpd {elpd} ± {se}."
         if self.pareto_k is not None and (unsure := int((self.pareto_k > 0.7).sum())):
             text += f" It is unreliable in {unsure} of them, where Pareto k is above 0.7."
         if self.correlated and not self.leave_out:
@@ -66,6 +72,12 @@ class Loo:
         if self.from_data:
             text += " The default priors or the basis came from all the rows, and were held fixed."
         return text
+
+
+def standard_error(scores: Floats, counts: Floats) -> Floats:
+    """Of the sum of scores (..., N), each of which occurs so many times."""
+    away = scores - np.average(scores, -1, counts, keepdims=True)
+    return np.asarray(np.sqrt(away**2 @ counts))
 
 
 def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[str, Integers]:

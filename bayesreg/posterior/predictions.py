@@ -1,6 +1,6 @@
 """The tables that `predict` and `predict_cov` give."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.errors import BayesregError, PriorWarning, warn
+from bayesreg.common.validation import finite
+from bayesreg.errors import BayesregError, PriorWarning, listing, warn
 from bayesreg.posterior.forecasts import Piece, placed_after
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals, central
-from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.formula.categories import as_label, tidy_label
+from bayesreg.specification.formula.expressions import Scope
+from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.noise.model import NoiseCurve
 from bayesreg.specification.rows import Rows, concatenate, locate_several
 from bayesreg.tables.dataset import new_rows
@@ -23,7 +26,12 @@ _WIDEST_FACTOR = 100  # Between the ends of the 95% interval of a row's noise.
 
 
 def prediction_chunks(
-    posterior: Posterior, new: Any, prob: float | None, weights: Any, groups: bool = True
+    posterior: Posterior,
+    new: Any,
+    prob: float | None,
+    weights: Any,
+    groups: bool = True,
+    above: Any = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `predict`, piece by piece. Each warning is given once."""
     noise, training = posterior.resolved.noise, posterior.training
@@ -34,9 +42,8 @@ def prediction_chunks(
         if noise.curve and not warned_of_noise:
             gamma = posterior.theta_draws["gamma"]
             warned_of_noise = _warn_of_unknown_noise(noise.curve, gamma, rows)
-        curve, observation = posterior.predictive(rows)
-        correlated = bool(noise.correlation)
-        columns = predictive_columns(curve, observation, prob, posterior.design, correlated)
+        found = posterior.predictive(rows)
+        columns = predictive_columns(*found, prob, above, posterior, bool(noise.correlation))
         yield prediction_table(columns, training.extrapolated(rows), complete, index)
 
 
@@ -78,26 +85,59 @@ def predictive_columns(
     curve: Marginals,
     observation: Marginals,
     prob: float | None,
-    design: AnyDesign,
-    correlated: bool = False,
+    above: Any,
+    posterior: Posterior,
+    correlated: bool,
 ) -> dict[str, Floats]:
     """Under `correlated` noise the observation's mean is not the curve's, so both are given."""
-    moments = {"curve_mean": curve.mean} if correlated else {}
-    moments["curve_sd"] = curve.sd
-    if prob is None:
-        return {"mean": observation.mean, "sd": observation.sd} | moments
-    columns = {"mean": observation.mean, "sd": observation.sd}
-    columns["lower"], columns["upper"] = observation.quantiles(central(prob))
-    columns |= moments
-    columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
-    if design.formula and (inverse := design.formula.inverse):
+    likelihood, formula = posterior.resolved.likelihood, posterior.design.formula
+    inverse = formula.inverse if formula and likelihood.has_noise else None
+    columns = {"mean": (observation if likelihood.has_noise else curve).mean, "sd": observation.sd}
+    if prob is not None:
+        columns["lower"], columns["upper"] = observation.quantiles(central(prob))
+    if correlated:
+        columns["curve_mean"] = curve.mean
+    columns["curve_sd"] = curve.sd
+    if prob is not None:
+        columns["curve_lower"], columns["curve_upper"] = curve.quantiles(central(prob))
+    if prob is not None and inverse:
         median = observation.quantiles([0.5])[0]
         if np.isnan(median).any() and not correlated:  # The noise's spread is unknown.
             median = curve.quantiles([0.5])[0]
         ends = np.sort(inverse(np.array([columns["lower"], columns["upper"]])), axis=0)
         columns["original_median"] = inverse(median)
         columns["original_lower"], columns["original_upper"] = ends
+
+    def cdf(value: float) -> Floats:
+        return observation.cdf(np.full(len(columns["mean"]), float(value)))
+
+    levels = getattr(likelihood, "levels", ())
+    chances = np.diff([cdf(rank) for rank in range(len(levels) + 1)], axis=0) if levels else ()
+    columns |= zip((f"probability[{level}]" for level in levels), chances, strict=True)
+    for name, limit in _limits(above, levels).items():
+        rises, limit = _as_response(inverse, limit) if inverse else (True, limit)
+        columns[name] = 1 - cdf(limit) if rises else cdf(limit)
     return columns
+
+
+def _limits(above: Any, levels: Sequence[str]) -> dict[str, float]:
+    """Each value of `above=` by the name of its column. An ordinal level becomes its rank."""
+    several, found = np.iterable(above) and not isinstance(above, str), {}
+    for given in above if several else () if above is None else [above]:
+        label = tidy_label(as_label(given))
+        if levels and label not in levels:
+            raise BayesregError(f"above={given!r} is none of the levels {listing(levels)}.")
+        limit = levels.index(label) + 1 if levels else finite(given, "above")
+        found[f"probability[>{label}]" if several else "probability"] = limit
+    return found
+
+
+def _as_response(inverse: Inverse, y: float) -> tuple[bool, float]:
+    """Whether a response such as log(y) rises with y, and its value at the nearest valid y."""
+    first, last = inverse(np.array([-np.inf, np.inf]))
+    inside = np.clip([y], *np.nextafter(sorted([first, last]), [np.inf, -np.inf]))
+    scope = Scope({inverse.original.label: inside}, pd.RangeIndex(1), {})
+    return first < last, inverse.forward.column(scope).item()
 
 
 def prediction_table(

@@ -1,68 +1,98 @@
-"""Leave-one-out from posterior draws, by Pareto-smoothed importance sampling."""
+"""Leaving rows out, from posterior draws, by Pareto-smoothed importance sampling."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp, softmax
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
+from bayesreg.exact.correlation.residuals import given_other_rows
+from bayesreg.posterior.empirical import CELLS
+from bayesreg.posterior.loo import LeftOut
+from bayesreg.posterior.own_effects import OwnEffects
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.population import population
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model
 
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
+_MOST_CELLS = 20_000_000  # Draws × rows. With many rows each one matters little, so few draws do.
+_HEAVY_TAIL = 0.4  # From this Pareto k on, a row's own effects are integrated out.
 
 
-def leave_one_out(log_likelihood: Floats, cdf: Floats) -> Floats:
-    """Each row's elpd, PIT and Pareto k (3, N), from its log density and its CDF (S, N)."""
-    results = np.empty((3, log_likelihood.shape[1]))
-    for row, (values, below) in enumerate(zip(log_likelihood.T, cdf.T, strict=True)):
-        log_weights, k = _smoothed(-values)
-        results[:, row] = logsumexp(log_weights + values), np.exp(log_weights) @ below, k
-    return results
+def leave_rows_out(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> LeftOut:
+    """A row that stands for several loses one of them."""
+    draws = _thinned(draws, max(_MOST_CELLS // (len(rows) or 1), 100 if rows.series else 1_000))
+    step = len(rows) if rows.series else CELLS // len(draws["w"])  # A series is taken whole.
+    found = np.empty((3, len(rows)))
+    with bar("Leaving out rows", len(rows)) as advance:
+        for some in slices(len(rows), step):
+            these = rows.take(some)
+            each = given_other_rows(resolved, these, draws)
+            parts = each.log_probability(these.response).T, each.cdf(these.response.bounds[1]).T
+            found[:, some] = np.transpose(list(map(_reweighted, *parts)))
+            advance(len(these))
+    if rows.groups and not rows.series:
+        _mend_small_levels(resolved, rows, _thinned(draws, 1_000), found)
+    return LeftOut(*found)
 
 
-def group_log_likelihoods(
-    resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups: Iterable[Integers]
-) -> Iterator[Floats]:
-    """log p(a group's responses) in each draw, (S,), for each group of row positions.
+def _mend_small_levels(resolved: ResolvedModel, rows: Rows, draws: Unknowns, found: Floats) -> None:
+    """Score doubtful rows again, each given the other rows of the smallest level that it is in."""
+    sizes = np.array([np.bincount(group.codes)[group.codes] for group in rows.groups])
+    doubtful = defaultdict[tuple[int, int], list[int]](list)
+    for row in np.flatnonzero(found[2] > _HEAVY_TAIL).tolist():
+        term = int(sizes[:, row].argmin())
+        doubtful[term, rows.groups[term].codes[row]].append(row)
+    levels = [np.flatnonzero(rows.groups[term].codes == code) for term, code in doubtful]
+    each = zip(
+        levels, doubtful.values(), OwnEffects.each(resolved, rows, draws, levels), strict=True
+    )
+    with bar("Integrating over the levels' effects", len(levels)) as advance:
+        for level, chosen, own in each:
+            counts = own.response.n_rows
+            whole = own.log_probability(counts)
+            for row in chosen if own.loadings.size else ():
+                is_row = level == row
+                terms, eta = map(np.array, zip(*own.nodes(counts - is_row), strict=True))
+                alone = replace(own.drawn.take(is_row), eta=eta[..., is_row])
+                below = alone.cdf(own.response.bounds[1][is_row])[..., 0]
+                cdf = np.sum(softmax(terms, axis=0) * below, axis=0)
+                found[:, row] = _reweighted(whole - logsumexp(terms, axis=0), cdf)
+            advance()
 
-    The effects of levels that only this group has are integrated out. Their draws were fitted to
-    it, and no reweighting could undo that.
-    """
-    if resolved.noise.correlation or (rows.groups and not resolved.is_gaussian):
+
+def leave_groups_out(
+    resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups: Sequence[Integers]
+) -> LeftOut:
+    if resolved.noise.correlation:
         raise BayesregError(
-            "Draws can leave out whole groups only if the noise is independent, and Gaussian where "
-            "the model has groups. Use fit(data).loo(data, leave_out=…), without any likelihood=."
+            "Draws can leave out whole groups only if the noise is independent. "
+            "Use fit(data).loo(data, leave_out=…)."
         )
-    sizes = [np.bincount(group.codes, minlength=len(group.term.levels)) for group in rows.groups]
-    for positions in groups:
-        these, kept, parts = rows.take(positions), [], []
-        shift = np.zeros(len(these))
-        for group, size in zip(these.groups, sizes, strict=True):
-            own = np.bincount(group.codes, minlength=len(size))[group.codes] == size[group.codes]
-            if own.any() and (source := population(resolved, group.term)):
-                shift += own * (group.values @ source.mean)
-                root = source.root(draws)
-                parts += [
-                    (group.values * (group.codes == level)[:, None]) @ root
-                    for level in np.unique(group.codes[own])
-                ]
-                group = replace(group, codes=np.where(own, -1, group.codes))
-            kept.append(group)
-        each = observation_model(resolved, replace(these, groups=tuple(kept)), draws)
-        total = each.log_likelihood(these.response.values - shift).sum(axis=1)
-        if parts:  # The matrix inversion lemma, on effects of unit variance.
-            loadings = np.concatenate([part / each.scale[:, :, None] for part in parts], axis=2)
-            errors = each.standardised(these.response.values - shift)
-            lower = np.linalg.cholesky(np.eye(loadings.shape[2]) + loadings.mT @ loadings)
-            pulled = np.linalg.solve(lower, loadings.mT @ errors[:, :, None])
-            total += np.sum(pulled**2, axis=(1, 2)) / 2 - np.linalg.slogdet(lower)[1]
-        yield total
+    room = _MOST_CELLS // (4 if resolved.is_gaussian else 16) // len(rows)
+    draws, found = _thinned(draws, max(room, 500)), []
+    with bar("Leaving out groups", len(groups)) as advance:
+        for own in OwnEffects.each(resolved, rows, draws, groups):
+            log_probability = own.log_probability(own.response.n_rows)
+            found.append(_reweighted(log_probability, np.full_like(log_probability, np.nan)))
+            advance()
+    return LeftOut(*np.transpose(found))
+
+
+def _thinned(draws: Unknowns, most: int) -> Unknowns:
+    count = len(draws["w"])
+    chosen = slice(None) if count <= most else np.arange(most) * count // most
+    return {name: values[chosen] for name, values in draws.items()}
+
+
+def _reweighted(log_probability: Floats, cdf: Floats) -> tuple[float, float, float]:
+    """The elpd, the PIT and Pareto k of what is left out, from its draws (S,)."""
+    log_weights, k = _smoothed(-log_probability)
+    return float(logsumexp(log_weights + log_probability)), float(np.exp(log_weights) @ cdf), k
 
 
 def _smoothed(log_ratios: Floats) -> tuple[Floats, float]:
@@ -71,9 +101,11 @@ def _smoothed(log_ratios: Floats) -> tuple[Floats, float]:
 
     if len(log_ratios) < _LEAST_DRAWS:
         return log_softmax(log_ratios), np.inf
+    if np.ptp(log_ratios) < 0.1:  # Such weights have no tail to speak of, and rounding may tie it.
+        return log_softmax(log_ratios), 0.0
     try:
         with np.errstate(all="ignore"):
             log_weights, k = array_stats.psislw(-log_ratios)
-    except ValueError:  # The largest ratios tie, as when a chain sticks. If all tie, none matters.
-        return log_softmax(log_ratios), np.inf if np.ptp(log_ratios) else 0.0
+    except ValueError:  # The largest ratios tie, as when a chain sticks.
+        return log_softmax(log_ratios), np.inf
     return log_weights, float(k) if np.isfinite(k) else np.inf

@@ -30,6 +30,7 @@ from bayesreg.questions.inputs import (
     category_levels,
     columns_read,
     crossed,
+    encoded,
     levels_of,
     short,
     shown,
@@ -78,7 +79,7 @@ class Curve:
             curves_by_level = bool(inputs) and grouped_by.isdisjoint(design.numeric_inputs)
             if grouped_by <= named and (curves_by_level or not grouped_by <= own_terms):
                 groups[label] = inputs | grouped_by
-        needed = of_population.union(*groups.values())
+        needed = of_population.union(*groups.values(), columns_read(zeros_factors(design)))
         for name in named - needed - formula.population_inputs.keys():
             raise BayesregError(
                 f"{name!r} acts only within groups. Name the group too, with all its columns, or "
@@ -113,12 +114,18 @@ class Curve:
             total += part if grid.varies else part[np.zeros(count, dtype=int)]
         return total
 
+    def zeros_matrix(self, points: Settings) -> Floats | None:
+        """The columns (N, G) of the formula for extra zeros, if it has any, averaged likewise."""
+        if not (factors := zeros_factors(self.design)):
+            return None
+        settings, owners, shares = self._spread(
+            points, self._grid_for(columns_read(factors), factors)
+        )
+        columns = encoded(self.design, settings, groups=False).noise_phi
+        return np.asarray(csr_array((shares, (owners, np.arange(len(owners))))) @ columns)
+
     def existing(self, points: Settings) -> Settings:
-        """The points whose levels occur together, unless nesting allows none of them."""
-        for nest in self.nests:
-            if (kept := nest.has(points)).any():
-                points = {name: values[kept] for name, values in points.items()}
-        return points
+        return existing(self.nests, points)
 
     @property
     def width(self) -> int:
@@ -200,6 +207,20 @@ def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
     """The posterior of each entry of matrix @ [w, 1], for a matrix from `Curve.matrix`."""
     linear = matrix[:, :-1] if posterior.design.layout.groups else matrix[:, :-1].toarray()
     return Shifted(posterior.linear(linear), matrix[:, [-1]].toarray()[:, 0])
+
+
+def existing(nests: Sequence[Nest], points: Settings) -> Settings:
+    """The points whose levels occur together, unless nesting allows none of them."""
+    for nest in nests:
+        if (kept := nest.has(points)).any():
+            points = {name: values[kept] for name, values in points.items()}
+    return points
+
+
+def zeros_factors(design: Design) -> list[Expression]:
+    """They travel as a noise formula does, but they move the expected response."""
+    terms = () if design.likelihood.has_noise else design.formula.noise_terms
+    return [factor for term in terms for factor in term]
 
 
 def nests_of(training: Training) -> list[Nest]:

@@ -13,6 +13,7 @@ from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
+from bayesreg.posterior.predictive import Predictive
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
@@ -26,17 +27,28 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
     design, summary = posterior.design, posterior.row_summary
     if not summary.rows:
         raise BayesregError("R² describes the training rows, and there are none.")
-    if summary.offsets is None and design.formula and design.formula.offsets:
+    if (
+        posterior.resolved.is_gaussian
+        and summary.offsets is None
+        and design.formula
+        and design.formula.offsets
+    ):
         raise BayesregError(
             "R² needs the offset's spread, which files before format version 3 did not keep. "
             "Fit the model again."
         )
-    count = min(max(_MOST_NUMBERS // len(posterior.names), 100), posterior.draw_count)
-    batches = posterior.draw_in_batches(count, np.random.default_rng(0))
-    columns = None if groups else design.layout.plain
-    shares = np.hstack(
-        [_explained_shares(posterior.resolved, summary, x, columns) for x in batches]
-    )
+    rng, columns = np.random.default_rng(0), None if groups else design.layout.plain
+    if posterior.resolved.is_gaussian:
+        count = min(max(_MOST_NUMBERS // len(posterior.names), 100), posterior.draw_count)
+        batches = posterior.draw_in_batches(count, rng)
+        parts = [_explained_shares(posterior.resolved, summary, x, columns) for x in batches]
+    else:
+        rows = posterior.fitted_rows(None)
+        draws = posterior.draw(max(_MOST_NUMBERS // len(rows), 1_000), rng)
+        some_draws = slices(len(draws["w"]), CELLS // len(rows))
+        batches = ({name: x[some] for name, x in draws.items()} for some in some_draws)
+        parts = [_shares_by_row(posterior.resolved, rows, x, groups) for x in batches]
+    shares = np.hstack(parts)
     values = [shares.mean(), shares.std(), *np.quantile(shares, central(prob))]
     return pd.Series(values, COLUMNS, name="r2")
 
@@ -70,9 +82,28 @@ def _explained_shares(
     return np.concatenate(shares)
 
 
+def _shares_by_row(resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups: bool) -> Floats:
+    """The same for the expected response, with each trial as a row (Gelman and others, 2019)."""
+    weights = rows.counted().weights
+
+    def variation(means: Floats) -> Floats:
+        away = means - np.average(means, 1, weights, keepdims=True)
+        return np.asarray(np.average(away**2, 1, weights))
+
+    each = replace(observation_model(resolved, rows, draws), trials=1.0)
+    explained = whole = variation(each.mean)
+    if not groups:
+        eta = rows.with_offset(draws["w"][:, rows.plain_columns] @ rows.plain.T)
+        explained = variation(replace(each, eta=eta).mean)
+    return np.asarray(explained / (whole + np.average(each.variance, 1, weights)))
+
+
 def residuals(
     posterior: Posterior, data: Any, target: Any, weights: Any, whitened: bool
 ) -> pd.Series:
+    if data is None:
+        rows = posterior.fitted_rows(None)
+        return pd.Series(residuals_of(posterior, rows, whitened), rows.index, name="residual")
     rows, complete = _rows_of(known_data(posterior.design, data, target, weights))
     values = np.full(len(complete), np.nan)
     values[complete] = residuals_of(posterior, rows, whitened)
@@ -81,6 +112,19 @@ def residuals(
 
 
 def residuals_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
+    """A censored row has none."""
+    if posterior.resolved.likelihood.has_noise:
+        found = _noise_of(posterior, rows, whitened)
+    else:
+        draws = posterior.draw(2_000, np.random.default_rng(0))
+        observation = Predictive(posterior.resolved, rows, draws)
+        found = rows.response.values - observation.mean
+        if whitened:
+            found /= np.sqrt(observation.variance_about_curve)
+    return np.where(rows.response.censored, np.nan, found)
+
+
+def _noise_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
     w = posterior.coefficient_means
     if not whitened:
         return rows.less_offset - rows.curve(w)

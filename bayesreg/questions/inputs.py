@@ -15,6 +15,7 @@ from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, suggestion, warn
 from bayesreg.posterior.training import Training
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label
@@ -196,7 +197,7 @@ def complete_table(design: Design, data: Any) -> pd.DataFrame:
     if data is None:
         return pd.DataFrame()
     chunks = open_following(design.conventions, data).chunks(design.wanted(design.formula.wanted))
-    return pd.concat(chunk.dropna() for chunk in chunks)
+    return pd.concat(chunk[usable_rows(design.formula, chunk)] for chunk in chunks)
 
 
 def is_date(design: Design, name: str) -> bool:

@@ -1,7 +1,8 @@
 """Inverse prediction, as in a laboratory's calibration: from a reading to the x that gave it.
 
 Under a flat prior, p(x | reading) ∝ p(reading | x), the posterior predictive density. That is
-tabulated along x and integrated, so no draws are taken here.
+tabulated along x and integrated, so no draws are taken for it. Of a discrete response the
+question is another: the dose at which the expected response has some value.
 """
 
 from collections.abc import Mapping
@@ -16,9 +17,12 @@ from scipy.special import ndtri
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
+from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, Marginals, central
-from bayesreg.questions.curve import check_levels
+from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described
+from bayesreg.questions.averages import on_grid
+from bayesreg.questions.curve import Curve, check_levels
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     MARGIN,
     NEW_LEVEL,
@@ -28,6 +32,7 @@ from bayesreg.questions.inputs import (
     is_date,
     one_input,
     read_held,
+    read_settings,
     read_within,
     require_continuous,
     training_range,
@@ -36,6 +41,7 @@ from bayesreg.questions.inputs import (
     with_formula,
 )
 from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.likelihoods import Gaussian
 from bayesreg.specification.rows import Rows
 
 MAX_READINGS = 10_000
@@ -54,6 +60,7 @@ class Instrument:
     x: str
     held: Settings
     replicates: int = 1
+    groups: bool = True
 
     def readings(self, x: Floats) -> Marginals:
         return self.posterior.predictive(self._rows(x))[1]
@@ -66,7 +73,8 @@ class Instrument:
         return True
 
     def _rows(self, x: Floats) -> Rows:
-        rows = encoded(with_formula(self.posterior.design), self.held | {self.x: x}, groups=True)
+        points = self.held | {self.x: x}
+        rows = encoded(with_formula(self.posterior.design), points, groups=self.groups)
         weights = np.ones(len(x)) if rows.weights is None else rows.weights
         return replace(rows, weights=weights * self.replicates)
 
@@ -119,6 +127,10 @@ def invert(
     posterior: Posterior, x: Any, readings: Any, replicates: Any, within: Any, at: Any, prob: float
 ) -> pd.DataFrame:
     design, levels = with_formula(posterior.design), central(prob)
+    if posterior.resolved.likelihood.discrete:
+        return _effective_doses(
+            posterior, x, _read_readings(readings), replicates, within, at, prob
+        )
     instrument = instrument_of(posterior, x, at)
     x, given = instrument.x, _read_readings(readings)
     counts = _read_replicates(posterior, replicates, len(given))
@@ -130,14 +142,73 @@ def invert(
     for row, reading in enumerate(as_response(design, given.to_numpy())):
         if not np.isnan(reading):
             found[row], problems[row] = _solve(*scans[counts[row]].tabulate(reading), levels)
-    table = pd.DataFrame(found, given.index, COLUMNS)
+    decision, detection = np.transpose([limits[n] for n in counts])
+    columns = {"decision_limit": decision, "detection_limit": detection}
+    return _as_table(posterior, x, given, found, problems, columns)
+
+
+def _effective_doses(
+    posterior: Posterior,
+    x: Any,
+    given: pd.Series,
+    replicates: Any,
+    within: Any,
+    at: Any,
+    prob: float,
+) -> pd.DataFrame:
+    """Where the expected response meets each value in each draw. Others are as in `means`."""
+    design, training, levels = with_formula(posterior.design), posterior.training, central(prob)
+    x, settings = one_input(design, x), read_settings(design, at)
+    require_continuous(design, x)
+    _read_replicates(posterior, replicates, len(given))
+    if x in settings:
+        raise BayesregError(f"{x!r} is the unknown, so it cannot be held. Take it out of at=.")
+    warn_of_extrapolation(training, settings)
+    curve = Curve.of(training, [x], settings)
+    instrument = Instrument(
+        posterior, x, {name: each[:1] for name, each in curve.others.items()}, groups=False
+    )
+    low, high = _default_range(instrument) if within is None else _stated_range(instrument, within)
+    # Doses often span decades, so the points crowd towards the low end too.
+    points = np.union1d(np.linspace(0, 1, _COARSE_POINTS), np.geomspace(1e-6, 1, _COARSE_POINTS))
+    points = np.minimum(low + points * (high - low), high)
+    averages = on_grid(posterior, curve, {x: points})
+    assert averages.drawn is not None
+    if not estimable(training, averages.matrix).all():
+        raise BayesregError("The data cannot tell the curve there. Choose other settings with at=.")
+    found, problems = np.full((len(given), len(COLUMNS)), np.nan), [""] * len(given)
+    for row in np.flatnonzero(given.notna()):
+        excess = averages.drawn - given.iloc[row]
+        draws, steps = np.nonzero(np.diff(excess > 0))
+        meetings = np.bincount(draws, minlength=len(excess))
+        if np.mean(meetings > 0) < levels[0]:
+            problems[row] = "no answer"
+            continue
+        before, after = excess[draws, steps], excess[draws, steps + 1]
+        doses = points[steps] + np.diff(points)[steps] * before / (before - after)
+        found[row] = described(of_draws(doses), prob)[:, 0]
+        if np.mean(meetings > 1) > levels[0]:
+            problems[row] = "several answers"
+        elif np.mean(meetings == 0) > levels[0] / 5:
+            problems[row] = "cut by the range"
+    return _as_table(posterior, x, given, found, problems, {})
+
+
+def _as_table(
+    posterior: Posterior,
+    x: str,
+    given: pd.Series,
+    found: Floats,
+    problems: list[str],
+    limits: Mapping[str, Any],
+) -> pd.DataFrame:
+    design, table = with_formula(posterior.design), pd.DataFrame(found, given.index, COLUMNS)
     low, high = training_range(posterior.training, x)
     outside = (table["mean"] < low) | (table["mean"] > high)
     if is_date(design, x):
         table = with_dates(design, x, table)
     table.insert(0, "reading", given.to_numpy())
-    table[["decision_limit", "detection_limit"]] = [limits[n] for n in counts]
-    table["extrapolated"], table["problem"] = outside.to_numpy(), problems
+    table = table.assign(**limits, extrapolated=outside.to_numpy(), problem=problems)
     _warn_of_problems(table, x)
     return table
 
@@ -204,7 +275,7 @@ def _read_replicates(posterior: Posterior, replicates: Any, readings: int) -> li
     if len(counts) not in (1, readings):
         raise BayesregError(f"replicates is one number, or one for each of {readings} readings.")
     resolved = posterior.resolved
-    if max(counts) > 1 and (resolved.noise.correlation or not resolved.is_gaussian):
+    if max(counts) > 1 and (resolved.noise.correlation or resolved.likelihood != Gaussian()):
         raise BayesregError(
             "The mean of replicates has a known spread only under independent Gaussian noise, "
             "which this model does not have. Invert each replicate as a reading of its own."

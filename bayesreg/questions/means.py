@@ -1,4 +1,4 @@
-"""Marginal means, their differences, and slopes. Each is a linear function of the coefficients."""
+"""Marginal means, their differences, and slopes, as tables."""
 
 from collections.abc import Callable, Sequence
 from math import comb, prod
@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.derivatives import derivative
 from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
+from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, described
-from bayesreg.questions.curve import Curve, affine, mean_value, nests_of, typical_values
+from bayesreg.posterior.marginals import COLUMNS, central, described
+from bayesreg.questions.averages import Averages, on_grid, over_table
+from bayesreg.questions.curve import (
+    Curve,
+    affine,
+    check_levels,
+    existing,
+    mean_value,
+    nests_of,
+    typical_values,
+)
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
@@ -25,32 +33,47 @@ from bayesreg.questions.inputs import (
     short,
     shown,
     size_of,
-    training_range,
     warn_of_extrapolation,
     with_formula,
 )
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.likelihoods.links import LOG
 
 MAX_ANSWERS = 100_000
 
+type Over = tuple[Any, Any]
+"""A table to average over and the name of its column of weights. Either may be None."""
 
-def means(posterior: Posterior, terms: Any, at: Any, prob: float) -> pd.DataFrame:
+_ON_GRID: Over = None, None
+_RATIOS = ["ratio", "ratio_lower", "ratio_upper"]
+
+
+def means(
+    posterior: Posterior, terms: Any, at: Any, prob: float, over: Over = _ON_GRID
+) -> pd.DataFrame:
     design = with_formula(posterior.design)
     settings = read_settings(design, at)
-    curve, cells = _cells(
-        posterior, _with_outer(posterior, input_names(design, terms), settings), settings
-    )
-    matrix = curve.matrix(cells)
-    table = _table(posterior, matrix, _index(design, cells, design.formula.response.label), prob)
-    if inverse := design.formula.inverse:
+    names = _with_outer(posterior, input_names(design, terms), settings)
+    cells = _cells(posterior, names, settings)
+    found = _averaged(posterior, cells, settings, over)
+    table = _table(found, _index(design, cells, design.formula.response.label), prob)
+    # An average of logs over a table turns back into no median.
+    if (inverse := design.formula.inverse) and found.drawn is None and over[0] is None:
         table[["original_median", "original_lower", "original_upper"]] = _turned(
-            inverse, posterior, matrix, table
+            inverse, found, table
         )
-    return _marked(table, posterior, matrix)
+    return _finished(table, found, "probability")
 
 
 def differences(
-    posterior: Posterior, term: Any, by: Any, slope: Any, at: Any, prob: float, sign: str = "-"
+    posterior: Posterior,
+    term: Any,
+    by: Any,
+    slope: Any,
+    at: Any,
+    prob: float,
+    sign: str = "-",
+    over: Over = _ON_GRID,
 ) -> pd.DataFrame:
     """`sign` stands between the two levels in each pair's name."""
     design = with_formula(posterior.design)
@@ -61,13 +84,13 @@ def differences(
     names = *by, *compared
     if slope is not None:
         require_continuous(design, slope := one_input(design, slope))
-        if slope not in names:
+        if slope not in (*names, *settings) and over[0] is None:
+            settings[slope] = mean_value(posterior.training, slope)
+        if slope in settings and slope not in names:
             names = *by, slope, *compared
-            if slope not in settings:
-                settings[slope] = mean_value(posterior.training, slope)
             if len(settings[slope]) > 1:
                 by = *by, slope
-    curve, cells = _cells(posterior, names, settings)
+    cells = _cells(posterior, names, settings)
     later, earlier = _pairs(cells, by)
     if not len(later):
         name = next(iter(compared), "x")
@@ -78,44 +101,34 @@ def differences(
     labels = [", ".join(cell) for cell in zip(*_as_text(design, cells, compared), strict=True)]
     pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
     keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
-    matrix = curve.matrix(cells) if slope is None else _slope_matrix(curve, cells, slope)
-    return _changes(posterior, matrix[later] - matrix[earlier], keys, prob)
+    found = _averaged(posterior, cells, settings, over, slope)
+    return _changes(found.differences(later, earlier), _index(design, keys), prob)
 
 
-def slopes(posterior: Posterior, x: Any, by: Any, at: Any, prob: float) -> pd.DataFrame:
+def slopes(
+    posterior: Posterior, x: Any, by: Any, at: Any, prob: float, over: Over = _ON_GRID
+) -> pd.DataFrame:
     design = with_formula(posterior.design)
     x, by, settings = one_input(design, x), input_names(design, by), read_settings(design, at)
     require_continuous(design, x)
     by = _with_outer(posterior, by, settings, [x])
-    if x not in (*by, *settings):
+    if x not in (*by, *settings) and over[0] is None:
         settings[x] = mean_value(posterior.training, x)
-    curve, cells = _cells(posterior, [*(name for name in by if name != x), x], settings)
+    names = [name for name in by if name != x]
+    cells = _cells(posterior, [*names, x] if x in (*by, *settings) else names, settings)
     listed = x in by or len(settings.get(x, ())) > 1 or not by
     keys = cells if listed else {name: cells[name] for name in by}
-    return _changes(posterior, _slope_matrix(curve, cells, x), keys, prob)
+    return _changes(_averaged(posterior, cells, settings, over, x), _index(design, keys, x), prob)
 
 
-def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
-    """The derivative in x of `curve.matrix(cells)`."""
-    design, (low, high) = curve.design, training_range(curve.training, x)
-    # Only the columns that read x can have a slope, and of a group's only the named levels'.
-    if not (reading := [columns for inputs, columns in curve.parts if x in inputs]):
-        raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
-    places = np.full(size_of(cells), low), np.full(size_of(cells), high), cells[x]
-    used = [curve.matrix(cells | {x: each}).indices for each in places]
-    possible = np.concatenate([design.layout.plain, [curve.width - 1], *used])
-    columns = np.intersect1d(np.concatenate(reading), possible)
-
-    def at_x(values: Floats) -> Floats:
-        return np.asarray(curve.matrix(cells | {x: values})[:, columns].toarray())
-
-    found = derivative(at_x, cells[x], high - low)
-    if (undefined := np.isnan(found).any(axis=1)).any():
-        raise BayesregError(
-            f"The curve has no slope where {x!r} is {shown(design, x, cells[x][undefined])[0]}: it "
-            f"jumps or ends there. Choose another place with at={{{x!r}: …}}."
-        )
-    return curve.placed(csr_array(found), columns)
+def _averaged(
+    posterior: Posterior, cells: Settings, at: Settings, over: Over, x: str | None = None
+) -> Averages:
+    if over[0] is not None:
+        return over_table(posterior, *over, cells, at, x)
+    if over[1] is not None:
+        raise BayesregError("over_weights= names a column of the table in over=. Give that too.")
+    return on_grid(posterior, Curve.of(posterior.training, list(cells), at), cells, x)
 
 
 def _with_outer(
@@ -130,15 +143,16 @@ def _with_outer(
     return tuple(dict.fromkeys(found))
 
 
-def _cells(posterior: Posterior, names: Sequence[str], at: Settings) -> tuple[Curve, Settings]:
-    """The curve along some inputs, and every combination of their values that nesting allows."""
-    curve = Curve.of(posterior.training, names, at)
+def _cells(posterior: Posterior, names: Sequence[str], at: Settings) -> Settings:
+    """Every combination of some inputs' values that nesting allows."""
+    for name, given in at.items():
+        check_levels(with_formula(posterior.design), name, given)
     values = {
         name: at[name] if name in at else typical_values(posterior.training, name) for name in names
     }
     _check_count(prod(map(len, values.values())))
     warn_of_extrapolation(posterior.training, at)
-    return curve, curve.existing(crossed(values))
+    return existing(nests_of(posterior.training), crossed(values))
 
 
 def _pairs(cells: Settings, by: Sequence[str]) -> tuple[Integers, Integers]:
@@ -172,39 +186,43 @@ def _index(design: Design, keys: Settings, otherwise: str = "") -> pd.Index:
     return index if len(keys) > 1 else index.get_level_values(0)
 
 
-def _table(posterior: Posterior, matrix: csr_array, index: pd.Index, prob: float) -> pd.DataFrame:
-    return pd.DataFrame(described(affine(posterior, matrix), prob).T, index, COLUMNS)
+def _table(found: Averages, index: pd.Index, prob: float) -> pd.DataFrame:
+    return pd.DataFrame(described(found.marginals, prob).T, index, COLUMNS)
 
 
-def _turned(
-    monotone: Callable[[Floats], Floats],
-    posterior: Posterior,
-    matrix: csr_array,
-    table: pd.DataFrame,
-) -> Floats:
+def _turned(monotone: Callable[[Floats], Floats], found: Averages, table: pd.DataFrame) -> Floats:
     """The median and the interval of a monotone function of each answer, (N, 3)."""
-    median = affine(posterior, matrix).quantiles([0.5])[0]
     ends = np.sort(monotone(table[["lower", "upper"]].to_numpy()), axis=1)
-    return np.column_stack([monotone(median), ends])
+    return np.column_stack([monotone(found.marginals.quantiles([0.5])[0]), ends])
 
 
-def _changes(posterior: Posterior, matrix: csr_array, keys: Settings, prob: float) -> pd.DataFrame:
-    """The table for differences or slopes, which a logged response turns into ratios."""
-    design = with_formula(posterior.design)
-    table = _table(posterior, matrix, _index(design, keys), prob)
-    # The lower tail of the negation keeps a tiny probability's digits.
-    chance = affine(posterior, -matrix).cdf(np.zeros(len(table)))
-    table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
-    if (inverse := design.formula.inverse) and inverse.gives_ratios:
-        table[["ratio", "ratio_lower", "ratio_upper"]] = _turned(
-            inverse.ratio, posterior, matrix, table
-        )
-    return _marked(table, posterior, matrix)
+def _changes(found: Averages, index: pd.Index, prob: float) -> pd.DataFrame:
+    """The table for differences or slopes, which a log or a logit turns into ratios."""
+    table, inverse = (
+        _table(found, index, prob),
+        with_formula(found.posterior.design).formula.inverse,
+    )
+    if found.drawn is None:
+        # The lower tail of the negation keeps a tiny probability's digits.
+        chance = affine(found.posterior, -found.matrix).cdf(np.zeros(len(table)))
+        table["probability"] = np.where(table["sd"] > 0, chance, table["mean"] > 0)
+        if inverse and inverse.gives_ratios:
+            table[_RATIOS] = _turned(inverse.ratio, found, table)
+    else:
+        table["probability"] = np.mean(found.drawn > 0, axis=0)
+        if found.linked is not None:
+            table[_RATIOS] = np.exp(of_draws(found.linked).quantiles([0.5, *central(prob)])).T
+    return _finished(table, found, "change")
 
 
-def _marked(table: pd.DataFrame, posterior: Posterior, matrix: csr_array) -> pd.DataFrame:
-    """Blank the answers that the rows cannot tell."""
-    if not (told := estimable(posterior.training, matrix)).all():
+def _finished(table: pd.DataFrame, found: Averages, of_level: str) -> pd.DataFrame:
+    """Add what the likelihood calls for, and blank the answers that the rows cannot tell."""
+    likelihood = found.posterior.resolved.likelihood
+    if levels := getattr(likelihood, "levels", ()):
+        table[[f"{of_level}[{level}]" for level in levels]] = found.levels
+    if found.offset is not None:
+        table["exposure" if likelihood.link_function is LOG else "offset"] = found.offset
+    if not (told := estimable(found.posterior.training, found.matrix)).all():
         table.iloc[~told] = np.nan
         rows = (", ".join(map(short, np.atleast_1d(key))) for key in table.index[~told])
         warn(

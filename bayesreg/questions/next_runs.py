@@ -50,7 +50,7 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
         raise BayesregError(
             "The curve has no finite variance to reduce. Fit more rows, or use the default priors."
         )
-    noise = observation.sd**2 - curve.sd**2
+    noise = (observation.sd / rows.response.n_trials) ** 2 - curve.sd**2
     chosen, left = _choose(posterior.joint_covariance(rows, False), noise, n)
     return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
 

@@ -1,6 +1,7 @@
 """The best setting of some inputs: found for each draw of the curve, and then summarised."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -11,10 +12,13 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.curve import Curve
+from bayesreg.posterior.predictive import expected_response
+from bayesreg.questions.averages import as_rows
+from bayesreg.questions.curve import Curve, zeros_factors
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
+    columns_read,
     input_names,
     is_date,
     read_settings,
@@ -26,6 +30,7 @@ from bayesreg.questions.inputs import (
     with_formula,
 )
 from bayesreg.questions.sampled import summarised
+from bayesreg.specification.simulate import observation_model
 
 MAX_INPUTS = 10
 
@@ -81,6 +86,11 @@ def curve_in_box(
             else training_range(posterior.training, name)
         )
     curve = Curve.of(posterior.training, names, settings)
+    for name in set(names) & columns_read(zeros_factors(design)):
+        raise BayesregError(
+            f"{name!r} moves the extra zeros too, so the best point is not that of one curve. "
+            f"Compare means({name!r}) at a list of values, given in at=."
+        )
     for name in set(names).difference(*curve.terms.values()):
         raise BayesregError(
             f"{name!r} is in the noise's formula alone, so the curve is flat in it."
@@ -128,6 +138,10 @@ def best_points(
     first = np.concatenate([(w[some] @ at_starts).argmax(axis=1) for some in slices(len(w), 256)])
     best = _climb(heights, starts[first])
     tops = _SIGNS[goal] * heights(best[:, None], np.arange(len(w)))[:, 0]
+    if not posterior.resolved.likelihood.has_noise:  # The expected response rises with η.
+        rows = as_rows(matrix[:1], curve.zeros_matrix(settings(starts[:1])))
+        each = observation_model(posterior.resolved, rows, posterior.sample_of(None, seed))
+        tops = expected_response(replace(each, eta=tops[:, None]))[:, 0]
     return settings(best), tops, (best == 0) | (best == 1)
 
 

@@ -3,11 +3,8 @@
 import os
 from typing import Any
 
-import pandas as pd
-
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.loo import Loo
-from bayesreg.questions.explained import residuals_of
 from bayesreg.results import saving
 from bayesreg.results.inference_data import tree_of_chains
 from bayesreg.results.result import M, Result
@@ -44,15 +41,6 @@ class Draws(Result[M, McmcPosterior]):
         `leave_out="g"` leaves out all the rows of one level of g at a time.
         """
         return self._posterior.loo(data, target, weights, leave_out)
-
-    def residuals(
-        self, data: Any = None, target: Any = None, *, weights: Any = None, whitened: bool = False
-    ) -> pd.Series:
-        """As `Fit.residuals`. Without data, there is one for each row that was sampled."""
-        if data is not None:
-            return super().residuals(data, target, weights=weights, whitened=whitened)
-        rows = self._posterior.rows
-        return pd.Series(residuals_of(self._posterior, rows, whitened), rows.index, name="residual")
 
     def to_arviz(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """An `xarray.DataTree` for ArviZ, with `w` along `term` and the response `t` along `row`.

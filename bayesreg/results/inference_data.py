@@ -49,13 +49,12 @@ def to_tree(
     posterior = {name: values[:, ::step] for name, values in posterior.items()}
     rng = np.random.default_rng(seed)
     observations = observation_model(resolved, rows, posterior)
+    each = given_other_rows(resolved, rows, posterior).log_probability(rows.response)
     groups: dict[str, Mapping[str, Any]] = {
         "posterior": _with_precision(posterior),
         "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
         "posterior_predictive": {"t": observations.simulate(rng)},
-        "log_likelihood": {
-            "t": given_other_rows(resolved, rows, posterior).log_likelihood(rows.response.values)
-        },
+        "log_likelihood": {"t": each * rows.response.n_rows},
     }
     if resolved.proper:
         prior = prior_draws(resolved, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)

@@ -12,6 +12,7 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import described
 from bayesreg.questions.parameters import summary_of
 from bayesreg.specification.description import Description
+from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
 
@@ -24,7 +25,7 @@ def display_parts(
     fitted = fitted_to(description.formula, summary.rows, summary.dropped)
     title = f"{posterior.title} of {fitted}, with {100 * prob:g}% intervals"
     shown, lines = _columns_and_lines(posterior, prob)
-    lines += _noise_lines(description, posterior.resolved.noise)
+    lines += _noise_lines(description, posterior.resolved.noise) + response_lines(posterior)
     in_force = posterior.resolved.described()
     priors = dict(islice(in_force.items(), 20))
     if (more := len(in_force) - len(priors)) > 0:
@@ -59,6 +60,37 @@ def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, lis
             lines[term.label] += freedom(term.columns.ravel())
     width = max(map(len, lines), default=0)
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]
+
+
+def response_lines(posterior: Posterior) -> list[str]:
+    """What the coefficients act on, and how many rows of each kind censoring leaves."""
+    likelihood, formula = posterior.resolved.likelihood, posterior.design.formula
+    t, link = formula.response.label if formula else "t", likelihood.link_function.name
+    match likelihood:
+        case Binomial(trials=None, success=success):
+            subject = f"the probability that {t} is {'1, or true' if success is None else success}"
+        case Binomial(trials=trials):
+            subject = f"the probability that one of the trials in {trials} counts in {t}"
+        case Ordinal(levels=levels):
+            subject = f"the probability of a higher level of {t}: {' < '.join(levels or ())}"
+        case Weibull():
+            subject = f"the scale of {t}, so a positive one means longer times"
+        case _:
+            apart = ", apart from the extra zeros" if posterior.resolved.zeros else ""
+            subject = f"the mean of {t}{apart}"
+    lines = [] if likelihood.has_noise else [f"The coefficients act on the {link} of {subject}."]
+    if posterior.resolved.censored:
+        response = posterior.fitted_rows(None).response
+        below, above = np.isinf(response.bounds)
+        kinds = {
+            "observed": ~response.censored,
+            "left-censored (at most a limit)": below,
+            "right-censored (at least a limit)": above,
+            "known within an interval": response.censored & ~below & ~above,
+        }
+        counted = (f"{response.n_rows @ x:,.0f} {kind}" for kind, x in kinds.items() if x.any())
+        lines.append(f"Rows: {', '.join(counted)}.")
+    return lines
 
 
 def _noise_lines(description: Description, noise: NoiseModel) -> list[str]:

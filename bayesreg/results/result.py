@@ -118,7 +118,7 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         return parameters.contrast(self._posterior, terms, above, prob)
 
     def r2(self, prob: float = 0.95, *, groups: bool = True) -> pd.Series:
-        """Bayesian R² = var(η) / (var(η) + σ²) over the training rows, for η = Φw + offset.
+        """Bayesian R² = var(μ) / (var(μ) + the mean variance about μ), for the expected response μ.
 
         With `groups=False`, the numerator leaves out the groups' effects: it is the share of the
         variance that the curve of the average group explains.
@@ -126,12 +126,22 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         return explained.r2(self._posterior, prob, groups)
 
     def predict(
-        self, new: Any, prob: float | None = 0.95, *, weights: Any = None, groups: bool = True
+        self,
+        new: Any,
+        prob: float | None = 0.95,
+        *,
+        weights: Any = None,
+        groups: bool = True,
+        above: Any = None,
     ) -> pd.DataFrame:
         """Predict new rows: one row out for each row in, in order, NaN where an input is missing.
 
-        `mean`, `sd`, `lower` and `upper` describe a new observation, and the `curve_` columns
-        wᵀφ alone. `extrapolated` marks rows outside the training range. For a response like
+        `mean`, `sd`, `lower` and `upper` describe a new observation, and the `curve_` columns its
+        expected value. Under `Binomial`, `mean` and the curve are the probability of one trial.
+        `Ordinal` counts ranks from 1, and adds each `probability[level]`. `above=v` adds the
+        `probability` that a new observation exceeds v, or a column for each of a list of values.
+
+        `extrapolated` marks rows outside the training range. For a response like
         log(y), the `original_` columns give the median and the interval of y itself.
         `prob=None` leaves out the intervals. `weights` (N,) goes with a design matrix. If the
         fit had row weights and the new rows have none, a new observation's spread is NaN.
@@ -149,8 +159,8 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         [[3.0, 1.15, False], [7.0, 1.83, True]]
         """
         # A list, so that warnings point at the caller and not into pandas.
-        chunks = list(predictions.prediction_chunks(self._posterior, new, prob, weights, groups))
-        return predictions.labelled_like(new, pd.concat(chunks))
+        chunks = predictions.prediction_chunks(self._posterior, new, prob, weights, groups, above)
+        return predictions.labelled_like(new, pd.concat(list(chunks)))
 
     def predict_cov(self, new: Any, *, noise: bool = True, weights: Any = None) -> pd.DataFrame:
         """The joint covariance (N, N) of new observations: Φ Cov[w] Φᵀ + E[R].
@@ -160,13 +170,26 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         """
         return predictions.predict_cov(self._posterior, new, bool(noise), weights)
 
-    def means(self, terms: InputNames, *, at: At = None, prob: float = 0.95) -> pd.DataFrame:
+    def means(
+        self,
+        terms: InputNames = (),
+        *,
+        at: At = None,
+        over: Any = None,
+        over_weights: str | None = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
         """Marginal means: the curve at each level of `terms`, averaged over the other inputs.
 
         `terms` is an input's name, or a list of names for every combination of their levels. As
         in emmeans, other categories are weighted equally, and a number with only two values is a
         category. Other numbers are held at their means, cyclic terms are averaged over their cycle,
         and groups are at zero. `at` gives any input a value, or a list of them, in place of these.
+        Under a link, η is averaged so, and then turned into the expected response.
+
+        With `over`, the expected response is averaged over that table's rows instead, as in
+        marginaleffects. A group whose column it lacks is integrated over. `over_weights` names a
+        column that says how much each row counts.
 
         The columns are `mean sd lower upper`, and `estimable`, which is false where the data
         cannot tell, as in an empty cell; the others are then NaN. For a response like log(y), the
@@ -178,7 +201,7 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         >>> fit.means("g")["mean"].round(2).to_dict()
         {'a': 3.0, 'b': 5.0}
         """
-        return means.means(self._posterior, terms, at, prob)
+        return means.means(self._posterior, terms, at, prob, (over, over_weights))
 
     def differences(
         self,
@@ -187,13 +210,16 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         by: InputNames | None = None,
         slope: str | None = None,
         at: At = None,
+        over: Any = None,
+        over_weights: str | None = None,
         prob: float = 0.95,
     ) -> pd.DataFrame:
         """The difference between every pair of `means(term)`, within each level of `by`.
 
         The later level comes first, as in "b - a". `probability` is that the difference is
         positive. The intervals are not widened for the number of pairs. For a response like
-        log(y), the `ratio` columns give the ratio of the medians of y. With `slope="x"`, it is
+        log(y), the `ratio` columns give the ratio of the medians of y; under a log link that of the
+        means, and under a logit that of the odds. With `slope="x"`, it is
         the `slopes` in x that are compared, as when asking which treatment grows fastest.
 
         >>> import bayesreg as br
@@ -202,16 +228,26 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         >>> fit.differences("g")["probability"].round(2).to_dict()
         {'b - a': 0.84}
         """
-        return means.differences(self._posterior, term, by, slope, at, prob)
+        return means.differences(
+            self._posterior, term, by, slope, at, prob, over=(over, over_weights)
+        )
 
     def slopes(
-        self, x: str, *, by: InputNames | None = None, at: At = None, prob: float = 0.95
+        self,
+        x: str,
+        *,
+        by: InputNames | None = None,
+        at: At = None,
+        over: Any = None,
+        over_weights: str | None = None,
+        prob: float = 0.95,
     ) -> pd.DataFrame:
         """The derivative of the curve in the input `x`, for each level of `by`.
 
         It is taken at the mean of x, or at each value that `at` lists for it, through any bases
         and transforms. For a date it is per day. The other inputs and the columns are as in
         `differences`, so that for log(y) the `ratio` is the factor for each unit of x.
+        With `over`, it is the average of the slopes at that table's own values of x.
 
         >>> import bayesreg as br
         >>> model = br.Model("y ~ x + I(x**2)", prior=br.Flat(), noise=br.Known(sd=1))
@@ -219,7 +255,7 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         >>> fit.slopes("x", at={"x": [1, 2]})["mean"].round(6).to_dict()
         {1.0: 2.0, 2.0: 4.0}
         """
-        return means.slopes(self._posterior, x, by, at, prob)
+        return means.slopes(self._posterior, x, by, at, prob, (over, over_weights))
 
     def smooth_curve(
         self,
@@ -268,6 +304,9 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         `problem` is "several answers", "no answer", "cut by the range" or empty. A blank, x = 0,
         reads as more than `decision_limit` with probability 1 − `prob`, and a sample at
         `detection_limit` does so with probability `prob` (Hubaux and Vos, 1970).
+
+        For a discrete response, `readings` are expected values, such as the probability 0.5, and
+        the answer is the x at which `means` has that value: an ED50.
 
         >>> import bayesreg as br
         >>> model = br.Model("y ~ x", prior=br.Flat(), noise=br.Known(sd=0.1))
@@ -338,15 +377,17 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
 
     def residuals(
         self,
-        data: Any,
+        data: Any = None,
         target: Any = None,
         *,
         weights: Any = None,
         whitened: bool = False,
     ) -> pd.Series:
-        """t − Φ E[w] for each row of the data, groups' effects included; NaN if it misses a value.
+        """Each row's response less its expected value, groups' effects included.
 
-        With `whitened`, each is divided by its own noise sd, and freed of its correlation with
+        It is NaN in a row that is incomplete or censored. A result that keeps rows needs no data.
+
+        With `whitened`, each is divided by its own sd, and freed of its correlation with
         the earlier rows. If the model is right, those are nearly independent and have scale 1.
 
         >>> import bayesreg as br

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense
+from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense, times
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
 from bayesreg.specification.response import Response
@@ -170,7 +170,7 @@ class Rows:
 
     def curve(self, w: Floats) -> Floats:
         """Φw (..., N), for coefficients (..., M)."""
-        flat: Floats = w.reshape(-1, w.shape[-1]) @ self.phi.T
+        flat = times(w.reshape(-1, w.shape[-1]), self.phi)
         return flat.reshape(*w.shape[:-1], len(self))
 
     def eta(self, w: Floats) -> Floats:

@@ -1,0 +1,126 @@
+"""New rows in each of some draws: their expected response, and a new observation of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+from scipy import special
+from scipy.sparse import csr_array, hstack
+
+from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.quantiles import inverted_cdf
+from bayesreg.posterior.empirical import CELLS, Empirical, Linear
+from bayesreg.posterior.new_levels import NewLevels, new_levels
+from bayesreg.specification.likelihoods import Observations
+from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model
+
+_COMPONENTS = 512  # So many draws stand for all in the quantiles of an observation.
+
+
+def expected_response(each: Observations) -> Floats:
+    """E[t], which under `Binomial` is for one trial."""
+    return replace(each, trials=1.0).mean
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive:
+    """A new observation at each of N rows, as a mixture of its likelihood over S draws."""
+
+    resolved: ResolvedModel
+    rows: Rows
+    draws: Unknowns
+
+    @cached_property
+    def curve(self) -> Empirical:
+        """The expected response. A group's new levels share one more set of effects."""
+        w, matrix = self.draws["w"], self.rows.phi
+        if not self.resolved.likelihood.has_noise:
+            return Empirical(lambda some: expected_response(self.at(some)), len(w), len(self.rows))
+        for new, effects in self._new_effects:
+            w, matrix = np.c_[w, effects], hstack([matrix, csr_array(new.values)], format="csr")
+        return Linear(w, matrix, self.rows.offset)
+
+    def at(self, some: slice) -> Observations:
+        each = observation_model(self.resolved, self.rows.take(some), self.draws)
+        added = (effects @ new.values[some].T for new, effects in self._new_effects)
+        return replace(each, eta=sum(added, each.eta))
+
+    def jointly(self) -> Observations:
+        """All the rows, with effects that are independent from one new level to another."""
+        each = observation_model(self.resolved, self.rows, self.draws)
+        for new, _ in self._new_effects:
+            for number, label in enumerate(np.setdiff1d(new.labels, "")):
+                own = new.labels == label
+                each.eta[:, own] += self._effects(new, number) @ new.values[own].T
+        return each
+
+    @cached_property
+    def _new_effects(self) -> list[tuple[NewLevels, Floats]]:
+        return [(new, self._effects(new)) for new in new_levels(self.resolved, self.rows)]
+
+    def _effects(self, new: NewLevels, number: int = 0) -> Floats:
+        """Draws (S, K) of one new level's effects, from normal scores in a fixed order."""
+        count, rng = len(self.draws["w"]), np.random.default_rng([new.term.start, number])
+        scores = special.ndtri((np.arange(count) + 0.5) / count)
+        shuffled = np.column_stack([rng.permutation(scores) for _ in new.term.effects])
+        effects = np.matvec(new.population.root(self.draws), shuffled)
+        return np.asarray(new.population.mean + effects - effects.mean(axis=0))
+
+    @property
+    def _pieces(self) -> Iterator[slice]:
+        return slices(len(self.rows) or 1, CELLS // len(self.draws["w"]))
+
+    @property
+    def mean(self) -> Floats:
+        return self.curve.mean * self.rows.response.n_trials
+
+    @cached_property
+    def sd(self) -> Floats:
+        of_curve = self.curve.sd * self.rows.response.n_trials
+        return np.asarray(np.sqrt(of_curve**2 + self.variance_about_curve))
+
+    @property
+    def variance_about_curve(self) -> Floats:
+        """That of each observation given the unknowns, averaged over the draws."""
+        if not self.resolved.likelihood.has_noise or self.resolved.noise.varying:
+            return np.hstack([self.at(some).variance.mean(axis=0) for some in self._pieces])
+        one = replace(self.rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
+        unit = observation_model(self.resolved, one, self.draws).variance.mean(axis=0)
+        return np.asarray(unit if self.rows.weights is None else unit / self.rows.weights)
+
+    def cdf(self, values: Floats) -> Floats:
+        return np.hstack([self.at(some).cdf(values[some]).mean(axis=0) for some in self._pieces])
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        # Every cdf is dear, so a few draws stand for all. They spread evenly over the likelihood's
+        # first parameter, and keep their order in η while they take its quantiles in all the draws.
+        count, tail = len(self.draws["w"]), min(*levels, 1 - max(levels))
+        few = min(max(_COMPONENTS, ceil(12 / tail)), count)
+        marks = ((np.arange(few) + 0.5) * count / few).astype(int)
+        names = [x for x in ("sigma", *self.resolved.likelihood.parameters) if x in self.draws]
+        chosen = np.argsort(self.draws[names[0]])[marks] if names else marks
+        draws, found = {name: values[chosen] for name, values in self.draws.items()}, []
+        for block in slices(len(self.rows) or 1, CELLS // few):
+            rows, parts = self.rows.take(block), []
+            for some in slices(len(rows) or 1, CELLS // count):
+                eta = self.at(slice(block.start + some.start, block.start + some.stop)).eta.T
+                ranks = eta[:, chosen].argsort().argsort()
+                parts.append(np.take_along_axis(np.sort(eta), marks[ranks], axis=1))
+            each = replace(observation_model(self.resolved, rows, draws), eta=np.vstack(parts).T)
+            found.append(_quantiles(replace(each, draw_correlated=None), levels))
+        return np.hstack(found)
+
+
+def _quantiles(each: Observations, levels: Sequence[float]) -> Floats:
+    def cdf(values: Floats, places: Integers) -> Floats:
+        return np.asarray(each.take(places).cdf(values).mean(axis=0))
+
+    simulated = each.simulate(np.random.default_rng(0))  # They only say where to start looking.
+    starts = special.expit(special.logit(np.array(levels)) + np.array([[-1], [1]]))
+    low, high = np.quantile(simulated, starts, axis=0, method="nearest")
+    return inverted_cdf(cdf, levels, low, high, each.likelihood.discrete)
