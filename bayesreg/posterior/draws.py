@@ -22,9 +22,9 @@ from bayesreg.posterior.empirical import Linear, of_draws
 from bayesreg.posterior.forecasts import sampled_forecast, sampled_joint_forecast
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import LeftOut
+from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.predictive import Predictive, expected_response
-from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock

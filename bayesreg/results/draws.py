@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.loo import Loo
 from bayesreg.results import saving
 from bayesreg.results.inference_data import tree_of_chains
 from bayesreg.results.result import M, Result
@@ -26,21 +25,6 @@ class Draws(Result[M, McmcPosterior]):
     def seed(self) -> int:
         """Passing this to `sample`, with the same other arguments, repeats these draws."""
         return self._posterior.seed
-
-    def loo(
-        self,
-        data: Any = None,
-        target: Any = None,
-        *,
-        weights: Any = None,
-        leave_out: str | None = None,
-    ) -> Loo:
-        """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
-
-        Rows with `pareto_k` above 0.7 are unreliable. Any data given must be the sampled rows.
-        `leave_out="g"` leaves out all the rows of one level of g at a time.
-        """
-        return self._posterior.loo(data, target, weights, leave_out)
 
     def to_arviz(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """An `xarray.DataTree` for ArviZ, with `w` along `term` and the response `t` along `row`.

@@ -11,7 +11,6 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.evidence_optimum import evidence_optimum
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.posterior.loo import Loo
 from bayesreg.results import saving, updating
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import M, Result, posterior_of
@@ -88,19 +87,9 @@ class Fit(Result[M, FittedPosterior]):
         dataset = added_data(self._posterior.design, data, target, weights, allow_repeats)
         return type(self)(self.model, updating.updated(self._posterior, dataset, forget, tolerance))
 
-    def loo(
-        self, data: Any, target: Any = None, *, weights: Any = None, leave_out: str | None = None
-    ) -> Loo:
-        """Exact leave-one-out cross-validation on the rows that were fitted, given again.
-
-        `leave_out="g"` leaves out all the rows of one level of g at a time, which asks how well
-        the model predicts a group that it has never seen. g may be any column of the table.
-        """
-        return self._posterior.loo(data, target, weights, leave_out)
-
     def to_arviz(
         self,
-        data: Any,
+        data: Any = None,
         target: Any = None,
         *,
         weights: Any = None,
@@ -115,6 +104,8 @@ class Fit(Result[M, FittedPosterior]):
         chains = whole(chains, "chains", 1, 1_000)
         draws = whole(draws, "draws", 1, 10**7 // chains)
         drawn = posterior.draw(chains * draws, np.random.default_rng(whole(seed, "seed", 0)))
+        if (count := len(drawn["w"])) < chains * draws:
+            raise BayesregError(f"This fit holds {count:,} draws. Keep chains × draws within that.")
         drawn = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in drawn.items()}
         inputs = posterior.design.numeric_inputs
         return to_tree(posterior.resolved, rows, drawn, seed=seed, inputs=inputs)

@@ -14,6 +14,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.posterior import predictions
 from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.loo import Loo
 from bayesreg.questions import (
     explained,
     inversion,
@@ -396,6 +397,24 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         [-1.0, nan, 1.0]
         """
         return explained.residuals(self._posterior, data, target, weights, whitened)
+
+    def loo(
+        self,
+        data: Any = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        leave_out: str | None = None,
+    ) -> Loo:
+        """Leave-one-out cross-validation on the fitted rows, which a Gaussian `Fit` needs again.
+
+        For such a fit it is exact. Otherwise it is by Pareto-smoothed importance sampling, and
+        unreliable where `pareto_k` is above 0.7.
+
+        `leave_out="g"` leaves out all the rows of one level of g at a time, which asks how well
+        the model predicts a group that it has never seen. g may be any column of the table.
+        """
+        return self._posterior.loo(data, target, weights, leave_out)
 
     @abstractmethod
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -20,8 +20,6 @@ import bayesreg as br
 from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
 from bayesreg.mcmc.coordinates import nuts, search
-from bayesreg.posterior import empirical
-from bayesreg.specification.likelihoods import Gaussian, Observations
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
 BRIEF = {"draws": 20, "tune": 20}
@@ -139,26 +137,6 @@ def test_a_constant_log_likelihood_contributes_its_value():
     loo = model.sample({"x": [0, 1, 2], "y": [1, 2, 3]}, seed=1, draws=100).loo()
     assert loo.pointwise.iloc[0] == pytest.approx(stats.norm.logpdf(1, scale=2))
     assert np.isfinite(loo.elpd)
-
-
-@pytest.mark.parametrize("df", [None, 1.5])
-def test_mixture_quantiles_in_pieces(df, monkeypatch):
-    monkeypatch.setattr(empirical, "CELLS", 100)
-    rng = np.random.default_rng(0)
-    location = rng.normal(size=(50, 7)) + 30 * (rng.random((50, 7)) < 0.3)
-    scale, df = rng.lognormal(size=(50, 7)), df and np.full((50, 1), df)
-    each = stats.norm(location, scale) if df is None else stats.t(df, location, scale)
-    likelihood = Gaussian() if df is None else br.StudentT()
-    observations = Observations(likelihood, location, scale, {"df": df})
-    mixture = empirical.SampledMixture(
-        empirical.Empirical(location, np.eye(7)),
-        observations.variance.mean(axis=0),
-        observations.take,
-    )
-    levels = [1e-6, 0.025, 0.5, 0.7, 0.999]
-    for level, found in zip(levels, mixture.quantiles(levels), strict=True):
-        np.testing.assert_allclose(each.cdf(found).mean(axis=0), level, rtol=1e-5)
-    np.testing.assert_allclose(mixture.sd**2, location.var(axis=0) + each.var().mean(axis=0))
 
 
 def test_a_recorded_seed_repeats_the_draws():

@@ -13,7 +13,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import given_other_rows
 from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.loo import LeftOut
-from bayesreg.posterior.own_effects import OwnEffects
+from bayesreg.posterior.loo.own_effects import OwnEffects
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows

@@ -1,4 +1,4 @@
-"""Leaving rows out: which rows, and the result."""
+"""Leaving rows out: which rows, and the result. `psis` does it from draws."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
