@@ -74,6 +74,7 @@ def _overview(
 
     \b
     bayesreg fit "y ~ x + site + (1 | batch)" table.csv --save y.fit
+    bayesreg fit "died ~ dose" table.csv --likelihood binomial
     bayesreg predict y.fit new.csv --keep x
     bayesreg differences y.fit site
     bayesreg report "y ~ smooth(x)" table.csv --out y.html

@@ -10,6 +10,7 @@ from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.pictures import Picture, check_picture, save_picture
 from bayesreg.cli.posteriors import diagnosed
+from bayesreg.cli.stating import Stating
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.results.result import Result
 from bayesreg.storage.archive import is_archive
@@ -30,7 +31,7 @@ def compare(
     leave_out: o.LeaveOut = None,
     out: Picture = None,
     as_json: o.AsJson = False,
-    stating: o.Stating,
+    stating: Stating,
     sampling: o.Sampling,
     reading: o.Reading,
 ) -> None:

@@ -9,7 +9,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from bayesreg.cli.options import Reading, Stating
+from bayesreg.cli.options import Reading
+from bayesreg.cli.stating import Stating, Weighting
 from bayesreg.cli.terminal import note
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
@@ -37,21 +38,21 @@ def is_formula(word: str) -> bool:
     return "~" in word and not word.startswith("~/") and not os.path.exists(word)  # noqa: PTH110
 
 
-def named_model(word: str, stating: Stating) -> tuple[Model, Data]:
+def named_model(word: str, stating: Weighting) -> tuple[Model, Data]:
     if not (is_model_file(word) or is_formula(word)):
         raise BayesregError(
             f'The model comes first: a formula in quotes, like "y ~ x", or a .toml file. '
             f"{word!r} is neither."
         )
     if not is_model_file(word):
-        return Model(word, **stating.given), None
+        return Model(word, **stating.arguments(None)), None
     model, data = read_model(word)
-    return replace(model, **stating.given), data
+    return replace(model, **stating.arguments(model.likelihood)), data
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
-    """A model and its rows."""
+class LinearProblem:
+    """A model for least squares, and its rows."""
 
     model: Annotated[
         str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')
@@ -60,7 +61,7 @@ class Problem:
         list[str] | None,
         Argument(metavar="DATA", help="Files, patterns or -. By default, the model file's data."),
     ] = None
-    stating: Stating
+    stating: Weighting
     reading: Reading
 
     def open(self, output: str | None = None) -> tuple[Model, Reader]:
@@ -71,6 +72,13 @@ class Problem:
         source = open_data(self.data or data, self.reading)
         check_result(output, source, self.model)
         return model, source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(LinearProblem):
+    """A model under any likelihood, and its rows."""
+
+    stating: Stating
 
 
 def open_data(data: Data | list[str], reading: Reading) -> Reader:

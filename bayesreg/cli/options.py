@@ -74,13 +74,6 @@ class Reading(FlagSet):
 
 
 @dataclass(frozen=True)
-class Stating(FlagSet):
-    """The arguments of `Model` that a flag can give. They outrank a model file's."""
-
-    weights: Annotated[str | None, flag("COLUMN", "The noise variance is σ²/weight.")] = None
-
-
-@dataclass(frozen=True)
 class Sampling(FlagSet):
     """The options of `Model.sample`."""
 

@@ -11,7 +11,7 @@ from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.results.estimates import estimate_parts
 
 
-def least_squares(*, as_json: o.AsJson = False, problem: inputs.Problem) -> None:
+def least_squares(*, as_json: o.AsJson = False, problem: inputs.LinearProblem) -> None:
     """Find the maximum-likelihood coefficients."""
     stated, source = problem.open()
     estimate = br.least_squares(stated.formula, source, weights=stated.weights)
@@ -31,7 +31,7 @@ def penalized(
     folds: Annotated[int, o.flag("N", "The folds of cross-validation.")] = 10,
     seed: Annotated[int, o.flag("N", "The seed that assigns rows to folds.")] = 0,
     as_json: o.AsJson = False,
-    problem: inputs.Problem,
+    problem: inputs.LinearProblem,
 ) -> None:
     """Find the coefficients under a ridge or other penalty."""
     stated, source = problem.open()
@@ -50,7 +50,7 @@ def penalized(
 
 def _present(model: br.Model, estimate: Any, as_json: bool, facts: list[str]) -> None:
     if model.prior or model.noise or model.correlation or model.likelihood:
-        note("This fit takes no account of the model file's priors or of its model of the noise.")
+        note("This fit takes no account of the model file's priors, likelihood or noise.")
     if as_json:
         names = ["rows_used", "rows_dropped", "coef", *facts]
         say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})

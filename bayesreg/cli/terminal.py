@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import typer
 
+from bayesreg.cli.stating import LIKELIHOODS
 from bayesreg.errors import BayesregError, MixingWarning, recording_warnings
 
 # Control characters, and those that reverse the direction of text.
@@ -29,6 +30,13 @@ _AS_FLAGS = {
     "groups=False": "--no-groups",
     "forget=": "--forget FACTOR",
     "tolerance=": "--tolerance SDS",
+    "counts=": "--counts COLUMN",
+    "trials=": "--trials COLUMN",
+    "zeros=": "--zeros TERMS",
+    "left=": "--left LIMIT",
+    "right=": "--right LIMIT",
+    "Ordinal([": "--likelihood ordinal with --levels LABEL, once for each level",
+    **{f"{kind.__name__}()": f"--likelihood {name}" for name, kind in LIKELIHOODS.items()},
 }
 
 
@@ -68,8 +76,9 @@ def with_flags(message: object) -> str:
     'Use groups=False. Here, groups=False is --no-groups.'
     """
     text = str(message)
-    named = [argument for argument in _AS_FLAGS if re.search(rf"\b{argument}", text)]
-    return " ".join([text, *(f"Here, {argument} is {_AS_FLAGS[argument]}." for argument in named)])
+    named = (x for x in _AS_FLAGS if re.search(rf"\b{re.escape(x)}", text))
+    hints = [f"{x.rstrip('([')} is {_AS_FLAGS[x]}" for x in named if _AS_FLAGS[x] not in text]
+    return f"{text} Here, {'; '.join(hints)}." if hints else text
 
 
 def say_json(record: Mapping[str, Any]) -> None:

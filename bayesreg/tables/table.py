@@ -108,6 +108,8 @@ class Table:
         for name in ("missing", "zero", "units"):
             if (cells := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(str(cell).strip() for cell in _several(cells)))
+        if any(re.search(r"\d", cell) for cell in self.zero or ()):
+            raise BayesregError(f"zero takes signs like '-', not the number {listing(self.zero)}.")
         if any(not unit or "\\" in unit for unit in self.units or ()):
             raise BayesregError(f"units must be like 'mg' or '%', not {listing(self.units)}.")
         if self.zone is not None:

@@ -271,7 +271,7 @@ def test_files_that_cannot_serve(tmp_path, contents, message):
     [
         *({"decimal": ";"}, {"header": -1}, {"header": 10**20}, {"skip": "2"}),
         *({"delimiter": ";;"}, {"encoding": "x"}, {"encoding": "hex"}),
-        *({"doubled": 0}, {"zone": "Mars"}, {"units": ""}, {"merged": "last"}),
+        *({"doubled": 0}, {"zone": "Mars"}, {"units": ""}, {"merged": "last"}, {"zero": 1}),
     ],
 )
 def test_bad_options_are_refused(options):
