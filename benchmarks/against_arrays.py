@@ -122,6 +122,6 @@ def drift(repeats):
         fit = fit.update(row, target)
         online.learn(row, target)
     batch = model.fit(x, y).summary()
-    by_update = (fit.summary() - batch).abs().div(batch["sd"], axis=0).max(axis=None)
-    by_online = (np.abs(online.coef - batch["mean"][:3]) / batch["sd"][:3]).max()
+    by_update = (fit.summary() - batch).abs().div(batch["sd"], axis=0).to_numpy().max()
+    by_online = (np.abs(online.coef - batch["mean"][:3]) / batch["sd"][:3]).to_numpy().max()
     yield f"Drift in posterior sds: `update` {by_update:.1e}, `Online` {by_online:.1e}"

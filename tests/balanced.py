@@ -143,7 +143,7 @@ class Reference:
         scales = np.abs(found.scales - self.scales) / self.scales[:, [1]]
         probes = np.abs(found.probes - self.probes) / self.probes[:, [1]]
         return {
-            "moments": max(scales[:, :2].max(), probes.max()),
+            "moments": np.maximum(scales[:, :2].max(), probes.max()),
             "means": probes[:, 0].max(),
             "quantiles": scales[:, 2:].max(),
             "log_integral": abs(found.log_integral - self.log_integral),

@@ -79,7 +79,9 @@ class Case:
 
         predicted = result.predict(data.iloc[self.entry["at"]["rows"]], prob=None)
         curve = predicted.get("curve_mean", predicted["mean"])
-        distance = np.max(np.abs(curve - self.entry["at"]["mean"]) / predicted["curve_sd"])
+        distance = ((curve - self.entry["at"]["mean"]).abs() / predicted["curve_sd"]).max(
+            skipna=False
+        )
         if not distance <= (2.5 if smooths else 1.5):
             found.append(f"a fitted mean is {distance:.2f} sd from REML")
         return found

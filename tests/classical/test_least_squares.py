@@ -18,7 +18,7 @@ def digits(values, certified):
     """The least number of correct digits; absolute where the certified value is zero."""
     certified = np.array(certified, dtype=float)
     errors = np.abs(values - certified) / np.where(certified == 0, 1, np.abs(certified))
-    return -np.log10(max(np.max(np.asarray(errors)), 1e-15))
+    return -np.log10(np.maximum(np.max(np.asarray(errors)), 1e-15))
 
 
 def nist(reference, name, route):

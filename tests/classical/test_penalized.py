@@ -65,7 +65,7 @@ def test_lasso_on_raw_powers_in_high_precision(models, strength):
         pull = mpmath.matrix(np.sign(coef[coef != 0]).tolist()) * strength / 2
         exact = mpmath.lu_solve(active.T * active, active.T * target - pull)
         gradient = mpmath.matrix(phi.tolist()).T * (target - active * exact)
-        assert max(map(abs, gradient)) <= strength / 2 * (1 + 1e-12)
+        assert all(abs(each) <= strength / 2 * (1 + 1e-12) for each in gradient)
     np.testing.assert_allclose(coef[coef != 0], np.array(list(exact), dtype=float), rtol=1e-7)
 
 

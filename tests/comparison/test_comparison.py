@@ -76,7 +76,7 @@ def test_draws_compare_with_fits():
     table = br.compare(
         {"exact": FITS["x"], "sampled": FITS["x"].model.sample(DATA, seed=1)}, DATA
     ).table
-    assert table["elpd_difference"].min() > -0.2
+    assert (table["elpd_difference"] > -0.2).all()
 
 
 def test_select_finds_the_basis_that_made_the_rows():

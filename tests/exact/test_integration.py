@@ -58,7 +58,7 @@ def counted(integrand):
 def test_the_lattice_matches_brute_force(name):
     rule = integrate(DESIGNS[name].integrand())
     assert rule.deterministic and rule.converged and rule.error < 1e-4
-    assert max(brute_force(name).errors(rule).values()) < 1e-4
+    assert np.max([*brute_force(name).errors(rule).values()]) < 1e-4
     assert rule.weights.min() > 0 and rule.weights.sum() == pytest.approx(1)
     assert 0 < rule.weights[rule.edge].sum() < 2e-4
 
@@ -68,7 +68,7 @@ def test_conflicts_between_prior_and_rows_lose_no_mode():
     for seed in range(16):
         design = conflict(seed)
         rule = integrate(design.integrand())
-        assert max(design.reference().errors(rule).values()) < 1e-4, seed
+        assert np.max([*design.reference().errors(rule).values()]) < 1e-4, seed
         counts.append(len(rule.modes))
     assert counts.count(2) >= 2
 

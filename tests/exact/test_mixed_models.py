@@ -30,7 +30,7 @@ def assert_same(found, expected, sds):
     """Two summaries agree to so many posterior sds in their means and sds."""
     difference = (found.loc[expected.index] - expected)[["mean", "sd"]]
     assert len(found) == len(expected)
-    assert difference.div(expected["sd"], axis=0).abs().max(axis=None) < sds
+    assert difference.div(expected["sd"], axis=0).abs().to_numpy().max() < sds
 
 
 @pytest.mark.parametrize("name", LMER_CASES)
@@ -132,7 +132,7 @@ def test_neither_origin_nor_units_change_a_fit_with_slopes():
         fit.predict(pd.concat([rows, rows[:3].assign(country=99)]))[["mean", "curve_sd", "upper"]]
         for fit, rows in zip(fits, (near, far), strict=True)
     )
-    assert (ours - theirs / 1e6).div(ours["curve_sd"], axis=0).abs().max(axis=None) < 0.04
+    assert (ours - theirs / 1e6).div(ours["curve_sd"], axis=0).abs().to_numpy().max() < 0.04
     shift = len(data) * np.log(1e6)
     assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence + shift, abs=0.04)
 

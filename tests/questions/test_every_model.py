@@ -99,7 +99,7 @@ def test_draws_give_the_same_answers(fit):
     sampled = every_answer(draws) | {"optimum": draws.optimum("x")}
     for name, table in (every_answer(fit) | {"optimum": fit.optimum("x")}).items():
         gaps = (sampled[name]["mean"] - table["mean"]) / table["sd"]
-        assert np.abs(gaps).max() < 5 / np.sqrt(1_000), name
+        assert np.abs(gaps.to_numpy()).max() < 5 / np.sqrt(1_000), name
         assert_allclose(sampled[name]["sd"], table["sd"], rtol=0.15, err_msg=name)
     assert draws.suggest(CANDIDATES.assign(x=[5, 10]))["x"].tolist() == [10]
     assert_allclose(draws.residuals(whitened=True), fit.residuals(DATA, whitened=True), atol=0.2)

@@ -160,7 +160,7 @@ def test_every_route_gives_the_same_fit(terms, tmp_path):
     expected = whole.predict(TABLE[:5], prob=None)
     for fit in (*others, spread):
         gap = (fit.predict(TABLE[:5], prob=None)["mean"] - expected["mean"]) / expected["curve_sd"]
-        assert np.abs(gap).max() < 0.05  # The integrator's own error.
+        assert np.abs(gap.to_numpy()).max() < 0.05  # The integrator's own error.
 
 
 def test_a_basis_that_the_rows_chose_survives_dask_and_saving(tmp_path):

@@ -55,7 +55,7 @@ def test_a_smooth_with_its_range_stated_follows_rows_in_time_order(frequency, op
     fit = br.Model(f"y ~ smooth(x, {option})").fit(rows[:200]).update(rows[200:])
     curve, truth = fit.predict(rows), np.sin(frequency * rows["x"])
     assert ((curve["curve_lower"] < truth) & (truth < curve["curve_upper"])).mean() > 0.85
-    assert np.abs(curve["mean"] - truth).mean() < 0.04
+    assert np.abs(curve["mean"] - truth).mean(skipna=False) < 0.04
 
 
 def test_merge_names_the_size_to_state():
