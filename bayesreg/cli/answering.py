@@ -73,21 +73,35 @@ class OnCurve(Question):
     prob: o.Prob = 0.95
 
     def ask(self, method: Callable[..., pd.DataFrame], *given: Any, **named: Any) -> None:
-        answer = method(self.open(), *given, at=_values(self.at), prob=self.prob, **named)
+        result = self.open(named.get("over"))
+        answer = method(result, *given, at=_values(self.at), prob=self.prob, **named)
         self.show(answer, prob=self.prob)
 
 
-def means(question: OnCurve, terms: Inputs) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Averaged(OnCurve):
+    """One whose answer may be an average over a table's rows."""
+
+    over: Annotated[list[str] | None, o.flag("DATA", "Average over these rows.")] = None
+    over_weights: Annotated[str | None, o.flag("COLUMN", "How much each of them counts.")] = None
+    reading: o.Reading
+
+    def ask(self, method: Callable[..., pd.DataFrame], *given: Any, **named: Any) -> None:
+        rows = inputs.open_data(self.over, self.reading) if self.over else None
+        super().ask(method, *given, over=rows, over_weights=self.over_weights, **named)
+
+
+def means(question: Averaged, terms: Inputs) -> None:
     """Give the mean response at each level of some inputs."""
     question.ask(Result.means, terms)
 
 
-def differences(question: OnCurve, terms: Inputs, by: By = None, slope: Slope = None) -> None:
+def differences(question: Averaged, terms: Inputs, by: By = None, slope: Slope = None) -> None:
     """Give the difference between each pair of means or slopes."""
     question.ask(Result.differences, terms, by=by, slope=slope)
 
 
-def slopes(question: OnCurve, x: Input, by: By = None) -> None:
+def slopes(question: Averaged, x: Input, by: By = None) -> None:
     """Give the slope of the curve along one input."""
     question.ask(Result.slopes, x, by=by)
 

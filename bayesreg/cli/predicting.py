@@ -25,6 +25,7 @@ def predict(
     out: o.TableFile = None,
     keep: Annotated[list[str] | None, o.flag("COLUMN", "Copy this column too. Repeatable.")] = None,
     groups: Annotated[bool, Option(help="Use each row's group, or the average.")] = True,
+    above: Annotated[list[float] | None, o.flag("VALUE", "Add the chance of exceeding it.")] = None,
     prob: o.Prob = 0.95,
     reading: o.Reading,
 ) -> None:
@@ -33,7 +34,9 @@ def predict(
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()
-    chunks = _tallied(prediction_chunks(posterior_of(result), source, prob, None, groups), tally)
+    limits = above[0] if above and len(above) == 1 else above or None
+    chunks = prediction_chunks(posterior_of(result), source, prob, None, groups, limits)
+    chunks = _tallied(chunks, tally)
     if keep:
         chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
         if out is None and sys.stdout.isatty():
@@ -50,7 +53,7 @@ def predict(
 def _tallied(predictions: Chunks, tally: Counter[str]) -> Chunks:
     for piece in predictions:
         tally["rows"] += len(piece)
-        tally["incomplete"] += int(piece["lower"].isna().sum())
+        tally["incomplete"] += int(piece["curve_lower"].isna().sum())
         tally["extrapolated"] += int(piece["extrapolated"].sum())
         yield piece
 

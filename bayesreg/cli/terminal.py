@@ -30,6 +30,7 @@ _AS_FLAGS = {
     "groups=False": "--no-groups",
     "forget=": "--forget FACTOR",
     "tolerance=": "--tolerance SDS",
+    "over=": "--over DATA",
     "counts=": "--counts COLUMN",
     "trials=": "--trials COLUMN",
     "zeros=": "--zeros TERMS",

@@ -112,7 +112,7 @@ class Part:
 
 def tidy_name(name: object) -> str:
     """Write a name as it would be typed: no stray spaces, and accents joined to their letters."""
-    return unicodedata.normalize("NFC", str(name)).strip()
+    return unicodedata.normalize("NFC", str(name)).strip().rstrip("\0")
 
 
 def spans(length: int) -> Iterator[slice]:

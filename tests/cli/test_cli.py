@@ -259,7 +259,7 @@ def test_labels_reach_the_terminal_as_text(monkeypatch):
 )
 def test_a_fault_midway_never_looks_like_a_verdict(monkeypatch, fault, code, traceback):
     def faulty(*_):
-        yield pd.DataFrame({"lower": [1.0], "extrapolated": False})
+        yield pd.DataFrame({"curve_lower": [1.0], "extrapolated": False})
         raise fault
 
     monkeypatch.setattr("bayesreg.cli.predicting.prediction_chunks", faulty)

@@ -79,3 +79,24 @@ def test_a_refusal_names_the_flag(words, says):
     outcome = run("fit", f"{response} ~ x", "rows.csv", *flags)
     assert outcome.code == 2
     assert says in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("question", "name"), [("means", "arm"), ("differences", "arm"), ("slopes", "x")]
+)
+def test_averages_over_a_table(question, name):
+    run("fit", "fate ~ x + arm", "rows.csv", "--likelihood", "binomial", "--save", "a.fit")
+    words = question, "a.fit", name, "--over", "rows.csv", "--over-weights", "n", "--out"
+    expected = getattr(br.load("a.fit"), question)(name, over="rows.csv", over_weights="n")
+    assert run(*words, "-").table["mean"].tolist() == pytest.approx(expected["mean"].tolist())
+    assert "one of the inputs" in run(*words, "rows.csv").err
+
+
+@pytest.mark.parametrize("limits", [2, [1, 2]])
+def test_the_chance_of_exceeding_a_value(limits):
+    run("fit", "hits ~ x", "rows.csv", "--likelihood", "poisson", "--save", "a.fit")
+    flags = (f"--above={each}" for each in np.ravel(limits))
+    found = run("predict", "a.fit", "rows.csv", *flags).table.filter(like="probability")
+    expected = br.load("a.fit").predict("rows.csv", above=limits).filter(like="probability")
+    assert found.shape[1] == np.size(limits)
+    assert_frame_equal(found, expected.reset_index(drop=True))
