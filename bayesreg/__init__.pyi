@@ -17,7 +17,18 @@ from .reporting.study import Report, report
 from .results.draws import Draws
 from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
-from .specification.likelihoods import Binomial, Gaussian, NegativeBinomial, Poisson, StudentT
+from .specification.censoring import Censored
+from .specification.likelihoods import (
+    Binomial,
+    Gamma,
+    Gaussian,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    Proportion,
+    StudentT,
+    Weibull,
+)
 from .specification.noise.stated import (
     ARMA,
     Beta,
@@ -55,6 +66,7 @@ __all__ = [
     "Beta",
     "Binomial",
     "Calibration",
+    "Censored",
     "Comparison",
     "ConstantPlusProportional",
     "Correlated",
@@ -64,6 +76,7 @@ __all__ = [
     "Finding",
     "Fit",
     "Flat",
+    "Gamma",
     "GammaPrecision",
     "Gaussian",
     "HalfCauchy",
@@ -79,8 +92,10 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "Online",
+    "Ordinal",
     "Penalized",
     "Poisson",
+    "Proportion",
     "Report",
     "RobbinsMonro",
     "ScaledNormal",
@@ -88,6 +103,7 @@ __all__ = [
     "Table",
     "Varying",
     "Verdict",
+    "Weibull",
     "calibrate",
     "check",
     "compare",

@@ -1,7 +1,6 @@
 """Default priors never overrule the rows, and ignore origins, units and the order of terms."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.specification.likelihoods import Binomial, Poisson
-from bayesreg.specification.moments import Moments
+from bayesreg.specification.simulate import observation_model, prior_draws
 
 # Each has the terms of lower order that its higher ones need.
 FORMULAS = [
@@ -313,12 +312,8 @@ def test_the_prior_on_unequal_noise_is_the_same_for_a_stream_and_for_the_sampler
         np.testing.assert_allclose(other.noise.curve.gamma.root, batch.noise.curve.gamma.root, 1e-6)
 
 
-def link_priors(formula, data, likelihood, **response):
-    """The priors in force, when the rows have these trials and counts."""
-    model = br.Model(formula, likelihood=likelihood)
-    design, rows, _ = br.Model(formula, likelihood=br.StudentT()).prepare(data, None, None)
-    rows = replace(rows, response=replace(rows.response, **response))
-    return model.resolve_priors(design, Moments.of(rows))
+def link_priors(formula, data, likelihood, **arguments):
+    return br.Model(formula, likelihood=likelihood, **arguments).prepare(data, None, None)[2]
 
 
 def test_under_a_link_the_spread_is_one_about_the_mean_response():
@@ -347,7 +342,44 @@ def test_trials_and_counts_get_the_priors_of_the_rows_that_they_stand_for(likeli
     summed = single.groupby(list("xzg")).y.agg(y="sum", n="size").reset_index()
     formula = "y ~ x * z + offset(z / 9) + (x | g)"
     expected = link_priors(formula, single, likelihood).described()
-    counts, trials = counted["count"].to_numpy(float), summed.n.to_numpy(float)
-    assert link_priors(formula, counted, likelihood, counts=counts).described() == expected
+    assert link_priors(formula, counted, likelihood, counts="count").described() == expected
     if not likelihood.has_noise:
-        assert link_priors(formula, summed, likelihood, trials=trials).described() == expected
+        found = link_priors(formula, summed, Binomial("n")).described()
+        assert found | {"likelihood": ""} == expected | {"likelihood": ""}
+
+
+@pytest.mark.parametrize("likelihood", [Binomial(), br.Ordinal()])
+def test_a_sharp_threshold_is_not_blunted(likelihood):
+    rng = np.random.default_rng(0)
+    dose = rng.lognormal(2, 1.3, 600)
+    data = {"dose": dose, "y": 1 * (rng.logistic(size=600) < dose - 6)}
+    flat = br.Model("y ~ dose", likelihood=Binomial(), prior=br.Flat()).fit(data).summary()
+    found = br.Model("y ~ dose", likelihood=likelihood).fit(data).mean["dose"]
+    assert found == pytest.approx(flat.loc["dose", "mean"], abs=0.3 * flat.loc["dose", "sd"])
+
+
+def test_separation_among_a_few_rows_does_not_widen_the_prior():
+    found = link_priors("y ~ x", {"x": range(6), "y": [0, 0, 0, 1, 1, 1]}, Binomial())
+    assert found.blocks[0].root == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize(("likelihood", "response"), [(None, "log(y)"), (br.Weibull(), "y")])
+def test_a_limit_that_hides_most_rows_does_not_narrow_the_priors(likelihood, response):
+    y = np.minimum(np.exp(20 + 8 * np.random.default_rng(0).normal(size=400)), 1e3)
+    stated = {"likelihood": likelihood, "censoring": br.Censored(right=1e3)}
+    found = br.Model(f"{response} ~ 1", **stated).fit({"y": y}).mean["Intercept"]
+    flat = br.Model(f"{response} ~ 1", prior=br.Flat(), **stated).fit({"y": y}).summary().iloc[0]
+    assert found == pytest.approx(flat["mean"], abs=0.3 * flat["sd"])
+
+
+@pytest.mark.parametrize("likelihood", [br.Ordinal(range(7)), Poisson(zeros="x")])
+def test_the_priors_of_cutpoints_and_zeros_ignore_an_origin(likelihood):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=15), "y": rng.choice([0, 1, 4, 5], 15)})
+    simulated = []
+    for moved in (data, data.assign(x=2_000 + 3 * data.x)):
+        _, rows, resolved = br.Model("y ~ x", likelihood=likelihood).prepare(moved, None, None)
+        drawn = prior_draws(resolved, 4_000, np.random.default_rng(1))
+        simulated.append(observation_model(resolved, rows, drawn).cdf(np.ones(15)))
+    errors = np.hypot(*np.std(simulated, axis=1)) / np.sqrt(4_000)
+    assert (np.abs(np.subtract(*np.mean(simulated, axis=1))) < 4 * errors).all()

@@ -11,7 +11,7 @@ from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.response_scale import ResponseScale, link_scale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
-from bayesreg.specification.priors.within_levels import spread_within_levels
+from bayesreg.specification.priors.steep_slopes import spread_within_levels, steepness
 from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.resolved import intercept_projection
 from bayesreg.specification.rows import Layout
@@ -59,12 +59,15 @@ class Defaults:
 
     @cached_property
     def response(self) -> ResponseScale:
+        places = np.flatnonzero(self._unrestrained)
         if not self.likelihood.has_noise:
             assert self.moments.rows is not None
-            return link_scale(self.likelihood, self.moments.rows, self._centred, BREADTH)
+            centre, spread = link_scale(self.likelihood, self.moments.rows, self._centred, BREADTH)
+            steep = steepness(self.likelihood, self.moments, places, self._centred, BREADTH)
+            return ResponseScale(centre, max(spread, steep))
         # However well a few rows happen to agree, they are no surer than a noise that is known.
         known_noise = self._known_sigma / self.moments.root_weight
-        within = spread_within_levels(self.moments, np.flatnonzero(self._unrestrained))
+        within = spread_within_levels(self.moments, places)
         return response_scale(self.moments, self._centred, max(known_noise, within))
 
     @property
