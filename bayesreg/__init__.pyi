@@ -34,6 +34,7 @@ from .specification.noise.stated import (
     Beta,
     ConstantPlusProportional,
     Decay,
+    Unstructured,
     Varying,
 )
 from .specification.priors.coefficients import (
@@ -101,6 +102,7 @@ __all__ = [
     "ScaledNormal",
     "StudentT",
     "Table",
+    "Unstructured",
     "Varying",
     "Verdict",
     "Weibull",

@@ -21,6 +21,10 @@ GAUSSIAN = {
     "ar": br.Model("y ~ x + (1 | g)", correlation=br.ARMA(1, time="time", by="g")),
     "arma": br.Model("y ~ x", correlation=br.ARMA(1, 1, time="time")),
     "decay": br.Model("y ~ x", correlation=br.Decay("time", by="g")),
+    "unstructured": br.Model(
+        "y ~ x", correlation=br.Unstructured("visit", by="subject"), noise=br.Varying("C(visit)")
+    ),
+    "meta-analysis": br.Model("y ~ x + (1 | study)", noise=br.Known(sd="se")),
     "spatial": br.Model(
         "y ~ 1", correlation=br.Decay("x", "z", by="g", kind="matern32", nugget=True)
     ),
@@ -53,4 +57,5 @@ def grouped_table(rng, rows, levels):
     ]
     y = x + z + rng.uniform(size=5) ** 2 @ effects + noise * (0.4 + rng.uniform(0, 0.3) * x)
     kind = np.resize(["a", "b"], rows)
-    return pd.DataFrame({"y": y, "x": x, "z": z, "time": time, "g": g, "h": h, "kind": kind})
+    table = pd.DataFrame({"y": y, "x": x, "z": z, "time": time, "g": g, "h": h, "kind": kind})
+    return table.assign(subject=time // 3, visit=time % 3, study=time, se=0.2 + x / 4)

@@ -16,6 +16,17 @@ SHAPES = {
 
 def correlation_matrix(stated, values, table):
     """C for a table's rows. `values` are the hyperparameters, by their names in a summary."""
+    if isinstance(stated, br.Unstructured):
+        visits = [str(x).removesuffix(".0") for x in table[stated.time]]
+        named = {**values, **{f"cor({a}, {a})": 1 for a in visits}}
+        matrix = np.array(
+            [
+                [named.get(f"cor({a}, {b})", named.get(f"cor({b}, {a})")) for a in visits]
+                for b in visits
+            ],
+            float,
+        )
+        return matrix * (table[stated.by].to_numpy()[:, None] == table[stated.by].to_numpy())
     places = table[list(stated.columns)].to_numpy(float)
     distances = cdist(places, places)
     if isinstance(stated, br.ARMA):

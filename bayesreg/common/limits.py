@@ -9,6 +9,7 @@ MAX_CROSSED = 8  # Categorical factors in one term. The work of coding them doub
 MAX_SMOOTH_SIZE = {1: 1_000, 2: 40}  # Along each input, by the number of inputs.
 MAX_DEGREE = 30
 MAX_ARMA_ORDER = 24
+MAX_VISITS = 20  # Of `Unstructured`.
 MAX_DENSE_SERIES = 1_500  # Rows of one series whose correlations need a dense matrix.
 MAX_FORMULA_LENGTH = 50_000
 MAX_NESTING = 50

@@ -34,7 +34,8 @@ class Online:
     def __init__(self, columns: int, *, prior: GaussianPrior, noise: ScalePrior) -> None:
         self._size = size = whole(columns, "columns", 1, MAX_COLUMNS)
         scaled = isinstance(prior, ScaledNormal)
-        conjugate = isinstance(noise, Known) or (scaled and isinstance(noise, GammaPrecision))
+        known = isinstance(noise, Known) and not noise.column
+        conjugate = known or (scaled and isinstance(noise, GammaPrecision))
         if not isinstance(prior, GaussianPrior) or prior.learned or not conjugate:
             raise BayesregError(
                 "Online needs conjugate priors: a Normal of known spread with Known noise, or "

@@ -28,8 +28,8 @@ from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
 from bayesreg.posterior.empirical import CELLS
-from bayesreg.specification.noise.model import ArmaCorrelation
-from bayesreg.specification.noise.stated import ARMA, Decay
+from bayesreg.specification.noise.model import ArmaCorrelation, VisitCorrelations
+from bayesreg.specification.noise.stated import Decay, StatedCorrelation
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate_several
@@ -130,7 +130,7 @@ def _refuse_too_many(rows: Rows) -> None:
 
 
 def placed_after(
-    stated: ARMA | Decay, resolved: ResolvedModel, fitted: Rows, new: Iterable[Piece]
+    stated: StatedCorrelation, resolved: ResolvedModel, fitted: Rows, new: Iterable[Piece]
 ) -> Iterator[Piece]:
     """The pieces of some new rows, checked against the fitted ones and cut to a bounded size.
 
@@ -156,7 +156,7 @@ def placed_after(
             yield piece if len(piece) else replace(piece, series=None), complete[some], index[some]
 
 
-def _warn_of_absent_columns(stated: ARMA | Decay) -> None:
+def _warn_of_absent_columns(stated: StatedCorrelation) -> None:
     warn(
         f"To place the new rows in their series, {stated!r} needs {listing(stated.wanted)}. "
         "Without that, each row is predicted as the start of a new series, and learns nothing "
@@ -182,7 +182,7 @@ def _warn_if_fitted_rows(fitted: Rows, rows: Rows) -> bool:
 
 
 def _check_places(
-    stated: ARMA | Decay, resolved: ResolvedModel, fitted: Series, rows: Rows, warned: bool
+    stated: StatedCorrelation, resolved: ResolvedModel, fitted: Series, rows: Rows, warned: bool
 ) -> bool:
     """Refuse times off the grid, and warn once of rows whose noise is already known."""
     assert rows.series is not None
@@ -191,6 +191,14 @@ def _check_places(
     if isinstance(correlation, ArmaCorrelation):
         correlation.grid.check(both, rows.index, stated.columns[0])
         places = np.rint(correlation.grid.positions(both))[:, None]
+    elif isinstance(correlation, VisitCorrelations):
+        new = np.flatnonzero(correlation.numbers(rows.series.places) < 0)
+        if new.size:
+            raise BayesregError(
+                f"{stated.columns[0]!r} at {locate_several(rows.index, new)} is none of the fitted "
+                f"visits, {listing(correlation.effects)}, so its correlations are unknown. Correct "
+                f"it, or leave out the column {stated.by!r} to predict for a new subject."
+            )
     if warned or (isinstance(stated, Decay) and stated.nugget):
         return warned
     keys = pd.MultiIndex.from_arrays([both.codes, *places.T])

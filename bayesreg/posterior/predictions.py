@@ -158,7 +158,7 @@ def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
 
 def _warn_of_absent_weights(posterior: Posterior, rows: Rows) -> bool:
     if lacking := posterior.training.lacks_weights(rows):
-        column = posterior.description.weights
+        column = posterior.design.formula and posterior.design.formula.weights
         remedy = f"Add the column {column!r}" if column else "Give weights="
         warn(
             "The fit has row weights and the new rows have none, so the spread of a new "

@@ -13,7 +13,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import with_formula
-from bayesreg.specification.noise.stated import ARMA, Decay
+from bayesreg.specification.noise.stated import StatedCorrelation
 from bayesreg.specification.rows import concatenate
 from bayesreg.tables.dataset import new_rows
 from bayesreg.tables.sources import open_following
@@ -55,7 +55,7 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
     return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
 
 
-def _refuse_placed_runs(correlation: ARMA | Decay, names: Sequence[str]) -> None:
+def _refuse_placed_runs(correlation: StatedCorrelation, names: Sequence[str]) -> None:
     """Runs that have no place each start a series of their own, and so are independent."""
     if set(correlation.wanted) <= set(names):
         unplaced = f"leave {listing(correlation.wanted)} out of the candidates, or "

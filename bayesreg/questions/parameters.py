@@ -1,18 +1,22 @@
-"""Tables of the unknowns themselves: the summary, a group's effects, and contrasts."""
+"""Tables of the unknowns themselves: the summary, a group's effects and spread, and contrasts."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orth
 
 from bayesreg.common.arrays import Integers
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, described
+from bayesreg.posterior.marginals import COLUMNS, Marginals, described
+from bayesreg.specification.priors.population import population
 from bayesreg.specification.rows import Layout
+from bayesreg.tables.dataset import new_rows
 
 
 def summary_of(posterior: Posterior, columns: Integers | slice, prob: float) -> pd.DataFrame:
@@ -72,3 +76,44 @@ def effect_columns(layout: Layout, group: str) -> tuple[Integers, pd.Index]:
     effects = pd.Index([effect for term in terms for effect in term.effects], name="effect")
     index = levels if len(effects) == 1 else pd.MultiIndex.from_product([levels, effects])
     return columns.ravel(), index
+
+
+def is_meta_analysis(posterior: Posterior) -> bool:
+    """Whether each row's noise is known, and its true effect varies by terms like (1 | study)."""
+    description, terms = posterior.description, posterior.design.layout.groups
+    intercepts = all(
+        x.effects == ("Intercept",) and population(posterior.resolved, x) for x in terms
+    )
+    known = description.known_by_row and not posterior.resolved.noise.shape_parameters
+    return bool(known and terms and intercepts)
+
+
+def heterogeneity(posterior: Posterior, prob: float) -> pd.DataFrame:
+    if not is_meta_analysis(posterior):
+        raise BayesregError(
+            "heterogeneity is for a meta-analysis: independent rows with known standard errors, "
+            "and no slopes within groups, as in Model('y ~ 1 + (1 | study)', noise=Known(sd='se'))."
+        )
+    layout, formula, variance = posterior.design.layout, posterior.design.formula, np.zeros(1)
+    for source in filter(None, (population(posterior.resolved, term) for term in layout.groups)):
+        variance = variance + source.root(posterior.theta_draws)[:, 0, 0] ** 2
+    share = variance / (variance + _typical_variance(posterior))
+    found: dict[str, Marginals] = {"tau": of_draws(np.sqrt(variance)), "I2": of_draws(share)}
+    if formula and not formula.population_inputs:
+        unseen = {name: ["(a new study)"] for name in formula.inputs}
+        rows, _, _ = next(new_rows(posterior.design, unseen, curve_only=True))
+        found["new study"] = posterior.predictive(rows)[0]
+    values = [described(each, prob)[:, 0] for each in found.values()]
+    return pd.DataFrame(values, list(found), COLUMNS)
+
+
+def _typical_variance(posterior: Posterior) -> float:
+    """Higgins and Thompson's, with moderators as in metafor: Σ(1 − h) / Σ weight (1 − h).
+
+    h is a study's leverage. Rows that share all their levels count as one study.
+    """
+    cells = posterior.row_summary.as_cells().reduced()
+    plain, group = cells.rows.plain, cells.rows.groups[0]
+    basis = orth(plain / np.maximum(np.linalg.norm(plain, axis=0), 1e-300))
+    spare = (group.codes >= 0) * (1 - np.sum(basis**2, axis=1))
+    return float(spare.sum() / (spare @ group.values[:, 0] ** 2)) if spare.sum() > 1e-9 else np.nan

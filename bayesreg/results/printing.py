@@ -10,7 +10,7 @@ from bayesreg.common.arrays import Integers
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import described
-from bayesreg.questions.parameters import summary_of
+from bayesreg.questions.parameters import heterogeneity, is_meta_analysis, summary_of
 from bayesreg.specification.description import Description
 from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
@@ -26,6 +26,8 @@ def display_parts(
     title = f"{posterior.title} of {fitted}, with {100 * prob:g}% intervals"
     shown, lines = _columns_and_lines(posterior, prob)
     lines += _noise_lines(description, posterior.resolved.noise) + response_lines(posterior)
+    if is_meta_analysis(posterior):
+        lines += _heterogeneity_lines(heterogeneity(posterior, prob))
     in_force = posterior.resolved.described()
     priors = dict(islice(in_force.items(), 20))
     if (more := len(in_force) - len(priors)) > 0:
@@ -90,6 +92,15 @@ def response_lines(posterior: Posterior) -> list[str]:
         }
         counted = (f"{response.n_rows @ x:,.0f} {kind}" for kind, x in kinds.items() if x.any())
         lines.append(f"Rows: {', '.join(counted)}.")
+    return lines
+
+
+def _heterogeneity_lines(table: pd.DataFrame) -> list[str]:
+    mean, _, lower, upper = table.loc["I2"]
+    lines = [f"I² is {mean:.0%} ({lower:.0%} to {upper:.0%})."] if np.isfinite(mean) else []
+    if "new study" in table.index:
+        mean, _, lower, upper = display.rounded(table).loc["new study"]
+        lines.append(f"The true effect in a new study is {mean} ({lower} to {upper}).")
     return lines
 
 

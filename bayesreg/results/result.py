@@ -104,6 +104,21 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         """
         return parameters.group_effects(self._posterior, group, prob)
 
+    def heterogeneity(self, prob: float = 0.95) -> pd.DataFrame:
+        """For a meta-analysis, with `noise=Known(sd="se")`: how much the true effects differ.
+
+        `tau` is their sd about the formula's curve. `I2` is τ²/(τ² + v), where v is the sampling
+        variance of a typical study. Without moderators, `new study` is the true effect in one more
+        study; with them, `predict` a new level and read the `curve_` columns.
+
+        >>> import bayesreg as br
+        >>> trials = {"study": list("abcd"), "y": [0.1, 0.9, 0.4, 1.6], "se": [0.1, 0.2, 0.1, 0.3]}
+        >>> fit = br.Model("y ~ 1 + (1 | study)", noise=br.Known(sd="se")).fit(trials)
+        >>> fit.heterogeneity().index.tolist()
+        ['tau', 'I2', 'new study']
+        """
+        return parameters.heterogeneity(self._posterior, prob)
+
     def contrast(
         self, terms: str | Mapping[str, float], *, above: float = 0.0, prob: float = 0.95
     ) -> pd.Series:

@@ -18,7 +18,7 @@ from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
-from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
+from bayesreg.specification.noise.stated import ConstantPlusProportional, StatedCorrelation, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
 from bayesreg.specification.priors.of_likelihoods import with_likelihood_parts
 from bayesreg.specification.priors.resolve import resolve
@@ -42,7 +42,7 @@ class Description:
     _: KW_ONLY
     prior: StatedPrior = field(default=None, hash=False)
     noise: StatedNoise = None
-    correlation: ARMA | Decay | None = None
+    correlation: StatedCorrelation | None = None
     weights: str | None = None
     likelihood: Likelihood | None = None
     counts: str | None = None
@@ -58,11 +58,13 @@ class Description:
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
         varying = None if isinstance(self.noise, ScalePrior | None) else self.noise.formula
         varying = varying or getattr(self.likelihood, "zeros", None)
+        known = self.known_by_row
         if self.formula is not None:
             parsed = Formula.parse(
                 self.formula,
                 noise=varying,
-                weights=self.weights,
+                weights=self.weights or (known.column if known else None),
+                weights_are_sds=bool(known and known.sd == known.column),
                 functions=self.functions,
                 correlation=self.correlation,
                 likelihood=self.likelihood,
@@ -84,6 +86,7 @@ class Description:
     def _arguments_that_read_columns(self, noise_formula: str | None) -> list[str]:
         given = {
             "unequal noise or zeros=": noise_formula,
+            "a column in Known": self.known_by_row,
             "correlated noise": self.correlation,
             "counts=": self.counts,
             "censoring=": self.censoring,
@@ -93,20 +96,29 @@ class Description:
         return [name for name, argument in given.items() if argument]
 
     @property
+    def known_by_row(self) -> Known | None:
+        """The noise, if a column holds its size in each row."""
+        baseline = getattr(self.noise, "baseline", self.noise)
+        return baseline if isinstance(baseline, Known) and baseline.column else None
+
+    @property
     def is_gaussian(self) -> bool:
         """Whether w integrates out in closed form."""
         return isinstance(self.likelihood, Gaussian | None) and self.censoring is None
 
     def _check_kinds(self) -> None:
         check_stated(self.prior)
-        if isinstance(self.noise, ARMA | Decay):
+        if isinstance(self.noise, StatedCorrelation):
             raise BayesregError(f"Correlated noise is written correlation={self.noise!r}.")
         expected = {
             "noise": (
                 ScalePrior | Varying | ConstantPlusProportional,
                 "a prior such as HalfNormal(5) or Known(sd=1), Varying or ConstantPlusProportional",
             ),
-            "correlation": (ARMA | Decay, "like ARMA(1, time='year') or Decay('east', 'north')"),
+            "correlation": (
+                StatedCorrelation,
+                "like ARMA(1, time='year'), Decay('x', 'y') or Unstructured('visit', by='subject')",
+            ),
             "weights": (str, "the name of a column"),
             "likelihood": (Likelihood, "like Gaussian(), StudentT(), Binomial() or Poisson()"),
             "censoring": (Censored, "like Censored(left=0.5) or Censored(right='status == 0')"),
@@ -146,6 +158,10 @@ class Description:
                 f"{'censoring=' if self.censoring else name}. Leave out "
                 "correlation=, and let neighbouring rows be alike through terms of the formula: "
                 "smooth(time) for a series, smooth(east, north) for places, (1 | g) for subjects."
+            )
+        if self.weights and self.known_by_row:
+            raise BayesregError(
+                f"{self.known_by_row!r} already gives each row its own noise. Leave out weights=."
             )
         if self.correlation and self.counts:
             raise BayesregError(

@@ -1,8 +1,11 @@
 """Where rows lie in time or space, for correlated noise."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import blake2b
+from math import isfinite
 
 import numpy as np
 import pandas as pd
@@ -19,6 +22,7 @@ class Series:
     # If places only count rows, from 0 in each series: how many each has, dropped ones included.
     # Such rows continue whatever rows they are joined to.
     lengths: Mapping[str, int] | None = None
+    visits: tuple[str, ...] = ()  # If each place is the `visit_place` of a label, those labels.
 
     @property
     def count(self) -> int:
@@ -27,7 +31,7 @@ class Series:
 
     def take(self, chosen: slice | Flags | Integers) -> "Series":
         """Some of the rows, which keep their places wherever they are joined."""
-        return Series(self.labels[chosen], self.places[chosen])
+        return Series(self.labels[chosen], self.places[chosen], visits=self.visits)
 
     @cached_property
     def codes(self) -> Integers:
@@ -61,11 +65,20 @@ class Series:
         return elapsed
 
 
+def visit_place(label: str) -> float:
+    """The label's number, or else a digest of it, so that every batch of rows agrees on it."""
+    with suppress(ValueError):
+        if isfinite(number := float(label)):
+            return number
+    return float(int.from_bytes(blake2b(label.encode(errors="replace"), digest_size=6).digest()))
+
+
 def join_series(parts: Sequence[Series]) -> Series:
     """Join rows in order. Where places only count rows, each part continues those before it."""
     labels = np.concatenate([part.labels for part in parts])
     if all(part.lengths is None for part in parts):
-        return Series(labels, np.concatenate([part.places for part in parts]))
+        visits = tuple(sorted({visit for part in parts for visit in part.visits}))
+        return Series(labels, np.concatenate([part.places for part in parts]), visits=visits)
     places, ends = [], pd.Series(dtype=float)
     for part in parts:
         if part.lengths is None:

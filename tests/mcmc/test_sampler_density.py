@@ -28,6 +28,7 @@ TABLE |= {
     "s": list("ppqqqqrppqqr"),
 }
 MANY = {name: np.tile(values, 5) for name, values in TABLE.items()} | {"y": _rng.normal(size=60)}
+VISITS = TABLE | {"id": list("pppqqrsssttu")}
 FEW = {name: values[:2] for name, values in TABLE.items()}
 COUNTED = TABLE | {"y": [0, 0, 3, 1, 15, 2, 0, 40, 1, 5, 0, 2], "n": [2, 1, 3, 1] * 3}
 COUNTED |= {"size": COUNTED["y"] + np.array([4, 0, 0, 1] * 3), "hit": [0, 1, 1] * 4}
@@ -118,6 +119,8 @@ CASES = {
         COUNTED,
     ),
     "ma": (br.Model(LINE, correlation=br.ARMA(0, 1, by="g")), TABLE),
+    "visits": (br.Model(LINE, correlation=br.Unstructured("g", by="id", eta=3)), VISITS),
+    "known by row": (br.Model("y ~ (1 | g)", noise=br.Known(sd="k")), TABLE),
     "markov": (br.Model("y ~ (1 | g)", correlation=br.Decay("x", by="g", nugget=True)), TABLE),
     **{
         kind: (

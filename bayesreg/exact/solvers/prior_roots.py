@@ -12,7 +12,6 @@ from bayesreg.specification.priors.blocks import (
     GaussianBlock,
     LearnedBlock,
 )
-from bayesreg.specification.priors.hyperparameters import Covariance
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
@@ -66,10 +65,13 @@ class PriorRoots:
         scores = rng.standard_normal((count, len(self.mean)))
         drawn = np.nan_to_num(self.sd(x, np.arange(len(self.mean)))) * scores
         for block in self.correlated:
-            root = block.covariance.to_effects @ self._triangle(block.covariance, x)[0]
+            root = block.covariance.root(self._own(block, x))[0]
             levels = block.columns.reshape(-1, len(root))
             drawn[:, levels] = scores[:, levels] @ root.T
         return np.asarray(drawn)
+
+    def _own(self, block: CorrelatedBlock, x: Floats) -> Floats:
+        return x[:, self.resolved.theta.place(block.covariance)]
 
     def _block_of(self, term: GroupTerm) -> CorrelatedBlock | None:
         return next((block for block in self.correlated if block.columns[0] == term.start), None)
@@ -83,19 +85,9 @@ class PriorRoots:
     def level_root(self, term: GroupTerm, x: Floats) -> Floats:
         """Λ (S, K, K) for one level of a term whose levels are alike."""
         if block := self._block_of(term):
-            return block.covariance.to_effects @ self._triangle(block.covariance, x)
+            return block.covariance.root(self._own(block, x))
         size = len(term.effects)
         return self.sd(x, term.start + np.arange(size))[:, :, None] * np.eye(size)
-
-    def _triangle(self, covariance: Covariance, x: Floats) -> Floats:
-        """The Cholesky factor of the covariance on which the prior is stated, (S, K, K)."""
-        own, size = x[:, self.resolved.theta.place(covariance)], len(covariance.effects)
-        angles = np.zeros((len(x), size, size))
-        earlier, later = np.triu_indices(size, 1)
-        angles[:, later, earlier] = own[:, size:]
-        # Each partial correlation takes its share of the length that the earlier ones have left.
-        left = np.cumprod(1 / np.cosh(angles), axis=2) * np.cosh(angles)
-        return np.exp(own[:, :size, None]) * left * (np.tanh(angles) + np.eye(size))
 
     def inverses(self, x: Floats, among: Integers) -> list[InverseRoot]:
         """Λ⁻¹ for the columns `among`, less the flat ones. They must not split a block."""
@@ -106,7 +98,7 @@ class PriorRoots:
             inverse = solve_triangular(full.root, np.eye(len(full.root)), lower=True)
             found.append(_repeated(full.columns, inverse / self._multiplier(x)[:, None, None]))
         for block in (block for block in self.correlated if block.columns[0] in among):
-            inverse = np.linalg.inv(self._triangle(block.covariance, x).mT).mT
+            inverse = np.linalg.inv(block.covariance.centred_root(self._own(block, x)).mT).mT
             each = _repeated(block.columns, inverse)
             matrices = each.matrices @ np.linalg.inv(block.covariance.to_effects)
             found.append(each._replace(matrices=matrices))

@@ -8,10 +8,10 @@ from scipy.special import betaln, log_expit
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.specification.priors.hyperparameters import (
-    Covariance,
     Cutpoints,
     Hyperparameter,
     LagCoefficients,
+    Lkj,
     NoiseCoefficients,
     Share,
     Theta,
@@ -31,10 +31,8 @@ def log_prior(theta: Theta, x: Floats) -> Floats:
 
 def _beside_scales(part: Hyperparameter, x: Floats) -> Floats:
     match part:
-        case Covariance():
-            size = len(part.effects)
-            shapes = part.eta + (size - 2 - np.triu_indices(size, 1)[0]) / 2
-            return _beta_in_atanh(x, shapes, shapes)
+        case Lkj():
+            return _beta_in_atanh(x, part.beta_shapes, part.beta_shapes)
         case LagCoefficients():
             return _beta_in_atanh(x, *np.transpose(part.shapes))
         case Share():

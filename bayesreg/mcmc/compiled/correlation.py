@@ -1,7 +1,7 @@
 """Correlated noise in the sampler: whitening by the correlation matrix C = LLᵀ, and its density.
 
 ARMA, and exponential decay along one column, are state-space models, which a Kalman filter
-whitens in O(N). Other decays are factored series by series.
+whitens in O(N). Other correlations are factored once for each pattern of distances.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU, assign, times
 from bayesreg.mcmc.internals import loop, step
 
-ARMA, MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL = range(6)
+ARMA, MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL, VISITS = range(7)
 DECAYS = {
     "exponential": _EXPONENTIAL,
     "gaussian": _GAUSSIAN,
@@ -25,10 +25,11 @@ _STEP = 1e-7  # For the gradient in x. Its error costs a little speed, and canno
 class Spacing(NamedTuple):
     """The kind of correlation, and how far apart the rows are, in the order of their series."""
 
-    form: Any  # (2,): the kind, and the order of an AR part.
+    form: Any  # (2,): the kind, and the order of an AR part or the number of visits.
     bounds: Any  # (S + 1,): where each series starts.
     distances: Any  # The distinct ones. A filter's are from row to row, and −1 starts a series.
     which: Any  # Each row's distance, or each pair's.
+    alike: Any  # (S, 2): where its pattern first stands in `which`, and a series; sorted.
 
     @property
     def by_pair(self) -> bool:
@@ -160,6 +161,21 @@ def _decay(kind: int, d: float) -> float:
 
 
 @step
+def _between_visits(x: Floats, size: int, entries: Floats) -> Floats:
+    """Some entries of the flat correlation matrix, from the atanh of its partial correlations."""
+    lower, place = np.eye(size), 0
+    for i in range(size):
+        for j in range(i + 1, size):
+            lower[j, i] = lower[j, j] * np.tanh(x[place])
+            lower[j, j] /= np.cosh(x[place])
+            place += 1
+    matrix, found = times(lower, lower.T).ravel(), np.empty(len(entries))
+    for k in range(len(entries)):
+        found[k] = matrix[int(entries[k])]
+    return found
+
+
+@step
 def _series_factor(correlations: Floats, share: float, which: Integers, size: int) -> Floats:
     """L for one series, given a share of these correlations. It is NaN if C is singular."""
     matrix, pair = np.empty((size, size)), 0
@@ -195,10 +211,13 @@ def whiten(columns: Floats, solved: Floats, x: Floats, spacing: Spacing) -> floa
 
     If `solved` is not empty, it gets C⁻¹ times the last column.
     """
-    form, bounds, distances, which = spacing
+    form, bounds, distances, which, alike = spacing
     if form[0] == ARMA:
-        nugget, correlations = 0.0, np.empty(0)
+        nugget, correlations = 0.0, distances[:0]
         transitions, stationary = _arma_states(x, form[1], distances)
+    elif form[0] == VISITS:
+        nugget, correlations = 0.0, _between_visits(x, form[1], distances)
+        transitions, stationary = np.empty((0, 1, 1)), np.empty((1, 1))
     else:
         nugget, reach = 1 / (1 + np.exp(-x[1])) if len(x) > 1 else 0.0, np.exp(x[0])
         correlations = np.zeros(len(distances))
@@ -213,13 +232,15 @@ def whiten(columns: Floats, solved: Floats, x: Floats, spacing: Spacing) -> floa
             _filter(columns[k], solved, transitions, gains, sds, which)
         return float(log_det)
 
-    log_det, pair = 0.0, 0
-    for series in range(len(bounds) - 1):
-        start, stop = bounds[series], bounds[series + 1]
-        lower = _series_factor(correlations, 1 - nugget, which[pair:], stop - start)
-        for i in range(stop - start):
-            log_det += np.log(lower[i, i])
-            pair += i
+    log_det, each = 0.0, 0.0
+    lower: Floats = np.empty((0, 0))
+    for turn in range(len(alike)):
+        pair, start, stop = alike[turn, 0], bounds[alike[turn, 1]], bounds[alike[turn, 1] + 1]
+        if len(lower) != stop - start or pair != alike[turn - 1, 0]:
+            lower, each = _series_factor(correlations, 1 - nugget, which[pair:], stop - start), 0.0
+            for i in range(stop - start):
+                each += np.log(lower[i, i])
+        log_det += each
         for k in range(len(columns)):
             _substitute(columns[k][start:stop], solved[start:stop], lower)
     return float(log_det)

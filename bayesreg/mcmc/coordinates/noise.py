@@ -1,18 +1,20 @@
 """The noise, as the compiled density takes it: the rows' sds, and how far apart the rows are."""
 
 import numpy as np
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.compiled.correlation import ARMA, DECAYS, MARKOV, Spacing
+from bayesreg.mcmc.compiled.correlation import ARMA, DECAYS, MARKOV, VISITS, Spacing
 from bayesreg.mcmc.compiled.density import Sds
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
+    Correlation,
     DecayCorrelation,
     NoiseCurve,
     ProportionalNoise,
+    VisitCorrelations,
 )
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
@@ -50,23 +52,38 @@ def noise_sds(layout: ThetaLayout, rows: Rows) -> tuple[Sds, Integers]:
 
 def independent() -> Spacing:
     """The spacing of no correlated rows at all."""
-    return Spacing(np.array([MARKOV, 0]), np.zeros(1, int), np.empty(0), np.empty(0, int))
+    none = np.empty(0, int)
+    return Spacing(np.array([MARKOV, 0]), np.zeros(1, int), np.empty(0), none, none.reshape(0, 2))
 
 
-def spacing_of(correlation: ArmaCorrelation | DecayCorrelation, series: Series) -> Spacing:
+def spacing_of(correlation: Correlation, series: Series) -> Spacing:
     bounds = np.append(np.flatnonzero(series.is_first), series.count)
+    by_series: list[Floats] = []
     if isinstance(correlation, ArmaCorrelation):
         form = [ARMA, correlation.ar.size if correlation.ar else 0]
         apart = series.gaps(correlation.steps(series))
-    elif correlation.kind == "exponential" and series.places.shape[1] == 1:
+    elif isinstance(correlation, DecayCorrelation) and correlation.is_markov(series):
         form, apart = [MARKOV, 0], series.gaps(series.places[:, 0])
     elif (pairs := int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))) > _MOST_PAIRS:
         raise BayesregError(
-            f"This Decay links {pairs:,} pairs of rows, past the sampler's limit of "
+            f"This correlation links {pairs:,} pairs of rows, past the sampler's limit of "
             f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
         )
     else:
-        form, each = [DECAYS[correlation.kind], 0], np.split(series.order, bounds[1:-1])
-        apart = np.concatenate([pdist(series.places[members]) for members in each])
+        each = np.split(series.places[series.order], bounds[1:-1])
+        if isinstance(correlation, VisitCorrelations):
+            form = [VISITS, len(correlation.effects)]
+            by_series = [squareform(correlation.separations(x, x), checks=False) for x in each]
+        else:
+            form, by_series = [DECAYS[correlation.kind], 0], list(map(pdist, each))
+        apart = np.concatenate(by_series)
     distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
-    return Spacing(np.array(form), bounds, distances, which)
+    return Spacing(np.array(form), bounds, distances, which, _by_pattern(by_series))
+
+
+def _by_pattern(distances: list[Floats]) -> Integers:
+    """`Spacing.alike`, from the distances within each series."""
+    firsts: dict[bytes, int] = {}
+    starts = np.cumsum([0, *map(len, distances)])
+    alike = [(firsts.setdefault(x.tobytes(), starts[s]), s) for s, x in enumerate(distances)]
+    return np.array(sorted(alike), dtype=int).reshape(-1, 2)

@@ -11,9 +11,9 @@ from bayesreg.mcmc.compiled.priors import EntryPrior, Family
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
-    Covariance,
     Hyperparameter,
     LagCoefficients,
+    Lkj,
     Share,
 )
 from bayesreg.specification.resolved import ResolvedModel
@@ -44,7 +44,7 @@ def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
 def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
     entries = [_scale_prior(prior) for prior in part.scale_priors]
     match part:
-        case Covariance():
+        case Lkj():
             shapes = (part.eta + (len(part.effects) - 2 - given) / 2 for given, _ in part.pairs)
             return entries + [EntryPrior(Family.LOGIT_BETA, 0, 2, a, a) for a in shapes]
         case LagCoefficients():

@@ -15,7 +15,7 @@ from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
-from bayesreg.mcmc.declaration.noise import BeyondPymc, partials_name
+from bayesreg.mcmc.declaration.noise import VISITS_FACTOR, BeyondPymc, partials_name
 from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
 from bayesreg.specification.likelihoods import Binomial
@@ -24,6 +24,7 @@ from bayesreg.specification.priors.hyperparameters import (
     Covariance,
     Hyperparameter,
     LagCoefficients,
+    Lkj,
     NoiseCoefficients,
     Scale,
     Share,
@@ -118,13 +119,9 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
         case Covariance():
             sd_names, factor_name = covariance_names(part)
             yield from map(_scale, sd_names, part.sd_priors, x)
-            factor, log_jacobian = np.eye(len(sd_names)), 0.0
-            for (i, j), entry in zip(part.pairs, x[len(sd_names) :], strict=True):
-                log_jacobian += np.log(factor[j, j] / np.cosh(entry) ** 2)
-                factor[j, i], factor[j, j] = (
-                    factor[j, j] * np.array([np.sinh(entry), 1]) / np.cosh(entry)
-                )
-            yield factor_name, factor, log_jacobian
+            yield factor_name, *_correlation_factor(part, x[len(sd_names) :])
+        case Lkj():
+            yield VISITS_FACTOR, *_correlation_factor(part, x)
         case LagCoefficients():
             log_jacobian = np.sum(np.log(2) + log_expit(2 * x) + log_expit(-2 * x))
             yield partials_name(part), expit(2 * x), log_jacobian
@@ -132,6 +129,14 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
             yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
         case NoiseCoefficients():
             yield "gamma", part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
+
+
+def _correlation_factor(part: Lkj, x: Floats) -> tuple[Floats, float]:
+    factor, log_jacobian = np.eye(len(part.effects)), 0.0
+    for (i, j), entry in zip(part.pairs, x, strict=True):
+        log_jacobian += np.log(factor[j, j] / np.cosh(entry) ** 2)
+        factor[j, i], factor[j, j] = factor[j, j] * np.array([np.sinh(entry), 1]) / np.cosh(entry)
+    return factor, log_jacobian
 
 
 def _scale(name: str, prior: ScalePrior, log_scale: Any) -> Setting:

@@ -11,14 +11,18 @@ from bayesreg.errors import BayesregError
 from bayesreg.mcmc.declaration.scales import declare_scale, exactly
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
+    Correlation,
     DecayCorrelation,
     NoiseCurve,
     ProportionalNoise,
+    VisitCorrelations,
 )
 from bayesreg.specification.priors.hyperparameters import LagCoefficients
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
+
+VISITS_FACTOR = "chol(visits)"  # The free variable of their correlations.
 
 _SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
@@ -47,9 +51,7 @@ def declare_noise(resolved: ResolvedModel, rows: Rows, sigma: Any) -> Any:
     return sd if rows.weights is None else sd / np.sqrt(rows.weights)
 
 
-def declare_correlated(
-    stated: ArmaCorrelation | DecayCorrelation, series: Series, t: Floats, eta: Any, sd: Any
-) -> None:
+def declare_correlated(stated: Correlation, series: Series, t: Floats, eta: Any, sd: Any) -> None:
     """One `MvNormal` for all the series of each length, or each row given those before it."""
     sd, lengths = sd * np.ones(series.count), np.bincount(series.codes)
     if isinstance(stated, ArmaCorrelation):
@@ -58,6 +60,8 @@ def declare_correlated(
         memory = stated.ar.size if stated.ar and not stated.ma else 0
         if memory > 1 and (series.gaps(places[:, 0])[~series.is_first] != 1).any():
             memory = 0
+    elif isinstance(stated, VisitCorrelations):
+        correlation, places, memory = _visits(stated), stated.numbers(series.places)[:, None], 0
     else:
         correlation, places = _decay(stated), series.places
         memory = int(stated.kind == "exponential" and not stated.nugget and places.shape[1] == 1)
@@ -76,8 +80,11 @@ def declare_correlated(
         )
     for members in series.members_by_size if len(lengths) > 1 else [np.arange(series.count)]:
         at, length = places[members], members.shape[-1]
-        apart = np.linalg.norm(at[..., :, None, :] - at[..., None, :, :], axis=-1)
-        matrix = pt.where(np.eye(length, dtype=bool), 1.0, correlation(apart))
+        if isinstance(stated, VisitCorrelations):
+            matrix = correlation[at, at.mT]
+        else:
+            apart = np.linalg.norm(at[..., :, None, :] - at[..., None, :, :], axis=-1)
+            matrix = pt.where(np.eye(length, dtype=bool), 1.0, correlation(apart))
         cov = matrix * sd[members][..., :, None] * sd[members][..., None, :]
         name = f"t in series of {length}" if np.ptp(lengths) else "t"
         pm.MvNormal(name, mu=eta[members], cov=cov, observed=t[members])
@@ -103,6 +110,15 @@ def _given_earlier_rows(
         among = rho[np.abs(lags[:count, None] - lags[:count])]
         slopes = slopes[count, :count].set(pt.linalg.solve(among, rho[1 : count + 1]))
     return earlier, slopes[available], (slopes @ rho[1:])[available]
+
+
+def _visits(stated: VisitCorrelations) -> Any:
+    """The correlation matrix of all the visits."""
+    factor = pm.LKJCorr(VISITS_FACTOR, n=len(stated.effects), eta=exactly(stated.eta))
+    matrix = factor @ factor.T
+    for name, pair in zip(stated.names, stated.pairs, strict=True):
+        pm.Deterministic(name, matrix[pair])
+    return matrix
 
 
 def _decay(stated: DecayCorrelation) -> Any:

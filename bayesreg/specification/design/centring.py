@@ -72,7 +72,7 @@ def _sums(design: Design, call: Smoothed, chunk: pd.DataFrame) -> Floats:
     formula, sums = design.formula, np.zeros(1 + design.shapes[call.label][0])
     for start in range(0, len(chunk), _ROWS_AT_ONCE):
         scope = design.scope(chunk.iloc[start : start + _ROWS_AT_ONCE])[0]
-        weights = scope.columns.get(formula.weights or "", np.ones(len(scope.index)))
+        weights = formula.row_weights(scope) if formula.weights else np.ones(len(scope.index))
         weights = weights * scope.columns.get(formula.counts or "", 1.0)
         sums += np.append(weights.sum(), weights @ call.numbers(scope))
     return sums

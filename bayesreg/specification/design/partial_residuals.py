@@ -93,7 +93,7 @@ def _row_weights(design: Design, scope: Scope) -> Floats:
     formula = design.formula
     if formula.trials:
         return np.maximum(formula.trials.column(scope), 1e-6)
-    return np.asarray(scope.columns.get(formula.weights or "", np.ones(len(scope.index))))
+    return np.asarray(formula.row_weights(scope) if formula.weights else np.ones(len(scope.index)))
 
 
 def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:

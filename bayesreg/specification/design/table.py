@@ -30,7 +30,6 @@ from bayesreg.specification.rows import (
     GroupRows,
     Layout,
     Rows,
-    check_weights,
 )
 from bayesreg.specification.source import Conventions, Kind, Wanted
 
@@ -238,9 +237,7 @@ class Design:
         if not groups:
             absent = np.full(count, -1)
             values |= {label: absent for label, x in formula.factors.items() if is_group(x)}
-        weights = scope.columns.get(formula.weights or "")
-        if weights is not None:
-            check_weights(weights, scope.index)
+        weights = formula.row_weights(scope)
         offsets = [values[offset.label] for offset in formula.offsets]
         offset = np.sum(offsets, axis=0) if offsets else None
         unread = np.full(count, np.nan)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
@@ -30,7 +33,8 @@ from bayesreg.specification.formula.terms import (
 )
 from bayesreg.specification.formula.transform import ZONE
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
-from bayesreg.specification.noise.stated import ARMA, Decay
+from bayesreg.specification.noise.stated import StatedCorrelation
+from bayesreg.specification.rows import check_weights, locate
 from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "is_group", "spelled", "term_label"]
@@ -47,7 +51,7 @@ class Formula:
     noise_text: str | None
     weights: str | None
     functions: Functions
-    correlation: ARMA | Decay | None
+    correlation: StatedCorrelation | None
     likelihood: Likelihood | None  # None if a model leaves it unsaid.
     counts: str | None
     censoring: Censored | None
@@ -58,6 +62,7 @@ class Formula:
     terms: tuple[Term, ...]
     noise_terms: tuple[Term, ...]  # Of `Varying`, or of zeros=.
     bars: tuple[Bar, ...]
+    weights_are_sds: bool = False  # Whether the column `weights` holds weight^−½.
     zone: str = field(default_factory=ZONE.get)  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
@@ -67,8 +72,9 @@ class Formula:
         *,
         noise: str | None = None,
         weights: str | None = None,
+        weights_are_sds: bool = False,
         functions: Functions | None = None,
-        correlation: ARMA | Decay | None = None,
+        correlation: StatedCorrelation | None = None,
         likelihood: Likelihood | None = _GAUSSIAN,
         counts: str | None = None,
         censoring: Censored | None = None,
@@ -111,7 +117,9 @@ class Formula:
             "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
         )
         stated = noise, weights, functions, correlation, likelihood, counts, censoring
-        formula = cls(text, *stated, response, kind, trials, bounds, terms, noise_terms, bars)
+        formula = cls(
+            text, *stated, response, kind, trials, bounds, terms, noise_terms, bars, weights_are_sds
+        )
         refuse_unless(
             counts not in formula.inputs,
             f"{counts!r} counts the rows, so it cannot describe them. Take it out of the terms.",
@@ -122,6 +130,20 @@ class Formula:
             f"The response, {response.label}, cannot predict itself. Take it out of the terms.",
         )
         return formula
+
+    def row_weights(self, scope: tree.Scope) -> Floats | None:
+        """The weight of each row, if the rows have that column."""
+        if (column := scope.columns.get(self.weights or "")) is None:
+            return None
+        if self.weights_are_sds and (bad := np.flatnonzero(~(column > 0) | np.isinf(column))).size:
+            raise BayesregError(
+                f"The sds in {self.weights!r} must be positive and finite, but the one at "
+                f"{locate(scope.index, bad[0])} is {column[bad[0]]:g}. Correct or remove that row."
+            )
+        with np.errstate(over="ignore"):
+            weights: Floats = column**-2.0 if self.weights_are_sds else column
+        check_weights(weights, scope.index)
+        return weights
 
     @cached_property
     def depends_on_names(self) -> bool:
@@ -134,6 +156,7 @@ class Formula:
             self.text,
             noise=self.noise_text,
             weights=self.weights,
+            weights_are_sds=self.weights_are_sds,
             functions=self.functions,
             correlation=self.correlation,
             likelihood=self.likelihood,

@@ -16,13 +16,15 @@ from bayesreg.specification.noise.time_grid import TimeGrid
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,
+    Lkj,
     NoiseCoefficients,
     Scale,
     Share,
     Unknowns,
+    variable_name,
 )
 from bayesreg.specification.priors.scales import Known, ScalePrior
-from bayesreg.specification.series import Series
+from bayesreg.specification.series import Series, visit_place
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,52 @@ class DecayCorrelation(PairwiseCorrelation):
         return correlations.reshape(len(x), *separations.shape)
 
 
-type Correlation = ArmaCorrelation | DecayCorrelation
+@dataclass(frozen=True, eq=False)
+class VisitCorrelations(Lkj, PairwiseCorrelation):
+    """A free correlation for each pair of K visits, which are its `effects`.
+
+    The separation of visits i and j is K i + j, the place of their correlation in its matrix.
+    """
+
+    effects: tuple[str, ...]
+    eta: float
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self,)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        visits = self.effects
+        return tuple(variable_name(f"cor({visits[i]}, {visits[j]})") for i, j in self.pairs)
+
+    def values(self, x: Floats) -> Floats:
+        lower, (first, second) = self.triangle(x), np.transpose(self.pairs)
+        return (lower @ lower.mT)[..., first, second]
+
+    def unconstrained(self, values: Floats) -> Floats:
+        # Values that have rounded to ±1 fix the matrix only to within this much.
+        rounding = 8 * len(self.effects) * np.finfo(float).eps * np.eye(len(self.effects))
+        return self._partials(np.linalg.cholesky(self._correlations(values) + rounding))
+
+    def described(self) -> dict[str, str]:
+        return {"the correlations of the visits": f"LKJ(eta={self.eta:g})"}
+
+    def numbers(self, places: Floats) -> Integers:
+        """Which visit each of some places (…, 1) is; −1 if none."""
+        known = places == [visit_place(visit) for visit in self.effects]
+        return np.where(known.any(axis=-1), known.argmax(axis=-1), -1)
+
+    def separations(self, first: Floats, second: Floats) -> Floats:
+        rows, columns = self.numbers(first)[..., None], self.numbers(second)[..., None, :]
+        return np.asarray(len(self.effects) * rows + columns, float)
+
+    def at(self, x: Floats, separations: Floats) -> Floats:
+        lower = self.triangle(x)
+        return (lower @ lower.mT).reshape(len(x), -1).take(separations.astype(int), axis=1)
+
+
+type Correlation = ArmaCorrelation | DecayCorrelation | VisitCorrelations
 
 
 @dataclass(frozen=True, eq=False)

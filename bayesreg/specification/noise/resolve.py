@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.limits import MAX_DENSE_SERIES
+from bayesreg.common.limits import MAX_DENSE_SERIES, MAX_VISITS
 from bayesreg.errors import BayesregError, NoRows
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
 from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.date_codes import date_code, is_uneven
@@ -20,6 +21,7 @@ from bayesreg.specification.noise.model import (
     NoiseCurve,
     NoiseModel,
     ProportionalNoise,
+    VisitCorrelations,
 )
 from bayesreg.specification.noise.stated import (
     ARMA,
@@ -29,6 +31,8 @@ from bayesreg.specification.noise.stated import (
     Beta,
     ConstantPlusProportional,
     Decay,
+    StatedCorrelation,
+    Unstructured,
     Varying,
 )
 from bayesreg.specification.noise.time_grid import TimeGrid
@@ -42,14 +46,14 @@ from bayesreg.specification.priors.hyperparameters import (
 from bayesreg.specification.priors.resolve import gaussian_block, in_range
 from bayesreg.specification.priors.scales import Exponential, HalfNormal, ScalePrior
 from bayesreg.specification.rows import locate_several
-from bayesreg.specification.series import Series
+from bayesreg.specification.series import Series, visit_place
 
 type StatedNoise = ScalePrior | Varying | ConstantPlusProportional | None
 
 
 def resolve_noise(
     noise: StatedNoise,
-    correlation: ARMA | Decay | None,
+    correlation: StatedCorrelation | None,
     design: AnyDesign,
     inputs: NoiseInputs | None,
     defaults: Defaults,
@@ -68,6 +72,8 @@ def resolve_noise(
     if correlation is None:
         return model
     assert inputs.series is not None and inputs.index is not None
+    if isinstance(correlation, Unstructured):
+        return replace(model, correlation=_visits(correlation, inputs.series, inputs.index))
     _refuse_coded_distances(correlation, design, inputs.series)
     if isinstance(correlation, ARMA):
         return replace(model, correlation=_arma(correlation, design, inputs.series, inputs.index))
@@ -174,6 +180,22 @@ def _decay(decay: Decay, series: Series, index: pd.Index, defaults: Defaults) ->
     return DecayCorrelation(decay.kind, reach, nugget)
 
 
+def _visits(stated: Unstructured, series: Series, index: pd.Index) -> VisitCorrelations:
+    places = set(series.places[:, 0].tolist())
+    by_place = {visit_place(label): label for label in series.visits}
+    visits = natural_order(label for place, label in by_place.items() if place in places)
+    if not 2 <= len(visits) <= MAX_VISITS:
+        remedy = "For times that differ between subjects, or many of them, use Decay or ARMA."
+        raise (BayesregError if visits else NoRows)(
+            f"Unstructured takes 2 to {MAX_VISITS} visits that the subjects share, and the "
+            f"complete rows have {len(visits):,} of {stated.time!r}. "
+            + (remedy if len(visits) > 1 else "Give the table a row for each subject and visit.")
+        )
+    _refuse_repeats(stated, series, series.places, index, "give each a visit of its own")
+    _refuse_single_rows(stated, series)
+    return VisitCorrelations(tuple(visits), stated.eta)
+
+
 def _shapes(correlation: ARMA | Decay, name: str) -> tuple[float, float]:
     prior = (correlation.prior or {}).get(name)
     return (prior.a, prior.b) if isinstance(prior, Beta) else (1.0, 1.0)
@@ -188,7 +210,7 @@ def _typical_distance(series: Series) -> float:
 
 
 def _refuse_repeats(
-    correlation: ARMA | Decay, series: Series, places: Floats, index: pd.Index, remedy: str
+    correlation: StatedCorrelation, series: Series, places: Floats, index: pd.Index, remedy: str
 ) -> None:
     keys = np.column_stack([series.codes, places])
     order = np.lexsort(keys.T)
@@ -205,7 +227,7 @@ def _refuse_repeats(
     )
 
 
-def _refuse_single_rows(correlation: ARMA | Decay, series: Series) -> None:
+def _refuse_single_rows(correlation: StatedCorrelation, series: Series) -> None:
     if correlation.by and series.count > 1 and series.is_first.all():
         raise BayesregError(
             f"Every row has a {correlation.by!r} of its own, so no two rows are correlated. "

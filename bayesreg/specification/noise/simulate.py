@@ -32,7 +32,7 @@ def correlated_noise(
         one = {name: values[draw] for name, values in unknowns.items()}
         if isinstance(correlation, ArmaCorrelation):
             noise[draw] = _arma(correlation, series.codes, correlation.steps(series), one, rng)
-        elif correlation.is_markov(series):
+        elif isinstance(correlation, DecayCorrelation) and correlation.is_markov(series):
             noise[draw] = _exponential(correlation, series, one, rng)
         else:
             x = Theta(correlation.hyperparameters).unconstrained(one)

@@ -217,6 +217,47 @@ class Decay:
         return f"Decay({', '.join([*map(repr, self.columns), *options])})"
 
 
+@dataclass(frozen=True, repr=False)
+class Unstructured(Described):
+    """Noise with a free correlation between each two visits of a subject, as nlme's `corSymm`.
+
+    The summary has a row `cor(a, b)` for each pair of visits. A subject may miss any of them. With
+    `noise=Varying("C(visit)")` each visit has its own sd too, which is the usual model of a trial.
+
+    Args:
+        time: A column of numbers or labels, which name the visits. On a long table they may name
+            several responses instead.
+        by: A column of labels. Each level is a subject, independent of the others.
+        eta: Of the LKJ prior. At 1 all correlation matrices are equally likely, and more favours
+            weak correlations.
+
+    >>> Unstructured("month", by="subject")
+    Unstructured(time='month', by='subject', eta=2)
+    """
+
+    time: str
+    _: KW_ONLY
+    by: str
+    eta: float = 2.0
+
+    def __post_init__(self) -> None:
+        _check_column(self.time, "The time of Unstructured")
+        _check_column(self.by, "The by of Unstructured")
+        _check_by(self)
+        object.__setattr__(self, "eta", positive(self.eta, "The eta of Unstructured"))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.time,)
+
+    @property
+    def wanted(self) -> dict[str, Kind]:
+        return {self.time: "label", self.by: "label"}
+
+
+StatedCorrelation = ARMA | Decay | Unstructured
+
+
 def _wanted(correlation: ARMA | Decay) -> dict[str, Kind]:
     places: dict[str, Kind] = dict.fromkeys(correlation.columns, "number")
     return places | {correlation.by: "label"} if correlation.by else places
@@ -227,13 +268,13 @@ def _check_column(name: object, what: str) -> None:
         raise BayesregError(f"{what} must be the name of one column, not {name!r}.")
 
 
-def _check_by(correlation: ARMA | Decay) -> None:
+def _check_by(correlation: StatedCorrelation) -> None:
     if correlation.by is not None:
         _check_column(correlation.by, f"The by of {type(correlation).__name__}")
     if correlation.by in correlation.columns:
         raise BayesregError(
             f"{correlation.by!r} cannot both name the series and place the rows within them. "
-            "Leave by= out if there is only one series."
+            "by= names the subject or the series, if there are several."
         )
 
 

@@ -110,16 +110,73 @@ class Scale(Hyperparameter):
         return {self.name: _in_words(self.prior, self.default)}
 
 
+class Lkj(Hyperparameter):
+    """A hyperparameter that ends in the correlations of K `effects`, with an LKJ(`eta`) prior.
+
+    Their x is the atanh of the partial correlations, in the order of `pairs`. That of the pair
+    (i, j) is given the effects before i. Under LKJ(η) these are independent, and each is a
+    Beta(a, a) stretched over (−1, 1), with a = η + (K − 2 − i)/2.
+    """
+
+    effects: tuple[str, ...]
+    eta: float
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """(0, 1), (0, 2), …, (1, 2), …."""
+        return list(combinations(range(len(self.effects)), 2))
+
+    @property
+    def beta_shapes(self) -> Floats:
+        return np.array([self.eta + (len(self.effects) - 2 - i) / 2 for i, _ in self.pairs])
+
+    def triangle(self, x: Floats) -> Floats:
+        """The Cholesky factor (..., K, K) of the correlations, from the end of x."""
+        size, (earlier, later) = len(self.effects), np.transpose(self.pairs)
+        angles = np.zeros((*x.shape[:-1], size, size))
+        angles[..., later, earlier] = x[..., -len(later) :]
+        # Each partial correlation takes its share of the length that the earlier ones have left.
+        left = np.ones(angles.shape)
+        left[..., 1:] = np.cumprod(1 / np.cosh(angles[..., :-1]), axis=-1)
+        return left * (np.tanh(angles) + np.eye(size))
+
+    def _correlations(self, values: Floats) -> Floats:
+        """The matrix (..., K, K), from the end of the values."""
+        size, (first, second) = len(self.effects), np.transpose(self.pairs)
+        matrix = np.ones((*values.shape[:-1], size, size))
+        matrix[..., first, second] = matrix[..., second, first] = values[..., -len(first) :]
+        return matrix
+
+    def _partials(self, lower: Floats) -> Floats:
+        """The inverse of `triangle`. The rows may have any lengths."""
+        each = (
+            lower[..., j, i] / np.linalg.norm(lower[..., j, i + 1 :], axis=-1)
+            for i, j in self.pairs
+        )
+        return np.asarray(np.arcsinh(np.stack(list(each), axis=-1)))
+
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        logs = [np.log(draw_scale(prior, (*shape, 1), rng)) for prior in self.scale_priors]
+        shares = rng.beta(self.beta_shapes, self.beta_shapes, (*shape, len(self.pairs)))
+        return self.values(np.concatenate([*logs, special.logit(shares) / 2], axis=-1))
+
+    def log_prior(self, values: Floats) -> Floats:
+        x, shapes = self.unconstrained(values), self.beta_shapes
+        shares = special.expit(2 * x[..., -len(shapes) :])
+        density: Floats = np.sum(_log_beta(shares, shapes, shapes) - np.log(2), axis=-1)
+        for j, prior in enumerate(self.scale_priors):
+            density = density + log_scale_density(prior, np.exp(x[..., j]))
+        return density
+
+
 @dataclass(frozen=True, eq=False)
-class Covariance(Hyperparameter):
+class Covariance(Lkj):
     """The covariance of one level's K effects b, reported as their sds and then correlations.
 
     The prior is on c, where b = `to_effects` @ c: each sd has a scale prior, and the correlations
     are LKJ(`eta`). The default has c at the centre of the data; a stated prior has c = b.
 
-    x holds the logs of c's sds, and then the atanh of its partial correlations, in the order of
-    `pairs`. That of the pair (i, j) is given the effects before i. Under LKJ(η) these are
-    independent, and each is a Beta(a, a) stretched over (−1, 1), with a = η + (K − 2 − i)/2.
+    x holds the logs of c's sds, and then its partial correlations.
     """
 
     factor: str
@@ -128,11 +185,6 @@ class Covariance(Hyperparameter):
     eta: float
     to_effects: Floats  # (K, K), with determinant 1.
     default: bool = False  # Whether the sds' priors stand in for ones that were not stated.
-
-    @property
-    def pairs(self) -> list[tuple[int, int]]:
-        """(0, 1), (0, 2), …, (1, 2), …."""
-        return list(combinations(range(len(self.effects)), 2))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -145,19 +197,13 @@ class Covariance(Hyperparameter):
     def scale_priors(self) -> tuple[ScalePrior, ...]:
         return self.sd_priors
 
-    @property
-    def _beta_shapes(self) -> Floats:
-        return np.array([self.eta + (len(self.effects) - 2 - i) / 2 for i, _ in self.pairs])
+    def centred_root(self, x: Floats) -> Floats:
+        """The Cholesky factor (..., K, K) of the covariance of c."""
+        return np.exp(x[..., : len(self.effects), None]) * self.triangle(x)
 
     def root(self, x: Floats) -> Floats:
         """Λ (..., K, K), with b ~ N(0, ΛΛᵀ)."""
-        size = len(self.effects)
-        lower, left = np.zeros((*x.shape[:-1], size, size)), np.exp(x[..., :size])
-        for place, (i, j) in enumerate(self.pairs, start=size):
-            lower[..., j, i] = left[..., j] * np.tanh(x[..., place])
-            left[..., j] /= np.cosh(x[..., place])
-        lower[..., range(size), range(size)] = left
-        return self.to_effects @ lower
+        return self.to_effects @ self.centred_root(x)
 
     def values(self, x: Floats) -> Floats:
         root = self.root(x)
@@ -168,10 +214,8 @@ class Covariance(Hyperparameter):
 
     def matrix(self, values: Floats) -> Floats:
         """The covariance of b, (..., K, K)."""
-        size, (first, second) = len(self.effects), np.transpose(self.pairs)
-        correlations = np.ones((*values.shape[:-1], size, size))
-        correlations[..., first, second] = correlations[..., second, first] = values[..., size:]
-        return correlations * values[..., :size, None] * values[..., None, :size]
+        sds = values[..., : len(self.effects)]
+        return self._correlations(values) * sds[..., None] * sds[..., None, :]
 
     def unconstrained(self, values: Floats) -> Floats:
         inverse, size = np.linalg.inv(self.to_effects), len(self.effects)
@@ -179,25 +223,8 @@ class Covariance(Hyperparameter):
         rounding = 8 * size * np.finfo(float).eps * (values[..., :size] @ np.abs(inverse).T) ** 2
         centred = inverse @ self.matrix(values) @ inverse.T
         lower = np.linalg.cholesky(centred + rounding[..., None] * np.eye(size))
-        partials = [
-            np.arcsinh(lower[..., j, i] / np.linalg.norm(lower[..., j, i + 1 :], axis=-1))
-            for i, j in self.pairs
-        ]
         log_sds = np.log(np.linalg.norm(lower, axis=-1))
-        return np.concatenate([log_sds, np.stack(partials, axis=-1)], axis=-1)
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        sds = np.stack([draw_scale(prior, shape, rng) for prior in self.sd_priors], axis=-1)
-        shares = rng.beta(self._beta_shapes, self._beta_shapes, (*shape, len(self.pairs)))
-        return self.values(np.concatenate([np.log(sds), special.logit(shares) / 2], axis=-1))
-
-    def log_prior(self, values: Floats) -> Floats:
-        x, shapes = self.unconstrained(values), self._beta_shapes
-        shares = special.expit(2 * x[..., len(self.effects) :])
-        density: Floats = np.sum(_log_beta(shares, shapes, shapes) - np.log(2), axis=-1)
-        for j, prior in enumerate(self.sd_priors):
-            density = density + log_scale_density(prior, np.exp(x[..., j]))
-        return density
+        return np.concatenate([log_sds, self._partials(lower)], axis=-1)
 
     def described(self) -> dict[str, str]:
         stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))

@@ -43,22 +43,30 @@ class ScalePrior(Described):
 class Known(ScalePrior):
     """Noise of a known size: its standard deviation σ, or its precision β = 1/σ².
 
-    >>> Known(precision=25).sigma
-    0.2
+    Either may name a column that holds each row's own, such as the standard errors of the studies
+    in a meta-analysis.
+
+    >>> Known(precision=25).sigma, Known(sd="se").column
+    (0.2, 'se')
     """
 
-    sd: float | None = None
-    precision: float | None = None
+    sd: float | str | None = None
+    precision: float | str | None = None
 
     def __post_init__(self) -> None:
         if (self.sd is None) == (self.precision is None):
             raise BayesregError("Known takes exactly one of sd= and precision=.")
-        super().__post_init__()
+        if not self.column:
+            super().__post_init__()
+
+    @property
+    def column(self) -> str | None:
+        return next((x for x in (self.sd, self.precision) if isinstance(x, str)), None)
 
     @property
     def sigma(self) -> float:
-        """The standard deviation, however the noise was stated."""
-        return self.sd or float((self.precision or 0) ** -0.5)
+        """The standard deviation. With a column it is 1, and the column gives the row weights."""
+        return 1.0 if self.column else float(self.sd or float(self.precision or 0) ** -0.5)
 
 
 @dataclass(frozen=True, repr=False)
