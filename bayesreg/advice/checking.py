@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bayesreg.advice import formula_changes, noise_changes, prior_changes
+from bayesreg.advice import formula_changes, likelihood_changes, noise_changes, prior_changes
 from bayesreg.advice.change import Change, Remedy
 from bayesreg.advice.trials import Trials
 from bayesreg.checks.findings import CAUTIONS, Finding, Findings
@@ -20,8 +20,11 @@ _REMEDIES: dict[str, Callable[[Residuals, Finding], Remedy]] = {
     "curvature": formula_changes.bend,
     "slopes": formula_changes.vary_slope,
     "noise": noise_changes.vary_noise,
-    "outliers": noise_changes.heavy_tails,
-    "influence": noise_changes.heavy_tails,
+    "response": likelihood_changes.suit_the_response,
+    "dispersion": likelihood_changes.more_spread,
+    "zeros": likelihood_changes.extra_zeros,
+    "outliers": likelihood_changes.other_tails,
+    "influence": likelihood_changes.other_tails,
     "order": noise_changes.correlate,
     "coverage": noise_changes.mend_coverage,
     "prior_decides": prior_changes.let_the_data_decide,
@@ -58,22 +61,28 @@ def advise(residuals: Residuals) -> Findings:
         for each in findings
         if each.warns
     }
-    changed = {step.argument for x in remedies.values() for step in x if isinstance(step, Change)}
-    correlated = "correlation" in changed or bool(residuals.resolved.noise.correlation)
-    trials = Trials(residuals, correlated)
-    warned = [trials.settled(finding, remedy) for finding, remedy in remedies.items()]
-    pending = iter(sorted(warned, key=lambda finding: _urgency(finding, trials)))
+    changes = [step for steps in remedies.values() for step in steps if isinstance(step, Change)]
+    trials = Trials(residuals, changes)
+    for finding, remedy in remedies.items():
+        settled = trials.settled(finding, remedy)
+        if "negative" in finding.numbers and "gain" not in settled.numbers:
+            message = f"{finding.message} No likelihood of counts was found to do better."
+            settled = Finding(finding.kind, False, message, finding.numbers)
+        findings[findings.index(finding)] = settled
+    warned = (finding for finding in findings if finding.warns)
+    pending = iter(sorted(warned, key=lambda finding: _urgency(finding, residuals)))
     return Findings(next(pending) if finding.warns else finding for finding in findings)
 
 
-def _urgency(finding: Finding, trials: Trials) -> tuple[int, float, bool]:
-    """A wrong prior can cause any other warning, and a wrong curve any warning about the noise.
+def _urgency(finding: Finding, residuals: Residuals) -> tuple[int, float, bool]:
+    """A wrong prior or kind of likelihood can cause any warning, and a wrong curve most others.
 
     In one series, a bend and correlated errors are rival accounts, and the larger gain decides.
     """
-    gain, stages = finding.numbers.get("gain", 0), {"formula": 1}
-    stages["correlation"] = 1 if trials.residuals.timeline.one_series else 2
-    stage = stages.get(finding.fix.python.partition("=")[0], 3) if gain > 0 else 3
+    gain, argument = finding.numbers.get("gain", 0), finding.fix.python.partition("=")[0]
+    stages = {"formula": 2, "correlation": 2 if residuals.timeline.one_series else 3}
+    stages |= {"dispersion": 1, "zeros": 1, "response": 2}
+    stage = stages.get(finding.kind, stages.get(argument, 4)) if gain > 0 else 4
     if finding.kind == "prior_conflict" or finding.kind in CAUTIONS:
-        stage = 4 if finding.kind in CAUTIONS else 0
+        stage = 5 if finding.kind in CAUTIONS else 0
     return stage, -gain, not finding.fix.python

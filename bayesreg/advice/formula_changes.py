@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg.advice.change import Change, Remedy
 from bayesreg.advice.spelling import in_python, rewritten
-from bayesreg.checks.covariates import Input, act_together
+from bayesreg.checks.covariates import Input, act_together, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.small_smooths import resized
@@ -35,7 +35,7 @@ def _interacting(residuals: Residuals) -> set[str]:
     return {factor.label for term in _terms(residuals) if len(term) > 1 for factor in term}
 
 
-def _with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
+def with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
     """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
     formula, stated = formula_of(residuals), residuals.posterior.description.prior
     assert formula is not None
@@ -65,7 +65,7 @@ def bend(residuals: Residuals, finding: Finding) -> Remedy:
         yield f"Add columns that bend with {along.name}, such as its square."
     elif size := int(finding.numbers.get("needed", 0)):
         (call,) = (call for call in formula.smooths if call.label == along.name)
-        yield _with_term(residuals, "Or enlarge it.", resized(call, size), [call.label])
+        yield with_term(residuals, "Or enlarge it.", resized(call, size), [call.label])
     elif along.code:
         yield from _curves(residuals, along)
     else:  # The bend is along the fitted value, so no one input is to blame.
@@ -81,7 +81,7 @@ def _products(residuals: Residuals) -> Iterator[Change]:
     pairs = (pair for pair in combinations(inputs, 2) if not act_together(residuals.design, *pair))
     for a, b in islice(pairs, _MOST_PRODUCTS):
         words = f"Let the effect of {a.name} depend on {b.name}."
-        yield _with_term(residuals, words, _product(residuals, a, b))
+        yield with_term(residuals, words, _product(residuals, a, b))
 
 
 def logged_response(residuals: Residuals) -> Iterator[Change]:
@@ -92,6 +92,8 @@ def logged_response(residuals: Residuals) -> Iterator[Change]:
         residuals.rows.less_offset,
     )
     if not (formula and isinstance(formula.response, Column)) or formula.offsets:
+        return
+    if not residuals.resolved.likelihood.has_noise or residuals.resolved.censored:
         return
     if model.prior is None and model.noise is None and 0 < 2 * target.min() < target.max():
         words = f"Fit the log of {formula.response.label}, so that effects and errors are ratios."
@@ -127,12 +129,12 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
             if size > basis.n and factor.label not in _interacting(residuals):
                 of, period = spelled(factor.arguments[0]), in_python(basis.period)
                 finer = f"fourier({of}, {size}, period={period})"
-                yield _with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
+                yield with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
         elif isinstance(factor, Smoothed) and len(factor.arguments) == 1:
             smooth = with_formula(residuals.design).structure.smooth(factor)
             smoothed |= not (smooth.period or smooth.shared)
             if smooth.n < distinct / 2 and not smooth.shared:
-                yield _with_term(residuals, words, resized(factor, 2 * smooth.n), [factor.label])
+                yield with_term(residuals, words, resized(factor, 2 * smooth.n), [factor.label])
         elif factor.label == entered.label or (
             isinstance(factor, Transformed) and columns_read([factor]) == {along.name}
         ):
@@ -140,28 +142,28 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
     if smoothed:
         return
     if trend == [entered.label] and all(f"{x} ** 2" not in term_label(term) for term in reading):
-        yield _with_term(residuals, words, f"I({x}**2)")
+        yield with_term(residuals, words, f"I({x}**2)")
     if distinct < _FEW_VALUES:
         if len(trend) == len(reading):
-            yield _with_term(residuals, words, f"C({along.code})", trend)
+            yield with_term(residuals, words, f"C({along.code})", trend)
     elif not isinstance(residuals.posterior.description.prior, Mapping | None):  # It is on all w.
         size = sum(len(layout.terms[label]) for label in trend)
-        yield _with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
+        yield with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
     else:
-        yield _with_term(residuals, words, f"smooth({x})", trend)
+        yield with_term(residuals, words, f"smooth({x})", trend)
 
 
 def vary_slope(residuals: Residuals, finding: Finding) -> Remedy:
     along, by = named_inputs(residuals, finding)
     words, x = f"Give each {by.name} a slope of its own.", _product(residuals, along)
     if not by.pooled:
-        yield _with_term(residuals, words, _product(residuals, along, by))
+        yield with_term(residuals, words, _product(residuals, along, by))
         return
     own = [group for group in residuals.design.layout.groups if group.factor == by.name]
-    change = _with_term(residuals, words, f"({x} | {by.code})", [own[0].label])
+    change = with_term(residuals, words, f"({x} | {by.code})", [own[0].label])
     if len(own) > 1 or own[0].effects != ("Intercept",) or own[0].label in change.value:
         # The other effects stay as they are, so this one turns about the centre of the data.
-        change = _with_term(residuals, words, f"(0 + center({x}) | {by.code})")
+        change = with_term(residuals, words, f"(0 + center({x}) | {by.code})")
     yield change
 
 
@@ -173,9 +175,21 @@ def drop(residuals: Residuals, finding: Finding) -> Remedy:
     if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.plain[:, place]):
         yield "Merge the levels that have no rows, or simplify that term."
     elif formula:
-        change = _with_term(residuals, f"This drops {label}.", "", [label])
+        change = with_term(residuals, f"This drops {label}.", "", [label])
         if change.value != rewritten(formula.text, lambda _: False, ""):
             yield replace(change, name=f"dropping {label}")
+
+
+def follow_time(residuals: Residuals) -> Iterator[Change]:
+    """Terms that let neighbours in time be alike, where `correlation=` cannot."""
+    line, words = residuals.timeline, "Let neighbours in time share a term."
+    time, series = typed(line.along), typed(line.by)
+    if not line.by:
+        yield with_term(residuals, words, f"smooth({time})", [line.along])
+    elif all(each.name != line.by for each in residuals.inputs):
+        yield with_term(residuals, words, f"(1 | {series})")
+    else:
+        yield with_term(residuals, words, f"(0 + center({time}) | {series})")
 
 
 def changing_cycles(residuals: Residuals, along: Input) -> Iterator[Change]:
@@ -186,4 +200,4 @@ def changing_cycles(residuals: Residuals, along: Input) -> Iterator[Change]:
     for (factor,) in terms:
         if isinstance(basis := getattr(factor, "transform", None), Fourier) and basis.period:
             words = f"The cause may be a cycle that changes along {along.name}, so allow for that."
-            yield _with_term(residuals, words, f"{along.code}:{spelled(factor)}")
+            yield with_term(residuals, words, f"{along.code}:{spelled(factor)}")

@@ -1,4 +1,4 @@
-"""Changes of the noise: its size, its correlation and its tails."""
+"""Changes of the noise: its size and its correlation."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 
 from bayesreg.advice.change import Change, Remedy
-from bayesreg.advice.formula_changes import changing_cycles, logged_response, named_inputs
+from bayesreg.advice.formula_changes import (
+    changing_cycles,
+    follow_time,
+    logged_response,
+    named_inputs,
+)
+from bayesreg.advice.likelihood_changes import other_tails
 from bayesreg.checks.covariates import Input
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.questions.inputs import columns_read, with_formula
 from bayesreg.specification.formula.parsing import spelled
-from bayesreg.specification.likelihoods import StudentT
 from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
 from bayesreg.specification.priors.scales import HalfNormal, Known
 
@@ -26,7 +31,7 @@ def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
         yield "Give the rows weights, or use a formula with noise=br.Varying(…)."
     elif len(along.levels) > _MOST_NOISE_LEVELS:
         yield f"{along.name} has too many levels for a noise sd each."
-        yield from heavy_tails(residuals, finding)
+        yield from other_tails(residuals, finding)
     else:
         baseline = getattr(stated.noise, "baseline", stated.noise)
         words = f"Let the noise depend on {along.name if along.code else 'the inputs'}."
@@ -68,7 +73,7 @@ def correlate(residuals: Residuals, finding: Finding) -> Remedy:
     if not model.formula:
         yield "Add columns for what neighbouring rows share, such as their time or batch."
     elif not model.is_gaussian:
-        yield "correlation= models this, but needs Gaussian noise in place of Student-t."
+        yield from follow_time(residuals)
     elif isinstance(stated, Decay):
         words = "Let the correlation fall off in another way."
         kinds = [("exponential", True), ("matern32", False), ("matern32", True)]
@@ -92,16 +97,6 @@ def _name(correlation: ARMA | Decay) -> str:
     return f"{correlation.kind} decay{' with a nugget' if correlation.nugget else ''}"
 
 
-def heavy_tails(residuals: Residuals, finding: Finding) -> Remedy:
-    if residuals.resolved.likelihood == StudentT():
-        yield "Student-t noise has not been enough, so try transforming the response."
-    elif residuals.resolved.noise.correlation:
-        yield "A real, sudden event can have a column of its own."
-    else:
-        words = "If far values are real, let the noise have heavy tails, so that they drag less."
-        yield Change("Student-t noise", words, "likelihood", StudentT())
-
-
 def learn_noise(residuals: Residuals, factor: float) -> Change:
     """A prior that is wide for noise so many times the fitted size."""
     noise: Any = HalfNormal(float(f"{3 * factor * residuals.sigma:.2g}"))
@@ -113,7 +108,9 @@ def learn_noise(residuals: Residuals, factor: float) -> Change:
 
 def mend_coverage(residuals: Residuals, finding: Finding) -> Remedy:
     size, known = finding.numbers["size"], isinstance(residuals.resolved.noise.baseline, Known)
-    if size <= 1e-3:
+    if not residuals.resolved.likelihood.has_noise:
+        yield from other_tails(residuals, finding)
+    elif size <= 1e-3:
         yield "The curve passes through every row. Check that no input repeats the response."
     elif known and not 0.8 < size < 1.25:
         yield f"The errors suggest a noise sd of {size * residuals.sigma:.2g}."
@@ -122,6 +119,6 @@ def mend_coverage(residuals: Residuals, finding: Finding) -> Remedy:
         return
     elif finding.numbers["inside_50"] > 0.5:
         yield "Most errors are small and a few large."
-        yield from heavy_tails(residuals, finding)
+        yield from other_tails(residuals, finding)
     else:
         yield "The errors are not bell-shaped. Look for a missing input that splits the rows."

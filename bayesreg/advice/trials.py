@@ -3,36 +3,27 @@
 The measure is the log density of rows that a fit has not seen. Each row is left out in turn; or,
 where neighbours are correlated and would give it away, it is predicted from the earlier rows.
 
-For speed θ is held at its mode. That has seen every row, so each hyperparameter is charged what it
-gains by that on average: 1 when rows are left out in turn, as in Akaike's criterion, and half the
-log of the growth in rows when each is predicted from the earlier ones.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.advice.candidate import Candidate
 from bayesreg.advice.change import Change
 from bayesreg.advice.spelling import in_python, in_toml
 from bayesreg.checks.covariates import rows_of
 from bayesreg.checks.findings import CAUTIONS, Finding, Fix, in_words
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common import display
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, without_warnings
-from bayesreg.exact.at_mode import at_mode
-from bayesreg.exact.posterior import Posterior as Solution
-from bayesreg.exact.posterior import at_theta
-from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import Model
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.results.fit import Fit
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import training_data
 
 LEAST_GAIN = 2.0
 """In log density. A fix must gain this much, and a more elaborate one this much more."""
@@ -40,7 +31,6 @@ LEAST_GAIN = 2.0
 MOST_FORECAST_LOSS = 1.2
 """How many times larger a fix may make the errors of forecasting the end of a series."""
 
-_FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
 _LAST_SHARE = 0.2  # Of a series: the rows that are forecast together.
 
 
@@ -56,27 +46,22 @@ class Gain(NamedTuple):
         return max(LEAST_GAIN, self.se)
 
 
-class _AtMode(ExactPosterior):
-    @cached_property
-    def solution(self) -> Solution:
-        return at_mode(self.row_summary, self.resolved)
-
-
 @dataclass(frozen=True, eq=False)
 class Trials:
     """Changes to one model, fitted to its examined rows."""
 
     residuals: Residuals
-    correlated: bool  # Whether neighbouring rows have correlated errors.
+    changes: Sequence[Change]  # All that will be tried.
+    _tried: dict[str, Gain | None] = field(default_factory=dict)  # Findings may share a fix.
 
     def settled(self, finding: Finding, steps: list[Change | str]) -> Finding:
         """The finding with the best of a remedy's changes as its fix, if any helps."""
         finding = _saying(finding, *(step for step in steps if isinstance(step, str)))
-        if not (options := [step for step in steps if isinstance(step, Change)]):
+        if not (options := [x for x in steps if isinstance(x, Change) and self._allows(x)]):
             return finding
         # Untried, the most flexible change is the safest guess, and a new response the least safe.
         guess = min(reversed(options), key=lambda change: change.takes_logs)
-        if self._model(guess).obstacle_to_exact():
+        if self._model(None).obstacle_to_exact():
             return _offering(finding, guess, "We did not try this: only the sampler can fit it.")
         if self._model(None).formula and self.residuals.source is None:
             return _offering(finding, guess, "We did not try this: check was not given the data.")
@@ -84,7 +69,9 @@ class Trials:
             return self._with_the_best(finding, options)
 
     def _with_the_best(self, finding: Finding, options: list[Change]) -> Finding:
-        gains = {change: gain for change in options if (gain := self._gain(change))}
+        for change in (each for each in options if _in_python(each) not in self._tried):
+            self._tried[_in_python(change)] = self._gain(change)
+        gains = {change: gain for change in options if (gain := self._tried[_in_python(change)])}
         side = -1 if finding.kind in CAUTIONS else 1  # The fix of a caution need only do no harm.
         helpful = {change: gain for change, gain in gains.items() if gain.size > side * gain.margin}
         if not helpful:
@@ -105,7 +92,7 @@ class Trials:
 
     def _in_words(self, gain: Gain) -> str:
         amount = f"{gain.size:+,.1f}" + (f" ± {display.to_spread(gain.se, 1)}" if gain.se else "")
-        count, total = len(self.residuals.examined), len(self.residuals.rows)
+        count, total = len(self._unchanged.rows), len(self.residuals.rows)
         where = f" on {count:,} of the rows" if count < total else ""
         outcome = "better" if gain.size > gain.margin else "about as well"
         return (
@@ -117,53 +104,52 @@ class Trials:
         stated = self.residuals.posterior.description.arguments()
         return Model(**stated | ({change.argument: change.value} if change else {}))
 
+    def _allows(self, change: Change) -> bool:
+        """Not every argument goes with every other, as weights= does not with Poisson."""
+        with suppress(BayesregError):
+            return bool(self._model(change))
+        return False
+
     @cached_property
     def _table(self) -> pd.DataFrame:
         design, source = self.residuals.design, self.residuals.source
         assert isinstance(design, Design) and source is not None
         line = self.residuals.timeline
-        others = [name for name in (line.along, line.by) if name in source.names]
-        return rows_of(design, source, self.residuals.examined, others)
+        others = {line.along, line.by, *(name for each in self.changes for name in each.columns)}
+        places = pd.unique(self.residuals.examined)
+        return rows_of(design, source, places, [name for name in source.names if name in others])
 
-    def _fit(self, change: Change | None, some: slice = slice(None)) -> tuple[_AtMode, Rows]:
-        model = self._model(change)
+    def _candidate(self, change: Change | None, some: slice = slice(None)) -> Candidate:
+        model, logged = self._model(change), bool(change and change.takes_logs)
         if model.formula:
-            dataset = training_data(model.parsed_formula, self._table[some], None, None)
-        else:
-            held = self.residuals.rows.take(self.residuals.examined)
-            phi = pd.DataFrame(held.plain, columns=self.residuals.resolved.names)
-            dataset = training_data(None, phi, held.response.values, held.weights)
-        rows = dataset.rows()
-        return _AtMode(model, dataset.design, summarise(rows)), rows
+            return Candidate.of(model, logged, self._table[some])
+        rows = self.residuals.rows.take(self.residuals.examined)
+        phi = pd.DataFrame(rows.plain, columns=self.residuals.resolved.names)
+        return Candidate.of(model, logged, phi, rows.response.values, rows.weights)
 
     @cached_property
-    def _before(self) -> Any:
-        return self._scores(None)
-
-    def _scores(self, change: Change | None) -> Floats:
-        """The log density of each row given the others, or of all the later rows together."""
-        posterior, rows = self._fit(change)
-        resolved, solution = posterior.resolved, posterior.solution
-        jacobian = -rows.response.values * bool(change and change.takes_logs)
-        if not self.correlated:
-            elpd = posterior.loo_of(rows).pointwise.to_numpy()
-            return np.asarray(elpd + jacobian - resolved.theta.size / len(rows))
-        count = int(_FIRST_SHARE * len(rows))
-        first = at_theta(summarise(rows.take(slice(count))), resolved, solution.points[0])
-        later = solution.log_integral - first.log_integral + jacobian[count:].sum()
-        return np.array([later + resolved.theta.size * np.log(_FIRST_SHARE) / 2])
+    def _unchanged(self) -> Candidate:
+        return self._candidate(None)
 
     def _gain(self, change: Change) -> Gain | None:
         """None if the changed model is refused."""
+        correlated = self.residuals.resolved.noise.correlation or any(
+            each.argument == "correlation" for each in self.changes
+        )
         try:
-            after, before = self._scores(change), self._before
+            before, after = self._unchanged, self._candidate(change)
+            if correlated and after.model.is_gaussian:
+                return Gain(after.later_score - before.later_score, 0)
+            old, new = before.scores_of_events_in(after), after.scores
         except BayesregError:
             return None
         # Under a flat prior, a row that alone fixes a coefficient has no prediction.
-        gains = after[np.isfinite(before)] - before[np.isfinite(before)]
+        known = np.isfinite(old)
+        gains, counts = new[known] - old[known], after.rows.response.n_rows[known]
         if not (gains.size and np.isfinite(gains).all()):
             return None
-        return Gain(float(gains.sum()), float(np.sqrt(len(gains)) * gains.std()))
+        total = float(counts @ gains)
+        return Gain(total, float(np.sqrt(counts @ (gains - total / counts.sum()) ** 2)))
 
     def _spoils_forecasts(self, change: Change) -> bool:
         """A flexible curve can follow a series from row to row, and still run away beyond it.
@@ -181,11 +167,9 @@ class Trials:
     def _forecast_error(self, change: Change | None) -> float:
         """The root mean square error of the last rows, under a fit to the rest."""
         count = max(round(_LAST_SHARE * len(self._table)), 1)
-        fit = Fit(self._model(change), self._fit(change, slice(-count))[0])
-        mean = fit.predict(self._table[-count:], None)["mean"].to_numpy()
-        last = self.residuals.rows.response.values[self.residuals.examined[-count:]]
-        errors = (np.exp(mean) if change and change.takes_logs else mean) - last
-        return float(np.sqrt(np.mean(errors**2)))
+        forecast = self._candidate(change, slice(-count)).forecast(self._table[-count:])
+        last = self.residuals.rows.response.take(self.residuals.examined[-count:])
+        return float(np.sqrt(np.mean((forecast * last.n_trials - last.values) ** 2)))
 
 
 def _in_python(change: Change) -> str:

@@ -11,6 +11,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.questions.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.formula.parsing import spelled
@@ -48,7 +49,7 @@ class Input:
         return f"{self.name} is {first}" + (f" to {last}" if last != first else "")
 
 
-def _typed(name: str) -> str:
+def typed(name: str) -> str:
     """A column's name as a formula needs it."""
     return spelled(Column(name, ()))
 
@@ -58,7 +59,7 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     formula = isinstance(design, Design)
     kinds = design.kinds if isinstance(design, Design) else {}
     found = [
-        Input(name, values, _typed(name) if formula else "", dated=kinds.get(name) == "dates")
+        Input(name, values, typed(name) if formula else "", dated=kinds.get(name) == "dates")
         for name, values in zip(design.numeric_inputs, rows.inputs.T, strict=True)
     ]
     if isinstance(design, Design):
@@ -85,7 +86,7 @@ def rows_of(
     wanted: Wanted = needed | dict.fromkeys(others, "any")
     parts, start = [], 0
     for chunk in source.chunks(wanted):
-        complete = chunk.dropna(subset=list(needed))
+        complete = chunk[usable_rows(design.formula, chunk[list(needed)])]
         here = np.arange(start, start := start + len(complete))
         parts.append(complete if places is None else complete[np.isin(here, places)])
     table = pd.concat(parts)
@@ -146,5 +147,5 @@ def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
 def _groups(rows: Rows) -> Iterator[Input]:
     for group in rows.groups:
         factor, levels = group.term.factor, tuple(group.term.levels)
-        code = ":".join(map(_typed, factor.split(":")))
+        code = ":".join(map(typed, factor.split(":")))
         yield Input(factor, group.codes.astype(float), code, levels, pooled=True)

@@ -19,6 +19,10 @@ TITLES = {
     "curvature": "Missed curvature",
     "slopes": "Slopes that differ",
     "noise": "Uneven noise",
+    "response": "The kind of response",
+    "dispersion": "Dispersion",
+    "zeros": "The number of zeros",
+    "separation": "Separation",
     "outliers": "Outliers",
     "influence": "Rows that steer the fit",
     "order": "Correlated neighbours",
@@ -30,7 +34,9 @@ TITLES = {
     "persistence": "Persistent noise",
 }
 
-CAUTIONS = frozenset({"prior_decides", "collinearity", "term", "pooling", "persistence"})
+CAUTIONS = frozenset(
+    {"prior_decides", "separation", "collinearity", "term", "pooling", "persistence"}
+)
 """The kinds that bear on reading the coefficients, and not on how well the model fits."""
 
 

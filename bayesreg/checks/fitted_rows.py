@@ -96,9 +96,9 @@ class Residuals:
     def _information(self) -> Floats:
         """How much each row's log-likelihood bends down in η, on average over its values: (N,)."""
         given, rng = self.noise, np.random.default_rng(0)
-        total = _derivatives(given, self.rows.response.values)[1]
+        total = _derivatives(given, self.rows.response)[1]
         for _ in range(_SIMULATIONS):
-            total += _derivatives(given, given.simulate(rng))[1]
+            total += _derivatives(given, Response(given.simulate(rng)))[1]
         return np.asarray(np.maximum(total / (1 + _SIMULATIONS), 1e-8 / given.scale**2)[0])
 
     @cached_property
@@ -106,11 +106,18 @@ class Residuals:
         """The working rows. Those of a Gaussian model are its own."""
         if self.resolved.is_gaussian:
             return self.rows
-        given, rows = self.noise, self.rows
-        response = given.eta + _derivatives(given, rows.response.values)[0] / self._information
-        weights = self._information * given.scale[0] ** 2
+        rows = self.resolved.centred(self.rows)
+        values = rows.eta(self.typical["w"])[0] + self._steps
+        weights = self._information * self.noise.scale[0] ** 2
         weights *= 1 if rows.weights is None else rows.weights
-        return replace(rows, response=Response(response[0]), weights=weights)
+        noise_phi = rows.noise_phi if self.resolved.noise.varying else None
+        response = Response(values, counts=rows.response.counts)
+        return replace(rows, response=response, weights=weights, noise_phi=noise_phi)
+
+    @cached_property
+    def _steps(self) -> Floats:
+        """How far each working row lies from the typical η, (N,)."""
+        return np.asarray(_derivatives(self.noise, self.rows.response)[0][0] / self._information)
 
     @cached_property
     def gaussian(self) -> Solution:
@@ -145,8 +152,8 @@ class Residuals:
 
     @cached_property
     def fitted(self) -> Floats:
-        """Φw at each row, (N,)."""
-        return self.rows.curve(self.coefficients)
+        """Φw at each working row, (N,)."""
+        return self.working.curve(self.coefficients)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -159,26 +166,39 @@ class Residuals:
         return self.white.less_offset - self.white.curve(self.coefficients)
 
     @cached_property
+    def _score_range(self) -> Floats:
+        """The least and greatest score (2, N) that fits a row. They differ if it has no density."""
+        leverage = self.leverage
+        if not self.resolved.is_gaussian:
+            # Put η where the other working rows would, and allow for their uncertainty.
+            errors = (self.working.less_offset - self.fitted) / np.maximum(1 - leverage, 0.01)
+            given = replace(self.noise, eta=self.noise.eta + self._steps - errors)
+            pit = np.vstack(given.cdf_range(self.rows.response))
+            return _normal(pit) * np.sqrt(1 - leverage)
+        if len(self.rows) > MOST_LEFT_OUT or self.resolved.noise.correlation:
+            return np.tile(self.standard / np.sqrt(1 - leverage), (2, 1))
+        # Where the other rows predict nothing, nothing can surprise them.
+        return np.tile(_normal(np.nan_to_num(self.loo.pit.to_numpy(), nan=0.5)), (2, 1))
+
+    @cached_property
     def scores(self) -> Floats:
         """Each row's distance from what the others predict, (N,): N(0, 1) if the model is right.
 
-        It is Φ⁻¹ of the row's leave-one-out PIT. Under correlated noise it is the whitened
-        residual, since one far row would make its neighbours' predictions wrong too.
+        It is Φ⁻¹ of the row's leave-one-out PIT, which for a discrete or censored row is drawn from
+        its range (Dunn and Smyth's randomised quantile residual). Under correlated noise it is the
+        whitened residual, since one far row would make its neighbours' predictions wrong too.
         """
-        if not self.resolved.is_gaussian:
-            pit = self.left_out_model.cdf(self.rows.response.values)[0]
-            return _normal(pit) * np.sqrt(1 - self.leverage)
-        if len(self.rows) > MOST_LEFT_OUT or self.resolved.noise.correlation:
-            return self.standard / np.sqrt(1 - self.leverage)
-        # Where the other rows predict nothing, nothing can surprise them.
-        return _normal(np.nan_to_num(self.loo.pit.to_numpy(), nan=0.5))
+        low, high = self._score_range
+        if not (ranged := low < high).any():
+            return np.asarray(low)
+        shares = np.random.default_rng(0).random(len(low))[np.argsort(self.timeline.order)]
+        pit = (1 - shares) * special.ndtr(low) + shares * special.ndtr(high)
+        return np.where(ranged, _normal(pit), low)
 
-    @cached_property
-    def left_out_model(self) -> Observations:
-        """The distribution of each row, at the η that the other working rows give it."""
-        errors, leverage = self.working.less_offset - self.fitted, np.minimum(self.leverage, 0.99)
-        eta = self.rows.with_offset(self.fitted - errors * leverage / (1 - leverage))
-        return replace(self.noise, eta=eta[None])
+    @property
+    def least_scores(self) -> Floats:
+        """Each row's score nearest to zero, so that no row is blamed for a random number."""
+        return np.asarray(np.clip(0, *self._score_range))
 
     @cached_property
     def loo(self) -> Loo:
@@ -204,19 +224,23 @@ class Residuals:
         """The n rows in which patterns are sought: all, or random runs of neighbours.
 
         They are in the timeline's order, so that no finding depends on how a panel was sorted.
+        A row that stands for several comes as many times.
         """
-        order = self.timeline.order
-        if len(order) <= MOST_EXAMINED:
-            return order
-        runs = np.random.default_rng(0).choice(len(order) // _RUN, MOST_EXAMINED // _RUN, False)
-        return order[np.ravel(_RUN * np.sort(runs)[:, None] + np.arange(_RUN))]
+        order, response = self.timeline.order, self.rows.response
+        ends = np.cumsum(response.n_rows[order])
+        run, total = _RUN if response.counts is None else 1, int(ends[-1])
+        chosen = np.arange(min(total, MOST_EXAMINED))
+        if total > MOST_EXAMINED:
+            runs = np.random.default_rng(0).choice(total // run, MOST_EXAMINED // run, False)
+            chosen = np.ravel(run * np.sort(runs)[:, None] + np.arange(run))
+        return order[np.searchsorted(ends, chosen, side="right")]
 
     @cached_property
     def left_out(self) -> Integers:
         """The rows that are left out in turn: all, or a random share of those examined."""
-        if len(self.examined) <= MOST_LEFT_OUT:
-            return np.sort(self.examined)
-        return np.sort(np.random.default_rng(0).choice(self.examined, MOST_LEFT_OUT, replace=False))
+        if len(self.rows) <= MOST_LEFT_OUT:
+            return np.arange(len(self.rows))
+        return np.unique(np.random.default_rng(0).choice(self.examined, MOST_LEFT_OUT, False))
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -237,15 +261,15 @@ class Residuals:
         if self.resolved.is_gaussian:
             return rng.standard_normal((len(self.examined), count))
         given = self.noise.take(self.examined)
-        slopes = [_derivatives(given, given.simulate(rng))[0][0] for _ in range(count)]
+        slopes = [_derivatives(given, Response(given.simulate(rng)))[0][0] for _ in range(count)]
         return np.asarray(slopes / np.sqrt(self._information[self.examined])).T
 
 
-def _derivatives(given: Observations, t: Floats) -> tuple[Floats, Floats]:
+def _derivatives(given: Observations, response: Response) -> tuple[Floats, Floats]:
     """The slope of each row's log-likelihood in η, and how much it bends down."""
     step = 1e-3 * given.scale
     low, middle, high = (
-        replace(given, eta=given.eta + side * step).log_likelihood(t) for side in (-1, 0, 1)
+        replace(given, eta=given.eta + side * step).log_probability(response) for side in (-1, 0, 1)
     )
     return (high - low) / (2 * step), (2 * middle - low - high) / step**2
 

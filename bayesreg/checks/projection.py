@@ -19,6 +19,7 @@ from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock, PriorBlock
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
 
 MOST_PROJECTED = 1_000
@@ -35,7 +36,8 @@ class ResidualProjection:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.residuals.working.take(self.residuals.examined)
+        rows = self.residuals.working.take(self.residuals.examined)
+        return replace(rows, response=Response(rows.response.values))  # Each stands for one.
 
     @cached_property
     def phi(self) -> Any:
@@ -157,5 +159,5 @@ class ResidualProjection:
         if len(self.free) > MOST_PROJECTED:
             return "There are too many coefficients for this check."
         if len(self.rows) > self.rank and not self.spare:
-            return "The curve passes through every row, so no errors are left."
+            return "The fit passes through every row, so no errors are left."
         return "There are too few rows to tell, for so many coefficients."

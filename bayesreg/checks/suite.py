@@ -15,55 +15,62 @@ from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.serial_correlation import serial_correlation
 from bayesreg.checks.noise.unequal_spread import unequal_spread
 from bayesreg.checks.projection import ResidualProjection
+from bayesreg.checks.response.continuous import kind_of_response
+from bayesreg.checks.response.discrete import dispersion, zeros
+from bayesreg.checks.response.separation import separation
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.specification.likelihoods.discrete import Count
 
 
 def examine(residuals: Residuals) -> list[Finding]:
     """What each check finds. One defect can pass for another, so later ones allow for earlier."""
     if not len(residuals.rows):
         raise BayesregError("There are no complete rows to check the model against.")
-    projection = ResidualProjection(residuals)
-    conflict, decides = prior_findings(projection)
-    causes = ["the prior's pull"] if conflict.warns and projection.spare else []
+    projection, likelihood = ResidualProjection(residuals), residuals.resolved.likelihood
+    separated = separation(residuals)
+    conflict, decides = prior_findings(projection, {x for each in separated for x in each.names})
+    found, causes = [conflict], ["the prior's pull"] if conflict.warns and projection.spare else []
+
+    def add(finding: Finding, cause: str = "") -> None:
+        """A check that passed on corrected errors must not vouch for the model as it is."""
+        if causes and finding.numbers and not finding.warns:
+            rest = finding.message[0].lower() + finding.message[1:]
+            finding = replace(finding, message=f"Apart from {' and '.join(causes)}, {rest}")
+        found.append(finding)
+        if cause and finding.warns:
+            causes.append(cause)
+
     places = residuals.examined
-    errors = residuals.scores[places]
-    suspects, _ = extremes.steering(residuals, errors, places)
-    bent, bend = curvature(projection, suspects[:3])
-    bent = _allowing_for(causes, bent)
-    if bent.warns:
-        causes.append("the missed bend")
-    if causes:
-        errors = _about_a_better_curve(projection, bend)
-    tilt = _allowing_for(causes, varying_slopes(projection, bend))
-    noise, correlation = [], []
-    if residuals.resolved.likelihood.has_noise:
-        unequal, spread = unequal_spread(projection, errors)
-        noise, errors = [_allowing_for(causes, unequal)], errors / spread
-        correlation = [serial_correlation(projection, conflict.warns, bend)]
-        if unequal.warns:
-            causes.append("the varying noise")
-    if not causes:
-        places, errors = np.arange(len(residuals.rows)), residuals.scores
-    outliers = _allowing_for(causes, extremes.outliers(residuals, errors, places))
-    influence = _allowing_for(causes, extremes.influence(residuals, errors, places))
-    defects = [conflict, bent, tilt, *noise, outliers, influence, *correlation]
-    coverage = extremes.coverage(residuals, any(defect.warns for defect in defects))
+    errors = residuals.least_scores[places]
+    bent, bend = curvature(projection, extremes.steering(residuals, errors, places)[0][:3])
+    add(bent, "the missed bend")
+    add(varying_slopes(projection, bend))
+    spread: Floats | float = 1.0
+    if not residuals.resolved.is_gaussian:
+        causes.clear()  # Only Gaussian errors can be corrected by subtraction.
+    elif causes:
+        errors = (projection.errors - bend) / np.sqrt(1 - projection.leverage)
+        errors /= max(float(np.sqrt(np.mean(errors**2))), 1e-3)
+    if isinstance(likelihood, Count) or np.max(residuals.rows.response.n_trials) > 1:
+        add(dispersed := dispersion(projection, bend), "the dispersion")
+        spread = np.sqrt(max(dispersed.numbers["ratio"], 1)) if dispersed.warns else 1
+    if likelihood.has_noise:
+        unequal, spread = unequal_spread(projection, errors if causes else residuals.scores[places])
+        add(unequal, "the varying noise")
+    errors = errors / spread
+    if not causes and residuals.rows.response.counts is None:
+        places, errors = np.arange(len(residuals.rows)), residuals.least_scores
+    add(extremes.outliers(residuals, errors, places))
+    add(extremes.influence(residuals, errors, places))
+    found.append(serial_correlation(projection, conflict.warns, bend))
+    if isinstance(likelihood, Count):
+        found.append(zeros(residuals))
+    if not likelihood.discrete:
+        found.append(kind_of_response(residuals))
+        explained = any(each.warns and "negative" not in each.numbers for each in found)
+        found.append(extremes.coverage(residuals, explained))
+    found += [*separated, decides, near_collinearity(residuals.posterior)]
     # A check that every fit makes has the last word on its kind of defect.
     cheap = list(cheap_findings(residuals.posterior, residuals.source))
-    others = [*defects, coverage, decides, near_collinearity(residuals.posterior)]
-    return [each for each in others if each.kind not in {found.kind for found in cheap}] + cheap
-
-
-def _allowing_for(causes: list[str], finding: Finding) -> Finding:
-    """A check that passed on corrected errors must not vouch for the model as it was fitted."""
-    if finding.warns or not (causes and finding.numbers):
-        return finding
-    rest = finding.message[0].lower() + finding.message[1:]
-    return replace(finding, message=f"Apart from {' and '.join(causes)}, {rest}")
-
-
-def _about_a_better_curve(projection: ResidualProjection, bend: Floats) -> Floats:
-    """Standardised errors at the examined rows, free of the prior's pull and of a missed bend."""
-    errors = (projection.errors - bend) / np.sqrt(1 - projection.leverage)
-    return np.asarray(errors / max(float(np.sqrt(np.mean(errors**2))), 1e-3))
+    return [each for each in found if each.kind not in {x.kind for x in cheap}] + cheap

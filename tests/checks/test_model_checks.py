@@ -212,7 +212,7 @@ def test_a_design_matrix_is_checked_by_column():
 )
 def test_degenerate_data_give_findings_that_json_can_hold(model, data):
     findings = br.check(model.fit(data), data)
-    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) == 10
+    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) >= 11
     assert "nan" not in repr(findings)
     assert not any(f.warns for f in findings if f.kind in ("curvature", "noise", "outliers"))
 
@@ -227,7 +227,7 @@ def test_findings_are_immutable_and_pickle(models):
 def test_refusals():
     data, model = linear(np.random.default_rng(0), 20), br.Model("y ~ x")
     for arguments, cause in [
-        ((model, data), "not Model"),
+        ((model, data), "not a Model"),
         ((model.fit(data),), "does not keep its rows"),
         ((model.fit(data), data[1:]), "not the rows"),
         ((model.fit(data, forget=0.9), data), "forget"),

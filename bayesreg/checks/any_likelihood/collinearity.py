@@ -22,7 +22,7 @@ _FIX = Fix("Remove one, or read their coefficients only in combination.")
 
 
 def exact_collinearity(posterior: Posterior) -> Iterator[Finding]:
-    summary, places = posterior.row_summary, _unshrunk(posterior)
+    summary, places = posterior.row_summary, unshrunk(posterior)
     if 0 < len(places) <= summary.rows and (tied := reduce_columns(summary, places).dependent).size:
         names = tuple(posterior.names[posterior.design.layout.plain[tied]])
         message = (
@@ -37,7 +37,7 @@ def near_collinearity(posterior: Posterior) -> Finding:
 
     The columns of one basis, or of x and x:g, overlap by design.
     """
-    moments, places = posterior.row_summary.moments, _unshrunk(posterior)
+    moments, places = posterior.row_summary.moments, unshrunk(posterior)
     if moments.count <= len(places) + 1:
         return Finding("collinearity", False, "There are too few rows for so many coefficients.")
     places = places[moments.sd[places] > 0]
@@ -67,7 +67,7 @@ def near_collinearity(posterior: Posterior) -> Finding:
     return Finding("collinearity", True, message, {"inflation": worst}, names, fix=_FIX)
 
 
-def _unshrunk(posterior: Posterior) -> Integers:
+def unshrunk(posterior: Posterior) -> Integers:
     """Places among the columns outside the groups."""
     fixed = (b for b in posterior.resolved.blocks if isinstance(b, GaussianBlock | FlatBlock))
     columns = np.concatenate([[], *(block.columns for block in fixed)])

@@ -9,6 +9,7 @@ from bayesreg.checks.findings import LEVEL, Finding
 from bayesreg.checks.patterns import FITTED, Candidate, clearest, ranks
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.likelihoods.links import IDENTITY
 
 LEAST_BEND = 0.1  # The size of a missed curve that matters, over that of the errors.
 
@@ -37,6 +38,9 @@ def curvature(projection: ResidualProjection, aside: Integers) -> tuple[Finding,
         f"The fit misses a bend along {along.name}, of {found.size:.2g} times the rows' scatter: "
         f"the data lie above the fit where {above}, and below it where {below}."
     )
+    link = projection.residuals.resolved.likelihood.link_function
+    if along.name == FITTED and link is not IDENTITY:
+        message += f" Fitted values are on the {link.name} scale."
     finding = Finding("curvature", True, message, numbers, (along.name,))
     return finding, found.shape + projection.errors - errors
 

@@ -34,6 +34,8 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     p_largest = min(2 * count * special.ndtr(-sizes.max()), 1)
     ratio = np.mean(np.abs(errors)) / spread
     p_tails = special.ndtr((ratio - 0.7979) * np.sqrt(count) / 0.2123) if spread > 1e-3 else 1
+    if residuals.resolved.likelihood.discrete or residuals.rows.response.censored.any():
+        p_tails = 1  # Their least scores are not normal.
     heavy = p_tails < LEVEL / 3 and ratio < HEAVIEST_RATIO
     numbers = {
         "p_value": min(2 * p_largest, 3 * p_tails, 1),
@@ -45,14 +47,15 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     if heavy:  # Many outliers inflate σ and hide one another, so the bulk sets the scale.
         sizes = np.abs(errors) / max(bulk, spread / 4)
     limit = -special.ndtri((0.025 if heavy else LEVEL / 4) / count)
-    far = np.flatnonzero(sizes >= min(limit, sizes.max()))
+    far = np.unique(places[sizes >= min(limit, sizes.max())])
     everywhere = np.zeros(len(residuals.rows))
     everywhere[places] = sizes
-    index = residuals.rows.index[_worst_first(residuals, places[far], everywhere)]
+    index = residuals.rows.index[_worst_first(residuals, far, everywhere)]
     which = f"{len(index):,} rows lie" if len(index) > 1 else "One row lies"
-    message = f"{which} far from what the others predict: {located(index)}."
+    least = f"{everywhere[far].min():.1f} sds or more"
+    message = f"{which} far from what the others predict, by {least}: {located(index)}."
     if heavy and len(index) > 1:
-        message = f"The errors have heavy tails. {message}"
+        message = f"The residuals have heavy tails. {message}"
     fix = Fix("Check the data there for mistakes.")
     rows = tuple(index[:MOST_ROWS].tolist())
     return Finding("outliers", True, message, numbers | {"count": len(index)}, rows=rows, fix=fix)
@@ -98,7 +101,9 @@ def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding
 
 def coverage(residuals: Residuals, explained: bool) -> Finding:
     """Binomial tests of the 50% and 95% intervals. Another warning may have `explained` a miss."""
-    scores = residuals.scores[residuals.leverage < 1 - 1e-9]
+    every = residuals.rows.response.counts is None
+    places = np.arange(len(residuals.rows)) if every else residuals.examined
+    scores = residuals.scores[places[residuals.leverage[places] < 1 - 1e-9]]
     if (count := len(scores)) < _LEAST_ROWS:
         return Finding("coverage", False, _TOO_FEW)
     shares, chances, warns = {}, [], False
@@ -111,8 +116,7 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
     numbers = {"p_value": min(chances), "inside_50": shares[0.5], "inside_95": shares[0.95]}
     message = (
         f"Each predicted from the others, {shares[0.95]:.0%} of the rows fall in their 95% "
-        "interval, and "
-        f"{shares[0.5]:.0%} in their 50% interval."
+        f"interval, and {shares[0.5]:.0%} in their 50% interval."
     )
     if not warns:
         return Finding("coverage", False, message, numbers)

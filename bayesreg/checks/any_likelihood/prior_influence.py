@@ -4,7 +4,7 @@ Both rest on power-scaling (Kallioinen, Paananen, Bürkner and Vehtari, 2023), b
 quantity's posterior moves when the prior, or the likelihood, is raised to a power near one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -68,8 +68,9 @@ class _Surprise(NamedTuple):
     values: Floats | None  # Draws that must be sensitive to the prior, for it to matter.
 
 
-def prior_findings(projection: ResidualProjection) -> list[Finding]:
-    residuals = projection.residuals
+def prior_findings(projection: ResidualProjection, separated: Set[str]) -> list[Finding]:
+    """Coefficients that are `separated` are known to rest on their priors."""
+    residuals, separated = projection.residuals, separated and {*separated, "Intercept"}
     terms = log_prior(residuals.resolved, residuals.draws)
     # In a hierarchy only the top level is an assumption; the rest is learned.
     top = [x for name, x in terms.items() if not name.startswith(("w | ", "local("))]
@@ -77,15 +78,15 @@ def prior_findings(projection: ResidualProjection) -> list[Finding]:
     if prior.weights is None:
         why = _ALL_FLAT if len(prior.log_density) >= _LEAST_DRAWS else _TOO_FEW_DRAWS
         return [Finding(kind, False, why) for kind in ("prior_conflict", "prior_decides")]
-    clash = conflict(projection, prior)
-    return [clash, decides(residuals, prior, clash)]
+    clash = conflict(projection, prior, separated)
+    return [clash, decides(residuals, prior, clash.warns, separated)]
 
 
-def conflict(projection: ResidualProjection, prior: PowerScaling) -> Finding:
+def conflict(projection: ResidualProjection, prior: PowerScaling, known: Set[str]) -> Finding:
     """A prior is at odds with the data if they surprise it, and if that changes the answer."""
     residuals = projection.residuals
     tests = [*_of_coefficients(projection), *_of_shrinkage(residuals), *_of_scales(residuals)]
-    tests.sort(key=lambda test: test.p)
+    tests = sorted((test for test in tests if test.name not in known), key=lambda test: test.p)
     numbers = {"p_value": min(tests[0].p * len(tests), 1) if tests else 1}
     surprising = [test for test in tests[:_MOST_QUANTITIES] if test.p * len(tests) < LEVEL]
     found = [
@@ -128,7 +129,8 @@ def _of_coefficients(projection: ResidualProjection) -> Iterator[_Surprise]:
     alone = residuals.resolved.u_from(residuals.coefficients)[free]
     alone += projection.coefficients(projection.target[:, None])[free, 0]
     error = projection.given.moments(eye_array(len(mean), format="csr")[free])[1][0]
-    error *= projection.target @ projection.errors / projection.spare
+    if residuals.resolved.likelihood.has_noise:
+        error *= projection.target @ projection.errors / projection.spare
     distances = np.abs(alone - mean[free]) / np.sqrt(variance[free] + error)
     for j, p in zip(free, 2 * special.stdtr(projection.spare, -distances), strict=True):
         if np.isfinite(mean[j]):
@@ -162,9 +164,9 @@ def _of_scales(residuals: Residuals) -> Iterator[_Surprise]:
             yield _Surprise(float(tail), part.names[j], values)
 
 
-def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Finding:
+def decides(residuals: Residuals, prior: PowerScaling, clash: bool, known: Set[str]) -> Finding:
     """A prior decides a quantity that is sensitive to it, and clearly less so to the data."""
-    quantities = dict(_quantities(residuals))
+    quantities = {name: x for name, x in _quantities(residuals) if name not in known}
     to_prior = {name: prior.of(values) for name, values in quantities.items()}
     sensitive = [name for name in quantities if to_prior[name] >= SENSITIVE]
     likelihood = PowerScaling(residuals.total_log_likelihood if sensitive else np.empty(0))
@@ -172,8 +174,9 @@ def decides(residuals: Residuals, prior: PowerScaling, clash: Finding) -> Findin
     found = [name for name in sensitive if to_prior[name] > DOMINANT * to_data[name]]
     if not found:
         message = "The answers rest more on the data than on the priors."
-        if clash.warns:
-            message = "Apart from the conflict, no prior outweighs the data."
+        if clash or known:
+            cause = "conflict" if clash else "separation"
+            message = f"Apart from the {cause}, no prior outweighs the data."
         return Finding(
             "prior_decides", False, message, {"prior": max(to_prior.values(), default=0)}
         )

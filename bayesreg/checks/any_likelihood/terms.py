@@ -94,7 +94,7 @@ def _pooled_towards_a_baseline(posterior: Posterior, design: Design) -> Iterator
     """A learned scale on differences from one level shrinks all the others towards that level."""
     layout = design.layout
     learned = np.concatenate([[], *(block.columns for block in posterior.resolved.learned)])
-    for term in design.formula.terms:
+    for term in filter(None, design.formula.terms):
         columns = layout.terms[label := term_label(term)]
         if label in layout.pooled or not len(columns) or not np.isin(columns, learned).all():
             continue

@@ -1,1 +1,1 @@
-"""The checks of a noise, its size and its correlation, for a likelihood that has one."""
+"""What the curve leaves over: its size, its correlation, and detail that it holds."""

@@ -46,9 +46,11 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
     """
     residuals = projection.residuals
     pairs = neighbours(residuals)
+    if residuals.rows.response.counts is not None:
+        return Finding("order", False, "Rows that stand for several have no neighbours.")
     if projection.spare < _LEAST_SPARE or len(pairs.later) < _LEAST_SPARE:
         return Finding("order", False, projection.obstacle())
-    steps, line = np.diff(residuals.rows.less_offset), residuals.timeline
+    steps, line = np.diff(residuals.rows.response.values), residuals.timeline
     modelled = residuals.resolved.noise.correlation is not None
     if ((steps >= 0).all() or (steps <= 0).all()) and not (line.along or modelled):
         message = "The rows are sorted by the response, so their order says nothing."
@@ -57,12 +59,12 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
     correlation = float(pairs.correlation(errors))
     p, excess = _test(projection, pairs, errors)
     numbers = {"p_value": p, "correlation": correlation}
-    subject = "The errors of neighbouring rows"
+    subject = "The residuals of neighbouring rows"
     if line.along:
         within = f"Within each {line.by}, the" if line.by else "The"
-        subject = f"{within} errors of neighbours along {line.along}"
+        subject = f"{within} residuals of neighbours along {line.along}"
     if modelled:
-        subject = "Beyond the correlation that the model allows for, neighbouring errors"
+        subject = "Beyond the correlation that the model allows for, neighbouring residuals"
     expected = ""
     if abs(correlation - excess) >= LEAST_CORRELATION:
         expected = f", where fitting alone would leave {correlation - excess:z.2f}"

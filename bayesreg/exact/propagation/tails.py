@@ -29,8 +29,12 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     sides, pinned = resolved.likelihood.open_sides(rows.response), np.ones(rows.width, dtype=bool)
     if resolved.zeros:  # An extra zero explains its row at any η.
         sides = np.where(sides < 0, np.nan, sides)
-    if flat.any():
-        _refuse_separation(rows, resolved, sides, np.flatnonzero(flat))
+    if flat.any() and (names := separated_by(rows, resolved, sides, np.flatnonzero(flat))):
+        raise ImproperPosterior(
+            "The posterior is improper: the prior is flat, and the rows are separated by "
+            f"{listing(names)}, so a larger coefficient always fits them better. Leave the prior "
+            "to the default, or state a proper one such as Normal(sd=2.5)."
+        )
     for group in rows.groups:
         levels = len(group.term.levels)
         pulled = [np.bincount(group.codes, each, levels) > 0 for each in (sides <= 0, sides >= 0)]
@@ -50,28 +54,23 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     return indices
 
 
-def _refuse_separation(rows: Rows, resolved: ResolvedModel, sides: Floats, flat: Integers) -> None:
-    """Seek a direction of the flat coefficients that moves rows only to their open sides."""
+def separated_by(rows: Rows, resolved: ResolvedModel, sides: Floats, flat: Integers) -> list[str]:
+    """The names in a direction of some coefficients that moves rows only to their open sides."""
     from scipy.optimize import linprog
 
     columns = as_dense(resolved.projected(rows.phi)[:, flat])
     columns = columns / np.abs(columns).max(axis=0, initial=1e-300)
     free = null_space(np.linalg.qr(columns[sides == 0], mode="r"), rcond=1e-10)
     if not free.size:
-        return
+        return []
     gains = np.unique((sides[:, None] * columns)[np.abs(sides) == 1] @ free, axis=0)
     best = linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1))
     unseen = null_space(np.linalg.qr(gains, mode="r"), rcond=1e-10)
     if best.fun > -1e-6 and not unseen.size:
-        return
+        return []
     direction = np.abs(free @ (best.x if best.fun <= -1e-6 else unseen[:, 0]))
     names = [resolved.names[j] for j in flat[direction > 1e-3 * direction.max()]]
-    raise ImproperPosterior(
-        "The posterior is improper: the prior is flat, and the rows are separated by "
-        f"{listing([name for name in names if name != 'Intercept'] or names)}, so a larger "
-        "coefficient always fits them better. Leave the prior to the default, or state a proper "
-        "one such as Normal(sd=2.5)."
-    )
+    return [name for name in names if name != "Intercept"] or names
 
 
 def tail_indices(counted: Floats, propagation: Propagation, approximation: Approximation) -> Floats:
