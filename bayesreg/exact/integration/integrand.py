@@ -45,9 +45,9 @@ class Integrand:
     is_scale: Flags  # (d,): xⱼ is the log of a scale.
     tail_indices: Floats  # (d,): moments of value j of this order and above do not exist.
     cost: float  # Rough seconds for each point. It sets the budgets, so it is not measured.
-    # For importance sampling: the least and the most points, if `cost` is not to decide them, and
-    # the error at which to stop, in posterior sds.
-    points: tuple[int, int] | None = None
+    # For importance sampling: the first, the least and the most points, if `cost` is not to decide
+    # them, and the error at which to stop, in posterior sds.
+    points: tuple[int, int, int] | None = None
     tolerance: float = 0.02
 
     @property

@@ -66,8 +66,9 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
     count: float = integrand.affordable(0.05, least=44 * size, most=max(1_024, 44 * size))
     comfortable = integrand.affordable(0.1, least=0, most=4_000)
     budget = integrand.affordable(30.0, least=1_000 * size, most=130_000)
+    least = 0
     if integrand.points:
-        (count, budget), comfortable = integrand.points, 0
+        (count, least, budget), comfortable = integrand.points, 0
     uniforms = sobol(size + 1, _FREE_POINTS, 1, rng)
     batches: list[Batch] = []
     while True:
@@ -75,7 +76,7 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
         sample = Sample(integrand, [b for b in batches if b.proposal is proposal], uniforms)
         spent, used = sum(len(batch.points) for batch in batches), len(sample.points)
         # While points are cheap, aim at half the tolerances.
-        excess = _excess(sample) * (2 if spent < comfortable else 1)
+        excess = max(_excess(sample) * (2 if spent < comfortable else 1), np.sqrt(least / used))
         if excess <= 1 or spent + used / 4 > budget:
             return sample
         lacking = used * (excess**2 - 1)

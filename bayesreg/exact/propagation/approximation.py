@@ -18,10 +18,11 @@ from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.theta.integrand import column_lengths
 from bayesreg.exact.theta.scale_priors import in_logs
 
-_KNOTS = np.array([-4, -1.6, 0, 1.6, 4])  # In sds from the mode.
-_WIDEST_SD = 1.5  # In x, as are the next two.
+_KNOTS = np.array([-10, -4, -1.6, 0, 1.6, 4, 10])  # In sds from the mode.
+_FARTHEST = np.array([5, 3, 1.2, 0, 1.2, 3, 5])  # In x, as are the next two.
+_WIDEST_SD = 1.5
 _LONGEST_MOVE = 1.5
-_FARTHEST_KNOT = 3.0
+_NEGLIGIBLE = 25.0  # In the log density, below the mode.
 _ROUGH, _FINE = 0.15, 0.03  # Tolerances of the sites, in sds.
 
 
@@ -30,6 +31,7 @@ class Approximation:
     solver: BlockedSolver  # It takes the sites' stand-ins.
     mode: Mode
     at_mode: Sites  # (1, N)
+    axes: Floats  # (D, D): uncorrelated ones, a column each, as near as can be to those of x.
     knots: Floats  # (D, J): along each axis, distances from the mode.
     changes: Floats  # (2, D J, N): from the mode to each knot, in log precisions and in slopes.
     growths: Floats  # (D J,): in the log of the mean precision, which the slopes are relative to.
@@ -37,16 +39,18 @@ class Approximation:
     @classmethod
     def of(cls, propagation: Propagation, advance: Advance) -> "Approximation":
         mode, at_mode = _mode(propagation, advance)
-        size = len(mode.x)
-        knots = np.minimum(mode.sds, _FARTHEST_KNOT / _KNOTS[-1])[:, None] * _KNOTS
-        x = mode.x + (knots[:, :, None] * np.eye(size)[:, None]).reshape(knots.size, size)
-        found, heights = propagation.converged(x, at_mode.take(np.zeros(len(x), int)), _FINE)
+        size, (left, _, right) = len(mode.x), np.linalg.svd(mode.root / mode.sds[:, None])
+        axes = mode.root @ right.T @ left.T
+        knots = np.sign(_KNOTS) * np.minimum(np.abs(_KNOTS), _FARTHEST / mode.sds[:, None])
+        x = mode.x + (knots[:, :, None] * axes.T[:, None]).reshape(knots.size, size)
+        start = at_mode.take(np.zeros(len(x), int))
+        found, heights = propagation.converged(x, start, _FINE, floor=mode.height - _NEGLIGIBLE)
         growths = np.log(found.precisions.sum(axis=1) / at_mode.precisions.sum())
         growths = np.where(np.isfinite(heights + growths), growths, 0)
         slopes = found.about(at_mode.centres).slopes / np.exp(growths)[:, None] - at_mode.slopes
         changes = np.array([np.log(found.precisions / at_mode.precisions), slopes])
         changes[:, np.isinf(heights)] = 0
-        return cls(propagation.solver, mode, at_mode, knots, changes, growths)
+        return cls(propagation.solver, mode, at_mode, axes, knots, changes, growths)
 
     def effective_parameters(self, x: Floats, columns: Integers) -> Floats:
         """As `Components.effective_parameters`, with the stand-ins for rows."""
@@ -60,7 +64,9 @@ class Approximation:
         """At S points. Past the last knot of an axis they change no more."""
         hats = [
             np.interp(away, knots, corner)
-            for away, knots in zip((x - self.mode.x).T, self.knots, strict=True)
+            for away, knots in zip(
+                np.linalg.solve(self.axes, (x - self.mode.x).T), self.knots, strict=True
+            )
             for corner in np.eye(len(knots))
         ]
         shares, at_mode = np.reshape(hats, (self.knots.size, len(x))).T, self.at_mode
@@ -91,7 +97,7 @@ def _mode(propagation: Propagation, advance: Advance) -> tuple[Mode, Sites]:
         earlier, (frame, move) = frame, _newton(np.maximum(heights - height, -50), frame)
         x = x + move / max(np.abs(move).max() / longest, 1)
         resized = np.abs(np.log(np.linalg.svd(np.linalg.solve(earlier, frame))[1])).max()
-        if np.linalg.norm(np.linalg.solve(frame, x - best[0])) < 0.7 and resized < 1:
+        if np.linalg.norm(np.linalg.solve(frame, x - best[0])) < 0.4 and resized < 1:
             break
     sites, (height,) = propagation.converged(x[None], sites, _FINE / 3)
     if not np.isfinite(height):

@@ -29,12 +29,9 @@ class LevelQuadrature:
         self.members = membership(group.codes, len(self.columns)).T.tocsr().astype(dtype)
         strata = rng.permuted(np.tile(np.arange(_SHIFTS), (size, 1)), axis=1)
         shifts = (strata + rng.random(strata.shape)) / _SHIFTS
-        if count == 2:  # Mirror images cancel the skewness, which is all that a large level has.
-            normal, breadth = ndtri(shifts) * [[[-1]], [[1]]], 1.0
-        else:  # With more nodes, more can go to the tails.
-            shifts[0] /= count
-            normal = ndtri((shifts + _lattice(count, size)[..., None]) % 1)
-            breadth = max((count ** (1 / size) / 1.5) ** 0.4, 1)
+        shifts[0] /= count
+        normal = ndtri((shifts + _lattice(count, size)[..., None]) % 1)
+        breadth = max((count ** (1 / size) / 1.5) ** 0.4, 1)  # More nodes can reach further.
         self.scores = (breadth * normal).astype(dtype)  # (Q, K, shifts)
         log_weights = np.sum(normal**2, axis=1) / 2 + size * np.log(breadth) - np.log(count)
         self.log_weights = log_weights.astype(dtype)

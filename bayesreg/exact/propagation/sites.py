@@ -72,10 +72,12 @@ class Propagation:
     def first_sites(self, x: Floats) -> Sites:
         return self._tangent(x, np.tile(self.target.rough, (len(x), 1)))
 
-    def converged(self, x: Floats, start: Sites, tolerance: float) -> tuple[Sites, Floats]:
+    def converged(
+        self, x: Floats, start: Sites, tolerance: float, floor: float = -np.inf
+    ) -> tuple[Sites, Floats]:
         """The sites, once a sweep moves no marginal by `tolerance` sds, and log p(t, x) under them.
 
-        That density is −inf where they broke down.
+        That density is −inf where they broke down. Below `floor`, rough sites will do.
         """
         sites, active = Sites(*(np.array(part) for part in start)), np.arange(len(x))
         heights, damping, changes = np.outer([0, _DAMPING, np.inf], np.ones(len(x)))
@@ -90,7 +92,8 @@ class Propagation:
                 before = sites.take(some).about(updated.centres)
                 for whole, old, new in zip(sites, before, updated, strict=True):
                     whole[some] = old + damping[some, None] * (new - old)
-            if not (active := active[changes[active] > tolerance]).size:
+            allowed = np.where(heights < floor, 0.9, tolerance)
+            if not (active := np.flatnonzero(changes > allowed)).size:
                 break
         return sites, np.where(np.isfinite(heights) & (changes < 1), heights, -np.inf)
 

@@ -23,7 +23,7 @@ from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.resolved import ResolvedModel
 
-AIM = 0.0125  # The standard error of the means and sds at which to stop, in posterior sds.
+AIM = 0.015  # The standard error of the means and sds at which to stop, in posterior sds.
 MAX_COEFFICIENTS = 20_000
 _POINTS = 512
 _DRAWS = 12_288  # At that aim. Half as many would put a 95% interval's ends within 0.1 sd.
@@ -61,8 +61,10 @@ def propagate(
         approximation = Approximation.of(propagation, advance)
         indices = tail_indices(indices, propagation, approximation)
         weighting = Weighting.tuned(target, approximation, rng)
-        points = _POINTS if resolved.theta.size else 48
-        pool = Pool(weighting, max(draws // points, 2), rng, advance)
+        # The more hyperparameters there are, the more values of them the draws are spread over.
+        size = resolved.theta.size
+        count = max(draws // (_POINTS * min(size, 3) if size else 48), 2)
+        pool, points = Pool(weighting, count, rng, advance), draws // count
         most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), _SECONDS / pool.seconds)
         plan = _Plan(points, int(max(most, 2 * points)), aim, draws)
         return _over_theta(pool, plan, indices) if resolved.theta.size else _at_theta(pool, plan)
@@ -90,7 +92,7 @@ def _over_theta(pool: Pool, plan: _Plan, indices: Floats) -> WeightedSolution:
         is_scale=np.array([j < len(x.scale_priors) for x in theta.parts for j in range(x.size)]),
         tail_indices=np.full(theta.size, np.inf),
         cost=pool.seconds,
-        points=(plan.least_points, plan.most_points),
+        points=(_POINTS, plan.least_points, plan.most_points),
         tolerance=plan.aim,
     )
     rule = sampled_rule(integrand, [mode], np.empty((0, theta.size)))
@@ -123,7 +125,7 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
         influences = np.hstack([away / np.sqrt(variance), (spreads / variance - 1) / 2])
         error = float(np.sqrt(weights**2 @ influences**2).max())
         effective = effective_size(softmax(np.ravel([each.log_weights for each in pool.found])))
-        converged = error <= 0.8 * plan.aim and effective >= plan.draws / 2
+        converged = error <= plan.aim / 1.5 and effective >= plan.draws / 2
         if converged or len(heights) >= plan.most_points:
             break
         evaluations.append(pool.evaluate(np.empty((len(heights) // 2, 0))))

@@ -60,7 +60,10 @@ class Target:
         )
 
     def parameters(self, x: Floats) -> Parameters:
-        rows, own = self.rows, self.resolved.parameters_in(self.resolved.theta.named(x), self.rows)
+        rows, theta, named = self.rows, self.resolved.theta, dict[str, Floats]()
+        for part in self.resolved.likelihood_parts:
+            named |= part.named(part.values(x[:, theta.place(part)]))
+        own = self.resolved.parameters_in(named, rows)
         sigma = noise_sd(self.resolved, rows.noise_phi, x).T[..., None]
         if rows.weights is not None:
             sigma = sigma / np.sqrt(rows.weights)[:, None, None]

@@ -15,7 +15,7 @@ from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.levels import LevelQuadrature
 from bayesreg.exact.propagation.target import Target
 
-_NODE_COUNTS = (2, 3, 5, 8, 13, 21, 34, 55, 89, 144)
+_NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)
 _PILOT_DRAWS = 64
 _ROUNDING = 0.002  # The most by which single precision may move a log weight.
 _WIDE_SHARE = 0.1
@@ -53,14 +53,16 @@ class Weighting:
 
         def log_cost(log_weights: Floats, nodes: int) -> float:
             # Variance counts for more than its cost in draws, because it also hides rare weights.
-            return float(np.log(nodes + 3) + 1.5 * log_weights.var(axis=1).max(initial=0.15))
+            return float(np.log(nodes + 10) + 1.5 * log_weights.var(axis=1).max())
 
         double, single = cls(target, approximation), cls(target, approximation, np.float32)
         log_weights = pilot(double)
         errors = pilot(single) - log_weights
         best = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
-        least = log_cost(log_weights, 1)
-        for tier, nodes in product(approximation.solver.tiers[:1], _NODE_COUNTS):
+        tiers = approximation.solver.tiers[:1]
+        # A pilot can miss one level's long tail, and for one effect a level, nodes cost little.
+        least = log_cost(log_weights, 1) if tiers and tiers[0].size > 1 else np.inf
+        for tier, nodes in product(tiers, _NODE_COUNTS):
             if log_cost(np.zeros((1, 1)), nodes) > least:
                 break
             trial = replace(best, levels=LevelQuadrature(tier.group, nodes, best.dtype, rng))
