@@ -67,8 +67,10 @@ def test_probabilities_and_odds_are_those_of_emmeans(binary):
     difference = binary.differences("a")
     agrees(difference, [0.0937], [0.0277])
     assert_allclose(difference.filter(like="ratio"), [[1.46, 1.17, 1.81]], rtol=0.02)
+    # Its regrid averages over b after the link, not before.
+    grid = {"b": ["u", "v", "w"], "x": [DATA["x"].mean()] * 3}
+    agrees(binary.slopes("x", by="a", over=grid), [0.0681, 0.0542], [0.00740, 0.00648])
     slopes = binary.slopes("x", by="a")
-    agrees(slopes, [0.0681, 0.0542], [0.00740, 0.00648])
     assert slopes["ratio"]["p"] == pytest.approx(np.exp(draws_of(binary)["x"].median()), rel=1e-4)
 
 
@@ -180,7 +182,7 @@ def test_an_effective_dose_is_the_root_in_each_draw():
     fit = br.Model("yes ~ log(x)", likelihood=br.Binomial()).fit(DATA)
     drawn = draws_of(fit)
     roots = np.exp((special.logit(0.3) - drawn["Intercept"]) / drawn["log(x)"])
-    with pytest.warns(br.InversionWarning, match="No 'x' in the range"):
+    with pytest.warns(br.BayesregWarning, match="No 'x' in the range"):
         found = fit.invert("x", [0.3, 0.99])
     assert_allclose(found.loc[0, ["lower", "upper"]].tolist(), roots.quantile([0.025, 0.975]), 1e-4)
     assert found["problem"].tolist() == ["", "no answer"]

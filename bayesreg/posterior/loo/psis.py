@@ -20,31 +20,47 @@ from bayesreg.specification.rows import Rows
 
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 _MOST_CELLS = 20_000_000  # Draws × rows. With many rows each one matters little, so few draws do.
-_HEAVY_TAIL = 0.4  # From this Pareto k on, a row's own effects are integrated out.
+_MOST_DRAWS = 6_000
+# Past either this Pareto k or this leverage, a row's own effects are integrated out.
+_HEAVY_TAIL, _HIGH_LEVERAGE = 0.5, 0.25
 
 
 def leave_rows_out(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> LeftOut:
     """A row that stands for several loses one of them."""
-    draws = _thinned(draws, max(_MOST_CELLS // (len(rows) or 1), 100 if rows.series else 1_000))
+    room = min(_MOST_CELLS // (len(rows) or 1), _MOST_DRAWS)
+    draws = _thinned(draws, max(room, 100 if rows.series else 1_000))
     step = len(rows) if rows.series else CELLS // len(draws["w"])  # A series is taken whole.
-    found = np.empty((3, len(rows)))
+    few = draws if resolved.is_gaussian else _thinned(draws, 1_000)  # Other cdfs are dear.
+    found, leverages = np.empty((3, len(rows))), np.empty(len(rows))
     with bar("Leaving out rows", len(rows)) as advance:
         for some in slices(len(rows), step):
             these = rows.take(some)
             each = given_other_rows(resolved, these, draws)
-            parts = each.log_probability(these.response).T, each.cdf(these.response.bounds[1]).T
-            found[:, some] = np.transpose(list(map(_reweighted, *parts)))
+            scores = each.log_probability(these.response).T
+            below = given_other_rows(resolved, these, few).cdf(these.response.bounds[1]).T
+            found[:, some] = np.transpose(list(map(_reweighted, scores, below)))
+            leverages[some] = _leverages(scores, each.eta.T)
             advance(len(these))
     if rows.groups and not rows.series:
-        _mend_small_levels(resolved, rows, _thinned(draws, 1_000), found)
+        doubtful = np.flatnonzero((found[2] > _HEAVY_TAIL) | (leverages > _HIGH_LEVERAGE))
+        _mend(resolved, rows, _thinned(draws, 1_000), doubtful.tolist(), found)
     return LeftOut(*found)
 
 
-def _mend_small_levels(resolved: ResolvedModel, rows: Rows, draws: Unknowns, found: Floats) -> None:
+def _leverages(scores: Floats, eta: Floats) -> Floats:
+    """From draws (n, S). About its straight line in η, a log likelihood has the variance h²/2."""
+    scores, eta = (x - x.mean(axis=1, keepdims=True) for x in (scores, eta))
+    straight = np.vecdot(scores, eta) ** 2 / np.maximum(np.vecdot(eta, eta), 1e-300)
+    return np.asarray(np.sqrt(2 * np.abs(np.vecdot(scores, scores) - straight) / eta.shape[1]))
+
+
+def _mend(
+    resolved: ResolvedModel, rows: Rows, draws: Unknowns, positions: list[int], found: Floats
+) -> None:
     """Score doubtful rows again, each given the other rows of the smallest level that it is in."""
     sizes = np.array([np.bincount(group.codes)[group.codes] for group in rows.groups])
     doubtful = defaultdict[tuple[int, int], list[int]](list)
-    for row in np.flatnonzero(found[2] > _HEAVY_TAIL).tolist():
+    for row in positions:
         term = int(sizes[:, row].argmin())
         doubtful[term, rows.groups[term].codes[row]].append(row)
     levels = [np.flatnonzero(rows.groups[term].codes == code) for term, code in doubtful]
@@ -78,21 +94,25 @@ def leave_groups_out(
     with bar("Leaving out groups", len(groups)) as advance:
         for own in OwnEffects.each(resolved, rows, draws, groups):
             log_probability = own.log_probability(own.response.n_rows)
-            found.append(_reweighted(log_probability, np.full_like(log_probability, np.nan)))
+            found.append(_reweighted(log_probability, np.full(1, np.nan)))
             advance()
     return LeftOut(*np.transpose(found))
 
 
 def _thinned(draws: Unknowns, most: int) -> Unknowns:
-    count = len(draws["w"])
-    chosen = slice(None) if count <= most else np.arange(most) * count // most
-    return {name: values[chosen] for name, values in draws.items()}
+    return {name: _evenly(values, most) for name, values in draws.items()}
+
+
+def _evenly(values: Floats, most: int) -> Floats:
+    return values if len(values) <= most else values[np.arange(most) * len(values) // most]
 
 
 def _reweighted(log_probability: Floats, cdf: Floats) -> tuple[float, float, float]:
-    """The elpd, the PIT and Pareto k of what is left out, from its draws (S,)."""
+    """The elpd, the PIT and Pareto k of what is left out, from draws (S,), and fewer of its cdf."""
     log_weights, k = _smoothed(-log_probability)
-    return float(logsumexp(log_weights + log_probability)), float(np.exp(log_weights) @ cdf), k
+    terms, weights = log_weights + log_probability, np.exp(_evenly(log_weights, len(cdf)))
+    elpd = terms.max() + np.log(np.exp(terms - terms.max()).sum())
+    return elpd, float(np.average(cdf, weights=weights + 1e-300)), k
 
 
 def _smoothed(log_ratios: Floats) -> tuple[Floats, float]:

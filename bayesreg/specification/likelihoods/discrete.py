@@ -247,10 +247,11 @@ class NegativeBinomial(Count):
     def _count_cdf(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
         odds = given.eta - np.log(shape)
-        # Whichever of p and 1 − p is the smaller has kept its digits.
-        few = special.betaincc(t + 1, shape, special.expit(odds))
-        many = special.betainc(shape, t + 1, special.expit(-odds))
-        return np.asarray(np.where(odds < 0, few, many))
+        found = np.asarray(special.betainc(shape, t + 1, special.expit(-odds)))
+        # Near the Poisson limit 1 − p loses its digits. The complement keeps them, but is slow.
+        *parts, near = np.broadcast_arrays(t + 1, shape, special.expit(odds), odds < -10)
+        found[near] = special.betaincc(*(part[near] for part in parts))
+        return found
 
     def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
         shape = given.parameters["shape"]
