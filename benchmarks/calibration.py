@@ -13,6 +13,7 @@ from time import process_time
 
 import numpy as np
 from families import GAUSSIAN, SAMPLED_ONLY, grouped_table
+from likelihood_families import LIKELIHOODS, with_responses
 
 import bayesreg as br
 
@@ -20,7 +21,7 @@ LINE, SPARSE = "y ~ x", "y ~ x + z + C(h)"
 FAMILIES = {
     "line": br.Model(LINE),
     **GAUSSIAN,
-    "student": br.Model(LINE, likelihood=br.StudentT()),
+    **LIKELIHOODS,
     "laplace": br.Model(SPARSE, prior=br.Laplace()),
     "horseshoe": br.Model(SPARSE, prior=br.Horseshoe(1)),
     "combined": br.Model(
@@ -38,7 +39,8 @@ def main():
     parser.add_argument("--plots", type=Path, help="a folder for the ECDF plots")
     arguments = parser.parse_args()
 
-    data = grouped_table(np.random.default_rng(0), 30, 5)
+    rng = np.random.default_rng(0)
+    data = with_responses(rng, grouped_table(rng, 30, 5))
     print("| Family | Engine | Passed | Least p | 90% intervals cover | Divergent refits | CPU s |")
     print("|---|---|---|---|---|---|---|")
     passed = True

@@ -20,10 +20,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from families import GAUSSIAN, SAMPLED_ONLY, grouped_table
+from likelihood_families import LIKELIHOODS, with_responses
 from measure import ROOT
 from scipy.sparse import diags_array
 
 import bayesreg as br
+from bayesreg.exact.propagation.target import Target
 from bayesreg.mcmc.compiled.priors import Family
 from bayesreg.mcmc.coordinates import nuts, system
 from bayesreg.results.result import posterior_of
@@ -94,6 +96,14 @@ def structured_case(seed):
     return name, model, data, model.fit(data)
 
 
+def likelihood_case(seed):
+    """The same for each likelihood in turn."""
+    rng = np.random.default_rng(seed)
+    name, model = list(LIKELIHOODS.items())[seed % len(LIKELIHOODS)]
+    data = with_responses(rng, grouped_table(rng, *[(40, 4), (90, 8), (150, 20)][seed % 3]))
+    return name, model, data, model.fit(data)
+
+
 def as_tree(posterior):
     """Bare draws, so that nothing but the comparison can find a fault."""
     dims = ("chain", "draw", "term")
@@ -103,7 +113,8 @@ def as_tree(posterior):
 
 def planted(fit, draws, rng):
     """Each fault that can be planted in these draws, and the draws with it."""
-    posterior = {"w": draws.unknowns["w"]} | scalars(draws.resolved_priors, draws.unknowns)
+    sampled = posterior_of(draws)
+    posterior = {"w": sampled.unknowns["w"]} | scalars(sampled.resolved, sampled.unknowns)
     w, sd = posterior["w"], fit.summary()["sd"]
     sign, j = rng.choice([-1, 1]), rng.integers(w.shape[-1])
 
@@ -162,6 +173,22 @@ def without_gaps(restated):
     return replace(restated, spacing=spacing._replace(distances=closed))
 
 
+def with_steeper_rows(restated):
+    factor = np.where(np.arange(len(restated.target)) < restated.observed, 1.001, 1)
+    return replace(restated, plain=factor[:, None] * restated.plain)
+
+
+def tempered_fits():
+    """While this lasts, `fit` has a fault: each likelihood is raised to the power 1.001."""
+    correct = Target.log_likelihoods_at
+
+    def tempered(*arguments):
+        kernels = correct(*arguments)
+        return lambda curve: 1.001 * kernels(curve)
+
+    return patch.object(Target, "log_likelihoods_at", tempered)
+
+
 # Each changes the sampler's own statement of a model, or gives None if it does not apply.
 SAMPLER_FAULTS = {
     "Prior sds doubled": lambda restated: with_wider_priors(restated, 2),
@@ -176,6 +203,7 @@ SAMPLER_FAULTS = {
         restated, counts=restated.counts - (np.arange(len(restated.counts)) == 0)
     ),
     "Gaps in a series closed up": without_gaps,
+    "η off by 0.1% in the likelihood": with_steeper_rows,
 }
 
 
@@ -307,8 +335,9 @@ def measure_identity():
 
 def measure_sampler_faults():
     """The chains are far too short to show anything, so the sampler's identity works alone."""
-    data, counts = grouped_table(np.random.default_rng(0), 40, 4), defaultdict(Counter)
-    for family, model in (GAUSSIAN | SAMPLED_ONLY).items():
+    rng, counts = np.random.default_rng(0), defaultdict(Counter)
+    data = with_responses(rng, grouped_table(rng, 40, 4))
+    for family, model in (GAUSSIAN | LIKELIHOODS | SAMPLED_ONLY).items():
         for name, fault in ({"No fault": lambda restated: restated} | SAMPLER_FAULTS).items():
             if draws := sampled_with_fault(fault, model, data, draws=8, tune=5, chains=1, seed=1):
                 counts[name][holds := sampled_identity(draws).holds] += 1
@@ -362,6 +391,7 @@ def main():
     parts = {
         "plain": lambda: measure_rates(random_case, seeds),
         "structured": lambda: measure_rates(structured_case, seeds),
+        "likelihoods": lambda: measure_rates(likelihood_case, seeds),
         "identity": measure_identity,
         "sampler": measure_sampler_faults,
         "sick": measure_sick_chains,

@@ -5,7 +5,6 @@ each true value among the posterior draws is uniform. The log-likelihood of all 
 too: it shows faults in the dependence, and an engine that ignores the data.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -15,21 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.limits import MAX_MAGNITUDE
-from bayesreg.errors import BayesregError
-from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.posterior.empirical import pieces
-from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, prior_draws, scalars
+from bayesreg.common.arrays import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# Nearly independent posterior draws (L, ...) for some rows.
-type Refit = Callable[[Rows, np.random.Generator], Unknowns]
 
 LEVEL = 0.001
 """The chance that a correct engine fails, over all quantities together."""
@@ -172,46 +160,3 @@ def _tests(ranks: Floats) -> pd.DataFrame:
             "misshapen": 2 * special.smirnov(count, distance),
         }
     )
-
-
-def simulated_ranks(
-    resolved: ResolvedModel,
-    rows: Rows,
-    columns: Integers,
-    refit: Refit,
-    streams: Iterable[np.random.Generator],
-) -> pd.DataFrame:
-    """One simulation for each stream of random numbers, at the inputs of `rows`.
-
-    Of w, only the `columns` are ranked.
-    """
-    ranks = []
-    for rng in streams:
-        with np.errstate(all="ignore"):
-            truth = prior_draws(resolved, 1, rng)
-            target = observation_model(resolved, rows, truth).simulate(rng)[0]
-        if not all((np.abs(values) < MAX_MAGNITUDE).all() for values in (target, *truth.values())):
-            raise BayesregError(
-                f"The priors are so vague that a simulation passed {MAX_MAGNITUDE:g}. "
-                "Calibrate with narrower ones, such as the defaults."
-            )
-        simulated = rows.responding(target)
-        true, drawn = (
-            _quantities(resolved, simulated, columns, x) for x in (truth, refit(simulated, rng))
-        )
-        values = drawn[true.columns].to_numpy()
-        below, tied = (values < true.to_numpy()).sum(0), (values == true.to_numpy()).sum(0)
-        ranks.append((below + (tied + 1) * rng.random(len(below))) / (len(values) + 1))
-    return pd.DataFrame(ranks, columns=true.columns).rename_axis("simulation")
-
-
-def _quantities(
-    resolved: ResolvedModel, rows: Rows, columns: Integers, unknowns: Unknowns
-) -> pd.DataFrame:
-    w = unknowns["w"]
-    batches = (
-        {name: x[some] for name, x in unknowns.items()} for some in pieces(len(w), len(rows))
-    )
-    joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
-    coefficients = {resolved.names[j]: w[:, j] for j in columns}
-    return pd.DataFrame(coefficients | scalars(resolved, unknowns) | {"(log-likelihood)": joint})

@@ -1,26 +1,35 @@
 """Simulation-based calibration of either engine."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayesreg.calibration.ranks import Calibration, simulated_ranks
+from bayesreg.calibration.ranks import Calibration
+from bayesreg.common.arrays import Integers
+from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.progress import bar
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
+from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.exact.posterior import solve
+from bayesreg.exact.propagation import propagate
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model
+from bayesreg.posterior.empirical import pieces
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model, prior_draws, scalars
 from bayesreg.specification.subset import tested_columns
 
 _DRAWS = 99  # The truth is ranked among these.
-# Ranks are uniform only among draws that are close to independent. Gaussian models mix faster.
-_THINNING, _GAUSSIAN_THINNING = 10, 5
+_THINNING = 10  # Ranks are uniform only among draws that are close to independent.
+_AIM = 0.04  # The error of a refit that is not Gaussian, in sds. Ranks show no smaller one.
+_FARTHEST = 20  # How far a simulated response may be from the real mean, on the link's scale.
+_MOST_ROWS = 1_000_000
 _TUNE = 200
 
 
@@ -62,45 +71,89 @@ def calibrate(
     design, rows, resolved = model.prepare(data, target, weights)
     engine = engine or ("mcmc" if obstacle else "exact")
 
-    thinning = _THINNING if obstacle else _GAUSSIAN_THINNING
-    refit = _Exact(resolved) if engine == "exact" else _Sampled(resolved, thinning)
+    ranks, divergent, columns = [], 0, tested_columns(design.layout)
     with bar("Calibrating", simulations, progress) as advance:
-
-        def advancing(rows: Rows, rng: np.random.Generator) -> Unknowns:
+        for number, rng in enumerate(np.random.default_rng(seed).spawn(simulations)):
+            truth, simulated = _simulated(resolved, rows, rng)
+            if engine == "exact":
+                drawn = _fitted(resolved, simulated, rng)
+            else:  # The identity with the PyMC model costs more than a refit, and once is enough.
+                drawn, diverged = _sampled(resolved, simulated, rng, identity=number == 0)
+                divergent += diverged
+            true, values = (_quantities(resolved, simulated, columns, x) for x in (truth, drawn))
+            below, tied = (values < true.iloc[0]).sum(), (values == true.iloc[0]).sum()
+            ranks.append((below + (tied + 1) * rng.random(len(below))) / (len(values) + 1))
             advance()
-            return refit(rows, rng)
-
-        streams = np.random.default_rng(seed).spawn(simulations)
-        ranks = simulated_ranks(resolved, rows, tested_columns(design.layout), advancing, streams)
     from_data = resolved.from_data or bool(getattr(design, "placements", None))
-    return Calibration(ranks, engine, seed, from_data, divergent=refit.divergent)
+    table = pd.DataFrame(ranks).rename_axis("simulation")
+    return Calibration(table, engine, seed, from_data, divergent=divergent)
 
 
-@dataclass
-class _Exact:
-    resolved: ResolvedModel
-    divergent: int = 0
+def _simulated(
+    resolved: ResolvedModel, rows: Rows, rng: np.random.Generator
+) -> tuple[Unknowns, Rows]:
+    """Unknowns from the prior, and the rows with a response that those give.
 
-    def __call__(self, rows: Rows, rng: np.random.Generator) -> Unknowns:
-        return solve(summarise(rows), self.resolved).draw(_DRAWS, rng)
-
-
-@dataclass
-class _Sampled:
-    resolved: ResolvedModel
-    thinning: int
-    divergent: int = 0
-    runs: int = 0
-
-    def __call__(self, rows: Rows, rng: np.random.Generator) -> Unknowns:
-        from bayesreg.mcmc.sampling import sample
-
-        seed = int(rng.integers(2**63))
-        # The identity with the plain PyMC model costs more than a refit, and once is enough.
-        options = Options(
-            seed=seed, draws=_DRAWS * self.thinning, tune=_TUNE, chains=1, identity=self.runs == 0
+    Responses that overflow a link are drawn again. A choice by the response alone biases no rank.
+    """
+    likelihood, counts = resolved.likelihood, rows.response.counts
+    typical = likelihood.typical_eta(rows.response) if rows else 0
+    if counts is not None:  # Each of the rows that one stands for has a response of its own.
+        if counts.sum() > _MOST_ROWS:
+            raise BayesregError(f"The counts may add up to {_MOST_ROWS:,}. Calibrate fewer rows.")
+        origins = np.repeat(np.arange(len(rows)), counts.astype(int))
+        rows = rows.take(origins)
+    for _ in range(1 if likelihood.has_noise else 100):
+        with np.errstate(all="ignore"):
+            truth = prior_draws(resolved, 1, rng)
+            values = observation_model(resolved, rows, truth).simulate(rng)[0]
+            response = rows.response.recording(values)
+            sizes = np.abs(likelihood.rough_eta(response) - typical)
+        if likelihood.has_noise or (sizes < _FARTHEST).all():
+            break
+    else:
+        values = np.array([np.inf])
+    if not all((np.abs(each) < MAX_MAGNITUDE).all() for each in (values, *truth.values())):
+        raise BayesregError(
+            "The priors are so vague that the simulations overflow. Calibrate with narrower ones, "
+            "such as the defaults."
         )
-        self.runs += 1
-        posterior, stats, _ = sample(self.resolved, rows, options)
-        self.divergent += bool(stats["diverging"].any())
-        return {name: values[0, :: self.thinning] for name, values in posterior.items()}
+    if counts is None:
+        return truth, replace(rows, response=response)
+    like = np.column_stack([origins, *response.bounds])
+    _, first, tally = np.unique(like, axis=0, return_index=True, return_counts=True)
+    response = replace(response.take(first), counts=tally.astype(float))
+    return truth, replace(rows.take(first), response=response)
+
+
+def _fitted(resolved: ResolvedModel, rows: Rows, rng: np.random.Generator) -> Unknowns:
+    if resolved.is_gaussian:
+        return solve(summarise(rows), resolved).draw(_DRAWS, rng)
+    summary, seed = summarise(rows, keep_rows=True), int(rng.integers(2**63))
+    draws = propagate(summary, resolved, seed=seed, aim=_AIM).draws
+    return {name: values[:_DRAWS] for name, values in draws.items()}
+
+
+def _sampled(
+    resolved: ResolvedModel, rows: Rows, rng: np.random.Generator, identity: bool
+) -> tuple[Unknowns, bool]:
+    """Draws that are nearly independent, and whether any diverged."""
+    from bayesreg.mcmc.sampling import sample
+
+    seed = int(rng.integers(2**63))
+    options = Options(seed=seed, draws=_DRAWS * _THINNING, tune=_TUNE, chains=1, identity=identity)
+    posterior, stats, _ = sample(resolved, rows, options)
+    return {name: x[0, ::_THINNING] for name, x in posterior.items()}, stats["diverging"].any()
+
+
+def _quantities(
+    resolved: ResolvedModel, rows: Rows, columns: Integers, unknowns: Unknowns
+) -> pd.DataFrame:
+    """What is ranked, in each draw. Of w, that is only some `columns`."""
+    w = unknowns["w"]
+    batches = (
+        {name: x[some] for name, x in unknowns.items()} for some in pieces(len(w), len(rows))
+    )
+    joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
+    coefficients = {resolved.names[j]: w[:, j] for j in columns}
+    return pd.DataFrame(coefficients | scalars(resolved, unknowns) | {"(log-likelihood)": joint})

@@ -5,24 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.rows import Rows
+from bayesreg.specification.simulate import observation_model, scalars
 from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
 from bayesreg.verification.health import Health, health, health_of
 from bayesreg.verification.identity import Identity, identity_of_draws, identity_of_model
 from bayesreg.verification.moments import DrawComparison, compare
-from bayesreg.verification.quantities import probe_rows, uncrossed_valley
+from bayesreg.verification.quantities import Solved, uncrossed_valley
 from bayesreg.verification.sampled import sampled_identity, why_not_recorded
 from bayesreg.verification.verdict import Verdict, weigh
+
+_ROWS = 5  # At which the curve and a new observation are compared.
 
 
 def verify(
@@ -48,17 +51,13 @@ def verify(
     'agree'
     """
     _check_arguments(fit, draws, pymc_model, names)
-    if not isinstance(exact := posterior_of(fit), ExactPosterior):
-        raise BayesregError("verify takes a fit with Gaussian noise.")
-    return _verdict(exact, *_ours_or_foreign(draws), pymc_model, names or {})
-
-
-def _ours_or_foreign(draws: Any) -> tuple[McmcPosterior | None, Any]:
-    return (None, draws) if hasattr(draws, "children") else (posterior_of(draws), None)
+    solved: Any = posterior_of(fit)
+    ours = posterior_of(draws) if isinstance(draws, Draws) else None
+    return _verdict(solved, ours, draws, pymc_model, names or {})
 
 
 def _verdict(
-    fit: ExactPosterior,
+    fit: Solved,
     draws: McmcPosterior | None,
     tree: Any,
     pymc_model: Any,
@@ -68,7 +67,8 @@ def _verdict(
     fit.refuse_forgetful("counterpart to sample")
     layout, skipped = fit.design.layout, {}
     if draws:
-        sampled, terms, chains = _by_summary_name(draws), list(draws.names), health_of(draws)
+        sampled, terms, chains = {"w": draws.unknowns["w"]}, list(draws.names), health_of(draws)
+        sampled |= scalars(draws.resolved, draws.unknowns)
         if not (ran := sampled_identity(draws)):
             skipped["sampler"] = why_not_recorded(draws)
     else:
@@ -79,23 +79,21 @@ def _verdict(
     if mismatch := _mismatch(fit, [*terms, *(name for name in sampled if name != "w")]):
         skipped |= dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
         return Verdict("disagree", mismatch, chains, None, None, ran, skipped)
-    rows, order = None, np.arange(len(terms))
-    if draws:
-        rows, order = _with_noise_in_order(fit, draws), draws.names.get_indexer(fit.names)
-        sampled["w"] = sampled["w"] if draws.names.equals(fit.names) else sampled["w"][..., order]
-    comparison, not_compared = _comparison(fit, sampled, rows, order, chains)
+    if draws and not draws.names.equals(fit.names):
+        sampled["w"] = sampled["w"][..., draws.names.get_indexer(fit.names)]
+    comparison, not_compared = _comparison(fit, draws, sampled, chains)
     densities, not_tested = _identity(fit, draws, pymc_model, names)
     # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
     valley = uncrossed_valley(fit, sampled) if chains.min_ess_bulk > 0 else None
 
     cause, unequal = "", densities and not densities.holds
-    if rows is None and densities and densities.gross and comparison and comparison.passed:
+    if not draws and densities and densities.gross and comparison and comparison.passed:
         cause = (
             "yet the draws match, so its variables may not be the ones that were saved "
             "(Bambi's are not, unless center_predictors=False)"
         )
-    elif draws and rows is not None and (unequal or (comparison and not comparison.passed)):
-        cause = _cause(fit, draws, rows, order)
+    elif draws and (unequal or (comparison and not comparison.passed)):
+        cause = _cause(fit, draws)
     status, message = weigh(chains, comparison, densities, ran, valley=valley, cause=cause)
     skipped |= not_compared | not_tested
     return Verdict(status, message, chains, comparison, densities, ran, skipped)
@@ -119,7 +117,7 @@ def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
         raise BayesregError("names= is for a DataTree or a pymc_model. Draws need none.")
 
 
-def _mismatch(fit: ExactPosterior, sampled: list[str]) -> str:
+def _mismatch(fit: Solved, sampled: list[str]) -> str:
     """In words, the unknowns that only one side has."""
     exact = [*fit.names, *fit.other_unknowns()]
     sides = {"the fit has": (exact, set(sampled)), "the draws have": (sampled, set(exact))}
@@ -131,29 +129,23 @@ def _mismatch(fit: ExactPosterior, sampled: list[str]) -> str:
     return f"The two sides have different unknowns: {', and '.join(clauses)}." if clauses else ""
 
 
-def _by_summary_name(draws: McmcPosterior) -> dict[str, Floats]:
-    """The draws, with a vector among the hyperparameters split into its entries."""
-    named = dict(draws.unknowns)
-    if curve := draws.resolved.noise.curve:
-        named |= zip(curve.gamma.names, np.moveaxis(named.pop("gamma"), -1, 0), strict=True)
-    return named
-
-
-def _with_noise_in_order(fit: ExactPosterior, draws: McmcPosterior) -> Rows:
-    """The draws' rows, with a noise formula's columns in the fit's order."""
-    rows, exact, sampled = draws.rows, fit.resolved.noise, draws.resolved.noise
-    if not (exact.curve and sampled.curve) or rows.noise_phi is None:
+def _as_fitted(fit: Solved, draws: McmcPosterior, rows: Rows) -> Rows:
+    """Some of the draws' rows, with their columns in the fit's order."""
+    order = draws.names.get_indexer(fit.names)
+    plain = np.searchsorted(
+        rows.plain_columns, order[fit.design.layout.plain] if rows.groups else order
+    )
+    rows = replace(rows, plain=rows.plain[:, plain])
+    if rows.noise_phi is None:
         return rows
-    order = [sampled.curve.gamma.columns.index(name) for name in exact.curve.gamma.columns]
-    return replace(rows, noise_phi=rows.noise_phi[:, order])
+    ours, theirs = (pd.Index(getattr(side.design, "noise_names", ())) for side in (fit, draws))
+    if ours.equals(theirs) or set(ours) != set(theirs):
+        return rows
+    return replace(rows, noise_phi=rows.noise_phi[:, theirs.get_indexer(ours)])
 
 
 def _comparison(
-    fit: ExactPosterior,
-    sampled: Mapping[str, Floats],
-    rows: Rows | None,
-    order: Integers,
-    chains: Health,
+    fit: Solved, draws: McmcPosterior | None, sampled: Mapping[str, Floats], chains: Health
 ) -> tuple[DrawComparison | None, dict[str, str]]:
     """The comparison if the draws allow one, and what had to be skipped."""
     skipped = {}
@@ -161,15 +153,21 @@ def _comparison(
         skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
     if not chains.healthy:
         return None, skipped | {"comparison": "The chains are not healthy."}
-    found = compare(fit, sampled, probe_rows(fit, rows, order))
+    rows = predicted = None
+    if draws and draws.rows:
+        some = np.unique(np.linspace(0, len(draws.rows) - 1, _ROWS).astype(int))
+        rows = replace(draws.rows.take(some), series=None).dense()
+        predicted = observation_model(draws.resolved, rows, draws.unknowns)
+        rows = _as_fitted(fit, draws, rows)
+    found = compare(fit, sampled, rows, predicted)
     why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
-    if set(fit.names[tested_columns(fit.design.layout)]) <= set(found.blurred):
+    if found.blurred and set(fit.names[tested_columns(fit.design.layout)]) <= set(found.blurred):
         return None, skipped | {"comparison": why}
     return found, skipped | ({"quantities": why} if found.blurred else {})
 
 
 def _identity(
-    fit: ExactPosterior, draws: McmcPosterior | None, model: Any, names: Mapping[str, str]
+    fit: Solved, draws: McmcPosterior | None, model: Any, names: Mapping[str, str]
 ) -> tuple[Identity | None, dict[str, str]]:
     """The identity if it can be tested, and what had to be skipped."""
     if model is None and draws is None:
@@ -193,15 +191,13 @@ def _identity(
     return found, {}
 
 
-def _cause(fit: ExactPosterior, draws: McmcPosterior, rows: Rows, order: Integers) -> str:
+def _cause(fit: Solved, draws: McmcPosterior) -> str:
     """How the two sides were set up differently, if that can be told."""
     counts = fit.row_summary.rows, draws.row_summary.rows
     if counts[0] != counts[1]:
         return f"the fit has {counts[0]:,} rows and the draws have {counts[1]:,}"
-    plain = np.searchsorted(rows.plain_columns, order[fit.design.layout.plain])
-    comparable = fit.design.layout.groups == draws.design.layout.groups
-    if comparable and not fit.row_summary.matches(
-        summarise(replace(rows, plain=rows.plain[:, plain]))
+    if fit.design.layout.groups == draws.design.layout.groups and not fit.row_summary.matches(
+        summarise(_as_fitted(fit, draws, draws.rows), keep_rows=not fit.resolved.is_gaussian)
     ):
         return "the two sides have different data, columns or row weights"
     exact, sampled = fit.resolved.described(), draws.resolved.described()

@@ -2,7 +2,8 @@
 
     log p(t, w, θ) − log p(w, θ | t) = log p(t)
 
-The first term comes from a PyMC model, and the other two from the exact engine.
+The first term comes from a PyMC model, and the other two from the exact engine. Where w has no
+closed form, the engine weights its draws by the first term itself, and that is compared.
 """
 
 from collections.abc import Mapping
@@ -16,10 +17,12 @@ from bayesreg.common.arrays import Floats
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.foreign import MissingVariable, translate
+from bayesreg.verification.quantities import Solved
 
 _POINTS = 16
 _ROUNDING = 8 * np.finfo(float).eps
@@ -31,7 +34,7 @@ _MOST_FOREIGN = 3_000  # Coefficients. Another's model is measured once for each
 class Identity:
     """How far the identity is from holding at each point, and how far rounding could take it."""
 
-    log_evidence: float
+    log_evidence: float | None  # None if the identity does not involve it.
     gaps: Floats
     tolerances: Floats
     slack: float  # What a constant may add to every gap; infinite if the model is unnormalised.
@@ -67,7 +70,7 @@ class Identity:
         return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
 
 
-def identity_of_draws(fit: ExactPosterior, draws: McmcPosterior) -> Identity:
+def identity_of_draws(fit: Solved, draws: McmcPosterior) -> Identity:
     """Test the plain PyMC model of some draws, at points from the exact posterior."""
     from bayesreg.mcmc.declaration.density import log_joint
 
@@ -80,7 +83,7 @@ def identity_of_draws(fit: ExactPosterior, draws: McmcPosterior) -> Identity:
     return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
 
 
-def identity_of_model(fit: ExactPosterior, model: Any, names: Mapping[str, str]) -> Identity:
+def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Identity:
     """Test someone else's `pm.Model`, at points from the exact posterior."""
     from bayesreg.mcmc.declaration.joint import Joint, NotInvertible
 
@@ -104,24 +107,29 @@ def identity_of_model(fit: ExactPosterior, model: Any, names: Mapping[str, str])
     return _against_exact(fit, log_joint, w, x, slack)
 
 
-def _points(fit: ExactPosterior) -> tuple[Floats, Floats]:
+def _points(fit: Solved) -> tuple[Floats, Floats]:
     """Draws of w and of θ's unconstrained form."""
+    if isinstance(fit, WeightedPosterior):
+        points = fit.draw(_POINTS, np.random.default_rng(0))
+        return points["w"], fit.resolved.theta.unconstrained(points)
     _, x, w = zip(*fit.solution.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
     return np.vstack(w), np.vstack(x)
 
 
-def _against_exact(
-    fit: ExactPosterior, log_joint: Floats, w: Floats, x: Floats, slack: float
-) -> Identity:
+def _against_exact(fit: Solved, log_joint: Floats, w: Floats, x: Floats, slack: float) -> Identity:
     """What rounding does through the priors and the solver is measured, by nudging the points."""
-    posterior, rng = fit.solution, np.random.default_rng(0)
-    exact, wobble = posterior.log_density(w, x), np.zeros(len(w))
+    if isinstance(fit, ExactPosterior):
+        density, evidence = fit.solution.log_density, fit.solution.log_integral
+        rounding = _summary_rounding(fit, w, x)
+    else:
+        density, evidence = fit.solution.target.log_joint, None
+        rounding = np.full(len(w), _ROUNDING * 100 * fit.row_summary.rows)
+    exact, wobble, rng = density(w, x), np.zeros(len(w)), np.random.default_rng(0)
     for _ in range(3):
         nudged = (values * (1 + _ROUNDING * rng.normal(size=values.shape)) for values in (w, x))
-        wobble = np.maximum(wobble, np.abs(posterior.log_density(*nudged) - exact))
-    tolerances = _FLOOR + _summary_rounding(fit, w, x) + 4 * wobble
-    gaps = log_joint - exact - posterior.log_integral
-    return Identity(posterior.log_integral, gaps, tolerances, slack)
+        wobble = np.maximum(wobble, np.abs(density(*nudged) - exact))
+    gaps = log_joint - exact - (evidence or 0)
+    return Identity(evidence, gaps, _FLOOR + rounding + 4 * wobble, slack)
 
 
 def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
@@ -145,7 +153,7 @@ def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
     return np.asarray((residual + blur) * blur + products + 8 * _ROUNDING * summed)
 
 
-def _single_precision(fit: ExactPosterior) -> float:
+def _single_precision(fit: Solved) -> float:
     """PyTensor keeps a round constant such as sigma=2.5 in 32 bits, and its logarithm too."""
     noise = fit.resolved.noise.baseline
     per_row = 1 + abs(np.log(noise.sigma)) if isinstance(noise, Known) else 0

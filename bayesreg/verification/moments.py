@@ -3,7 +3,7 @@
 Every test asks whether the average of some g(draw) is its exact expectation. Its error is
 sd(g)/√ESS, with the larger of the draws' sd and the exact one: a skewed g makes the first too
 small when the chains happen to miss its tail, and the second when they happen to hit it. The exact
-side's error from integrating over θ is added in quadrature.
+side's own error, from its integration or its draws, is added in quadrature.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,13 +14,13 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.specification.simulate import sigma_of
+from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.specification.likelihoods import Observations
+from bayesreg.specification.rows import Rows, locate
 from bayesreg.verification.quantities import (
     LinearQuantities,
-    ProbeRows,
     Quantities,
-    applied,
+    Solved,
     hyperparameter_quantities,
     linear_quantities,
     stretchings,
@@ -68,15 +68,21 @@ class DrawComparison:
 
 
 def compare(
-    fit: ExactPosterior, sampled: Mapping[str, Floats], probes: ProbeRows
+    fit: Solved, sampled: Mapping[str, Floats], rows: Rows | None, predicted: Observations | None
 ) -> DrawComparison:
-    """Test finite draws (chain, draw, ...) of w, and of θ's entries by their names in a summary."""
-    linear, blurred = linear_quantities(fit, sampled["w"], probes)
-    theta, error = hyperparameter_quantities(fit, sampled), fit.solution.rule.error
+    """Test finite draws (chain, draw, ...) of w, and of θ's entries by their names in a summary.
+
+    `rows` are a few dense ones, at which the draws have `predicted` a new observation.
+    """
+    linear, blurred = linear_quantities(fit, sampled["w"], rows)
+    (theta, values), error = hyperparameter_quantities(fit, sampled), fit.integration_error
+    if isinstance(fit, WeightedPosterior):
+        error = max(error, fit.draw_count**-0.5)
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = [*_marginals(linear, error), *_marginals(theta, error)]
-        tests += _dependence(fit, linear, theta)
-        tests += _predictions(fit, sampled, probes, linear.names)
+        tests += _dependence(fit, linear, theta, values, error)
+        if rows and predicted and not blurred:
+            tests += _predictions(fit, rows, predicted, error)
     table = pd.concat(tests, ignore_index=True)
     # An estimated error is itself noisy: summing autocorrelations leaves about ESS/8 degrees of
     # freedom.
@@ -140,20 +146,19 @@ def _marginals(of: Quantities, error: float) -> Iterator[pd.DataFrame]:
 
 
 def _dependence(
-    fit: ExactPosterior, linear: LinearQuantities, theta: Quantities
+    fit: Solved, linear: LinearQuantities, theta: Quantities, values: Floats, error: float
 ) -> Iterator[pd.DataFrame]:
     """Whether a large hyperparameter goes with high coefficients, or extreme ones, as it should."""
     if not theta.names:
         return
     # Each entry is squashed to (−1, 1): bounded for the draws, and smooth for the quadrature.
-    whole, error = fit.solution.whole, fit.solution.rule.error
-    sampled, exact = theta.draws.copy(), fit.resolved.theta.values(whole.points).T
+    sampled, exact = theta.draws.copy(), values.copy()
     for j, (stretch, _) in enumerate(stretchings(fit)):
         low, middle, high = (stretch(theta.quantiles[level][j]) for level in (0.25, 0.5, 0.75))
         sampled[j], exact[j] = (
             np.tanh((stretch(v[j]) - middle) / (high - low)) for v in (sampled, exact)
         )
-    weights = whole.weights * exact
+    weights = linear.weights * exact
 
     def below_quartiles(means: Floats, variances: Floats, some: slice) -> Floats:
         scores = (
@@ -161,7 +166,7 @@ def _dependence(
         )
         return np.array([weights @ ndtr(score) for score in scores])
 
-    low, middle, high = linear.mixture.over_components(whole, below_quartiles)
+    low, middle, high = linear.over_components(below_quartiles)
     above = 1 - 2 * linear.below(0.5)
     outside = 1 - 2 * (linear.below(0.75) - linear.below(0.25))
     all_outside, rng = outside.mean(axis=0, keepdims=True), np.random.default_rng(0)
@@ -179,27 +184,15 @@ def _dependence(
 
 
 def _predictions(
-    fit: ExactPosterior, sampled: Mapping[str, Floats], probes: ProbeRows, clear: list[str]
+    fit: Solved, rows: Rows, predicted: Observations, error: float
 ) -> Iterator[pd.DataFrame]:
-    """P(a new t is below an exact quartile), with the noise of each draw integrated out."""
-    chosen = np.flatnonzero([f"the curve at {place}" in clear for place in probes.places])
-    if probes.noise is None or not len(chosen):
-        return
-    resolved, rows, phi = fit.resolved, probes.noise.take(chosen), probes.phi[chosen]
-    noise = sigma_of(resolved, sampled)[..., None]
-    if resolved.noise.varying and rows.noise_phi is not None:
-        (part,) = resolved.noise.varying.hyperparameters
-        values = np.stack([sampled[name] for name in part.names], axis=-1)
-        noise = resolved.noise.varying.sd(noise, rows.noise_phi, part.named(values))
-    noise = np.moveaxis(noise / np.sqrt(np.asarray(rows.weights)), -1, 0)
-
-    names = [f"a new observation at {place}" for place in rows.index]
-    mixture, curve = fit.linear(phi).with_noise(rows), applied(phi, sampled["w"])
-    for side, quartile in zip(("lower", "upper"), mixture.quantiles([0.25, 0.75]), strict=True):
-        chances, exact = ndtr((quartile[:, None, None] - curve) / noise), mixture.cdf(quartile)
-        yield _tested(
-            names, f"share below the {side} quartile", chances, exact, fit.solution.rule.error
-        )
+    """P(a new t is at most an exact quartile), with the noise of each draw integrated out."""
+    names = np.array([f"a new observation at {locate(rows.index, i)}" for i in range(len(rows))])
+    new = fit.predictive(rows)[1]
+    for side, quartile in zip(("lower", "upper"), new.quantiles([0.25, 0.75]), strict=True):
+        chances, exact = np.moveaxis(predicted.cdf(quartile), -1, 0), new.cdf(quartile)
+        some, statistic = exact < 0.95, f"share below the {side} quartile"  # t may be discrete.
+        yield _tested(names[some].tolist(), statistic, chances[some], exact[some], error)
 
 
 def _resolution(table: pd.DataFrame, names: list[str]) -> float:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import svd
 from scipy.sparse import csr_array, eye_array, vstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.exact.mixture import Mixture
+from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.specification.response import Response
+from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.specification.rows import Rows, locate
+from bayesreg.specification.simulate import scalars
 from bayesreg.specification.subset import tested_columns
 
+type Solved = ExactPosterior | WeightedPosterior
+type Work = Callable[[Floats, Floats, slice], Floats]
+
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
-_ROWS = 5
 _DIRECTIONS = 100
 _LEAST_CROSSINGS = 10
 _MAX_BLUR = 0.02  # Of the interquartile range. Rounding below this is lost in Monte Carlo error.
@@ -47,100 +50,93 @@ class Quantities:
 
 @dataclass(frozen=True, eq=False)
 class LinearQuantities(Quantities):
-    """Linear functions of w."""
+    """Linear functions of w. In the fit they are a mixture of S Gaussians, which may be points."""
 
-    mixture: Mixture
-
-
-class ProbeRows(NamedTuple):
-    """A few rows at which the curve and a new observation are tested."""
-
-    places: list[str]
-    phi: csr_array  # In the fit's order of columns.
-    noise: Rows | None  # Their row weights and noise columns, unless the noise is not known there.
+    weights: Floats  # (S,)
+    over_components: Callable[[Work], Floats]  # It joins work(means, variances, which quantities).
 
 
-def probe_rows(fit: ExactPosterior, rows: Rows | None, order: Integers) -> ProbeRows:
-    """A few real rows, and the average row in the average group. `order` sorts the columns."""
-    moments, layout = fit.row_summary.moments, fit.design.layout
-    if not moments.count:
-        return ProbeRows([], csr_array((0, len(fit.names))), None)
+def _components(fit: Solved) -> tuple[Floats, Floats]:
+    """The weights (S,) of the fit's quadrature points or draws, and θ's values there, (d, S)."""
+    if isinstance(fit, ExactPosterior):
+        return fit.solution.whole.weights, fit.resolved.theta.values(fit.solution.whole.points).T
+    values = list(scalars(fit.resolved, fit.pooled).values())
+    return np.full(fit.draw_count, 1 / fit.draw_count), np.reshape(values, (-1, fit.draw_count))
+
+
+def _tail_index(kurtosis: Any) -> Any:
+    """That of a Student-t with this kurtosis, for quantities that are known only through draws."""
+    return 4 + 6 / np.maximum(kurtosis - 3, 1e-9)
+
+
+def _curves(fit: Solved, rows: Rows | None) -> tuple[list[str], csr_array]:
+    """Φ at the average row of the average group, and at some real rows."""
+    if not fit.row_summary.rows:
+        return [], csr_array((0, len(fit.names)))
     average = np.zeros((1, len(fit.names)))
-    average[0, layout.plain] = moments.mean[:-1]
-    places, phi = ["the average row"], csr_array(average)
-    weights, noise_phi = np.array([moments.total_weight / moments.count]), None
-    if rows:
-        some = rows.take(np.unique(np.linspace(0, len(rows) - 1, _ROWS).astype(int)))
-        places += [locate(some.index, i) for i in range(len(some))]
-        phi = vstack([phi, csr_array(some.phi)[:, order]], format="csr")
-        weights = np.append(weights, np.ones(len(some)) if some.weights is None else some.weights)
-        if rows.noise_phi is not None and some.noise_phi is not None:
-            noise_phi = np.vstack([rows.noise_phi.mean(axis=0), some.noise_phi])
-    if fit.resolved.noise.varying and noise_phi is None:
-        return ProbeRows(places, phi, None)
-    blank = np.empty((len(places), 0))
-    noise = Rows(
-        blank, Response(np.zeros(len(places))), weights, pd.Index(places), blank, noise_phi
-    )
-    return ProbeRows(places, phi, noise)
-
-
-def applied(matrix: csr_array, w: Floats) -> Floats:
-    """The draws (K, chain, draw) of matrix @ w."""
-    used = np.unique(matrix.indices)
-    values: Floats = w[..., used] @ matrix[:, used].toarray().T
-    return np.moveaxis(values, -1, 0)
+    average[0, fit.design.layout.plain] = fit.row_summary.moments.mean[:-1]
+    places = [locate(rows.index, i) for i in range(len(rows))] if rows else []
+    names = [f"the curve at {place}" for place in ("the average row", *places)]
+    return names, csr_array(np.vstack([average, rows.plain]) if rows else average)
 
 
 def linear_quantities(
-    fit: ExactPosterior, w: Floats, probes: ProbeRows
+    fit: Solved, w: Floats, rows: Rows | None
 ) -> tuple[LinearQuantities, list[str]]:
     """Coefficients, their principal directions and the curve; and the names that rounding blurs."""
     columns = tested_columns(fit.design.layout)
     coefficients = eye_array(len(fit.names), format="csr")[columns]
     axis_names, axes = _directions(fit, columns, coefficients)
-    curve_names = [f"the curve at {place}" for place in probes.places]
+    curve_names, curves = _curves(fit, rows)
     names = np.array([*fit.names[columns], *axis_names, *curve_names], dtype=object)
-    matrix = vstack([coefficients, axes, probes.phi], format="csr")
+    matrix = vstack([coefficients, axes, curves], format="csr")
     nonzero = abs(matrix).sum(axis=1) > 0
     names, matrix = names[nonzero], matrix[nonzero]
 
-    mixture = fit.linear(matrix)
-    quantiles = mixture.quantiles(_LEVELS)
-    typical = np.abs(quantiles[:, : len(columns)]).max(axis=0)
+    exact: Any = fit.linear(matrix)
+    quantiles = exact.quantiles(_LEVELS)
+    typical = np.abs(quantiles[:, : len(columns)]).max(axis=0, initial=0)
     blur = 4 * np.finfo(float).eps * abs(matrix[:, columns]) @ typical
     clear = blur < _MAX_BLUR * (quantiles[_LEVELS.index(0.75)] - quantiles[_LEVELS.index(0.25)])
     if not clear.all():
-        mixture = fit.linear(matrix[clear])
-    mean, sd, whole = mixture.mean, mixture.sd, fit.solution.whole
+        exact = fit.linear(matrix[clear])
+    mean, sd, weights = exact.mean, exact.sd, _components(fit)[0]
 
-    def kurtosis(means: Floats, variances: Floats, some: slice) -> Floats:
+    def over_components(work: Work) -> Any:
+        if isinstance(fit, ExactPosterior):
+            return exact.over_components(fit.solution.whole, work)
+        return work(exact.values(slice(None)), (1e-9 * sd) ** 2, slice(None))
+
+    def fourth_moment(means: Floats, variances: Floats, some: slice) -> Floats:
         with np.errstate(all="ignore"):
             squares, variances = ((means - mean[some]) / sd[some]) ** 2, variances / sd[some] ** 2
-            return whole.weights @ (squares**2 + 6 * squares * variances + 3 * variances**2)
+            return np.asarray(weights @ (squares**2 + 6 * squares * variances + 3 * variances**2))
 
+    kurtosis, used = over_components(fourth_moment), np.unique(matrix.indices)
     linear = LinearQuantities(
         list(names[clear]),
-        applied(matrix[clear], w),
+        np.moveaxis(w[..., used] @ matrix[clear][:, used].toarray().T, -1, 0),
         mean,
         sd,
-        mixture.over_components(whole, kurtosis),
-        mixture.tail_index(),
+        kurtosis,
+        exact.tail_index() if isinstance(fit, ExactPosterior) else _tail_index(kurtosis),
         dict(zip(_LEVELS, quantiles[:, clear], strict=True)),
-        mixture,
+        weights,
+        over_components,
     )
     return linear, list(names[~clear])
 
 
-def _directions(
-    fit: ExactPosterior, columns: Integers, chosen: csr_array
-) -> tuple[list[str], csr_array]:
-    """Principal axes of the exact correlations at θ's mode. The narrow ones show a lost one."""
-    if len(columns) == 1:
+def _directions(fit: Solved, columns: Integers, chosen: csr_array) -> tuple[list[str], csr_array]:
+    """Principal axes of the correlations at θ's mode. The narrow ones show a lost correlation."""
+    if len(columns) < 2:
         return [], chosen[:0]
-    posterior, names = fit.solution, fit.names[columns]
-    at_mode = posterior.solver.given(posterior.modes[:1])
-    root = at_mode.roots(fit.resolved.projected(chosen))[1][0].T
+    if isinstance(fit, ExactPosterior):
+        at_mode = fit.solution.solver.given(fit.solution.modes[:1])
+    else:  # Axes that were fitted to the draws would be biased in those same draws.
+        guide = fit.solution.approximation
+        at_mode = guide.solver.given(guide.mode.x[None], guide.at_mode.stand_ins)
+    names, root = fit.names[columns], at_mode.roots(fit.resolved.projected(chosen))[1][0].T
     sd = np.linalg.norm(root, axis=0)
     axes = svd(np.linalg.qr(root / sd, mode="r"), lapack_driver="gesvd")[2]
     numbers = np.arange(len(axes))
@@ -153,23 +149,27 @@ def _directions(
     return labels, csr_array(axes[numbers] / sd) @ chosen
 
 
-def hyperparameter_quantities(fit: ExactPosterior, sampled: Mapping[str, Floats]) -> Quantities:
-    """Each entry of θ, from draws under their names in a summary."""
-    marginals, posterior = fit.other_unknowns(), fit.solution
-    values = fit.resolved.theta.values(posterior.points)
+def hyperparameter_quantities(
+    fit: Solved, sampled: Mapping[str, Floats]
+) -> tuple[Quantities, Floats]:
+    """Each entry of θ, from draws by their names in a summary; and the fit's values, (d, S)."""
+    marginals, (weights, values) = fit.other_unknowns(), _components(fit)
     properties = np.empty((4 + len(_LEVELS), len(marginals)))
     for j, marginal in enumerate(marginals.values()):
         mean, sd = marginal.mean.item(), marginal.sd.item()
         with np.errstate(all="ignore"):
-            kurtosis = posterior.weights @ ((values[:, j] - mean) / sd) ** 4
-        quantiles = marginal.quantiles(_LEVELS)[:, 0]
-        properties[:, j] = [mean, sd, kurtosis, marginal.tail_index, *quantiles]
+            kurtosis = weights @ ((values[j] - mean) / sd) ** 4
+        index = getattr(marginal, "tail_index", np.inf)
+        if isinstance(fit, WeightedPosterior):
+            index = np.fmin(index, _tail_index(kurtosis))
+        properties[:, j] = [mean, sd, kurtosis, index, *marginal.quantiles(_LEVELS)[:, 0]]
     draws = np.reshape([sampled[name] for name in marginals], (-1, *sampled["w"].shape[:2]))
-    by_level = dict(zip(_LEVELS, properties[4:], strict=True))
-    return Quantities(list(marginals), draws, *properties[:4], quantiles=by_level)  # type: ignore[misc]
+    by_level: dict[float, Floats] = dict(zip(_LEVELS, properties[4:], strict=True))
+    means, sds, kurtoses, indices = properties[:4]
+    return Quantities(list(marginals), draws, means, sds, kurtoses, indices, by_level), values
 
 
-def stretchings(fit: ExactPosterior) -> list[tuple[Callable[..., Floats], Callable[..., Floats]]]:
+def stretchings(fit: Solved) -> list[tuple[Callable[..., Floats], Callable[..., Floats]]]:
     """For each entry of θ, a function that evens out its posterior, and the inverse."""
     return [
         (np.log, np.exp) if entry < len(part.scale_priors) else (np.positive, np.positive)
@@ -178,21 +178,25 @@ def stretchings(fit: ExactPosterior) -> list[tuple[Callable[..., Floats], Callab
     ]
 
 
-def uncrossed_valley(
-    fit: ExactPosterior, sampled: Mapping[str, Floats]
-) -> tuple[str, float] | None:
-    """An entry of θ with two exact modes that the chains seldom cross between, and the divide."""
-    marginals = fit.other_unknowns().items()
-    for (name, marginal), (stretch, back) in zip(marginals, stretchings(fit), strict=True):
+def uncrossed_valley(fit: Solved, sampled: Mapping[str, Floats]) -> tuple[str, float] | None:
+    """An unknown with two modes in the fit that the chains seldom cross between, and the divide."""
+    marginals: dict[str, Marginals] = dict(fit.other_unknowns())
+    drawn = dict(sampled)
+    if isinstance(fit, WeightedPosterior):  # Given θ too, the coefficients may have two modes.
+        for j in fit.design.layout.plain:
+            marginals[fit.names[j]] = of_draws(fit.pooled["w"][:, j])
+            drawn[fit.names[j]] = sampled["w"][..., j]
+    ways = stretchings(fit) + [(np.positive, np.positive)] * len(fit.design.layout.plain)
+    for (name, marginal), (stretch, back) in zip(marginals.items(), ways, strict=False):
         # Draws cannot tell whether they missed a mode with much less than 1% of the mass.
         with np.errstate(divide="ignore"):
             ends = stretch(marginal.quantiles([0.005, 0.995])[:, 0])
         low, high = np.nan_to_num(ends, neginf=-345, posinf=345)
         edges = back(np.linspace(low, high, 50))
-        mass = np.diff(marginal.cdf(edges))
+        mass = np.diff([marginal.cdf(edge)[0] for edge in edges[:, None]])
         banks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
         if (valley := np.flatnonzero(mass < 0.05 * banks)).size:
             floor = edges[valley[len(valley) // 2]]
-            if np.count_nonzero(np.diff(sampled[name] > floor, axis=1)) < _LEAST_CROSSINGS:
+            if np.count_nonzero(np.diff(drawn[name] > floor, axis=1)) < _LEAST_CROSSINGS:
                 return name, float(floor)
     return None

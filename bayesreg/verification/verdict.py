@@ -57,9 +57,10 @@ class Verdict:
             numbers = [0.0, gap, tolerance, np.nan, gap / tolerance, 1.0]
             rows.append(["gap in the log density", "sampler's identity", *numbers])
         if self.identity:
-            (gap, tolerance), exact = self.identity.worst, self.identity.log_evidence
+            (gap, tolerance), exact = self.identity.worst, self.identity.log_evidence or 0.0
             numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
-            rows.append(["log evidence", "density identity", *numbers])
+            name = "log evidence" if exact else "gap in the log density"
+            rows.append([name, "density identity", *numbers])
         table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
         return table.assign(passed=table["z"].abs() <= table["limit"])
 

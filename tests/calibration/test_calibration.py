@@ -24,8 +24,16 @@ def test_the_exact_engine_passes():
 
 
 def test_the_sampler_passes():
-    result = br.calibrate(br.Model("y ~ x", likelihood=br.StudentT()), DATA, simulations=12, seed=1)
-    assert result.passed and result.engine == "mcmc" and "df" in result.table.index
+    result = br.calibrate(br.Model("y ~ x", prior=br.Laplace()), DATA, simulations=12, seed=1)
+    assert result.passed and result.engine == "mcmc"
+
+
+@pytest.mark.parametrize("engine", ["exact", "mcmc"])
+def test_a_row_with_counts_gets_that_many_responses(engine):
+    """With one response for all of them, the posterior would be far too narrow."""
+    model = br.Model("y ~ x", likelihood=br.Binomial(), counts="n")
+    data = DATA | {"y": DATA["y"] > 0, "n": [20] * 8}
+    assert br.calibrate(model, data, engine=engine, simulations=20, seed=1).passed
 
 
 def test_a_recorded_seed_repeats_the_ranks():
@@ -60,12 +68,12 @@ def blind(w, resolved, rng):
     ],
 )
 def test_planted_errors_fail(error, quantity, fault, monkeypatch):
-    correct = calibration._Exact.__call__
+    correct = calibration._fitted
 
-    def planted(self, rows, rng):
-        return {"w": error(correct(self, rows, rng)["w"], self.resolved, rng)}
+    def planted(resolved, rows, rng):
+        return {"w": error(correct(resolved, rows, rng)["w"], resolved, rng)}
 
-    monkeypatch.setattr(calibration._Exact, "__call__", planted)
+    monkeypatch.setattr(calibration, "_fitted", planted)
     result = br.calibrate(MODEL, DATA, seed=1)
     assert not result.passed and "failed" in result.message
     assert result.table.loc[quantity, "fault"] == fault

@@ -1,0 +1,82 @@
+"""The verdict on each likelihood, where the fit is made of weighted draws."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import verdict as bench
+from families import grouped_table
+from likelihood_families import LIKELIHOODS, with_responses
+from scipy import sparse, special, stats
+
+import bayesreg as br
+from bayesreg.results.result import posterior_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+
+_rng = np.random.default_rng(0)
+DATA = with_responses(_rng, grouped_table(_rng, 48, 4))
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_it_agrees_until_a_fault_is_planted_on_either_side(name):
+    model = LIKELIHOODS[name]
+    fit, draws = model.fit(DATA), model.sample(DATA, seed=1)
+    verdict = br.verify(fit, draws)
+    assert (verdict.status, verdict.skipped) == ("agree", {}), verdict
+    assert verdict.table["quantity"].str.startswith("a new observation").any()
+
+    steeper = bench.sampled_with_fault(bench.with_steeper_rows, model, DATA, draws=5, tune=5)
+    assert "the sampler ran differs" in br.verify(fit, steeper).message
+    with bench.tempered_fits():
+        verdict = br.verify(fit, model.sample(DATA, draws=5, tune=5))
+    assert verdict.status == "disagree" and verdict.sampled.holds
+
+
+def test_the_fits_own_error_is_counted():
+    """Beside so many draws, nearly all of the error is the fit's."""
+    model, rng = br.Model(likelihood=br.Poisson()), np.random.default_rng(0)
+    phi, t = rng.normal(size=(30, 2)), rng.poisson(1, 30)
+    fit = model.fit(phi, t)
+    verdict = br.verify(fit, model.sample(phi, t, seed=1, draws=25_000))
+    assert verdict.status == "agree"
+    means = verdict.table.query("statistic == 'mean'")[:2]
+    assert (means["mcse"].to_numpy() > fit.integration_error * fit.summary()["sd"]).all()
+
+
+def laplace(phi, t, fixed, count, rng):
+    """Draws from a Gaussian at the mode of w, for each sd of a grid, under Laplace's weights."""
+    sds, w, found = np.linspace(2, 5.5, 15), np.zeros(phi.shape[1]), []
+    for sd in sds:
+        precisions = np.where(np.arange(len(w)) < fixed, 3.0, sd) ** -2
+        for _ in range(8):
+            p = special.expit(phi @ w)
+            curvature = (phi.T @ (phi * (p - p * p)[:, None])).toarray() + np.diag(precisions)
+            w = w + np.linalg.solve(curvature, phi.T @ (t - p) - precisions * w)
+        root = np.linalg.cholesky(np.linalg.inv(curvature))
+        prior = stats.norm.logpdf(w, 0, precisions**-0.5).sum() + stats.norm.logpdf(sd, 0, 2)
+        height = prior + stats.bernoulli.logpmf(t, p).sum() + np.log(np.diag(root)).sum()
+        found.append((height, w, root))
+    chosen = rng.choice(len(sds), count, p=special.softmax([each[0] for each in found]))
+    w = [found[k][1] + found[k][2] @ rng.normal(size=len(w)) for k in chosen]
+    return np.array(w), sds[chosen] + rng.uniform(-0.125, 0.125, count)
+
+
+def test_laplaces_answer_for_toenail_is_caught(reference):
+    table = pd.read_csv(reference / "likelihoods/toenail.csv")
+    formula = "outcome ~ visit + I(visit * (treatment == 'terbinafine')) + (1 | patientID)"
+    prior = dict.fromkeys(["Intercept", *formula.split(" ~ ")[1].split(" + ")[:2]], br.Normal(sd=3))
+    prior["(1 | patientID)"] = br.Normal(sd=br.HalfNormal(2))
+    model = br.Model(formula, prior=prior, likelihood=br.Binomial(success="moderate or severe"))
+    fit, draws = model.fit(table), model.sample(table, seed=1)
+    assert br.verify(fit, draws).status == "agree"
+
+    right = posterior_of(fit)
+    phi, t = sparse.csr_array(right.rows.phi), right.rows.response.values
+    w, sd = laplace(phi, t, 3, right.draw_count, np.random.default_rng(0))
+    wrong = replace(right)
+    laplaces = {"w": w, "sd(Intercept | patientID)": sd}
+    vars(wrong)["solution"] = replace(right.solution, draws=laplaces, hyperparameters={})
+    verdict = br.verify(br.Fit(model, wrong), draws)
+    assert verdict.status == "disagree" and verdict.identity.holds
