@@ -13,6 +13,8 @@ def still_accepts(then, now):
     """Whether the old parameters keep their places and defaults, and new ones may be left out."""
     if then is None or now is None:
         return then == now
+    # A parameter that was required may have gained a default.
+    now = [name if (name := each.partition("=")[0]) in then else each for each in now]
     in_order = [each for each in then if each[0] != "*"]
     kept = now[: len(in_order)] == in_order and set(then) <= set(now)
     return kept and all("=" in each for each in set(now) - set(then))

@@ -22,19 +22,14 @@ def flag(metavar: str, description: str, *names: str) -> Any:
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Prob = Annotated[float, flag("P", "The probability within each interval.")]
-Save = Annotated[str | None, flag("FILE", "Save the result, to predict or ask from later.")]
 TableFile = Annotated[str | None, flag("FILE", "A .csv, .tsv or .parquet file to write.")]
 LeaveOut = Annotated[str | None, flag("COLUMN", "Leave out whole levels of this, not single rows.")]
-Forget = Annotated[
-    float | None, flag("FACTOR", "Multiply the earlier rows' weight by this at each new row.")
-]
 Tolerance = Annotated[
     float, flag("SDS", "Refuse an exact fit whose numerical error, in posterior sds, is larger.")
 ]
 AllowRepeats = Annotated[
     bool | None, Option("--allow-repeats", help="Let rows that are given twice count twice.")
 ]
-Scheduler = Annotated[str | None, flag("ADDRESS", "Read the files on this Dask cluster.")]
 Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
 
 

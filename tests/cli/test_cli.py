@@ -200,7 +200,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("sample 'y ~ absent' rows.csv --save absent/a.fit", "there is no folder"),
         ("sample flat.toml --draws 0", "draws must be"),
         ("report flat.toml --out .", "not a plain file"),
-        ("verify robust.toml", "no exact posterior to verify against"),
+        ("verify sparse.toml", "no exact posterior to verify against"),
         ("predict rows.csv rows.csv", "not a saved fit"),
         ("means flat.toml site", "First run: bayesreg fit"),
         ("predict a.fit rows.csv --out a.fit", "one of the inputs"),
@@ -213,13 +213,13 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("merge a.fit matrix.fit", "Only fits of one model"),
         ("compare 'y ~ x' rows.csv", "two different models"),
         ("compare 'y ~ x' 'z ~ x' rows.csv", "responses differ"),
-        ("compare flat.toml robust.toml --by evidence", "that is --by loo"),
-        ("compare flat.toml robust.toml --out a.doc", ".png, .svg or .pdf"),
+        ("compare flat.toml sparse.toml --by evidence", "that is --by loo"),
+        ("compare flat.toml sparse.toml --out a.doc", ".png, .svg or .pdf"),
     ],
     ids=lambda text: text[:30],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(command, message):
-    Path("robust.toml").write_text(FLAT + 'likelihood.kind = "student_t"')
+    Path("sparse.toml").write_text(FLAT.replace('"flat"', '"horseshoe"'))
     br.Model().fit([[1], [2]], [1, 3]).save("matrix.fit")
     before = contents()
     code, out, err = run(*shlex.split(command))
