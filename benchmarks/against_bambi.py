@@ -16,6 +16,7 @@ import pandas as pd
 from measure import BAYESREG, ROOT, Ratio, process, race, regression, require_close, timed
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 PRIORS = {"prior": br.Normal(sd=10), "noise": br.HalfNormal(5)}
 MCYCLE = ROOT / "models/mcycle.toml"
@@ -33,7 +34,7 @@ def require_bambi_agrees(summary, peer):
 
 
 def least_ess(draws):
-    tree = az.from_dict({"posterior": draws.unknowns})  # `to_arviz` would thin many rows' draws.
+    tree = az.from_dict({"posterior": posterior_of(draws).unknowns})  # `to_arviz` would thin.
     return min(float(ess.min()) for ess in az.ess(tree).data_vars.values())
 
 
@@ -101,7 +102,10 @@ def sampling_at_scale(repeats):
     model = br.Model("y ~ .", **PRIORS)
     model.sample(correlated(1_000), seed=0)
     many, few = (
-        [model.sample(data, seed=seed).sampler_settings["seconds"] for seed in range(2 * repeats)]
+        [
+            posterior_of(model.sample(data, seed=seed)).sampler_settings["seconds"]
+            for seed in range(2 * repeats)
+        ]
         for data in (correlated(1_000_000), correlated(1_000))
     )
     yield Ratio("Sampling 1,000,000 summarised rows", "itself at 1,000", many, few, 1 / 1.5)

@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 from bayesreg.tables.dataset import known_data
 
 FOLDS = 10
@@ -46,7 +47,11 @@ def rows_of(name):
 
 def log_densities(fit, rows):
     """Of the response in new rows, under the predictive mixture of normals."""
-    weights, means, variances = fit.predictive(known_data(fit.design, rows).rows())[1].components()
+    weights, means, variances = (
+        posterior_of(fit)
+        .predictive(known_data(posterior_of(fit).design, rows).rows())[1]
+        .components()
+    )
     each = norm.logpdf(rows["y"].to_numpy(), means, np.sqrt(variances))
     return logsumexp(each, axis=0, b=weights[:, None])
 
@@ -58,7 +63,7 @@ def our_scores(rows, inputs):
         out = rows["fold"].to_numpy() == fold
         fit = model.fit(rows[~out])
         scores[out] = log_densities(fit, rows[out])
-        sizes.append(len(fit.names) - 1)
+        sizes.append(len(fit.mean.index) - 1)
     return scores, int(np.median(sizes))
 
 

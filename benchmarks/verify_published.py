@@ -14,6 +14,7 @@ from time import process_time
 from measure import ROOT
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 sys.path.append(str(ROOT / "tests"))
 from published import published_cases
@@ -35,7 +36,7 @@ def main(names):
         clock.append(process_time())
 
         ess = min(verdict.health.min_ess_bulk, verdict.health.min_ess_tail)
-        steps = draws.sampler_stats["n_steps"].mean()
+        steps = posterior_of(draws).sampler_stats["n_steps"].mean()
         seconds = ", ".join(f"{end - start:.1f}" for start, end in pairwise(clock))
         print(f"| {name} | {verdict.status} | {ess:,.0f} | {steps:.0f} | {seconds} |", flush=True)
         if verdict.status != "agree" or verdict.skipped:

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from slow_reference import Reference
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 COV = np.array([[4.0, -1.0], [-1.0, 2.0]])
 PHI = np.column_stack([np.ones(5), [0.3, 1.1, 2.0, 2.4, 4.1]])
@@ -69,7 +70,7 @@ def assert_matches(fit, reference, new, infinite_variance=False):
             true_sd = sd = (upper - lower) / 4
         assert_allclose([mean, sd], [true_mean, true_sd], rtol=0, atol=1e-8 * true_sd)
         assert_allclose([cdf(lower), cdf(upper)], [0.025, 0.975], rtol=0, atol=1e-9)
-    if fit.resolved_priors.proper:
+    if posterior_of(fit).resolved.proper:
         assert fit.log_evidence == pytest.approx(reference.log_evidence, rel=0, abs=1e-8)
 
 

@@ -12,6 +12,7 @@ from scipy.interpolate import CubicSpline
 from sklearn.linear_model import BayesianRidge
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 RNG = np.random.default_rng(7)
 DATA = pd.DataFrame({"g": np.repeat(list("abcd"), 3), "h": list("uvw") * 4, "x": RNG.random(12)})
@@ -105,10 +106,10 @@ def test_a_scale_with_no_rows_keeps_its_prior():
 
 def test_draws_follow_the_scales_posterior():
     fit = br.Model("quiet ~ group(g)").fit(DATA)
-    drawn = fit.draw(4000, np.random.default_rng(1))
+    drawn = posterior_of(fit).draw(4000, np.random.default_rng(1))
     for name, marginal in fit.other_unknowns().items():
         assert stats.kstest(drawn[name], marginal.cdf).pvalue > 0.001
-    each = fit.linear(np.tile(np.eye(5)[1], (4000, 1)))
+    each = posterior_of(fit).linear(np.tile(np.eye(5)[1], (4000, 1)))
     assert stats.kstest(each.cdf(drawn["w"][:, 1]), "uniform").pvalue > 0.001
 
 

@@ -17,6 +17,7 @@ from bayesreg.errors import PriorWarning, UninformedTermWarning
 from bayesreg.exact.integration import Integrand
 from bayesreg.exact.posterior import solve
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.results.result import posterior_of
 
 LMER_CASES = [
     *("dyestuff", "dyestuff2", "pastes", "penicillin", "oats", "chem97", "sleepstudy"),
@@ -63,7 +64,7 @@ def assert_to_four_digits(case):
     with warnings.catch_warnings(action="ignore", category=PriorWarning):
         fit = case.model.fit(case.data)
     assert case.errors(fit).max() < 1e-4
-    assert fit.posterior.log_integral == pytest.approx(case.log_integral, abs=1e-4)
+    assert posterior_of(fit).solution.log_integral == pytest.approx(case.log_integral, abs=1e-4)
     return fit
 
 
@@ -80,7 +81,7 @@ def test_the_mode_far_from_the_prior_is_found():
 
 def test_a_family_of_conflicts_between_prior_and_rows():
     fits = [assert_to_four_digits(known.conflict(seed)) for seed in range(16)]
-    assert sum(len(fit.posterior.modes) == 2 for fit in fits) >= 2
+    assert sum(len(posterior_of(fit).solution.modes) == 2 for fit in fits) >= 2
 
 
 @pytest.mark.parametrize("budget", [30, 100, 200, 400])
@@ -227,9 +228,11 @@ def test_leaving_out_groups_matches_refits(term, prior, leave_out, allowed):
 def test_leaving_out_unequal_groups_of_weighted_rows(model):
     data = growth(10).assign(k=np.linspace(0.5, 2, 60), h=np.arange(60) % 13).drop([0, 1, 2, 3, 7])
     fit = model.fit(data)
-    rows = fit.fitted_rows(data)
+    rows = posterior_of(fit).fitted_rows(data)
     without = (summarise(rows.take(np.flatnonzero(data.g != level))) for level in range(3))
-    refits = [fit.log_evidence - solve(each, fit.resolved_priors).log_integral for each in without]
+    refits = [
+        fit.log_evidence - solve(each, posterior_of(fit).resolved).log_integral for each in without
+    ]
     assert_allclose(fit.loo(data, leave_out="g").pointwise[:3], refits, atol=2e-3)
 
 
@@ -245,9 +248,11 @@ def test_draws_leave_out_groups_as_the_exact_fit_does():
 def test_rows_left_out_beside_a_smooth_match_refits():
     data = growth(10).assign(y=lambda rows: rows.y + 3 * np.sin(rows.x))
     fit = br.Model("y ~ smooth(x, 8) + group(g)").fit(data)
-    rows = fit.fitted_rows(data)
+    rows = posterior_of(fit).fitted_rows(data)
     without = (summarise(rows.take(np.delete(np.arange(60), row))) for row in range(3))
-    refits = [fit.log_evidence - solve(each, fit.resolved_priors).log_integral for each in without]
+    refits = [
+        fit.log_evidence - solve(each, posterior_of(fit).resolved).log_integral for each in without
+    ]
     assert_allclose(fit.loo(data).pointwise[:3], refits, atol=3e-4)
 
 

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.errors import PriorWarning
+from bayesreg.results.result import posterior_of
 
 
 def standards(seed=0):
@@ -103,7 +104,7 @@ def test_noise_by_category_streams_merges_and_runs_on_dask(tmp_path):
     ]
     for fit in routes:
         np.testing.assert_allclose(fit.summary(), batch.summary(), rtol=1e-4)
-        assert len(fit.row_summary.cells.rows) < 50
+        assert len(posterior_of(fit).row_summary.cells.rows) < 50
 
     batch.save(tmp_path / "few.fit")
     model.fit(laboratories(60_000)).save(tmp_path / "many.fit")

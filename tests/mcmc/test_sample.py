@@ -20,6 +20,7 @@ import bayesreg as br
 from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
 from bayesreg.mcmc.coordinates import nuts, search
+from bayesreg.results.result import posterior_of
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
 BRIEF = {"draws": 20, "tune": 20}
@@ -29,10 +30,12 @@ UNMIXED = {"draws": 4, "tune": 2, "chains": 64}
 
 def assert_matches(draws, fit):
     """No divergences, and the exact quartiles cut the draws as they should."""
-    assert not draws.sampler_stats["diverging"].any()
+    assert not posterior_of(draws).sampler_stats["diverging"].any()
     exact = fit.summary(0.5)
-    w = draws.unknowns["w"]
-    values = np.dstack([w, *(draws.unknowns[name] for name in exact.index[w.shape[2] :])])
+    w = posterior_of(draws).unknowns["w"]
+    values = np.dstack(
+        [w, *(posterior_of(draws).unknowns[name] for name in exact.index[w.shape[2] :])]
+    )
     for end, level in (("lower", 0.25), ("upper", 0.75)):
         below = np.moveaxis(values < exact[end].to_numpy(), 2, 0).astype(float)
         error = np.sqrt(level * (1 - level) / array_stats.ess(below, method="mean"))
@@ -74,7 +77,7 @@ def test_filip(reference):
 def test_chains_start_at_both_modes():
     model = br.Model("y ~ 1", prior=br.Normal(sd=1), noise=br.HalfCauchy(1))
     y = 10 + 0.2 * np.linspace(-1, 1, 12)
-    sigma = model.sample({"y": y}, seed=1, draws=50, tune=50).unknowns["sigma"]
+    sigma = posterior_of(model.sample({"y": y}, seed=1, draws=50, tune=50)).unknowns["sigma"]
     assert (np.median(sigma, axis=1) > 1).sum() == 2
 
 
@@ -88,7 +91,7 @@ def sleep(models):
 def test_the_defaults_give_two_thousand_effective_draws(sleep):
     _, draws, fit = sleep
     assert_matches(draws, fit)
-    values = np.moveaxis(np.dstack(list(draws.unknowns.values())), 2, 0)
+    values = np.moveaxis(np.dstack(list(posterior_of(draws).unknowns.values())), 2, 0)
     assert array_stats.ess(values).min() > 2000
     assert array_stats.ess(values, method="tail", prob=(0.05, 0.95)).min() > 2000
 
@@ -145,7 +148,7 @@ def test_a_recorded_seed_repeats_the_draws():
     again, other = (model.sample(LINE, seed=first.seed + k, **BRIEF) for k in (0, 1))
     assert first.summary().equals(again.summary())
     assert not first.summary().equals(other.summary())
-    assert len(np.unique(first.unknowns["sigma"][:, -1])) == 4
+    assert len(np.unique(posterior_of(first).unknowns["sigma"][:, -1])) == 4
 
 
 def test_draws_cannot_change():
@@ -252,7 +255,7 @@ def test_a_groups_indicators_are_never_dense():
     finally:
         tracemalloc.stop()
     assert peak < 8 * levels**2 / 2  # Half of one matrix of levels by levels.
-    assert abs(draws.sampler_settings["identity_gap"]) < 1e-6
+    assert abs(posterior_of(draws).sampler_settings["identity_gap"]) < 1e-6
 
 
 def test_more_draws_than_memory_holds_are_refused():

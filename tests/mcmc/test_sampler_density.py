@@ -15,6 +15,7 @@ from bayesreg.mcmc.coordinates.stand_ins import StandIns
 from bayesreg.mcmc.declaration import noise
 from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.settings import INTERPRETED
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.simulate import log_prior, observation_model
 
@@ -241,7 +242,7 @@ def test_single_precision_settings_change_nothing():
         assert {rv.dtype for rv in model.to_pymc(TABLE).basic_RVs} == {"float64"}
         single = model.sample(TABLE, **options)
     assert single.summary().equals(model.sample(TABLE, **options).summary())
-    assert abs(single.sampler_settings["identity_gap"]) < 1e-9
+    assert abs(posterior_of(single).sampler_settings["identity_gap"]) < 1e-9
 
 
 def test_the_declared_model_has_the_names_of_the_draws():

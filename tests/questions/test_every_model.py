@@ -8,6 +8,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.results.result import posterior_of
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -93,8 +94,9 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
 
 def test_draws_give_the_same_answers(fit):
     """Exact draws stand in for the sampler's, whose agreement with them is tested elsewhere."""
-    unknowns = {name: x[None] for name, x in fit.draw(1_000, np.random.default_rng(1)).items()}
-    parts = fit.model, fit.design, fit.resolved_priors, fit.fitted_rows(DATA)
+    exact = posterior_of(fit)
+    unknowns = {name: x[None] for name, x in exact.draw(1_000, np.random.default_rng(1)).items()}
+    parts = fit.model, exact.design, exact.resolved, exact.fitted_rows(DATA)
     draws = br.Draws(fit.model, McmcPosterior(*parts, unknowns, {}, {}))
     sampled = every_answer(draws) | {"optimum": draws.optimum("x")}
     for name, table in (every_answer(fit) | {"optimum": fit.optimum("x")}).items():
@@ -118,7 +120,7 @@ def test_derive_has_joint_draws_whichever_names_are_read():
     y = np.r_[np.zeros(1_007), -3, 3, 0]
     model = br.Model("y ~ 0 + (1 | g)", noise=br.Known(sd=1))
     fit = model.fit({"g": levels, "y": y})
-    first, last, seen = fit.names[0], fit.names[-1], []
+    first, last, seen = fit.mean.index[0], fit.mean.index[-1], []
 
     def keep(*names):
         fit.derive(lambda d: seen.append({name: d[name] for name in names}) or d[names[0]])

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 HERE = Path(__file__).parent
 EMMEANS = json.loads((HERE / "emmeans.json").read_text())["cases"]
@@ -97,13 +98,13 @@ def test_many_additive_categories_need_no_full_grid():
     rng = np.random.default_rng(0)
     data = {f"g{j}": rng.choice(list("abcde"), 300) for j in range(14)}
     fit = br.Model("y ~ .").fit(data | {"y": rng.normal(size=300)})
-    others = fit.mean[[name for name in fit.names[1:] if not name.startswith("g0[")]]
+    others = fit.mean[[name for name in fit.mean.index[1:] if not name.startswith("g0[")]]
     assert fit.means("g0").loc["a", "mean"] == pytest.approx(fit.mean.iloc[0] + others.sum() / 5)
 
 
 def test_a_version_1_file_asks_for_the_inputs_values():
     fit = br.load(HERE / "../saved/version_1/line.fit")
-    [x] = fit.design.numeric_inputs
+    [x] = posterior_of(fit).design.numeric_inputs
     with pytest.raises(br.BayesregError, match=r"version 1.*at="):
         fit.means(x)
     assert fit.slopes(x, at={x: 0})["mean"].item() == pytest.approx(fit.mean[x])

@@ -38,7 +38,7 @@ def test_each_draws_optimum_is_as_good_as_scipys(surface):
         posterior, *curve_in_box(posterior, ["a", "b"], None, None), "max", 0
     )
     for draw, w in enumerate(fit.sample_of(np.arange(6), 0)["w"][:8]):
-        c = dict(zip(fit.names, w, strict=True))
+        c = dict(zip(fit.mean.index, w, strict=True))
 
         def height(a, b, c=c):
             curved = c["I(a ** 2)"] * a**2 + c["I(b ** 2)"] * b**2 + c["a:b"] * a * b

@@ -13,6 +13,7 @@ from scipy.stats import norm
 
 import bayesreg as br
 from bayesreg.errors import SmallSmoothWarning, UninformedTermWarning
+from bayesreg.results.result import posterior_of
 
 PUBLISHED = """trees airquality wage boston simdat_by ethanol_varying topo_surface nottem_cyclic
     co2_plants"""
@@ -170,10 +171,13 @@ def test_a_basis_that_the_rows_chose_survives_dask_and_saving(tmp_path):
     model = br.Model("y ~ g + smooth(x, by=g)")
     fit, spread = model.fit(table), model.fit(dask.from_pandas(table, npartitions=3))
     fit.save(tmp_path / "chosen.fit")
-    (smooth,) = fit.design.placements.values()
+    (smooth,) = posterior_of(fit).design.placements.values()
     assert smooth.warps and smooth.n > 20
-    assert spread.design.placements == br.load(tmp_path / "chosen.fit").design.placements
-    assert spread.design.placements == fit.design.placements
+    assert (
+        posterior_of(spread).design.placements
+        == posterior_of(br.load(tmp_path / "chosen.fit")).design.placements
+    )
+    assert posterior_of(spread).design.placements == posterior_of(fit).design.placements
 
 
 @pytest.mark.parametrize("terms", TERMS[:3])

@@ -8,6 +8,7 @@ import pytest
 from saved_examples import FOLDER
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 
 
 def wave(count=400, frequency=1.0):
@@ -89,7 +90,7 @@ def test_curves_by_level_get_their_heights(short, full, tmp_path):
     fit = br.Model(f"y ~ {short}").fit(levels())
     fit.save(tmp_path / "y.fit")
     loaded = br.load(tmp_path / "y.fit")
-    assert list(loaded.names) == list(
+    assert list(loaded.mean.index) == list(
         br.Model(f"y ~ {full}").prepare(levels(), None, None)[2].names
     )
     means = loaded.predict({"x": 5, "z": 0.5, "g": ["a", "b"]})["mean"]
@@ -99,4 +100,4 @@ def test_curves_by_level_get_their_heights(short, full, tmp_path):
 def test_a_fit_saved_without_heights_keeps_its_columns(tmp_path):
     """The release wrote it, from levels() and y ~ smooth(x, 4, by=g)."""
     br.load(FOLDER / "heightless_version_2.fit").save(tmp_path / "y.fit")
-    assert len(br.load(tmp_path / "y.fit").update(levels()[::2]).names) == 1 + 3 * 4
+    assert len(posterior_of(br.load(tmp_path / "y.fit").update(levels()[::2])).names) == 1 + 3 * 4

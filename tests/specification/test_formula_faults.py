@@ -17,7 +17,7 @@ from bayesreg.specification.formula.categories import Coding, Sighting, as_label
 def test_a_level_with_rounding_error_meets_its_decimal(term):
     doses = np.repeat([0.1, 0.2, 3 * 0.1, 0.3], 2)
     fit = br.Model(f"y ~ {term}").fit({"dose": doses, "y": [1, 2, 4, 5, 9, 8, 9, 10]})
-    assert fit.names[-1].endswith("0.3]") and fit.names[-2].endswith("0.2]")
+    assert fit.mean.index[-1].endswith("0.3]") and fit.mean.index[-2].endswith("0.2]")
     predicted = fit.predict({"dose": [0.3, 3 * 0.1]})
     assert predicted["mean"].iloc[0] == predicted["mean"].iloc[1] > 7
 

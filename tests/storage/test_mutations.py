@@ -9,6 +9,7 @@ import pytest
 from saved_examples import FILES, FOLDER, table
 
 import bayesreg as br
+from bayesreg.results.result import posterior_of
 from bayesreg.tables.dataset import known_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -57,9 +58,11 @@ def outcomes(file, path, count, use):
 
 
 def use(result):
-    known_data(result.design, table(5), None, None).rows()
+    known_data(posterior_of(result).design, table(5), None, None).rows()
     assert result.priors
-    if result.resolved_priors.theta.size <= 1 or isinstance(result, br.Draws):  # Quick to solve.
+    if posterior_of(result).resolved.theta.size <= 1 or isinstance(
+        result, br.Draws
+    ):  # Quick to solve.
         result.predict(table(2), prob=None)
 
 

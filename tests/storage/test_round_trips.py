@@ -16,6 +16,7 @@ from scipy.sparse import issparse
 import bayesreg as br
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.results.result import posterior_of
 from bayesreg.tables.dataset import known_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -98,13 +99,20 @@ def assert_equal(first, second):
 
 def assert_same_fit(first, second, new):
     assert first.model == second.model
-    assert first.batches == second.batches
-    assert_equal(first.resolved_priors, second.resolved_priors)
+    assert posterior_of(first).batches == posterior_of(second).batches
+    assert_equal(posterior_of(first).resolved, posterior_of(second).resolved)
     # Saving rotates the cells, which keeps their sums of products.
-    assert first.row_summary.matches(second.row_summary)
-    assert_equal(*(replace(fit.row_summary, cells=None, offsets=None) for fit in (first, second)))
-    assert_equal(first.design.layout, second.design.layout)
-    assert_equal(*(known_data(fit.design, new, None, None).rows() for fit in (first, second)))
+    assert posterior_of(first).row_summary.matches(posterior_of(second).row_summary)
+    assert_equal(
+        *(
+            replace(posterior_of(fit).row_summary, cells=None, offsets=None)
+            for fit in (first, second)
+        )
+    )
+    assert_equal(posterior_of(first).design.layout, posterior_of(second).design.layout)
+    assert_equal(
+        *(known_data(posterior_of(fit).design, new, None, None).rows() for fit in (first, second))
+    )
 
 
 @pytest.fixture
@@ -128,7 +136,7 @@ def test_a_fit_of_any_kind_comes_back_and_takes_in_new_levels(model, again, monk
     loaded = again(fit)
     assert_same_fit(fit, loaded, plain_times)
     updated = loaded.update(later)
-    assert updated.row_summary.matches(fit.update(later).row_summary)
+    assert posterior_of(updated).row_summary.matches(posterior_of(fit.update(later)).row_summary)
     assert_same_fit(updated, again(updated), later)
 
 
@@ -143,7 +151,7 @@ SOLVED = [
 def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     data, new = rows(0, 45), rows(43, 48)
     fit = model.fit(data)
-    drawn = fit.draw(40, np.random.default_rng(0))
+    drawn = posterior_of(fit).draw(40, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 20, *x.shape[1:]) for name, x in drawn.items()}
     design, encoded, resolved = model.prepare(data, None, None)
     stats = {"diverging": np.zeros((2, 20), bool)}
@@ -151,7 +159,7 @@ def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     draws = br.Draws(
         model, McmcPosterior(model, design, resolved, encoded, unknowns, stats, settings)
     )
-    assert again(draws).sampler_settings == settings
+    assert posterior_of(again(draws)).sampler_settings == settings
     for result in (fit, draws):
         loaded = again(result)
         assert_frame_equal(loaded.summary(), result.summary(), rtol=1e-10)
@@ -162,6 +170,6 @@ def test_many_levels_go_into_arrays(tmp_path, again):
     labels = [f"ç\n{k}" for k in range(3_000)]
     data = {"g": 2 * labels, "y": np.random.default_rng(0).normal(size=6_000)}
     fit = br.Model("y ~ (1 | g)", noise=br.Known(sd=1)).fit(data)
-    assert again(fit).design.layout.names == fit.design.layout.names
+    assert posterior_of(again(fit)).design.layout.names == posterior_of(fit).design.layout.names
     text = zipfile.Path(tmp_path / "saved.fit", "bayesreg.json").read_text()
     assert len(json.dumps(json.loads(text))) < 5_000
