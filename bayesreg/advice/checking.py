@@ -12,7 +12,6 @@ from bayesreg.checks.suite import examine
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
-from bayesreg.specification.design.table import Design
 from bayesreg.tables.sources import open_following
 
 _REMEDIES: dict[str, Callable[[Residuals, Finding], Remedy]] = {
@@ -48,7 +47,7 @@ def check(
     """
     posterior, source = posterior_of(result), None
     posterior.refuse_forgetful("model checks")
-    if data is not None and isinstance(posterior.design, Design):  # A stream opens only once.
+    if data is not None and posterior.design.formula:  # A stream opens only once.
         data = source = open_following(posterior.design.conventions, data)
     return advise(Residuals(posterior, posterior.fitted_rows(data, target, weights), source))
 

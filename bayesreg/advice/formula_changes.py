@@ -13,7 +13,6 @@ from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.small_smooths import resized
 from bayesreg.questions.inputs import columns_read, with_formula
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.expressions import Column, Expression, Smoothed, Transformed
 from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label
@@ -24,7 +23,7 @@ _MOST_PRODUCTS = 6
 
 def formula_of(residuals: Residuals) -> Formula | None:
     design = residuals.design
-    return design.formula if isinstance(design, Design) else None
+    return design.formula
 
 
 def _terms(residuals: Residuals) -> Sequence[Term]:

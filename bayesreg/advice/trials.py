@@ -23,7 +23,6 @@ from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common import display
 from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.model import Model
-from bayesreg.specification.design.table import Design
 
 LEAST_GAIN = 2.0
 """In log density. A fix must gain this much, and a more elaborate one this much more."""
@@ -113,7 +112,7 @@ class Trials:
     @cached_property
     def _table(self) -> pd.DataFrame:
         design, source = self.residuals.design, self.residuals.source
-        assert isinstance(design, Design) and source is not None
+        assert design.formula and source is not None
         line = self.residuals.timeline
         others = {line.along, line.by, *(name for each in self.changes for name in each.columns)}
         places = pd.unique(self.residuals.examined)

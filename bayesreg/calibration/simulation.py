@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.calibration.ranks import Calibration
-from bayesreg.common.arrays import Integers
+from bayesreg.common.arrays import Integers, slices
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.progress import bar
 from bayesreg.common.validation import whole
@@ -18,7 +18,7 @@ from bayesreg.exact.propagation import propagate
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model
-from bayesreg.posterior.empirical import pieces
+from bayesreg.posterior.empirical import CELLS
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -152,7 +152,8 @@ def _quantities(
     """What is ranked, in each draw. Of w, that is only some `columns`."""
     w = unknowns["w"]
     batches = (
-        {name: x[some] for name, x in unknowns.items()} for some in pieces(len(w), len(rows))
+        {name: x[some] for name, x in unknowns.items()}
+        for some in slices(len(w), CELLS // max(len(rows), 1))
     )
     joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
     coefficients = {resolved.names[j]: w[:, j] for j in columns}

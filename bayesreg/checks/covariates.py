@@ -56,13 +56,13 @@ def typed(name: str) -> str:
 
 def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     """The inputs that vary among the rows: the numeric ones, then the categorical ones."""
-    formula = isinstance(design, Design)
-    kinds = design.kinds if isinstance(design, Design) else {}
+    formula = design.formula
+    kinds = design.kinds if design.formula else {}
     found = [
         Input(name, values, typed(name) if formula else "", dated=kinds.get(name) == "dates")
         for name, values in zip(design.numeric_inputs, rows.inputs.T, strict=True)
     ]
-    if isinstance(design, Design):
+    if design.formula:
         found += {
             each.name: each for each in [*_categorical(design, rows), *_groups(rows)]
         }.values()
@@ -71,7 +71,7 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
 
 def act_together(design: AnyDesign, along: Input, by: Input) -> bool:
     """Whether some term lets an input's effect differ between the levels of another."""
-    if not isinstance(design, Design):
+    if design.formula is None:
         return False
     both, formula = {along.name, *by.name.split(":")}, design.formula
     of_bars = [(*effect, bar.grouping) for bar in formula.bars for effect in bar.effects]
@@ -104,7 +104,7 @@ def other_columns(
 
     If they are too many to hold, or one cannot be read, only those with `likely` names are given.
     """
-    if source is None or not isinstance(design, Design):
+    if source is None or design.formula is None:
         return []
     inputs = design.formula.inputs
     response = {name for name in design.formula.wanted if name not in inputs}

@@ -16,14 +16,14 @@ from scipy.sparse import eye_array
 from bayesreg.checks.covariates import Input, inputs_of
 from bayesreg.checks.patterns import FITTED
 from bayesreg.checks.timeline import Timeline, find_timeline
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior as Solution
 from bayesreg.exact.posterior import at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.posterior.empirical import pieces
+from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
@@ -211,7 +211,7 @@ class Residuals:
     @cached_property
     def total_log_likelihood(self) -> Floats:
         """log p(t | each draw), (S,)."""
-        batches = pieces(len(self.draws["w"]), len(self.rows))
+        batches = slices(len(self.draws["w"]), CELLS // max(len(self.rows), 1))
         draws = ({name: x[some] for name, x in self.draws.items()} for some in batches)
         return np.concatenate([total_log_likelihood(self.resolved, self.rows, x) for x in draws])
 

@@ -100,7 +100,7 @@ def select(
     return compare(fits, dataset.source, by=by)
 
 
-def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit]:
+def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit[Model]]:
     """Under a flat prior, say, the larger bases may have no proper posterior."""
     fits, refusals = {}, {}
     for name, model in candidates.items():

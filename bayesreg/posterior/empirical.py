@@ -69,7 +69,3 @@ def of_draws(values: Floats) -> Empirical:
     """Quantities from their draws (S, N), or one from its draws (S,)."""
     table = values.reshape(len(values), -1)
     return Empirical(lambda some: table[:, some], *table.shape)
-
-
-def pieces(rows: int, draws: int) -> Iterator[slice]:
-    return slices(rows or 1, CELLS // draws)

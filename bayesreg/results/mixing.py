@@ -4,16 +4,18 @@ import numpy as np
 
 from bayesreg.errors import MixingWarning, warn
 from bayesreg.results.draws import Draws
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import scalars
 from bayesreg.specification.subset import tested_columns
 
 _UNMIXED = 1.1  # An R̂ that no healthy run of the default length reaches by chance.
 
 
-def warn_of_unmixed_chains(draws: Draws) -> None:
+def warn_of_unmixed_chains(result: Draws) -> None:
     from arviz_stats.base import array_stats
 
-    resolved, w = draws.resolved_priors, draws.unknowns["w"]
+    draws = posterior_of(result)
+    resolved, w = draws.resolved, draws.unknowns["w"]
     chains, length, _ = w.shape
     if chains < 2 or length < 4:  # R̂ is not defined.
         return

@@ -105,7 +105,7 @@ def training_data(
 
 def known_data(design: AnyDesign, data: Any, target: Any = None, weights: Any = None) -> Dataset:
     """Rows under a design that is already frozen."""
-    if isinstance(design, MatrixDesign):
+    if design.formula is None:
         if target is None:
             raise BayesregError(
                 "With no formula, give the design matrix and the response: (Phi, t)."
@@ -139,7 +139,7 @@ def new_rows(
 
     With `curve_only` the noise is not asked about, so the rows need no row weights.
     """
-    if isinstance(design, MatrixDesign):
+    if design.formula is None:
         rows = design.rows(new, None, weights)
         for start in range(0, max(len(rows), 1), _PREDICTION_ROWS):
             piece = rows.take(slice(start, start + _PREDICTION_ROWS))
@@ -186,7 +186,7 @@ def _encoded(
 
 def refuse_respelled_levels(earlier: AnyDesign, later: AnyDesign) -> None:
     """Refuse a design that has gained a level which the earlier one spells in another way."""
-    if isinstance(later, Design) and later.conventions.label_case != "keep":
+    if later.formula and later.conventions.label_case != "keep":
         for label, coding in getattr(earlier, "codings", {}).items():
             refuse_respelled(label, coding.seen, later.codings[label].seen)
 

@@ -10,7 +10,6 @@ from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
 
@@ -75,7 +74,7 @@ def unshrunk(posterior: Posterior) -> Integers:
 
 
 def _inputs_by_column(design: AnyDesign) -> dict[int, frozenset[str]]:
-    if not isinstance(design, Design):
+    if design.formula is None:
         return {j: frozenset([name]) for j, name in enumerate(design.names)}
     terms, columns = design.formula.terms, design.layout.terms
     return {j: frozenset(columns_read(t)) for t in terms for j in columns.get(term_label(t), ())}

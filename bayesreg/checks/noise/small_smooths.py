@@ -12,14 +12,13 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.design.sizing import needed_size, scatters_at
 from bayesreg.specification.design.subsample import Subsample
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed, spelled
 from bayesreg.specification.source import Source
 
 
 def small_smooths(posterior: Posterior, source: Source) -> Iterator[Finding]:
     design = posterior.design
-    if not (isinstance(posterior, ExactPosterior) and isinstance(design, Design)):
+    if not (isinstance(posterior, ExactPosterior) and design.formula):
         return
     # Correlated noise wiggles by itself, and so do the residuals of rows that have faded.
     wiggly = posterior.resolved.noise.correlation or posterior.forget

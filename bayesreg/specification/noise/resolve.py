@@ -61,7 +61,7 @@ def resolve_noise(
     """Give every part of the noise its stated prior, or else the default one."""
     baseline = noise if isinstance(noise, ScalePrior | None) else noise.baseline
     model = NoiseModel(baseline or defaults.noise)
-    if not isinstance(design, Design) or (baseline is noise and correlation is None):
+    if design.formula is None or (baseline is noise and correlation is None):
         return model
     assert inputs is not None
     if isinstance(noise, Varying) and inputs.noise_phi is not None:

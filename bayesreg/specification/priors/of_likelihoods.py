@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesreg.errors import NoRows
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.likelihoods import Ordinal
 from bayesreg.specification.likelihoods.discrete import Count
 from bayesreg.specification.moments import Moments, mean_and_sd
@@ -58,10 +57,10 @@ def _cutpoints(likelihood: Ordinal, rows: Rows) -> Cutpoints:
 
 def _zeros(likelihood: Count, design: AnyDesign, rows: Rows) -> NoiseCoefficients:
     """At the centre of the data the logit of the share is N(0, 2.5²), as for a binary response."""
-    names = design.noise_names if isinstance(design, Design) else ()
+    names = design.noise_names if design.formula else ()
     root = BREADTH * np.eye(1 + len(names))
     if names:
-        assert isinstance(design, Design) and rows.noise_phi is not None
+        assert design.formula and rows.noise_phi is not None
         moments = Moments.of_columns(np.pad(rows.noise_phi, ((0, 0), (0, 1))), rows.response.counts)
         root[1:, 1:] = BREADTH * modest_root(design, moments)
         root[0, 1:] = -moments.mean[:-1] @ root[1:, 1:]
