@@ -219,7 +219,7 @@ def test_the_wild_files_give_their_coefficients(reference):
     ids=lambda text: text[:30],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(command, message):
-    Path("sparse.toml").write_text(FLAT.replace('"flat"', '"horseshoe"'))
+    Path("sparse.toml").write_text(FLAT.replace('"flat"', '"laplace"') + "prior.scale = 1")
     br.Model().fit([[1], [2]], [1, 3]).save("matrix.fit")
     before = contents()
     code, out, err = run(*shlex.split(command))

@@ -7,8 +7,6 @@ from commands import run
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
-from bayesreg.specification.censoring import Censored
-from bayesreg.specification.likelihoods import Ordinal, Weibull
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesregWarning")
 
@@ -35,14 +33,14 @@ CASES = {
     "hits --likelihood negative-binomial": {"likelihood": br.NegativeBinomial()},
     "hits --likelihood poisson --zeros 1": {"likelihood": br.Poisson(zeros="1")},
     "rating --likelihood ordinal --levels poor --levels fair --levels good": {
-        "likelihood": Ordinal(["poor", "fair", "good"])
+        "likelihood": br.Ordinal(["poor", "fair", "good"])
     },
     "time --likelihood weibull --right n>7": {
-        "likelihood": Weibull(),
-        "censoring": Censored(right="n>7"),
+        "likelihood": br.Weibull(),
+        "censoring": br.Censored(right="n>7"),
     },
-    "log(lead) --censored": {"censoring": Censored()},
-    "log(time) --left 0.5": {"censoring": Censored(left=0.5)},
+    "log(lead) --censored": {"censoring": br.Censored()},
+    "log(time) --left 0.5": {"censoring": br.Censored(left=0.5)},
 }
 
 
