@@ -96,7 +96,7 @@ def test_a_file_from_notepad_opens(read):
         ('"a.csv"', 2),
         ('"?.csv"', 4),
         ('["a.csv", "b.csv"]', 4),
-        ('{ path = "*.csv", missing = [-3] }', 2),
+        ('{ path = "*.csv", missing = [3] }', 2),
         ('["a.csv", { path = "b.csv", skip = 2 }]', 3),
     ],
 )
@@ -104,7 +104,7 @@ def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, 
     folder = tmp_path / "trial [2]"
     folder.mkdir()
     for name, value in {"a": 1, "b": 2}.items():
-        (folder / f"{name}.csv").write_text(f"y\n{value}\n-3\n")
+        (folder / f"{name}.csv").write_text(f"y\n{value}\n3\n")
     (folder / "model.toml").write_text(f'formula = "y ~ 1"\ndata = {data}')
     model, found = br.read_model(folder / "model.toml")
     assert model.fit(found).rows_used == rows
