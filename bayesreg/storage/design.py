@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from formulaic.parser.algos.tokenize import tokenize
 
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
@@ -43,11 +44,18 @@ class SavedCategory:
     orthogonalised: bool = False
 
 
+class _RoundedPolynomials(Coding):
+    """contr.poly as format version 1 had it, whose columns lose their digits past 40 levels."""
+
+    def contrast_matrix(self, contrast: Any) -> Floats:
+        return np.asarray(contrast.get_coding_matrix(list(self.seen), reduced_rank=True), float)
+
+
 @dataclass(frozen=True)
 class SavedDesign:
     """A design matrix has only the first two fields."""
 
-    columns: tuple[str, ...]  # Those of group terms follow from the levels, and may be left out.
+    columns: tuple[str, ...]  # Those of group terms follow from the levels.
     numeric_inputs: tuple[str, ...]
     noise_columns: tuple[str, ...] = ()
     table_columns: Mapping[str, Holds | None] = field(default_factory=dict)
@@ -62,8 +70,8 @@ class SavedDesign:
 
 
 def saved_design(design: AnyDesign) -> SavedDesign:
-    if isinstance(design, MatrixDesign):
-        return SavedDesign(design.names, design.numeric_inputs)
+    if design.formula is None:
+        return SavedDesign(design.layout.names, design.numeric_inputs)
     formula, layout = design.formula, design.layout
     return SavedDesign(
         columns=tuple(layout.names[j] for j in layout.plain),
@@ -78,7 +86,10 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         },
         categories={
             label: SavedCategory(
-                coding.seen, coding.baseline, coding.declared, coding.orthogonalised
+                coding.seen,
+                coding.baseline,
+                coding.declared,
+                type(coding) is not _RoundedPolynomials,
             )
             for label, coding in design.codings.items()
         },
@@ -114,9 +125,9 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
         response_levels=saved.response_levels,
     )
     _check_factors(design)
-    again, names = saved_design(design), design.layout.names
+    again = saved_design(design)
     for then, now in (
-        (saved.columns, names if len(saved.columns) == len(names) else again.columns),
+        (saved.columns, again.columns),
         (saved.noise_columns, again.noise_columns),
         (saved.numeric_inputs, again.numeric_inputs),
     ):
@@ -161,12 +172,11 @@ def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
     _factor(formula, label)
     if category.levels and category.baseline not in category.levels:
         raise Damaged(f"the baseline of {label} is not among its levels")
+    stated = formula.coding(label)
+    if stated.contrasts[0] == "poly" and not category.orthogonalised:
+        stated = _RoundedPolynomials(stated.contrasts, levels=stated.levels)
     return replace(
-        formula.coding(label),
-        seen=category.levels,
-        baseline=category.baseline,
-        declared=category.declared_order,
-        orthogonalised=category.orthogonalised,
+        stated, seen=category.levels, baseline=category.baseline, declared=category.declared_order
     )
 
 

@@ -66,8 +66,6 @@ def reordered(contents: Contents, layout: Layout, places: Integers) -> Contents:
     """Contents that were read under the earlier layout, under today's."""
 
     def moved(rows: Rows) -> Rows:
-        if not rows.groups:  # Version 1 held every column dense.
-            return replace(rows, plain=rows.plain[:, places])
         held = {group.term.label: group for group in rows.groups}
         return replace(rows, groups=tuple(replace(held[x.label], term=x) for x in layout.groups))
 
@@ -80,7 +78,5 @@ def reordered(contents: Contents, layout: Layout, places: Integers) -> Contents:
         rows = moved(contents.rows)
         return replace(contents, resolved_priors=resolved, rows=rows, unknowns=unknowns)
     cells = contents.row_summary.as_cells()
-    plain_places = None if cells.plain_places is None else layout.plain
-    cells = replace(cells, rows=moved(cells.rows), plain_places=plain_places)
-    summary = replace(contents.row_summary, cells=cells)
+    summary = replace(contents.row_summary, cells=replace(cells, rows=moved(cells.rows)))
     return replace(contents, resolved_priors=resolved, row_summary=summary)

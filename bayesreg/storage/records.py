@@ -86,7 +86,9 @@ class StoredIndex(Stored, tag="index"):
     name: str | None
 
     def restored(self, reader: "RecordReader") -> pd.Index:
-        return row_index(reader.restore(self.labels), self.name)
+        if np.ndim(labels := reader.restore(self.labels)) != 1:
+            raise Damaged("the rows' labels are not a list")
+        return pd.Index(labels, name=self.name)
 
 
 class StoredGroupTerm(Stored, tag="group_term"):
@@ -99,12 +101,6 @@ class StoredGroupTerm(Stored, tag="group_term"):
             if term.label == self.label:
                 return term
         raise Damaged(f"its formula has no term {self.label}")
-
-
-def row_index(labels: Any, name: str | None) -> pd.Index:
-    if isinstance(labels, np.ndarray) and labels.ndim != 1:
-        raise Damaged("the rows' labels are not a list")
-    return pd.Index(labels, name=name)
 
 
 def _array_of(dtypes: str) -> type[StoredArray]:
@@ -171,6 +167,7 @@ class RecordWriter:
     """Turns records into JSON values, and collects their arrays."""
 
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    prefix: str = ""
 
     def write(self, value: Any, annotation: Any) -> Any:
         stored = self._stored(value)
@@ -208,7 +205,7 @@ class RecordWriter:
         for name, earlier in self.arrays.items():
             if earlier is array:
                 return name
-        name = f"{len(self.arrays)}.npy"
+        name = f"{self.prefix}{len(self.arrays)}.npy"
         self.arrays[name] = array.astype(str) if array.dtype == object else array
         return name
 
@@ -246,11 +243,11 @@ class RecordReader:
                 return tuple(map(self.restore, value))
         return value
 
-    def added(self, array: NDArray[Any]) -> Any:
+    def added(self, array: NDArray[Any] | csr_array) -> Any:
         """The JSON value that stands for an array which a migration has made."""
-        member = f"migrated {len(self.arrays)}"
-        self.arrays[member] = array
-        return {"type": "array", "member": member}
+        stored = RecordWriter(self.arrays, "migrated ").write(array, NDArray[Any] | csr_array)
+        self.used.update(name for name in self.arrays if name.startswith("migrated "))
+        return stored
 
     def array(self, member: str, dtypes: str = "f") -> NDArray[Any]:
         if member not in self.arrays or self.arrays[member].dtype.kind not in dtypes:

@@ -16,6 +16,7 @@ from bayesreg.specification.formula.functions import Functions
 from bayesreg.storage import group_calls, version_1, version_2
 from bayesreg.storage.archive import Damaged, append_archive, read_archive
 from bayesreg.storage.contents import Contents, SavedFit
+from bayesreg.storage.dense_groups import with_groups_apart
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.storage.records import RecordReader, RecordWriter
@@ -67,7 +68,9 @@ def read_saved[M: Description](
             f"it has format version {version}, and this release of bayesreg reads up to "
             f"{VERSION}. Upgrade bayesreg."
         )
-    if version == 2:
+    if version == 1:
+        record = version_1.upgraded(record, reader)
+    if version < 3:
         record = version_2.upgraded(record, reader)
     heading = reader.read(record, Heading)
     if lacking := [name for name in heading.functions if name not in functions]:
@@ -81,18 +84,15 @@ def read_saved[M: Description](
     if version < 3:
         record, saved, order = group_calls.respelled(record, saved)
         record["model"] = version_2.with_nesting_as_it_was(record["model"])
-    if version == 1:
-        saved = version_1.in_utc(saved)
     model = model_from(record["model"], model_class, needed or None)
     design = design_from(saved, model.parsed_formula, reader)
     layout, places = group_calls.earlier_layout(design.layout, order)
     reader.groups = layout.groups
-    if version == 1:
-        contents = version_1.contents_from(record, layout, design, reader)
-    else:
-        contents = reader.read(record.get("result"), Contents)
+    contents = reader.read(record.get("result"), Contents)
     if unused := arrays.keys() - reader.used:
         raise Damaged(f"nothing in it refers to {listing(sorted(unused))}")
+    if version < 3:
+        design, contents = version_2.with_tidy_levels(design), with_groups_apart(contents, layout)
     contents = _with_names(contents, design.layout.names)
     contents.check(design)
     if order:

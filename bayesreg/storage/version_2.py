@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.formula.categories import tidy_label
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.records import RecordReader
 
@@ -43,6 +44,22 @@ def _rows(record: Record, reader: RecordReader) -> Record:
     return record | {"response": {"type": "response", "values": values}}
 
 
+def _cells(record: Record, reader: RecordReader) -> Record:
+    """`plain_places` marked the dense groups of version 1, which their width shows too."""
+    reader.read(record.pop("plain_places", None), Integers | None)
+    return record
+
+
+def with_tidy_levels(design: AnyDesign) -> AnyDesign:
+    """Version 1 left rounding errors in levels, such as 0.30000000000000004."""
+    codings = dict(design.codings)
+    for label, coding in codings.items():
+        seen = tuple(map(tidy_label, coding.seen))
+        if coding.levels is None and seen != coding.seen and len(set(seen)) == len(seen):
+            codings[label] = replace(coding, seen=seen, baseline=tidy_label(f"{coding.baseline}"))
+    return replace(design, codings=codings) if design.formula else design
+
+
 def with_nesting_as_it_was(model: Record) -> Record:
     """Earlier formats took `b %in% a` for `a / b`, which has a's own effect too."""
     if "%in%" not in str(model.get("formula")):
@@ -68,4 +85,8 @@ def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
     return replace(summary, two_valued=tuple(found))
 
 
-_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {"priors": _priors, "rows": _rows}
+_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {
+    "priors": _priors,
+    "rows": _rows,
+    "cells": _cells,
+}

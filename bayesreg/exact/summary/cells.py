@@ -30,14 +30,12 @@ class Cells:
     rows: Rows
     ones: Floats  # (n,): what has become of a column of ones.
     counts: Floats  # (n,): the rows with any one noise add up to the number that they stand for.
-    # Where the plain columns lie, if the rows hold their groups dense, as version 1 files do.
-    plain_places: Integers | None = None
     keeps_rows: bool = False
 
     @classmethod
     def of(cls, rows: Rows, counts: Floats | None = None, keep_rows: bool = False) -> "Cells":
         ones = np.ones(len(rows))
-        return cls(rows, ones, ones if counts is None else counts, None, keep_rows).reduced()
+        return cls(rows, ones, ones if counts is None else counts, keep_rows).reduced()
 
     @property
     def unreduced(self) -> bool:
@@ -49,10 +47,9 @@ class Cells:
         return np.ones(len(self.rows)) if self.rows.weights is None else np.sqrt(self.rows.weights)
 
     def merged(self, other: "Cells") -> "Cells":
-        places = other.plain_places if self.plain_places is None else self.plain_places
-        rows = concatenate([x.rows if places is None else x.rows.dense() for x in (self, other)])
+        rows = concatenate([self.rows, other.rows])
         ones, counts = np.append(self.ones, other.ones), np.append(self.counts, other.counts)
-        return Cells(rows, ones, counts, places, self.keeps_rows).reduced()
+        return Cells(rows, ones, counts, self.keeps_rows).reduced()
 
     def faded(self, share: float) -> "Cells":
         """The cells whose log-likelihood is `share` times that of these."""
@@ -65,7 +62,7 @@ class Cells:
             return False
         rng, sums = np.random.default_rng(0), []
         w = rng.standard_normal(self.rows.width)
-        w[self.rows.plain_columns if self.plain_places is None else self.plain_places] = 0
+        w[self.rows.plain_columns] = 0
         for cells in (self, other):
             scale = cells.root_weights
             if (noise := cells.rows.noise_phi) is not None:  # Any function of it tells rows apart.
@@ -78,19 +75,18 @@ class Cells:
 
     def widened(self, old: Layout, new: Layout, noise: tuple[Names, Names]) -> "Cells":
         """As `Summary.widened`."""
-        rows, groups, apart = self.rows, [], self.plain_places is None
-        for group, term in zip(rows.groups, new.groups, strict=False):
+        rows, groups = self.rows, []
+        for group, term in zip(rows.groups, new.groups, strict=True):
             levels = np.append(pd.Index(term.levels).get_indexer(group.term.levels), -1)
             effects = pd.Index(term.effects).get_indexer(group.term.effects)
             values = _spread_out(group.values, effects, len(term.effects))
             groups.append(GroupRows(term, levels[group.codes], values))
-        width = len(new.plain if apart else new.names)
-        plain = _spread_out(rows.plain, places_among(old, new, plain=apart), width)
+        plain = _spread_out(rows.plain, places_among(old, new), len(new.plain))
         rows = replace(rows, plain=plain, groups=tuple(groups))
         if rows.noise_phi is not None:
             places = pd.Index(noise[1]).get_indexer(noise[0])
             rows = replace(rows, noise_phi=_spread_out(rows.noise_phi, places, len(noise[1])))
-        return replace(self, rows=rows, plain_places=None if apart else new.plain)
+        return replace(self, rows=rows)
 
     def anonymous(self) -> "Cells":
         """Cells with the same likelihood that tell no more of single rows than it needs."""
@@ -162,12 +158,12 @@ class Cells:
         )
         noise_phi = None if rows.noise_phi is None else rows.noise_phi[sources]
         reduced = bare_rows(plain, target[:, 0], noise_phi, groups)
-        return Cells(reduced, ones[:, 0], counts, self.plain_places)
+        return Cells(reduced, ones[:, 0], counts)
 
 
-def places_among(old: Layout, new: Layout, *, plain: bool) -> Integers:
-    """Where each old column is among the new ones, counting all or only the plain columns."""
-    before, after = ([x.names[j] for j in x.plain] if plain else x.names for x in (old, new))
+def places_among(old: Layout, new: Layout) -> Integers:
+    """Where each old plain column is among the new plain ones."""
+    before, after = ([x.names[j] for j in x.plain] for x in (old, new))
     return np.asarray(pd.Index(after).get_indexer(before))
 
 

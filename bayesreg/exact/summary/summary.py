@@ -103,25 +103,10 @@ class Summary:
             factor = absorb(factor, roots[some, None] * np.c_[ones[some], centred])
         return replace(self, origin=origin, factor=factor, cells=None)
 
-    def with_groups_apart(self, layout: Layout) -> "Summary":
-        """The inverse of `dense`, for a version 1 file. The groups' columns stay dense in cells."""
-        if not layout.groups:
-            return self
-        kept, cells = np.append(layout.plain, -1), self.as_cells()
-        factor = np.linalg.qr(self.factor[:, np.r_[0, layout.plain + 1, -1]], mode="r")
-        cells = replace(cells, plain_places=layout.plain)
-        return replace(self, origin=self.origin[kept], factor=factor, cells=cells)
-
     @property
     def plain_columns(self) -> Integers:
         """The place of each of the factor's columns among all M."""
-        if self.cells is None:
-            return np.arange(self.width)
-        return (
-            self.cells.rows.plain_columns
-            if self.cells.plain_places is None
-            else self.cells.plain_places
-        )
+        return self.cells.rows.plain_columns if self.cells else np.arange(self.width)
 
     def about(self, origin: Floats) -> Floats:
         """The factor of the same rows about another origin. Only its first row differs."""
@@ -193,7 +178,7 @@ class Summary:
 
         `noise` has the old and the new names of a noise formula's columns.
         """
-        places, width = places_among(old, new, plain=True), len(new.plain)
+        places, width = places_among(old, new), len(new.plain)
         origin, factor = np.zeros(width + 1), np.zeros((width + 2, width + 2), order="F")
         origin[np.r_[places, -1]] = self.origin
         moved = np.zeros((len(self.factor), width + 2))

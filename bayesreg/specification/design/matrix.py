@@ -1,5 +1,6 @@
 """A design matrix that the user made, in place of a formula and a table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -20,9 +21,13 @@ class MatrixDesign:
     """The columns as they are: named by the user's table, or else w[0], w[1], …."""
 
     names: tuple[str, ...]
+    # It has what a `Design` has, but there is no formula for the rows to have settled.
     formula: ClassVar[None] = None
-
-    response_levels = ()
+    kinds: ClassVar[Mapping[str, Any]] = {}
+    codings: ClassVar[Mapping[str, Any]] = {}
+    placements: ClassVar[Mapping[str, Any]] = {}
+    noise_names: ClassVar[tuple[str, ...]] = ()
+    response_levels: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def of(cls, phi: Any) -> "MatrixDesign":

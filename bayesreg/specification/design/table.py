@@ -172,8 +172,7 @@ class Design:
         if self.formula.canonical != other.formula.canonical:
             raise BayesregError(
                 f"The fits' tables gave the formula different terms: {self.formula.canonical} "
-                f"against {other.formula.canonical}. Name the columns in place of a dot, and fit "
-                "again any that an earlier release saved."
+                f"against {other.formula.canonical}. Name the columns in place of a dot."
             )
         zones = sorted({zone_of(each.formula, each.conventions) for each in (self, other)})
         if len(zones) > 1 and self.kinds and other.kinds:
@@ -198,11 +197,6 @@ class Design:
                     f"The fits coded {label} differently: their baselines are {first.baseline!r} "
                     f"and {second.baseline!r}. Fix the levels beforehand, the baseline first: "
                     f"C({spelled(column)}, levels=[…])."
-                )
-            if respelled := first.rounded_differently(second):
-                raise BayesregError(
-                    f"The fits spell the level {min(respelled)!r} of {label} with different "
-                    "rounding. Fit the older one again, or give the newer one's rows to its update."
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
         if other.response_levels:

@@ -101,7 +101,6 @@ class Coding:
     baseline: str | None = None
     seen: Any = ()
     declared: Any = ()
-    orthogonalised: bool = True  # Version 1 files keep the contr.poly that they were fitted with.
 
     def __post_init__(self) -> None:
         paired = isinstance(self.contrasts, tuple) and len(self.contrasts) == 2
@@ -135,11 +134,6 @@ class Coding:
         seen = (*declared, *natural_order(both.levels - set(declared)))
         return replace(self, seen=seen, declared=both.declared)
 
-    def rounded_differently(self, other: "Coding") -> set[str]:
-        """The levels that only one of two codings has tidied, as a version 1 file has not."""
-        added = set(other.seen).difference(self.seen)
-        return {tidy_label(level) for level in added} & self._places.keys()
-
     def check_size(self, label: str, count: int) -> None:
         if count > self.most_levels:
             raise BayesregError(
@@ -160,11 +154,12 @@ class Coding:
         contrast, levels = getattr(ContrastsRegistry, self.contrasts[0])(), list(self.seen)
         pattern = contrast.get_factor_format(levels, reduced_rank=True)
         fields = contrast.get_coding_column_names(levels, reduced_rank=True)
-        if self.contrasts[0] == "poly" and self.orthogonalised:
-            matrix = _orthonormal_polynomials(len(levels))
-        else:
-            matrix = contrast.get_coding_matrix(levels, reduced_rank=True).to_numpy(float)
-        return [pattern.format(name="", field=field) for field in fields], matrix
+        return [pattern.format(name="", field=x) for x in fields], self.contrast_matrix(contrast)
+
+    def contrast_matrix(self, contrast: Any) -> Floats:
+        if self.contrasts[0] == "poly":
+            return _orthonormal_polynomials(len(self.seen))
+        return np.asarray(contrast.get_coding_matrix(list(self.seen), reduced_rank=True), float)
 
     def suffixes(self, reduced: bool) -> list[str]:
         if not reduced or not self.seen:

@@ -233,7 +233,7 @@ def _built[T](
 
 
 # Fields that are no options, since the rows set them.
-_LEARNED = {"seen", "declared", "baseline", "orthogonalised", "alpha", "norms2", "unit"}
+_LEARNED = {"seen", "declared", "baseline", "alpha", "norms2", "unit"}
 _LEARNED |= {"dimensions", "warps", "parts", "departure", "means", "by_origin"}
 
 
