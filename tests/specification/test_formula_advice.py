@@ -122,3 +122,16 @@ def test_fits_merge_once_they_are_placed_as_advised(typed, remedy, mended):
     assert remedy in refusal_of(br.merge, *fits(typed)[:2])
     *parts, whole = fits(mended)
     assert_allclose(br.merge(*parts).mean, whole.mean, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("response", "says"),
+    [
+        ("cbind(dead, alive)", "dead ~ …, with likelihood=Binomial(trials='dead + alive')"),
+        ("Surv(days, died)", "Censored(right='died == 0')"),
+        ("Surv(days, status == 2)", "Censored(right='(status == 2) == 0')"),
+    ],
+)
+def test_rs_responses_are_respelled(response, says):
+    with pytest.raises(br.BayesregError, match=re.escape(says)):
+        br.Model(f"{response} ~ x")

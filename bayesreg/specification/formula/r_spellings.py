@@ -30,6 +30,13 @@ def advice(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str 
         case "ifelse" | "pmin" | "pmax" | "ceiling" | "atan" | "asin" | "acos":
             renamed = {"ifelse": "where", "pmin": "minimum", "pmax": "maximum", "ceiling": "ceil"}
             ours = f"{renamed.get(name, f'arc{name[1:]}')}({', '.join(inputs)})"
+        case "cbind":
+            ours = f"{first} ~ …, with likelihood=Binomial(trials={' + '.join(inputs)!r})"
+        case "Surv":
+            status = options.get("event", second) or "status"
+            ended = f"{status} == 0" if status.isidentifier() else f"({status}) == 0"
+            ours = f"{first} ~ …, with likelihood=Weibull(), censoring=Censored(right={ended!r})"
+            ours += ", or whichever condition is true of the censored rows"
         case "group":
             return f"can only be added as a term of its own, like (1 | {first})."
         case "ns":
