@@ -44,6 +44,7 @@ from .specification.priors.coefficients import (
     Normal,
     ScaledNormal,
 )
+from .specification.priors.related import Related
 from .specification.priors.scales import (
     Exponential,
     Flat,
@@ -97,6 +98,7 @@ __all__ = [
     "Penalized",
     "Poisson",
     "Proportion",
+    "Related",
     "Report",
     "RobbinsMonro",
     "ScaledNormal",

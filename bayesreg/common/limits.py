@@ -4,6 +4,7 @@ MAX_COLUMNS = 5_000
 MAX_LEVELS = 2_000
 MAX_ORDINAL_LEVELS = 50
 MAX_GROUP_LEVELS = 1_000_000
+MAX_RELATED_LEVELS = 4_500
 MAX_GROUP_EFFECTS = 50  # Columns left of a bar.
 MAX_CROSSED = 8  # Categorical factors in one term. The work of coding them doubles with each.
 MAX_SMOOTH_SIZE = {1: 1_000, 2: 40}  # Along each input, by the number of inputs.

@@ -22,6 +22,7 @@ from bayesreg.exact.propagation.tails import counted_indices
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.rotated import RotatedSolver, rotatable
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.integrand import posterior_integrand
@@ -196,7 +197,9 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
             spectral = SpectralSolver(summary, resolved)
             of_sigma = noise_rule(spectral, tails.of_scale("sigma"))
             return Posterior(summary, resolved, spectral, of_sigma, tails)
-        solver = BlockedSolver(summary, resolved)
+        related = rotatable(summary, resolved)
+        rotated = RotatedSolver(summary, resolved, *related) if related else None
+        solver = rotated.inner if rotated else BlockedSolver(summary, resolved)
         with solver.threads(), bar("Integrating over the hyperparameters") as advance:
             integrand = posterior_integrand(solver, tails, advance)
             if resolved.noise.correlation:
@@ -204,7 +207,7 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
             else:
                 rule = integrate(integrand)
         _refuse_imprecise(solver, rule)
-    return Posterior(summary, resolved, solver, rule, tails)
+    return Posterior(summary, resolved, rotated or solver, rule, tails)
 
 
 def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:

@@ -20,6 +20,7 @@ from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ConstantPlusProportional, StatedCorrelation, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.specification.priors.groups import with_related_levels
 from bayesreg.specification.priors.of_likelihoods import with_likelihood_parts
 from bayesreg.specification.priors.resolve import resolve
 from bayesreg.specification.priors.scales import Known, ScalePrior
@@ -71,7 +72,7 @@ class Description:
                 counts=self.counts,
                 censoring=self.censoring,
             )
-            object.__setattr__(self, "parsed_formula", parsed)
+            object.__setattr__(self, "parsed_formula", with_related_levels(parsed, self.prior))
         elif self.weights:
             raise BayesregError(
                 "A weights column needs a formula and a table. "

@@ -28,6 +28,7 @@ from bayesreg.specification.priors.blocks import (
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.priors.distributions import (
     draw_scale,
@@ -175,7 +176,7 @@ def _spread(resolved: ResolvedModel, block: PriorBlock, unknowns: Unknowns) -> F
 
 
 def _coloured(block: PriorBlock, noise: Floats) -> Floats:
-    if isinstance(block, GaussianBlock):
+    if isinstance(block, GaussianBlock | RelatedBlock):
         noise = noise * block.root if block.root.ndim == 1 else noise @ block.root.T
     return noise + getattr(block, "mean", 0.0)
 

@@ -8,20 +8,24 @@ import glob
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, Field, fields, is_dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
+import pandas as pd
 
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.description import Description
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
+from bayesreg.specification.source import Wanted
 from bayesreg.storage.kinds import alternatives, kind_name
+from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 
 type Data = Path | str | Table | list["Data"] | None
@@ -44,7 +48,28 @@ def read_model_file[M: Description](file: Path, model_class: type[M]) -> tuple[M
         data = table.pop("data", None)
         with _within("data"):
             data = None if data is None else _data(data, file.absolute().parent)
+        table = with_matrices(table, partial(_matrix, folder=file.absolute().parent))
         return model_from(table, model_class), data
+
+
+def with_matrices(table: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """A model's table with the matrix of each related prior converted. It is too large for text."""
+    priors = dict(table["prior"]) if _is_by_name(table.get("prior")) else {}
+    for name, entry in priors.items():
+        if isinstance(entry, dict) and entry.get("kind") == "related" and "matrix" in entry:
+            with _within(f"prior: {name!r}: matrix"):
+                priors[name] = entry | {"matrix": convert(entry["matrix"])}
+    return {**table, "prior": priors} if priors else dict(table)
+
+
+def _matrix(given: Any, folder: Path) -> pd.DataFrame:
+    source = open_source(_data(given, folder))
+    first, *others = source.names
+    labels = pd.concat(source.chunks({first: "label"}))
+    # If the first column names the rows, 007 is not 7.
+    wanted: Wanted = {first: "label" if len(labels) == len(others) else "number"}
+    table = pd.concat(source.chunks({**wanted, **dict.fromkeys(others, "number")}))
+    return table[[first, *others]].reset_index(drop=True)
 
 
 def model_from[M: Description](
@@ -102,6 +127,8 @@ def _arguments(table: Mapping[str, Any], kind: type) -> dict[str, Any]:
 
 def _value(given: Any, annotation: Any) -> Any:
     """A plain value, a prior, or several priors in a list or by name."""
+    if annotation is pd.DataFrame:
+        return given
     allowed = alternatives(_SPREAD if annotation is Any else annotation)
     kinds = [each for each in allowed if is_dataclass(each) and each not in DEFAULTS_ONLY]
     by_name = [each for each in allowed if get_origin(each) is Mapping]

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Buffer
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
+import pandas as pd
 from msgspec import Struct
 
+from bayesreg.common.arrays import Floats
 from bayesreg.common.atomic import replacing
 from bayesreg.common.version import __version__
 from bayesreg.errors import BayesregError, listing
@@ -18,7 +20,7 @@ from bayesreg.storage.archive import Damaged, append_archive, read_archive
 from bayesreg.storage.contents import Contents, SavedFit
 from bayesreg.storage.dense_groups import with_groups_apart
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
-from bayesreg.storage.model_file import as_table, model_from
+from bayesreg.storage.model_file import as_table, model_from, with_matrices
 from bayesreg.storage.records import RecordReader, RecordWriter
 
 VERSION = 3
@@ -36,6 +38,21 @@ class Heading(Struct):
     design: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class SavedMatrix:
+    levels: tuple[str, ...]
+    values: Floats
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "SavedMatrix":
+        return cls(tuple(table.columns), table.to_numpy())
+
+    def table(self) -> pd.DataFrame:
+        if self.values.shape != (len(self.levels),) * 2:
+            raise Damaged("a matrix does not suit its levels")
+        return pd.DataFrame(self.values, self.levels, self.levels)
+
+
 def write_saved(
     path: str | os.PathLike[str],
     description: Description,
@@ -48,7 +65,9 @@ def write_saved(
     record = {
         "version": VERSION,
         "written_by": f"bayesreg {__version__}",
-        "model": as_table(description),
+        "model": with_matrices(
+            as_table(description), lambda x: writer.write(SavedMatrix.of(x), SavedMatrix)
+        ),
         "functions": sorted(description.functions or ()),
         "design": writer.write(saved_design(design), SavedDesign),
         "result": writer.write(_with_names(contents, ()), Contents),
@@ -84,7 +103,8 @@ def read_saved[M: Description](
     if version < 3:
         record, saved, order = group_calls.respelled(record, saved)
         record["model"] = version_2.with_nesting_as_it_was(record["model"])
-    model = model_from(record["model"], model_class, needed or None)
+    stated = with_matrices(record["model"], lambda x: reader.read(x, SavedMatrix).table())
+    model = model_from(stated, model_class, needed or None)
     design = design_from(saved, model.parsed_formula, reader)
     layout, places = group_calls.earlier_layout(design.layout, order)
     reader.groups = layout.groups

@@ -9,6 +9,7 @@ from bayesreg.exact.summary.cells import Cells
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Categorical, Column, spelled, term_label
+from bayesreg.specification.priors.blocks import RelatedBlock
 from bayesreg.specification.rows import GroupRows
 
 
@@ -28,6 +29,8 @@ def _uninformed_groups(posterior: Posterior) -> Iterator[Finding]:
     if (cells := summary.cells) is None:
         return
     learned = {int(block.columns[0]) for block in resolved.blocks if block.hyperparameters}
+    # Relatives inform each other, even with one row each.
+    learned -= {int(x.columns[0]) for x in resolved.blocks if isinstance(x, RelatedBlock)}
     for group in (group for group in cells.rows.groups if group.term.start in learned):
         term, label = group.term, group.term.label
         if len(term.levels) == 1:

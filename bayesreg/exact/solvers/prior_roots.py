@@ -1,5 +1,6 @@
 """The prior on the coefficients at S values of θ: u ~ N(mean, ΛΛᵀ), with Λ in small blocks."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayesreg.specification.priors.blocks import (
     FlatBlock,
     GaussianBlock,
     LearnedBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.resolved import ResolvedModel
@@ -36,7 +38,7 @@ class PriorRoots:
         # alone where its entry is −1. The unit is NaN for any other column.
         self.units, self.entries = np.full(size, np.nan), np.full(size, -1)
         self.correlated: list[CorrelatedBlock] = []
-        self.full: list[GaussianBlock] = []
+        self.full: list[GaussianBlock | RelatedBlock] = []
         for block in resolved.blocks:
             self.mean[block.columns] = getattr(block, "mean", 0.0)
             match block:
@@ -44,7 +46,7 @@ class PriorRoots:
                     self.flat[block.columns] = True
                 case GaussianBlock() if block.root.ndim == 1:
                     self.units[block.columns] = block.root
-                case GaussianBlock():
+                case GaussianBlock() | RelatedBlock():
                     self.full.append(block)
                 case LearnedBlock():
                     self.units[block.columns] = 1
@@ -55,15 +57,27 @@ class PriorRoots:
     def _multiplier(self, x: Floats) -> Floats:
         return sigma_at(self.resolved, x) if self.resolved.scaled else np.ones(len(x))
 
+    def _factor(self, full: GaussianBlock | RelatedBlock, x: Floats) -> Floats:
+        """What multiplies a full block's root, (S,)."""
+        if isinstance(full, RelatedBlock):
+            return np.exp(x[:, self.resolved.theta.entry(full.scale.name)])
+        return self._multiplier(x)
+
+    @cached_property
+    def _full_inverses(self) -> list[Floats]:
+        return [solve_triangular(x.root, np.eye(len(x.root)), lower=True) for x in self.full]
+
     def sd(self, x: Floats, columns: Integers) -> Floats:
         """The prior sds (S, n) of some columns whose priors are independent."""
         scales = np.column_stack([np.exp(x), np.ones(len(x))]) * self._multiplier(x)[:, None]
         return np.asarray(self.units[columns] * scales[:, self.entries[columns]])
 
     def draw(self, x: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """Λξ (count, M) at one θ, x (1, D). Flat columns and `full` blocks stay at zero."""
+        """Λξ (count, M) at one θ, x (1, D). Flat columns stay at zero."""
         scores = rng.standard_normal((count, len(self.mean)))
         drawn = np.nan_to_num(self.sd(x, np.arange(len(self.mean)))) * scores
+        for full in self.full:
+            drawn[:, full.columns] = scores[:, full.columns] @ full.root.T * self._factor(full, x)
         for block in self.correlated:
             root = block.covariance.root(self._own(block, x))[0]
             levels = block.columns.reshape(-1, len(root))
@@ -94,9 +108,11 @@ class PriorRoots:
         single = among[~np.isnan(self.units[among])]
         sd = self.sd(x, single)
         found = [InverseRoot(single[:, None], 1 / sd[:, :, None, None], -np.log(sd).sum(axis=1))]
-        for full in (block for block in self.full if block.columns[0] in among):
-            inverse = solve_triangular(full.root, np.eye(len(full.root)), lower=True)
-            found.append(_repeated(full.columns, inverse / self._multiplier(x)[:, None, None]))
+        for full, inverse in zip(self.full, self._full_inverses, strict=True):
+            if full.columns[0] in among:
+                found.append(
+                    _repeated(full.columns, inverse / self._factor(full, x)[:, None, None])
+                )
         for block in (block for block in self.correlated if block.columns[0] in among):
             inverse = np.linalg.inv(block.covariance.centred_root(self._own(block, x)).mT).mT
             each = _repeated(block.columns, inverse)

@@ -35,6 +35,7 @@ from bayesreg.specification.priors.blocks import (
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
@@ -215,6 +216,7 @@ def _prior_part(
             mean, root = mean + block.mean, block.root
         case LearnedBlock():
             mean, sds = mean + block.mean, sds_from(unit + layout.form(block.scale.name))
+            root = block.root if isinstance(block, RelatedBlock) else root
         case CorrelatedBlock():
             to_stated = np.linalg.inv(block.covariance.to_effects)
             matrix = kron(eye_array(size // len(to_stated)), to_stated, format="csr") @ matrix
@@ -226,7 +228,10 @@ def _prior_part(
             spike = layout.log_global(block) + layout.form(local)
             root, sds = 1 / block.spread, sds_from(spike, spike - layout.form(slab), -0.5)
     if root.ndim == 2:
-        inverse, root = csr_array(solve_triangular(root, np.eye(size), lower=True)), np.diag(root)
+        dense, root = solve_triangular(root, np.eye(size), lower=True), np.diag(root)
+        if isinstance(block, RelatedBlock):  # For a pedigree, all but the parents' entries are 0.
+            dense[np.abs(dense) * root[:, None] < 1e-13] = 0
+        inverse = csr_array(dense)
     else:
         inverse = diags_array(1 / root, format="csr")
     matrix = inverse @ matrix

@@ -17,6 +17,7 @@ from bayesreg.specification.priors.blocks import (
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.priors.hyperparameters import Covariance, variable_name
 from bayesreg.specification.resolved import ResolvedModel
@@ -105,6 +106,8 @@ def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | N
             return pm.MvNormal(name, mu=block.mean, chol=factor * block.root, dims=dims)
         case LearnedBlock():
             sd = factor * declare_scale(block.scale.name, block.scale.prior)
+            if isinstance(block, RelatedBlock):
+                return pm.MvNormal(name, mu=block.mean, chol=sd * block.root, dims=dims)
             return pm.Normal(name, mu=block.mean, sigma=sd, dims=dims)
         case CorrelatedBlock(covariance=covariance):
             shape = size // len(covariance.effects), len(covariance.effects)

@@ -107,8 +107,9 @@ class Coding:
         if not (paired and self.contrasts[0] in CONTRASTS):
             raise BayesregError("its second argument must be like contr.treatment('base').")
         if self.levels is not None:
-            if not (isinstance(self.levels, tuple | list) and 0 < len(self.levels) <= MAX_LEVELS):
-                raise BayesregError(f"levels= must list 1 to {MAX_LEVELS:,} levels: ['a', 'b'].")
+            most = self.most_levels
+            if not (isinstance(self.levels, tuple | list) and 0 < len(self.levels) <= most):
+                raise BayesregError(f"levels= must list 1 to {most:,} levels: ['a', 'b'].")
             self.levels = self.seen = tuple(map(as_label, self.levels))
             if len(set(self.levels)) != len(self.levels):
                 raise BayesregError("levels= lists a level twice.")
@@ -229,5 +230,12 @@ class Group(Coding):
     most_levels: ClassVar[int] = MAX_GROUP_LEVELS
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
-        # Listed levels are all that there can be, so a row outside them is a mistake.
-        return super().codes(labels, name, index) if self.levels else self.lookup(labels)
+        codes = self.lookup(labels)
+        if self.levels and (unknown := np.flatnonzero(codes < 0)).size:
+            lacking = list(pd.unique(labels[unknown]))
+            raise BayesregError(
+                f"The matrix of Related lacks {listing(lacking, 5)}, which {name!r} has from "
+                f"{locate(index, unknown[0])}.{suggestion(lacking[0], self.seen)} Correct the "
+                "value, or fit with a matrix that has that level."
+            )
+        return codes

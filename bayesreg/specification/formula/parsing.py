@@ -12,7 +12,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
-from bayesreg.specification.formula.categories import Coding
+from bayesreg.specification.formula.categories import Coding, Group
 from bayesreg.specification.formula.expressions import (
     Expression,
     Term,
@@ -63,6 +63,8 @@ class Formula:
     noise_terms: tuple[Term, ...]  # Of `Varying`, or of zeros=.
     bars: tuple[Bar, ...]
     weights_are_sds: bool = False  # Whether the column `weights` holds weight^−½.
+    # By grouping, all its levels, where a prior lists them.
+    listed_levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     zone: str = field(default_factory=ZONE.get)  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
@@ -152,7 +154,7 @@ class Formula:
 
     def among(self, columns: Collection[str]) -> "Formula":
         """This formula, read for a table with the given columns."""
-        return self.parse(
+        again = self.parse(
             self.text,
             noise=self.noise_text,
             weights=self.weights,
@@ -164,6 +166,7 @@ class Formula:
             censoring=self.censoring,
             columns=columns,
         )
+        return replace(again, listed_levels=self.listed_levels)
 
     @property
     def canonical(self) -> str:
@@ -188,6 +191,8 @@ class Formula:
 
     def coding(self, label: str) -> Coding:
         """How a factor that holds labels is coded, before any level is known."""
+        if label in self.listed_levels:
+            return Group(levels=self.listed_levels[label])
         factor = self.factors[label]
         return factor.coding if isinstance(factor, tree.Categorical) else Coding()
 

@@ -47,6 +47,13 @@ class LearnedBlock(PriorBlock):
 
 
 @dataclass(frozen=True, eq=False)
+class RelatedBlock(LearnedBlock):
+    """u ~ N(mean, τ²LLᵀ). `root` is the lower triangle L (K, K)."""
+
+    root: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class CorrelatedBlock(PriorBlock):
     """The columns go level by level, and each level's effects are N(0, `covariance`)."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
+from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import (
     Described,
     Flat,
@@ -202,7 +203,7 @@ class Correlated(Described):
                 )
 
 
-type WeightPrior = Normal | ScaledNormal | Flat | Laplace | Horseshoe | Correlated
+type WeightPrior = Normal | ScaledNormal | Flat | Laplace | Horseshoe | Correlated | Related
 type StatedPrior = WeightPrior | Mapping[str, WeightPrior] | None
 
 
@@ -211,17 +212,18 @@ def check_stated(prior: object) -> None:
     if prior is None:
         return
     for entry in prior.values() if isinstance(prior, Mapping) else [prior]:
-        if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe | Correlated):
+        if not isinstance(entry, GaussianPrior | Flat | Laplace | Horseshoe | Correlated | Related):
             hint = f" To learn their spread, write Normal(sd={entry!r})."
             raise BayesregError(
                 f"{entry!r} is not a prior on coefficients. Use Normal, ScaledNormal, Flat, "
                 "Laplace or Horseshoe, such as Normal(sd=10)."
                 + (hint if isinstance(entry, ScalePrior) else "")
             )
-        if isinstance(entry, Correlated) and entry is prior:
+        if isinstance(entry, Correlated | Related) and entry is prior:
+            name, term = type(entry).__name__, "1" if isinstance(entry, Related) else "x"
             raise BayesregError(
-                "Correlated is the prior of one term with a bar. Give it by name: "
-                "prior={'(x | g)': Correlated(…)}."
+                f"{name} is the prior of one term with a bar. Give it by name: "
+                f"prior={{'({term} | g)': {name}(…)}}."
             )
         if isinstance(entry, ScaledNormal) and entry is not prior:
             raise BayesregError(

@@ -8,11 +8,13 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     GaussianBlock,
     LearnedBlock,
     PriorBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.priors.coefficients import (
     Correlated,
@@ -23,6 +25,7 @@ from bayesreg.specification.priors.coefficients import (
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.hyperparameters import Covariance, Scale, variable_name
+from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import Exponential, ScalePrior
 from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.rows import GroupTerm, Layout
@@ -40,7 +43,9 @@ def without_bars(layout: Layout, prior: StatedPrior) -> tuple[Layout, StatedPrio
         labels = {_spelling(term.label) for term in bars}
         prior = {key: each for key, each in prior.items() if _spelling(key) not in labels}
         for key, each in prior.items():
-            if isinstance(each, Correlated) or (bars and re.match(r"\(.*\|", _spelling(key))):
+            if isinstance(each, Correlated | Related) or (
+                bars and re.match(r"\(.*\|", _spelling(key))
+            ):
                 known = f"Here they are {listing(t.label for t in bars)}." if bars else ""
                 raise BayesregError(
                     f"{key!r} is not a term with a bar, so it cannot have the prior {each!r}. "
@@ -72,6 +77,17 @@ def bar_blocks(layout: Layout, prior: StatedPrior, defaults: Defaults) -> list[P
     return blocks
 
 
+def with_related_levels(formula: Formula, prior: StatedPrior) -> Formula:
+    """The formula, told that a related term has its matrix's levels, whichever have rows."""
+    listed, bars = dict[str, tuple[str, ...]](), {_spelling(x.label): x for x in formula.bars}
+    for key, each in prior.items() if isinstance(prior, Mapping) else ():
+        if isinstance(each, Related) and (bar := bars.get(_spelling(key))):
+            earlier = listed.setdefault(bar.grouping.label, each.levels)
+            if set(earlier) != set(each.levels):
+                raise BayesregError(f"Give the two matrices for {bar.factor} the same levels.")
+    return replace(formula, listed_levels=listed)
+
+
 def _spelling(name: object) -> str:
     """(1 + x | g) and (x|g) are one name, and so are group(g) and (1 | g)."""
     compact = re.sub(r"^\(1\+", "(", re.sub(r"[\s`]", "", str(name)))
@@ -100,6 +116,8 @@ def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[Pri
             f"Correlated(sd=HalfNormal(1)), not {prior!r}. For independent effects, write "
             f"{independent} in the formula and in prior=."
         )
+    if isinstance(prior, Related):
+        return _related(term, prior, defaults)
     if not isinstance(prior, Normal) or np.any(prior.mean) or np.ndim(_spread(prior)) > 1:
         raise BayesregError(
             f"The effects of {term.label} vary independently about zero, so its prior is like "
@@ -111,6 +129,30 @@ def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[Pri
     power = 1.0 if prior.sd is not None else 0.5 if prior.cov is not None else -0.5
     spreads = _for_each_effect(_spread(prior), term)
     return [_known(term, k, spread**power) for k, spread in enumerate(spreads)]
+
+
+def _related(term: GroupTerm, prior: Related, defaults: Defaults) -> list[PriorBlock]:
+    root, mean, blocks = prior.root(term.levels), np.zeros(len(term.levels)), list[PriorBlock]()
+    ridge = f", singular, so with {prior.ridge:.2g} more on its diagonal" if prior.ridge else ""
+    if prior.sd is None:
+        # What all the levels share is the intercept's, so only their differences need room.
+        assert defaults.moments.rows is not None
+        group = next(g for g in defaults.moments.rows.groups if g.term.label == term.label)
+        seen = root[np.unique(group.codes[group.values.any(axis=1)])]
+        spread = np.sqrt(seen.var(axis=0).sum()) if len(seen) > 1 else np.linalg.norm(root[-1])
+        sds = _default_sds(term, defaults, unit=float(spread))[0]
+    elif isinstance(prior.sd, ScalePrior):
+        sds = (prior.sd,) * len(term.effects)
+    else:
+        return [
+            GaussianBlock(_label(term, k), columns, f"{prior!r}{ridge}", mean, prior.sd * root)
+            for k, columns in enumerate(term.columns.T)
+        ]
+    for k, sd in enumerate(sds):
+        alike = _learned(term, k, sd, default=prior.sd is None)
+        text = f"Related(matrix, sd={alike.scale.name}){ridge}"
+        blocks.append(RelatedBlock(alike.label, alike.columns, text, mean, alike.scale, root))
+    return blocks
 
 
 def _spread(prior: Normal) -> float | tuple[float, ...]:
@@ -128,7 +170,9 @@ def _for_each_effect[T](stated: T | tuple[T, ...], term: GroupTerm) -> tuple[T, 
     return each
 
 
-def _default_sds(term: GroupTerm, defaults: Defaults) -> tuple[tuple[ScalePrior, ...], Floats]:
+def _default_sds(
+    term: GroupTerm, defaults: Defaults, unit: float = 1.0
+) -> tuple[tuple[ScalePrior, ...], Floats]:
     """A prior for each sd, and the matrix that leads from orthogonal effects to the user's.
 
     Each sd may be as large as Zellner's prior would let that effect be, beside all the others that
@@ -144,7 +188,7 @@ def _default_sds(term: GroupTerm, defaults: Defaults) -> tuple[tuple[ScalePrior,
     given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
     prior = Zellner.of(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
     sds = prior.sd if term.correlated else prior.marginal_sd
-    scales = BREADTH * defaults.response.spread * sds
+    scales = BREADTH * defaults.response.spread * sds / unit
     return tuple(Exponential(scale=scale) for scale in scales), prior.to_coefficients
 
 

@@ -56,7 +56,7 @@ def population(resolved: ResolvedModel, term: GroupTerm) -> Population | None:
             return Population(np.zeros(size), np.ones(size), names, covariance)
         if not isinstance(block, LearnedBlock | GaussianBlock) or within.sum() < len(columns):
             return None
-        sds = np.ones(len(within)) if isinstance(block, LearnedBlock) else block.root
+        sds = getattr(block, "root", np.ones(len(within)))
         if sds.ndim > 1 or np.ptp(sds[within]) or np.ptp(block.mean[within]):
             return None
         unit, own = sds[within][0], [name for part in block.hyperparameters for name in part.names]
