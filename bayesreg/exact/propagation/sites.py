@@ -18,6 +18,7 @@ from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.response import Response
 
+ROUGH, FINE = 0.15, 0.03  # Tolerances of the sites, in sds.
 _NODES, _NODE_WEIGHTS = hermegauss(12)
 _POWERS = (_NODE_WEIGHTS / _NODE_WEIGHTS.sum())[:, None] * np.vander(_NODES, 3, increasing=True)
 _DAMPING = 0.8
@@ -70,7 +71,7 @@ class Propagation:
         self.target, self.solver = target, BlockedSolver(blank, target.resolved, stand_ins=True)
 
     def first_sites(self, x: Floats) -> Sites:
-        return self._tangent(x, np.tile(self.target.rough, (len(x), 1)))
+        return self.tangent(x, np.tile(self.target.rough, (len(x), 1)))
 
     def converged(
         self, x: Floats, start: Sites, tolerance: float, floor: float = -np.inf
@@ -122,11 +123,11 @@ class Propagation:
         # Far from convergence the nodes miss the row's peak, and Newton's method is safer.
         unresolved = ~((np.abs(shifts) < 2) & (spreads > 0.1) & (np.abs(moves) < longest))
         if unresolved.any():
-            tangent = self._tangent(x, sites.centres + moves.clip(-longest, longest))
+            tangent = self.tangent(x, sites.centres + moves.clip(-longest, longest))
             updated = Sites(*np.where(unresolved, tangent, updated))
         return updated, height, np.array([means, sds])
 
-    def _tangent(self, x: Floats, centres: Floats) -> Sites:
+    def tangent(self, x: Floats, centres: Floats) -> Sites:
         """The parabolas that touch the rows' log densities, as in Laplace's method."""
         unit = self.target.unit(x)
         step = unit / 100

@@ -10,10 +10,13 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.integration import Integrand
+from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
 from bayesreg.exact.integration.sampling import sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation
+from bayesreg.exact.propagation.outliers import covering
+from bayesreg.exact.propagation.peak import first_peak
 from bayesreg.exact.propagation.pool import Pool
 from bayesreg.exact.propagation.sites import Propagation
 from bayesreg.exact.propagation.tails import counted_indices, tail_indices
@@ -21,6 +24,7 @@ from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.propagation.weighting import Weighting
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.tails import Tails
+from bayesreg.specification.likelihoods import StudentT
 from bayesreg.specification.resolved import ResolvedModel
 
 AIM = 0.015  # The standard error of the means and sds at which to stop, in posterior sds.
@@ -58,7 +62,11 @@ def propagate(
     indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)
     draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / summary.width))
     with propagation.solver.threads(), bar("Weighting draws") as advance, np.errstate(all="ignore"):
-        approximation = Approximation.of(propagation, advance)
+        mode, sites = first_peak(propagation, advance)
+        if isinstance(resolved.likelihood, StudentT) and len(target.rows):
+            approximation, modes = covering(propagation, mode, sites, advance)
+        else:
+            approximation, modes = Approximation.of(propagation, mode, sites), [mode]
         indices = tail_indices(indices, propagation, approximation)
         weighting = Weighting.tuned(target, approximation, rng)
         # The more hyperparameters there are, the more values of them the draws are spread over.
@@ -66,8 +74,8 @@ def propagate(
         count = max(draws // (_POINTS * min(size, 3) if size else 48), 2)
         pool, points = Pool(weighting, count, rng, advance), draws // count
         most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), _SECONDS / pool.seconds)
-        plan = _Plan(points, int(max(most, 2 * points)), aim, draws)
-        return _over_theta(pool, plan, indices) if resolved.theta.size else _at_theta(pool, plan)
+        plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
+        return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class _Plan:
     draws: int
 
 
-def _over_theta(pool: Pool, plan: _Plan, indices: Floats) -> WeightedSolution:
+def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> WeightedSolution:
     target, approximation = pool.weighting.target, pool.weighting.approximation
     theta, mode = target.resolved.theta, approximation.mode
     heavy = indices <= 4  # The error of such a scale's sd has no variance, so its log stands in.
@@ -95,14 +103,14 @@ def _over_theta(pool: Pool, plan: _Plan, indices: Floats) -> WeightedSolution:
         points=(_POINTS, plan.least_points, plan.most_points),
         tolerance=plan.aim,
     )
-    rule = sampled_rule(integrand, [mode], np.empty((0, theta.size)))
-    draws, added = pool.resampled(rule.points, rule.weights, plan.draws)
+    rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
+    draws, added, effective = pool.resampled(rule.points, rule.weights, plan.draws)
     marginals = {
         name: _of_scale(each, draws[name], index) if index <= 4 else each
         for j, (name, index) in enumerate(zip(theta.names, indices, strict=True))
         for each in [rule.marginal(j)]
     }
-    error = float(np.hypot(rule.error, added))
+    error = max(float(np.hypot(rule.error, added)), effective**-0.5)
     return WeightedSolution(
         draws, marginals, rule.log_integral, error, rule.converged, target, approximation
     )
@@ -129,9 +137,9 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
         if converged or len(heights) >= plan.most_points:
             break
         evaluations.append(pool.evaluate(np.empty((len(heights) // 2, 0))))
-    draws, added = pool.resampled(np.empty((len(heights), 0)), weights, plan.draws)
+    draws, added, effective = pool.resampled(np.empty((len(heights), 0)), weights, plan.draws)
     log_integral = float(logsumexp(heights) - np.log(len(heights)))
-    error, weighting = float(np.hypot(error, added)), pool.weighting
+    error, weighting = max(float(np.hypot(error, added)), effective**-0.5), pool.weighting
     return WeightedSolution(
         draws, {}, log_integral, error, converged, weighting.target, weighting.approximation
     )
