@@ -53,7 +53,7 @@ def posterior(data, log_density, intercepts, slopes, third=None, grouped=False):
     if not grouped:
         return _summed(prior + log_likelihood(data), axes, {})
     sds = np.geomspace(0.002, 5 * SCALE, 48)
-    kernel = special.softmax(-((own - intercepts[:, None]) / sds[:, None, None]) ** 2 / 2, axis=2)
+    kernel = special.softmax(-(((own - intercepts[:, None]) / sds[:, None, None]) ** 2) / 2, axis=2)
     total, levels = prior + _log_scale_prior(sds)[:, None, None, None], {}
     for level, rows in data.groupby("g"):
         logs = log_likelihood(rows)
@@ -74,7 +74,9 @@ def _convolved(kernel, likelihood):
 
 
 def _log_scale_prior(values):
-    return stats.halfnorm.logpdf(values, scale=SCALE) + np.log(values * np.log(values[1] / values[0]))
+    return stats.halfnorm.logpdf(values, scale=SCALE) + np.log(
+        values * np.log(values[1] / values[0])
+    )
 
 
 def _summed(log_joint, axes, rows):

@@ -10,9 +10,9 @@ TOLERANCE = 0.05
 """The largest `integration_error` that a fit accepts by default, in posterior sds."""
 
 _REMEDY = (
-    "This happens when the rows say little about many unknowns, or when a prior has a very heavy "
-    "tail. Use sample in place of fit, state HalfNormal priors on the sds, or simplify the model: "
-    "leave out a term, or write || for a group's |."
+    "This happens when the rows say little about many unknowns, when a prior has a very heavy "
+    "tail, or when two quite different curves fit. Use sample in place of fit, state HalfNormal "
+    "priors on the sds, or simplify the model: leave out a term, or write || for a group's |."
 )
 
 
@@ -22,14 +22,15 @@ def checked_tolerance(tolerance: object) -> float:
 
 def accept(error: float, converged: bool, tolerance: float | None) -> None:
     """Refuse an integral whose error is past the tolerance, and warn of one that fell short."""
-    unsettled = (
-        "The numerical integration did not settle: the means and sds have an estimated error of "
-        f"{error:.2g} posterior sds"
+    size = f"an estimated error of {error:.2g} posterior sds"
+    unsettled = "The numerical integration did not settle: the means and sds have " + (
+        size if error < math.inf else "an error that is too uncertain to estimate"
     )
     if tolerance is not None and not error <= tolerance:
+        accepted = "state it with tolerance=" if error < math.inf else "write tolerance=math.inf"
         raise UnsettledIntegral(
             f"{unsettled}, and the limit is {tolerance:g}. {_REMEDY} To accept a larger error, "
-            "state it with tolerance=."
+            f"{accepted}."
         )
     if not converged:
         warn(f"{unsettled}. {_REMEDY}", IntegrationWarning)

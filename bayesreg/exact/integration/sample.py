@@ -156,7 +156,7 @@ class Sample:
         ratios = softmax(self.log_ratios)
         if (count := effective_size(ratios)) < 100:
             return False
-        return bool(ratios.max() < max(5 / count, 0.002) or _pareto_k(ratios) < 0.7)
+        return bool(ratios.max() < max(5 / count, 0.002) or pareto_k(ratios) < 0.7)
 
     def quantile_table(self, j: int) -> tuple[Floats, Floats]:
         """Normal scores, and value j's quantiles there, less the error on the approximation's."""
@@ -179,7 +179,7 @@ def sobol(size: int, count: int, scramblings: int, rng: np.random.Generator) -> 
     return np.asarray(((net[:, None] ^ shifts).reshape(-1, size) + 0.5) / 2**_BITS)
 
 
-def _pareto_k(ratios: Floats) -> float:
+def pareto_k(ratios: Floats) -> float:
     """The shape of a generalised Pareto fit to the largest ratios (Zhang and Stephens, 2009)."""
     count = int(min(len(ratios) / 5, 3 * np.sqrt(len(ratios))))
     cutoff, *largest = np.sort(ratios)[-count - 1 :]

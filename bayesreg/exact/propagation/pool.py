@@ -11,7 +11,6 @@ from bayesreg.common.arrays import Floats, Matrix, slices
 from bayesreg.common.progress import Advance
 from bayesreg.common.threads import in_parallel
 from bayesreg.exact.integration import Evaluation
-from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.propagation.weighting import Weighted, Weighting
 
 _PROBES_OF_FIXED, _PROBES_OF_A_BLOCK = 48, 8
@@ -69,11 +68,8 @@ class Pool:
 
     def resampled(
         self, points: Floats, weights: Floats, most: int
-    ) -> tuple[dict[str, Floats], float, float]:
-        """Draws of equal weight from those at some weighted points.
-
-        The error that this adds, and the effective number of the weighted draws, come with them.
-        """
+    ) -> tuple[dict[str, Floats], Floats]:
+        """Draws of equal weight from those at some weighted points, and the weights they had."""
         resolved, found = self.weighting.target.resolved, self.found
         if points.size:
             by_point = dict(zip((x.tobytes() for x in self.points), found, strict=True))
@@ -84,9 +80,4 @@ class Pool:
         chosen = self.rng.permutation(cumulative.searchsorted(marks * cumulative[-1]))
         u = np.array([found[k // self.count].u[k % self.count] for k in chosen.tolist()])
         draws = {"w": resolved.w_from(u)} | resolved.theta.named(points[chosen // self.count])
-        parts = count * shares % 1
-        return (
-            draws,
-            float(np.sqrt(np.sum(parts * (1 - parts))) / count),
-            effective_size(shares.ravel()),
-        )
+        return draws, shares.ravel()

@@ -13,6 +13,7 @@ from bayesreg.exact.integration import Integrand
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
+from bayesreg.exact.integration.sample import pareto_k
 from bayesreg.exact.integration.sampling import sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.outliers import covering
@@ -32,7 +33,7 @@ MAX_COEFFICIENTS = 20_000
 _POINTS = 512
 _DRAWS = 12_288  # At that aim. Half as many would put a 95% interval's ends within 0.1 sd.
 _MOST_NUMBERS = 60_000_000  # In the draws that are returned. Twice as many may be weighted.
-_SECONDS = 40  # The work after which an integral that has not settled is given up.
+_SECONDS = 20  # The work after which an integral that has not settled is given up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ def propagate(
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.
     indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)
     draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / summary.width))
+    seconds = _SECONDS * (AIM / aim) ** 2
     with propagation.solver.threads(), bar("Weighting draws") as advance, np.errstate(all="ignore"):
         mode, sites = first_peak(propagation, advance)
         if isinstance(resolved.likelihood, StudentT) and len(target.rows):
@@ -73,7 +75,7 @@ def propagate(
         size = resolved.theta.size
         count = max(draws // (_POINTS * min(size, 3) if size else 48), 2)
         pool, points = Pool(weighting, count, rng, advance), draws // count
-        most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), _SECONDS / pool.seconds)
+        most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), seconds / pool.seconds)
         plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
         return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)
 
@@ -87,8 +89,7 @@ class _Plan:
 
 
 def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> WeightedSolution:
-    target, approximation = pool.weighting.target, pool.weighting.approximation
-    theta, mode = target.resolved.theta, approximation.mode
+    theta, mode = pool.weighting.target.resolved.theta, modes[0]
     heavy = indices <= 4  # The error of such a scale's sd has no variance, so its log stands in.
     integrand = Integrand(
         evaluate=pool.evaluate,
@@ -104,16 +105,16 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         tolerance=plan.aim,
     )
     rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
-    draws, added, effective = pool.resampled(rule.points, rule.weights, plan.draws)
-    marginals = {
-        name: _of_scale(each, draws[name], index) if index <= 4 else each
-        for j, (name, index) in enumerate(zip(theta.names, indices, strict=True))
-        for each in [rule.marginal(j)]
-    }
-    error = max(float(np.hypot(rule.error, added)), effective**-0.5)
-    return WeightedSolution(
-        draws, marginals, rule.log_integral, error, rule.converged, target, approximation
+    found = _solution(
+        pool, plan, rule.points, rule.weights, rule.log_integral, rule.error, rule.converged
     )
+    marginals = {
+        name: _of_scale(each, found.draws[name], index) if index <= 4 else each
+        for name, each, index in zip(
+            theta.names, map(rule.marginal, range(theta.size)), indices, strict=True
+        )
+    }
+    return replace(found, hyperparameters=marginals)
 
 
 def _of_scale(of_log: TabulatedMarginal, draws: Floats, index: float) -> TabulatedMarginal:
@@ -137,9 +138,25 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
         if converged or len(heights) >= plan.most_points:
             break
         evaluations.append(pool.evaluate(np.empty((len(heights) // 2, 0))))
-    draws, added, effective = pool.resampled(np.empty((len(heights), 0)), weights, plan.draws)
     log_integral = float(logsumexp(heights) - np.log(len(heights)))
-    error, weighting = max(float(np.hypot(error, added)), effective**-0.5), pool.weighting
-    return WeightedSolution(
-        draws, {}, log_integral, error, converged, weighting.target, weighting.approximation
-    )
+    points = np.empty((len(heights), 0))
+    return _solution(pool, plan, points, weights, log_integral, error, converged)
+
+
+def _solution(
+    pool: Pool,
+    plan: _Plan,
+    points: Floats,
+    weights: Floats,
+    log_integral: float,
+    error: float,
+    converged: bool,
+) -> WeightedSolution:
+    draws, shares = pool.resampled(points, weights, plan.draws)
+    remainders = len(draws["w"]) * shares % 1  # Only these were left to chance.
+    added = np.sqrt(np.sum(remainders * (1 - remainders))) / len(draws["w"])
+    error = max(float(np.hypot(error, added)), effective_size(shares) ** -0.5)
+    if not (converged or pareto_k(shares) < 0.7):
+        error = np.inf  # The largest weights are yet to be seen, so no estimate can be believed.
+    target, approximation = pool.weighting.target, pool.weighting.approximation
+    return WeightedSolution(draws, {}, log_integral, error, converged, target, approximation)
