@@ -13,7 +13,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU, betaln, digamma, log_ndtr, softplus
+from bayesreg.common.arrays import Floats
+from bayesreg.mcmc.compiled.arithmetic import (
+    LOG_ROOT_TAU,
+    betainc,
+    betaln,
+    digamma,
+    gammainc,
+    gammaincc,
+    log_ndtr,
+    softplus,
+    stdtr,
+)
 from bayesreg.mcmc.internals import step
 from bayesreg.specification.likelihoods import Likelihood
 
@@ -45,12 +56,26 @@ class Distribution(ABC):
         return 0.0, 0.0
 
 
+class Continuous(Distribution):
+    """A likelihood that can be censored. Each of its tails must keep its own digits."""
+
+    @staticmethod
+    @abstractmethod
+    def log_tail(t: float, above: bool, eta: float, parameter: float) -> float:
+        """The log of the chance of a value above t, or of one below it."""
+
+    @classmethod
+    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
+        kind, arguments = cls.in_pymc(eta, given)
+        return (pm.logccdf if above else pm.logcdf)(kind.dist(**arguments), t)
+
+
 def distribution_of(likelihood: Likelihood) -> type[Distribution]:
     link = getattr(likelihood, "link", "")
     return Distribution.by_name[f"{link.capitalize()}{type(likelihood).__name__}"]
 
 
-class Gaussian(Distribution):
+class Gaussian(Continuous):
     @staticmethod
     def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
         return pm.Normal, {"mu": eta, "sigma": given["sd"]}
@@ -59,8 +84,12 @@ class Gaussian(Distribution):
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         return -(t - eta) * (t - eta) / 2 - LOG_ROOT_TAU, t - eta, 0.0
 
+    @staticmethod
+    def log_tail(t: float, above: bool, eta: float, _: float) -> float:
+        return log_ndtr(eta - t if above else t - eta)
 
-class StudentT(Distribution):
+
+class StudentT(Continuous):
     @staticmethod
     def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
         return pm.StudentT, {"nu": given["df"], "mu": eta, "sigma": given["sd"]}
@@ -75,6 +104,87 @@ class StudentT(Distribution):
     def normaliser(df: float) -> tuple[float, float]:
         slope = df * (digamma(df / 2 + 0.5) - digamma(df / 2)) - 1
         return -betaln(df / 2, 0.5) - np.log(df) / 2, slope / 2
+
+    @staticmethod
+    def log_tail(t: float, above: bool, eta: float, df: float) -> float:
+        return float(np.log(stdtr(df, eta - t if above else t - eta)))
+
+    @classmethod
+    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
+        sign = -1 if above else 1
+        return super().log_tail_in_pymc(sign * t, False, sign * eta, given)
+
+
+class Gamma(Continuous):
+    @staticmethod
+    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        return pm.Gamma, {"alpha": given["shape"], "beta": given["shape"] / pt.exp(eta)}
+
+    @staticmethod
+    def row(t: float, trials: float, eta: float, shape: float) -> Row:
+        log_t = np.log(t)
+        excess = np.expm1(log_t - eta)
+        misfit = shape * (log_t - eta - excess)
+        return misfit - log_t, shape * excess, misfit
+
+    @staticmethod
+    def normaliser(shape: float) -> tuple[float, float]:
+        return shape * (np.log(shape) - 1) - lgamma(shape), shape * (np.log(shape) - digamma(shape))
+
+    @staticmethod
+    def log_tail(t: float, above: bool, eta: float, shape: float) -> float:
+        scaled = shape * t * np.exp(-eta)
+        return float(np.log(gammaincc(shape, scaled) if above else gammainc(shape, scaled)))
+
+    @classmethod
+    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
+        tail = pt.gammaincc if above else pt.gammainc
+        return pt.log(tail(given["shape"], given["shape"] * t / pt.exp(eta)))
+
+
+class Weibull(Continuous):
+    @staticmethod
+    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        return pm.Weibull, {"alpha": given["shape"], "beta": pt.exp(eta)}
+
+    @staticmethod
+    def row(t: float, trials: float, eta: float, shape: float) -> Row:
+        log_hazard = shape * (np.log(t) - eta)
+        excess = np.expm1(log_hazard)
+        return np.log(shape / t) + log_hazard - excess - 1, shape * excess, 1 - log_hazard * excess
+
+    @staticmethod
+    def log_tail(t: float, above: bool, eta: float, shape: float) -> float:
+        hazard = np.exp(shape * (np.log(t) - eta))
+        return float(-hazard if above else np.log(-np.expm1(-hazard)))
+
+
+class Proportion(Continuous):
+    @staticmethod
+    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        alpha, beta = (given["precision"] * pt.sigmoid(sign * eta) for sign in (1, -1))
+        return pm.Beta, {"alpha": alpha, "beta": beta}
+
+    @staticmethod
+    def row(t: float, trials: float, eta: float, precision: float) -> Row:
+        a, b = precision / (1 + np.exp(-eta)), precision / (1 + np.exp(eta))
+        log_t, log_rest = np.log(t), np.log1p(-t)
+        by_a, by_b = log_t - digamma(a), log_rest - digamma(b)
+        value = (a - 1) * log_t + (b - 1) * log_rest - lgamma(a) - lgamma(b)
+        return value, (by_a - by_b) * a * b / precision, a * by_a + b * by_b
+
+    @staticmethod
+    def normaliser(precision: float) -> tuple[float, float]:
+        return lgamma(precision), precision * digamma(precision)
+
+    @staticmethod
+    def log_tail(t: float, above: bool, eta: float, precision: float) -> float:
+        a, b = precision / (1 + np.exp(-eta)), precision / (1 + np.exp(eta))
+        return float(np.log(betainc(b, a, 1 - t) if above else betainc(a, b, t)))
+
+    @classmethod
+    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
+        return super().log_tail_in_pymc(1 - t if above else t, False, -eta if above else eta, given)
 
 
 @step
@@ -126,9 +236,27 @@ class CloglogBinomial(Distribution):
         return value + _log_ways(t, trials), slope, 0.0
 
 
+class LogitOrdinal(LogitBinomial):
+    """`compiled.rows.of_ratings` takes the cdf from the `row` of one success."""
+
+    @staticmethod
+    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        return pm.Categorical, {"p": pm.OrderedLogistic.compute_p(eta, given["cutpoints"])}
+
+
+class ProbitOrdinal(ProbitBinomial):
+    @staticmethod
+    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        return pm.Categorical, {
+            "p": pm.OrderedProbit.compute_p(eta, given["cutpoints"], given["sd"])
+        }
+
+
 class Poisson(Distribution):
     @staticmethod
     def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
+        if "zeros" in given:
+            return pm.ZeroInflatedPoisson, {"psi": pt.sigmoid(-given["zeros"]), "mu": pt.exp(eta)}
         return pm.Poisson, {"mu": pt.exp(eta)}
 
     @staticmethod
@@ -140,7 +268,10 @@ class Poisson(Distribution):
 class NegativeBinomial(Distribution):
     @staticmethod
     def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.NegativeBinomial, {"mu": pt.exp(eta), "alpha": given["shape"]}
+        arguments = {"mu": pt.exp(eta), "alpha": given["shape"]}
+        if "zeros" in given:
+            return pm.ZeroInflatedNegativeBinomial, arguments | {"psi": pt.sigmoid(-given["zeros"])}
+        return pm.NegativeBinomial, arguments
 
     @staticmethod
     def row(t: float, trials: float, eta: float, shape: float) -> Row:

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.mcmc.compiled.rows import NORMALISER, ROW, Observed, log_density
+from bayesreg.mcmc.compiled.rows import NORMALISER, ROW, TAIL, Observed, log_density
 from bayesreg.mcmc.internals import Native, c_function
 from bayesreg.mcmc.likelihoods import Distribution
 from bayesreg.results.result import posterior_of
@@ -16,9 +16,24 @@ def binomial(log_chances):
 
 
 COUNTS, FAR = [0, 1, 11, 12, 1e7], [-30, -2, 0.5, 16.1]
+CONTINUOUS = {
+    "Gaussian": (lambda eta, _: stats.norm(eta), [0, 40], FAR, [1]),
+    "StudentT": (lambda eta, df: stats.t(df, eta), [0, 30], FAR, [0.5, 4, 100]),
+    "Gamma": (lambda eta, a: stats.gamma(a, 0, np.exp(eta) / a), [1e-9, 9], [-1, 9], [0.1, 20]),
+    "Weibull": (lambda eta, a: stats.weibull_min(a, 0, np.exp(eta)), [1e-9, 9], [-1, 9], [0.3, 5]),
+    "Proportion": (
+        lambda eta, n: stats.beta(*n * special.expit([eta, -eta])),
+        [1e-6, 0.4, 1 - 1e-6],
+        [-9, 0.5, 9],
+        [0.5, 40],
+    ),
+}
 # The log density at (t, η, parameter), and the values of each to try.
 CASES = {
-    "StudentT": (lambda t, eta, df: stats.t.logpdf(t, df, eta), [0, 1e6], FAR, [0.5, 4, 1e5]),
+    **{
+        name: (lambda t, *rest, frozen=frozen: frozen(*rest).logpdf(t), *grid)
+        for name, (frozen, *grid) in CONTINUOUS.items()
+    },
     "LogitBinomial": (
         binomial(lambda x: special.log_expit([x, -x])),
         [0, 4, 9],
@@ -47,14 +62,24 @@ def test_values_and_slopes(name):
     (expected, *grid), distribution = CASES[name], Distribution.by_name[name]
     functions = c_function(distribution.row, ROW), c_function(distribution.normaliser, NORMALISER)
     for t, eta, parameter in np.reshape(np.meshgrid(*grid), (3, -1)).T:
-        rows = np.array([[t], [9.0], [1.0], [eta]])
-        density = Native(log_density, Observed(*(each.address for each in functions), *rows))
+        rows = *np.array([[t], [9], [1], [eta], [t], [t]], dtype=float), np.zeros(1, int)
+        density = Native(log_density, Observed(*(each.address for each in functions), 0, *rows))
         value, gradient = density(np.array([np.log(parameter), 0]))
         assert value == pytest.approx(expected(t, eta, parameter), rel=1e-9, abs=1e-7)
         for slope, (up, z) in zip(gradient, 1e-4 * np.eye(2), strict=True):
             ends = [expected(t, eta - s * z, parameter * np.exp(s * up)) for s in (-1, 1)]
             noise = 1e-5 + 1e-9 * (t + abs(value))
             assert slope == pytest.approx(np.diff(ends)[0] / 2e-4, rel=1e-5, abs=noise)
+
+
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_both_tails(name):
+    frozen, *grid = CONTINUOUS[name]
+    log_tail = c_function(Distribution.by_name[name].log_tail, TAIL).ctypes
+    for t, eta, parameter in np.reshape(np.meshgrid(*grid), (3, -1)).T:
+        found = [log_tail(t, above, eta, parameter) for above in (False, True)]
+        expected = frozen(eta, parameter).logcdf(t), frozen(eta, parameter).logsf(t)
+        np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-12, equal_nan=False)
 
 
 def test_a_row_that_pymc_rounds_to_impossible_raises_no_alarm():

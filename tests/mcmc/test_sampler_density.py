@@ -33,6 +33,9 @@ VISITS = TABLE | {"id": list("pppqqrsssttu")}
 FEW = {name: values[:2] for name, values in TABLE.items()}
 COUNTED = TABLE | {"y": [0, 0, 3, 1, 15, 2, 0, 40, 1, 5, 0, 2], "n": [2, 1, 3, 1] * 3}
 COUNTED |= {"size": COUNTED["y"] + np.array([4, 0, 0, 1] * 3), "hit": [0, 1, 1] * 4}
+POSITIVE = COUNTED | {"y": _rng.uniform(0.1, 0.8, 12), "side": [0, 1, 2, 3] * 3}
+POSITIVE |= {"top": POSITIVE["y"] + 0.1 * np.equal(POSITIVE["side"], 3)}
+CENSORED = {"censoring": br.Censored(left="side == 1", right="side == 2", upper="top")}
 COV = [[2, 1, 0], [1, 2, 1], [0, 1, 3]]
 LINE = "y ~ x + z"
 
@@ -119,6 +122,19 @@ CASES = {
         br.Model(LINE, prior=br.Laplace(), likelihood=br.NegativeBinomial(shape=2)),
         COUNTED,
     ),
+    "zeros": (br.Model("y ~ (1 | g)", likelihood=br.Poisson(zeros="x + h"), counts="n"), COUNTED),
+    "zeros, shape": (br.Model(LINE, likelihood=br.NegativeBinomial(zeros="1")), COUNTED),
+    "ratings": (br.Model("y ~ x + (1 | g)", likelihood=br.Ordinal(), counts="n"), COUNTED),
+    "two ratings": (br.Model("hit ~ x + offset(z)", likelihood=br.Ordinal(link="probit")), COUNTED),
+    "probit ratings": (br.Model("n ~ (1 | g)", likelihood=br.Ordinal(link="probit")), COUNTED),
+    **{
+        f"censored {kind.__name__}": (
+            br.Model("y ~ x", likelihood=kind(), counts="n", **CENSORED),
+            POSITIVE,
+        )
+        for kind in (br.Gaussian, br.StudentT, br.Gamma, br.Weibull, br.Proportion)
+    },
+    "censored, unequal": (br.Model(LINE, weights="k", noise=br.Varying("h"), **CENSORED), POSITIVE),
     "ma": (br.Model(LINE, correlation=br.ARMA(0, 1, by="g")), TABLE),
     "visits": (br.Model(LINE, correlation=br.Unstructured("g", by="id", eta=3)), VISITS),
     "known by row": (br.Model("y ~ (1 | g)", noise=br.Known(sd="k")), TABLE),
@@ -174,7 +190,7 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
             density(x)
             point = density.inputs.point[:-1].copy()
             named = chosen.named(point)
-            own = {"w", "gamma", *resolved.theta.names}
+            own = {"w", "gamma", "zeros", "cutpoints", *resolved.theta.names}
             logs = [np.log(named[name]).ravel() for name in named if name not in own]
             return np.concatenate([named["w"], layout.x(point[: layout.size]), *logs])
 
@@ -188,9 +204,10 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
 
     # The specification states each prior on a value, so its density lacks that value's Jacobian.
     if not (layout.correlated_blocks or resolved.noise.correlation):
-        scales = sum(np.log(v).sum() for name, v in named.items() if name not in ("w", "gamma"))
-        if curve := resolved.noise.curve:
-            scales += np.linalg.slogdet(curve.gamma.root)[1]
+        linear = ("w", "gamma", "zeros", "cutpoints")
+        scales = sum(np.log(v).sum() for name, v in named.items() if name not in linear)
+        coloured = (part for part in resolved.theta.parts if not part.scale_priors)
+        scales += sum(np.linalg.slogdet(part.root)[1] for part in coloured)
         each = observation_model(resolved, rows, named).log_probability(rows.response)
         stated = sum(log_prior(resolved, named).values()) + each @ rows.response.n_rows
         assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)

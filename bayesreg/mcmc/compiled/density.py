@@ -71,7 +71,8 @@ class Inputs(NamedTuple):
     warp: Warp
     point: Floats  # It is set to (θ, δ) and the log Jacobian.
     likelihood: Address  # The density of the data's rows,
-    likelihood_forms: Floats  # and (K, S + 1), which gives its part of θ.
+    likelihood_forms: Floats  # (K, S + 1), which gives its part of θ,
+    likelihood_sds: int  # and how many of the log sds it takes too.
     entry_priors: Floats
     sds: Sds
     counts: Floats
@@ -116,12 +117,13 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     log_jacobian += given.constants[1] + colour(factor, xi, delta, given.pattern)
 
     # The rows' terms take the likelihood's part of θ, followed by z.
-    grouped, own = len(delta) - given.plain.shape[1], len(given.likelihood_forms)
-    fitted = given.plain @ delta[grouped:]
+    grouped, formed = len(delta) - given.plain.shape[1], len(given.likelihood_forms)
+    fitted, own = given.plain @ delta[grouped:], formed + given.likelihood_sds
     add_product(fitted, given.sparse, delta)
     both, by_both = np.empty(own + len(fitted)), np.zeros(own + len(fitted))
     z, by_z, observed = both[own:], by_both[own:], len(both) - len(given.kinds)
     assign(both, given.likelihood_forms @ state)
+    assign(both[formed:], log_sds[: given.likelihood_sds])
     for i in range(len(z)):
         z[i] = (given.residual[i] - fitted[i]) * inverse_sds[given.which_sd[i]]
     total += evaluate(given.likelihood, both[:observed], by_both[:observed])
@@ -132,6 +134,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
 
     # Now backwards.
     by_log_sds, by_fitted = np.zeros(distinct), fitted
+    assign(by_log_sds, by_both[formed:own])
     for i in range(len(z)):
         by_log_sds[given.which_sd[i]] -= by_z[i] * z[i]
         by_fitted[i] = -by_z[i] * inverse_sds[given.which_sd[i]]
@@ -140,7 +143,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     by_entries = colour_backwards(by_delta, delta, factor, given.pattern)
     add_product(by_multipliers, transposed(given.shares), by_entries)
 
-    add_rows(by_state, by_both[:own], given.likelihood_forms)
+    add_rows(by_state, by_both[:formed], given.likelihood_forms)
     for k in range(distinct):
         by_log_sds[k] -= given.counts[k] + 2 * multipliers[k] * by_multipliers[k]
         ratio_slopes[k] *= by_log_sds[k]

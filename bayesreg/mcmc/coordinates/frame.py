@@ -57,8 +57,9 @@ class RoundCoordinates:
         return Inputs(
             Warp.identity(system.layout.size),
             np.empty(0),
-            system.likelihood.address,
-            system.likelihood_forms,
+            system.likelihood.density.address,
+            system.likelihood.forms,
+            system.likelihood.sds,
             np.array(system.layout.entry_priors, dtype=float).reshape(-1, 5),
             system.distinct_sds,
             system.counts,

@@ -36,15 +36,11 @@ def noise_sds(layout: ThetaLayout, rows: Rows) -> tuple[Sds, Integers]:
     if not varying or rows.noise_phi is None or not len(rows):
         return sds_from(log_sigma), np.zeros(len(rows), int)
     distinct, which = np.unique(rows.noise_phi, axis=0, return_inverse=True)
-    forms = np.zeros((len(distinct), layout.size + 1))
     match varying:
         case NoiseCurve(centre, gamma):
-            root = gamma.root @ layout.gamma_rotation
-            forms[:, layout.places_of(gamma)] = (distinct - centre) @ root
-            forms[:, -1] = (distinct - centre) @ gamma.mean
-            return sds_from(log_sigma + forms), which
+            return sds_from(log_sigma + (distinct - centre) @ layout.coloured(gamma)), which
         case ProportionalNoise(proportion):
-            forms[:, layout.places_of(proportion)] = 1
+            forms = np.repeat(layout.form(proportion.name), len(distinct), axis=0)
             sizes = np.abs(distinct[:, 0])
             forms[:, -1] = np.log(sizes, where=sizes > 0, out=np.full(len(sizes), 2 * _NEVER))
             return sds_from(log_sigma, forms - log_sigma, 0.5), which

@@ -56,7 +56,7 @@ def _noise_slope(system: System, theta: Floats, step: float = 1e-4) -> Floats:
         return float(mean)
 
     slope, here = np.zeros(len(theta)), mean_log_sd(theta)
-    for entry in system.layout.noise_places:
+    for entry in system.layout.shared_places:
         slope[entry] = (mean_log_sd(theta + step * (np.arange(len(theta)) == entry)) - here) / step
     return slope
 

@@ -125,9 +125,9 @@ class _ProfileDensity:
     def axes(self, theta: Floats) -> Floats:
         """Directions (S, S) in which θ's entries are nearly uncorrelated.
 
-        Only the noise's entries are mixed. Another scale's long tail would carry them too far.
+        Only those that all rows share are mixed. A scale's long tail would carry them too far.
         """
-        axes, places = np.eye(len(theta)), self.frame.system.layout.noise_places
+        axes, places = np.eye(len(theta)), self.frame.system.layout.shared_places
         if len(places) < 2:
             return axes
         steps = self.reaches(theta, axes[places]).min(axis=0) / _REACH

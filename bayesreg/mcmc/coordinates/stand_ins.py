@@ -11,7 +11,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.compiled.density import LAPLACE
 from bayesreg.mcmc.coordinates.system import System
 
-_STEP = 1e-4  # In z, for the curvature.
+_STEP = 1e-3  # In z, for the curvature.
 _LEAST_WEIGHT = 1e-100
 
 
@@ -44,13 +44,13 @@ def _newton_step(system: System, theta: Floats, z: Floats) -> tuple[Floats, Floa
     Where the density is flat or convex, the curvature would send the row far past its own peak.
     The weight is then raised until it does not, which for Student-t noise is the EM step.
     """
-    parameters = system.likelihood_forms @ np.append(theta, 1.0)
-    before, slope, after = (
-        system.likelihood(np.append(parameters, z + step))[1][len(parameters) :]
-        for step in (-_STEP, 0, _STEP)
-    )
-    # Without a noise, a row's target is only roughly at its peak.
-    to_peak = np.abs(z) + (0 if system.layout.resolved.likelihood.has_noise else 1)
+    (density, forms, sds), state = system.likelihood, np.append(theta, 1.0)
+    own = np.append(forms @ state, system.distinct_sds.logs(state)[:sds])
+    gradients = (density(np.append(own, z + step))[1] for step in (-_STEP, 0, _STEP))
+    before, slope, after = (gradient[len(own) :] for gradient in gradients)
+    # Only a row with a noise peaks right at its target.
+    rough = system.rows.response.censored | (not system.layout.resolved.likelihood.has_noise)
+    to_peak = np.abs(z) + rough
     with np.errstate(all="ignore"):
         weight = np.fmax((before - after) / (2 * _STEP), np.abs(slope) / to_peak)
         weight = np.maximum(weight, _LEAST_WEIGHT)

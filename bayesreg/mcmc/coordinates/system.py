@@ -24,7 +24,7 @@ from bayesreg.mcmc.compiled.density import COUPLED, DATA, LAPLACE, NORMAL, Coupl
 from bayesreg.mcmc.compiled.priors import effects_factors
 from bayesreg.mcmc.coordinates.compression import compressed
 from bayesreg.mcmc.coordinates.noise import independent, noise_sds, sds_from, spacing_of
-from bayesreg.mcmc.coordinates.observed import rows_term, target_of
+from bayesreg.mcmc.coordinates.observed import RowsTerm, independent_rows
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.internals import Native
 from bayesreg.specification.priors.blocks import (
@@ -73,19 +73,11 @@ class System:
         return self.layout.places_of(*(stated.hyperparameters if stated else ()))
 
     @cached_property
-    def likelihood_forms(self) -> Floats:
-        """The likelihood's part of θ, (K, S + 1), with the known values among it."""
-        parameters = self.layout.resolved.likelihood.parameters
-        logs = map(self.layout.log_of, parameters, parameters.values())
-        of_series = self.correlation_places[:, None] == np.arange(self.layout.size + 1)
-        return np.vstack([of_series.astype(float), *logs])
-
-    @cached_property
-    def likelihood(self) -> Native:
-        """The density of the data's rows, as a function of that part of θ and of their z."""
-        if self.correlated:
-            return Native(correlation.log_density, self.spacing)
-        return rows_term(self.layout.resolved, self.rows, self.observed)
+    def likelihood(self) -> RowsTerm:
+        if not self.correlated:
+            return independent_rows(self.layout, self.rows, self.which_sd[: self.observed])
+        forms = np.eye(self.layout.size + 1)[self.correlation_places]
+        return RowsTerm(Native(correlation.log_density, self.spacing), forms)
 
     def sds(self, theta: Floats) -> Floats:
         """Of each row, (n,)."""
@@ -147,7 +139,7 @@ class _RowStack(NamedTuple):
 
 
 def restate(resolved: ResolvedModel, rows: Rows) -> System:
-    layout, spacing = ThetaLayout(resolved, rows), independent()
+    layout, spacing, rows = ThetaLayout(resolved), independent(), resolved.centred(rows)
     if resolved.noise.correlation and rows.series and len(rows):
         spacing = spacing_of(resolved.noise.correlation, rows.series)
         rows = rows.take(rows.series.order)
@@ -187,10 +179,11 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
 def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStack:
     resolved, (sds, which_sd) = layout.resolved, noise_sds(layout, rows)
     repeats = rows.response.n_rows
-    counts = np.bincount(which_sd, repeats, len(sds.power))
+    densities = repeats * ~rows.response.censored  # A probability has no units.
+    counts = np.bincount(which_sd, densities, len(sds.power))
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-    constant = float(repeats @ np.log(root))
-    target = target_of(resolved, rows)
+    constant = float(densities @ np.log(root))
+    target = resolved.likelihood.rough_eta(rows.response)
     dense = np.column_stack([rows.plain, rows.responding(target).less_offset])
     if resolved.noise.correlation or not resolved.is_gaussian:
         dense *= root[:, None]

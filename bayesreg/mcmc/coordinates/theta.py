@@ -1,7 +1,7 @@
 """The sampler's θ: every unknown but w, as one vector of real numbers.
 
-It starts with the unconstrained form x of the model's hyperparameters, except that a noise
-formula's coefficients are in standard units. The logs of a horseshoe's scales follow.
+It starts with the unconstrained form x of the model's hyperparameters. The logs of a horseshoe's
+scales follow.
 """
 
 import numpy as np
@@ -11,13 +11,14 @@ from bayesreg.mcmc.compiled.priors import EntryPrior, Family
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
+    Cutpoints,
     Hyperparameter,
     LagCoefficients,
     Lkj,
+    NoiseCoefficients,
     Share,
 )
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
@@ -57,7 +58,7 @@ def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
 class ThetaLayout:
     """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
 
-    def __init__(self, resolved: ResolvedModel, rows: Rows) -> None:
+    def __init__(self, resolved: ResolvedModel) -> None:
         self.resolved = resolved
         self.names = list(resolved.theta.names)  # A horseshoe's local scales will share a name.
         parts = resolved.theta.parts
@@ -69,12 +70,6 @@ class ThetaLayout:
             self._add(slab, slab_prior(block))
             self._add(local, scales.HalfCauchy(1), len(block.columns))
         self.size = len(self.names)
-
-        self.gamma_rotation = np.empty((0, 0))
-        if (curve := resolved.noise.curve) and rows.noise_phi is not None:
-            # A rotation leaves the prior as it is, and this one unties the likelihood.
-            effect = (rows.noise_phi - curve.centre) @ curve.gamma.root
-            self.gamma_rotation = np.linalg.eigh(effect.T @ effect).eigenvectors
 
     def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
         self.names += [name] * count
@@ -90,11 +85,11 @@ class ThetaLayout:
         return [block for block in self.resolved.blocks if isinstance(block, CorrelatedBlock)]
 
     @property
-    def noise_places(self) -> Integers:
-        """The entries that the noise depends on, with σ last."""
-        return np.append(
-            self.places_of(*self.resolved.noise.shape_parameters), self.places("sigma")
-        )
+    def shared_places(self) -> Integers:
+        """The entries that shape every row's distribution, and so are correlated, with σ last."""
+        resolved = self.resolved
+        parts = (*resolved.noise.shape_parameters, resolved.cutpoints, resolved.zeros)
+        return np.append(self.places_of(*filter(None, parts)), self.places("sigma"))
 
     def places(self, name: str) -> Integers:
         return np.flatnonzero([each == name for each in self.names])
@@ -109,6 +104,12 @@ class ThetaLayout:
 
     def constant(self, value: float) -> Floats:
         return np.append(np.zeros(self.size), value)[None]
+
+    def coloured(self, part: NoiseCoefficients | Cutpoints) -> Floats:
+        """The forms of mean + Lx."""
+        forms = np.zeros((part.size, self.size + 1))
+        forms[:, self.places_of(part)], forms[:, -1] = part.root, part.mean
+        return forms
 
     def log_of(self, name: str, stated: float | scales.ScalePrior) -> Floats:
         """The form of the log of a positive number, whether it is known or has a prior."""
@@ -147,11 +148,7 @@ class ThetaLayout:
 
     def x(self, theta: Floats) -> Floats:
         """The unconstrained form of the model's hyperparameters."""
-        x = theta[..., : self.resolved.theta.size].copy()
-        if curve := self.resolved.noise.curve:
-            place = self.resolved.theta.place(curve.gamma)
-            x[..., place] = x[..., place] @ self.gamma_rotation.T
-        return x
+        return theta[..., : self.resolved.theta.size]
 
     def named(self, theta: Floats) -> dict[str, Floats]:
         """θ (..., S) as the model's own variables."""

@@ -16,12 +16,14 @@ from scipy.special import expit, gammaln, log_expit
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
 from bayesreg.mcmc.declaration.noise import VISITS_FACTOR, BeyondPymc, partials_name
+from bayesreg.mcmc.declaration.response import CUTPOINT_STEPS
 from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
-from bayesreg.specification.likelihoods import Binomial
+from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
     Covariance,
+    Cutpoints,
     Hyperparameter,
     LagCoefficients,
     Lkj,
@@ -70,8 +72,8 @@ def log_joint(
                 wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
             found[:, k] = density, 8 * ROUNDING * size + rows_rounding(resolved, rows, point)
             found[1, k] += _FLOOR + 8 * wobble
-    if (found[1] > 1).any() and isinstance(resolved.likelihood, Binomial):
-        raise BeyondPymc("PyMC rounds the chance of some row's failure to zero.")
+    if (found[1] > 1).any() and isinstance(resolved.likelihood, Binomial | Ordinal):
+        raise BeyondPymc("PyMC rounds the chance of some row's outcome to zero.")
     return found[0], found[1]
 
 
@@ -79,7 +81,7 @@ def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float
     """Each η is off by some δ, in noise sds, which moves the density by up to ‖slopes‖ ‖δ‖.
 
     A density may also be the difference of large logs of the Gamma function, and PyMC finds the
-    chance of a failure as 1 − p.
+    chance of a failure, or of a rating, by subtraction.
     """
     given, response = observation_model(resolved, rows, point), rows.response
     t, counts = response.values, response.n_rows
@@ -93,6 +95,8 @@ def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float
     if isinstance(resolved.likelihood, Binomial):
         failure = replace(given, trials=1.0).log_likelihood(0 * t)
         terms += (given.trials - t) * np.exp(np.minimum(-failure, 100))
+    elif resolved.cutpoints:
+        terms += np.exp(np.minimum(-given.log_likelihood(t), 100))
     return float(np.linalg.norm(counts * slopes) * np.linalg.norm(blur) + ROUNDING * counts @ terms)
 
 
@@ -127,8 +131,9 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
             yield partials_name(part), expit(2 * x), log_jacobian
         case Share():
             yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
-        case NoiseCoefficients():
-            yield "gamma", part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
+        case NoiseCoefficients() | Cutpoints():
+            name = CUTPOINT_STEPS if isinstance(part, Cutpoints) else part.name
+            yield name, part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
 
 
 def _correlation_factor(part: Lkj, x: Floats) -> tuple[Floats, float]:

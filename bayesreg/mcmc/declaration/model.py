@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.mcmc.declaration.noise import declare_correlated, declare_noise
+from bayesreg.mcmc.declaration.noise import declare_noise
+from bayesreg.mcmc.declaration.response import declare_response
 from bayesreg.mcmc.declaration.scales import declare_scale, exactly
-from bayesreg.mcmc.likelihoods import distribution_of
 from bayesreg.mcmc.settings import double_precision
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
@@ -27,6 +27,7 @@ from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 def declare(resolved: ResolvedModel, rows: Rows) -> Any:
     """The `pm.Model`. Its variables are named as in draws, and the response is `t`."""
+    rows = resolved.centred(rows)
     coords = {"term": resolved.names, "row": np.arange(len(rows))}
     with double_precision(), pm.Model(coords=coords) as model:
         sigma = declare_scale("sigma", resolved.noise.baseline)
@@ -38,21 +39,12 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)
-        _response(resolved, rows, rows.with_offset(curve), declare_noise(resolved, rows, sigma))
+        sd = declare_noise(resolved, rows, sigma)
+        declare_response(resolved, rows, rows.with_offset(curve), sd)
+        if cutpoints := resolved.cutpoints:
+            for k, name in enumerate(cutpoints.names):
+                pm.Deterministic(name, model["cutpoints"][k] + pt.dot(w, cutpoints.centre))
     return model
-
-
-def _response(resolved: ResolvedModel, rows: Rows, eta: Any, sd: Any) -> None:
-    likelihood, t = resolved.likelihood, rows.response.values
-    if resolved.noise.correlation and rows.series:
-        declare_correlated(resolved.noise.correlation, rows.series, t, eta, sd)
-        return
-    given = {name: declare_scale(name, stated) for name, stated in likelihood.parameters.items()}
-    given |= {"trials": rows.response.n_trials, "sd": sd}
-    kind, arguments = distribution_of(likelihood).in_pymc(eta, given)
-    kind("t", **arguments, observed=t, dims="row")
-    if (counts := rows.response.counts) is not None:
-        pm.Potential("repeats of t", (counts - 1) * pm.logp(kind.dist(**arguments), t))
 
 
 def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
