@@ -256,8 +256,8 @@ def _find_nests(training: Training) -> list[Nest]:
 def _population_terms(design: Design) -> dict[str, set[str]]:
     """The terms outside the groups, with the inputs that each reads."""
     terms = {term_label(term): columns_read(term) for term in design.formula.terms}
-    groups = group_inputs(design)
-    return {label: inputs for label, inputs in terms.items() if label not in groups}
+    outside = design.layout.terms.keys() - group_inputs(design).keys()  # Ordinal has no intercept.
+    return {label: inputs for label, inputs in terms.items() if label in outside}
 
 
 def _factors_by_term(design: Design) -> dict[str, Sequence[Expression]]:
@@ -269,9 +269,7 @@ def _factors_by_term(design: Design) -> dict[str, Sequence[Expression]]:
 
 def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
     """For each group term: the inputs that name its levels, and those that its effects read."""
-    formula = design.formula
-    alone = (term[0] for term in formula.terms if term and is_group(term[0]))
-    groups = {factor.label: (columns_read([factor]), set[str]()) for factor in alone}
+    formula, groups = design.formula, {}
     for call in formula.smooths:
         if call.by and is_group(call.by):
             groups[call.label] = columns_read([call.by]), columns_read(call.arguments)

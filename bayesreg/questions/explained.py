@@ -1,5 +1,6 @@
-"""How much of the response the curve explains, and what it leaves: R² and residuals."""
+"""How much of the response the curve explains, and what it leaves: R², shares, residuals."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,22 @@ from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.posterior.empirical import CELLS
+from bayesreg.posterior.empirical import CELLS, of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, central
+from bayesreg.posterior.marginals import COLUMNS, described
 from bayesreg.posterior.predictive import Predictive
+from bayesreg.questions.parameters import _typical_variance as typical_variance
+from bayesreg.questions.parameters import is_meta_analysis
+from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.population import population
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.simulate import observation_model
 from bayesreg.tables.dataset import Dataset, MatrixData, known_data
 
 _MOST_NUMBERS = 40_000_000  # Draws × coefficients, for R².
+_HIDDEN_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
 def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
@@ -48,9 +54,7 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
         some_draws = slices(len(draws["w"]), CELLS // len(rows))
         batches = ({name: x[some] for name, x in draws.items()} for some in some_draws)
         parts = [_shares_by_row(posterior.resolved, rows, x, groups) for x in batches]
-    shares = np.hstack(parts)
-    values = [shares.mean(), shares.std(), *np.quantile(shares, central(prob))]
-    return pd.Series(values, COLUMNS, name="r2")
+    return pd.Series(described(of_draws(np.hstack(parts)), prob)[:, 0], COLUMNS, name="r2")
 
 
 def _explained_shares(
@@ -96,6 +100,56 @@ def _shares_by_row(resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups:
         eta = rows.with_offset(draws["w"][:, rows.plain_columns] @ rows.plain.T)
         explained = variation(replace(each, eta=eta).mean)
     return np.asarray(explained / (whole + np.average(each.variance, 1, weights)))
+
+
+def variance_shares(posterior: Posterior, prob: float) -> pd.DataFrame:
+    """From the variance components, which describe all the levels and not only those seen."""
+    resolved, cells = posterior.resolved, posterior.row_summary.as_cells()
+    if not (posterior.design.layout.groups and posterior.row_summary.rows):
+        raise BayesregError("Shares of variance need rows in groups, as in y ~ x + (1 | g).")
+    draws, parts = posterior.theta_draws, defaultdict[str, Any](float)
+    total = np.sum((cells.root_weights * cells.ones) ** 2)
+    for group in cells.rows.groups:
+        if (source := population(resolved, group.term)) is None:
+            raise BayesregError(
+                f"The prior of {group.term.label} gives its levels no common variance. Compute the "
+                "share that you need from the summary's rows, with derive."
+            )
+        factor = np.linalg.qr(group.values * cells.root_weights[:, None], mode="r")
+        parts[group.term.factor] += np.sum((factor @ source.root(draws)) ** 2, axis=(1, 2)) / total
+    values = np.column_stack(
+        np.broadcast_arrays(*parts.values(), _noise_variance(posterior, total))
+    )
+    with np.errstate(invalid="ignore"):  # Student-t noise may have an infinite variance.
+        shares = np.nan_to_num(values / values.sum(axis=1, keepdims=True), nan=1)
+    return pd.DataFrame(described(of_draws(shares), prob).T, [*parts, "noise"], COLUMNS)
+
+
+def _noise_variance(posterior: Posterior, total_weight: float) -> Floats | float:
+    """That of a typical row on the scale of η, in each draw (Nakagawa and others, 2017)."""
+    resolved, cells = posterior.resolved, posterior.row_summary.as_cells()
+    likelihood, link = resolved.likelihood, resolved.likelihood.link_function
+    if is_meta_analysis(posterior):
+        return typical_variance(posterior)
+    if likelihood.discrete and link is not LOG:  # The response says where a hidden number fell.
+        return _HIDDEN_VARIANCES[link.name]
+    draws = {**posterior.theta_draws, "w": np.zeros((posterior.draw_count, 1))}  # So η is 0.
+    counted, found = np.flatnonzero(cells.counts > 0), np.zeros(1)
+    counts = cells.counts[counted]
+    if cells.rows.noise_phi is None:  # One row stands for all.
+        counted, counts = counted[:1], counts.sum(keepdims=True)
+    for some in slices(len(counted), CELLS // posterior.draw_count):
+        rows = replace(cells.rows.take(counted[some]), weights=None, series=None, offset=None)
+        each = observation_model(
+            resolved, replace(rows, plain=np.ones((len(rows), 1)), groups=()), draws
+        )
+        variance = each.variance
+        if not likelihood.has_noise:
+            each = replace(each, eta=each.eta + likelihood.typical_eta(cells.rows.response))
+            relative = each.variance / each.mean**2
+            variance = np.log1p(relative) if link is LOG else relative / (1 - each.mean) ** 2
+        found = found + variance @ counts[some]
+    return found / total_weight
 
 
 def residuals(

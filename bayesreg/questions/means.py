@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
-from bayesreg.posterior.empirical import of_draws
+from bayesreg.posterior.empirical import Linear, of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, central, described
+from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described
 from bayesreg.questions.averages import Averages, on_grid, over_table
 from bayesreg.questions.curve import (
     Curve,
@@ -36,6 +36,7 @@ from bayesreg.questions.inputs import (
     warn_of_extrapolation,
     with_formula,
 )
+from bayesreg.questions.sampled import held_together
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.likelihoods.links import LOG
 
@@ -74,6 +75,7 @@ def differences(
     prob: float,
     sign: str = "-",
     over: Over = _ON_GRID,
+    simultaneous: bool = False,
 ) -> pd.DataFrame:
     """`sign` stands between the two levels in each pair's name."""
     design = with_formula(posterior.design)
@@ -102,7 +104,7 @@ def differences(
     pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
     keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
     found = _averaged(posterior, cells, settings, over, slope)
-    return _changes(found.differences(later, earlier), _index(design, keys), prob)
+    return _changes(found.differences(later, earlier), _index(design, keys), prob, simultaneous)
 
 
 def slopes(
@@ -196,12 +198,24 @@ def _turned(monotone: Callable[[Floats], Floats], found: Averages, table: pd.Dat
     return np.column_stack([monotone(found.marginals.quantiles([0.5])[0]), ends])
 
 
-def _changes(found: Averages, index: pd.Index, prob: float) -> pd.DataFrame:
+def _changes(found: Averages, index: pd.Index, prob: float, together: bool = False) -> pd.DataFrame:
     """The table for differences or slopes, which a log or a logit turns into ratios."""
     table, inverse = (
         _table(found, index, prob),
         with_formula(found.posterior.design).formula.inverse,
     )
+    told = estimable(found.posterior.training, found.matrix) if together else None
+
+    def interval(marginals: Marginals, draws: Floats | None) -> Floats:
+        """The median and the two ends, (3, N)."""
+        ends = marginals.quantiles([0.5, *central(prob)])
+        if told is not None and told.any():
+            each = _linear_draws(found, told) if draws is None else of_draws(draws[:, told])
+            ends[1:, told] = held_together(each, ends[0, told], ends[1:, told], prob)
+        return ends
+
+    if together:
+        table["lower"], table["upper"] = interval(found.marginals, found.drawn)[1:]
     if found.drawn is None:
         # The lower tail of the negation keeps a tiny probability's digits.
         chance = affine(found.posterior, -found.matrix).cdf(np.zeros(len(table)))
@@ -211,8 +225,17 @@ def _changes(found: Averages, index: pd.Index, prob: float) -> pd.DataFrame:
     else:
         table["probability"] = np.mean(found.drawn > 0, axis=0)
         if found.linked is not None:
-            table[_RATIOS] = np.exp(of_draws(found.linked).quantiles([0.5, *central(prob)])).T
+            table[_RATIOS] = np.exp(interval(of_draws(found.linked), found.linked)).T
     return _finished(table, found, "change")
+
+
+def _linear_draws(found: Averages, chosen: Flags) -> Linear:
+    """Of some answers. There are enough to place the end of a joint interval to about 0.3%."""
+    matrix, posterior = found.matrix[chosen], found.posterior
+    columns = np.unique(matrix[:, :-1].indices)
+    count = np.clip(20_000_000 // max(matrix.shape[0], matrix.shape[1]), 4_000, 100_000)
+    w = posterior.draw(int(count), np.random.default_rng(0), columns)["w"]
+    return Linear(w, matrix[:, columns], matrix[:, [-1]].toarray()[:, 0])
 
 
 def _finished(table: pd.DataFrame, found: Averages, of_level: str) -> pd.DataFrame:

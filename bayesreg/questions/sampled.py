@@ -9,6 +9,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.posterior.empirical import Empirical
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
 from bayesreg.specification.simulate import scalars
@@ -30,6 +31,17 @@ def summarised(draws: Mapping[str, Floats], prob: float) -> pd.DataFrame:
         mcse = np.std(batches, ddof=1) / np.sqrt(len(batches))
         rows.append([values.mean(), values.std(), *np.quantile(values, central(prob)), mcse])
     return pd.DataFrame(rows, list(draws), [*COLUMNS, "mcse"])
+
+
+def held_together(draws: Empirical, centre: Floats, ends: Floats, prob: float) -> Floats:
+    """Stretch the ends (2, N) of intervals from their centres until all hold in `prob` of draws."""
+    reach, farthest = ends - centre, np.zeros(draws.draws)
+    units = np.where(reach != 0, reach, np.inf)
+    for some in draws.pieces:
+        away = draws.values(some) - centre[some]
+        stretch = np.maximum(away / units[0, some], away / units[1, some])
+        farthest = np.maximum(farthest, stretch.max(axis=1))
+    return np.asarray(centre + max(np.quantile(farthest, prob), 1) * reach)
 
 
 class NamedDraws(Mapping[str, Floats]):

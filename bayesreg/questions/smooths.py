@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
-from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.posterior.empirical import Linear
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, described
 from bayesreg.questions.inputs import crossed, read_values, shown, with_formula
+from bayesreg.questions.sampled import held_together
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
@@ -85,11 +87,14 @@ def smooth_curve(posterior: Posterior, term: Any, at: Any, prob: float, seed: in
     pointwise = described(posterior.linear(matrix if layout.groups else matrix.toarray()), prob)
     mean, sd, lower, upper = pointwise.reshape(4, len(columns), -1)
     drawn = posterior.sample_of(columns.ravel(), whole(seed, "seed", 0))["w"]
-    curves = zip(np.hsplit(drawn, len(columns)), mean, sd, strict=True)
-    reach = np.array([np.quantile(_farthest(basis, *each), prob) for each in curves])[:, None] * sd
+    bands = [
+        held_together(Linear(w, basis), centre, centre + np.outer([-1, 1], spread), prob)
+        for w, centre, spread in zip(np.hsplit(drawn, len(columns)), mean, sd, strict=True)
+    ]
+    below, above = np.hstack(bands)
     return pd.DataFrame(pointwise.T, index, COLUMNS).assign(
-        simultaneous_lower=np.minimum(mean - reach, lower).ravel(),
-        simultaneous_upper=np.maximum(mean + reach, upper).ravel(),
+        simultaneous_lower=np.minimum(below, lower.ravel()),
+        simultaneous_upper=np.maximum(above, upper.ravel()),
     )
 
 
@@ -160,10 +165,3 @@ def _chosen(
     if not levels:
         raise BayesregError(f"The fit has no rows, so {by!r} has no levels to give curves for.")
     return levels
-
-
-def _farthest(basis: Floats, draws: Floats, mean: Floats, sd: Floats) -> Floats:
-    """How far each drawn curve strays from the mean at most, in sds."""
-    scale = np.where(sd > 0, sd, np.inf)
-    batches = (draws[some] for some in slices(len(draws), 250))
-    return np.concatenate([np.max(np.abs(w @ basis.T - mean) / scale, axis=1) for w in batches])

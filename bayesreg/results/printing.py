@@ -58,7 +58,7 @@ def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, lis
         lines[curve.label] = f"{len(curve.columns):,} columns{freedom(curve.columns)}"
     for term in layout.groups:
         lines[term.label] = f"{len(term.levels):,} levels"
-        if term.label in layout.pooled and len(term.effects) > 1:  # A smooth with shared=True.
+        if term.label in layout.pooled:  # A smooth with shared=True.
             lines[term.label] += freedom(term.columns.ravel())
     width = max(map(len, lines), default=0)
     return np.flatnonzero(shown), [f"{label:{width}}  {text}" for label, text in lines.items()]

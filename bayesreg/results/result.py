@@ -141,6 +141,14 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         """
         return explained.r2(self._posterior, prob, groups)
 
+    def variance_shares(self, prob: float = 0.95) -> pd.DataFrame:
+        """How the variance that the inputs leave divides between the groups and the noise.
+
+        A group's share is its intraclass correlation, τ² / (τ² + σ²) for one term (1 | g).
+        Slopes and unequal noise are averaged over the rows. Under a link it is on η's scale.
+        """
+        return explained.variance_shares(self._posterior, prob)
+
     def predict(
         self,
         new: Any,
@@ -228,15 +236,16 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         at: At = None,
         over: Any = None,
         over_weights: str | None = None,
+        simultaneous: bool = False,
         prob: float = 0.95,
     ) -> pd.DataFrame:
         """The difference between every pair of `means(term)`, within each level of `by`.
 
         The later level comes first, as in "b - a". `probability` is that the difference is
-        positive. The intervals are not widened for the number of pairs. For a response like
-        log(y), the `ratio` columns give the ratio of the medians of y; under a log link that of the
-        means, and under a logit that of the odds. With `slope="x"`, it is
-        the `slopes` in x that are compared, as when asking which treatment grows fastest.
+        positive. With `simultaneous`, the intervals hold all the differences at once, as Tukey's
+        do. The `ratio` columns compare the medians of y for a response like log(y), the means
+        under a log link, and the odds under a logit. With `slope="x"`, it is the `slopes` in x
+        that are compared, as when asking which treatment grows fastest.
 
         >>> import bayesreg as br
         >>> data = {"g": list("aabb"), "y": [1, 3, 2, 4]}
@@ -244,9 +253,8 @@ class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[mi
         >>> fit.differences("g")["probability"].round(2).to_dict()
         {'b - a': 0.84}
         """
-        return means.differences(
-            self._posterior, term, by, slope, at, prob, over=(over, over_weights)
-        )
+        asked = self._posterior, term, by, slope, at, prob
+        return means.differences(*asked, over=(over, over_weights), simultaneous=bool(simultaneous))
 
     def slopes(
         self,

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.results.result import posterior_of
@@ -162,3 +164,47 @@ def test_the_slope_of_a_daily_cycle_over_many_years():
     fit = model.fit({"day": day, "y": np.sin(2 * np.pi * day)})
     slopes = fit.slopes("day", at={"day": [2_000, 2_000.1]})["mean"]
     assert slopes.tolist() == pytest.approx(2 * np.pi * np.cos([0, 0.2 * np.pi]))
+
+
+def test_simultaneous_differences_are_tukeys_under_flat_priors(penguins):
+    rows = penguins.dropna()[::9]
+    fit = br.Model("body_mass_g ~ species", prior=br.Flat(), noise=br.Jeffreys()).fit(rows)
+    theirs = stats.tukey_hsd(*(x for _, x in rows.groupby("species")["body_mass_g"]))
+    low, high = (ends[np.tril_indices(3, -1)] for ends in theirs.confidence_interval())
+    found = fit.differences("species", simultaneous=True)
+    assert_allclose(found["upper"] - found["lower"], high - low, rtol=0.01)
+    assert_allclose(found["mean"], (low + high) / 2)
+
+
+def test_simultaneous_ratios_hold_together_in_the_draws():
+    data = {"g": list("abcd"), "y": [2, 9, 5, 14], "n": [20] * 4}
+    fit = br.Model("y ~ 0 + g", likelihood=br.Binomial(trials="n")).fit(data)
+    table, w = fit.differences("g", simultaneous=True), posterior_of(fit).pooled["w"]
+    later, earlier = np.tril_indices(4, -1)
+    chances = special.expit(w)
+    for values, ends in [
+        (np.exp(w[:, later] - w[:, earlier]), ["ratio_lower", "ratio_upper"]),
+        (chances[:, later] - chances[:, earlier], ["lower", "upper"]),
+    ]:
+        low, high = table[ends].to_numpy().T
+        assert ((low < values) & (values < high)).all(axis=1).mean() == pytest.approx(
+            0.95, abs=1e-3
+        )
+
+
+def test_shares_of_variance_come_from_the_variance_components(models):
+    sleep = pd.read_csv(models / "data/sleepstudy.csv")
+    fit = br.Model("Reaction ~ Days + (Days || Subject)").fit(sleep)
+
+    def share(d):
+        between = d["sd(Intercept | Subject)"] ** 2 + d["sd(Days | Subject)"] ** 2 * 28.5
+        return between / (between + d["sigma"] ** 2)
+
+    assert_allclose(fit.variance_shares().loc["Subject"], fit.derive(share).iloc[0, :4], atol=0.01)
+    for likelihood, response, noise in [
+        (br.Binomial(), "I(Reaction > 300)", lambda d: np.pi**2 / 3),
+        (br.Gamma(), "Reaction", lambda d: np.log1p(1 / d["shape"])),
+    ]:
+        fit = br.Model(f"{response} ~ Days + (1 | Subject)", likelihood=likelihood).fit(sleep)
+        expected = fit.derive(lambda d, f=noise: 1 / (1 + f(d) / d["sd(Intercept | Subject)"] ** 2))
+        assert_allclose(fit.variance_shares().loc["Subject"], expected.iloc[0, :4], rtol=1e-6)
