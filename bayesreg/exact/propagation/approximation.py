@@ -3,7 +3,7 @@
 The sites are converged at the mode of θ and along each axis from it, and interpolated elsewhere.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -25,8 +25,9 @@ class Approximation:
     at_mode: Sites  # (1, N)
     axes: Floats  # (D, D): uncorrelated ones, a column each, as near as can be to those of x.
     knots: Floats  # (D, J): along each axis, distances from the mode.
-    changes: Floats  # (2, D J, N): from the mode to each knot, in log precisions and in slopes.
-    growths: Floats  # (D J,): in the log of the mean precision, which the slopes are relative to.
+    growths: Floats  # (D J,): from the mode to each knot, in the log of the mean precision.
+    changes: Floats  # (2, D J, N): those beyond that growth, in log precisions and in slopes.
+    slack: Floats | float = 1.0  # (N,): the share of its hold that each site keeps.
 
     @classmethod
     def of(cls, propagation: Propagation, mode: Mode, at_mode: Sites) -> "Approximation":
@@ -38,16 +39,11 @@ class Approximation:
         found, heights = propagation.converged(x, start, FINE, floor=mode.height - _NEGLIGIBLE)
         growths = np.log(found.precisions.sum(axis=1) / at_mode.precisions.sum())
         growths = np.where(np.isfinite(heights + growths), growths, 0)
-        slopes = found.about(at_mode.centres).slopes / np.exp(growths)[:, None] - at_mode.slopes
-        changes = np.array([np.log(found.precisions / at_mode.precisions), slopes])
-        changes[:, np.isinf(heights)] = 0
-        return cls(propagation.solver, mode, at_mode, axes, knots, changes, growths)
-
-    def slackened(self, shares: Floats) -> "Approximation":
-        """A wider one with the same mean, whose sites keep only some shares (N,) of their hold."""
-        at_mode = self.at_mode._replace(precisions=self.at_mode.precisions * shares)
-        changes = np.array([self.changes[0], self.changes[1] * shares])
-        return replace(self, at_mode=at_mode, changes=changes)
+        shrinkage, cushion = np.exp(-growths)[:, None], _cushion(at_mode)
+        ratios = (found.precisions * shrinkage + cushion) / (at_mode.precisions + cushion)
+        slopes = found.about(at_mode.centres).slopes * shrinkage - at_mode.slopes
+        changes = np.where(np.isinf(heights)[:, None], 0, [np.log(ratios), slopes])
+        return cls(propagation.solver, mode, at_mode, axes, knots, growths, changes)
 
     def effective_parameters(self, x: Floats, columns: Integers) -> Floats:
         """As `Components.effective_parameters`, with the stand-ins for rows."""
@@ -67,6 +63,13 @@ class Approximation:
         ]
         shares, at_mode = np.reshape(hats, (self.knots.size, len(x))).T, self.at_mode
         logs, slopes = shares @ self.changes
-        slopes = (at_mode.slopes + slopes) * np.exp(shares @ self.growths)[:, None]
-        centres = np.broadcast_to(at_mode.centres, slopes.shape)
-        return Sites(at_mode.precisions * np.exp(logs), slopes, centres)
+        growth, cushion = np.exp(shares @ self.growths)[:, None], _cushion(at_mode)
+        precisions = (at_mode.precisions + cushion) * np.exp(logs) - cushion
+        precisions = np.maximum(precisions, at_mode.precisions / 100) * self.slack
+        slopes = (at_mode.slopes + self.slack * slopes) * growth
+        return Sites(precisions * growth, slopes, np.broadcast_to(at_mode.centres, slopes.shape))
+
+
+def _cushion(sites: Sites) -> float:
+    """A precision near zero changes by vast factors, which must not multiply across the axes."""
+    return float(sites.precisions.sum() / max(10 * sites.precisions.size, 1))

@@ -6,6 +6,7 @@ mode that matters. If they lie too far apart for that, the weights do not settle
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def covering(
     matter = (farthest > _APART) & (log_masses + 2 * np.log(farthest) > np.log(_MATTERS))
     shares = (_REACH / distances[matter].max(axis=0, initial=_REACH)) ** 2
     modes = [each for (each, _), matters in zip(others, matter, strict=False) if matters]
-    return Approximation.of(propagation, mode, sites).slackened(shares), [mode, *modes]
+    return replace(Approximation.of(propagation, mode, sites), slack=shares), [mode, *modes]
 
 
 def _distances(propagation: Propagation, mode: Mode, sites: Sites, curves: Floats) -> Floats:
