@@ -1,8 +1,9 @@
 """How often the model checks warn: on data from the model, and with one defect planted.
 
-    python benchmarks/model_checks.py [RUNS]
+    python benchmarks/model_checks.py [RUNS [WORD ...]]
 
-Each case is fitted exactly and checked RUNS times (100 by default), on fresh data each time.
+Each case is fitted and checked RUNS times (100 by default), on fresh data each time. The words
+choose cases by their titles, or by "sound", "planted", "Gaussian" and "others".
 The exit code is 1 if fewer than 90% of all sound runs are clean, or a defect is named in under 90%.
 """
 
@@ -12,8 +13,13 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import bayesreg as br
+from bayesreg.checks.fitted_rows import Residuals
+from bayesreg.checks.suite import examine
+from bayesreg.results.result import posterior_of
+from bayesreg.tables.sources import open_source
 
 
 def table(rng, rows, columns=3):
@@ -211,9 +217,106 @@ PLANTED = {
 }
 
 
+def linked(likelihood, draw, rows=200, level=0.0, each=0, formula="y ~ x + z0", **arguments):
+    """`draw(rng, η, data)` gives the response. With `each`, there are groups of so many rows."""
+
+    def case(rng):
+        data = table(rng, rows).assign(
+            n=rng.integers(5, 30, rows), h=np.arange(rows) // (each or 1)
+        )
+        eta = level + (data.x - 5) / 8 + data.z0 / 2 + (each > 0) * rng.normal(size=rows)[data.h]
+        model = br.Model(formula + " + (1 | h)" * (each > 0), likelihood=likelihood, **arguments)
+        return model, data.assign(y=draw(rng, eta.to_numpy(), data))
+
+    return case
+
+
+def binary(rng, eta, data):
+    return rng.binomial(1, expit(eta))
+
+
+def successes(rng, eta, data):
+    return rng.binomial(data.n, expit(eta))
+
+
+def counts(rng, eta, data):
+    return rng.poisson(np.exp(eta))
+
+
+def clumped(rng, eta, data):
+    return rng.poisson(np.exp(eta) * rng.gamma(2, 1 / 2, len(eta)))
+
+
+def inflated(rng, eta, data):
+    return counts(rng, eta, data) * (rng.random(len(eta)) > 0.25)
+
+
+def ratings(rng, eta, data):
+    return np.digitize(eta + rng.logistic(size=len(eta)), [-1.5, 0, 1])
+
+
+def lifetimes(rng, eta, data):
+    return np.exp(eta) * rng.weibull(1.5, len(eta))
+
+
+def floored(rng, eta, data):
+    return np.maximum(eta + rng.normal(size=len(eta)), -0.5)
+
+
+def bending(draw, size):
+    return lambda rng, eta, data: draw(rng, eta + size * ((data.x - 5) ** 2 / 7.5 - 1), data)
+
+
+BINARY, TRIALS, POISSON = br.Binomial(), br.Binomial(trials="n"), br.Poisson()
+OTHER_SOUND = {
+    "binary, 40 rows": linked(BINARY, binary, 40),
+    "binary, 300 rows": linked(BINARY, binary, 300),
+    "binary, rare events, 1,000 rows": linked(BINARY, binary, 1000, -3.5),
+    "binary, 60 groups of 4": linked(BINARY, binary, 240, each=4),
+    "binary, a smooth": linked(BINARY, bending(binary, 1), 300, formula="y ~ smooth(x) + z0"),
+    "successes, 60 rows": linked(TRIALS, successes, 60),
+    "Poisson, mostly zeros": linked(POISSON, counts, level=-1.5),
+    "Poisson, counts near 150": linked(POISSON, counts, level=5),
+    "Poisson, 50 groups of 4": linked(POISSON, counts, level=0.5, each=4),
+    "negative binomial": linked(br.NegativeBinomial(), clumped, level=1),
+    "Poisson with extra zeros": linked(br.Poisson(zeros="1"), inflated, level=1.5),
+    "ratings": linked(br.Ordinal(), ratings),
+    "gamma": linked(br.Gamma(), lambda rng, eta, _: rng.gamma(3, np.exp(eta) / 3)),
+    "proportions": linked(
+        br.Proportion(), lambda rng, eta, _: rng.beta(12 * expit(eta), 12 * expit(-eta))
+    ),
+    "Weibull, a quarter censored": linked(
+        br.Weibull(), lifetimes, censoring=br.Censored(right=1.4)
+    ),
+    "a detection limit": linked(None, floored, censoring=br.Censored(left=-0.5)),
+    "Student-t, 4 df": linked(br.StudentT(), lambda rng, eta, _: eta + rng.standard_t(4, 200)),
+}
+OTHER_PLANTED = {
+    "overdispersed counts": ("dispersion", (), linked(POISSON, clumped, level=1)),
+    "overdispersed successes": (
+        "dispersion",
+        (),
+        linked(TRIALS, lambda rng, eta, d: successes(rng, rng.normal(eta, 0.7), d), 60),
+    ),
+    "a quarter extra zeros": ("zeros", (), linked(POISSON, inflated, level=1.5)),
+    "a bend in the log odds": ("curvature", ("x",), linked(BINARY, bending(binary, 0.8), 400)),
+    "a bend in the log rate": ("curvature", ("x",), linked(POISSON, bending(counts, 0.3), level=1)),
+    "a bend in the ratings": ("curvature", ("x",), linked(br.Ordinal(), bending(ratings, 0.9))),
+    "counts fitted as Gaussian": ("response", (), linked(None, counts)),
+    "a floor under a third of the rows": ("response", (), linked(None, floored)),
+}
+
+
 def warnings_of(case, seed):
+    """Fixes are tried only for counts under a Gaussian, whose warning rests on the trial."""
     model, data = case(np.random.default_rng(seed))
-    return [finding for finding in br.check(model.fit(data), data) if finding.warns]
+    fit = model.fit(data)
+    found = examine(
+        Residuals(posterior_of(fit), posterior_of(fit).fitted_rows(data), open_source(data))
+    )
+    if any("negative" in finding.numbers for finding in found):
+        found = br.check(fit, data)
+    return [finding for finding in found if finding.warns]
 
 
 def names_it(found, kind, culprits):
@@ -226,24 +329,31 @@ def line(title, share, others):
     return share
 
 
-def main(runs=100):
+def chosen(table, gaussian, others, words):
+    for kind, cases in {"Gaussian": gaussian, "others": others}.items():
+        for title, case in cases.items():
+            if all(word in f"{table} {kind} {title}" for word in words):
+                yield list(title.encode()), title, case
+
+
+def main(runs=100, *words):
     warnings.simplefilter("ignore", br.BayesregWarning)
-    clean, named = [], []
+    clean, named, runs = [], [], int(runs)
     print(f"| Data from the model | No warning | Warnings in {runs} runs |\n|---|---|---|")
-    for number, (title, case) in enumerate(SOUND.items()):
-        found = [warnings_of(case, [0, number, run]) for run in range(runs)]
+    for seed, title, case in chosen("sound", SOUND, OTHER_SOUND, words):
+        found = [warnings_of(case, [*seed, run]) for run in range(runs)]
         kinds = Counter(finding.kind for each in found for finding in each)
         clean.append(line(title, np.mean([not each for each in found]), kinds))
-    print(f"| All | {np.mean(clean):.1%} | |")
+    print(f"| All | {np.mean(clean or 1):.1%} | |")
     print(f"\n| Planted defect | Named | Other warnings in {runs} runs |\n|---|---|---|")
-    for number, (title, (kind, culprits, case)) in enumerate(PLANTED.items()):
-        found = [warnings_of(case, [1, number, run]) for run in range(runs)]
+    for seed, title, (kind, culprits, case) in chosen("planted", PLANTED, OTHER_PLANTED, words):
+        found = [warnings_of(case, [*seed, run]) for run in range(runs)]
         kinds = Counter(f.kind for each in found for f in each if f.kind != kind)
         named.append(
             line(title, np.mean([names_it(each, kind, culprits) for each in found]), kinds)
         )
-    return int(min(np.mean(clean), *named) < 0.9)
+    return int(min([np.mean(clean or 1), *named]) < 0.9)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.common.arrays import Floats
+from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.at_mode import at_mode
 from bayesreg.exact.posterior import Posterior as Solution
 from bayesreg.exact.posterior import at_theta
@@ -41,7 +42,10 @@ class _AtMode(ExactPosterior):
 class _Rough(WeightedPosterior):
     @cached_property
     def solution(self) -> WeightedSolution:
-        return propagate(self.row_summary, self.resolved, aim=_ROUGH)
+        solution = propagate(self.row_summary, self.resolved, aim=_ROUGH)
+        if not solution.error < 5 * _ROUGH:
+            raise UnsettledIntegral("The integral of a trial fit did not settle.")
+        return solution
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,13 +21,8 @@ _FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a 
 _MOST_PRODUCTS = 6
 
 
-def formula_of(residuals: Residuals) -> Formula | None:
-    design = residuals.design
-    return design.formula
-
-
 def _terms(residuals: Residuals) -> Sequence[Term]:
-    return formula.terms if (formula := formula_of(residuals)) else ()
+    return formula.terms if (formula := residuals.design.formula) else ()
 
 
 def _interacting(residuals: Residuals) -> set[str]:
@@ -36,7 +31,7 @@ def _interacting(residuals: Residuals) -> set[str]:
 
 def with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
     """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
-    formula, stated = formula_of(residuals), residuals.posterior.description.prior
+    formula, stated = residuals.design.formula, residuals.posterior.description.prior
     assert formula is not None
     # Without its main effect, an interaction would be coded differently.
     needed = _interacting(residuals)
@@ -60,7 +55,7 @@ def named_inputs(residuals: Residuals, finding: Finding) -> list[Input]:
 
 def bend(residuals: Residuals, finding: Finding) -> Remedy:
     (along,) = named_inputs(residuals, finding)
-    if not (formula := formula_of(residuals)):
+    if not (formula := residuals.design.formula):
         yield f"Add columns that bend with {along.name}, such as its square."
     elif size := int(finding.numbers.get("needed", 0)):
         (call,) = (call for call in formula.smooths if call.label == along.name)
@@ -86,7 +81,7 @@ def _products(residuals: Residuals) -> Iterator[Change]:
 def logged_response(residuals: Residuals) -> Iterator[Change]:
     """The log of a positive response, unless something was stated in the response's units."""
     formula, model, target = (
-        formula_of(residuals),
+        residuals.design.formula,
         residuals.posterior.description,
         residuals.rows.less_offset,
     )
@@ -167,7 +162,7 @@ def vary_slope(residuals: Residuals, finding: Finding) -> Remedy:
 
 
 def drop(residuals: Residuals, finding: Finding) -> Remedy:
-    layout, formula = residuals.design.layout, formula_of(residuals)
+    layout, formula = residuals.design.layout, residuals.design.formula
     column = layout.names.index(finding.names[-1])
     label = next(label for label, columns in layout.terms.items() if column in columns)
     place = np.searchsorted(residuals.rows.plain_columns, column)

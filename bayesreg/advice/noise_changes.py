@@ -69,26 +69,28 @@ def correlate(residuals: Residuals, finding: Finding) -> Remedy:
     stated, by = model.correlation, line.by or None
     if not (stated or line.is_time):
         return
-    words, options = "Let the errors of neighbours be correlated.", list[Any]()
     if not model.formula:
         yield "Add columns for what neighbouring rows share, such as their time or batch."
-    elif not model.is_gaussian:
+        return
+    if not model.is_gaussian:
         yield from follow_time(residuals)
-    elif isinstance(stated, Decay):
-        words = "Let the correlation fall off in another way."
+        return
+    options: list[Any] = []
+    if isinstance(stated, Decay):
         kinds = [("exponential", True), ("matern32", False), ("matern32", True)]
         options = [Decay(*stated.columns, by=stated.by, kind=k, nugget=n) for k, n in kinds]
     elif isinstance(stated, ARMA):
-        words = "Give the correlation a longer memory."
         orders = [(stated.p + 1, stated.q), (stated.p, stated.q + 1)]
         options = [replace(stated, p=p, q=q) for p, q in orders if p + q <= _MOST_LAGS]
-        if not options:
-            yield "Look for a missing input that neighbours share."
-    elif line.regular:
+    elif not stated and line.regular:
         options = [ARMA(p, q, time=line.along, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
-    else:
+    elif not stated:
         options = [Decay(line.along, by=by, nugget=nugget) for nugget in (False, True)]
-    yield from (Change(_name(x), words, "correlation", x) for x in options if x != stated)
+    words = f"Let neighbours' errors be correlated{' in another way' if stated else ''}."
+    changes = [Change(_name(x), words, "correlation", x) for x in options if x != stated]
+    yield from changes
+    if not changes:
+        yield "Look for a missing input that neighbours share."
 
 
 def _name(correlation: ARMA | Decay) -> str:
