@@ -71,9 +71,14 @@ class Candidate:
         return self.posterior.loo_of(self.rows)
 
     @property
+    def _elpd(self) -> Floats:
+        """Of one of the rows that each row stands for."""
+        return np.asarray(self._loo.pointwise.to_numpy() / self.rows.response.n_rows)
+
+    @property
     def scores(self) -> Floats:
         """log p(each row | the others), (N,). It is −∞ where they cannot predict it."""
-        return np.asarray(self._loo.pointwise.to_numpy() + self._log_jacobian - self._charge)
+        return self._elpd + self._log_jacobian - self._charge
 
     def scores_of_events_in(self, other: "Candidate") -> Floats:
         """`scores`, but where the other model gives a probability, so must this one.
@@ -87,7 +92,7 @@ class Candidate:
         if self.posterior.resolved.likelihood.discrete or not wider.any():
             return self.scores
         z = special.ndtri(np.clip(self._loo.pit.to_numpy(), 1e-15, 1 - 1e-15))
-        sd = np.exp(np.minimum(log_bell(z) - self._loo.pointwise.to_numpy(), 700))
+        sd = np.exp(np.minimum(log_bell(z) - self._elpd, 700))
         ends = (z + (end - t) / sd for end in (lower, upper))
         between = log_between(*((special.log_ndtr(x), special.log_ndtr(-x)) for x in ends))
         return np.where(wider & np.isfinite(between), between - self._charge, self.scores)

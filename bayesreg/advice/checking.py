@@ -76,10 +76,10 @@ def advise(residuals: Residuals) -> Findings:
 def _urgency(finding: Finding, residuals: Residuals) -> tuple[int, float, bool]:
     """A wrong prior or kind of likelihood can cause any warning, and a wrong curve most others.
 
-    In one series, a bend and correlated errors are rival accounts, and the larger gain decides.
+    At even steps in time, a term and a correlation are rivals, and the larger gain decides.
     """
     gain, argument = finding.numbers.get("gain", 0), finding.fix.python.partition("=")[0]
-    stages = {"formula": 2, "correlation": 2 if residuals.timeline.one_series else 3}
+    stages = {"formula": 2, "correlation": 2 if residuals.timeline.regular else 3}
     stages |= {"dispersion": 1, "zeros": 1, "response": 2}
     stage = stages.get(finding.kind, stages.get(argument, 4)) if gain > 0 else 4
     if finding.kind == "prior_conflict" or finding.kind in CAUTIONS:

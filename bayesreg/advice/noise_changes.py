@@ -31,7 +31,8 @@ def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
         yield "Give the rows weights, or use a formula with noise=br.Varying(…)."
     elif len(along.levels) > _MOST_NOISE_LEVELS:
         yield f"{along.name} has too many levels for a noise sd each."
-        yield from other_tails(residuals, finding)
+        yield "If the rows are averages over units of unequal size, give those sizes as weights=."
+        yield from () if stated.correlation else other_tails(residuals, finding)
     else:
         baseline = getattr(stated.noise, "baseline", stated.noise)
         words = f"Let the noise depend on {along.name if along.code else 'the inputs'}."

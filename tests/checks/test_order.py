@@ -66,7 +66,13 @@ def test_a_dose_orders_a_panel_but_gets_no_correlation():
     assert 'time="time", by="firm"' in advised.fix.python
 
 
-def test_rows_that_are_merely_sorted_are_said_to_be():
-    findings = checked("hours ~ educ + age + kidslt6", rdatasets.data("wooldridge", "mroz"))
-    assert "merely to be sorted by inlf" in findings["order"].message
-    assert not any("correlation=" in finding.advice for finding in findings.values())
+def test_the_advice_for_a_panel_ends_its_false_finding():
+    castle, formula = (
+        rdatasets.data("causaldata", "castle"),
+        "log(homicide) ~ post + C(sid) + C(year)",
+    )
+    first = br.Model(formula).fit(castle)
+    line = next(finding.fix.python for finding in br.check(first, castle) if finding.warns)
+    assert line == 'correlation=br.ARMA(2, time="year", by="sid")'
+    second = eval(f"br.Model(formula, {line})").fit(castle)
+    assert second.contrast("post")["lower"] < 0 < first.contrast("post")["lower"]

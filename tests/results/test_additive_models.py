@@ -12,7 +12,7 @@ from published import published_cases
 from scipy.stats import norm
 
 import bayesreg as br
-from bayesreg.errors import SmallSmoothWarning, UninformedTermWarning
+from bayesreg.errors import SmallSmoothWarning
 from bayesreg.results.result import posterior_of
 
 PUBLISHED = """trees airquality wage boston simdat_by ethanol_varying topo_surface nottem_cyclic
@@ -139,9 +139,9 @@ def test_a_shared_smooth_learns_one_scale_and_serves_a_new_level():
 
 
 @pytest.mark.parametrize("codes", [[1, 2, 3], [True, False, False]])
-def test_numbered_levels_after_by_are_doubted_and_the_advice_serves(codes):
+def test_numbered_levels_after_by_are_refused_and_the_advice_serves(codes):
     table = TABLE.assign(code=np.resize(codes, len(TABLE)))
-    with pytest.warns(UninformedTermWarning, match=r"write C\(code\) in place.*by=I\(code\)"):
+    with pytest.raises(br.BayesregError, match=r"write C\(code\) in place.*by=I\(code\)"):
         br.Model("y ~ code + smooth(x, 4, by=code)").fit(table)
     with warnings.catch_warnings(action="error"):
         br.Model("y ~ code + smooth(x, 4, by=I(code))").fit(table)

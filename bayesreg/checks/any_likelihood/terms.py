@@ -8,7 +8,7 @@ from bayesreg.checks.findings import Finding, Fix
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Categorical, Column, spelled, term_label
+from bayesreg.specification.formula.expressions import Categorical, spelled, term_label
 from bayesreg.specification.priors.blocks import RelatedBlock
 from bayesreg.specification.rows import GroupRows
 
@@ -16,7 +16,6 @@ from bayesreg.specification.rows import GroupRows
 def doubtful_terms(posterior: Posterior) -> Iterator[Finding]:
     if isinstance(design := posterior.design, Design) and posterior.row_summary.rows:
         yield from _uninformed_groups(posterior)
-        yield from _numbered_levels(posterior, design)
         yield from _pooled_towards_a_baseline(posterior, design)
 
 
@@ -70,27 +69,6 @@ def _constant_within_levels(group: GroupRows, cells: Cells) -> Iterator[str]:
         within = x - ones * np.bincount(codes, ones * x)[codes] / np.where(totals > 0, totals, 1)
         if np.linalg.norm(within) <= 1e-12 * np.linalg.norm(x):
             yield effect
-
-
-def _numbered_levels(posterior: Posterior, design: Design) -> Iterator[Finding]:
-    """smooth(x, by=code) multiplies one curve by the code, which is seldom what was meant."""
-    smooths, summary = design.formula.smooths, posterior.row_summary
-    common = {x.label for call in smooths if call.by is None for x in call.arguments}
-    for call in smooths:
-        if not isinstance(call.by, Column) or call.by.label in design.codings:
-            continue
-        if summary.input_sums is None or common >= {x.label for x in call.arguments}:
-            continue
-        place, by = design.numeric_inputs.index(call.by.label), spelled(call.by)
-        low, high, total = summary.low[place], summary.high[place], summary.input_sums[place]
-        if low in (0, 1) and high > low and high.is_integer() and total.is_integer():
-            yield _finding(
-                call.label,
-                f"{by} holds the numbers {low:.0f} to {high:.0f}, so {call.label} is one curve "
-                "multiplied by them.",
-                f"For a curve at each level, write C({by}) in place of {by}, throughout the "
-                f"formula. If you do mean the product, write by=I({by}).",
-            )
 
 
 def _pooled_towards_a_baseline(posterior: Posterior, design: Design) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 """Coefficients that the rows bound on one side only, such as that of a level with no events."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesreg.checks.any_likelihood.collinearity import unshrunk
@@ -18,6 +20,7 @@ def separation(residuals: Residuals) -> list[Finding]:
     tied = reduce_columns(residuals.posterior.row_summary, places).dependent
     columns = rows.plain_columns[np.setdiff1d(places, tied)]  # Collinearity is another defect.
     some, names = residuals.examined, list[str]()
+    resolved = replace(resolved, projection=None)  # Name the coefficients that are printed.
     # What does not separate some of the rows cannot separate them all.
     if columns.size and separated_by(rows.take(some), resolved, sides[some], columns):
         names = separated_by(rows, resolved, sides, columns)

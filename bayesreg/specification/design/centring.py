@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Smoothed
+from bayesreg.specification.formula.expressions import Column, Smoothed, spelled
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.source import Source
 
 _ROWS_AT_ONCE = 8_192
+_MOST_LEVELS = 30
 
 
 def with_centred_smooths(design: Design, source: Source) -> Design:
@@ -48,13 +50,29 @@ def with_centred_multipliers(design: Design, sample: Subsample) -> Design:
     """
     formula, placements = design.formula, dict(design.placements)
     common = {_inputs(call) for call in formula.smooths if not (call.by or call.transform.period)}
-    for call in formula.smooths if () in formula.terms else ():
-        multiplied = call.by and call.by.label not in design.codings
-        if call.by and multiplied and not call.transform.placed and _inputs(call) in common:
-            z = call.by.column(design.scope(sample.table)[0])
+    for call in formula.smooths:
+        if call.by is None or call.by.label in design.codings:
+            continue
+        z = call.by.column(design.scope(sample.table)[0])
+        if _inputs(call) not in common:
+            _refuse_numbered_levels(call, z)
+        elif () in formula.terms and not call.transform.placed:
             origin = float(f"{np.average(z, weights=sample.repeats):.13g}")
             placements[call.label] = replace(design.structure.smooth(call), by_origin=origin)
     return replace(design, placements=placements)
+
+
+def _refuse_numbered_levels(call: Smoothed, z: Floats) -> None:
+    """Multiplying a curve by 0, 1, 2 is seldom what was meant, and gives level 0 no curve."""
+    values = np.unique(z)
+    whole = 1 < len(values) <= _MOST_LEVELS and values[0] in (0, 1) and not (values % 1).any()
+    if whole and isinstance(call.by, Column):
+        by = spelled(call.by)
+        raise BayesregError(
+            f"{by} holds the numbers {values[0]:.0f} to {values[-1]:.0f}, so {call.label} can be "
+            f"read in two ways. For a curve at each level, write C({by}) in place of {by}, "
+            f"throughout the formula. For one curve that is multiplied by them, write by=I({by})."
+        )
 
 
 def _inputs(call: Smoothed) -> frozenset[str]:
