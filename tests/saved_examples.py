@@ -56,7 +56,7 @@ MODELS = {
         likelihood=br.StudentT(),
         weights="n",
     ),
-    # The rest begin with version 2.
+    # These begin with version 2.
     "mixed": br.Model("y ~ x * z + (x | herd) + (1 | site)", noise=br.Varying("site"), weights="n"),
     "additive": br.Model(
         "y ~ site + smooth(x, 4, by=site) + smooth(z, 4, period=1) + offset(n / 10)",
@@ -66,14 +66,49 @@ MODELS = {
     "field_draws": br.Model(
         "y ~ smooth(x, z, n=3) + (1 | site)", correlation=br.Decay("x", "z", nugget=True)
     ),
+    # These begin with version 3.
+    "binary": br.Model("I(y > 5) ~ x + (1 | herd)", likelihood=br.Binomial(), counts="n"),
+    "trials": br.Model("herd ~ x + site", likelihood=br.Binomial("n + 3", link="cloglog")),
+    "zeros": br.Model("herd ~ z + offset(log(n))", likelihood=br.Poisson(zeros="x")),
+    "ratings": br.Model("site ~ z", likelihood=br.Ordinal(["b", "a", "ç/d"])),
+    "lifetimes": br.Model(
+        "y ~ x", likelihood=br.Weibull(), censoring=br.Censored(left=3.5, right="herd == 3")
+    ),
+    "related": br.Model(
+        "y ~ x + (1 | herd)",
+        prior={"(1 | herd)": br.Related(pd.DataFrame(0.5 + np.eye(5)))},
+        noise=br.Known(sd="n"),
+    ),
+    "visits": br.Model("y ~ x", correlation=br.Unstructured("site", by="subject")),
+    "count_draws": br.Model("herd ~ x + (1 | site)", likelihood=br.NegativeBinomial()),
 }
+
+
+def rows_for(model, count=40):
+    """A dot in a formula would take in the column of subjects."""
+    return (
+        table(count)
+        if " . " in model.formula
+        else table(count).assign(subject=np.arange(count) // 3)
+    )
+
+
+def made(name):
+    model = MODELS[name]
+    if name.endswith("draws"):
+        return model.sample(rows_for(model), draws=30, chains=2, seed=1)
+    return model.fit(rows_for(model))
 
 
 def answers(result):
     return {
         "summary": result.summary().to_dict("split"),
-        "predict": result.predict(table(42)[39:]).astype(float).to_dict("split"),
-        "elpd": result.loo(table()).elpd,
+        "predict": result.predict(
+            rows_for(result.model, 42)[39:].drop(columns="subject", errors="ignore")
+        )
+        .astype(float)
+        .to_dict("split"),
+        "elpd": result.loo(rows_for(result.model)).elpd,
         "priors": result.priors,
     }
 
@@ -83,10 +118,7 @@ if __name__ == "__main__":
     if folder.exists():
         sys.exit(f"{folder} exists, and released files must never change.")
     folder.mkdir(parents=True)
-    for name, model in MODELS.items():
-        if name.endswith("draws"):
-            result = model.sample(table(), draws=30, chains=2, seed=1)
-        else:
-            result = model.fit(table())
+    for name in MODELS:
+        result = made(name)
         result.save(folder / f"{name}.fit")
         (folder / f"{name}.json").write_text(json.dumps(answers(result)) + "\n")

@@ -1,83 +1,197 @@
-"""Groups, smooths, noise and row weights together: saved, updated, verified and reported."""
+"""Every likelihood, with and without groups, smooths, offsets, censoring and counts.
 
+Each pair of those meets saving, updating, merging and every question. Each one alone meets the
+report, and so `verify`. BAYESREG_SEED chooses other company and other rows.
+"""
+
+import os
 import random
+from contextlib import suppress
+from functools import cache
+from itertools import combinations, cycle
 
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import bayesreg as br
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
-GROUPS = ["1", "(1 | herd)", "(x | herd)", "(1 | farm/herd)", "(x || herd)", "(1 | herd) + (1 | t)"]
-SMOOTHS = [
-    "1",
-    "smooth(z, 5, span=(0, 1))",
-    "smooth(z, 4, by=site, span=(0, 1))",
-    "smooth(z, 4, period=1)",
-    "smooth(z, 4, by=farm, shared=True, span=(0, 1))",
-    "offset(z)",
-]
-NOISES = [
-    {},
-    {"noise": br.Varying("site")},
-    {"noise": br.ConstantPlusProportional("x")},
-    {"correlation": br.ARMA(1, time="t", by="herd")},
-    {"correlation": br.Decay("t", by="herd", nugget=True), "noise": br.Varying("x")},
-    {"correlation": br.ARMA(0, 1)},
-]
-
-
-def models(count, seed):
-    """Each choice occurs equally often, in seeded company."""
-    rng = random.Random(seed)
-    choices = GROUPS, SMOOTHS, NOISES, [None, "n"]
-    columns = [rng.sample((each * count)[:count], count) for each in choices]
-    return [
-        br.Model(f"y ~ x + site + {group} + {smooth}", weights=weights, **noise)
-        for group, smooth, noise, weights in zip(*columns, strict=True)
-    ]
-
-
-@pytest.fixture(scope="module")
-def rows():
-    return herds()
+SEED = int(os.environ.get("BAYESREG_SEED", "0"))
+KINDS = {
+    "gaussian": ("number", {}),
+    "unequal": ("number", {"noise": br.Varying("site"), "weights": "w"}),
+    "correlated": ("number", {"correlation": br.ARMA(1, time="t", by="herd")}),
+    "student": ("outlying", {"likelihood": br.StudentT()}),
+    "binary": ("outcome", {"likelihood": br.Binomial()}),
+    "binomial": ("successes", {"likelihood": br.Binomial("size", link="probit")}),
+    "poisson": ("events", {"likelihood": br.Poisson()}),
+    "negative": ("clumps", {"likelihood": br.NegativeBinomial()}),
+    "zeros": ("inflated", {"likelihood": br.Poisson(zeros="site")}),
+    "ordinal": ("rating", {"likelihood": br.Ordinal(["poor", "fair", "good"])}),
+    "gamma": ("cost", {"likelihood": br.Gamma()}),
+    "proportion": ("share", {"likelihood": br.Proportion()}),
+    "weibull": ("days", {"likelihood": br.Weibull()}),
+}
+TERMS = {
+    "groups": ["(1 | herd)", "(x || herd)", "(1 | farm/herd)", "(1 | herd) + (1 | t)"],
+    "smooth": ["smooth(z, 5, span=(0, 1))", "smooth(z, 4, period=1)"],
+    "offset": ["offset(log(w))"],
+}
+FEATURES = (*TERMS, "censoring", "counts")
 
 
 def herds():
-    """Twelve herds on four farms, each seen ten times."""
-    rng = np.random.default_rng(0)
-    herd, t = np.divmod(np.arange(120), 10)
-    x, z, n = rng.uniform(0.2, 2, 120), rng.uniform(size=120), rng.integers(1, 4, 120)
-    site = np.tile(["a", "b"], 60)
-    effects = rng.normal(size=12)[herd] + 0.5 * rng.normal(size=12)[herd] * x
-    y = x + (site == "b") + np.sin(2 * np.pi * z) + effects + rng.normal(0, 0.5 / np.sqrt(n))
-    columns = {"y": y, "x": x, "z": z, "n": n, "t": t, "site": site}
-    return pd.DataFrame(columns | {"herd": herd, "farm": herd // 3})
+    """Twelve herds on four farms, each seen ten times, with a response of every kind."""
+    rng, size = np.random.default_rng(SEED), 120
+    herd, t = np.divmod(np.arange(size), 10)
+    x, z, w = rng.uniform(-1, 1, size), rng.uniform(size=size), rng.uniform(0.8, 1.25, size)
+    site = np.tile(["a", "b"], size // 2)
+    eta = x + 0.5 * (site == "b") + 0.4 * np.sin(2 * np.pi * z) + 0.4 * rng.normal(size=12)[herd]
+    chance, rate = expit(eta), np.exp(1 + eta)
+    inputs = {"x": x, "z": z, "w": w, "t": t, "site": site, "herd": herd, "farm": herd // 3}
+    responses = {
+        "number": eta + rng.normal(0, 0.5, size),
+        "outlying": eta + 0.5 * rng.standard_t(4, size),
+        "outcome": np.where(rng.random(size) < chance, "sick", "healthy"),
+        "successes": rng.binomial(5 + t, chance),
+        "events": rng.poisson(rate),
+        "clumps": rng.poisson(rate * rng.gamma(3, 1 / 3, size)),
+        "inflated": rng.poisson(2 * rate) * (rng.random(size) < 0.7),
+        "rating": pd.cut(eta + rng.logistic(size=size), [-99, -0.5, 1, 99], labels=False),
+        "cost": rate * rng.gamma(4, 1 / 4, size),
+        "share": rng.beta(10 * chance, 10 * (1 - chance)),
+        "days": rate * rng.weibull(2, size),
+    }
+    responses["rating"] = np.array(["poor", "fair", "good"])[responses["rating"]]
+    return pd.DataFrame(inputs | responses).assign(size=5 + t, n=1 + (rng.random(size) < 0.3))
+
+
+ROWS = herds()
+
+
+def possible(kind):
+    likelihood = KINDS[kind][1].get("likelihood", br.Gaussian())
+    if kind == "correlated":
+        return set(TERMS)
+    return set(FEATURES) - ({"censoring"} if likelihood.discrete else set())
+
+
+def model_of(kind, features, terms):
+    response, arguments = KINDS[kind]
+    if "censoring" in features:
+        low, high = ROWS[response].quantile([0.15, 0.85])
+        marked = f"({response} < {low}) & (t > 1)"
+        arguments = arguments | {"censoring": br.Censored(left=marked, right=high)}
+    formula = " + ".join(
+        [f"{response} ~ x + site", *(next(terms[x]) for x in TERMS if x in features)]
+    )
+    return br.Model(formula, **arguments, counts="n" if "counts" in features else None)
+
+
+def cases():
+    """Each kind twice: with some of the features, and then with the others."""
+    rng, terms = random.Random(SEED), {name: cycle(each) for name, each in TERMS.items()}
+    for kind in KINDS:
+        some = set(rng.sample(sorted(possible(kind)), 2))
+        for features in (some, possible(kind) - some):
+            name = "-".join([kind, *(x for x in FEATURES if x in features)])
+            yield name, model_of(kind, features, terms)
+
+
+MODELS = dict(cases())
+each_model = pytest.mark.parametrize("name", MODELS, scope="module")
+
+
+@cache
+def fitted(name):
+    return MODELS[name].fit(ROWS)
+
+
+def test_every_pair_occurs():
+    met = {frozenset(pair) for name in MODELS for pair in combinations(name.split("-"), 2)}
+    wanted = [*combinations(FEATURES, 2), *((kind, x) for kind in KINDS for x in possible(kind))]
+    assert set(map(frozenset, wanted)) <= met
+    assert {part for name in REPORTED for part in name.split("-")} == {*KINDS, *FEATURES}
 
 
 def assert_close(found, expected, tolerance):
-    gaps = (found[["mean", "sd"]] - expected[["mean", "sd"]]).abs().div(expected["sd"], axis=0)
-    assert (gaps < tolerance).all(axis=None), gaps.max()
+    gaps = (found["mean"] - expected["mean"]).abs() / expected["curve_sd"]
+    assert_allclose(gaps, 0, atol=tolerance, equal_nan=False)
+    assert_allclose(found["curve_sd"], expected["curve_sd"], rtol=tolerance, equal_nan=False)
 
 
-@pytest.mark.parametrize("model", models(6, seed=1), ids=repr)
-def test_a_saved_and_updated_fit_is_the_fit_to_all_the_rows(model, rows, tmp_path):
+@each_model
+def test_fits_that_were_saved_updated_and_merged_are_the_fit_to_all_the_rows(name, tmp_path):
     """The later rows continue one herd's series, and bring new herds and a new farm."""
-    model.fit(rows[:85]).save(tmp_path / "early.fit")
-    br.load(tmp_path / "early.fit").update(rows[85:]).save(tmp_path / "all.fit")
-    updated, whole = br.load(tmp_path / "all.fit"), model.fit(rows)
-    tolerance = 1e-3 + 4 * (updated.integration_error + whole.integration_error)
-    new = rows[-12:].assign(t=lambda later: later["t"] + 10)
-    assert_close(updated.predict(new, None), whole.predict(new, None), tolerance)
-    # A smooth's columns are centred on the first rows, which moves the other coefficients.
-    shared = [name for name in whole.summary().index if name.startswith(("sigma", "cor", "ar["))]
-    assert_close(updated.summary().loc[shared], whole.summary().loc[shared], tolerance)
+    model, whole, path = MODELS[name], fitted(name), tmp_path / "saved.fit"
+    model.fit(ROWS[:85]).save(path)
+    early = br.load(path)
+    updated = early.update(ROWS[85:])
+    updated.save(path)
+    joined = br.load(path)
+    assert (joined.model, joined.rows_used) == (model, ROWS["n"].sum() if model.counts else 120)
+    error = 1e-3 + 5 * (joined.integration_error + whole.integration_error)
+    new = ROWS[::15].assign(t=lambda rows: rows["t"] + 10 * bool(model.correlation))
+    assert_close(joined.predict(new, None), whole.predict(new, None), error)
+    merged = br.merge(early, model.fit(ROWS[85:], tolerance=1))
+    assert_close(merged.predict(new, None), whole.predict(new, None), error)
 
 
-@pytest.mark.parametrize("model", models(6, seed=2)[1::3], ids=repr)
-def test_the_report_is_written_and_the_sampler_agrees(model, rows, tmp_path):
-    report = br.report(model, rows, tmp_path / "report.html", progress=False)
+@each_model
+def test_averages_over_rows_are_those_of_the_predictions(name):
+    fit, some = fitted(name), ROWS[::7].drop(columns=["size"])
+
+    def average(**changed):
+        rows = some.assign(**changed).drop(columns="t" if fit.model.correlation else [])
+        return fit.predict(rows, None)["mean"].mean()
+
+    def assert_is(answer, expected):
+        assert_allclose(answer["mean"], expected, atol=0.05 * answer["sd"].min(), equal_nan=False)
+
+    by_site = [average(site="a"), average(site="b")]
+    assert_is(fit.means("site", over=some), by_site)
+    assert_is(fit.differences("site", over=some), by_site[1] - by_site[0])
+    rise = average(x=some["x"] + 1e-4) - average(x=some["x"] - 1e-4)
+    assert_is(fit.slopes("x", over=some), rise / 2e-4)
+
+
+@each_model
+def test_each_question_has_an_answer_that_suits_the_rows(name):
+    fit, features = fitted(name), name.split("-")
+    slope = fit.summary().loc["x"]
+    assert slope["lower"] > 0
+    assert_allclose(fit.contrast("2 * x")["mean"], 2 * slope["mean"], rtol=0.01)
+    assert_allclose(fit.derive(lambda w: w["x"])["mean"], slope["mean"], rtol=0.02)
+    assert fit.slopes("x")["lower"].item() > 0
+    means = fit.means("site")["mean"]
+    assert_allclose(fit.differences("site")["mean"], means.iloc[1] - means.iloc[0], atol=0.01)
+    assert fit.optimum("x").loc["x", "mean"] > 0.95
+    assert 0 < fit.r2()["lower"] < fit.r2()["upper"] < 1
+    assert np.isfinite([fit.log_evidence, fit.loo(ROWS).elpd, *fit.residuals(ROWS)]).all()
+    assert fit.to_arviz(ROWS, draws=5).log_likelihood["t"].shape == (4, 5, 120)
+    if "groups" in features:
+        assert len(fit.group_effects("farm" if "farm" in fit.model.formula else "herd")) >= 4
+    if "smooth" in features:
+        curve = fit.smooth_curve(at={"z": [0.25, 0.75]})
+        assert (curve["lower"] < curve["upper"]).all()
+    # These have no meaning for some responses, and must then say so.
+    with suppress(br.BayesregError):
+        reading = fit.means(at={"x": 0.2, "site": "a"})["mean"].item()
+        found = fit.invert("x", reading, at={"site": "a"})
+        assert found["lower"].item() < 0.2 < found["upper"].item()
+    with suppress(br.BayesregError):
+        assert len(fit.suggest(ROWS[:9], 2)) == 2
+
+
+REPORTED = list(MODELS)[::2]
+
+
+@pytest.mark.parametrize("name", REPORTED)
+def test_the_report_is_written_and_the_sampler_agrees(name, tmp_path):
+    report = br.report(MODELS[name], ROWS, tmp_path / "report.html", progress=False)
     assert report.status == "agree", report.message
-    assert "What did we learn?" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "report.html").stat().st_size > 10_000

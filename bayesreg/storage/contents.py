@@ -1,7 +1,7 @@
 """What a saved file holds, as records. Fields have the names that they have in a result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,16 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.summary.summary import Summary
+from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.left_side import settled_likelihood
+from bayesreg.specification.likelihoods import Gaussian
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.archive import Damaged
 
 _LARGEST_LOG = 745  # Of any positive double, in size.
+_UNSUITED = "the rows do not suit the columns"
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,21 @@ class SavedFit:
     batches: tuple[int, ...] = ()
     files: tuple[int, ...] = ()
 
-    def check(self, design: AnyDesign) -> None:
-        _check_priors(self.resolved_priors, design)
+    def check(self, model: Description, design: AnyDesign) -> None:
+        _check_priors(self.resolved_priors, model, design)
         summary, width = self.row_summary, len(design.layout.plain)
         inputs = (len(design.numeric_inputs),)
         kept = summary.cells is not None and summary.cells.keeps_rows
+        _require(kept != model.is_gaussian, "its rows do not suit its likelihood")
+        for cells in filter(None, (summary.cells, summary.offsets)):
+            _check_rows(cells.rows, design, own=cells.unreduced)
+            _require(cells.ones.shape == cells.counts.shape == (len(cells.rows),), _UNSUITED)
         _require(
             summary.origin.shape == (width + 1,)
             and summary.factor.shape == (width + 2, width + 2)
             and summary.width == len(design.layout.names)
             and summary.low.shape == summary.high.shape == inputs
-            and (summary.two_valued is None or (len(summary.two_valued),) == inputs)
-            and (summary.offsets is None or summary.offsets.rows.width == summary.width),
+            and (summary.two_valued is None or (len(summary.two_valued),) == inputs),
             "the summary of the rows does not suit the columns",
         )
         _require(
@@ -59,8 +66,8 @@ class SavedDraws:
     sampler_stats: Mapping[str, NDArray[Any]]
     sampler_settings: Mapping[str, Any]
 
-    def check(self, design: AnyDesign) -> None:
-        _check_priors(self.resolved_priors, design)
+    def check(self, model: Description, design: AnyDesign) -> None:
+        _check_priors(self.resolved_priors, model, design)
         _check_rows(self.rows, design)
         w = self.unknowns.get("w", np.empty(0))
         arrays = (*self.unknowns.values(), *self.sampler_stats.values())
@@ -77,7 +84,17 @@ class SavedDraws:
 type Contents = SavedFit | SavedDraws
 
 
-def _check_priors(resolved: ResolvedModel, design: AnyDesign) -> None:
+def _check_priors(resolved: ResolvedModel, model: Description, design: AnyDesign) -> None:
+    likelihood = settled_likelihood(model.likelihood or Gaussian(), design.response_levels)
+    cutpoints, zeros = resolved.cutpoints, resolved.zeros
+    _require(
+        (resolved.likelihood, resolved.censored) == (likelihood, bool(model.censoring))
+        and (cutpoints and cutpoints.labels) == getattr(likelihood, "cutpoint_names", None)
+        and (not cutpoints or 0 <= cutpoints.anchor < len(cutpoints.mean))
+        and bool(zeros) == bool(getattr(likelihood, "zeros", None))
+        and (not zeros or (zeros.name, zeros.columns[1:]) == ("zeros", design.noise_names)),
+        "its priors are not those of its likelihood",
+    )
     width = len(design.layout.names)
     columns = np.concatenate([[], *(block.columns.ravel() for block in resolved.blocks)])
     _require(
@@ -93,15 +110,16 @@ def _check_priors(resolved: ResolvedModel, design: AnyDesign) -> None:
         )
 
 
-def _check_rows(rows: Rows, design: AnyDesign) -> None:
-    count = len(rows.index)
+def _check_rows(rows: Rows, design: AnyDesign, own: bool = True) -> None:
+    """Rows that are not the data's `own` are combinations of them, and have no inputs."""
+    count, response = len(rows.index), rows.response
+    by_row = (rows.weights, rows.offset, *(getattr(response, x.name) for x in fields(response)))
     _require(
         rows.plain.ndim == 2
         and (len(rows.plain), rows.width) == (count, len(design.layout.names))
-        and rows.less_offset.shape == (count,)
-        and (rows.weights is None or rows.weights.shape == (count,))
-        and rows.inputs.shape == (count, len(design.numeric_inputs)),
-        "the rows do not suit the columns",
+        and all(each is None or each.shape == (count,) for each in by_row)
+        and (not own or rows.inputs.shape == (count, len(design.numeric_inputs))),
+        _UNSUITED,
     )
     for group in rows.groups:
         _require(

@@ -21,6 +21,7 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.description import Description
+from bayesreg.specification.formula.categories import as_label
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
 from bayesreg.specification.source import Wanted
@@ -157,6 +158,8 @@ def _is_by_name(given: Any) -> bool:
 
 
 def _plain(given: Any, annotations: list[Any]) -> Any:
+    if tuple[str, ...] in annotations and isinstance(given, list):  # Labels may be numbers.
+        given = [as_label(each) if isinstance(each, int | float) else each for each in given]
     for annotation in annotations:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(given, annotation)
@@ -167,6 +170,10 @@ def _plain(given: Any, annotations: list[Any]) -> Any:
 def _part(given: Any, kinds: list[Any]) -> Any:
     """A prior or another part of a model, from a table like {kind = "normal", sd = 1}."""
     named = {kind_name(kind): kind for kind in kinds}
+    if isinstance(given, str):  # A kind that needs no arguments.
+        given = {"kind": given}
+    elif isinstance(given, dict) and len(named) == 1:
+        given = {"kind": next(iter(named)), **given}
     if not isinstance(given, dict) or "kind" not in given:
         raise BayesregError(
             f'This must be a table with a kind, like {{ kind = "{next(iter(named))}", … }}. Names '

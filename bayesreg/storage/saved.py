@@ -114,7 +114,7 @@ def read_saved[M: Description](
     if version < 3:
         design, contents = version_2.with_tidy_levels(design), with_groups_apart(contents, layout)
     contents = _with_names(contents, design.layout.names)
-    contents.check(design)
+    contents.check(model, design)
     if order:
         contents = group_calls.reordered(contents, design.layout, places)
     if version < 3 and isinstance(contents, SavedFit):

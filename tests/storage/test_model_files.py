@@ -66,6 +66,42 @@ DECLARED = {
         "correlation": br.Decay("a", "b", kind="matern32", nugget=True)
     },
     'likelihood = { kind = "student_t", df = 4 }': {"likelihood": br.StudentT(4)},
+    'likelihood = { kind = "gaussian" }\ncounts = "n"': {
+        "likelihood": br.Gaussian(),
+        "counts": "n",
+    },
+    'likelihood = { kind = "binomial", trials = "a + b", link = "probit" }': {
+        "likelihood": br.Binomial("a + b", link="probit")
+    },
+    'likelihood = { kind = "binomial", success = "dead" }': {
+        "likelihood": br.Binomial(success="dead")
+    },
+    'likelihood = { kind = "poisson", zeros = "x" }': {"likelihood": br.Poisson(zeros="x")},
+    'likelihood = { kind = "negative_binomial", shape = 2 }': {
+        "likelihood": br.NegativeBinomial(shape=2)
+    },
+    'likelihood = { kind = "gamma", shape = { kind = "half_normal", scale = 5 } }': {
+        "likelihood": br.Gamma(shape=br.HalfNormal(5))
+    },
+    'likelihood = { kind = "proportion", precision = 9 }': {
+        "likelihood": br.Proportion(precision=9)
+    },
+    'likelihood = { kind = "ordinal", levels = ["low", "high"] }': {
+        "likelihood": br.Ordinal(["low", "high"])
+    },
+    'likelihood = { kind = "ordinal", levels = [1, 2.5, "3+"] }': {
+        "likelihood": br.Ordinal([1, 2.5, "3+"])
+    },
+    'likelihood.kind = "weibull"\ncensoring = { kind = "censored", left = 1, right = "alive" }': {
+        "likelihood": br.Weibull(),
+        "censoring": br.Censored(left=1, right="alive"),
+    },
+    'censoring = { upper = "end" }': {"censoring": br.Censored(upper="end")},
+    'likelihood = "poisson"': {"likelihood": br.Poisson()},
+    'noise = { kind = "known", sd = "se" }': {"noise": br.Known(sd="se")},
+    'correlation = { kind = "unstructured", time = "visit", by = "id", eta = 1 }': {
+        "correlation": br.Unstructured("visit", by="id", eta=1)
+    },
 }
 
 

@@ -64,7 +64,7 @@ class Cells:
         w = rng.standard_normal(self.rows.width)
         w[self.rows.plain_columns] = 0
         for cells in (self, other):
-            scale = cells.root_weights
+            scale = cells.root_weights * (1 + cells.rows.response.censored)
             if (noise := cells.rows.noise_phi) is not None:  # Any function of it tells rows apart.
                 scale = scale * (2 + np.sin(noise @ np.sqrt(2 + np.arange(noise.shape[1]))))
             groups, target = scale * cells.rows.curve(w), scale * cells.rows.less_offset

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 
+from bayesreg.common.limits import MAX_SCALE
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 
@@ -36,7 +37,9 @@ class ScalePrior(Described):
         for field in fields(self):
             if (value := getattr(self, field.name)) is not None or field.default is not None:
                 what = f"The {field.name} of {type(self).__name__}"
-                object.__setattr__(self, field.name, positive(value, what))
+                if positive(value, what) > MAX_SCALE**2:
+                    raise BayesregError(f"{what} is past the limit of {MAX_SCALE**2:g}.")
+                object.__setattr__(self, field.name, float(value))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
