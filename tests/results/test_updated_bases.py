@@ -59,6 +59,17 @@ def test_a_smooth_with_its_range_stated_follows_rows_in_time_order(frequency, op
     assert np.abs(curve["mean"] - truth).mean(skipna=False) < 0.04
 
 
+def test_later_rows_with_more_detail_than_the_size_can_follow_are_refused_with_the_size():
+    rows = wave(800, 0)
+    rows["y"] += (truth := np.sin(rows["x"] ** 3 / 16))
+    with pytest.raises(br.BayesregError, match="size stated") as refusal:
+        br.Model("y ~ smooth(x, span=(0, 10))").fit(rows[:200]).update(rows[200:])
+    size = re.search(r"n=\d+", str(refusal.value))[0]
+    fit = br.Model(f"y ~ smooth(x, span=(0, 10), {size})").fit(rows[:200]).update(rows[200:])
+    curve = fit.predict(rows)
+    assert ((curve["curve_lower"] < truth) & (truth < curve["curve_upper"])).mean() > 0.85
+
+
 def test_merge_names_the_size_to_state():
     rows = wave(800, 8)
     parts = rows[::2], ROWS[1::2]

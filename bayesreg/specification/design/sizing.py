@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError
 from bayesreg.specification.design.partial_residuals import partial_residuals, pilot_coefficients
 from bayesreg.specification.design.scatter import Scatter
 from bayesreg.specification.design.subsample import Subsample
@@ -36,7 +37,7 @@ def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[
     """The smooths whose knots or size were left open, with those chosen for the rows."""
     scatters = scatters_at(design, pilot_coefficients(design, sample), sample)
     scope = design.scope(sample.table)[0]
-    most_columns = _ALL_COLUMNS // max(sum(map(len, design.layout.curves.values())), 1)
+    most_columns = _most_columns(design)
     if correlated:
         most_columns = min(most_columns, _CORRELATED_COLUMNS)
     fitted = {}
@@ -57,6 +58,22 @@ def fitted_smooths(design: Design, sample: Subsample, correlated: bool) -> dict[
     return fitted
 
 
+def refuse_outgrown_smooths(design: Design, sample: Subsample) -> None:
+    """Later rows may show detail that a size chosen for the earlier ones cannot follow."""
+    scatters = scatters_at(design, pilot_coefficients(design, sample), sample)
+    for call in (call for call in design.formula.smooths if call.transform.may_grow):
+        smooth = design.structure.smooth(call)
+        if size := needed_size(scatters[call.label], smooth, _most_columns(design)):
+            raise BayesregError(
+                f"{call.label} took the size {max(smooth.sizes)} from the earlier rows, and cannot "
+                f"follow the detail in these. Fit from the start with its size stated, as n={size}."
+            )
+
+
+def _most_columns(design: Design) -> int:
+    return _ALL_COLUMNS // max(sum(map(len, design.layout.curves.values())), 1)
+
+
 def scatters_at(design: Design, w: Floats, sample: Subsample) -> dict[str, list[Scatter]]:
     """For each smooth, the partial residuals of each of its curves that has any rows."""
     return {
@@ -65,9 +82,11 @@ def scatters_at(design: Design, w: Floats, sample: Subsample) -> dict[str, list[
     }
 
 
-def needed_size(scatters: Sequence[Scatter], smooth: Smooth) -> int | None:
+def needed_size(
+    scatters: Sequence[Scatter], smooth: Smooth, most_columns: float = np.inf
+) -> int | None:
     """A larger size for a smooth, if the rows speak strongly for one."""
-    trials = _trials(scatters, smooth, np.inf)
+    trials = _trials(scatters, smooth, most_columns)
     place = _adequate(trials, _STRONG)
     return max(_with_room(trials, place).sizes) if place else None
 

@@ -19,7 +19,7 @@ from bayesreg.specification.design.left_side import (
     usable_rows,
 )
 from bayesreg.specification.design.overlaps import with_heights, without_overlaps
-from bayesreg.specification.design.sizing import fitted_smooths
+from bayesreg.specification.design.sizing import fitted_smooths, refuse_outgrown_smooths
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.design.zones import in_zone
@@ -32,6 +32,7 @@ from bayesreg.specification.rows import locate
 from bayesreg.specification.source import Conventions, Source
 
 _FIRST_ROWS = 32
+_DETAILED_ROWS = 50  # A smaller batch cannot show that a smooth is too small.
 _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
 
@@ -153,7 +154,12 @@ def survey_again(design: Design, source: Source) -> Design:
     )
     if found.binary == {0, 1} and not design.kinds:
         raise unstated_likelihood(design.formula)
-    return design.extended(found.kinds, found.sightings)
+    design, formula = design.extended(found.kinds, found.sightings), design.formula
+    # Correlated noise and the scatter of counts would both pass for detail.
+    steady = design.likelihood.has_noise and not (formula.correlation or formula.censoring)
+    if steady and len(found.sample.table) >= _DETAILED_ROWS:
+        refuse_outgrown_smooths(design, found.sample)
+    return design
 
 
 def _dependants(formula: Formula) -> list[Expression]:
