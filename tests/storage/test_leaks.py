@@ -13,6 +13,7 @@ from saved_examples import FOLDER, table
 from scipy.linalg import null_space
 
 import bayesreg as br
+from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.results.saving import KeptRowsWarning
@@ -35,7 +36,9 @@ def undrawn(model, data):
     drawn = posterior_of(model.fit(data)).draw(20, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 10, *x.shape[1:]) for name, x in drawn.items()}
     stats = {"diverging": np.zeros((2, 10), bool)}
-    return br.Draws(model, design, resolved, rows, unknowns, stats, {"seed": 1})
+    return br.Draws(
+        model, McmcPosterior(model, design, resolved, rows, unknowns, stats, {"seed": 1})
+    )
 
 
 def numbers_in(path):
@@ -77,7 +80,7 @@ def with_the_same_sums(rows, columns, strata):
 )
 def test_other_rows_with_the_same_sums_give_the_same_file(formula, noise, path, monkeypatch):
     monkeypatch.setattr(ExactPosterior, "solve", lambda _: None)
-    monkeypatch.setattr("bayesreg.model.warn_of_doubts", lambda *_: None)
+    monkeypatch.setattr("bayesreg.model.warn_of", lambda *_: None)
     rows = scores()
     by_test = pd.get_dummies(rows["test"])
     columns = [pd.get_dummies(rows["pupil"]), by_test, by_test.mul(rows["hours"], axis=0)]
@@ -108,6 +111,8 @@ KINDS = {
     "noise varies by a category": br.Model("score ~ hours", noise=br.Varying("C(lab)")).fit,
     "noise varies with a number": br.Model("score ~ hours", noise=br.Varying("hours")).fit,
     "correlated noise": br.Model("score ~ hours", correlation=br.ARMA(1, time="step")).fit,
+    "any other likelihood": br.Model("score ~ hours", likelihood=br.StudentT(4)).fit,
+    "censoring": br.Model("score ~ hours", censoring=br.Censored(right="hours > 9")).fit,
     "as many columns as rows": br.Model("score ~ (1 | step)", noise=br.Known(sd=1)).fit,
     "Draws": lambda data: undrawn(br.Model("score ~ hours"), data),
 }

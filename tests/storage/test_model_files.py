@@ -117,7 +117,8 @@ def test_a_file_declares_the_model_that_python_does(read, text, arguments):
 def test_the_manuals_model_files_are_valid(read, models):
     page = (models.parent / "docs/formats.md").read_text()
     examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    assert [read(text)[0].correlation.columns for text in examples] == [("month",), ("Days",)]
+    seasons, lifetimes = (read(text)[0] for text in examples)
+    assert (seasons.correlation.columns, lifetimes.likelihood) == (("month",), br.Weibull())
 
 
 def test_a_file_from_notepad_opens(read):
@@ -163,7 +164,10 @@ def test_data_lie_beside_the_file_whatever_the_folder_is_called(tmp_path, data, 
         ('prior.a.b = { kind = "flat" }', "dots need quotes"),
         ('[noise]\nkind = "flat"\ndata = "a.csv"', r"before any \[section\]"),
         ("weights = 3", "weights: This must be text in quotes, not 3"),
-        ('noise = { kind = "known", sd = "2" }', "noise: sd: This must be a number, not '2'"),
+        (
+            'noise = { kind = "half_normal", scale = "2" }',
+            "noise: scale: This must be a number, not '2'",
+        ),
         ('correlation = { kind = "ar", p = 1 }', "correlation: .*Did you mean 'arma'"),
         ('correlation = { kind = "arma", p = 1.5 }', "p: This must be a whole number"),
         ('correlation = { kind = "decay", columns = "t" }', "columns: This must be a list"),

@@ -128,7 +128,7 @@ def again(tmp_path):
 def test_a_fit_of_any_kind_comes_back_and_takes_in_new_levels(model, again, monkeypatch):
     # Equal records give equal posteriors, so the costly solving is left to the next test.
     monkeypatch.setattr(ExactPosterior, "solve", lambda _: None)
-    monkeypatch.setattr("bayesreg.model.warn_of_doubts", lambda *_: None)
+    monkeypatch.setattr("bayesreg.model.warn_of", lambda *_: None)
     first, later = rows(0, 45), rows(45, 60)
     later = later.assign(herd=4) if "C(herd" in model.formula else later
     plain_times = first.assign(hour=first["hour"].dt.tz_localize(None))

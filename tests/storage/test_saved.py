@@ -116,7 +116,7 @@ def test_every_record_and_field_of_the_format_is_documented():
     text = (docs / "formats.md").read_text() + (docs / "saved_format.md").read_text()
     arguments = {field.name for name in ("smooth", "poly") for field in fields(TRANSFORMS[name])}
     stored = {*names(SavedFit | SavedDraws | SavedDesign), *arguments}
-    written_by_users = {"degree", "raw", "period", "shared"}
+    written_by_users = {"degree", "raw", "n", "span", "period", "shared"}
     assert {name for name in stored if f"`{name}`" not in text} <= written_by_users
 
 
