@@ -45,7 +45,7 @@ class Input:
         """Some of its values in words: "dose is 1 to 4"."""
         if self.levels:
             return f"{self.name} is {self.levels[int(low)]}"
-        first, last = (self.written(x, high - low) for x in (low, high))
+        first, last = (self.written(x, float(np.ptp(self.values))) for x in (low, high))
         return f"{self.name} is {first}" + (f" to {last}" if last != first else "")
 
 

@@ -203,7 +203,7 @@ class Residuals:
     @cached_property
     def loo(self) -> Loo:
         """At the `left_out` rows."""
-        if not isinstance(self.posterior, ExactPosterior):
+        if len(self.left_out) == len(self.rows) or not isinstance(self.posterior, ExactPosterior):
             return self.posterior.loo_of(self.rows.take(self.left_out))
         found = leave_one_out(self.posterior.solution, self.rows, self.left_out)
         return Loo(pd.Series(found.log_density), pd.Series(found.pit), self.posterior.from_data)

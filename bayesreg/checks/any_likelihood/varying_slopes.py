@@ -29,7 +29,7 @@ def varying_slopes(projection: ResidualProjection, bend: Floats) -> Finding:
         message = "The slopes show no clear difference between groups or categories."
         return Finding("slopes", False, message, numbers)
     message = (
-        f"The slope along {along.name} differs from one {by.name} to another, by enough to move "
+        f"The effect of {along.name} differs from one {by.name} to another, by enough to move "
         f"the rows {found.size:.2g} times their scatter, but the model gives them all the same."
     )
     return Finding("slopes", True, message, numbers, (along.name, by.name))
