@@ -14,7 +14,6 @@ from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.weighted import kind_of_fit
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
-from bayesreg.results.mixing import warn_of_unmixed_chains
 from bayesreg.results.result import posterior_of
 from bayesreg.results.updating import summarise_dataset
 from bayesreg.specification.description import Description
@@ -116,7 +115,6 @@ class Model(Description):
             self, McmcPosterior(self, design, resolved, rows, *sample(resolved, rows, options))
         )
         warn_of(cheap_findings(posterior_of(result)))
-        warn_of_unmixed_chains(result)
         return result
 
     def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:

@@ -82,6 +82,6 @@ def _urgency(finding: Finding, residuals: Residuals) -> tuple[int, float, bool]:
     stages = {"formula": 2, "correlation": 2 if residuals.timeline.regular else 3}
     stages |= {"dispersion": 1, "zeros": 1, "response": 2}
     stage = stages.get(finding.kind, stages.get(argument, 4)) if gain > 0 else 4
-    if finding.kind == "prior_conflict" or finding.kind in CAUTIONS:
+    if finding.kind in ("mixing", "prior_conflict") or finding.kind in CAUTIONS:
         stage = 5 if finding.kind in CAUTIONS else 0
     return stage, -gain, not finding.fix.python

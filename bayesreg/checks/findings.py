@@ -15,6 +15,7 @@ MOST_ROWS = 100
 """The most rows that a finding lists."""
 
 TITLES = {
+    "mixing": "Chains that disagree",
     "prior_conflict": "Priors at odds with the data",
     "curvature": "Missed curvature",
     "slopes": "Slopes that differ",

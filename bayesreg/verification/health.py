@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.checks.mixing import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.subset import tested_columns
@@ -88,12 +89,7 @@ def health(
     columns: Integers | None = None,
 ) -> Health:
     """Diagnose draws (chain, draw, ...). `names` label w's entries, and `columns` choose some."""
-    if columns is not None:
-        posterior, names = (
-            {**posterior, "w": posterior["w"][..., columns]},
-            [names[j] for j in columns],
-        )
-    labels, series = _flattened(posterior, names)
+    labels, series = labelled_series(posterior, names, columns)
     table = pd.DataFrame(np.nan, pd.Index(labels, name="term"), _COLUMNS)
     finite = np.isfinite(series).all(axis=(1, 2))
     moving = (series != series[..., :1]).any(axis=2).all(axis=1)
@@ -127,17 +123,6 @@ def health(
     return Health(not fault, fault or _reassurance(table, divergences), divergences, table)
 
 
-def _flattened(posterior: Mapping[str, Floats], names: Sequence[str]) -> tuple[list[str], Floats]:
-    """A label for each scalar, and their draws (K, chain, draw)."""
-    labels, parts = [], []
-    for name, values in sorted(posterior.items(), key=lambda item: item[0] != "w"):
-        size = int(np.prod(values.shape[2:]))
-        numbered = [f"{name}[{j + 1}]" for j in range(size)] if values.ndim > 2 else [name]
-        labels += list(names) if name == "w" else numbered
-        parts.append(np.moveaxis(values.reshape(*values.shape[:2], size), -1, 0))
-    return labels, np.concatenate(parts)
-
-
 def _diagnostics(series: Floats) -> Floats:
     from arviz_stats.base import array_stats
 
@@ -146,16 +131,15 @@ def _diagnostics(series: Floats) -> Floats:
     unit = np.abs(series).max(axis=(1, 2))
     series /= unit[:, None, None]
     with np.errstate(all="ignore"):
-        rhat = array_stats.rhat(series) if series.shape[1] > 1 else np.full(len(series), np.nan)
         bulk = array_stats.ess(series, method="bulk")
         tail = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
-        return np.column_stack([rhat, bulk, tail, unit * array_stats.mcse(series)])
+        return np.column_stack([r_hat(series), bulk, tail, unit * array_stats.mcse(series)])
 
 
 def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
     rhat = table["r_hat"].fillna(np.inf)
     ess = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
-    if ess.min() < MIN_ESS and (rhat.max() < 1.1 or chains * draws < MIN_ESS):
+    if ess.min() < MIN_ESS and (rhat.max() < UNMIXED or chains * draws < MIN_ESS):
         enough = np.ceil(draws * max(2, 5 * MIN_ESS / max(ess.min(), 1)) / 1000)
         return (
             f"The chains are too short: for {ess.idxmin()} they are worth {int(ess.min())} "
