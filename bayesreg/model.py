@@ -18,7 +18,7 @@ from bayesreg.results.result import posterior_of
 from bayesreg.results.updating import summarise_dataset
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import training_data
@@ -77,7 +77,7 @@ class Model(Description):
         )
         posterior.solve()
         fit = Fit(self, posterior)
-        warn_of(cheap_findings(posterior, getattr(dataset, "source", None)))
+        warn_of(cheap_findings(posterior, dataset.source))
         return fit
 
     def sample(
@@ -139,5 +139,5 @@ class Model(Description):
         """All the rows, with the design and the priors that they settle."""
         dataset = training_data(self.parsed_formula, data, target, weights)
         rows = dataset.rows()
-        resolved = self.resolve_priors(dataset.design, Moments.of(rows), NoiseInputs.of(rows))
+        resolved = self.resolve_priors(dataset.design, Moments.of(rows))
         return dataset.design, rows, resolved

@@ -84,7 +84,7 @@ def calibrate(
             below, tied = (values < true.iloc[0]).sum(), (values == true.iloc[0]).sum()
             ranks.append((below + (tied + 1) * rng.random(len(below))) / (len(values) + 1))
             advance()
-    from_data = resolved.from_data or bool(getattr(design, "placements", None))
+    from_data = resolved.from_data or bool(design.placements)
     table = pd.DataFrame(ranks).rename_axis("simulation")
     return Calibration(table, engine, seed, from_data, divergent=divergent)
 

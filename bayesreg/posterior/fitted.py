@@ -13,7 +13,6 @@ from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.moments import Moments, NoiseInputs
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import known_data
@@ -35,13 +34,9 @@ class FittedPosterior(Posterior):
 
     @cached_property
     def resolved(self) -> ResolvedModel:  # type: ignore[override]
-        summary, stated = self.row_summary, self.description
-        if self.stored_model or stated.is_gaussian:
-            return self.stored_model or stated.resolve_priors(
-                self.design, summary.moments, summary.noise_inputs
-            )
-        rows = summary.as_cells().rows
-        return stated.resolve_priors(self.design, Moments.of(rows), NoiseInputs.of(rows))
+        return self.stored_model or self.description.resolve_priors(
+            self.design, self.row_summary.moments
+        )
 
     @property
     @abstractmethod

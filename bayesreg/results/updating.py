@@ -102,7 +102,7 @@ def _summary_under(posterior: FittedPosterior, design: AnyDesign) -> Summary:
     if design is own:
         return summary
     refuse_respelled_levels(own, design)
-    old, new = (getattr(each, "noise_names", ()) for each in (own, design))
+    old, new = own.noise_names, design.noise_names
     if not summary.rows or (design.layout.names, new) == (own.layout.names, old):
         return summary  # With no rows, it gives way to any that it merges with.
     return summary.widened(own.layout, design.layout, (old, new))

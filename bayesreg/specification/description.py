@@ -16,7 +16,7 @@ from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
-from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ConstantPlusProportional, StatedCorrelation, Varying
 from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
@@ -178,14 +178,12 @@ class Description:
         sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
         return next((f"A model with {each!r}" for each in sparse), None)
 
-    def resolve_priors(
-        self, design: AnyDesign, moments: Moments, inputs: NoiseInputs | None = None
-    ) -> ResolvedModel:
-        """The priors in force. `inputs` is needed if the noise is unequal or correlated."""
+    def resolve_priors(self, design: AnyDesign, moments: Moments) -> ResolvedModel:
+        """The priors in force."""
         likelihood = settled_likelihood(self.likelihood or Gaussian(), design.response_levels)
         if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
             likelihood.check(moments.rows.response, moments.rows.index)
-        noise = partial(resolve_noise, self.noise, self.correlation, design, inputs)
+        noise = partial(resolve_noise, self.noise, self.correlation, design)
         baseline = getattr(self.noise, "baseline", self.noise)
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.

@@ -3,25 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.series import Series
-
-
-@dataclass(frozen=True, eq=False)
-class NoiseInputs:
-    """What the noise depends on, at N rows. Rows that are alike may be given once, with a count."""
-
-    noise_phi: Floats | None  # (N, G)
-    counts: Floats | None = None  # (N,)
-    series: Series | None = None
-    index: pd.Index | None = None  # Locates the rows of `series` for the user.
-
-    @classmethod
-    def of(cls, rows: Rows) -> "NoiseInputs":
-        return cls(rows.noise_phi, rows.response.counts, rows.series, rows.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +21,7 @@ class Moments:
     unweighted: tuple[float, float] | None = None  # The response's mean and sd, if weights differ.
     # The rows, or fewer that have the same likelihood. A plain Gaussian model needs none.
     rows: Rows | None = None
+    counts: Floats | None = None  # How many observations those with any one noise stand for.
 
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
@@ -45,7 +30,7 @@ class Moments:
         count = float(len(rows) if repeats is None else repeats.sum())
         plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
         unweighted = mean_and_sd(rows.less_offset, repeats)
-        return replace(plain, count=count, unweighted=unweighted, rows=rows)
+        return replace(plain, count=count, unweighted=unweighted, rows=rows, counts=repeats)
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":

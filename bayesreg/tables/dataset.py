@@ -14,7 +14,6 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Conventions
@@ -38,16 +37,16 @@ class TableData:
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Summarise the rows chunk by chunk, wherever they are kept."""
         each = partial(_summarise_chunk, self.design, summarise, merge)
-        return self.source.reduce(self.design.wanted(self.design.formula.wanted), each, merge)
+        return self.source.reduce(self.design.wanted(), each, merge)
 
     def pieces(self) -> Iterator[Rows]:
         """The complete rows, a few at a time."""
-        for chunk in self.source.chunks(self.design.wanted(self.design.formula.wanted)):
+        for chunk in self.source.chunks(self.design.wanted()):
             yield from (rows for rows, _ in self.design.encode(chunk, response=True))
 
     def rows(self) -> Rows:
         """All the complete rows."""
-        chunks = self.source.chunks(self.design.wanted(self.design.formula.wanted))
+        chunks = self.source.chunks(self.design.wanted())
         encode = partial(_encoded, self.design, self.source, response=True)
         encoded = (each for chunk in chunks for each in encode(chunk))
         pieces, complete = zip(*encoded, strict=True)
@@ -61,6 +60,7 @@ class TableData:
 class MatrixData:
     design: MatrixDesign
     unchecked: Rows
+    source: None = None
     files: Mapping[int, str] = field(default_factory=dict)
     allow_repeats: bool = False
 
@@ -120,7 +120,7 @@ def added_data(
 ) -> Dataset:
     """Rows for an update, under a design in which their new levels have columns."""
     known = known_data(design, data, target, weights)
-    if isinstance(known, MatrixData):
+    if known.source is None:
         return replace(known, allow_repeats=allow_repeats)
     allowed = allow_repeats or allows_repeats(known.source)
     files = file_digests(known.source, known.design.formula.wanted, allowed)
@@ -166,8 +166,7 @@ def new_rows(
 
 def _open(conventions: Conventions, data: Any, formula: Formula) -> Reader:
     source = open_following(conventions, data, formula.wanted)
-    parts = (part.label for part in formula.response.walk() if isinstance(part, Column))
-    source.response = set(parts).difference(formula.inputs)
+    source.response = set(formula.response.columns).difference(formula.inputs)
     return source
 
 
@@ -187,7 +186,7 @@ def _encoded(
 def refuse_respelled_levels(earlier: AnyDesign, later: AnyDesign) -> None:
     """Refuse a design that has gained a level which the earlier one spells in another way."""
     if later.formula and later.conventions.label_case != "keep":
-        for label, coding in getattr(earlier, "codings", {}).items():
+        for label, coding in earlier.codings.items():
             refuse_respelled(label, coding.seen, later.codings[label].seen)
 
 

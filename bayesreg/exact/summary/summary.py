@@ -13,7 +13,7 @@ from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
 from bayesreg.exact.summary.factoring import factorise
-from bayesreg.specification.moments import Moments, NoiseInputs, mean_and_sd
+from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.rows import Layout, Rows
 from bayesreg.specification.series import join_series
 
@@ -56,13 +56,9 @@ class Summary:
         mean = self.origin + self.factor[0, 1:] / root_weight
         sd = np.linalg.norm(centred, axis=0) / abs(root_weight)
         moments = Moments(self.count, root_weight**2, mean, sd, centred, unweighted=self.unweighted)
-        return replace(moments, rows=self.cells.rows.counted()) if self.cells else moments
-
-    @property
-    def noise_inputs(self) -> NoiseInputs | None:
         if self.cells is None:
-            return None
-        return replace(NoiseInputs.of(self.cells.rows), counts=self.cells.counts)
+            return moments
+        return replace(moments, rows=self.cells.rows.counted(), counts=self.cells.counts)
 
     @property
     def width(self) -> int:

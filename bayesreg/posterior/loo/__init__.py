@@ -10,7 +10,7 @@ from bayesreg.common import display
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.rows import Rows, locate
 from bayesreg.tables.sources import open_following
 
@@ -101,9 +101,9 @@ def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[s
 
 
 def _read_labels(design: Design, rows: Rows, name: str, data: Any) -> pd.Categorical:
-    wanted, parts = design.wanted(design.formula.wanted), []
+    wanted, parts = design.wanted(), []
     for chunk in open_following(design.conventions, data).chunks({name: "label", **wanted}):
-        complete = complete_scope(chunk[list(wanted)], design.placements)[1]
+        complete = design.scope(chunk[list(wanted)])[1]
         parts.append(chunk[name][complete].astype(object))
     labels = pd.concat(parts)
     if (missing := np.flatnonzero(labels.isna())).size:

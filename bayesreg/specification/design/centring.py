@@ -34,7 +34,7 @@ def with_centred_smooths(design: Design, source: Source) -> Design:
         if call.transform.placed:
             means = _even_means(smooth)
         else:
-            wanted = design.wanted(design.formula.wanted)
+            wanted = design.wanted()
             sums = source.reduce(wanted, partial(_sums, design, call), operator.add)
             means = sums[1:] / sums[0]
         # Rounded, so that they are the same on every machine.

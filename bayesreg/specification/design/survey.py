@@ -149,9 +149,7 @@ def survey_again(design: Design, source: Source) -> Design:
     if not (labelled or bounded) and design.kinds.keys() >= design.formula.wanted.keys():
         return design
     look = partial(_look, design.formula, design.placements, bounded)
-    found = source.reduce(
-        design.wanted(design.formula.wanted), look, partial(_merged, design.formula)
-    )
+    found = source.reduce(design.wanted(), look, partial(_merged, design.formula))
     if found.binary == {0, 1} and not design.kinds:
         raise unstated_likelihood(design.formula)
     design, formula = design.extended(found.kinds, found.sightings), design.formula

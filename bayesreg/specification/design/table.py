@@ -114,8 +114,9 @@ class Design:
         unlabelled = (name for name, kind in self.formula.inputs.items() if kind != "label")
         return tuple(name for name in unlabelled if self.kinds.get(name) != "labels")
 
-    def wanted(self, stated: Wanted) -> dict[str, Kind]:
-        """How to read columns of new rows: as what they were in the training rows."""
+    def wanted(self, stated: Wanted | None = None) -> dict[str, Kind]:
+        """How to read some columns, or all that a fit needs: as the first rows had them."""
+        stated = self.formula.wanted if stated is None else stated
         fixed: dict[Holds | None, Kind] = {
             "numbers": "number",
             "dates": "number",

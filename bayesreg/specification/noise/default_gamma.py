@@ -13,7 +13,7 @@ from bayesreg.specification.design.families import is_restrained
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Spline
 from bayesreg.specification.formula.expressions import term_label
-from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.defaults import Defaults
 
 # Prior sds of the change in log σ: over one spread of a number, between two levels or over the
@@ -24,19 +24,18 @@ _ROUGH_BREADTH = 10.0  # The rough estimate's own prior, in units of the modest 
 _LEAST_NOISE = 1e-10  # As a share of the response's spread. Less is a perfect fit.
 
 
-def default_gamma_root(
-    design: Design, moments: Moments, inputs: NoiseInputs, defaults: Defaults
-) -> Floats:
+def default_gamma_root(design: Design, moments: Moments, defaults: Defaults) -> Floats:
     """The lower triangular root of γ's covariance. `moments` are of the noise formula's columns."""
-    assert inputs.noise_phi is not None
+    rows = defaults.moments.rows
+    assert rows is not None and rows.noise_phi is not None
     root = modest_root(design, moments)
     is_free = np.ones(len(root), dtype=bool)
     for family in design.noise_layout.families:
         is_free[family] = False
     if is_free.any():
         breadth = np.where(is_free, _ROUGH_BREADTH, 1.0)
-        columns = (inputs.noise_phi - moments.mean[:-1]) @ root * breadth
-        estimate = is_free * breadth * _rough_estimate(columns, inputs, defaults)
+        columns = (rows.noise_phi - moments.mean[:-1]) @ root * breadth
+        estimate = is_free * breadth * _rough_estimate(columns, defaults)
         if (distance := float(np.linalg.norm(estimate))) > _FARTHEST:
             direction = estimate / distance
             root += (distance / _FARTHEST - 1) * np.outer(root @ direction, direction)
@@ -69,14 +68,14 @@ def modest_root(design: Design, moments: Moments) -> Floats:
     return root
 
 
-def _rough_estimate(columns: Floats, inputs: NoiseInputs, defaults: Defaults) -> Floats:
+def _rough_estimate(columns: Floats, defaults: Defaults) -> Floats:
     """The x ~ N(0, I) in log σᵢ = log σ + columnsᵢ x, by REML about the ungrouped columns alone.
 
     It is zero if some rows are fitted perfectly, since no width would then be enough.
     """
     moments = defaults.moments
     assert moments.rows is not None
-    rows, counts = moments.rows, 1.0 if inputs.counts is None else inputs.counts
+    rows, counts = moments.rows, 1.0 if moments.counts is None else moments.counts
     table = moments.scaled(np.column_stack([rows.plain, rows.less_offset]))
     plain, target = table[:, :-1], table[:, -1] * np.sqrt(moments.count) / defaults.response.spread
     basis = orth(plain / np.maximum(np.linalg.norm(plain, axis=0), 1e-300))

@@ -12,7 +12,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
-from bayesreg.specification.moments import Moments, NoiseInputs
+from bayesreg.specification.moments import Moments
 from bayesreg.specification.noise.date_codes import date_code, is_uneven
 from bayesreg.specification.noise.default_gamma import default_gamma_root
 from bayesreg.specification.noise.model import (
@@ -55,7 +55,6 @@ def resolve_noise(
     noise: StatedNoise,
     correlation: StatedCorrelation | None,
     design: AnyDesign,
-    inputs: NoiseInputs | None,
     defaults: Defaults,
 ) -> NoiseModel:
     """Give every part of the noise its stated prior, or else the default one."""
@@ -63,50 +62,52 @@ def resolve_noise(
     model = NoiseModel(baseline or defaults.noise)
     if design.formula is None or (baseline is noise and correlation is None):
         return model
-    assert inputs is not None
-    if isinstance(noise, Varying) and inputs.noise_phi is not None:
+    rows = defaults.moments.rows
+    if rows is None:  # The noise formula has no columns.
+        return model
+    if isinstance(noise, Varying) and rows.noise_phi is not None:
         defaults.used = True  # The centre comes from the rows, whatever is stated.
-        model = replace(model, varying=_curve(noise, design, inputs, defaults))
+        model = replace(model, varying=_curve(noise, design, defaults))
     elif isinstance(noise, ConstantPlusProportional):
-        model = replace(model, varying=_proportional(noise, design, inputs, defaults))
+        model = replace(model, varying=_proportional(noise, design, defaults))
     if correlation is None:
         return model
-    assert inputs.series is not None and inputs.index is not None
+    assert rows.series is not None
     if isinstance(correlation, Unstructured):
-        return replace(model, correlation=_visits(correlation, inputs.series, inputs.index))
-    _refuse_coded_distances(correlation, design, inputs.series)
+        return replace(model, correlation=_visits(correlation, rows.series, rows.index))
+    _refuse_coded_distances(correlation, design, rows.series)
     if isinstance(correlation, ARMA):
-        return replace(model, correlation=_arma(correlation, design, inputs.series, inputs.index))
-    decay = _decay(correlation, inputs.series, inputs.index, defaults)
+        return replace(model, correlation=_arma(correlation, design, rows.series, rows.index))
+    decay = _decay(correlation, rows.series, rows.index, defaults)
     return replace(model, correlation=decay)
 
 
-def _noise_moments(inputs: NoiseInputs) -> Moments:
+def _noise_moments(moments: Moments) -> Moments:
     """Of the noise formula's columns, with every row alike, and a response of zeros."""
-    assert inputs.noise_phi is not None
-    if not len(inputs.noise_phi):
+    assert moments.rows is not None and moments.rows.noise_phi is not None
+    if not len(moments.rows):
         raise NoRows(
             "There are no complete rows, and the priors of unequal noise are placed by the rows. "
             "Check the data for missing values."
         )
-    return Moments.of_columns(np.pad(inputs.noise_phi, ((0, 0), (0, 1))), inputs.counts)
+    return Moments.of_columns(np.pad(moments.rows.noise_phi, ((0, 0), (0, 1))), moments.counts)
 
 
-def _curve(noise: Varying, design: Design, inputs: NoiseInputs, defaults: Defaults) -> NoiseCurve:
-    moments = _noise_moments(inputs)
+def _curve(noise: Varying, design: Design, defaults: Defaults) -> NoiseCurve:
+    moments = _noise_moments(defaults.moments)
     label, names = f"log sigma ~ {noise.formula}", design.noise_names
     if noise.prior:
         block = gaussian_block(label, np.arange(len(names)), noise.prior)
         mean, description = block.mean, block.description
         root = np.diag(block.root) if block.root.ndim == 1 else block.root
     else:
-        mean, root = np.zeros(len(names)), default_gamma_root(design, moments, inputs, defaults)
+        mean, root = np.zeros(len(names)), default_gamma_root(design, moments, defaults)
         description = f"Normal(mean=0, sd={in_range(np.linalg.norm(root, axis=1))}), by default"
     return NoiseCurve(moments.mean[:-1], NoiseCoefficients(label, description, names, mean, root))
 
 
 def _proportional(
-    noise: ConstantPlusProportional, design: Design, inputs: NoiseInputs, defaults: Defaults
+    noise: ConstantPlusProportional, design: Design, defaults: Defaults
 ) -> ProportionalNoise:
     if design.kinds.get(noise.column, "numbers") != "numbers":
         raise BayesregError(
@@ -116,7 +117,7 @@ def _proportional(
     prior = (noise.prior or {}).get(PROPORTION)
     if isinstance(prior, ScalePrior):
         return ProportionalNoise(Scale(PROPORTION, prior))
-    moments = _noise_moments(inputs)
+    moments = _noise_moments(defaults.moments)
     size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
     prior = HalfNormal(BREADTH * defaults.response.spread * defaults.moments.root_weight / size)
     return ProportionalNoise(Scale(PROPORTION, prior, default=True))
