@@ -65,7 +65,7 @@ def advise(residuals: Residuals) -> Findings:
     for finding, remedy in remedies.items():
         settled = trials.settled(finding, remedy)
         if "negative" in finding.numbers and "gain" not in settled.numbers:
-            message = f"{finding.message} No likelihood of counts was found to do better."
+            message = f"{finding.message} No likelihood for them was found to do better."
             settled = Finding(finding.kind, False, message, finding.numbers)
         findings[findings.index(finding)] = settled
     warned = (finding for finding in findings if finding.warns)

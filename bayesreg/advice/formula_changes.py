@@ -59,7 +59,7 @@ def bend(residuals: Residuals, finding: Finding) -> Remedy:
         yield f"Add columns that bend with {along.name}, such as its square."
     elif size := int(finding.numbers.get("needed", 0)):
         (call,) = (call for call in formula.smooths if call.label == along.name)
-        yield with_term(residuals, "Or enlarge it.", resized(call, size), [call.label])
+        yield with_term(residuals, "Otherwise, enlarge it.", resized(call, size), [call.label])
     elif along.code:
         yield from _curves(residuals, along)
     else:  # The bend is along the fitted value, so no one input is to blame.

@@ -12,6 +12,7 @@ from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.specification.censoring import Censored
 from bayesreg.specification.likelihoods import (
+    Binomial,
     Gamma,
     Likelihood,
     NegativeBinomial,
@@ -45,7 +46,11 @@ def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:
     stated, design, numbers = residuals.posterior.description, residuals.design, finding.numbers
     if "negative" in numbers:
         # Stated priors and offsets are in the response's units, which a log link would change.
-        if stated.prior is None and residuals.rows.offset is None:
+        if stated.prior is not None or residuals.rows.offset is not None:
+            return
+        if residuals.rows.response.values.max() == 1:
+            yield _using(Binomial(), "Fit the probability of a 1, which then stays below 1.")
+        else:
             words = "If they are counts, fit them as such. Effects are then ratios of rates."
             yield from (_using(each, words) for each in (Poisson(), NegativeBinomial()))
     elif design.formula and residuals.source and len(design.formula.response.columns) == 1:

@@ -18,11 +18,18 @@ from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.questions.inputs import columns_read, with_formula
 from bayesreg.specification.formula.parsing import spelled
-from bayesreg.specification.noise.stated import ARMA, ConstantPlusProportional, Decay, Varying
+from bayesreg.specification.noise.stated import (
+    ARMA,
+    ConstantPlusProportional,
+    Decay,
+    Unstructured,
+    Varying,
+)
 from bayesreg.specification.priors.scales import HalfNormal, Known
 
 _MOST_NOISE_LEVELS = 12
 _MOST_LAGS = 3
+_MOST_VISITS = 5
 
 
 def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
@@ -87,6 +94,8 @@ def correlate(residuals: Residuals, finding: Finding) -> Remedy:
         options = [ARMA(p, q, time=line.along, by=by) for p, q in [(1, 0), (2, 0), (1, 1)]]
     elif not stated:
         options = [Decay(line.along, by=by, nugget=nugget) for nugget in (False, True)]
+    if by and line.times <= _MOST_VISITS:
+        options.append(Unstructured(line.along, by=by))
     words = f"Let neighbours' errors be correlated{' in another way' if stated else ''}."
     changes = [Change(_name(x), words, "correlation", x) for x in options if x != stated]
     yield from changes
@@ -94,7 +103,9 @@ def correlate(residuals: Residuals, finding: Finding) -> Remedy:
         yield "Look for a missing input that neighbours share."
 
 
-def _name(correlation: ARMA | Decay) -> str:
+def _name(correlation: ARMA | Decay | Unstructured) -> str:
+    if isinstance(correlation, Unstructured):
+        return "a free correlation"
     if isinstance(correlation, ARMA):
         return f"ARMA({correlation.p}, {correlation.q})"
     return f"{correlation.kind} decay{' with a nugget' if correlation.nugget else ''}"

@@ -99,7 +99,10 @@ class Residuals:
         total = _derivatives(given, self.rows.response)[1]
         for _ in range(_SIMULATIONS):
             total += _derivatives(given, Response(given.simulate(rng)))[1]
-        return np.asarray(np.maximum(total / (1 + _SIMULATIONS), 1e-8 / given.scale**2)[0])
+        # The simulations may miss a rare value. The Cramér–Rao bound does not.
+        rise = (replace(given, eta=given.eta + 1e-3 * given.scale).mean - given.mean) / 1e-3
+        least = np.maximum(rise**2 / np.maximum(given.variance, 1e-300), 1e-8) / given.scale**2
+        return np.asarray(np.maximum(total / (1 + _SIMULATIONS), least)[0])
 
     @cached_property
     def working(self) -> Rows:

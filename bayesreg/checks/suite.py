@@ -31,12 +31,15 @@ def examine(residuals: Residuals) -> list[Finding]:
     separated = separation(residuals)
     conflict, decides = prior_findings(projection, {x for each in separated for x in each.names})
     found, causes = [conflict], ["the prior's pull"] if conflict.warns and projection.spare else []
+    uncorrected = ""  # Causes that later checks cannot allow for.
 
     def add(finding: Finding, cause: str = "") -> None:
         """A check that passed on corrected errors must not vouch for the model as it is."""
         if causes and finding.numbers and not finding.warns:
             rest = finding.message[0].lower() + finding.message[1:]
             finding = replace(finding, message=f"Apart from {' and '.join(causes)}, {rest}")
+        if uncorrected and finding.warns:
+            finding = replace(finding, message=f"{finding.message} The cause may be {uncorrected}.")
         found.append(finding)
         if cause and finding.warns:
             causes.append(cause)
@@ -48,7 +51,7 @@ def examine(residuals: Residuals) -> list[Finding]:
     add(varying_slopes(projection, bend))
     spread: Floats | float = 1.0
     if not residuals.resolved.is_gaussian:
-        causes.clear()  # Only Gaussian errors can be corrected by subtraction.
+        uncorrected, causes = " or ".join(causes), []  # Only Gaussian errors can be subtracted.
     elif causes:
         errors = (projection.errors - bend) / np.sqrt(1 - projection.leverage)
         errors /= max(float(np.sqrt(np.mean(errors**2))), 1e-3)

@@ -38,6 +38,7 @@ class Timeline:
     by: str = ""  # The column that names the series.
     is_time: bool = False  # Whether `along` is a time.
     regular: bool = False  # Whether its values are whole steps apart, with no repeats.
+    times: int = 0  # How many values it has.
     sorted_by: str = ""  # If the order is the table's, a column that explains it.
 
     @property
@@ -114,10 +115,8 @@ def _candidates(
             is_time = timelike and times is not None
             whole = regular and distinct == len(rows)  # One series, whatever groups cut across it.
             merit = is_time, timelike, not repeats, regular, pooled and not whole, used, -count
-            yield (
-                merit,
-                Timeline(order, series, along.name, by.name if by else "", is_time, regular),
-            )
+            names = along.name, by.name if by else ""
+            yield merit, Timeline(order, series, *names, is_time, regular, int(distinct))
 
 
 def _times(column: Input, used: bool) -> tuple[Floats | None, bool]:

@@ -76,3 +76,12 @@ def test_the_advice_for_a_panel_ends_its_false_finding():
     assert line == 'correlation=br.ARMA(2, time="year", by="sid")'
     second = eval(f"br.Model(formula, {line})").fit(castle)
     assert second.contrast("post")["lower"] < 0 < first.contrast("post")["lower"]
+
+
+def test_a_few_shared_visits_may_get_a_free_correlation():
+    rng = np.random.default_rng(0)
+    correlation = [[1, 0.8, 0.1], [0.8, 1, 0.5], [0.1, 0.5, 1]]
+    errors = rng.multivariate_normal(np.zeros(3), correlation, 100).ravel()
+    data = {"subject": np.arange(300) // 3, "visit": np.arange(300) % 3, "y": errors}
+    fix = checked("y ~ visit", data)["order"].fix
+    assert fix.python == 'correlation=br.Unstructured("visit", by="subject")'

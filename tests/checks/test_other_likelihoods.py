@@ -146,3 +146,17 @@ def test_a_table_of_counts_is_checked_as_its_rows_would_be():
     for name, error in {"size": 0.01, "gain": 2}.items():
         expected = pytest.approx(single["curvature"].numbers[name], abs=error)
         assert counted["curvature"].numbers[name] == expected
+
+
+def test_one_outcome_throughout_is_not_blamed_on_an_input():
+    data = {"x": np.sin(range(40)), "y": np.zeros(40)}
+    finding = checked(br.Model("y ~ x", likelihood=br.Binomial()), data)["separation"]
+    assert finding.message.startswith("Every row has the same")
+
+
+def test_rows_that_are_nearly_all_extra_zeros_have_residuals_of_the_usual_size():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=400)})
+    data["y"] = rng.poisson(np.exp(1 + data.x / 3)) * (rng.random(400) < 0.08)
+    found = residuals_of(br.Model("y ~ x", likelihood=br.Poisson(zeros="1")), data)
+    assert 0.5 < found.simulate(50, rng).std() < 3

@@ -19,14 +19,14 @@ def kind_of_response(residuals: Residuals) -> Finding:
     values, which = np.unique(response.values[seen], return_inverse=True)
     ties, total = np.bincount(which, response.n_rows[seen]), response.n_rows.sum()
     formula = residuals.design.formula
-    name = formula.response.label if formula else "the response"
-    if len(values) < 3:
-        return Finding("response", False, "The response has too few values to tell its kind.")
-    whole = seen.all() and values[0] >= 0 and not (values % 1).any()
+    name = formula.response.label if formula else "t"
+    if not values.size:
+        return Finding("response", False, "Every row is censored.")
+    whole = seen.all() and 0 <= values[0] < values[-1] and not (values % 1).any()
     counts = whole and np.median(response.values[response.values > 0]) <= _LARGEST_COUNT
     end = -1 if ties[-1] > ties[0] else 0
-    least = max(_LEAST_TIES, LEAST_PILE * total, _TALLER * ties[1:-1].max())
-    if ties[end] >= least and not (counts and values[end] == 0):
+    least = max(_LEAST_TIES, LEAST_PILE * total, _TALLER * ties[1:-1].max(initial=0))
+    if len(values) > 2 and ties[end] >= least and not (counts and values[end] == 0):
         message = (
             f"{ties[end] / total:.0%} of the rows are piled up where {name} is {values[end]:.6g}, "
             f"its {'greatest' if end else 'least'} value, but the model spreads them out."

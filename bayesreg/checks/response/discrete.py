@@ -26,7 +26,8 @@ def dispersion(projection: ResidualProjection, bend: Floats) -> Finding:
     below = special.gammainc(shape, shape * ratio)
     numbers = {"p_value": 2 * min(below, 1 - below), "ratio": ratio}
     name = type(projection.residuals.resolved.likelihood).__name__
-    message = f"The variance of the rows about the fit is {ratio:.3g} times what {name} expects"
+    times = f"{ratio:,.{2 if ratio < 10 else 0}f} times"
+    message = f"The variance of the rows about the fit is {times} what {name} expects"
     if numbers["p_value"] >= LEVEL or 1 / LEAST_DISPERSION < ratio < LEAST_DISPERSION:
         return Finding("dispersion", False, f"{message}, which is no clear defect.", numbers)
     kind, width = ("over", "narrow") if ratio > 1 else ("under", "wide")

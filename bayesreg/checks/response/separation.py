@@ -32,6 +32,8 @@ def separation(residuals: Residuals) -> list[Finding]:
         "the effect grows. The rows give its direction and its least size, but its size and the "
         "far end of its interval rest on the prior."
     )
+    if not np.ptp(sides):
+        message = "Every row has the same extreme outcome, so the coefficients rest on the prior."
     fix = Fix(
         "Report the near end of the interval, with the prior. If you know how large such effects "
         "can be, state that in prior=; if a level has few rows, merge it with another."
