@@ -32,7 +32,7 @@ def new_levels(resolved: ResolvedModel, rows: Rows) -> Iterator[NewLevels]:
         labels = rows.unseen.get(group.term.label)
         if labels is None or not (unseen := np.flatnonzero(labels != "")).size:
             continue
-        if (source := population(resolved, group.term)) is None:
+        if (source := population(resolved, group.term, unrelated=True)) is None:
             raise BayesregError(
                 f"The level {str(labels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is new "
                 f"to {group.term.label}, whose prior describes no population to draw it from. "

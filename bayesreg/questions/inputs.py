@@ -18,6 +18,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
+from bayesreg.specification.formula.categories import NEW_LEVEL as NEW_LEVEL
 from bayesreg.specification.formula.categories import as_label
 from bayesreg.specification.formula.parsing import is_group
 from bayesreg.specification.formula.transform import days
@@ -27,7 +28,6 @@ from bayesreg.tables.sources import open_following
 MARGIN = 0.2
 """How far past each end of the training range, as a share of it, a curve is trusted."""
 
-NEW_LEVEL = "(a new level)"
 _NEW_NUMBER = 987_654.321  # Stands for a new level in a column that is read as numbers.
 
 type Settings = dict[str, Any]

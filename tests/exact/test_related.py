@@ -91,6 +91,13 @@ def test_a_level_without_rows_is_predicted_from_its_relatives():
     assert abs(fit.mean["(1 | id)[a0]"]) > 0.1
 
 
+def test_an_average_over_the_population_is_over_levels_of_the_mean_variance():
+    prior = {"(1 | id)": br.Related(2 * KINSHIP, sd=0.5)}
+    fit = br.Model("count ~ C(pen) + (1 | id)", prior=prior, likelihood=br.Poisson()).fit(DATA)
+    ratios = fit.means("pen", over=DATA[["x"]])["mean"] / fit.means("pen")["mean"]
+    np.testing.assert_allclose(ratios, np.exp(np.diag(KINSHIP).mean() / 4), rtol=0.02)
+
+
 def test_the_identity_is_an_ordinary_group_and_the_units_of_a_matrix_do_not_matter():
     plain = br.Model("y ~ x + (1 | id)", prior={"(1 | id)": br.Normal(sd=br.HalfNormal(1))})
     identity = br.Related(0 * KINSHIP + np.eye(30), sd=br.HalfNormal(1))

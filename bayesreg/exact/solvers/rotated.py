@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh, lu_factor, lu_solve, solve_triangular
+from scipy.linalg import eigh, lu_factor, lu_solve, solve_triangular, svd
 from scipy.sparse import diags_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
@@ -85,12 +85,14 @@ def _rotated(
 
     scaled = lengths[seen, None] * root[seen]
     squares, vectors = eigh(scaled @ scaled.T, driver="evd", overwrite_a=True)
-    sizes = np.sqrt(np.maximum(squares, np.finfo(float).eps * squares.max(initial=0)))
+    sizes = np.sqrt(np.abs(squares))
+    if seen.size and squares[0] < 1e-6 * squares[-1]:  # Squaring has cost too many digits.
+        vectors, sizes, _ = svd(scaled, full_matrices=False)
     basis = np.zeros(root.shape)
     basis[seen, : len(seen)] = vectors * sizes / lengths[seen, None]
     if unseen.size:  # Their regression on the levels with rows, and then what is their own.
         order, count = np.append(seen, unseen), len(seen)
-        lower = np.linalg.cholesky((root @ root.T)[np.ix_(order, order)])
+        lower = np.linalg.qr(root[order].T, mode="r").T
         slopes = solve_triangular(lower[:count, :count].T, lower[count:, :count].T).T
         basis[unseen] = np.hstack([slopes @ basis[seen, :count], lower[count:, count:]])
 

@@ -16,6 +16,7 @@ from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.rows import locate
 
 CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
+NEW_LEVEL = "(a new level)"  # The label by which a question asks for any level of a group.
 
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]\d\d)?")
 
@@ -231,7 +232,7 @@ class Group(Coding):
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:
         codes = self.lookup(labels)
-        if self.levels and (unknown := np.flatnonzero(codes < 0)).size:
+        if self.levels and (unknown := np.flatnonzero((codes < 0) & (labels != NEW_LEVEL))).size:
             lacking = list(pd.unique(labels[unknown]))
             raise BayesregError(
                 f"The matrix of Related lacks {listing(lacking, 5)}, which {name!r} has from "

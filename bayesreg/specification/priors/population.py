@@ -44,8 +44,13 @@ class Population:
         return np.broadcast_to(root, (len(x), *root.shape[1:]))
 
 
-def population(resolved: ResolvedModel, term: GroupTerm) -> Population | None:
-    """What a term's levels are independent draws from; None if the priors treat them unalike."""
+def population(
+    resolved: ResolvedModel, term: GroupTerm, unrelated: bool = False
+) -> Population | None:
+    """What a term's levels are independent draws from; None if the priors treat them unalike.
+
+    For related levels, `unrelated` asks for one that has their mean variance and no relatives.
+    """
     means, units, scales = [], [], []
     for columns in term.columns.T if term.levels else ():
         block = next(block for block in resolved.blocks if columns[0] in block.columns)
@@ -57,6 +62,8 @@ def population(resolved: ResolvedModel, term: GroupTerm) -> Population | None:
         if not isinstance(block, LearnedBlock | GaussianBlock) or within.sum() < len(columns):
             return None
         sds = getattr(block, "root", np.ones(len(within)))
+        if unrelated and sds.ndim > 1 and within.all():
+            sds = np.full(len(sds), np.linalg.norm(sds) / np.sqrt(len(sds)))
         if sds.ndim > 1 or np.ptp(sds[within]) or np.ptp(block.mean[within]):
             return None
         unit, own = sds[within][0], [name for part in block.hyperparameters for name in part.names]
