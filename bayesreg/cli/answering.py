@@ -29,6 +29,7 @@ Expressions = Annotated[list[str], Argument(metavar="EXPRESSION", help="Such as 
 Candidates = Annotated[list[str], Argument(metavar="CANDIDATES", help="Tables of settings.")]
 Fitted = Annotated[list[str], Argument(metavar="DATA", help="The rows that were fitted.")]
 Slope = Annotated[str | None, o.flag("INPUT", "Compare the slopes in this input.")]
+AtOnce = Annotated[bool, Option("--simultaneous", help="Intervals that hold all pairs at once.")]
 Goal = Annotated[str, o.flag("max|min", "Whether the highest or the lowest is best.")]
 Picks = Annotated[int, o.flag("N", "How many rows to pick.", "--n")]
 Whitened = Annotated[bool, Option("--whitened", help="Remove the noise's scale and correlation.")]
@@ -96,9 +97,11 @@ def means(question: Averaged, terms: Inputs) -> None:
     question.ask(Result.means, terms)
 
 
-def differences(question: Averaged, terms: Inputs, by: By = None, slope: Slope = None) -> None:
+def differences(
+    question: Averaged, terms: Inputs, by: By = None, slope: Slope = None, at_once: AtOnce = False
+) -> None:
     """Give the difference between each pair of means or slopes."""
-    question.ask(Result.differences, terms, by=by, slope=slope)
+    question.ask(Result.differences, terms, by=by, slope=slope, simultaneous=at_once)
 
 
 def slopes(question: Averaged, x: Input, by: By = None) -> None:
@@ -139,6 +142,16 @@ def invert(
 def group_effects(question: Question, group: Group, prob: o.Prob = 0.95) -> None:
     """Give how far each level of a group lies from the average."""
     question.show(question.open().group_effects(group, prob), prob=prob)
+
+
+def variance_shares(question: Question, prob: o.Prob = 0.95) -> None:
+    """Divide the variance between the groups and the noise."""
+    question.show(question.open().variance_shares(prob), prob=prob)
+
+
+def heterogeneity(question: Question, prob: o.Prob = 0.95) -> None:
+    """Give how much the studies of a meta-analysis differ."""
+    question.show(question.open().heterogeneity(prob), prob=prob)
 
 
 def derive(question: Question, texts: Expressions, prob: o.Prob = 0.95, seed: DrawSeed = 0) -> None:

@@ -23,6 +23,8 @@ _COMMANDS: dict[Callable[..., Any], str] = {
     answering.differences: "y.fit treatment --by site",
     answering.slopes: "y.fit x --by site",
     answering.group_effects: "y.fit batch",
+    answering.variance_shares: "y.fit",
+    answering.heterogeneity: "studies.fit",
     answering.smooth_curve: 'y.fit "smooth(x)" --out curve.csv',
     answering.invert: "y.fit x 0.42 0.57 --replicates 3",
     answering.optimum: "y.fit time heat --within time=60..90",

@@ -14,6 +14,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import survey, survey_again
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.expressions import Constant
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Conventions
@@ -95,7 +96,7 @@ def training_data(
     _refuse_arrays(target, weights)
     if data is None:
         data = {name: np.empty(0) for name in formula.wanted}
-    source = _open(Conventions(), data, formula)
+    source = _open(Conventions(missing=_meant(formula)), data, formula)
     source.needs_rows = True
     if formula.depends_on_names:
         formula = formula.among(source.names)
@@ -162,6 +163,15 @@ def new_rows(
         for rows, complete in _encoded(design, source, chunk, response=False, groups=groups):
             yield rows, complete, chunk.index[start : start + len(complete)]
             start += len(complete)
+
+
+def _meant(formula: Formula) -> tuple[str, ...] | None:
+    """The numbers that the censoring names, as in `upper == 999`, are no codes for a gap."""
+    if not (bounds := formula.bounds):
+        return None
+    named = [x.constant for each in bounds.expressions for x in each.walk() if type(x) is Constant]
+    numbers = (x for x in (bounds.left, bounds.right, *named) if isinstance(x, int | float))
+    return tuple(f"not {number}" for number in numbers if number not in (0, 1)) or None
 
 
 def _open(conventions: Conventions, data: Any, formula: Formula) -> Reader:

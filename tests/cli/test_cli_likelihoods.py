@@ -98,3 +98,20 @@ def test_the_chance_of_exceeding_a_value(limits):
     expected = br.load("a.fit").predict("rows.csv", above=limits).filter(like="probability")
     assert found.shape[1] == np.size(limits)
     assert_frame_equal(found, expected.reset_index(drop=True))
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("differences rating --simultaneous", {"term": "rating", "simultaneous": True}),
+        ("variance-shares", {}),
+        ("heterogeneity", {}),
+    ],
+)
+def test_the_questions_of_study_designs(words, named):
+    fit = br.Model("x ~ rating + (1 | n)", noise=br.Known(sd="time")).fit("rows.csv")
+    fit.save("a.fit")
+    command, *rest = words.split()
+    expected = getattr(fit, command.replace("-", "_"))(**named)["upper"]
+    found = run(command, "a.fit", *rest, "--out", "-").table["upper"]
+    assert found.tolist() == pytest.approx(expected.tolist())

@@ -52,3 +52,12 @@ def test_only_an_ordered_category_gives_ratings_their_order(tmp_path, ordered):
     for data in (rows, tmp_path / "a"):
         [chunk] = open_source(data).chunks({"y": "ordered"})
         assert chunk.y.cat.ordered == ordered
+
+
+@pytest.mark.parametrize("right", [999, "y == 999"])
+def test_a_number_that_the_censoring_names_is_no_code_for_a_gap(right):
+    rows = {"y": [3, 5, 4, 7, 6, 999, 999]}
+    model = br.Model("log(y) ~ 1", censoring=br.Censored(right=right))
+    assert model.fit(rows).update({"y": [999, 2, 3, 4]}).rows_used == 11
+    with pytest.raises(br.BayesregError, match="holds 9999"):
+        model.fit({"y": [*rows["y"], 9999]})
