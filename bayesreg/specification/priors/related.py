@@ -17,7 +17,7 @@ from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.priors.scales import Described, Flat, Jeffreys, Known, ScalePrior
 
 # As shares of the mean diagonal: what printing a matrix may spoil, and the least eigenvalue used.
-_ROUNDING, _LEAST = 1e-4, 1e-8
+_ROUNDING, _LEAST = 1e-4, 1e-6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
