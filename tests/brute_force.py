@@ -51,7 +51,7 @@ def posterior(data, log_density, intercepts, slopes, third=None, grouped=False):
 
     axes = {"Intercept": intercepts, "x": slopes, name: values}
     if not grouped:
-        return _summed(prior + log_likelihood(data), axes, {})
+        return summed(prior + log_likelihood(data), axes)
     sds = np.geomspace(0.002, 5 * SCALE, 48)
     kernel = special.softmax(-(((own - intercepts[:, None]) / sds[:, None, None]) ** 2) / 2, axis=2)
     total, levels = prior + _log_scale_prior(sds)[:, None, None, None], {}
@@ -66,7 +66,7 @@ def posterior(data, log_density, intercepts, slopes, third=None, grouped=False):
         others = (weights / _convolved(kernel, likelihood)).reshape(*kernel.shape[:2], -1)
         joint = (kernel * (others @ likelihood.reshape(len(own), -1).T)).sum(axis=0)
         effects[label] = _described(grid, np.bincount(places.ravel(), joint.ravel()))
-    return _summed(total, {GROUP_SD: sds, **axes}, effects)
+    return summed(total, {GROUP_SD: sds, **axes}, effects)
 
 
 def _convolved(kernel, likelihood):
@@ -79,7 +79,9 @@ def _log_scale_prior(values):
     )
 
 
-def _summed(log_joint, axes, rows):
+def summed(log_joint, axes, rows=()):
+    """The posterior from the log of each cell's mass. `axes` has the grids by name."""
+    rows = dict(rows)
     weights = special.softmax(log_joint)
     for axis, (name, grid) in enumerate(axes.items()):
         if name:

@@ -71,9 +71,10 @@ def propagate(
             approximation, modes = Approximation.of(propagation, mode, sites), [mode]
         indices = tail_indices(indices, propagation, approximation)
         weighting = Weighting.tuned(target, approximation, rng)
-        # The more hyperparameters there are, the more values of them the draws are spread over.
+        # The draws are spread over as many values of θ as are cheap, or as its size needs.
         size = resolved.theta.size
-        count = max(draws // (_POINTS * min(size, 3) if size else 48), 2)
+        spread = np.clip(0.5 / propagation.solver.cost, _POINTS * min(size, 3), 4 * _POINTS)
+        count = max(round(draws / (spread if size else 48)), 2)
         pool, points = Pool(weighting, count, rng, advance), draws // count
         most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), seconds / pool.seconds)
         plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
@@ -105,8 +106,9 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         tolerance=plan.aim,
     )
     rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
+    error = rule.error if rule.sample.believable else np.inf
     found = _solution(
-        pool, plan, rule.points, rule.weights, rule.log_integral, rule.error, rule.converged
+        pool, plan, rule.points, rule.weights, rule.log_integral, error, rule.converged
     )
     marginals = {
         name: _of_scale(each, found.draws[name], index) if index <= 4 else each
