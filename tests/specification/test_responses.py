@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesreg as br
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.results.result import posterior_of
 from bayesreg.specification.moments import Moments
 from bayesreg.tables.dataset import added_data, new_rows, training_data
 
@@ -167,9 +166,9 @@ def test_a_summary_can_keep_its_rows(counted):
     table = counted.assign(y=counted.n % 2, size=3).sort_values("g", ascending=False)
     model = br.Model("y ~ x + (1 | g) + offset(w)", likelihood=br.Binomial("size"), counts="n")
     first = training_data(model.parsed_formula, table[:20])
-    later = added_data(posterior_of(first).design, table[20:], None, None, False)
+    later = added_data(first.design, table[20:], None, None, False)
     summary = summarise(first.rows(), keep_rows=True)
-    summary = summary.widened(posterior_of(first).design.layout, later.design.layout)
+    summary = summary.widened(first.design.layout, later.design.layout)
     summary = summary.merged(summarise(later.rows(), keep_rows=True))
     kept, whole = summary.as_cells().rows, model.prepare(table, None, None)[1]
     assert_array_equal(kept.phi.toarray(), whole.phi.toarray())

@@ -124,7 +124,7 @@ def test_a_long_dense_series_is_refused():
         (lambda: br.Decay(*"abcd", kind="spherical"), "three columns"),
         (lambda: br.Decay("t", prior={"noise[range]": br.Flat()}), "proper"),
         (lambda: br.Model("y ~ 1", noise=br.ARMA(1)), "correlation=ARMA"),
-        (lambda: br.Model(correlation=br.ARMA(1)), "need a formula"),
+        (lambda: br.Model(correlation=br.ARMA(1)), "needs a formula"),
         (lambda: br.Model("y ~ 1", correlation=br.ARMA(1), likelihood=br.StudentT()), "Gaussian"),
         (lambda: prepared({"t": [1, 2, 3]}, correlation=br.ARMA(1, by="t")), "not the time"),
         (lambda: prepared({"t": [1, 2, 3]}, correlation=br.ARMA(1, time="day")), "no column 'day'"),
