@@ -1,14 +1,23 @@
 """Responses of which only a bound is known: what the user states, and each row's bounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.expressions import Column, Expression, Scope, spelled
+from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.formula.categories import as_label, natural_order, tidy_label
+from bayesreg.specification.formula.expressions import (
+    Arithmetic,
+    Column,
+    Constant,
+    Expression,
+    LabelTest,
+    Scope,
+    spelled,
+)
 from bayesreg.specification.priors.scales import Described
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import check_finite, locate
@@ -88,6 +97,31 @@ class Censoring:
         """The one column of the response, in whose units the limits are."""
         return self.response.columns[0] if len(self.response.columns) == 1 else None
 
+    @property
+    def compared(self) -> dict[Expression, str]:
+        """For marks like status == 0, the column and the value."""
+        found = {}
+        for mark in self.expressions:
+            match mark:
+                case LabelTest(arguments=(column,), level=level):
+                    found[column] = tidy_label(level)
+                case Arithmetic(
+                    function=np.equal | np.not_equal,
+                    arguments=(Column() as column, Constant(constant=value)),
+                ):
+                    found[column] = tidy_label(as_label(float(value)))
+        return found
+
+    def check_compared(self, held: Mapping[str, frozenset[str]]) -> None:
+        """A mistaken code would mark no row, or all of them. `held` has each column's values."""
+        for column, value in self.compared.items():
+            if len(values := held[column.label]) > 1 and value not in values:
+                raise BayesregError(
+                    f"censoring= looks for {value!r} in {column.label!r}, which holds only "
+                    f"{listing(natural_order(values))}. Name the one that means censored, or "
+                    "leave out censoring= if none does."
+                )
+
     def read(self, scope: Scope) -> Response:
         recorded = scope.columns[self.measured] if self.measured else self.response.column(scope)
         lower, upper = self._recorded_bounds(recorded, scope)
@@ -148,12 +182,13 @@ class Censoring:
 def _marked(mark: Expression | float | None, side: str, scope: Scope) -> Flags:
     if not isinstance(mark, Expression):
         return np.zeros(len(scope.index), dtype=bool)
-    values = mark.column(scope)
+    values = np.asarray(mark.value(scope) if isinstance(mark, Column) else mark.column(scope))
     if (bad := (values != 0) & (values != 1)).any():
         raise BayesregError(
             f"{side}= marks the censored rows, so it must be true or false, or 1 or 0. At "
-            f"{locate(scope.index, bad.argmax())}, {mark.label} is {values[bad.argmax()]:g}. Say "
-            f"which value means censored, as in {side}='{spelled(mark)} == …'."
+            f"{locate(scope.index, bad.argmax())}, {mark.label} is "
+            f"{as_label(values[bad.argmax()])}. Say which value means censored, as in "
+            f"{side}='{spelled(mark)} == …'."
         )
     return np.asarray(values == 1)
 

@@ -69,6 +69,9 @@ def test_a_smooth_is_sized_on_rows_that_are_all_half_open():
     [
         ("y ~ x", {"right": "status"}, "true or false.*row 1.*status == "),
         ("y ~ x", {"left": "x < 3", "right": "g == 'a'"}, "row 0 is marked .* left and on the"),
+        ("y ~ x", {"right": "g"}, "true or false.*row 0, g is a.*g == "),
+        ("y ~ x", {"right": "status == 0"}, "looks for '0' in 'status', which holds only '1', '2'"),
+        ("y ~ x", {"right": "g != 'A'"}, "looks for 'A' in 'g'"),
         ("x ~ 1", {"upper": "y"}, "row 0 has y below"),
         ("y ~ x", {"left": "0.5"}, "without quotes"),
         ("y ~ x", {"left": 2, "right": 1}, "below the limit"),
@@ -112,9 +115,11 @@ def test_ratings_become_ranks_and_have_no_intercept(y, stated, levels, ranks, te
     assert (resolved.likelihood.levels, design.layout.names) == (levels, ("g[T.b]",))
 
 
-def test_labels_with_no_stated_order_are_refused():
-    with pytest.raises(br.BayesregError, match="order is not known"):
-        prepared("y ~ x", TABLE.assign(y=RATINGS), likelihood=Ordinal())
+@pytest.mark.parametrize("y", [RATINGS, pd.Categorical(RATINGS)])
+@pytest.mark.parametrize("likelihood", [Ordinal(), None])
+def test_labels_with_no_stated_order_are_refused(y, likelihood):
+    with pytest.raises(br.BayesregError, match=r"from the lowest.*Ordinal\(\["):
+        prepared("y ~ x", TABLE.assign(y=y), likelihood=likelihood)
 
 
 def test_later_ratings_keep_their_ranks_and_bring_no_level():

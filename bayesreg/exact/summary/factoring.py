@@ -60,7 +60,7 @@ def _origin(rows: Rows) -> Floats:
     If a full block of Φ is centred already, zero serves as well and spares a copy of every block.
     """
     values = np.column_stack([rows.plain, rows.less_offset])
-    if not len(values):
+    if not len(values) or (rows.weights is not None and not rows.weights.any()):
         return np.zeros(values.shape[1])
     origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
     unweighted_block = len(values) == BLOCK_ROWS and rows.weights is None

@@ -180,7 +180,14 @@ def _counts(name: str, scope: Scope) -> Floats:
 
 
 def unstated_likelihood(formula: Formula, labels: Collection[str] = ()) -> BayesregError:
-    """The refusal of a response of 0 and 1, or of two labels, which is seldom meant as Gaussian."""
+    """The refusal of a response of 0 and 1, or of labels, which is seldom meant as Gaussian."""
+    if len(labels) > 2:
+        return BayesregError(
+            f"The response, {formula.response.label}, holds the labels {listing(sorted(labels))}. "
+            "If they have an order, list them from the lowest up: likelihood=Ordinal([…]). For the "
+            f"probability of one, write I({spelled(formula.response)} == {max(labels)!r}) with "
+            "likelihood=Binomial()."
+        )
     held, gaussian = "is 0 or 1 in every row", "likelihood=Gaussian()"
     if labels:
         first, last = _in_order(formula.response.label, frozenset(labels), ())

@@ -32,6 +32,7 @@ from bayesreg.specification.rows import locate
 from bayesreg.specification.source import Conventions, Source
 
 _FIRST_ROWS = 32
+_MOST_RATINGS = 12  # More words than these are more likely numbers in some strange notation.
 _DETAILED_ROWS = 50  # A smaller batch cannot show that a smooth is too small.
 _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
@@ -45,6 +46,7 @@ class _Tally:
     first_rows: pd.DataFrame
     sample: Subsample  # Empty, unless a smooth is to be fitted to the rows.
     binary: frozenset[float] | None  # A response's values, while they are all 0 or 1.
+    compared: dict[str, frozenset[str]]  # The values of the columns that mark censored rows.
 
 
 def survey(formula: Formula, source: Source) -> Design:
@@ -52,7 +54,7 @@ def survey(formula: Formula, source: Source) -> Design:
     try:
         design = _survey(formula, source)
     except BayesregError:
-        if labels := _two_labels(formula, source):
+        if labels := _words(formula, source):
             raise unstated_likelihood(formula, labels) from None
         raise
     # Only reading the rows shows their time zone.
@@ -61,16 +63,17 @@ def survey(formula: Formula, source: Source) -> Design:
     return design
 
 
-def _two_labels(formula: Formula, source: Source) -> set[str] | None:
-    """The labels of a response that was to be numbers, if it has two and they are words."""
+def _words(formula: Formula, source: Source) -> set[str] | None:
+    """The labels of a response that was to be numbers, if they are a few words."""
     if formula.likelihood or formula.censoring or not isinstance(formula.response, tree.Column):
         return None
     name, labels = formula.response.label, set[str]()
     with suppress(BayesregError):
         for chunk in source.chunks({name: "label"}):
-            if len(labels := labels | Sighting.of(chunk[name].dropna().array).levels) > 2:
+            labels |= Sighting.of(chunk[name].dropna().array).levels
+            if len(labels) > _MOST_RATINGS:
                 return None
-    return labels if sum(map(is_word, labels)) == 2 else None
+    return labels if len(labels) > 1 and all(map(is_word, labels)) else None
 
 
 def _survey(formula: Formula, source: Source) -> Design:
@@ -93,6 +96,8 @@ def _survey(formula: Formula, source: Source) -> Design:
 
     if found.binary == {0, 1}:
         raise unstated_likelihood(formula)
+    if formula.bounds:
+        formula.bounds.check_compared(found.compared)
     of_response = found.sightings.pop(formula.response.label, None)
     levels = settled_levels(formula, (), of_response) if of_response else ()
     formula = with_heights(formula, labelled=found.sightings.keys())
@@ -208,7 +213,11 @@ def _look(
     if not (formula.likelihood or formula.censoring) and _is_placed(formula.response, {}):
         values = formula.response.column(scope)
         binary = frozenset(np.unique(values)) if ((values == 0) | (values == 1)).all() else None
-    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample, binary)
+    marks = formula.bounds.compared if formula.bounds else ()
+    compared = {column.label: Sighting.of(column.labels(scope)).levels for column in marks}
+    return _Tally(
+        len(scope.index), kinds, profiles, sightings, first_rows, sample, binary, compared
+    )
 
 
 def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> None:
@@ -254,7 +263,8 @@ def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
     sample = first.sample.merged(second.sample)
     binary = None if first.binary is None or second.binary is None else first.binary | second.binary
     count = first.count + second.count
-    return _Tally(count, kinds, profiles, sightings, first_rows, sample, binary)
+    compared = {name: values | second.compared[name] for name, values in first.compared.items()}
+    return _Tally(count, kinds, profiles, sightings, first_rows, sample, binary, compared)
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

@@ -229,7 +229,11 @@ class Formula:
         uses = [*_uses(self.response, self.response_kind), *self.inputs.items(), *numbers, *series]
         uses += self.trial_columns.items()
         if self.bounds:
-            uses += [use for each in self.bounds.expressions for use in _uses(each, "number")]
+            uses += [
+                use
+                for each in self.bounds.expressions
+                for use in _uses(each, "number" if each is self.bounds.upper else "any")
+            ]
             uses += [(self.bounds.measured, "limit")] if self.bounds.measured else []
         return _strictest(uses)
 

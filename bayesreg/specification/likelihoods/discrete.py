@@ -90,7 +90,7 @@ class Binomial(Discrete):
     def check(self, response: Response, index: pd.Index) -> None:
         t, n = response.values, response.trials
         if n is None:
-            remedy = "If it counts successes, name the number of trials: Binomial(trials='n')."
+            remedy = "For successes among n, use Binomial(trials='n'); for codes, success='2'."
             refuse((t != 0) & (t != 1), t, index, "0 or 1", remedy)
             return
         remedy = "Correct or remove that row."
