@@ -38,6 +38,8 @@ def verify(
 def report(
     *,
     out: Annotated[str, o.flag("FILE", "The .html page to write.")],
+    title: Annotated[str | None, o.flag("TEXT", "The page's heading.")] = None,
+    focus: Annotated[list[str] | None, o.flag("INPUT", "An input to lead the page with.")] = None,
     as_json: o.AsJson = False,
     tolerance: o.Tolerance = TOLERANCE,
     sampling: o.Sampling,
@@ -45,7 +47,9 @@ def report(
 ) -> Code:
     """Write a web page of findings, checks and the verdict."""
     stated, source = problem.open(out)
-    written = br.report(stated, source, out, tolerance=tolerance, **sampling.given)
+    written = br.report(
+        stated, source, out, title=title, focus=focus, tolerance=tolerance, **sampling.given
+    )
     if as_json:
         say_json(written.to_dict())
     else:

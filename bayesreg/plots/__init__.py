@@ -6,10 +6,12 @@ its levels, and a group at its average.
 """
 
 from bayesreg.plots.coefficients import groups, path, posterior
-from bayesreg.plots.fits import basis, curves, fit
+from bayesreg.plots.fits import basis, curves, fit, probabilities
 from bayesreg.plots.forecasts import forecast
 from bayesreg.plots.intervals import differences, means
 from bayesreg.plots.inversions import calibration
+from bayesreg.plots.lifetimes import survival
+from bayesreg.plots.meta_analyses import forest
 from bayesreg.plots.smooth_terms import smooths
 from bayesreg.plots.surfaces import surface
 
@@ -20,10 +22,13 @@ __all__ = [
     "differences",
     "fit",
     "forecast",
+    "forest",
     "groups",
     "means",
     "path",
     "posterior",
+    "probabilities",
     "smooths",
     "surface",
+    "survival",
 ]

@@ -8,12 +8,14 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.specification.response import Response
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COLOURS = 10
 MOST_POINTS = 5_000
+OUTSIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}  # For a legend.
 _MOST_LABELS = 30
 
 
@@ -91,9 +93,22 @@ def scatter(
     among: int = 0,
     alpha: float = 0.7,
     label: str = "",
+    response: Response | None = None,
 ) -> None:
-    """Points that are smaller the more there are, or the more they are `among`."""
+    """Points that are smaller the more there are, or the more they are `among`.
+
+    The censored rows of a `response` are hollow, and point to where the true value lies.
+    """
     size = np.clip(130 / np.sqrt(max(among, len(y), 1)), 3, 25)
+    if response and (censored := response.censored).any():
+        below, above = np.isinf(response.bounds)
+        kinds = {"v": ("at most", below), "^": ("at least", above)}
+        kinds["d"] = "between two values", censored & ~below & ~above
+        for marker, (name, these) in kinds.items():
+            if these.any():
+                look: dict[str, Any] = {"facecolors": "none", "edgecolors": colour, "label": name}
+                ax.scatter(x[these], y[these], 8 + size, marker=marker, linewidths=0.7, **look)
+        x, y = x[~censored], y[~censored]
     ax.scatter(x, y, s=size, color=colour, linewidths=0, alpha=alpha, label=label)
 
 
@@ -103,7 +118,8 @@ def beside(number: int, count: int) -> float:
 
 
 def jittered(places: Floats, reach: float = 0.2) -> Floats:
-    return places + np.random.default_rng(0).uniform(-reach, reach, len(places))
+    """By steps of the golden ratio: random numbers might be those of a randomised residual."""
+    return np.asarray(places + reach * (2 * (np.arange(len(places)) * 0.618034 % 1) - 1))
 
 
 def legend(

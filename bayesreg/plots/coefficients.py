@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
-from bayesreg.plots.intervals import forest
+from bayesreg.plots.intervals import interval_rows
 from bayesreg.posterior.marginals import described
 from bayesreg.results.estimates import Penalized, penalised_terms
 from bayesreg.results.result import Result, posterior_of
@@ -34,7 +34,7 @@ def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) 
     lines = ax.plot(table.index, table[named].to_numpy())
     ax.axvline(result.strength, color="0.3", linestyle="--", linewidth=1)
     ax.set(xscale="log", xlabel="strength λ", ylabel="coefficient")
-    canvas.legend(ax, lines, named, loc="center left", bbox_to_anchor=(1, 0.5))
+    canvas.legend(ax, lines, named, **canvas.OUTSIDE)
     return ax
 
 
@@ -104,7 +104,8 @@ def groups(
     order = np.argsort(-result.mean.to_numpy()[columns])
     order = order[np.unique(np.linspace(0, len(order) - 1, MOST_DRAWN_LEVELS).round().astype(int))]
     mean, _, lower, upper = described(posterior_of(result).coefficients(columns[order]), prob)
-    ax = forest(ax, np.column_stack([mean, lower, upper]), [levels[j] for j in order], 0)
+    ax = interval_rows(ax, np.column_stack([mean, lower, upper]), [levels[j] for j in order], 0)
     what = "Distance" if own == ["Intercept"] else f"Coefficient of {effect}: distance"
+    what += "" if posterior_of(result).resolved.likelihood.has_noise else " on the link's scale"
     label = f"{what} from the average {group}, with {100 * prob:g}% intervals"
     return canvas.label_axes(ax, label, group)

@@ -12,7 +12,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.plots import canvas
-from bayesreg.plots.sections import Section
+from bayesreg.plots.sections import Section, curve_label
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.training import Training
@@ -38,12 +38,15 @@ from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.likelihoods import Ordinal
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import training_data
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_BAND_DRAWS = 4_000
 
 
 def basis(
@@ -90,18 +93,19 @@ def fit(
     """The fitted curve over the data, with a posterior's bands for the curve and a new observation.
 
     With several inputs, each point is moved to where the others are held: it keeps its residual.
+    Under a link the curve is the expected response, and binary rows or ratings are pooled with
+    their neighbours. Censored rows are hollow, and point to where the true value lies.
+
     `span` is the range to draw, by default that of the rows. `by` gives a curve with its own band
     for each level of a category or a group, or for each value that `at` lists for a number.
     """
     if isinstance(result, PointEstimate):
         design = with_formula(design_of(result))
-        posterior, table, w = None, complete_table(design, data), result.coef.to_numpy()
+        table, w = complete_table(design, data), result.coef.to_numpy()
         section = _section(_training_of(design, table), w, table, along, at, span, by)
     else:
-        posterior = posterior_of(result)
-        section = _section_of(posterior, data, along, at, span, by)
-    marks = draw_section(ax := canvas.axes(ax), section, posterior, prob)
-    y = section.design.formula.response.label
+        section = _section_of(posterior_of(result), data, along, at, span, by)
+    marks, y = draw_section(ax := canvas.axes(ax), section, prob), curve_label(section.design)
     for name in section.by:
         levels = np.concatenate([line[name] for line in section.lines])
         canvas.legend(ax, marks, list(map(short, shown(section.design, name, levels))), name)
@@ -121,41 +125,82 @@ def curves(
     span: tuple[Any, Any] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """wᵀφ(x) for `count` draws of w from the posterior, over the data. The rest is as in `fit`."""
+    """The curve in `count` draws from the posterior, over the data. The rest is as in `fit`."""
     count, rng = whole(count, "count", 1, 1_000), np.random.default_rng(whole(seed, "seed", 0))
     section = _section_of(posterior_of(result), data, along, at, span)
     grid, ax = section.grid({}), canvas.axes(ax)
-    w = posterior_of(result).draw(count, rng)["w"]
-    drawn = section.matrix({}, grid) @ np.c_[w, np.ones(len(w))].T
-    ax.plot(section.positions(grid), section.link.inverse(drawn), "C0", alpha=0.6, linewidth=1)
+    drawn = replace(section.given({}, grid), draws=posterior_of(result).draw(count, rng)).curve
+    ax.plot(section.positions(grid), drawn.values(slice(None)).T, "C0", alpha=0.6, linewidth=1)
     _draw_points(ax, section, {}, "0.15")
-    return _labelled(ax, section, section.design.formula.response.label)
+    return _labelled(ax, section, curve_label(section.design))
 
 
-def draw_section(
-    ax: "Axes", section: Section, posterior: Posterior | None, prob: float
-) -> list[Any]:
+def probabilities(
+    result: Result,
+    *,
+    along: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    span: tuple[Any, Any] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The probability of each level of an `Ordinal` response, stacked. The rest is as in `fit`."""
+    section = _section_of(posterior_of(result), None, along, at, span)
+    levels, y = draw_probabilities(ax := canvas.axes(ax), section), section.design.formula.response
+    canvas.legend(ax, [*levels.values()][::-1], [*levels][::-1], y.label, **canvas.OUTSIDE)
+    return _labelled(ax, section, "probability")
+
+
+def draw_probabilities(ax: "Axes", section: Section) -> dict[str, Any]:
+    """It gives each level's mark, lowest first."""
+    from matplotlib import colormaps
+
+    if not isinstance(likelihood := section.design.likelihood, Ordinal):
+        raise BayesregError("Only an Ordinal response has levels. For another, use plots.fit.")
+    grid, marks = _estimable_grid(section, {}), dict[str, Any]()
+    given, x = section.given({}, grid, _BAND_DRAWS // 4).at(slice(None)), section.positions(grid)
+    tops = likelihood.probabilities(given).mean(axis=0).cumsum(axis=1).T
+    colours = colormaps["Blues"](np.linspace(0.15, 0.95, len(tops)))
+    bottoms = [0 * tops[0], *tops]
+    for level, low, high, colour in zip(
+        likelihood.levels or (), bottoms, tops, colours, strict=False
+    ):
+        if section.levels is None:
+            marks[level] = ax.fill_between(x, low, high, facecolor=colour, edgecolor="white")
+        else:
+            marks[level] = ax.bar(x, high - low, 0.7, low, color=colour, edgecolor="white")[0]
+    ax.margins(0)
+    return marks
+
+
+def draw_section(ax: "Axes", section: Section, prob: float) -> list[Any]:
     """Each line with its bands and its rows. It gives the lines' marks, for a legend."""
-    marks, bars = [], section.levels is not None
+    marks, bars, levels = [], section.levels is not None, [0.5, *central(prob)]
     for number, line in enumerate(section.lines):
-        colour, grid = f"C{number}", section.grid(line)
-        shift, matrix = canvas.beside(number, len(section.lines)), section.matrix(line, grid)
-        if bars:
-            told = np.flatnonzero(estimable(section.training, matrix))
-            grid, matrix = grid[told], matrix[told]
-        x = section.positions(grid, shift)
-        if posterior and len(x):
+        colour, grid = f"C{number}", _estimable_grid(section, line)
+        x = section.positions(grid, shift := canvas.beside(number, len(section.lines)))
+        heights = section.heights(line, grid) if section.is_linear and len(x) else x
+        if section.posterior and len(x):
             if section.has_one_spread:
-                new = posterior.predictive(section.new_rows(grid, matrix))[1]
-                label = f"{100 * prob:g}% for new data"
-                canvas.band(ax, x, new.quantiles(central(prob)), colour, 0.13, label, bars=bars)
-            ends = section.link.inverse(affine(posterior, matrix).quantiles(central(prob)))
+                ends = section.new_observations(grid).quantiles(levels[1:])
+                canvas.band(ax, x, ends, colour, 0.13, f"{100 * prob:g}% for new data", bars=bars)
+            if section.is_linear:
+                ends = affine(section.posterior, section.matrix(line, grid)).quantiles(levels[1:])
+            else:
+                found = section.given(line, grid, _BAND_DRAWS).curve.quantiles(levels)
+                heights, ends = found[0], found[1:]
             label = f"{100 * prob:g}% for the curve"
             canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
-        marker, heights = "D" if bars else "-", section.heights(matrix)
+        marker = "D" if bars else "-"
         marks += ax.plot(x, heights, marker, color=colour, markersize=4.5, label="fit", zorder=3)
         _draw_points(ax, section, line, colour if line else "0.15", shift)
     return marks
+
+
+def _estimable_grid(section: Section, line: Settings) -> Any:
+    grid = section.grid(line)
+    if section.levels is None:
+        return grid
+    return grid[estimable(section.training, section.matrix(line, grid))]
 
 
 def _draw_points(
@@ -163,12 +208,15 @@ def _draw_points(
 ) -> None:
     if section.table.empty or not section.rows_on(line).any():
         return
-    x, y = section.points(line)
+    x, y, response = section.points(line)
     places, alpha = section.positions(x, shift), 0.7
-    if section.levels is not None:
+    if section.levels is not None and response:
         places, alpha = canvas.jittered(places, 0.2 / len(section.lines)), 0.3
+    elif section.levels is not None:
+        places = places + 0.15 / len(section.lines)  # Beside the level's own mark.
     label = "data, adjusted" if section.held else "data"
-    canvas.scatter(ax, places, y, colour, among=len(section.table), alpha=alpha, label=label)
+    among = len(section.table) if response else 0
+    canvas.scatter(ax, places, y, colour, among=among, alpha=alpha, label=label, response=response)
 
 
 def label_section(ax: "Axes", section: Section, y: str, note: str = "") -> "Axes":
@@ -197,7 +245,7 @@ def _section_of(
 ) -> Section:
     table, w = complete_table(with_formula(posterior.design), data), posterior.coefficient_means
     section = _section(posterior.training, w, table, along, at, span, by)
-    return replace(section, link=posterior.resolved.likelihood.link_function)
+    return replace(section, posterior=posterior)
 
 
 def _section(

@@ -7,9 +7,10 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
+from bayesreg.plots.sections import curve_label, fitted_rows
 from bayesreg.questions.inputs import complete_table, is_date, values_of, with_formula
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.specification.design.table import complete_scope
+from bayesreg.specification.likelihoods import Binomial
 from bayesreg.tables.sources import open_following
 
 if TYPE_CHECKING:
@@ -41,19 +42,25 @@ def forecast(
         raise BayesregError(f"The new rows repeat a value of {along!r}. Draw one series at a time.")
     order, ax = np.argsort(values_of(ahead)), canvas.axes(ax)
     predicted, x = result.predict(source, prob).iloc[order], ahead.to_numpy()[order]
-    columns, y = ["mean", "lower", "upper"], formula.response.label
+    columns, y = ["mean", "lower", "upper"], curve_label(design)
+    band = f"{100 * prob:g}% for new data"
+    if isinstance(design.likelihood, Binomial):  # A number of successes is on another scale.
+        columns, band = ["mean", "curve_lower", "curve_upper"], f"{100 * prob:g}% for the curve"
     if formula.inverse:
         columns = ["original_median", "original_lower", "original_upper"]
         y = formula.inverse.original.label
     if not past.empty:
         past = past.sort_values(along)
-        t = formula.response.column(complete_scope(past, design.placements)[0])
+        response = fitted_rows(design, past).response
+        t = response.values / np.maximum(response.n_trials, 1)
         observed = formula.inverse(t) if formula.inverse else t
         when = past[along].to_numpy()
         ax.plot(when, observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data")
+        if (some := response.censored).any():
+            canvas.scatter(ax, when[some], observed[some], response=response.take(some))
     middle, *ends = predicted[columns].to_numpy().T
     ax.plot(x, middle, color="C0", label="forecast")
-    canvas.band(ax, x, ends, "C0", 0.25, f"{100 * prob:g}% for new data")
+    canvas.band(ax, x, ends, "C0", 0.25, band)
     ax.legend(fontsize="small")
     if is_date(design, along):
         canvas.label_dates(ax)

@@ -9,9 +9,15 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
+from bayesreg.plots.sections import curve_label
 from bayesreg.questions import means as linear
-from bayesreg.questions.inputs import input_names, short, with_formula
+from bayesreg.questions.inputs import (
+    input_names,
+    short,
+    with_formula,
+)
 from bayesreg.results.result import Result, posterior_of
+from bayesreg.specification.likelihoods.links import LOG
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +30,7 @@ def means(
     terms: str | Sequence[str],
     *,
     at: Mapping[str, Any] | None = None,
+    over: Any = None,
     prob: float = 0.95,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -34,9 +41,9 @@ def means(
     design = with_formula(posterior_of(result).design)
     if len(names := input_names(design, terms)) not in (1, 2):
         raise BayesregError("A plot of means takes one input, or two. Hold the others with at=.")
-    table, y = result.means(names, at=at, prob=prob), design.formula.response.label
+    table, y = result.means(names, at=at, over=over, prob=prob), curve_label(design)
     columns = ["mean", "lower", "upper"]
-    if inverse := design.formula.inverse:
+    if (inverse := design.formula.inverse) and "original_median" in table:
         columns = ["original_median", "original_lower", "original_upper"]
         y = f"median {inverse.original.label}"
     if table.index.nlevels > 2:
@@ -58,7 +65,7 @@ def means(
         marks.append(ax.scatter(x, middle, s=30, color=f"C{number}", zorder=3))
     if len(names) == 2:
         labels = [short(level) for level in table.index.unique(1)]
-        canvas.legend(ax, marks, labels, names[1], loc="center left", bbox_to_anchor=(1, 0.5))
+        canvas.legend(ax, marks, labels, names[1], **canvas.OUTSIDE)
     canvas.label_levels(ax, [short(level, digits=6) for level in levels])
     return canvas.label_axes(ax, names[0], f"{y}, with {100 * prob:g}% intervals")
 
@@ -70,30 +77,37 @@ def differences(
     by: str | Sequence[str] | None = None,
     slope: str | None = None,
     at: Mapping[str, Any] | None = None,
+    over: Any = None,
+    simultaneous: bool = False,
     prob: float = 0.95,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """`result.differences` with their intervals. For a response like log(y), these are ratios."""
+    """`result.differences` with their intervals. For log(y), or a log link, they are ratios."""
     design = with_formula(posterior_of(result).design)
-    response, inverse = design.formula.response, design.formula.inverse
-    as_ratios = inverse and inverse.gives_ratios
+    inverse = design.formula.inverse
+    logged = inverse.original.label if inverse and inverse.gives_ratios and over is None else ""
+    as_ratios = logged or design.likelihood.link_function is LOG
+    sign = "/" if as_ratios else "-"
     table = linear.differences(
-        posterior_of(result), term, by, slope, at, prob, "/" if as_ratios else "-"
+        posterior_of(result), term, by, slope, at, prob, sign, (over, None), simultaneous
     )
     names = [", ".join(map(short, key if isinstance(key, tuple) else [key])) for key in table.index]
-    if inverse and as_ratios:
+    if as_ratios:
         values, none = table[["ratio", "ratio_lower", "ratio_upper"]], 1
-        what = f"Ratio of the medians of {inverse.original.label}"
+        what = f"Ratio of the {'medians' if logged else 'means'} of {logged or curve_label(design)}"
     else:
-        values, none, what = table[["mean", "lower", "upper"]], 0, f"Difference in {response.label}"
+        values, none = table[["mean", "lower", "upper"]], 0
+        what = f"Difference in {'the ' * design.likelihood.discrete}{curve_label(design)}"
     if slope is not None:
         what += f" per unit of {slope}"
-    ax = forest(ax, values.to_numpy(), names, none)
+    ax = interval_rows(ax, values.to_numpy(), names, none)
     title = ", ".join(table.index.names)
     return canvas.label_axes(ax, f"{what}, with {100 * prob:g}% intervals", title)
 
 
-def forest(ax: "Axes | None", values: Floats, names: Sequence[str], reference: float) -> "Axes":
+def interval_rows(
+    ax: "Axes | None", values: Floats, names: Sequence[str], reference: float
+) -> "Axes":
     """A row for each of `values` (N, 3), a middle and two ends, and a line at `reference`."""
     rows, crowded = np.arange(len(values)), len(values) > _MOST_NAMED_ROWS
     ax = canvas.axes(ax, height=None if crowded else 1.6 + 0.16 * len(rows))

@@ -14,7 +14,11 @@ from scipy.sparse import csr_array, diags_array
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.predictive import Predictive
 from bayesreg.posterior.training import Training
+from bayesreg.questions.averages import as_rows
 from bayesreg.questions.curve import Curve, group_inputs
 from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.inputs import (
@@ -32,11 +36,15 @@ from bayesreg.questions.inputs import (
 )
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
-from bayesreg.specification.likelihoods.links import IDENTITY, Link
+from bayesreg.specification.likelihoods import Binomial, Ordinal
+from bayesreg.specification.likelihoods.links import IDENTITY, LOG, OF_PROBABILITIES
+from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows, concatenate
 
 _CALENDARS = {1: "%H:%M", 7: "%a", 365: "%d %b"}  # By the days in a cycle.
 _POINTS = 301
+_BINS = 10
+_DRAWS = 200  # Enough to place a line, though not its band.
 _FEW_VALUES = 10  # With more, hardly any row lies on a line that holds a number at one of them.
 
 
@@ -52,7 +60,7 @@ class Section:
     at: Settings = field(default_factory=dict)  # One value for each, and perhaps a row weight.
     span: tuple[float, float] | None = None
     part: Literal["", "trend", "cycle"] = ""
-    link: Link = IDENTITY
+    posterior: Posterior | None = None  # None for a point estimate.
 
     @property
     def design(self) -> Design:
@@ -131,8 +139,7 @@ class Section:
 
     def matrix(self, line: Settings, x: Any) -> csr_array:
         """A (len(x), M + 1), such that A [w, 1] is η on a line at x."""
-        held = {name: np.repeat(value, len(x)) for name, value in line.items()}
-        whole = self.curve.matrix({self.along: x} | held)
+        whole = self.curve.matrix(self._settings(line, x))
         if not self.part:
             return whole
         # The other part's terms are held as for a question about another input.
@@ -142,9 +149,24 @@ class Section:
         at_mean = Curve.of(self.training, list(self.by), self._at).matrix(line)
         return whole + (at_mean[np.zeros(len(x), dtype=int)] - whole) @ still
 
-    def heights(self, matrix: csr_array) -> Floats:
-        """The expected response, at the coefficients `w`."""
-        return self.link.inverse(matrix @ np.r_[self.w, 1])
+    def _settings(self, line: Settings, x: Any) -> Settings:
+        return {self.along: x} | {name: np.repeat(value, len(x)) for name, value in line.items()}
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the expected response is η itself."""
+        return self.posterior is None or self.design.likelihood.has_noise
+
+    def given(self, line: Settings, x: Any, count: int = _DRAWS) -> Predictive:
+        """The distribution of the response on a line at x, under a link, in `count` draws."""
+        rows = as_rows(self.matrix(line, x), self.curve.zeros_matrix(self._settings(line, x)))
+        return in_draws(self.posterior, rows, count)
+
+    def heights(self, line: Settings, x: Any) -> Floats:
+        """The expected response on a line at x. Under a link, its posterior median."""
+        if self.is_linear:
+            return np.asarray(self.matrix(line, x) @ np.r_[self.w, 1])
+        return self.given(line, x).curve.quantiles([0.5]).ravel()
 
     def positions(self, x: Any, shift: float = 0) -> Any:
         """Where values lie on the axis. Levels are numbered, and a cycle of numbers starts at 0."""
@@ -163,14 +185,44 @@ class Section:
             on &= discrete & (values_of(column) == value)
         return on
 
-    def points(self, line: Settings) -> tuple[Any, Floats]:
-        """A line's rows, moved to where the other inputs are held. Each keeps its residual."""
-        on = self.rows_on(line)
-        x = values_of(self.table[self.along])[on]
+    def points(self, line: Settings) -> tuple[Any, Floats, Response | None]:
+        """A line's rows, moved to where the other inputs are held, and their response.
+
+        Each keeps its residual: as a difference, or under a link as a ratio of means or of odds.
+        One rating or one trial shows nothing, so those are pooled with their neighbours.
+        """
+        on, likelihood = self.rows_on(line), self.design.likelihood
+        x, response = values_of(self.table[self.along])[on], self._rows.response.take(on)
         if self.period:
             start = self.grid(line)[0]
             x = start + (x - start) % self.period
-        return x, self._residuals[on] + self.heights(self.matrix(line, x))
+        observed = response.values / np.maximum(response.n_trials, 1)
+        values = np.array([observed, self._fitted[on], self.heights(line, x)])
+        if pooled := self.pools_rows:
+            sizes, (distinct, bins) = response.n_rows * response.n_trials, np.unique(x, False, True)
+            if self.levels is None and len(distinct) > 2 * _BINS:
+                bins = np.searchsorted(np.quantile(x, np.arange(1, _BINS) / _BINS), x)
+            shares = sizes * (bins == np.unique(bins[sizes > 0])[:, None])
+            shares /= shares.sum(axis=1, keepdims=True)
+            x = shares @ x if self.levels is None else x[shares.argmax(axis=1)]
+            values = values @ shares.T
+        link = LOG if likelihood.link_function is LOG else OF_PROBABILITIES["logit"]
+        if self.is_linear or isinstance(likelihood, Ordinal):
+            link = IDENTITY
+        with np.errstate(divide="ignore", invalid="ignore"):
+            observed, fitted, held = link.of(values)
+            return x, link.inverse(observed - fitted + held), None if pooled else response
+
+    @property
+    def pools_rows(self) -> bool:
+        if not isinstance(self.design.likelihood, Binomial | Ordinal) or self.table.empty:
+            return False
+        return bool(np.mean(self._rows.response.n_trials) < _BINS)
+
+    @property
+    def _has_exposure(self) -> bool:
+        """Counts from different exposures scatter differently about their rate."""
+        return bool(self.design.formula.offsets) and self.design.likelihood.discrete
 
     @property
     def held(self) -> Settings:
@@ -190,26 +242,54 @@ class Section:
         sets_spread |= {formula.weights} if formula.weights else set()
         # One place in a cycle stands for many values of its input.
         settled = {*self.at} if self.period else {self.along, *self.at}
+        if isinstance(self.design.likelihood, Binomial | Ordinal) or self._has_exposure:
+            return False
         return sets_spread <= settled and not (self.by or self.averages_groups)
 
-    def new_rows(self, x: Any, matrix: csr_array) -> Rows:
-        """Rows whose η is that of `matrix`, for the band of a new observation."""
+    def new_observations(self, x: Any) -> Marginals:
+        """Of a section with one line."""
+        if not (self.posterior and self.is_linear):
+            return self.given({}, x)
         others = {name: values[:1] for name, values in self.curve.others.items()}
-        groups = bool(self.design.layout.groups)
+        groups, matrix = bool(self.design.layout.groups), self.matrix({}, x)
         rows = encoded(self.design, others | self.at | {self.along: x}, groups=groups)
         plain, offset = matrix[:, self.design.layout.plain], matrix[:, [-1]]
-        return replace(rows, plain=plain.toarray(), offset=offset.toarray()[:, 0])
+        rows = replace(rows, plain=plain.toarray(), offset=offset.toarray()[:, 0])
+        return self.posterior.predictive(rows)[1]
 
     @cached_property
-    def _residuals(self) -> Floats:
-        """A group that is not named stays in them, so that the picture shows its spread."""
-        rows = concatenate([each for each, _ in self.design.encode(self.table, response=True)])
-        w = self.w * self._columns_of(self.curve.terms)[:-1]
-        return rows.response.values - self.link.inverse(rows.eta(w))
+    def _rows(self) -> Rows:
+        return fitted_rows(self.design, self.table)
+
+    @cached_property
+    def _fitted(self) -> Floats:
+        """Without a link, a group that is not named is left out, so the points show its spread."""
+        if self.is_linear:
+            return self._rows.eta(self.w * self._columns_of(self.curve.terms)[:-1])
+        return in_draws(self.posterior, self._rows).curve.quantiles([0.5]).ravel()
 
     def _columns_of(self, labels: Iterable[str]) -> Flags:
         columns = [j for label in labels for j in self.design.layout.terms[label]]
         return np.isin(np.arange(self.curve.width), columns)
+
+
+def fitted_rows(design: Design, table: pd.DataFrame) -> Rows:
+    return concatenate([each for each, _ in design.encode(table, response=True)])
+
+
+def in_draws(posterior: Posterior | None, rows: Rows, count: int = _DRAWS) -> Predictive:
+    """The distribution of the response at some rows, in the same draws each time."""
+    assert posterior is not None
+    return Predictive(posterior.resolved, rows, posterior.draw(count, np.random.default_rng(0)))
+
+
+def curve_label(design: Design) -> str:
+    """What the expected response is called."""
+    name, likelihood = design.formula.response.label, design.likelihood
+    if isinstance(likelihood, Binomial):
+        event = f"of {name}" if likelihood.trials else f"that {name} is {likelihood.success or 1}"
+        return f"probability {event}"
+    return f"mean rank of {name}" if isinstance(likelihood, Ordinal) else name
 
 
 def terms_reading(design: Design, *inputs: str) -> list[Term]:

@@ -46,7 +46,7 @@ def smooths(
     A curve has its pointwise band, and a paler simultaneous one. The curves of a term's levels
     share a panel, and a surface is drawn as contours. With `data`, the points are the partial
     residuals: each row's residual plus the term's own value there. Each level's curve then
-    spans only its own rows.
+    spans only its own rows. Under a link or censoring, ticks show where the rows lie instead.
     """
     posterior = posterior_of(result)
     design = with_formula(posterior.design)
@@ -73,8 +73,13 @@ def smooths(
             _label(panel, design, call, curves.index)
         else:
             curves = result.smooth_curve(call.label, at=at, prob=prob)
-            _draw_curves(panel, design, call, curves, _centred(posterior, w, call, own))
+            centred = _centred(posterior, w, call, own)
+            _draw_curves(panel, design, call, curves, centred, _has_residuals(posterior))
     return axes
+
+
+def _has_residuals(posterior: Posterior) -> bool:
+    return posterior.resolved.likelihood.has_noise and not posterior.resolved.censored
 
 
 def _centred(
@@ -117,7 +122,12 @@ def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
 
 
 def _draw_curves(
-    ax: "Axes", design: Design, call: Smoothed, curves: pd.DataFrame, residuals: _ResidualsByLevel
+    ax: "Axes",
+    design: Design,
+    call: Smoothed,
+    curves: pd.DataFrame,
+    residuals: _ResidualsByLevel,
+    as_points: bool,
 ) -> None:
     by, lines = level_name(design, call), []
     levels = list(curves.index.unique(by)) if by else [None]
@@ -125,7 +135,11 @@ def _draw_curves(
         curve, colour = curves if level is None else curves.loc[level], f"C{place}"
         if own := residuals.get(level):
             x, y = _points(design, call, own)
-            canvas.scatter(ax, x, y, colour if by else "0.25", alpha=0.5)
+            if as_points:
+                canvas.scatter(ax, x, y, colour if by else "0.25", alpha=0.5)
+            else:
+                below = ax.get_xaxis_transform()
+                ax.vlines(x, 0, 0.025, colour if by else "0.25", linewidth=0.5, transform=below)
             # Far from a level's own rows, its band would dwarf the others.
             first, last = curve.index.searchsorted([x.min(), x.max()])
             curve = curve.iloc[max(first - 1, 0) : last + 1] if by else curve

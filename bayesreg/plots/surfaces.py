@@ -9,9 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from bayesreg.common.arrays import Flags
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
+from bayesreg.plots.sections import curve_label, in_draws
+from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.predictive import Predictive
+from bayesreg.questions.averages import as_rows
 from bayesreg.questions.curve import Curve
 from bayesreg.questions.inputs import Settings, complete_table, crossed, shown, values_of
 from bayesreg.questions.optimum import best_points, curve_in_box
@@ -39,6 +43,16 @@ class Surface:
     def matrix(self) -> csr_array:
         """At `crossed(sides)`."""
         return self.curve.matrix(crossed(self.sides))
+
+    def given(self, posterior: Posterior, places: Any, count: int) -> Predictive:
+        """The distribution of the response at some of the points, in `count` draws."""
+        zeros = self.curve.zeros_matrix(crossed(self.sides))
+        return in_draws(posterior, as_rows(self.matrix, zeros).take(places), count)
+
+    def heights(self, posterior: Posterior) -> Floats:
+        if posterior.resolved.likelihood.has_noise:
+            return np.asarray(self.matrix @ np.r_[posterior.coefficient_means, 1])
+        return self.given(posterior, slice(None), 500).curve.mean
 
     @cached_property
     def near(self) -> Flags:
@@ -77,13 +91,12 @@ def surface(
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
         return shown(design, first, points[first]), shown(design, second, points[second])
 
-    link = posterior_of(result).resolved.likelihood.link_function
-    heights = link.inverse(section.matrix @ np.r_[result.mean, 1])
+    heights = section.heights(posterior_of(result))
     if goal is None and within is None and not table.empty:
         heights = np.where(section.near, heights, np.nan)
     sides = (pd.Index(x, name=name) for x, name in zip(place(section.sides), box, strict=True))
     grid = pd.DataFrame(heights.reshape(_POINTS, -1), *sides)
-    canvas.contours(ax, grid, design.formula.response.label, cmap="Blues", alpha=0.8)
+    canvas.contours(ax, grid, curve_label(design), cmap="Blues", alpha=0.8)
     if not table.empty:
         runs = place({name: values_of(table[name]) for name in box})
         size, clipped = np.clip(100 / np.sqrt(len(table)), 3, 18), within is not None

@@ -80,12 +80,12 @@ def effect_columns(layout: Layout, group: str) -> tuple[Integers, pd.Index]:
 
 def is_meta_analysis(posterior: Posterior) -> bool:
     """Whether each row's noise is known, and its true effect varies by terms like (1 | study)."""
-    description, terms = posterior.description, posterior.design.layout.groups
+    noise, terms = posterior.resolved.noise, posterior.design.layout.groups
     intercepts = all(
         x.effects == ("Intercept",) and population(posterior.resolved, x) for x in terms
     )
-    known = description.known_by_row and not posterior.resolved.noise.shape_parameters
-    return bool(known and terms and intercepts)
+    known = posterior.row_summary.weighted and not (noise.sigma or noise.shape_parameters)
+    return bool(known and terms and intercepts and posterior.resolved.likelihood.has_noise)
 
 
 def heterogeneity(posterior: Posterior, prob: float) -> pd.DataFrame:

@@ -14,13 +14,14 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.questions.inputs import with_formula
+from bayesreg.questions.parameters import is_meta_analysis
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import term_label
-from bayesreg.specification.formula.parsing import is_group
-from bayesreg.specification.likelihoods import Likelihood
+from bayesreg.specification.formula.expressions import Column, term_label
+from bayesreg.specification.likelihoods import Binomial, Likelihood, Ordinal, Weibull
+from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.rows import GroupTerm, Rows
 from bayesreg.tables.reader import Reader
 from bayesreg.verification.cross_check import verify
@@ -36,6 +37,7 @@ class Context:
     fit: Fit | None
     why_no_fit: str
     source: Reader | None  # None for a design matrix.
+    focus: tuple[str, ...]  # The inputs that lead the page.
 
     @property
     def result(self) -> Fit | Draws:
@@ -107,7 +109,44 @@ class Context:
             return f"the slope along {effect}" if effect in numeric else f"the effect of {effect}"
         beside = (each for each in self.design.layout.groups if each.factor == group.factor)
         slopes = [x for each in beside for x in each.effects if x in numeric]
-        return f"the mean of {self.response}" + (f" at {' = '.join(slopes)} = 0" if slopes else "")
+        return self._eta_words + (f" at {' = '.join(slopes)} = 0" if slopes else "")
+
+    @property
+    def _eta_words(self) -> str:
+        likelihood, link = self.likelihood, self.likelihood.link_function
+        if likelihood.has_noise:
+            return f"the mean of {self.response}"
+        if isinstance(likelihood, Binomial | Ordinal) and link.ratio_of:
+            which = "a higher level of " if isinstance(likelihood, Ordinal) else ""
+            return f"the log odds of {which}{self.response}"
+        what = "chance" if likelihood.discrete and link is not LOG else "mean"
+        return f"the {link.name} of the {what} of {self.response}"
+
+    @property
+    def scale_words(self) -> str:
+        """What a size on the scale of η is measured in, unless it is the user's own column."""
+        if not self.likelihood.has_noise:
+            return f" on the {self.likelihood.link_function.name} scale"
+        formula = self.sampled.design.formula
+        return (
+            f" in {self.response}" if formula and not isinstance(formula.response, Column) else ""
+        )
+
+    @property
+    def is_meta_analysis(self) -> bool:
+        """Rows with known errors, whose true values vary by study or are all one."""
+        formula, model = self.sampled.design.formula, self.draws.model
+        common = model.known_by_row and formula and not formula.inputs
+        return bool(formula and (common or is_meta_analysis(self.posterior)))
+
+    @cached_property
+    def is_lifetime(self) -> bool:
+        """Under Weibull; or logged, and censored from the right alone."""
+        formula, response = self.sampled.design.formula, self.sampled.rows.response
+        if not formula or isinstance(self.likelihood, Weibull):
+            return bool(formula)
+        ends, logged = response.bounds[1][response.censored], formula.inverse
+        return bool(logged and logged.gives_ratios and ends.size and np.isinf(ends).all())
 
     @cached_property
     def readable(self) -> Integers:
@@ -117,7 +156,7 @@ class Context:
         for term in design.formula.terms if design.formula else ():
             columns = list(design.layout.terms[term_label(term)])
             is_basis = any(self.design.shapes.get(factor.label) for factor in term)
-            hidden[columns] = any(map(is_group, term)) or (is_basis and len(columns) > _SMALL_BASIS)
+            hidden[columns] = is_basis and len(columns) > _SMALL_BASIS
         return design.layout.plain[~hidden[design.layout.plain]]
 
     def by_name(self, draws: dict[str, Floats]) -> dict[str, Floats]:

@@ -1,5 +1,6 @@
 """Which sections of the fitted curve a report describes and draws."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from bayesreg.checks.covariates import Input
 from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import Section, terms_reading
 from bayesreg.plots.surfaces import Surface
-from bayesreg.questions.curve import nests_of
+from bayesreg.questions.curve import nests_of, zeros_factors
 from bayesreg.questions.inputs import (
     Settings,
     category_levels,
@@ -26,11 +27,13 @@ from bayesreg.questions.inputs import (
 from bayesreg.questions.optimum import curve_in_box
 from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, term_label
+from bayesreg.specification.likelihoods.links import LOG
 
 MOST_EFFECTS = 12
 MOST_LINES = 6
 MOST_LEVELS = 200
 
+_FEW_LEVELS = 10
 _PERCENTILES = (10, 50, 90)  # At which another number is held.
 
 type Effect = Section | Surface
@@ -76,6 +79,39 @@ def setting_in_words(context: Context, setting: Settings, joined_by: str = ", ")
     return joined_by.join(values)
 
 
+def partners_of(section: Section) -> list[str]:
+    """The inputs that interact with a section's own."""
+    partners = set().union(*map(columns_read, section.terms)) - {section.along}
+    for nest in nests_of(section.training):  # Regions are compared over all their farms.
+        partners -= {inner for inner, outer in nest.outer.items() if section.along in outer}
+    return [name for name in section.design.formula.inputs if name in partners]
+
+
+def exposure_of(context: Context) -> str:
+    """The column whose log is the offset of a count, so that the counts give rates."""
+    formula = context.design.formula
+    if context.likelihood.link_function is not LOG or len(columns_read(formula.offsets)) != 1:
+        return ""
+    (name,), labels = columns_read(formula.offsets), "".join(x.label for x in formula.offsets)
+    logged = re.fullmatch(rf"(offset\()?log\(`?{re.escape(name)}`?\)\)?", labels)
+    return name if logged and not terms_reading(context.design, name) else ""
+
+
+def inputs_of(effect: Effect) -> list[str]:
+    return [effect.along] if isinstance(effect, Section) else list(effect.box)
+
+
+def is_nuisance(context: Context, effect: Effect) -> bool:
+    """Without a focus, a category of many levels is one, unless the formula begins with it."""
+    if context.focus:
+        return set(context.focus).isdisjoint(inputs_of(effect))
+    if isinstance(effect, Surface) or effect.levels is None:
+        return False
+    return len(effect.levels) > _FEW_LEVELS and effect.along != next(
+        iter(context.design.formula.inputs)
+    )
+
+
 def changes_with_time(section: Section) -> bool:
     """Whether a cycle's size or shape depends on its own input, as in x:fourier(x)."""
     counts = (sum(section.along in columns_read([f]) for f in term) for term in section.terms)
@@ -98,25 +134,25 @@ def _surfaces(context: Context) -> Iterator[Surface]:
 
 
 def _inputs(context: Context) -> list[str]:
-    """In the formula's order; or, if not all can be shown, those that move the curve most first."""
+    """The focus, then the formula's order; or, of too many, those that move the curve most."""
     design, w = context.design, context.posterior.coefficient_means
-    terms = {name: own for name in design.formula.inputs if (own := terms_reading(design, name))}
+    terms = {name: terms_reading(design, name) for name in design.formula.inputs}
+    names = [name for name in terms if terms[name] or name in columns_read(zeros_factors(design))]
 
     def size(name: str) -> float:
         columns = [j for term in terms[name] for j in design.layout.terms[term_label(term)]]
         return float(np.var(context.rows.phi[:, columns] @ w[columns]))
 
-    return sorted(terms, key=size, reverse=True) if len(terms) > MOST_EFFECTS else list(terms)
+    names = sorted(names, key=size, reverse=True) if len(names) > MOST_EFFECTS else names
+    return sorted(names, key=lambda name: name not in context.focus)
 
 
 def _along(context: Context, name: str) -> Iterator[Section]:
-    link, w = context.likelihood.link_function, context.posterior.coefficient_means
-    whole = Section(context.posterior.training, w, context.table, name, link=link)
-    partners = set().union(*map(columns_read, whole.terms)) - {name}
-    for nest in nests_of(context.posterior.training):  # Regions are compared over all their farms.
-        partners -= {inner for inner, outer in nest.outer.items() if name in outer}
+    posterior, exposure = context.posterior, exposure_of(context)
+    at, w = {exposure: np.ones(1)} if exposure else {}, posterior.coefficient_means
+    whole = Section(posterior.training, w, context.table, name, at=at, posterior=posterior)
     cyclic = [bool(whole.period_of(term)) for term in whole.terms]
-    for by in _batches(whole, [x for x in context.design.formula.inputs if x in partners]):
+    for by in _batches(whole, partners_of(whole)):
         if not all(cyclic):
             yield replace(whole, by=by, part="trend" if any(cyclic) else "")
         if any(cyclic):

@@ -1,126 +1,156 @@
-"""What was learned, in sentences: associations in the data's units, never claims of cause."""
+"""What each input goes with, in sentences: associations in the data's units, never causes."""
 
 from collections.abc import Iterator
-from math import comb
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from bayesreg.checks.findings import in_words
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.plots.sections import Section, terms_reading
+from bayesreg.plots.sections import Section, curve_label, terms_reading
 from bayesreg.plots.surfaces import Surface
-from bayesreg.posterior.marginals import Marginals
-from bayesreg.questions.curve import Curve, affine
+from bayesreg.posterior.marginals import described
+from bayesreg.posterior.predictive import Predictive, expected_response
+from bayesreg.questions.averages import over_table
+from bayesreg.questions.curve import affine
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     columns_read,
     crossed,
-    is_date,
-    is_numeric,
-    shown,
-    training_range,
 )
+from bayesreg.reporting.comparisons import Comparison, comparisons_of, has_odds, step_of
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import Effect, changes_with_time, setting_in_words, value_in_words
-from bayesreg.specification.formula.expressions import Column, Term, term_label
-from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
-from bayesreg.specification.priors.hyperparameters import variable_name
-from bayesreg.specification.rows import GroupTerm
-from bayesreg.specification.simulate import observation_model
+from bayesreg.reporting.effects import (
+    Effect,
+    exposure_of,
+    partners_of,
+    setting_in_words,
+)
+from bayesreg.reporting.wording import LEVELS, interval, percent
+from bayesreg.specification.formula.expressions import Term, term_label
+from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
+from bayesreg.specification.likelihoods.links import LOG
 
-_MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
-_DAYS_A_YEAR = 365.25
-_LEVELS = [0.025, 0.5, 0.975]
-
-
-class Paragraph(NamedTuple):
-    topic: str
-    sentences: list[str]
+_MOST_LISTED = 4  # Curves of one smooth.
 
 
-class Contrast(NamedTuple):
-    """A change in the curve, row @ [w, 1], with the words that follow its size."""
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """A comparison on one line of the curve."""
 
-    row: csr_array
-    after: str
-
-
-def paragraphs(context: Context, effects: list[Effect]) -> list[Paragraph]:
-    found = [
-        _of_section(context, x) if isinstance(x, Section) else _of_surface(context, x)
-        for x in effects
-    ]
-    found = [*_of_the_mean(context), *found, *_of_groups(context), *_of_noise(context)]
-    return [*found, _of_r2(context)]
+    comparison: Comparison
+    row: csr_array  # (1, M + 1): the change in η is row @ [w, 1].
+    drawn: Floats | None  # (S, 2): under a link, what is compared at the two values.
 
 
-def interval(low: float, middle: float, high: float, unit: str = "") -> str:
-    """A value and its interval, to the digits that the interval supports.
-
-    >>> interval(7.143, 10.467, 13.79)
-    '10.5 (7.1 to 13.8)'
-    """
-    texts = [display.to_spread(x, (high - low) / 2) + unit for x in (middle, low, high)]
-    return "{} ({} to {})".format(*texts)
-
-
-def percentages(low: float, middle: float, high: float) -> str:
-    """A share and its interval, with decimals only where they keep it from reading as 0 or 100.
-
-    >>> percentages(74.2, 79.1, 83.4), percentages(99.84, 99.875, 99.9)
-    ('79% (74% to 83%)', '99.9% (99.8% to 99.9%)')
-    """
-    gap = min(middle, 100 - middle)
-    digits = max(-int(np.floor(np.log10(gap))), 0) if gap >= 1e-4 else 0
-    return f"{middle:.{digits}f}% ({low:.{digits}f}% to {high:.{digits}f}%)"
+def sentences(context: Context, effect: Effect) -> list[str]:
+    if isinstance(effect, Surface):
+        return _of_surface(context, effect)
+    found = list(_of_section(context, effect))
+    for term in effect.terms:  # Each smooth is described once, with its first input.
+        if effect.along in columns_read(term[0].arguments[:1]):
+            found += _of_smooth(context, term)
+    return found
 
 
-def _estimate(marginal: Marginals) -> str:
-    return interval(*marginal.quantiles(_LEVELS)[:, 0])
+def _of_section(context: Context, section: Section) -> Iterator[str]:
+    """The effect on average, and then how it depends on the inputs that it interacts with."""
+    overall, lines = replace(section, by={}), section.lines
+    where = [f"Where {setting_in_words(context, line)}, " if line else "" for line in lines]
+    average = _on_average(section)
+    bounded = not (section.is_linear or _gives_ratios(context) or section.part)
+    if bounded and section.along in context.focus and len(context.design.formula.inputs) > 1:
+        yield from _over_the_rows(context, overall)
+        average = average or "With the other inputs at their averages, "
+    if section.levels is None:
+        shared = step_of(context, section) is not None
+    else:  # Nested levels differ from line to line.
+        shared = all(len(section.grid(line)) == len(section.levels) for line in lines)
+    if not (shared and section.by):
+        for line, words in zip(lines, where, strict=True):
+            for comparison in comparisons_of(context, section, line):
+                contrast = _contrast(context, section, line, comparison)
+                yield _sentence(context, contrast, words or average)
+        return
+    comparisons = comparisons_of(context, overall, {})
+    for comparison in comparisons:
+        contrast = _contrast(context, overall, {}, comparison)
+        if estimable(section.training, contrast.row).all():
+            yield _sentence(context, contrast, average)
+    if section.levels is None:  # Only a step is the same all along a line.
+        comparisons = comparisons[-1:]
+    table = [[_contrast(context, section, line, each) for line in lines] for each in comparisons]
+    yield from _of_interaction(context, table, where, in_words(list(section.by)))
 
 
-def _of_the_mean(context: Context) -> Iterator[Paragraph]:
-    """For a model with no inputs but its groups."""
-    layout = context.sampled.design.layout
-    if [layout.names[j] for j in layout.plain] == ["Intercept"] and context.rows.offset is None:
-        mean = _estimate(context.posterior.coefficients(layout.plain))
-        yield Paragraph("Average", [f"The mean of {context.response} is {mean}."])
+def _on_average(section: Section) -> str:
+    partners = partners_of(section)
+    numbers = [name for name in partners if section.levels_of(name) is None]
+    categories = [name for name in partners if name not in numbers]
+    parts = [f"averaged over {in_words(categories)}"] if categories else []
+    if categories and not section.is_linear:
+        parts[0] += f" on the {section.design.likelihood.link_function.name} scale"
+    if numbers:
+        parts.append(f"at the mean of {in_words(numbers)}")
+    words = " and ".join(parts)
+    return f"{words[0].upper()}{words[1:]}, " if words else ""
 
 
-def _of_section(context: Context, section: Section) -> Paragraph:
-    contrasts = []
-    for line in section.lines:
-        where = f"Where {setting_in_words(context, line)}, " if line else ""
-        contrasts += [(where, each) for each in _contrasts(context, section, line)]
-    sentences = [where + _in_words(context, section.curve, each) for where, each in contrasts]
-    same_question = _is_straight(section) if section.levels is None else len(section.levels) == 2
-    if same_question and len(contrasts) > 1:
-        rows = vstack([each.row for _, each in contrasts], format="csr")
-        sentences.append(_of_interaction(context, section, rows))
-    for term in section.terms:  # Each smooth is described once, with its first input.
-        if section.along in columns_read(term[0].arguments[:1]):
-            sentences += _of_smooth(context, term)
-    topic = f"{section.along} ({section.part})" if section.part else section.along
-    return Paragraph(topic, sentences)
+def _of_interaction(
+    context: Context, table: list[list[Contrast]], where: list[str], by: str
+) -> Iterator[str]:
+    """`table` has each comparison on each line. The clearest gap between two lines is judged."""
+    pairs = [(each, *pair) for each in table for pair in combinations(range(len(where)), 2)]
+    gaps = vstack([each[j].row - each[i].row for each, i, j in pairs], format="csr")
+    told = np.flatnonzero(estimable(context.posterior.training, gaps) & (abs(gaps).sum(axis=1) > 0))
+    if not told.size:
+        yield f"The data cannot tell whether this depends on {by}."
+        return
+    mean, sd = described(affine(context.posterior, gaps[told]), 0.5)[:2]
+    sizes = np.abs(mean) / sd  # Gaps that are multiples of one another count as one.
+    clearest = told[np.argmax(sizes)]
+    contrasts, *pair = pairs[clearest]
+    clear = _excludes_zero(context, gaps[[clearest]], among=len(np.unique(sizes.round(6))))
+    what = "the odds ratio" if has_odds(context) else "this"
+    if context.scale_words and not (has_odds(context) or _gives_ratios(context)):
+        what = f"the change{context.scale_words}"
+    depends = f"{what} depends on {by}"
+    if clear:
+        yield f"T{depends[1:]}{'.' if len(table) == 1 else '. It is clearest here:'}"
+    else:
+        yield f"There is no clear sign that {depends}."
+    if clear or (len(table) == 1 and context.focus):
+        for j in range(len(where)) if len(table) == 1 else pair:
+            yield _sentence(context, contrasts[j], where[j])
 
 
-def _of_surface(context: Context, surface: Surface) -> Paragraph:
-    points = crossed(surface.sides)
-    heights = np.where(surface.near, surface.matrix @ np.r_[context.result.mean, 1], np.nan)
-    low, high = np.nanargmin(heights), np.nanargmax(heights)
+def _excludes_zero(context: Context, row: csr_array, among: int) -> bool:
+    """A change that was chosen for its size is judged as one of all those that it was among."""
+    tail = LEVELS[0] / among
+    low, high = affine(context.posterior, row).quantiles([tail, 1 - tail])[:, 0]
+    return bool(low > 0 or high < 0)
 
-    def at(place: Any) -> str:
-        return setting_in_words(context, {name: x[[place]] for name, x in points.items()}, " and ")
 
-    after = f" at its highest point, near {at(high)}, than at its lowest, near {at(low)}"
-    contrast = Contrast(surface.matrix[[high]] - surface.matrix[[low]], after)
-    sentences = [_in_words(context, surface.curve, contrast)]
+def _of_surface(context: Context, surface: Surface) -> list[str]:
+    points, posterior = crossed(surface.sides), context.posterior
+    heights = np.where(surface.near, surface.heights(posterior), np.nan)
+    ends = np.array([np.nanargmin(heights), np.nanargmax(heights)])
+    low, high = (
+        setting_in_words(context, {name: x[[j]] for name, x in points.items()}, " and ")
+        for j in ends
+    )
+    words = f"at its highest point, near {high},", f"at its lowest, near {low}"
+    row = surface.matrix[ends[1:]] - surface.matrix[ends[:1]]
+    linked = not context.likelihood.has_noise
+    drawn = _compared(surface.given(posterior, ends, posterior.draw_count)) if linked else None
+    found = [_sentence(context, Contrast(Comparison(ends, *words), row, drawn), "")]
     for term in terms_reading(context.design, *surface.box):
-        sentences += _of_smooth(context, term)
-    return Paragraph(" and ".join(surface.box), sentences)
+        found += _of_smooth(context, term)
+    return found
 
 
 def _of_smooth(context: Context, term: Term) -> Iterator[str]:
@@ -136,204 +166,111 @@ def _of_smooth(context: Context, term: Term) -> Iterator[str]:
             )
 
 
-def _is_straight(section: Section) -> bool:
-    factors = (f for term in section.terms for f in term if section.along in columns_read([f]))
-    return all(isinstance(factor, Column) for factor in factors)
+def _contrast(context: Context, section: Section, line: Settings, of: Comparison) -> Contrast:
+    matrix, count = section.matrix(line, of.values), context.posterior.draw_count
+    drawn = None if section.is_linear else _compared(section.given(line, of.values, count))
+    return Contrast(of, matrix[[1]] - matrix[[0]], drawn)
 
 
-def _contrasts(context: Context, section: Section, line: Settings) -> list[Contrast]:
-    x, grid = section.along, section.grid(line)
-    matrix = section.matrix(line, grid)
-    heights = section.heights(matrix)
-    low, high = int(heights.argmin()), int(heights.argmax())
-
-    def change(start: int, end: int) -> csr_array:
-        return matrix[[end]] - matrix[[start]]
-
-    def at(place: int) -> str:
-        text = value_in_words(context, x, grid[place])
-        bare = section.levels is not None and (len(text) < 3 or is_numeric(context.design, x))
-        return f"{x} = {text}" if bare else text
-
-    if section.levels is not None:
-        if len(grid) > _MOST_LISTED:
-            after = f" for {at(high)}, the highest of {len(grid)} levels, than for {at(low)}"
-            return [Contrast(change(low, high), f"{after}, the lowest")]
-        later = range(1, len(grid))
-        return [Contrast(change(0, j), f" for {at(j)} than for {at(0)}") for j in later]
-    if _is_straight(section):
-        step, name = _step(section)
-        ends = section.matrix(line, grid[0] + np.array([0, step]))
-        return [Contrast(ends[[1]] - ends[[0]], f" for each {name}")]
-    if section.period:
-        peak, trough = (_within_cycle(section, grid[j], grid[0]) for j in (high, low))
-        cycle = "last cycle" if changes_with_time(section) else "cycle"
-        after = f" at the {cycle}'s peak, {peak}, than at its trough, {trough}"
-        return [Contrast(change(low, high), after)]
-    if {low, high} == {0, len(grid) - 1} or abs(heights[-1] - heights[0]) >= 0.98 * np.ptp(heights):
-        return [Contrast(change(0, -1), f" at {x} = {at(-1)} than at {at(0)}")]
-    after = f" at its highest point, near {x} = {at(high)}, than at its lowest, near {at(low)}"
-    return [Contrast(change(low, high), after)]
+def _compared(given: Predictive) -> Floats:
+    """The expected response; but a mean lifetime rests on a tail that censoring hides."""
+    each = given.at(slice(None))
+    return each.quantile(0.5) if isinstance(each.likelihood, Weibull) else expected_response(each)
 
 
-def _within_cycle(section: Section, x: float, start: float) -> str:
-    if section.calendar:
-        (moment,) = shown(section.design, section.along, np.array([x]))
-        return f"near {moment.strftime(section.calendar)}"
-    return f"near {x - start:.2g} in a period of {section.period:g}"
-
-
-def _step(section: Section) -> tuple[float, str]:
-    """A round change in the input that is neither lost in its range nor beyond it."""
-    span = float(np.ptp(training_range(section.training, section.along)))
-    if is_date(section.design, section.along):
-        if span > 2 * _DAYS_A_YEAR:
-            return _DAYS_A_YEAR, "year later"
-        return (1.0, "day later") if span > 2 else (1 / 24, "hour later")
-    step = 1.0 if 1 <= span <= 300 else 10 ** np.floor(np.log10(span / 3))
-    return step, f"increase of {step:,.10g} in {section.along}"
-
-
-def _in_words(context: Context, curve: Curve, contrast: Contrast) -> str:
-    if not estimable(curve.training, contrast.row).all():
-        return f"The data cannot tell how {context.response} differs{contrast.after}."
-    values = ends = affine(context.posterior, contrast.row).quantiles(_LEVELS)[:, 0]
-    word, unit = "higher" if ends[1] >= 0 else "lower", ""
-    response, inverse = context.response, context.design.formula.inverse
-    if inverse and inverse.gives_ratios:
-        response, values = inverse.original.label, np.sort(inverse.ratio(values))
-        word = "higher" if values[1] >= 1 else "lower"
-        if values[1] < 2:
-            values, unit = 100 * (values - 1), "%"
-        else:
-            word = "times as high"
-    low, middle, high = -values[::-1] if word == "lower" else values
-    size = interval(low, middle, high, unit)
-    after = contrast.after.replace(" than ", " as ") if "times" in word else contrast.after
-    doubt = " The direction is not settled." if ends[0] <= 0 <= ends[2] else ""
-    return f"{response} is {size} {word}{after}.{doubt}"
-
-
-def _of_interaction(context: Context, section: Section, rows: csr_array) -> str:
-    sizes = section.heights(rows)
-    gap = rows[[sizes.argmax()]] - rows[[sizes.argmin()]]
-    if not (gap.count_nonzero() and estimable(section.training, gap).all()):
-        return "The data cannot tell whether these differ."
-    # The pair was chosen for being far apart, so it is judged as one of all the pairs.
-    strict = _LEVELS[0] / comb(len(sizes), 2)
-    least, *ends = affine(context.posterior, gap).quantiles([strict, *_LEVELS])[:, 0]
-    which = "These" if len(sizes) == 2 else "The two furthest apart"
-    verdict = "a clear interaction" if least > 0 else "which is no clear sign of an interaction"
-    return f"{which} differ by {interval(*ends)}{_scale(context)}, {verdict}."
-
-
-def _scale(context: Context) -> str:
-    """The units of a size, where the response is transformed."""
-    formula = context.sampled.design.formula
-    transformed = formula and not isinstance(formula.response, Column)
-    return f" in {context.response}" if transformed else ""
-
-
-def _of_groups(context: Context) -> Iterator[Paragraph]:
-    others, by_factor = context.posterior.other_unknowns(), dict[str, list[str]]()
-    for group in context.sampled.design.layout.groups:
-        sentences = by_factor.setdefault(group.factor, [])
-        for effect in group.effects:
-            names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
-            if (name := next((each for each in names if each in others), None)) is None:
-                continue
-            what = context.effect_in_words(group, effect)
-            sentences.append(
-                f"Between the {len(group.levels):,} groups, {what} varies "
-                f"with a standard deviation of {_estimate(others[name])}."
-            )
-            if effect == group.effects[0]:
-                sentences.append(_of_extremes(context, group))
-    yield from (Paragraph(factor, said) for factor, said in by_factor.items() if said)
-
-
-def _of_extremes(context: Context, group: GroupTerm) -> str:
-    columns = group.columns[:, 0]
-    order = np.argsort(context.posterior.coefficient_means[columns])[[-1, 0]]
-    high, low = context.posterior.coefficients(columns[order]).quantiles(_LEVELS).T
-    return (
-        f"Against the average, {group.factor} {group.levels[order[0]]} is highest, at "
-        f"{interval(*high)}, and {group.factor} {group.levels[order[1]]} lowest, at "
-        f"{interval(*low)}."
-    )
-
-
-def _of_noise(context: Context) -> Iterator[Paragraph]:
-    if not context.likelihood.has_noise:
-        return
-    resolved, others = context.residuals.resolved, context.posterior.other_unknowns()
-    noise, sentences = resolved.noise, []
-    size = "standard deviation" if resolved.is_gaussian else "scale"
-    if noise.varying or context.rows.weights is not None:
-        scales = context.residuals.noise.scale[0]
-        sentences.append(
-            f"The scatter of single rows about the curve is uneven: its {size} runs from about "
-            f"{_rough(scales.min())} to {_rough(scales.max())}{_scale(context)}."
+def _over_the_rows(context: Context, section: Section) -> Iterator[str]:
+    """An average of probabilities is not the probability at the average."""
+    for of in (each for each in comparisons_of(context, section, {}) if each.baseline):
+        found = over_table(
+            context.posterior, context.table, None, {section.along: of.values}, {}, None
         )
-    elif noise.sigma:
-        sigma = _estimate(others[noise.sigma.name]) + _scale(context)
-        sentences.append(f"Single rows scatter about the curve with a {size} of {sigma}.")
+        contrast = Contrast(
+            replace(of, has_odds=False), found.matrix[[1]] - found.matrix[[0]], found.drawn
+        )
+        yield _sentence(context, contrast, "On average over the rows, ")
+
+
+def _gives_ratios(context: Context) -> bool:
+    likelihood, inverse = context.likelihood, context.design.formula.inverse
+    logged = likelihood.has_noise and inverse is not None and inverse.gives_ratios
+    return logged or likelihood.link_function is LOG
+
+
+def _sentence(context: Context, contrast: Contrast, where: str) -> str:
+    """The size of a change in the response's own units, and under a logit its odds ratio too."""
+    of, likelihood = contrast.comparison, context.likelihood
+    subject, inverse = _subject(context), context.design.formula.inverse
+    if not estimable(context.posterior.training, contrast.row).all():
+        told = f"the data cannot tell whether {subject} is higher or lower {of.words('than')}."
+        return _opened(where, told)
+    eta = affine(context.posterior, contrast.row).quantiles(LEVELS)[:, 0]
+    which = " of a higher level" if isinstance(likelihood, Ordinal) else ""
+    odds = f"odds ratio{which} is {interval(np.exp(eta))}" if has_odds(context) else ""
+    if odds and not of.baseline:
+        return _opened(where, f"the {odds} {of.described}.")
+    ratios = _gives_ratios(context)
+    if contrast.drawn is None:
+        change, both = np.sort(inverse.ratio(eta)) if inverse and ratios else eta, ""
     else:
-        sentences.append(f"The {size} of the noise was stated to be {context.residuals.sigma:.4g}.")
-    if not resolved.is_gaussian:
-        sentences.append("The noise has heavy tails (Student-t), so far rows count for little.")
-    sentences += _of_correlation(noise.correlation, others)
-    yield Paragraph("Noise", sentences)
+        earlier, later = contrast.drawn.T
+        change = np.quantile(later / earlier if ratios else later - earlier, LEVELS)
+        both = _both(context, contrast.drawn) if of.baseline else ""
+    said = f"{subject} {_change_in_words(context, of, change, ratios, both)}."
+    if of.among > 1 and eta[0] > 0 and not _excludes_zero(context, contrast.row, of.among):
+        said += " Among so many levels, chance alone could give such a gap."
+    return _opened(where, said + (f" The {odds}." if odds and of.has_odds else ""))
 
 
-def _rough(value: float) -> str:
-    return display.to_spread(value, value)
+def _change_in_words(
+    context: Context, of: Comparison, change: Floats, ratios: bool, both: str
+) -> str:
+    """`change` holds the quantiles of a difference or a ratio. A modest ratio is a percentage."""
+    words = ("longer", "shorter", "long") if context.is_lifetime else ("higher", "lower", "high")
+    as_times, unit, after = ratios and not (0.1 < change[1] < 2 and change[2] < 5), "", ""
+    if ratios and not as_times:
+        change, unit = 100 * (change - 1), "%"
+    elif isinstance(context.likelihood, Binomial):
+        change, after = 100 * change, " percentage points"
+    if change[0] <= int(as_times) <= change[2]:
+        size = interval(change, unit, signed=not as_times) + after
+        if not of.baseline:
+            size = f"a factor of {size}" if as_times else size
+            return f"shows no clear trend: it changes by {size} {of.described}"
+        size = f"the {'ratio' if as_times else 'difference'} is {size}{both and f', or {both}'}"
+        return f"is not clearly {words[0]} or {words[1]} {of.words('than')}: {size}"
+    if as_times:
+        said = f"{interval(change)} times as {words[2]} {of.words('as')}"
+    else:
+        falls = bool(change[1] < 0)
+        size = interval(-change[::-1] if falls else change, unit) + after
+        said = f"{size} {words[falls]} {of.words('than')}"
+    return f"is {said}{both and f': {both}'}"
 
 
-def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
-    if isinstance(correlation, DecayCorrelation):
-        reach = _estimate(others[correlation.range.name])
-        yield f"Nearby rows have similar noise. The likeness fades over a distance of {reach}."
-    elif isinstance(correlation, ArmaCorrelation):
-        names = [name for part in correlation.hyperparameters for name in part.names]
-        if names == ["ar[1]"]:
-            size = _estimate(others["ar[1]"])
-            yield f"The noise of neighbouring rows has a correlation of {size}."
-        else:
-            values = ", ".join(f"{name} = {_estimate(others[name])}" for name in names)
-            yield f"The noise of each row follows from that of earlier rows (ARMA), with {values}."
+def _subject(context: Context) -> str:
+    likelihood, formula = context.likelihood, context.design.formula
+    if formula.inverse and formula.inverse.gives_ratios and likelihood.has_noise:
+        return formula.inverse.original.label
+    if isinstance(likelihood, Binomial | Ordinal):
+        return f"the {curve_label(context.design)}"
+    if likelihood.has_noise or isinstance(likelihood, Weibull):
+        return context.response
+    return f"the {'rate' if exposure_of(context) else 'mean'} of {context.response}"
 
 
-def _of_r2(context: Context) -> Paragraph:
-    share = percentages(*100 * context.result.r2()[["lower", "mean", "upper"]])
-    groups = ", with its groups," if context.rows.groups else ""
-    said = f"The model{groups} accounts for {share} of the variance of {context.response}."
-    return Paragraph("R²", [said])
+def _both(context: Context, values: Floats) -> str:
+    """The two things that were compared: "42% against 30%"."""
+    likelihood, exposure = context.likelihood, exposure_of(context)
+    medians = isinstance(likelihood, Weibull)
+    earlier, later = np.median(values, axis=0)
+    if isinstance(likelihood, Binomial):
+        return f"{percent(later)} against {percent(earlier)}"
+    sd = values.std(axis=0).min()
+    texts = [display.to_spread(x, float(min(x, 10 * sd))) for x in (later, earlier)]
+    said = f"{'a median of ' * medians}{texts[0]} against {texts[1]}"
+    return f"{said} per unit of {exposure}" if exposure else said
 
 
-class VarianceShare(NamedTuple):
-    name: str
-    percent: float
-    text: str
-
-
-def shares_of_variance(context: Context) -> list[VarianceShare]:
-    """How the variance among the rows divides between the plain terms, each group and the noise."""
-    rows, residuals = context.rows, context.residuals
-    if not (rows.groups and context.likelihood.has_noise):
-        return []
-    draws = {name: values[:1_000] for name, values in residuals.draws.items()}
-    w = draws["w"]
-    parts: dict[str, Floats] = {
-        "The inputs": rows.with_offset(w[:, rows.plain_columns] @ rows.plain.T)
-    }
-    for group in rows.groups:
-        name = f"Differences by {group.term.factor}"
-        parts[name] = parts.get(name, 0) + w @ group.matrix(rows.width).T
-    variances = {name: values.var(axis=1) for name, values in parts.items()}
-    if rows.offset is None and not np.ptp(rows.plain, axis=0).any():
-        del variances["The inputs"]
-    variances["Noise"] = observation_model(residuals.resolved, rows, draws).variance.mean(axis=1)
-    total = np.minimum(sum(variances.values()), 1e300)  # Student-t noise may have no variance.
-    ends = {k: np.quantile(100 * np.minimum(v / total, 1), _LEVELS) for k, v in variances.items()}
-    return [VarianceShare(name, round(x[1], 1), percentages(*x)) for name, x in ends.items()]
+def _opened(where: str, said: str) -> str:
+    """A sentence's first word has a capital, unless it is a name of the user's."""
+    return where + said if where or not said.startswith("the ") else f"T{said[1:]}"

@@ -1,6 +1,7 @@
 """The whole job in one call: fit, sample, cross-check, check the model, and write the page."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import fill
@@ -8,9 +9,10 @@ from typing import Any, Literal
 
 from bayesreg.checks.findings import Finding
 from bayesreg.common.atomic import replacing
-from bayesreg.errors import BayesregError, recording_warnings
+from bayesreg.errors import BayesregError, listing, recording_warnings, suggestion
 from bayesreg.model import Model
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.questions.inputs import columns_read
 from bayesreg.reporting.context import Context
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
@@ -72,6 +74,8 @@ def report(
     data: Any,
     path: str | os.PathLike[str],
     *,
+    title: str | None = None,
+    focus: str | Sequence[str] | None = None,
     target: Any = None,
     weights: Any = None,
     tolerance: float = TOLERANCE,
@@ -83,6 +87,9 @@ def report(
     progress: bool = True,
 ) -> Report:
     """Write one offline HTML page: what was learned, and whether it can be relied on.
+
+    `title` heads the page in place of the formula. `focus` names the input, or the inputs, that
+    the reader cares about: they lead the page, and the others are folded away.
 
     For a model without a formula, `data` is Φ and `target` is t. `tolerance` is that of
     `Model.fit`: past it, the report rests on the sampler alone. The other options are those of
@@ -102,6 +109,9 @@ def report(
         raise BayesregError(
             f"The path must name the HTML file to write, not {type(path).__name__}."
         )
+    if not isinstance(title, str | None):
+        raise BayesregError(f"title= is the page's heading, as text, not {type(title).__name__}.")
+    focus = _checked_focus(model, focus)
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")
     data = open_source(data) if model.formula else data  # A stream can be opened only once.
@@ -113,14 +123,28 @@ def report(
     tolerance = checked_tolerance(tolerance)
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
         with recording_warnings() as given:
-            context = _solved(model, data, target, weights, tolerance, **options)
+            context = _solved(model, data, target, weights, tolerance, focus, **options)
             verdict, findings = context.verdict, context.findings
         warnings = tuple(_without_folders(message, files) for message in given)
         from bayesreg.reporting.page.render import render
 
-        temporary.write_text(render(context, warnings), encoding="utf-8")
+        temporary.write_text(render(context, warnings, title), encoding="utf-8")
     status = verdict.status if verdict else "unchecked"
     return Report(status, context.message, verdict, findings, warnings, path, context.health)
+
+
+def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:
+    formula = model.parsed_formula
+    names = tuple(focus) if isinstance(focus, list | tuple) else () if focus is None else (focus,)
+    terms = [*formula.terms, *([bar.grouping] for bar in formula.bars)] if formula else []
+    inputs = sorted(columns_read(factor for term in terms for factor in term))
+    for name in names:
+        if name not in inputs:
+            raise BayesregError(
+                f"focus= takes inputs of the formula's terms, and {name!r} is not one."
+                f"{suggestion(str(name), inputs)} They are {listing(inputs) or 'none'}."
+            )
+    return names
 
 
 def _without_folders(message: str, files: list[File]) -> str:
@@ -130,16 +154,22 @@ def _without_folders(message: str, files: list[File]) -> str:
 
 
 def _solved(
-    model: Model, data: Any, target: Any, weights: Any, tolerance: float, **options: Any
+    model: Model,
+    data: Any,
+    target: Any,
+    weights: Any,
+    tolerance: float,
+    focus: tuple[str, ...],
+    **options: Any,
 ) -> Context:
     source = data if model.formula else None
     sampled = posterior_of(model.sample(data, target, weights=weights, **options))
     # A page is for passing on.
     draws = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
     if obstacle := model.obstacle_to_exact():
-        return Context(draws, None, f"{obstacle} has no exact posterior.", source)
+        return Context(draws, None, f"{obstacle} has no exact posterior.", source, focus)
     try:
         fit = model.fit(data, target, weights=weights, tolerance=tolerance)
     except BayesregError as refusal:  # The sampler took these rows, so it goes on alone.
-        return Context(draws, None, f"fit refuses this model: “{refusal}”", source)
-    return Context(draws, fit, "", source)
+        return Context(draws, None, f"fit refuses this model: “{refusal}”", source, focus)
+    return Context(draws, fit, "", source, focus)

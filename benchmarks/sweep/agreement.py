@@ -97,8 +97,8 @@ def our_name(case, name, ours):
     for part in name.replace("(Intercept)", "Intercept").replace("^", "**").split(":"):
         if level := re.fullmatch(r"(\w+)\[(\d+)\]", part):
             column, label = level[1], case.levels[level[1]][int(level[2])]
-            numbered = not isinstance(label, str)
-            part = f"C({column})[{label:.15g}]" if numbered else f"{column}[{label}]"
+            factor = f"C({column})" if f"C({column})" in case.formula else column
+            part = f"{factor}[{label if isinstance(label, str) else format(label, '.15g')}]"
         parts.append(re.sub(r"\)(\d)$", r")[\1]", part))
     spellings = {":".join(order).replace(" ", "") for order in permutations(parts)}
     matches = (each for each in ours if each.replace("[T.", "[").replace(" ", "") in spellings)

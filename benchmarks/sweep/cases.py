@@ -186,6 +186,8 @@ def draw(seed, number, family):
         rows = cut(table[list(columns.values())].dropna(), columns.get("g"), rng)
         if "t" in columns:
             rows[columns["t"]] = rows[columns["t"]] == rows[columns["t"]].max()
+        if (y := rows[columns["y"]]).nunique() == 2 and y.dtype.kind in "iuf":
+            rows[y.name] = (y == y.max()).astype(int)
         case = Case(number, f"{package}::{item}", rows, response, terms, columns)
         if all(tests[letter](rows[name]) for letter, name in columns.items()) and has_room(case):
             return case

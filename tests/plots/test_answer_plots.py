@@ -66,12 +66,12 @@ def test_each_level_has_its_own_curve_and_points(ax, penguins):
 
 def test_the_curve_is_that_of_the_average_group(ax, models):
     data = models / "data/sleepstudy.csv"
-    fit = br.Model("Reaction ~ Days + group(Subject)").fit(data)
+    fit = br.Model("Reaction ~ Days + (1 | Subject)").fit(data)
     x, y = br.plots.fit(fit, data, ax=ax).lines[0].get_data()
     np.testing.assert_allclose(y, fit.mean["Intercept"] + fit.mean["Days"] * x)
     assert ax.get_xlabel() == "Days\nat the average group"
     named = br.plots.fit(fit, data, at={"Subject": 308}, ax=ax).lines[1].get_ydata()
-    np.testing.assert_allclose(named - y, fit.mean["group(Subject)[308]"])
+    np.testing.assert_allclose(named - y, fit.mean["(1 | Subject)[308]"])
 
 
 def test_a_calibration_shows_its_unknowns(ax, models):

@@ -13,7 +13,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import special
 
-from bayesreg.common.arrays import Floats
+from bayesreg.checks.fitted_rows import MOST_LEFT_OUT
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import (
     BLUE,
@@ -26,11 +27,15 @@ from bayesreg.reporting.page.panels import (
     new_axes,
     without_height,
 )
+from bayesreg.specification.likelihoods import Binomial, Ordinal
+from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model, prior_draws
 from bayesreg.verification.health import Health
 
-_REPLICATES = 25
+_REPLICATES, _BANDED_REPLICATES = 25, 400  # To draw one by one, or as a band.
+_MOST_COUNTS = 30  # That a rootogram has room for.
 _MOST_PRIOR_NUMBERS = 10**7  # Draws times coefficients.
 _MOST_TRACED = 300  # Draws of one chain.
 _MOST_CHAINS = len(LINES)
@@ -152,31 +157,98 @@ def prior_and_posterior(context: Context) -> list[Panel]:
     return panels
 
 
-def predictive(context: Context) -> list[Panel]:
+def predictive(context: Context) -> dict[str, Panel]:
+    """Simulated data beside the real, by kind of chart."""
     if len(context.rows) < _LEAST_ROWS:
-        return []
+        return {}
     sampled, rng = context.sampled, np.random.default_rng(context.draws.seed)
-    some = rng.choice(sampled.draw_count, _REPLICATES)
-    stages = {"prior": _prior(context, _REPLICATES)} if sampled.resolved.proper else {}
-    stages["posterior"] = {name: values[some] for name, values in sampled.pooled.items()}
-    return [*(_replicates(context, x, stage, rng) for stage, x in stages.items()), _pit(context)]
+    places = _single_rows(context.rows, rng)
+    rows, likelihood, panels = context.rows.take(places), context.likelihood, {}
+
+    def simulated(unknowns: Unknowns) -> Floats:
+        with np.errstate(all="ignore"):
+            return observation_model(sampled.resolved, rows, unknowns).simulate(rng)
+
+    if isinstance(likelihood, Binomial):
+        panels["calibration"] = _calibration(context, places, rng)
+    elif not sampled.resolved.censored:  # When a new row would be censored is not modelled.
+        observed = rows.response.values
+        if sampled.resolved.proper and not isinstance(likelihood, Ordinal):
+            before = simulated(_prior(context, _REPLICATES))
+            panels["prior"] = _replicates(context, observed, before, "prior")
+        if likelihood.discrete and np.quantile(observed, 0.8) <= _MOST_COUNTS:
+            after = simulated(sampled.draw(_BANDED_REPLICATES, rng))
+            panels["rootogram"] = _rootogram(context, observed, after)
+        else:
+            after = simulated(sampled.draw(_REPLICATES, rng))
+            panels["posterior"] = _replicates(context, observed, after, "posterior")
+    return panels | {"pit": _pit(context)}
 
 
-def _replicates(
-    context: Context, unknowns: Unknowns, stage: str, rng: np.random.Generator
-) -> Panel:
-    observed, group = context.rows.response.values, f"{stage}_predictive"
-    with np.errstate(all="ignore"):
-        rows = observation_model(context.sampled.resolved, context.rows, unknowns)
-        simulated = rows.simulate(rng)
+def _single_rows(rows: Rows, rng: np.random.Generator) -> Integers:
+    """Places, in which a row that stands for several is repeated, up to a subsample's size."""
+    if (counts := rows.response.counts) is None:
+        return np.arange(len(rows))
+    total = int(counts.sum())
+    chosen = np.sort(rng.choice(total, min(total, MOST_LEFT_OUT), replace=False))
+    return np.searchsorted(np.cumsum(counts), chosen, side="right")
+
+
+def _calibration(context: Context, places: Integers, rng: np.random.Generator) -> Panel:
+    """A fit flatters its own rows, so a single trial has the probability that the others give."""
+    rows = context.rows.take(places)
+    if rows.response.trials is None:
+        own = np.exp(context.residuals.loo.pointwise.to_numpy()[places] / rows.response.n_rows)
+        chances = np.where(rows.response.values > 0, own, 1 - own)
+        simulated = 1.0 * (rng.random((_BANDED_REPLICATES, len(rows))) < chances)
+    else:
+        draws = context.sampled.draw(_BANDED_REPLICATES, rng)
+        simulated = observation_model(context.sampled.resolved, rows, draws).simulate(rng)
+    trials = np.maximum(rows.response.n_trials, 1)
+    groups = _beside(rows.response.values / trials, simulated / trials)
+    visuals = {"lines": {"color": INK}, "credible_interval": {"color": BLUE, "linewidth": 0}}
+    ax = _drawn(arviz_plots.plot_ppc_pava, groups, {}, ci_prob=0.95, visuals=visuals)
+    ax.set(xlabel="predicted probability", ylabel="observed share")
+    return finished(ax, "Calibration")
+
+
+def _rootogram(context: Context, observed: Floats, simulated: Floats) -> Panel:
+    top = min(int(observed.max()) + 1, _MOST_COUNTS + 10)
+    groups = _beside(np.minimum(observed, top).astype(int), np.minimum(simulated, top).astype(int))
+    visuals = {
+        "predictive_markers": False,
+        "observed_markers": {"color": INK, "marker": "o", "size": 12, "zorder": 3},
+        "credible_interval": {"color": BLUE, "alpha": 0.45},
+        "grid": False,
+    }
+    ax = _drawn(arviz_plots.plot_ppc_rootogram, groups, {}, ci_prob=0.95, visuals=visuals)
+    ax.set(xlabel=context.response, ylabel="rows")
+    ax.set_ylim(bottom=0)
+    if isinstance(likelihood := context.likelihood, Ordinal):
+        ax.set_xticks(likelihood.ranks, likelihood.levels)
+        return finished(ax, "Rootogram")
+    ax.locator_params(axis="x", integer=True)
+    note = f"the last bar is for {top} or more"
+    return finished(ax, "Rootogram", note if max(simulated.max(), observed.max()) > top else "")
+
+
+def _beside(observed: Any, simulated: Any, group: str = "posterior_predictive") -> dict[str, Any]:
+    return {group: _group(simulated[None]), "observed_data": _group(observed, ("row",))}
+
+
+def _replicates(context: Context, observed: Floats, simulated: Floats, stage: str) -> Panel:
+    name, group = context.response, f"{stage}_predictive"
+    if stage == "prior" and context.likelihood.link_function is LOG:  # It spans powers of ten.
+        shift = int(context.likelihood.discrete)
+        observed, simulated = (
+            np.log10(np.maximum(x + shift, 1e-300)) for x in (observed, simulated)
+        )
+        name = f"log10({name}{' + 1' * shift})"
     low, high = _window(simulated, observed)
     # A kernel estimate needs many distinct values, and tails that stay near.
     smooth = stage == "posterior" and len(np.unique(observed)) >= 30
     smooth &= bool(np.ptp(simulated) < 4 * np.ptp(observed))
-    groups = {
-        group: _group((simulated if smooth else _cropped(simulated, low, high))[None]),
-        "observed_data": _group(observed, ("row",)),
-    }
+    groups = _beside(observed, simulated if smooth else _cropped(simulated, low, high), group)
     colour = BLUE if stage == "posterior" else GREY
     ax = _drawn(
         arviz_plots.plot_ppc_dist,
@@ -192,7 +264,7 @@ def _replicates(
         },
     )
     ax = without_height(ax) if smooth else _cumulative(ax, low, high)
-    ax.set_xlabel(context.response)
+    ax.set_xlabel(name)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 

@@ -22,8 +22,6 @@ LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
 MOST_VECTOR_MARKS = 200
 """More than this are drawn as pixels, to keep the file small."""
 
-_LONGEST_LABEL = 14
-
 _SMALL, _LARGE, _WIDE = (3.4, 2.3), (4.5, 3.1), (9.6, 3.6)  # Inches.
 _MARGINS = np.array([0.76, 0.45, 0.16, 0.18])  # Left, bottom, right and top, in inches.
 _STYLE: dict[str, Any] = {
@@ -60,6 +58,7 @@ class Panel:
     note: str = ""
     wide: str = ""
     key: tuple[tuple[str, str], ...] = ()  # The name and the colour of each line.
+    kind: str = ""  # Which words on how to read it the page needs.
 
 
 @contextmanager
@@ -68,7 +67,7 @@ def styled() -> Iterator[None]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
-        warnings.filterwarnings("ignore", category=UserWarning, module="arviz_plots")  # Its advice.
+        warnings.filterwarnings("ignore", category=UserWarning, module="arviz")  # Its advice.
         yield
 
 
@@ -98,26 +97,27 @@ def finished(
     *,
     wide: bool = False,
     key: tuple[tuple[str, str], ...] = (),
+    kind: str = "",
 ) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
     _fit_to_page(ax, figure)
     small = _uri(figure)
     if not wide:
-        return Panel(title, small, note, key=key)
-    figure.set_size_inches(_WIDE)
+        return Panel(title, small, note, key=key, kind=kind)
+    figure.set_size_inches(_WIDE[0], max(_WIDE[1], figure.get_figheight()))
     if not figure.get_layout_engine():
         _set_margins(figure)
-    return Panel(title, small, note, _uri(figure), key)
+    return Panel(title, small, note, _uri(figure), key, kind)
 
 
 def _fit_to_page(ax: Axes, figure: Figure) -> None:
     """Cut long labels short, and turn crowds of marks into pixels."""
-    for axis, longest in ((ax.xaxis, 50), (ax.yaxis, 34)):
+    for axis, longest, of_ticks in ((ax.xaxis, 50, 14), (ax.yaxis, 40, 28)):
         axis.set_label_text(_short(axis.get_label_text(), longest))
         if isinstance(axis.get_major_formatter(), FuncFormatter):  # Its ticks are levels.
             labels = axis.get_ticklabels()
-            axis.set_ticklabels([_short(each.get_text(), _LONGEST_LABEL) for each in labels])
+            axis.set_ticklabels([_short(each.get_text(), of_ticks) for each in labels])
             if any(each.get_rotation() for each in labels):  # Labels on end must be measured.
                 figure.set_layout_engine("constrained")
     marks = [each for each in ax.collections if isinstance(each, PathCollection | LineCollection)]

@@ -86,7 +86,7 @@ class Structure:
         for term, products in coded(self.formula.terms, self._spanning):
             match term:
                 case () if isinstance(self.formula.likelihood, Ordinal):
-                    continue  # The cutpoints take its place.
+                    products = []  # The cutpoints take its place.
                 case (tree.Offset(),):
                     products = []
                 case (tree.Smoothed(by=Expression() as by) as call,):

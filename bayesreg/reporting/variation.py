@@ -1,0 +1,184 @@
+"""What the inputs leave, in sentences: the average, the groups, and the scatter of single rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bayesreg.plots.sections import curve_label, in_draws
+from bayesreg.questions.averages import as_rows
+from bayesreg.questions.curve import Curve
+from bayesreg.reporting.context import Context
+from bayesreg.reporting.effects import exposure_of
+from bayesreg.reporting.wording import LEVELS, estimate, interval, percentages, rough
+from bayesreg.specification.likelihoods import Binomial, Gamma, NegativeBinomial, Ordinal, Weibull
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
+from bayesreg.specification.priors.hyperparameters import variable_name
+from bayesreg.specification.rows import GroupTerm
+
+
+def of_the_mean(context: Context) -> Iterator[str]:
+    """For a model with no inputs but its groups, and perhaps an exposure."""
+    posterior, formula = context.posterior, context.sampled.design.formula
+    exposure = exposure_of(context) if formula else ""
+    if not formula or formula.population_inputs.keys() - {exposure}:
+        return
+    curve = Curve.of(posterior.training, [], {exposure: np.ones(1)} if exposure else {})
+    if context.likelihood.has_noise:
+        ends = posterior.linear(curve.matrix({})[:, :-1]).quantiles(LEVELS)[:, 0]
+    else:
+        rows = as_rows(curve.matrix({}), curve.zeros_matrix({}))
+        ends = in_draws(posterior, rows, posterior.draw_count).curve.quantiles(LEVELS)[:, 0]
+    what, size = curve_label(context.design), interval(ends)
+    if isinstance(context.likelihood, Binomial):
+        size = percentages(ends)
+    elif exposure:
+        what = f"rate of {what} per unit of {exposure}"
+    elif not isinstance(context.likelihood, Ordinal):
+        what = f"mean of {what}"
+    where = " in the average group" if context.rows.groups else ""
+    if context.is_meta_analysis:
+        what, where = f"average of {context.response}", " over the studies"
+    yield f"The {what}{where} is {size}."
+    if formula.inverse and context.likelihood.has_noise:
+        median = interval(np.sort(formula.inverse(ends)))
+        yield f"That puts the median of {formula.inverse.original.label} at {median}."
+
+
+def of_heterogeneity(context: Context) -> Iterator[str]:
+    if not (context.is_meta_analysis and context.rows.groups):
+        return
+    table = context.result.heterogeneity()[["lower", "mean", "upper"]]
+    tau, share = table.loc["tau"].to_numpy(), table.loc["I2"].to_numpy()
+    left = "" if "new study" in table.index else "Beyond what the inputs account for, "
+    yield (
+        f"{left}{'t' if left else 'T'}he studies' true values differ with a standard deviation (τ) "
+        f"of {interval(tau)}."
+    )
+    yield (
+        f"I² is {percentages(share)}: that share of the variance between the studies' estimates is "
+        "real, and the rest is their sampling error."
+    )
+    if not left:
+        new = interval(table.loc["new study"].to_numpy())
+        yield f"The true value in a new study would be {new}."
+
+
+def of_group(context: Context, group: GroupTerm) -> Iterator[str]:
+    others = context.posterior.other_unknowns()
+    if context.is_meta_analysis and len(context.rows.groups) == 1:  # That is τ.
+        return
+    for effect in group.effects:
+        names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
+        if (name := next((each for each in names if each in others), None)) is None:
+            continue
+        yield (
+            f"Between the {len(group.levels):,} levels of {group.factor}, "
+            f"{context.effect_in_words(group, effect)} varies with a standard deviation of "
+            f"{estimate(others[name])}."
+        )
+        if effect == group.effects[0] and not context.is_meta_analysis:
+            yield _of_extremes(context, group)
+
+
+def _of_extremes(context: Context, group: GroupTerm) -> str:
+    columns = group.columns[:, 0]
+    order = np.argsort(context.posterior.coefficient_means[columns])[[-1, 0]]
+    high, low = context.posterior.coefficients(columns[order]).quantiles(LEVELS).T
+    highest, lowest = (f"{group.factor} {group.levels[j]}" for j in order)
+    if high[0] <= 0 <= low[2]:
+        return "No level is clearly above or below their average."
+    return (
+        f"Their distances from the average run from {interval(low, signed=True)} for "
+        f"{lowest} to {interval(high, signed=True)} for {highest}."
+    )
+
+
+def of_noise(context: Context) -> Iterator[str]:
+    resolved, others = context.posterior.resolved, context.posterior.other_unknowns()
+    if not context.likelihood.has_noise or context.is_meta_analysis:
+        return
+    noise, heavy = resolved.noise, "df" in context.likelihood.parameters
+    size = "scale" if heavy else "standard deviation"
+    about = "their own group's fit" if context.rows.groups else "the fit"
+    if known := context.draws.model.known_by_row:
+        yield f"Each row's {size} was stated, by {known.column}."
+    elif noise.varying or context.rows.weights is not None:
+        scales = context.residuals.noise.scale[0]
+        yield (
+            f"The scatter of single rows about {about} is uneven: its {size} runs from about "
+            f"{rough(scales.min())} to {rough(scales.max())}{context.scale_words}."
+        )
+    elif noise.sigma:
+        sigma = estimate(others[noise.sigma.name]) + context.scale_words
+        yield f"Single rows scatter about {about} with a {size} of {sigma}."
+    else:
+        yield f"The {size} of the noise was stated to be {context.residuals.sigma:.4g}."
+    if heavy:
+        yield "The noise has heavy tails (Student-t), so far rows count for little."
+    yield from _of_correlation(noise.correlation, others)
+
+
+def _of_correlation(correlation: Any, others: Any) -> Iterator[str]:
+    if correlation is None:
+        return
+    names = [name for part in correlation.hyperparameters for name in part.names]
+    if isinstance(correlation, DecayCorrelation):
+        reach = estimate(others[correlation.range.name])
+        yield f"Nearby rows have similar noise. The likeness fades over a distance of {reach}."
+    elif names == ["ar[1]"]:
+        yield f"The noise of neighbouring rows has a correlation of {estimate(others['ar[1]'])}."
+    elif isinstance(correlation, ArmaCorrelation):
+        values = ", ".join(f"{name} = {estimate(others[name])}" for name in names)
+        yield f"The noise of each row follows from that of earlier rows (ARMA), with {values}."
+    else:
+        sizes = sorted(others[name].mean[0] for name in names)
+        yield (
+            "Each pair of visits has a correlation of its own, within one series. They run from "
+            f"about {sizes[0]:.2f} to {sizes[-1]:.2f}."
+        )
+
+
+def of_spread(context: Context) -> Iterator[str]:
+    """What the parameters of a likelihood without a noise say of single rows."""
+    likelihood, name = context.likelihood, context.response
+    if likelihood.has_noise:
+        return
+    given = in_draws(context.posterior, context.rows, 1_000).at(slice(None))
+
+    def ends(values: Any) -> Any:
+        return np.quantile(values, LEVELS)
+
+    if (shape := given.parameters.get("shape")) is not None and np.ptp(shape):
+        if isinstance(likelihood, NegativeBinomial):
+            count = np.median(np.exp(given.eta))
+            yield (
+                f"Where the mean is {rough(count)}, as in a typical row, {name} has "
+                f"{interval(ends(1 + count / shape))} times the variance of a Poisson count."
+            )
+        elif isinstance(likelihood, Gamma):
+            spread = interval(100 * ends(shape**-0.5), "%")
+            yield f"The standard deviation of single rows is {spread} of their mean."
+        elif isinstance(likelihood, Weibull):
+            low, _, high = ends(shape)
+            trend = "rises" if low > 1 else "falls" if high < 1 else "shows no clear change"
+            yield (
+                f"The shape is {interval(ends(shape))}, so the hazard (the risk of ending, for "
+                f"those that have lasted so far) {trend} with time. At 1 it is constant."
+            )
+    if (precision := given.parameters.get("precision")) is not None and np.ptp(precision):
+        spread = interval(ends(np.sqrt(np.median(given.variance, axis=1))))
+        yield f"A typical row scatters about its mean with a standard deviation of {spread}."
+    if (zeros := given.parameters.get("zeros")) is not None:
+        share = percentages(ends(np.mean(1 / (1 + np.exp(-zeros)), axis=1)))
+        yield f"Of all the rows, {share} are extra zeros, beyond those that counts have by chance."
+
+
+def of_r2(context: Context) -> Iterator[str]:
+    """Censoring hides the variance, an exposure swamps it, and a meta-analysis has I² instead."""
+    exposed = context.rows.offset is not None and not context.likelihood.has_noise
+    if not (context.posterior.resolved.censored or exposed or context.is_meta_analysis):
+        share = percentages(context.result.r2()[["lower", "mean", "upper"]].to_numpy())
+        groups = ", with its groups," if context.rows.groups else ""
+        what = "of " + context.response if context.rows.response.trials is None else "among trials"
+        yield f"The model{groups} accounts for {share} of the variance {what}."
