@@ -88,7 +88,7 @@ def rows_for(model, count=40):
     """A dot in a formula would take in the column of subjects."""
     return (
         table(count)
-        if " . " in model.formula
+        if " . " in (model.formula or "")
         else table(count).assign(subject=np.arange(count) // 3)
     )
 

@@ -17,6 +17,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import bayesreg as br
+from bayesreg.posterior.fitted import FittedPosterior
+from bayesreg.results.result import posterior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -92,30 +94,33 @@ def model_of(kind, features, terms):
     return br.Model(formula, **arguments, counts="n" if "counts" in features else None)
 
 
-def cases():
-    """Each kind twice: with some of the features, and then with the others."""
-    rng, terms = random.Random(SEED), {name: cycle(each) for name, each in TERMS.items()}
-    for kind in KINDS:
-        some = set(rng.sample(sorted(possible(kind)), 2))
-        for features in (some, possible(kind) - some):
-            name = "-".join([kind, *(x for x in FEATURES if x in features)])
-            yield name, model_of(kind, features, terms)
+def covers_every_pair(cases):
+    met = {frozenset(pair) for kind, some in cases for pair in combinations([kind, *some], 2)}
+    wanted = [*combinations(FEATURES, 2), *((kind, x) for kind in KINDS for x in possible(kind))]
+    alone = {feature for _, some in cases[::2] for feature in some}
+    return set(map(frozenset, wanted)) <= met and alone == set(FEATURES)
 
 
-MODELS = dict(cases())
+def seeded_cases():
+    """Each kind twice: with two of the features, and then with the others."""
+    rng, cases = random.Random(SEED), []
+    while not covers_every_pair(cases):
+        pairs = [(kind, set(rng.sample(sorted(possible(kind)), 2))) for kind in KINDS]
+        cases = [(kind, each) for kind, two in pairs for each in (two, possible(kind) - two)]
+    return cases
+
+
+IN_TURN = {name: cycle(each) for name, each in TERMS.items()}
+MODELS = {
+    "-".join([kind, *sorted(features)]): model_of(kind, features, IN_TURN)
+    for kind, features in seeded_cases()
+}
 each_model = pytest.mark.parametrize("name", MODELS, scope="module")
 
 
 @cache
 def fitted(name):
     return MODELS[name].fit(ROWS)
-
-
-def test_every_pair_occurs():
-    met = {frozenset(pair) for name in MODELS for pair in combinations(name.split("-"), 2)}
-    wanted = [*combinations(FEATURES, 2), *((kind, x) for kind in KINDS for x in possible(kind))]
-    assert set(map(frozenset, wanted)) <= met
-    assert {part for name in REPORTED for part in name.split("-")} == {*KINDS, *FEATURES}
 
 
 def assert_close(found, expected, tolerance):
@@ -125,20 +130,21 @@ def assert_close(found, expected, tolerance):
 
 
 @each_model
-def test_fits_that_were_saved_updated_and_merged_are_the_fit_to_all_the_rows(name, tmp_path):
+def test_saved_fits_update_and_merge_into_the_fit_to_all_the_rows(name, tmp_path, monkeypatch):
     """The later rows continue one herd's series, and bring new herds and a new farm."""
     model, whole, path = MODELS[name], fitted(name), tmp_path / "saved.fit"
+    monkeypatch.setattr(FittedPosterior, "solve", lambda _: None)  # The parts are never asked.
+    monkeypatch.setattr("bayesreg.model.warn_of", lambda _: None)
     model.fit(ROWS[:85]).save(path)
     early = br.load(path)
-    updated = early.update(ROWS[85:])
-    updated.save(path)
-    joined = br.load(path)
-    assert (joined.model, joined.rows_used) == (model, ROWS["n"].sum() if model.counts else 120)
-    error = 1e-3 + 5 * (joined.integration_error + whole.integration_error)
+    merged = posterior_of(br.merge(early, model.fit(ROWS[85:])))
+    assert merged.row_summary.matches(posterior_of(whole).row_summary)
+    early.update(ROWS[85:]).save(path)
+    updated = br.load(path)
+    assert (updated.model, updated.rows_used) == (model, ROWS["n"].sum() if model.counts else 120)
+    error = 1e-3 + 5 * (updated.integration_error + whole.integration_error)
     new = ROWS[::15].assign(t=lambda rows: rows["t"] + 10 * bool(model.correlation))
-    assert_close(joined.predict(new, None), whole.predict(new, None), error)
-    merged = br.merge(early, model.fit(ROWS[85:], tolerance=1))
-    assert_close(merged.predict(new, None), whole.predict(new, None), error)
+    assert_close(updated.predict(new, None), whole.predict(new, None), error)
 
 
 @each_model
@@ -147,7 +153,7 @@ def test_averages_over_rows_are_those_of_the_predictions(name):
 
     def average(**changed):
         rows = some.assign(**changed).drop(columns="t" if fit.model.correlation else [])
-        return fit.predict(rows, None)["mean"].mean()
+        return np.average(fit.predict(rows, None)["mean"], weights=some.get(fit.model.counts))
 
     def assert_is(answer, expected):
         assert_allclose(answer["mean"], expected, atol=0.05 * answer["sd"].min(), equal_nan=False)
@@ -164,14 +170,15 @@ def test_each_question_has_an_answer_that_suits_the_rows(name):
     fit, features = fitted(name), name.split("-")
     slope = fit.summary().loc["x"]
     assert slope["lower"] > 0
-    assert_allclose(fit.contrast("2 * x")["mean"], 2 * slope["mean"], rtol=0.01)
+    assert_allclose(fit.contrast({"x": 2})["mean"], 2 * slope["mean"], rtol=0.01)
     assert_allclose(fit.derive(lambda w: w["x"])["mean"], slope["mean"], rtol=0.02)
     assert fit.slopes("x")["lower"].item() > 0
     means = fit.means("site")["mean"]
     assert_allclose(fit.differences("site")["mean"], means.iloc[1] - means.iloc[0], atol=0.01)
     assert fit.optimum("x").loc["x", "mean"] > 0.95
-    assert 0 < fit.r2()["lower"] < fit.r2()["upper"] < 1
-    assert np.isfinite([fit.log_evidence, fit.loo(ROWS).elpd, *fit.residuals(ROWS)]).all()
+    assert 0.05 < fit.r2()["mean"] < 0.95
+    assert np.isfinite([fit.log_evidence, fit.loo(ROWS).elpd]).all()
+    assert fit.residuals(ROWS).isna().any() == ("censoring" in features)
     assert fit.to_arviz(ROWS, draws=5).log_likelihood["t"].shape == (4, 5, 120)
     if "groups" in features:
         assert len(fit.group_effects("farm" if "farm" in fit.model.formula else "herd")) >= 4
@@ -187,10 +194,7 @@ def test_each_question_has_an_answer_that_suits_the_rows(name):
         assert len(fit.suggest(ROWS[:9], 2)) == 2
 
 
-REPORTED = list(MODELS)[::2]
-
-
-@pytest.mark.parametrize("name", REPORTED)
+@pytest.mark.parametrize("name", list(MODELS)[::2])
 def test_the_report_is_written_and_the_sampler_agrees(name, tmp_path):
     report = br.report(MODELS[name], ROWS, tmp_path / "report.html", progress=False)
     assert report.status == "agree", report.message

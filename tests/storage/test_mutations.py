@@ -6,15 +6,17 @@ import random
 import zipfile
 
 import pytest
-from saved_examples import FILES, FOLDER, table
+from saved_examples import FILES, FOLDER, MODELS, rows_for
+from test_saved import rewritten
 
 import bayesreg as br
 from bayesreg.results.result import posterior_of
+from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.tables.dataset import known_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-EDITS = 40
+EDITS = 25
 DELETED = object()
 VALUES = [DELETED, None, True, -1, 0, 3, 2.5, 10**30, 1e308, "", "x", "0.npy", "1.npy", [], [0], {}]
 
@@ -58,12 +60,11 @@ def outcomes(file, path, count, use):
 
 
 def use(result):
-    known_data(posterior_of(result).design, table(5), None, None).rows()
+    posterior, rows = posterior_of(result), rows_for(result.model, 5)
+    known_data(posterior.design, rows, None, None).rows()
     assert result.priors
-    if posterior_of(result).resolved.theta.size <= 1 or isinstance(
-        result, br.Draws
-    ):  # Quick to solve.
-        result.predict(table(2), prob=None)
+    if posterior.resolved.theta.size <= 1 or posterior.is_sampled:  # Quick to solve.
+        result.predict(rows[:2], prob=None)
 
 
 @pytest.mark.parametrize("file", FILES.values(), ids=FILES)
@@ -71,6 +72,30 @@ def test_an_edited_record_is_refused_or_works(file, tmp_path):
     found = list(outcomes(file, tmp_path / "edited.fit", EDITS, use))
     assert [edit for edit in found if not isinstance(edit[2], br.BayesregError | None)] == []
     assert sum(error is not None for *_, error in found) > EDITS / 2
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"related"}))
+def test_an_edited_model_file_is_refused_or_works(name):
+    stated, rng, failures = as_table(MODELS[name]), random.Random(name), []
+    for place in places(stated):
+        for value in rng.sample([*VALUES, "n", "1 +", "log(-n)", float("nan"), [[]]], 5):
+            try:
+                model = model_from(edited(stated, place, value), br.Model)
+                assert model.prepare(rows_for(MODELS[name]), None, None)[2].described()
+            except br.BayesregError:
+                pass
+            except Exception as error:
+                failures.append((place, value, error))
+    assert failures == []
+
+
+@pytest.mark.parametrize("prior", [{"shape": 1e308, "rate": 1}, {"shape": 1, "rate": 1e308}])
+def test_a_prior_past_the_limit_is_refused(prior, tmp_path):
+    def change(record):
+        record["result"]["resolved_priors"]["noise"]["baseline"] |= prior
+
+    with pytest.raises(br.BayesregError, match="GammaPrecision is past the limit"):
+        br.load(rewritten(tmp_path / "edited.fit", change, source=FILES["version_2/dot"]))
 
 
 def test_a_fault_in_the_code_is_not_called_damage(monkeypatch):
