@@ -6,7 +6,8 @@ from pathlib import Path
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.weighted import kind_of_fit
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.formula.functions import Functions
@@ -55,7 +56,8 @@ def load(
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
     resolved = contents.resolved_priors
     if isinstance(contents, SavedFit):
-        fitted = kind_of_fit(model)(
+        other = StreamedPosterior if contents.streamed else WeightedPosterior
+        fitted = (ExactPosterior if model.is_gaussian else other)(
             model,
             design,
             contents.row_summary,
@@ -63,6 +65,7 @@ def load(
             forget=contents.forget,
             batches=contents.batches,
             files=contents.files,
+            streamed=contents.streamed,
             tolerance=None,
         )
         return Fit(model, fitted)

@@ -11,11 +11,10 @@ from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.weighted import kind_of_fit
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.results.fitting import fitted
 from bayesreg.results.result import posterior_of
-from bayesreg.results.updating import summarise_dataset
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments
@@ -66,15 +65,7 @@ class Model(Description):
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         tolerance = checked_tolerance(tolerance)
         dataset = training_data(self.parsed_formula, data, target, weights)
-        summary = summarise_dataset(dataset, self, forget)
-        posterior = kind_of_fit(self)(
-            self,
-            dataset.design,
-            summary,
-            forget=None if forget in (None, 1) else float(forget),
-            files=tuple(dataset.files),
-            tolerance=tolerance,
-        )
+        posterior = fitted(self, dataset, forget, tolerance)
         posterior.solve()
         fit = Fit(self, posterior)
         warn_of(cheap_findings(posterior, dataset.source))

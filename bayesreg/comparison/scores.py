@@ -115,7 +115,9 @@ class SharedRows:
 
 
 def holds_rows(posterior: Posterior) -> bool:
-    return posterior.is_sampled or not posterior.resolved.is_gaussian
+    return posterior.kept_rows is not None and (
+        posterior.is_sampled or not posterior.resolved.is_gaussian
+    )
 
 
 def _refuse_mixed_kinds(posteriors: Mapping[str, Posterior]) -> None:

@@ -45,7 +45,7 @@ class DrawsPosterior(Posterior):
     @cached_property
     def pooled(self) -> dict[str, Floats]:
         """The chains end to end, (S, ...)."""
-        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.unknowns.items()}
+        return {k: x.reshape(len(x) * x.shape[1], *x.shape[2:]) for k, x in self.unknowns.items()}
 
     @property
     def kept_rows(self) -> Rows:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.errors import BayesregError
+from bayesreg.exact.propagation.passes import Streamed
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.posterior.interface import Posterior
@@ -30,6 +31,7 @@ class FittedPosterior(Posterior):
     forget: float | None = None
     batches: tuple[int, ...] = ()  # A digest of each. It is empty until an update or a merge.
     files: tuple[int, ...] = ()  # A digest of each.
+    streamed: Streamed | None = None  # What passes over the rows left, in place of the rows.
     tolerance: float | None = TOLERANCE  # None for a saved fit, which always opens.
 
     @cached_property
@@ -67,12 +69,11 @@ class FittedPosterior(Posterior):
         if data is None and kept is not None:
             return kept
         if data is None:
-            raise BayesregError(
-                "An exact fit does not keep its rows. Pass the data that it fitted."
-            )
+            raise BayesregError("This fit does not keep its rows. Pass the data that it fitted.")
         rows, count = known_data(self.design, data, target, weights).rows(), self.row_summary.rows
+        cells = self.row_summary.cells
         if not self.row_summary.matches(
-            summarise(rows, keep_rows=not self.description.is_gaussian)
+            summarise(rows, keep_rows=bool(cells and cells.keeps_rows))
         ):
             counts = f"there are {len(rows):,}, not {count:,}"
             cause = "their values differ" if len(rows) == count else counts

@@ -31,7 +31,7 @@ def save_draws(posterior: McmcPosterior, path: str | os.PathLike[str]) -> None:
 
 def save_fit(posterior: FittedPosterior, path: str | os.PathLike[str]) -> None:
     summary = _anonymous(posterior.row_summary)
-    history = posterior.forget, posterior.batches, posterior.files
+    history = posterior.forget, posterior.batches, posterior.files, posterior.streamed
     contents = SavedFit(posterior.resolved, summary, *history)
     write_saved(path, posterior.description, posterior.design, contents)
     if reason := _why_it_holds_rows(summary):

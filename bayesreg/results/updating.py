@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import partial, reduce
+from functools import reduce
 
-from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError
-from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.results.batches import Batches, as_batch, joined, repeated
-from bayesreg.specification.description import Description
+from bayesreg.results.fitting import summarise_dataset
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset, refuse_respelled_levels
@@ -19,6 +18,7 @@ from bayesreg.tables.dataset import Dataset, refuse_respelled_levels
 def updated(
     earlier: FittedPosterior, dataset: Dataset, forget: float | None, tolerance: float | None
 ) -> FittedPosterior:
+    _refuse_streamed(earlier)
     tolerance = _tolerance(tolerance, [earlier])
     forget = earlier.forget if forget is None else forget
     design, batch = dataset.design, summarise_dataset(dataset, earlier.description, forget)
@@ -53,6 +53,7 @@ def merged(
     description, tolerance = parts[0].description, _tolerance(tolerance, parts)
     for part in parts:
         part.refuse_forgetful("way to merge")
+        _refuse_streamed(part)
         if difference := description.difference_from(part.description):
             raise BayesregError(
                 f"Only fits of one model can merge, and these differ: {difference}."
@@ -74,26 +75,12 @@ def merged(
     return posterior
 
 
-def summarise_dataset(dataset: Dataset, model: Description, forget: float | None) -> Summary:
-    """The summary of a dataset's rows. With `forget`, the earlier ones count for less."""
-    if forget is not None and not 0 < finite(forget, "forget") <= 1:
-        raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
-    if forget is None or (forget == 1 and (model.correlation or not model.is_gaussian)):
-        return dataset.reduce(partial(summarise, keep_rows=not model.is_gaussian), Summary.merged)
-    if model.correlation:
+def _refuse_streamed(posterior: FittedPosterior) -> None:
+    if posterior.streamed:
         raise BayesregError(
-            "forget= discounts each row on its own, which has no meaning when rows are "
-            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
+            "This fit was made in passes over its rows and holds none of them, so it cannot take "
+            "more. Fit the old and the new rows together: fit([old, new])."
         )
-    if not model.is_gaussian:
-        raise BayesregError(
-            "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
-            "response drift by adding smooth(time) to the formula."
-        )
-    summary = summarise(next(dataset.pieces()).take(slice(0)))
-    for rows in dataset.pieces():
-        summary = summary.followed_by(rows, forget)
-    return summary
 
 
 def _summary_under(posterior: FittedPosterior, design: AnyDesign) -> Summary:

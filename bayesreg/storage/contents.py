@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.propagation.passes import Streamed
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -29,13 +30,18 @@ class SavedFit:
     forget: float | None
     batches: tuple[int, ...] = ()
     files: tuple[int, ...] = ()
+    streamed: Streamed | None = None
 
     def check(self, model: Description, design: AnyDesign) -> None:
         _check_priors(self.resolved_priors, model, design)
         summary, width = self.row_summary, len(design.layout.plain)
         inputs = (len(design.numeric_inputs),)
         kept = summary.cells is not None and summary.cells.keeps_rows
-        _require(kept != model.is_gaussian, "its rows do not suit its likelihood")
+        sources = kept + model.is_gaussian + bool(self.streamed)
+        _require(sources == 1, "its rows do not suit its likelihood")
+        if self.streamed:
+            factor = self.streamed.stand_ins.factor
+            _require(factor.shape == summary.factor.shape and np.isfinite(factor).all(), _UNSUITED)
         for cells in filter(None, (summary.cells, summary.offsets)):
             _check_rows(cells.rows, design, own=cells.unreduced)
             _require(cells.ones.shape == cells.counts.shape == (len(cells.rows),), _UNSUITED)
@@ -50,7 +56,7 @@ class SavedFit:
         _require(
             np.isfinite(summary.factor).all()
             and summary.count >= 0
-            and (summary.count <= summary.rows + 1 or kept)
+            and (summary.count <= summary.rows + 1 or not model.is_gaussian)
             and abs(summary.log_weights) <= _LARGEST_LOG * summary.rows
             and min(summary.rows, summary.dropped) >= 0
             and (self.forget is None or 0 < self.forget <= 1),

@@ -273,3 +273,8 @@ def test_without_rows_the_fit_is_the_prior():
     fit = brute_force.model(False, likelihood=br.Poisson()).fit({"x": [], "y": []})
     np.testing.assert_allclose(fit.summary()["sd"], brute_force.COEFFICIENT_SD, rtol=0.03)
     assert fit.log_evidence == pytest.approx(0, abs=0.01)
+
+
+def test_ratings_with_cutpoints_alone_give_the_shares_of_the_levels():
+    fit = br.Model("y ~ 1", likelihood=br.Ordinal()).fit({"y": [1] * 200 + [2] * 500 + [3] * 300})
+    np.testing.assert_allclose(fit.summary()["mean"], special.logit([0.2, 0.7]), atol=0.02)

@@ -43,7 +43,7 @@ class Pool:
 
     def evaluate(self, x: Floats, probes: bool = True) -> Evaluation:
         """log p(t, x), and the probes' moments given x. Without `probes` the draws are not kept."""
-        room = 500_000 // (self.count * self.weighting.target.rows.width)
+        room = 500_000 // (self.count * max(self.weighting.target.rows.width, 1))
         size = min(self.weighting.approximation.solver.batch, room, -(-len(x) // 2))
         batches = list(slices(len(x), size))
 
@@ -60,7 +60,9 @@ class Pool:
 
     def _evaluation(self, drawn: Weighted) -> Evaluation:
         u, shares = drawn.u, softmax(drawn.log_weights, axis=1)[:, None]
-        w = (u.reshape(-1, u.shape[-1]) @ self.probes.T).reshape(*u.shape[:2], -1)
+        w = (u.reshape(shares.size, u.shape[-1]) @ self.probes.T).reshape(
+            *u.shape[:2], self.probes.shape[0]
+        )
         means = shares @ w
         variances = shares @ (w - means) ** 2
         heights = logsumexp(drawn.log_weights, axis=1) - np.log(self.count)

@@ -61,7 +61,8 @@ def propagate(
     target, rng = Target(summary.as_cells().rows, resolved), np.random.default_rng(seed)
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.
     indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)
-    draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / summary.width))
+    width = max(summary.width, 1)  # Ratings may have cutpoints alone.
+    draws = int(min(_DRAWS * (AIM / aim) ** 2, _MOST_NUMBERS / width))
     seconds = _SECONDS * (AIM / aim) ** 2
     with propagation.solver.threads(), bar("Weighting draws") as advance, np.errstate(all="ignore"):
         mode, sites = first_peak(propagation, advance)
@@ -76,7 +77,7 @@ def propagate(
         spread = np.clip(0.5 / propagation.solver.cost, _POINTS * min(size, 3), 4 * _POINTS)
         count = max(round(draws / (spread if size else 48)), 2)
         pool, points = Pool(weighting, count, rng, advance), draws // count
-        most = min(2 * _MOST_NUMBERS / (pool.count * summary.width), seconds / pool.seconds)
+        most = min(2 * _MOST_NUMBERS / (pool.count * width), seconds / pool.seconds)
         plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
         return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)
 

@@ -78,7 +78,7 @@ class Target:
     def curve(self, u: Floats, dtype: Any = np.float64) -> Floats:
         """Φw (N, S, n), from u (S, n, M)."""
         _, fixed, of_groups = self._in_precision(dtype)
-        columns = u.reshape(-1, u.shape[-1]).T.astype(dtype, order="C")
+        columns = u.reshape(u.shape[0] * u.shape[1], u.shape[2]).T.astype(dtype, order="C")
         curve = fixed @ columns[self.fixed_columns]
         if self.rows.groups:
             curve += of_groups @ columns
@@ -98,9 +98,11 @@ class Target:
 
     def constant(self, x: Floats) -> Floats:
         """log p(x), and what the rows' kernels leave out: (S,)."""
+        return np.asarray(log_prior(self.resolved.theta, x) + self.constant_of_rows(x))
+
+    def constant_of_rows(self, x: Floats) -> Floats:
         each, counts = self.density.constant(self.parameters(x))[..., 0], self.rows.response.n_rows
-        of_rows = counts @ each if len(each) == len(counts) else counts.sum() * each[0]
-        return np.asarray(log_prior(self.resolved.theta, x) + of_rows)
+        return np.asarray(counts @ each if len(each) == len(counts) else counts.sum() * each[0])
 
     def log_joint(self, w: Floats, x: Floats) -> Floats:
         """log p(t, w, x) at S pairs, for w (S, M)."""

@@ -83,7 +83,7 @@ class Weighting:
         log_weights = self._weighed(x, scores, middles, rng).log_weights[0]
         falls = _PROBE**2 / 2 - (log_weights[:-1] - log_weights[-1])
         reached = np.sqrt(2 * np.fmax(falls, 1.5))  # The score at which a Gaussian falls as far.
-        return np.asarray(np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, -1))
+        return np.asarray(np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, len(fixed)))
 
     def drawn(self, x: Floats, count: int, rng: np.random.Generator) -> Weighted:
         """At S ≤ `solver.batch` points. Each point's draws are a Latin hypercube."""

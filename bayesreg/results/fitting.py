@@ -1,0 +1,113 @@
+"""From a model and its data to a posterior, holding no more of the rows than it must."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesreg.common.validation import finite
+from bayesreg.errors import BayesregError
+from bayesreg.exact.propagation.passes import in_passes
+from bayesreg.exact.propagation.solution import AIM
+from bayesreg.exact.summary.cells import Cells
+from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import FittedPosterior
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
+from bayesreg.specification.description import Description
+from bayesreg.specification.likelihoods import Likelihood, Ordinal
+from bayesreg.specification.rows import Rows
+from bayesreg.tables.dataset import Dataset
+
+MANY_ROWS = 300_000  # From so many, passes are tried first.
+MAX_HELD_ROWS = 2_000_000
+_SAMPLE = 20_000
+
+type _Seen = tuple[Summary, bool]  # And whether a sample stands in for its rows.
+
+
+def fitted(
+    model: Description, dataset: Dataset, forget: float | None, tolerance: float
+) -> FittedPosterior:
+    design, summary = dataset.design, None
+    options: dict[str, Any] = {"files": tuple(dataset.files), "tolerance": tolerance}
+    if forget is None and not design.layout.groups and _has_nothing_to_learn(model.likelihood):
+        summary, thinned = dataset.reduce(_seen, _both_seen)
+        if thinned:
+            resolved = model.resolve_priors(design, summary.moments)
+            streamed = in_passes(dataset.reduce, resolved)
+            if streamed.error <= AIM or summary.rows > MAX_HELD_ROWS:
+                bare = replace(summary, cells=None)
+                return StreamedPosterior(
+                    model, design, bare, resolved, streamed=streamed, **options
+                )
+            summary = None
+    summary = summary or summarise_dataset(dataset, model, forget)
+    kind = ExactPosterior if model.is_gaussian else WeightedPosterior
+    return kind(
+        model, design, summary, forget=None if forget in (None, 1) else float(forget), **options
+    )
+
+
+def summarise_dataset(dataset: Dataset, model: Description, forget: float | None) -> Summary:
+    """The summary of a dataset's rows. With `forget`, the earlier ones count for less."""
+    if forget is not None and not 0 < finite(forget, "forget") <= 1:
+        raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
+    if forget in (None, 1) and not model.is_gaussian:
+        return _held(dataset.reduce(partial(summarise, keep_rows=True), _merged_and_held))
+    if forget is None or (forget == 1 and model.correlation):
+        return dataset.reduce(summarise, Summary.merged)
+    if model.correlation:
+        raise BayesregError(
+            "forget= discounts each row on its own, which has no meaning when rows are "
+            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
+        )
+    if not model.is_gaussian:
+        raise BayesregError(
+            "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
+            "response drift by adding smooth(time) to the formula."
+        )
+    summary = summarise(next(dataset.pieces()).take(slice(0)))
+    for rows in dataset.pieces():
+        summary = summary.followed_by(rows, forget)
+    return summary
+
+
+def _merged_and_held(first: Summary, second: Summary) -> Summary:
+    return _held(first.merged(second))
+
+
+def _held(summary: Summary) -> Summary:
+    if len(summary.as_cells().rows) > MAX_HELD_ROWS:
+        raise BayesregError(
+            f"This model must hold its rows, and may hold {MAX_HELD_ROWS:,}. Give like rows once, "
+            "with counts=, or fit a sample of them. A first fit has no such limit under Binomial, "
+            "Poisson or a known shape, if the model has no groups and no extra zeros."
+        )
+    return summary
+
+
+def _has_nothing_to_learn(likelihood: Likelihood | None) -> bool:
+    if likelihood is None or likelihood.has_noise or isinstance(likelihood, Ordinal):
+        return False
+    return not (likelihood.hyperparameters or getattr(likelihood, "zeros", None))
+
+
+def _seen(rows: Rows) -> _Seen:
+    return _thinned(summarise(rows, keep_rows=True), already=False)
+
+
+def _both_seen(first: _Seen, second: _Seen) -> _Seen:
+    return _thinned(first[0].merged(second[0]), already=first[1] or second[1])
+
+
+def _thinned(summary: Summary, already: bool) -> _Seen:
+    """Of many rows keep an evenly spaced sample, which is enough to place the default priors."""
+    if len(rows := summary.as_cells().rows) <= MANY_ROWS and not already:
+        return summary, False
+    cumulative = rows.response.n_rows.cumsum()
+    each = np.full(_SAMPLE, cumulative[-1] / _SAMPLE)
+    rows = rows.take(cumulative.searchsorted(each.cumsum() - each / 2))
+    rows = replace(rows, response=replace(rows.response, counts=each))
+    return replace(summary, cells=Cells.of(rows, rows.response.repeats, keep_rows=True)), True
