@@ -26,14 +26,15 @@ def bar(description: str, total: float | None = None, wanted: bool = True) -> It
     outermost = _open_bar.acquire(blocking=False)
     wanted = wanted and outermost and bool(sys.stderr and sys.stderr.isatty())
     started, done = monotonic(), 0.0
-    display = None
+    display, counting = None, Lock()
 
     def advance(steps: float = 1) -> None:
         nonlocal done, display
-        done += steps
-        if wanted and monotonic() - started >= PATIENCE:
-            display = display or _shown(description, total)
-            display.update(display.task_ids[0], completed=done)
+        with counting:  # Several threads may share the work.
+            done += steps
+            if wanted and monotonic() - started >= PATIENCE:
+                display = display or _shown(description, total)
+                display.update(display.task_ids[0], completed=done)
 
     try:
         yield advance

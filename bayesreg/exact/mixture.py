@@ -7,14 +7,18 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import eye_array
 from scipy.special import ndtr
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
+from bayesreg.exact.integration.rule import IntegrandRule
 from bayesreg.exact.posterior import Posterior
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.noise import noise_sd
+from bayesreg.exact.theta.integrand import probed
 from bayesreg.specification.rows import Rows
 
 _PROBES = 12
@@ -44,6 +48,19 @@ class Mixture:
     matrix: Matrix
     extras: tuple[Extra, ...] = ()
     _shared: dict[Any, Any] = field(default_factory=dict)  # Work that does not depend on e.
+
+    @classmethod
+    def of_coefficients(cls, posterior: Posterior, columns: Integers | slice) -> "Mixture":
+        """Those that the integration has watched need no second pass over the points."""
+        every = eye_array(len(posterior.resolved.names), format="csr")
+        found, rule = cls(posterior, every[columns]), posterior.rule
+        if isinstance(rule, IntegrandRule) and len(found) * len(rule.weights) <= _MOST_NUMBERS / 8:
+            wanted = np.arange(every.shape[0])[columns]
+            places = pd.Index(probed(posterior.solver)).get_indexer(wanted)
+            if (places >= 0).all():
+                curve = rule.evaluation.means[:, places], rule.evaluation.variances[:, places]
+                found._shared.update(parts=posterior.whole, key=(posterior.whole, 0), curve=curve)
+        return found
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
@@ -120,7 +137,7 @@ class Mixture:
 
     @property
     def _parts(self) -> Components:
-        return self.posterior.components_for(len(self))
+        return self._shared.get("parts") or self.posterior.components_for(len(self))
 
     @property
     def _curve_moments(self) -> Floats:

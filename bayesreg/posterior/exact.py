@@ -57,6 +57,9 @@ class ExactPosterior(FittedPosterior):
     def linear(self, matrix: Matrix) -> Mixture:
         return Mixture(self.solution, matrix)
 
+    def coefficients(self, columns: Integers | slice = slice(None)) -> Mixture:
+        return Mixture.of_coefficients(self.solution, columns)
+
     def covariance(self) -> Floats:
         return self.solution.covariance(eye_array(len(self.names), format="csr"))
 

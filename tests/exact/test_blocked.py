@@ -45,14 +45,14 @@ MODELS = {
     "crossed": br.Model("y ~ x * z + (x | pupil) + (z | judge) + (1 | school)"),
     "smooths": br.Model("y ~ smooth(x, 6) + smooth(z, 5) + group(pupil)"),
     "stated": br.Model(
-        "y ~ polynomial(x, 2) + group(pupil) + (1 | judge)",
-        prior={"polynomial(x, 2)": FULL, "group(pupil)": br.Normal(0.5, sd=br.HalfNormal(1))},
+        "y ~ polynomial(x, 2) + C(room) + (1 | judge)",
+        prior={"polynomial(x, 2)": FULL, "C(room)": br.Normal(0.5, sd=br.HalfNormal(1))},
         noise=br.Known(sd=0.7),
     ),
     "levels unalike": br.Model(
-        "y ~ group(school) + (1 | judge)", prior={"group(school)": br.Normal(sd=[1, 2, 3])}
+        "y ~ 0 + C(school) + (1 | judge)", prior={"C(school)": br.Normal(sd=[1, 2, 3])}
     ),
-    "scaled": br.Model("y ~ 0 + x + group(room)", prior=br.ScaledNormal(sd=br.HalfNormal(2))),
+    "scaled": br.Model("y ~ 0 + x + C(room)", prior=br.ScaledNormal(sd=br.HalfNormal(2))),
     "noise by category": br.Model(
         "y ~ x + (x | pupil) + (1 | judge)", noise=br.Varying("kind"), weights="k"
     ),

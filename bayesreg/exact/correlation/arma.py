@@ -23,9 +23,9 @@ class ArmaWhitener(Whitener):
         self._gaps = gaps[:-1].astype(int)  # The last is infinite.
         self._unbroken = bool((self._gaps == 1).all())
 
-    @property
-    def cost(self) -> float:
-        return self.series.count * (self._p + self._q + 1) * (1e-8 if self._unbroken else 8e-8)
+    def cost(self, columns: int) -> float:
+        each = (self._p + self._q + 1) * (1e-8 if self._unbroken else 8e-8)
+        return each * self.series.count * columns
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         if self._unbroken:

@@ -22,10 +22,9 @@ class Whitener(ABC):
         self._sort = slice(None) if in_order else series.order
         self._unsort = slice(None) if in_order else np.argsort(series.order)
 
-    @property
     @abstractmethod
-    def cost(self) -> float:
-        """Rough seconds for one point and one column."""
+    def cost(self, columns: int) -> float:
+        """Rough seconds for one point."""
 
     def whiten(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         """L⁻¹ columns (K, N, P), and log det C (K,).

@@ -29,9 +29,12 @@ class DenseWhitener(Whitener):
         super().__init__(series)
         self._correlation, self._places = correlation, series.places[series.order]
 
-    @property
-    def cost(self) -> float:
-        return sum(2e-9 * x.rows.size * (2 + x.rows.shape[1] / 12) for x in self._by_length)
+    def cost(self, columns: int) -> float:
+        return sum(
+            entries.size * (6e-9 + 1.2e-11 * rows.shape[1])
+            + rows.size * columns * (5e-9 + 4e-11 * rows.shape[1])
+            for rows, _, _, entries in self._by_length
+        )
 
     @cached_property
     def _by_length(self) -> list[_Alike]:

@@ -49,9 +49,10 @@ def components_for(
 ) -> Components:
     """All the points if foreseeing these rows at them is quick, or else fewer."""
     columns = neighbours.rows.plain.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
-    each = 1e-8 * len(neighbours.rows) + (neighbours.whitener.cost if neighbours.whitener else 0)
+    each = 1e-8 * len(neighbours.rows) * columns
+    each += neighbours.whitener.cost(columns) if neighbours.whitener else 0
     # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
-    parts = posterior.components_for(int(5e7 * columns * each), seconds=2)
+    parts = posterior.components_for(int(5e7 * each), seconds=2)
     not_condensed = parts is not posterior.whole and len(parts.weights) > _MOST_CONDENSED
     return posterior.thinned if not_condensed else parts
 

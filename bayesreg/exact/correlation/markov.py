@@ -36,9 +36,8 @@ class MarkovWhitener(Whitener):
         self._times, self._link = times, link
         self._gaps, self._gap = np.unique(series.gaps(times), return_inverse=True)
 
-    @property
-    def cost(self) -> float:
-        return 5e-9 * self.series.count
+    def cost(self, columns: int) -> float:
+        return 5e-9 * self.series.count * columns
 
     def _whitened(self, x: Floats, columns: Floats) -> tuple[Floats, Floats]:
         by_gap, variance = self._link(x[:, :1], self._gaps)

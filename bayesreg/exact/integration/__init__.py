@@ -2,8 +2,8 @@
 
 `integrate` finds the modes of a density, and turns it into weighted points with an estimate of
 their error. Up to three hyperparameters get a deterministic rule (`lattice`), and more get
-importance sampling (`sampling`), as do three that the lattice cannot settle. Both are seeded and
-never read the clock, so a fit repeats.
+importance sampling (`sampling`), as do three that are costly or that the lattice cannot settle.
+Both are seeded and never read the clock, so a fit repeats.
 """
 
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
@@ -17,6 +17,7 @@ __all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "Shear", "i
 
 MAX_HYPERPARAMETERS = 60
 _MAX_LATTICE_AXES = 3
+_COSTLY = 4e-4  # Seconds for a point. A lattice of three axes takes some thousands.
 
 
 def integrate(integrand: Integrand, shear: Shear | None = None) -> IntegrandRule:
@@ -27,7 +28,8 @@ def integrate(integrand: Integrand, shear: Shear | None = None) -> IntegrandRule
     if shear:
         return sheared_rule(integrand, shear)
     modes, ridge_points = find_modes(integrand)
-    if integrand.separable and integrand.size <= _MAX_LATTICE_AXES:
+    most_axes = _MAX_LATTICE_AXES - (integrand.cost > _COSTLY and integrand.sharing < 3)
+    if integrand.separable and integrand.size <= most_axes:
         rule = lattice_rule(integrand, modes)
         if rule.converged or integrand.size < _MAX_LATTICE_AXES:
             return rule

@@ -45,6 +45,7 @@ class Integrand:
     is_scale: Flags  # (d,): xⱼ is the log of a scale.
     tail_indices: Floats  # (d,): moments of value j of this order and above do not exist.
     cost: float  # Rough seconds for each point. It sets the budgets, so it is not measured.
+    sharing: float = 1.0  # How many times less a node of a lattice costs, by sharing work.
     # For importance sampling: the first, the least and the most points, if `cost` is not to decide
     # them, and the error at which to stop, in posterior sds.
     points: tuple[int, int, int] | None = None

@@ -18,6 +18,8 @@ from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
 
 _TARGET = 1e-4  # For the error along each axis, in posterior sds.
+_ENOUGH, _LONG = 2e-3, 0.3  # This error will do, if laying the lattice again takes so many seconds.
+_MOST = 600_000  # Nodes.
 _DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
 _LAYERS_BEYOND = 10  # A ridge that was cut short may hold this many times its last layer.
 _STEP = 1.1  # In sds, at a Gaussian peak.
@@ -142,7 +144,7 @@ class LatticeRule(IntegrandRule):
 
 
 def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
-    budget = integrand.affordable(30.0, least=4_000, most=600_000)
+    budget = int(min(integrand.sharing * integrand.affordable(30.0, 4_000, _MOST), _MOST))
     modes = _that_matter(integrand, modes)
     centres = np.array([mode.x for mode in modes])
     at_peaks = _STEP * np.array([mode.conditional_sds for mode in modes])
@@ -153,7 +155,9 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> LatticeRule:
         errors = lattice.errors()
         factors = np.select([errors > 50 * _TARGET, errors > _TARGET], [2.0, 1.3], 1.0)
         budget -= len(lattice.nodes)
-        if errors.max() <= _TARGET or 1.3 * factors.prod() * len(lattice.nodes) > budget:
+        nodes = factors.prod() * len(lattice.nodes)
+        long = nodes * integrand.cost / integrand.sharing > _LONG
+        if errors.max() <= (_ENOUGH if long else _TARGET) or 1.3 * nodes > budget:
             break
         axes = list(map(Axis.refined, axes, factors))
 

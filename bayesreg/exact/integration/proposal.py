@@ -194,7 +194,7 @@ class Proposal:
             weights = weights**0.8 / np.sum(weights**0.8)
         proposal, count = self._refitted(points, weights), len(self.components)
         divergence = weights @ (log_density - np.logaddexp.reduce(proposal.log_components(points)))
-        enough = effective_size(weights) > 10 * self.size * (count + 1)
+        enough = effective_size(weights) > max(10, 2 * self.size) * self.size * (count + 1)
         if divergence > _MISFIT and enough and count < _MAX_COMPONENTS:
             proposal = proposal._extended(points, weights, log_density)
         for _ in range(3 if len(proposal.components) > 1 else 0):

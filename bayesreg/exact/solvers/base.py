@@ -1,12 +1,14 @@
 """What every solver gives: the Gaussian posterior of u at S values of θ."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats, Matrix
-from bayesreg.common.threads import one_blas_thread
+from bayesreg.common.arrays import Floats, Matrix, slices
+from bayesreg.common.progress import bar
+from bayesreg.common.threads import in_parallel, one_blas_thread
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.resolved import ResolvedModel
@@ -51,6 +53,19 @@ class Solver(Protocol):
     def threads(self) -> AbstractContextManager[None]:
         """The threads inside BLAS only slow a loop of small factorisations down."""
         return one_blas_thread() if self.dense_columns < 1_000 else nullcontext()
+
+    def in_batches[T](self, work: Callable[[slice], T], count: int, label: str) -> list[T]:
+        """work(some) for each batch of `count` points, on every core if that pays."""
+        shared = count * self.cost > 0.01 and self.dense_columns < 2_000
+        batches = list(slices(count, min(self.batch, -(-count // 2) if shared else count)))
+        with self.threads(), bar(label, count) as advance:
+
+            def counted(some: slice) -> T:
+                done = work(some)
+                advance(some.stop - some.start)
+                return done
+
+            return in_parallel(counted, batches) if shared else list(map(counted, batches))
 
     def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
         """E[u] (M,) over weighted values of θ, and C (M, M) with Cov[u] = CᵀC, if that is cheap."""

@@ -8,7 +8,7 @@ With constant noise the rows are factored by level once, and only Λ changes fro
 A likelihood that is not Gaussian gives the solver Gaussian stand-ins for its rows at each point.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log, pi
@@ -16,22 +16,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.factor import EPSILON
-from bayesreg.common.threads import one_blas_thread
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional, EliminatedTier
+from bayesreg.exact.solvers.functions import Reader
 from bayesreg.exact.solvers.levels import eliminate, factor_by_level, times
 from bayesreg.exact.solvers.noise import Whitening
 from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots, sigma_at
 from bayesreg.exact.solvers.sparse_coupling import SparseCoupling
+from bayesreg.exact.solvers.stacks import cholesky, solve_lower
 from bayesreg.exact.solvers.tiers import arrange
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.resolved import ResolvedModel
 
 _ALLOWED_ERROR = 1e-7  # In the log density. Past it, Cholesky's method gives way to QR.
+_IN_A_BATCH, _IN_ROWS, _REMEMBERED = 600_000, 200_000, 3_000_000  # Numbers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +40,12 @@ class _LevelledRows:
     """The whitened rows, factored by level. The remainder has C columns, the target included."""
 
     by_level: list[Floats]  # (S, K, W, L) for each tier.
-    within: Floats  # (S, C, n): the rows that are left, which no tier has a part in.
+    # For some of the points, the rows (S, C, n) that are left, which no tier has a part in.
+    within: Callable[[Integers], Floats]
     products: Floats  # (S, C, C): their sums of products.
     log_determinant: Floats  # (S,): of R/σ².
     coupling: SparseCoupling | None = None  # In place of most of `by_level`.
+    at_once: int = _IN_A_BATCH  # The most points that `within` takes.
 
 
 class StandIns(NamedTuple):
@@ -64,8 +67,16 @@ class BlockedSolver(Solver):
         self._places = np.zeros(len(resolved.names), dtype=int)  # In the remainder.
         self._places[self.remainder] = np.arange(len(self.remainder))
         self._noise_varies = stand_ins or bool(resolved.noise.shape_parameters)
-        self.numbers, self.cost = self._numbers(), self._cost()
-        self.batch = 1 if self.arrangement.sparse else max(200_000 // self.numbers, 1)
+        self.numbers, self.rows_cost = self._numbers(), self._rows_cost()
+        self.cost = self._cost() + self.rows_cost
+        most = (
+            _IN_ROWS // (self.numbers + self._columns.size)
+            if stand_ins
+            else _IN_A_BATCH // self.numbers
+        )
+        self.batch = 1 if self.arrangement.sparse else max(most, 1)
+        self._reader = Reader(self.arrangement, self.roots.mean)
+        self._recent: dict[bytes, tuple[Floats, ...]] = {}
         width, effects = len(self.remainder) + 1, sum(tier.size for tier in self.tiers)
         self.row_cost = 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
 
@@ -100,24 +111,23 @@ class BlockedSolver(Solver):
         width = len(self.remainder) + 1
         dense_width = 1 if self.arrangement.sparse else width
         of_tiers = sum(t.levels * t.size * (dense_width + 4 * t.size) for t in self.tiers)
-        return width**2 + of_tiers + (self._columns.size if self._noise_varies else 0)
+        return width**2 + of_tiers
 
     def _cost(self) -> float:
-        width, (_, columns, count) = len(self.remainder) + 1, self._columns.shape
+        width = len(self.remainder) + 1
         seconds = 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
         seconds += sum(t.levels * t.size * (1.5e-8 * t.size**2) for t in self.tiers)
         if self.arrangement.sparse:
             seconds += 6e-9 * self._crossed.nnz**2 / self.tiers[0].levels
         else:
             seconds += sum(t.levels * t.size * width * (4e-9 + 4e-11 * width) for t in self.tiers)
-        if self._noise_varies:
-            effects = sum(tier.size for tier in self.tiers)
-            seconds += columns * (self.whitening.cost + count * (2e-8 * effects + 4e-11 * columns))
         return float(seconds)
 
-    def threads(self) -> AbstractContextManager[None]:
-        """The threads inside BLAS only slow a loop of small factorisations down."""
-        return one_blas_thread() if len(self.remainder) < 1_000 else nullcontext()
+    def _rows_cost(self) -> float:
+        """The part of `cost` that goes to whitening the rows and factoring them by level."""
+        (_, columns, count), effects = self._columns.shape, sum(tier.size for tier in self.tiers)
+        factoring = columns * count * (2e-8 * effects + 4e-11 * columns)
+        return self.whitening.cost(columns) + factoring if self._noise_varies else 0.0
 
     @cached_property
     def _factored_once(self) -> _LevelledRows:
@@ -126,7 +136,8 @@ class BlockedSolver(Solver):
                 self._columns, np.ones(len(self.cells.rows)), np.zeros(1)
             )
         found = self._factored(self._columns, np.zeros(1))
-        return replace(found, within=np.linalg.qr(found.within.mT, mode="r").mT)
+        triangle = np.linalg.qr(found.within(np.array([0])).mT, mode="r").mT
+        return replace(found, within=lambda some: triangle[0 * some])
 
     def _factored_at(self, x: Floats, sigma: Floats) -> _LevelledRows:
         if not self._noise_varies:
@@ -134,7 +145,25 @@ class BlockedSolver(Solver):
         if self.arrangement.sparse:
             sd, log_determinant = self.whitening.sd(x, sigma)
             return self._factored_sparsely(self._columns, sd[0], log_determinant)
-        return self._factored(*self.whitening.whiten(self._columns, x, sigma))
+
+        def whitened(some: Integers) -> _LevelledRows:
+            return self._factored(*self.whitening.whiten(self._columns, x[some], sigma[some]))
+
+        # Points that differ only in σ or in the priors' scales share their whitened rows.
+        keys = [each.tobytes() for each in x[:, self.whitening.entries]]
+        found = {key: each for key in keys if (each := self._recent.get(key))}
+        lacking = np.array([*{key: k for k, key in enumerate(keys) if key not in found}.values()])
+        for some in slices(len(lacking), step := _IN_ROWS // self._columns.size):
+            new = whitened(lacking[some])
+            parts = zip(new.products, new.log_determinant, *new.by_level, strict=True)
+            found |= zip((keys[k] for k in lacking[some]), parts, strict=True)
+        if len(self._recent) * (self.numbers + 100) > _REMEMBERED:
+            self._recent.clear()
+        self._recent |= found
+        products, volumes, *by_level = map(np.array, zip(*map(found.get, keys), strict=True))
+        return _LevelledRows(
+            by_level, lambda k: whitened(k).within(np.arange(len(k))), products, volumes, None, step
+        )
 
     def _factored_with(self, stand_ins: StandIns, sigma: Floats) -> _LevelledRows:
         sd = 1 / (np.sqrt(stand_ins.weights) * sigma[:, None])
@@ -150,7 +179,7 @@ class BlockedSolver(Solver):
         for tier in self.tiers:
             rows, columns, _ = factor_by_level(columns, tier.size, tier.group.codes, tier.levels)
             by_level.append(rows)
-        return _LevelledRows(by_level, columns, columns @ columns.mT, log_determinant)
+        return _LevelledRows(by_level, columns.__getitem__, columns @ columns.mT, log_determinant)
 
     def _factored_sparsely(
         self, columns: Floats, sd: Floats, log_determinant: Floats
@@ -166,7 +195,8 @@ class BlockedSolver(Solver):
         plain = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
         whole = sparse.hstack([between, sparse.csr_array(plain)], format="csr")
         coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
-        return _LevelledRows([rows[:, :, :size]], rest, products[None], log_determinant, coupling)
+        own_rows = [rows[:, :, :size]]
+        return _LevelledRows(own_rows, rest.__getitem__, products[None], log_determinant, coupling)
 
     def given(self, x: Floats, stand_ins: StandIns | None = None) -> BlockedConditional:
         sigma = sigma_at(self.resolved, x)
@@ -189,11 +219,10 @@ class BlockedSolver(Solver):
         doubled += 2 * sum(tier.log_determinant for tier in tiers)
         doubled -= 2 * sum(inverse.log_determinant for inverse in inverses)
         log_marginal = np.where(np.isnan(doubled), -np.inf, -doubled / 2)
-        mean, remainder = self.roots.mean, self.remainder
         # So that the whole triangle can be solved with, even in a perfect fit.
         factor[:, -1, -1] = 1
         return BlockedConditional(
-            sigma, mean, tiers, remainder, factor, pivots[:, -1], log_marginal, error
+            sigma, self._reader, tiers, factor, pivots[:, -1], log_marginal, error
         )
 
     def _eliminated(
@@ -218,7 +247,10 @@ class BlockedSolver(Solver):
                 return [EliminatedTier(tier, root, parts, coupling.rows)], coupling.products(
                     parts.shrink
                 )
-            shrunk = _side_by_side(times(parts.shrink, rows[:, :, size:]))
+            shrunk = times(parts.shrink, rows[:, :, size:])
+            if tier is self.tiers[-1] and shrunk.strides[2] < shrunk.strides[3]:
+                shrunk = shrunk.swapaxes(1, 3)  # Their order no longer matters: spare a copy.
+            shrunk = _side_by_side(shrunk)
             between = np.concatenate([between, shrunk], axis=2) if done else shrunk
             codes = tier.parents[np.append(codes, own_codes)]
             done.append(EliminatedTier(tier, root, parts, rows[:, :, size:]))
@@ -245,33 +277,22 @@ def _remainder_factor(
         products[:, places[:, :, None], places[:, None, :]] += inverse.mT @ inverse
     factor, error = _cholesky(products, sigma)
     again, width = np.flatnonzero(~(error <= _ALLOWED_ERROR)), products.shape[1]
-    if is_sparse or not again.size:
-        return factor, error
-    prior_rows = np.zeros((len(again), width, width))
-    for places, inverse, _ in prior:
-        prior_rows[:, places[:, :, None], places[:, None, :]] = inverse[again]
-    within = np.broadcast_to(factored.within, (len(sigma), *factored.within.shape[1:]))
-    rows = np.concatenate([within[again].mT, between[again].mT, prior_rows], axis=1)
-    factor[again], error[again] = np.linalg.qr(rows, mode="r"), 0
+    for some in () if is_sparse else (again[k] for k in slices(len(again), factored.at_once)):
+        prior_rows = np.zeros((len(some), width, width))
+        for places, inverse, _ in prior:
+            prior_rows[:, places[:, :, None], places[:, None, :]] = inverse[some]
+        rows = np.concatenate([factored.within(some).mT, between[some].mT, prior_rows], axis=1)
+        factor[some], error[some] = np.linalg.qr(rows, mode="r"), 0
     return factor, error
 
 
 def _cholesky(products: Floats, sigma: Floats) -> tuple[Floats, Floats]:
     """Upper triangular factors, NaN where there is none, and the error in each log density."""
-    products = np.ascontiguousarray(products)
-    diagonals = np.diagonal(products, axis1=1, axis2=2).copy()
-    last = np.eye(1, products.shape[1], products.shape[1] - 1)[0]
-    solutions = np.full(diagonals.shape, np.nan)
-    for point, matrix in enumerate(products):
-        # In Fortran's order the lower triangle is our upper one, so this works in place.
-        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-        if failed:
-            products[point] = np.nan
-        else:
-            solutions[point] = blas.dtrsv(lower, last * lower[-1, -1], lower=True, trans=1)
-    pivots = np.diagonal(products, axis1=1, axis2=2)
+    lower = cholesky(products)
+    diagonals, pivots = (np.diagonal(each, axis1=1, axis2=2) for each in (products, lower))
+    solutions = solve_lower(lower, lower[:, :, -1:], transposed=True)[..., 0]
     # A pivot errs by ε times its column's square, and the residual by ε times that of its terms.
     cancelled = np.sum(diagonals[:, :-1] / pivots[:, :-1] ** 2, axis=1)
     cancelled += (np.sum(np.abs(solutions) * np.sqrt(diagonals), axis=1) / sigma) ** 2
     # Where σ is far too small for the residual, the density is nothing however it errs.
-    return products, EPSILON * cancelled / np.maximum(1, 1e-6 * (pivots[:, -1] / sigma) ** 2)
+    return lower.mT, EPSILON * cancelled / np.maximum(1, 1e-6 * (pivots[:, -1] / sigma) ** 2)

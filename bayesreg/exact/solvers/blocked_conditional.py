@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense, slices
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
+from bayesreg.exact.solvers.functions import Reader
 from bayesreg.exact.solvers.levels import Elimination, membership, solve_upper, sum_by_level, times
 from bayesreg.exact.solvers.stacks import solve_lower
 from bayesreg.exact.solvers.tiers import Tier
@@ -70,13 +71,21 @@ class _LevelLoadings(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class BlockedConditional:
     sigma: Floats  # (S,)
-    prior_mean: Floats  # (M,)
+    reader: Reader
     tiers: list[EliminatedTier]
-    remainder: Integers  # (D,): its columns.
     factor: Floats  # (S, D + 1, D + 1): U. Its last column is the target's, and ends in 1.
     residual_norm: Floats  # (S,): of the whitened rows and the prior's, at the posterior mean.
     log_marginal: Floats  # (S,): log p(t | θ).
     rounding_error: Floats  # (S,): a bound on that of `log_marginal`, where it may matter.
+
+    @property
+    def prior_mean(self) -> Floats:
+        return self.reader.prior_mean
+
+    @property
+    def remainder(self) -> Integers:
+        """Its columns, (D,)."""
+        return self.reader.arrangement.remainder
 
     def _solved(self, right: Floats, *, transposed: bool = False) -> Floats:
         """U⁻¹ or U⁻ᵀ, less the target's column, times (S or 1, D, n)."""
@@ -86,7 +95,8 @@ class BlockedConditional:
         means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
         width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
         for some in slices(matrix.shape[0], max(_NUMBERS // (len(self.sigma) * width), 16)):
-            means[:, some], loadings, by_tier = self._loadings(matrix[some])
+            part = matrix if some == slice(0, matrix.shape[0]) else matrix[some]
+            means[:, some], loadings, by_tier = self._loadings(part)
             squares = np.einsum("sdn,sdn->sn", loadings, loadings)
             for values, functions, _ in by_tier:
                 squares += sum_by_level(np.sum(values**2, axis=1), functions, squares.shape[1])
@@ -122,36 +132,26 @@ class BlockedConditional:
 
     def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
-        count, by_tier = matrix.shape[0], []
+        (means, own, pairs), count, by_tier = self.reader.read(matrix), matrix.shape[0], []
         # What the tiers so far have passed on: a column for each pair of a function and a level.
         passed: Any = None
-        functions, levels = np.empty((2, 0), dtype=int)
-        for each in self.tiers:
-            size, total, start = each.tier.size, each.tier.levels, each.tier.group.term.start
-            own = sparse.coo_array(matrix[:, start : start + size * total])
-            keys = np.r_[own.row.astype(int) * total + own.col // size, functions * total + levels]
-            pairs, which = np.unique(keys, return_inverse=True)
-            functions, levels = np.divmod(pairs, total)
-            entries: Floats = np.zeros((1, size, len(pairs)))
-            entries[0, own.col % size, which[: own.nnz]] = own.data
+        for each, (functions, levels, entries, from_below) in zip(self.tiers, pairs, strict=True):
             if passed is not None:
-                passed = sum_by_level(passed, which[own.nnz :], len(pairs))
+                passed, size = sum_by_level(passed, from_below, len(levels)), each.tier.size
                 entries, passed = entries + passed[:, :size], passed[:, size:]
             factor = each.parts.factor[..., levels]
             values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
             pushed = each.push(values, levels)
             passed = -pushed if passed is None else passed - pushed
             by_tier.append(_LevelLoadings(values[:, :, 0], functions, levels))
-            levels = each.tier.parents[levels]
 
-        means, entries = matrix @ self.prior_mean, as_dense(matrix[:, self.remainder]).T
         if passed is not None:
             if sparse.issparse(passed):
                 passed = (membership(functions, count).T @ passed).toarray().T[None]
             else:
                 passed = sum_by_level(passed, functions, count)
-            means, entries = means - passed[:, -1], entries + passed[:, :-1]
-        loadings = self._solved(entries, transposed=True)
+            means, own = means - passed[:, -1], own + passed[:, :-1]
+        loadings = self._solved(own, transposed=True)
         return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:

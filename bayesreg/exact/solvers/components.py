@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
-from bayesreg.common.progress import bar
 from bayesreg.exact.solvers.base import Conditional, Solver
 
 _MOST_KEPT = 3_000_000  # Numbers. Factors that would hold more are worked out anew when needed.
@@ -18,31 +17,26 @@ class Components:
 
     def __init__(self, solver: Solver, points: Floats, weights: Floats) -> None:
         self.solver, self.points, self.weights = solver, points, weights
-        self._kept: list[tuple[slice, Conditional]] = []
+        self._kept: dict[slice, Conditional] = {}
 
-    @property
-    def is_kept(self) -> bool:
-        """Whether asking again costs no factorisation."""
-        return len(self.points) == 1 or len(self.points) * self.solver.numbers <= _MOST_KEPT
+    def _given(self, some: slice) -> Conditional:
+        given = self._kept.get(some) or self.solver.given(self.points[some])
+        if len(self.points) == 1 or len(self.points) * self.solver.numbers <= _MOST_KEPT:
+            self._kept[some] = given
+        return given
 
     def conditionals(self) -> Iterator[tuple[slice, Conditional]]:
         """The points batch by batch, and the posterior at them."""
-        batches = slices(len(self.points), self.solver.batch)
-        found = ((some, self.solver.given(self.points[some])) for some in batches)
-        if self.is_kept and not self._kept:
-            self._kept = list(found)
-        return iter(self._kept or found)
+        return ((some, self._given(some)) for some in slices(len(self.points), self.solver.batch))
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         """The mean and the variance of matrix @ u in each Gaussian, both (K, n)."""
         means, variances = np.empty((2, len(self.points), matrix.shape[0]))
-        with (
-            self.solver.threads(),
-            bar("Averaging over the hyperparameters", len(means)) as advance,
-        ):
-            for some, given in self.conditionals():
-                means[some], variances[some] = given.moments(matrix)
-                advance(len(means[some]))
+
+        def fill(some: slice) -> None:
+            means[some], variances[some] = self._given(some).moments(matrix)
+
+        self.solver.in_batches(fill, len(means), "Averaging over the hyperparameters")
         return means, variances
 
     def effective_parameters(self, columns: Integers) -> Floats:

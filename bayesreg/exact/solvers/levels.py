@@ -32,6 +32,10 @@ def membership(codes: Integers, levels: int) -> csr_array:
 
 def sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
     """Add up the entries (..., N) of each level, giving (..., L)."""
+    if (codes[1:] > codes[:-1]).all():  # There is nothing to add up.
+        spread = np.zeros((*values.shape[:-1], levels))
+        spread[..., codes] = values
+        return spread
     flat = values.reshape(int(np.prod(values.shape[:-1])), len(codes))
     sums = np.ascontiguousarray(flat @ membership(codes, levels))
     return sums.reshape(*values.shape[:-1], levels)
@@ -78,9 +82,12 @@ def eliminate(loadings: Floats) -> Elimination:
     batch, size, _, levels = loadings.shape
     if size >= _WIDE:
         return _reflected(loadings)
-    upper, lower = np.zeros((2, batch, size, 2 * size, levels))
-    for run in slices(levels, _RUN):
-        _rotate(loadings[..., run], upper[..., run], lower[..., run])
+    # The points' levels lie end to end, so that NumPy's inner loops are long even if they are few.
+    loadings = loadings.transpose(1, 2, 0, 3).reshape(1, size, size, batch * levels)
+    both = np.zeros((2, 1, size, 2 * size, batch * levels))
+    for run in slices(batch * levels, _RUN):
+        _rotate(loadings[..., run], *both[..., run])
+    upper, lower = both.reshape(2, size, 2 * size, batch, levels).transpose(0, 3, 1, 2, 4)
     return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
 
 
@@ -122,8 +129,9 @@ def _reflected(loadings: Floats) -> Elimination:
 
 def times(matrices: Floats, rows: Floats) -> Floats:
     """The product of (S, I, K, L) and (S, K, W, L), level by level: (S, I, W, L)."""
-    if rows.shape[1] >= _WIDE:
-        return np.moveaxis(np.moveaxis(matrices, -1, 1) @ np.moveaxis(rows, -1, 1), 1, -1)
+    if rows.shape[1] > 1 and matrices.shape[1] * rows.shape[1] * rows.shape[2] >= _WIDE**3:
+        left, right = (np.ascontiguousarray(x.transpose(0, 3, 1, 2)) for x in (matrices, rows))
+        return (left @ right).transpose(0, 2, 3, 1)
     return np.asarray(np.einsum("sikl,skwl->siwl", matrices, rows))
 
 

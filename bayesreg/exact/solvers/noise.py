@@ -1,11 +1,14 @@
 """The noise at S values of θ, in units of σ: R(θ)/σ²."""
 
+from functools import cached_property
+
 import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.correlation import correlation_entries, whitener_of
 from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.summary.cells import Cells
+from bayesreg.specification.noise.model import ProportionalNoise
 from bayesreg.specification.resolved import ResolvedModel
 
 
@@ -25,10 +28,19 @@ class Whitening:
         self.resolved, self.cells = resolved, cells
         self.whitener = whitener_of(resolved, cells.rows)
 
-    @property
-    def cost(self) -> float:
-        """Rough seconds for one point and one column."""
-        return 5e-9 * len(self.cells.rows) + (self.whitener.cost if self.whitener else 0.0)
+    @cached_property
+    def entries(self) -> list[int]:
+        """The entries of θ that the whitening depends on."""
+        noise = self.resolved.noise
+        parts = noise.shape_parameters
+        if isinstance(noise.varying, ProportionalNoise) and noise.sigma:
+            parts += (noise.sigma,)
+        return [self.resolved.theta.entry(name) for part in parts for name in part.names]
+
+    def cost(self, columns: int) -> float:
+        """Rough seconds for one point."""
+        of_correlation = self.whitener.cost(columns) if self.whitener else 0
+        return 5e-9 * len(self.cells.rows) * columns + of_correlation
 
     def sd(self, x: Floats, sigma: Floats) -> tuple[Floats, Floats]:
         """Each row's relative sd (S, n), and their share (S,) of log det R/σ²."""

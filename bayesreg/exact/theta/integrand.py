@@ -1,11 +1,12 @@
 """The posterior of θ as the integrator takes it: a density, and where to look for its modes."""
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats, slices
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.progress import Advance
 from bayesreg.exact.integration import Evaluation, Integrand
+from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.prior_roots import scaled_columns, sigma_at
 from bayesreg.exact.theta.prior import log_prior
@@ -21,27 +22,33 @@ _FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 def posterior_integrand(
     solver: BlockedSolver, tails: Tails, advance: Advance = lambda: None
 ) -> Integrand:
-    theta, probes = solver.resolved.theta, _probes(solver)
+    resolved, theta = solver.resolved, solver.resolved.theta
+    probes = resolved.projected(eye_array(len(resolved.names), format="csr")[probed(solver)])
 
     def evaluate(x: Floats, with_probes: bool) -> Evaluation:
         density = np.full(len(x), -np.inf)
         means, variances = np.ones((2, len(x), probes.shape[0] if with_probes else 0))
+
+        def fill(batch: slice) -> None:
+            given = solver.given(x[some := usable[batch]])
+            density[some] = given.log_marginal + prior[some]
+            if with_probes:
+                means[some], variances[some] = given.moments(probes)
+            advance()
+
         with np.errstate(all="ignore"):
             prior = log_prior(theta, x)
             usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
-            for batch in slices(len(usable), solver.batch):
-                some = usable[batch]
-                given = solver.given(x[some])
-                density[some] = given.log_marginal + prior[some]
-                if with_probes:
-                    means[some], variances[some] = given.moments(probes)
-                advance()
+            solver.in_batches(fill, len(usable), "Integrating over the hyperparameters")
         failed = ~(np.isfinite(density) & np.isfinite(means + variances).all(axis=1))
         density[failed], means[failed], variances[failed] = -np.inf, 0, 1
         return Evaluation(density, means, variances)
 
     is_scale = [j < len(part.scale_priors) for part in theta.parts for j in range(part.size)]
     start, low, high = _search_box(solver)
+    # About eight nodes in a line differ in nothing that the whitening depends on.
+    shares = len(solver.whitening.entries) < theta.size and not solver.arrangement.sparse
+    shared = shares * solver.rows_cost * 7 / 8
     return Integrand(
         evaluate=evaluate,
         values=theta.values,
@@ -52,18 +59,20 @@ def posterior_integrand(
         is_scale=np.array(is_scale),
         tail_indices=np.array([tails.of_scale(name) for name in theta.names]),
         cost=solver.cost,
+        sharing=solver.cost / (solver.cost - shared),
     )
 
 
-def _probes(solver: BlockedSolver) -> csr_array:
-    """Some coefficients of w, as functions of u, taken evenly from every prior block."""
+def probed(solver: Solver) -> Integers:
+    """Some coefficients of w from every prior block, and those that are printed if they are few."""
     blocks, size = solver.resolved.blocks, len(solver.resolved.names)
+    printed = [j for block in blocks if not block.hyperparameters for j in block.columns]
     ranks = np.empty(size)
     for block in blocks:
         # In the order of the golden ratio's multiples, any first few are spread over the block.
         ranks[block.columns] = np.argsort(np.argsort(np.arange(len(block.columns)) * 0.618034 % 1))
-    chosen = np.sort(np.argsort(ranks, kind="stable")[:_PROBES])
-    return solver.resolved.projected(eye_array(size, format="csr")[chosen])
+    chosen = np.argsort(ranks, kind="stable")[:_PROBES]
+    return np.union1d(chosen, np.array(printed if len(printed) <= 4 * _PROBES else [], int))
 
 
 def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:

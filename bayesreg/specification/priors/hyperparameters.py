@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise, starmap
 
 import numpy as np
 from scipy import special
@@ -121,12 +121,12 @@ class Lkj(Hyperparameter):
     effects: tuple[str, ...]
     eta: float
 
-    @property
+    @cached_property
     def pairs(self) -> list[tuple[int, int]]:
         """(0, 1), (0, 2), …, (1, 2), …."""
         return list(combinations(range(len(self.effects)), 2))
 
-    @property
+    @cached_property
     def beta_shapes(self) -> Floats:
         return np.array([self.eta + (len(self.effects) - 2 - i) / 2 for i, _ in self.pairs])
 
@@ -426,12 +426,16 @@ class Theta:
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.parts)
+        return len(self.names)
+
+    @cached_property
+    def _places(self) -> dict[Hyperparameter, slice]:
+        ends = accumulate((part.size for part in self.parts), initial=0)
+        return dict(zip(self.parts, starmap(slice, pairwise(ends)), strict=True))
 
     def place(self, part: Hyperparameter) -> slice:
         """Where one part lies in the vector."""
-        start = sum(earlier.size for earlier in self.parts[: self.parts.index(part)])
-        return slice(start, start + part.size)
+        return self._places[part]
 
     def entry(self, name: str) -> int:
         """Where the value of some name lies in the vector."""
