@@ -71,7 +71,7 @@ def examine(residuals: Residuals) -> list[Finding]:
         found.append(zeros(residuals))
     if not likelihood.discrete:
         found.append(kind_of_response(residuals))
-        explained = any(each.warns and "negative" not in each.numbers for each in found)
+        explained = any(each.warns and each.numbers.get("negative", 1) > 0.01 for each in found)
         found.append(extremes.coverage(residuals, explained))
     found += [*separated, decides, near_collinearity(residuals.posterior)]
     # A check that every fit makes has the last word on its kind of defect.

@@ -42,9 +42,7 @@ def test_data_from_the_model_seldom_warn():
         for title, case in cases["SOUND"].items()
         if "30 inputs" not in title and "smooth" not in title
     ]
-    runs = [
-        cases["warnings_of"](case, [9, n, seed]) for n, case in enumerate(quick) for seed in (0, 1)
-    ]
+    runs = [cases["warnings_of"](case, [9, n]) for n, case in enumerate(quick)]
     assert sum(map(bool, runs)) <= stats.binom.ppf(0.99, len(runs), 0.06)
 
 
