@@ -12,6 +12,7 @@ from bayesreg.checks.suite import examine
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.likelihoods import StudentT
 from bayesreg.tables.sources import open_following
 
 _REMEDIES: dict[str, Callable[[Residuals, Finding], Remedy]] = {
@@ -61,9 +62,12 @@ def advise(residuals: Residuals) -> Findings:
         if each.warns
     }
     changes = [step for steps in remedies.values() for step in steps if isinstance(step, Change)]
-    trials = Trials(residuals, changes)
-    for finding, remedy in remedies.items():
+    trials, correlated = Trials(residuals, changes), False
+    for finding, remedy in sorted(remedies.items(), key=lambda each: each[0].kind != "order"):
+        if correlated:  # Heavy tails cannot be combined with that fix, and are slow to try.
+            remedy = [step for step in remedy if getattr(step, "value", None) != StudentT()]
         settled = trials.settled(finding, remedy)
+        correlated |= settled.fix.python.startswith("correlation=")
         if "negative" in finding.numbers and "gain" not in settled.numbers:
             message = f"{finding.message} No likelihood for them was found to do better."
             settled = Finding(finding.kind, False, message, finding.numbers)

@@ -61,7 +61,7 @@ def test_a_dose_orders_a_panel_but_gets_no_correlation():
     data = panel("dose").assign(dose=lambda d: d.dose - 1990).sample(frac=1, random_state=0)
     order = checked("y ~ x + dose + (1 | firm)", data)["order"]
     assert order.warns and not order.fix.python
-    assert "Within each firm, the errors of neighbours along dose" in order.message
+    assert "Within each firm, the residuals of neighbours along dose" in order.message
     advised = checked("y ~ x + dose + (1 | firm)", data.assign(time=data.dose))["order"]
     assert 'time="time", by="firm"' in advised.fix.python
 

@@ -73,6 +73,8 @@ def steering(
     leverage = np.clip(residuals.leverage[places], 1e-12, 0.9)
     reach = np.sqrt(leverage / (1 - leverage))
     shifts = np.abs(errors) * reach
+    if not residuals.resolved.is_gaussian:  # Under heavy tails, a far row pulls less.
+        shifts = np.minimum(shifts, np.abs(residuals.standard[places]) * reach / (1 - leverage))
 
     def chance(shift: float) -> float:
         return float(min(2 * special.ndtr(-shift / reach).sum(), 1))
