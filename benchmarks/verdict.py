@@ -352,12 +352,16 @@ def measure_sick_chains():
     for seed in range(1, 120, len(COLUMNS)):
         _, model, data, fit = random_case(seed)
         draws = model.sample(data, seed=seed, progress=False)
-        w, diverging = draws.unknowns["w"].copy(), draws.sampler_stats["diverging"].copy()
+        w, diverging = (
+            posterior_of(draws).unknowns["w"].copy(),
+            posterior_of(draws).sampler_stats["diverging"].copy(),
+        )
         w[0], diverging[0, 0] = w[0, 0], True
         sick = {
             "50 draws in each chain": model.sample(data, draws=50, seed=seed, progress=False),
             "One chain stuck": br.Draws(
-                draws.model, replace(posterior_of(draws), unknowns=draws.unknowns | {"w": w})
+                draws.model,
+                replace(posterior_of(draws), unknowns=posterior_of(draws).unknowns | {"w": w}),
             ),
             "One draw marked divergent": br.Draws(
                 draws.model, replace(posterior_of(draws), sampler_stats={"diverging": diverging})

@@ -105,7 +105,7 @@ def same_data(first: Data, second: Data) -> bool:
     return ours == theirs
 
 
-def load_for_tables(path: str) -> Fit | Draws:
+def load_for_tables(path: str) -> Fit[Model] | Draws[Model]:
     if not is_archive(path) and (is_formula(path) or is_model_file(path)):
         raise BayesregError(
             f'This command takes a saved fit, not a model. First run: bayesreg fit "{path}" DATA '
@@ -118,7 +118,7 @@ def load_for_tables(path: str) -> Fit | Draws:
     return result
 
 
-def exact(result: Fit | Draws, path: str) -> Fit:
+def exact(result: Fit[Model] | Draws[Model], path: str) -> Fit[Model]:
     if not isinstance(result, Fit):
         raise BayesregError(
             f"{path} holds draws, and only an exact fit can take in more rows. "

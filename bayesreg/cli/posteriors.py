@@ -51,7 +51,7 @@ class Showing:
         if self.save is not None:
             note(f"Saved {self.save}.")
 
-    def show_fit(self, result: br.Fit) -> None:
+    def show_fit(self, result: br.Fit[br.Model]) -> None:
         posterior, evidence, lines = posterior_of(result), None, []
         if posterior.resolved.proper and posterior.forget is None:
             evidence = result.log_evidence
@@ -73,7 +73,7 @@ class Fitting(Showing):
     tolerance: o.Tolerance = TOLERANCE
     scheduler: Annotated[str | None, o.flag("ADDRESS", "Read files on this Dask cluster.")] = None
 
-    def run(self, method: Callable[..., br.Fit], source: Reader) -> br.Fit:
+    def run(self, method: Callable[..., br.Fit[br.Model]], source: Reader) -> br.Fit[br.Model]:
         cluster = self.scheduler
         with nullcontext(source) if cluster is None else on_cluster(cluster, source) as rows:
             return method(rows, forget=self.forget, tolerance=self.tolerance)
@@ -131,7 +131,7 @@ def merge(
     showing.show_fit(result)
 
 
-def _evidence_optimum(result: br.Fit) -> pd.Series | None:
+def _evidence_optimum(result: br.Fit[br.Model]) -> pd.Series | None:
     """For a Gaussian model with one or two learned scales beside σ, and few enough columns."""
     model = posterior_of(result).resolved
     scales = len(model.learned)

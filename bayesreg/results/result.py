@@ -26,7 +26,6 @@ from bayesreg.questions import (
     smooths,
 )
 from bayesreg.results.printing import display_parts
-from bayesreg.results.transitional import Transitional
 from bayesreg.specification.description import Description
 
 type InputNames = str | Sequence[str]
@@ -48,7 +47,7 @@ def posterior_of(result: "Result[Description, P]") -> P:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Transitional, display.Printable, Generic[M, P]):  # type: ignore[misc]
+class Result(display.Printable, Generic[M, P]):
     """The posterior of a `model`, given some rows."""
 
     model: M

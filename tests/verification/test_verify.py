@@ -32,7 +32,7 @@ def draws():
 
 
 def independent(fit, draws=1000, seed=0):
-    drawn = fit.draw(4 * draws, np.random.default_rng(seed))
+    drawn = posterior_of(fit).draw(4 * draws, np.random.default_rng(seed))
     return {name: x.reshape(4, draws, *x.shape[1:]) for name, x in drawn.items()}
 
 
@@ -55,8 +55,8 @@ def test_agreement_states_what_it_could_have_seen(fit, draws):
 
     shift = float(verdict.message.split("a shift of ")[1].split()[0])
     assert 0.03 < shift < 0.12
-    moved = draws.unknowns["w"] + [0, 2 * shift * fit.summary().loc["x0", "sd"], 0]
-    assert judged(fit, draws.unknowns | {"w": moved}).status == "disagree"
+    moved = posterior_of(draws).unknowns["w"] + [0, 2 * shift * fit.summary().loc["x0", "sd"], 0]
+    assert judged(fit, posterior_of(draws).unknowns | {"w": moved}).status == "disagree"
 
 
 def test_a_verdict_is_immutable_and_fit_for_json(fit, draws):
@@ -210,7 +210,7 @@ def test_unhealthy_chains_are_inconclusive_with_a_remedy(fit, spoil, words):
 
 
 def test_one_divergence_is_inconclusive(fit, draws):
-    diverging = np.zeros_like(draws.sampler_stats["diverging"])
+    diverging = np.zeros_like(posterior_of(draws).sampler_stats["diverging"])
     diverging[2, 7] = True
     verdict = br.verify(
         fit,
@@ -223,8 +223,8 @@ def test_health_matches_arviz_whatever_the_units(draws):
     import arviz as az
 
     expected = az.summary(draws.to_arviz(), var_names=["w", "sigma"], round_to="none")
-    tiny = {name: 1e-20 * x for name, x in draws.unknowns.items()}
-    table = health(tiny, draws.sampler_stats, list(draws.mean.index)).table
+    tiny = {name: 1e-20 * x for name, x in posterior_of(draws).unknowns.items()}
+    table = health(tiny, posterior_of(draws).sampler_stats, list(draws.mean.index)).table
     table["mcse_mean"] *= 1e20
     columns = ["r_hat", "ess_bulk", "mcse_mean"]
     np.testing.assert_allclose(table[columns], expected[columns].astype(float), rtol=1e-4)
