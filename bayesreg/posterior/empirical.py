@@ -11,10 +11,16 @@ CELLS = 2**20  # The most draws × rows in one array.
 
 
 class Empirical:
-    """N quantities in S draws. `values` gives the draws (S, k) of some of them."""
+    """N quantities in S draws. `values` gives the draws (S, k) of some of them.
 
-    def __init__(self, values: Callable[[slice], Floats], draws: int, count: int) -> None:
-        self.values, self.draws, self.count = values, draws, count
+    `exponential` ones may lack a mean, as a count does in a new level of a group that has few.
+    Where one draw would decide it, the mean is NaN and the sd infinite.
+    """
+
+    def __init__(
+        self, values: Callable[[slice], Floats], draws: int, count: int, exponential: bool = False
+    ) -> None:
+        self.values, self.draws, self.count, self.exponential = values, draws, count, exponential
 
     @property
     def pieces(self) -> Iterator[slice]:
@@ -22,7 +28,14 @@ class Empirical:
 
     @cached_property
     def _moments(self) -> Floats:
-        return np.hstack([[x.mean(axis=0), x.std(axis=0)] for x in map(self.values, self.pieces)])
+        found = []
+        for values in map(self.values, self.pieces):
+            away = np.abs(values - (mean := values.mean(axis=0)))
+            found.append(np.array([mean, np.sqrt(np.mean(away**2, axis=0))]))
+            if self.exponential:
+                decided = away.max(axis=0) > (0.05 + 10 / self.draws) * away.sum(axis=0)
+                found[-1][:, decided] = [[np.nan], [np.inf]]
+        return np.hstack(found)
 
     @property
     def mean(self) -> Floats:
@@ -65,7 +78,7 @@ class Linear(Empirical):
         return np.hstack([np.linalg.norm(self.matrix[some] @ root.T, axis=1) for some in chosen])
 
 
-def of_draws(values: Floats) -> Empirical:
+def of_draws(values: Floats, exponential: bool = False) -> Empirical:
     """Quantities from their draws (S, N), or one from its draws (S,)."""
     table = values.reshape(len(values), -1)
-    return Empirical(lambda some: table[:, some], *table.shape)
+    return Empirical(lambda some: table[:, some], len(table), table.shape[1], exponential)

@@ -14,6 +14,7 @@ from bayesreg.common.quantiles import inverted_cdf
 from bayesreg.posterior.empirical import CELLS, Empirical, Linear
 from bayesreg.posterior.new_levels import NewLevels, new_levels
 from bayesreg.specification.likelihoods import Observations
+from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -40,7 +41,8 @@ class Predictive:
         """The expected response. A group's new levels share one more set of effects."""
         w, matrix = self.draws["w"], self.rows.phi
         if not self.resolved.likelihood.has_noise:
-            return Empirical(lambda some: expected_response(self.at(some)), len(w), len(self.rows))
+            shape, logged = (len(w), len(self.rows)), self.resolved.likelihood.link_function is LOG
+            return Empirical(lambda some: expected_response(self.at(some)), *shape, logged)
         for new, effects in self._new_effects:
             w, matrix = np.c_[w, effects], hstack([matrix, csr_array(new.values)], format="csr")
         return Linear(w, matrix, self.rows.offset)

@@ -73,7 +73,9 @@ class Averages:
 
     @property
     def marginals(self) -> Marginals:
-        return affine(self.posterior, self.matrix) if self.drawn is None else of_draws(self.drawn)
+        if self.drawn is None:
+            return affine(self.posterior, self.matrix)
+        return of_draws(self.drawn, self.posterior.resolved.likelihood.link_function is LOG)
 
     def differences(self, later: Integers, earlier: Integers) -> "Averages":
         some = slice(max(_MOST_KEPT // len(later), 200))

@@ -121,6 +121,9 @@ def training_range(training: Training, name: str) -> tuple[float, float]:
 def warn_of_extrapolation(training: Training, settings: Mapping[str, Any]) -> None:
     """A value far outside the fitted rows is often a slip, such as one in the wrong unit."""
     design = with_formula(training.design)
+    formula = design.formula  # An offset has no coefficient, so it holds at any value.
+    fitted = columns_read(x for x in formula.factors.values() if not isinstance(x, tree.Offset))
+    settings = {name: values for name, values in settings.items() if name in fitted}
     for name, low, high in zip(design.numeric_inputs, *training.input_range, strict=True):
         values, margin = np.asarray(settings.get(name, []), float), MARGIN * (high - low)
         if low <= high and (far := values[(values < low - margin) | (values > high + margin)]).size:

@@ -1,7 +1,7 @@
 """Inverse prediction, as in a laboratory's calibration: from a reading to the x that gave it.
 
 Under a flat prior, p(x | reading) ∝ p(reading | x), the posterior predictive density. That is
-tabulated along x and integrated, so no draws are taken for it. Of a discrete response the
+tabulated along x and integrated, so no draws are taken for it. Under a link, the
 question is another: the dose at which the expected response has some value.
 """
 
@@ -127,7 +127,7 @@ def invert(
     posterior: Posterior, x: Any, readings: Any, replicates: Any, within: Any, at: Any, prob: float
 ) -> pd.DataFrame:
     design, levels = with_formula(posterior.design), central(prob)
-    if posterior.resolved.likelihood.discrete:
+    if not posterior.resolved.likelihood.has_noise:
         return _effective_doses(
             posterior, x, _read_readings(readings), replicates, within, at, prob
         )

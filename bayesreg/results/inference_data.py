@@ -51,7 +51,7 @@ def to_tree(
     observations = observation_model(resolved, rows, posterior)
     each = given_other_rows(resolved, rows, posterior).log_probability(rows.response)
     groups: dict[str, Mapping[str, Any]] = {
-        "posterior": _with_precision(posterior),
+        "posterior": _as_reported(resolved, posterior),
         "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
         "posterior_predictive": {"t": observations.simulate(rng)},
         "log_likelihood": {"t": each * rows.response.n_rows},
@@ -59,7 +59,7 @@ def to_tree(
     if resolved.proper:
         prior = prior_draws(resolved, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
         with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
-            groups["prior"] = _with_precision(prior)
+            groups["prior"] = _as_reported(resolved, prior)
             simulated = observation_model(resolved, rows, prior).simulate(rng)
             groups["prior_predictive"] = {"t": simulated}
         groups["log_prior"] = log_prior(resolved, posterior)
@@ -96,7 +96,10 @@ def _thinning(chains: int, draws: int, rows: int) -> int:
     return step
 
 
-def _with_precision(unknowns: Unknowns) -> Unknowns:
+def _as_reported(resolved: ResolvedModel, unknowns: Unknowns) -> Unknowns:
+    if resolved.cutpoints:  # Draws hold those of the centred columns.
+        reported = resolved.cutpoints.reported(unknowns).values()
+        unknowns = {**unknowns, "cutpoints": np.stack(list(reported), axis=-1)}
     return {**unknowns, "beta": unknowns["sigma"] ** -2} if "sigma" in unknowns else unknowns
 
 
@@ -108,6 +111,9 @@ def _axes(resolved: ResolvedModel, rows: Rows) -> dict[str, tuple[str, Any]]:
         "w": ("term", list(resolved.names)),
         "t": ("row", np.array(rows.index if numbered else range(len(rows)), dtype=int)),
     }
+    for name, part in {"cutpoints": resolved.cutpoints, "zeros": resolved.zeros}.items():
+        if part:
+            axes[name] = (f"{name}_term", list(part.names))
     if resolved.noise.curve:
         axes["gamma"] = ("noise_term", list(resolved.noise.curve.gamma.columns))
     for block in resolved.blocks:

@@ -328,7 +328,7 @@ class Result(display.Printable, Generic[M, P]):
         reads as more than `decision_limit` with probability 1 − `prob`, and a sample at
         `detection_limit` does so with probability `prob` (Hubaux and Vos, 1970).
 
-        For a discrete response, `readings` are expected values, such as the probability 0.5, and
+        Under a link, `readings` are expected values, such as the probability 0.5, and
         the answer is the x at which `means` has that value: an ED50.
 
         >>> import bayesreg as br

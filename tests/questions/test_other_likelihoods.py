@@ -83,6 +83,15 @@ def test_a_rate_states_its_exposure():
     assert_allclose(default["exposure"], DATA["years"].mean())
     assert_allclose(default["mean"] / default["exposure"], stated["mean"] / 2)
     assert_allclose(fit.differences("a", over=NEW)["exposure"], 3)
+    assert_allclose(fit.means("a", at={"years": 1_000})["mean"], 500 * stated["mean"])
+
+
+def test_a_mean_that_one_draw_would_decide_is_not_given():
+    data = {"g": list("abcd"), "y": [2, 90, 15, 400]}
+    fit = br.Model("y ~ (1 | g)", likelihood=br.Poisson()).fit(data)
+    known, new = fit.predict({"g": ["b", "new"]}).itertuples()
+    assert known.mean == pytest.approx(90, rel=0.02)
+    assert np.isnan(new.mean) and new.sd == np.inf and new.lower < 15 < new.upper < np.inf
 
 
 def test_ratings_get_the_probability_of_each_level():
@@ -95,6 +104,8 @@ def test_ratings_get_the_probability_of_each_level():
     found = fit.predict(NEW, above=2)
     assert_allclose(found.filter(like="probability[") @ [1, 2, 3], found["mean"])
     assert_allclose(found["probability"], found["probability[3]"])
+    cutpoints = fit.to_arviz(draws=100)["posterior"]["cutpoints"].mean(["chain", "draw"])
+    assert_allclose(cutpoints, fit.summary()["mean"][-2:], atol=0.03)
     assert fit.differences("a").filter(like="change[").sum(axis=None) == pytest.approx(0, abs=1e-9)
 
 
