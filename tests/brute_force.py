@@ -25,6 +25,8 @@ def model(grouped, **arguments):
 class Truth:
     summary: pd.DataFrame
     log_evidence: float
+    # The standard error of each number from independent draws, over that of a mean.
+    difficulty: pd.DataFrame | None = None
 
     def errors(self, fit):
         """Those of a fit's summary in true sds, for the coefficients, scales and levels."""
@@ -88,7 +90,10 @@ def summed(log_joint, axes, rows=()):
             masses = np.moveaxis(weights, axis, 0).reshape(len(grid), -1).sum(axis=1)
             assert masses[-1] < 1e-4 and masses[0] < 2e-3, f"The grid of {name} is too narrow."
             rows[name] = _described(grid, masses)
-    return Truth(pd.DataFrame(rows, COLUMNS).T, special.logsumexp(log_joint))
+    summary, difficulty = (
+        pd.DataFrame({name: each[k] for name, each in rows.items()}, COLUMNS).T for k in (0, 1)
+    )
+    return Truth(summary, special.logsumexp(log_joint), difficulty)
 
 
 def _described(grid, masses):
@@ -97,4 +102,7 @@ def _described(grid, masses):
     fine = np.linspace(0, places[-1], 40 * len(grid))
     density = np.exp(np.interp(fine, places, np.log(masses + 1e-300)))
     ends = np.interp([0.025, 0.975], (density.cumsum() - density / 2) / density.sum(), fine)
-    return [mean, np.sqrt(masses @ (grid - mean) ** 2), *np.interp(ends, places, grid)]
+    sd = np.sqrt(masses @ (grid - mean) ** 2)
+    heights = np.interp(ends, places, masses / np.gradient(grid))
+    of_ends = np.sqrt(0.025 * 0.975) / (heights * sd)
+    return [mean, sd, *np.interp(ends, places, grid)], [1, 1, *of_ends]

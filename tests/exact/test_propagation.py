@@ -132,9 +132,9 @@ MODELS = {
 
 
 def assert_is(truth, fit):
-    """Every number is within four of its standard errors. Those of a 2.5% point are 2.7 means'."""
+    """Every number is within four of its standard errors."""
     assert fit.integration_error < 0.02
-    allowed = 4 * max(fit.integration_error, 0.008) * np.array([1, 1, 2.7, 2.7])
+    allowed = 4 * fit.integration_error * truth.difficulty
     np.testing.assert_array_less(truth.errors(fit).abs() / allowed, 1)
     assert fit.log_evidence == pytest.approx(truth.log_evidence, abs=0.02)
 
@@ -278,3 +278,9 @@ def test_without_rows_the_fit_is_the_prior():
 def test_ratings_with_cutpoints_alone_give_the_shares_of_the_levels():
     fit = br.Model("y ~ 1", likelihood=br.Ordinal()).fit({"y": [1] * 200 + [2] * 500 + [3] * 300})
     np.testing.assert_allclose(fit.summary()["mean"], special.logit([0.2, 0.7]), atol=0.02)
+
+
+def test_the_order_of_the_rows_changes_no_draw():
+    model = brute_force.model(True, likelihood=br.Poisson())
+    data = table().assign(y=lambda rows: rows["count"])
+    np.testing.assert_allclose(model.fit(data).summary(), model.fit(data[::-1]).summary())

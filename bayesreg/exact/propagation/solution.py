@@ -21,7 +21,7 @@ from bayesreg.exact.propagation.peak import first_peak
 from bayesreg.exact.propagation.pool import Pool
 from bayesreg.exact.propagation.sites import Propagation
 from bayesreg.exact.propagation.tails import counted_indices, tail_indices
-from bayesreg.exact.propagation.target import Target
+from bayesreg.exact.propagation.target import Target, distinct
 from bayesreg.exact.propagation.weighting import Weighting
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.tails import Tails
@@ -58,7 +58,7 @@ def propagate(
             f"Unless its likelihood is Gaussian, a fit may have {MAX_COEFFICIENTS:,} coefficients, "
             f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
         )
-    target, rng = Target(summary.as_cells().rows, resolved), np.random.default_rng(seed)
+    target, rng = Target(distinct(summary.as_cells().rows), resolved), np.random.default_rng(seed)
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.
     indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)
     width = max(summary.width, 1)  # Ratings may have cutpoints alone.

@@ -1,6 +1,7 @@
 """The true density of one model's rows. Methods take S values of θ, unconstrained: x (S, D)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -37,6 +38,20 @@ def row_density(resolved: ResolvedModel, response: Response, dtype: Any) -> RowD
         return continuous.Censored(kind, resolved.likelihood, response, dtype)
     density = kind(resolved.likelihood, response, dtype)
     return discrete.ExtraZeros(density) if resolved.zeros else density
+
+
+def distinct(rows: Rows) -> Rows:
+    """Like rows given once, with their counts, in an order that depends on their values alone."""
+    response, of_groups = rows.response, (x for g in rows.groups for x in (g.codes, g.values))
+    known = response.trials, rows.weights, rows.offset, rows.noise_phi
+    table = [*of_groups, rows.plain, *response.bounds, *(x for x in known if x is not None)]
+    _, firsts, which = np.unique(
+        np.column_stack(table), return_index=True, return_inverse=True, axis=0
+    )
+    once, counts = rows.take(firsts), np.bincount(which, response.n_rows)
+    return replace(
+        once, response=replace(once.response, counts=counts if (counts != 1).any() else None)
+    )
 
 
 class Target:

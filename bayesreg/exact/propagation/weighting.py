@@ -17,6 +17,7 @@ from bayesreg.exact.propagation.target import Target
 
 _NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)
 _PILOT_DRAWS = 64
+_NEARLY_EVEN = 0.02  # The variance of log weights.
 _ROUNDING = 0.002  # The most by which single precision may move a log weight.
 _WIDE_SHARE = 0.1
 _PROBE = 4.0  # In sds.
@@ -61,7 +62,8 @@ class Weighting:
         best = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
         tiers = approximation.solver.tiers[:1]
         # A pilot can miss one level's long tail, and for one effect a level, nodes cost little.
-        least = log_cost(log_weights, 1) if tiers and tiers[0].size > 1 else np.inf
+        doubtful = tiers and tiers[0].size == 1 and log_weights.var(axis=1).max() > _NEARLY_EVEN
+        least = np.inf if doubtful else log_cost(log_weights, 1)
         for tier, nodes in product(tiers, _NODE_COUNTS):
             if log_cost(np.zeros((1, 1)), nodes) > least:
                 break
