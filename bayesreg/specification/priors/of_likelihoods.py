@@ -12,6 +12,7 @@ from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.noise.default_gamma import lower_root, modest_root
 from bayesreg.specification.priors.defaults import BREADTH
 from bayesreg.specification.priors.hyperparameters import Cutpoints, NoiseCoefficients
+from bayesreg.specification.priors.steep_slopes import widening
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
@@ -64,7 +65,13 @@ def _zeros(likelihood: Count, design: AnyDesign, rows: Rows) -> NoiseCoefficient
         moments = Moments.of_columns(np.pad(rows.noise_phi, ((0, 0), (0, 1))), rows.response.counts)
         root[1:, 1:] = BREADTH * modest_root(design, moments)
         root[0, 1:] = -moments.mean[:-1] @ root[1:, 1:]
-    description = f"Normal(mean=0, sd={BREADTH}) at the centre of the data, by default"
-    label, columns = f"logit zeros ~ {likelihood.zeros}", ("Intercept", *names)
+        counts, columns = (
+            rows.response.n_rows,
+            np.column_stack([np.ones(len(rows)), rows.noise_phi]),
+        )
+        zeros = counts * (rows.response.values == 0)
+        root *= widening(zeros, counts, columns, np.zeros(len(rows)), BREADTH, mixed=True)
+    description = f"Normal(mean=0, sd={root[0, 0]:g}) at the centre of the data, by default"
+    label, terms = f"logit zeros ~ {likelihood.zeros}", ("Intercept", *names)
     mean = np.zeros(len(root))
-    return NoiseCoefficients(label, description, columns, mean, lower_root(root), "zeros")
+    return NoiseCoefficients(label, description, terms, mean, lower_root(root), "zeros")

@@ -28,14 +28,13 @@ def spread_within_levels(moments: Moments, places: Integers) -> float:
     groups = [g for g in rows.groups if g.term.effects[:1] == ("Intercept",)] if rows else []
     if not rows or not groups:
         return 0.0
-    basis = _basis(moments, rows.plain[:, places])
+    basis = _basis(moments.scaled(rows.plain[:, places]))
     target = moments.scaled(rows.less_offset[:, None])[:, 0]
     return max(_spread(moments, group, basis, target) for group in groups)
 
 
-def _basis(moments: Moments, columns: Floats) -> Floats:
-    """Orthonormal columns that span these, under the row weights."""
-    columns = moments.scaled(columns)
+def _basis(columns: Floats) -> Floats:
+    """Orthonormal columns that span these."""
     return np.asarray(orth(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300)))
 
 
@@ -67,42 +66,63 @@ def _spread(moments: Moments, group: GroupRows, basis: Floats, target: Floats) -
 def steepness(
     likelihood: Likelihood, moments: Moments, places: Integers, intercept: bool, breadth: float
 ) -> float:
-    """s for a probability: 1, doubled for as long as that raises the evidence fourfold.
-
-    The evidence is that of a logistic regression, by Laplace's method. Separation among a few rows
-    hardly raises it, so there the prior still settles what the rows leave open.
-    """
+    """s for a response that is a probability, from the plain columns at `places`."""
     if not (moments.rows and isinstance(likelihood, Binomial | Ordinal)):
         return 1.0
     rows, (t, counts) = moments.rows, (moments.rows.response.values, moments.rows.response.n_rows)
     if isinstance(likelihood, Ordinal):  # Split at the level that divides the rows most evenly.
         shares = np.cumsum(np.bincount(t.astype(int), counts)) / counts.sum()
         t = 1.0 * (t > np.argmin(np.abs(shares - 0.5)))
-    trials = counts * rows.response.n_trials
+    columns = np.column_stack([rows.plain[:, places], np.full(len(rows), float(intercept))])
+    trials, offset = counts * rows.response.n_trials, rows.with_offset(np.zeros(len(rows)))
     if not 0 < (share := counts @ t / trials.sum()) < 1:
         return 1.0
-    columns = np.column_stack([rows.plain[:, places], np.full(len(rows), float(intercept))])
-    roots = np.sqrt(trials / trials.sum())
-    basis = _basis(moments, columns) / np.where(roots > 0, roots, 1)[:, None]
-    start = rows.with_offset(np.zeros(len(rows)))
-    start = start + intercept * (logit(share) - roots**2 @ start)
+    start = offset + intercept * (logit(share) - np.average(offset, weights=trials))
+    return widening(counts * t, trials, columns, start, breadth)
+
+
+def widening(
+    events: Floats,
+    trials: Floats,
+    columns: Floats,
+    start: Floats,
+    breadth: float,
+    mixed: bool = False,
+) -> float:
+    """1, doubled for as long as so much more `breadth` in Zellner's prior quadruples the evidence.
+
+    The evidence is that of a logistic regression about `start`, by Laplace's method. Separation
+    among a few rows hardly raises it, so there the prior still settles what the rows leave open.
+    With `mixed`, events have a second cause, whose chance is the same in every row.
+    """
+    roots = np.sqrt(trials / trials.sum())[:, None]
+    basis = breadth * _basis(roots * columns) / np.where(roots > 0, roots, 1)
+
+    def logits(x: Floats) -> tuple[Floats, Floats]:
+        """Of the events (N,), and their derivatives. The last of x is that of the second cause."""
+        if not mixed:
+            return start + basis @ x, basis
+        own, second = start + basis @ x[:-1], breadth * x[-1]
+        both = np.logaddexp(own - log_expit(-second), second)
+        rest = np.exp(second - both)[:, None]
+        return both, np.hstack([(1 - rest) * basis, breadth * (rest + (1 - rest) * expit(second))])
 
     def height(x: Floats) -> float:
-        eta = start + basis @ x
-        return float((counts * t) @ eta + trials @ log_expit(-eta) - x @ x / 2)
+        eta = logits(x)[0]
+        return float(events @ eta + trials @ log_expit(-eta) - x @ x / 2)
 
-    spread, best, x, basis = 0.5, -np.inf, np.zeros(basis.shape[1]), breadth * basis
+    factor, best, x = 0.5, -np.inf, np.zeros(basis.shape[1] + mixed)
     while True:
-        for _ in range(100):
-            chance = expit(start + basis @ x)
-            curvature = (basis.T * trials * chance * (1 - chance)) @ basis + np.eye(len(x))
-            slope = (counts * t - trials * chance) @ basis - x
-            step, here = np.linalg.solve(curvature, slope), height(x)
-            if step @ slope < 1e-3:
+        for _ in range(100):  # Fisher's scoring.
+            (eta, slopes), here = logits(x), height(x)
+            curvature = (slopes.T * trials * expit(eta) * expit(-eta)) @ slopes + np.eye(len(x))
+            gradient = (events - trials * expit(eta)) @ slopes - x
+            if (step := np.linalg.solve(curvature, gradient)) @ gradient < 1e-3:
                 break
             while height(x + step) < here:
                 step /= 2
             x = x + step
         if not (evidence := here - np.linalg.slogdet(curvature)[1] / 2) > best + np.log(4):
-            return spread
-        spread, best, x, basis = 2 * spread, evidence, x / 2, 2 * basis
+            return factor
+        factor, best, basis = 2 * factor, evidence, 2 * basis
+        x[: basis.shape[1]] /= 2
