@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesreg.checks.at_fit import cheap_findings, warn_of
+from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.posterior import check_proper
 from bayesreg.exact.summary.summary import summarise
@@ -91,14 +92,15 @@ class Model(Description):
             tune: How many each chain spends on adapting first: by default 300, or 500.
             chains: How many independent chains to run.
             seed: Makes the draws repeatable. Without one, the result's `seed` is a fresh one.
-            sampler: "nutpie", or "pymc" for PyMC's own NUTS, which is slower.
+            sampler: "nutpie", or "pymc" for plain `pm.sample` on `to_pymc()`, which is slower.
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
         options = Options.checked(draws, tune, chains, seed, sampler, progress)
         design, rows, resolved = self.prepare(data, target, weights)
         # A sampler might wander off under an improper posterior, and not show it.
         check_proper(summarise(rows, keep_rows=not self.is_gaussian), resolved)
-        from bayesreg.mcmc.sampling import sample  # It is slow to load, so refusals come first.
+        with bar("Loading the sampler", wanted=progress):  # That is slow, so refusals come first.
+            from bayesreg.mcmc.sampling import sample
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)

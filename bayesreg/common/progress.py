@@ -20,8 +20,8 @@ _open_bar = Lock()
 def bar(description: str, total: float | None = None, wanted: bool = True) -> Iterator[Advance]:
     """A bar on standard error, if that is a terminal, for `total` steps if their number is known.
 
-    It appears at the first step after a second has passed, and leaves nothing behind. Work that
-    is part of some other bar's shows none of its own.
+    It appears after a second, and leaves nothing behind. Work that is part of some other bar's
+    shows none of its own.
     """
     outermost = _open_bar.acquire(blocking=False)
     wanted = wanted and outermost and bool(sys.stderr and sys.stderr.isatty())
@@ -36,26 +36,19 @@ def bar(description: str, total: float | None = None, wanted: bool = True) -> It
                 display = display or _shown(description, total)
                 display.update(display.task_ids[0], completed=done)
 
+    timer = Timer(PATIENCE, advance, [0])  # The first step may be long in coming.
+    if wanted:
+        timer.start()
     try:
         yield advance
     finally:
+        if wanted:
+            timer.cancel()
+            timer.join()
         if outermost:
             _open_bar.release()
         if display:
             display.stop()
-
-
-@contextmanager
-def waiting(description: str, wanted: bool = True) -> Iterator[None]:
-    """The same bar, for work that has no steps to count."""
-    with bar(description, wanted=wanted) as advance:
-        timer = Timer(PATIENCE, advance)
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()
 
 
 def _shown(description: str, total: float | None) -> Any:

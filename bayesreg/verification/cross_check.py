@@ -11,6 +11,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
@@ -18,14 +19,14 @@ from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model, scalars
 from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
-from bayesreg.verification.health import Health, health, health_of
+from bayesreg.verification.health import Health, health, health_of, sampled_identity
 from bayesreg.verification.identity import Identity, identity_of_draws, identity_of_model
 from bayesreg.verification.moments import DrawComparison, compare
 from bayesreg.verification.quantities import Solved, uncrossed_valley
-from bayesreg.verification.sampled import sampled_identity, why_not_recorded
 from bayesreg.verification.verdict import Verdict, weigh
 
 _ROWS = 5  # At which the curve and a new observation are compared.
+_NOT_RECORDED = "These draws were saved before the sampler kept this record. Sample again."
 
 
 def verify(
@@ -70,7 +71,7 @@ def _verdict(
         sampled, terms, chains = {"w": draws.unknowns["w"]}, list(draws.names), health_of(draws)
         sampled |= scalars(draws.resolved, draws.unknowns)
         if not (ran := sampled_identity(draws)):
-            skipped["sampler"] = why_not_recorded(draws)
+            skipped["sampler"] = draws.sampler_settings.get("identity_skipped", _NOT_RECORDED)
     else:
         sampled, stats = read_tree(tree, layout, list(fit.other_unknowns()), names)
         terms, ran = list(fit.names), None
@@ -131,11 +132,8 @@ def _mismatch(fit: Solved, sampled: list[str]) -> str:
 
 def _as_fitted(fit: Solved, draws: McmcPosterior, rows: Rows) -> Rows:
     """Some of the draws' rows, with their columns in the fit's order."""
-    order = draws.names.get_indexer(fit.names)
-    plain = np.searchsorted(
-        rows.plain_columns, order[fit.design.layout.plain] if rows.groups else order
-    )
-    rows = replace(rows, plain=rows.plain[:, plain])
+    places = np.argsort(draws.names.get_indexer(fit.names))[rows.plain_columns]
+    rows = replace(rows, plain=rows.plain[:, np.argsort(places)])
     if rows.noise_phi is None:
         return rows
     ours, theirs = (pd.Index(getattr(side.design, "noise_names", ())) for side in (fit, draws))
@@ -177,7 +175,7 @@ def _identity(
 
     try:
         found = (
-            identity_of_draws(fit, draws)
+            identity_of_draws(fit, draws, _as_fitted(fit, draws, draws.rows))
             if draws and model is None
             else identity_of_model(fit, model, names)
         )
@@ -197,7 +195,7 @@ def _cause(fit: Solved, draws: McmcPosterior) -> str:
     if counts[0] != counts[1]:
         return f"the fit has {counts[0]:,} rows and the draws have {counts[1]:,}"
     if fit.design.layout.groups == draws.design.layout.groups and not fit.row_summary.matches(
-        summarise(_as_fitted(fit, draws, draws.rows), keep_rows=not fit.resolved.is_gaussian)
+        summarise(_as_fitted(fit, draws, draws.rows), keep_rows=isinstance(fit, WeightedPosterior))
     ):
         return "the two sides have different data, columns or row weights"
     exact, sampled = fit.resolved.described(), draws.resolved.described()

@@ -1,11 +1,11 @@
-"""Whether chains can be believed: R̂, effective sample sizes and divergences.
+"""Whether chains can be believed: R̂, effective sample sizes, divergences, and their density.
 
 The limits are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from bayesreg.checks.mixing import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.subset import tested_columns
-from bayesreg.verification.sampled import sampled_identity
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -68,6 +67,40 @@ class Health:
 def plain(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+class SampledIdentity(NamedTuple):
+    """The worst gap between the sampler's log density and PyMC's, and what rounding allows."""
+
+    gap: float
+    tolerance: float
+
+    @property
+    def holds(self) -> bool:
+        return abs(self.gap) <= self.tolerance
+
+    @property
+    def clause(self) -> str:
+        if self.holds:
+            within = f"to within {self.tolerance:.2g}"
+            return f"the log density that the sampler ran is the PyMC model's, {within}"
+        return (
+            f"the log density that the sampler ran differs from the PyMC model's by "
+            f"{abs(self.gap):.2g} where rounding allows {self.tolerance:.2g}, which is a fault in "
+            "bayesreg and makes these draws unfit to use"
+        )
+
+    @property
+    def message(self) -> str:
+        return f"{self.clause[0].upper()}{self.clause[1:]}."
+
+
+def sampled_identity(draws: McmcPosterior) -> SampledIdentity | None:
+    """Every run records it, unless it says why not. It needs no exact posterior."""
+    settings = draws.sampler_settings
+    if "identity_gap" not in settings:
+        return None
+    return SampledIdentity(settings["identity_gap"], settings["identity_tolerance"])
 
 
 def health_of(draws: McmcPosterior) -> Health:

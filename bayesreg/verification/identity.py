@@ -14,12 +14,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
+from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.foreign import MissingVariable, translate
 from bayesreg.verification.quantities import Solved
@@ -70,16 +72,16 @@ class Identity:
         return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
 
 
-def identity_of_draws(fit: Solved, draws: McmcPosterior) -> Identity:
-    """Test the plain PyMC model of some draws, at points from the exact posterior."""
+def identity_of_draws(fit: Solved, draws: McmcPosterior, rows: Rows) -> Identity:
+    """Test the PyMC model of some draws, at points from the fit, which may need their `rows`."""
     from bayesreg.mcmc.declaration.density import log_joint
 
     (w, x), resolved = _points(fit), draws.resolved
     entries = pd.Index(fit.resolved.theta.names).get_indexer(resolved.theta.names)
     ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | resolved.theta.named(x[:, entries])
-    plain, tolerances = log_joint(resolved, draws.rows, ordered, x[:, entries])
+    declared, tolerances = log_joint(resolved, draws.rows, ordered, x[:, entries])
     # Both engines give improper priors the same height, so no constant is allowed.
-    found = _against_exact(fit, plain, w, x, slack=0.0)
+    found = _against_exact(fit, declared, w, x, 0.0, rows)
     return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
 
 
@@ -90,6 +92,8 @@ def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Iden
     joint, resolved, scales = Joint(model), fit.resolved, fit.resolved.theta.names
     if not all(isinstance(part, Scale) for part in resolved.theta.parts):
         raise NotInvertible("With pymc_model=, it needs every hyperparameter to be a plain scale.")
+    if isinstance(fit, StreamedPosterior):
+        raise NotInvertible("With pymc_model=, it needs a fit that holds its rows.")
     if len(fit.names) > _MOST_FOREIGN:
         raise NotInvertible(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
     try:
@@ -109,20 +113,26 @@ def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Iden
 
 def _points(fit: Solved) -> tuple[Floats, Floats]:
     """Draws of w and of θ's unconstrained form."""
-    if isinstance(fit, WeightedPosterior):
+    if not isinstance(fit, ExactPosterior):
         points = fit.draw(_POINTS, np.random.default_rng(0))
         return points["w"], fit.resolved.theta.unconstrained(points)
     _, x, w = zip(*fit.solution.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
     return np.vstack(w), np.vstack(x)
 
 
-def _against_exact(fit: Solved, log_joint: Floats, w: Floats, x: Floats, slack: float) -> Identity:
+def _against_exact(
+    fit: Solved, log_joint: Floats, w: Floats, x: Floats, slack: float, rows: Rows | None = None
+) -> Identity:
     """What rounding does through the priors and the solver is measured, by nudging the points."""
     if isinstance(fit, ExactPosterior):
         density, evidence = fit.solution.log_density, fit.solution.log_integral
         rounding = _summary_rounding(fit, w, x)
     else:
-        density, evidence = fit.solution.target.log_joint, None
+        if isinstance(fit, WeightedPosterior):
+            target = fit.solution.target
+        else:
+            target = Target(rows or fit.rows, fit.resolved)
+        density, evidence = target.log_joint, None
         rounding = np.full(len(w), _ROUNDING * 100 * fit.row_summary.rows)
     exact, wobble, rng = density(w, x), np.zeros(len(w)), np.random.default_rng(0)
     for _ in range(3):

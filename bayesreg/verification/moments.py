@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows, locate
 from bayesreg.verification.quantities import (
@@ -76,7 +76,7 @@ def compare(
     """
     linear, blurred = linear_quantities(fit, sampled["w"], rows)
     (theta, values), error = hyperparameter_quantities(fit, sampled), fit.integration_error
-    if isinstance(fit, WeightedPosterior):
+    if isinstance(fit, DrawsPosterior):
         error = max(error, fit.draw_count**-0.5)
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = [*_marginals(linear, error), *_marginals(theta, error)]

@@ -12,12 +12,12 @@ from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.rows import Rows, locate
 from bayesreg.specification.simulate import scalars
 from bayesreg.specification.subset import tested_columns
 
-type Solved = ExactPosterior | WeightedPosterior
+type Solved = ExactPosterior | WeightedPosterior | StreamedPosterior
 type Work = Callable[[Floats, Floats, slice], Floats]
 
 _LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
@@ -131,7 +131,7 @@ def _directions(fit: Solved, columns: Integers, chosen: csr_array) -> tuple[list
     """Principal axes of the correlations at θ's mode. The narrow ones show a lost correlation."""
     if len(columns) < 2:
         return [], chosen[:0]
-    if isinstance(fit, ExactPosterior):
+    if not isinstance(fit, WeightedPosterior):
         at_mode = fit.solution.solver.given(fit.solution.modes[:1])
     else:  # Axes that were fitted to the draws would be biased in those same draws.
         guide = fit.solution.approximation
@@ -160,7 +160,7 @@ def hyperparameter_quantities(
         with np.errstate(all="ignore"):
             kurtosis = weights @ ((values[j] - mean) / sd) ** 4
         index = getattr(marginal, "tail_index", np.inf)
-        if isinstance(fit, WeightedPosterior):
+        if not isinstance(fit, ExactPosterior):
             index = np.fmin(index, _tail_index(kurtosis))
         properties[:, j] = [mean, sd, kurtosis, index, *marginal.quantiles(_LEVELS)[:, 0]]
     draws = np.reshape([sampled[name] for name in marginals], (-1, *sampled["w"].shape[:2]))
@@ -182,7 +182,7 @@ def uncrossed_valley(fit: Solved, sampled: Mapping[str, Floats]) -> tuple[str, f
     """An unknown with two modes in the fit that the chains seldom cross between, and the divide."""
     marginals: dict[str, Marginals] = dict(fit.other_unknowns())
     drawn = dict(sampled)
-    if isinstance(fit, WeightedPosterior):  # Given θ too, the coefficients may have two modes.
+    if not isinstance(fit, ExactPosterior):  # Given θ too, the coefficients may have two modes.
         for j in fit.design.layout.plain:
             marginals[fit.names[j]] = of_draws(fit.pooled["w"][:, j])
             drawn[fit.names[j]] = sampled["w"][..., j]

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
-from bayesreg.verification.health import Health, plain
+from bayesreg.verification.health import Health, SampledIdentity, plain
 from bayesreg.verification.identity import Identity
 from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
-from bayesreg.verification.sampled import SampledIdentity
 
 type Status = Literal["agree", "disagree", "inconclusive"]
 

@@ -172,7 +172,7 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
     assert "Sampling" not in capfd.readouterr().err
     model.sample(LINE, **BRIEF)
     out, err = capfd.readouterr()
-    assert not out and "Sampling" in err
+    assert not out and "Sampling" in err and "Compiling" in err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")

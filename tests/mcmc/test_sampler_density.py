@@ -186,20 +186,20 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
         value, gradient = density(x)
         point, log_jacobian = density.inputs.point[:-1].copy(), density.inputs.point[-1]
 
-        def coordinates(x, density=density, chosen=chosen, layout=layout):
+        def coordinates(x, density=density, chosen=chosen):
             density(x)
             point = density.inputs.point[:-1].copy()
             named = chosen.named(point)
             own = {"w", "gamma", "zeros", "cutpoints", *resolved.theta.names}
             logs = [np.log(named[name]).ravel() for name in named if name not in own]
-            return np.concatenate([named["w"], layout.x(point[: layout.size]), *logs])
+            return np.concatenate([named["w"], point[: resolved.theta.size], *logs])
 
         numeric = slopes(lambda x, density=density: density(x)[0], x)
         np.testing.assert_allclose(gradient, numeric, rtol=1e-4, atol=1e-4)
         assert np.linalg.slogdet(slopes(coordinates, x))[1] == pytest.approx(log_jacobian, abs=1e-6)
 
     named = chosen.named(point[None])
-    declared, _ = log_joint(resolved, rows, named, layout.x(point[None, : layout.size]))
+    declared, _ = log_joint(resolved, rows, named, point[None, : resolved.theta.size])
     assert declared[0] == pytest.approx(value - log_jacobian, abs=1e-8)
 
     # The specification states each prior on a value, so its density lacks that value's Jacobian.

@@ -11,6 +11,7 @@ from likelihood_families import LIKELIHOODS, with_responses
 from scipy import sparse, special, stats
 
 import bayesreg as br
+from bayesreg.results import fitting
 from bayesreg.results.result import posterior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -22,16 +23,17 @@ DATA = with_responses(_rng, grouped_table(_rng, 48, 4))
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_it_agrees_until_a_fault_is_planted_on_either_side(name):
     model = LIKELIHOODS[name]
-    fit, draws = model.fit(DATA), model.sample(DATA, seed=1)
+    fit, draws = model.fit(DATA), model.sample(DATA, seed=1, draws=1000)
     verdict = br.verify(fit, draws)
     assert (verdict.status, verdict.skipped) == ("agree", {}), verdict
     assert verdict.table["quantity"].str.startswith("a new observation").any()
 
     steeper = bench.sampled_with_fault(bench.with_steeper_rows, model, DATA, draws=5, tune=5)
-    assert "the sampler ran differs" in br.verify(fit, steeper).message
+    verdict = br.verify(fit, steeper)
+    assert "the sampler ran differs" in verdict.message and verdict.identity.holds
     with bench.tempered_fits():
-        verdict = br.verify(fit, model.sample(DATA, draws=5, tune=5))
-    assert verdict.status == "disagree" and verdict.sampled.holds
+        verdict = br.verify(fit, steeper)
+    assert not verdict.identity.holds
 
 
 def test_the_fits_own_error_is_counted():
@@ -43,6 +45,17 @@ def test_the_fits_own_error_is_counted():
     assert verdict.status == "agree"
     means = verdict.table.query("statistic == 'mean'")[:2]
     assert (means["mcse"].to_numpy() > fit.integration_error * fit.summary()["sd"]).all()
+
+
+def test_a_fit_made_in_passes_is_verified_too(monkeypatch):
+    monkeypatch.setattr(fitting, "MANY_ROWS", 1_000)
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=2_000), "y": rng.poisson(50, 2_000)}
+    model = br.Model("y ~ x", likelihood=br.Poisson())
+    fit = model.fit(data)
+    assert posterior_of(fit).kept_rows is None
+    verdict = br.verify(fit, model.sample(data, seed=1, draws=500))
+    assert (verdict.status, verdict.skipped) == ("agree", {})
 
 
 def laplace(phi, t, fixed, count, rng):

@@ -31,7 +31,6 @@ class RoundCoordinates:
     basis: Floats  # (P, P)
     log_volume: float  # log |det basis|
     stand_ins: StandIns
-    leverage: Floats  # (n,): roughly.
     anchors: Anchors
 
     @cached_property
@@ -123,13 +122,11 @@ def frame_at(
         residual = system.whitened(residual[:, None], theta, root)[:, 0]
         step = lsqr(both, residual, iter_lim=300)[0] if grouped else residual @ axes.image
         origin += np.append(step[:grouped] / lengths, axes.basis @ step[grouped:])
-    leverage = np.minimum(np.sum(axes.image**2, axis=1) + (unit * unit).sum(axis=1), 1)
     if not structure.full and (blocks := _shrinking(system)):
         axes = _axes_by_block(system, plain, blocks)
+    basis, _, volume = axes
     anchors = Anchors(theta[None][: int(structure.anchored)], np.empty((0, len(theta))))
-    return RoundCoordinates(
-        system, structure, origin, axes.basis, axes.log_volume, stand_ins, leverage, anchors
-    )
+    return RoundCoordinates(system, structure, origin, basis, volume, stand_ins, anchors)
 
 
 def _sensitivity(system: System, name: str) -> Floats:

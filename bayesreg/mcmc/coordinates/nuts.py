@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.progress import Advance, waiting
+from bayesreg.common.progress import Advance, bar
 from bayesreg.common.threads import one_blas_thread
 from bayesreg.errors import warn
 from bayesreg.mcmc.chains import STATISTICS, Chains, Effort, Statistics, run_chains
@@ -31,7 +31,7 @@ def sample_with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) ->
     started = perf_counter()
     # Threads only slow small matrices down.
     threads = one_blas_thread() if system.plain.size < _LARGE else nullcontext()
-    with threads, waiting("Preparing the sampler", options.progress):
+    with threads, bar("Compiling and preparing the sampler", wanted=options.progress):
         chosen = plan(system)
     with one_blas_thread():  # The chains share the cores.
         run = partial(_chains, chosen, options)
@@ -40,8 +40,9 @@ def sample_with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) ->
     posterior = chosen.frame.named(points)
     settings["seconds"] = perf_counter() - started
     if options.identity:
-        x = system.layout.x(points[..., : system.layout.size])
-        settings |= _identity(resolved, rows, posterior, x, stats["lp"] - log_jacobians)
+        x = points[..., : resolved.theta.size]
+        with bar("Checking the density", wanted=options.progress):
+            settings |= _identity(resolved, rows, posterior, x, stats["lp"] - log_jacobians)
     return Chains(posterior, stats, settings)
 
 

@@ -199,7 +199,7 @@ def _settle(
     for _ in range(_ROUNDS):
         frame = frame_at(system, structure, theta, stand_ins)
         profile, before = _ProfileDensity(frame), np.append(theta, np.log(stand_ins.weights))
-        stand_ins = stand_ins.improved(system, theta, frame.residual, frame.leverage)
+        stand_ins = stand_ins.improved(system, theta, frame.residual)
         # A correlation soon reaches 1 in floating point, where the climb would stop.
         theta = profile.climb(theta, _STRIDE / 3 if system.correlated else _STRIDE)
         if _apart(before, np.append(theta, np.log(stand_ins.weights))) < 0.05:

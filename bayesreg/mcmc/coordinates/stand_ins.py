@@ -25,12 +25,12 @@ class StandIns(NamedTuple):
     def of_gaussian(cls, system: System) -> Self:
         return cls(np.ones(len(system.target)), np.zeros(len(system.target)))
 
-    def improved(self, system: System, theta: Floats, residual: Floats, leverage: Floats) -> Self:
+    def improved(self, system: System, theta: Floats, residual: Floats) -> Self:
         """One step towards the mode, from the solution that these stand-ins gave at θ."""
         weights, shifts, sds = self.weights.copy(), self.shifts.copy(), system.sds(theta)
         z, laplace = residual / sds, system.kinds == LAPLACE
-        # A Laplace row has no curvature. It is a mixture of Gaussians, and this is an EM step.
-        weights[laplace] = (z**2 + leverage / weights)[laplace] ** -0.5
+        # A Laplace row has no curvature. This weight gives it the right slope, away from its kink.
+        weights[laplace] = 1 / np.hypot(1, z[laplace])
         if not system.layout.resolved.is_gaussian:
             weight, shift = _newton_step(system, theta, z[: system.observed])
             found = np.flatnonzero(np.isfinite(weight) & np.isfinite(shift))

@@ -146,10 +146,6 @@ class ThetaLayout:
             start += len(covariance.effects)
         return table
 
-    def x(self, theta: Floats) -> Floats:
-        """The unconstrained form of the model's hyperparameters."""
-        return theta[..., : self.resolved.theta.size]
-
     def named(self, theta: Floats) -> dict[str, Floats]:
         """θ (..., S) as the model's own variables."""
         state = np.concatenate([theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
@@ -159,4 +155,4 @@ class ThetaLayout:
             forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
             forms[local] = self.form(local).T
         others = {name: np.exp(state @ form) for name, form in forms.items()}
-        return self.resolved.theta.named(self.x(theta)) | others
+        return self.resolved.theta.named(theta) | others
