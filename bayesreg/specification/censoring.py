@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing
-from bayesreg.specification.formula.categories import as_label, natural_order, tidy_label
+from bayesreg.specification.formula.categories import Sighting, as_label, natural_order, tidy_label
 from bayesreg.specification.formula.expressions import (
     Arithmetic,
     Column,
@@ -112,10 +112,10 @@ class Censoring:
                     found[column] = tidy_label(as_label(float(value)))
         return found
 
-    def check_compared(self, held: Mapping[str, frozenset[str]]) -> None:
+    def check_compared(self, held: Mapping[str, Sighting]) -> None:
         """A mistaken code would mark no row, or all of them. `held` has each column's values."""
         for column, value in self.compared.items():
-            if len(values := held[column.label]) > 1 and value not in values:
+            if len(values := held[column.label].levels) > 1 and value not in values:
                 raise BayesregError(
                     f"censoring= looks for {value!r} in {column.label!r}, which holds only "
                     f"{listing(natural_order(values))}. Name the one that means censored, or "

@@ -1,17 +1,14 @@
 """Records as JSON and arrays, and back.
 
-A record is a dataclass, and its annotations are its only declaration: msgspec checks a file against
-a schema that is derived from them. So a new field, or a new kind of block or hyperparameter, needs
-no code here. A field that earlier files lack needs a default, and a change of name needs a new
-format version.
+A record is a dataclass, and its annotations are its only declaration: they say what each value in
+a file may be. So a new field, or a new kind of block or hyperparameter, needs no code here. A
+field that earlier files lack needs a default, and a change of name needs a new format version.
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from functools import cache
-from types import GenericAlias
-from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -20,6 +17,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels
+from bayesreg.errors import listing
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.kinds import alternatives, kind_name
@@ -28,138 +26,18 @@ MAX_LISTED = 100
 """A longer list of text goes into an array."""
 
 _SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
-
-
-class Stored(msgspec.Struct, forbid_unknown_fields=True, tag_field="type"):
-    """The form that something has in the JSON."""
-
-    def restored(self, reader: "RecordReader") -> Any:
-        raise NotImplementedError
-
-
-class StoredRecord(Stored):
-    record_class: ClassVar[Any]
-
-    def restored(self, reader: "RecordReader") -> Any:
-        given = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not msgspec.UNSET}
-        return self.record_class(**reader.restore(given))
-
-
-class StoredArray(Stored, tag="array"):
-    member: str
-    dtypes: ClassVar[str] = "fiubMU"
-
-    def restored(self, reader: "RecordReader") -> Any:
-        return reader.array(self.member, self.dtypes)
-
-
-class StoredText(Stored, tag="text"):
-    member: str
-
-    def restored(self, reader: "RecordReader") -> tuple[str, ...]:
-        texts = reader.array(self.member, "u").tobytes().split(_SEPARATOR)
-        try:
-            return tuple(text.decode(errors="surrogatepass") for text in texts)
-        except UnicodeDecodeError as error:
-            raise Damaged(error) from None
-
-
-class StoredSparse(Stored, tag="sparse"):
-    shape: tuple[int, int]
-    data: str
-    indices: str
-    indptr: str
-
-    def restored(self, reader: "RecordReader") -> csr_array:
-        places = reader.array(self.indices, "i"), reader.array(self.indptr, "i")
-        entries = reader.array(self.data, "fi"), *places
-        try:
-            matrix = csr_array(entries, shape=self.shape)
-            matrix.check_format()  # SciPy's compiled code trusts the indices.
-        except (ValueError, OverflowError) as error:
-            raise Damaged(error) from None
-        return matrix
-
-
-class StoredIndex(Stored, tag="index"):
-    labels: StoredArray | StoredText | tuple[str, ...]
-    name: str | None
-
-    def restored(self, reader: "RecordReader") -> pd.Index:
-        if np.ndim(labels := reader.restore(self.labels)) != 1:
-            raise Damaged("the rows' labels are not a list")
-        return pd.Index(labels, name=self.name)
-
-
-class StoredGroupTerm(Stored, tag="group_term"):
-    """The design holds a group's levels, so other records only name it."""
-
-    label: str
-
-    def restored(self, reader: "RecordReader") -> GroupTerm:
-        for term in reader.groups:
-            if term.label == self.label:
-                return term
-        raise Damaged(f"its formula has no term {self.label}")
-
-
-def _array_of(dtypes: str) -> type[StoredArray]:
-    return type("StoredArray", (StoredArray,), {"dtypes": dtypes})
-
-
-_LARGEST = sys.float_info.max
-_STORED_AS: dict[Any, Any] = {
-    Floats.__value__: _array_of("fi"),
-    Integers.__value__: _array_of("iu"),
-    Flags.__value__: _array_of("b"),
-    Labels.__value__: _array_of("U"),
-    NDArray[Any]: StoredArray,
-    csr_array: StoredSparse,
-    pd.Index: StoredIndex,
-    GroupTerm: StoredGroupTerm,
-    tuple[str, ...]: tuple[str, ...] | StoredText,
-    Sequence[str]: tuple[str, ...] | StoredText,
-    float: Annotated[float, msgspec.Meta(ge=-_LARGEST, le=_LARGEST)],
+_SPARSE_PARTS = {"data": "fi", "indices": "i", "indptr": "i"}
+_DTYPES: dict[Any, str] = {
+    Floats.__value__: "fi",
+    Integers.__value__: "iu",
+    Flags.__value__: "b",
+    Labels.__value__: "U",
+    NDArray[Any]: "fiubMU",
+}
+_BOUNDED = {
+    float: Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)],
     int: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
 }
-
-
-@cache
-def schema(annotation: Any) -> Any:
-    """The type that msgspec checks the JSON of such a value against."""
-    return Union[tuple(map(_single_schema, alternatives(annotation)))]  # noqa: UP007
-
-
-@cache
-def _single_schema(annotation: Any) -> Any:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if annotation in _STORED_AS:
-        return _STORED_AS[annotation]
-    if isinstance(annotation, type) and is_dataclass(annotation):
-        return _record_schema(annotation)
-    if origin in (None, Literal):
-        return annotation
-    inner = tuple(each if each is ... else schema(each) for each in arguments)
-    if issubclass(origin, Mapping):
-        return GenericAlias(dict, inner)
-    return GenericAlias(tuple, inner if origin is tuple else (*inner, ...))
-
-
-def _record_schema(kind: type) -> type[msgspec.Struct]:
-    annotations, declared = get_type_hints(kind), list[Any]()
-    for each in fields(kind):
-        if each.init:
-            required = each.default is MISSING and each.default_factory is MISSING
-            default = msgspec.NODEFAULT if required else msgspec.UNSET
-            declared.append((each.name, schema(annotations[each.name]), default))
-    return msgspec.defstruct(
-        kind.__name__,
-        declared,
-        bases=(StoredRecord,),
-        namespace={"record_class": kind},
-        tag=kind_name(kind),
-        kw_only=True,
-    )
 
 
 @dataclass
@@ -169,12 +47,7 @@ class RecordWriter:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     prefix: str = ""
 
-    def write(self, value: Any, annotation: Any) -> Any:
-        stored = self._stored(value)
-        msgspec.convert(stored, schema(annotation))  # What could not be read is never written.
-        return stored
-
-    def _stored(self, value: Any) -> Any:
+    def write(self, value: Any) -> Any:
         match value:
             case np.generic():
                 return value.item()
@@ -182,22 +55,26 @@ class RecordWriter:
                 return {"type": "array", "member": self._member(value)}
             case csr_array():
                 parts = {name: self._member(getattr(value, name)) for name in _SPARSE_PARTS}
-                return {"type": "sparse", "shape": self._stored(value.shape), **parts}
+                return {"type": "sparse", "shape": self.write(value.shape), **parts}
             case pd.Index():
-                plain = isinstance(value.dtype, np.dtype) and value.dtype.kind in "iufM"
-                labels = value.to_numpy() if plain else list(map(str, value))
-                return {"type": "index", "labels": self._stored(labels), "name": value.name}
-            case GroupTerm():
+                numeric = isinstance(value.dtype, np.dtype) and value.dtype.kind in "iufM"
+                labels = value.to_numpy() if numeric else list(map(str, value))
+                return {"type": "index", "labels": self.write(labels), "name": value.name}
+            case pd.DataFrame():
+                parts = self.write({"levels": list(value.columns), "values": value.to_numpy()})
+                return {"type": "saved_matrix", **parts}
+            case GroupTerm():  # The design holds a group's levels, so other records only name it.
                 return {"type": "group_term", "label": value.label}
             case Mapping():
-                return {key: self._stored(each) for key, each in value.items()}
+                return {key: self.write(each) for key, each in value.items()}
             case Sequence() if not isinstance(value, str):
-                if len(value) > MAX_LISTED and all(isinstance(each, str) for each in value):
-                    return {"type": "text", "member": self._member(_text_array(value))}
-                return [self._stored(each) for each in value]
+                if len(value) <= MAX_LISTED or not all(isinstance(each, str) for each in value):
+                    return [self.write(each) for each in value]
+                joined = _SEPARATOR.join(text.encode(errors="surrogatepass") for text in value)
+                return {"type": "text", "member": self._member(np.frombuffer(joined, np.uint8))}
         if is_dataclass(value):
             given = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
-            return {"type": kind_name(type(value)), **self._stored(given)}
+            return {"type": kind_name(type(value)), **self.write(given)}
         return value
 
     def _member(self, array: NDArray[Any]) -> str:
@@ -210,14 +87,6 @@ class RecordWriter:
         return name
 
 
-_SPARSE_PARTS = ("data", "indices", "indptr")
-
-
-def _text_array(texts: Iterable[str]) -> NDArray[np.uint8]:
-    joined = _SEPARATOR.join(text.encode(errors="surrogatepass") for text in texts)
-    return np.frombuffer(joined, np.uint8)
-
-
 @dataclass
 class RecordReader:
     """Turns JSON values into records. It makes only the classes that the annotations name."""
@@ -227,30 +96,99 @@ class RecordReader:
     used: set[str] = field(default_factory=set)
 
     def read(self, stored: Any, annotation: Any) -> Any:
-        try:
-            checked = msgspec.convert(stored, schema(annotation))
-        except msgspec.ValidationError as error:
-            raise Damaged(error) from None
-        return self.restore(checked)
+        for kind in alternatives(annotation):
+            if (found := self._as(kind, stored)) is not MISSING:
+                return found
+        raise Damaged(f"{stored!r:.100} does not belong where it stands")
 
-    def restore(self, value: Any) -> Any:
-        match value:
-            case Stored():
-                return value.restored(self)
-            case dict():
-                return {key: self.restore(each) for key, each in value.items()}
-            case tuple() | list():
-                return tuple(map(self.restore, value))
-        return value
+    def _as(self, kind: Any, stored: Any) -> Any:
+        """The value as one member of a union, or MISSING if it is another."""
+        container, inner = get_origin(kind), get_args(kind)
+        match stored:
+            case _ if kind is Any:
+                return self.read(stored, tuple[Any, ...]) if isinstance(stored, list) else stored
+            case dict() if container in (Mapping, dict):
+                return {key: self.read(each, inner[1]) for key, each in stored.items()}
+            case list() | tuple() if container in (Sequence, tuple):
+                repeated = container is Sequence or inner[-1] is ...
+                inner = inner[:1] * len(stored) if repeated else inner
+                return (
+                    tuple(map(self.read, stored, inner)) if len(inner) == len(stored) else MISSING
+                )
+            case {"type": "text", "member": member} if kind in (tuple[str, ...], Sequence[str]):
+                return self._texts(member)
+            case {"type": "array", "member": member} if kind in _DTYPES:
+                return self.array(member, _DTYPES[kind])
+            case {"type": "sparse"} if kind is csr_array:
+                return self._sparse(stored)
+            case {"type": "index", "labels": labels, "name": name} if kind is pd.Index:
+                labels = self.read(labels, NDArray[Any] | tuple[str, ...])
+                return (
+                    pd.Index(labels, name=self.read(name, str | None))
+                    if np.ndim(labels) == 1
+                    else MISSING
+                )
+            case {"type": "saved_matrix", "levels": levels, "values": values} if (
+                kind is pd.DataFrame
+            ):
+                levels, values = self.read(levels, tuple[str, ...]), self.read(values, Floats)
+                return (
+                    pd.DataFrame(values, levels, levels)
+                    if values.shape == (len(levels),) * 2
+                    else MISSING
+                )
+            case {"type": "group_term", "label": label} if kind is GroupTerm:
+                return next((term for term in self.groups if term.label == label), MISSING)
+            case dict() if isinstance(kind, type) and is_dataclass(kind) and kind is not GroupTerm:
+                return self._record(kind, stored)
+            case dict() | list() | tuple():
+                return MISSING
+        try:
+            return (
+                msgspec.convert(stored, _BOUNDED.get(kind, kind)) if _is_scalar(kind) else MISSING
+            )
+        except msgspec.ValidationError:
+            return MISSING
+
+    def _record(self, kind: type, stored: dict[str, Any]) -> Any:
+        given = dict(stored)
+        if given.pop("type", kind_name(kind)) != kind_name(kind):
+            return MISSING
+        declared, annotations = [each for each in fields(kind) if each.init], get_type_hints(kind)
+        needed = {x.name for x in declared if x.default is MISSING and x.default_factory is MISSING}
+        if wrong := (needed - given.keys()) | (given.keys() - {each.name for each in declared}):
+            raise Damaged(f"a {kind_name(kind)} differs in the fields {listing(sorted(wrong))}")
+        return kind(**{name: self.read(each, annotations[name]) for name, each in given.items()})
+
+    def _texts(self, member: Any) -> tuple[str, ...]:
+        texts = self.array(member, "u").tobytes().split(_SEPARATOR)
+        try:
+            return tuple(text.decode(errors="surrogatepass") for text in texts)
+        except UnicodeDecodeError as error:
+            raise Damaged(error) from None
+
+    def _sparse(self, stored: dict[str, Any]) -> csr_array:
+        entries = tuple(self.array(stored.get(name), x) for name, x in _SPARSE_PARTS.items())
+        shape = self.read(stored.get("shape"), tuple[int, int])
+        try:
+            matrix = csr_array(entries, shape=shape)
+            matrix.check_format()  # SciPy's compiled code trusts the indices.
+        except (ValueError, OverflowError) as error:
+            raise Damaged(error) from None
+        return matrix
 
     def added(self, array: NDArray[Any] | csr_array) -> Any:
         """The JSON value that stands for an array which a migration has made."""
-        stored = RecordWriter(self.arrays, "migrated ").write(array, NDArray[Any] | csr_array)
+        stored = RecordWriter(self.arrays, "migrated ").write(array)
         self.used.update(name for name in self.arrays if name.startswith("migrated "))
         return stored
 
-    def array(self, member: str, dtypes: str = "f") -> NDArray[Any]:
-        if member not in self.arrays or self.arrays[member].dtype.kind not in dtypes:
-            raise Damaged(f"it has no array {member!r} of the right type")
+    def array(self, member: Any, dtypes: str = "f") -> NDArray[Any]:
+        if str(member) not in self.arrays or self.arrays[str(member)].dtype.kind not in dtypes:
+            raise Damaged(f"it has no array {member!r:.100} of the right type")
         self.used.add(member)
         return self.arrays[member]
+
+
+def _is_scalar(kind: Any) -> bool:
+    return kind in (float, int, str, bool, None, type(None)) or get_origin(kind) is Literal

@@ -1,14 +1,12 @@
 """Writing and reading a saved file. docs/saved_format.md describes the format."""
 
 import os
-from collections.abc import Buffer
-from dataclasses import dataclass, replace
+from collections.abc import Buffer, Mapping
+from dataclasses import replace
 from typing import IO, Any
 
 import pandas as pd
-from msgspec import Struct
 
-from bayesreg.common.arrays import Floats
 from bayesreg.common.atomic import replacing
 from bayesreg.common.version import __version__
 from bayesreg.errors import BayesregError, listing
@@ -26,33 +24,6 @@ from bayesreg.storage.records import RecordReader, RecordWriter
 VERSION = 3
 
 
-class Versioned(Struct):
-    version: int
-
-
-class Heading(Struct):
-    """What every version has in common. The model must be read before the rest can be."""
-
-    model: dict[str, Any]
-    functions: list[str]
-    design: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class SavedMatrix:
-    levels: tuple[str, ...]
-    values: Floats
-
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> "SavedMatrix":
-        return cls(tuple(table.columns), table.to_numpy())
-
-    def table(self) -> pd.DataFrame:
-        if self.values.shape != (len(self.levels),) * 2:
-            raise Damaged("a matrix does not suit its levels")
-        return pd.DataFrame(self.values, self.levels, self.levels)
-
-
 def write_saved(
     path: str | os.PathLike[str],
     description: Description,
@@ -65,13 +36,14 @@ def write_saved(
     record = {
         "version": VERSION,
         "written_by": f"bayesreg {__version__}",
-        "model": with_matrices(
-            as_table(description), lambda x: writer.write(SavedMatrix.of(x), SavedMatrix)
-        ),
+        "model": with_matrices(as_table(description), writer.write),
         "functions": sorted(description.functions or ()),
-        "design": writer.write(saved_design(design), SavedDesign),
-        "result": writer.write(_with_names(contents, ()), Contents),
+        "design": writer.write(saved_design(design)),
+        "result": writer.write(_with_names(contents, ())),
     }
+    reader = RecordReader(writer.arrays, design.layout.groups)
+    # What could not be read is never written.
+    reader.read([record["design"], record["result"]], tuple[SavedDesign, Contents])
     with replacing(path) as temporary:
         temporary.write_bytes(netcdf)
         append_archive(temporary, record, writer.arrays)
@@ -82,7 +54,8 @@ def read_saved[M: Description](
 ) -> tuple[M, AnyDesign, Contents]:
     record, arrays = read_archive(file)
     reader = RecordReader(arrays)
-    if (version := reader.read(record, Versioned).version) > VERSION:
+    record = reader.read(record, Mapping[str, Any])
+    if (version := reader.read(record.get("version"), int)) > VERSION:
         raise BayesregError(
             f"it has format version {version}, and this release of bayesreg reads up to "
             f"{VERSION}. Upgrade bayesreg."
@@ -91,19 +64,21 @@ def read_saved[M: Description](
         record = version_1.upgraded(record, reader)
     if version < 3:
         record = version_2.upgraded(record, reader)
-    heading = reader.read(record, Heading)
-    if lacking := [name for name in heading.functions if name not in functions]:
+    own = reader.read(record.get("functions"), tuple[str, ...])
+    if not isinstance(record.get("model"), dict):
+        raise Damaged("it has no model")
+    if lacking := [name for name in own if name not in functions]:
         raise BayesregError(
             f"its model has functions of your own, which a file cannot hold: {listing(lacking)}. "
             "Give them again in Python, as load(path, functions={…})."
         )
     # Any others are left out, since they could hide a built-in function that the formula calls.
-    needed = {name: functions[name] for name in heading.functions}
-    saved, order = reader.read(heading.design, SavedDesign), list[str]()
+    needed = {name: functions[name] for name in own}
+    saved, order = reader.read(record.get("design"), SavedDesign), list[str]()
     if version < 3:
         record, saved, order = group_calls.respelled(record, saved)
         record["model"] = version_2.with_nesting_as_it_was(record["model"])
-    stated = with_matrices(record["model"], lambda x: reader.read(x, SavedMatrix).table())
+    stated = with_matrices(record["model"], lambda x: reader.read(x, pd.DataFrame))
     model = model_from(stated, model_class, needed or None)
     design = design_from(saved, model.parsed_formula, reader)
     layout, places = group_calls.earlier_layout(design.layout, order)

@@ -1,25 +1,21 @@
 """Centring surfaces, and smooths with by=, so that the terms beside them keep their meaning."""
 
-import operator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, Smoothed, spelled
 from bayesreg.specification.formula.smooths import Smooth
-from bayesreg.specification.source import Source
 
 _ROWS_AT_ONCE = 8_192
 _MOST_LEVELS = 30
 
 
-def with_centred_smooths(design: Design, source: Source) -> Design:
+def with_centred_smooths(design: Design, sample: Subsample) -> Design:
     """Give each such smooth mean zero over the rows, unless its own columns hold its height.
 
     The coefficients of g, beside smooth(x, by=g), are then the levels' heights. Where span= or
@@ -32,11 +28,13 @@ def with_centred_smooths(design: Design, source: Source) -> Design:
         if (call.by is None and smooth.dimensions == 1) or smooth.all_parts[0] in smooth.kept_parts:
             continue
         if call.transform.placed:
-            means = _even_means(smooth)
+            inputs, weights = _even_points(smooth)
         else:
-            wanted = design.wanted()
-            sums = source.reduce(wanted, partial(_sums, design, call), operator.add)
-            means = sums[1:] / sums[0]
+            scope = design.scope(sample.table)[0]
+            inputs, weights = [x.column(scope) for x in call.arguments], sample.weights(design)
+        parts = slices(len(weights), _ROWS_AT_ONCE)
+        sums = [weights[some] @ smooth(*(x[some] for x in inputs)) for some in parts]
+        means = np.sum(sums, axis=0) / weights.sum()
         # Rounded, so that they are the same on every machine.
         placements[call.label] = replace(smooth, means=tuple(means.round(9).tolist()))
     return replace(design, placements=placements)
@@ -79,18 +77,7 @@ def _inputs(call: Smoothed) -> frozenset[str]:
     return frozenset(x.label for x in call.arguments)
 
 
-def _even_means(smooth: Smooth) -> Floats:
+def _even_points(smooth: Smooth) -> tuple[list[Floats], Floats]:
     count = 2_000 if smooth.dimensions == 1 else 64
     axes = [margin.at((np.arange(count) + 0.5) / count) for margin in smooth.margins]
-    return np.asarray(smooth(*(x.ravel() for x in np.meshgrid(*axes))).mean(axis=0))
-
-
-def _sums(design: Design, call: Smoothed, chunk: pd.DataFrame) -> Floats:
-    """The sum of the row weights, and then the weighted sum of each column."""
-    formula, sums = design.formula, np.zeros(1 + design.shapes[call.label][0])
-    for start in range(0, len(chunk), _ROWS_AT_ONCE):
-        scope = design.scope(chunk.iloc[start : start + _ROWS_AT_ONCE])[0]
-        weights = formula.row_weights(scope) if formula.weights else np.ones(len(scope.index))
-        weights = weights * scope.columns.get(formula.counts or "", 1.0)
-        sums += np.append(weights.sum(), weights @ call.numbers(scope))
-    return sums
+    return [x.ravel() for x in np.meshgrid(*axes)], np.ones(count**smooth.dimensions)

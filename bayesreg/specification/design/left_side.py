@@ -1,14 +1,15 @@
 """From a table's rows to their `Response`: numbers or labels, with their trials and counts."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.limits import MAX_LEVELS
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.specification.formula.categories import Coding, Sighting, natural_order
+from bayesreg.specification.formula.categories import Coding, Sighting, as_label, natural_order
 from bayesreg.specification.formula.expressions import Column, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Likelihood, Ordinal
@@ -74,6 +75,35 @@ def response_labels(formula: Formula, scope: Scope) -> pd.Categorical | None:
         return formula.response.labels(scope)
     held = scope.columns[formula.response.label] if isinstance(formula.response, Column) else None
     return held if isinstance(held, pd.Categorical) else None
+
+
+def outcomes_in(formula: Formula, scope: Scope) -> dict[str, Sighting]:
+    """By column, the values that settle how the response is read."""
+    if formula.bounds:
+        return {x.label: Sighting.of(x.labels(scope)) for x in formula.bounds.compared}
+    if (labels := response_labels(formula, scope)) is not None:
+        if len((sighting := Sighting.of(labels)).levels) > MAX_LEVELS:
+            settled_levels(formula, (), sighting)  # It refuses them before they fill the memory.
+        return {formula.response.label: sighting}
+    if formula.likelihood:
+        return {}
+    values = formula.response.column(scope)
+    binary = ((values == 0) | (values == 1)).all()
+    seen = map(as_label, np.unique(values)) if binary else ["other numbers"]
+    return {formula.response.label: Sighting(frozenset(seen))}
+
+
+def settled_response(
+    formula: Formula, earlier: Levels, outcomes: Mapping[str, Sighting], *, first: bool = True
+) -> Levels:
+    """The response's levels. A fit's `first` rows also show whether it was stated as meant."""
+    if formula.bounds and first and outcomes:
+        formula.bounds.check_compared(outcomes)
+    if formula.bounds or (seen := outcomes.get(formula.response.label)) is None:
+        return earlier
+    if first and not formula.likelihood and seen.levels == {"0", "1"}:
+        raise unstated_likelihood(formula)
+    return settled_levels(formula, earlier, seen) if formula.likelihood else ()
 
 
 def settled_likelihood(stated: Likelihood, levels: Levels) -> Likelihood:

@@ -39,7 +39,7 @@ def partial_residuals(
             own_w[np.searchsorted(layout.plain, curve.columns), place] = w[curve.columns]
     pieces = _working_rows(design, table)
     partial = np.vstack([(x.less_offset - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
-    weights = _row_weights(design, scope)
+    weights = design.precisions(scope)
     found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
     for call, values in zip(calls, partial.T, strict=True):
         inputs = [x.column(scope) for x in call.arguments]
@@ -65,8 +65,7 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
         return w
     pieces = _working_rows(design, sample.table)
     table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
-    weights = sample.repeats * _row_weights(design, design.scope(sample.table)[0])
-    moments = Moments.of_columns(table, weights)  # Centring stands for the intercept.
+    moments = Moments.of_columns(table, sample.weights(design))  # Centring is the intercept.
     sd = np.where(moments.sd > 0, moments.sd, 1)
     standard = moments.centred / (sd * np.sqrt(moments.total_weight))
     products = standard.T @ standard
@@ -87,13 +86,6 @@ def _working_rows(design: Design, table: pd.DataFrame) -> Iterator[Rows]:
     """The rows, with their response roughly on the link's scale."""
     for rows, _ in design.encode(table, response=True):
         yield rows.responding(design.likelihood.rough_eta(rows.response))
-
-
-def _row_weights(design: Design, scope: Scope) -> Floats:
-    formula = design.formula
-    if formula.trials:
-        return np.maximum(formula.trials.column(scope), 1e-6)
-    return np.asarray(formula.row_weights(scope) if formula.weights else np.ones(len(scope.index)))
 
 
 def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:

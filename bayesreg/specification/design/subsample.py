@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.design.left_side import usable_rows
+from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.parsing import Formula
 
 MOST_ROWS = 40_000
@@ -21,9 +22,8 @@ class Subsample:
     repeats: Floats  # (N,): how many rows of the whole table each stands for.
 
     @classmethod
-    def of(cls, chunk: pd.DataFrame, formula: Formula | None = None) -> "Subsample":
-        table = chunk[usable_rows(formula, chunk)] if formula else chunk.dropna()
-        counts = formula and formula.counts
+    def of(cls, chunk: pd.DataFrame, formula: Formula) -> "Subsample":
+        table, counts = chunk[usable_rows(formula, chunk)], formula.counts
         return _thinned(table, table[counts].to_numpy() if counts else np.ones(len(table)))
 
     def merged(self, other: "Subsample") -> "Subsample":
@@ -32,6 +32,9 @@ class Subsample:
         labels = {name: "category" for name, x in self.table.items() if x.dtype == "category"}
         table = pd.concat([self.table, other.table]).astype(labels)
         return _thinned(table, np.append(self.repeats, other.repeats))
+
+    def weights(self, design: Design) -> Floats:
+        return np.asarray(self.repeats * design.precisions(design.scope(self.table)[0]))
 
     @property
     def counts(self) -> Floats:

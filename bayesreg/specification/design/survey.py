@@ -8,13 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.limits import MAX_LEVELS
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
 from bayesreg.specification.design.left_side import (
     is_word,
-    response_labels,
-    settled_levels,
+    outcomes_in,
+    settled_response,
     unstated_likelihood,
     usable_rows,
 )
@@ -45,8 +44,7 @@ class _Tally:
     sightings: dict[str, Sighting]
     first_rows: pd.DataFrame
     sample: Subsample  # Empty, unless a smooth is to be fitted to the rows.
-    binary: frozenset[float] | None  # A response's values, while they are all 0 or 1.
-    compared: dict[str, frozenset[str]]  # The values of the columns that mark censored rows.
+    outcomes: dict[str, Sighting]  # The values of the response, and of what marks it as censored.
 
 
 def survey(formula: Formula, source: Source) -> Design:
@@ -94,12 +92,7 @@ def _survey(formula: Formula, source: Source) -> Design:
         if not waited:
             break
 
-    if found.binary == {0, 1}:
-        raise unstated_likelihood(formula)
-    if formula.bounds:
-        formula.bounds.check_compared(found.compared)
-    of_response = found.sightings.pop(formula.response.label, None)
-    levels = settled_levels(formula, (), of_response) if of_response else ()
+    levels = settled_response(formula, (), found.outcomes)
     formula = with_heights(formula, labelled=found.sightings.keys())
     codings = {}
     for label, sighting in found.sightings.items():
@@ -134,7 +127,7 @@ def _survey(formula: Formula, source: Source) -> Design:
         # A sample of the rows is no series, so its noise is taken to be independent.
         pilot = design_with(placements, replace(formula, correlation=None))
         placements |= fitted_smooths(pilot, found.sample, correlated=bool(formula.correlation))
-    return with_centred_smooths(design_with(placements, formula), source)
+    return with_centred_smooths(design_with(placements, formula), found.sample)
 
 
 def _has_open_smooths(formula: Formula) -> bool:
@@ -155,9 +148,9 @@ def survey_again(design: Design, source: Source) -> Design:
         return design
     look = partial(_look, design.formula, design.placements, bounded)
     found = source.reduce(design.wanted(), look, partial(_merged, design.formula))
-    if found.binary == {0, 1} and not design.kinds:
-        raise unstated_likelihood(design.formula)
-    design, formula = design.extended(found.kinds, found.sightings), design.formula
+    formula, first = design.formula, not design.kinds
+    levels = settled_response(formula, design.response_levels, found.outcomes, first=first)
+    design = design.extended(found.kinds, found.sightings, levels)
     # Correlated noise and the scatter of counts would both pass for detail.
     steady = design.likelihood.has_noise and not (formula.correlation or formula.censoring)
     if steady and len(found.sample.table) >= _DETAILED_ROWS:
@@ -204,20 +197,11 @@ def _look(
     for label in formula.factors:
         if kinds.get(label) == "labels":
             sightings[label] = Sighting.of(scope.columns[label])
-    if (labels := response_labels(formula, scope)) is not None:
-        sightings[formula.response.label] = Sighting.of(labels)
     _check_sizes(formula, sightings)
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
     sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula)
-    binary = None
-    if not (formula.likelihood or formula.censoring) and _is_placed(formula.response, {}):
-        values = formula.response.column(scope)
-        binary = frozenset(np.unique(values)) if ((values == 0) | (values == 1)).all() else None
-    marks = formula.bounds.compared if formula.bounds else ()
-    compared = {column.label: Sighting.of(column.labels(scope)).levels for column in marks}
-    return _Tally(
-        len(scope.index), kinds, profiles, sightings, first_rows, sample, binary, compared
-    )
+    outcomes = outcomes_in(formula, scope) if _is_placed(formula.response, {}) else {}
+    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample, outcomes)
 
 
 def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> None:
@@ -241,11 +225,7 @@ def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> N
 
 def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
     for label, sighting in sightings.items():
-        if label == formula.response.label:
-            if len(sighting.levels) > MAX_LEVELS:
-                settled_levels(formula, (), sighting)  # It refuses them.
-        else:
-            formula.coding(label).check_size(label, len(sighting.levels))
+        formula.coding(label).check_size(label, len(sighting.levels))
 
 
 def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
@@ -253,18 +233,17 @@ def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
         label: [a.merged(b) for a, b in zip(each, second.profiles[label], strict=True)]
         for label, each in first.profiles.items()
     }
-    sightings = second.sightings | {
-        label: sighting.merged(second.sightings.get(label, Sighting()))
-        for label, sighting in first.sightings.items()
-    }
+    sightings = _both(first.sightings, second.sightings)
     _check_sizes(formula, sightings)
     kinds = joint_holds(first.kinds, second.kinds)
     first_rows = first.first_rows if first.count else second.first_rows
     sample = first.sample.merged(second.sample)
-    binary = None if first.binary is None or second.binary is None else first.binary | second.binary
-    count = first.count + second.count
-    compared = {name: values | second.compared[name] for name, values in first.compared.items()}
-    return _Tally(count, kinds, profiles, sightings, first_rows, sample, binary, compared)
+    count, outcomes = first.count + second.count, _both(first.outcomes, second.outcomes)
+    return _Tally(count, kinds, profiles, sightings, first_rows, sample, outcomes)
+
+
+def _both(first: dict[str, Sighting], second: dict[str, Sighting]) -> dict[str, Sighting]:
+    return second | {name: x.merged(second.get(name, Sighting())) for name, x in first.items()}
 
 
 def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:

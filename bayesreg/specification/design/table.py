@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Labels
+from bayesreg.common.arrays import Flags, Floats, Labels
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import left_side
 from bayesreg.specification.design.series import read_series
@@ -130,6 +130,13 @@ class Design:
         usable = left_side.usable_rows(self.formula, chunk, response=response)
         return complete_scope(chunk, self.placements, usable)
 
+    def precisions(self, scope: Scope) -> Floats:
+        """Roughly how much each row tells, from its weight or its trials."""
+        if self.formula.trials:
+            return np.maximum(self.formula.trials.column(scope), 1e-6)
+        weights = self.formula.row_weights(scope)
+        return np.ones(len(scope.index)) if weights is None else weights
+
     def encode(
         self, chunk: pd.DataFrame, *, response: bool, groups: bool = True
     ) -> Iterator[tuple[Rows, Flags]]:
@@ -149,13 +156,15 @@ class Design:
             dropped = len(piece) - len(rows) - left_side.uncounted(self.formula, piece).sum()
             yield replace(rows, series=series, dropped=int(dropped)), complete
 
-    def extended(self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting]) -> "Design":
+    def extended(
+        self,
+        kinds: Mapping[str, Holds],
+        sightings: Mapping[str, Sighting],
+        levels: left_side.Levels,
+    ) -> "Design":
         """A copy that also has columns for the levels given."""
-        codings, levels = dict(self.codings), self.response_levels
+        codings = dict(self.codings)
         for label, sighting in sightings.items():
-            if label == self.formula.response.label:
-                levels = left_side.settled_levels(self.formula, levels, sighting)
-                continue
             with blaming(label):
                 codings[label] = codings.get(label, Coding()).extended(sighting)
             codings[label].check_size(label, len(codings[label].seen))
@@ -200,14 +209,16 @@ class Design:
                     f"C({spelled(column)}, levels=[…])."
                 )
         sightings = {label: coding.sighting for label, coding in other.codings.items()}
-        if other.response_levels:
-            if self.response_levels and self.likelihood != other.likelihood:
+        levels = self.response_levels or other.response_levels
+        if self.response_levels and other.response_levels:
+            if self.likelihood != other.likelihood:
                 raise BayesregError(
                     f"The fits read the response differently: as {self.likelihood!r} and as "
                     f"{other.likelihood!r}. State one of these in the model, and fit them again."
                 )
-            sightings[self.formula.response.label] = Sighting(frozenset(other.response_levels))
-        design = self.extended(other.kinds, sightings) if self.kinds else other
+            seen = Sighting(frozenset(other.response_levels))
+            levels = left_side.settled_levels(self.formula, levels, seen)
+        design = self.extended(other.kinds, sightings, levels) if self.kinds else other
         return design.remembering(other.conventions)
 
     def _rows(self, scope: Scope, response: bool, groups: bool) -> Rows:
