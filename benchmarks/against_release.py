@@ -1,12 +1,11 @@
-"""Time `bayesreg report` on small tables, as a whole process, against the first release.
+"""Time whole commands against the last release, on a model with correlated slopes.
 
     python benchmarks/against_release.py [REPEATS]
 
-The release is taken from git. Both sides use its model files and this Python's libraries, and each
-runs once untimed, so that Python's and the sampler's caches are warm.
+The release is taken from git. Both sides use its model file and this Python's libraries. Each has
+a new cache of compiled code, so its first report is that of a new machine, and warms the rest.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -15,14 +14,13 @@ from pathlib import Path
 
 from measure import HEADER, ROOT, Ratio, process, race
 
-RELEASE = "4a6e1bf"
-MODELS = {"penguins": "no check warns", "mcycle": "a check warns, and its fixes are tried"}
+RELEASE = "48a36e7"
 
 
-def report(source, model):
+def command(source, cache, *arguments):
     environment = {**os.environ, "PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
-    command = ["-m", "bayesreg", "report", model, "--out", model.with_suffix(".html"), "--json"]
-    return json.loads(process(sys.executable, *command, cwd=source, env=environment))["status"]
+    environment |= {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": str(cache)}
+    process(sys.executable, "-m", "bayesreg", *arguments, cwd=source, env=environment)
 
 
 def main(repeats=3):
@@ -30,15 +28,16 @@ def main(repeats=3):
     with tempfile.TemporaryDirectory() as folder:
         process("git", "archive", "--output", f"{folder}/release.tar", RELEASE, cwd=ROOT)
         process("tar", "-xf", "release.tar", cwd=folder)
-        for name, case in MODELS.items():
-            model = Path(folder, "models", f"{name}.toml")
-            sides = [partial(report, source, model) for source in (ROOT, folder)]
-            race(1, *sides)
-            times, statuses = race(repeats, *sides)
-            if set(statuses) != {"agree"}:
-                raise SystemExit(f"The reports of {name} say {statuses}.")
-            work = f"`bayesreg report` of {name}.toml ({case})"
-            print(Ratio(work, "The first release", *times, target=2), flush=True)
+        model = Path(folder, "models", "sleepstudy_slopes.toml")
+        report = "report", model, "--out", model.with_suffix(".html")  # It fails unless they agree.
+        sides = {ROOT: Path(folder, "our_cache"), folder: Path(folder, "its_cache")}
+        for work, arguments, count, target in [
+            ("The first `bayesreg report` on a new machine", report, 1, 3),
+            ("The same report, warm", report, repeats, 1 / 0.6),
+            ("`bayesreg fit` of that model", ("fit", model), repeats, 1 / 0.7),
+        ]:
+            times, _ = race(count, *(partial(command, *side, *arguments) for side in sides.items()))
+            print(Ratio(work, "The last release", *times, target=target), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """The marks and labels that every plot shares. Whatever came from the user's table stays text."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.response import Response
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_COLOURS = 10
 MOST_POINTS = 5_000
@@ -19,7 +18,7 @@ OUTSIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}  # 
 _MOST_LABELS = 30
 
 
-def axes(ax: "Axes | None", height: float | None = None) -> "Axes":
+def axes(ax: Axes | None, height: float | None = None) -> Axes:
     """The axes given, or new ones, in a figure that is `height` inches tall if that is stated."""
     if ax is not None:
         return ax
@@ -37,13 +36,13 @@ def require_colours(name: str, count: int) -> None:
         )
 
 
-def label_axes(ax: "Axes", x: str, y: str) -> "Axes":
+def label_axes(ax: Axes, x: str, y: str) -> Axes:
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     return ax
 
 
-def label_levels(ax: "Axes", levels: Sequence[str]) -> None:
+def label_levels(ax: Axes, levels: Sequence[str]) -> None:
     """Of many levels, some are named."""
     step = -(-len(levels) // _MOST_LABELS)
     labels = levels[::step]
@@ -53,10 +52,8 @@ def label_levels(ax: "Axes", levels: Sequence[str]) -> None:
     ax.set_xlim(-0.5, len(levels) - 0.5)
 
 
-def label_dates(ax: "Axes", pattern: str = "") -> None:
+def label_dates(ax: Axes, pattern: str = "") -> None:
     """For dates, or for days since 1970, which is how Matplotlib counts them."""
-    from matplotlib import dates
-
     untyped: Any = dates
     zone = getattr(ax.xaxis.get_major_locator(), "tz", None)
     ax.xaxis.set_major_locator(locator := untyped.AutoDateLocator(zone, minticks=2, maxticks=6))
@@ -65,7 +62,7 @@ def label_dates(ax: "Axes", pattern: str = "") -> None:
 
 
 def band(
-    ax: "Axes", x: Any, ends: Any, colour: str, alpha: float, label: str = "", *, bars: bool = False
+    ax: Axes, x: Any, ends: Any, colour: str, alpha: float, label: str = "", *, bars: bool = False
 ) -> None:
     """Shade between two `ends` (2, N), or at the levels of a category draw `bars`."""
     low, high = ends
@@ -75,7 +72,7 @@ def band(
         ax.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0, label=label)
 
 
-def contours(ax: "Axes", heights: pd.DataFrame, name: str, **colouring: Any) -> None:
+def contours(ax: Axes, heights: pd.DataFrame, name: str, **colouring: Any) -> None:
     """Heights over two inputs, which name the index and the columns."""
     filled = ax.contourf(heights.index, heights.columns, heights.T, levels=12, **colouring)
     ax.figure.colorbar(filled, ax=ax).set_label(name, parse_math=False)
@@ -85,7 +82,7 @@ def contours(ax: "Axes", heights: pd.DataFrame, name: str, **colouring: Any) -> 
 
 
 def scatter(
-    ax: "Axes",
+    ax: Axes,
     x: Any,
     y: Any,
     colour: str = "0.15",
@@ -123,7 +120,7 @@ def jittered(places: Floats, reach: float = 0.2) -> Floats:
 
 
 def legend(
-    ax: "Axes", marks: Sequence[Any], names: Sequence[str], title: str = "", **placing: Any
+    ax: Axes, marks: Sequence[Any], names: Sequence[str], title: str = "", **placing: Any
 ) -> None:
     # Matplotlib would hide a name that starts with an underscore, and typeset one like $x$.
     box = ax.legend(marks, ["name"] * len(marks), title=title, fontsize="small", **placing)

@@ -1,9 +1,10 @@
 """Pictures of coefficients: along a penalty's path, in pairs, and level by level."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
@@ -13,13 +14,10 @@ from bayesreg.posterior.marginals import described
 from bayesreg.results.estimates import Penalized, penalised_terms
 from bayesreg.results.result import Result, posterior_of
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 MOST_DRAWN_LEVELS = 500
 
 
-def path(result: Penalized, strengths: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+def path(result: Penalized, strengths: Any = None, *, ax: Axes | None = None) -> Axes:
     """Each penalised coefficient against the strength λ, with the fit's own λ as a dashed line.
 
     The legend names the ten coefficients that grow largest; any others are grey.
@@ -45,8 +43,8 @@ def posterior(
     *,
     probs: Sequence[float] = (0.5, 0.95),
     seed: int = 0,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draws of the coefficients named `x` and `y`, with ellipses that hold the shares `probs`."""
     shares = [probability(prob, "Each of probs") for prob in np.ravel(probs).tolist()]
     names = posterior_of(result).design.layout.names
@@ -80,8 +78,8 @@ def groups(
     effect: str | None = None,
     *,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """How far each level of a `group` lies from the average, in order, with intervals.
 
     `effect` is "Intercept" or the name of a slope, and by default the group's first. Of more than

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
@@ -17,7 +19,6 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.training import Training
 from bayesreg.questions.curve import affine, check_levels
-from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     category_levels,
@@ -43,9 +44,6 @@ from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.tables.dataset import training_data
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _BAND_DRAWS = 4_000
 
 
@@ -56,8 +54,8 @@ def basis(
     along: str | None = None,
     at: Mapping[str, Any] | None = None,
     functions: Functions | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Each column φⱼ of some terms, placed by `data` and drawn over its range.
 
     >>> len(basis("gaussian(x, 9)", {"x": [0, 1]}).lines)
@@ -75,7 +73,7 @@ def basis(
     if levels_of(design, section.along) is None:  # Even if the table gives only the two ends.
         section = replace(section, span=training_range(known, section.along))
     grid, ax = section.grid({}), canvas.axes(ax)
-    ax.plot(section.positions(grid), section.matrix({}, grid)[:, :-1].toarray())
+    ax.plot(section.positions(grid[section.along]), section.matrix(grid)[:, :-1].toarray())
     return _labelled(ax, section, terms)
 
 
@@ -88,8 +86,8 @@ def fit(
     at: Mapping[str, Any] | None = None,
     span: tuple[Any, Any] | None = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The fitted curve over the data, with a posterior's bands for the curve and a new observation.
 
     With several inputs, each point is moved to where the others are held: it keeps its residual.
@@ -105,12 +103,10 @@ def fit(
         section = _section(_training_of(design, table), w, table, along, at, span, by)
     else:
         section = _section_of(posterior_of(result), data, along, at, span, by)
-    marks, y = draw_section(ax := canvas.axes(ax), section, prob), curve_label(section.design)
-    for name in section.by:
-        levels = np.concatenate([line[name] for line in section.lines])
-        canvas.legend(ax, marks, list(map(short, shown(section.design, name, levels))), name)
-        if not section.table.empty and section.held:
-            y += " (points adjusted for the other inputs)"
+    draw_section(ax := canvas.axes(ax), section, prob)
+    y = curve_label(section.design)
+    if section.by and section.held and not section.table.empty:
+        y += " (points adjusted for the other inputs)"
     return _labelled(ax, section, y)
 
 
@@ -123,92 +119,77 @@ def curves(
     along: str | None = None,
     at: Mapping[str, Any] | None = None,
     span: tuple[Any, Any] | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The curve in `count` draws from the posterior, over the data. The rest is as in `fit`."""
     count, rng = whole(count, "count", 1, 1_000), np.random.default_rng(whole(seed, "seed", 0))
     section = _section_of(posterior_of(result), data, along, at, span)
     grid, ax = section.grid({}), canvas.axes(ax)
-    drawn = replace(section.given({}, grid), draws=posterior_of(result).draw(count, rng)).curve
-    ax.plot(section.positions(grid), drawn.values(slice(None)).T, "C0", alpha=0.6, linewidth=1)
+    drawn = replace(section.given(grid), draws=posterior_of(result).draw(count, rng)).curve
+    x = section.positions(grid[section.along])
+    ax.plot(x, drawn.values(slice(None)).T, "C0", alpha=0.6, linewidth=1)
     _draw_points(ax, section, {}, "0.15")
     return _labelled(ax, section, curve_label(section.design))
 
 
 def probabilities(
     result: Result,
+    data: Any = None,
     *,
     along: str | None = None,
     at: Mapping[str, Any] | None = None,
-    span: tuple[Any, Any] | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The probability of each level of an `Ordinal` response, stacked. The rest is as in `fit`."""
-    section = _section_of(posterior_of(result), None, along, at, span)
-    levels, y = draw_probabilities(ax := canvas.axes(ax), section), section.design.formula.response
-    canvas.legend(ax, [*levels.values()][::-1], [*levels][::-1], y.label, **canvas.OUTSIDE)
+    section, ax = _section_of(posterior_of(result), data, along, at, None), canvas.axes(ax)
+    if not isinstance(likelihood := section.design.likelihood, Ordinal):
+        raise BayesregError("Only an Ordinal response has levels. For another, use plots.fit.")
+    grid = section.estimable(section.grid({}))
+    shares = likelihood.probabilities(section.given(grid, 1_000).at(slice(None))).mean(axis=0).T
+    x = section.positions(grid[section.along])
+    colours, marks = colormaps["Blues"](np.linspace(0.15, 0.95, len(shares))), list[Any]()
+    for share, top, colour in zip(shares, shares.cumsum(axis=0), colours, strict=True):
+        if section.levels is None:
+            marks.append(ax.fill_between(x, top - share, top, facecolor=colour, edgecolor="white"))
+        else:
+            marks.append(ax.bar(x, share, 0.7, top - share, color=colour, edgecolor="white"))
+    ax.margins(0)
+    name, levels = section.design.formula.response.label, likelihood.levels or ()
+    canvas.legend(ax, marks[::-1], levels[::-1], name, **canvas.OUTSIDE)
     return _labelled(ax, section, "probability")
 
 
-def draw_probabilities(ax: "Axes", section: Section) -> dict[str, Any]:
-    """It gives each level's mark, lowest first."""
-    from matplotlib import colormaps
-
-    if not isinstance(likelihood := section.design.likelihood, Ordinal):
-        raise BayesregError("Only an Ordinal response has levels. For another, use plots.fit.")
-    grid, marks = _estimable_grid(section, {}), dict[str, Any]()
-    given, x = section.given({}, grid, _BAND_DRAWS // 4).at(slice(None)), section.positions(grid)
-    tops = likelihood.probabilities(given).mean(axis=0).cumsum(axis=1).T
-    colours = colormaps["Blues"](np.linspace(0.15, 0.95, len(tops)))
-    bottoms = [0 * tops[0], *tops]
-    for level, low, high, colour in zip(
-        likelihood.levels or (), bottoms, tops, colours, strict=False
-    ):
-        if section.levels is None:
-            marks[level] = ax.fill_between(x, low, high, facecolor=colour, edgecolor="white")
-        else:
-            marks[level] = ax.bar(x, high - low, 0.7, low, color=colour, edgecolor="white")[0]
-    ax.margins(0)
-    return marks
-
-
-def draw_section(ax: "Axes", section: Section, prob: float) -> list[Any]:
-    """Each line with its bands and its rows. It gives the lines' marks, for a legend."""
-    marks, bars, levels = [], section.levels is not None, [0.5, *central(prob)]
+def draw_section(ax: Axes, section: Section, prob: float) -> None:
+    """Each line with its bands and its rows, and a legend if there are several."""
+    marks, bars = {}, section.levels is not None
     for number, line in enumerate(section.lines):
-        colour, grid = f"C{number}", _estimable_grid(section, line)
-        x = section.positions(grid, shift := canvas.beside(number, len(section.lines)))
-        heights = section.heights(line, grid) if section.is_linear and len(x) else x
-        if section.posterior and len(x):
-            if section.has_one_spread:
-                ends = section.new_observations(grid).quantiles(levels[1:])
-                canvas.band(ax, x, ends, colour, 0.13, f"{100 * prob:g}% for new data", bars=bars)
-            if section.is_linear:
-                ends = affine(section.posterior, section.matrix(line, grid)).quantiles(levels[1:])
-            else:
-                found = section.given(line, grid, _BAND_DRAWS).curve.quantiles(levels)
-                heights, ends = found[0], found[1:]
-            label = f"{100 * prob:g}% for the curve"
+        colour, grid = f"C{number}", section.estimable(section.grid(line))
+        if not len(grid[section.along]):
+            continue
+        shift = canvas.beside(number, len(section.lines))
+        x = section.positions(grid[section.along], shift)
+        if section.posterior and section.has_one_spread:
+            ends = section.new_observations(grid).quantiles(central(prob))
+            canvas.band(ax, x, ends, colour, 0.13, f"{100 * prob:g}% for new data", bars=bars)
+        if section.posterior and section.is_linear:
+            curve = affine(section.posterior, section.matrix(grid))
+        elif section.posterior:
+            curve = section.given(grid, _BAND_DRAWS).curve
+        if section.posterior:
+            ends, label = curve.quantiles(central(prob)), f"{100 * prob:g}% for the curve"
             canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
-        marker = "D" if bars else "-"
-        marks += ax.plot(x, heights, marker, color=colour, markersize=4.5, label="fit", zorder=3)
+        heights = section.heights(grid) if section.is_linear else curve.quantiles([0.5])[0]
+        name = ", ".join(short(shown(section.design, k, v)[0], 6) for k, v in line.items())
+        (marks[name],) = ax.plot(x, heights, colour + "-D"[bars], ms=4.5, label="fit", zorder=3)
         _draw_points(ax, section, line, colour if line else "0.15", shift)
-    return marks
+    if section.by:
+        canvas.legend(ax, list(marks.values()), list(marks), ", ".join(section.by))
 
 
-def _estimable_grid(section: Section, line: Settings) -> Any:
-    grid = section.grid(line)
-    if section.levels is None:
-        return grid
-    return grid[estimable(section.training, section.matrix(line, grid))]
-
-
-def _draw_points(
-    ax: "Axes", section: Section, line: Settings, colour: str, shift: float = 0
-) -> None:
+def _draw_points(ax: Axes, section: Section, line: Settings, colour: str, shift: float = 0) -> None:
     if section.table.empty or not section.rows_on(line).any():
         return
-    x, y, response = section.points(line)
+    x, y, response = section.adjusted_rows(line)
     places, alpha = section.positions(x, shift), 0.7
     if section.levels is not None and response:
         places, alpha = canvas.jittered(places, 0.2 / len(section.lines)), 0.3
@@ -219,7 +200,7 @@ def _draw_points(
     canvas.scatter(ax, places, y, colour, among=among, alpha=alpha, label=label, response=response)
 
 
-def label_section(ax: "Axes", section: Section, y: str, note: str = "") -> "Axes":
+def label_section(ax: Axes, section: Section, y: str, note: str = "") -> Axes:
     design, along = section.design, section.along
     if section.levels is not None:
         canvas.label_levels(ax, list(map(short, shown(design, along, section.levels))))
@@ -293,7 +274,7 @@ def _section(
     return Section(training, w, table, along, lines, held, span)
 
 
-def _labelled(ax: "Axes", section: Section, y: str) -> "Axes":
+def _labelled(ax: Axes, section: Section, y: str) -> Axes:
     """Say under the axis where the other inputs are."""
     at = ["the average group"] if section.averages_groups else []
     for name, values in section.held.items():

@@ -1,20 +1,18 @@
 """The picture of a series and its forecast."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
-from bayesreg.plots.sections import curve_label, fitted_rows
+from bayesreg.plots.sections import curve_label, fitted_rows, per_trial
 from bayesreg.questions.inputs import complete_table, is_date, values_of, with_formula
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.likelihoods import Binomial
 from bayesreg.tables.sources import open_following
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def forecast(
@@ -24,8 +22,8 @@ def forecast(
     *,
     along: str | None = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """One series' past rows, `data`, and `result.predict(new)` with its band for new observations.
 
     `along` is the column of times: by default that of the correlation, or the first numeric input.
@@ -52,7 +50,7 @@ def forecast(
     if not past.empty:
         past = past.sort_values(along)
         response = fitted_rows(design, past).response
-        t = response.values / np.maximum(response.n_trials, 1)
+        t = per_trial(response)
         observed = formula.inverse(t) if formula.inverse else t
         when = past[along].to_numpy()
         ax.plot(when, observed, ".-", color="0.15", linewidth=0.7, markersize=3, label="data")

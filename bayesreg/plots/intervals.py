@@ -1,10 +1,11 @@
 """Pictures of marginal means and of their differences. One that is not estimable has no mark."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
@@ -19,9 +20,6 @@ from bayesreg.questions.inputs import (
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.likelihoods.links import LOG
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_NAMED_ROWS = 60
 
 
@@ -32,8 +30,8 @@ def means(
     at: Mapping[str, Any] | None = None,
     over: Any = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """`result.means` with their intervals: one input along the axis, and a second by colour.
 
     For a response like log(y), these are the medians of y.
@@ -80,8 +78,8 @@ def differences(
     over: Any = None,
     simultaneous: bool = False,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """`result.differences` with their intervals. For log(y), or a log link, they are ratios."""
     design = with_formula(posterior_of(result).design)
     inverse = design.formula.inverse
@@ -105,9 +103,7 @@ def differences(
     return canvas.label_axes(ax, f"{what}, with {100 * prob:g}% intervals", title)
 
 
-def interval_rows(
-    ax: "Axes | None", values: Floats, names: Sequence[str], reference: float
-) -> "Axes":
+def interval_rows(ax: Axes | None, values: Floats, names: Sequence[str], reference: float) -> Axes:
     """A row for each of `values` (N, 3), a middle and two ends, and a line at `reference`."""
     rows, crowded = np.arange(len(values)), len(values) > _MOST_NAMED_ROWS
     ax = canvas.axes(ax, height=None if crowded else 1.6 + 0.16 * len(rows))

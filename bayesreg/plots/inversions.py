@@ -1,18 +1,16 @@
 """The picture of a calibration: the standards, their curve, and the unknowns read off it."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg.plots import fits
 from bayesreg.questions.inputs import short, with_formula
 from bayesreg.questions.inversion import as_response
 from bayesreg.results.result import Result, posterior_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def calibration(
@@ -25,8 +23,8 @@ def calibration(
     within: tuple[Any, Any] | None = None,
     at: Mapping[str, Any] | None = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The standards in `data` and their curve, with the intervals of `result.invert`."""
     design = with_formula(posterior_of(result).design)
     table = result.invert(x, readings, replicates=replicates, within=within, at=at, prob=prob)

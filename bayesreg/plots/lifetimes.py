@@ -1,16 +1,14 @@
 """Survival curves, over the Kaplan–Meier estimate."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import fitted_rows, in_draws
-from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
 from bayesreg.questions.inputs import (
     category_levels,
@@ -24,9 +22,6 @@ from bayesreg.questions.inputs import (
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.response import Response
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _TIMES, _DRAWS = 50, 500
 _MOST_AVERAGED = 1_000  # Rows.
 
@@ -37,8 +32,8 @@ def survival(
     *,
     by: str | None = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """The share that lasts beyond each time, for all the rows or for each level of `by`.
 
     The smooth curve is the model's, averaged over those rows, with its band. The steps are their
@@ -49,20 +44,10 @@ def survival(
     design = with_formula(posterior.design)
     if design.likelihood.discrete:
         raise BayesregError("Survival curves need a continuous response. Use plots.fit.")
-    by = by if by is None else one_input(design, by)
-    marks = dict(draw_survival(ax, posterior, complete_table(design, data), by, prob))
-    if by:
-        canvas.legend(ax, list(marks.values()), list(marks), by)
-    return ax
-
-
-def draw_survival(
-    ax: "Axes", posterior: Posterior, table: pd.DataFrame, by: str | None, prob: float
-) -> Iterator[tuple[str, Any]]:
-    """It gives each level's name and mark."""
-    design = with_formula(posterior.design)
+    table, marks = complete_table(design, data), {}
     rows, parts = fitted_rows(design, table), {"": np.ones(len(table), dtype=bool)}
-    if by:
+    if by is not None:
+        by = one_input(design, by)
         if (levels := category_levels(posterior.training, by)) is None:
             raise BayesregError(f"{by!r} has no levels. Give by= a category or a group.")
         canvas.require_colours(by, len(levels))
@@ -79,16 +64,17 @@ def draw_survival(
         shares = [np.average(1 - given.cdf(x), 1, some.response.n_rows) for x in times[:, None]]
         middle, *ends = np.quantile(shares, [0.5, *central(prob)], axis=1)
         canvas.band(ax, as_time(times), ends, colour, 0.2)
-        (mark,) = ax.plot(as_time(times), middle, color=colour)
+        (marks[name],) = ax.plot(as_time(times), middle, color=colour)
         if not np.isfinite(own.response.bounds[1][own.response.censored]).any():
             when, left = kaplan_meier(own.response)
             ax.step(as_time(when[np.r_[0, : len(when)]]), [1, *left], colour, where="post", lw=0.8)
             ticks = np.isin(when, own.response.values[own.response.censored])
             ax.plot(as_time(when[ticks]), left[ticks], "|", color=colour, markersize=4)
-        yield name, mark
+    if by:
+        canvas.legend(ax, list(marks.values()), list(marks), by)
     ax.set_ylim(0, 1.02)
     name = (inverse.original if inverse else design.formula.response).label
-    canvas.label_axes(ax, name, "share surviving")
+    return canvas.label_axes(ax, name, "share surviving")
 
 
 def kaplan_meier(response: Response) -> tuple[Floats, Floats]:

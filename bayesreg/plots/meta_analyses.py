@@ -1,8 +1,9 @@
 """The forest plot of a meta-analysis."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from scipy import special
 
 from bayesreg.errors import BayesregError
@@ -15,11 +16,8 @@ from bayesreg.questions.parameters import heterogeneity, is_meta_analysis
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.simulate import noise_scale
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def forest(result: Result, data: Any, *, prob: float = 0.95, ax: "Axes | None" = None) -> "Axes":
+def forest(result: Result, data: Any, *, prob: float = 0.95, ax: Axes | None = None) -> Axes:
     """A meta-analysis: each study's own estimate, and below it the model's estimate of its effect.
 
     The model's is drawn towards the other studies. A square's area is the study's precision. The

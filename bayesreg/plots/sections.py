@@ -21,6 +21,7 @@ from bayesreg.posterior.training import Training
 from bayesreg.questions.averages import as_rows
 from bayesreg.questions.curve import Curve, group_inputs
 from bayesreg.questions.cycles import cycle_in
+from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     category_levels,
@@ -66,13 +67,17 @@ class Section:
     def design(self) -> Design:
         return with_formula(self.training.design)
 
+    @property
+    def inputs(self) -> list[str]:
+        return [self.along]
+
     @cached_property
     def curve(self) -> Curve:
-        return Curve.of(self.training, [self.along, *self.by], self._at)
+        return Curve.of(self.training, [*self.inputs, *self.by], self._at)
 
     @cached_property
     def _at(self) -> Settings:
-        free, formula = [self.along, *self.by], self.design.formula
+        free, formula = [*self.inputs, *self.by], self.design.formula
         at = {name: values for name, values in self.at.items() if name in formula.inputs}
         for name in formula.population_inputs.keys() - {*free, *at}:
             if category_levels(self.training, name) is None and self.levels_of(name) is not None:
@@ -94,7 +99,7 @@ class Section:
     @cached_property
     def terms(self) -> list[Term]:
         """Those that make the curve vary, in this part."""
-        terms = terms_reading(self.design, self.along)
+        terms = terms_reading(self.design, *self.inputs)
         if not self.part:
             return terms
         return [term for term in terms if bool(self.period_of(term)) == (self.part == "cycle")]
@@ -120,12 +125,13 @@ class Section:
         cells = self.curve.existing(crossed(self.by))
         return [{name: x[[j]] for name, x in cells.items()} for j in range(size_of(cells))]
 
-    def grid(self, line: Settings) -> Any:
+    def grid(self, line: Settings) -> Settings:
         """Where a line is drawn: at each level, over the last cycle, or over its own rows."""
         if self.levels is not None:
-            return self.curve.existing(crossed(line | {self.along: self.levels}))[self.along]
-        if self.span:
-            return np.linspace(*self.span, _POINTS)
+            return self.curve.existing(crossed(line | {self.along: self.levels}))
+        return crossed(line | {self.along: np.linspace(*self.span or self._ends(line), _POINTS)})
+
+    def _ends(self, line: Settings) -> tuple[float, float]:
         if self.along not in self.design.numeric_inputs:
             raise BayesregError(f"The fit has no list of the levels of {self.along!r}. Give data.")
         low, high = training_range(self.training, self.along)
@@ -135,45 +141,49 @@ class Section:
         elif len(self.table):
             own = np.unique(values_of(self.table[self.along])[self.rows_on(line)])
             low, high = own[[0, -1]] if len(own) > 1 else (low, high)
-        return np.linspace(low, high, _POINTS)
+        return low, high
 
-    def matrix(self, line: Settings, x: Any) -> csr_array:
-        """A (len(x), M + 1), such that A [w, 1] is η on a line at x."""
-        whole = self.curve.matrix(self._settings(line, x))
+    def matrix(self, points: Settings) -> csr_array:
+        """A (N, M + 1), such that A [w, 1] is η at N points."""
+        whole = self.curve.matrix(points)
         if not self.part:
             return whole
         # The other part's terms are held as for a question about another input.
         other_part = set(map(term_label, terms_reading(self.design, self.along)))
         other_part -= set(map(term_label, self.terms))
         still = diags_array(1.0 * self._columns_of(other_part))
-        at_mean = Curve.of(self.training, list(self.by), self._at).matrix(line)
-        return whole + (at_mean[np.zeros(len(x), dtype=int)] - whole) @ still
+        held = {name: points[name] for name in self.by}
+        at_mean = Curve.of(self.training, list(held), self._at).matrix(held)
+        return whole + (at_mean[np.arange(size_of(points)) % size_of(held)] - whole) @ still
 
-    def _settings(self, line: Settings, x: Any) -> Settings:
-        return {self.along: x} | {name: np.repeat(value, len(x)) for name, value in line.items()}
+    def estimable(self, points: Settings) -> Settings:
+        """The levels that the rows can tell."""
+        if self.levels is None:
+            return points
+        return taken(points, estimable(self.training, self.matrix(points)))
 
     @property
     def is_linear(self) -> bool:
         """Whether the expected response is η itself."""
         return self.posterior is None or self.design.likelihood.has_noise
 
-    def given(self, line: Settings, x: Any, count: int = _DRAWS) -> Predictive:
-        """The distribution of the response on a line at x, under a link, in `count` draws."""
-        rows = as_rows(self.matrix(line, x), self.curve.zeros_matrix(self._settings(line, x)))
+    def given(self, points: Settings, count: int = _DRAWS) -> Predictive:
+        """The distribution of the response at some points, in `count` draws."""
+        rows = as_rows(self.matrix(points), self.curve.zeros_matrix(points))
         return in_draws(self.posterior, rows, count)
 
-    def heights(self, line: Settings, x: Any) -> Floats:
-        """The expected response on a line at x. Under a link, its posterior median."""
+    def heights(self, points: Settings) -> Floats:
+        """The expected response. Under a link, its posterior median."""
         if self.is_linear:
-            return np.asarray(self.matrix(line, x) @ np.r_[self.w, 1])
-        return self.given(line, x).curve.quantiles([0.5]).ravel()
+            return np.asarray(self.matrix(points) @ np.r_[self.w, 1])
+        return self.given(points).curve.quantiles([0.5]).ravel()
 
     def positions(self, x: Any, shift: float = 0) -> Any:
         """Where values lie on the axis. Levels are numbered, and a cycle of numbers starts at 0."""
         if self.levels is not None:
             return pd.Index(self.levels).get_indexer(x) + shift
         if self.period and not self.calendar:
-            return x - self.grid({})[0]
+            return x - self._ends({})[0]
         return shown(self.design, self.along, x)
 
     def rows_on(self, line: Settings) -> Flags:
@@ -185,7 +195,7 @@ class Section:
             on &= discrete & (values_of(column) == value)
         return on
 
-    def points(self, line: Settings) -> tuple[Any, Floats, Response | None]:
+    def adjusted_rows(self, line: Settings) -> tuple[Any, Floats, Response | None]:
         """A line's rows, moved to where the other inputs are held, and their response.
 
         Each keeps its residual: as a difference, or under a link as a ratio of means or of odds.
@@ -194,10 +204,10 @@ class Section:
         on, likelihood = self.rows_on(line), self.design.likelihood
         x, response = values_of(self.table[self.along])[on], self._rows.response.take(on)
         if self.period:
-            start = self.grid(line)[0]
+            start = self._ends(line)[0]
             x = start + (x - start) % self.period
-        observed = response.values / np.maximum(response.n_trials, 1)
-        values = np.array([observed, self._fitted[on], self.heights(line, x)])
+        held = self.heights(crossed(line | {self.along: x}))
+        values = np.array([per_trial(response), self._fitted[on], held])
         if pooled := self.pools_rows:
             sizes, (distinct, bins) = response.n_rows * response.n_trials, np.unique(x, False, True)
             if self.levels is None and len(distinct) > 2 * _BINS:
@@ -220,11 +230,6 @@ class Section:
         return bool(np.mean(self._rows.response.n_trials) < _BINS)
 
     @property
-    def _has_exposure(self) -> bool:
-        """Counts from different exposures scatter differently about their rate."""
-        return bool(self.design.formula.offsets) and self.design.likelihood.discrete
-
-    @property
     def held(self) -> Settings:
         """The other inputs that move the curve, each with its value or those averaged over."""
         moving = set().union(*(inputs for inputs, _ in self.curve.parts))
@@ -242,17 +247,17 @@ class Section:
         sets_spread |= {formula.weights} if formula.weights else set()
         # One place in a cycle stands for many values of its input.
         settled = {*self.at} if self.period else {self.along, *self.at}
-        if isinstance(self.design.likelihood, Binomial | Ordinal) or self._has_exposure:
-            return False
+        likelihood = self.design.likelihood
+        if isinstance(likelihood, Binomial | Ordinal) or (likelihood.discrete and formula.offsets):
+            return False  # The points are pooled, or come from different exposures.
         return sets_spread <= settled and not (self.by or self.averages_groups)
 
-    def new_observations(self, x: Any) -> Marginals:
-        """Of a section with one line."""
+    def new_observations(self, points: Settings) -> Marginals:
         if not (self.posterior and self.is_linear):
-            return self.given({}, x)
+            return self.given(points)
         others = {name: values[:1] for name, values in self.curve.others.items()}
-        groups, matrix = bool(self.design.layout.groups), self.matrix({}, x)
-        rows = encoded(self.design, others | self.at | {self.along: x}, groups=groups)
+        groups, matrix = bool(self.design.layout.groups), self.matrix(points)
+        rows = encoded(self.design, others | self.at | points, groups=groups)
         plain, offset = matrix[:, self.design.layout.plain], matrix[:, [-1]]
         rows = replace(rows, plain=plain.toarray(), offset=offset.toarray()[:, 0])
         return self.posterior.predictive(rows)[1]
@@ -271,6 +276,14 @@ class Section:
     def _columns_of(self, labels: Iterable[str]) -> Flags:
         columns = [j for label in labels for j in self.design.layout.terms[label]]
         return np.isin(np.arange(self.curve.width), columns)
+
+
+def taken(points: Settings, chosen: Any) -> Settings:
+    return {name: values[chosen] for name, values in points.items()}
+
+
+def per_trial(response: Response) -> Floats:
+    return np.asarray(response.values / np.maximum(response.n_trials, 1))
 
 
 def fitted_rows(design: Design, table: pd.DataFrame) -> Rows:

@@ -1,12 +1,12 @@
 """Pictures of a model's smooths, one term at a time."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.posterior.interface import Posterior
@@ -24,13 +24,10 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
 from bayesreg.specification.formula.margins import CyclicMargin
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _MOST_PANELS = 40
 _MOST_THIN_CURVES = 100
 
-type _ResidualsByLevel = Mapping[str | None, PartialResiduals]
+type _ByLevel = Mapping[str | None, PartialResiduals]
 
 
 def smooths(
@@ -39,8 +36,8 @@ def smooths(
     *,
     term: str | None = None,
     prob: float = 0.95,
-    ax: "Axes | None" = None,
-) -> list["Axes"]:
+    ax: Axes | None = None,
+) -> list[Axes]:
     """A panel for each smooth, or for the one `term`, as `result.smooth_curve` gives it.
 
     A curve has its pointwise band, and a paler simultaneous one. The curves of a term's levels
@@ -73,28 +70,8 @@ def smooths(
             _label(panel, design, call, curves.index)
         else:
             curves = result.smooth_curve(call.label, at=at, prob=prob)
-            centred = _centred(posterior, w, call, own)
-            _draw_curves(panel, design, call, curves, centred, _has_residuals(posterior))
+            _draw_curves(panel, posterior, call, curves, own)
     return axes
-
-
-def _has_residuals(posterior: Posterior) -> bool:
-    return posterior.resolved.likelihood.has_noise and not posterior.resolved.censored
-
-
-def _centred(
-    posterior: Posterior, w: Floats, call: Smoothed, residuals: _ResidualsByLevel
-) -> _ResidualsByLevel:
-    """The residuals about each curve as it is drawn."""
-    design, means = with_formula(posterior.design), basis_means(posterior, call)
-    # Residuals divided by a number that may be near zero would swamp its curve.
-    if call.by and not level_name(design, call):
-        return {}
-    return {
-        level: own._replace(values=own.values - np.sum(means * w[columns]))
-        for level, columns in columns_by_level(design, call).items()
-        if (own := residuals.get(level)) and len(own.values)
-    }
 
 
 def _panels(design: Design, call: Smoothed) -> list[list[str | None]]:
@@ -105,7 +82,7 @@ def _panels(design: Design, call: Smoothed) -> list[list[str | None]]:
     return [levels[:: -(-len(levels) // _MOST_THIN_CURVES)]]
 
 
-def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
+def _axes(count: int, ax: Axes | None) -> list[Axes]:
     if count == 1:
         return [canvas.axes(ax)]
     if ax is not None or count > _MOST_PANELS:
@@ -122,20 +99,20 @@ def _axes(count: int, ax: "Axes | None") -> list["Axes"]:
 
 
 def _draw_curves(
-    ax: "Axes",
-    design: Design,
-    call: Smoothed,
-    curves: pd.DataFrame,
-    residuals: _ResidualsByLevel,
-    as_points: bool,
+    ax: Axes, posterior: Posterior, call: Smoothed, curves: pd.DataFrame, residuals: _ByLevel
 ) -> None:
-    by, lines = level_name(design, call), []
+    design, resolved = with_formula(posterior.design), posterior.resolved
+    by, columns, lines = level_name(design, call), columns_by_level(design, call), []
     levels = list(curves.index.unique(by)) if by else [None]
     for place, level in enumerate(levels):
         curve, colour = curves if level is None else curves.loc[level], f"C{place}"
-        if own := residuals.get(level):
+        # Residuals divided by a number that may be near zero would swamp its curve.
+        if (own := residuals.get(level)) and len(own.values) and (by or not call.by):
             x, y = _points(design, call, own)
-            if as_points:
+            y = y - np.sum(
+                basis_means(posterior, call) * posterior.coefficient_means[columns[level]]
+            )
+            if resolved.likelihood.has_noise and not resolved.censored:
                 canvas.scatter(ax, x, y, colour if by else "0.25", alpha=0.5)
             else:
                 below = ax.get_xaxis_transform()
@@ -162,7 +139,7 @@ def _points(design: Design, call: Smoothed, residuals: PartialResiduals) -> list
     return [each[::step] for each in (*places, residuals.values)]
 
 
-def _label(ax: "Axes", design: Design, call: Smoothed, x: pd.Index) -> None:
+def _label(ax: Axes, design: Design, call: Smoothed, x: pd.Index) -> None:
     if x.dtype.kind == "M":
         canvas.label_dates(ax)
     elif design.structure.smooth(call).warps and 0 < 100 * x.min() < x.max():

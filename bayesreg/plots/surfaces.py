@@ -3,65 +3,56 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from matplotlib.axes import Axes
+from scipy.spatial import KDTree
 
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
-from bayesreg.plots.sections import curve_label, in_draws
+from bayesreg.plots.sections import Section, curve_label
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.predictive import Predictive
-from bayesreg.questions.averages import as_rows
-from bayesreg.questions.curve import Curve
-from bayesreg.questions.inputs import Settings, complete_table, crossed, shown, values_of
+from bayesreg.questions.inputs import (
+    Settings,
+    complete_table,
+    crossed,
+    read_settings,
+    shown,
+    values_of,
+)
 from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.results.result import Result, posterior_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _POINTS = 61  # Along each side.
 
 
-@dataclass(frozen=True, eq=False)
-class Surface:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Surface(Section):
     """The curve over two numeric inputs, on a grid that fills their `box`."""
 
-    curve: Curve
     box: dict[str, tuple[float, float]]
-    table: pd.DataFrame
+
+    @classmethod
+    def of(cls, posterior: Posterior, table: pd.DataFrame, box: Any, at: Settings) -> Self:
+        w, first = posterior.coefficient_means, next(iter(box))
+        return cls(posterior.training, w, table, first, at=at, posterior=posterior, box=box)
 
     @property
-    def sides(self) -> Settings:
-        return {name: np.linspace(*ends, _POINTS) for name, ends in self.box.items()}
+    def inputs(self) -> list[str]:
+        return list(self.box)
 
-    @cached_property
-    def matrix(self) -> csr_array:
-        """At `crossed(sides)`."""
-        return self.curve.matrix(crossed(self.sides))
-
-    def given(self, posterior: Posterior, places: Any, count: int) -> Predictive:
-        """The distribution of the response at some of the points, in `count` draws."""
-        zeros = self.curve.zeros_matrix(crossed(self.sides))
-        return in_draws(posterior, as_rows(self.matrix, zeros).take(places), count)
-
-    def heights(self, posterior: Posterior) -> Floats:
-        if posterior.resolved.likelihood.has_noise:
-            return np.asarray(self.matrix @ np.r_[posterior.coefficient_means, 1])
-        return self.given(posterior, slice(None), 500).curve.mean
+    def grid(self, line: Settings) -> Settings:
+        return crossed({name: np.linspace(*ends, _POINTS) for name, ends in self.box.items()})
 
     @cached_property
     def near(self) -> Flags:
         """Which points lie near some row. The fewer settings were measured, the wider the gaps."""
-        from scipy.spatial import KDTree
-
         ranges = np.ptp(list(self.box.values()), axis=1)
         rows = np.unique([values_of(self.table[name]) for name in self.box], axis=1).T
-        points = np.column_stack(list(crossed(self.sides).values()))
+        points = np.column_stack(list(self.grid({}).values()))
         distances = KDTree(rows / ranges).query(points / ranges)[0]
         return np.asarray(distances < max(0.1, 1.3 / np.sqrt(len(rows))))
 
@@ -75,8 +66,8 @@ def surface(
     within: Mapping[str, tuple[Any, Any]] | None = None,
     at: Mapping[str, Any] | None = None,
     seed: int = 0,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Contours of the curve over two `inputs`, with draws of its optimum and the runs in `data`.
 
     The arguments are those of `result.optimum`. `data=None` leaves the runs out. `goal=None` leaves
@@ -86,16 +77,16 @@ def surface(
     if len(box) != 2:
         raise BayesregError("A surface needs two inputs. Hold the others with at=.")
     design, (first, second) = curve.design, box
-    section, ax = Surface(curve, box, table := complete_table(design, data)), canvas.axes(ax)
+    table, ax = complete_table(design, data), canvas.axes(ax)
+    section = Surface.of(posterior_of(result), table, box, read_settings(design, at))
 
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
         return shown(design, first, points[first]), shown(design, second, points[second])
 
-    heights = section.heights(posterior_of(result))
+    heights = section.heights(points := section.grid({}))
     if goal is None and within is None and not table.empty:
         heights = np.where(section.near, heights, np.nan)
-    sides = (pd.Index(x, name=name) for x, name in zip(place(section.sides), box, strict=True))
-    grid = pd.DataFrame(heights.reshape(_POINTS, -1), *sides)
+    grid = pd.Series(heights, pd.MultiIndex.from_arrays(place(points), names=list(box))).unstack()
     canvas.contours(ax, grid, curve_label(design), cmap="Blues", alpha=0.8)
     if not table.empty:
         runs = place({name: values_of(table[name]) for name in box})

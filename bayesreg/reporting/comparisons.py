@@ -1,46 +1,54 @@
 """Which values of an input a report compares, and the words for them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from math import comb
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats
-from bayesreg.plots.sections import Section
+from bayesreg.plots.sections import Section, taken
+from bayesreg.plots.surfaces import Surface
 from bayesreg.questions.curve import zeros_factors
-from bayesreg.questions.estimable import estimable
 from bayesreg.questions.inputs import (
     Settings,
     columns_read,
+    crossed,
     is_date,
     shown,
+    size_of,
     training_range,
     values_of,
 )
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import (
-    changes_with_time,
-    value_in_words,
-)
-from bayesreg.specification.likelihoods import Binomial, Ordinal
-from bayesreg.specification.likelihoods.links import LOG
+from bayesreg.reporting.effects import changes_with_time, setting_in_words, value_in_words
 
-_MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
+MOST_LISTED = 4  # With more levels, only the highest and the lowest are compared.
+
 _ANSWERS = {"yes", "true", "false", "none", "low", "high", "medium", "other"}
 _DAYS_A_YEAR = 365.25
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Two values of an input, with the words for each. A step has words for the change alone."""
+    """Two points of a section, with the words for each. A step has words for the change alone."""
 
-    values: Any  # The one compared with, and then the one described.
+    section: Section
+    points: Settings  # The one compared with, and then the one described.
     described: str
     baseline: str = ""
     among: int = 1  # If it was chosen as the largest, of how many.
-    has_odds: bool = True  # False if the next comparison gives the odds ratio.
+    has_odds: bool = True  # False if another sentence gives the odds ratio.
+
+    def on(self, section: Section, line: Settings) -> "Comparison":
+        return replace(self, section=section, points=crossed(line | self.points))
+
+    @cached_property
+    def row(self) -> csr_array:
+        """(1, M + 1): the change in η is row @ [w, 1]."""
+        matrix = self.section.matrix(self.points)
+        return matrix[[1]] - matrix[[0]]
 
     def words(self, than: str) -> str:
         return f"{self.described} {than} {self.baseline}" if self.baseline else self.described
@@ -48,43 +56,42 @@ class Comparison:
 
 def comparisons_of(context: Context, section: Section, line: Settings) -> list[Comparison]:
     x, grid = section.along, section.grid(line)
+    if isinstance(section, Surface):
+        grid = taken(grid, section.near)
+    elif size_of(told := section.estimable(grid)) > 1:
+        grid = told
+    heights, count = section.heights(grid), size_of(grid)
+    low, high = int(heights.argmin()), int(heights.argmax())
+
+    def at(place: int) -> str:
+        if section.levels is not None and _levels_are_words(section):
+            return value_in_words(context, x, grid[x][place])
+        return setting_in_words(context, {k: grid[k][[place]] for k in section.inputs}, " and ")
+
+    def pair(first: int, second: int, described: str, baseline: str, among: int = 1) -> Comparison:
+        return Comparison(section, taken(grid, [first, second]), described, baseline, among)
+
+    if section.levels is not None and count > MOST_LISTED:
+        highest = f"for {at(high)}, the highest of {count} levels,"
+        return [pair(low, high, highest, f"for {at(low)}, the lowest", comb(count, 2))]
     if section.levels is not None:
-        told = grid[estimable(section.training, section.matrix(line, grid))]
-        grid = told if len(told) > 1 else grid
-    heights, at = section.heights(line, grid), partial(value_in_words, context, x)
-    ends = low, high = grid[[heights.argmin(), heights.argmax()]]
-
-    def level(value: Any) -> str:
-        return f"for {at(value)}" if _levels_are_words(section) else f"for {x} = {at(value)}"
-
-    def between(values: Any) -> Comparison:
-        return Comparison(values, f"at {x} = {at(values[1])}", f"at {at(values[0])}")
-
-    if section.levels is not None:
-        if len(grid) > _MOST_LISTED:
-            words = (
-                f"{level(high)}, the highest of {len(grid)} levels,",
-                f"{level(low)}, the lowest",
-            )
-            return [Comparison(ends, *words, among=comb(len(grid), 2))]
-        return [
-            Comparison(grid[[0, j]], level(grid[j]), level(grid[0])) for j in range(1, len(grid))
-        ]
+        return [pair(0, j, f"for {at(j)}", f"for {at(0)}") for j in range(1, count)]
+    if section.period:
+        trough, peak = (_within_cycle(section, grid[x][j], grid[x][0]) for j in (low, high))
+        cycle = "last cycle" if changes_with_time(section) else "cycle"
+        return [pair(low, high, f"at the {cycle}'s peak, {peak},", f"at its trough, {trough}")]
     if step := step_of(context, section):
-        if section.is_linear or context.likelihood.link_function is LOG:
-            return [step]
+        if section.is_linear or context.gives_ratios:
+            return [step.on(section, line)]
         # A probability changes by no fixed amount, but its odds by a fixed ratio.
         usual = np.percentile(values_of(section.table[x]), [10, 90], method="nearest")
-        found = between(usual if usual[0] < usual[1] else grid[[0, -1]])
-        return [replace(found, has_odds=False), step] if has_odds(context) else [found]
-    if section.period:
-        trough, peak = (_within_cycle(section, each, grid[0]) for each in ends)
-        cycle = "last cycle" if changes_with_time(section) else "cycle"
-        return [Comparison(ends, f"at the {cycle}'s peak, {peak},", f"at its trough, {trough}")]
+        grid = crossed(line | {x: usual}) if usual[0] < usual[1] else grid
+        found = replace(pair(0, -1, f"at {at(-1)}", f"at {at(0)}"), has_odds=False)
+        return [found, step.on(section, line)] if context.gives_odds else [found]
     if abs(heights[-1] - heights[0]) >= 0.98 * np.ptp(heights):
-        return [between(grid[[0, -1]])]
-    words = f"at its highest point, near {x} = {at(high)},", f"at its lowest, near {at(low)}"
-    return [Comparison(ends, *words)]
+        return [pair(0, -1, f"at {at(-1)}", f"at {at(0)}")]
+    words = f"at its highest point, near {at(high)},", f"at its lowest, near {at(low)}"
+    return [pair(low, high, *words)]
 
 
 def _levels_are_words(section: Section) -> bool:
@@ -104,27 +111,29 @@ def step_of(context: Context, section: Section) -> Comparison | None:
     """A round change in the input, if it moves η equally all along: in x, or else in log x."""
     x, (low, high) = section.along, training_range(section.training, section.along)
 
-    def is_straight(points: Floats) -> bool:
-        columns = np.hstack([section.matrix(line, points).toarray() for line in section.lines])
+    def is_straight(values: Floats) -> bool:
+        lines = (section.matrix(crossed(line | {x: values})) for line in section.lines)
+        columns = np.hstack([matrix.toarray() for matrix in lines])
         steps, rounding = np.diff(columns, axis=0), 1e-12 * (1 + np.abs(columns).max(axis=0))
         return bool(np.all(np.ptp(steps, axis=0) <= 1e-7 * np.abs(steps).max(axis=0) + rounding))
 
-    if section.period or x in columns_read(zeros_factors(context.design)):
+    if (
+        section.period
+        or isinstance(section, Surface)
+        or x in columns_read(zeros_factors(context.design))
+    ):
         return None
     if not is_straight(np.linspace(low, high, 24)):
         logged = low > 0 and is_straight(np.geomspace(low, high, 24))
-        tenth = Comparison(np.array([low, 1.1 * low]), f"for each increase of 10% in {x}")
+        tenth = Comparison(
+            section, {x: low * np.array([1, 1.1])}, f"for each increase of 10% in {x}"
+        )
         return tenth if logged else None
     span = high - low
     size = 1.0 if 2 <= span <= 300 else 10 ** np.floor(np.log10(span / 3))
     words = f"increase of {size:,.10g} in {x}"
     if is_date(context.design, x):
-        size, words = (1.0, "day later") if span > 2 else (1 / 24, "hour later")
+        size, words = (1.0, "day") if span > 2 else (1 / 24, "hour")
         if span > 2 * _DAYS_A_YEAR:
-            size, words = _DAYS_A_YEAR, "year later"
-    return Comparison(low + np.array([0, size]), f"for each {words}")
-
-
-def has_odds(context: Context) -> bool:
-    likelihood = context.likelihood
-    return isinstance(likelihood, Binomial | Ordinal) and likelihood.link == "logit"
+            size, words = _DAYS_A_YEAR, "year"
+    return Comparison(section, {x: low + np.array([0, size])}, f"for each {words}")

@@ -11,9 +11,10 @@ from bayesreg.checks.covariates import rows_of
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.plots.sections import curve_label, terms_reading
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import with_formula
+from bayesreg.questions.inputs import columns_read, with_formula
 from bayesreg.questions.parameters import is_meta_analysis
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
@@ -35,7 +36,7 @@ _SMALL_BASIS = 3  # The coefficients of a cubic can still be read.
 class Context:
     draws: Draws
     fit: Fit | None
-    why_no_fit: str
+    refusal: str  # Why there is no fit.
     source: Reader | None  # None for a design matrix.
     focus: tuple[str, ...]  # The inputs that lead the page.
 
@@ -65,8 +66,8 @@ class Context:
         if self.verdict:
             return self.verdict.message
         return (
-            f"No exact cross-check exists. {self.why_no_fit} The sampler's own diagnostics were "
-            f"checked instead. {self.health.message}"
+            f"No cross-check exists, since fit refuses this model: “{self.refusal}” The sampler's "
+            f"own diagnostics were checked instead. {self.health.message}"
         )
 
     @cached_property
@@ -109,18 +110,36 @@ class Context:
             return f"the slope along {effect}" if effect in numeric else f"the effect of {effect}"
         beside = (each for each in self.design.layout.groups if each.factor == group.factor)
         slopes = [x for each in beside for x in each.effects if x in numeric]
-        return self._eta_words + (f" at {' = '.join(slopes)} = 0" if slopes else "")
+        what = f"mean of {self.response}" if self.likelihood.has_noise else self.curve_name
+        return f"the {what}" + (f" at {' = '.join(slopes)} = 0" if slopes else "")
+
+    @cached_property
+    def exposure(self) -> str:
+        """The column whose log is the offset of a count, so that the counts give rates."""
+        offsets = self.design.formula.offsets
+        if self.likelihood.link_function is not LOG or len(names := columns_read(offsets)) != 1:
+            return ""
+        name, written = names.pop(), "".join(each.label for each in offsets).replace("`", "")
+        is_logged = written in (f"log({name})", f"offset(log({name}))")
+        return name if is_logged and not terms_reading(self.design, name) else ""
 
     @property
-    def _eta_words(self) -> str:
-        likelihood, link = self.likelihood, self.likelihood.link_function
-        if likelihood.has_noise:
-            return f"the mean of {self.response}"
-        if isinstance(likelihood, Binomial | Ordinal) and link.ratio_of:
-            which = "a higher level of " if isinstance(likelihood, Ordinal) else ""
-            return f"the log odds of {which}{self.response}"
-        what = "chance" if likelihood.discrete and link is not LOG else "mean"
-        return f"the {link.name} of the {what} of {self.response}"
+    def curve_name(self) -> str:
+        """What the expected response is called."""
+        if self.likelihood.has_noise or isinstance(self.likelihood, Binomial | Ordinal):
+            return curve_label(self.design)
+        return f"{'rate' if self.exposure else 'mean'} of {self.response}"
+
+    @property
+    def gives_ratios(self) -> bool:
+        """Whether a change in η multiplies the response."""
+        inverse = self.design.formula.inverse
+        logged = self.likelihood.has_noise and inverse is not None and inverse.gives_ratios
+        return logged or self.likelihood.link_function is LOG
+
+    @property
+    def gives_odds(self) -> bool:
+        return self.likelihood.discrete and self.likelihood.link_function.ratio_of == "odds"
 
     @property
     def scale_words(self) -> str:

@@ -1,9 +1,8 @@
 """Which sections of the fitted curve a report describes and draws."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -24,10 +23,8 @@ from bayesreg.questions.inputs import (
     training_range,
     values_of,
 )
-from bayesreg.questions.optimum import curve_in_box
 from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, term_label
-from bayesreg.specification.likelihoods.links import LOG
 
 MOST_EFFECTS = 12
 MOST_LINES = 6
@@ -36,17 +33,15 @@ MOST_LEVELS = 200
 _FEW_LEVELS = 10
 _PERCENTILES = (10, 50, 90)  # At which another number is held.
 
-type Effect = Section | Surface
 
-
-def effects_of(context: Context) -> tuple[list[Effect], list[str]]:
+def effects_of(context: Context) -> tuple[list[Section], list[str]]:
     """Those that the report shows, in the formula's order; and the inputs that it leaves out."""
     if context.source is None:
         return [], []
-    found, left_out, surfaces = list[Effect](), [], list(_surfaces(context))
+    found, left_out, surfaces = list[Section](), [], [*filter(_can_be_drawn, _surfaces(context))]
     for name in _inputs(context):
         if any(name in each.box for each in surfaces):
-            found += (each for each in surfaces if next(iter(each.box)) == name)
+            found += (each for each in surfaces if each.along == name)
         elif len(found) < MOST_EFFECTS and (own := [*filter(_can_be_drawn, _along(context, name))]):
             found += own
         else:
@@ -54,14 +49,14 @@ def effects_of(context: Context) -> tuple[list[Effect], list[str]]:
     return found, left_out
 
 
-def charted(effects: list[Effect]) -> list[Effect]:
+def charted(effects: list[Section]) -> list[Section]:
     """One for each interaction, since x by g shows all that g by x does."""
-    sections, kept = [each for each in effects if isinstance(each, Section)], list[Section]()
-    for each in sorted(sections, key=lambda each: (each.levels is not None, len(each.lines))):
+    kept = list[Section]()
+    for each in sorted(effects, key=lambda each: (each.levels is not None, len(each.lines))):
         inputs = {each.along, *each.by}
         if not any(inputs <= {k.along, *k.by} and k.along != each.along for k in kept):
             kept.append(each)
-    return [each for each in effects if each in kept or each not in sections]
+    return [each for each in effects if each in kept]
 
 
 def value_in_words(context: Context, name: str, value: Any) -> str:
@@ -81,35 +76,18 @@ def setting_in_words(context: Context, setting: Settings, joined_by: str = ", ")
 
 def partners_of(section: Section) -> list[str]:
     """The inputs that interact with a section's own."""
-    partners = set().union(*map(columns_read, section.terms)) - {section.along}
+    partners = set().union(*map(columns_read, section.terms)) - {*section.inputs}
     for nest in nests_of(section.training):  # Regions are compared over all their farms.
         partners -= {inner for inner, outer in nest.outer.items() if section.along in outer}
     return [name for name in section.design.formula.inputs if name in partners]
 
 
-def exposure_of(context: Context) -> str:
-    """The column whose log is the offset of a count, so that the counts give rates."""
-    formula = context.design.formula
-    if context.likelihood.link_function is not LOG or len(columns_read(formula.offsets)) != 1:
-        return ""
-    (name,), labels = columns_read(formula.offsets), "".join(x.label for x in formula.offsets)
-    logged = re.fullmatch(rf"(offset\()?log\(`?{re.escape(name)}`?\)\)?", labels)
-    return name if logged and not terms_reading(context.design, name) else ""
-
-
-def inputs_of(effect: Effect) -> list[str]:
-    return [effect.along] if isinstance(effect, Section) else list(effect.box)
-
-
-def is_nuisance(context: Context, effect: Effect) -> bool:
+def is_nuisance(context: Context, effect: Section) -> bool:
     """Without a focus, a category of many levels is one, unless the formula begins with it."""
     if context.focus:
-        return set(context.focus).isdisjoint(inputs_of(effect))
-    if isinstance(effect, Surface) or effect.levels is None:
-        return False
-    return len(effect.levels) > _FEW_LEVELS and effect.along != next(
-        iter(context.design.formula.inputs)
-    )
+        return set(context.focus).isdisjoint(effect.inputs)
+    first = next(iter(context.design.formula.inputs))
+    return effect.levels is not None and len(effect.levels) > _FEW_LEVELS and effect.along != first
 
 
 def changes_with_time(section: Section) -> bool:
@@ -121,16 +99,15 @@ def changes_with_time(section: Section) -> bool:
 def _surfaces(context: Context) -> Iterator[Surface]:
     """The pairs of numeric inputs that act together, not as straight lines, and with no third."""
     design, training = context.design, context.posterior.training
-    numbers = [name for name in design.numeric_inputs if category_levels(training, name) is None]
+    varying = compress(design.numeric_inputs, np.less(*training.input_range))
+    numbers = [name for name in varying if category_levels(training, name) is None]
     pairs = (tuple(x for x in numbers if x in columns_read(term)) for term in design.formula.terms)
     for pair in (pair for pair in dict.fromkeys(pairs) if len(pair) == 2):
         factors = [factor for term in terms_reading(design, *pair) for factor in term]
         curved = not all(isinstance(factor, Column) for factor in factors)
         if curved and len(columns_read(factors)) == 2:
-            with suppress(BayesregError):  # The formula is undefined somewhere in the box.
-                surface = Surface(*curve_in_box(context.posterior, pair, None, None), context.table)
-                if surface.matrix.size:
-                    yield surface
+            box = {name: training_range(training, name) for name in pair}
+            yield Surface.of(context.posterior, context.table, box, {})
 
 
 def _inputs(context: Context) -> list[str]:
@@ -148,7 +125,7 @@ def _inputs(context: Context) -> list[str]:
 
 
 def _along(context: Context, name: str) -> Iterator[Section]:
-    posterior, exposure = context.posterior, exposure_of(context)
+    posterior, exposure = context.posterior, context.exposure
     at, w = {exposure: np.ones(1)} if exposure else {}, posterior.coefficient_means
     whole = Section(posterior.training, w, context.table, name, at=at, posterior=posterior)
     cyclic = [bool(whole.period_of(term)) for term in whole.terms]
@@ -180,6 +157,6 @@ def _can_be_drawn(section: Section) -> bool:
     if section.levels is not None and not 1 < len(section.levels) <= MOST_LEVELS:
         return False
     try:
-        return bool([section.matrix(line, section.grid(line)) for line in section.lines])
+        return bool([section.matrix(section.grid(line)) for line in section.lines])
     except BayesregError:  # The input is constant, or the formula is undefined on the way.
         return False

@@ -14,10 +14,11 @@ from bayesreg.model import Model
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.questions.inputs import columns_read
 from bayesreg.reporting.context import Context
+from bayesreg.reporting.page.render import render
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
 from bayesreg.tables.repeats import files_of
-from bayesreg.tables.sources import File, open_source
+from bayesreg.tables.sources import open_source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
 
@@ -115,22 +116,29 @@ def report(
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")
     data = open_source(data) if model.formula else data  # A stream can be opened only once.
-    files, path = files_of(data) if model.formula else [], Path(path).expanduser()
+    source, path = data if model.formula else None, Path(path).expanduser()
+    files, tolerance = files_of(source) if source else [], checked_tolerance(tolerance)
     if os.path.exists(path) and any(path.samefile(file.path) for file in files):  # noqa: PTH110
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
-    options |= {"seed": seed, "progress": progress}
-    tolerance = checked_tolerance(tolerance)
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
-        with recording_warnings() as given:
-            context = _solved(model, data, target, weights, tolerance, focus, **options)
+        with recording_warnings() as warnings:
+            sampled = posterior_of(
+                model.sample(data, target, weights=weights, seed=seed, progress=progress, **options)
+            )
+            try:
+                fit, refusal = model.fit(data, target, weights=weights, tolerance=tolerance), ""
+            except BayesregError as error:  # The sampler took these rows, so it goes on alone.
+                fit, refusal = None, str(error)
+            # A page is for passing on, so it has no labels of rows and no folders.
+            anonymous = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
+            context = Context(anonymous, fit, refusal, source, focus)
             verdict, findings = context.verdict, context.findings
-        warnings = tuple(_without_folders(message, files) for message in given)
-        from bayesreg.reporting.page.render import render
-
+        for file in files:
+            warnings = [each.replace(str(file.table.path), file.path.name) for each in warnings]
         temporary.write_text(render(context, warnings, title), encoding="utf-8")
     status = verdict.status if verdict else "unchecked"
-    return Report(status, context.message, verdict, findings, warnings, path, context.health)
+    return Report(status, context.message, verdict, findings, tuple(warnings), path, context.health)
 
 
 def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:
@@ -145,31 +153,3 @@ def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:
                 f"{suggestion(str(name), inputs)} They are {listing(inputs) or 'none'}."
             )
     return names
-
-
-def _without_folders(message: str, files: list[File]) -> str:
-    for file in files:
-        message = message.replace(str(file.table.path), file.path.name)
-    return message
-
-
-def _solved(
-    model: Model,
-    data: Any,
-    target: Any,
-    weights: Any,
-    tolerance: float,
-    focus: tuple[str, ...],
-    **options: Any,
-) -> Context:
-    source = data if model.formula else None
-    sampled = posterior_of(model.sample(data, target, weights=weights, **options))
-    # A page is for passing on.
-    draws = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
-    if obstacle := model.obstacle_to_exact():
-        return Context(draws, None, f"{obstacle} has no exact posterior.", source, focus)
-    try:
-        fit = model.fit(data, target, weights=weights, tolerance=tolerance)
-    except BayesregError as refusal:  # The sampler took these rows, so it goes on alone.
-        return Context(draws, None, f"fit refuses this model: “{refusal}”", source, focus)
-    return Context(draws, fit, "", source, focus)

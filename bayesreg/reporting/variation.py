@@ -5,50 +5,43 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.plots.sections import curve_label, in_draws
-from bayesreg.questions.averages import as_rows
-from bayesreg.questions.curve import Curve
+from bayesreg.errors import without_warnings
+from bayesreg.plots.sections import in_draws
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import exposure_of
 from bayesreg.reporting.wording import LEVELS, estimate, interval, percentages, rough
-from bayesreg.specification.likelihoods import Binomial, Gamma, NegativeBinomial, Ordinal, Weibull
+from bayesreg.specification.likelihoods import Binomial, Gamma, NegativeBinomial, Weibull
 from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.rows import GroupTerm
 
+_ENDS = ["lower", "mean", "upper"]
+
 
 def of_the_mean(context: Context) -> Iterator[str]:
     """For a model with no inputs but its groups, and perhaps an exposure."""
-    posterior, formula = context.posterior, context.sampled.design.formula
-    exposure = exposure_of(context) if formula else ""
-    if not formula or formula.population_inputs.keys() - {exposure}:
+    formula = context.sampled.design.formula
+    if not formula or formula.population_inputs.keys() - {context.exposure}:
         return
-    curve = Curve.of(posterior.training, [], {exposure: np.ones(1)} if exposure else {})
-    if context.likelihood.has_noise:
-        ends = posterior.linear(curve.matrix({})[:, :-1]).quantiles(LEVELS)[:, 0]
-    else:
-        rows = as_rows(curve.matrix({}), curve.zeros_matrix({}))
-        ends = in_draws(posterior, rows, posterior.draw_count).curve.quantiles(LEVELS)[:, 0]
-    what, size = curve_label(context.design), interval(ends)
-    if isinstance(context.likelihood, Binomial):
-        size = percentages(ends)
-    elif exposure:
-        what = f"rate of {what} per unit of {exposure}"
-    elif not isinstance(context.likelihood, Ordinal):
-        what = f"mean of {what}"
+    at = {context.exposure: 1} if context.exposure else {}
+    with without_warnings():  # An exposure of 1 may lie far outside the rows'.
+        mean = context.result.means([], at=at).iloc[0]
+    ends, what = mean[_ENDS].to_numpy(), context.curve_name
+    size = percentages(ends) if isinstance(context.likelihood, Binomial) else interval(ends)
     where = " in the average group" if context.rows.groups else ""
     if context.is_meta_analysis:
-        what, where = f"average of {context.response}", " over the studies"
-    yield f"The {what}{where} is {size}."
-    if formula.inverse and context.likelihood.has_noise:
-        median = interval(np.sort(formula.inverse(ends)))
+        what, where = f"average of {what}", " over the studies"
+    elif context.likelihood.has_noise:
+        what = f"mean of {what}"
+    yield f"The {what}{where} is {size}{f' per unit of {context.exposure}' if at else ''}."
+    if formula.inverse and "original_median" in mean:
+        median = interval(mean[["original_lower", "original_median", "original_upper"]].to_numpy())
         yield f"That puts the median of {formula.inverse.original.label} at {median}."
 
 
 def of_heterogeneity(context: Context) -> Iterator[str]:
     if not (context.is_meta_analysis and context.rows.groups):
         return
-    table = context.result.heterogeneity()[["lower", "mean", "upper"]]
+    table = context.result.heterogeneity()[_ENDS]
     tau, share = table.loc["tau"].to_numpy(), table.loc["I2"].to_numpy()
     left = "" if "new study" in table.index else "Beyond what the inputs account for, "
     yield (
@@ -68,6 +61,7 @@ def of_group(context: Context, group: GroupTerm) -> Iterator[str]:
     others = context.posterior.other_unknowns()
     if context.is_meta_analysis and len(context.rows.groups) == 1:  # That is τ.
         return
+    scale = "" if context.likelihood.has_noise else context.scale_words
     for effect in group.effects:
         names = map(variable_name, [f"sd({effect} | {group.factor})", f"sd({group.label})"])
         if (name := next((each for each in names if each in others), None)) is None:
@@ -75,7 +69,7 @@ def of_group(context: Context, group: GroupTerm) -> Iterator[str]:
         yield (
             f"Between the {len(group.levels):,} levels of {group.factor}, "
             f"{context.effect_in_words(group, effect)} varies with a standard deviation of "
-            f"{estimate(others[name])}."
+            f"{estimate(others[name])}{scale}."
         )
         if effect == group.effects[0] and not context.is_meta_analysis:
             yield _of_extremes(context, group)
@@ -178,7 +172,7 @@ def of_r2(context: Context) -> Iterator[str]:
     """Censoring hides the variance, an exposure swamps it, and a meta-analysis has I² instead."""
     exposed = context.rows.offset is not None and not context.likelihood.has_noise
     if not (context.posterior.resolved.censored or exposed or context.is_meta_analysis):
-        share = percentages(context.result.r2()[["lower", "mean", "upper"]].to_numpy())
+        share = percentages(context.result.r2()[_ENDS].to_numpy())
         groups = ", with its groups," if context.rows.groups else ""
         what = "of " + context.response if context.rows.response.trials is None else "among trials"
         yield f"The model{groups} accounts for {share} of the variance {what}."

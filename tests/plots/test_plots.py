@@ -25,8 +25,8 @@ def sites():
     return pd.DataFrame({"x": x, "site": site, "y": 2 * x + 10 * (site == "b") + np.sin(x)})
 
 
-def test_importing_bayesreg_leaves_matplotlib_alone():
-    code = "import sys, bayesreg; bayesreg.plots.fit; sys.exit('matplotlib' in sys.modules)"
+def test_importing_bayesreg_leaves_pyplot_alone():
+    code = "import sys, bayesreg; bayesreg.plots.fit; sys.exit('matplotlib.pyplot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

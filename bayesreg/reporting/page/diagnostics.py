@@ -16,17 +16,7 @@ from scipy import special
 from bayesreg.checks.fitted_rows import MOST_LEFT_OUT
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.page.panels import (
-    BLUE,
-    GREY,
-    INK,
-    LINES,
-    ORANGE,
-    Panel,
-    finished,
-    new_axes,
-    without_height,
-)
+from bayesreg.reporting.page.panels import BLUE, GREY, INK, LINES, ORANGE, Panel, finished, new_axes
 from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
@@ -138,7 +128,9 @@ def densities(context: Context) -> list[Panel]:
         ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
         if context.fit:
             ax.plot((edges[1:] + edges[:-1]) / 2, np.diff(exact.cdf(edges)), color=BLUE)
-        panels.append(finished(without_height(ax), name))
+        ax.set_yticks([])  # A density's height tells the reader nothing.
+        ax.spines["left"].set_visible(False)
+        panels.append(finished(ax, name))
     return panels
 
 
@@ -245,26 +237,17 @@ def _replicates(context: Context, observed: Floats, simulated: Floats, stage: st
         )
         name = f"log10({name}{' + 1' * shift})"
     low, high = _window(simulated, observed)
-    # A kernel estimate needs many distinct values, and tails that stay near.
-    smooth = stage == "posterior" and len(np.unique(observed)) >= 30
-    smooth &= bool(np.ptp(simulated) < 4 * np.ptp(observed))
-    groups = _beside(observed, simulated if smooth else _cropped(simulated, low, high), group)
-    colour = BLUE if stage == "posterior" else GREY
-    ax = _drawn(
-        arviz_plots.plot_ppc_dist,
-        groups,
-        {"sample": np.arange(_REPLICATES)},
-        group=group,
-        kind="kde" if smooth else "ecdf",
-        num_samples=_REPLICATES,
-        visuals={
-            "predictive_dist": {"color": colour, "width": 0.8},
-            "observed_dist": {"color": INK},
-            "remove_axis": False,
-        },
-    )
-    ax = without_height(ax) if smooth else _cumulative(ax, low, high)
-    ax.set_xlabel(name)
+    groups = _beside(observed, _cropped(simulated, low, high), group)
+    pale = {"color": BLUE if stage == "posterior" else GREY, "width": 0.8}
+    visuals = {"predictive_dist": pale, "observed_dist": {"color": INK}, "remove_axis": False}
+    options: dict[str, Any] = {
+        "group": group,
+        "kind": "ecdf",
+        "num_samples": _REPLICATES,
+        "visuals": visuals,
+    }
+    ax = _drawn(arviz_plots.plot_ppc_dist, groups, {"sample": np.arange(_REPLICATES)}, **options)
+    _cumulative(ax, low, high).set_xlabel(name)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from math import comb
 
 import numpy as np
-from matplotlib.colors import to_hex
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from bayesreg import plots
@@ -14,18 +13,19 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import without_warnings
 from bayesreg.plots import canvas
 from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS
-from bayesreg.plots.fits import draw_probabilities, draw_section, label_section
-from bayesreg.plots.lifetimes import draw_survival
-from bayesreg.plots.sections import Section, curve_label
+from bayesreg.plots.fits import draw_section, label_section
+from bayesreg.plots.sections import Section, per_trial
 from bayesreg.plots.surfaces import Surface
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.inputs import short, shown
+from bayesreg.reporting.comparisons import MOST_LISTED
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import Effect, changes_with_time, exposure_of, setting_in_words
+from bayesreg.reporting.effects import changes_with_time, charted
 from bayesreg.reporting.page.panels import (
     BLUE,
     GREY,
+    LARGE,
     LINES,
     MOST_VECTOR_MARKS,
     ORANGE,
@@ -33,8 +33,8 @@ from bayesreg.reporting.page.panels import (
     finished,
     new_axes,
 )
-from bayesreg.specification.likelihoods import Binomial, Ordinal
-from bayesreg.specification.rows import GroupTerm
+from bayesreg.reporting.topics import Topics
+from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
 
 _MOST_RESIDUALS = 6
 _MOST_LEVELS = 30
@@ -43,132 +43,99 @@ _MOST_GROUPS = 6
 _MOST_EFFECTS = 4  # With more, they are those of a basis.
 
 
-def of_effects(context: Context, effects: list[Effect], *, wide: bool) -> list[Panel]:
-    """A chart for each. Ratings and lifetimes have one more, in their own terms."""
-    panels = []
-    for each in effects:
-        if isinstance(each, Surface):
-            ax = new_axes(large=True, measured=True)
-            plots.surface(context.result, context.table, list(each.box), goal=None, ax=ax)
-            panels.append(
-                finished(ax, f"{_curve_name(context)} over {' and '.join(each.box)}", kind="map")
+def of_topics(context: Context, topics: Topics, *, leading: bool) -> list[Panel]:
+    """A chart for each effect, and more for a focus, for ratings and for lifetimes."""
+    panels, drawn = [], charted(topics.effects)
+    for each in topics.effects if leading and context.focus else ():
+        if each.levels is not None and len(each.levels) <= MOST_LISTED:
+            panels.append(_differences(context, each))
+    if context.is_lifetime:
+        few = [x for x in drawn if x.levels is not None and len(x.levels) <= len(LINES)]
+        overall = [None] if leading and not context.focus else []
+        panels += (_survival(context, by) for by in [x.along for x in few] or overall)
+        drawn = [each for each in drawn if each.by or each not in few]
+    for each in drawn:
+        if isinstance(context.likelihood, Ordinal) and not isinstance(each, Surface):
+            ax = plots.probabilities(
+                context.result, context.table, along=each.along, ax=new_axes(LARGE)
             )
-        elif isinstance(context.likelihood, Ordinal):
-            panels += [_probabilities(context, replace(each, by={})), _section(context, each)]
-        elif context.is_lifetime and each.levels is not None and len(each.levels) <= len(LINES):
-            panels += [
-                survival(context, each.along),
-                *([_section(context, each)] if each.by else []),
-            ]
-        else:
-            panels.append(_section(context, each, wide=wide and len(effects) == 1))
-    return panels
+            ax.set_xlabel(each.along)
+            panels.append(finished(ax, f"Each level, by {each.along}", kind="levels"))
+        alone = leading and len(drawn) == 1 and not (panels or context.focus)
+        panels.append(_effect(context, each, wide=alone))
+    if leading and context.is_meta_analysis:
+        ax = new_axes(1.1 + 0.24 * min(len(context.rows), 62), measured=True)
+        plots.forest(context.result, context.table, ax=ax)
+        panels.append(finished(ax, "Forest plot", wide=True, kind="forest"))
+    return [_by_row(context)] if leading and not (panels or context.focus) else panels
 
 
-def _curve_name(context: Context) -> str:
-    return f"mean {context.response}" if _is_weibull(context) else curve_label(context.design)
-
-
-def _is_weibull(context: Context) -> bool:
-    return context.is_lifetime and not context.likelihood.has_noise
-
-
-def _section(context: Context, section: Section, *, wide: bool = False) -> Panel:
-    ax, name = new_axes(large=True), _curve_name(context)
-    if exposure := exposure_of(context):
-        name = f"rate of {name} per unit of {exposure}"
-    draw_section(ax, section, 0.95)
-    label_section(ax, section, name)
-    if _is_weibull(context):
+def _effect(context: Context, section: Section, *, wide: bool) -> Panel:
+    name, inputs = context.curve_name, " and ".join(section.inputs)
+    title = f"{name} against {inputs}" if name == context.response else f"The {name}, by {inputs}"
+    if isinstance(section, Surface):
+        ax = new_axes(LARGE, measured=True)
+        plots.surface(context.result, context.table, section.inputs, goal=None, ax=ax)
+        return finished(ax, title, kind="map")
+    draw_section(ax := new_axes(LARGE), section, 0.95)
+    label_section(ax, section, f"per unit of {context.exposure}" if context.exposure else name)
+    if isinstance(context.likelihood, Weibull):
         ax.set_yscale("log")
         ax.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
-    title = (
-        f"{name} against {section.along}"
-        if name == context.response
-        else f"The {name}, by {section.along}"
-    )
     if section.part:
-        part = "last cycle" if changes_with_time(section) else section.part
-        title = f"The {part} along {section.along}"
-    kind = "curve" if section.levels is None else "category"
-    names = (setting_in_words(context, line) for line in section.lines if line)
-    return finished(ax, title, wide=wide, key=tuple(zip(names, LINES, strict=False)), kind=kind)
+        title = f"The {'last cycle' if changes_with_time(section) else section.part} along {inputs}"
+    return finished(ax, title, wide=wide, kind="curve" if section.levels is None else "category")
 
 
-def differences(context: Context, section: Section) -> Panel:
+def _differences(context: Context, section: Section) -> Panel:
     """Among the rows, a difference can be too small to see."""
-    ax, count = (
-        new_axes(large=True, measured=True),
-        comb(len(section.levels), 2) * len(section.lines),
-    )
-    ax.figure.set_figheight(0.8 + 0.3 * count)  # type: ignore[union-attr]
+    ax = new_axes(0.8 + 0.3 * comb(len(section.levels), 2) * len(section.lines), measured=True)
     at = {name: shown(context.design, name, x) for name, x in section.by.items()}
     with without_warnings():  # A difference that the data cannot tell has its sentence.
         plots.differences(context.result, section.along, by=list(at), at=at, ax=ax)
     title, rows = ax.get_xlabel(), ax.get_ylabel()
-    ax.set(xlabel="", ylabel="")
-    return finished(ax, title, f"by {rows}", kind="differences")
+    return finished(canvas.label_axes(ax, "", ""), title, f"by {rows}", kind="differences")
 
 
-def _probabilities(context: Context, section: Section) -> Panel:
-    levels = draw_probabilities(ax := new_axes(large=True), section)
-    key = tuple((name, to_hex(mark.get_facecolor())) for name, mark in levels.items())
-    title = f"Each level of {context.response} against {section.along}"
-    return finished(label_section(ax, section, "probability"), title, key=key, kind="levels")
+def _survival(context: Context, by: str | None) -> Panel:
+    ax = plots.survival(context.result, context.table, by=by, ax=new_axes(LARGE))
+    return finished(ax, f"Survival by {by}" if by else "Survival", kind="survival")
 
 
-def survival(context: Context, by: str | None) -> Panel:
-    levels = dict(
-        draw_survival(ax := new_axes(large=True), context.posterior, context.table, by, 0.95)
-    )
-    key = tuple((f"{by} = {name}", to_hex(mark.get_color())) for name, mark in levels.items() if by)
-    return finished(ax, f"Survival by {by}" if by else "Survival", key=key, kind="survival")
-
-
-def forest(context: Context) -> Panel:
-    ax = new_axes(large=True, measured=True)
-    ax.figure.set_figheight(1.1 + 0.24 * min(len(context.rows), 62))  # type: ignore[union-attr]
-    plots.forest(context.result, context.table, ax=ax)
-    return finished(ax, "Forest plot", wide=True)
-
-
-def by_row(context: Context) -> Panel:
+def _by_row(context: Context) -> Panel:
     """With no input to draw along, the rows are ranked by their fitted values."""
     curve, new = context.posterior.predictive(replace(context.rows, series=None))
-    constant = np.ptp(curve.mean) <= 1e-12 * np.abs(curve.mean).max()
-    order = np.arange(len(context.rows)) if constant else np.argsort(curve.mean)
-    x, ax = np.arange(1, len(order) + 1), new_axes(large=True)
-    response, name = context.rows.response.take(order), context.response
-    bands = [(curve, 0.32), (new, 0.13)]
-    if isinstance(context.likelihood, Binomial | Ordinal):
-        bands, name = bands[:1], curve_label(context.design) if context.source else name
-    for each, alpha in bands:
-        canvas.band(ax, x, each.quantiles(central(0.95))[:, order], BLUE, alpha)
-        ax.collections[-1].set_rasterized(len(x) > MOST_VECTOR_MARKS)
+    order = np.argsort(curve.mean.astype(np.float32), kind="stable")  # Rounding must not rank.
+    x, ax = np.arange(1, len(order) + 1), new_axes(LARGE)
+    canvas.band(ax, x, curve.quantiles(central(0.95))[:, order], BLUE, 0.32)
+    if not isinstance(context.likelihood, Binomial | Ordinal):
+        canvas.band(ax, x, new.quantiles(central(0.95))[:, order], BLUE, 0.13)
     ax.plot(x, curve.mean[order], color=BLUE)
-    canvas.scatter(ax, x, response.values / np.maximum(response.n_trials, 1), response=response)
+    response = context.rows.response.take(order)
+    canvas.scatter(ax, x, per_trial(response), response=response)
+    ax.set_rasterization_zorder(1.5 if len(x) > MOST_VECTOR_MARKS else None)
     ax.locator_params(axis="x", integer=True)
-    ranking = "rows, in order" if constant else "rows, ranked by fitted value"
-    ax.set(xlabel=ranking, ylabel=name)
+    ax.set(xlabel="rows, ranked by fitted value", ylabel=context.response)
     return finished(ax, f"{context.response} and its fit, row by row", wide=True, kind="rows")
 
 
-def groups(context: Context, factors: list[str]) -> list[Panel]:
-    terms = (t for t in context.sampled.design.layout.groups if len(t.effects) <= _MOST_EFFECTS)
-    effects = [
-        (term, effect) for term in terms if term.factor in factors for effect in term.effects
-    ]
-    return [_group(context, *each) for each in effects[:_MOST_GROUPS]]
-
-
-def _group(context: Context, term: GroupTerm, effect: str) -> Panel:
-    ax = plots.groups(context.result, term.factor, effect, ax=new_axes(large=True, measured=True))
-    ax.set_xlabel("difference from the average")
-    if (count := len(term.levels)) > _MOST_LEVELS:
-        ax.set_yticks([])
-    title = f"Each {term.factor} against the average, in {context.effect_in_words(term, effect)}"
-    some = f"{MOST_DRAWN_LEVELS} of the {count:,} groups, evenly spread through the order"
-    return finished(ax, title, some if count > MOST_DRAWN_LEVELS else "")
+def groups(context: Context, topics: Topics) -> list[Panel]:
+    """A forest plot already shows the first group of a meta-analysis."""
+    terms = (
+        x for x in topics.groups[context.is_meta_analysis :] if len(x.effects) <= _MOST_EFFECTS
+    )
+    effects, panels = [(term, effect) for term in terms for effect in term.effects], []
+    for term, effect in effects[:_MOST_GROUPS]:
+        ax = plots.groups(context.result, term.factor, effect, ax=new_axes(LARGE, measured=True))
+        ax.set_xlabel(f"difference from the average{context.scale_words}")
+        if (count := len(term.levels)) > _MOST_LEVELS:
+            ax.set_yticks([])
+        title = (
+            f"Each {term.factor} against the average, in {context.effect_in_words(term, effect)}"
+        )
+        some = f"{MOST_DRAWN_LEVELS} of the {count:,} groups, evenly spread through the order"
+        panels.append(finished(ax, title, some if count > MOST_DRAWN_LEVELS else ""))
+    return panels
 
 
 def residuals(context: Context) -> list[Panel]:

@@ -6,14 +6,17 @@ import warnings
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib import style
+from matplotlib.artist import getp
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
@@ -22,7 +25,8 @@ LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
 MOST_VECTOR_MARKS = 200
 """More than this are drawn as pixels, to keep the file small."""
 
-_SMALL, _LARGE, _WIDE = (3.4, 2.3), (4.5, 3.1), (9.6, 3.6)  # Inches.
+LARGE = 3.1  # The usual height of a chart of the fit. All sizes are in inches.
+_SMALL, _LARGE_WIDTH, _WIDE = (3.4, 2.3), 4.5, (9.6, 3.6)
 _MARGINS = np.array([0.76, 0.45, 0.16, 0.18])  # Left, bottom, right and top, in inches.
 _STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,
@@ -57,7 +61,7 @@ class Panel:
     image: str
     note: str = ""
     wide: str = ""
-    key: tuple[tuple[str, str], ...] = ()  # The name and the colour of each line.
+    key: dict[str, str] = field(default_factory=dict)  # The colour of each line, by its name.
     kind: str = ""  # Which words on how to read it the page needs.
 
 
@@ -71,12 +75,13 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new_axes(*, large: bool = False, measured: bool = False) -> Axes:
+def new_axes(height: float = 0, *, measured: bool = False) -> Axes:
     """Axes that pyplot knows nothing of, so that no window opens and no notebook shows them.
 
-    The margins are fixed unless `measured`, since measuring labels doubles the cost of drawing.
+    They are small, unless given a `height` in inches. The margins are fixed unless `measured`,
+    since measuring labels doubles the cost of drawing.
     """
-    figure = Figure(figsize=_LARGE if large else _SMALL)
+    figure = Figure(figsize=(_LARGE_WIDTH, height) if height else _SMALL)
     _set_margins(figure)
     if measured:
         figure.set_layout_engine("constrained")
@@ -90,17 +95,15 @@ def _set_margins(figure: Figure) -> None:
     figure.subplots_adjust(left, bottom, 1 - right, 1 - top)
 
 
-def finished(
-    ax: Axes,
-    title: str,
-    note: str = "",
-    *,
-    wide: bool = False,
-    key: tuple[tuple[str, str], ...] = (),
-    kind: str = "",
-) -> Panel:
-    figure = ax.get_figure(root=True)
+def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, kind: str = "") -> Panel:
+    figure, key = ax.get_figure(root=True), {}
     assert figure is not None
+    if legend := ax.get_legend():  # As text, it wraps to the page and hides nothing.
+        note = legend.get_title().get_text()
+        for text, mark in zip(legend.get_texts(), filter(None, legend.legend_handles), strict=True):
+            colour = getp(mark, "color" if isinstance(mark, Line2D) else "facecolor")
+            key[text.get_text()] = to_hex(colour)
+        legend.remove()
     _fit_to_page(ax, figure)
     small = _uri(figure)
     if not wide:
@@ -128,14 +131,6 @@ def _fit_to_page(ax: Axes, figure: Figure) -> None:
 
 def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def without_height(ax: Axes) -> Axes:
-    """For a density, whose height tells the reader nothing."""
-    ax.set_yticks([])
-    ax.set_ylim(bottom=0)
-    ax.spines["left"].set_visible(False)
-    return ax
 
 
 def _compact(shape: re.Match[str]) -> str:

@@ -13,16 +13,15 @@ import bayesreg
 from bayesreg.advice.spelling import in_python
 from bayesreg.checks.findings import CAUTIONS, in_words
 from bayesreg.common import display
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.plots.sections import Section, terms_reading
+from bayesreg.plots.sections import terms_reading
 from bayesreg.questions.inputs import columns_read
 from bayesreg.questions.parameters import summary_of
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import charted, inputs_of
 from bayesreg.reporting.page import diagnostics, figures
 from bayesreg.reporting.page.panels import styled
-from bayesreg.reporting.topics import Topics, topics_of
+from bayesreg.reporting.topics import topics_of
 from bayesreg.reporting.wording import percentages
 from bayesreg.results.printing import response_lines
 from bayesreg.specification.formula.expressions import term_label
@@ -48,10 +47,17 @@ _TEMPLATES.filters |= {
 }
 
 
-def render(context: Context, warnings: tuple[str, ...], title: str | None) -> str:
+def render(context: Context, warnings: list[str], title: str | None) -> str:
     leading, folded = topics_of(context)
     with styled():
-        learned = _illustrated(context, leading, first=True), _illustrated(context, folded)
+        learned = [
+            {
+                "topics": x,
+                "panels": figures.of_topics(context, x, leading=x is leading),
+                "groups": figures.groups(context, x),
+            }
+            for x in (leading, folded)
+        ]
         charts: dict[str, Any] = {
             "autocorrelation": figures.autocorrelation(context),
             "residuals": figures.residuals(context),
@@ -60,11 +66,16 @@ def render(context: Context, warnings: tuple[str, ...], title: str | None) -> st
             "densities": diagnostics.densities(context),
         }
         charts["traces"], charts["ranks"] = diagnostics.chains(context)
-    nuisances = {name for effect in folded.effects for name in inputs_of(effect)}
+    nuisances = {name for effect in folded.effects for name in effect.inputs}
     shown = np.setdiff1d(context.readable, _columns_of(context, nuisances))[:_MOST_SHOWN]
     others = np.setdiff1d(np.arange(len(context.sampled.names)), shown)[:_MOST_FOLDED]
-    estimates = _estimates(context, np.r_[shown, others])
+    sides = {"Fit": context.posterior} if context.fit else {}
+    sides["MCMC"] = context.sampled
+    summaries = {side: summary_of(x, np.r_[shown, others], 0.95) for side, x in sides.items()}
+    estimates = pd.concat(summaries, axis="columns", join="inner")
     is_folded = np.isin(np.arange(len(estimates)), len(shown) + np.arange(len(others)))
+    tests = context.verdict.table if context.verdict else pd.DataFrame(columns=["z", "limit"])
+    tests = tests.iloc[np.argsort(-(tests["z"].abs() / tests["limit"]).to_numpy(), kind="stable")]
     versions = {"bayesreg": bayesreg.__version__, "Python": platform.python_version()}
     return _TEMPLATES.get_template("page.html").render(
         context=context,
@@ -81,29 +92,9 @@ def render(context: Context, warnings: tuple[str, ...], title: str | None) -> st
         folded=estimates[is_folded],
         loo=context.residuals.loo,
         health=diagnostics.slowest_first(context.health),
-        tests=_nearest_to_failing(context.verdict.table) if context.verdict else [],
+        tests=tests,
         versions=versions | {name: version(name) for name in _LIBRARIES},
     )
-
-
-def _illustrated(context: Context, topics: Topics, *, first: bool = False) -> dict[str, Any]:
-    """Some topics with their charts, and what the reader needs to know of those."""
-    drawn, meta = charted(topics.effects), context.is_meta_analysis
-    panels = figures.of_effects(context, drawn, wide=first and not context.focus)
-    by_survival = any(panel.kind == "survival" for panel in panels)
-    if first and context.is_lifetime and not (by_survival or context.focus):
-        panels.insert(0, figures.survival(context, None))
-    for each in topics.effects[::-1] if first and context.focus else ():
-        if isinstance(each, Section) and each.levels is not None and len(each.levels) <= 4:
-            panels.insert(0, figures.differences(context, each))
-    by_row = first and not (panels or meta or context.focus)
-    return {
-        "topics": topics,
-        "panels": [figures.by_row(context)] if by_row else panels,
-        "sections": [each for each in drawn if isinstance(each, Section)],
-        "forest": [figures.forest(context)] if meta and first else [],
-        "groups": figures.groups(context, topics.groups[meta:]),
-    }
 
 
 def _shares(context: Context) -> dict[str, Floats]:
@@ -121,15 +112,3 @@ def _columns_of(context: Context, inputs: set[str]) -> list[int]:
     terms = terms_reading(context.design, *inputs) if inputs else []
     own = (term_label(term) for term in terms if columns_read(term) <= inputs)
     return [column for label in own for column in context.design.layout.terms[label]]
-
-
-def _estimates(context: Context, columns: Integers) -> pd.DataFrame:
-    """The summary by each method, side by side."""
-    posteriors = {"Exact": context.posterior, "MCMC": context.sampled}
-    sides = list(posteriors) if context.fit else ["MCMC"]
-    tables = {side: summary_of(posteriors[side], columns, 0.95) for side in sides}
-    return pd.concat(tables, axis="columns", join="inner")
-
-
-def _nearest_to_failing(tests: pd.DataFrame) -> pd.DataFrame:
-    return tests.iloc[np.argsort(-(tests["z"].abs() / tests["limit"]).to_numpy(), kind="stable")]
