@@ -15,6 +15,7 @@ from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.likelihoods import Gaussian
+from bayesreg.specification.noise.model import VisitCorrelations
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.storage.archive import Damaged
@@ -39,6 +40,7 @@ class SavedFit:
         kept = summary.cells is not None and summary.cells.keeps_rows
         sources = kept + model.is_gaussian + bool(self.streamed)
         _require(sources == 1, "its rows do not suit its likelihood")
+        _check_series(summary.cells.rows if summary.cells else None, self.resolved_priors)
         if self.streamed:
             factor = self.streamed.stand_ins.factor
             _require(factor.shape == summary.factor.shape and np.isfinite(factor).all(), _UNSUITED)
@@ -75,6 +77,7 @@ class SavedDraws:
     def check(self, model: Description, design: AnyDesign) -> None:
         _check_priors(self.resolved_priors, model, design)
         _check_rows(self.rows, design)
+        _check_series(self.rows, self.resolved_priors)
         w = self.unknowns.get("w", np.empty(0))
         arrays = (*self.unknowns.values(), *self.sampler_stats.values())
         _require(
@@ -134,6 +137,14 @@ def _check_rows(rows: Rows, design: AnyDesign, own: bool = True) -> None:
             and (group.codes < len(group.term.levels)).all(),
             f"the rows do not suit the levels of {group.term.label}",
         )
+
+
+def _check_series(rows: Rows | None, resolved: ResolvedModel) -> None:
+    series, correlation = None if rows is None else rows.series, resolved.noise.correlation
+    _require((series is None) == (correlation is None), "its rows do not suit its correlation")
+    if series and isinstance(correlation, VisitCorrelations):
+        known = correlation.effects and (correlation.numbers(series.places) >= 0).all()
+        _require(known, "its rows have visits that its priors lack")
 
 
 def _require(condition: Any, fault: str) -> None:

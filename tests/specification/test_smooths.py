@@ -147,7 +147,11 @@ def test_a_curve_that_just_fits_the_usual_size_gets_room():
 def test_curves_that_cancel_between_levels_still_get_their_size():
     rng = np.random.default_rng(4)
     x, sign = rng.uniform(0, 1, 1000), np.resize([1, -1], 1000)
-    table = {"x": x, "g": sign > 0, "y": sign * np.sin(90 * x) + rng.normal(0, 0.2, 1000)}
+    table = {
+        "x": x,
+        "g": np.where(sign > 0, "a", "b"),
+        "y": sign * np.sin(90 * x) + rng.normal(0, 0.2, 1000),
+    }
     assert prepared("g + smooth(x, by=g)", table)[0].placements["smooth(x, by=g)"].n >= 40
 
 

@@ -25,7 +25,7 @@ def _frozen_numbers(value: Any, what: str, dimensions: tuple[int, ...]) -> Any:
         array = np.array(value, dtype=float)
     except (TypeError, ValueError):
         raise BayesregError(f"{what} must hold numbers, not {value!r}.") from None
-    if array.ndim not in dimensions:
+    if array.ndim not in dimensions or not array.size:
         shapes = " or ".join(("a number", "a vector", "a matrix")[d] for d in dimensions)
         raise BayesregError(f"{what} must be {shapes}; its shape is {array.shape}.")
     if not np.isfinite(array).all():
