@@ -2,12 +2,11 @@
 
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bayesreg.common.arrays import Flags
+from bayesreg.common.arrays import Flags, slices
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.source import Kind
 from bayesreg.tables.table import NO_OPTIONS, Table, option
@@ -32,25 +31,18 @@ class Block(NamedTuple):
         return Block(self.rows[keep], [column.filter(keep) for column in self.columns], self.done)
 
 
-@dataclass(frozen=True)
-class Style:
-    """How a table's cells are written."""
+class Part:
+    """One table: a file, a sheet, or a frame in memory."""
 
+    names: Sequence[str]
     table: Table = NO_OPTIONS
     """The user's options. The path is empty for a table in memory."""
-    typed: bool = True
+    typed = True
     """Whether a program chose each column's type, so that text is meant as text."""
     decimal: str | None = None
     """The decimal mark that the table's first rows show, if they show one."""
     delimiter: str | None = None
     """What parts the cells: semicolons suggest decimal commas, and commas decimal points."""
-
-
-class Part:
-    """One table: a file, a sheet, or a frame in memory."""
-
-    names: Sequence[str]
-    style = Style()
     advice = ""
     """What to try when a column is not found."""
 
@@ -63,14 +55,10 @@ class Part:
         return self.blocks(positions)
 
     def for_use(
-        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, *, is_response: bool
+        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
     ) -> ColumnCells:
         """A block's cells of one column, for the formats in which they depend on its use."""
         return cells
-
-    @property
-    def where(self) -> str:
-        return self.style.table.where
 
     def find(self, name: str, sought: Collection[str]) -> int | None:
         """The place of a column, or of the only one that differs from it in letter case alone.
@@ -90,11 +78,11 @@ class Part:
         for name in names:
             if (position := self.find(name, sought)) is None:
                 raise BayesregError(
-                    f"There is no column {name!r}{self.where}.{suggestion(name, self.names)} "
+                    f"There is no column {name!r}{self.table.where}.{suggestion(name, self.names)} "
                     f"The columns are {listing(self.names) or 'none'}.{self.advice}"
                 )
-            copies, chosen = self.copies(position), self.style.table.doubled
-            if len(copies) > 1 and (chosen > len(copies) if chosen else self.style.typed):
+            copies, chosen = self.copies(position), self.table.doubled
+            if len(copies) > 1 and (chosen > len(copies) if chosen else self.typed):
                 raise self.doubled(self.names[position])
             found.append(copies[chosen - 1] if chosen and len(copies) > 1 else position)
         return found
@@ -105,7 +93,7 @@ class Part:
 
     def doubled(self, name: str) -> BayesregError:
         return BayesregError(
-            f"There are {self.names.count(name)} columns named {name!r}{self.where}. "
+            f"There are {self.names.count(name)} columns named {name!r}{self.table.where}. "
             f"Give each a name of its own; or, to take the first, use {option('doubled', 1)}."
         )
 
@@ -115,7 +103,6 @@ def tidy_name(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip().rstrip("\0")
 
 
-def spans(length: int) -> Iterator[slice]:
+def spans(length: int) -> Iterable[slice]:
     """Cut so many rows into chunks; no rows make one empty chunk."""
-    for start in range(0, max(length, 1), CHUNK_ROWS):
-        yield slice(start, min(start + CHUNK_ROWS, length))
+    return slices(length, CHUNK_ROWS) if length else [slice(0, 0)]

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,13 +12,13 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Kind, Wanted
-from bayesreg.tables.blocks import Part, Style
+from bayesreg.tables.blocks import Part
 from bayesreg.tables.columns.converting import UnknownDateOrder
 from bayesreg.tables.columns.history import ColumnHistory
-from bayesreg.tables.reader import Frame, Opener, Reader
+from bayesreg.tables.reader import Opener, Reader, in_tree
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
-from bayesreg.tables.typed.frames import PandasFrame
+from bayesreg.tables.typed.frames import from_pandas
 
 type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T]
 """What each column was found to hold, and the summary."""
@@ -26,7 +27,7 @@ type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T]
 class SpreadReader(Reader):
     """Tables that workers open and summarise, each its own, so that only summaries travel."""
 
-    def tasks(self, wanted: Wanted) -> list[Any]:
+    def tasks(self, wanted: Collection[str]) -> list[Any]:
         """A delayed table for each opener."""
         from dask import delayed
 
@@ -35,49 +36,39 @@ class SpreadReader(Reader):
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
     ) -> T:
-        try:
-            findings, summary = self._spread(wanted, summarise, merge)
-        except UnknownDateOrder:
-            next(self.unchecked_chunks(wanted))  # Read from here, any partition can show the order.
-            findings, summary = self._spread(wanted, summarise, merge)
-        self.findings |= findings
-        self.check_columns(wanted)
-        return summary
-
-    def _spread[T](
-        self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
-    ) -> Outcome[T]:
         from dask import delayed
 
-        blank = Reader([])
-        blank.sought, blank.response, blank.followed = self.sought, self.response, self.followed
-        orders = {key: found.day_first for key, found in self.findings.items()}
-        blank.findings = {key: ColumnHistory(day_first=orders.get(key)) for key in wanted.items()}
-        # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
-        leaf = delayed(partial(_summarise, blank, dict(wanted), summarise, merge))
-        join = delayed(partial(_merge, merge))
-        level = [leaf(task) for task in self.tasks(wanted)]
-        while len(level) > 1:
-            pairs = [join(*level[i : i + 2]) for i in range(0, len(level) - 1, 2)]
-            level = pairs + level[2 * len(pairs) :]
-        outcome: Outcome[T] = level[0].compute()
-        return outcome
+        def compute() -> Any:
+            known = {key: ColumnHistory(day_first=x.day_first) for key, x in self.histories.items()}
+            blank = Reader([], self.sought, self.response, followed=self.followed, histories=known)
+            # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
+            leaf = delayed(partial(_summarise, blank, dict(wanted), summarise, merge))
+            return in_tree(delayed(partial(_merge, merge)), map(leaf, self.tasks(wanted))).compute()
+
+        try:
+            outcome: Outcome[T] = compute()
+        except UnknownDateOrder:
+            next(self.chunks(wanted))  # Read from here, any partition can show the order.
+            outcome = compute()
+        self.histories |= outcome[0]
+        self.check_columns(wanted)
+        return outcome[1]
 
 
+@dataclass
 class DaskReader(SpreadReader):
-    """A Dask DataFrame. `chunks` and `verbatim` fetch one partition at a time."""
+    """A Dask DataFrame, whose one opener has only the names. `chunks` fetches each partition."""
 
-    def __init__(self, frame: Any, table: Table) -> None:
-        super().__init__([Frame(PandasFrame(pd.DataFrame(columns=frame.columns)), table)])
-        self.frame = frame
+    frame: Any = None
 
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
-        return [Frame(task.compute, self.openers[0].table) for task in self.tasks(names)]
+        table = self.openers[0].table
+        return [Opener(partial(_fetched, task), table) for task in self.tasks(names)]
 
     def tasks(self, wanted: Collection[str]) -> list[Any]:
         from dask import delayed
 
-        positions = self.outline().positions(wanted) or [0]
+        positions = self.openers[0](()).positions(wanted) or [0]
         keys = list(dict.fromkeys(self.frame.columns[positions]))
         categories = [key for key, dtype in self.frame.dtypes.items() if dtype == "category"]
         known = [key for key in categories if self.frame[key].cat.known]
@@ -86,25 +77,23 @@ class DaskReader(SpreadReader):
         partitions = (self.frame if known else self.frame[keys]).to_delayed()
         unknown = (key for key in keys if key in categories and key not in known)
         orders = {key: _declared_order(key, partitions) for key in unknown}
-        opened = delayed(partial(Partition, orders=orders, table=self.openers[0].table))
-        return [opened(each) for each in partitions]
+        return list(map(delayed(partial(_opened, orders, self.openers[0].table)), partitions))
 
 
-class Partition(PandasFrame):
+def _fetched(task: Any, *_: object) -> Any:
+    return task.compute()
+
+
+def _opened(orders: dict[str, pd.Index | None], table: Table, partition: pd.DataFrame) -> Part:
     """`orders` has the whole frame's order for categories that Dask does not know, or None."""
-
-    def __init__(
-        self, frame: pd.DataFrame, orders: dict[str, pd.Index | None], table: Table
-    ) -> None:
-        super().__init__(frame)
-        self.orders, self.style = orders, Style(table)
-
-    def column(self, position: int) -> Any:
-        cells = super().column(position)
-        if self.keys[position] not in self.orders:
-            return cells
-        order = self.orders[self.keys[position]]
-        return pa.array(cells.as_unordered()) if order is None else cells.set_categories(order)
+    partition = partition.copy(deep=False)
+    for key, order in orders.items():
+        cells = partition[key].array
+        if order is None:
+            partition[key] = pd.arrays.ArrowExtensionArray(pa.array(cells.as_unordered()))
+        else:
+            partition[key] = cells.set_categories(order)
+    return from_pandas(partition).load(table, ())
 
 
 def _declared_order(key: str, partitions: list[Any]) -> pd.Index | None:
@@ -132,14 +121,13 @@ def _summarise[T](
     merge: Callable[[T, T], T],
     part: Part,
 ) -> Outcome[T]:
-    reader = deepcopy(blank)
-    reader.openers = [Frame(part, part.style.table)]
-    return reader.findings, reduce(merge, map(summarise, reader.unchecked_chunks(wanted)))
+    reader = replace(deepcopy(blank), openers=[Opener(lambda *_: part, part.table)])
+    return reader.histories, in_tree(merge, map(summarise, reader.unchecked_chunks(wanted)))
 
 
 def _merge[T](merge: Callable[[T, T], T], first: Outcome[T], second: Outcome[T]) -> Outcome[T]:
-    findings = {key: found.joined(second[0][key], key[0]) for key, found in first[0].items()}
-    return findings, merge(first[1], second[1])
+    histories = {key: found.joined(second[0][key], key[0]) for key, found in first[0].items()}
+    return histories, merge(first[1], second[1])
 
 
 @contextmanager

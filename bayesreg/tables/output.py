@@ -1,6 +1,5 @@
 """Writing a table a chunk at a time, as CSV or Parquet."""
 
-import gzip
 import os
 import re
 import sys
@@ -45,12 +44,8 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | N
             _write_parquet(chunks, temporary)
             return
         delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-        with temporary.open("wb") as file:
-            if name.endswith(".gz"):
-                with gzip.GzipFile(name, "wb", 6, file) as zipped:
-                    _write_text(chunks, zipped.write, delimiter)
-            else:
-                _write_text(chunks, file.write, delimiter)
+        with pa.output_stream(temporary, "gzip" if name.endswith(".gz") else None) as file:
+            _write_text(chunks, file.write, delimiter)
 
 
 def _print(data: bytes) -> None:

@@ -11,25 +11,25 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
-from bayesreg.tables.blocks import ColumnCells, Part
-from bayesreg.tables.reader import Frame, Opener, Reader
+from bayesreg.tables.blocks import Part
+from bayesreg.tables.reader import Opener, Reader
 from bayesreg.tables.saved.text import TextFile
 from bayesreg.tables.saved.workbooks import Sheet
 from bayesreg.tables.table import NO_OPTIONS, Table
-from bayesreg.tables.typed.frames import MemoryTable, Parquet, as_frame, comes_from
+from bayesreg.tables.typed.frames import MemoryTable, Parquet, as_frame, comes_from, from_pandas
 from bayesreg.tables.typed.statistical import StatisticalFile, statistical_format
 
 
@@ -47,11 +47,12 @@ def open_source(data: Any) -> Reader:
         return data
     data, options = _unwrapped(data, NO_OPTIONS)
     if frame := as_frame(data):
-        return Reader([Frame(frame, options)])
+        return Reader([Opener(frame.load, options)])
     if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
         from bayesreg.tables.cluster import DaskReader
 
-        return DaskReader(data, options)
+        names = from_pandas(pd.DataFrame(columns=data.columns))
+        return DaskReader([Opener(names.load, options)], frame=data)
     if comes_from(data, "polars", "LazyFrame"):
         return Reader(_collected(data, options))
     if isinstance(data, str | os.PathLike):
@@ -60,11 +61,10 @@ def open_source(data: Any) -> Reader:
         data, "tell"
     ):
         raise _not_a_table(data)
-    openers = list(_openers(data, options, spooled=not isinstance(data, list | tuple)))
+    openers = list(_openers(data, options, None if isinstance(data, list | tuple) else Spool()))
     if not openers:
         raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
-    if len(openers) == 1 and isinstance(openers[0], File):
-        openers[0].keep = True
+    openers[0].keep = len(openers) == 1
     return Reader(openers)
 
 
@@ -73,12 +73,9 @@ def open_following(conventions: Conventions, data: Any, sought: Collection[str] 
 
     A file's own options come first.
     """
-    source = copy(open_source(data))
-    source.sought, source.followed, source.findings = sought or source.sought, conventions, {}
-    source.openers = [
-        each.with_options(each.table.following(conventions)) for each in source.openers
-    ]
-    return source
+    source = open_source(data)
+    openers, sought = [x.following(conventions) for x in source.openers], sought or source.sought
+    return replace(source, openers=openers, sought=sought, followed=conventions, histories={})
 
 
 def _unwrapped(data: Any, options: Table) -> tuple[Any, Table]:
@@ -89,9 +86,9 @@ def _unwrapped(data: Any, options: Table) -> tuple[Any, Table]:
 def _collected(lazy: Any, options: Table) -> list[Opener]:
     """Run a Polars query once, since another run may give its rows in another order."""
 
-    def spooled(query: Any) -> list[Opener]:
+    def spooled(query: Any, advice: str = "") -> list[Opener]:
         batches = chain([query.clear().collect()], query.collect_batches())
-        return list(_openers(batches, options, spooled=True))
+        return list(_openers(batches, options, Spool(advice)))
 
     try:
         return spooled(lazy)
@@ -106,15 +103,7 @@ def _collected(lazy: Any, options: Table) -> list[Opener]:
             sound.append(name)
     if len(sound) in (0, len(names)):
         raise BayesregError(failure)
-    openers = spooled(lazy.select(sound))
-    return [Frame(partial(_advising, each, f" {failure}"), options) for each in openers]
-
-
-def _advising(opener: Opener, advice: str) -> Part:
-    """A table that lacks some columns, and says why if one of them is asked for."""
-    part = opener(())
-    part.advice = advice
-    return part
+    return spooled(lazy.select(sound), f" {failure}")
 
 
 def _not_a_table(data: object) -> BayesregError:
@@ -124,26 +113,23 @@ def _not_a_table(data: object) -> BayesregError:
     )
 
 
-def _openers(items: Iterable[object], options: Table, *, spooled: bool) -> Iterator[Opener]:
-    spool = None
+def _openers(items: Iterable[object], options: Table, spool: "Spool | None") -> Iterator[Opener]:
     with bar("Reading") as advance:
         for item, table in (_unwrapped(each, options) for each in items):
             if isinstance(item, str | os.PathLike):
                 yield from _files(replace(table, path=item))
-            elif not (frame := as_frame(item)):
-                raise _not_a_table(item)
-            elif spooled:
-                spool = spool or Spool()
-                yield Frame(spool.add(frame), table)
+            elif frame := as_frame(item):
+                yield Opener(spool.add(frame) if spool else frame.load, table)
                 advance()
             else:
-                yield Frame(frame, table)
+                raise _not_a_table(item)
 
 
 class Spool:
     """A private temporary file, for what can be read only once. It goes when its source goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, advice: str = "") -> None:
+        self.advice = advice  # Why some columns are lacking.
         handle, name = tempfile.mkstemp(prefix="bayesreg-")
         os.close(handle)
         self.path = Path(name)
@@ -160,7 +146,7 @@ class Spool:
                 "Set TMPDIR to a folder with room for it."
             ) from error
 
-    def add(self, frame: MemoryTable) -> Callable[[], Part]:
+    def add(self, frame: MemoryTable) -> Callable[[Table, Collection[str]], Part]:
         # Pickle keeps every column's type as it is, and reads back only what was written here.
         columns = []
         for position in range(len(frame.names)):
@@ -170,60 +156,39 @@ class Spool:
                 columns.append(pickle.dumps(np.full(len(frame.rows), object())))
         with self.appending() as file:
             offset = file.tell()
-            pickle.dump(_Spooled(columns, frame.names, frame.rows), file, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((columns, frame.names, frame.rows), file, pickle.HIGHEST_PROTOCOL)
         return partial(self._load, offset)
 
-    def _load(self, offset: int) -> Part:
+    def _load(self, offset: int, table: Table, _sought: Collection[str]) -> Part:
         with self.path.open("rb") as file:
             file.seek(offset)
-            return cast(Part, pickle.load(file))
+            columns, names, rows = pickle.load(file)
+        return MemoryTable(lambda i: pickle.loads(columns[i]), names, rows, table, self.advice)
 
 
-class _Spooled(MemoryTable):
-    def column(self, position: int) -> ColumnCells:
-        return pickle.loads(self.data[position])
+@dataclass(kw_only=True)
+class File(Opener):
+    path: Path
 
 
-class File:
-    """An opener of one file, whose first bytes tell its format whatever its name."""
+def _file(path: Path, table: Table) -> File:
+    return File(partial(_load_file, path.absolute()), table, path=path.absolute())
 
-    def __init__(self, path: Path, table: Table, spool: Spool | None = None) -> None:
-        self.path = path.absolute()
-        self.table = table
-        self.spool = spool
-        self.keep = False  # Whether to open it once for all passes, and parse a small file once.
-        self.kept: Part | None = None
-        self.sought: set[str] = set()
 
-    def with_options(self, table: Table) -> "File":
-        if table == self.table:
-            return self
-        file = File(self.path, table, self.spool)
-        file.keep, file.sought = self.keep, set(self.sought)
-        return file
-
-    def __call__(self, sought: Collection[str]) -> Part:
-        """Open the file. All the names sought so far count, so that every pass finds one header."""
-        part, new = self.kept, set(sought) - self.sought
-        self.sought |= new
-        if part is None or any(part.find(name, ()) is None for name in new):
-            part = self._open()
-        self.kept = part if self.keep else None
-        return part
-
-    def _open(self) -> Part:
-        try:
-            with self.path.open("rb") as file:
-                start = file.read(64)
-        except OSError as error:
-            raise BayesregError(f"Cannot read {self.table.path}: {error.strerror}.") from error
-        if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
-            return Parquet(self.path, self.table)
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return Sheet(self.path, self.table, self.sought)
-        if found := statistical_format(self.path, start):
-            return StatisticalFile(self.path, self.table, *found)
-        return TextFile(self.path, self.table, self.sought, keep=self.keep)
+def _load_file(path: Path, table: Table, sought: Collection[str]) -> Part:
+    """A file's first bytes tell its format, whatever its name."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+    if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
+        return Parquet(path, table)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return Sheet(path, table, sought)
+    if found := statistical_format(path, start):
+        return StatisticalFile(path, table, *found)
+    return TextFile(path, table, sought)
 
 
 def _files(table: Table) -> list[File]:
@@ -239,15 +204,15 @@ def _files(table: Table) -> list[File]:
         raise BayesregError(f"{name[:40]!r} is not a path. Save the table in a file and name that.")
     if os.path.isdir(path):  # noqa: PTH112  Path's own raises on a name that is too long.
         if parts := sorted(path.glob("*=*/**/*.parquet")) or sorted(path.glob("part*.parquet")):
-            return [File(part, replace(table, path=part)) for part in parts]
+            return [_file(part, replace(table, path=part)) for part in parts]
         raise BayesregError(f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}.")
     if os.path.exists(path):  # noqa: PTH110
         if not path.is_fifo():
-            return [File(path, table)]
+            return [_file(path, table)]
         with path.open("rb") as pipe:
             return [_copied(pipe, table)]
     found = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if files := [File(Path(f), replace(table, path=f)) for f in found if Path(f).is_file()]:
+    if files := [_file(Path(f), replace(table, path=f)) for f in found if Path(f).is_file()]:
         return files
     beside = glob.glob("*", root_dir=path.parent)  # noqa: PTH207
     raise BayesregError(f"There is no file {name}.{suggestion(path.name, beside)}")
@@ -257,4 +222,4 @@ def _copied(stream: IO[bytes], table: Table) -> File:
     spool = Spool()
     with spool.appending() as file:
         shutil.copyfileobj(stream, file)
-    return File(spool.path, table, spool)
+    return File(lambda *how: _load_file(spool.path, *how), table, path=spool.path)

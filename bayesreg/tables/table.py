@@ -5,24 +5,13 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import STATED, Conventions
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
-_CHOICES = {
-    "decimal": (".", ","),
-    "day_first": (True, False),
-    "row_names": (True, False),
-    "allow_repeats": (True, False),
-    "swap_dates": (True, False),
-    "totals": ("drop", "keep"),
-    "short_rows": ("pad", "drop"),
-    "merged": ("first", "all"),
-    "label_case": ("lower", "keep"),
-}
 _FOR_FILES = ("header", "lines", "skip", "totals")  # On a frame, these would do nothing.
 
 
@@ -182,4 +171,6 @@ def option(name: str, value: object) -> str:
     return f"Table(..., {name}={value!r}) or {flags}"
 
 
+_KINDS = {name: get_args(kind)[0] for name, kind in get_type_hints(Table).items() if get_args(kind)}
+_CHOICES = {k: get_args(x) or (True, False) for k, x in _KINDS.items() if x not in (str, int)}
 NO_OPTIONS = Table("")

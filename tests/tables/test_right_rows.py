@@ -278,6 +278,7 @@ def test_true_and_false_with_gaps_under_dask():
     ("name", "formula", "options", "expected"),
     [
         ("total_first.csv", "y2020 ~ y2010", {"skip": 2}, 1.063),
+        ("dash_is_zero.csv", "change ~ 1", {"zero": "-"}, 0.2),
         ("units_in_cells.csv", "y ~ dose", {"units": "mg"}, 0.2014),
         ("repeated_names_cp932.csv", "`気温(℃)` ~ `日射(MJ/㎡)`", {"doubled": 1}, 0.531),
     ],

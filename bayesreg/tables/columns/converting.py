@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind, joint_zone, on_clock
+from bayesreg.specification.source import SEVERAL_ZONES, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells, Part
 from bayesreg.tables.columns import gaps
@@ -32,43 +33,38 @@ class UnknownDateOrder(BayesregError):
     """The refusal of dates like 01/02/2024, when no row shows which part is the day."""
 
 
+@dataclass
 class ColumnReader:
-    """A reader of one wanted column in one table. `every_cell` gives the column from its start."""
+    """A reader of one wanted column in one table."""
 
-    def __init__(
-        self,
-        part: Part,
-        name: str,
-        kind: Kind,
-        findings: ColumnHistory,
-        followed: Conventions,
-        every_cell: Callable[[], Iterator[ColumnCells]],
-        is_response: bool,
-    ) -> None:
-        self.part, self.style, self.table = part, part.style, part.style.table
-        self.name, self.asked, self.is_response = name, kind, is_response
-        self.kind = _READ_AS.get(kind, kind)
-        self.findings = findings
-        self.every_cell = every_cell
-        self.fitted_zone = followed.zones.get(name)
+    part: Part
+    position: int
+    name: str
+    asked: Kind
+    history: ColumnHistory
+    fitted_zone: str | None
+    every_cell: Callable[[], Iterator[ColumnCells]]  # Gives the column from its start.
+    is_response: bool
+
+    def __post_init__(self) -> None:
+        self.table, self.kind = self.part.table, _READ_AS.get(self.asked, self.asked)
         self.decimal: str | None = self.table.decimal
         self.day_first = self.table.day_first
+        if self.day_first is None and self.part.typed:
+            self.day_first = self.history.day_first
         self.unit: str | None = None
         self.gaps: set[str] = set()  # How the column has spelled its missing numbers.
-        if self.day_first is None and self.style.typed:
-            self.day_first = findings.day_first
-        self.rows: pd.Index
-        self.marks: Floats  # Of the current block: −1 for a cell like <0.5, and 1 for >200.
         self.levels: tuple[Any, NDArray[np.int_], pd.CategoricalDtype] | None = None
 
     def read(self, cells: ColumnCells, rows: pd.Index) -> Any:
         """Convert a block's cells to float64, datetime64 or a Categorical."""
         self.rows = rows
+        cells = self.part.for_use(cells, rows, self.position, self.kind, self.is_response)
         values = self._convert(cells)
-        self.marks = np.zeros(len(rows))
+        self.marks = np.zeros(len(rows))  # −1 for a cell like <0.5, and 1 for >200.
         if self.asked == "limit":
             self.marks = notation.limit_marks(to_arrow(cells).cast(pa.string()))
-        form, earlier = _FORMS[values.dtype.kind], self.findings.form
+        form, earlier = _FORMS[values.dtype.kind], self.history.form
         if form == "numbers":
             values = self._with_gaps(values, cells)
         if form != earlier and not (missing := pd.isna(values)).all():
@@ -77,13 +73,13 @@ class ColumnReader:
                     f"{self.place(missing.argmin())} holds {form}, but earlier rows hold "
                     f"{earlier}. Make them alike, or write {self._as_labels} to take all as labels."
                 )
-            self.findings.form = form
+            self.history.form = form
         return values
 
     def place(self, position: int | np.integer) -> str:
         """Name a cell of the current block, to begin a sentence."""
         row = f"{self.rows.name} {self.rows[position]}"
-        return f"Column {self.name!r} at {row}{self.part.where}"
+        return f"Column {self.name!r} at {row}{self.table.where}"
 
     @property
     def _as_labels(self) -> str:
@@ -91,7 +87,7 @@ class ColumnReader:
 
     def _with_gaps(self, values: Floats, cells: ColumnCells) -> Floats:
         """Apply what the user declared missing or zero, and note what might be either."""
-        if (not self.style.typed or self.table.zero) and (blank := np.isnan(values)).any():
+        if (not self.part.typed or self.table.zero) and (blank := np.isnan(values)).any():
             text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string())).fill_null("")
             if self.table.zero:
                 values = np.where(pc.is_in(text, pa.array(self.table.zero)), 0.0, values)
@@ -104,7 +100,7 @@ class ColumnReader:
             unsettled = values[self.marks == 0] if self.asked == "limit" else values
             if meant:
                 unsettled = unsettled[~np.isin(unsettled, self._numbers(meant))]
-            self.findings.extremes = gaps.extremes(self.findings.extremes, unsettled)
+            self.history.extremes = gaps.extremes(self.history.extremes, unsettled)
         return values
 
     def _numbers(self, spellings: Sequence[str]) -> Floats:
@@ -120,7 +116,7 @@ class ColumnReader:
         )
         if dashes and (others := sorted(self.gaps.difference(notation.DASHES))):
             raise BayesregError(
-                f"Column {self.name!r}{self.part.where} holds {dashes[0]!r}, and marks other gaps "
+                f"Column {self.name!r}{self.table.where} holds {dashes[0]!r}, and marks other gaps "
                 f"with {others[-1]!r}. If the dash means zero, use "
                 f"{self.table.adding('zero', *dashes)}; if it is a gap too, "
                 f"{self.table.adding('missing', *dashes)}."
@@ -160,11 +156,11 @@ class ColumnReader:
     def _zone(self, *shown: str) -> str:
         """The column's zone: that of the fit, or else the one that its times show."""
         if self.fitted_zone is None:
-            self.findings.zone = joint_zone(self.findings.zone or "", *shown)
-            return self.findings.zone
+            self.history.zone = joint_zone(self.history.zone or "", *shown)
+            return self.history.zone
         if not self.fitted_zone and set(shown) - {"", "UTC"}:
             raise BayesregError(
-                f"Column {self.name!r}{self.part.where} has a time zone, but the fitted times had "
+                f"Column {self.name!r}{self.table.where} has a time zone, but the fitted times had "
                 "none. Give these without it too; or name the zone that the fitted times were in, "
                 f"as in {option('zone', 'Europe/Berlin')}."
             )
@@ -174,7 +170,7 @@ class ColumnReader:
         """Place times in the column's zone. Those with one of `zones` are in UTC so far."""
         known = ~np.isnat(times)
         if not known.any():
-            return on_clock(times, self.fitted_zone or self.findings.zone or "").array
+            return on_clock(times, self.fitted_zone or self.history.zone or "").array
         if self.table.zone and not self.fitted_zone:
             clocks = on_clock(times, self.table.zone).tz_localize(None).to_numpy()
             times, zones = np.where(zones == "", times, clocks), np.array([""])
@@ -198,7 +194,7 @@ class ColumnReader:
 
     def _unusable(self, what: str) -> BayesregError:
         return BayesregError(
-            f"Column {self.name!r}{self.part.where} holds {what}. "
+            f"Column {self.name!r}{self.table.where} holds {what}. "
             "Convert it to numbers, dates or text, with one value in each row."
         )
 
@@ -223,16 +219,16 @@ class ColumnReader:
 
     def _spelled(self, values: Any, codes: NDArray[Any], *, declared: bool) -> pa.Array:
         """Give each distinct value its label, or null if it is missing."""
-        history, stated = self.findings, self.table.missing or ()
-        commas = (self.table.decimal or self.style.decimal) == ","
+        history, stated = self.history, self.table.missing or ()
+        commas = (self.table.decimal or self.part.decimal) == ","
         labels = spelled(self._listed(values), commas=commas)
-        usual = () if self.style.typed or "" in stated else notation.MISSING_LABELS
+        usual = () if self.part.typed or "" in stated else notation.MISSING_LABELS
         if usual and "NA" not in stated and (at := labels.index("NA").as_py()) >= 0:
             history.place_of_na = history.place_of_na or self.place(np.argmax(codes == at))
         labels = notation.blank(labels, frozenset({"", *usual, *map(as_label, stated)}))
         if not declared:
             history.add_labels(labels.drop_null())
-            history.by_hand |= not self.style.typed
+            history.by_hand |= not self.part.typed
         return folded(labels) if self.table.label_case == "lower" else labels
 
     def _listed(self, values: pd.Index | pa.Array) -> pa.Array | list[Any]:
@@ -252,7 +248,7 @@ class ColumnReader:
 
     def _clean(self, cells: ColumnCells) -> Text:
         """Text in which to look for numbers and dates, with the missing values null."""
-        usual = frozenset({""}) if self.style.typed else notation.MISSING_NUMBERS
+        usual = frozenset({""}) if self.part.typed else notation.MISSING_NUMBERS
         text = pc.utf8_trim_whitespace(to_arrow(cells).cast(pa.string()))
         declared = (*(self.table.missing or ()), *(self.table.zero or ()))
         text = notation.plain(notation.blank(text, usual.union(declared)))
@@ -281,13 +277,13 @@ class ColumnReader:
                 if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
                     self.decimal = "."
                 return values
-        form = self.findings.form or self._search(self._clean(cells[:200]), self._form_shown)
+        form = self.history.form or self._search(self._clean(cells[:200]), self._form_shown)
         if form == "dates":
             return self._read_dates(self._clean(cells))
         if form == "numbers" or self.kind == "number":
             return self._read_numbers(self._clean(cells))
         distinct = self._clean(cells.unique())
-        if self.findings.form is None and notation.units_shown(distinct):
+        if self.history.form is None and notation.units_shown(distinct):
             return self._read_numbers(self._clean(cells))
         if matches(distinct, notation.VALUE).any():
             raise self._mixed(self._clean(cells))
@@ -310,11 +306,11 @@ class ColumnReader:
     @property
     def _plain_numbers_expected(self) -> bool:
         """Whether cells that a program could read as numbers may be taken at their word."""
-        if self.findings.form in ("dates", "labels") or (self.style.typed and self.kind == "any"):
+        if self.history.form in ("dates", "labels") or (self.part.typed and self.kind == "any"):
             return False
         if self.decimal:
             return self.decimal == "."
-        return (self.style.decimal or ("," if self.style.delimiter == ";" else ".")) == "."
+        return (self.part.decimal or ("," if self.part.delimiter == ";" else ".")) == "."
 
     def _read_numbers(self, text: Text) -> NDArray[np.float64]:
         given = notation.present(text)
@@ -326,7 +322,7 @@ class ColumnReader:
         if (stray := given & np.isnan(values)).any():
             raise self._stray(text, stray, "a number")
         explained = self.table.missing or self.table.units or self.table.decimal
-        if self.style.typed and self.kind == "any" and (given & ~truths).any() and not explained:
+        if self.part.typed and self.kind == "any" and (given & ~truths).any() and not explained:
             raise BayesregError(
                 f"{self.place(given.argmax())} holds {text[given.argmax()].as_py()!r} as text. "
                 f"Convert the column to numbers, or write {self._as_labels} if these are labels."
@@ -341,12 +337,12 @@ class ColumnReader:
             return shown
         position = undecided.argmax()
         cell = text[position].as_py()
-        signs = self.style.delimiter, self.style.decimal
+        signs = self.part.delimiter, self.part.decimal
         if signs == (",", ",") or ("," in cell and signs == (";", ".")):
             pass  # The separators and the other columns point opposite ways.
-        elif self.style.decimal:
-            return self.style.decimal
-        elif "." in cell and self.style.delimiter != ";":
+        elif self.part.decimal:
+            return self.part.decimal
+        elif "." in cell and self.part.delimiter != ";":
             return "."
         mark, other = (",", ".") if "," in cell else (".", ",")
         raise BayesregError(
@@ -360,8 +356,8 @@ class ColumnReader:
         either = matches(text, notation.EITHER_ORDER)
         if self.day_first is None and either.any():
             self.day_first = self._search(text, notation.day_first_shown)
-            if self.style.typed:
-                self.findings.day_first = self.day_first
+            if self.part.typed:
+                self.history.day_first = self.day_first
             if self.day_first is None:
                 raise UnknownDateOrder(
                     f"{self.place(either.argmax())} holds {text[either.argmax()].as_py()!r}, and "
@@ -399,7 +395,7 @@ class ColumnReader:
             remedies.append(f"if it means a missing value, use {declaration}")
         # Where many rows are alike, the fault is in the notation, and they are no less data.
         few = stray.sum() <= min(_MOST_LISTED, max((len(text) - text.null_count) // 2, 1))
-        if few and not self.style.typed:
+        if few and not self.part.typed:
             lines = self.rows[stray].tolist()
             remedies.append(f"leave the row out with {table.adding('skip', *lines)}")
         if self.kind == "any":
@@ -434,7 +430,7 @@ class ColumnReader:
         numeric = matches(text, notation.VALUE)
         self._refuse_limits(text, ~numeric)
         words = text.filter(~numeric).drop_null().unique().to_pylist()
-        declaration = self._declaration(words or self.findings.labels.to_pylist())
+        declaration = self._declaration(words or self.history.labels.to_pylist())
         return BayesregError(
             f"{self.place(numeric.argmax())} holds {text[numeric.argmax()].as_py()!r}, but other "
             f"rows hold words. Write {self._as_labels} if all are labels, or correct the cells."

@@ -27,6 +27,8 @@ class SavedTable(Part):
     Its blocks of text hold every column, and then the cells of each row of another width.
     """
 
+    typed = False
+
     def __init__(self, table: Table, header: Header, above: Sequence[Row], unit: str) -> None:
         self.table, self.header, self.unit = table, header, unit
         self.shape = header.shape

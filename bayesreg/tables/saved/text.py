@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError, warn
 from bayesreg.tables import blocks, notation
-from bayesreg.tables.blocks import Block, Style
+from bayesreg.tables.blocks import Block
 from bayesreg.tables.saved import body, layout
 from bayesreg.tables.saved.layout import Row
 from bayesreg.tables.table import Table, option
@@ -36,9 +36,11 @@ _NOT_A_ROW = re.compile(f"\n(?:{layout.COMMENT.pattern}|{_RULE.pattern})", re.MU
 class TextFile(body.SavedTable):
     """A text file. Every cell is read as text, so that nothing is guessed from the first rows."""
 
-    def __init__(self, file: Path, table: Table, sought: Collection[str], *, keep: bool) -> None:
-        self.file, self.table, self.keep = file, table, keep
-        self.kept: Block | None = None
+    delimiter: str
+
+    def __init__(self, file: Path, table: Table, sought: Collection[str]) -> None:
+        self.file, self.table = file, table
+        self.kept: Block | None = None  # A small file is parsed once.
         self.commented_row = 0  # The first line that is a comment with the cells of a row.
         self.unended_line = 0  # The last line, if it has no line end.
         with self._bytes() as (contents, _):
@@ -110,7 +112,7 @@ class TextFile(body.SavedTable):
         if table.header != 0:
             self.start += max(header.row.text.count("\n"), 1)
         data = [row.cells for row in header.shape.sample if header.shape.is_data(row.cells)]
-        self.style = Style(table, False, layout.decimal_of(data), self.delimiter)
+        self.decimal = layout.decimal_of(data)
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         whole = [self.kept] if self.kept else map(self._checked, self.data_rows(self._read()))
@@ -118,7 +120,7 @@ class TextFile(body.SavedTable):
         for block in whole:
             count += 1
             yield self.select(block, positions)
-        if self.keep and count == 1:
+        if count == 1:
             self.kept = block
 
     def _read(self) -> Iterator[Block]:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.source import Kind
 from bayesreg.tables import notation
-from bayesreg.tables.blocks import Block, ColumnCells, Style, tidy_name
+from bayesreg.tables.blocks import Block, ColumnCells, tidy_name
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.saved import layout
 from bayesreg.tables.saved.body import SavedTable
@@ -48,7 +48,7 @@ class Sheet(SavedTable):
         # Numbers that are stored as numbers say nothing of how those stored as text are written.
         sample = (self.grid[line - 1] for line in self.shown[0].rows[: layout.SAMPLE_ROWS])
         texts = [[cell if isinstance(cell, str) else "" for cell in cells] for cells in sample]
-        self.style = Style(table, typed=False, decimal=layout.decimal_of(texts))
+        self.decimal = layout.decimal_of(texts)
         used = {line for block in self.shown for line in block.rows}
         for letters, line in uncomputed:
             if line in used:
@@ -67,7 +67,7 @@ class Sheet(SavedTable):
         return (self.select(block, positions) for block in self.shown)
 
     def for_use(
-        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, *, is_response: bool
+        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
     ) -> ColumnCells:
         """A merged input holds for each of its rows, but a merged response is one measurement."""
         copied = rows.isin(self.merged.get(position, ()))
@@ -75,9 +75,9 @@ class Sheet(SavedTable):
             return cells
         if self.table.merged is None:
             raise BayesregError(
-                f"Column {self.names[position]!r} at row {rows[copied][0]}{self.where} is merged "
-                "with the cell above, and is the response. If it was measured once, in its first "
-                f"row, use {option('merged', 'first')}; if in each row, {option('merged', 'all')}."
+                f"The response {self.names[position]!r} at row {rows[copied][0]} in "
+                f"{self.table.path} is merged with the cell above. If it was measured once, use "
+                f"{option('merged', 'first')}; if in each row, {option('merged', 'all')}."
             )
         return np.where(copied, np.array(None), np.array(cells, dtype=object))
 
@@ -88,15 +88,12 @@ class Sheet(SavedTable):
         if self.table.swap_dates is not False and self._half_converted(position):
             if not self.table.swap_dates:
                 raise BayesregError(
-                    f"Column {self.names[position]!r}{self.where} mixes dates up to the 12th of a "
-                    "month with dates that are text. A spreadsheet does that when it opens a text "
-                    "file and takes days for months. To swap them back in the stored dates, use "
-                    f"{option('swap_dates', True)}; if they are right, "
-                    f"{option('swap_dates', False)}."
+                    f"Column {self.names[position]!r} in {self.table.path} mixes text with dates "
+                    "up to the 12th, as when a spreadsheet takes days for months. To swap them "
+                    f"back in the stored dates, use {option('swap_dates', True)}; if they are "
+                    f"right, {option('swap_dates', False)}."
                 )
-            cells = [
-                x.replace(month=x.day, day=x.month) if isinstance(x, date) else x for x in cells
-            ]
+            cells = [x.replace(x.year, x.day, x.month) if isinstance(x, date) else x for x in cells]
         return np.array([None if cell == "" else cell for cell in cells], dtype=object)
 
     def _half_converted(self, position: int) -> bool:

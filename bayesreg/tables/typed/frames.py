@@ -1,7 +1,9 @@
 """Tables whose columns have types: frames in memory, and Parquet files."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,70 +14,53 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError
 from bayesreg.tables import blocks
-from bayesreg.tables.blocks import Block, ColumnCells, Part, Style, spans, tidy_name
+from bayesreg.tables.blocks import Block, ColumnCells, Part, spans, tidy_name
 from bayesreg.tables.columns.cells import simplified
-from bayesreg.tables.table import Table
+from bayesreg.tables.table import NO_OPTIONS, Table
 
 
+@dataclass
 class MemoryTable(Part):
-    """A table in memory. Only the columns that are asked for are touched."""
+    """A table in memory. `column` gives one by its place, so that the others are not touched."""
 
-    def __init__(self, data: Any, names: Sequence[object], rows: pd.Index) -> None:
-        self.data = data
-        self.names = [tidy_name(name) for name in names]
-        self.rows = rows
+    column: Callable[[int], ColumnCells]
+    keys: Sequence[Any]
+    rows: pd.Index
+    table: Table = NO_OPTIONS
+    advice: str = ""
 
-    def column(self, position: int) -> ColumnCells:
-        return self.data[position]
+    def __post_init__(self) -> None:
+        self.names = [tidy_name(key) for key in self.keys]
+
+    def load(self, table: Table, _sought: Collection[str]) -> "MemoryTable":
+        return replace(self, table=table)
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         columns = [self.column(position) for position in positions]
-        length = len(self.rows)
-        for span in spans(length):
+        for span in spans(length := len(self.rows)):
             done = span.stop / max(length, 1)
             yield Block(self.rows[span], [column[span] for column in columns], done)
 
 
-class PandasFrame(MemoryTable):
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.keys = frame.columns.tolist()
-        super().__init__(frame, self.keys, frame.index.to_flat_index().rename("row"))
-
-    def column(self, position: int) -> ColumnCells:
-        column = self.data[self.keys[position]]  # A frame, if the name is doubled.
-        return _cells(column if column.ndim == 1 else self.data.iloc[:, position])
+def from_pandas(frame: pd.DataFrame) -> MemoryTable:
+    rows = frame.index.to_flat_index().rename("row")
+    return MemoryTable(lambda place: _cells(frame.iloc[:, place]), frame.columns.tolist(), rows)
 
 
-class ArrowFrame(MemoryTable):
-    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
-        super().__init__(table, table.schema.names, _count(len(table)))
-
-    def column(self, position: int) -> ColumnCells:
-        return _from_arrow(self.data.column(position), self.data.schema, position)
-
-
-class PolarsFrame(MemoryTable):
-    def __init__(self, frame: Any) -> None:
-        super().__init__(frame, frame.columns, _count(len(frame)))
-
-    def column(self, position: int) -> ColumnCells:
-        return _cells(self.data.to_series(position))
-
-
-def as_frame(data: object) -> MemoryTable | None:
+def as_frame(data: Any) -> MemoryTable | None:
     """Wrap any table in memory; None if this is not one."""
     if isinstance(data, pd.DataFrame):
-        return PandasFrame(data)
+        return from_pandas(data)
     if isinstance(data, Mapping | pd.Series):
         return _from_columns(dict(data.items()))
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return ArrowFrame(data)
+        return MemoryTable(partial(_from_arrow, data), data.schema.names, _count(len(data)))
     if comes_from(data, "polars", "DataFrame"):
-        return PolarsFrame(data)
+        return MemoryTable(lambda i: _cells(data.to_series(i)), data.columns, _count(len(data)))
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _from_columns({name: data[name] for name in data.dtype.names})
     if isinstance(data, list | tuple) and data and all(map(_is_row, data)):
-        return PandasFrame(pd.DataFrame([dict(row) for row in data]))
+        return from_pandas(pd.DataFrame([dict(row) for row in data]))
     return None
 
 
@@ -100,7 +85,7 @@ def _from_columns(data: dict[Any, Any]) -> MemoryTable:
     columns = {name: value for name, value in data.items() if pd.api.types.is_list_like(value)}
     if any(isinstance(column, pd.Series | Mapping) for column in columns.values()):
         try:
-            return PandasFrame(pd.DataFrame(data))  # pandas aligns them by their indexes.
+            return from_pandas(pd.DataFrame(data))  # pandas aligns them by their indexes.
         except (ValueError, TypeError) as error:
             raise BayesregError(f"These columns do not make a table: {error}.") from error
     columns = {name: _cells(column) for name, column in columns.items()}
@@ -110,7 +95,7 @@ def _from_columns(data: dict[Any, Any]) -> MemoryTable:
         raise BayesregError(f"Every column needs the same number of values, but {sizes}.")
     length = next(iter(lengths), 1 if data else 0)
     cells = [columns[name] if name in columns else np.full(length, data[name]) for name in data]
-    return MemoryTable(cells, list(data), _count(length))
+    return MemoryTable(cells.__getitem__, list(data), _count(length))
 
 
 def _cells(column: Any) -> ColumnCells:
@@ -118,8 +103,10 @@ def _cells(column: Any) -> ColumnCells:
         return column.values if isinstance(column.dtype, np.dtype) else column.array
     if isinstance(column, np.ma.MaskedArray):
         return np.array(column.tolist(), dtype=object)
-    if isinstance(column, np.ndarray | pd.api.extensions.ExtensionArray | pa.Array):
+    if isinstance(column, np.ndarray | pd.api.extensions.ExtensionArray):
         return column
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return simplified(column)
     if comes_from(column, "polars", "Series"):
         if any(name in str(column.dtype) for name in ("Object", "Int128")):  # Arrow has neither.
             return np.fromiter(column.to_list(), dtype=object)
@@ -127,19 +114,19 @@ def _cells(column: Any) -> ColumnCells:
             codes, levels = column.to_physical().to_arrow(), column.dtype.categories.to_arrow()
             return simplified(pa.DictionaryArray.from_arrays(codes, levels, ordered=True))
         return simplified(column.to_arrow())
-    return column if isinstance(column, pa.ChunkedArray) else _cells(pd.Series(list(column)))
+    return _cells(pd.Series(list(column)))
 
 
-def _from_arrow(cells: ColumnCells, schema: pa.Schema, position: int) -> ColumnCells:
+def _from_arrow(table: pa.Table | pa.RecordBatch, column: int | str) -> ColumnCells:
     """Restore a pandas Categorical, whose order is the user's even when it is not `ordered`.
 
     Parquet keeps the order of text categories alone, and stores others as their plain values.
     """
-    cells = simplified(cells)
+    cells, schema = simplified(table.column(column)), table.schema
     if b"categorical" not in (schema.metadata or {}).get(b"pandas", b""):
         return cells
     kinds = {each["field_name"]: each["pandas_type"] for each in schema.pandas_metadata["columns"]}
-    if kinds.get(schema.names[position]) != "categorical":
+    if kinds.get(schema.field(column).name) != "categorical":
         return cells
     return (
         cells.to_pandas().array if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
@@ -155,8 +142,7 @@ class Parquet(Part):
                 f"{table.path} is a Parquet file, which has no lines. Leave out that option, or "
                 "choose the rows in pandas."
             )
-        self.file = file
-        self.style = Style(table)
+        self.file, self.table = file, table
         pa.array(pd.array([], "period[D]"))  # This makes pandas register its types with Arrow.
         with self._open() as parquet:
             self.schema = parquet.schema_arrow
@@ -180,7 +166,7 @@ class Parquet(Part):
             raise self._damaged(error) from error
 
     def _damaged(self, error: Exception) -> BayesregError:
-        return BayesregError(f"The Parquet data{self.where} are damaged or cut short: {error}")
+        return BayesregError(f"{self.table.path} is damaged or cut short: {error}")
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         keys = [self.keys[position] for position in positions if position < len(self.schema)]
@@ -198,7 +184,7 @@ class Parquet(Part):
     def _column(self, batch: pa.RecordBatch, position: int) -> ColumnCells:
         if (key := self.keys[position]) in self.partitions:
             return pa.repeat(self.partitions[key], len(batch))
-        return _from_arrow(batch[key], self.schema, position)
+        return _from_arrow(batch, key)
 
 
 def _partition(text: str) -> pa.Scalar:

@@ -16,10 +16,10 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import Kind
-from bayesreg.tables.blocks import ColumnCells, Style
+from bayesreg.tables.blocks import ColumnCells
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.table import Table, option
-from bayesreg.tables.typed.frames import PandasFrame
+from bayesreg.tables.typed.frames import MemoryTable, from_pandas
 
 # How each format starts: its program, and the library's function that reads it.
 _FORMATS = {
@@ -47,7 +47,7 @@ def statistical_format(file: Path, start: bytes) -> tuple[str, str] | None:
     return next((_FORMATS[each] for each in _FORMATS if re.match(each, start, re.DOTALL)), None)
 
 
-class StatisticalFile(PandasFrame):
+class StatisticalFile(MemoryTable):
     """A table whose declared missing values are gaps, and whose labelled codes are categories."""
 
     def __init__(self, file: Path, table: Table, program: str, function: str) -> None:
@@ -65,17 +65,17 @@ class StatisticalFile(PandasFrame):
                 f"Cannot read {table.path}, which was saved by {program}: {error}. "
                 "Save it again from there, or as CSV."
             ) from error
-        super().__init__(frame.reset_index(drop=True))
-        self.style = Style(table)
+        held = from_pandas(frame.reset_index(drop=True))
+        super().__init__(held.column, held.keys, held.rows, table)
 
     def for_use(
-        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, *, is_response: bool
+        self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
     ) -> ColumnCells:
         """Codes stay numbers where a number is needed, or where only some of them have labels."""
         labels = self.value_labels.get(self.keys[position])
         if not labels or kind == "number":
             return cells
-        gaps = {as_label(each) for each in self.style.table.missing or ()}
+        gaps = {as_label(each) for each in self.table.missing or ()}
         codes = sorted(pd.Series(self.column(position)).dropna().unique())
         codes = [code for code in codes if as_label(code) not in gaps]
         if kind == "any" and not all(code in labels for code in codes):
