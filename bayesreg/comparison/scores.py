@@ -37,9 +37,7 @@ class SharedRows:
         for name, posterior in posteriors.items():
             if posterior.row_summary.rows != posteriors[first].row_summary.rows:
                 raise different(first, name, posteriors)
-            # A posterior that holds its rows needs the data only if the responses differ.
-            own = posterior.kept_rows if holds_rows(posterior) else None
-            rows[name] = posterior.fitted_rows(data, target, weights) if own is None else own
+            rows[name] = posterior.fitted_rows(data, target, weights)
             # Draws may have read the same rows from elsewhere, under other labels.
             index, expected = rows[name].index, rows[first].index
             if rows[name].dropped and index.name == expected.name and not index.equals(expected):
@@ -51,8 +49,6 @@ class SharedRows:
         if data is None or (column := shared_column(posteriors)) is None:
             raise different(first, others[0], posteriors)
         for name, posterior in posteriors.items():
-            if holds_rows(posterior):
-                posterior.fitted_rows(data, target, weights)
             if posterior.resolved.likelihood.discrete:  # A probability needs no Jacobian.
                 pairs = np.array([rows[first].response.values, rows[name].response.values])
                 if len({len(np.unique(x, axis=-1).T) for x in (pairs, *pairs)}) > 1:

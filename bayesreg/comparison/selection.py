@@ -20,7 +20,7 @@ from bayesreg.errors import (
 )
 from bayesreg.model import Model
 from bayesreg.results.fit import Fit
-from bayesreg.specification.formula.expressions import Column, Expression
+from bayesreg.specification.formula.expressions import Column, Expression, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.coefficients import StatedPrior
 from bayesreg.specification.source import Source
@@ -77,7 +77,7 @@ def select(
             f"Name the term to put bases in place of, with over=.{suggestion(str(over), numeric)} "
             f"It must be a single numeric column; the formula has {listing(numeric) or 'none'}."
         )
-    values = rows.phi[:, design.layout.names.index(over)]
+    values = rows.plain[:, design.layout.plain.searchsorted(design.layout.names.index(over))]
     length = float(np.ptp(values)) if len(values) else 0.0
     if not length:
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")
@@ -146,10 +146,8 @@ def _bases(
 
 def _written(factor: Expression) -> str:
     """A factor as a formula must spell it."""
-    if isinstance(factor, Column):
-        return factor.label if factor.label.isidentifier() else f"`{factor.label}`"
-    is_call = re.fullmatch(r"[\w.]+\(.*\)", factor.label)
-    return factor.label if is_call else f"I({factor.label})"
+    bare = isinstance(factor, Column) or re.fullmatch(r"[\w.]+\(.*\)", factor.label)
+    return spelled(factor) if bare else f"I({factor.label})"
 
 
 def _with_basis(formula: Formula, replaced: Expression, basis: str) -> str:
@@ -158,5 +156,6 @@ def _with_basis(formula: Formula, replaced: Expression, basis: str) -> str:
         for term in formula.terms
         if term
     ]
+    terms += [bar.label for bar in formula.bars]
     right = " + ".join(terms if () in formula.terms else ["0", *terms])
     return f"{_written(formula.response)} ~ {right}"

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
-from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
@@ -31,7 +30,6 @@ from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import scalars
-from bayesreg.tables.dataset import known_data
 
 _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
 
@@ -51,8 +49,8 @@ class DrawsPosterior(Posterior):
     def kept_rows(self) -> Rows:
         return self.rows
 
-    def linear(self, matrix: Matrix) -> Linear:
-        return Linear(self.pooled["w"], matrix)
+    def linear(self, matrix: Matrix, offset: Floats | None = None) -> Linear:
+        return Linear(self.pooled["w"], matrix, offset)
 
     def covariance(self) -> Floats:
         return _covariance(self.pooled["w"])
@@ -74,10 +72,6 @@ class DrawsPosterior(Posterior):
         chosen = rng.choice(self.draw_count, count, replace=False)
         return {name: values[chosen] for name, values in drawn.items()}
 
-    @cached_property
-    def theta_draws(self) -> dict[str, Floats]:
-        return self.sample_of(np.arange(0), 0)
-
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         observation = Predictive(self.resolved, rows, self.pooled)
         if not rows.series:
@@ -95,10 +89,9 @@ class DrawsPosterior(Posterior):
             return sampled_joint_forecast(neighbours, self.pooled, each.eta)
         return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
 
-    def _leave_rows_out(self, rows: Rows) -> LeftOut:
-        return leave_rows_out(self.resolved, rows, self.pooled)
-
-    def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut:
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
+        if groups is None:
+            return leave_rows_out(self.resolved, rows, self.pooled)
         return leave_groups_out(self.resolved, rows, self.pooled, groups)
 
 
@@ -125,20 +118,7 @@ class McmcPosterior(DrawsPosterior):
 
     @cached_property
     def row_summary(self) -> Summary:  # type: ignore[override]
-        return summarise(self.rows)
-
-    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
-        if data is None:
-            return self.rows
-        given, held = known_data(self.design, data, target, weights).rows(), self.rows
-        if len(given) == len(held):
-            ours, theirs = _table(held), _table(given)
-            if np.allclose(theirs, ours, rtol=0, atol=1e-12 * np.abs(ours).max(axis=0, initial=0)):
-                return held
-        raise BayesregError(
-            f"These {len(given):,} rows are not the {len(held):,} that were sampled, in their "
-            "order. Draws keep their rows, so leave the data out."
-        )
+        return summarise(self.rows, keep_rows=not self.resolved.is_gaussian)
 
     def effective_parameters(self, columns: Integers) -> Marginals | None:
         resolved = self.resolved
@@ -165,12 +145,3 @@ class McmcPosterior(DrawsPosterior):
 
 def _covariance(values: Floats) -> Floats:
     return np.atleast_2d(np.cov(values, rowvar=False, ddof=0))
-
-
-def _table(rows: Rows) -> Floats:
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    noise = [] if rows.noise_phi is None else [rows.noise_phi]
-    groups = [np.column_stack([group.codes, group.values]) for group in rows.groups]
-    response, offset = rows.response, rows.with_offset(np.zeros(len(rows)))
-    recorded = [response.values, response.censored, response.n_rows * response.n_trials]
-    return np.column_stack([rows.plain, offset, *recorded, weights, *noise, *groups])

@@ -1,6 +1,6 @@
 """The posterior of a Gaussian model: a Gaussian in w for each θ, mixed over θ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.forecasts import exact_forecast, exact_joint_forecast
 from bayesreg.posterior.loo import LeftOut
-from bayesreg.posterior.marginals import Marginals, Shifted
+from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.new_levels import NewLevels, new_levels
 from bayesreg.specification.rows import Rows
 
@@ -54,8 +54,11 @@ class ExactPosterior(FittedPosterior):
         text = f"The coefficients are in closed form given {subject}, integrated out numerically by"
         return method_lines(f"{text} {how}", rule.error, rule.converged)
 
-    def linear(self, matrix: Matrix) -> Mixture:
-        return Mixture(self.solution, matrix)
+    def linear(self, matrix: Matrix, offset: Floats | None = None) -> Mixture:
+        found = Mixture(self.solution, matrix)
+        if offset is None:
+            return found
+        return found.plus(Extra(offset, 0 * offset, lambda x, _: np.zeros((len(x), 1)), ()))
 
     def coefficients(self, columns: Integers | slice = slice(None)) -> Mixture:
         return Mixture.of_coefficients(self.solution, columns)
@@ -81,22 +84,16 @@ class ExactPosterior(FittedPosterior):
     ) -> dict[str, Floats]:
         return self.solution.draw(count, rng, columns)
 
-    def draw_in_batches(self, count: int, rng: np.random.Generator) -> Iterator[dict[str, Floats]]:
-        for _, x, w in self.solution.draw_in_batches(count, rng):
-            yield {"w": w} | self.resolved.theta.named(x)
-
     @cached_property
     def theta_draws(self) -> dict[str, Floats]:
+        """These take no work on w."""
         return self.resolved.theta.named(self.solution.rule.draw(_DRAWS, np.random.default_rng(0)))
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        curve = self.linear(rows.phi)
+        curve = self.linear(rows.phi, rows.offset)
         for new in new_levels(self.resolved, rows):
             curve = curve.plus(self._new_effect(new))
-        observation = exact_forecast(curve, rows) if rows.series else curve.with_noise(rows)
-        if rows.offset is None:
-            return curve, observation
-        return Shifted(curve, rows.offset), Shifted(observation, rows.offset)
+        return curve, exact_forecast(curve, rows) if rows.series else curve.with_noise(rows)
 
     def _new_effect(self, new: NewLevels) -> Extra:
         def variance(x: Floats, some: slice | Integers) -> Floats:
@@ -126,9 +123,8 @@ class ExactPosterior(FittedPosterior):
     def _log_integral(self) -> float:
         return self.solution.log_integral
 
-    def _leave_rows_out(self, rows: Rows) -> LeftOut:
-        return LeftOut(*leave_one_out(self.solution, rows))
-
-    def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut:
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
+        if groups is None:
+            return LeftOut(*leave_one_out(self.solution, rows))
         elpd = leave_groups_out(self.solution, rows, list(groups))
         return LeftOut(elpd, np.full(len(groups), np.nan))

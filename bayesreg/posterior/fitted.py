@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.errors import BayesregError
 from bayesreg.exact.propagation.passes import Streamed
-from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
-from bayesreg.tables.dataset import known_data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,37 +60,3 @@ class FittedPosterior(Posterior):
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
-        kept = self.kept_rows
-        if data is None and kept is not None:
-            return kept
-        if data is None:
-            raise BayesregError("This fit does not keep its rows. Pass the data that it fitted.")
-        rows, count = known_data(self.design, data, target, weights).rows(), self.row_summary.rows
-        cells = self.row_summary.cells
-        if not self.row_summary.matches(
-            summarise(rows, keep_rows=bool(cells and cells.keeps_rows))
-        ):
-            counts = f"there are {len(rows):,}, not {count:,}"
-            cause = "their values differ" if len(rows) == count else counts
-            raise BayesregError(
-                f"These are not the rows that were fitted: {cause}. "
-                "Pass all the fitted rows, those of any updates included."
-            )
-        if kept is not None and kept.series and not _same_places(kept, rows):
-            raise BayesregError(
-                "These are not the rows that were fitted: their order or their times differ, "
-                "which matters to correlated noise. Pass them as they were fitted."
-            )
-        return rows
-
-
-def _same_places(kept: Rows, given: Rows) -> bool:
-    """Whether each response lies at the same place in both, whatever the order of the rows."""
-    tables = []
-    for rows in (kept, given):
-        assert rows.series is not None
-        table = np.column_stack([rows.less_offset, rows.series.places, rows.series.codes])
-        tables.append(table[np.lexsort(table.T)])
-    return np.allclose(tables[0], tables[1], rtol=1e-12, atol=0)

@@ -7,16 +7,13 @@ Exact fits and draws both condition on the neighbours with the exact engine's co
 therefore do not check each other, and tests hold both against the dense covariance.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
-from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.errors import BayesregError, ForecastWarning, listing, warn
 from bayesreg.exact.correlation.forecast import (
     components_for,
@@ -28,6 +25,7 @@ from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.posterior import Posterior
 from bayesreg.posterior.empirical import CELLS
+from bayesreg.posterior.marginals import GaussianMixture
 from bayesreg.specification.noise.model import ArmaCorrelation, VisitCorrelations
 from bayesreg.specification.noise.stated import Decay, StatedCorrelation
 from bayesreg.specification.priors.hyperparameters import Unknowns
@@ -42,46 +40,16 @@ _JOINT_DRAWS = 200  # The noise's covariance changes little between draws, so th
 type Piece = tuple[Rows, Flags, pd.Index]
 
 
-@dataclass(frozen=True, eq=False)
-class Forecast:
-    """N observations, each a mixture of K Gaussians."""
-
-    weights: Floats  # (K,)
-    means: Floats  # (K, N)
-    variances: Floats  # (K, N)
-    tail_index: Floats | float = np.inf  # Moments of this order and above do not exist.
-
-    @cached_property
-    def mean(self) -> Floats:
-        return np.where(np.greater(self.tail_index, 1), self.weights @ self.means, np.nan)
-
-    @property
-    def sd(self) -> Floats:
-        variance = self.weights @ (self.variances + (self.means - self.mean) ** 2)
-        return np.where(np.greater(self.tail_index, 2), np.sqrt(variance), np.inf)
-
-    def cdf(self, values: Floats) -> Floats:
-        scores = (values - self.means) / np.sqrt(self._positive_variances)
-        return np.asarray(np.minimum(self.weights @ ndtr(scores), 1.0))
-
-    def quantiles(self, levels: Sequence[float]) -> Floats:
-        return mixture_quantiles(self.weights, self.means, self._positive_variances, levels)
-
-    @property
-    def _positive_variances(self) -> Floats:
-        """At a fitted time the noise is known, and only rounding is left."""
-        rounding: Floats = np.maximum(np.spacing(self.means) ** 2, 1e-300)
-        return np.asarray(np.maximum(self.variances, rounding))
-
-
-def exact_forecast(curve: Mixture, rows: Rows) -> Forecast:
+def exact_forecast(curve: Mixture, rows: Rows) -> GaussianMixture:
     """New observations at the rows, where `curve` is the posterior of their curve."""
     posterior = curve.posterior
     neighbours = fitted_neighbours(posterior, rows)
     parts = components_for(posterior, neighbours)
     means, variances, noise = foreseen_moments(parts, neighbours)
     means, variances = curve.with_extras(parts, means, variances + noise, slice(None))
-    return Forecast(parts.weights, means, variances, curve.with_noise(rows).tail_index(below=3))
+    return GaussianMixture(
+        parts.weights, means, variances, curve.with_noise(rows).tail_index(below=3)
+    )
 
 
 def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
@@ -96,7 +64,7 @@ def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
     return total + spread.T @ spread
 
 
-def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Forecast:
+def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> GaussianMixture:
     """New observations, from the draws (S, N) of their curve."""
     means, variances = curve.copy(), np.empty_like(curve)
     for some in slices(len(curve), CELLS // len(neighbours.rows)):
@@ -104,7 +72,7 @@ def sampled_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> 
         residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
         shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
         means[some] += shift[..., 0]
-    return Forecast(np.full(len(curve), 1 / len(curve)), means, variances)
+    return GaussianMixture(np.full(len(curve), 1 / len(curve)), means, variances)
 
 
 def sampled_joint_forecast(neighbours: Neighbours, draws: Unknowns, curve: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """What any posterior can be asked."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -11,14 +11,15 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
-from bayesreg.exact.summary.summary import Summary
+from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.loo import LeftOut, Loo, rows_by_level
-from bayesreg.posterior.marginals import Marginals, MeansOnly
+from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.posterior.training import Training
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+from bayesreg.tables.dataset import known_data
 from bayesreg.tables.sources import open_following
 
 
@@ -49,9 +50,30 @@ class Posterior(ABC):
     def kept_rows(self) -> Rows | None:
         """The fitted rows, if it holds them. Under correlated noise it always does."""
 
-    @abstractmethod
     def fitted_rows(self, data: Any, target: Any = None, weights: Any = None) -> Rows:
         """The fitted rows. Any data that are given must be those rows."""
+        kept = self.kept_rows
+        if data is None and kept is not None:
+            return kept
+        if data is None:
+            raise BayesregError("This fit does not keep its rows. Pass the data that it fitted.")
+        rows, count = known_data(self.design, data, target, weights).rows(), self.row_summary.rows
+        cells = self.row_summary.cells
+        if not self.row_summary.matches(
+            summarise(rows, keep_rows=bool(cells and cells.keeps_rows))
+        ):
+            counts = f"there are {len(rows):,}, not {count:,}"
+            cause = "their values differ" if len(rows) == count else counts
+            raise BayesregError(
+                f"These are not the rows that were fitted: {cause}. "
+                "Pass all the fitted rows, those of any updates included."
+            )
+        if kept is not None and kept.series and not _same_places(kept, rows):
+            raise BayesregError(
+                "These are not the rows that were fitted: their order or their times differ, "
+                "which matters to correlated noise. Pass them as they were fitted."
+            )
+        return rows
 
     @property
     @abstractmethod
@@ -82,8 +104,8 @@ class Posterior(ABC):
     # Moments and quantiles.
 
     @abstractmethod
-    def linear(self, matrix: Matrix) -> Marginals:
-        """Of each entry of matrix @ w, for a matrix (N, M)."""
+    def linear(self, matrix: Matrix, offset: Floats | None = None) -> Marginals:
+        """Of each entry of matrix @ w + offset, for a matrix (N, M)."""
 
     def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
         """Of some entries of w."""
@@ -123,14 +145,10 @@ class Posterior(ABC):
         """`draw_count` draws. A seed gives the same ones for any columns; chains lie end to end."""
         return self.draw(self.draw_count, np.random.default_rng(seed), columns)
 
-    def draw_in_batches(self, count: int, rng: np.random.Generator) -> Iterator[dict[str, Floats]]:
-        """`draw`, in no more memory than the posterior needs."""
-        yield self.draw(count, rng)
-
-    @property
-    @abstractmethod
+    @cached_property
     def theta_draws(self) -> Mapping[str, Floats]:
-        """`draw_count` draws of the hyperparameters. They take no work on w."""
+        """`draw_count` draws of the hyperparameters."""
+        return self.sample_of(np.arange(0), 0)
 
     # New rows.
 
@@ -139,7 +157,9 @@ class Posterior(ABC):
         curve, observation = self._predictive(rows)
         if self.training.lacks_weights(rows):
             # Correlated noise is forecast in proportion to its sd, so that moves the mean too.
-            return curve, MeansOnly(np.full(len(rows), np.nan) if rows.series else curve.mean)
+            unknown = np.full((1, len(rows)), np.nan)
+            means = unknown if rows.series else curve.mean[None]
+            return curve, GaussianMixture(np.ones(1), means, unknown)
         return curve, observation
 
     @abstractmethod
@@ -165,12 +185,11 @@ class Posterior(ABC):
 
     def loo_of(self, rows: Rows, leave_out: str | None = None, data: Any = None) -> Loo:
         """Leave out each fitted row, or each level of a column, which may be read from `data`."""
-        if leave_out is None:
-            index, found, counts = rows.index, self._leave_rows_out(rows), rows.response.counts
-        else:
+        index, groups, counts = rows.index, None, rows.response.counts
+        if leave_out is not None:
             levels = rows_by_level(self.design, rows, leave_out, data)
-            index = pd.Index(list(levels), name=leave_out)
-            found, counts = self._leave_groups_out(rows, list(levels.values())), None
+            index, groups, counts = pd.Index([*levels], name=leave_out), [*levels.values()], None
+        found = self._left_out(rows, groups)
         return Loo(
             pd.Series(found.elpd * (1 if counts is None else counts), index, name="elpd"),
             pd.Series(found.pit, index, name="pit"),
@@ -182,7 +201,15 @@ class Posterior(ABC):
         )
 
     @abstractmethod
-    def _leave_rows_out(self, rows: Rows) -> LeftOut: ...
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
+        """Each row in turn, or each group of row positions."""
 
-    @abstractmethod
-    def _leave_groups_out(self, rows: Rows, groups: Sequence[Integers]) -> LeftOut: ...
+
+def _same_places(kept: Rows, given: Rows) -> bool:
+    """Whether each response lies at the same place in both, whatever the order of the rows."""
+    tables = []
+    for rows in (kept, given):
+        assert rows.series is not None
+        table = np.column_stack([rows.less_offset, rows.series.places, rows.series.codes])
+        tables.append(table[np.lexsort(table.T)])
+    return np.allclose(tables[0], tables[1], rtol=1e-12, atol=0)

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy.special import ndtr
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.validation import probability
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
@@ -31,42 +34,35 @@ class Marginals(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Shifted:
-    """Quantities plus known constants (N,), such as an offset."""
+class GaussianMixture:
+    """N quantities, each a mixture of K Gaussians."""
 
-    quantities: Marginals
-    shift: Floats
+    weights: Floats  # (K,)
+    means: Floats  # (K, N)
+    variances: Floats  # (K, N)
+    tail_index: Floats | float = np.inf  # Moments of this order and above do not exist.
 
-    @property
+    @cached_property
     def mean(self) -> Floats:
-        return self.quantities.mean + self.shift
+        return np.where(np.greater(self.tail_index, 1), self.weights @ self.means, np.nan)
 
     @property
     def sd(self) -> Floats:
-        return self.quantities.sd
+        variance = self.weights @ (self.variances + (self.means - self.mean) ** 2)
+        return np.where(np.greater(self.tail_index, 2), np.sqrt(variance), np.inf)
 
     def cdf(self, values: Floats) -> Floats:
-        return self.quantities.cdf(values - self.shift)
+        scores = (values - self.means) / np.sqrt(self._positive_variances)
+        return np.asarray(np.minimum(self.weights @ ndtr(scores), 1.0))
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        return self.quantities.quantiles(levels) + self.shift
-
-
-@dataclass(frozen=True, eq=False)
-class MeansOnly:
-    """Quantities whose spread is unknown, as observations' is without their row weights."""
-
-    mean: Floats
+        return mixture_quantiles(self.weights, self.means, self._positive_variances, levels)
 
     @property
-    def sd(self) -> Floats:
-        return np.full(len(self.mean), np.nan)
-
-    def cdf(self, values: Floats) -> Floats:
-        return self.sd
-
-    def quantiles(self, levels: Sequence[float]) -> Floats:
-        return np.tile(self.sd, (len(levels), 1))
+    def _positive_variances(self) -> Floats:
+        """At a fitted time correlated noise is known, and only rounding is left."""
+        rounding: Floats = np.maximum(np.spacing(self.means) ** 2, 1e-300)
+        return np.asarray(np.maximum(self.variances, rounding))
 
 
 def central(prob: float) -> list[float]:

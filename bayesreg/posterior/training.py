@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.threads import by_blocks
 from bayesreg.exact.summary.summary import Summary
@@ -21,10 +19,6 @@ class Training:
     learned: Sequence[int] = ()  # The columns whose prior has a scale that the rows inform.
 
     @property
-    def rows_used(self) -> int:
-        return self.summary.rows
-
-    @property
     def input_range(self) -> tuple[Floats, Floats]:
         """The least and the greatest of each numeric input."""
         return self.summary.low, self.summary.high
@@ -33,22 +27,7 @@ class Training:
     def input_means(self) -> Floats | None:
         """The mean of each numeric input, if it is known."""
         sums = self.summary.input_sums
-        return sums / self.rows_used if sums is not None and self.rows_used else None
-
-    @property
-    def two_valued(self) -> Flags:
-        """Which numeric inputs take no value but the two ends of their range."""
-        return np.array(self.summary.two_valued or [False] * len(self.summary.low))
-
-    @property
-    def plain_factor(self) -> Floats:
-        """A few rows (any, P) that span the same space as the training rows."""
-        return self.summary.projected(None)[:, :-1]
-
-    @property
-    def plain_means(self) -> Floats:
-        """The mean (P,) of each column, under the row weights."""
-        return self.summary.moments.mean[:-1]
+        return sums / self.summary.rows if sums is not None and self.summary.rows else None
 
     def lacks_weights(self, rows: Rows) -> bool:
         """Whether some rows have no row weights, though the training rows had."""

@@ -112,11 +112,6 @@ def on_grid(posterior: Posterior, curve: Curve, cells: Settings, x: str | None =
     return replace(found, linked=as_rows(matrix, None).eta(draws["w"]))  # Exact near 0 and 1.
 
 
-def expected_at(posterior: Posterior, curve: Curve, points: Settings) -> Marginals:
-    """The expected response at some points of a curve."""
-    return on_grid(posterior, curve, points).marginals
-
-
 def as_rows(matrix: Any, noise_phi: Floats | None) -> Rows:
     """Rows whose η is that of a matrix from `Curve.matrix`."""
     count, offset = matrix.shape[0], matrix[:, [-1]].toarray()[:, 0]

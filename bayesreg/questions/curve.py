@@ -19,7 +19,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import Marginals, Shifted
+from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.training import Training
 from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import estimable
@@ -206,7 +206,7 @@ class Curve:
 def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
     """The posterior of each entry of matrix @ [w, 1], for a matrix from `Curve.matrix`."""
     linear = matrix[:, :-1] if posterior.design.layout.groups else matrix[:, :-1].toarray()
-    return Shifted(posterior.linear(linear), matrix[:, [-1]].toarray()[:, 0])
+    return posterior.linear(linear, matrix[:, [-1]].toarray()[:, 0])
 
 
 def existing(nests: Sequence[Nest], points: Settings) -> Settings:

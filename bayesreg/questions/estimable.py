@@ -25,7 +25,7 @@ def estimable(training: Training, matrix: csr_array, among: Integers | None = No
     fixed = _unrestrained(training)
     if among is not None:
         fixed &= np.isin(np.arange(len(fixed)), among)
-    factor = training.plain_factor[:, fixed[layout.plain]]
+    factor = training.summary.projected(None)[:, :-1][:, fixed[layout.plain]]
     asked, sizes = matrix[:, layout.plain[fixed[layout.plain]]].toarray(), lengths(factor)
 
     told: Flags = ~asked[:, sizes == 0].any(axis=1)

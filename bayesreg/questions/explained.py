@@ -7,99 +7,64 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats, Integers, slices
+from bayesreg.common.arrays import Flags, Floats, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
-from bayesreg.exact.summary.summary import Summary
+from bayesreg.exact.summary.cells import Cells
 from bayesreg.posterior.empirical import CELLS, of_draws
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, described
 from bayesreg.posterior.predictive import Predictive
-from bayesreg.questions.parameters import _typical_variance as typical_variance
-from bayesreg.questions.parameters import is_meta_analysis
+from bayesreg.questions.parameters import is_meta_analysis, typical_variance
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
-from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.population import population
-from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.simulate import observation_model
 from bayesreg.tables.dataset import Dataset, MatrixData, known_data
 
-_MOST_NUMBERS = 40_000_000  # Draws × coefficients, for R².
+_MOST_NUMBERS = 20_000_000  # Draws × coefficients or rows, for R².
 _HIDDEN_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
 def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
-    design, summary = posterior.design, posterior.row_summary
-    if not summary.rows:
-        raise BayesregError("R² describes the training rows, and there are none.")
-    if (
-        posterior.resolved.is_gaussian
-        and summary.offsets is None
-        and design.formula
-        and design.formula.offsets
-    ):
+    """Each trial of a binomial response counts as a row (Gelman and others, 2019)."""
+    design, summary, resolved = posterior.design, posterior.row_summary, posterior.resolved
+    cells, linear = summary.as_cells(), resolved.likelihood.has_noise
+    if not summary.rows or not (linear or cells.keeps_rows):
+        raise BayesregError("R² describes the training rows, and this fit holds none.")
+    if summary.offsets is None and design.formula and design.formula.offsets:
         raise BayesregError(
             "R² needs the offset's spread, which files before format version 3 did not keep. "
             "Fit the model again."
         )
-    rng, columns = np.random.default_rng(0), None if groups else design.layout.plain
-    if posterior.resolved.is_gaussian:
-        count = min(max(_MOST_NUMBERS // len(posterior.names), 100), posterior.draw_count)
-        batches = posterior.draw_in_batches(count, rng)
-        parts = [_explained_shares(posterior.resolved, summary, x, columns) for x in batches]
-    else:
-        rows = posterior.fitted_rows(None)
-        draws = posterior.draw(max(_MOST_NUMBERS // len(rows), 1_000), rng)
-        some_draws = slices(len(draws["w"]), CELLS // len(rows))
-        batches = ({name: x[some] for name, x in draws.items()} for some in some_draws)
-        parts = [_shares_by_row(posterior.resolved, rows, x, groups) for x in batches]
-    return pd.Series(described(of_draws(np.hstack(parts)), prob)[:, 0], COLUMNS, name="r2")
-
-
-def _explained_shares(
-    resolved: ResolvedModel, summary: Summary, draws: Unknowns, columns: Integers | None
-) -> Floats:
-    """var(η) / (var(η) + the noise's) in each draw, (S,). `columns` limits the numerator's w."""
-    cells = summary.as_cells()
     rows, counted = replace(cells.rows, weights=None, series=None), cells.counts > 0
-    curves = summary.offsets or cells
-    offset = curves.rows.response.values if summary.offsets else 0
-    ones = curves.root_weights * curves.ones / np.linalg.norm(curves.root_weights * curves.ones)
+    curves = summary.offsets if linear and summary.offsets else cells
+    roots = _root_weights(curves)
+    ones = roots * curves.ones / np.linalg.norm(roots * curves.ones)
 
-    def variation(w: Floats) -> Floats:
-        weighted = (curves.rows.curve(w) + offset) * curves.root_weights
-        return np.asarray(np.sum((weighted - np.outer(weighted @ ones, ones)) ** 2, axis=1))
+    def variation(each: Observations, w: Floats) -> Floats:
+        if linear:  # Reduced rows serve, and those of an offset have it as their response.
+            means = curves.rows.curve(w) + (0 if curves is cells else curves.rows.response.values)
+        else:
+            means = replace(each, eta=rows.eta(w)).mean
+        return np.asarray(np.sum((means * roots - np.outer(means * roots @ ones, ones)) ** 2, 1))
 
-    shares = []
+    count = np.clip(_MOST_NUMBERS // max(rows.width, len(rows)), 200, posterior.draw_count)
+    draws, shares = posterior.draw(int(count), np.random.default_rng(0)), []
+    outside_groups = np.isin(np.arange(rows.width), design.layout.plain)
     for some in slices(len(draws["w"]), CELLS // len(rows)):
         these = {name: values[some] for name, values in draws.items()}
-        noise = (
-            observation_model(resolved, rows, these).variance[:, counted] @ cells.counts[counted]
-        )
-        explained = whole = variation(these["w"])
-        if columns is not None:
-            chosen = np.zeros_like(these["w"])
-            chosen[:, columns] = these["w"][:, columns]
-            explained = variation(chosen)
-        shares.append(explained / (whole + noise))
-    return np.concatenate(shares)
+        each = replace(observation_model(resolved, rows, these), trials=1.0)
+        whole = variation(each, these["w"])
+        explained = whole if groups else variation(each, these["w"] * outside_groups)
+        shares.append(explained / (whole + each.variance[:, counted] @ cells.counts[counted]))
+    return pd.Series(described(of_draws(np.hstack(shares)), prob)[:, 0], COLUMNS, name="r2")
 
 
-def _shares_by_row(resolved: ResolvedModel, rows: Rows, draws: Unknowns, groups: bool) -> Floats:
-    """The same for the expected response, with each trial as a row (Gelman and others, 2019)."""
-    weights = rows.counted().weights
-
-    def variation(means: Floats) -> Floats:
-        away = means - np.average(means, 1, weights, keepdims=True)
-        return np.asarray(np.average(away**2, 1, weights))
-
-    each = replace(observation_model(resolved, rows, draws), trials=1.0)
-    explained = whole = variation(each.mean)
-    if not groups:
-        eta = rows.with_offset(draws["w"][:, rows.plain_columns] @ rows.plain.T)
-        explained = variation(replace(each, eta=eta).mean)
-    return np.asarray(explained / (whole + np.average(each.variance, 1, weights)))
+def _root_weights(cells: Cells) -> Floats:
+    """Rows that are kept as they came have their counts and trials apart from their weights."""
+    return cells.root_weights * (np.sqrt(cells.counts) if cells.keeps_rows else 1)
 
 
 def variance_shares(posterior: Posterior, prob: float) -> pd.DataFrame:
@@ -108,14 +73,14 @@ def variance_shares(posterior: Posterior, prob: float) -> pd.DataFrame:
     if not (posterior.design.layout.groups and posterior.row_summary.rows):
         raise BayesregError("Shares of variance need rows in groups, as in y ~ x + (1 | g).")
     draws, parts = posterior.theta_draws, defaultdict[str, Any](float)
-    total = np.sum((cells.root_weights * cells.ones) ** 2)
+    total = np.sum((_root_weights(cells) * cells.ones) ** 2)
     for group in cells.rows.groups:
         if (source := population(resolved, group.term)) is None:
             raise BayesregError(
                 f"The prior of {group.term.label} gives its levels no common variance. Compute the "
                 "share that you need from the summary's rows, with derive."
             )
-        factor = np.linalg.qr(group.values * cells.root_weights[:, None], mode="r")
+        factor = np.linalg.qr(group.values * _root_weights(cells)[:, None], mode="r")
         parts[group.term.factor] += np.sum((factor @ source.root(draws)) ** 2, axis=(1, 2)) / total
     values = np.column_stack(
         np.broadcast_arrays(*parts.values(), _noise_variance(posterior, total))

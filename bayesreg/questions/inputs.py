@@ -98,7 +98,8 @@ def category_levels(training: Training, name: str) -> Any:
         return levels
     place = design.numeric_inputs.index(name)
     ends = np.array([each[place] for each in training.input_range])
-    return ends if training.two_valued[place] and ends[0] < ends[1] else None
+    two_valued = training.summary.two_valued
+    return ends if two_valued and two_valued[place] and ends[0] < ends[1] else None
 
 
 def require_continuous(design: Design, name: str) -> None:

@@ -97,7 +97,7 @@ def heterogeneity(posterior: Posterior, prob: float) -> pd.DataFrame:
     layout, formula, variance = posterior.design.layout, posterior.design.formula, np.zeros(1)
     for source in filter(None, (population(posterior.resolved, term) for term in layout.groups)):
         variance = variance + source.root(posterior.theta_draws)[:, 0, 0] ** 2
-    share = variance / (variance + _typical_variance(posterior))
+    share = variance / (variance + typical_variance(posterior))
     found: dict[str, Marginals] = {"tau": of_draws(np.sqrt(variance)), "I2": of_draws(share)}
     if formula and not formula.population_inputs:
         unseen = {name: ["(a new study)"] for name in formula.inputs}
@@ -107,7 +107,7 @@ def heterogeneity(posterior: Posterior, prob: float) -> pd.DataFrame:
     return pd.DataFrame(values, list(found), COLUMNS)
 
 
-def _typical_variance(posterior: Posterior) -> float:
+def typical_variance(posterior: Posterior) -> float:
     """Higgins and Thompson's, with moderators as in metafor: Σ(1 − h) / Σ weight (1 − h).
 
     h is a study's leverage. Rows that share all their levels count as one study.

@@ -131,3 +131,9 @@ def test_predict_cov_takes_a_numpy_flag():
 def test_options_of_the_wrong_kind_are_refused(call, message):
     with pytest.raises(br.BayesregError, match=message):
         call()
+
+
+def test_select_keeps_the_groups(models):
+    formula = "Reaction ~ Days + (Days || Subject)"
+    search = br.select(formula, models / "data/sleepstudy.csv", families="polynomial", sizes=[1])
+    assert search.best.model.formula == "Reaction ~ polynomial(Days, 1) + (Days || Subject)"

@@ -131,7 +131,7 @@ def test_arviz_reads_the_draws(sleep, tmp_path):
     assert arviz.loo(tree, reff=1.0).elpd == pytest.approx(draws.loo().elpd)
     tree.to_netcdf(tmp_path / "tree.nc")
     for other in (table[1:], table.assign(Reaction=table["Reaction"] + 1e-3)):
-        with pytest.raises(br.BayesregError, match="not the 180 that were sampled"):
+        with pytest.raises(br.BayesregError, match="not the rows that were fitted"):
             draws.loo(other)
 
 
