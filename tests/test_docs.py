@@ -69,7 +69,9 @@ def test_the_worked_analyses_find_what_their_page_says(run):
         number = r"(-?\d+(?:\.\d+)?)"
         found = re.search(rf"{after} {number}[^(]*\({number} to {number}\)", text.replace("−", "-"))
         digits = len(found[1].partition(".")[2])
-        return pytest.approx([float(each) for each in found.groups()], abs=0.7 * 10**-digits)
+        mean, lower, upper = map(float, found.groups())
+        drawn = (upper - lower) / 100  # About 0.04 sd: the error of an end that rests on draws.
+        return pytest.approx([mean, lower, upper], abs=0.5 * 10**-digits + drawn)
 
     rows = {
         "concentration of": made.unknowns.loc["B"],
@@ -81,18 +83,25 @@ def test_the_worked_analyses_find_what_their_page_says(run):
         "best time is": made.best.loc["Time"],
         "best temperature": made.best.loc["Temp"],
         "yield there is": made.best.loc["Yield"],
+        "share is higher by": made.risk.iloc[0],
+        "lowers the score by": made.benefit.iloc[0],
+        "month 8 by": made.benefit.iloc[-1],
     }
     for words, row in rows.items():
         assert row[["mean", "lower", "upper"]].tolist() == quoted(words), words
     limits = made.unknowns.loc["A", ["mean", "decision_limit", "detection_limit"]]
-    assert limits.tolist() == pytest.approx([0.8, 1.3, 2.5], abs=0.05)
+    assert limits.tolist() == pytest.approx([1.0, 1.25, 2.5], abs=0.05)
     assert made.future["temperature"].between(made.forecast.lower, made.forecast.upper).sum() == 23
     behind = [standard_errors_behind(each) for each in (made.bend, made.memory, made.layouts)]
     assert behind == pytest.approx([0, 2, 6], abs=0.5)
     assert made.rates["mean"].tolist() == pytest.approx([0.4, 1.0, 0.7], abs=0.05)
     assert made.leaders.index[0] == "BUCKSKIN"
     assert made.next_runs[["Time", "Temp"]].values.tolist() == [[90, 180], [87, 177], [87, 177]]
+    assert made.times.filter(like="ratio").iloc[0].tolist() == quoted("a factor of")
+    assert made.lasting["probability"].tolist() == pytest.approx([0.78, 0.26], abs=0.01)
+    assert made.risk[["probability", "ratio"]].iloc[0].tolist() == pytest.approx([0.97, 2.3], 0.03)
     fits = {"lactic": made.line, "nottingham": made.seasons, "rats": made.growth}
+    fits |= {"bacteria": made.carriage, "remission": made.remission, "depression": made.trial}
     for name, fit in (fits | {"wheat": made.field, "reaction": made.process}).items():
         assert br.read_model(f"models/{name}.toml")[0] == fit.model
 
