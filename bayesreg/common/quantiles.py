@@ -11,28 +11,27 @@ from scipy.special import ndtr, ndtri
 
 from bayesreg.common.arrays import Floats, Integers
 
-type Selection = slice | Integers
-type CdfAndDensity = Callable[[Floats, Selection], tuple[Floats, Floats]]
-"""Both functions at x, for the selected ones among N distributions."""
-
 _TOLERANCE = 2e-5  # On the cdf's relative error before the last step, which about squares it.
 _MAX_STEPS = 300
 
 
-def lower_quantile(
-    evaluate: CdfAndDensity, level: float, guess: Floats, low: Floats, high: Floats, unit: Floats
+def _lower_quantile(
+    weights: Floats, means: Floats, sds: Floats, level: float, guess: Floats
 ) -> Floats:
-    """Solve cdf(x) = level for N distributions, by Newton's method kept between low and high.
+    """Solve cdf(x) = level for N mixtures, by Newton's method kept within a bracket.
 
-    `unit` is the width of each one's narrowest feature. For a level above ½, solve for the
-    mirrored distribution: the lower tail avoids cancellation.
+    For a level above ½, solve for the mirrored mixture: the lower tail avoids cancellation.
     """
+    each = means + ndtri(level) * sds  # The mixture's quantile lies among its components'.
+    low, high, unit = each.min(axis=0), each.max(axis=0), sds.min(axis=0)
     x = np.fmin(np.fmax(guess, low), high)
     result: Floats = x.copy()
-    active: Selection = slice(None)
+    active: slice | Integers = slice(None)
     with np.errstate(all="ignore"):
         for _ in range(_MAX_STEPS):
-            below, density = evaluate(x, active)
+            scores = (x - means[:, active]) / sds[:, active]
+            density = weights @ (np.exp(-0.5 * scores**2) / sds[:, active]) / np.sqrt(2 * np.pi)
+            below = weights @ ndtr(scores)
             error = np.log(level / below)  # In logs, Newton's method is as quick in a far tail.
             moved = x + error * below / density
             close = np.abs(error) < _TOLERANCE
@@ -95,22 +94,7 @@ def mixture_quantiles(
             guess = score + skew * ((score**2 - 1) / 6) + kurtosis * ((score**3 - 3 * score) / 24)
             guess *= np.sqrt(variance)
             if level <= 0.5:
-                found.append(_gaussian_quantile(weights, means, sds, level, guess))
+                found.append(_lower_quantile(weights, means, sds, level, guess))
             else:
-                found.append(-_gaussian_quantile(weights, -means, sds, 1 - level, -guess))
+                found.append(-_lower_quantile(weights, -means, sds, 1 - level, -guess))
     return np.array([centre + quantile for quantile in found])
-
-
-def _gaussian_quantile(
-    weights: Floats, means: Floats, sds: Floats, level: float, guess: Floats
-) -> Floats:
-    def evaluate(x: Floats, selected: Selection) -> tuple[Floats, Floats]:
-        widths = sds[:, selected]
-        scores = (x - means[:, selected]) / widths
-        density = weights @ (np.exp(-0.5 * scores**2) / widths) / np.sqrt(2 * np.pi)
-        return weights @ ndtr(scores), density
-
-    each = means + ndtri(level) * sds  # The mixture's quantile lies among its components'.
-    return lower_quantile(
-        evaluate, level, guess, each.min(axis=0), each.max(axis=0), sds.min(axis=0)
-    )

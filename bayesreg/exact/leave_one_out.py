@@ -140,9 +140,11 @@ def refits(
     """The posterior without each set of row positions in turn; None where it is improper."""
     if not left_out:
         return
-    others = np.setdiff1d(np.arange(len(rows)), np.concatenate(left_out))
+    every = np.concatenate(left_out)
+    others = summarise(rows.take(np.setdiff1d(np.arange(len(rows)), every)))
     with bar("Refitting", len(left_out)) as advance:
-        for summary in _summaries_without(summarise(rows.take(others)), rows, left_out):
+        for positions in left_out:
+            summary = others.merged(summarise(rows.take(np.setdiff1d(every, positions))))
             try:
                 yield _solved_alike(posterior, summary)
             except ImproperPosterior:
@@ -156,14 +158,3 @@ def _solved_alike(posterior: Posterior, summary: Summary) -> Posterior:
         return solve(summary, posterior.resolved)
     check_proper(summary, posterior.resolved)
     return at_theta(summary, posterior.resolved, posterior.points[0])
-
-
-def _summaries_without(others: Summary, rows: Rows, sets: Sequence[Integers]) -> Iterator[Summary]:
-    """Halving shares the work of summarising the rest."""
-    if len(sets) == 1:
-        yield others
-        return
-    first, second = sets[: len(sets) // 2], sets[len(sets) // 2 :]
-    for these, added in ((first, second), (second, first)):
-        with_added = others.merged(summarise(rows.take(np.concatenate(added))))
-        yield from _summaries_without(with_added, rows, these)

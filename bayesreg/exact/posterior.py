@@ -13,11 +13,10 @@ from scipy.sparse import eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
-from bayesreg.errors import BayesregError, listing
-from bayesreg.exact.correlation.integration import integrate_correlated
+from bayesreg.errors import BayesregError, ImproperPosterior, listing
 from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
-from bayesreg.exact.integration.rule import HyperparameterMarginal as HyperparameterMarginal
-from bayesreg.exact.integration.rule import OnePoint
+from bayesreg.exact.integration.modes import first_mode
+from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.propagation.tails import counted_indices
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
@@ -193,40 +192,54 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
     with suited_to(len(summary.origin)):
         if not theta.size:
             return replace(at_theta(summary, resolved, np.empty(0)), tails=tails)
-        if is_spectral(summary, resolved):
+        if _is_spectral(summary, resolved):
             spectral = SpectralSolver(summary, resolved)
             of_sigma = noise_rule(spectral, tails.of_scale("sigma"))
             return Posterior(summary, resolved, spectral, of_sigma, tails)
         related = rotatable(summary, resolved)
         rotated = RotatedSolver(summary, resolved, *related) if related else None
         solver = rotated.inner if rotated else BlockedSolver(summary, resolved)
-        with solver.threads(), bar("Integrating over the hyperparameters") as advance:
-            integrand = posterior_integrand(solver, tails, advance)
-            if resolved.noise.correlation:
-                rule = integrate_correlated(integrand, resolved)
-            else:
-                rule = integrate(integrand)
-        _refuse_imprecise(solver, rule)
+        rule = _integrated(solver, tails)
     return Posterior(summary, resolved, rotated or solver, rule, tails)
 
 
 def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:
     """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
-    kind = SpectralSolver if is_spectral(summary, resolved) else BlockedSolver
+    kind = SpectralSolver if _is_spectral(summary, resolved) else BlockedSolver
     solver: Solver = kind(summary, resolved)
-    rule = OnePoint.at(x, float(solver.given(x[None]).log_marginal[0]))
+    rule = Rule.at(x, float(solver.given(x[None]).log_marginal[0]))
     return Posterior(summary, resolved, solver, rule, None)
 
 
-def is_spectral(summary: Summary, resolved: ResolvedModel) -> bool:
+def at_mode(summary: Summary, resolved: ResolvedModel) -> Posterior:
+    """A rough and quick posterior, for trying out models: θ is held at the first mode found."""
+    if not resolved.theta.size or _is_spectral(summary, resolved):  # Then integrating is quick.
+        return at_theta(summary, resolved, solve(summary, resolved).modes[0])
+    integrand = posterior_integrand(BlockedSolver(summary, resolved), Tails(summary, resolved))
+    return at_theta(summary, resolved, first_mode(integrand))
+
+
+def _is_spectral(summary: Summary, resolved: ResolvedModel) -> bool:
     """Whether one decomposition serves every value of θ."""
     return resolved.theta.parts in ((), (resolved.noise.sigma,)) and summary.has_dense_form
 
 
-def _refuse_imprecise(solver: BlockedSolver, rule: Rule) -> None:
+def _integrated(solver: BlockedSolver, tails: Tails) -> Rule:
+    try:
+        with solver.threads(), bar("Integrating over the hyperparameters") as advance:
+            rule = integrate(posterior_integrand(solver, tails, advance))
+    except ImproperPosterior:
+        if not (solver.resolved.noise.correlation and solver.resolved.proper):
+            raise
+        raise ImproperPosterior(
+            "The formula and the correlation together predict every row exactly, so no noise is "
+            "left to be correlated. Check that the response is measured, and not constant or "
+            "computed from the inputs. Otherwise leave out correlation=."
+        ) from None
     if solver.arrangement.sparse and solver.given(rule.modes[:1]).rounding_error[0] > 1e-3:
         raise BayesregError(
             "The crossed groups fit the rows so nearly perfectly that rounding error would decide "
             "the result. Check that the response is not computed from the groups; if it is not, "
             "subtract the largest group's means from it first."
         )
+    return rule

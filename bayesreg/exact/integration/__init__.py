@@ -6,12 +6,11 @@ importance sampling (`sampling`), as do three that are costly or that the lattic
 Both are seeded and never read the clock, so a fit repeats.
 """
 
-from bayesreg.exact.integration.integrand import Evaluation, Integrand
+from bayesreg.exact.integration.integrand import Evaluation, Integrand, Shear
 from bayesreg.exact.integration.lattice import lattice_rule
 from bayesreg.exact.integration.modes import find_modes
 from bayesreg.exact.integration.rule import IntegrandRule, Rule
 from bayesreg.exact.integration.sampling import sampled_rule
-from bayesreg.exact.integration.sheared import Shear, sheared_rule
 
 __all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "Shear", "integrate"]
 
@@ -20,16 +19,11 @@ _MAX_LATTICE_AXES = 3
 _COSTLY = 4e-4  # Seconds for a point. A lattice of three axes takes some thousands.
 
 
-def integrate(integrand: Integrand, shear: Shear | None = None) -> IntegrandRule:
-    """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral.
-
-    `shear` is the curve of a ridge, if the density is known to have one.
-    """
-    if shear:
-        return sheared_rule(integrand, shear)
+def integrate(integrand: Integrand) -> IntegrandRule:
+    """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral."""
     modes, ridge_points = find_modes(integrand)
     most_axes = _MAX_LATTICE_AXES - (integrand.cost > _COSTLY and integrand.sharing < 3)
-    if integrand.separable and integrand.size <= most_axes:
+    if integrand.separable and not integrand.shear and integrand.size <= most_axes:
         rule = lattice_rule(integrand, modes)
         if rule.converged or integrand.size < _MAX_LATTICE_AXES:
             return rule

@@ -24,6 +24,16 @@ class Evaluation(NamedTuple):
         return Evaluation(*(part[rows] for part in self))
 
 
+class Shear(NamedTuple):
+    """A curve that one coordinate follows along a ridge, which no warp of single axes can mend.
+
+    The integrator works on that coordinate less the curve. The Jacobian is 1.
+    """
+
+    axis: int
+    curve: Callable[[Floats], Floats]  # (K,) at points (K, d). It does not read that axis.
+
+
 def joined(evaluations: list[Evaluation]) -> Evaluation:
     return Evaluation(*map(np.concatenate, zip(*evaluations, strict=True)))
 
@@ -45,6 +55,7 @@ class Integrand:
     is_scale: Flags  # (d,): xⱼ is the log of a scale.
     tail_indices: Floats  # (d,): moments of value j of this order and above do not exist.
     cost: float  # Rough seconds for each point. It sets the budgets, so it is not measured.
+    shear: Shear | None = None
     sharing: float = 1.0  # How many times less a node of a lattice costs, by sharing work.
     # For importance sampling: the first, the least and the most points, if `cost` is not to decide
     # them, and the error at which to stop, in posterior sds.
@@ -65,6 +76,13 @@ class Integrand:
         """The highest of each value's first two moments that exists: 0, 1 or 2."""
         return np.searchsorted([1, 2], self.tail_indices)
 
+    def bent(self, points: Floats) -> Floats:
+        """x, from the integrator's points (K, d)."""
+        if self.shear is None:
+            return points
+        along = np.arange(self.size) == self.shear.axis
+        return np.asarray(points + np.outer(self.shear.curve(points), along))
+
     def outside(self, x: Floats) -> Floats:
         """How many units each coordinate lies outside the box; negative inside."""
         return np.maximum(self.low - x, x - self.high) / self.units
@@ -79,7 +97,7 @@ class Integrand:
 
     def at(self, points: Floats, *, probes: bool) -> Evaluation:
         with np.errstate(all="ignore"):
-            found = self.evaluate(points, probes)
+            found = self.evaluate(self.bent(points), probes)
         usable = np.isfinite(found.log_density)
         return found._replace(log_density=np.where(usable, found.log_density, -np.inf))
 

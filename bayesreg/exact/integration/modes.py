@@ -21,7 +21,7 @@ _WIDEST_SD = 2.0
 _DISPLACEMENT = 4.0
 _RUNAWAY = 10.0  # A mode this far outside the box is the sign of an improper density.
 _NEGLIGIBLE = 40.0  # A mode with exp(−40) of the mass moves no moment.
-_RIDGE_DEPTH = 8.0
+_RIDGE_DEPTH, _SHEARED_DEPTH = 8.0, 18.0  # Up a sheared ridge, so low a point can move a variance.
 _MAX_MODES = 12
 _DEEPEST = -1e13  # Rounding moves a log density this low by more than 0.001.
 
@@ -52,7 +52,7 @@ class Mode:
         return np.asarray(np.linalg.norm(np.linalg.solve(self.root, (points - self.x).T), axis=0))
 
 
-def find_modes(integrand: Integrand, depth: float = _RIDGE_DEPTH) -> tuple[list[Mode], Floats]:
+def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
     """The modes, highest first, and the points (K, d) far from them where the density was high.
 
     Those show where a ridge leads, as when either of two scales can stand in for the other.
@@ -74,14 +74,23 @@ def find_modes(integrand: Integrand, depth: float = _RIDGE_DEPTH) -> tuple[list[
     if integrand.outside(modes[0].x).max() > _RUNAWAY:
         raise integrand.improper(modes[0].x)
     refuse_rounded(modes[0].height)
-    far = [x for x, height in search.displaced if height > modes[0].height - depth]
+    depth = _SHEARED_DEPTH if integrand.shear else _RIDGE_DEPTH
+    ridge = [(x, height) for x, height in search.displaced if height > modes[0].height - depth]
+    far = np.reshape([x for x, _ in ridge], (-1, integrand.size))
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
-    return modes, np.reshape(far, (-1, integrand.size))
+    if integrand.shear:
+        # The point that adds most to the variance has too little mass for a proposal to find it.
+        rises = integrand.shear.curve(far) - integrand.shear.curve(modes[0].x[None])
+        if up := np.flatnonzero(rises > 1).tolist():
+            modes.append(
+                as_mode(integrand, *ridge[max(up, key=lambda k: ridge[k][1] + 2 * rises[k])])
+            )
+    return modes, far
 
 
-def first_mode(integrand: Integrand) -> Mode:
-    """The mode that a climb from the first guess reaches. Another may be higher."""
-    return _first_search(integrand).modes[0]
+def first_mode(integrand: Integrand) -> Floats:
+    """The x that a climb from the first guess reaches. Another mode may be higher."""
+    return np.asarray(integrand.bent(_first_search(integrand).modes[0].x[None])[0])
 
 
 def _first_search(integrand: Integrand) -> "_Search":

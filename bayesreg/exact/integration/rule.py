@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -17,14 +17,24 @@ MEAN_TOLERANCE = 0.01  # For the probes' means, in posterior sds.
 
 
 @dataclass(frozen=True, eq=False)
-class TabulatedMarginal:
-    """One value's distribution: its moments, and its quantiles at the levels Φ(`scores`)."""
+class HyperparameterMarginal(ABC):
+    """One value's distribution."""
 
-    mean: Floats
+    mean: Floats  # (1,)
     sd: Floats
+    tail_index: float  # Moments of this order and above do not exist.
+
+    @abstractmethod
+    def cdf(self, values: Floats) -> Floats: ...
+
+    @abstractmethod
+    def quantiles(self, levels: Sequence[float]) -> Floats: ...
+
+
+@dataclass(frozen=True, eq=False)
+class TabulatedMarginal(HyperparameterMarginal):
     scores: Floats
-    table: Floats
-    tail_index: float
+    table: Floats  # The quantiles at the levels Φ(scores).
 
     def cdf(self, values: Floats) -> Floats:
         return np.asarray(ndtr(np.interp(values, self.table, self.scores, -np.inf, np.inf)))
@@ -33,47 +43,43 @@ class TabulatedMarginal:
         return np.asarray(np.interp(ndtri(levels), self.scores, self.table))[:, None]
 
 
-class HyperparameterMarginal(Protocol):
-    """One value's distribution. Its moments are (1,)."""
-
-    @property
-    def mean(self) -> Floats: ...
-
-    @property
-    def sd(self) -> Floats: ...
-
-    @property
-    def tail_index(self) -> float:
-        """Moments of this order and above do not exist."""
-
-    def cdf(self, values: Floats) -> Floats: ...
-
-    def quantiles(self, levels: Sequence[float]) -> Floats: ...
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rule(ABC):
-    """K points x and their weights, such that Σ weightₖ f(xₖ) is the posterior mean of f."""
+class Rule:
+    """K points x and their weights, such that Σ weightₖ f(xₖ) is the posterior mean of f.
+
+    This plain one is for a θ that is known or held, and has one point.
+    """
 
     points: Floats  # (K, d)
     weights: Floats  # (K,), positive and summing to 1.
     log_integral: float
     modes: Floats  # (m, d), highest first.
     edge: Flags  # (K,): the outermost points, whose weight is negligible.
-    error: float  # The largest estimated error of any moment, in posterior sds.
+    error: float = 0.0  # The largest estimated error of any moment, in posterior sds.
     converged: bool = True  # The error is within tolerance, and can be believed.
 
     deterministic: ClassVar[bool] = True
     cheap: ClassVar[bool] = True  # Whether every answer can afford all the points.
     edge_limit: ClassVar[float] = 1e-8  # New weights may put no more than this on the edge.
 
-    @abstractmethod
+    @classmethod
+    def at(cls, x: Floats, log_integral: float) -> "Rule":
+        only, one = x[None], np.ones(1)
+        return cls(points=only, weights=one, log_integral=log_integral, modes=only, edge=one < 0)
+
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws of x, (count, d). They take no evaluations."""
+        return np.repeat(self.points, count, axis=0)
 
-    @abstractmethod
     def marginals(self) -> list[HyperparameterMarginal]:
         """The posterior of each reported value."""
+        return []
+
+    def _moments(self, values: Floats, tail_index: float) -> tuple[Floats, Floats, float]:
+        """The first fields of a marginal, from its values (K,) at the points."""
+        mean = self.weights @ values if tail_index > 1 else np.inf
+        sd = np.sqrt(self.weights @ (values - mean) ** 2) if tail_index > 2 else np.inf
+        return np.array([mean]), np.array([sd]), tail_index
 
     def condensed(self) -> tuple[Floats, Floats]:
         """Far fewer points, and their weights, that give the coefficients the same marginals."""
@@ -85,30 +91,7 @@ class Rule(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OnePoint(Rule):
-    """The rule for a θ that is known, or held."""
-
-    @classmethod
-    def at(cls, x: Floats, log_integral: float) -> "OnePoint":
-        points, edge = x[None], np.zeros(1, dtype=bool)
-        return cls(
-            points=points,
-            weights=np.ones(1),
-            log_integral=log_integral,
-            modes=points,
-            edge=edge,
-            error=0.0,
-        )
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.repeat(self.points, count, axis=0)
-
-    def marginals(self) -> list[HyperparameterMarginal]:
-        return []
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class IntegrandRule(Rule):
+class IntegrandRule(Rule, ABC):
     """A rule that `integrate` made, by evaluating an integrand at its points."""
 
     integrand: Integrand
@@ -132,11 +115,8 @@ class IntegrandRule(Rule):
 
     def marginal(self, j: int) -> TabulatedMarginal:
         """The posterior of reported value j."""
-        values, order = self.values[:, j], self.integrand.orders[j]
-        mean = self.weights @ values if order >= 1 else np.inf
-        sd = np.sqrt(self.weights @ (values - mean) ** 2) if order == 2 else np.inf
-        table, index = self._quantile_table(j), self.integrand.tail_indices[j]
-        return TabulatedMarginal(np.array([mean]), np.array([sd]), *table, index)
+        moments = self._moments(self.values[:, j], self.integrand.tail_indices[j])
+        return TabulatedMarginal(*moments, *self._quantile_table(j))
 
     def condensed(self) -> tuple[Floats, Floats]:
         return self._condensed

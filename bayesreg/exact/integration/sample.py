@@ -59,13 +59,13 @@ class Sample:
 
     @cached_property
     def values(self) -> Floats:
-        return self.integrand.values(self.integrand.clipped(self.points))
+        return self.integrand.values(self.integrand.bent(self.integrand.clipped(self.points)))
 
     @cached_property
     def _free(self) -> tuple[Floats, Floats]:
         """Many points of the approximation, and their values."""
         points = self.integrand.clipped(self.proposal.draw_approximation(self._uniforms))
-        return points, self.integrand.values(points)
+        return points, self.integrand.values(self.integrand.bent(points))
 
     @cached_property
     def _approximate_ratios(self) -> Floats:

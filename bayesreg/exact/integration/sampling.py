@@ -33,8 +33,8 @@ class SampledRule(IntegrandRule):
         return self.sample.quantile_table(j)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        chosen = rng.choice(len(self.weights), count, p=self.weights)
-        return self.sample.proposal.jittered(self.points[chosen], _JITTER, rng)
+        chosen = rng.choice(self.sample.points, count, p=self.sample.weights)
+        return self.integrand.bent(self.sample.proposal.jittered(chosen, _JITTER, rng))
 
 
 def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> SampledRule:
@@ -48,11 +48,11 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
     kept = sample.weights > 1e-30
     return SampledRule(
         integrand=integrand,
-        points=sample.points[kept],
+        points=integrand.bent(sample.points[kept]),
         weights=sample.weights[kept],
         evaluation=sample.evaluation.take(kept),
         log_integral=sample.log_integral,
-        modes=np.array([mode.x for mode in modes]),
+        modes=integrand.bent(np.array([mode.x for mode in modes])),
         edge=_lowest(sample.evaluation.log_density[kept], sample.weights[kept]),
         error=float(max(error, missed)),
         mean_error=mean_error,

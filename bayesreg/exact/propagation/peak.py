@@ -10,7 +10,7 @@ from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.propagation.sites import FINE, ROUGH, Propagation, Sites
 from bayesreg.exact.theta.integrand import column_lengths
-from bayesreg.exact.theta.scale_priors import in_logs
+from bayesreg.specification.priors.distributions import in_logs
 
 _WIDEST_SD = _LONGEST_MOVE = 1.5  # In x.
 

@@ -29,6 +29,9 @@ class Conditional(Protocol):
 
     def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
         """The means (S, G, size) and covariances (S, G, size, size) of runs of the functions."""
+        means, roots = self.roots(matrix)
+        roots = roots.reshape(len(means), -1, size, roots.shape[-1])
+        return means.reshape(roots.shape[:-1]), roots @ roots.mT
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws of u, (S, count, M)."""

@@ -105,15 +105,11 @@ def _rotate(loadings: Floats, upper: Floats, lower: Floats) -> None:
             pivot[:] = length
             # Columns outside this range are zero in both rows.
             first, second = upper[:, j, j + 1 : size + i + 1], lower[:, i, j + 1 : size + i + 1]
-            if i:
-                taken = sine * first
-                first *= cosine
-                first += sine * second
-                second *= cosine
-                second -= taken
-            else:  # The upper row is still that of I.
-                np.multiply(sine, second, out=first)
-                second *= cosine
+            taken = sine * first
+            first *= cosine
+            first += sine * second
+            second *= cosine
+            second -= taken
 
 
 def _reflected(loadings: Floats) -> Elimination:

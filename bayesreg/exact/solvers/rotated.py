@@ -13,7 +13,7 @@ from scipy.linalg import eigh, lu_factor, lu_solve, solve_triangular, svd
 from scipy.sparse import diags_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
-from bayesreg.exact.solvers.base import Solver
+from bayesreg.exact.solvers.base import Conditional, Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.solvers.prior_roots import PriorRoots
@@ -105,7 +105,7 @@ def _rotated(
 
 
 @dataclass(frozen=True, eq=False)
-class RotatedConditional:
+class RotatedConditional(Conditional):
     """Given θ and the P other columns' coefficients, the entries of a are independent."""
 
     solver: RotatedSolver
@@ -140,11 +140,6 @@ class RotatedConditional:
     def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
         means, shared, own = self._loadings(matrix)
         return means, np.concatenate([shared, own * self._parts[2][:, None]], axis=2)
-
-    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
-        means, roots = self.roots(matrix)
-        roots = roots.reshape(len(means), -1, size, roots.shape[-1])
-        return means.reshape(roots.shape[:-1]), roots @ roots.mT
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         return self.solver.turned(self.inner.draw(count, rng))

@@ -21,7 +21,7 @@ from scipy.linalg import block_diag, lapack, qr, solve_triangular
 from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.factor import EPSILON, absorb
 from bayesreg.errors import BayesregError
-from bayesreg.exact.solvers.base import Solver
+from bayesreg.exact.solvers.base import Conditional, Solver
 from bayesreg.exact.solvers.prior_roots import PriorRoots, sigma_at
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.exact.summary.summary import Summary
@@ -150,7 +150,7 @@ class SpectralSolver(Solver):
 
 
 @dataclass(frozen=True, eq=False)
-class SpectralConditional:
+class SpectralConditional(Conditional):
     """The posterior of u at S values of σ."""
 
     solver: SpectralSolver
@@ -170,11 +170,6 @@ class SpectralConditional:
     def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
         projected = matrix @ self.solver.basis
         return self.moments(matrix)[0], projected * np.sqrt(self.variances)[:, None]
-
-    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
-        means, roots = self.roots(matrix)
-        roots = roots.reshape(len(means), -1, size, roots.shape[-1])
-        return means.reshape(roots.shape[:-1]), roots @ roots.mT
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         batch, size = self.means.shape

@@ -5,14 +5,18 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.progress import Advance
-from bayesreg.exact.integration import Evaluation, Integrand
+from bayesreg.exact.correlation import correlation_entries
+from bayesreg.exact.correlation.arma import log_variance_ratio
+from bayesreg.exact.integration import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.prior_roots import scaled_columns, sigma_at
 from bayesreg.exact.theta.prior import log_prior
-from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.exact.theta.tails import Tails
+from bayesreg.specification.noise.model import ArmaCorrelation
+from bayesreg.specification.priors.distributions import in_logs
 from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows
 
 _PROBES = 16
@@ -59,8 +63,24 @@ def posterior_integrand(
         is_scale=np.array(is_scale),
         tail_indices=np.array([tails.of_scale(name) for name in theta.names]),
         cost=solver.cost,
+        shear=_innovations_ridge(resolved),
         sharing=solver.cost / (solver.cost - shared),
     )
+
+
+def _innovations_ridge(resolved: ResolvedModel) -> Shear | None:
+    """The rows fix the innovations' sd, so σ rises along a curve as the AR part nears a unit root.
+
+    AR(1) with σ alone is left to the lattice, which is more accurate, unless an improper prior on
+    σ lets the ridge run on for ever.
+    """
+    correlation, sigma, theta = resolved.noise.correlation, resolved.noise.sigma, resolved.theta
+    if not (isinstance(correlation, ArmaCorrelation) and correlation.ar and sigma):
+        return None
+    if theta.size == 2 and in_logs(sigma.prior).upper_index > 0:
+        return None
+    own = correlation_entries(resolved)
+    return Shear(theta.entry(sigma.name), lambda x: log_variance_ratio(correlation, x[:, own]) / 2)
 
 
 def probed(solver: Solver) -> Integers:

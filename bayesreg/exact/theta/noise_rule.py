@@ -18,8 +18,8 @@ from bayesreg.exact.integration.modes import refuse_rounded
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.theta.scale_marginal import ScaleMarginal
-from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.exact.theta.tails import beyond, highest_order
+from bayesreg.specification.priors.distributions import in_logs
 
 _DEPTH = 40.0  # Nodes reach down to exp(−40) of the peak.
 _REACH = 80.0  # This far above the peak, the integrand is a pure power of σ.
@@ -46,8 +46,9 @@ class NoiseRule(Rule):
     def marginals(self) -> list[HyperparameterMarginal]:
         # The last node is a point, not a step wide: it may hold a whole tail.
         steps = np.append(np.full(len(self.nodes) - 1, self.step), 1e-9)
-        nodes, weights = self.nodes, self.weights
-        return [ScaleMarginal(nodes, weights, steps, self.tail_index)]
+        with np.errstate(over="ignore"):
+            moments = self._moments(np.exp(self.nodes), self.tail_index)
+        return [ScaleMarginal(*moments, self.nodes, self.weights, steps)]
 
     def condensed(self) -> tuple[Floats, Floats]:
         return self.gauss_rule(_GAUSS_SIZES[-1])

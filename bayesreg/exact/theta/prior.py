@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaln, log_expit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.theta.scale_priors import in_logs
+from bayesreg.specification.priors.distributions import in_logs
 from bayesreg.specification.priors.hyperparameters import (
     Cutpoints,
     Hyperparameter,

@@ -7,26 +7,16 @@ import numpy as np
 from scipy.special import sici
 
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.integration.rule import HyperparameterMarginal
 
 
 @dataclass(frozen=True, eq=False)
-class ScaleMarginal:
-    """Its moments are sums over the nodes. Its cdf is the integral of their sinc series."""
+class ScaleMarginal(HyperparameterMarginal):
+    """Its cdf is the integral of the nodes' sinc series."""
 
     nodes: Floats  # Logs of the scale, on an even grid.
     weights: Floats
     steps: Floats
-    tail_index: float
-
-    @property
-    def mean(self) -> Floats:
-        return np.array([self.weights @ np.exp(self.nodes) if self.tail_index > 1 else np.inf])
-
-    @property
-    def sd(self) -> Floats:
-        if self.tail_index <= 2:
-            return np.array([np.inf])
-        return np.sqrt([self.weights @ (np.exp(self.nodes) - self.mean) ** 2])
 
     def cdf(self, values: Floats) -> Floats:
         logs = np.log(np.maximum(values, np.finfo(float).tiny))
@@ -39,12 +29,11 @@ class ScaleMarginal:
         return float(below), float(self.weights @ (np.sinc(gaps) / self.steps))
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
-        order = np.argsort(self.nodes)
-        nodes, cumulative = self.nodes[order], np.cumsum(self.weights[order])
         with np.errstate(over="ignore"):
-            return np.exp([[self._log_quantile(level, nodes, cumulative)] for level in levels])
+            return np.exp([[self._log_quantile(level)] for level in levels])
 
-    def _log_quantile(self, level: float, nodes: Floats, cumulative: Floats) -> float:
+    def _log_quantile(self, level: float) -> float:
+        nodes, cumulative = self.nodes, np.cumsum(self.weights)
         if (remaining := 1 - cumulative[-2]) > 1 - level:  # In the power tail, past all nodes.
             return float(nodes[-2] + np.log(remaining / (1 - level)) / self.tail_index)
         x, step = float(nodes[np.searchsorted(cumulative, level)]), float(np.max(self.steps))

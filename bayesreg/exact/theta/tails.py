@@ -19,8 +19,8 @@ from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.exact.theta.scale_priors import in_logs
 from bayesreg.specification.priors.blocks import FlatBlock
+from bayesreg.specification.priors.distributions import in_logs
 from bayesreg.specification.resolved import ResolvedModel
 
 _AMPLE = 6  # An index so high that no set of scales that includes it can lack a variance.

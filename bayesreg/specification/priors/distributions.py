@@ -1,6 +1,8 @@
-"""Densities and draws of the priors, for simulating from a model. The engines write their own."""
+"""Densities, tails and draws of the priors on scales. The sampler writes its own densities."""
 
-import math
+from collections.abc import Callable
+from math import inf, lgamma, log, pi
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,33 +19,69 @@ def log_bell(z: Floats, df: Floats | float | None = None) -> Floats:
     return np.asarray(height - (df + 1) / 2 * np.log1p(z**2 / df))
 
 
-def log_gamma(x: Floats, shape: float, rate: float) -> Floats:
-    return np.asarray(shape * np.log(rate * x) - np.log(x) - rate * x - special.gammaln(shape))
+class LogScalePrior(NamedTuple):
+    log_density: Callable[[Floats], Floats]  # Of x = log s.
+    lower_index: float  # The density of x falls as s^lower_index towards zero,
+    upper_index: float  # and as s^−upper_index towards infinity.
+    landmarks: tuple[float, ...]  # The values of x near which it bends.
 
 
-def log_scale_density(prior: scales.ScalePrior, x: Floats) -> Floats:
+def in_logs(prior: scales.ScalePrior) -> LogScalePrior:
     match prior:
-        case scales.GammaPrecision(shape, rate):
-            return np.asarray(log_gamma(x**-2, shape, rate) + math.log(2) - 3 * np.log(x))
-        case scales.GammaDensity(shape, rate):
-            return log_gamma(x, shape, rate)
-        case scales.HalfNormal(scale):
-            return log_bell(x / scale) + math.log(2 / scale)
-        case scales.FlooredHalfNormal(scale, floor):
-            return (
-                log_scale_density(scales.HalfNormal(scale), x)
-                + floor / scale
-                - (floor / x) ** 2 / 2
-            )
-        case scales.HalfCauchy(scale):
-            return log_scale_density(scales.HalfStudentT(1, scale), x)
-        case scales.HalfStudentT(df, scale):
-            return log_bell(x / scale, df) + math.log(2 / scale)
-        case scales.Exponential(scale=scale):
-            return -x / scale - math.log(scale)
+        case scales.Flat():
+            return LogScalePrior(lambda x: x, 1, -1, ())
         case scales.Jeffreys():
-            return -np.log(x)
-    return np.zeros_like(x)
+            return LogScalePrior(np.zeros_like, 0, 0, ())
+        case scales.GammaPrecision(shape=shape, rate=rate):
+            middle, constant = log(rate) / 2, log(2) - lgamma(shape)
+            return LogScalePrior(
+                lambda x: constant - 2 * shape * (x - middle) - _exp(2 * (middle - x)),
+                inf,
+                2 * shape,
+                (middle, middle - log(shape) / 2),
+            )
+        case scales.GammaDensity(shape=shape, rate=rate):
+            unit = _shifted(lambda y: shape * y - _exp(y) - lgamma(shape), -log(rate), inf)
+            return unit._replace(lower_index=shape)
+        case scales.Exponential(scale=scale):
+            return _shifted(lambda y: y - _exp(y), log(scale), inf)
+        case scales.HalfNormal(scale=scale):
+            return _shifted(_half_normal, log(scale), inf)
+        case scales.HalfCauchy(scale=scale):
+            return in_logs(scales.HalfStudentT(1, scale))
+        case scales.HalfStudentT(df=df, scale=scale):
+            constant = log(2) + lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * pi) / 2
+            return _shifted(
+                lambda y: constant + y - (df + 1) / 2 * np.logaddexp(0, 2 * y - log(df)),
+                log(scale),
+                df,
+            )
+        case scales.FlooredHalfNormal(scale=scale, floor=floor):
+            low, high = log(floor), log(scale)
+            return LogScalePrior(
+                lambda x: _half_normal(x - high) - _exp(2 * (low - x)) / 2 + floor / scale,
+                inf,
+                inf,
+                (low, high),
+            )
+    raise TypeError(f"{prior!r} has no density.")
+
+
+def _shifted(unit: Callable[[Floats], Floats], by: float, upper_index: float) -> LogScalePrior:
+    return LogScalePrior(lambda x: unit(x - by), 1, upper_index, (by,))
+
+
+def _half_normal(y: Floats) -> Floats:
+    return log(2 / pi) / 2 + y - _exp(2 * y) / 2
+
+
+def _exp(y: Floats) -> Floats:
+    """Stops short of overflow, where the density has long been zero."""
+    return np.exp(np.minimum(y, 600))
+
+
+def log_scale_density(prior: scales.ScalePrior, s: Floats) -> Floats:
+    return np.asarray(in_logs(prior).log_density(np.log(s)) - np.log(s))
 
 
 def draw_scale(prior: scales.ScalePrior, size: tuple[int, ...], rng: np.random.Generator) -> Floats:
