@@ -146,7 +146,7 @@ def units_shown(text: Text) -> list[str]:
     if found.null_count or matches(text, r"\d+(?i:st|nd|rd|th)").any():
         return []
     units = pc.binary_join_element_wise(*found.flatten(), "").unique().to_pylist()
-    wells = len(units) > 1 and matches(text, r"\d+\pL").all()  # Labels like 1a, 1b and 2a.
+    wells = len(units) > 1 and matches(text, r"\d+\.?\pL+").all()  # Labels like 1a and 6pm.
     return [] if wells else list(filter(None, units))
 
 

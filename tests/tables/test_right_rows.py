@@ -147,7 +147,7 @@ def test_a_column_has_one_unit(tmp_path):
     refusal(br.Table(path, units=["mg", "g"]), "'1 g'")
 
 
-@pytest.mark.parametrize("cells", [["1st", "2nd"], ["1a", "1b", "2a"], ["placebo", "5 mg"]])
+@pytest.mark.parametrize("cells", [["1st", "2nd"], ["1a", "2b", "6pm"], ["placebo", "5 mg"]])
 def test_labels_that_hold_digits_are_labels(cells):
     assert read({"g": cells}, "g") == {"g": cells}
 
