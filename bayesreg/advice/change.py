@@ -14,7 +14,6 @@ class Change:
     argument: str
     value: Any
     takes_logs: bool = False  # Whether the new response is the log of the old.
-    columns: tuple[str, ...] = ()  # Those that it reads, and the model as it is does not.
 
 
 type Remedy = Iterator[Change | str]

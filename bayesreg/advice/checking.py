@@ -61,13 +61,12 @@ def advise(residuals: Residuals) -> Findings:
         for each in findings
         if each.warns
     }
-    changes = [step for steps in remedies.values() for step in steps if isinstance(step, Change)]
-    trials, correlated = Trials(residuals, changes), False
-    for finding, remedy in sorted(remedies.items(), key=lambda each: each[0].kind != "order"):
-        if correlated:  # Heavy tails cannot be combined with that fix, and are slow to try.
+    changed = {x.argument for steps in remedies.values() for x in steps if isinstance(x, Change)}
+    trials = Trials(residuals, "correlation" in changed or bool(residuals.stated.correlation))
+    for finding, remedy in remedies.items():
+        if "correlation" in changed:  # Heavy tails cannot go with that, and are slow to try.
             remedy = [step for step in remedy if getattr(step, "value", None) != StudentT()]
         settled = trials.settled(finding, remedy)
-        correlated |= settled.fix.python.startswith("correlation=")
         if "negative" in finding.numbers and "gain" not in settled.numbers:
             message = f"{finding.message} No likelihood for them was found to do better."
             settled = Finding(finding.kind, False, message, finding.numbers)

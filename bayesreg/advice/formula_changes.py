@@ -21,6 +21,10 @@ _FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a 
 _MOST_PRODUCTS = 6
 
 
+def formula_of(residuals: Residuals) -> Formula:
+    return with_formula(residuals.design).formula
+
+
 def _terms(residuals: Residuals) -> Sequence[Term]:
     return formula.terms if (formula := residuals.design.formula) else ()
 
@@ -31,8 +35,7 @@ def _interacting(residuals: Residuals) -> set[str]:
 
 def with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
     """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
-    formula, stated = residuals.design.formula, residuals.posterior.description.prior
-    assert formula is not None
+    formula, stated = formula_of(residuals), residuals.stated.prior
     # Without its main effect, an interaction would be coded differently.
     needed = _interacting(residuals)
     if isinstance(stated, Mapping):
@@ -80,16 +83,12 @@ def _products(residuals: Residuals) -> Iterator[Change]:
 
 def logged_response(residuals: Residuals) -> Iterator[Change]:
     """The log of a positive response, unless something was stated in the response's units."""
-    formula, model, target = (
-        residuals.design.formula,
-        residuals.posterior.description,
-        residuals.rows.less_offset,
-    )
+    formula, values = residuals.design.formula, residuals.rows.response.values
     if not (formula and isinstance(formula.response, Column)) or formula.offsets:
         return
-    if not residuals.resolved.likelihood.has_noise or residuals.resolved.censored:
-        return
-    if model.prior is None and model.noise is None and 0 < 2 * target.min() < target.max():
+    in_units = {"prior", "noise", "censoring"} & residuals.stated.arguments().keys()
+    wide = 0 < 2 * values.min() < values.max()
+    if residuals.resolved.likelihood.has_noise and wide and not in_units:
         words = f"Fit the log of {formula.response.label}, so that effects and errors are ratios."
         text = rewritten(formula.text, lambda _: False, "", f"log({spelled(formula.response)})")
         yield Change("the log of the response", words, "formula", text, takes_logs=True)
@@ -140,7 +139,7 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
     if distinct < _FEW_VALUES:
         if len(trend) == len(reading):
             yield with_term(residuals, words, f"C({along.code})", trend)
-    elif not isinstance(residuals.posterior.description.prior, Mapping | None):  # It is on all w.
+    elif not isinstance(residuals.stated.prior, Mapping | None):  # It is on all w.
         size = sum(len(layout.terms[label]) for label in trend)
         yield with_term(residuals, words, f"spline({x}, {max(2 * size, 10)})", trend)
     else:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayesreg.advice.change import Change, Remedy
-from bayesreg.advice.formula_changes import with_term
-from bayesreg.checks.covariates import other_columns, rows_of, typed
+from bayesreg.advice.formula_changes import formula_of, with_term
+from bayesreg.checks.covariates import other_columns, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.specification.censoring import Censored
@@ -43,7 +43,7 @@ def other_tails(residuals: Residuals, finding: Finding) -> Remedy:
 
 
 def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:
-    stated, design, numbers = residuals.posterior.description, residuals.design, finding.numbers
+    stated, numbers = residuals.stated, finding.numbers
     if "negative" in numbers:
         # Stated priors and offsets are in the response's units, which a log link would change.
         if stated.prior is not None or residuals.rows.offset is not None:
@@ -53,11 +53,10 @@ def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:
         else:
             words = "If they are counts, fit them as such. Effects are then ratios of rates."
             yield from (_using(each, words) for each in (Poisson(), NegativeBinomial()))
-    elif design.formula and residuals.source and len(design.formula.response.columns) == 1:
+    elif residuals.table is not None and len(read := formula_of(residuals).response.columns) == 1:
         side, end = ("left", "lower") if "lower" in numbers else ("right", "upper")
-        row = np.flatnonzero(residuals.rows.response.values == numbers[end])[:1]
-        limit = rows_of(design, residuals.source, row)[list(design.formula.response.columns)]
-        limits: dict[str, Any] = {side: float(limit.iloc[0, 0])}
+        piled = residuals.table[list(read)][residuals.rows.response.values == numbers[end]]
+        limits: dict[str, Any] = {side: float(piled.iloc[0, 0])}
         censoring = replace(stated.censoring or Censored(), **limits)
         words = "If that is a limit, which hides the values beyond it, treat them as censored."
         yield Change("censoring", words, "censoring", censoring)
@@ -77,10 +76,9 @@ def more_spread(residuals: Residuals, finding: Finding) -> Remedy:
             yield _using(replace(likelihood, shape=None), "Let the shape be learned.")
     else:
         words = "Give each row an effect of its own."
-        for column in other_columns(design, residuals.source, len(rows), (), lambda name: False):
+        for column in other_columns(design, residuals.table, residuals.inputs):
             if len(np.unique(column.values)) == len(rows) and not (column.values % 1).any():
-                change = with_term(residuals, words, f"(1 | {typed(column.name)})")
-                yield replace(change, columns=(column.name,))
+                yield with_term(residuals, words, f"(1 | {typed(column.name)})")
                 return
         yield f"{words} Add a column that numbers the rows, and check again."
 

@@ -9,6 +9,7 @@ from bayesreg.advice.change import Change, Remedy
 from bayesreg.advice.formula_changes import (
     changing_cycles,
     follow_time,
+    formula_of,
     logged_response,
     named_inputs,
 )
@@ -16,7 +17,7 @@ from bayesreg.advice.likelihood_changes import other_tails
 from bayesreg.checks.covariates import Input
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.questions.inputs import columns_read, with_formula
+from bayesreg.questions.inputs import columns_read
 from bayesreg.specification.formula.parsing import spelled
 from bayesreg.specification.noise.stated import (
     ARMA,
@@ -33,7 +34,7 @@ _MOST_VISITS = 5
 
 
 def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
-    (along,), stated = named_inputs(residuals, finding), residuals.posterior.description
+    (along,), stated = named_inputs(residuals, finding), residuals.stated
     if not stated.formula:
         yield "Give the rows weights, or use a formula with noise=br.Varying(…)."
     elif len(along.levels) > _MOST_NOISE_LEVELS:
@@ -57,7 +58,7 @@ def _noise_models(residuals: Residuals, along: Input) -> dict[str, Any]:
         codes = [each.code for each in residuals.inputs if not each.levels][:_MOST_NOISE_LEVELS]
         codes += [f"C({g.code})" for g in residuals.inputs if g.levels and not g.pooled][:2]
         return {"noise that depends on the inputs": Varying(" + ".join(codes) or "1")}
-    terms, own = with_formula(residuals.design).formula.noise_terms, set(along.name.split(":"))
+    terms, own = formula_of(residuals).noise_terms, set(along.name.split(":"))
     others = [":".join(map(spelled, term)) for term in terms if term and columns_read(term) != own]
     models: dict[str, Any] = {}
     shapes = [":".join(f"C({part})" for part in x.split(":")) if along.levels else x]
@@ -73,7 +74,7 @@ def _noise_models(residuals: Residuals, along: Input) -> dict[str, Any]:
 
 
 def correlate(residuals: Residuals, finding: Finding) -> Remedy:
-    model, line = residuals.posterior.description, residuals.timeline
+    model, line = residuals.stated, residuals.timeline
     stated, by = model.correlation, line.by or None
     if not (stated or line.is_time):
         return
@@ -114,7 +115,7 @@ def _name(correlation: ARMA | Decay | Unstructured) -> str:
 def learn_noise(residuals: Residuals, factor: float) -> Change:
     """A prior that is wide for noise so many times the fitted size."""
     noise: Any = HalfNormal(float(f"{3 * factor * residuals.sigma:.2g}"))
-    stated = residuals.posterior.description.noise
+    stated = residuals.stated.noise
     if isinstance(stated, Varying | ConstantPlusProportional):
         noise = replace(stated, baseline=noise)
     return Change("a wider prior", "Let the data decide the size of the noise.", "noise", noise)

@@ -31,7 +31,7 @@ def let_the_data_decide(residuals: Residuals, finding: Finding) -> Remedy:
 
 def _by_default(residuals: Residuals, names: Collection[str]) -> Change | None:
     """The defaults, which never overrule the rows, in place of the priors stated for some names."""
-    stated, resolved = residuals.posterior.description.prior, residuals.resolved
+    stated, resolved = residuals.stated.prior, residuals.resolved
     named = {j for j, name in enumerate(resolved.names) if name in names}
     for block in resolved.blocks:
         if any(name in names for part in block.hyperparameters for name in part.names):

@@ -2,10 +2,8 @@
 
 The measure is the log density of rows that a fit has not seen. Each row is left out in turn; or,
 where neighbours are correlated and would give it away, it is predicted from the earlier rows.
-
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +15,6 @@ import pandas as pd
 from bayesreg.advice.candidate import Candidate
 from bayesreg.advice.change import Change
 from bayesreg.advice.spelling import in_python, in_toml
-from bayesreg.checks.covariates import rows_of
 from bayesreg.checks.findings import CAUTIONS, Finding, Fix, in_words
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common import display
@@ -50,7 +47,7 @@ class Trials:
     """Changes to one model, fitted to its examined rows."""
 
     residuals: Residuals
-    changes: Sequence[Change]  # All that will be tried.
+    correlated: bool  # Whether neighbouring rows are known or thought to be.
     _tried: dict[str, Gain | None] = field(default_factory=dict)  # Findings may share a fix.
 
     def settled(self, finding: Finding, steps: list[Change | str]) -> Finding:
@@ -100,7 +97,7 @@ class Trials:
         )
 
     def _model(self, change: Change | None) -> Model:
-        stated = self.residuals.posterior.description.arguments()
+        stated = self.residuals.stated.arguments()
         return Model(**stated | ({change.argument: change.value} if change else {}))
 
     def _allows(self, change: Change) -> bool:
@@ -109,20 +106,12 @@ class Trials:
             return bool(self._model(change))
         return False
 
-    @cached_property
-    def _table(self) -> pd.DataFrame:
-        design, source = self.residuals.design, self.residuals.source
-        assert design.formula and source is not None
-        line = self.residuals.timeline
-        others = {line.along, line.by, *(name for each in self.changes for name in each.columns)}
-        places = pd.unique(self.residuals.examined)
-        return rows_of(design, source, places, [name for name in source.names if name in others])
-
     def _candidate(self, change: Change | None, some: slice = slice(None)) -> Candidate:
         model, logged = self._model(change), bool(change and change.takes_logs)
-        if model.formula:
-            return Candidate.of(model, logged, self._table[some])
-        rows = self.residuals.rows.take(self.residuals.examined)
+        places = pd.unique(self.residuals.examined)[some]
+        if (table := self.residuals.table) is not None:
+            return Candidate.of(model, logged, table.iloc[places])
+        rows = self.residuals.rows.take(places)
         phi = pd.DataFrame(rows.plain, columns=self.residuals.resolved.names)
         return Candidate.of(model, logged, phi, rows.response.values, rows.weights)
 
@@ -132,12 +121,9 @@ class Trials:
 
     def _gain(self, change: Change) -> Gain | None:
         """None if the changed model is refused."""
-        correlated = self.residuals.resolved.noise.correlation or any(
-            each.argument == "correlation" for each in self.changes
-        )
         try:
             before, after = self._unchanged, self._candidate(change)
-            if correlated and after.model.is_gaussian:
+            if self.correlated and after.model.is_gaussian:
                 return Gain(after.later_score - before.later_score, 0)
             old, new = before.scores_of_events_in(after), after.scores
         except BayesregError:
@@ -165,9 +151,11 @@ class Trials:
 
     def _forecast_error(self, change: Change | None) -> float:
         """The root mean square error of the last rows, under a fit to the rest."""
-        count = max(round(_LAST_SHARE * len(self._table)), 1)
-        forecast = self._candidate(change, slice(-count)).forecast(self._table[-count:])
-        last = self.residuals.rows.response.take(self.residuals.examined[-count:])
+        places, table = self.residuals.examined, self.residuals.table
+        assert table is not None
+        count = max(round(_LAST_SHARE * len(places)), 1)
+        forecast = self._candidate(change, slice(-count)).forecast(table.iloc[places[-count:]])
+        last = self.residuals.rows.response.take(places[-count:])
         return float(np.sqrt(np.mean((forecast * last.n_trials - last.values) ** 2)))
 
 

@@ -1,5 +1,4 @@
 """Does the model fit? Each check sees a posterior and its likelihood, and gives a `Finding`.
 
-`suite` runs them. Those in `any_likelihood/` hold for every response, and those in `noise/` only
-where it is a curve plus a noise. Nothing here changes a model: `advice/` does that.
+`suite` runs them all, and `at_fit` the cheap ones. Changing the model is left to `advice`.
 """

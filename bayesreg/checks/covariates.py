@@ -1,15 +1,14 @@
 """The inputs along which residuals are examined."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError, without_warnings
-from bayesreg.questions.inputs import columns_read
+from bayesreg.common.arrays import Floats
+from bayesreg.questions.inputs import columns_read, is_date
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
@@ -17,9 +16,7 @@ from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.formula.parsing import spelled
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.source import Source, Wanted
-
-_MOST_CELLS = 5_000_000  # Of the columns that a model does not use.
+from bayesreg.specification.source import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +53,11 @@ def typed(name: str) -> str:
 
 def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     """The inputs that vary among the rows: the numeric ones, then the categorical ones."""
-    formula = design.formula
-    kinds = design.kinds if design.formula else {}
-    found = [
-        Input(name, values, typed(name) if formula else "", dated=kinds.get(name) == "dates")
-        for name, values in zip(design.numeric_inputs, rows.inputs.T, strict=True)
-    ]
+    numeric = zip(design.numeric_inputs, rows.inputs.T, strict=True)
+    found = [Input(name, values) for name, values in numeric]
     if design.formula:
-        found += {
-            each.name: each for each in [*_categorical(design, rows), *_groups(rows)]
-        }.values()
+        found = [replace(x, code=typed(x.name), dated=is_date(design, x.name)) for x in found]
+        found += {x.name: x for x in [*_categorical(design, rows), *_groups(rows)]}.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
 
 
@@ -79,44 +71,21 @@ def act_together(design: AnyDesign, along: Input, by: Input) -> bool:
 
 
 def rows_of(
-    design: Design, source: Source, places: Integers | None = None, others: Sequence[str] = ()
+    design: Design, source: Source, places: Any = slice(None), others: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The model's columns and some others, at some places among the complete rows."""
     needed = design.wanted(design.formula.wanted)
-    wanted: Wanted = needed | dict.fromkeys(others, "any")
-    parts, start = [], 0
-    for chunk in source.chunks(wanted):
-        complete = chunk[usable_rows(design.formula, chunk[list(needed)])]
-        here = np.arange(start, start := start + len(complete))
-        parts.append(complete if places is None else complete[np.isin(here, places)])
-    table = pd.concat(parts)
-    return table if places is None else table.iloc[np.argsort(np.argsort(places))]
+    chunks = source.chunks(needed | dict.fromkeys(others, "any"))
+    return pd.concat(x[usable_rows(design.formula, x[list(needed)])] for x in chunks).iloc[places]
 
 
-def other_columns(
-    design: AnyDesign,
-    source: Source | None,
-    rows: int,
-    known: Collection[str],
-    likely: Callable[[str], bool],
-) -> list[Input]:
-    """The table's full and varying columns, but for the response and those that are `known`.
-
-    If they are too many to hold, or one cannot be read, only those with `likely` names are given.
-    """
-    if source is None or design.formula is None:
+def other_columns(design: AnyDesign, table: pd.DataFrame | None, known: list[Input]) -> list[Input]:
+    """The table's full and varying columns, but for the response and those that are `known`."""
+    if table is None or design.formula is None:
         return []
-    inputs = design.formula.inputs
-    response = {name for name in design.formula.wanted if name not in inputs}
-    names = [name for name in source.names if name not in known and name not in response]
-    choices = [list(filter(likely, names))]
-    if rows * len(names) <= _MOST_CELLS:
-        choices.insert(0, names)
-    for chosen in filter(None, choices):
-        with without_warnings(), suppress(BayesregError):
-            table = rows_of(design, source, others=chosen)[chosen].dropna(axis="columns")
-            return [_as_input(table[name]) for name in table if table[name].nunique() > 1]
-    return []
+    taken = {*design.formula.wanted.keys() - design.formula.inputs, *(x.name for x in known)}
+    full = table.drop(columns=list(taken), errors="ignore").dropna(axis="columns")
+    return [_as_input(full[name]) for name in full if full[name].nunique() > 1]
 
 
 def _as_input(column: pd.Series) -> Input:

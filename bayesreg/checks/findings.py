@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
@@ -75,7 +74,7 @@ class Finding:
 
     def __post_init__(self) -> None:
         numbers = {name: float(value) for name, value in self.numbers.items()}
-        object.__setattr__(self, "numbers", MappingProxyType(numbers))
+        object.__setattr__(self, "numbers", numbers)
         object.__setattr__(self, "warns", bool(self.warns))
 
     @property
@@ -102,10 +101,6 @@ class Finding:
             "names": list(self.names),
             "rows": [row if isinstance(row, int | str) else str(row) for row in self.rows],
         }
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        head = self.kind, self.warns, self.message, dict(self.numbers)
-        return Finding, (*head, self.names, self.rows, self.fix)
 
     def __repr__(self) -> str:
         outcome = "warning" if self.warns else "passed" if self.numbers else "not made"

@@ -5,6 +5,7 @@ iteratively reweighted least squares: each has the same slope of its log-likelih
 same information. Sparse priors have Gaussian stand-ins too.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,10 +14,11 @@ import pandas as pd
 from scipy import special
 from scipy.sparse import eye_array
 
-from bayesreg.checks.covariates import Input, inputs_of
+from bayesreg.checks.covariates import Input, inputs_of, rows_of
 from bayesreg.checks.patterns import FITTED
-from bayesreg.checks.timeline import Timeline, find_timeline
+from bayesreg.checks.timeline import Timeline, find_timeline, may_be_time
 from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
@@ -27,14 +29,10 @@ from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
+from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.likelihoods import Observations
-from bayesreg.specification.priors.blocks import (
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    PriorBlock,
-)
+from bayesreg.specification.priors.blocks import GaussianBlock, HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
@@ -50,6 +48,7 @@ MOST_EXAMINED = 10_000
 _RUN = 20  # Rows are sampled in runs of this many, so that neighbours and groups stay together.
 _MOST_DRAWS, _LEAST_DRAWS = 4_000, 20
 _MOST_DRAWN = 10**7  # Draws times coefficients.
+_MOST_CELLS = 5_000_000  # Of the columns that a model does not use.
 _SIMULATIONS = 32  # Of each row, for its expected information.
 _SMALLEST_TAIL = 1e-15  # Nearer to 1 than this, a probability has no digits left.
 
@@ -69,6 +68,10 @@ class Residuals:
     @property
     def design(self) -> AnyDesign:
         return self.posterior.design
+
+    @property
+    def stated(self) -> Description:
+        return self.posterior.description
 
     @cached_property
     def draws(self) -> dict[str, Floats]:
@@ -125,19 +128,15 @@ class Residuals:
     @cached_property
     def gaussian(self) -> Solution:
         """The posterior of w from the working rows, at the typical θ."""
-        blocks = tuple(map(self._as_gaussian, self.resolved.blocks))
-        r = self.resolved
-        model = ResolvedModel(r.names, blocks, r.noise, r.scaled, r.projection)
+        full, blocks = self.resolved, list(self.resolved.blocks)
+        for place, block in enumerate(blocks):
+            if isinstance(block, LaplaceBlock | HorseshoeBlock):  # Each has chosen its own sd.
+                sd = np.sqrt(np.mean(self.draws["w"][:, block.columns] ** 2, axis=0))
+                blocks[place] = GaussianBlock(block.label, block.columns, "", 0 * sd, sd)
+        model = ResolvedModel(full.names, tuple(blocks), full.noise, full.scaled, full.projection)
         own = self.working is self.rows
         summary = self.posterior.row_summary if own else summarise(self.working)
         return at_theta(summary, model, model.theta.unconstrained(self.typical)[0])
-
-    def _as_gaussian(self, block: PriorBlock) -> PriorBlock:
-        """A sparse prior is a Gaussian whose sd each coefficient has chosen for itself."""
-        if not isinstance(block, LaplaceBlock | HorseshoeBlock):
-            return block
-        sd = np.sqrt(np.mean(self.draws["w"][:, block.columns] ** 2, axis=0))
-        return GaussianBlock(block.label, block.columns, "", np.zeros(len(sd)), sd)
 
     def whitened(self, rows: Rows) -> Rows:
         """Some working rows, transformed so that their noise is independent and of size 1."""
@@ -219,8 +218,20 @@ class Residuals:
         return np.concatenate([total_log_likelihood(self.resolved, self.rows, x) for x in draws])
 
     @cached_property
+    def table(self) -> pd.DataFrame | None:
+        """The user's rows. Of too many other columns, it has those that may be times."""
+        if self.source is None or self.design.formula is None:
+            return None
+        others = [name for name in self.source.names if name not in self.design.formula.wanted]
+        times = list(filter(may_be_time, others))
+        for chosen in (others if len(others) * len(self.rows) <= _MOST_CELLS else times, times):
+            with without_warnings(), suppress(BayesregError):  # One may be unreadable.
+                return rows_of(self.design, self.source, others=chosen)
+        return rows_of(self.design, self.source)
+
+    @cached_property
     def timeline(self) -> Timeline:
-        return find_timeline(self.design, self.rows, self.source)
+        return find_timeline(self.design, self.rows, self.table)
 
     @cached_property
     def examined(self) -> Integers:

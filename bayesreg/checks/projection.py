@@ -51,15 +51,8 @@ class ResidualProjection:
     @cached_property
     def _shrunk(self) -> list[PriorBlock]:
         """The priors of Z: those that learn a scale, and those stated for the levels of a group."""
-        found = []
-        for block in self.residuals.gaussian.resolved.blocks:
-            levels = ~np.isin(block.columns, self.rows.plain_columns)
-            if block.hyperparameters:
-                found.append(block)
-            elif isinstance(block, GaussianBlock) and block.root.ndim == 1 and levels.any():
-                parts = block.columns[levels], "", block.mean[levels], block.root[levels]
-                found.append(GaussianBlock(block.label, *parts))
-        return found
+        blocks, plain = self.residuals.gaussian.resolved.blocks, self.rows.plain_columns
+        return [each for each in blocks if each.hyperparameters or each.columns[0] not in plain]
 
     @cached_property
     def free(self) -> Integers:
@@ -79,8 +72,7 @@ class ResidualProjection:
         blocks = (*self._shrunk, FlatBlock("", self.free[kept], ""), held)
         model = self.residuals.gaussian.resolved
         model = replace(model, blocks=tuple(block for block in blocks if len(block.columns)))
-        # The response has no part in C. The residuals keep the numbers small.
-        return BlockedSolver(summarise(self.rows.without_offset().responding(self._raw)), model)
+        return BlockedSolver(summarise(self.rows), model)
 
     @cached_property
     def given(self) -> BlockedConditional:
@@ -102,13 +94,10 @@ class ResidualProjection:
         return np.asarray(white - np.hstack(fitted))
 
     @cached_property
-    def _raw(self) -> Floats:
-        return self.rows.less_offset - self.residuals.fitted[self.residuals.examined]
-
-    @cached_property
     def as_fitted(self) -> Floats:
         """The residuals at the fitted β, which its prior may have pulled: (n,)."""
-        return self.whiten(self._raw[:, None])[:, 0]
+        raw = self.rows.less_offset - self.residuals.fitted[self.residuals.examined]
+        return self.whiten(raw[:, None])[:, 0]
 
     @cached_property
     def target(self) -> Floats:

@@ -6,18 +6,15 @@ import numpy as np
 
 from bayesreg.checks.any_likelihood import extremes
 from bayesreg.checks.any_likelihood.collinearity import near_collinearity
-from bayesreg.checks.any_likelihood.curvature import curvature
+from bayesreg.checks.any_likelihood.curve import curvature, varying_slopes
 from bayesreg.checks.any_likelihood.prior_influence import prior_findings
-from bayesreg.checks.any_likelihood.varying_slopes import varying_slopes
 from bayesreg.checks.at_fit import cheap_findings
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.serial_correlation import serial_correlation
 from bayesreg.checks.noise.unequal_spread import unequal_spread
 from bayesreg.checks.projection import ResidualProjection
-from bayesreg.checks.response.continuous import kind_of_response
-from bayesreg.checks.response.discrete import dispersion, zeros
-from bayesreg.checks.response.separation import separation
+from bayesreg.checks.response import dispersion, kind_of_response, separation, zeros
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.likelihoods.discrete import Count

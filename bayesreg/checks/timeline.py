@@ -17,7 +17,6 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.noise.date_codes import CODES, date_code
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.source import Source
 
 _MOMENTS = ("date", "datetime", "timestamp", "time", "t")
 _UNITS = ("year", "yr", "quarter", "qtr", "month", "week", "wk", "day", "hour", "minute", "second")
@@ -47,10 +46,10 @@ class Timeline:
         return self.is_time and self.regular and not self.by
 
 
-def find_timeline(design: AnyDesign, rows: Rows, source: Source | None) -> Timeline:
+def find_timeline(design: AnyDesign, rows: Rows, table: pd.DataFrame | None) -> Timeline:
     """The model's own series; or else the best that the columns make; or else the table's order."""
     inputs = inputs_of(design, rows)
-    others = other_columns(design, source, len(rows), {each.name for each in inputs}, may_be_time)
+    others = other_columns(design, table, inputs)
     ranked = list(_candidates(inputs, others, rows))
     found = max(ranked, key=lambda each: each[0])[1] if ranked else None
     if rows.series is not None:

@@ -1,6 +1,7 @@
 """Rows against their leave-one-out predictions: outliers, influence and coverage."""
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from bayesreg.checks.findings import LEVEL, MOST_ROWS, Finding, Fix, located
@@ -13,11 +14,6 @@ HEAVIEST_RATIO = 0.77  # Of the mean absolute error to the root mean square. A n
 
 _LEAST_ROWS = 4
 _TOO_FEW = "There are too few rows to tell."
-
-
-def _worst_first(residuals: Residuals, chosen: Integers, sizes: Floats) -> Integers:
-    """Scores are capped, so the plain residual settles ties."""
-    return chosen[np.lexsort([-np.abs(residuals.standard[chosen]), -sizes[chosen]])]
 
 
 def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
@@ -37,22 +33,19 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     if residuals.resolved.likelihood.discrete or residuals.rows.response.censored.any():
         p_tails = 1  # Their least scores are not normal.
     heavy = p_tails < LEVEL / 3 and ratio < HEAVIEST_RATIO
-    numbers = {
-        "p_value": min(2 * p_largest, 3 * p_tails, 1),
-        "largest": sizes.max(),
-        "ratio": ratio,
-    }
+    p = min(2 * p_largest, 3 * p_tails, 1)
+    numbers = {"p_value": p, "largest": sizes.max(), "ratio": ratio}
     if p_largest >= LEVEL / 2 and not heavy:
         return Finding("outliers", False, "No row is further out than chance allows.", numbers)
     if heavy:  # Many outliers inflate σ and hide one another, so the bulk sets the scale.
         sizes = np.abs(errors) / max(bulk, spread / 4)
     limit = -special.ndtri((0.025 if heavy else LEVEL / 4) / count)
-    far = np.unique(places[sizes >= min(limit, sizes.max())])
-    everywhere = np.zeros(len(residuals.rows))
-    everywhere[places] = sizes
-    index = residuals.rows.index[_worst_first(residuals, far, everywhere)]
+    far = np.flatnonzero(sizes >= min(limit, sizes.max()))
+    # Scores are capped, so the plain residual settles ties.
+    far = far[np.lexsort([-np.abs(residuals.standard[places[far]]), -sizes[far]])]
+    index = residuals.rows.index[pd.unique(places[far])]
     which = f"{len(index):,} rows lie" if len(index) > 1 else "One row lies"
-    least = f"{everywhere[far].min():.1f} sds or more"
+    least = f"{sizes[far].min():.1f} sds or more"
     message = f"{which} far from what the others predict, by {least}: {located(index)}."
     if heavy and len(index) > 1:
         message = f"The residuals have heavy tails. {message}"

@@ -5,8 +5,6 @@ quantity's posterior moves when the prior, or the likelihood, is raised to a pow
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,32 +32,19 @@ _ALL_FLAT = "The priors are flat, so they cannot sway the answer."
 _TOO_FEW_DRAWS = "There are too few draws, or too many coefficients, to tell."
 
 
-@dataclass(frozen=True, eq=False)
 class PowerScaling:
     """The sensitivity of any quantity to one part of the posterior, given its log density (S,)."""
 
-    log_density: Floats
-
-    @cached_property
-    def weights(self) -> list[Floats] | None:
-        from arviz_stats.base import array_stats
-
-        if len(self.log_density) < _LEAST_DRAWS or not np.ptp(self.log_density) > 0:
-            return None
-        centred = self.log_density - np.median(self.log_density)
-        try:
-            with np.errstate(all="ignore"):
-                return [special.softmax(array_stats.power_scale_lw(centred, a)) for a in _POWERS]
-        except ValueError:  # The largest weights are tied, so there is no tail to smooth.
-            return [special.softmax((power - 1) * centred) for power in _POWERS]
+    def __init__(self, log_density: Floats) -> None:
+        # Powers so near to 1 leave the weights nearly even, so they need no smoothing.
+        self.weights = [special.softmax((power - 1) * log_density)[None] for power in _POWERS]
 
     def of(self, values: Floats) -> float:
         from arviz_stats.base import array_stats
 
-        if self.weights is None or not np.ptp(values) > 0:
+        if not np.ptp(values) > 0:
             return 0.0
-        as_one_chain = [each[None] for each in (values, *self.weights)]
-        return float(array_stats.power_scale_sense(*as_one_chain, *_POWERS))
+        return float(array_stats.power_scale_sense(values[None], *self.weights, *_POWERS))
 
 
 class _Surprise(NamedTuple):
@@ -74,10 +59,11 @@ def prior_findings(projection: ResidualProjection, separated: Set[str]) -> list[
     terms = log_prior(residuals.resolved, residuals.draws)
     # In a hierarchy only the top level is an assumption; the rest is learned.
     top = [x for name, x in terms.items() if not name.startswith(("w | ", "local("))]
-    prior = PowerScaling(sum(top, np.zeros(len(residuals.draws["w"]))))
-    if prior.weights is None:
-        why = _ALL_FLAT if len(prior.log_density) >= _LEAST_DRAWS else _TOO_FEW_DRAWS
+    density = sum(top, np.zeros(len(residuals.draws["w"])))
+    if len(density) < _LEAST_DRAWS or not np.ptp(density) > 0:
+        why = _TOO_FEW_DRAWS if len(density) < _LEAST_DRAWS else _ALL_FLAT
         return [Finding(kind, False, why) for kind in ("prior_conflict", "prior_decides")]
+    prior = PowerScaling(density)
     clash = conflict(projection, prior, separated)
     return [clash, decides(residuals, prior, clash.warns, separated)]
 
@@ -169,17 +155,15 @@ def decides(residuals: Residuals, prior: PowerScaling, clash: bool, known: Set[s
     quantities = {name: x for name, x in _quantities(residuals) if name not in known}
     to_prior = {name: prior.of(values) for name, values in quantities.items()}
     sensitive = [name for name in quantities if to_prior[name] >= SENSITIVE]
-    likelihood = PowerScaling(residuals.total_log_likelihood if sensitive else np.empty(0))
-    to_data = {name: likelihood.of(quantities[name]) for name in sensitive}
+    to_data = {x: PowerScaling(residuals.total_log_likelihood).of(quantities[x]) for x in sensitive}
     found = [name for name in sensitive if to_prior[name] > DOMINANT * to_data[name]]
     if not found:
         message = "The answers rest more on the data than on the priors."
         if clash or known:
             cause = "conflict" if clash else "separation"
             message = f"Apart from the {cause}, no prior outweighs the data."
-        return Finding(
-            "prior_decides", False, message, {"prior": max(to_prior.values(), default=0)}
-        )
+        largest = max(to_prior.values(), default=0)
+        return Finding("prior_decides", False, message, {"prior": largest})
     names = tuple(sorted(found, key=lambda name: to_data[name] / to_prior[name]))
     message = (
         f"The prior, more than the data, decides {in_words(names, 4)}: giving the prior a little "

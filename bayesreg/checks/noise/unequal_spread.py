@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from numpy.polynomial.legendre import legvander
 from scipy import linalg, special
 
@@ -50,7 +49,9 @@ def unequal_spread(projection: ResidualProjection, errors: Floats) -> tuple[Find
         places.append(f"Where {where}, the prediction band is {_width(spread)}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     finding = Finding("noise", True, message, numbers, (along.name,))
-    return finding, _local_spread(along, bins, errors)
+    # Absolute errors, so that an outlier cannot excuse itself.
+    sizes = np.sqrt(np.pi / 2) * np.bincount(bins, np.abs(errors)) / np.maximum(counts, 1)
+    return finding, np.maximum(sizes[bins], 1e-3)
 
 
 def _sizes(errors: Floats) -> Floats:
@@ -76,17 +77,6 @@ def _bins(along: Input) -> Integers:
         return np.asarray(which)
     shares = (ranks(along.values) * min(len(which) // _BIN, 6)).astype(int)
     return np.searchsorted(np.unique(shares), shares)
-
-
-def _local_spread(along: Input, bins: Integers, errors: Floats) -> Floats:
-    """The size of the errors near each row."""
-    if along.levels or len(np.unique(along.values)) <= 6:
-        sizes = (np.bincount(bins, np.abs(errors)) / np.bincount(bins))[bins]
-    else:
-        order = np.argsort(along.values, kind="stable")
-        window = pd.Series(np.abs(errors[order])).rolling(max(len(errors) // 8, _BIN), 1, True)
-        sizes = window.mean().to_numpy()[np.argsort(order)]
-    return np.asarray(np.maximum(sizes, 1e-3) * np.sqrt(np.pi / 2))
 
 
 def _width(spread: float) -> str:

@@ -1,20 +1,24 @@
-"""A bend that the curve misses."""
+"""What the curve misses: a bend, or slopes that differ between levels."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
+from bayesreg.checks.covariates import act_together
 from bayesreg.checks.findings import LEVEL, Finding
-from bayesreg.checks.patterns import FITTED, Candidate, clearest, ranks
+from bayesreg.checks.patterns import FITTED, Candidate, by_level, clearest, ranks
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.likelihoods.links import IDENTITY
 
 LEAST_BEND = 0.1  # The size of a missed curve that matters, over that of the errors.
-
 _LEAST_SPARE = 6  # Rows beyond the number of columns.
 _MOST_WAVES = 60
+LEAST_SPREAD = 0.15
+"""Of what the differences between slopes add to the errors, over the size of the errors."""
+_MOST_PAIRS = 60
 
 
 def curvature(projection: ResidualProjection, aside: Integers) -> tuple[Finding, Floats]:
@@ -71,3 +75,33 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
     low = np.flatnonzero(heights < heights[top] / 2)
     inside = (which > low[low < top].max(initial=-1)) & (which < low[low > top].min(initial=10))
     return float(x[inside].min()), float(x[inside].max())
+
+
+def varying_slopes(projection: ResidualProjection, bend: Floats) -> Finding:
+    if projection.spare < _LEAST_SPARE + 2:
+        return Finding("slopes", False, projection.obstacle())
+    tilts = islice(_tilts(projection), _MOST_PAIRS)
+    if not (found := clearest(tilts, projection.errors - bend, projection.simulated)):
+        return Finding("slopes", False, "The model has no slope that groups or categories share.")
+    (along, by), numbers = found.inputs, {"p_value": found.p, "size": found.size}
+    if found.p >= LEVEL or found.size < LEAST_SPREAD:
+        message = "The slopes show no clear difference between groups or categories."
+        return Finding("slopes", False, message, numbers)
+    message = (
+        f"The effect of {along.name} differs from one {by.name} to another, by enough to move "
+        f"the rows {found.size:.2g} times their scatter, but the model gives them all the same."
+    )
+    return Finding("slopes", True, message, numbers, (along.name, by.name))
+
+
+def _tilts(projection: ResidualProjection) -> Iterator[Candidate]:
+    """Each numeric input, centred within each level of an input that shares no term with it."""
+    inputs, design = projection.residuals.inputs, projection.residuals.design
+    if (weights := projection.rows.weights) is None:
+        weights = np.ones(len(projection.rows))
+    for by in sorted((each for each in inputs if each.levels), key=lambda each: not each.pooled):
+        level = np.unique(by.values, return_inverse=True)[1]
+        for along in (x for x in inputs if not (x.levels or act_together(design, x, by))):
+            means = np.bincount(level, weights * along.values) / np.bincount(level, weights)
+            if np.ptp(centred := along.values - means[level]) > 1e-9 * np.ptp(along.values):
+                yield (along, by), by_level(by, projection.whiten(centred[:, None])[:, 0])

@@ -1,1 +1,0 @@
-"""Whether the likelihood suits the response: its kind, its spread, its zeros and its ends."""
