@@ -42,17 +42,17 @@ def sentences(context: Context, section: Section) -> Iterator[str]:
     else:  # Nested levels differ from line to line.
         sizes = {size_of(section.grid(line)) for line in lines}
         shared = bool(section.by) and sizes == {len(section.levels)}
-    if shared:
-        comparisons = comparisons_of(context, overall, {})
-        told = (of for of in comparisons if estimable(section.training, of.row).all())
-        yield from (_sentence(context, of, average) for of in told)
+    comparisons = comparisons_of(context, overall, {}) if shared else []
+    if comparisons and all(estimable(section.training, of.row).all() for of in comparisons):
+        yield from (_sentence(context, of, average) for of in comparisons)
         if section.levels is None:  # Only a step is the same all along a line.
             comparisons = comparisons[-1:]
         table = [[of.on(section, line) for line in lines] for of in comparisons]
-        yield from _of_interaction(context, table, where, in_words(list(section.by)))
-    for line, words in () if shared else zip(lines, where, strict=True):
-        for of in comparisons_of(context, section, line):
-            yield _sentence(context, of, words or average)
+        yield from _of_interaction(context, table, where, " or ".join(section.by))
+    else:
+        for line, words in zip(lines, where, strict=True):
+            found = comparisons_of(context, section, line)
+            yield from (_sentence(context, of, words or average) for of in found)
     for term in section.terms:  # Each smooth is described once, with its first input.
         if not columns_read(term[0].arguments[:1]).isdisjoint(section.inputs):
             yield from _of_smooth(context, term)

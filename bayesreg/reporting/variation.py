@@ -172,7 +172,9 @@ def of_r2(context: Context) -> Iterator[str]:
     """Censoring hides the variance, an exposure swamps it, and a meta-analysis has I² instead."""
     exposed = context.rows.offset is not None and not context.likelihood.has_noise
     if not (context.posterior.resolved.censored or exposed or context.is_meta_analysis):
-        share = percentages(context.result.r2()[_ENDS].to_numpy())
+        # Under a link R² needs the rows, which a fit made in passes does not keep.
+        has_rows = context.posterior.resolved.is_gaussian or context.posterior.kept_rows
+        share = percentages((context.result if has_rows else context.draws).r2()[_ENDS].to_numpy())
         groups = ", with its groups," if context.rows.groups else ""
         what = "of " + context.response if context.rows.response.trials is None else "among trials"
         yield f"The model{groups} accounts for {share} of the variance {what}."

@@ -19,7 +19,7 @@ def interval(ends: Floats, unit: str = "", *, signed: bool = False) -> str:
     texts = [display.to_spread(x, (high - low) / 2) for x in (middle, low, high)]
     if 0 < 5 * low < high - low and high > 3 * middle:  # Skewed, as a ratio or a scale can be.
         texts = [rough(x) for x in (middle, low, high)]
-    texts = [f"+{x}" if signed and float(x) > 0 else x for x in texts]
+    texts = [f"+{x}" if signed and x[0] != "-" and x.strip("0.") else x for x in texts]
     texts = [f"−{x[1:]}" if x.startswith("-") else x for x in texts]
     return "{} ({} to {})".format(*(text + unit for text in texts))
 
@@ -29,19 +29,18 @@ def estimate(marginal: Marginals) -> str:
 
 
 def rough(value: float) -> str:
-    """Two digits, or all those before the point."""
-    return display.to_spread(value, abs(value))
+    """To two digits."""
+    return f"{float(f'{value:.2g}'):,.10g}"
 
 
-def percent(share: float, like: float | None = None) -> str:
-    """With decimals only where they keep it, or one that it is `like`, from reading as 0 or 100.
+def percent(share: float, most: int = 4) -> str:
+    """With decimals, `most` at most, only where they keep it from reading as 0 or 100.
 
     >>> percent(0.791), percent(0.99875)
     ('79%', '99.9%')
     """
-    gap = 100 * (0.5 - abs(0.5 - (share if like is None else like)))
-    digits = max(-int(np.floor(np.log10(gap))), 0) if gap >= 1e-4 else 0
-    return f"{share:.{digits}%}"
+    gap = 100 * max(min(share, 1 - share), 1e-9)
+    return f"{share:.{np.clip(-int(np.floor(np.log10(gap))), 0, most)}%}"
 
 
 def percentages(ends: Floats) -> str:
@@ -50,5 +49,5 @@ def percentages(ends: Floats) -> str:
     >>> percentages([0.742, 0.791, 0.834])
     '79% (74% to 83%)'
     """
-    low, middle, high = (percent(x, like=ends[1]) for x in ends)
+    low, middle, high = (percent(x, most=2) for x in ends)
     return f"{middle} ({low} to {high})"

@@ -95,3 +95,11 @@ def test_a_focus_on_a_probability_leads_with_its_average_over_the_rows():
     assert first.startswith("On average over the rows, the probability that survived is yes is")
     assert numbers(first)[-2:] == pytest.approx([male, female], abs=1.5)
     assert (list(leading), list(folded)) == (["sex"], ["passengerClass", "R²"])
+
+
+def test_with_empty_cells_levels_are_compared_where_they_meet(models):
+    data = pd.read_csv(models / "data/penguins.csv")
+    sentences = said(br.Model("body_mass_g ~ species * island"), data)[0]["species"]
+    means = data[data.island == "Biscoe"].groupby("species").body_mass_g.mean()
+    found = re.search(r"Where island = Biscoe, body_mass_g is (\d+) ", sentences)
+    assert float(found[1]) == pytest.approx(means.Gentoo - means.Adelie, abs=5)

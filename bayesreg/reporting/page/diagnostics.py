@@ -137,7 +137,7 @@ def densities(context: Context) -> list[Panel]:
 def prior_and_posterior(context: Context) -> list[Panel]:
     if not context.sampled.resolved.proper:
         return []
-    count, panels = np.clip(_MOST_PRIOR_NUMBERS // len(context.sampled.names), 50, 1_000), []
+    count, panels = np.clip(_MOST_PRIOR_NUMBERS // (len(context.sampled.names) + 1), 50, 1_000), []
     prior, stages = context.by_name(_prior(context, int(count))), ["prior", "posterior"]
     for name, after in _featured(context).items():
         low, high = _window(prior[name], after)

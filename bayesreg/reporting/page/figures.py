@@ -50,9 +50,9 @@ def of_topics(context: Context, topics: Topics, *, leading: bool) -> list[Panel]
         if each.levels is not None and len(each.levels) <= MOST_LISTED:
             panels.append(_differences(context, each))
     if context.is_lifetime:
-        few = [x for x in drawn if x.levels is not None and len(x.levels) <= len(LINES)]
+        few = [x for x in topics.effects if x.levels is not None and len(x.levels) <= len(LINES)]
         overall = [None] if leading and not context.focus else []
-        panels += (_survival(context, by) for by in [x.along for x in few] or overall)
+        panels += (_survival(context, by) for by in dict.fromkeys(x.along for x in few) or overall)
         drawn = [each for each in drawn if each.by or each not in few]
     for each in drawn:
         if isinstance(context.likelihood, Ordinal) and not isinstance(each, Surface):
