@@ -6,7 +6,7 @@ import bayesreg as br
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.pictures import Picture, check_picture, save_picture
-from bayesreg.cli.terminal import Code, say, say_json
+from bayesreg.cli.terminal import Code, say_either
 from bayesreg.posterior.accuracy import TOLERANCE
 
 _CODES = {"agree": Code.DONE, "disagree": Code.DISAGREE, "inconclusive": Code.INCONCLUSIVE}
@@ -28,10 +28,8 @@ def verify(
     fit = stated.fit(source, tolerance=tolerance)
     draws = stated.sample(source, **sampling.given)
     verdict = br.verify(fit, draws)
-    if as_json:
-        say_json({**verdict.to_dict(), "seed": draws.seed})
-    else:
-        say(repr(verdict), f"Seed {draws.seed}.")
+    record = {**verdict.to_dict(), "seed": draws.seed}
+    say_either(as_json, record, repr(verdict), f"Seed {draws.seed}.")
     return _CODES[verdict.status]
 
 
@@ -50,10 +48,7 @@ def report(
     written = br.report(
         stated, source, out, title=title, focus=focus, tolerance=tolerance, **sampling.given
     )
-    if as_json:
-        say_json(written.to_dict())
-    else:
-        say(repr(written))
+    say_either(as_json, written.to_dict(), repr(written))
     return _CODES.get(written.status, Code.DONE if written.healthy else Code.INCONCLUSIVE)
 
 
@@ -70,11 +65,7 @@ def calibrate(
     check_picture(out)
     stated, source = problem.open(out)
     found = br.calibrate(stated, source, engine=engine, simulations=simulations, seed=seed)
-    if out is not None:
-        save_picture(found, out)
-    if as_json:
-        names = ("passed", "message", "engine", "simulations", "divergent", "seed", "table")
-        say_json({name: getattr(found, name) for name in names})
-    else:
-        say(repr(found), f"Seed {found.seed}.")
+    save_picture(found, out)
+    names = ("passed", "message", "engine", "simulations", "divergent", "seed", "table")
+    say_either(as_json, {x: getattr(found, x) for x in names}, repr(found), f"Seed {found.seed}.")
     return Code.DONE if found.passed else Code.DISAGREE

@@ -11,7 +11,7 @@ from bayesreg.cli import options as o
 from bayesreg.cli.pictures import Picture, check_picture, save_picture
 from bayesreg.cli.posteriors import diagnosed
 from bayesreg.cli.stating import Stating
-from bayesreg.cli.terminal import note, say, say_json
+from bayesreg.cli.terminal import note, say_either
 from bayesreg.results.result import Result
 from bayesreg.storage.archive import is_archive
 from bayesreg.storage.model_file import Data
@@ -71,14 +71,10 @@ def compare(
     responses = {formula.response.label for formula in formulas if formula}
     rows = source if by != "evidence" or len(responses) > 1 else None
     comparison = br.compare(results, rows, by=by, leave_out=leave_out)
-    if out is not None:
-        save_picture(comparison, out)
-    if as_json:
-        table = comparison.table
-        ranking = {"best": table.index[0], "models": table, "notes": comparison.notes}
-        say_json({"by": by, "leave_out": leave_out, **ranking})
-    else:
-        say(repr(comparison))
+    save_picture(comparison, out)
+    table = comparison.table
+    ranking = {"best": table.index[0], "models": table, "notes": comparison.notes}
+    say_either(as_json, {"by": by, "leave_out": leave_out, **ranking}, repr(comparison))
 
 
 def _shared_data(of_models: Iterable[Data]) -> Data:

@@ -16,7 +16,9 @@ def check_picture(path: str | None) -> None:
         raise BayesregError(f"Cannot draw {path}. End its name with .png, .svg or .pdf.")
 
 
-def save_picture(result: Any, path: str) -> None:
+def save_picture(result: Any, path: str | None) -> None:
+    if path is None:
+        return
     import matplotlib.pyplot as plt
 
     plt.switch_backend("agg")  # No window is opened, so none need be possible.

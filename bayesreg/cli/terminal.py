@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from datetime import date
 from enum import IntEnum
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,10 @@ def say_json(record: Mapping[str, Any]) -> None:
         say(json.dumps(_plain({**record, "warnings": given}), indent=2, allow_nan=False))
 
 
+def say_either(as_json: bool, record: Mapping[str, Any], *paragraphs: str) -> None:
+    return say_json(record) if as_json else say(*paragraphs)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         value = value.to_dict("index")
@@ -112,7 +116,8 @@ def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         try:
             with warnings.catch_warnings(), recording_warnings():
-                warnings.showwarning = _each_once()
+                once = cache(lambda message: note(f"Warning: {with_flags(message)}"))
+                warnings.showwarning = lambda message, *_: once(str(message))
                 warnings.simplefilter("ignore", MixingWarning)  # Commands diagnose the chains.
                 code = command(**arguments) or Code.DONE
         except KeyboardInterrupt:
@@ -136,17 +141,6 @@ def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
         raise typer.Exit(code)
 
     return run
-
-
-def _each_once() -> Callable[..., None]:
-    shown = set()
-
-    def show(message: object, *_: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            note(f"Warning: {with_flags(message)}")
-
-    return show
 
 
 def _abandon_output() -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError, warn
+from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Conventions, Kind, Wanted, marks_of
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.columns.converting import ColumnReader
@@ -53,7 +53,6 @@ class Reader:
     needs_rows: bool = False  # Whether files without rows are a mistake.
     followed: Conventions = field(default_factory=Conventions)  # Those of the fit.
     histories: dict[tuple[str, Kind], ColumnHistory] = field(default_factory=dict)
-    warned: set[str] = field(default_factory=set)
 
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
         """The tables, when only these columns are needed."""
@@ -91,10 +90,7 @@ class Reader:
         table = self.openers[0].table
         for name, kind in wanted.items():
             column = f"Column {name!r}{table.where if len(self.openers) == 1 else ''}"
-            message = self.histories[name, kind].check(column, table)
-            if message and message not in self.warned:
-                self.warned.add(message)
-                warn(message)
+            self.histories[name, kind].check(column, table)
 
     def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield columns as the user wrote them, with the same rows as `chunks`."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, warn
 from bayesreg.specification.source import joint_zone
 from bayesreg.tables import notation
 from bayesreg.tables.columns.gaps import extremes, gap_codes
@@ -60,8 +60,8 @@ class ColumnHistory:
         both.add_labels(later.labels)
         return both
 
-    def check(self, column: str, table: Table) -> str | None:
-        """Refuse what can be read in two ways. Near twins in a frame get only a warning's text."""
+    def check(self, column: str, table: Table) -> None:
+        """Refuse what can be read in two ways. Near twins in a frame get only a warning."""
         if codes := gap_codes(self.extremes):
             raise BayesregError(
                 f"{column} holds {' and '.join(codes)}, far from any other value. If that stands "
@@ -75,7 +75,7 @@ class ColumnHistory:
                 f"{option('missing', 'NA')}; if it is a label, {option('missing', '')}."
             )
         if table.label_case or not (twins := twins_among(self.labels)):
-            return None
+            return
         finding = (
             f"{column} holds {twins[0]!r} beside {twins[1]!r}. Correct one of them; or, to keep "
             f"them apart, use {option('label_case', 'keep')}; or, to make them one, in lower case, "
@@ -83,4 +83,4 @@ class ColumnHistory:
         )
         if self.by_hand:
             raise BayesregError(finding)
-        return finding
+        warn(finding)
