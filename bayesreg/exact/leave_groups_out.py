@@ -4,7 +4,6 @@ It is `leave_one_out` with matrices: given θ, removing a group inflates its res
 covariance by (I − H)⁻¹, where H is its block of the hat matrix.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import pi
 from typing import NamedTuple
@@ -84,36 +83,42 @@ def _blocks(
     whole = csr_array(posterior.resolved.projected(rows.phi))
     counts = rows.response.n_rows
     roots = np.sqrt(counts if rows.weights is None else counts * rows.weights)
-    solver, by_size = posterior.solver, defaultdict(list)
-    for number, group in enumerate(groups):
-        own = whole[group]
-        used, places = np.unique(own.indices, return_inverse=True)
-        narrow = csr_array((own.data, places, own.indptr), shape=(len(group), len(used)))
-        stack = roots[group, None] * np.column_stack([narrow.toarray(), rows.less_offset[group]])
+    lengths, width = np.array([len(group) for group in groups]), whole.shape[1]
+    for length in np.unique(lengths):
+        numbers = np.flatnonzero(lengths == length)
+        positions = np.array([groups[number] for number in numbers.tolist()])
+        columns, stacks = _narrowed(whole[positions.ravel()], length)
+        stacks = roots[positions, None] * np.dstack([stacks, rows.less_offset[positions]])
+        shares = counts[positions]
         if rows.noise_phi is None:
-            stack = np.linalg.qr(stack, mode="r")
-        by_size[len(stack)].append((number, used, stack))
-
-    for size, members in by_size.items():
-        touched = max(len(used) for _, used, _ in members)
-        step = _NUMBERS // (points * size * (size + touched + solver.dense_columns))
-        for some in slices(len(members), step):
-            numbers, columns, stacks = zip(*members[some], strict=True)
-            entries = (
-                np.concatenate([stack[:, :-1].ravel() for stack in stacks]),
-                np.concatenate([np.tile(each, size) for each in columns]),
-                np.cumsum([0, *np.repeat(list(map(len, columns)), size)]),
-            )
-            positions = np.concatenate([groups[number] for number in numbers])
+            stacks = np.linalg.qr(stacks, mode="r")
+            shares = np.tile(shares.sum(axis=1, keepdims=True) / stacks.shape[1], stacks.shape[1])
+        size, touched = stacks.shape[1], columns.shape[1]
+        step = _NUMBERS // (points * size * (size + touched + posterior.solver.dense_columns))
+        for some in slices(len(numbers), step):
+            values = stacks[some, :, :-1].reshape(len(numbers[some]) * size, touched)
+            places = np.repeat(columns[some], size, axis=0)
+            entries = values[values != 0], (np.nonzero(values)[0], places[values != 0])
             yield _EqualGroups(
-                np.array(numbers),
-                csr_array(entries, shape=(len(stacks) * size, whole.shape[1])),
-                np.array([stack[:, -1] for stack in stacks]),
-                None if rows.noise_phi is None else rows.noise_phi[positions],
-                np.array([np.full(size, counts[groups[j]].sum() / size) for j in numbers])
-                if rows.noise_phi is None
-                else counts[positions].reshape(-1, size),
+                numbers[some],
+                csr_array(entries, shape=(len(values), width)),
+                stacks[some, :, -1],
+                None if rows.noise_phi is None else rows.noise_phi[positions[some].ravel()],
+                shares[some],
             )
+
+
+def _narrowed(matrix: csr_array, length: int) -> tuple[Integers, Floats]:
+    """For G runs of n rows: the columns (G, k) that each uses, and its values there (G, n, k)."""
+    entries, (count, width) = matrix.tocoo(), matrix.shape
+    runs, rows = np.divmod(entries.row.astype(int), length)
+    pairs, which = np.unique(runs * width + entries.col, return_inverse=True)
+    owners = pairs // width
+    places = np.arange(len(pairs)) - owners.searchsorted(owners)
+    columns = np.zeros((count // length, places.max(initial=0) + 1), dtype=int)
+    values = np.zeros((len(columns), length, columns.shape[1]))
+    columns[owners, places], values[runs, rows, places[which]] = pairs % width, entries.data
+    return columns, values
 
 
 def _given_the_rest(
