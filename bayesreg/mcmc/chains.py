@@ -38,7 +38,7 @@ def run_chains[T](
     coefficients: int,
 ) -> tuple[T, Statistics, dict[str, Any]]:
     """The draws, their statistics and the settings. The user's lengths outrank the usual ones."""
-    affordable = _DEFAULT_NUMBERS // (options.chains * coefficients)
+    affordable = _DEFAULT_NUMBERS // (options.chains * max(coefficients, 1))
     draws = options.draws or max(min(usual.draws, affordable), FEWEST_DRAWS)
     tune = options.tune or usual.tune
     for accept in (usual.target_accept, _CAUTIOUS_ACCEPT):

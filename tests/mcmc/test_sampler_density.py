@@ -10,7 +10,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.mcmc.compiled.density import Warp
-from bayesreg.mcmc.coordinates import frame, precision, system
+from bayesreg.mcmc.coordinates import frame, precision, search, system
 from bayesreg.mcmc.coordinates.stand_ins import StandIns
 from bayesreg.mcmc.declaration import noise
 from bayesreg.mcmc.declaration.density import log_joint
@@ -211,6 +211,15 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
         each = observation_model(resolved, rows, named).log_probability(rows.response)
         stated = sum(log_prior(resolved, named).values()) + each @ rows.response.n_rows
         assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)
+
+
+def test_rounding_makes_no_false_peak_where_a_covariance_is_singular():
+    """A chain that is being tuned may jump there, and would never leave."""
+    _, rows, resolved = CASES["binary"][0].prepare(COUNTED, None, None)
+    chosen = search.plan(system.restate(resolved, rows))
+    density, size = chosen.density(), resolved.theta.size + len(resolved.names)
+    far = np.random.default_rng(0).normal(0, 30, (2000, size))
+    assert not any(density(x)[0] > density(np.zeros(size))[0] for x in far)
 
 
 @pytest.mark.parametrize("case", ["nested, compressed", "crossed, by category", "two covariances"])

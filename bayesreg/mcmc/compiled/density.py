@@ -130,7 +130,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     total += _prior_rows(both[observed:], by_both[observed:], given.kinds)
     by_multipliers = np.zeros(len(multipliers))
     by_precision = by_multipliers[distinct:first_anchor]
-    total += _coupled_rows(z, by_z, precision, by_precision, given.couplings)
+    total += _coupled_rows(z, by_z, inverse.ravel(), by_precision, given.couplings)
 
     # Now backwards.
     by_log_sds, by_fitted = np.zeros(distinct), fitted
@@ -223,13 +223,13 @@ def _prior_rows(z: Floats, by_z: Floats, kinds: Integers) -> float:
 
 @step
 def _coupled_rows(
-    z: Floats, by_z: Floats, precision: Floats, by_precision: Floats, couplings: Couplings
+    z: Floats, by_z: Floats, inverse: Floats, by_precision: Floats, couplings: Couplings
 ) -> float:
-    """−zᵀQz/2 for each level of correlated effects, whose precision Q is flat."""
-    total = 0.0
-    for k in range(len(couplings.entry)):
-        i, j, entry = couplings.first[k], couplings.second[k], couplings.entry[k]
-        total -= precision[entry] * z[i] * z[j] / 2
-        by_z[i] -= precision[entry] * z[j]
-        by_precision[entry] -= z[i] * z[j] / 2
-    return total
+    """−‖Λ⁻¹z‖²/2 for each level's effects. Written with the precision, it could round above 0."""
+    (first, second, entry), white = couplings, np.zeros(len(z) if len(couplings.entry) else 0)
+    for k in range(len(entry)):
+        white[first[k]] += inverse[entry[k]] * z[second[k]]
+    for k in range(len(entry)):
+        by_z[second[k]] -= inverse[entry[k]] * white[first[k]]
+        by_precision[entry[k]] -= z[first[k]] * z[second[k]] / 2
+    return float(-(white @ white) / 2)

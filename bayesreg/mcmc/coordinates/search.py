@@ -103,6 +103,8 @@ class _ProfileDensity:
             if layout.is_scale[entry]:
                 depths = np.array([self.depth(theta + step * axis)[0] for step in _SCAN])
                 peaks = (depths[1:-1] < depths[:-2] - 1e-3) & (depths[1:-1] < depths[2:])
+                if self.frame.structure.full:  # Then a peak so far down is only rounding.
+                    peaks &= depths[1:-1] < depths.min() + 5 * _NEGLIGIBLE
                 places += [theta + step * axis for step in _SCAN[1:-1][peaks & (_SCAN[1:-1] != 0)]]
         return places
 

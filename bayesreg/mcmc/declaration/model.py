@@ -77,6 +77,8 @@ def _is_all_of_w(resolved: ResolvedModel) -> bool:
 
 
 def _coefficients(resolved: ResolvedModel, sigma: Any) -> Any:
+    if not resolved.blocks:  # Ratings may have cutpoints alone.
+        return pm.Deterministic("w", pt.zeros(0), dims="term")
     if _is_all_of_w(resolved):
         return _block(resolved.blocks[0], resolved, sigma, "term")
     parts = [_block(block, resolved, sigma, None) for block in resolved.blocks]
