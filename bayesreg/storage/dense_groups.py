@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.summary.cells import Cells, bare_rows
@@ -78,7 +78,9 @@ def _meetings(products: Floats, starts: Integers) -> tuple[Integers, Floats]:
     entries, equations = np.unique(np.concatenate(pairs), return_inverse=True)
     unknowns, unit = np.tile(np.arange(len(met)), len(pairs)), 1e-4 * totals.max()
     margins = sparse.csr_array((np.ones(len(unknowns)), (equations, unknowns)))
-    found = optimize.linprog(np.zeros(len(met)), A_eq=margins, b_eq=products.flat[entries] / unit)
+    from scipy.optimize import linprog
+
+    found = linprog(np.zeros(len(met)), A_eq=margins, b_eq=products.flat[entries] / unit)
     if not found.success:
         raise Damaged("the sums of its groups are those of no rows")
     return met[found.x > 0], unit * found.x[found.x > 0]

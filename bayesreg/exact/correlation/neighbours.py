@@ -6,7 +6,6 @@ from functools import cached_property
 from math import isqrt
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.correlation import whitener_of
@@ -70,11 +69,14 @@ class Neighbours:
         if series.places.shape[1] > 1:
             return self
         order, window, last = series.order, _FIRST_WINDOW, None
+        every, asked = np.arange(len(order)), np.flatnonzero(self.places[order] >= 0)
         probes = {name: x[:: -(-len(x) // 32)] for name, x in theta.items()}
         residuals = np.random.default_rng(0).standard_normal((1, len(order), 1))
         while True:
             near = np.empty(len(order), dtype=bool)
-            near[order] = maximum_filter1d(self.places[order] >= 0, 2 * window + 1)
+            near[order] = asked.searchsorted(every - window) < asked.searchsorted(
+                every + window + 1
+            )
             if near.sum() > len(near) / 2:
                 return self
             part = self.take(near)

@@ -58,7 +58,7 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
     Those show where a ridge leads, as when either of two scales can stand in for the other.
     """
     search = _first_search(integrand)
-    budget = search.spent + integrand.affordable(0.5, least=25 * integrand.size, most=40_000)
+    budget = search.spent + integrand.affordable(0.3, least=20 * integrand.size, most=40_000)
     waiting, explored = deque[tuple[Floats, Flags]](), 0
     while search.spent < budget and len(search.modes) < _MAX_MODES:
         for mode in search.modes[explored:]:
@@ -161,6 +161,8 @@ class _Search:
         self._climb_roughly(x, heights, held, steps=3)
         if held.any():
             self.displaced += zip(list(x.copy()), heights.tolist(), strict=True)
+            new = [k for k in range(len(x)) if not self._is_known(x[k], heights[k])]
+            x, heights, held = x[new], heights[new], held[new]
             self._climb_roughly(x, heights, np.zeros_like(held), steps=12)
         for start in np.argsort(-heights):
             if not self._is_known(x[start], heights[start]):

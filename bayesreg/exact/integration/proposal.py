@@ -74,13 +74,11 @@ class Component:
 
 def _quantiles_along(falls: Floats) -> Floats:
     """At SCORES, of a density whose log has fallen by so much at each place of the scan."""
-    from scipy.interpolate import PchipInterpolator
-
     # The root of the fall is nearly linear. A rise belongs to another mode.
     left, right = np.sqrt(2 * falls.clip(0, 200)).reshape(2, -1)
     left, right = np.maximum.accumulate(left[::-1])[::-1], np.maximum.accumulate(right)
     fine = np.linspace(_SCAN[0], _SCAN[-1], 961)
-    roots = PchipInterpolator(np.insert(_SCAN, len(left), 0), np.r_[-left, 0, right])(fine)
+    roots = np.interp(fine, np.insert(_SCAN, len(left), 0), np.r_[-left, 0, right])
     return weighted_quantiles(fine, np.exp(-(roots**2) / 2), SCORES)
 
 

@@ -2,12 +2,13 @@
 
 The fitted approximation serves as a control variate (Owen and Zhou, 2000). Its moments are known
 from points that cost nothing, so the sample's error on them can be taken out of the weights.
-Independent scramblings of the Sobol points give the error that remains.
+Independently shifted copies of a lattice give the error that remains.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from math import isqrt
 
 import numpy as np
 from scipy.special import logsumexp, ndtri, softmax
@@ -17,14 +18,13 @@ from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, j
 from bayesreg.exact.integration.proposal import Proposal, effective_size
 from bayesreg.exact.integration.warp import weighted_quantiles
 
-_SCRAMBLINGS = 8
-_BITS = 30
+_COPIES = 8
 _TABLE_SCORES = np.linspace(-3.6, 3.6, 73)
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Points from one proposal. They come from each scrambling in turn."""
+    """Points from one proposal. They come from each shifted copy in turn."""
 
     proposal: Proposal
     points: Floats
@@ -34,9 +34,9 @@ class Batch:
     def drawn(
         cls, integrand: Integrand, proposal: Proposal, count: float, rng: np.random.Generator
     ) -> "Batch":
-        """As many as the power of two nearest to `count`."""
-        each = 2 ** round(np.log2(count / _SCRAMBLINGS))
-        points = proposal.draw(sobol(integrand.size + 2, each, _SCRAMBLINGS, rng))
+        """About as many as the power of two nearest to `count`."""
+        each = 2 ** round(np.log2(count / _COPIES))
+        points = proposal.draw(evenly(integrand.size + 2, each, _COPIES, rng))
         log_density, means, variances = integrand.at(integrand.clipped(points), probes=True)
         usable = np.isfinite(log_density) & (integrand.outside(points) <= REACH).all(axis=1)
         probes = (np.where(usable[:, None], part, 0) for part in (means, variances))
@@ -126,10 +126,10 @@ class Sample:
     def errors(self) -> tuple[float, float]:
         """The largest standard error of any moment, and of the probes' means, in posterior sds."""
         terms, probes = self._error_terms, self.evaluation.means.shape[1]
-        totals = terms.reshape(-1, _SCRAMBLINGS, terms.shape[1]).sum(axis=0)
-        # A few scramblings give a noisy variance, and stopping when it is small would flatter it.
+        totals = terms.reshape(-1, _COPIES, terms.shape[1]).sum(axis=0)
+        # A few copies give a noisy variance, and stopping when it is small would flatter it.
         # That of independent points is steady, and if anything too large. Average the two.
-        errors = np.sqrt((_SCRAMBLINGS * totals.var(axis=0, ddof=1) + np.sum(terms**2, axis=0)) / 2)
+        errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + np.sum(terms**2, axis=0)) / 2)
         return float(errors.max()), float(errors[:probes].max(initial=0))
 
     @property
@@ -170,13 +170,29 @@ class Sample:
         return scores, np.sort(np.where(inside, np.interp(corrected, ranks, free), found))
 
 
-def sobol(size: int, count: int, scramblings: int, rng: np.random.Generator) -> Floats:
-    """Uniform numbers (count × scramblings, size): one Sobol net, under random digital shifts."""
-    from scipy.stats import qmc
+def evenly(size: int, count: int, copies: int, rng: np.random.Generator) -> Floats:
+    """About `count` × `copies` uniform points (·, size): a lattice, under random shifts."""
+    shifted = (_lattice(size, count)[:, None] + rng.random((copies, size))) % 1
+    return np.asarray(shifted.reshape(-1, size).clip(1e-12))
 
-    net = (qmc.Sobol(size, bits=_BITS, rng=rng).random(count) * 2**_BITS).astype(int)
-    shifts = rng.integers(2**_BITS, size=(scramblings, size))
-    return np.asarray(((net[:, None] ^ shifts).reshape(-1, size) + 0.5) / 2**_BITS)
+
+@lru_cache(maxsize=32)
+def _lattice(size: int, count: int) -> Floats:
+    """The points k z / n, modulo 1, for the first prime n from `count`.
+
+    Each entry of z in turn is the candidate that leaves the least worst-case error. SciPy's Sobol
+    points would serve, but importing them takes longer than most fits.
+    """
+    while any(count % factor == 0 for factor in range(2, isqrt(count) + 1)):
+        count += 1
+    candidates = 1 + np.random.default_rng(0).permutation(max(count // 2, 1))[: 32 + size]
+    columns = np.outer(candidates, np.arange(count)) % count / count
+    factors = 1 + min(6, 12 / size) * (columns**2 - columns + 1 / 6)
+    chosen, product = [], np.ones(count)
+    for _ in range(size):
+        chosen.append(np.argmin(factors @ product))
+        product *= factors[chosen[-1]]
+    return np.asarray(columns[chosen].T)
 
 
 def pareto_k(ratios: Floats) -> float:

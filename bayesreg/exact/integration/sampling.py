@@ -1,4 +1,4 @@
-"""Adaptive importance sampling with scrambled Sobol points, for any number of hyperparameters.
+"""Adaptive importance sampling with shifted lattices of points, for any number of hyperparameters.
 
 Batches are added until the estimated error is small. While the proposal fits badly, it is fitted
 again to the recent batches (Cornuet, Marin, Mira and Robert, 2012). Once it fits well, it may still
@@ -15,7 +15,7 @@ from bayesreg.exact.integration.integrand import REACH, Integrand
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import Proposal
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
-from bayesreg.exact.integration.sample import Batch, Sample, sobol
+from bayesreg.exact.integration.sample import Batch, Sample, evenly
 
 SEED = 0
 _FREE_POINTS = 2**13  # Of the approximation. They cost no evaluations.
@@ -69,7 +69,7 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
     least = 0
     if integrand.points:
         (count, least, budget), comfortable = integrand.points, 0
-    uniforms = sobol(size + 1, _FREE_POINTS, 1, rng)
+    uniforms = evenly(size + 1, _FREE_POINTS, 1, rng)
     batches: list[Batch] = []
     while True:
         batches.append(Batch.drawn(integrand, proposal, count, rng))
@@ -80,9 +80,10 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
         if excess <= 1 or spent + used / 4 > budget:
             return sample
         lacking = used * (excess**2 - 1)
-        uneven = sample.efficiency < _EFFICIENT * proposal.unreserved
+        # Past eight axes, even a good proposal loses about 3% more with each.
+        uneven = sample.efficiency < _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
         poor = uneven or (lacking > 6 * used and len(batches) < 3)
-        worth_restarting = lacking > used and spent < budget / 2
+        worth_restarting = lacking > used * (1 + used / 4_000) and spent < budget / 2
         if worth_restarting and poor:
             recent = Sample(integrand, batches[-6:], uniforms)
             proposal = proposal.improved(

@@ -6,7 +6,6 @@ widened along a rough estimate of γ if that lies far out in it.
 
 import numpy as np
 from scipy.linalg import orth, qr
-from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.design.families import is_restrained
@@ -73,6 +72,8 @@ def _rough_estimate(columns: Floats, defaults: Defaults) -> Floats:
 
     It is zero if some rows are fitted perfectly, since no width would then be enough.
     """
+    from scipy.optimize import minimize
+
     moments = defaults.moments
     assert moments.rows is not None
     rows, counts = moments.rows, 1.0 if moments.counts is None else moments.counts

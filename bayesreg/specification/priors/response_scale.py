@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods import Gaussian, Likelihood, Observations
@@ -77,5 +76,7 @@ def _uncensored(likelihood: Likelihood, rows: Rows) -> tuple[float, float]:
         return float((x @ x / 8 - counts @ given.log_probability(standard)) / counts.sum())
 
     limits = [(-10, 10), (0, 10)]  # The sd is never less than that of what was recorded.
+    from scipy.optimize import minimize
+
     away, log_sd = minimize(cost, [0, 0], jac="3-point", bounds=limits, tol=1e-12).x
     return float(mean + sd * np.exp(log_sd) * away), float(sd * np.exp(log_sd))
