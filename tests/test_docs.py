@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import pytest
 import bayesreg as br
 from bayesreg.cli import main
 from bayesreg.cli.app import app
+from bayesreg.specification.description import Description
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -129,7 +131,8 @@ def test_the_reference_has_every_public_name_and_command():
         for member in dir(kind)
         if not member.startswith("_")
     }
-    names = {*br.__all__, *br.plots.__all__, *members}
+    for_the_engines = {"prepare", *dir(Description)} - {each.name for each in fields(br.Model)}
+    names = {*br.__all__, *br.plots.__all__, *members - for_the_engines}
     assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
     names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
