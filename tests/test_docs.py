@@ -131,8 +131,10 @@ def test_the_reference_has_every_public_name_and_command():
         for member in dir(kind)
         if not member.startswith("_")
     }
-    for_the_engines = {"prepare", *dir(Description)} - {each.name for each in fields(br.Model)}
-    names = {*br.__all__, *br.plots.__all__, *members - for_the_engines}
+    internal = {"prepare", "parsed_formula", *dir(Description)} - {
+        each.name for each in fields(br.Model)
+    }
+    names = {*br.__all__, *br.plots.__all__, *members - internal}
     assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
     names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
