@@ -124,14 +124,13 @@ def _scalar(catalogue: Catalogue, ours: str, names: Mapping[str, str]) -> Entry:
 
 
 def _entries(catalogue: Catalogue, spelling: str) -> Iterator[Entry]:
-    """Whatever is written so: a scalar, or `variable[label]`."""
+    """Whatever is written so: a scalar, `variable[label]`, or a label of that form."""
     if len(catalogue.get(spelling, ())) == 1:
         yield spelling, 0
     for variable, labels in catalogue.items():
-        if spelling.startswith(f"{variable}["):
-            yield from (
-                (variable, j) for j, x in enumerate(labels) if spelling == f"{variable}[{x}]"
-            )
+        if "[" in spelling:
+            spelt = ((x, f"{variable}[{x}]") for x in labels)
+            yield from ((variable, j) for j, ways in enumerate(spelt) if spelling in ways)
 
 
 def _missing(catalogue: Catalogue, theirs: str, what: str) -> MissingVariable:

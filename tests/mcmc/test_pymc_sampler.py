@@ -5,9 +5,13 @@ PyMC compiles each model for itself, so every one here is several kinds at once.
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
+from families import grouped_table
+from likelihood_families import LIKELIHOODS, with_responses
 
 import bayesreg as br
+from bayesreg.mcmc.settings import INTERPRETED
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -19,7 +23,9 @@ def table():
     intercepts, slopes = rng.normal(size=(2, 12))
     noise = np.convolve(rng.normal(0, 0.3, count + 1), [1, 0.5], "valid")
     y = intercepts[g] + slopes[g] * x + np.sin(4 * z) + shift + noise
-    return {"x": x, "z": z, "shift": shift, "g": g, "k": k, "y": y, "size": 1 + z}
+    inputs = {"x": x, "z": z, "shift": shift, "g": g, "k": k}
+    inputs["rating"] = np.digitize(y, [-1, 0, 1])
+    return inputs | {"y": y, "size": 1 + z, "n": 1 + g % 2, "days": np.exp(y)}
 
 
 LINE = br.Model(
@@ -35,6 +41,10 @@ MODELS = {
         correlation=br.ARMA(1, 1, by="g"),
         noise=br.ConstantPlusProportional("size"),
     ),
+    "ratings, counts": br.Model("rating ~ x + size", likelihood=br.Ordinal(), counts="n"),
+    "lifetimes, censored": br.Model(
+        "days ~ x", likelihood=br.Weibull(), censoring=br.Censored(left=0.3, right=4)
+    ),
     "decay, flat prior": br.Model(
         "y ~ z", prior=br.Flat(), correlation=br.Decay("x", by="g", kind="matern32", nugget=True)
     ),
@@ -49,6 +59,16 @@ def test_it_agrees_with_fit(kind, capfd):
     assert capfd.readouterr() == ("", "")
     verdict = br.verify(model.fit(data), draws)
     assert verdict.status == "agree", verdict
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_pymc_has_a_start_and_a_gradient_under_each_likelihood(name):
+    """`test_sampler_density` holds their densities, and compiling them all would take minutes."""
+    rng = np.random.default_rng(0)
+    declared = LIKELIHOODS[name].to_pymc(with_responses(rng, grouped_table(rng, 20, 3)))
+    with pytensor.config.change_flags(mode=INTERPRETED):
+        gradient = declared.compile_dlogp()(declared.initial_point())
+    assert np.isfinite(gradient).all() and gradient.any()
 
 
 def test_its_draws_are_those_of_pm_sample_on_to_pymc():

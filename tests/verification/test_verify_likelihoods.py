@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import verdict as bench
 from families import grouped_table
@@ -45,6 +46,23 @@ def test_the_fits_own_error_is_counted():
     assert verdict.status == "agree"
     means = verdict.table.query("statistic == 'mean'")[:2]
     assert (means["mcse"].to_numpy() > fit.integration_error * fit.summary()["sd"]).all()
+
+
+def test_another_persons_pymc_model_is_held_to_the_fit():
+    model = br.Model("hit ~ x", prior=br.Normal(sd=2), likelihood=br.Binomial())
+    fit, tree = model.fit(DATA), model.sample(DATA, seed=1).to_arviz()
+    for sd, status in ((2.0, "agree"), (2.01, "disagree")):
+        with pm.Model() as theirs:
+            w = pm.Normal("w", 0, sd, shape=2)
+            pm.Bernoulli("hit", logit_p=w[0] + w[1] * DATA["x"].to_numpy(), observed=DATA["hit"])
+        verdict = br.verify(fit, tree, pymc_model=theirs)
+        assert (verdict.status, verdict.skipped) == (status, {})
+
+
+def test_ratings_are_verified_from_their_tree_and_in_another_order():
+    model = br.Model("rating ~ x + z", likelihood=br.Ordinal())
+    fit, draws = replace(model, formula="rating ~ z + x").fit(DATA), model.sample(DATA, seed=1)
+    assert br.verify(fit, draws).status == br.verify(fit, draws.to_arviz()).status == "agree"
 
 
 def test_a_fit_made_in_passes_is_verified_too(monkeypatch):

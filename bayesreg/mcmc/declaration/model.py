@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesreg.mcmc.declaration.noise import declare_noise
-from bayesreg.mcmc.declaration.response import declare_response
+from bayesreg.mcmc.declaration.response import CENTRED_CUTPOINTS, declare_response
 from bayesreg.mcmc.declaration.scales import declare_scale, exactly
 from bayesreg.mcmc.settings import double_precision
 from bayesreg.specification.priors.blocks import (
@@ -42,8 +42,9 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
         sd = declare_noise(resolved, rows, sigma)
         declare_response(resolved, rows, rows.with_offset(curve), sd)
         if cutpoints := resolved.cutpoints:
-            for k, name in enumerate(cutpoints.names):
-                pm.Deterministic(name, model["cutpoints"][k] + pt.dot(w, cutpoints.centre))
+            model.add_coord("cutpoints_term", cutpoints.names)
+            reported = model[CENTRED_CUTPOINTS] + pt.dot(w, cutpoints.centre)
+            pm.Deterministic("cutpoints", reported, dims="cutpoints_term")
     return model
 
 

@@ -34,7 +34,10 @@ def sample_with_pymc(resolved: ResolvedModel, rows: Rows, options: Options) -> C
     tree, stats, settings = run_chains(run, _USUAL, options, len(resolved.names))
     settings["seconds"] = perf_counter() - started
     settings["identity_skipped"] = "PyMC sampled the declared model itself, so none is needed."
-    return Chains({name: tree["posterior"][name].to_numpy() for name in names}, stats, settings)
+    posterior = {name: tree["posterior"][name].to_numpy() for name in names}
+    if resolved.cutpoints:  # Draws hold those of the centred columns.
+        posterior["cutpoints"] -= (posterior["w"] @ resolved.cutpoints.centre)[..., None]
+    return Chains(posterior, stats, settings)
 
 
 def _sample(

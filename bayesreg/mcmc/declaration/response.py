@@ -14,6 +14,7 @@ from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 CUTPOINT_STEPS = "middle cutpoint and log gaps"
+CENTRED_CUTPOINTS = "cutpoints at the centre"
 
 
 def declare_response(resolved: ResolvedModel, rows: Rows, eta: Any, sd: Any) -> None:
@@ -64,5 +65,5 @@ def _parameters(resolved: ResolvedModel, rows: Rows) -> dict[str, Any]:
     if cutpoints := resolved.cutpoints:
         z = pm.MvNormal(CUTPOINT_STEPS, cutpoints.mean, chol=cutpoints.root)
         values = z[0] + pt.dot(cutpoints.steps, pt.exp(z[1:]))
-        found["cutpoints"] = pm.Deterministic("cutpoints", values)
+        found["cutpoints"] = pm.Deterministic(CENTRED_CUTPOINTS, values)
     return found
