@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 from cases import in_order
+
+from bayesreg.results.result import posterior_of
 
 SCRIPT = Path(__file__).with_name("peer.R")
 CACHE = Path.home() / ".cache" / "bayesreg" / "sweep"
@@ -32,8 +33,8 @@ def second_opinions(case, fit):
         return [r_call(case, control="lmerControl(optimizer = from_many_starts)")]
     if case.kind != "additive":
         return []
-    curves = [name.rpartition("[")[0] for name in fit.mean.index if name.startswith("smooth(")]
-    size = max(Counter(curves).values()) + 1
+    curves = posterior_of(fit).design.layout.curves.values()
+    size = max(len(curve.columns) for each in curves for curve in each) + 1
     values = case.rows[case.named("su")].nunique().min()
     return [
         r_call(case, f"bs = '{bs}', k = {k}") for bs, k in (("ps", size), ("cr", min(size, values)))
