@@ -5,7 +5,7 @@ what it gains by that on average: 1 when rows are left out in turn, as in Akaike
 half the log of the growth in rows when each is predicted from the earlier ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,7 @@ from bayesreg.tables.dataset import training_data
 
 _FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
 _ROUGH = 0.04  # The error to aim at, in posterior sds.
+_DRAWS = 250  # Leaving rows out costs more than the fit, in proportion to these.
 
 
 class _AtMode(ExactPosterior):
@@ -44,7 +45,7 @@ class _Rough(WeightedPosterior):
         solution = propagate(self.row_summary, self.resolved, aim=_ROUGH)
         if not solution.error < 5 * _ROUGH:
             raise UnsettledIntegral("The integral of a trial fit did not settle.")
-        return solution
+        return replace(solution, draws={name: x[:_DRAWS] for name, x in solution.draws.items()})
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,7 @@ class Residuals:
     @cached_property
     def draws(self) -> dict[str, Floats]:
         """Posterior draws, (S, ...)."""
-        count = np.clip(_MOST_DRAWN // len(self.resolved.names), _LEAST_DRAWS, _MOST_DRAWS)
+        count = np.clip(_MOST_DRAWN // (self.rows.width + 1), _LEAST_DRAWS, _MOST_DRAWS)
         return self.posterior.draw(int(count), np.random.default_rng(0))
 
     @cached_property

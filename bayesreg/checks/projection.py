@@ -139,7 +139,7 @@ class ResidualProjection:
         """The rows' errors in data simulated from the model, (n, S)."""
         rng, x = np.random.default_rng(0), self.residuals.gaussian.points
         white = self.residuals.simulate(_SIMULATIONS, rng)
-        for some in slices(_SIMULATIONS, max(_NUMBERS // self.rows.width, 1)):
+        for some in slices(_SIMULATIONS, max(_NUMBERS // (self.rows.width + 1), 1)):
             white[:, some] += self.phi @ self._solver.roots.draw(x, white[:, some].shape[1], rng).T
         return self.residuals_of(white)
 

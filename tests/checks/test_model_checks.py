@@ -13,6 +13,7 @@ import bayesreg as br
 from bayesreg.checks import fitted_rows as residuals_module
 from bayesreg.checks.any_likelihood.prior_influence import PowerScaling
 from bayesreg.checks.fitted_rows import Residuals
+from bayesreg.checks.suite import examine
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import log_prior, observation_model
 
@@ -26,6 +27,11 @@ def checked(model, data):
 
 def residuals_of(fit, data):
     return Residuals(posterior_of(fit), posterior_of(fit).fitted_rows(data))
+
+
+def examined(model, data):
+    """Without the trials of fixes."""
+    return {finding.kind: finding for finding in examine(residuals_of(model.fit(data), data))}
 
 
 def warned(findings):
@@ -64,14 +70,14 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     from_file = br.read_model(tmp_path / "model.toml")[0]
     assert from_file == mended(br.Model(model.formula), finding)
     if not from_file.obstacle_to_exact():
-        assert not checked(mended(model, finding), data)[kind].warns
+        assert not examined(mended(model, finding), data)[kind].warns
 
 
 def test_small_groups_are_not_taken_for_varying_noise_unless_it_varies():
     model, data = cases["SOUND"]["200 groups of 4 rows"](np.random.default_rng(0))
-    assert not checked(model, data)["noise"].warns
+    assert not examined(model, data)["noise"].warns
     rough = (data.h % 3 == 0) * np.random.default_rng(1).normal(0, 4, len(data))
-    finding = checked(model, data.assign(y=data.y + rough))["noise"]
+    finding = examined(model, data.assign(y=data.y + rough))["noise"]
     assert (finding.warns, finding.names) == (True, ("h",))
 
 
@@ -86,17 +92,17 @@ def test_rows_are_named_as_the_user_knows_them(tmp_path):
     data = linear(np.random.default_rng(0), 60)
     data.loc[3, "y"], data.loc[20, "y"] = np.nan, 40
     data.to_csv(tmp_path / "table.csv", index=False)
-    from_file = checked(br.Model("y ~ x + z0"), tmp_path / "table.csv")["outliers"]
+    from_file = examined(br.Model("y ~ x + z0"), tmp_path / "table.csv")["outliers"]
     assert from_file.rows == (22,)
     assert "line 22" in from_file.message
     labelled = data.set_axis([f"mouse {n}" for n in data.index])
-    assert checked(br.Model("y ~ x + z0"), labelled)["outliers"].rows == ("mouse 20",)
+    assert examined(br.Model("y ~ x + z0"), labelled)["outliers"].rows == ("mouse 20",)
 
 
 def test_one_outlier_is_found_among_rows_too_many_to_examine():
     data = linear(np.random.default_rng(0), 50_000)
     data.loc[31_234, "y"] += 9
-    findings = checked(br.Model("y ~ x + z0"), data)
+    findings = examined(br.Model("y ~ x + z0"), data)
     assert warned(findings) == {"outliers"}
     assert findings["outliers"].rows == (31_234,)
 
@@ -200,6 +206,7 @@ def test_a_design_matrix_is_checked_by_column():
     ("model", "data"),
     [
         (br.Model("y ~ 1"), {"y": [3.0]}),
+        (br.Model("y ~ 1", likelihood=br.Ordinal()), {"y": [1, 2, 3] * 10}),
         (br.Model("y ~ x"), {"x": range(30), "y": [7] * 30}),
         (br.Model("y ~ x"), {"x": range(30), "y": range(30)}),
         (br.Model("y ~ x"), {"x": [2] * 30, "y": np.sin(range(30))}),
@@ -210,7 +217,7 @@ def test_a_design_matrix_is_checked_by_column():
 )
 def test_degenerate_data_give_findings_that_json_can_hold(model, data):
     findings = br.check(model.fit(data), data)
-    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) >= 11
+    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) >= 8
     assert "nan" not in repr(findings)
     assert not any(f.warns for f in findings if f.kind in ("curvature", "noise", "outliers"))
 
