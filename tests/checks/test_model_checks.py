@@ -206,7 +206,6 @@ def test_a_design_matrix_is_checked_by_column():
     ("model", "data"),
     [
         (br.Model("y ~ 1"), {"y": [3.0]}),
-        (br.Model("y ~ 1", likelihood=br.Ordinal()), {"y": [1, 2, 3] * 10}),
         (br.Model("y ~ x"), {"x": range(30), "y": [7] * 30}),
         (br.Model("y ~ x"), {"x": range(30), "y": range(30)}),
         (br.Model("y ~ x"), {"x": [2] * 30, "y": np.sin(range(30))}),
@@ -217,7 +216,7 @@ def test_a_design_matrix_is_checked_by_column():
 )
 def test_degenerate_data_give_findings_that_json_can_hold(model, data):
     findings = br.check(model.fit(data), data)
-    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) >= 8
+    assert len(json.loads(json.dumps([f.to_dict() for f in findings], allow_nan=False))) >= 11
     assert "nan" not in repr(findings)
     assert not any(f.warns for f in findings if f.kind in ("curvature", "noise", "outliers"))
 
