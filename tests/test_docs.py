@@ -131,9 +131,8 @@ def test_the_reference_has_every_public_name_and_command():
         for member in dir(kind)
         if not member.startswith("_")
     }
-    internal = {"prepare", "parsed_formula", *dir(Description)} - {
-        each.name for each in fields(br.Model)
-    }
+    arguments = {each.name for each in fields(br.Model) if each.init}
+    internal = {"prepare", *dir(Description)} - arguments
     names = {*br.__all__, *br.plots.__all__, *members - internal}
     assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()

@@ -75,7 +75,8 @@ class Averages:
     def marginals(self) -> Marginals:
         if self.drawn is None:
             return affine(self.posterior, self.matrix)
-        return of_draws(self.drawn, self.posterior.resolved.likelihood.link_function is LOG)
+        logged = self.posterior.resolved.likelihood.link_function is LOG
+        return of_draws(self.drawn, logged and bool(self.posterior.design.layout.groups))
 
     def differences(self, later: Integers, earlier: Integers) -> "Averages":
         some = slice(max(_MOST_KEPT // len(later), 200))

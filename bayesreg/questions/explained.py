@@ -75,7 +75,7 @@ def variance_shares(posterior: Posterior, prob: float) -> pd.DataFrame:
     draws, parts = posterior.theta_draws, defaultdict[str, Any](float)
     total = np.sum((_root_weights(cells) * cells.ones) ** 2)
     for group in cells.rows.groups:
-        if (source := population(resolved, group.term)) is None:
+        if (source := population(resolved, group.term, unrelated=True)) is None:
             raise BayesregError(
                 f"The prior of {group.term.label} gives its levels no common variance. Compute the "
                 "share that you need from the summary's rows, with derive."
