@@ -15,7 +15,7 @@ from measure import ROOT
 from bayesreg.errors import PriorWarning
 from bayesreg.exact.integration import sampling
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 import known_posteriors as known
 
 # Each has its share of the fits.

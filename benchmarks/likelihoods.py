@@ -24,7 +24,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.errors import SmallSmoothWarning
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 import brute_force
 from published_likelihoods import likelihood_cases, true_posteriors
 

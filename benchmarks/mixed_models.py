@@ -27,7 +27,7 @@ from measure import HEADER, ROOT, Ratio, process, race, require_close, short
 import bayesreg as br
 from bayesreg.results.result import posterior_of
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 from published import published_cases
 
 R = """suppressMessages({{library(lme4); library(nlme)}}); d <- read.csv(commandArgs(TRUE))

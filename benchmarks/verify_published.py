@@ -16,7 +16,7 @@ from measure import ROOT
 import bayesreg as br
 from bayesreg.results.result import posterior_of
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 from published import published_cases
 
 

@@ -247,7 +247,7 @@ def test_leaving_out_a_row_or_a_level_is_a_ratio_of_evidences(herds):
     expected = -np.log((np.array(without) / np.repeat(levels, 3, axis=0)) @ posterior)
     assert_allclose(by_row.pointwise, expected, atol=0.08)
     assert_allclose(by_group.pointwise, -np.log(np.reciprocal(levels) @ posterior), atol=0.05)
-    assert max(by_row.pareto_k.max(), by_group.pareto_k.max()) < 0.7
+    assert (by_row.pareto_k < 0.7).all() and (by_group.pareto_k < 0.7).all()
 
 
 def test_draws_leave_out_pairs_as_the_exact_engine_does():

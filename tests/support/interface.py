@@ -1,6 +1,7 @@
 """The public interface as plain data: names, arguments, defaults, commands and flags.
 
-At a release, `python tests/interface.py > tests/released/VERSION.json` records what it promises.
+At a release, `python tests/support/interface.py > tests/released/VERSION.json` records what it
+promises.
 """
 
 import inspect

@@ -1,6 +1,7 @@
 """The results behind tests/saved/.
 
-`python tests/saved_examples.py [FOLDER]` writes them in the current format, with their answers.
+`python tests/support/saved_examples.py [FOLDER]` writes them in the current format, with their
+answers.
 """
 
 import json
@@ -13,7 +14,7 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.storage.saved import VERSION
 
-FOLDER = Path(__file__).parent / "saved"
+FOLDER = Path(__file__).parents[1] / "saved"
 FILES = {f"{file.parent.name}/{file.stem}": file for file in sorted(FOLDER.glob("*/*.fit"))}
 
 
