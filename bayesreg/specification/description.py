@@ -1,8 +1,7 @@
 """A model as a description: what the user stated, and the priors that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Number
 from types import MappingProxyType
 from typing import Any
@@ -19,12 +18,18 @@ from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, O
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
 from bayesreg.specification.noise.stated import ConstantPlusProportional, StatedCorrelation, Varying
-from bayesreg.specification.priors.coefficients import Horseshoe, Laplace, StatedPrior, check_stated
+from bayesreg.specification.priors.coefficients import (
+    Horseshoe,
+    Laplace,
+    ScaledNormal,
+    StatedPrior,
+    check_stated,
+)
+from bayesreg.specification.priors.defaults import Defaults, refuse_extreme_units
 from bayesreg.specification.priors.groups import with_related_levels
-from bayesreg.specification.priors.of_likelihoods import with_likelihood_parts
-from bayesreg.specification.priors.resolve import resolve
+from bayesreg.specification.priors.of_likelihoods import cutpoints_prior, zeros_prior
+from bayesreg.specification.priors.resolve import resolve_coefficients
 from bayesreg.specification.priors.scales import Known, ScalePrior
-from bayesreg.specification.priors.units import refuse_extreme_units
 from bayesreg.specification.resolved import ResolvedModel
 
 _A_GROUP_FOR_EACH_ROW = "For rows that vary more than it allows, add (1 | id) to the formula."
@@ -63,7 +68,7 @@ class Description:
         if self.formula is not None:
             parsed = Formula.parse(
                 self.formula,
-                noise=varying,
+                noise_text=varying,
                 weights=self.weights or (known.column if known else None),
                 weights_are_sds=bool(known and known.sd == known.column),
                 functions=self.functions,
@@ -183,14 +188,25 @@ class Description:
         likelihood = settled_likelihood(self.likelihood or Gaussian(), design.response_levels)
         if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
             likelihood.check(moments.rows.response, moments.rows.index)
-        noise = partial(resolve_noise, self.noise, self.correlation, design)
-        baseline = getattr(self.noise, "baseline", self.noise)
+        layout, baseline = design.layout, getattr(self.noise, "baseline", self.noise)
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
+        defaults = Defaults(layout, moments, known_sigma=known_sigma, likelihood=likelihood)
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            resolved = resolve(design.layout, moments, self.prior, noise, likelihood, known_sigma)
-        resolved = replace(resolved, censored=self.censoring is not None)
-        refuse_extreme_units(design.layout, moments, resolved)
-        return with_likelihood_parts(resolved, design, moments.rows)
+            blocks, projection = resolve_coefficients(layout, self.prior, defaults)
+            resolved = ResolvedModel(
+                layout.names,
+                blocks,
+                resolve_noise(self.noise, self.correlation, design, defaults),
+                isinstance(self.prior, ScaledNormal),
+                projection,
+                likelihood,
+                cutpoints=cutpoints_prior(defaults),
+                zeros=zeros_prior(design, defaults),
+                censored=self.censoring is not None,
+                from_data=defaults.used,
+            )
+        refuse_extreme_units(layout, moments, resolved)
+        return resolved
 
     def difference_from(self, other: "Description") -> str | None:
         """The first argument in which two models differ, in words. Spacing does not count."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Layout:
 
     names: tuple[str, ...]
     terms: Mapping[str, Sequence[int]]
-    # By term, the columns whose scale is learned by default: those of `smooth` and `group`.
+    # By term, the columns whose scale is learned by default: those of `smooth`.
     pooled: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
@@ -112,7 +113,7 @@ class Rows:
     index: pd.Index  # Locates each row for the user; it is named "line" or "row".
     inputs: Floats  # (N, K): the numeric inputs, from which extrapolation is judged.
     noise_phi: Floats | None = None  # (N, G): the columns of a noise formula, with no intercept.
-    # For each `group` term, each row's level if it was not in the fit, else the empty string.
+    # For each group term, each row's level if it was not in the fit, else the empty string.
     unseen: Mapping[str, Labels] = field(default_factory=dict)
     dropped: int = 0
     groups: tuple[GroupRows, ...] = ()
@@ -170,7 +171,7 @@ class Rows:
 
     def curve(self, w: Floats) -> Floats:
         """Φw (..., N), for coefficients (..., M)."""
-        flat = times(w.reshape(-1, w.shape[-1]), self.phi)
+        flat = times(w.reshape(prod(w.shape[:-1]), w.shape[-1]), self.phi)
         return flat.reshape(*w.shape[:-1], len(self))
 
     def eta(self, w: Floats) -> Floats:

@@ -1,7 +1,5 @@
 """Rounding in labels, time zones and extreme bases."""
 
-from dataclasses import replace
-
 import mpmath
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import bayesreg as br
 from bayesreg.specification.formula.categories import Coding, Sighting, as_labels
+from bayesreg.storage.design import _RoundedPolynomials
 
 
 @pytest.mark.parametrize("term", ["C(dose)", "group(dose)"])
@@ -60,7 +59,10 @@ def test_polynomial_contrasts_match_exact_arithmetic(count):
 def test_fits_with_the_earlier_polynomial_contrasts_do_not_merge_where_they_differ():
     for count, agree in ((5, True), (80, False)):
         coding = Coding(("poly", None), seen=tuple(map(str, range(count))))
-        assert coding.agrees_with(replace(coding, orthogonalised=False), True) == agree
+        assert (
+            coding.agrees_with(_RoundedPolynomials(coding.contrasts, seen=coding.seen), True)
+            == agree
+        )
 
 
 @pytest.mark.filterwarnings("error")

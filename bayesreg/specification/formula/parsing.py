@@ -1,7 +1,7 @@
 """A formula as a response, terms and terms with a bar, and the columns that they read."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,7 +39,6 @@ from bayesreg.specification.source import Kind
 
 __all__ = ["Formula", "Term", "is_group", "spelled", "term_label"]
 
-_GAUSSIAN = Gaussian()
 _OPERATIONS = set("+-*/%()<>=&|`")
 
 
@@ -48,42 +47,35 @@ class Formula:
     """A parsed formula, together with the other arguments of the model that read columns."""
 
     text: str
-    noise_text: str | None
-    weights: str | None
-    functions: Functions
-    correlation: StatedCorrelation | None
-    likelihood: Likelihood | None  # None if a model leaves it unsaid.
-    counts: str | None
-    censoring: Censored | None
-    response: Expression
-    response_kind: Kind
-    trials: Expression | None
-    bounds: Censoring | None
-    terms: tuple[Term, ...]
-    noise_terms: tuple[Term, ...]  # Of `Varying`, or of zeros=.
-    bars: tuple[Bar, ...]
+    _: KW_ONLY
+    noise_text: str | None = None
+    weights: str | None = None
     weights_are_sds: bool = False  # Whether the column `weights` holds weight^−½.
+    functions: Functions = field(default_factory=dict)
+    correlation: StatedCorrelation | None = None
+    likelihood: Likelihood | None = field(default_factory=Gaussian)  # None if it is left unsaid.
+    counts: str | None = None
+    censoring: Censored | None = None
     # By grouping, all its levels, where a prior lists them.
     listed_levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    zone: str = field(default_factory=ZONE.get)  # Of its plain times, like '2024-01-31 09:00'.
+
+    # What `among` reads from those.
+    response: Expression = field(default=tree.Column("", ()))
+    response_kind: Kind = "number"
+    trials: Expression | None = None
+    bounds: Censoring | None = None
+    terms: tuple[Term, ...] = ()
+    noise_terms: tuple[Term, ...] = ()  # Of `Varying`, or of zeros=.
+    bars: tuple[Bar, ...] = ()
+    zone: str = "UTC"  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
-    def parse(
-        cls,
-        text: str,
-        *,
-        noise: str | None = None,
-        weights: str | None = None,
-        weights_are_sds: bool = False,
-        functions: Functions | None = None,
-        correlation: StatedCorrelation | None = None,
-        likelihood: Likelihood | None = _GAUSSIAN,
-        counts: str | None = None,
-        censoring: Censored | None = None,
-        columns: Collection[str] = (),
-    ) -> "Formula":
-        """Read the text. `columns` are the table's, which a dot stands for."""
-        functions = dict(functions or {})
+    def parse(cls, text: str, functions: Functions | None = None, **stated: Any) -> "Formula":
+        return cls(text, functions=dict(functions or {}), **stated).among(())
+
+    def among(self, columns: Collection[str]) -> "Formula":
+        """This formula, read for a table with the given columns, which a dot stands for."""
+        text, functions, likelihood = self.text, self.functions, self.likelihood
         sides = split_sides(text)
         if len(sides) != 2 or not all(sides):
             raise BayesregError(
@@ -96,35 +88,31 @@ class Formula:
         read = partial(_argument, functions, columns)
         stated_trials = getattr(likelihood, "trials", None)
         trials = None if stated_trials is None else read("trials", stated_trials)
-        bounds = Censoring.of(censoring, response, read) if censoring else None
+        bounds = Censoring.of(self.censoring, response, read) if self.censoring else None
         beside = [response, *filter(None, [trials]), *(bounds.expressions if bounds else ())]
         ordinary, brackets = split_bars(sides[1], functions)
         bars = _bars(brackets, functions, columns)
         taken = {name for x in (*beside, *(bar.grouping for bar in bars)) for name in x.columns}
-        others = [name for name in columns if name not in {weights, counts, *taken}]
+        others = [name for name in columns if name not in {self.weights, self.counts, *taken}]
         terms = read_terms(ordinary, functions, columns, others) if ordinary else ((),)
         if isinstance(likelihood, Ordinal) and () not in terms:
             terms = ((), *terms)  # The cutpoints are its intercepts, and they cannot be left out.
         terms = _with_labelled_by(terms, bars)
         noise_terms: tuple[Term, ...] = ()
-        if noise is not None:
-            what = (
-                "The formula of zeros=" if getattr(likelihood, "zeros", "") else "A noise formula"
-            )
-            noise_terms = _noise_terms(noise, what, functions, columns, others)
+        if self.noise_text is not None:
+            what = "The formula of zeros=" if hasattr(likelihood, "zeros") else "A noise formula"
+            noise_terms = _noise_terms(self.noise_text, what, functions, columns, others)
         elsewhere = [*noise_terms, *(term for bar in bars for term in bar.effects)]
         elsewhere += [term for term in terms if len(term) > 1]
         refuse_unless(
             not any(isinstance(factor, tree.Offset) for term in elsewhere for factor in term),
             "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
         )
-        stated = noise, weights, functions, correlation, likelihood, counts, censoring
-        formula = cls(
-            text, *stated, response, kind, trials, bounds, terms, noise_terms, bars, weights_are_sds
-        )
+        formula = replace(self, response=response, response_kind=kind, trials=trials, bounds=bounds)
+        formula = replace(formula, terms=terms, noise_terms=noise_terms, bars=bars, zone=ZONE.get())
         refuse_unless(
-            counts not in formula.inputs,
-            f"{counts!r} counts the rows, so it cannot describe them. Take it out of the terms.",
+            self.counts not in formula.inputs,
+            f"{self.counts!r} counts the rows, so it cannot describe them. Leave that term out.",
         )
         parts = (x for factor in formula.factors.values() for x in factor.walk())
         refuse_unless(
@@ -151,22 +139,6 @@ class Formula:
     def depends_on_names(self) -> bool:
         """Whether the table's column names can change the meaning, through a dot or pi."""
         return "." in self.factors or "pi" in f"{self.text} {self.noise_text}"
-
-    def among(self, columns: Collection[str]) -> "Formula":
-        """This formula, read for a table with the given columns."""
-        again = self.parse(
-            self.text,
-            noise=self.noise_text,
-            weights=self.weights,
-            weights_are_sds=self.weights_are_sds,
-            functions=self.functions,
-            correlation=self.correlation,
-            likelihood=self.likelihood,
-            counts=self.counts,
-            censoring=self.censoring,
-            columns=columns,
-        )
-        return replace(again, listed_levels=self.listed_levels)
 
     @property
     def canonical(self) -> str:
@@ -199,11 +171,9 @@ class Formula:
     @cached_property
     def population_factors(self) -> dict[str, Expression]:
         """The factors that remain when every group's effects are zero."""
-        products = [
-            (*term, *(x.by for x in self.smooths if x in term and x.by)) for term in self.terms
-        ]
-        plain = [term for term in products if not any(map(is_group, term))]
-        return factors_of([*plain, *self.noise_terms])
+        own = [call for call in self.smooths if not call.transform.shared]
+        plain = [term for term in self.terms if not has_smooths([term]) or term[0] in own]
+        return factors_of([*plain, *((x.by,) for x in own if x.by), *self.noise_terms])
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:

@@ -96,8 +96,9 @@ class Likelihood(Described, ABC):
     @abstractmethod
     def log_density(self, t: Floats, given: "Observations") -> Floats: ...
 
-    @abstractmethod
-    def cdf(self, t: Floats, given: "Observations") -> Floats: ...
+    def cdf(self, t: Floats, given: "Observations") -> Floats:
+        """A subclass gives this, or `log_tails`, or both."""
+        return np.exp(given.log_tails(t)[0])
 
     def log_tails(self, t: Floats, given: "Observations") -> tuple[Floats, Floats]:
         """log P(a new value ≤ t) and log P(a new value > t), for t within the support."""
@@ -107,8 +108,8 @@ class Likelihood(Described, ABC):
     @abstractmethod
     def quantile(self, level: Floats | float, given: "Observations") -> Floats: ...
 
-    @abstractmethod
-    def draw(self, given: "Observations", rng: np.random.Generator) -> Floats: ...
+    def draw(self, given: "Observations", rng: np.random.Generator) -> Floats:
+        return self.quantile(rng.random(given.eta.shape), given)
 
 
 @dataclass(frozen=True, eq=False)

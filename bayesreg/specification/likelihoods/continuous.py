@@ -38,13 +38,11 @@ class Bounded(Likelihood, ABC):
         # A row that is only known to exceed 0 says nothing.
         return self.link_function.of(np.where(t > 0, t, t.max(initial=0) or 1.0))
 
-    def cdf(self, t: Floats, given: Observations) -> Floats:
-        return np.exp(given.log_tails(t)[0])
-
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
-        drawn = self.quantile(rng.random(given.eta.shape), given)
         # A draw that rounds to an end is given the nearest number that the likelihood accepts.
-        return np.clip(drawn, np.finfo(float).tiny, np.nextafter(self.support[1], 0))
+        return np.clip(
+            super().draw(given, rng), np.finfo(float).tiny, np.nextafter(self.support[1], 0)
+        )
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -159,7 +159,7 @@ class Count(Discrete, ABC):
         return np.asarray(special.expit(-self._logit(given)) * np.exp(given.eta))
 
     def variance(self, given: Observations) -> Floats:
-        excess = self._overdispersion(given) + special.expit(self._logit(given))
+        excess = 1 / given.parameters.get("shape", np.inf) + special.expit(self._logit(given))
         return np.asarray(given.mean * (1 + np.exp(given.eta) * excess))
 
     def log_density(self, t: Floats, given: Observations) -> Floats:
@@ -175,22 +175,18 @@ class Count(Discrete, ABC):
         return np.asarray((t >= 0) * (extra + (1 - extra) * counted))
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
-        counts = _poisson(self._rate(given, rng), rng)
+        mean = np.exp(given.eta)
+        if (shape := given.parameters.get("shape")) is not None:
+            mean = mean * rng.gamma(shape, 1 / shape, mean.shape)
+        # NumPy refuses a vast mean, whose count differs from it by less than a part in 10⁷.
+        counts = np.where(mean < _LARGEST_COUNT, rng.poisson(np.fmin(mean, _LARGEST_COUNT)), mean)
         return np.where(rng.logistic(size=counts.shape) < self._logit(given), 0.0, counts)
-
-    @abstractmethod
-    def _overdispersion(self, given: Observations) -> Floats | float:
-        """The count's variance is μ + μ² times this."""
 
     @abstractmethod
     def _count_log_density(self, t: Floats, given: Observations) -> Floats: ...
 
     @abstractmethod
     def _count_cdf(self, t: Floats, given: Observations) -> Floats: ...
-
-    @abstractmethod
-    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
-        """A draw of the mean given which the count is Poisson."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -204,17 +200,11 @@ class Poisson(Count):
     Poisson(zeros='1')
     """
 
-    def _overdispersion(self, given: Observations) -> float:
-        return 0.0
-
     def _count_log_density(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(t * given.eta - np.exp(given.eta) - special.gammaln(t + 1))
 
     def _count_cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.pdtr(t, np.exp(given.eta)))
-
-    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
-        return np.exp(given.eta)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -235,9 +225,6 @@ class NegativeBinomial(Count):
     def parameters(self) -> dict[str, float | ScalePrior]:
         return {"shape": self.shape or LONG_TAILED}
 
-    def _overdispersion(self, given: Observations) -> Floats:
-        return 1 / given.parameters["shape"]
-
     def _count_log_density(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
         odds = given.eta - np.log(shape)
@@ -252,13 +239,3 @@ class NegativeBinomial(Count):
         *parts, near = np.broadcast_arrays(t + 1, shape, special.expit(odds), odds < -10)
         found[near] = special.betaincc(*(part[near] for part in parts))
         return found
-
-    def _rate(self, given: Observations, rng: np.random.Generator) -> Floats:
-        shape = given.parameters["shape"]
-        return np.exp(given.eta) * rng.gamma(shape, 1 / shape, given.eta.shape)
-
-
-def _poisson(mean: Floats, rng: np.random.Generator) -> Floats:
-    """NumPy refuses a vast mean, whose count differs from it by less than a part in 10⁷."""
-    countable = mean < _LARGEST_COUNT
-    return np.where(countable, rng.poisson(np.where(countable, mean, 0)), mean)

@@ -89,14 +89,8 @@ class Ordinal(Likelihood):
             cutpoint = np.where(np.floor(t) == rank, given.parameters[name], cutpoint)
         return log_chances(self.link, cutpoint - given.eta)
 
-    def cdf(self, t: Floats, given: Observations) -> Floats:
-        return np.exp(self.log_tails(t, given)[0])
-
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         return np.asarray(1.0 + sum(1 - above < level for above in self._above(given)))
-
-    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
-        return self.quantile(rng.random(given.eta.shape), given)
 
     def _above(self, given: Observations) -> Iterable[Floats]:
         """P(t > k), for each k below K."""

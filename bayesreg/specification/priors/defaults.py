@@ -6,15 +6,17 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.errors import NoRows
+from bayesreg.common.limits import MAX_SCALE
+from bayesreg.errors import BayesregError, NoRows
 from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
+from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
 from bayesreg.specification.priors.response_scale import ResponseScale, link_scale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
 from bayesreg.specification.priors.steep_slopes import spread_within_levels, steepness
 from bayesreg.specification.priors.zellner import Zellner
-from bayesreg.specification.resolved import intercept_projection
-from bayesreg.specification.rows import Layout
+from bayesreg.specification.resolved import ResolvedModel, intercept_projection
+from bayesreg.specification.rows import Layout, Rows
 
 BREADTH = 2.5  # How many spreads of the response one prior sd covers.
 _EPSILON = float(np.finfo(float).eps)
@@ -48,6 +50,12 @@ class Defaults:
         self.used = True
         return self._moments
 
+    @property
+    def rows(self) -> Rows:
+        """Those of a model that keeps any: one with groups, or that is not Gaussian."""
+        assert self.moments.rows is not None
+        return self.moments.rows
+
     @cached_property
     def intercept(self) -> int | None:
         """The intercept; in a bare matrix, the first constant column stands for it."""
@@ -61,8 +69,7 @@ class Defaults:
     def response(self) -> ResponseScale:
         places = np.flatnonzero(self._unrestrained)
         if not self.likelihood.has_noise:
-            assert self.moments.rows is not None
-            centre, spread = link_scale(self.likelihood, self.moments.rows, self._centred, BREADTH)
+            centre, spread = link_scale(self.likelihood, self.rows, self._centred, BREADTH)
             steep = steepness(self.likelihood, self.moments, places, self._centred, BREADTH)
             return ResponseScale(centre, max(spread, steep))
         # However well a few rows happen to agree, they are no surer than a noise that is known.
@@ -166,3 +173,32 @@ class Defaults:
         values = np.zeros(len(self._layout.names))
         values[self._layout.plain] = of_plain
         return values
+
+
+def refuse_extreme_units(layout: Layout, moments: Moments, resolved: ResolvedModel) -> None:
+    """Refuse units that overflow the variance of an unknown with no stated prior."""
+    if not moments.total_weight:
+        return
+    # No squares are taken here, since they are what would underflow.
+    spreads = np.abs(moments.centred).max(axis=0) / np.sqrt(moments.total_weight)
+    sizes = np.maximum(np.abs(moments.mean), spreads)
+    columns, response = sizes[:-1], float(sizes[-1]) if resolved.likelihood.has_noise else 1.0
+    if (resolved.noise.sigma or resolved.from_data) and 0 < response < 1 / MAX_SCALE:
+        raise BayesregError(
+            f"The response is about {response:.0e}, too small for its variance to be computed. "
+            f"Multiply it by 1e{min(-round(np.log10(response)), 308)}, to change its units."
+        )
+    least = max(response, 1) / MAX_SCALE
+    extreme = (columns > 0) & ((columns < least) | (columns > (response or 1) * MAX_SCALE))
+    for place in np.flatnonzero(extreme):
+        column = layout.plain[place]
+        block = next(block for block in resolved.blocks if column in block.columns)
+        by_default = isinstance(block, GaussianBlock) and block.default
+        shares_a_spread = any(column in family for family in layout.families if len(family) > 1)
+        if isinstance(block, FlatBlock) or (by_default and not shares_a_spread):
+            raise BayesregError(
+                f"The column {layout.names[column]!r} is about {columns[place]:.0e} and the "
+                f"response about {response:.0e}, so the variance of its coefficient is beyond the "
+                "range of floating-point numbers. Change the units of the inputs and the response "
+                "so that each is nearer to 1."
+            )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -95,69 +96,56 @@ def _spelling(name: object) -> str:
 
 
 def _blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> list[PriorBlock]:
-    size = len(term.effects)
-    if not (size and term.levels):
+    if not (term.effects and term.levels):
         return []
-    if isinstance(prior, Correlated):
-        to_effects: Floats = np.eye(size)
-        if default := prior.sd is None:
-            sds, to_effects = _default_sds(term, defaults)
-        else:
-            sds = _for_each_effect(prior.sd, term)
-        if not term.correlated:
-            return [_learned(term, k, sd, default) for k, sd in enumerate(sds)]
-        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects, default)
-        description = f"Normal(mean=0) for each {term.factor}, with a learned covariance"
-        return [CorrelatedBlock(term.label, term.columns.ravel(), description, covariance)]
-    if term.correlated:
+    if term.correlated and not isinstance(prior, Correlated):
         independent = " || ".join(term.label.rsplit(" | ", 1))
         raise BayesregError(
             f"The effects of {term.label} are correlated, so its prior is like "
             f"Correlated(sd=HalfNormal(1)), not {prior!r}. For independent effects, write "
             f"{independent} in the formula and in prior=."
         )
-    if isinstance(prior, Related):
-        return _related(term, prior, defaults)
-    if not isinstance(prior, Normal) or np.any(prior.mean) or np.ndim(_spread(prior)) > 1:
-        raise BayesregError(
-            f"The effects of {term.label} vary independently about zero, so its prior is like "
-            f"Normal(sd=HalfNormal(1)) or Normal(sd=2), not {prior!r}. A mean that the levels "
-            "share is an ordinary term of the formula."
-        )
-    if prior.learned:
-        return [_learned(term, k, prior.learned) for k in range(size)]
-    power = 1.0 if prior.sd is not None else 0.5 if prior.cov is not None else -0.5
-    spreads = _for_each_effect(_spread(prior), term)
-    return [_known(term, k, spread**power) for k, spread in enumerate(spreads)]
-
-
-def _related(term: GroupTerm, prior: Related, defaults: Defaults) -> list[PriorBlock]:
-    root, mean, blocks = prior.root(term.levels), np.zeros(len(term.levels)), list[PriorBlock]()
-    ridge = f", singular, so with {prior.ridge:.2g} more on its diagonal" if prior.ridge else ""
-    if prior.sd is None:
-        # What all the levels share is the intercept's, so only their differences need room.
-        assert defaults.moments.rows is not None
-        group = next(g for g in defaults.moments.rows.groups if g.term.label == term.label)
-        seen = root[np.unique(group.codes[group.values.any(axis=1)])]
-        spread = np.sqrt(seen.var(axis=0).sum()) if len(seen) > 1 else np.linalg.norm(root[-1])
-        sds = _default_sds(term, defaults, unit=float(spread))[0]
-    elif isinstance(prior.sd, ScalePrior):
-        sds = (prior.sd,) * len(term.effects)
+    root = prior.root(term.levels) if isinstance(prior, Related) else None
+    if default := (stated := _stated_sd(term, prior)) is None:
+        sds, to_effects = _default_sds(term, defaults, root)
     else:
-        return [
-            GaussianBlock(_label(term, k), columns, f"{prior!r}{ridge}", mean, prior.sd * root)
-            for k, columns in enumerate(term.columns.T)
-        ]
-    for k, sd in enumerate(sds):
-        alike = _learned(term, k, sd, default=prior.sd is None)
-        text = f"Related(matrix, sd={alike.scale.name}){ridge}"
-        blocks.append(RelatedBlock(alike.label, alike.columns, text, mean, alike.scale, root))
+        sds, to_effects = _for_each_effect(stated, term), np.eye(len(term.effects))
+    if term.correlated and isinstance(prior, Correlated):
+        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects, default)
+        description = f"Normal(mean=0) for each {term.factor}, with a learned covariance"
+        return [CorrelatedBlock(term.label, term.columns.ravel(), description, covariance)]
+
+    blocks, mean = list[PriorBlock](), np.zeros(len(term.levels))
+    for effect, columns, sd in zip(term.effects, term.columns.T, sds, strict=True):
+        label = term.label if len(sds) == 1 else f"{effect} in {term.label}"
+        scale = Scale(variable_name(f"sd({effect} | {term.factor})"), sd, default)
+        size = scale.name if isinstance(sd, ScalePrior) else f"{sd:.6g}"
+        text = prior.described(size) if isinstance(prior, Related) else f"Normal(mean=0, sd={size})"
+        if not isinstance(sd, ScalePrior):
+            known = np.full(len(mean), sd) if root is None else sd * root
+            blocks.append(GaussianBlock(label, columns, text, mean, known))
+        elif root is None:
+            blocks.append(LearnedBlock(label, columns, text, mean, scale))
+        else:
+            blocks.append(RelatedBlock(label, columns, text, mean, scale, root))
     return blocks
 
 
-def _spread(prior: Normal) -> float | tuple[float, ...]:
-    spread: float | tuple[float, ...] = prior.sd or prior.cov or prior.precision
-    return spread
+def _stated_sd(term: GroupTerm, prior: WeightPrior) -> Any:
+    """A number or a scale prior, or one for each effect; None if it is left to the default."""
+    if isinstance(prior, Correlated | Related):
+        return prior.sd
+    if isinstance(prior, Normal) and not np.any(prior.mean):
+        if prior.learned:
+            return prior.learned
+        power = 1.0 if prior.sd else 0.5 if prior.cov else -0.5
+        if (sd := np.power(prior.sd or prior.cov or prior.precision, power)).ndim < 2:
+            return tuple(sd) if sd.ndim else sd
+    raise BayesregError(
+        f"The effects of {term.label} vary independently about zero, so its prior is like "
+        f"Normal(sd=HalfNormal(1)) or Normal(sd=2), not {prior!r}. A mean that the levels "
+        "share is an ordinary term of the formula."
+    )
 
 
 def _for_each_effect[T](stated: T | tuple[T, ...], term: GroupTerm) -> tuple[T, ...]:
@@ -171,7 +159,7 @@ def _for_each_effect[T](stated: T | tuple[T, ...], term: GroupTerm) -> tuple[T, 
 
 
 def _default_sds(
-    term: GroupTerm, defaults: Defaults, unit: float = 1.0
+    term: GroupTerm, defaults: Defaults, root: Floats | None
 ) -> tuple[tuple[ScalePrior, ...], Floats]:
     """A prior for each sd, and the matrix that leads from orthogonal effects to the user's.
 
@@ -180,33 +168,19 @@ def _default_sds(
     origin of x leaves (x | g) the same model. Otherwise the origin is part of the model.
     """
     moments = defaults.moments
-    assert moments.rows is not None
-    same = [g for g in moments.rows.groups if _factors(g.term) == _factors(term)]
+    same = [g for g in defaults.rows.groups if _factors(g.term) == _factors(term)]
     same.sort(key=lambda group: group.term.label == term.label)
     values = moments.scaled(np.hstack([group.values for group in same]))
     spreads = np.linalg.norm(values, axis=0)
     given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
     prior = Zellner.of(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
     sds = prior.sd if term.correlated else prior.marginal_sd
-    scales = BREADTH * defaults.response.spread * sds / unit
+    scales = BREADTH * defaults.response.spread * sds
+    if root is not None:  # What related levels share is the intercept's, so it needs no room here.
+        seen = root[np.unique(same[-1].codes[same[-1].values.any(axis=1)])]
+        scales /= np.sqrt(seen.var(axis=0).sum()) if len(seen) > 1 else np.linalg.norm(root[-1])
     return tuple(Exponential(scale=scale) for scale in scales), prior.to_coefficients
 
 
 def _factors(term: GroupTerm) -> set[str]:
     return set(term.factor.split(":"))
-
-
-def _label(term: GroupTerm, k: int) -> str:
-    return term.label if len(term.effects) == 1 else f"{term.effects[k]} in {term.label}"
-
-
-def _learned(term: GroupTerm, k: int, prior: ScalePrior, default: bool = False) -> LearnedBlock:
-    name = variable_name(f"sd({term.effects[k]} | {term.factor})")
-    description, mean = f"Normal(mean=0, sd={name})", np.zeros(len(term.levels))
-    scale = Scale(name, prior, default)
-    return LearnedBlock(_label(term, k), term.columns[:, k], description, mean, scale)
-
-
-def _known(term: GroupTerm, k: int, sd: float) -> GaussianBlock:
-    mean, root = np.zeros(len(term.levels)), np.full(len(term.levels), sd)
-    return GaussianBlock(_label(term, k), term.columns[:, k], repr(Normal(sd=sd)), mean, root)

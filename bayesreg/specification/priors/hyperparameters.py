@@ -234,27 +234,15 @@ class Covariance(Lkj):
         return dict(zip(self.names, sds + correlations, strict=True))
 
 
-@dataclass(frozen=True, eq=False)
-class NoiseCoefficients(Hyperparameter):
-    """γ ~ N(mean, LLᵀ), the coefficients of a noise formula or of `zeros=`.
+class Multinormal(Hyperparameter):
+    """z = mean + Lx has a normal prior, so x is standard normal whatever the units and origins.
 
-    γ = mean + Lx, so x is standard normal whatever the units and the origins of the columns.
+    The values are z itself, unless a subclass transforms them. Draws hold them as one `name`.
     """
 
-    label: str
-    description: str
-    columns: tuple[str, ...]
+    name: str
     mean: Floats
-    root: Floats  # (G, G): the lower triangle L.
-    name: str = "gamma"
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(f"{self.name}[{column}]" for column in self.columns)
-
-    @property
-    def separable(self) -> bool:
-        return not np.tril(self.root, -1).any()
+    root: Floats  # The lower triangle L.
 
     def values(self, x: Floats) -> Floats:
         return self.mean + x @ self.root.T
@@ -270,9 +258,6 @@ class NoiseCoefficients(Hyperparameter):
         each = log_bell(self.unconstrained(values)) - np.log(np.diag(self.root))
         return np.asarray(each.sum(axis=-1))
 
-    def described(self) -> dict[str, str]:
-        return {self.label: self.description}
-
     def named(self, values: Floats) -> dict[str, Floats]:
         return {self.name: values}
 
@@ -281,18 +266,43 @@ class NoiseCoefficients(Hyperparameter):
 
 
 @dataclass(frozen=True, eq=False)
-class Cutpoints(Hyperparameter):
+class NoiseCoefficients(Multinormal):
+    """The coefficients of a noise formula, or of `zeros=`."""
+
+    label: str
+    description: str
+    columns: tuple[str, ...]
+    mean: Floats
+    root: Floats
+    name: str = "gamma"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}[{column}]" for column in self.columns)
+
+    @property
+    def separable(self) -> bool:
+        return not np.tril(self.root, -1).any()
+
+    def described(self) -> dict[str, str]:
+        return {self.label: self.description}
+
+
+@dataclass(frozen=True, eq=False)
+class Cutpoints(Multinormal):
     """The K − 1 cutpoints c of an ordinal response, for columns that have `centre` taken out.
 
-    z = mean + Lx, so x is standard normal. z holds c[anchor], and then the logs of the gaps.
-    Results report c + centre·w, which belongs to the columns as they are.
+    z holds c[anchor], and then the logs of the gaps. Results report c + centre·w, which belongs to
+    the columns as they are.
     """
 
     labels: tuple[str, ...]
     anchor: int
     mean: Floats
-    root: Floats  # (K − 1, K − 1): the lower triangle L.
+    root: Floats
     centre: Floats  # (M,), zero in the columns of groups.
+
+    name = "cutpoints"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -305,32 +315,18 @@ class Cutpoints(Hyperparameter):
         return np.asarray(below - below[self.anchor])
 
     def values(self, x: Floats) -> Floats:
-        z = self.mean + x @ self.root.T
+        z = super().values(x)
         return z[..., :1] + np.exp(z[..., 1:]) @ self.steps.T
 
     def unconstrained(self, values: Floats) -> Floats:
         z = np.concatenate([values[..., self.anchor, None], np.log(np.diff(values))], axis=-1)
-        return np.asarray((z - self.mean) @ np.linalg.inv(self.root).T)
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return self.values(rng.standard_normal((*shape, self.size)))
-
-    def log_prior(self, values: Floats) -> Floats:
-        """The density of z."""
-        each = log_bell(self.unconstrained(values)) - np.log(np.diag(self.root))
-        return np.asarray(each.sum(axis=-1))
+        return super().unconstrained(z)
 
     def described(self) -> dict[str, str]:
         middle = f"Normal(mean={self.mean[0]:.4g}, sd={self.root[0, 0]:.4g})"
         gaps = {"gaps between cutpoints": "log-normal about the levels' shares, by default"}
         place = {self.labels[self.anchor]: f"{middle} at the centre of the data, by default"}
         return place | gaps if self.size > 1 else place
-
-    def named(self, values: Floats) -> dict[str, Floats]:
-        return {"cutpoints": values}
-
-    def read(self, unknowns: Unknowns) -> Floats:
-        return unknowns["cutpoints"]
 
     def reported(self, unknowns: Unknowns) -> dict[str, Floats]:
         """Each cutpoint (...) for the columns as they are; without w, for the centred ones."""

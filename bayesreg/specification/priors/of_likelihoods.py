@@ -1,46 +1,26 @@
 """The parts of a likelihood whose priors the rows place: cutpoints, and extra zeros."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from bayesreg.errors import NoRows
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.likelihoods import Ordinal
 from bayesreg.specification.likelihoods.discrete import Count
 from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.noise.default_gamma import lower_root, modest_root
-from bayesreg.specification.priors.defaults import BREADTH
+from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.hyperparameters import Cutpoints, NoiseCoefficients
 from bayesreg.specification.priors.steep_slopes import widening
-from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
 
 
-def with_likelihood_parts(
-    resolved: ResolvedModel, design: AnyDesign, rows: Rows | None
-) -> ResolvedModel:
-    likelihood = resolved.likelihood
-    if not (
-        isinstance(likelihood, Ordinal) or (isinstance(likelihood, Count) and likelihood.zeros)
-    ):
-        return resolved
-    if not rows:
-        raise NoRows(
-            f"There are no complete rows, and the priors of {likelihood!r} are placed by the rows. "
-            "Check the data for missing values."
-        )
-    if isinstance(likelihood, Ordinal):
-        return replace(resolved, cutpoints=_cutpoints(likelihood, rows), from_data=True)
-    return replace(resolved, zeros=_zeros(likelihood, design, rows), from_data=True)
-
-
-def _cutpoints(likelihood: Ordinal, rows: Rows) -> Cutpoints:
+def cutpoints_prior(defaults: Defaults) -> Cutpoints | None:
     """About where the levels' shares would put them, if no column mattered.
 
     Columns that matter push all the cutpoints apart, so the gaps have a factor in common beside
     each one's own.
     """
+    if not isinstance(likelihood := defaults.likelihood, Ordinal):
+        return None
+    rows, breadth = defaults.rows, BREADTH * defaults.response.spread
     counts, size = rows.response.n_rows, len(likelihood.cutpoint_names)
     totals = np.bincount(rows.response.values.astype(int) - 1, counts, size + 1)
     totals = np.maximum(totals, 0.5)
@@ -49,26 +29,23 @@ def _cutpoints(likelihood: Ordinal, rows: Rows) -> Cutpoints:
     offset = 0.0 if rows.offset is None else mean_and_sd(rows.offset, counts)[0]
     mean = np.append(typical[anchor] + offset, np.log(np.diff(typical)))
     covariance = np.eye(size)
-    covariance[0, 0], covariance[1:, 1:] = BREADTH**2, covariance[1:, 1:] + 1
-    centre = np.zeros(rows.width)
-    centre[rows.plain_columns] = [mean_and_sd(column, counts)[0] for column in rows.plain.T]
+    covariance[0, 0], covariance[1:, 1:] = breadth**2, covariance[1:, 1:] + 1
     root = np.linalg.cholesky(covariance)
-    return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, centre)
+    return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, defaults.column_means)
 
 
-def _zeros(likelihood: Count, design: AnyDesign, rows: Rows) -> NoiseCoefficients:
+def zeros_prior(design: AnyDesign, defaults: Defaults) -> NoiseCoefficients | None:
     """At the centre of the data the logit of the share is N(0, 2.5²), as for a binary response."""
-    names = design.noise_names if design.formula else ()
+    if not (isinstance(likelihood := defaults.likelihood, Count) and likelihood.zeros):
+        return None
+    rows, names = defaults.rows, design.noise_names if design.formula else ()
     root = BREADTH * np.eye(1 + len(names))
     if names:
         assert design.formula and rows.noise_phi is not None
         moments = Moments.of_columns(np.pad(rows.noise_phi, ((0, 0), (0, 1))), rows.response.counts)
         root[1:, 1:] = BREADTH * modest_root(design, moments)
         root[0, 1:] = -moments.mean[:-1] @ root[1:, 1:]
-        counts, columns = (
-            rows.response.n_rows,
-            np.column_stack([np.ones(len(rows)), rows.noise_phi]),
-        )
+        counts, columns = rows.response.n_rows, np.c_[np.ones(len(rows)), rows.noise_phi]
         zeros = counts * (rows.response.values == 0)
         root *= widening(zeros, counts, columns, np.zeros(len(rows)), BREADTH, mixed=True)
     description = f"Normal(mean=0, sd={root[0, 0]:g}) at the centre of the data, by default"

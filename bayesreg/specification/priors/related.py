@@ -72,6 +72,10 @@ class Related(Described):
         values[np.diag_indices_from(values)] += self.ridge
         return np.linalg.cholesky(values)
 
+    def described(self, sd: str) -> str:
+        ridge = f", singular, so with {self.ridge:.2g} more on its diagonal" if self.ridge else ""
+        return f"Related(matrix, sd={sd}){ridge}"
+
     def __eq__(self, other: object) -> bool:
         same_sd = isinstance(other, Related) and self.sd == other.sd
         return same_sd and bool(self.matrix.equals(vars(other)["matrix"]))

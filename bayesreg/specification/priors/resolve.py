@@ -1,6 +1,6 @@
 """From the priors that a user stated to the priors in force."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,6 @@ from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
-from bayesreg.specification.likelihoods import Likelihood
-from bayesreg.specification.moments import Moments
-from bayesreg.specification.noise.model import NoiseModel
 from bayesreg.specification.priors.blocks import (
     FlatBlock,
     GaussianBlock,
@@ -32,37 +29,19 @@ from bayesreg.specification.priors.defaults import BREADTH, Defaults
 from bayesreg.specification.priors.groups import bar_blocks, without_bars
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
-from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout
 
 
-def resolve(
-    layout: Layout,
-    moments: Moments,
-    prior: StatedPrior,
-    noise: Callable[[Defaults], NoiseModel],
-    likelihood: Likelihood,
-    known_sigma: float = 0.0,
-) -> ResolvedModel:
-    """Give every column its stated prior, or else the default one."""
-    whole, stated = layout, prior
+def resolve_coefficients(
+    whole: Layout, stated: StatedPrior, defaults: Defaults
+) -> tuple[tuple[PriorBlock, ...], csr_array | None]:
+    """Give every column its stated prior, or else the default one: the blocks, and P."""
     layout, prior = without_bars(whole, stated)
-    defaults = Defaults(whole, moments, known_sigma=known_sigma, likelihood=likelihood)
     blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
     blocks += bar_blocks(whole, stated, defaults)
     blocks += _default_scales(layout, ~_covered(whole, blocks), defaults)
     gaussians, projection = _default_gaussians(whole, blocks, defaults)
-    blocks += gaussians
-    noise_model = noise(defaults)
-    return ResolvedModel(
-        whole.names,
-        tuple(sorted(blocks, key=lambda block: block.columns[0])),
-        noise_model,
-        isinstance(prior, ScaledNormal),
-        projection,
-        likelihood,
-        defaults.used,
-    )
+    return tuple(sorted([*blocks, *gaussians], key=lambda block: block.columns[0])), projection
 
 
 def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
