@@ -7,7 +7,7 @@ from typing import Any
 from bayesreg.checks.at_fit import cheap_findings, warn_of
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
-from bayesreg.exact.posterior import check_proper
+from bayesreg.exact.solution import check_proper
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance

@@ -14,9 +14,8 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import UnsettledIntegral
-from bayesreg.exact.posterior import Posterior as Solution
-from bayesreg.exact.posterior import at_mode, at_theta
 from bayesreg.exact.propagation import WeightedSolution, propagate
+from bayesreg.exact.solution import Solution, at_mode, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import Model
 from bayesreg.posterior.exact import ExactPosterior

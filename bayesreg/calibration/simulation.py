@@ -13,8 +13,8 @@ from bayesreg.common.progress import bar
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.exact.posterior import solve
 from bayesreg.exact.propagation import propagate
+from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model

@@ -22,8 +22,7 @@ from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior as Solution
-from bayesreg.exact.posterior import at_theta
+from bayesreg.exact.solution import Solution, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.exact import ExactPosterior

@@ -18,7 +18,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.forecast import components_for, foreseen_jointly, theta_at
 from bayesreg.exact.correlation.neighbours import Neighbours
-from bayesreg.exact.posterior import solve
+from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.priors.distributions import log_bell

@@ -9,7 +9,7 @@ prior mean:
 import numpy as np
 
 from bayesreg.errors import BayesregError
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.solvers.spectral import SpectralSolver, decomposed
 from bayesreg.exact.theta.prior import log_prior
@@ -18,9 +18,9 @@ from bayesreg.specification.priors.scales import Known
 _NEGLIGIBLE = 1e-12  # A scale whose coefficients have this small a γ is zero.
 
 
-def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
+def evidence_optimum(solution: Solution) -> tuple[list[float], float, float]:
     """α for each learned scale, β, and the effective number of parameters."""
-    summary, resolved = posterior.summary, posterior.resolved
+    summary, resolved = solution.summary, solution.resolved
     others = resolved.theta.size - len(resolved.learned) - bool(resolved.noise.sigma)
     if others or not summary.has_dense_form:
         raise BayesregError(
@@ -29,10 +29,8 @@ def evidence_optimum(posterior: Posterior) -> tuple[list[float], float, float]:
         )
     solver, scaled = SpectralSolver(summary, resolved), resolved.scaled
     places = [np.isin(solver.gaussian, block.columns) for block in resolved.learned]
-    points = posterior.points[posterior.weights > 0]
-    likelihoods = np.log(posterior.weights[posterior.weights > 0]) - log_prior(
-        resolved.theta, points
-    )
+    points = solution.points[solution.weights > 0]
+    likelihoods = np.log(solution.weights[solution.weights > 0]) - log_prior(resolved.theta, points)
     start = points[likelihoods.argmax()]
     scales = np.exp([start[resolved.theta.entry(block.scale.name)] for block in resolved.learned])
     variance = sigma_at(resolved, start[None])[0] ** 2

@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.leave_one_out import SECONDS, refits, reweighted
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.base import Conditional
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.noise import noise_sd
@@ -25,14 +25,14 @@ MAX_REFITS = 300
 _NUMBERS = 2_000_000  # The most in one array of work.
 
 
-def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers]) -> Floats:
+def leave_groups_out(solution: Solution, rows: Rows, groups: Sequence[Integers]) -> Floats:
     """log p(a group's responses | the other groups'), for each group of row positions."""
     log_density: Floats = np.empty(len(groups))
     doubtful = np.ones(len(groups), dtype=bool)
-    if not posterior.resolved.noise.correlation:
-        parts = posterior.components_for(20 * len(groups) + len(rows), SECONDS)
-        each, least = _at_points(posterior, parts, rows, groups)
-        log_density, shares, doubtful = reweighted(posterior, parts, each)
+    if not solution.resolved.noise.correlation:
+        parts = solution.components_for(20 * len(groups) + len(rows), SECONDS)
+        each, least = _at_points(solution, parts, rows, groups)
+        log_density, shares, doubtful = reweighted(solution, parts, each)
         doubtful |= (shares / np.maximum(least, 1e-16)).sum(axis=0) > 1e7
     flagged = np.flatnonzero(doubtful).tolist()
     if len(flagged) > MAX_REFITS:
@@ -40,9 +40,9 @@ def leave_groups_out(posterior: Posterior, rows: Rows, groups: Sequence[Integers
             f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
             f"{MAX_REFITS}. Leave out larger groups, or single rows."
         )
-    refitted = refits(posterior, rows, [groups[number] for number in flagged])
+    refitted = refits(solution, rows, [groups[number] for number in flagged])
     for number, without in zip(flagged, refitted, strict=True):
-        log_density[number] = posterior.log_integral - without.log_integral if without else -np.inf
+        log_density[number] = solution.log_integral - without.log_integral if without else -np.inf
     return log_density
 
 
@@ -57,17 +57,17 @@ class _EqualGroups(NamedTuple):
 
 
 def _at_points(
-    posterior: Posterior, parts: Components, rows: Rows, groups: Sequence[Integers]
+    solution: Solution, parts: Components, rows: Rows, groups: Sequence[Integers]
 ) -> tuple[Floats, Floats]:
     """log p(a group | the other rows, θ), and the least eigenvalue of its I − H: both (K, G)."""
-    solver = posterior.solver
-    blocks = list(_blocks(posterior, rows, groups, min(solver.batch, len(parts.weights))))
+    solver = solution.solver
+    blocks = list(_blocks(solution, rows, groups, min(solver.batch, len(parts.weights))))
     each, least = np.empty((2, len(parts.weights), len(groups)))
     with solver.threads(), bar("Leaving out groups", each.size) as advance:
         for some, given in parts.conditionals():
             for block in blocks:
                 place = some, block.numbers
-                found = _given_the_rest(posterior, given, parts.points[some], block)
+                found = _given_the_rest(solution, given, parts.points[some], block)
                 each[place], least[place] = found
                 advance(found[0].size)
     if rows.weights is not None:
@@ -77,10 +77,10 @@ def _at_points(
 
 
 def _blocks(
-    posterior: Posterior, rows: Rows, groups: Sequence[Integers], points: int
+    solution: Solution, rows: Rows, groups: Sequence[Integers], points: int
 ) -> Iterator[_EqualGroups]:
     """The groups sorted by size, in sets small enough to work on at so many points at once."""
-    whole = csr_array(posterior.resolved.projected(rows.phi))
+    whole = csr_array(solution.resolved.projected(rows.phi))
     counts = rows.response.n_rows
     roots = np.sqrt(counts if rows.weights is None else counts * rows.weights)
     lengths, width = np.array([len(group) for group in groups]), whole.shape[1]
@@ -94,7 +94,7 @@ def _blocks(
             stacks = np.linalg.qr(stacks, mode="r")
             shares = np.tile(shares.sum(axis=1, keepdims=True) / stacks.shape[1], stacks.shape[1])
         size, touched = stacks.shape[1], columns.shape[1]
-        step = _NUMBERS // (points * size * (size + touched + posterior.solver.dense_columns))
+        step = _NUMBERS // (points * size * (size + touched + solution.solver.dense_columns))
         for some in slices(len(numbers), step):
             values = stacks[some, :, :-1].reshape(len(numbers[some]) * size, touched)
             places = np.repeat(columns[some], size, axis=0)
@@ -122,11 +122,11 @@ def _narrowed(matrix: csr_array, length: int) -> tuple[Integers, Floats]:
 
 
 def _given_the_rest(
-    posterior: Posterior, given: Conditional, x: Floats, block: _EqualGroups
+    solution: Solution, given: Conditional, x: Floats, block: _EqualGroups
 ) -> tuple[Floats, Floats]:
     """`_at_points` for S points x and one set of groups, as if every row weight were 1."""
     means, covariances = given.block_moments(block.matrix, block.target.shape[1])
-    sd = noise_sd(posterior.resolved, block.noise_phi, x)
+    sd = noise_sd(solution.resolved, block.noise_phi, x)
     sd = np.broadcast_to(sd, (len(x), block.target.size)).reshape(means.shape)
     hat = covariances / (sd[..., None] * sd[..., None, :])
     values, vectors = np.linalg.eigh(np.eye(hat.shape[-1]) - hat)

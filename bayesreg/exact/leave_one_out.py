@@ -19,7 +19,7 @@ from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior, at_theta, check_proper, solve
+from bayesreg.exact.solution import Solution, at_theta, check_proper, solve
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.summary.summary import Summary, summarise
@@ -35,36 +35,36 @@ class LeftOut(NamedTuple):
     pit: Floats
 
 
-def leave_one_out(posterior: Posterior, rows: Rows, chosen: Integers | None = None) -> LeftOut:
+def leave_one_out(solution: Solution, rows: Rows, chosen: Integers | None = None) -> LeftOut:
     """Leave out each of the `chosen` rows in turn; by default, every row."""
     positions = np.arange(len(rows)) if chosen is None else chosen
-    asked, resolved = rows if chosen is None else rows.take(chosen), posterior.resolved
+    asked, resolved = rows if chosen is None else rows.take(chosen), solution.resolved
 
     def independently(means: Floats, variances: Floats, some: slice) -> Floats:
         these = asked.take(some)
         noise = noise_sd(resolved, these.noise_phi, parts.points) ** 2
         noise = noise if these.weights is None else noise / these.weights
-        return _from_points(posterior, parts, these.less_offset, (means, variances, noise))
+        return _from_points(solution, parts, these.less_offset, (means, variances, noise))
 
     if rows.series and len(asked):
         # Given its neighbours, a row is an independent observation of another function of w.
         neighbours = Neighbours.among(resolved, rows, positions)
-        parts = components_for(posterior, neighbours)
+        parts = components_for(solution, neighbours)
         found = _from_points(
-            posterior, parts, asked.less_offset, foreseen_moments(parts, neighbours)
+            solution, parts, asked.less_offset, foreseen_moments(parts, neighbours)
         )
     else:
-        parts = posterior.components_for(len(asked), SECONDS)
-        found = Mixture(posterior, asked.phi).over_components(parts, independently)
+        parts = solution.components_for(len(asked), SECONDS)
+        found = Mixture(solution, asked.phi).over_components(parts, independently)
     log_density, pit, doubtful = found
     flagged = np.flatnonzero(doubtful)
     refitted = refits(
-        posterior, _singled_out(rows, positions[flagged]), list(positions[flagged, None])
+        solution, _singled_out(rows, positions[flagged]), list(positions[flagged, None])
     )
     for place, without in zip(flagged, refitted, strict=True):
         log_density[place], pit[place] = -np.inf, np.nan
         if without:
-            log_density[place] = posterior.log_integral - without.log_integral
+            log_density[place] = solution.log_integral - without.log_integral
             pit[place] = _chance_below(without, asked.take(place[None]))
     return LeftOut(log_density, np.minimum(pit, 1))
 
@@ -80,7 +80,7 @@ def _singled_out(rows: Rows, positions: Integers) -> Rows:
 
 
 def _from_points(
-    posterior: Posterior, parts: Components, target: Floats, moments: Sequence[Floats] | Floats
+    solution: Solution, parts: Components, target: Floats, moments: Sequence[Floats] | Floats
 ) -> Floats:
     """The log density, the PIT and whether they are doubtful, (3, n).
 
@@ -91,26 +91,26 @@ def _from_points(
     variance = noise / np.maximum(unexplained, 1e-12)
     scores = (target - means) * np.sqrt(variance) / noise
     each = -(np.log(2 * pi * variance) + scores**2) / 2
-    log_density, shares, doubtful = reweighted(posterior, parts, each)
+    log_density, shares, doubtful = reweighted(solution, parts, each)
     doubtful |= (shares / np.maximum(unexplained, 1e-16)).sum(axis=0) > 1e5
-    if len(parts.weights) > 1 and parts is posterior.whole:
+    if len(parts.weights) > 1 and parts is solution.whole:
         # Without a gross outlier, θ may have a mode that no point is near.
-        doubtful |= parts.weights @ scores**2 > max(50, posterior.summary.rows / 20)
+        doubtful |= parts.weights @ scores**2 > max(50, solution.summary.rows / 20)
     return np.array([log_density, (shares * ndtr(scores)).sum(axis=0), doubtful])
 
 
-def _chance_below(posterior: Posterior, row: Rows) -> float:
+def _chance_below(solution: Solution, row: Rows) -> float:
     """P(a new observation ≤ the row's response)."""
     if row.series is None:
-        return float(Mixture(posterior, row.phi).with_noise(row).cdf(row.less_offset)[0])
-    neighbours = fitted_neighbours(posterior, row)
-    parts = components_for(posterior, neighbours)
+        return float(Mixture(solution, row.phi).with_noise(row).cdf(row.less_offset)[0])
+    neighbours = fitted_neighbours(solution, row)
+    parts = components_for(solution, neighbours)
     means, variances, noise = foreseen_moments(parts, neighbours)[..., 0]
     return float(parts.weights @ ndtr((row.less_offset - means) / np.sqrt(variances + noise)))
 
 
 def reweighted(
-    posterior: Posterior, parts: Components, log_densities: Floats
+    solution: Solution, parts: Components, log_densities: Floats
 ) -> tuple[Floats, Floats, Flags]:
     """Integrate θ out of log p(left out | the rest, θ), (K, n).
 
@@ -123,7 +123,7 @@ def reweighted(
     shares = np.exp(terms - top)
     total = shares.sum(axis=0)
     shares /= total
-    rule, whole = posterior.rule, parts is posterior.whole
+    rule, whole = solution.rule, parts is solution.whole
     doubtful = np.zeros(len(total), dtype=bool)
     if whole and rule.deterministic:
         doubtful = rule.edge @ shares > rule.edge_limit
@@ -135,8 +135,8 @@ def reweighted(
 
 
 def refits(
-    posterior: Posterior, rows: Rows, left_out: Sequence[Integers]
-) -> Iterator[Posterior | None]:
+    solution: Solution, rows: Rows, left_out: Sequence[Integers]
+) -> Iterator[Solution | None]:
     """The posterior without each set of row positions in turn; None where it is improper."""
     if not left_out:
         return
@@ -146,15 +146,15 @@ def refits(
         for positions in left_out:
             summary = others.merged(summarise(rows.take(np.setdiff1d(every, positions))))
             try:
-                yield _solved_alike(posterior, summary)
+                yield _solved_alike(solution, summary)
             except ImproperPosterior:
                 yield None
             advance()
 
 
-def _solved_alike(posterior: Posterior, summary: Summary) -> Posterior:
+def _solved_alike(solution: Solution, summary: Summary) -> Solution:
     """The posterior of other rows, in which θ stays held if it was."""
-    if posterior.tails is not None:
-        return solve(summary, posterior.resolved)
-    check_proper(summary, posterior.resolved)
-    return at_theta(summary, posterior.resolved, posterior.points[0])
+    if solution.tails is not None:
+        return solve(summary, solution.resolved)
+    check_proper(summary, solution.resolved)
+    return at_theta(summary, solution.resolved, solution.points[0])

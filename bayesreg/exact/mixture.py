@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.integration.rule import IntegrandRule
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.theta.integrand import probed
@@ -44,22 +44,22 @@ class Mixture:
     Given θ, e is a sum of Gaussian `extras`, such as the noise and the effects of new levels.
     """
 
-    posterior: Posterior
+    solution: Solution
     matrix: Matrix
     extras: tuple[Extra, ...] = ()
     _shared: dict[Any, Any] = field(default_factory=dict)  # Work that does not depend on e.
 
     @classmethod
-    def of_coefficients(cls, posterior: Posterior, columns: Integers | slice) -> "Mixture":
+    def of_coefficients(cls, solution: Solution, columns: Integers | slice) -> "Mixture":
         """Those that the integration has watched need no second pass over the points."""
-        every = eye_array(len(posterior.resolved.names), format="csr")
-        found, rule = cls(posterior, every[columns]), posterior.rule
+        every = eye_array(len(solution.resolved.names), format="csr")
+        found, rule = cls(solution, every[columns]), solution.rule
         if isinstance(rule, IntegrandRule) and len(found) * len(rule.weights) <= _MOST_NUMBERS / 8:
             wanted = np.arange(every.shape[0])[columns]
-            places = pd.Index(probed(posterior.solver)).get_indexer(wanted)
+            places = pd.Index(probed(solution.solver)).get_indexer(wanted)
             if (places >= 0).all():
                 curve = rule.evaluation.means[:, places], rule.evaluation.variances[:, places]
-                found._shared.update(parts=posterior.whole, key=(posterior.whole, 0), curve=curve)
+                found._shared.update(parts=solution.whole, key=(solution.whole, 0), curve=curve)
         return found
 
     def __len__(self) -> int:
@@ -74,14 +74,14 @@ class Mixture:
         def variance(x: Floats, some: _Some) -> Floats:
             noise_phi = None if rows.noise_phi is None else rows.noise_phi[some]
             with np.errstate(over="ignore"):  # Far from the rows, a noise curve may be infinite.
-                return noise_sd(self.posterior.resolved, noise_phi, x) ** 2
+                return noise_sd(self.solution.resolved, noise_phi, x) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
         return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))
 
     def tail_index(self, below: float = np.inf) -> Floats:
         """Moments of this order and above do not exist, (N,). Those not `below` are infinite."""
-        tails, indices = self.posterior.tails, self.posterior.tail_indices(self.matrix, below)
+        tails, indices = self.solution.tails, self.solution.tail_indices(self.matrix, below)
         if tails and tails.least < below:
             for extra in self.extras:
                 index = min(map(tails.of_scale, extra.scales), default=np.inf)
@@ -100,7 +100,7 @@ class Mixture:
 
     def expected_variance(self, extra: Extra) -> Floats:
         """The variance of one extra, averaged over θ, (N,)."""
-        parts = self.posterior.whole
+        parts = self.solution.whole
         first = extra.variance(parts.points, slice(2))
         if first.shape[1] < 2:
             return np.asarray(extra.factors * (parts.weights @ first))
@@ -137,7 +137,7 @@ class Mixture:
 
     @property
     def _parts(self) -> Components:
-        return self._shared.get("parts") or self.posterior.components_for(len(self))
+        return self._shared.get("parts") or self.solution.components_for(len(self))
 
     @property
     def _curve_moments(self) -> Floats:
@@ -148,10 +148,10 @@ class Mixture:
         return found
 
     def _mixed_moments(self) -> Floats:
-        if known := self.posterior.mean_and_root:
+        if known := self.solution.mean_and_root:
 
             def from_root(some: slice) -> Floats:
-                projected = self.posterior.resolved.projected(self.matrix[some])
+                projected = self.solution.resolved.projected(self.matrix[some])
                 spread = projected @ known[1].T
                 return np.array([projected @ known[0], np.einsum("ij,ij->i", spread, spread)])
 
@@ -186,7 +186,7 @@ class Mixture:
         step = max(_MOST_NUMBERS // len(parts.weights), 1)
         for start in range(0, max(len(self), 1), step):
             if self._shared.get("key") != (parts, start):
-                projected = self.posterior.resolved.projected(self.matrix[start : start + step])
+                projected = self.solution.resolved.projected(self.matrix[start : start + step])
                 self._shared.update(key=(parts, start), curve=parts.moments(projected))
             means, variances = self._shared["curve"]
             yield start, means, variances
@@ -201,14 +201,14 @@ class Mixture:
 
     def _shorter_rule(self, levels: Sequence[float]) -> Components:
         """For many functions, a shorter rule that gives probes the same quantiles."""
-        posterior, whole, rule = self.posterior, self._parts, self.posterior.rule
+        solution, whole, rule = self.solution, self._parts, self.solution.rule
         few = len(self) <= 4 * _PROBES or len(self) * len(whole.weights) <= CELLS / 2
         if few or not (shorter_rules := rule.shorter()):
             return whole
         spread = self._curve_moments[1]
         evenly = np.linspace(0, len(self) - 1, _PROBES - 2).astype(int)
         probes = np.r_[spread.argmin(), spread.argmax(), evenly]
-        projected = posterior.resolved.projected(self.matrix[probes])
+        projected = solution.resolved.projected(self.matrix[probes])
 
         def at_probes(parts: Components) -> tuple[Floats, Floats]:
             means, variances = self.with_extras(parts, *parts.moments(projected), probes)
@@ -218,7 +218,7 @@ class Mixture:
         # The harmonic mean of the sds, which a heavy tail cannot inflate.
         allowed = 1e-9 / (whole.weights @ np.maximum(variances, 1e-300) ** -0.5)
         earlier = [self._shared["key"][0]] if "key" in self._shared else []
-        shorter = (Components(posterior.solver, *each) for each in shorter_rules)
+        shorter = (Components(solution.solver, *each) for each in shorter_rules)
         for parts in chain(earlier, shorter):
             if (np.abs(at_probes(parts)[0] - expected) <= allowed).all():
                 return parts

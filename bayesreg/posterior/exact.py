@@ -11,8 +11,7 @@ from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.leave_groups_out import leave_groups_out
 from bayesreg.exact.leave_one_out import leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
-from bayesreg.exact.posterior import Posterior as Solution
-from bayesreg.exact.posterior import solve
+from bayesreg.exact.solution import Solution, solve
 from bayesreg.posterior.accuracy import accept, method_lines
 from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.fitted import FittedPosterior

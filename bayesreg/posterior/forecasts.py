@@ -23,7 +23,7 @@ from bayesreg.exact.correlation.forecast import (
 )
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.marginals import GaussianMixture
 from bayesreg.specification.noise.model import ArmaCorrelation, VisitCorrelations
@@ -42,7 +42,7 @@ type Piece = tuple[Rows, Flags, pd.Index]
 
 def exact_forecast(curve: Mixture, rows: Rows) -> GaussianMixture:
     """New observations at the rows, where `curve` is the posterior of their curve."""
-    posterior = curve.posterior
+    posterior = curve.solution
     neighbours = fitted_neighbours(posterior, rows)
     parts = components_for(posterior, neighbours)
     means, variances, noise = foreseen_moments(parts, neighbours)
@@ -52,7 +52,7 @@ def exact_forecast(curve: Mixture, rows: Rows) -> GaussianMixture:
     )
 
 
-def exact_joint_forecast(posterior: Posterior, rows: Rows) -> Floats:
+def exact_joint_forecast(posterior: Solution, rows: Rows) -> Floats:
     """The covariance (N, N) of new observations, apart from the effects of new levels."""
     _refuse_too_many(rows)
     neighbours = fitted_neighbours(posterior, rows)

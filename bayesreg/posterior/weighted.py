@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.posterior import Posterior as Solution
 from bayesreg.exact.propagation import WeightedSolution, propagate
 from bayesreg.exact.propagation.passes import Streamed, as_gaussian
+from bayesreg.exact.solution import Solution
 from bayesreg.posterior.accuracy import accept, method_lines
 from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.posterior.empirical import of_draws

@@ -8,7 +8,7 @@ from commands import run
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 
 
 @pytest.fixture
@@ -76,6 +76,6 @@ def test_calibrate_passes_draws_its_plot_and_fails_on_a_planted_error(line, tmp_
     outcome = run(*words, "--out", tmp_path / "ranks.svg")
     assert (outcome.code, outcome.json["passed"], outcome.json["simulations"]) == (0, True, 40)
     assert "<svg" in (tmp_path / "ranks.svg").read_text()
-    draw = Posterior.draw
-    monkeypatch.setattr(Posterior, "draw", lambda *given: {"w": draw(*given)["w"] + 1})
+    draw = Solution.draw
+    monkeypatch.setattr(Solution, "draw", lambda *given: {"w": draw(*given)["w"] + 1})
     assert run(*words).code == 1

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import bayesreg as br
-from bayesreg.exact.posterior import solve
+from bayesreg.exact.solution import solve
 from bayesreg.exact.solvers import levels, tiers
 from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
 from bayesreg.exact.summary.cells import Cells

@@ -15,7 +15,7 @@ import bayesreg as br
 from bayesreg.common.arrays import as_dense
 from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.errors import ForecastWarning, PersistenceWarning
-from bayesreg.exact.posterior import at_theta
+from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.exact.posterior import at_theta
+from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.specification.simulate import observation_model

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.correlation.residuals import UNCONSTRAINED
-from bayesreg.exact.posterior import Posterior
+from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.components import Components
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
@@ -38,23 +38,23 @@ def theta_at(resolved: ResolvedModel, x: Floats) -> Unknowns:
     return resolved.theta.named(x) | {"w": np.empty((len(x), 0)), UNCONSTRAINED: x}
 
 
-def fitted_neighbours(posterior: Posterior, new: Rows) -> Neighbours:
+def fitted_neighbours(solution: Solution, new: Rows) -> Neighbours:
     """New rows, among the fitted ones that tell of their noise."""
-    theta = theta_at(posterior.resolved, posterior.thinned.points)
-    return Neighbours.of(posterior.resolved, posterior.summary.as_cells().rows, new, theta)
+    theta = theta_at(solution.resolved, solution.thinned.points)
+    return Neighbours.of(solution.resolved, solution.summary.as_cells().rows, new, theta)
 
 
 def components_for(
-    posterior: Posterior, neighbours: Neighbours, *, jointly: bool = False
+    solution: Solution, neighbours: Neighbours, *, jointly: bool = False
 ) -> Components:
     """All the points if foreseeing these rows at them is quick, or else fewer."""
     columns = neighbours.rows.plain.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
     each = 1e-8 * len(neighbours.rows) * columns
     each += neighbours.whitener.cost(columns) if neighbours.whitener else 0
     # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
-    parts = posterior.components_for(int(5e7 * each), seconds=2)
-    not_condensed = parts is not posterior.whole and len(parts.weights) > _MOST_CONDENSED
-    return posterior.thinned if not_condensed else parts
+    parts = solution.components_for(int(5e7 * each), seconds=2)
+    not_condensed = parts is not solution.whole and len(parts.weights) > _MOST_CONDENSED
+    return solution.thinned if not_condensed else parts
 
 
 def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Conditioned]:

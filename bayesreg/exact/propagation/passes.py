@@ -15,8 +15,8 @@ from scipy.sparse import eye_array
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats, slices
-from bayesreg.exact.posterior import Posterior, solve
 from bayesreg.exact.propagation.target import Target
+from bayesreg.exact.solution import Solution, solve
 from bayesreg.exact.summary.cells import bare_rows
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.specification.likelihoods import Gaussian
@@ -37,7 +37,7 @@ class Streamed:
     error: float  # That of leaving the draws unweighted, in posterior sds.
 
 
-def as_gaussian(stand_ins: Summary, resolved: ResolvedModel) -> Posterior:
+def as_gaussian(stand_ins: Summary, resolved: ResolvedModel) -> Solution:
     return solve(stand_ins, replace(resolved, likelihood=Gaussian(), censored=False))
 
 

@@ -35,7 +35,7 @@ _THINNED = 500  # Points.
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class Solution:
     """p(w, θ | t)."""
 
     summary: Summary
@@ -179,7 +179,7 @@ def check_proper(summary: Summary, resolved: ResolvedModel) -> None:
         counted_indices(resolved.centred(summary.as_cells().rows), resolved)
 
 
-def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
+def solve(summary: Summary, resolved: ResolvedModel) -> Solution:
     """The posterior of a Gaussian model, or a refusal if it is improper or too large."""
     theta = resolved.theta
     if theta.size > MAX_HYPERPARAMETERS:
@@ -195,23 +195,23 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Posterior:
         if _is_spectral(summary, resolved):
             spectral = SpectralSolver(summary, resolved)
             of_sigma = noise_rule(spectral, tails.of_scale("sigma"))
-            return Posterior(summary, resolved, spectral, of_sigma, tails)
+            return Solution(summary, resolved, spectral, of_sigma, tails)
         related = rotatable(summary, resolved)
         rotated = RotatedSolver(summary, resolved, *related) if related else None
         solver = rotated.inner if rotated else BlockedSolver(summary, resolved)
         rule = _integrated(solver, tails)
-    return Posterior(summary, resolved, rotated or solver, rule, tails)
+    return Solution(summary, resolved, rotated or solver, rule, tails)
 
 
-def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Posterior:
+def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Solution:
     """The Gaussian posterior of w, with θ held at the unconstrained x (D,)."""
     kind = SpectralSolver if _is_spectral(summary, resolved) else BlockedSolver
     solver: Solver = kind(summary, resolved)
     rule = Rule.at(x, float(solver.given(x[None]).log_marginal[0]))
-    return Posterior(summary, resolved, solver, rule, None)
+    return Solution(summary, resolved, solver, rule, None)
 
 
-def at_mode(summary: Summary, resolved: ResolvedModel) -> Posterior:
+def at_mode(summary: Summary, resolved: ResolvedModel) -> Solution:
     """A rough and quick posterior, for trying out models: θ is held at the first mode found."""
     if not resolved.theta.size or _is_spectral(summary, resolved):  # Then integrating is quick.
         return at_theta(summary, resolved, solve(summary, resolved).modes[0])
