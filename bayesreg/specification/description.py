@@ -28,9 +28,10 @@ from bayesreg.specification.priors.coefficients import (
 from bayesreg.specification.priors.defaults import Defaults, refuse_extreme_units
 from bayesreg.specification.priors.groups import with_related_levels
 from bayesreg.specification.priors.of_likelihoods import cutpoints_prior, zeros_prior
-from bayesreg.specification.priors.resolve import resolve_coefficients
+from bayesreg.specification.priors.resolve import certain_hyperparameters, resolve_coefficients
 from bayesreg.specification.priors.scales import Known, ScalePrior
-from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
+from bayesreg.specification.rows import Layout
 
 _A_GROUP_FOR_EACH_ROW = "For rows that vary more than it allows, add (1 | id) to the formula."
 _OTHER_SPREAD = {
@@ -182,6 +183,10 @@ class Description:
         priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
         sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
         return next((f"A model with {each!r}" for each in sparse), None)
+
+    def admit_to_fit(self, layout: Layout) -> None:
+        """Refuse what the formula and the levels already put beyond `fit`."""
+        refuse_many_hyperparameters(list(certain_hyperparameters(layout, self.prior)))
 
     def resolve_priors(self, design: AnyDesign, moments: Moments) -> ResolvedModel:
         """The priors in force."""

@@ -6,6 +6,7 @@ the columns after some have had others projected out, as a default intercept is 
     Φw = (Φ − ΦP) u,  so  w = u − Pu        (the Jacobian is 1)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -16,6 +17,8 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_HYPERPARAMETERS
+from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.noise.model import NoiseModel
 from bayesreg.specification.priors.blocks import FlatBlock, LearnedBlock, PriorBlock
@@ -139,6 +142,15 @@ class ResolvedModel:
         if not self.is_gaussian:
             lines["likelihood"] = self.likelihood.described()
         return lines
+
+
+def refuse_many_hyperparameters(names: Sequence[str]) -> None:
+    if len(names) > MAX_HYPERPARAMETERS:
+        raise BayesregError(
+            f"A fit integrates over {MAX_HYPERPARAMETERS} hyperparameters at most, and this model "
+            f"has {len(names):,} or more, for {listing(dict.fromkeys(names), 4)}. Give a smooth "
+            "with by= the option shared=True, write || for a group's |, or use sample."
+        )
 
 
 def intercept_projection(intercept: int, centre: Floats) -> csr_array:

@@ -12,7 +12,7 @@ from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
-from bayesreg.specification.design.survey import survey, survey_again
+from bayesreg.specification.design.survey import Admit, survey, survey_again
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Constant
 from bayesreg.specification.formula.parsing import Formula
@@ -88,7 +88,7 @@ def _summarise_chunk[T](
 
 
 def training_data(
-    formula: Formula | None, data: Any, target: Any = None, weights: Any = None
+    formula: Formula | None, data: Any, target: Any = None, weights: Any = None, admit: Admit = None
 ) -> Dataset:
     """Let the rows decide the design. With a formula, `None` stands for no rows."""
     if formula is None:
@@ -101,7 +101,7 @@ def training_data(
     if formula.depends_on_names:
         formula = formula.among(source.names)
     files = file_digests(source, formula.wanted, allows_repeats(source))
-    return TableData(survey(formula, source), source, files)
+    return TableData(survey(formula, source, admit), source, files)
 
 
 def known_data(design: AnyDesign, data: Any, target: Any = None, weights: Any = None) -> Dataset:

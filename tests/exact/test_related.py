@@ -128,6 +128,12 @@ def test_a_model_file_names_the_matrix_and_a_saved_fit_holds_it(tmp_path):
     np.testing.assert_allclose(streamed.summary(), model().fit(DATA).summary(), atol=1e-4)
 
 
+def test_many_related_levels_under_a_link_are_left_to_the_sampler():
+    many = kinship(601, np.random.default_rng(0))
+    with pytest.raises(br.BayesregError, match=r"has 601\. Use sample"):
+        model(many, "count ~ (1 | id)", likelihood=br.Poisson()).fit(DATA)
+
+
 def changed(row, column, value):
     matrix = KINSHIP.copy()
     matrix.iloc[row, column] = value

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_WEIGHTED_RELATED
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.integration import Integrand
@@ -26,7 +27,7 @@ from bayesreg.exact.propagation.weighting import Weighting
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.likelihoods import StudentT
-from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 
 AIM = 0.015  # The standard error of the means and sds at which to stop, in posterior sds.
 MAX_COEFFICIENTS = 20_000
@@ -57,6 +58,13 @@ def propagate(
         raise BayesregError(
             f"Unless its likelihood is Gaussian, a fit may have {MAX_COEFFICIENTS:,} coefficients, "
             f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
+        )
+    refuse_many_hyperparameters(resolved.theta.names)
+    related = sum(len(x.columns) for x in resolved.blocks if np.ndim(getattr(x, "root", 0)) == 2)
+    if related > MAX_WEIGHTED_RELATED:
+        raise BayesregError(
+            f"Unless its likelihood is Gaussian, a fit may have {MAX_WEIGHTED_RELATED} related "
+            f"levels or coefficients, and this one has {related:,}. Use sample in place of fit."
         )
     target, rng = Target(distinct(summary.as_cells().rows), resolved), np.random.default_rng(seed)
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.

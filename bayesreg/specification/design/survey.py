@@ -1,6 +1,6 @@
 """Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,8 +27,10 @@ from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.transform import Profile, Transform
-from bayesreg.specification.rows import locate
+from bayesreg.specification.rows import Layout, locate
 from bayesreg.specification.source import Conventions, Source
+
+type Admit = Callable[[Layout], None] | None
 
 _FIRST_ROWS = 32
 _MOST_RATINGS = 12  # More words than these are more likely numbers in some strange notation.
@@ -47,17 +49,17 @@ class _Tally:
     outcomes: dict[str, Sighting]  # The values of the response, and of what marks it as censored.
 
 
-def survey(formula: Formula, source: Source) -> Design:
-    """Freeze a formula on its training rows."""
+def survey(formula: Formula, source: Source, admit: Admit = None) -> Design:
+    """Freeze a formula on its training rows. `admit` sees the columns before any slow work."""
     try:
-        design = _survey(formula, source)
+        design = _survey(formula, source, admit)
     except BayesregError:
         if labels := _words(formula, source):
             raise unstated_likelihood(formula, labels) from None
         raise
     # Only reading the rows shows their time zone.
     if (zoned := in_zone(formula, source.conventions, source.names)) is not formula:
-        return _survey(zoned, source)
+        return _survey(zoned, source, admit)
     return design
 
 
@@ -74,7 +76,7 @@ def _words(formula: Formula, source: Source) -> set[str] | None:
     return labels if len(labels) > 1 and all(map(is_word, labels)) else None
 
 
-def _survey(formula: Formula, source: Source) -> Design:
+def _survey(formula: Formula, source: Source, admit: Admit) -> Design:
     """One pass, unless a placed function stands inside another: each waits for its input."""
     placements: dict[str, Transform] = {}
     while True:
@@ -123,6 +125,8 @@ def _survey(formula: Formula, source: Source) -> Design:
         )
         return with_centred_multipliers(design, found.sample)
 
+    if admit:
+        admit(design_with(placements, formula).layout)
     if found.count and _has_open_smooths(formula):
         # A sample of the rows is no series, so its noise is taken to be independent.
         pilot = design_with(placements, replace(formula, correlation=None))

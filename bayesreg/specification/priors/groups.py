@@ -41,11 +41,11 @@ def without_bars(layout: Layout, prior: StatedPrior) -> tuple[Layout, StatedPrio
     """The other columns, and what was stated for them."""
     bars = bar_terms(layout)
     if isinstance(prior, Mapping):
-        labels = {_spelling(term.label) for term in bars}
-        prior = {key: each for key, each in prior.items() if _spelling(key) not in labels}
+        labels = {spelling(term.label) for term in bars}
+        prior = {key: each for key, each in prior.items() if spelling(key) not in labels}
         for key, each in prior.items():
             if isinstance(each, Correlated | Related) or (
-                bars and re.match(r"\(.*\|", _spelling(key))
+                bars and re.match(r"\(.*\|", spelling(key))
             ):
                 known = f"Here they are {listing(t.label for t in bars)}." if bars else ""
                 raise BayesregError(
@@ -71,7 +71,7 @@ def bar_blocks(layout: Layout, prior: StatedPrior, defaults: Defaults) -> list[P
     named = prior if isinstance(prior, Mapping) else {}
     blocks = []
     for term in bar_terms(layout):
-        stated = [each for key, each in named.items() if _spelling(key) == _spelling(term.label)]
+        stated = [each for key, each in named.items() if spelling(key) == spelling(term.label)]
         if len(stated) > 1:
             raise BayesregError(f"There are two priors for {term.label!r}. Keep one.")
         blocks += _blocks(term, stated[0] if stated else Correlated(), defaults)
@@ -80,16 +80,16 @@ def bar_blocks(layout: Layout, prior: StatedPrior, defaults: Defaults) -> list[P
 
 def with_related_levels(formula: Formula, prior: StatedPrior) -> Formula:
     """The formula, told that a related term has its matrix's levels, whichever have rows."""
-    listed, bars = dict[str, tuple[str, ...]](), {_spelling(x.label): x for x in formula.bars}
+    listed, bars = dict[str, tuple[str, ...]](), {spelling(x.label): x for x in formula.bars}
     for key, each in prior.items() if isinstance(prior, Mapping) else ():
-        if isinstance(each, Related) and (bar := bars.get(_spelling(key))):
+        if isinstance(each, Related) and (bar := bars.get(spelling(key))):
             earlier = listed.setdefault(bar.grouping.label, each.levels)
             if set(earlier) != set(each.levels):
                 raise BayesregError(f"Give the two matrices for {bar.factor} the same levels.")
     return replace(formula, listed_levels=listed)
 
 
-def _spelling(name: object) -> str:
+def spelling(name: object) -> str:
     """(1 + x | g) and (x|g) are one name, and so are group(g) and (1 | g)."""
     compact = re.sub(r"^\(1\+", "(", re.sub(r"[\s`]", "", str(name)))
     return re.sub(r"^(group\(|\(1\|\|)", "(1|", compact)

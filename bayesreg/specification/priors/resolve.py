@@ -1,6 +1,7 @@
 """From the priors that a user stated to the priors in force."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from bayesreg.specification.priors.coefficients import (
     WeightPrior,
 )
 from bayesreg.specification.priors.defaults import BREADTH, Defaults
-from bayesreg.specification.priors.groups import bar_blocks, without_bars
+from bayesreg.specification.priors.groups import bar_blocks, bar_terms, spelling, without_bars
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
 from bayesreg.specification.rows import Layout
@@ -42,6 +43,16 @@ def resolve_coefficients(
     blocks += _default_scales(layout, ~_covered(whole, blocks), defaults)
     gaussians, projection = _default_gaussians(whole, blocks, defaults)
     return tuple(sorted([*blocks, *gaussians], key=lambda block: block.columns[0])), projection
+
+
+def certain_hyperparameters(layout: Layout, prior: StatedPrior) -> Iterator[str]:
+    """For each hyperparameter that the columns will have whatever the rows are, its term."""
+    stated = set(map(spelling, prior)) if isinstance(prior, Mapping) else set()
+    for term in layout.pooled if isinstance(prior, Mapping | None) else ():
+        yield from () if spelling(term) in stated else [term] * len(_scales(layout, term))
+    for group in bar_terms(layout):
+        if group.correlated:
+            yield from [group.label] * comb(len(group.effects) + 1, 2)
 
 
 def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
