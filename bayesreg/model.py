@@ -65,7 +65,7 @@ class Model(Description):
         if obstacle := self.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         tolerance = checked_tolerance(tolerance)
-        dataset = training_data(self.parsed_formula, data, target, weights)
+        dataset = training_data(self.parsed_formula, data, target, weights, self.admit_to_fit)
         posterior = fitted(self, dataset, forget, tolerance)
         posterior.solve()
         fit = Fit(self, posterior)

@@ -13,8 +13,8 @@ from scipy.sparse import eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
-from bayesreg.errors import BayesregError, ImproperPosterior, listing
-from bayesreg.exact.integration import MAX_HYPERPARAMETERS, Rule, integrate
+from bayesreg.errors import BayesregError, ImproperPosterior
+from bayesreg.exact.integration import Rule, integrate
 from bayesreg.exact.integration.modes import first_mode
 from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.propagation.tails import counted_indices
@@ -28,7 +28,7 @@ from bayesreg.exact.theta.integrand import posterior_integrand
 from bayesreg.exact.theta.noise_rule import noise_rule
 from bayesreg.exact.theta.prior import log_prior
 from bayesreg.exact.theta.tails import Tails
-from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 
 MAX_DRAWN_NUMBERS = 200_000_000
 _THINNED = 500  # Points.
@@ -182,12 +182,7 @@ def check_proper(summary: Summary, resolved: ResolvedModel) -> None:
 def solve(summary: Summary, resolved: ResolvedModel) -> Solution:
     """The posterior of a Gaussian model, or a refusal if it is improper or too large."""
     theta = resolved.theta
-    if theta.size > MAX_HYPERPARAMETERS:
-        raise BayesregError(
-            f"An exact fit integrates over {MAX_HYPERPARAMETERS} hyperparameters at most, and this "
-            f"model has {theta.size}: {listing(theta.names, 6)}. Give a smooth with by= the "
-            "option shared=True, write || for a group's |, or use sample."
-        )
+    refuse_many_hyperparameters(theta.names)
     tails = Tails(summary, resolved)
     with suited_to(len(summary.origin)):
         if not theta.size:

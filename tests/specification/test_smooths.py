@@ -221,3 +221,11 @@ def test_your_own_functions_come_first():
 def test_refusals(terms, message):
     with pytest.raises(br.BayesregError, match=message):
         prepared(terms)
+
+
+@pytest.mark.parametrize("term", ["smooth(x, by=C(g))", "smooth(x) + (0 + C(g % 11) | g)"])
+def test_too_many_hyperparameters_are_refused_before_a_smooth_is_sized(term, monkeypatch):
+    monkeypatch.delattr("bayesreg.specification.design.survey.fitted_smooths")
+    x = np.linspace(0, 1, 700)
+    with pytest.raises(br.BayesregError, match="60 hyperparameters at most"):
+        br.Model(f"y ~ {term}").fit({"x": x, "g": np.arange(700) % 70, "y": np.sin(x)})

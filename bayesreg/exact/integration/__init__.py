@@ -12,9 +12,8 @@ from bayesreg.exact.integration.modes import find_modes
 from bayesreg.exact.integration.rule import IntegrandRule, Rule
 from bayesreg.exact.integration.sampling import sampled_rule
 
-__all__ = ["MAX_HYPERPARAMETERS", "Evaluation", "Integrand", "Rule", "Shear", "integrate"]
+__all__ = ["Evaluation", "Integrand", "Rule", "Shear", "integrate"]
 
-MAX_HYPERPARAMETERS = 60
 _MAX_LATTICE_AXES = 3
 _COSTLY = 4e-4  # Seconds for a point. A lattice of three axes takes some thousands.
 
