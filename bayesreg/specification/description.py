@@ -33,13 +33,6 @@ from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 from bayesreg.specification.rows import Layout
 
-_A_GROUP_FOR_EACH_ROW = "For rows that vary more than it allows, add (1 | id) to the formula."
-_OTHER_SPREAD = {
-    "Poisson": "For counts that vary more, use NegativeBinomial().",
-    "Proportion": "State its precision= instead.",
-    **dict.fromkeys(["NegativeBinomial", "Gamma", "Weibull"], "State its shape= instead."),
-}
-
 
 @dataclass(frozen=True, repr=False)
 class Description:
@@ -145,9 +138,11 @@ class Description:
             )
         if self.likelihood and not self.likelihood.has_noise:
             if self.noise is not None:
+                own = [f"state its {parameter}=" for parameter in self.likelihood.parameters]
+                other = "use NegativeBinomial()" if name == "Poisson" else "add (1 | row_id)"
                 raise BayesregError(
                     f"{name} has no noise σ, since its spread follows from its mean. Leave out "
-                    f"noise=. {_OTHER_SPREAD.get(name, _A_GROUP_FOR_EACH_ROW)}"
+                    f"noise=. For rows that vary more, {next(iter(own), other)}."
                 )
             if self.weights is not None:
                 nearest = "offset(log(exposure)) in the formula, if they are exposures"
