@@ -183,7 +183,10 @@ def python_peer(peer, model, data, repeats, groups):
         import glmm
 
         labelled = data.astype(dict.fromkeys(groups, str))
-        (seconds,), (fit,) = race(repeats, lambda: glmm.fit(labelled, model.formula))
+        if "a" in data:  # It takes no product left of a bar.
+            labelled["ab"] = data.a * data.b
+        formula = model.formula.replace("a * b", "a + b + ab")
+        (seconds,), (fit,) = race(repeats, lambda: glmm.fit(labelled, formula))
         return seconds, fit.beta[-1]
     import gpboost
 
