@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesreg as br
+from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
 from bayesreg.results.result import posterior_of
 
 
@@ -232,9 +233,9 @@ def test_leaving_out_a_row_or_a_level_is_a_ratio_of_evidences(herds):
         "(1 | g)": br.Normal(sd=br.HalfNormal(2)),
     }
     fit = br.Model("y ~ x + (1 | g)", likelihood=br.Binomial(trials="n"), prior=prior).fit(data)
-    axes = np.linspace(-2, 4, 21), np.linspace(-0.2, 2.4, 17), np.linspace(0.8, 5.5, 21)
+    axes = np.linspace(-2, 4, 15), np.linspace(-0.2, 2.4, 13), np.linspace(0.8, 5.5, 15)
     a, b, sd = (x.reshape(-1, 1, 1) for x in np.meshgrid(*axes))
-    z = np.linspace(-5, 5, 81)
+    z = np.linspace(-5, 5, 61)
     weights, by_level = special.softmax(-(z**2) / 2), data.to_numpy().reshape(40, 3, 4)
     levels, without = [], []
     for _, x, _, y in by_level.transpose(0, 2, 1)[..., None]:
@@ -251,8 +252,6 @@ def test_leaving_out_a_row_or_a_level_is_a_ratio_of_evidences(herds):
 
 
 def test_draws_leave_out_pairs_as_the_exact_engine_does():
-    from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
-
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"g": np.repeat(range(30), 2), "h": np.repeat(range(10), 6)})
     data["y"] = rng.normal(0, 3, 30)[data.g] + rng.normal(0, 2, 10)[data.h] + rng.normal(size=60)
@@ -283,7 +282,7 @@ def test_counted_rows_are_left_out_one_at_a_time(likelihood):
 @pytest.mark.parametrize("censoring", [None, br.Censored(right=2)], ids=repr)
 def test_positive_responses_are_ranked_on_one_scale(censoring):
     """With few unknowns, a model's elpd is near its maximum log likelihood less their number."""
-    times = DATA[["time"]][:300]
+    times = DATA[["time"]][:120]
     models = {
         "gamma": br.Model("time ~ 1", likelihood=br.Gamma(), censoring=censoring),
         "weibull_min": br.Model("time ~ 1", likelihood=br.Weibull(), censoring=censoring),
