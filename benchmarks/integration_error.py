@@ -14,6 +14,7 @@ from measure import ROOT
 
 from bayesreg.errors import PriorWarning
 from bayesreg.exact.integration import sampling
+from bayesreg.results.result import posterior_of
 
 sys.path.append(str(ROOT / "tests/support"))
 import known_posteriors as known
@@ -37,7 +38,7 @@ def trial(make, seed):
     case, sampling.SEED = make(seed), seed
     fit = case.model.fit(case.data)
     errors, estimate = case.errors(fit), fit.integration_error
-    of_means = errors[0, : -len(fit.other_unknowns())]
+    of_means = errors[0, : -len(posterior_of(fit).other_unknowns())]
     in_coefficients = of_means.max() if of_means.size else np.nan
     return estimate, errors.max(), np.mean(errors <= 2 * estimate), in_coefficients
 

@@ -107,7 +107,7 @@ def test_a_scale_with_no_rows_keeps_its_prior():
 def test_draws_follow_the_scales_posterior():
     fit = br.Model("quiet ~ group(g)").fit(DATA)
     drawn = posterior_of(fit).draw(4000, np.random.default_rng(1))
-    for name, marginal in fit.other_unknowns().items():
+    for name, marginal in posterior_of(fit).other_unknowns().items():
         assert stats.kstest(drawn[name], marginal.cdf).pvalue > 0.001
     each = posterior_of(fit).linear(np.tile(np.eye(5)[1], (4000, 1)))
     assert stats.kstest(each.cdf(drawn["w"][:, 1]), "uniform").pvalue > 0.001

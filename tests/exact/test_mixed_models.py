@@ -41,7 +41,10 @@ def test_published_models_agree_with_reml(name, reference):
     data = cases[name].data()
     fit = cases[name].model().fit(data)
     assert cases[name].disagreements(fit, data) == []
-    assert fit.integration_error <= (1e-4 if len(fit.other_unknowns()) < 4 else 0.02) * 1.1
+    assert (
+        fit.integration_error
+        <= (1e-4 if len(posterior_of(fit).other_unknowns()) < 4 else 0.02) * 1.1
+    )
 
 
 @pytest.mark.parametrize(

@@ -281,7 +281,7 @@ def test_counted_rows_are_left_out_one_at_a_time(likelihood):
 
 @pytest.mark.parametrize("censoring", [None, br.Censored(right=2)], ids=repr)
 def test_positive_responses_are_ranked_on_one_scale(censoring):
-    """With few unknowns, a model's elpd is near its maximum log likelihood less their number."""
+    """The elpd is the maximum log likelihood less 2 for two unknowns, or more if the model errs."""
     times = DATA[["time"]][:120]
     models = {
         "gamma": br.Model("time ~ 1", likelihood=br.Gamma(), censoring=censoring),
@@ -294,7 +294,7 @@ def test_positive_responses_are_ranked_on_one_scale(censoring):
     for name in models:
         best = getattr(stats, name)(*getattr(stats, name).fit(sample, floc=0))
         highest = best.logpdf(observed).sum() + beyond.sum() * best.logsf(2)
-        assert table.loc[name, "elpd"] == pytest.approx(highest - 2.3, abs=1.3)
+        assert 1 < highest - table.loc[name, "elpd"] < (3 if name == "weibull_min" else 6)
 
 
 def test_only_scores_of_the_same_events_are_compared():

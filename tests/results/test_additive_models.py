@@ -112,7 +112,7 @@ def test_a_small_smooth_is_told_a_size_that_serves(term, frequency):
     advised = re.search(r"Try (smooth.*?\))\. ", str(caught[0].message))[1]
     with warnings.catch_warnings(action="error"):
         fit = br.Model(f"y ~ g + {advised}").fit(table)
-    assert fit.other_unknowns()["sigma"].mean == pytest.approx(0.2, abs=0.02)
+    assert posterior_of(fit).other_unknowns()["sigma"].mean == pytest.approx(0.2, abs=0.02)
 
 
 def test_the_default_prior_does_not_hold_back_a_very_wiggly_curve():
@@ -185,7 +185,9 @@ def test_leave_one_out_is_a_refit_without_the_row(terms):
     model = br.Model(f"y ~ {terms}")
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         scores, rest = model.fit(TABLE).loo(TABLE).pointwise, model.fit(TABLE[1:])
-    observation = rest.predictive(model.prepare(TABLE, None, None)[1].take(slice(1)))[1]
+    observation = posterior_of(rest).predictive(model.prepare(TABLE, None, None)[1].take(slice(1)))[
+        1
+    ]
     low, high = (observation.cdf(np.array([TABLE.y[0] + step])) for step in (-1e-4, 1e-4))
     # The refit scales its default priors by one row fewer.
     assert scores.iloc[0] == pytest.approx(np.log((high - low) / 2e-4).item(), abs=0.02)

@@ -37,9 +37,14 @@ def test_a_learned_scale_on_differences_from_a_baseline(models):
     assert fit.mean["Days"] == pytest.approx(10.47, abs=0.1)  # The mean slope of the subjects.
 
 
-@pytest.mark.parametrize("formula", ["Reaction ~ 0 + C(Subject)", "Reaction ~ group(Subject)"])
-def test_a_learned_scale_on_all_the_levels_alike_is_fine(formula, models):
-    term = formula.split()[-1]
+@pytest.mark.parametrize(
+    ("formula", "term", "scale"),
+    [
+        ("Reaction ~ 0 + C(Subject)", "C(Subject)", "sd(C(Subject))"),
+        ("Reaction ~ group(Subject)", "group(Subject)", "sd(Intercept | Subject)"),
+    ],
+)
+def test_a_learned_scale_on_all_the_levels_alike_is_fine(formula, term, scale, models):
     model = br.Model(formula, prior={term: br.Normal(sd=br.HalfNormal(300))})
     with warnings.catch_warnings(action="error"):
-        assert f"sd({term})" in model.fit(models / "data/sleepstudy.csv").summary().index
+        assert scale in model.fit(models / "data/sleepstudy.csv").summary().index

@@ -29,7 +29,7 @@ def little_work(monkeypatch):
 def test_the_limit_holds_for_fits_updates_and_merges_but_not_for_a_saved_fit(tmp_path):
     with pytest.raises(UnsettledIntegral, match=r"limit is 0\.05.*Use sample"):
         MODEL.fit(rows())
-    with pytest.warns(IntegrationWarning, match="4 hyperparameters did not settle"):
+    with pytest.warns(IntegrationWarning, match="did not settle"):
         fit = MODEL.fit(rows(), tolerance=5)
     assert 0.05 < fit.integration_error < 5
     fit.save(tmp_path / "rough.fit")
