@@ -60,7 +60,7 @@ class LevelQuadrature:
             for each in (inverse, np.einsum("skj,sjil->skil", root, inverse))
         )
         centres = u[..., self.columns] - given.prior_mean[self.columns]
-        doubled = np.einsum("skj,snlj->lksn", 2 * np.linalg.inv(root), centres)
+        doubled = np.einsum("skj,snlj->lksn", 2 * np.linalg.pinv(root), centres)
         doubled = doubled.astype(dtype, order="C")
 
         shifts = rng.integers(_SHIFTS, size=(len(self.columns), *u.shape[:2]))
