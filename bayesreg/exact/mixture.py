@@ -57,7 +57,8 @@ class Mixture:
         if isinstance(rule, IntegrandRule) and len(found) * len(rule.weights) <= _MOST_NUMBERS / 8:
             wanted = np.arange(every.shape[0])[columns]
             places = pd.Index(probed(solution.solver)).get_indexer(wanted)
-            if (places >= 0).all():
+            # A group's effects may have been watched in a rotated basis.
+            if (places >= 0).all() and np.isin(wanted, solution.summary.plain_columns).all():
                 curve = rule.evaluation.means[:, places], rule.evaluation.variances[:, places]
                 found._shared.update(parts=solution.whole, key=(solution.whole, 0), curve=curve)
         return found
@@ -111,12 +112,6 @@ class Mixture:
             len(parts.weights),
         )
         return np.asarray(extra.factors * each)
-
-    def components(self) -> tuple[Floats, Floats, Floats]:
-        """The weights (K,), and the means and variances (K, N), of the mixtures."""
-        parts = self._parts
-        each = self.over_components(parts, lambda means, variances, _: np.array([means, variances]))
-        return parts.weights, each[0], each[1]
 
     def cdf(self, values: Floats) -> Floats:
         parts = self._parts

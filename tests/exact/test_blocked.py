@@ -15,6 +15,7 @@ from bayesreg.exact.solvers import levels, tiers
 from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.hyperparameters import Theta
 
 
@@ -160,3 +161,24 @@ def test_no_entry_of_theta_has_a_special_place(stated):
     for name, expected in usual.hyperparameters.items():
         allowed = 4 * np.hypot(usual.rule.error, other.rule.error) * expected.sd
         assert other.hyperparameters[name].mean == pytest.approx(expected.mean, abs=allowed.item())
+
+
+@pytest.mark.parametrize("name", ["noise by category", "proportional"])
+def test_points_that_share_their_whitened_rows_get_their_own_answers(name):
+    _, rows, resolved = MODELS[name].prepare(table(), None, None)
+    shared, size = BlockedSolver(summarise(rows), resolved), resolved.theta.size
+    x = np.vstack([np.zeros(size), 0.4 * np.eye(size)])  # Each differs from the first in one entry.
+    shared.given(x[:1])
+    expected = [dense.given(resolved, rows, resolved.theta.named(point))[0] for point in x]
+    np.testing.assert_allclose(shared.given(x).log_marginal, expected, rtol=1e-10)
+
+
+KINSHIP = pd.DataFrame(0.5 + 0.5 * np.eye(5), list("01234"), list("01234"))
+
+
+@pytest.mark.parametrize("prior", [None, {"(1 | judge)": br.Related(KINSHIP)}])
+@pytest.mark.parametrize("columns", [slice(2), slice(None)])
+def test_coefficients_that_the_integration_watched_match_a_second_pass(prior, columns):
+    posterior = posterior_of(br.Model("y ~ x + (1 | judge)", prior=prior).fit(table()))
+    watched, again = posterior.coefficients(columns), posterior.linear(np.eye(7)[columns])
+    np.testing.assert_allclose(watched.quantiles([0.1, 0.9]), again.quantiles([0.1, 0.9]))

@@ -11,6 +11,7 @@ from scipy import special, stats
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.integration import Evaluation, Integrand, integrate
+from bayesreg.exact.integration.sample import evenly
 
 WIDE = half_normal(3)
 DESIGNS = {
@@ -195,3 +196,13 @@ def test_a_condensed_rule_serves_coefficients_that_it_never_saw(names):
     whole, short = summary(rule.points, rule.weights), summary(*rule.condensed())
     assert len(rule.condensed()[1]) < len(rule.weights) / 2 and rule.condensed()[1].min() > 0
     assert np.abs((short - whole) / whole[-1]).max() < (1e-4 if rule.deterministic else 0.02)
+
+
+@pytest.mark.parametrize("size", [2, 6, 20])
+def test_shifted_lattices_are_unbiased_and_beat_random_points(size):
+    points = evenly(size, 128, 200, np.random.default_rng(0))
+    values = np.exp(points.sum(axis=1) / np.sqrt(size))
+    means = values.reshape(-1, 200).mean(axis=0)
+    expected = (np.sqrt(size) * np.expm1(size**-0.5)) ** size
+    assert means.mean() == pytest.approx(expected, abs=4 * means.std() / np.sqrt(200))
+    assert means.std() < values.std() / np.sqrt(128) / 3
