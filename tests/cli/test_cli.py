@@ -184,7 +184,7 @@ def test_the_wild_files_give_their_coefficients(reference):
     [
         ("fit 'y ~ xx' rows.csv", "Did you mean 'x'"),
         ("fit 'y ~ open(x)' rows.csv", "may not call 'open'"),
-        ("fit 'site ~ x' rows.csv", "not a number"),
+        ("fit 'site ~ x' rows.csv", "--likelihood ordinal"),
         ("fit 'y ~ polynomial(x, 10**9)' rows.csv", "degree"),
         ("fit 'y ~ x'", "There are no data"),
         ("fit rows.csv 'y ~ x'", "The model comes first"),
