@@ -24,7 +24,7 @@ def test_every_example_opens_and_finds_its_data(models, tmp_path, monkeypatch):
     assert len(files) >= 9
     for file in files:
         model, data = br.read_model(file)
-        assert br.least_squares(model.formula.split("~")[0] + "~ 1", data).rows_used >= 8
+        assert len(model.prepare(data, None, None)[1]) >= 8
 
 
 DECLARED = {
