@@ -144,7 +144,7 @@ def test_an_unseen_level_comes_from_the_population():
     fit = br.Model("loud ~ group(g)").fit(DATA)
     new, summary = {"g": ["a", "new", "new", "other"]}, fit.summary()
     predicted, cov = fit.predict(new), fit.predict_cov(new, noise=False).to_numpy()
-    intercept, population = summary.loc["Intercept"], summary.loc["sd(group(g))"]
+    intercept, population = summary.loc["Intercept"], summary.loc["sd(Intercept | g)"]
     variance = intercept["sd"] ** 2 + population["mean"] ** 2 + population["sd"] ** 2
     assert predicted["mean"][1] == pytest.approx(intercept["mean"])
     assert_allclose(cov[1, 1:], [variance, variance, intercept["sd"] ** 2])
@@ -167,10 +167,10 @@ def test_refusals():
     with pytest.raises(br.BayesregError, match=r"60 hyperparameters at most.*\|\|"):
         br.Model(f"loud ~ ({slopes} | g)").fit(DATA)
     flat = {"Intercept": br.Flat(), "group(g)": br.Normal(sd=br.Flat())}
-    with pytest.raises(br.BayesregError, match=r"improper.*sd\(group\(g\)\)"):
+    with pytest.raises(br.BayesregError, match=r"improper.*sd\(Intercept \| g\)"):
         br.Model("loud ~ group(g)", prior=flat).fit(DATA[:6])
     with pytest.warns(br.BayesregWarning, match="learns no scale"):
-        br.Model("loud ~ 0 + group(g)", prior=br.Normal(sd=1)).fit(DATA)
+        br.Model("loud ~ smooth(x, 4)", prior=br.Normal(sd=1)).fit(DATA)
 
 
 def test_a_perfect_fit_takes_the_scale_of_its_groups_down_with_sigma():
@@ -181,7 +181,7 @@ def test_a_perfect_fit_takes_the_scale_of_its_groups_down_with_sigma():
     # So β is Gamma(1 + 10/2, 1e-20), and τ/σ has the distribution function √3 r / √(1 + 3r²).
     beta = stats.gamma(6, scale=1e20)
     assert summary.loc["sigma", "upper"] == pytest.approx(beta.ppf(0.025) ** -0.5, rel=1e-4, abs=0)
-    ratio = summary.loc["sd(group(g))", "mean"] / summary.loc["sigma", "mean"]
+    ratio = summary.loc["sd(Intercept | g)", "mean"] / summary.loc["sigma", "mean"]
     assert ratio == pytest.approx(3**-0.5, rel=1e-4)
 
 
@@ -190,5 +190,5 @@ def test_two_scales_far_below_their_priors_are_not_taken_for_improper():
     prior = {"Intercept": br.Flat(), "group(g)": pooled, "group(h)": pooled}
     model = br.Model("y ~ group(g) + group(h)", prior=prior, noise=br.Known(sd=1e-14))
     # The rows are balanced, so τ for g has the density ∝ (σ² + 3τ²)^(−3/2), whose mean is σ/√3.
-    mean = model.fit(DATA.assign(y=0.0)).other_unknowns()["sd(group(g))"].mean
+    mean = model.fit(DATA.assign(y=0.0)).summary().loc["sd(Intercept | g)", "mean"]
     assert_allclose(mean, 1e-14 / np.sqrt(3), rtol=1e-4)

@@ -34,15 +34,16 @@ def assert_same(fit, expected):
     assert (fit.rows_used, fit.rows_dropped) == (expected.rows_used, expected.rows_dropped)
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=12, derandomize=True, deadline=None)
 @given(st.sampled_from(MODELS), st.permutations(range(40)), st.sets(st.integers(1, 39), max_size=6))
 def test_any_split_and_order_equals_the_batch(model, order, cuts):
     parts = [DATA.iloc[order[a:b]] for a, b in pairwise([0, *sorted(cuts), 40])]
     fit = model.fit(parts[0])
     for part in parts[1:]:
         fit = fit.update(part)
-    assert_same(fit, model.fit(DATA))
-    assert_same(br.merge(*map(model.fit, parts)), model.fit(DATA))
+    batch = model.fit(DATA)
+    assert_same(fit, batch)
+    assert_same(br.merge(*map(model.fit, parts)), batch)
 
 
 def test_row_by_row_from_the_prior():

@@ -59,7 +59,9 @@ def test_the_noise_curve_ignores_units_and_origins(formula, origin, unit):
     plain, other = model.fit(table), model.fit(table.assign(x=moved))
     assert other.log_evidence == pytest.approx(plain.log_evidence, abs=0.05)
     expected, found = plain.predict(table[::10]), other.predict(table.assign(x=moved)[::10])
-    np.testing.assert_allclose(found.upper - found.lower, expected.upper - expected.lower, 0.03)
+    # Over six seeds of the integrator, the least certain width scatters by about its error.
+    allowed = 3 * np.hypot(plain.integration_error, other.integration_error) + 0.002
+    np.testing.assert_allclose(found.upper - found.lower, expected.upper - expected.lower, allowed)
 
 
 @pytest.mark.parametrize(
