@@ -50,7 +50,7 @@ def test_compare_samples_what_it_cannot_solve_and_says_so(line, monkeypatch):
 def test_a_planted_error_exits_with_one(line, monkeypatch):
     fit = br.Model.fit
     wrong = br.Model("t ~ x", prior=br.Normal(sd=2), noise=br.Known(sd=0.2))
-    monkeypatch.setattr(br.Model, "fit", lambda _, data: fit(wrong, data))
+    monkeypatch.setattr(br.Model, "fit", lambda _, data, **__: fit(wrong, data))
     outcome = run("verify", line, "--draws", 20, "--seed", 1, "--json")
     assert (outcome.code, outcome.json["status"]) == (1, "disagree")
 
@@ -66,7 +66,7 @@ def test_a_planted_error_exits_with_one(line, monkeypatch):
     ],
 )
 def test_the_exit_code_of_a_report(line, tmp_path, monkeypatch, status, healthy, code):
-    written = SimpleNamespace(status=status, healthy=healthy)
+    written = SimpleNamespace(status=status, healthy=healthy, to_dict=dict)
     monkeypatch.setattr(br, "report", lambda *_, **__: written)
     assert run("report", line, "--out", tmp_path / "line.html").code == code
 

@@ -341,3 +341,9 @@ def test_wild_files_give_their_coefficients(reference, name):
     coefficients = np.linalg.lstsq(design, frame[names[0]])[0]
     assert len(frame) == case["rows_used"]
     np.testing.assert_allclose(coefficients, list(case["ols"].values()), rtol=1e-9)
+
+
+def test_a_column_of_words_alone_is_not_advised_to_be_all_gaps(tmp_path):
+    with pytest.raises(BayesregError, match="not a number") as refusal:
+        read(save(tmp_path, "x,y\n1,yes\n2,no\n"), y="number")
+    assert "missing" not in str(refusal.value)

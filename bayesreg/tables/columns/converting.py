@@ -391,7 +391,8 @@ class ColumnReader:
             remedies.append(f"if {units[0]!r} is the unit, use {table.adding('units', *units)}")
         elif units:
             remedies[0] = "Convert the cells to one unit"
-        if declaration := self._declaration(text.filter(stray).unique().to_pylist()):
+        declaration = self._declaration(text.filter(stray).unique().to_pylist())
+        if declaration and (self.history.form or stray.sum() < notation.present(text).sum()):
             remedies.append(f"if it means a missing value, use {declaration}")
         # Where many rows are alike, the fault is in the notation, and they are no less data.
         few = stray.sum() <= min(_MOST_LISTED, max((len(text) - text.null_count) // 2, 1))
