@@ -65,6 +65,8 @@ class Weighting:
         doubtful = tiers and tiers[0].size == 1 and log_weights.var(axis=1).max() > _NEARLY_EVEN
         least = np.inf if doubtful else log_cost(log_weights, 1)
         for tier, nodes in product(tiers, _NODE_COUNTS):
+            if nodes < min(3.2**tier.size, _NODE_COUNTS[-1]):
+                continue  # So few would not reach the tails.
             if log_cost(np.zeros((1, 1)), nodes) > least:
                 break
             trial = replace(best, levels=LevelQuadrature(tier.group, nodes, best.dtype, rng))
