@@ -12,7 +12,6 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.prior_roots import sigma_at
 from bayesreg.exact.solvers.spectral import SpectralSolver, decomposed
-from bayesreg.exact.theta.prior import log_prior
 from bayesreg.specification.priors.scales import Known
 
 _NEGLIGIBLE = 1e-12  # A scale whose coefficients have this small a γ is zero.
@@ -30,7 +29,9 @@ def evidence_optimum(solution: Solution) -> tuple[list[float], float, float]:
     solver, scaled = SpectralSolver(summary, resolved), resolved.scaled
     places = [np.isin(solver.gaussian, block.columns) for block in resolved.learned]
     points = solution.points[solution.weights > 0]
-    likelihoods = np.log(solution.weights[solution.weights > 0]) - log_prior(resolved.theta, points)
+    likelihoods = np.log(solution.weights[solution.weights > 0]) - resolved.theta.log_density(
+        points
+    )
     start = points[likelihoods.argmax()]
     scales = np.exp([start[resolved.theta.entry(block.scale.name)] for block in resolved.learned])
     variance = sigma_at(resolved, start[None])[0] ** 2

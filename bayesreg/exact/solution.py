@@ -26,7 +26,6 @@ from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.exact.theta.integrand import posterior_integrand
 from bayesreg.exact.theta.noise_rule import noise_rule
-from bayesreg.exact.theta.prior import log_prior
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 
@@ -160,7 +159,7 @@ class Solution:
 
     def log_density(self, w: Floats, x: Floats) -> Floats:
         """The log posterior density in w (S, M) and the unconstrained x (S, D)."""
-        u, density = self.resolved.u_from(w), log_prior(self.resolved.theta, x) - self.log_integral
+        u, density = self.resolved.u_from(w), self.resolved.theta.log_density(x) - self.log_integral
         for some in slices(len(x), self.solver.batch):
             given = self.solver.given(x[some])
             density[some] += given.log_marginal + given.log_density(u[some])

@@ -13,7 +13,6 @@ from bayesreg.exact.propagation import continuous, discrete
 from bayesreg.exact.propagation.densities import Parameters, RowDensity
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
-from bayesreg.exact.theta.prior import log_prior
 from bayesreg.specification import likelihoods
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.response import Response
@@ -113,7 +112,7 @@ class Target:
 
     def constant(self, x: Floats) -> Floats:
         """log p(x), and what the rows' kernels leave out: (S,)."""
-        return np.asarray(log_prior(self.resolved.theta, x) + self.constant_of_rows(x))
+        return np.asarray(self.resolved.theta.log_density(x) + self.constant_of_rows(x))
 
     def constant_of_rows(self, x: Floats) -> Floats:
         each, counts = self.density.constant(self.parameters(x))[..., 0], self.rows.response.n_rows

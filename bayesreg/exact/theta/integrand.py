@@ -11,7 +11,6 @@ from bayesreg.exact.integration import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.prior_roots import scaled_columns, sigma_at
-from bayesreg.exact.theta.prior import log_prior
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.priors.distributions import in_logs
@@ -41,7 +40,7 @@ def posterior_integrand(
             advance()
 
         with np.errstate(all="ignore"):
-            prior = log_prior(theta, x)
+            prior = theta.log_density(x)
             usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
             solver.in_batches(fill, len(usable), "Integrating over the hyperparameters")
         failed = ~(np.isfinite(density) & np.isfinite(means + variances).all(axis=1))

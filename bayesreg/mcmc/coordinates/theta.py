@@ -10,11 +10,11 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.priors import EntryPrior, Family
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
+from bayesreg.specification.priors.covariances import Lkj
 from bayesreg.specification.priors.hyperparameters import (
     Cutpoints,
     Hyperparameter,
     LagCoefficients,
-    Lkj,
     NoiseCoefficients,
     Share,
 )

@@ -21,12 +21,11 @@ from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision
 from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
+from bayesreg.specification.priors.covariances import Covariance, Lkj
 from bayesreg.specification.priors.hyperparameters import (
-    Covariance,
     Cutpoints,
     Hyperparameter,
     LagCoefficients,
-    Lkj,
     NoiseCoefficients,
     Scale,
     Share,

@@ -19,7 +19,8 @@ from bayesreg.specification.priors.blocks import (
     PriorBlock,
     RelatedBlock,
 )
-from bayesreg.specification.priors.hyperparameters import Covariance, variable_name
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import horseshoe_names, slab_prior

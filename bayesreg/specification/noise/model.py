@@ -13,10 +13,10 @@ from scipy.special import expit
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.noise.time_grid import TimeGrid
+from bayesreg.specification.priors.covariances import Lkj
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,
-    Lkj,
     NoiseCoefficients,
     Scale,
     Share,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.specification.priors.hyperparameters import Covariance, Hyperparameter, Scale
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,11 +24,11 @@ from bayesreg.specification.priors.coefficients import (
     StatedPrior,
     WeightPrior,
 )
-from bayesreg.specification.priors.defaults import BREADTH, Defaults
-from bayesreg.specification.priors.hyperparameters import Covariance, Scale, variable_name
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.defaults import BREADTH, Defaults, Zellner
+from bayesreg.specification.priors.hyperparameters import Scale, variable_name
 from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import Exponential, ScalePrior
-from bayesreg.specification.priors.zellner import Zellner
 from bayesreg.specification.rows import GroupTerm, Layout
 
 

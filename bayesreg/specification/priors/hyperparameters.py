@@ -9,14 +9,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, combinations, pairwise, starmap
+from itertools import accumulate, pairwise, starmap
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.priors.distributions import draw_scale, log_bell, log_scale_density
+from bayesreg.specification.priors.distributions import draw_scale, in_logs, log_bell
 from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior, as_call
 
 type Unknowns = Mapping[str, Floats]
@@ -24,7 +25,13 @@ type Unknowns = Mapping[str, Floats]
 
 
 class Hyperparameter(ABC):
-    """Some entries of θ that have one prior between them."""
+    """Some entries of θ that have one prior between them.
+
+    The entries of x are independent under it. The first are the logs of scales. For each of the
+    others, `stretch` times x is the logit of a share that has a Beta prior.
+    """
+
+    stretch: ClassVar[int] = 2  # With 2, tanh x is the share stretched over (−1, 1).
 
     @property
     @abstractmethod
@@ -41,6 +48,11 @@ class Hyperparameter(ABC):
         return ()
 
     @property
+    def beta_shapes(self) -> Floats:
+        """(2, the number of shares)."""
+        return np.empty((2, 0))
+
+    @property
     def separable(self) -> bool:
         """Whether each value is an increasing function of its own entry of x alone."""
         return self.size == 1
@@ -53,13 +65,25 @@ class Hyperparameter(ABC):
     def unconstrained(self, values: Floats) -> Floats:
         """The inverse of `values`."""
 
-    @abstractmethod
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Values from the prior, (*shape, size)."""
+        logs = [np.log(draw_scale(prior, (*shape, 1), rng)) for prior in self.scale_priors]
+        a, b = self.beta_shapes
+        logits = special.logit(rng.beta(a, b, (*shape, len(a))))
+        return self.values(np.concatenate([*logs, logits / self.stretch], axis=-1))
 
-    @abstractmethod
+    def log_density(self, x: Floats) -> Floats:
+        """The prior density (...) of x."""
+        total = sum(in_logs(p).log_density(x[..., j]) for j, p in enumerate(self.scale_priors))
+        (a, b), logits = self.beta_shapes, self.stretch * x[..., len(self.scale_priors) :]
+        each = a * special.log_expit(logits) + b * special.log_expit(-logits) - special.betaln(a, b)
+        return np.asarray(total + np.sum(each + np.log(self.stretch), axis=-1))
+
     def log_prior(self, values: Floats) -> Floats:
         """The density (...) of the quantities on which the prior is stated."""
+        x, count = self.unconstrained(values), len(self.scale_priors)
+        slopes = 2 * np.log(self.stretch / 2 / np.cosh(self.stretch / 2 * x[..., count:]))
+        return np.asarray(self.log_density(x) - x[..., :count].sum(axis=-1) - slopes.sum(axis=-1))
 
     @abstractmethod
     def described(self) -> dict[str, str]:
@@ -96,142 +120,12 @@ class Scale(Hyperparameter):
     def unconstrained(self, values: Floats) -> Floats:
         return np.log(values)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return draw_scale(self.prior, (*shape, 1), rng)
-
-    def log_prior(self, values: Floats) -> Floats:
-        return log_scale_density(self.prior, values[..., 0])
-
     def described(self) -> dict[str, str]:
         if isinstance(self.prior, FlooredHalfNormal):
             scale, floor = self.prior.scale, self.prior.floor
             text = f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
             return {self.name: text}
-        return {self.name: _in_words(self.prior, self.default)}
-
-
-class Lkj(Hyperparameter):
-    """A hyperparameter that ends in the correlations of K `effects`, with an LKJ(`eta`) prior.
-
-    Their x is the atanh of the partial correlations, in the order of `pairs`. That of the pair
-    (i, j) is given the effects before i. Under LKJ(η) these are independent, and each is a
-    Beta(a, a) stretched over (−1, 1), with a = η + (K − 2 − i)/2.
-    """
-
-    effects: tuple[str, ...]
-    eta: float
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """(0, 1), (0, 2), …, (1, 2), …."""
-        return list(combinations(range(len(self.effects)), 2))
-
-    @cached_property
-    def beta_shapes(self) -> Floats:
-        return np.array([self.eta + (len(self.effects) - 2 - i) / 2 for i, _ in self.pairs])
-
-    def triangle(self, x: Floats) -> Floats:
-        """The Cholesky factor (..., K, K) of the correlations, from the end of x."""
-        size, (earlier, later) = len(self.effects), np.transpose(self.pairs)
-        angles = np.zeros((*x.shape[:-1], size, size))
-        angles[..., later, earlier] = x[..., -len(later) :]
-        # Each partial correlation takes its share of the length that the earlier ones have left.
-        left = np.ones(angles.shape)
-        left[..., 1:] = np.cumprod(1 / np.cosh(angles[..., :-1]), axis=-1)
-        return left * (np.tanh(angles) + np.eye(size))
-
-    def _correlations(self, values: Floats) -> Floats:
-        """The matrix (..., K, K), from the end of the values."""
-        size, (first, second) = len(self.effects), np.transpose(self.pairs)
-        matrix = np.ones((*values.shape[:-1], size, size))
-        matrix[..., first, second] = matrix[..., second, first] = values[..., -len(first) :]
-        return matrix
-
-    def _partials(self, lower: Floats) -> Floats:
-        """The inverse of `triangle`. The rows may have any lengths."""
-        each = (
-            lower[..., j, i] / np.linalg.norm(lower[..., j, i + 1 :], axis=-1)
-            for i, j in self.pairs
-        )
-        return np.asarray(np.arcsinh(np.stack(list(each), axis=-1)))
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        logs = [np.log(draw_scale(prior, (*shape, 1), rng)) for prior in self.scale_priors]
-        shares = rng.beta(self.beta_shapes, self.beta_shapes, (*shape, len(self.pairs)))
-        return self.values(np.concatenate([*logs, special.logit(shares) / 2], axis=-1))
-
-    def log_prior(self, values: Floats) -> Floats:
-        x, shapes = self.unconstrained(values), self.beta_shapes
-        shares = special.expit(2 * x[..., -len(shapes) :])
-        density: Floats = np.sum(_log_beta(shares, shapes, shapes) - np.log(2), axis=-1)
-        for j, prior in enumerate(self.scale_priors):
-            density = density + log_scale_density(prior, np.exp(x[..., j]))
-        return density
-
-
-@dataclass(frozen=True, eq=False)
-class Covariance(Lkj):
-    """The covariance of one level's K effects b, reported as their sds and then correlations.
-
-    The prior is on c, where b = `to_effects` @ c: each sd has a scale prior, and the correlations
-    are LKJ(`eta`). The default has c at the centre of the data; a stated prior has c = b.
-
-    x holds the logs of c's sds, and then its partial correlations.
-    """
-
-    factor: str
-    effects: tuple[str, ...]
-    sd_priors: tuple[ScalePrior, ...]
-    eta: float
-    to_effects: Floats  # (K, K), with determinant 1.
-    default: bool = False  # Whether the sds' priors stand in for ones that were not stated.
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        effects = self.effects
-        sds = [f"sd({effect} | {self.factor})" for effect in effects]
-        correlations = [f"cor({effects[i]}, {effects[j]} | {self.factor})" for i, j in self.pairs]
-        return tuple(map(variable_name, sds + correlations))
-
-    @property
-    def scale_priors(self) -> tuple[ScalePrior, ...]:
-        return self.sd_priors
-
-    def centred_root(self, x: Floats) -> Floats:
-        """The Cholesky factor (..., K, K) of the covariance of c."""
-        return np.exp(x[..., : len(self.effects), None]) * self.triangle(x)
-
-    def root(self, x: Floats) -> Floats:
-        """Λ (..., K, K), with b ~ N(0, ΛΛᵀ)."""
-        return self.to_effects @ self.centred_root(x)
-
-    def values(self, x: Floats) -> Floats:
-        root = self.root(x)
-        sds = np.linalg.norm(root, axis=-1)
-        unit, (first, second) = root / sds[..., None], np.transpose(self.pairs)
-        correlations = np.sum(unit[..., first, :] * unit[..., second, :], axis=-1)
-        return np.concatenate([sds, correlations], axis=-1)
-
-    def matrix(self, values: Floats) -> Floats:
-        """The covariance of b, (..., K, K)."""
-        sds = values[..., : len(self.effects)]
-        return self._correlations(values) * sds[..., None] * sds[..., None, :]
-
-    def unconstrained(self, values: Floats) -> Floats:
-        inverse, size = np.linalg.inv(self.to_effects), len(self.effects)
-        # Values whose correlation has rounded to ±1 fix each variance only to within this much.
-        rounding = 8 * size * np.finfo(float).eps * (values[..., :size] @ np.abs(inverse).T) ** 2
-        centred = inverse @ self.matrix(values) @ inverse.T
-        lower = np.linalg.cholesky(centred + rounding[..., None] * np.eye(size))
-        log_sds = np.log(np.linalg.norm(lower, axis=-1))
-        return np.concatenate([log_sds, self._partials(lower)], axis=-1)
-
-    def described(self) -> dict[str, str]:
-        stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))
-        place = "" if stated else " at the centre of the data"
-        sds = [_in_words(prior, self.default, place) for prior in self.sd_priors]
-        correlations = [f"LKJ(eta={self.eta:g}){place}"] * len(self.pairs)
-        return dict(zip(self.names, sds + correlations, strict=True))
+        return {self.name: in_words(self.prior, self.default)}
 
 
 class Multinormal(Hyperparameter):
@@ -254,9 +148,13 @@ class Multinormal(Hyperparameter):
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         return self.values(rng.standard_normal((*shape, self.size)))
 
+    def log_density(self, x: Floats) -> Floats:
+        return np.asarray(log_bell(x).sum(axis=-1))
+
     def log_prior(self, values: Floats) -> Floats:
-        each = log_bell(self.unconstrained(values)) - np.log(np.diag(self.root))
-        return np.asarray(each.sum(axis=-1))
+        return self.log_density(self.unconstrained(values)) - float(
+            np.log(np.diag(self.root)).sum()
+        )
 
     def named(self, values: Floats) -> dict[str, Floats]:
         return {self.name: values}
@@ -351,6 +249,10 @@ class LagCoefficients(Hyperparameter):
         return tuple(f"{self.part}[{lag + 1}]" for lag in range(len(self.shapes)))
 
     @property
+    def beta_shapes(self) -> Floats:
+        return np.transpose(self.shapes)
+
+    @property
     def _sign(self) -> int:
         return -1 if self.part == "ar" else 1
 
@@ -368,14 +270,6 @@ class LagCoefficients(Hyperparameter):
             partials[..., :lag] = lower / (1 - last**2)
         return np.arctanh(partials)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        a, b = np.transpose(self.shapes)
-        return self.values(special.logit(rng.beta(a, b, (*shape, self.size))) / 2)
-
-    def log_prior(self, values: Floats) -> Floats:
-        shares = special.expit(2 * self.unconstrained(values))
-        return np.asarray(np.sum(_log_beta(shares, *np.transpose(self.shapes)) - np.log(2), -1))
-
     def described(self) -> dict[str, str]:
         return {
             name: f"Beta({a:g}, {b:g}) over (−1, 1), on the partial autocorrelation"
@@ -390,6 +284,12 @@ class Share(Hyperparameter):
     name: str
     shapes: tuple[float, float]
 
+    stretch = 1
+
+    @property
+    def beta_shapes(self) -> Floats:
+        return np.transpose([self.shapes])
+
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name,)
@@ -399,12 +299,6 @@ class Share(Hyperparameter):
 
     def unconstrained(self, values: Floats) -> Floats:
         return np.asarray(special.logit(values))
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        return np.asarray(rng.beta(*self.shapes, (*shape, 1)))
-
-    def log_prior(self, values: Floats) -> Floats:
-        return _log_beta(values[..., 0], *self.shapes)
 
     def described(self) -> dict[str, str]:
         return {self.name: f"Beta({self.shapes[0]:g}, {self.shapes[1]:g})"}
@@ -433,6 +327,11 @@ class Theta:
         """Where one part lies in the vector."""
         return self._places[part]
 
+    def log_density(self, x: Floats) -> Floats:
+        """The prior density (...) of x."""
+        each = (part.log_density(x[..., self.place(part)]) for part in self.parts)
+        return sum(each, np.zeros(x.shape[:-1]))
+
     def entry(self, name: str) -> int:
         """Where the value of some name lies in the vector."""
         return self.names.index(name)
@@ -458,10 +357,5 @@ def variable_name(name: str) -> str:
     return name.replace("/", "÷")
 
 
-def _in_words(prior: ScalePrior, default: bool, place: str = "") -> str:
+def in_words(prior: ScalePrior, default: bool, place: str = "") -> str:
     return f"{as_call(prior, digits=4)}{place}, by default" if default else f"{prior!r}{place}"
-
-
-def _log_beta(share: Floats, a: Floats | float, b: Floats | float) -> Floats:
-    kernel = special.xlogy(a - 1, share) + special.xlog1py(b - 1, -share)
-    return np.asarray(kernel - special.betaln(a, b))

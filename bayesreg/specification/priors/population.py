@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.priors.blocks import CorrelatedBlock, GaussianBlock, LearnedBlock
-from bayesreg.specification.priors.hyperparameters import Covariance, Theta, Unknowns
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.hyperparameters import Theta, Unknowns
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
