@@ -273,7 +273,7 @@ def test_single_precision_settings_change_nothing():
 
 def test_the_declared_model_has_the_names_of_the_draws():
     declared = br.Model("y ~ x + group(g)").to_pymc(TABLE)
-    assert {"w", "sigma", "beta", "sd(group(g))"} <= set(declared.named_vars)
+    assert {"w", "sigma", "beta", "sd(Intercept | g)"} <= set(declared.named_vars)
     assert declared.named_vars_to_dims["w"] == ("term",)
     assert declared.coords["term"][:2] == ("Intercept", "x")
     assert [rv.name for rv in declared.observed_RVs] == ["t"]
