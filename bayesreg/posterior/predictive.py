@@ -18,7 +18,7 @@ from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model
+from bayesreg.specification.simulate import anchored, observation_model
 
 _COMPONENTS = 512  # So many draws stand for all in the quantiles of an observation.
 
@@ -51,7 +51,7 @@ class Predictive:
     def at(self, some: slice) -> Observations:
         each = observation_model(self.resolved, self.rows.take(some), self.draws)
         added = (effects @ new.values[some].T for new, effects in self._new_effects)
-        return replace(each, eta=sum(added, each.eta))
+        return anchored(self.resolved, replace(each, eta=sum(added, each.eta)))
 
     def jointly(self) -> Observations:
         """All the rows, with effects that are independent from one new level to another."""
@@ -114,8 +114,9 @@ class Predictive:
                 eta = self.at(slice(block.start + some.start, block.start + some.stop)).eta.T
                 ranks = eta[:, chosen].argsort().argsort()
                 parts.append(np.take_along_axis(np.sort(eta), marks[ranks], axis=1))
-            each = replace(observation_model(self.resolved, rows, draws), eta=np.vstack(parts).T)
-            found.append(_quantiles(replace(each, draw_correlated=None), levels))
+            each = anchored(self.resolved, observation_model(self.resolved, rows, draws))
+            each = replace(each, eta=np.vstack(parts).T, draw_correlated=None)
+            found.append(_quantiles(each, levels))
         return np.hstack(found)
 
 

@@ -10,6 +10,7 @@ A set of draws is a dict of arrays that share their leading shape, written ... b
     global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -88,6 +89,19 @@ def observation_model(resolved: ResolvedModel, rows: Rows, posterior: Unknowns) 
     parameters = resolved.parameters_in(posterior, rows)
     eta, trials = rows.eta(posterior["w"]), rows.response.n_trials
     return Observations(likelihood, eta, scale, parameters, trials, correlated)
+
+
+def anchored(resolved: ResolvedModel, each: Observations) -> Observations:
+    """The same distributions, with an ordinal η measured from a cutpoint.
+
+    If an input lies far from zero, η and the cutpoints vary together from draw to draw, so η's own
+    spread would say nothing of the row.
+    """
+    if not (cutpoints := resolved.cutpoints):
+        return each
+    origin = each.parameters[cutpoints.names[cutpoints.anchor]]
+    moved = {name: x - origin for name, x in each.parameters.items()}
+    return replace(each, eta=each.eta - origin, parameters=moved)
 
 
 def prior_draws(

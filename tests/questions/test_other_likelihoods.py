@@ -311,3 +311,15 @@ def test_only_scores_of_the_same_events_are_compared():
         br.compare([br.Model("time ~ x", censoring=x) for x in (None, br.Censored(right=2))], data)
     with pytest.raises(br.BayesregError, match="responses differ"):
         br.compare([counts[0], br.Model("I(count > 0) ~ x", likelihood=br.Binomial())], data)
+
+
+def test_ratings_are_predicted_and_scored_alike_wherever_an_input_has_its_zero():
+    data = DATA[:60]
+    model = br.Model("rating ~ x + (1 | b)", likelihood=br.Ordinal())
+    near, far = (model.fit(data.assign(x=data.x + shift)) for shift in (0, 10_000))
+    new, ends = NEW.assign(x=[-10.0, 30.0]), ["lower", "upper"]
+    assert_allclose(far.predict(new.assign(x=new.x + 10_000), 0.5)[ends], [[1, 1], [3, 3]])
+    assert_allclose(near.predict(new, 0.5)[ends], [[1, 1], [3, 3]])
+    for leave_out in (None, "b"):
+        expected = near.loo(leave_out=leave_out).elpd
+        assert far.loo(leave_out=leave_out).elpd == pytest.approx(expected, abs=0.3)
