@@ -226,6 +226,20 @@ def test_rows_that_leave_one_side_to_the_prior(x, y):
             engine(data)
 
 
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"likelihood": br.Binomial(trials="n")},
+        {"likelihood": br.Weibull(shape=1), "censoring": br.Censored(right="x > 0")},
+    ],
+    ids=["no trials", "censored at time zero"],
+)
+def test_a_row_that_says_nothing_hides_no_separation(stated):
+    data = {"x": [0, 0, 1, 1, 1], "y": [1, 1, 2, 2, 0], "n": [2, 2, 2, 2, 0]}
+    with pytest.raises(ImproperPosterior, match="separated by 'x'"):
+        br.Model("y ~ x", prior=br.Flat(), **stated).fit(data)
+
+
 def test_counts_near_ten_million():
     """Under a flat prior on its log, a Poisson mean has a gamma posterior."""
     y = np.random.default_rng(0).poisson(1e7, 5)

@@ -83,9 +83,12 @@ class Likelihood(Described, ABC):
         return float(self.link_function.of(np.average(response.values, 0, response.n_rows)))
 
     def open_sides(self, response: Response) -> Floats:
-        """−1 or 1 where a row only grows likelier as η runs to −∞ or ∞, and otherwise 0: (N,)."""
+        """−1 or 1 where a row only grows likelier as η runs to −∞ or ∞, and otherwise 0: (N,).
+
+        It is NaN where a row is as likely at any η.
+        """
         (lower, upper), (low, high) = response.bounds, self.support
-        return np.asarray(1.0 * (upper >= high) - (lower <= low))
+        return np.where(upper >= high, np.where(lower <= low, np.nan, 1), -1.0 * (lower <= low))
 
     def mean(self, given: "Observations") -> Floats:
         return self.link_function.inverse(given.eta)

@@ -108,7 +108,8 @@ class Binomial(Discrete):
         return float(self.link_function.of(successes / trials))
 
     def open_sides(self, response: Response) -> Floats:
-        return np.asarray(1.0 * (response.values == response.n_trials) - (response.values == 0))
+        t, n = response.values, response.n_trials
+        return np.where(n == 0, np.nan, 1.0 * (t == n) - (t == 0))
 
     def mean(self, given: Observations) -> Floats:
         return given.trials * self.link_function.inverse(given.eta)
