@@ -6,8 +6,6 @@ import re
 import subprocess
 from pathlib import Path
 
-from cases import in_order
-
 from bayesreg.results.result import posterior_of
 
 SCRIPT = Path(__file__).with_name("peer.R")
@@ -47,7 +45,7 @@ def job_of(case, call):
     for name, levels in case.levels.items():
         rows[name] = rows[name].map({level: place for place, level in enumerate(levels)})
     if (y := rows[case.columns["y"]]).nunique() == 2:  # The later value is the success.
-        rows[y.name] = y == in_order(y.unique())[1]
+        rows[y.name] = y == max(y.unique(), key=lambda label: str(label).casefold())
     offset = re.search(r"offset\((.*)\)$", case.formula)
     return {
         "offset": offset and offset[1],
