@@ -111,7 +111,7 @@ class Model(Description):
         return result
 
     def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
-        """The plain `pymc.Model`, to inspect or extend. The data are given as to `fit`.
+        """The declared `pymc.Model`, to inspect or extend. The data are given as to `fit`.
 
         It has `w` along `term`, `sigma` and `beta` if they are unknown, each learned scale under
         its name in the summary, and the observed `t` along `row`.

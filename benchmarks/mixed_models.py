@@ -137,7 +137,7 @@ def ours(model, data, repeats):
     # getrusage would count the parent's memory too.
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]
     layout = posterior_of(fit).design.layout
-    last = fit.contrast(layout.names[layout.plain[-1]])
+    last = fit.contrast(layout.names[layout.fixed_columns[-1]])
     return seconds, (last["mean"], last["sd"]), int(peak) * 1_024 / 1e6
 
 

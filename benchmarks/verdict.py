@@ -147,7 +147,7 @@ def with_wider_priors(restated, factor):
     shrink = np.where(prior_rows, 1 / factor, 1.0)
     return replace(
         restated,
-        plain=shrink[:, None] * restated.plain,
+        fixed_phi=shrink[:, None] * restated.fixed_phi,
         sparse=diags_array(shrink) @ restated.sparse,
         target=shrink * restated.target,
         constant=restated.constant + np.log(shrink).sum(),
@@ -175,7 +175,7 @@ def without_gaps(restated):
 
 def with_steeper_rows(restated):
     factor = np.where(np.arange(len(restated.target)) < restated.observed, 1.001, 1)
-    return replace(restated, plain=factor[:, None] * restated.plain)
+    return replace(restated, fixed_phi=factor[:, None] * restated.fixed_phi)
 
 
 def tempered_fits():

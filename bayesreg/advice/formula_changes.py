@@ -71,7 +71,7 @@ def bend(residuals: Residuals, finding: Finding) -> Remedy:
 
 
 def _products(residuals: Residuals) -> Iterator[Change]:
-    """Interactions of the inputs that have plain terms of their own."""
+    """Interactions of the inputs that have terms of their own."""
     alone = {term[0].label for term in _terms(residuals) if len(term) == 1}
     inputs = [each for each in residuals.inputs if not each.pooled]
     inputs = [each for each in inputs if _as_entered(residuals, each).label in alone]
@@ -164,8 +164,8 @@ def drop(residuals: Residuals, finding: Finding) -> Remedy:
     layout, formula = residuals.design.layout, residuals.design.formula
     column = layout.names.index(finding.names[-1])
     label = next(label for label, columns in layout.terms.items() if column in columns)
-    place = np.searchsorted(residuals.rows.plain_columns, column)
-    if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.plain[:, place]):
+    place = np.searchsorted(residuals.rows.fixed_columns, column)
+    if len(layout.terms[label]) > 1 and not np.ptp(residuals.rows.fixed_phi[:, place]):
         yield "Merge the levels that have no rows, or simplify that term."
     elif formula:
         change = with_term(residuals, f"This drops {label}.", "", [label])

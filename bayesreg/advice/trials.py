@@ -112,7 +112,7 @@ class Trials:
         if (table := self.residuals.table) is not None:
             return Candidate.of(model, logged, table.iloc[places])
         rows = self.residuals.rows.take(places)
-        phi = pd.DataFrame(rows.plain, columns=self.residuals.resolved.names)
+        phi = pd.DataFrame(rows.fixed_phi, columns=self.residuals.resolved.names)
         return Candidate.of(model, logged, phi, rows.response.values, rows.weights)
 
     @cached_property

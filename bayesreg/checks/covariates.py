@@ -102,9 +102,9 @@ def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
     """Rows keep no labels, but a term of one categorical factor has a pattern for each level."""
     for label, coding in design.codings.items():
         columns = design.layout.terms.get(label)
-        if not columns or columns[0] not in rows.plain_columns:
+        if not columns or columns[0] not in rows.fixed_columns:
             continue
-        own = rows.plain[:, np.searchsorted(rows.plain_columns, columns)]
+        own = rows.fixed_phi[:, np.searchsorted(rows.fixed_columns, columns)]
         patterns = coding.columns(np.arange(len(coding.seen)), len(columns) < len(coding.seen))
         nearness = own @ patterns.T - np.sum(patterns**2, axis=1) / 2
         factor = design.formula.factors[label]

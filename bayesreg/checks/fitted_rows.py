@@ -263,7 +263,7 @@ class Residuals:
     @cached_property
     def directions(self) -> list[Input]:
         """The inputs, and the average group's curve itself where several of them make it."""
-        fitted = self.rows.plain[self.examined] @ self.coefficients[self.rows.plain_columns]
+        fitted = self.rows.fixed_phi[self.examined] @ self.coefficients[self.rows.fixed_columns]
         if len(self.inputs) < 2 or np.ptp(fitted) <= 1e-9 * np.abs(fitted).max():
             return self.inputs
         step = 1e-9 * np.ptp(fitted)  # Equal rows must tie, whatever rounding did to them.

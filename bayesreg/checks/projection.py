@@ -46,13 +46,13 @@ class ResidualProjection:
 
     def whiten(self, columns: Floats) -> Floats:
         """Any columns (n, K) at the examined rows, whitened."""
-        return self.residuals.whitened(replace(self.rows, plain=columns, groups=())).plain
+        return self.residuals.whitened(replace(self.rows, fixed_phi=columns, groups=())).fixed_phi
 
     @cached_property
     def _shrunk(self) -> list[PriorBlock]:
         """The priors of Z: those that learn a scale, and those stated for the levels of a group."""
-        blocks, plain = self.residuals.gaussian.resolved.blocks, self.rows.plain_columns
-        return [each for each in blocks if each.hyperparameters or each.columns[0] not in plain]
+        blocks, fixed = self.residuals.gaussian.resolved.blocks, self.rows.fixed_columns
+        return [each for each in blocks if each.hyperparameters or each.columns[0] not in fixed]
 
     @cached_property
     def free(self) -> Integers:

@@ -103,7 +103,7 @@ def separation(residuals: Residuals) -> list[Finding]:
     if not (sides.any() and places.size):
         return []
     tied = reduce_columns(residuals.posterior.row_summary, places).dependent
-    columns = rows.plain_columns[np.setdiff1d(places, tied)]  # Collinearity is another defect.
+    columns = rows.fixed_columns[np.setdiff1d(places, tied)]  # Collinearity is another defect.
     some, names = residuals.examined, list[str]()
     resolved = replace(resolved, projection=None)  # Name the coefficients that are printed.
     # What does not separate some of the rows cannot separate them all.

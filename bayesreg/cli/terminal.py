@@ -88,24 +88,24 @@ def say_json(record: Mapping[str, Any]) -> None:
     Its `warnings` are all that the command has given.
     """
     with recording_warnings() as given:
-        say(json.dumps(_plain({**record, "warnings": given}), indent=2, allow_nan=False))
+        say(json.dumps(_json_value({**record, "warnings": given}), indent=2, allow_nan=False))
 
 
 def say_either(as_json: bool, record: Mapping[str, Any], *paragraphs: str) -> None:
     return say_json(record) if as_json else say(*paragraphs)
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         value = value.to_dict("index")
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): _plain(each) for key, each in value.items()}
+        return {str(key): _json_value(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [_json_value(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -77,7 +77,9 @@ def select(
             f"Name the term to put bases in place of, with over=.{suggestion(str(over), numeric)} "
             f"It must be a single numeric column; the formula has {listing(numeric) or 'none'}."
         )
-    values = rows.plain[:, design.layout.plain.searchsorted(design.layout.names.index(over))]
+    values = rows.fixed_phi[
+        :, design.layout.fixed_columns.searchsorted(design.layout.names.index(over))
+    ]
     length = float(np.ptp(values)) if len(values) else 0.0
     if not length:
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")

@@ -58,7 +58,7 @@ class Mixture:
             wanted = np.arange(every.shape[0])[columns]
             places = pd.Index(probed(solution.solver)).get_indexer(wanted)
             # A group's effects may have been watched in a rotated basis.
-            if (places >= 0).all() and np.isin(wanted, solution.summary.plain_columns).all():
+            if (places >= 0).all() and np.isin(wanted, solution.summary.fixed_columns).all():
                 curve = rule.evaluation.means[:, places], rule.evaluation.variances[:, places]
                 found._shared.update(parts=solution.whole, key=(solution.whole, 0), curve=curve)
         return found

@@ -216,8 +216,10 @@ def _training_of(design: Design, table: pd.DataFrame) -> Training:
     if not table.empty:
         rows = concatenate([each for each, _ in design.encode(table, response=False)])
         return Training(design, summarise(rows))
-    plain, inputs = (np.empty((0, len(x))) for x in (design.layout.plain, design.numeric_inputs))
-    rows = Rows(plain, Response(np.empty(0)), None, table.index, inputs)
+    fixed, inputs = (
+        np.empty((0, len(x))) for x in (design.layout.fixed_columns, design.numeric_inputs)
+    )
+    rows = Rows(fixed, Response(np.empty(0)), None, table.index, inputs)
     return Training(design, summarise(rows), learned=range(len(design.layout.names)))
 
 

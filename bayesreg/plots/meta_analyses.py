@@ -33,7 +33,7 @@ def forest(result: Result, data: Any, *, prob: float = 0.95, ax: Axes | None = N
     labels = [[group.term.levels[code] for code in group.codes] for group in rows.groups]
     names = [*(labels[0] if labels else map(short, rows.index))]
     estimates, places = posterior.predictive(rows)[0].quantiles(levels), np.arange(len(rows))
-    if pooled := len(design.layout.plain) == 1 and not design.formula.population_inputs:
+    if pooled := len(design.layout.fixed_columns) == 1 and not design.formula.population_inputs:
         names.append("Average")
     ax = interval_rows(ax, np.full((len(names), 3), np.nan), names, 0)
     ax.hlines(places - 0.17, *own[1:], color="0.3", linewidth=1)
@@ -42,7 +42,9 @@ def forest(result: Result, data: Any, *, prob: float = 0.95, ax: Axes | None = N
     ax.hlines(places + 0.17, *estimates[1:], color="C0", linewidth=1.5)
     ax.scatter(estimates[0], places + 0.17, 14, "C0", label="the model's estimate")
     if pooled:
-        middle, low, high = posterior.coefficients(design.layout.plain).quantiles(levels)[:, 0]
+        middle, low, high = posterior.coefficients(design.layout.fixed_columns).quantiles(levels)[
+            :, 0
+        ]
         corners = len(rows) + np.array([0, -0.35, 0, 0.35])
         ax.fill([low, middle, high, middle], corners, color="C1", label="the average", zorder=3)
         ax.axvline(middle, color="C1", linewidth=0.8, linestyle=":")

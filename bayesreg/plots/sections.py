@@ -258,8 +258,8 @@ class Section:
         others = {name: values[:1] for name, values in self.curve.others.items()}
         groups, matrix = bool(self.design.layout.groups), self.matrix(points)
         rows = encoded(self.design, others | self.at | points, groups=groups)
-        plain, offset = matrix[:, self.design.layout.plain], matrix[:, [-1]]
-        rows = replace(rows, plain=plain.toarray(), offset=offset.toarray()[:, 0])
+        fixed, offset = matrix[:, self.design.layout.fixed_columns], matrix[:, [-1]]
+        rows = replace(rows, fixed_phi=fixed.toarray(), offset=offset.toarray()[:, 0])
         return self.posterior.predictive(rows)[1]
 
     @cached_property
@@ -309,4 +309,8 @@ def terms_reading(design: Design, *inputs: str) -> list[Term]:
     """Those that read any of the inputs, apart from groups and offsets."""
     layout = design.layout
     own = (term for term in design.formula.terms if not columns_read(term).isdisjoint(inputs))
-    return [term for term in own if np.isin(layout.terms[term_label(term)][:1], layout.plain).any()]
+    return [
+        term
+        for term in own
+        if np.isin(layout.terms[term_label(term)][:1], layout.fixed_columns).any()
+    ]

@@ -136,9 +136,11 @@ def _warn_of_absent_columns(stated: StatedCorrelation) -> None:
 def _warn_if_fitted_rows(fitted: Rows, rows: Rows) -> bool:
     """Without times, the fitted rows given again would pass for as many later ones."""
     assert fitted.series is not None and rows.series is not None
-    if rows.series.lengths != fitted.series.lengths or not np.ptp(fitted.plain, axis=0).any():
+    if rows.series.lengths != fitted.series.lengths or not np.ptp(fitted.fixed_phi, axis=0).any():
         return False
-    old, new = (pd.util.hash_pandas_object(pd.DataFrame(x.plain), False) for x in (fitted, rows))
+    old, new = (
+        pd.util.hash_pandas_object(pd.DataFrame(x.fixed_phi), False) for x in (fitted, rows)
+    )
     if repeated := bool(old.isin(new).all()):
         warn(
             "The new rows look like the fitted ones, but without time= they are forecast as later "

@@ -129,7 +129,7 @@ def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
         raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
     places = np.full(size_of(cells), low), np.full(size_of(cells), high), cells[x]
     used = [curve.matrix(cells | {x: each}).indices for each in places]
-    possible = np.concatenate([design.layout.plain, [curve.width - 1], *used])
+    possible = np.concatenate([design.layout.fixed_columns, [curve.width - 1], *used])
     columns = np.intersect1d(np.concatenate(reading or [[curve.width - 1]]), possible)
 
     def at_x(values: Floats) -> Floats:
@@ -162,7 +162,7 @@ def over_table(
             f"That averages {count:,} rows, and the limit is {MAX_GRID_POINTS:,}. Ask about fewer "
             "levels, or give over= a random sample of the table."
         )
-    draws, step = None, CELLS // (len(design.layout.plain) + 1)
+    draws, step = None, CELLS // (len(design.layout.fixed_columns) + 1)
     if not posterior.resolved.likelihood.has_noise:
         nodes = 20 if any(NEW_LEVEL in values[:1] for values in columns.values()) else 1
         most = min(max(_MOST_WORK // (count * nodes), _LEAST_DRAWS), _MOST_KEPT // shape[0])
@@ -221,14 +221,14 @@ def _numbers(rows: Rows) -> list[Floats]:
     """All that the expected response depends on, in blocks of columns."""
     noise = np.empty((len(rows), 0)) if rows.noise_phi is None else rows.noise_phi
     offset = rows.with_offset(np.zeros(len(rows)))[:, None]
-    return [rows.plain, offset, noise, *(group.values for group in rows.groups)]
+    return [rows.fixed_phi, offset, noise, *(group.values for group in rows.groups)]
 
 
 def _with_numbers(rows: Rows, blocks: list[Floats]) -> Rows:
-    plain, offset, noise, *values = blocks
+    fixed, offset, noise, *values = blocks
     groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
     noise_phi = None if rows.noise_phi is None else noise
-    return replace(rows, plain=plain, offset=offset[:, 0], noise_phi=noise_phi, groups=groups)
+    return replace(rows, fixed_phi=fixed, offset=offset[:, 0], noise_phi=noise_phi, groups=groups)
 
 
 def _row_slopes(posterior: Posterior, rows: Rows, points: Settings, x: str) -> Rows:

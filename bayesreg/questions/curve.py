@@ -238,8 +238,8 @@ def _find_nests(training: Training) -> list[Nest]:
     if len(levels) < 2:
         return []
     # A combination that has no rows leaves some coefficients that the rows cannot tell.
-    told = estimable(training, eye_array(len(layout.names), format="csr")[layout.plain])
-    untold = set(layout.plain[~told])
+    told = estimable(training, eye_array(len(layout.names), format="csr")[layout.fixed_columns])
+    untold = set(layout.fixed_columns[~told])
     involved = [inputs for label, inputs in terms.items() if untold & set(layout.terms[label])]
     levels = {name: each for name, each in levels.items() if any(name in x for x in involved)}
 

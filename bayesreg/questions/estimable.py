@@ -25,8 +25,11 @@ def estimable(training: Training, matrix: csr_array, among: Integers | None = No
     fixed = _unrestrained(training)
     if among is not None:
         fixed &= np.isin(np.arange(len(fixed)), among)
-    factor = training.summary.projected(None)[:, :-1][:, fixed[layout.plain]]
-    asked, sizes = matrix[:, layout.plain[fixed[layout.plain]]].toarray(), lengths(factor)
+    factor = training.summary.projected(None)[:, :-1][:, fixed[layout.fixed_columns]]
+    asked, sizes = (
+        matrix[:, layout.fixed_columns[fixed[layout.fixed_columns]]].toarray(),
+        lengths(factor),
+    )
 
     told: Flags = ~asked[:, sizes == 0].any(axis=1)
     factor, asked = (each[:, sizes > 0] / sizes[sizes > 0] for each in (factor, asked))

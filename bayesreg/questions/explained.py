@@ -52,7 +52,7 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
 
     count = np.clip(_MOST_NUMBERS // max(rows.width, len(rows)), 200, posterior.draw_count)
     draws, shares = posterior.draw(int(count), np.random.default_rng(0)), []
-    outside_groups = np.isin(np.arange(rows.width), design.layout.plain)
+    outside_groups = np.isin(np.arange(rows.width), design.layout.fixed_columns)
     for some in slices(len(draws["w"]), CELLS // len(rows)):
         these = {name: values[some] for name, values in draws.items()}
         each = replace(observation_model(resolved, rows, these), trials=1.0)
@@ -106,7 +106,7 @@ def _noise_variance(posterior: Posterior, total_weight: float) -> Floats | float
     for some in slices(len(counted), CELLS // posterior.draw_count):
         rows = replace(cells.rows.take(counted[some]), weights=None, series=None, offset=None)
         each = observation_model(
-            resolved, replace(rows, plain=np.ones((len(rows), 1)), groups=()), draws
+            resolved, replace(rows, fixed_phi=np.ones((len(rows), 1)), groups=()), draws
         )
         variance = each.variance
         if not likelihood.has_noise:

@@ -113,7 +113,7 @@ def typical_variance(posterior: Posterior) -> float:
     h is a study's leverage. Rows that share all their levels count as one study.
     """
     cells = posterior.row_summary.as_cells().reduced()
-    plain, group = cells.rows.plain, cells.rows.groups[0]
-    basis = orth(plain / np.maximum(np.linalg.norm(plain, axis=0), 1e-300))
+    fixed, group = cells.rows.fixed_phi, cells.rows.groups[0]
+    basis = orth(fixed / np.maximum(np.linalg.norm(fixed, axis=0), 1e-300))
     spare = (group.codes >= 0) * (1 - np.sum(basis**2, axis=1))
     return float(spare.sum() / (spare @ group.values[:, 0] ** 2)) if spare.sum() > 1e-9 else np.nan

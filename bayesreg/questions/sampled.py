@@ -49,12 +49,14 @@ class NamedDraws(Mapping[str, Floats]):
 
     def __init__(self, posterior: Posterior, seed: int) -> None:
         self._posterior, self._seed, layout = posterior, seed, posterior.design.layout
-        drawn = posterior.sample_of(layout.plain, seed)
+        drawn = posterior.sample_of(layout.fixed_columns, seed)
         whole = posterior.resolved.cutpoints  # These are reported with the help of all of w.
         self._others = scalars(
             posterior.resolved, posterior.sample_of(None, seed) if whole else drawn
         )
-        self._drawn = dict(zip((layout.names[j] for j in layout.plain), drawn["w"].T, strict=True))
+        self._drawn = dict(
+            zip((layout.names[j] for j in layout.fixed_columns), drawn["w"].T, strict=True)
+        )
         self._names = dict.fromkeys([*layout.names, *self._others])
         self.count = len(drawn["w"])
 

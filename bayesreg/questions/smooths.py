@@ -64,7 +64,7 @@ def basis_means(posterior: Posterior, call: tree.Smoothed) -> Floats | float:
     if not curves or curves[0].multiplied:
         return 0.0
     each = [
-        posterior.row_summary.moments.mean[np.searchsorted(layout.plain, curve.columns)]
+        posterior.row_summary.moments.mean[np.searchsorted(layout.fixed_columns, curve.columns)]
         for curve in curves
     ]
     return np.asarray(np.sum(each, axis=0))

@@ -176,7 +176,7 @@ class Context:
             columns = list(design.layout.terms[term_label(term)])
             is_basis = any(self.design.shapes.get(factor.label) for factor in term)
             hidden[columns] = is_basis and len(columns) > _SMALL_BASIS
-        return design.layout.plain[~hidden[design.layout.plain]]
+        return design.layout.fixed_columns[~hidden[design.layout.fixed_columns]]
 
     def by_name(self, draws: dict[str, Floats]) -> dict[str, Floats]:
         """Draws of each coefficient, and of each other unknown that is a single number."""

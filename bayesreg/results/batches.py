@@ -24,12 +24,12 @@ def as_batch(summary: Summary, names: Sequence[str], *, coarse: bool = False) ->
     """
     if summary.rows < 2:
         return ()
-    mean, sd = summary.moments.mean, summary.moments.sd  # Of the plain columns, then the response.
+    mean, sd = summary.moments.mean, summary.moments.sd  # Of the fixed columns, then the response.
     size = np.hypot(mean, sd)
     used = np.flatnonzero(size)
     numbers = np.r_[summary.rows, mean[used] / size[used], np.log(size[used]), np.log(sd[sd > 0])]
     digest = blake2b((numbers.round(9) + 0.0).tobytes(), digest_size=7)  # −0 becomes 0.
-    columns = summary.plain_columns
+    columns = summary.fixed_columns
     digest.update(repr([names[j] for j in columns[used[used < len(columns)]]]).encode())
     for group in summary.cells.rows.groups if summary.cells else ():
         codes = np.unique(group.codes[group.codes >= 0])

@@ -52,7 +52,7 @@ def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, lis
 
     layout = posterior.design.layout
     shown, lines = np.zeros(len(layout.names), dtype=bool), {}
-    shown[layout.plain] = True
+    shown[layout.fixed_columns] = True
     for curve in (curve for curves in layout.curves.values() for curve in curves):
         shown[curve.columns] = False
         lines[curve.label] = f"{len(curve.columns):,} columns{freedom(curve.columns)}"

@@ -93,7 +93,7 @@ class Result(display.Printable, Generic[M, P]):
         """How far each level of a group lies from the average one: `mean sd lower upper`.
 
         For (1 | g) there is a row for each level. With slopes, as in (x | g), there is a row for
-        each level and effect. Add the plain coefficient to get a level's own intercept or slope.
+        each level and effect. Add the fixed coefficient to get a level's own intercept or slope.
 
         >>> import bayesreg as br
         >>> model = br.Model("y ~ (1 | g)", noise=br.Known(sd=0.01))

@@ -10,7 +10,7 @@ from bayesreg.specification.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Of the P plain columns and then the response: under the row weights, with divisor N."""
+    """Of the P fixed columns and then the response: under the row weights, with divisor N."""
 
     count: float
     total_weight: float
@@ -28,9 +28,9 @@ class Moments:
         """A row counts as often as it would stand in a table without counts and trials."""
         rows, repeats = rows.counted(), rows.response.repeats
         count = float(len(rows) if repeats is None else repeats.sum())
-        plain = cls.of_columns(np.column_stack([rows.plain, rows.less_offset]), rows.weights)
+        moments = cls.of_columns(np.column_stack([rows.fixed_phi, rows.less_offset]), rows.weights)
         unweighted = mean_and_sd(rows.less_offset, repeats)
-        return replace(plain, count=count, unweighted=unweighted, rows=rows, counts=repeats)
+        return replace(moments, count=count, unweighted=unweighted, rows=rows, counts=repeats)
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Floats | None) -> "Moments":

@@ -83,7 +83,7 @@ class ResolvedModel:
         """The rows as the engines take them, whose likelihood depends on w through η alone."""
         if self.cutpoints is None:
             return rows
-        return replace(rows, plain=rows.plain - self.cutpoints.centre[rows.plain_columns])
+        return replace(rows, fixed_phi=rows.fixed_phi - self.cutpoints.centre[rows.fixed_columns])
 
     @property
     def is_gaussian(self) -> bool:

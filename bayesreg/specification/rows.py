@@ -69,7 +69,7 @@ class Layout:
     curves: Mapping[str, tuple[SmoothCurve, ...]] = field(default_factory=dict, compare=False)
 
     @cached_property
-    def plain(self) -> Integers:
+    def fixed_columns(self) -> Integers:
         """The columns that belong to no group term."""
         return _outside([group.columns for group in self.groups], len(self.names))
 
@@ -105,9 +105,9 @@ class GroupRows:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """N rows of a design with M columns, of which P are plain and the rest belong to groups."""
+    """N rows of a design with M columns, of which P are fixed and the rest belong to groups."""
 
-    plain: Floats  # (N, P)
+    fixed_phi: Floats  # (N, P)
     response: Response
     weights: Floats | None  # (N,)
     index: pd.Index  # Locates each row for the user; it is named "line" or "row".
@@ -152,22 +152,22 @@ class Rows:
     def width(self) -> int:
         """M."""
         terms = (group.term for group in self.groups)
-        return int(self.plain.shape[1]) + sum(len(t.levels) * len(t.effects) for t in terms)
+        return int(self.fixed_phi.shape[1]) + sum(len(t.levels) * len(t.effects) for t in terms)
 
     @property
-    def plain_columns(self) -> Integers:
-        """The place of each plain column among all M."""
+    def fixed_columns(self) -> Integers:
+        """The place of each fixed column among all M."""
         return _outside([group.term.columns for group in self.groups], self.width)
 
     @cached_property
     def phi(self) -> Matrix:
         """The whole design matrix Φ (N, M). It is sparse if there are groups."""
         if not self.groups:
-            return self.plain
-        count, size = self.plain.shape
-        columns, starts = np.tile(self.plain_columns, count), size * np.arange(count + 1)
-        plain = csr_array((self.plain.ravel(), columns, starts), shape=(count, self.width))
-        return sum((group.matrix(self.width) for group in self.groups), plain)
+            return self.fixed_phi
+        count, size = self.fixed_phi.shape
+        columns, starts = np.tile(self.fixed_columns, count), size * np.arange(count + 1)
+        fixed = csr_array((self.fixed_phi.ravel(), columns, starts), shape=(count, self.width))
+        return sum((group.matrix(self.width) for group in self.groups), fixed)
 
     def curve(self, w: Floats) -> Floats:
         """Φw (..., N), for coefficients (..., M)."""
@@ -188,18 +188,18 @@ class Rows:
         return replace(self, index=index, positions=index)
 
     def dense(self) -> "Rows":
-        """The same rows with every column plain, for work that is small or has no other way."""
-        return replace(self, plain=as_dense(self.phi), groups=())
+        """The same rows with every column fixed, for work that is small or has no other way."""
+        return replace(self, fixed_phi=as_dense(self.phi), groups=())
 
     def take(self, chosen: slice | Flags | Integers) -> "Rows":
         """Some of the rows. They carry no count of dropped ones."""
-        plain = self.plain[chosen]
+        fixed = self.fixed_phi[chosen]
         return Rows(
-            plain,
+            fixed,
             self.response.take(chosen),
             None if self.weights is None else self.weights[chosen],
             self.index[chosen],
-            plain if self.inputs is self.plain else self.inputs[chosen],
+            fixed if self.inputs is self.fixed_phi else self.inputs[chosen],
             None if self.noise_phi is None else self.noise_phi[chosen],
             {term: levels[chosen] for term, levels in self.unseen.items()},
             groups=tuple(group.take(chosen) for group in self.groups),
@@ -209,20 +209,20 @@ class Rows:
 
     def complete(self) -> Flags:
         """Which rows miss no value."""
-        missing = np.isnan(self.plain).any(axis=1) | np.isnan(self.response.values)
+        missing = np.isnan(self.fixed_phi).any(axis=1) | np.isnan(self.response.values)
         return ~(missing if self.weights is None else missing | np.isnan(self.weights))
 
     def cleaned(self) -> "Rows":
         """Drop and count the rows that miss a value, and refuse infinities."""
         values = self.response.values
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.einsum("ij,ij->", self.plain, self.plain) + values @ values
+            squares = np.einsum("ij,ij->", self.fixed_phi, self.fixed_phi) + values @ values
         if squares < MAX_MAGNITUDE**2 and (self.weights is None or self.weights.sum() >= 0):
             return self  # One pass has shown that all is well.
         complete = self.complete()
         rows = self if complete.all() else self.take(complete)
-        for j in np.flatnonzero(~(np.abs(rows.plain) <= MAX_MAGNITUDE).all(axis=0)):
-            check_finite(rows.plain[:, j], f"Column {j} of the design matrix", rows.index)
+        for j in np.flatnonzero(~(np.abs(rows.fixed_phi) <= MAX_MAGNITUDE).all(axis=0)):
+            check_finite(rows.fixed_phi[:, j], f"Column {j} of the design matrix", rows.index)
         check_finite(rows.response.values, "The response", rows.index)
         return replace(rows, dropped=self.dropped + len(self) - len(rows))
 
@@ -239,7 +239,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     by_term = zip(*(part.groups for part in parts), strict=True)
     series = [part.series for part in parts if part.series is not None]
     return Rows(
-        joined("plain"),
+        joined("fixed_phi"),
         Response.joined([part.response for part in parts]),
         None if first.weights is None else joined("weights"),
         first.index.append([part.index for part in parts[1:]]),

@@ -35,7 +35,7 @@ class SavedFit:
 
     def check(self, model: Description, design: AnyDesign) -> None:
         _check_priors(self.resolved_priors, model, design)
-        summary, width = self.row_summary, len(design.layout.plain)
+        summary, width = self.row_summary, len(design.layout.fixed_columns)
         inputs = (len(design.numeric_inputs),)
         kept = summary.cells is not None and summary.cells.keeps_rows
         sources = kept + model.is_gaussian + bool(self.streamed)
@@ -124,8 +124,8 @@ def _check_rows(rows: Rows, design: AnyDesign, own: bool = True) -> None:
     count, response = len(rows.index), rows.response
     by_row = (rows.weights, rows.offset, *(getattr(response, x.name) for x in fields(response)))
     _require(
-        rows.plain.ndim == 2
-        and (len(rows.plain), rows.width) == (count, len(design.layout.names))
+        rows.fixed_phi.ndim == 2
+        and (len(rows.fixed_phi), rows.width) == (count, len(design.layout.names))
         and all(each is None or each.shape == (count,) for each in by_row)
         and (not own or rows.inputs.shape == (count, len(design.numeric_inputs))),
         _UNSUITED,

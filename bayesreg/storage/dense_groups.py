@@ -18,7 +18,7 @@ from bayesreg.storage.contents import Contents, SavedDraws
 
 
 def with_groups_apart(contents: Contents, layout: Layout) -> Contents:
-    if len(layout.plain) == len(layout.names):
+    if len(layout.fixed_columns) == len(layout.names):
         return contents
     if isinstance(contents, SavedDraws):
         return replace(contents, rows=_rows_apart(contents.rows, layout))
@@ -26,30 +26,33 @@ def with_groups_apart(contents: Contents, layout: Layout) -> Contents:
 
 
 def _rows_apart(rows: Rows, layout: Layout) -> Rows:
-    if rows.plain.shape[1:] != (len(layout.names),):
+    if rows.fixed_phi.shape[1:] != (len(layout.names),):
         return rows
-    codes = (rows.plain[:, term.columns[:, 0]].argmax(axis=1) for term in layout.groups)
-    ones = np.ones((len(rows.plain), 1))
+    codes = (rows.fixed_phi[:, term.columns[:, 0]].argmax(axis=1) for term in layout.groups)
+    ones = np.ones((len(rows.fixed_phi), 1))
     groups = tuple(GroupRows(*each, ones) for each in zip(layout.groups, codes, strict=True))
-    return replace(rows, plain=rows.plain[:, layout.plain], groups=groups)
+    return replace(rows, fixed_phi=rows.fixed_phi[:, layout.fixed_columns], groups=groups)
 
 
 def _summary_apart(summary: Summary, layout: Layout) -> Summary:
-    width, kept = len(layout.names), np.append(layout.plain, -1)
+    width, kept = len(layout.names), np.append(layout.fixed_columns, -1)
     if (summary.factor.shape, summary.origin.shape) == ((width + 2, width + 2), (width + 1,)):
-        factor = np.linalg.qr(summary.factor[:, np.r_[0, layout.plain + 1, -1]], mode="r")
+        factor = np.linalg.qr(summary.factor[:, np.r_[0, layout.fixed_columns + 1, -1]], mode="r")
         cells = summary.as_cells()
         summary = replace(summary, origin=summary.origin[kept], factor=factor, cells=cells)
-    if summary.cells is None or summary.cells.rows.plain.shape[1:] != (width,):
+    if summary.cells is None or summary.cells.rows.fixed_phi.shape[1:] != (width,):
         return summary
     return replace(summary, cells=_cells_apart(summary.cells, layout))
 
 
 def _cells_apart(dense: Cells, layout: Layout) -> Cells:
     """A row for each set of levels that met, with what they explain; and rows for the rest."""
-    phi, starts = dense.rows.plain, np.cumsum([0, *(len(term.levels) for term in layout.groups)])
+    phi, starts = (
+        dense.rows.fixed_phi,
+        np.cumsum([0, *(len(term.levels) for term in layout.groups)]),
+    )
     indicators = phi[:, np.concatenate([term.columns[:, 0] for term in layout.groups])]
-    others = np.column_stack([phi[:, layout.plain], dense.rows.less_offset, dense.ones])
+    others = np.column_stack([phi[:, layout.fixed_columns], dense.rows.less_offset, dense.ones])
     met, weights = _meetings(indicators.T @ indicators, starts)
     effects, roots = np.linalg.lstsq(indicators, others, rcond=1e-10)[0], np.sqrt(weights)[:, None]
     columns = np.vstack([roots * effects[met].sum(axis=1), others - indicators @ effects])

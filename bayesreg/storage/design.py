@@ -74,7 +74,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         return SavedDesign(design.layout.names, design.numeric_inputs)
     formula, layout = design.formula, design.layout
     return SavedDesign(
-        columns=tuple(layout.names[j] for j in layout.plain),
+        columns=tuple(layout.names[j] for j in layout.fixed_columns),
         numeric_inputs=design.numeric_inputs,
         noise_columns=design.noise_names,
         table_columns={name: design.kinds.get(name) for name in formula.wanted},

@@ -133,7 +133,7 @@ def _value(given: Any, annotation: Any) -> Any:
     allowed = alternatives(_SPREAD if annotation is Any else annotation)
     kinds = [each for each in allowed if is_dataclass(each) and each not in DEFAULTS_ONLY]
     by_name = [each for each in allowed if get_origin(each) is Mapping]
-    plain = [
+    literals = [
         each for each in allowed if not is_dataclass(each) and each not in (*by_name, NoneType)
     ]
     if by_name and (not kinds or _is_by_name(given)):
@@ -144,11 +144,11 @@ def _value(given: Any, annotation: Any) -> Any:
             with _within(repr(name)):
                 entries[name] = _value(entry, get_args(by_name[0])[1])
         return entries
-    if kinds and (isinstance(given, dict) or not plain):
+    if kinds and (isinstance(given, dict) or not literals):
         return _part(given, kinds)
     if kinds and isinstance(given, list) and any(isinstance(each, dict) for each in given):
         return [_part(each, kinds) for each in given]
-    return _plain(given, plain)
+    return _literal(given, literals)
 
 
 def _is_by_name(given: Any) -> bool:
@@ -157,7 +157,7 @@ def _is_by_name(given: Any) -> bool:
     return not given or any(isinstance(entry, dict) for entry in given.values())
 
 
-def _plain(given: Any, annotations: list[Any]) -> Any:
+def _literal(given: Any, annotations: list[Any]) -> Any:
     if tuple[str, ...] in annotations and isinstance(given, list):  # Labels may be numbers.
         given = [as_label(each) if isinstance(each, int | float) else each for each in given]
     for annotation in annotations:

@@ -34,8 +34,8 @@ def _priors(record: Record, reader: RecordReader) -> Record:
 
 
 def _rows(record: Record, reader: RecordReader) -> Record:
-    """Version 2 kept the response less the offset, as the `target`."""
-    values = record.pop("target", None)
+    """Version 2 kept the response less the offset, as the `target`, and `fixed_phi` as `plain`."""
+    values, record["fixed_phi"] = record.pop("target", None), record.pop("plain", None)
     if record.get("offset") is not None:
         target, offset = (reader.read(each, Floats) for each in (values, record["offset"]))
         if target.shape != offset.shape:
@@ -74,7 +74,7 @@ def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
     Only with two values does a variance reach (high − mean)(mean − low) (Bhatia and Davis, 2000).
     """
     layout, moments = design.layout, summary.moments
-    places = {layout.names[column]: j for j, column in enumerate(layout.plain)}
+    places = {layout.names[column]: j for j, column in enumerate(layout.fixed_columns)}
     found = []
     for name, low, high in zip(design.numeric_inputs, summary.low, summary.high, strict=True):
         if (j := places.get(name)) is None:

@@ -132,8 +132,8 @@ def _mismatch(fit: Solved, sampled: list[str]) -> str:
 
 def _as_fitted(fit: Solved, draws: McmcPosterior, rows: Rows) -> Rows:
     """Some of the draws' rows, with their columns in the fit's order."""
-    places = np.argsort(draws.names.get_indexer(fit.names))[rows.plain_columns]
-    rows = replace(rows, plain=rows.plain[:, np.argsort(places)])
+    places = np.argsort(draws.names.get_indexer(fit.names))[rows.fixed_columns]
+    rows = replace(rows, fixed_phi=rows.fixed_phi[:, np.argsort(places)])
     if rows.noise_phi is None:
         return rows
     ours, theirs = (pd.Index(getattr(side.design, "noise_names", ())) for side in (fit, draws))

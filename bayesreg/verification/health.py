@@ -56,7 +56,7 @@ class Health:
         return {
             "healthy": self.healthy,
             "message": self.message,
-            **{name: plain(getattr(self, name)) for name in figures},
+            **{name: json_value(getattr(self, name)) for name in figures},
             "divergences": self.divergences,
         }
 
@@ -64,7 +64,7 @@ class Health:
         return self.message
 
 
-def plain(value: Any) -> Any:
+def json_value(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     return None if isinstance(value, float) and not np.isfinite(value) else value
 

@@ -147,12 +147,12 @@ def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
 
     The residuals r = t − Φw are off by δ, of size ε(‖t‖ + Σ|wⱼ|‖Φⱼ‖), which moves ‖r‖²/2σ² by
     (‖r‖δ + δ²/2)/σ². A summary made from sums of products has a squared error of its own. Φ here
-    is the plain columns.
+    is the fixed columns.
     """
     summary, resolved = fit.row_summary, fit.resolved
     sigma = sigma_of(resolved, {"w": w} | resolved.theta.named(x))
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
-    extended = np.column_stack([w[:, fit.design.layout.plain], -np.ones(len(w))])
+    extended = np.column_stack([w[:, fit.design.layout.fixed_columns], -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)
     if summary.cells:  # The whole model's residuals are those of noise.
         residual = np.minimum(residual, 10 * np.sqrt(summary.count))

@@ -74,10 +74,10 @@ def _curves(fit: Solved, rows: Rows | None) -> tuple[list[str], csr_array]:
     if not fit.row_summary.rows:
         return [], csr_array((0, len(fit.names)))
     average = np.zeros((1, len(fit.names)))
-    average[0, fit.design.layout.plain] = fit.row_summary.moments.mean[:-1]
+    average[0, fit.design.layout.fixed_columns] = fit.row_summary.moments.mean[:-1]
     places = [locate(rows.index, i) for i in range(len(rows))] if rows else []
     names = [f"the curve at {place}" for place in ("the average row", *places)]
-    return names, csr_array(np.vstack([average, rows.plain]) if rows else average)
+    return names, csr_array(np.vstack([average, rows.fixed_phi]) if rows else average)
 
 
 def linear_quantities(
@@ -183,10 +183,10 @@ def uncrossed_valley(fit: Solved, sampled: Mapping[str, Floats]) -> tuple[str, f
     marginals: dict[str, Marginals] = dict(fit.other_unknowns())
     drawn = dict(sampled)
     if not isinstance(fit, ExactPosterior):  # Given θ too, the coefficients may have two modes.
-        for j in fit.design.layout.plain:
+        for j in fit.design.layout.fixed_columns:
             marginals[fit.names[j]] = of_draws(fit.pooled["w"][:, j])
             drawn[fit.names[j]] = sampled["w"][..., j]
-    ways = stretchings(fit) + [(np.positive, np.positive)] * len(fit.design.layout.plain)
+    ways = stretchings(fit) + [(np.positive, np.positive)] * len(fit.design.layout.fixed_columns)
     for (name, marginal), (stretch, back) in zip(marginals.items(), ways, strict=False):
         # Draws cannot tell whether they missed a mode with much less than 1% of the mass.
         with np.errstate(divide="ignore"):

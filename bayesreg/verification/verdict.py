@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
-from bayesreg.verification.health import Health, SampledIdentity, plain
+from bayesreg.verification.health import Health, SampledIdentity, json_value
 from bayesreg.verification.identity import Identity
 from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 
@@ -71,7 +71,7 @@ class Verdict:
             "message": self.message,
             "health": self.health.to_dict(),
             "skipped": self.skipped,
-            "table": [{key: plain(value) for key, value in test.items()} for test in tests],
+            "table": [{key: json_value(value) for key, value in test.items()} for test in tests],
         }
 
     def parts(self) -> dict[str, str]:

@@ -36,7 +36,7 @@ def table(count=70, seed=0):
 FULL = br.Normal([1, 2], cov=[[4, 1], [1, 2]])
 MODELS = {
     "intercepts": br.Model("y ~ x + (1 | pupil)"),
-    "no plain columns": br.Model("y ~ 0 + group(pupil)"),
+    "no fixed columns": br.Model("y ~ 0 + group(pupil)"),
     "slopes": br.Model("y ~ x + (x + z | pupil)", weights="k"),
     "six effects": br.Model("y ~ x + (x * z + kind | room)"),
     "uncorrelated": br.Model("y ~ x + (x || pupil)"),

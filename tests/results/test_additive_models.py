@@ -40,7 +40,7 @@ def held_fit(terms, scale=0.7, noise=0.3):
     """A fit with no hyperparameters, and its posterior covariance by the textbook's formula."""
     model = br.Model(f"y ~ {terms}", prior=br.Normal(sd=scale), noise=br.Known(sd=noise))
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
-        fit, phi = model.fit(TABLE), model.prepare(TABLE, None, None)[1].plain
+        fit, phi = model.fit(TABLE), model.prepare(TABLE, None, None)[1].fixed_phi
     return fit, phi, np.linalg.inv(phi.T @ phi / noise**2 + np.eye(phi.shape[1]) / scale**2)
 
 

@@ -40,7 +40,7 @@ def test_spellings(typed, meant):
 def test_columns_are_indicators_times_effects():
     design, rows, _ = prepared("y ~ x + (x + f | g) + (1 | g:f)")
     columns = dict(zip(design.layout.names, rows.phi.toarray().T, strict=True))
-    assert rows.plain.shape == (6, 2) and len(columns) == 2 + 9 + 6
+    assert rows.fixed_phi.shape == (6, 2) and len(columns) == 2 + 9 + 6
     assert design.layout.groups[0].levels == ("2", "3", "10")
     for level in (2, 3, 10):
         among = TABLE.g.to_numpy() == level

@@ -66,7 +66,7 @@ def test_with_a_span_the_curves_are_centred_over_it():
 
 def test_a_shared_smooth_is_a_group_term():
     design, rows, _ = prepared("smooth(x) + smooth(x, by=code, shared=True)")
-    assert rows.groups[0].values.shape == (150, 10) and rows.plain.shape == (150, 21)
+    assert rows.groups[0].values.shape == (150, 10) and rows.fixed_phi.shape == (150, 21)
     assert design.layout.names[-4] == "smooth(x, by=code, shared=True)[3, 10]"
     ((new, _, _),) = new_rows(design, {"x": [1.0], "code": [9]})
     assert new.unseen["smooth(x, by=code, shared=True)"].tolist() == ["9"]
@@ -103,12 +103,14 @@ def test_a_cyclic_smooth_has_a_stationary_prior_that_penalises_curvature():
 def test_overlapping_terms_share_no_unpenalised_column(terms):
     design, rows, _ = prepared(terms)
     pooled = [j for columns in design.layout.pooled.values() for j in columns]
-    free = np.delete(rows.plain, pooled, axis=1)
+    free = np.delete(rows.fixed_phi, pooled, axis=1)
     assert np.linalg.matrix_rank(free) == free.shape[1]
     # Nothing is lost: each term alone lies within the columns of all.
     for term in terms.split(" + "):
         alone = matrix(term, TABLE).to_numpy()[:, :2]
-        assert_allclose(rows.plain @ np.linalg.lstsq(rows.plain, alone)[0], alone, atol=1e-6)
+        assert_allclose(
+            rows.fixed_phi @ np.linalg.lstsq(rows.fixed_phi, alone)[0], alone, atol=1e-6
+        )
 
 
 @pytest.mark.parametrize("terms", ["smooth(x, 7)", "x + smooth(x, 7)", "smooth(x, 7, period=3)"])
@@ -182,7 +184,7 @@ def test_the_basis_depends_on_neither_units_nor_chunks(term, monkeypatch):
     design, rows, _ = prepared(term, table)
     assert design.placements[term].warps[0]
     moved = table.assign(x=1e3 + table.x / 7, z=1e-6 * table.z, y=1e9 * table.y)
-    assert_allclose(prepared(term, moved)[1].plain, rows.plain, atol=1e-8)
+    assert_allclose(prepared(term, moved)[1].fixed_phi, rows.fixed_phi, atol=1e-8)
     monkeypatch.setattr(subsample, "MOST_ROWS", 100)
     assert placed(term, [table[100:], table[:30], table[30:100]]) == placed(term, table)
 

@@ -23,7 +23,7 @@ _FIX = Fix("Remove one, or read their coefficients only in combination.")
 def exact_collinearity(posterior: Posterior) -> Iterator[Finding]:
     summary, places = posterior.row_summary, unshrunk(posterior)
     if 0 < len(places) <= summary.rows and (tied := reduce_columns(summary, places).dependent).size:
-        names = tuple(posterior.names[posterior.design.layout.plain[tied]])
+        names = tuple(posterior.names[posterior.design.layout.fixed_columns[tied]])
         message = (
             f"The rows cannot tell apart, or say nothing of, the coefficients of "
             f"{in_words(names)}: these columns are collinear. Only the prior separates them."
@@ -40,7 +40,7 @@ def near_collinearity(posterior: Posterior) -> Finding:
     if moments.count <= len(places) + 1:
         return Finding("collinearity", False, "There are too few rows for so many coefficients.")
     places = places[moments.sd[places] > 0]
-    columns, factor = posterior.design.layout.plain[places], moments.centred[:, places]
+    columns, factor = posterior.design.layout.fixed_columns[places], moments.centred[:, places]
     factor = factor / np.linalg.norm(factor, axis=0)
     reads, worst, group = _inputs_by_column(posterior.design), 1.0, []
     # No subset of the other columns can inflate a coefficient more than all of them do.
@@ -70,7 +70,7 @@ def unshrunk(posterior: Posterior) -> Integers:
     """Places among the columns outside the groups."""
     fixed = (b for b in posterior.resolved.blocks if isinstance(b, GaussianBlock | FlatBlock))
     columns = np.concatenate([[], *(block.columns for block in fixed)])
-    return np.flatnonzero(np.isin(posterior.design.layout.plain, columns))
+    return np.flatnonzero(np.isin(posterior.design.layout.fixed_columns, columns))
 
 
 def _inputs_by_column(design: AnyDesign) -> dict[int, frozenset[str]]:

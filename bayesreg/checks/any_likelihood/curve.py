@@ -59,7 +59,7 @@ def _bends(projection: ResidualProjection, known: Floats) -> Iterator[Candidate]
             before = np.hstack([known, projection.new_part(cubic[:, :2], known)])
         yield (along,), projection.new_part(cubic, before)
         if along.name != FITTED and spare >= 24:
-            columns = residuals.rows.plain.shape[1] // len(residuals.inputs)
+            columns = residuals.rows.fixed_phi.shape[1] // len(residuals.inputs)
             waves = np.arange(min(columns + 7, spare // 3, _MOST_WAVES) + 1)
             yield (along,), projection.new_part(np.cos(np.pi * np.outer(ranks(x), waves)), known)
 

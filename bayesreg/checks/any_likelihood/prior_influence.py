@@ -124,11 +124,11 @@ def _of_coefficients(projection: ResidualProjection) -> Iterator[_Surprise]:
 
 
 def _of_shrinkage(residuals: Residuals) -> Iterator[_Surprise]:
-    """What a shrunk plain column could still explain. Under any true prior, noise explains more."""
+    """What a shrunk fixed column could still explain. Under any true prior, noise explains more."""
     resolved, rows = residuals.resolved, residuals.white
     shrunk = [b.columns for b in resolved.blocks if not isinstance(b, GaussianBlock | FlatBlock)]
-    for place in np.flatnonzero(np.isin(rows.plain_columns, np.concatenate([[], *shrunk]))):
-        values, column = rows.plain[:, place], int(rows.plain_columns[place])
+    for place in np.flatnonzero(np.isin(rows.fixed_columns, np.concatenate([[], *shrunk]))):
+        values, column = rows.fixed_phi[:, place], int(rows.fixed_columns[place])
         if length := np.linalg.norm(values := values - values.mean()):
             score = values @ residuals.standard / length
             yield _Surprise(2 * special.ndtr(-abs(score)), resolved.names[column], None)

@@ -48,7 +48,7 @@ def components_for(
     solution: Solution, neighbours: Neighbours, *, jointly: bool = False
 ) -> Components:
     """All the points if foreseeing these rows at them is quick, or else fewer."""
-    columns = neighbours.rows.plain.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
+    columns = neighbours.rows.fixed_phi.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
     each = 1e-8 * len(neighbours.rows) * columns
     each += neighbours.whitener.cost(columns) if neighbours.whitener else 0
     # As so many linear functions, each of which takes about 10⁻⁷ s at a point.

@@ -58,7 +58,7 @@ def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) ->
 def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Rows:
     """The rows times R^(−1/2) at one value of θ, so that their noise is independent, with sd 1.
 
-    `unknowns` is one draw, which needs no w. Group columns become plain ones if a series
+    `unknowns` is one draw, which needs no w. Group columns become fixed ones if a series
     crosses their levels.
     """
     unknowns = {"w": np.zeros(rows.width), **unknowns}
@@ -66,14 +66,14 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
     algebra = whitener_of(resolved, rows)
     if algebra and not all(holds_whole_series(group, rows) for group in rows.groups):
         rows = rows.dense()
-    parts = [rows.less_offset[:, None], rows.plain, *(group.values for group in rows.groups)]
+    parts = [rows.less_offset[:, None], rows.fixed_phi, *(group.values for group in rows.groups)]
     columns = np.hstack(parts) / sd[:, None]
     if algebra:
         columns = algebra.whiten(correlation_points(resolved, unknowns), columns[None])[0][0]
-    target, plain, *values = np.hsplit(columns, np.cumsum([part.shape[1] for part in parts[:-1]]))
+    target, fixed, *values = np.hsplit(columns, np.cumsum([part.shape[1] for part in parts[:-1]]))
     groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
     bare = replace(rows, weights=None, noise_phi=None, series=None, offset=None)
-    return replace(bare.responding(target[:, 0]), plain=plain, groups=groups)
+    return replace(bare.responding(target[:, 0]), fixed_phi=fixed, groups=groups)
 
 
 def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:

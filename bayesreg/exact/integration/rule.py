@@ -47,7 +47,7 @@ class TabulatedMarginal(HyperparameterMarginal):
 class Rule:
     """K points x and their weights, such that Σ weightₖ f(xₖ) is the posterior mean of f.
 
-    This plain one is for a θ that is known or held, and has one point.
+    This base class is for a θ that is known or held, and has one point.
     """
 
     points: Floats  # (K, d)

@@ -68,13 +68,13 @@ def _stand_ins(
     target = Target(rows := rows.cleaned(), resolved)
     centres, steps = target.rough, np.full(len(rows), 0.01)
     if moments:
-        variances = np.einsum("ij,ij->i", rows.plain @ moments[1], rows.plain)
-        centres, steps = rows.plain @ moments[0], np.sqrt(3 * variances).clip(1e-3, 1)
+        variances = np.einsum("ij,ij->i", rows.fixed_phi @ moments[1], rows.fixed_phi)
+        centres, steps = rows.fixed_phi @ moments[0], np.sqrt(3 * variances).clip(1e-3, 1)
     around = centres[:, None, None] + steps[:, None, None] * [-1, 0, 1]
     below, at, above = target.log_likelihoods_at(_anywhere(resolved))(around)[:, 0].T
     precisions = np.maximum((2 * at - below - above) / steps**2, 1e-9)
     targets = centres + (above - below) / (2 * steps * precisions)
-    return summarise(replace(bare_rows(rows.plain, targets), weights=precisions))
+    return summarise(replace(bare_rows(rows.fixed_phi, targets), weights=precisions))
 
 
 def _log_likelihoods(resolved: ResolvedModel, w: Floats, rows: Rows) -> Floats:

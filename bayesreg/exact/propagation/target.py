@@ -43,7 +43,7 @@ def distinct(rows: Rows) -> Rows:
     """Like rows given once, with their counts, in an order that depends on their values alone."""
     response, of_groups = rows.response, (x for g in rows.groups for x in (g.codes, g.values))
     known = response.trials, rows.weights, rows.offset, rows.noise_phi
-    table = [*of_groups, rows.plain, *response.bounds, *(x for x in known if x is not None)]
+    table = [*of_groups, rows.fixed_phi, *response.bounds, *(x for x in known if x is not None)]
     _, firsts, which = np.unique(
         np.column_stack(table), return_index=True, return_inverse=True, axis=0
     )
@@ -56,7 +56,7 @@ def distinct(rows: Rows) -> Rows:
 class Target:
     def __init__(self, rows: Rows, resolved: ResolvedModel) -> None:
         rows = resolved.centred(rows)
-        self.rows, self.resolved, self.fixed_columns = rows, resolved, rows.plain_columns
+        self.rows, self.resolved, self.fixed_columns = rows, resolved, rows.fixed_columns
         self.phi = resolved.projected(rows.phi)
         self.offset = rows.with_offset(np.zeros(len(rows)))
         self.rough = resolved.likelihood.rough_eta(rows.response) - self.offset  # Of Φw.

@@ -81,16 +81,16 @@ class BlockedSolver(Solver):
         self.row_cost = 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
 
     @cached_property
-    def plain_and_target(self) -> Floats:
-        """The weighted plain columns of u, then the target less the prior's curve: (P + 1, n)."""
+    def fixed_and_target(self) -> Floats:
+        """The weighted fixed columns of u, then the target less the prior's curve: (P + 1, n)."""
         rows, projection, mean = self.cells.rows, self.resolved.projection, self.roots.mean
-        plain, columns = rows.plain, rows.plain_columns
+        fixed, columns = rows.fixed_phi, rows.fixed_columns
         if projection is not None:
-            plain = plain - plain @ projection[columns][:, columns].toarray()
-        target = rows.less_offset - plain @ mean[columns]
+            fixed = fixed - fixed @ projection[columns][:, columns].toarray()
+        target = rows.less_offset - fixed @ mean[columns]
         for group in rows.groups:
             target = target - group.matrix(rows.width) @ mean
-        return np.vstack([plain.T, target]) * self.cells.root_weights
+        return np.vstack([fixed.T, target]) * self.cells.root_weights
 
     @cached_property
     def _crossed(self) -> sparse.csr_array:
@@ -105,7 +105,7 @@ class BlockedSolver(Solver):
         parts = [tier.group.values.T * self.cells.root_weights for tier in self.tiers]
         if self.arrangement.crossed and not self.arrangement.sparse:
             parts.append(self._crossed.T.toarray())
-        return np.vstack([*parts, self.plain_and_target])[None]
+        return np.vstack([*parts, self.fixed_and_target])[None]
 
     def _numbers(self) -> int:
         width = len(self.remainder) + 1
@@ -192,8 +192,8 @@ class BlockedSolver(Solver):
         mixed = rest[0] @ crossed
         own = (crossed.T @ crossed - between.T @ between).toarray()
         products = np.block([[own, mixed.T], [mixed, rest[0] @ rest[0].T]])
-        plain = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
-        whole = sparse.hstack([between, sparse.csr_array(plain)], format="csr")
+        fixed = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
+        whole = sparse.hstack([between, sparse.csr_array(fixed)], format="csr")
         coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
         own_rows = [rows[:, :, :size]]
         return _LevelledRows(own_rows, rest.__getitem__, products[None], log_determinant, coupling)

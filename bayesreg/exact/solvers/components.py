@@ -45,9 +45,9 @@ class Components:
         A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
         Any other counts 1.
         """
-        plain = self.solver.summary.plain_columns
-        if np.isin(columns, plain).all():
-            variances = self._plain_variances[:, plain.searchsorted(columns)]
+        fixed = self.solver.summary.fixed_columns
+        if np.isin(columns, fixed).all():
+            variances = self._fixed_variances[:, fixed.searchsorted(columns)]
         else:
             variances = self._variances(columns)
         shares = variances / self.solver.roots.sd(self.points, columns) ** 2
@@ -57,9 +57,9 @@ class Components:
         return self.moments(eye_array(len(self.solver.resolved.names), format="csr")[columns])[1]
 
     @cached_property
-    def _plain_variances(self) -> Floats:
+    def _fixed_variances(self) -> Floats:
         """One pass over the points serves all the smooths of a printed fit."""
-        return self._variances(self.solver.summary.plain_columns)
+        return self._variances(self.solver.summary.fixed_columns)
 
     def covariance(self, matrix: Matrix) -> Floats:
         """The mixture's covariance of matrix @ u, (n, n)."""

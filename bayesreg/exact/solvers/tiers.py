@@ -1,7 +1,7 @@
 """Which group terms are eliminated level by level, and which columns remain.
 
 The term with the most levels is the first tier. A term that the last tier is nested in is the
-next. Any other is crossed with them, and its columns join the plain ones in the remainder.
+next. Any other is crossed with them, and its columns join the fixed ones in the remainder.
 """
 
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Tier:
 class Arrangement:
     tiers: tuple[Tier, ...]
     crossed: tuple[GroupRows, ...]
-    remainder: Integers  # The crossed terms' columns, and then the plain ones.
+    remainder: Integers  # The crossed terms' columns, and then the fixed ones.
     sparse: bool  # Whether the crossed terms' rows stay sparse, which allows one tier alone.
 
 
@@ -51,7 +51,7 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
         if separable and (not chain or _parents(chain[-1], group) is not None):
             chain.append(group)
     found = _arranged(rows, chain, sparse=False)
-    crossed = len(found.remainder) - rows.plain.shape[1]
+    crossed = len(found.remainder) - rows.fixed_phi.shape[1]
     numbers = len(rows) * len(found.remainder)
     bulky = crossed > _MOST_DENSE_CROSSED or (crossed and numbers > _MOST_DENSE_NUMBERS)
     if bulky and chain and rows.series is None:
@@ -80,7 +80,7 @@ def _arranged(rows: Rows, chain: list[GroupRows], sparse: bool) -> Arrangement:
         alone = np.zeros(len(group.term.levels), dtype=int)
         tiers.append(Tier(group, alone if parents is None else parents))
     crossed = tuple(group for group in rows.groups if group not in chain)
-    remainder = np.concatenate([*(g.term.columns.ravel() for g in crossed), rows.plain_columns])
+    remainder = np.concatenate([*(g.term.columns.ravel() for g in crossed), rows.fixed_columns])
     return Arrangement(tuple(tiers), crossed, remainder, sparse)
 
 

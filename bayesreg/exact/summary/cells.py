@@ -62,7 +62,7 @@ class Cells:
             return False
         rng, sums = np.random.default_rng(0), []
         w = rng.standard_normal(self.rows.width)
-        w[self.rows.plain_columns] = 0
+        w[self.rows.fixed_columns] = 0
         for cells in (self, other):
             scale = cells.root_weights * (1 + cells.rows.response.censored)
             if (noise := cells.rows.noise_phi) is not None:  # Any function of it tells rows apart.
@@ -81,8 +81,8 @@ class Cells:
             effects = pd.Index(term.effects).get_indexer(group.term.effects)
             values = _spread_out(group.values, effects, len(term.effects))
             groups.append(GroupRows(term, levels[group.codes], values))
-        plain = _spread_out(rows.plain, places_among(old, new), len(new.plain))
-        rows = replace(rows, plain=plain, groups=tuple(groups))
+        fixed = _spread_out(rows.fixed_phi, places_among(old, new), len(new.fixed_columns))
+        rows = replace(rows, fixed_phi=fixed, groups=tuple(groups))
         if rows.noise_phi is not None:
             places = pd.Index(noise[1]).get_indexer(noise[0])
             rows = replace(rows, noise_phi=_spread_out(rows.noise_phi, places, len(noise[1])))
@@ -101,7 +101,7 @@ class Cells:
 
     @property
     def _dense_columns(self) -> Floats:
-        return np.column_stack([self.rows.plain, self.rows.less_offset, self.ones])
+        return np.column_stack([self.rows.fixed_phi, self.rows.less_offset, self.ones])
 
     def _residuals_apart(self) -> "Cells":
         """Split each row into what the groups explain of it, and a residual in no group.
@@ -147,8 +147,10 @@ class Cells:
 
         counts = np.zeros(len(sources))
         counts[_firsts(strata[sources])] = np.bincount(strata, self.counts)
-        *values, plain, target, ones = np.split(
-            between.T, np.cumsum([*(x.shape[1] for x in values), rows.plain.shape[1], 1]), axis=1
+        *values, fixed, target, ones = np.split(
+            between.T,
+            np.cumsum([*(x.shape[1] for x in values), rows.fixed_phi.shape[1], 1]),
+            axis=1,
         )
         groups = tuple(
             GroupRows(
@@ -157,25 +159,25 @@ class Cells:
             for group, x in zip(rows.groups, values, strict=True)
         )
         noise_phi = None if rows.noise_phi is None else rows.noise_phi[sources]
-        reduced = bare_rows(plain, target[:, 0], noise_phi, groups)
+        reduced = bare_rows(fixed, target[:, 0], noise_phi, groups)
         return Cells(reduced, ones[:, 0], counts)
 
 
 def places_among(old: Layout, new: Layout) -> Integers:
-    """Where each old plain column is among the new plain ones."""
-    before, after = ([x.names[j] for j in x.plain] for x in (old, new))
+    """Where each old fixed column is among the new fixed ones."""
+    before, after = ([x.names[j] for j in x.fixed_columns] for x in (old, new))
     return np.asarray(pd.Index(after).get_indexer(before))
 
 
 def bare_rows(
-    plain: Floats,
+    fixed: Floats,
     target: Floats,
     noise_phi: Floats | None = None,
     groups: tuple[GroupRows, ...] = (),
 ) -> Rows:
     """Rows that are combinations of the user's, and so have no labels, inputs or row weights."""
     index, inputs = pd.RangeIndex(len(target)), np.empty((len(target), 0))
-    return Rows(plain, Response(target), None, index, inputs, noise_phi, groups=groups)
+    return Rows(fixed, Response(target), None, index, inputs, noise_phi, groups=groups)
 
 
 def _explained_by_groups(rows: Rows, columns: Floats) -> Floats:

@@ -59,7 +59,7 @@ def _origin(rows: Rows) -> Floats:
 
     If a full block of Φ is centred already, zero serves as well and spares a copy of every block.
     """
-    values = np.column_stack([rows.plain, rows.less_offset])
+    values = np.column_stack([rows.fixed_phi, rows.less_offset])
     if not len(values) or (rows.weights is not None and not rows.weights.any()):
         return np.zeros(values.shape[1])
     origin: Floats = values[0] + np.average(values - values[0], axis=0, weights=rows.weights)
@@ -81,11 +81,11 @@ class _ShiftedRows:
     def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
         """Yield a block's columns of Φ (n, M), and its ones and its t (2, n)."""
         rows, shifts = self.rows, np.tile(self.origin[:-1], _FOLD)
-        buffer = np.empty_like(rows.plain[:BLOCK_ROWS], dtype=float)
+        buffer = np.empty_like(rows.fixed_phi[:BLOCK_ROWS], dtype=float)
         for start in self.span[::BLOCK_ROWS]:
             these = slice(start, min(start + BLOCK_ROWS, self.span.stop))
             self._note_range(rows.inputs[these])
-            columns, target = rows.plain[these], rows.less_offset[these] - self.origin[-1]
+            columns, target = rows.fixed_phi[these], rows.less_offset[these] - self.origin[-1]
             if shifts.any() or rows.weights is not None:
                 folded, columns = _folded(columns), buffer[: len(columns)]
                 np.subtract(folded, shifts[: folded.shape[1]], out=columns.reshape(folded.shape))

@@ -24,7 +24,7 @@ class Summary:
 
     The leading column of ones takes up the means, so below its first row T is the factor of the
     centred columns, and a large offset costs no digits. The origin lies among the data.
-    Φ here is the plain columns. Groups and varying noise need `cells` as well.
+    Φ here is the fixed columns. Groups and varying noise need `cells` as well.
     """
 
     origin: Floats  # (M + 1,)
@@ -88,7 +88,7 @@ class Summary:
         means = np.append((roots**2 * ones) @ rows.phi, (roots**2 * ones) @ rows.less_offset)
         origin = means / (self.moments.total_weight or 1)
         # A constant column must be centred to exact zeros.
-        constant = np.append(self.plain_columns, -1)[self.moments.sd == 0]
+        constant = np.append(self.fixed_columns, -1)[self.moments.sd == 0]
         origin[constant] = self.moments.mean[self.moments.sd == 0]
         factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
         for some in slices(len(rows), BLOCK_ROWS):
@@ -100,9 +100,9 @@ class Summary:
         return replace(self, origin=origin, factor=factor, cells=None)
 
     @property
-    def plain_columns(self) -> Integers:
+    def fixed_columns(self) -> Integers:
         """The place of each of the factor's columns among all M."""
-        return self.cells.rows.plain_columns if self.cells else np.arange(self.width)
+        return self.cells.rows.fixed_columns if self.cells else np.arange(self.width)
 
     def about(self, origin: Floats) -> Floats:
         """The factor of the same rows about another origin. Only its first row differs."""
@@ -174,7 +174,7 @@ class Summary:
 
         `noise` has the old and the new names of a noise formula's columns.
         """
-        places, width = places_among(old, new), len(new.plain)
+        places, width = places_among(old, new), len(new.fixed_columns)
         origin, factor = np.zeros(width + 1), np.zeros((width + 2, width + 2), order="F")
         origin[np.r_[places, -1]] = self.origin
         moved = np.zeros((len(self.factor), width + 2))
@@ -205,7 +205,7 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
     that is not Gaussian has no shorter summary than the rows, so it needs `keep_rows`.
     """
     # Bad values show in the result, so clean data needs no pass of its own to look for them.
-    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.plain.shape[1]):
+    with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.fixed_phi.shape[1]):
         found = factorise(rows.counted())
     if not found.sound:
         rows = rows.cleaned()
@@ -217,14 +217,16 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
     count = used if counts is None else float(counts.sum())
     cells = None
     if keep_rows:  # A design matrix is the user's own array, which may change later.
-        cells = Cells.of(deepcopy(rows) if rows.inputs is rows.plain else rows, counts, keep_rows)
+        cells = Cells.of(
+            deepcopy(rows) if rows.inputs is rows.fixed_phi else rows, counts, keep_rows
+        )
     elif rows.groups or rows.noise_phi is not None or rows.series is not None:
         cells = Cells.of(rows.counted(), counts)
     origin, factor, low, high = found
     summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
     if rows.weights is not None:
         summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
-    if rows.inputs is rows.plain:
+    if rows.inputs is rows.fixed_phi:
         return replace(summary, cells=cells)
     at_ends = ((rows.inputs == low) | (rows.inputs == high)).all(axis=0)
     return replace(

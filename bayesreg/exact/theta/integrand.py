@@ -111,7 +111,7 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
             marks[first] += [start[first] - 8, start[first] + 2]
 
     # A scale is as large as it could need to be when its columns alone can match the response.
-    signal = float(np.linalg.norm(solver.plain_and_target[-1])) or 1.0
+    signal = float(np.linalg.norm(solver.fixed_and_target[-1])) or 1.0
     spread = signal / np.sqrt(max(solver.summary.count, 1))
     unit = spread if resolved.scaled else 1.0
     lengths = {theta.entry(name): each for name, each in column_lengths(solver).items()}
@@ -154,7 +154,7 @@ def _residual_sd(solver: BlockedSolver, x: Floats, sigma: float) -> float:
 def column_lengths(solver: BlockedSolver) -> dict[str, Floats]:
     """The lengths of the columns that each scale multiplies, by the scale's name."""
     rows, lengths = solver.cells.rows, np.zeros(len(solver.resolved.names))
-    lengths[rows.plain_columns] = np.linalg.norm(solver.plain_and_target[:-1], axis=1)
+    lengths[rows.fixed_columns] = np.linalg.norm(solver.fixed_and_target[:-1], axis=1)
     turns = {block.columns[0]: block.covariance.to_effects for block in solver.roots.correlated}
     for group in rows.groups:
         values = solver.cells.root_weights[:, None] * group.values

@@ -63,12 +63,12 @@ class Tails:
 
     @cached_property
     def _known(self) -> Summary:
-        """A summary with every column in its factor, or the plain ones if those are too many."""
+        """A summary with every column in its factor, or the fixed ones if those are too many."""
         return self._summary.dense() if self._summary.has_dense_form else self._summary
 
     def _reduced(self, columns: Integers) -> tuple[Reduction, Integers]:
         """The reduction of those of the columns that are `_known`, and which they are."""
-        held, projection = self._known.plain_columns, self._priors.projection
+        held, projection = self._known.fixed_columns, self._priors.projection
         chosen = np.flatnonzero(np.isin(held, columns))
         projection = None if projection is None else projection[held][:, held]
         return reduce_columns(self._known, chosen, projection), held

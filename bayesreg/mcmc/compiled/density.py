@@ -83,7 +83,7 @@ class Inputs(NamedTuple):
     nearness: Floats  # These two are the forms of the `precision.Anchors`.
     trend: Floats
     residual: Floats  # (n,): at the origin.
-    plain: Floats  # (n, P): the system's, times the basis.
+    fixed_phi: Floats  # (n, P): the system's, times the basis.
     sparse: Entries
     shares: Entries  # P and Pμ are linear in some multipliers, and these are the coefficients.
     pattern: Sparsity
@@ -117,8 +117,8 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     log_jacobian += given.constants[1] + colour(factor, xi, delta, given.pattern)
 
     # The rows' terms take the likelihood's part of θ, followed by z.
-    grouped, formed = len(delta) - given.plain.shape[1], len(given.likelihood_forms)
-    fitted, own = given.plain @ delta[grouped:], formed + given.likelihood_sds
+    grouped, formed = len(delta) - given.fixed_phi.shape[1], len(given.likelihood_forms)
+    fitted, own = given.fixed_phi @ delta[grouped:], formed + given.likelihood_sds
     add_product(fitted, given.sparse, delta)
     both, by_both = np.empty(own + len(fitted)), np.zeros(own + len(fitted))
     z, by_z, observed = both[own:], by_both[own:], len(both) - len(given.kinds)
@@ -138,7 +138,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     for i in range(len(z)):
         by_log_sds[given.which_sd[i]] -= by_z[i] * z[i]
         by_fitted[i] = -by_z[i] * inverse_sds[given.which_sd[i]]
-    add_rows(by_delta[grouped:], by_fitted, given.plain)
+    add_rows(by_delta[grouped:], by_fitted, given.fixed_phi)
     add_product(by_delta, transposed(given.sparse), by_fitted)
     by_entries = colour_backwards(by_delta, delta, factor, given.pattern)
     add_product(by_multipliers, transposed(given.shares), by_entries)

@@ -17,7 +17,7 @@ _CHUNK = 2_048
 _ROUNDING = 1e-14  # With less than this share of its length left, a column has nothing left.
 
 type Stack = tuple[Floats, list[GroupRows], Integers]
-"""Rows: the plain columns beside the target, the groups' columns, and which variance each has."""
+"""Rows: the fixed columns beside the target, the groups' columns, and which variance each has."""
 
 
 def compressed(dense: Floats, groups: list[GroupRows], variance: Integers, root: Floats) -> Stack:

@@ -23,7 +23,7 @@ _WORK_BY_ROW = 50  # A row's own density, its groups and its gradient, in multip
 
 @dataclass(frozen=True, eq=False)
 class RoundCoordinates:
-    """w = origin + basis δ, in the system's order of columns. The basis moves the plain ones."""
+    """w = origin + basis δ, in the system's order of columns. The basis moves the fixed ones."""
 
     system: System
     structure: KeptEntries
@@ -41,7 +41,7 @@ class RoundCoordinates:
     def work(self) -> float:
         """Roughly how many multiplications one step takes."""
         system, spacing = self.system, self.system.spacing
-        rows = system.plain.size + _WORK_BY_ROW * len(system.target)
+        rows = system.fixed_phi.size + _WORK_BY_ROW * len(system.target)
         dense_series = np.sum(np.diff(spacing.bounds) ** 3.0) / 3 if spacing.by_pair else 0
         return float(rows + 3 * len(self.structure.pattern.updates) + dense_series)
 
@@ -49,8 +49,8 @@ class RoundCoordinates:
     def _inputs(self) -> Inputs:
         """Laid out once, for every chain to share."""
         system, (weights, shifts) = self.system, self.stand_ins
-        plain, places = system.plain @ self.basis, system.layout.effect_places()
-        dense = np.column_stack([plain, self.residual + shifts])
+        fixed, places = system.fixed_phi @ self.basis, system.layout.effect_places()
+        dense = np.column_stack([fixed, self.residual + shifts])
         pairs = np.bincount(system.couplings.entry, minlength=places.size).reshape(places.shape)
         nearness, trend = self.anchors.forms(system)
         return Inputs(
@@ -69,7 +69,7 @@ class RoundCoordinates:
             nearness,
             trend,
             self.residual,
-            plain,
+            fixed,
             Entries.of(system.sparse),
             Entries.of(shares(system, self.structure, dense, np.sqrt(weights), self.anchors)),
             self.structure.pattern,
@@ -105,8 +105,8 @@ def frame_at(
 ) -> RoundCoordinates:
     """Solve the rows' stand-ins at θ."""
     root, grouped = np.sqrt(stand_ins.weights), len(system.level)
-    plain, sparse = (system.whitened(m, theta, root) for m in (system.plain, system.sparse))
-    axes = _axes(plain, _sensitivity(system, "sigma"))
+    fixed, sparse = (system.whitened(m, theta, root) for m in (system.fixed_phi, system.sparse))
+    axes = _axes(fixed, _sensitivity(system, "sigma"))
     lengths = np.sqrt((sparse * sparse).sum(axis=0))
     unit = sparse @ diags_array(1 / lengths, shape=(grouped, grouped))
     transposed = unit.T
@@ -123,7 +123,7 @@ def frame_at(
         step = lsqr(both, residual, iter_lim=300)[0] if grouped else residual @ axes.image
         origin += np.append(step[:grouped] / lengths, axes.basis @ step[grouped:])
     if not structure.full and (blocks := _shrinking(system)):
-        axes = _axes_by_block(system, plain, blocks)
+        axes = _axes_by_block(system, fixed, blocks)
     basis, _, volume = axes
     anchors = Anchors(theta[None][: int(structure.anchored)], np.empty((0, len(theta))))
     return RoundCoordinates(system, structure, origin, basis, volume, stand_ins, anchors)
@@ -150,11 +150,11 @@ def _axes(columns: Floats, sensitivity: Floats) -> _Axes:
 
 
 def _shrinking(system: System) -> list[tuple[Integers, str]]:
-    """The sets of plain columns whose prior can close in on its own, each with its scale's name."""
-    layout, plain = system.layout, system.columns[len(system.level) :]
+    """The sets of fixed columns whose prior can close in on its own, each with its scale's name."""
+    layout, fixed = system.layout, system.columns[len(system.level) :]
     sets = [(block.columns, block.scale.name) for block in layout.resolved.learned]
     sets += [(one, "sigma") for block in layout.horseshoes for one in block.columns[:, None]]
-    placed = ((np.flatnonzero(np.isin(plain, columns)), name) for columns, name in sets)
+    placed = ((np.flatnonzero(np.isin(fixed, columns)), name) for columns, name in sets)
     return [(places, name) for places, name in placed if len(places)]
 
 

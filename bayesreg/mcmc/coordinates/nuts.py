@@ -30,7 +30,7 @@ def sample_with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) ->
     system = restate(resolved, rows)
     started = perf_counter()
     # Threads only slow small matrices down.
-    threads = one_blas_thread() if system.plain.size < _LARGE else nullcontext()
+    threads = one_blas_thread() if system.fixed_phi.size < _LARGE else nullcontext()
     with threads, bar("Compiling and preparing the sampler", wanted=options.progress):
         chosen = plan(system)
     with one_blas_thread():  # The chains share the cores.

@@ -70,7 +70,7 @@ def structure_of(system: System) -> KeptEntries:
 
     lower, most_work = None, _WORK + _WORK_BY_COLUMN * grouped
     if (grouped or moving > 1 or layout.resolved.noise.shape_parameters) and (
-        system.plain.shape[1] ** 3 / 6 < most_work
+        system.fixed_phi.shape[1] ** 3 / 6 < most_work
     ):
         lower = filled(_links(system), most_work)
     full = lower is not None
@@ -78,7 +78,7 @@ def structure_of(system: System) -> KeptEntries:
         by_level = csr_array((np.ones(grouped), (np.arange(grouped), system.level)), (size, size))
         lower = tril(by_level @ by_level.T, -1)
 
-    width = system.plain.shape[1] + 1
+    width = system.fixed_phi.shape[1] + 1
     shares = len(np.unique(system.which_sd[: system.observed])) * (
         width**2 / 2 if full else 2 * width
     )
@@ -95,14 +95,14 @@ def _links(system: System) -> csr_array:
     np.minimum.at(unit, system.couplings.first, system.couplings.second)
     entries = system.sparse.tocoo()
     touched = csr_array((np.ones(entries.nnz), (unit[entries.row], entries.col)), entries.shape)
-    grouped, plain = len(system.level), system.plain.shape[1]
-    above = hstack([touched.T @ touched, csr_array((grouped, plain))])
-    return vstack([above, csr_array(np.ones((plain, grouped + plain)))], format="csr")
+    grouped, fixed = len(system.level), system.fixed_phi.shape[1]
+    above = hstack([touched.T @ touched, csr_array((grouped, fixed))])
+    return vstack([above, csr_array(np.ones((fixed, grouped + fixed)))], format="csr")
 
 
 class _SplitMatrix(NamedTuple):
     sparse: csr_array
-    dense: Floats  # The plain columns beside the residual.
+    dense: Floats  # The fixed columns beside the residual.
 
     def take(self, chosen: Any) -> "_SplitMatrix":
         return _SplitMatrix(self.sparse[chosen], self.dense[chosen])
@@ -113,7 +113,7 @@ def shares(
 ) -> coo_array:
     """The matrix from the multipliers to the pattern's entries.
 
-    `dense` (n, P + 1) has the plain columns in the frame's basis, and the residual at its origin.
+    `dense` (n, P + 1) has the fixed columns in the frame's basis, and the residual at its origin.
     """
     weighted = _SplitMatrix(
         diags_array(root_weights) @ system.sparse, root_weights[:, None] * dense

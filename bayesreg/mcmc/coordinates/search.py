@@ -212,13 +212,13 @@ def _settle(
 def _first_guess(system: System) -> Floats:
     """σ from the least-squares residuals, and each learned scale wide enough for the response."""
     layout, data = system.layout, slice(system.observed)
-    plain, sparse, target = system.plain[data], system.sparse[data], system.target[data]
-    lengths = np.append(np.sqrt((sparse * sparse).sum(axis=0)), np.linalg.norm(plain, axis=0))
+    fixed, sparse, target = system.fixed_phi[data], system.sparse[data], system.target[data]
+    lengths = np.append(np.sqrt((sparse * sparse).sum(axis=0)), np.linalg.norm(fixed, axis=0))
     lengths[lengths == 0] = 1
     size = float(np.linalg.norm(target)) or 1.0
-    spare, misfit = len(system.rows) - plain.shape[1], size
+    spare, misfit = len(system.rows) - fixed.shape[1], size
     if spare > 0:
-        unit = plain / lengths[len(system.level) :]
+        unit = fixed / lengths[len(system.level) :]
         misfit = float(np.linalg.norm(target - unit @ np.linalg.lstsq(unit, target)[0]))
     misfit = max(misfit, 1e-12 * size)
     sigma = misfit / np.sqrt(spare if spare > 0 else len(system.rows) or 1)
@@ -228,7 +228,7 @@ def _first_guess(system: System) -> Floats:
     lengths = lengths[np.argsort(system.columns)]
     of_groups = system.columns[: len(system.level)]
     for block in layout.resolved.learned:
-        # What the plain columns leave is all that a group could explain.
+        # What the fixed columns leave is all that a group could explain.
         share = misfit if np.isin(block.columns, of_groups).all() else size
         tau = share / np.linalg.norm(lengths[block.columns])
         theta[layout.places_of(block.scale)] = np.log(

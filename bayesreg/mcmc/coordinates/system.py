@@ -44,13 +44,13 @@ from bayesreg.specification.simulate import horseshoe_names
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """n rows, whose columns are those of the groups (Q) and then the plain ones (P)."""
+    """n rows, whose columns are those of the groups (Q) and then the fixed ones (P)."""
 
     layout: ThetaLayout
     columns: Integers  # (M,): each column's place in w.
     level: Integers  # (Q,): a number shared by the columns of one level of one term.
     sparse: csr_array  # (n, Q)
-    plain: Floats  # (n, P)
+    fixed_phi: Floats  # (n, P)
     target: Floats  # (n,)
     kinds: Integers  # (n,): DATA, NORMAL, LAPLACE or COUPLED.
     distinct_sds: Sds
@@ -85,8 +85,8 @@ class System:
 
     def residual(self, coefficients: Floats) -> Floats:
         """target − Cw, for w in the order of `columns`."""
-        of_groups, of_plain = np.split(coefficients, [len(self.level)])
-        return np.asarray(self.target - self.sparse @ of_groups - self.plain @ of_plain)
+        of_groups, of_fixed = np.split(coefficients, [len(self.level)])
+        return np.asarray(self.target - self.sparse @ of_groups - self.fixed_phi @ of_fixed)
 
     def whitened(self, matrix: Any, theta: Floats, root_weights: Floats) -> Any:
         """Rows (n, k), dense or sparse, weighted and made independent with unit variance at θ."""
@@ -130,7 +130,7 @@ class _RowStack(NamedTuple):
     """The rows of the data, or of one prior block."""
 
     sparse: csr_array
-    dense: Floats  # The plain columns beside the target.
+    dense: Floats  # The fixed columns beside the target.
     sds: Sds
     which_sd: Integers
     counts: Any
@@ -149,17 +149,17 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
     none = np.empty(0, int)
     of_groups = np.concatenate([none, *(term.columns.ravel() for term in terms)])
     level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
-    of_plain = rows.plain_columns
+    of_fixed = rows.fixed_columns
 
     blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
     parts = [_data_part(layout, rows, of_groups)]
-    parts += [_prior_part(layout, block, of_groups, of_plain) for block in blocks]
+    parts += [_prior_part(layout, block, of_groups, of_fixed) for block in blocks]
     first_rows = np.cumsum([len(part.dense) for part in parts])
     first_sds = np.cumsum([0, *(len(part.counts) for part in parts[:-1])])
     dense = np.vstack([part.dense for part in parts])
     return System(
         layout,
-        np.append(of_groups, of_plain),
+        np.append(of_groups, of_fixed),
         level,
         vstack([part.sparse for part in parts], format="csr"),
         dense[:, :-1],
@@ -184,7 +184,7 @@ def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStac
     root = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
     constant = float(densities @ np.log(root))
     target = resolved.likelihood.rough_eta(rows.response)
-    dense = np.column_stack([rows.plain, rows.responding(target).less_offset])
+    dense = np.column_stack([rows.fixed_phi, rows.responding(target).less_offset])
     if resolved.noise.correlation or not resolved.is_gaussian:
         dense *= root[:, None]
         groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
@@ -197,7 +197,7 @@ def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStac
 
 
 def _prior_part(
-    layout: ThetaLayout, block: PriorBlock, of_groups: Integers, of_plain: Integers
+    layout: ThetaLayout, block: PriorBlock, of_groups: Integers, of_fixed: Integers
 ) -> _RowStack:
     resolved, size = layout.resolved, len(block.columns)
     unit = layout.log_sigma if resolved.scaled else layout.constant(0)
@@ -228,7 +228,7 @@ def _prior_part(
     else:
         inverse = diags_array(1 / root, format="csr")
     matrix = inverse @ matrix
-    dense = np.column_stack([matrix[:, of_plain].toarray(), inverse @ mean])
+    dense = np.column_stack([matrix[:, of_fixed].toarray(), inverse @ mean])
     which_sd = np.arange(size) % len(sds.power)
     constant = -np.log(root).sum() - size * (np.log(2) if kind == LAPLACE else LOG_ROOT_TAU)
     counts = np.bincount(which_sd)

@@ -36,7 +36,7 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
             pm.Deterministic("beta", sigma**-2)
         w = _coefficients(resolved, sigma)
 
-        curve = pt.dot(rows.plain, w[rows.plain_columns] if rows.groups else w)
+        curve = pt.dot(rows.fixed_phi, w[rows.fixed_columns] if rows.groups else w)
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)

@@ -33,12 +33,14 @@ def partial_residuals(
     told apart: it has the plain residuals, under None."""
     scope, layout = design.scope(table)[0], design.layout
     calls = design.formula.smooths
-    own_w = np.zeros((len(layout.plain), len(calls)))
+    own_w = np.zeros((len(layout.fixed_columns), len(calls)))
     for place, call in enumerate(calls):
         for curve in layout.curves.get(call.label, ()):
-            own_w[np.searchsorted(layout.plain, curve.columns), place] = w[curve.columns]
+            own_w[np.searchsorted(layout.fixed_columns, curve.columns), place] = w[curve.columns]
     pieces = _working_rows(design, table)
-    partial = np.vstack([(x.less_offset - x.curve(w))[:, None] + x.plain @ own_w for x in pieces])
+    partial = np.vstack(
+        [(x.less_offset - x.curve(w))[:, None] + x.fixed_phi @ own_w for x in pieces]
+    )
     weights = design.precisions(scope)
     found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
     for call, values in zip(calls, partial.T, strict=True):
@@ -55,16 +57,16 @@ def partial_residuals(
 
 
 def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
-    """A rough w (M,), by least squares on the plain columns, or zero if they are too many.
+    """A rough w (M,), by least squares on the fixed columns, or zero if they are too many.
 
     Fine wiggles within two standard errors of zero are left out, or curves in related inputs
     would each seem to have the detail that the other cancels.
     """
     layout, w = design.layout, np.zeros(len(design.layout.names))
-    if not 0 < len(layout.plain) <= _MOST_COLUMNS:
+    if not 0 < len(layout.fixed_columns) <= _MOST_COLUMNS:
         return w
     pieces = _working_rows(design, sample.table)
-    table = np.vstack([np.column_stack([rows.plain, rows.less_offset]) for rows in pieces])
+    table = np.vstack([np.column_stack([rows.fixed_phi, rows.less_offset]) for rows in pieces])
     moments = Moments.of_columns(table, sample.weights(design))  # Centring is the intercept.
     sd = np.where(moments.sd > 0, moments.sd, 1)
     standard = moments.centred / (sd * np.sqrt(moments.total_weight))
@@ -76,9 +78,9 @@ def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
     noise = (1 - whole @ target) / max(sample.counts.sum() - len(whole), 1)
     curves = (curve for each in layout.curves.values() for curve in each)
     fine = [j for curve in curves for columns in curve.scales.values() for j in columns[_COARSE:]]
-    kept = ~np.isin(layout.plain, fine) | (whole**2 > 4 * noise * np.diag(inverse))
+    kept = ~np.isin(layout.fixed_columns, fine) | (whole**2 > 4 * noise * np.diag(inverse))
     solved = np.linalg.solve(gram[np.ix_(kept, kept)], target[kept])
-    w[layout.plain[kept]] = solved * sd[-1] / sd[:-1][kept]
+    w[layout.fixed_columns[kept]] = solved * sd[-1] / sd[:-1][kept]
     return w
 
 

@@ -67,10 +67,10 @@ class Structure:
         assert isinstance(placed, Smooth)
         return placed
 
-    def plain_matrix(self, values: Mapping[str, Any], scope: Scope) -> Floats:
-        """The plain columns (N, P), from each factor's numbers or codes."""
+    def fixed_matrix(self, values: Mapping[str, Any], scope: Scope) -> Floats:
+        """The fixed columns (N, P), from each factor's numbers or codes."""
         terms = [entry for entry in self._terms if term_label(entry[0]) not in self.bars]
-        return self._matrix(terms, len(self.layout.plain), values, scope)
+        return self._matrix(terms, len(self.layout.fixed_columns), values, scope)
 
     def noise_matrix(self, values: Mapping[str, Any], scope: Scope) -> Floats | None:
         width = len(self.noise_layout.names)
@@ -114,7 +114,7 @@ class Structure:
 
     def _lay_out(self, coded_terms: Coded, bars: Sequence[Bar] = ()) -> Layout:
         names: list[str] = []
-        plain: list[str] = []
+        fixed: list[str] = []
         terms: dict[str, Sequence[int]] = {}
         pooled: dict[str, Sequence[int]] = {}
         curves, groups = {}, []
@@ -127,8 +127,8 @@ class Structure:
                 names += _group_names(groups[-1], self.bars[label])
                 terms[label] = range(start, len(names))
             else:
-                names += self._names(label, products, MAX_COLUMNS - len(plain))
-                plain += names[start:]
+                names += self._names(label, products, MAX_COLUMNS - len(fixed))
+                fixed += names[start:]
                 sized += self._sized(products, start)
                 terms[label] = tuple(range(start, len(names)))
             if term and isinstance(term[0], tree.Smoothed) and label not in self.bars:
@@ -136,7 +136,7 @@ class Structure:
                 pooled[label] = sorted(j for curve in curves[label] for j in curve.penalised)
             elif term and label in self.bars:
                 pooled[label] = terms[label]
-        check_names(plain)
+        check_names(fixed)
         _check_distinct(groups)
         if "Intercept" in self.formula.factors:
             raise BayesregError("The name 'Intercept' is taken. Rename that column.")

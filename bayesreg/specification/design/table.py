@@ -144,7 +144,9 @@ class Design:
 
         With `groups=False` they are rows of the average group, which has none of the levels.
         """
-        width = len(self.layout.plain) + sum(len(term.effects) for term in self.layout.groups)
+        width = len(self.layout.fixed_columns) + sum(
+            len(term.effects) for term in self.layout.groups
+        )
         step = max(_CELLS // max(width, 1), 1)
         for start in range(0, max(len(chunk), 1), step):
             piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
@@ -256,7 +258,7 @@ class Design:
             for term in self.layout.groups
         ]
         return Rows(
-            structure.plain_matrix(values, scope),
+            structure.fixed_matrix(values, scope),
             left_side.read_response(formula, self.response_levels, scope)
             if response
             else left_side.unknown_response(formula, scope),

@@ -77,9 +77,9 @@ def _rough_estimate(columns: Floats, defaults: Defaults) -> Floats:
     moments = defaults.moments
     assert moments.rows is not None
     rows, counts = moments.rows, 1.0 if moments.counts is None else moments.counts
-    table = moments.scaled(np.column_stack([rows.plain, rows.less_offset]))
-    plain, target = table[:, :-1], table[:, -1] * np.sqrt(moments.count) / defaults.response.spread
-    basis = orth(plain / np.maximum(np.linalg.norm(plain, axis=0), 1e-300))
+    table = moments.scaled(np.column_stack([rows.fixed_phi, rows.less_offset]))
+    fixed, target = table[:, :-1], table[:, -1] * np.sqrt(moments.count) / defaults.response.spread
+    basis = orth(fixed / np.maximum(np.linalg.norm(fixed, axis=0), 1e-300))
     target -= basis @ (basis.T @ target)
     columns = np.column_stack([columns, np.full(len(columns), _ROUGH_BREADTH)])
 

@@ -179,10 +179,10 @@ class Defaults:
 
     @cached_property
     def _unrestrained(self) -> Flags:
-        """Which plain columns are neither basis functions nor the wiggles of a smooth."""
+        """Which fixed columns are neither basis functions nor the wiggles of a smooth."""
         layout = self._layout
         restrained = [*layout.pooled.values(), *(family.ravel() for family in layout.families)]
-        return ~np.isin(layout.plain, np.concatenate([[], *restrained]))
+        return ~np.isin(layout.fixed_columns, np.concatenate([[], *restrained]))
 
     def _ordinary(self, shrunk: Flags) -> Integers:
         """The columns that share Zellner's prior.
@@ -191,7 +191,7 @@ class Defaults:
         restrained too. With more columns than rows, all are.
         """
         layout, rows = self._layout, self.moments.count - self._centred
-        columns = layout.plain[self._unrestrained & ~shrunk[layout.plain]]
+        columns = layout.fixed_columns[self._unrestrained & ~shrunk[layout.fixed_columns]]
         columns = columns[columns != self.intercept]
         if rows - len(columns) < min(len(columns) / 2, _ENOUGH_SPARE_ROWS):
             columns = np.intersect1d(columns, layout.related).astype(int)
@@ -199,7 +199,7 @@ class Defaults:
 
     def _zellner(self, family: Integers, given: int) -> Zellner:
         """Of a family (phases, K), whose phases count as further rows of the same K columns."""
-        moments, places = self.moments, np.searchsorted(self._layout.plain, family)
+        moments, places = self.moments, np.searchsorted(self._layout.fixed_columns, family)
         parts = [moments.centred[:, phase] / np.sqrt(moments.total_weight) for phase in places]
         if not self._centred:
             parts.append(moments.mean[places])
@@ -213,10 +213,10 @@ class Defaults:
         spreads = sd if self._centred else np.hypot(mean, sd)
         return np.where(spreads > 8 * _EPSILON * np.abs(mean), spreads, 0.0)
 
-    def _in_place(self, of_plain: Floats) -> Floats:
-        """A number for each plain column, among zeros for the columns of groups."""
+    def _in_place(self, of_fixed: Floats) -> Floats:
+        """A number for each fixed column, among zeros for the columns of groups."""
         values = np.zeros(len(self._layout.names))
-        values[self._layout.plain] = of_plain
+        values[self._layout.fixed_columns] = of_fixed
         return values
 
 
@@ -236,7 +236,7 @@ def refuse_extreme_units(layout: Layout, moments: Moments, resolved: ResolvedMod
     least = max(response, 1) / MAX_SCALE
     extreme = (columns > 0) & ((columns < least) | (columns > (response or 1) * MAX_SCALE))
     for place in np.flatnonzero(extreme):
-        column = layout.plain[place]
+        column = layout.fixed_columns[place]
         block = next(block for block in resolved.blocks if column in block.columns)
         by_default = isinstance(block, GaussianBlock) and block.default
         shares_a_spread = any(column in family for family in layout.families if len(family) > 1)

@@ -209,7 +209,7 @@ def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
     # Wiggles twice as fine have a quarter of the height, and must still be able to fit the rows.
     factor = curve.fineness**2
     if curve.multiplied:  # The wiggles alone have a size of one, so this is the typical size of z.
-        held, moments = np.searchsorted(layout.plain, curve.penalised), defaults.moments
+        held, moments = np.searchsorted(layout.fixed_columns, curve.penalised), defaults.moments
         factor /= float(np.linalg.norm([moments.mean[held], moments.sd[held]])) or 1.0
     return factor
 

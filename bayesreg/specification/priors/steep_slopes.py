@@ -22,13 +22,13 @@ _ROUNDING = 1e-8  # A column that varies less than this within levels is constan
 def spread_within_levels(moments: Moments, places: Integers) -> float:
     """The largest spread over all the rows of a curve whose slopes are those within levels.
 
-    Slopes that the levels share are sought among the plain columns at `places`.
+    Slopes that the levels share are sought among the fixed columns at `places`.
     """
     rows = moments.rows
     groups = [g for g in rows.groups if g.term.effects[:1] == ("Intercept",)] if rows else []
     if not rows or not groups:
         return 0.0
-    basis = _basis(moments.scaled(rows.plain[:, places]))
+    basis = _basis(moments.scaled(rows.fixed_phi[:, places]))
     target = moments.scaled(rows.less_offset[:, None])[:, 0]
     return max(_spread(moments, group, basis, target) for group in groups)
 
@@ -66,14 +66,14 @@ def _spread(moments: Moments, group: GroupRows, basis: Floats, target: Floats) -
 def steepness(
     likelihood: Likelihood, moments: Moments, places: Integers, intercept: bool, breadth: float
 ) -> float:
-    """s for a response that is a probability, from the plain columns at `places`."""
+    """s for a response that is a probability, from the fixed columns at `places`."""
     if not (moments.rows and isinstance(likelihood, Binomial | Ordinal)):
         return 1.0
     rows, (t, counts) = moments.rows, (moments.rows.response.values, moments.rows.response.n_rows)
     if isinstance(likelihood, Ordinal):  # Split at the level that divides the rows most evenly.
         shares = np.cumsum(np.bincount(t.astype(int), counts)) / counts.sum()
         t = 1.0 * (t > np.argmin(np.abs(shares - 0.5)))
-    columns = np.column_stack([rows.plain[:, places], np.full(len(rows), float(intercept))])
+    columns = np.column_stack([rows.fixed_phi[:, places], np.full(len(rows), float(intercept))])
     trials, offset = counts * rows.response.n_trials, rows.with_offset(np.zeros(len(rows)))
     if not 0 < (share := counts @ t / trials.sum()) < 1:
         return 1.0
