@@ -77,7 +77,7 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
         spent, used = sum(len(batch.points) for batch in batches), len(sample.points)
         # While points are cheap, aim at half the tolerances.
         excess = max(_excess(sample) * (2 if spent < comfortable else 1), np.sqrt(least / used))
-        if excess <= 1 or spent + used / 4 > budget:
+        if not excess > 1 or spent + used / 4 > budget:  # An error of NaN is refused later.
             return sample
         lacking = used * (excess**2 - 1)
         # Past eight axes, even a good proposal loses about 3% more with each.
