@@ -183,7 +183,7 @@ def solve(summary: Summary, resolved: ResolvedModel) -> Solution:
     theta = resolved.theta
     refuse_many_hyperparameters(theta.names)
     tails = Tails(summary, resolved)
-    with suited_to(len(summary.origin)):
+    with suited_to(len(summary.origin)), bar("Solving"):
         if not theta.size:
             return replace(at_theta(summary, resolved, np.empty(0)), tails=tails)
         if _is_spectral(summary, resolved):
@@ -220,8 +220,8 @@ def _is_spectral(summary: Summary, resolved: ResolvedModel) -> bool:
 
 def _integrated(solver: BlockedSolver, tails: Tails) -> Rule:
     try:
-        with solver.threads(), bar("Integrating over the hyperparameters") as advance:
-            rule = integrate(posterior_integrand(solver, tails, advance))
+        with solver.threads():
+            rule = integrate(posterior_integrand(solver, tails))
     except ImproperPosterior:
         if not (solver.resolved.noise.correlation and solver.resolved.proper):
             raise

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.progress import Advance
 from bayesreg.exact.correlation import correlation_entries
 from bayesreg.exact.correlation.arma import log_variance_ratio
 from bayesreg.exact.integration import Evaluation, Integrand, Shear
@@ -22,9 +21,7 @@ _PROBES = 16
 _FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 
 
-def posterior_integrand(
-    solver: BlockedSolver, tails: Tails, advance: Advance = lambda: None
-) -> Integrand:
+def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
     resolved, theta = solver.resolved, solver.resolved.theta
     probes = resolved.projected(eye_array(len(resolved.names), format="csr")[probed(solver)])
 
@@ -37,7 +34,6 @@ def posterior_integrand(
             density[some] = given.log_marginal + prior[some]
             if with_probes:
                 means[some], variances[some] = given.moments(probes)
-            advance()
 
         with np.errstate(all="ignore"):
             prior = theta.log_density(x)
