@@ -53,7 +53,7 @@ def test_nist_certified_values(reference, name, route):
 @pytest.mark.parametrize("name", NIST)
 def test_nist_under_a_flat_prior(reference, name):
     case, classical = nist(reference, name, "formula")
-    model = br.Model(classical.design.formula.text, prior=br.Flat(), noise=br.Known(sd=1))
+    model = br.Model(classical._design.formula.text, prior=br.Flat(), noise=br.Known(sd=1))
     assert digits(model.fit(reference / f"nist/{name}.csv").mean, case["estimates"]) >= 5
 
 
