@@ -216,7 +216,8 @@ class Design:
             if self.likelihood != other.likelihood:
                 raise BayesregError(
                     f"The fits read the response differently: as {self.likelihood!r} and as "
-                    f"{other.likelihood!r}. State one of these in the model, and fit them again."
+                    f"{other.likelihood!r}. State one in the model that covers the labels of both, "
+                    "and fit them again."
                 )
             seen = Sighting(frozenset(other.response_levels))
             levels = left_side.settled_levels(self.formula, levels, seen)
