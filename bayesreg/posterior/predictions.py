@@ -91,7 +91,7 @@ def predictive_columns(
 ) -> dict[str, Floats]:
     """Under `correlated` noise the observation's mean is not the curve's, so both are given."""
     likelihood, formula = posterior.resolved.likelihood, posterior.design.formula
-    inverse = formula.inverse if formula and likelihood.has_noise else None
+    inverse = formula.inverse if formula and not likelihood.discrete else None
     columns = {"mean": (observation if likelihood.has_noise else curve).mean, "sd": observation.sd}
     if prob is not None:
         columns["lower"], columns["upper"] = observation.quantiles(central(prob))
