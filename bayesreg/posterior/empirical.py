@@ -13,8 +13,8 @@ CELLS = 2**20  # The most draws × rows in one array.
 class Empirical:
     """N quantities in S draws. `values` gives the draws (S, k) of some of them.
 
-    `exponential` ones may lack a mean, as a count does in a new level of a group that has few.
-    Where one draw would decide it, the mean is NaN and the sd infinite.
+    `exponential` ones may lack a mean, as a count does in a new level of a group that has few, or
+    a lifetime after few events. If one draw would decide it, the mean is NaN and the sd infinite.
     """
 
     def __init__(

@@ -42,7 +42,7 @@ class Predictive:
         w, matrix = self.draws["w"], self.rows.phi
         if not self.resolved.likelihood.has_noise:
             shape, link = (len(w), len(self.rows)), self.resolved.likelihood.link_function
-            logged = link is LOG and bool(self._new_effects)
+            logged = link is LOG and bool(self._new_effects or self.resolved.censored)
             return Empirical(lambda some: expected_response(self.at(some)), *shape, logged)
         for new, effects in self._new_effects:
             w, matrix = np.c_[w, effects], hstack([matrix, csr_array(new.values)], format="csr")

@@ -75,8 +75,9 @@ class Averages:
     def marginals(self) -> Marginals:
         if self.drawn is None:
             return affine(self.posterior, self.matrix)
-        logged = self.posterior.resolved.likelihood.link_function is LOG
-        return of_draws(self.drawn, logged and bool(self.posterior.design.layout.groups))
+        resolved = self.posterior.resolved
+        wide = bool(self.posterior.design.layout.groups) or resolved.censored
+        return of_draws(self.drawn, wide and resolved.likelihood.link_function is LOG)
 
     def differences(self, later: Integers, earlier: Integers) -> "Averages":
         some = slice(max(_MOST_KEPT // len(later), 200))

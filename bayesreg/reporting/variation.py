@@ -26,7 +26,10 @@ def of_the_mean(context: Context) -> Iterator[str]:
     with without_warnings():  # An exposure of 1 may lie far outside the rows'.
         mean = context.result.means([], at=at).iloc[0]
     ends, what = mean[_ENDS].to_numpy(), context.curve_name
-    size = percentages(ends) if isinstance(context.likelihood, Binomial) else interval(ends)
+    if np.isnan(ends[1]):  # Its tail is too long for it to have a mean.
+        size = f"between {rough(ends[0])} and {rough(ends[2])}"
+    else:
+        size = percentages(ends) if isinstance(context.likelihood, Binomial) else interval(ends)
     where = " in the average group" if context.rows.groups else ""
     if context.is_meta_analysis:
         what, where = f"average of {what}", " over the studies"

@@ -323,3 +323,22 @@ def test_ratings_are_predicted_and_scored_alike_wherever_an_input_has_its_zero()
     for leave_out in (None, "b"):
         expected = near.loo(leave_out=leave_out).elpd
         assert far.loo(leave_out=leave_out).elpd == pytest.approx(expected, abs=0.3)
+
+
+def test_a_mean_lifetime_that_one_draw_would_decide_is_not_given():
+    data = {"time": [1, 3] + [4] * 38, "a": ["p", "p"] + ["p", "q"] * 19}
+    fit = br.Model("time ~ a", likelihood=br.Weibull(), censoring=br.Censored(right=4)).fit(data)
+    for row in (fit.means("a").loc["q"], fit.predict({"a": ["q"]}).iloc[0]):
+        assert np.isnan(row["mean"])
+        assert row["sd"] == np.inf
+        assert 0 < row["lower"] < row["upper"] < np.inf
+
+
+def test_a_limit_is_in_the_columns_own_units_under_a_link_too():
+    data = DATA[:60].assign(root=np.sqrt(DATA.time))
+    inside, before = (
+        br.Model(f"{left} ~ x", likelihood=br.Gamma()).fit(data) for left in ("sqrt(time)", "root")
+    )
+    found, expected = inside.predict(NEW, above=4), before.predict(NEW, above=2)
+    assert_allclose(found["probability"], expected["probability"], atol=1e-3)
+    assert_allclose(found["original_upper"], expected["upper"] ** 2, rtol=0.01)
