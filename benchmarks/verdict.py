@@ -347,6 +347,16 @@ def measure_sampler_faults():
     show("Faults planted in the sampler", ["", "Runs", "The identity fails"], rows)
 
 
+def measure_pymc():
+    """Plain `pm.sample` on each kind of model. Each takes a minute or so to compile."""
+    rng, counts = np.random.default_rng(0), defaultdict(Counter)
+    data = with_responses(rng, grouped_table(rng, 90, 8))
+    for name, model in (GAUSSIAN | LIKELIHOODS).items():
+        draws = model.sample(data, sampler="pymc", chains=2, seed=1, progress=False)
+        counts[name][noted(br.verify(model.fit(data), draws), "agree", name)] += 1
+    show_counts("PyMC's own sampler", counts)
+
+
 def measure_sick_chains():
     counts = defaultdict(Counter)
     for seed in range(1, 120, len(COLUMNS)):
@@ -398,6 +408,7 @@ def main():
         "likelihoods": lambda: measure_rates(likelihood_case, seeds),
         "identity": measure_identity,
         "sampler": measure_sampler_faults,
+        "pymc": measure_pymc,
         "sick": measure_sick_chains,
         "hard": measure_hard_cases,
     }

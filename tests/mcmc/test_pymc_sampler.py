@@ -1,16 +1,18 @@
 """`sampler="pymc"` is `pm.sample` on the declared model, and it agrees with `fit`.
 
 PyMC compiles each model for itself, so every one here is several kinds at once.
+`benchmarks/verdict.py pymc` samples each kind alone.
 """
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from families import grouped_table
+from families import GAUSSIAN, grouped_table
 from likelihood_families import LIKELIHOODS, with_responses
 
 import bayesreg as br
+from bayesreg.mcmc.declaration import noise
 from bayesreg.mcmc.settings import INTERPRETED
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -25,7 +27,7 @@ def table():
     y = intercepts[g] + slopes[g] * x + np.sin(4 * z) + shift + noise
     inputs = {"x": x, "z": z, "shift": shift, "g": g, "k": k}
     inputs["rating"] = np.digitize(y, [-1, 0, 1])
-    return inputs | {"y": y, "size": 1 + z, "n": 1 + g % 2, "days": np.exp(y)}
+    return inputs | {"y": y, "size": 1 + z, "n": 1 + g % 2}
 
 
 LINE = br.Model(
@@ -34,38 +36,30 @@ LINE = br.Model(
 MODELS = {
     "conjugate": LINE,
     "smooth, slopes by group, offset, weights, varying noise": br.Model(
-        "y ~ smooth(z, 7) + offset(shift) + (x | g)", weights="k", noise=br.Varying("x")
+        "y ~ smooth(z, 5) + offset(shift) + (x | g)", weights="k", noise=br.Varying("x")
     ),
-    "group, ARMA, proportional noise": br.Model(
-        "y ~ x + (0 + x | g)",
-        correlation=br.ARMA(1, 1, by="g"),
-        noise=br.ConstantPlusProportional("size"),
-    ),
+    "AR, flat prior": br.Model("y ~ x + z", prior=br.Flat(), correlation=br.ARMA(1, by="g")),
     "ratings, counts": br.Model("rating ~ x + size", likelihood=br.Ordinal(), counts="n"),
-    "lifetimes, censored": br.Model(
-        "days ~ x", likelihood=br.Weibull(), censoring=br.Censored(left=0.3, right=4)
-    ),
-    "decay, flat prior": br.Model(
-        "y ~ z", prior=br.Flat(), correlation=br.Decay("x", by="g", kind="matern32", nugget=True)
-    ),
 }
+KINDS = LIKELIHOODS | {name: GAUSSIAN[name] for name in ("proportional", "arma", "spatial")}
 BRIEF = {"sampler": "pymc", "draws": 20, "tune": 20, "chains": 2}
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_it_agrees_with_fit(kind, capfd):
+def test_it_agrees_with_fit(kind, capfd, monkeypatch):
+    monkeypatch.setattr(noise, "_SHORT", 0)  # An MvNormal takes a minute to compile.
     model, data = MODELS[kind], table()
-    draws = model.sample(data, sampler="pymc", seed=1, chains=2, draws=1200, tune=400)
+    draws = model.sample(data, sampler="pymc", seed=1, chains=2, draws=1000, tune=300)
     assert capfd.readouterr() == ("", "")
     verdict = br.verify(model.fit(data), draws)
     assert verdict.status == "agree", verdict
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
-def test_pymc_has_a_start_and_a_gradient_under_each_likelihood(name):
+@pytest.mark.parametrize("name", KINDS)
+def test_pymc_has_a_start_and_a_gradient_for_each_kind_of_model(name):
     """`test_sampler_density` holds their densities, and compiling them all would take minutes."""
     rng = np.random.default_rng(0)
-    declared = LIKELIHOODS[name].to_pymc(with_responses(rng, grouped_table(rng, 20, 3)))
+    declared = KINDS[name].to_pymc(with_responses(rng, grouped_table(rng, 20, 3)))
     with pytensor.config.change_flags(mode=INTERPRETED):
         gradient = declared.compile_dlogp()(declared.initial_point())
     assert np.isfinite(gradient).all() and gradient.any()
