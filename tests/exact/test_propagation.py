@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.errors import ImproperPosterior, UnsettledIntegral
+from bayesreg.exact.propagation.levels import LevelQuadrature
+from bayesreg.exact.propagation.weighting import Weighting
 
 HALF = br.HalfNormal(brute_force.SCALE)
 GRID = np.linspace(-9, 9, 145)
@@ -298,3 +300,15 @@ def test_the_order_of_the_rows_changes_no_draw():
     model = brute_force.model(True, likelihood=br.Poisson())
     data = table().assign(y=lambda rows: rows["count"])
     np.testing.assert_allclose(model.fit(data).summary(), model.fit(data[::-1]).summary())
+
+
+def test_rounding_gives_no_weight_to_an_absurd_scale():
+    data = table(40).assign(y=lambda rows: rows["value"])
+    model = br.Model("y ~ smooth(x) + (1 | g)", likelihood=br.StudentT(4))
+    solution = model.fit(data)._posterior.solution
+    guide, rng = solution.approximation, np.random.default_rng(0)
+    levels = LevelQuadrature(guide.solver.tiers[0].group, 5, np.float32, rng)
+    x = guide.mode.x + np.outer(np.arange(20, 45), np.eye(3)[1])
+    with np.errstate(all="ignore"):
+        drawn = Weighting(solution.target, guide, np.float32, levels).drawn(x, 20, rng)
+    assert drawn.log_weights.max() < guide.mode.height - 50

@@ -117,11 +117,13 @@ class Weighting:
         for some, draws in product(slices(points, room // count), slices(count, max(room, 8))):
             own, at = u[some, draws], target.log_likelihoods_at(x[some], self.dtype)
             curve = target.curve(own, self.dtype)
-            terms = -sites.take(some).at(curve)
+            of_sites = sites.take(some).at(curve).sum(axis=0, dtype=float)
+            # At an absurd θ the terms are so vast that rounding would decide the weight.
+            lost = np.abs(of_sites) * np.finfo(self.dtype).eps > 1
+            log_weights[some, draws] = np.where(lost, -np.inf, -of_sites)
             if self.levels is None:
-                terms += at(curve)
-            log_weights[some, draws] = terms.sum(axis=0, dtype=float)
-            if self.levels:
+                log_weights[some, draws] += at(curve).sum(axis=0, dtype=float)
+            else:
                 log_weights[some, draws] += self.levels.integrated(
                     given,
                     some,
