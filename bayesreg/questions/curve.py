@@ -307,8 +307,8 @@ def mean_value(training: Training, name: str) -> Floats:
     """The mean of a numeric input, (1,)."""
     if training.input_means is None:
         raise BayesregError(
-            f"This fit does not hold the mean of {name!r}, as when it was saved in format "
-            f"version 1 or has no rows. Say where to hold it: at={{{name!r}: …}}."
+            f"This fit does not hold the mean of {name!r}, as when it has no rows or "
+            f"is from an early release. Say where to hold it: at={{{name!r}: …}}."
         )
     return training.input_means[[training.design.numeric_inputs.index(name)]]
 

@@ -14,7 +14,8 @@ from bayesreg.specification.rows import GroupRows
 
 
 def doubtful_terms(posterior: Posterior) -> Iterator[Finding]:
-    if isinstance(design := posterior.design, Design) and posterior.row_summary.rows:
+    design = posterior.design
+    if design.formula and posterior.row_summary.rows:
         yield from _uninformed_groups(posterior)
         yield from _pooled_towards_a_baseline(posterior, design)
 
