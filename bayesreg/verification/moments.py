@@ -169,7 +169,8 @@ def _dependence(
     low, middle, high = linear.over_components(below_quartiles)
     above = 1 - 2 * linear.below(0.5)
     outside = 1 - 2 * (linear.below(0.75) - linear.below(0.25))
-    all_outside, rng = outside.mean(axis=0, keepdims=True), np.random.default_rng(0)
+    all_outside = outside.sum(axis=0, keepdims=True) / max(len(outside), 1)
+    rng = np.random.default_rng(0)
     for j, name in enumerate(theta.names):
         level, spread = weights[j].sum() - 2 * middle[j], weights[j].sum() - 2 * (high - low)[j]
         some = np.sort(rng.permutation(len(above))[: _PAIRS // len(theta.names)])

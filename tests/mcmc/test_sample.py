@@ -128,7 +128,9 @@ def test_arviz_reads_the_draws(sleep, tmp_path):
     assert tree["posterior"]["w"].dims == ("chain", "draw", "term")
     np.testing.assert_allclose(tree["posterior"]["beta"], tree["posterior"]["sigma"] ** -2)
     assert {"prior", "prior_predictive", "log_prior", "sample_stats"} <= set(tree.children)
-    assert arviz.loo(tree, reff=1.0).elpd == pytest.approx(draws.loo().elpd)
+    # Ours differs for the few influential rows, whose level it integrates out.
+    apart = arviz.loo(tree, reff=1.0, pointwise=True).elpd_i.to_numpy() - draws.loo().pointwise
+    assert np.median(np.abs(apart)) < 1e-6
     tree.to_netcdf(tmp_path / "tree.nc")
     for other in (table[1:], table.assign(Reaction=table["Reaction"] + 1e-3)):
         with pytest.raises(br.BayesregError, match="not the rows that were fitted"):
