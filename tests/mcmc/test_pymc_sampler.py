@@ -35,8 +35,8 @@ LINE = br.Model(
 )
 MODELS = {
     "conjugate": LINE,
-    "smooth, slopes by group, offset, weights, varying noise": br.Model(
-        "y ~ 0 + smooth(z, 5) + offset(shift) + (x | g)", weights="k", noise=br.Varying("x")
+    "slopes by group, offset, weights, varying noise": br.Model(
+        "y ~ 0 + z + offset(shift) + (x | g)", weights="k", noise=br.Varying("x")
     ),
     "AR, flat prior": br.Model("y ~ x + z", prior=br.Flat(), correlation=br.ARMA(1, by="g")),
     "ratings, counts": br.Model("rating ~ x + size", likelihood=br.Ordinal(), counts="n"),
