@@ -340,9 +340,15 @@ def measure_sampler_faults():
     for family, model in (GAUSSIAN | LIKELIHOODS | SAMPLED_ONLY).items():
         for name, fault in ({"No fault": lambda restated: restated} | SAMPLER_FAULTS).items():
             if draws := sampled_with_fault(fault, model, data, draws=8, tune=5, chains=1, seed=1):
-                counts[name][holds := sampled_identity(draws).holds] += 1
+                counts[name][holds := sampled_identity(posterior_of(draws)).holds] += 1
                 if holds != (name == "No fault"):
-                    print(name, family, sampled_identity(draws), sep=" | ", file=sys.stderr)
+                    print(
+                        name,
+                        family,
+                        sampled_identity(posterior_of(draws)),
+                        sep=" | ",
+                        file=sys.stderr,
+                    )
     rows = [[name, count.total(), count[False]] for name, count in counts.items()]
     show("Faults planted in the sampler", ["", "Runs", "The identity fails"], rows)
 

@@ -87,7 +87,7 @@ def test_a_fault_in_the_sampler_alone_is_caught(fault):
     model = br.Model("y ~ x + (x | g)", correlation=br.ARMA(1, time="time"))
     with pytest.warns(br.BayesregWarning, match="Do not use these draws"):
         draws = bench.sampled_with_fault(bench.SAMPLER_FAULTS[fault], model, GROUPED, **BARELY)
-    assert "the sampler ran" in health_of(draws).message
+    assert "the sampler ran" in health_of(posterior_of(draws)).message
 
 
 def test_well_mixed_draws_of_the_wrong_density_are_rejected(fit):
@@ -95,8 +95,10 @@ def test_well_mixed_draws_of_the_wrong_density_are_rejected(fit):
     verdict = br.verify(fit, bench.sampled_with_fault(fault, MODEL, DATA, seed=1))
     assert verdict.status == "disagree" and "the sampler ran" in verdict.message
     robust = replace(MODEL, likelihood=br.StudentT(4))
-    assert health_of(robust.sample(DATA, seed=1, draws=500)).healthy
-    assert not health_of(bench.sampled_with_fault(fault, robust, DATA, seed=1, draws=500)).healthy
+    assert health_of(posterior_of(robust.sample(DATA, seed=1, draws=500))).healthy
+    assert not health_of(
+        posterior_of(bench.sampled_with_fault(fault, robust, DATA, seed=1, draws=500))
+    ).healthy
 
 
 def test_groups_smooths_and_both_kinds_of_noise_agree_together():
@@ -105,7 +107,7 @@ def test_groups_smooths_and_both_kinds_of_noise_agree_together():
         noise=br.Varying("kind"),
         correlation=br.ARMA(1, time="time", by="g"),
     )
-    verdict = br.verify(model.fit(GROUPED), model.sample(GROUPED, seed=1, draws=500))
+    verdict = br.verify(model.fit(GROUPED), model.sample(GROUPED, seed=1))
     assert (verdict.status, verdict.skipped) == ("agree", {})
     tested = set(verdict.table["quantity"])
     assert {"cor(Intercept, x | g)", "ar[1]", "gamma[kind[T.b]]"} < tested
@@ -167,7 +169,9 @@ def test_chains_in_one_of_two_modes_are_inconclusive():
         for sd in np.linspace(1, 1.5, 26)
     )
     fit = next(
-        f for f in candidates if 0.3 < f.other_unknowns()["sigma"].cdf(np.array([0.5])) < 0.7
+        f
+        for f in candidates
+        if 0.3 < posterior_of(f).other_unknowns()["sigma"].cdf(np.array([0.5])) < 0.7
     )
     posterior = independent(fit)
     assert judged(fit, posterior).status == "agree"
