@@ -46,14 +46,11 @@ def rows_of(name):
 
 
 def log_densities(fit, rows):
-    """Of the response in new rows, under the predictive mixture of normals."""
-    weights, means, variances = (
-        posterior_of(fit)
-        .predictive(known_data(posterior_of(fit).design, rows).rows())[1]
-        .components()
-    )
-    each = norm.logpdf(rows["y"].to_numpy(), means, np.sqrt(variances))
-    return logsumexp(each, axis=0, b=weights[:, None])
+    """Of the response in new rows, as the slope of the predictive cdf, or of its upper tail."""
+    posterior, y = posterior_of(fit), rows["y"].to_numpy()
+    new = posterior.predictive(known_data(posterior.design, rows).rows())[1]
+    step = new.sd / 1_000
+    return np.log((new.cdf(y + step) - new.cdf(y - step)) / (2 * step))
 
 
 def our_scores(rows, inputs):

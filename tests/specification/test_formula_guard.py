@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.specification.formula.functions import CODINGS, ELEMENTARY, TRANSFORMS
+from bayesreg.specification.formula.functions import ELEMENTARY, TRANSFORMS
 from bayesreg.specification.formula.parsing import Formula
 
 TABLE = mixed_table(12)
@@ -92,7 +92,7 @@ def scrambled(rng):
 
 
 def misused(rng):
-    name = rng.choice([*TRANSFORMS, *CODINGS] * 4 + [*ELEMENTARY])
+    name = rng.choice([*TRANSFORMS, "C", "group"] * 4 + [*ELEMENTARY])
     first = rng.choice(["x", "x", "k", "g", "day", "flag", "x, z", None]) or misused(rng)
     options = rng.choices(VALUES.split(), k=rng.randint(0, 2))
     options += [f"{rng.choice(OPTIONS.split())}={rng.choice(VALUES.split())}"] * rng.randint(0, 1)
