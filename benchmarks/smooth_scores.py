@@ -46,11 +46,16 @@ def rows_of(name):
 
 
 def log_densities(fit, rows):
-    """Of the response in new rows, as the slope of the predictive cdf, or of its upper tail."""
+    """Of the response in new rows, under the predictive mixture of normals."""
     posterior, y = posterior_of(fit), rows["y"].to_numpy()
     new = posterior.predictive(known_data(posterior.design, rows).rows())[1]
-    step = new.sd / 1_000
-    return np.log((new.cdf(y + step) - new.cdf(y - step)) / (2 * step))
+    parts = posterior.solution.whole
+
+    def mixed(means, variances, some):
+        each = norm.logpdf(y[some], means, np.sqrt(variances))
+        return logsumexp(each, axis=0, b=parts.weights[:, None])
+
+    return new.over_components(parts, mixed)
 
 
 def our_scores(rows, inputs):
