@@ -115,7 +115,11 @@ def test_draws_answer_as_the_fit_does(sleep):
     np.testing.assert_allclose(draws.r2(), fit.r2(), atol=0.3 * fit.r2()["sd"])
     psis, loo = draws.loo(), fit.loo(table)
     reliable = psis.pareto_k < 0.5
-    np.testing.assert_allclose(psis.pointwise[reliable], loo.pointwise[reliable], atol=0.12)
+    (log_likelihood,) = draws.to_arviz()["log_likelihood"].data_vars.values()
+    ratios = np.exp(-log_likelihood.to_numpy()).reshape(-1, len(reliable))
+    errors = ratios.std(axis=0) / ratios.mean(axis=0) / np.sqrt(2_000)
+    errors = np.hypot(errors, fit.integration_error / 10)
+    np.testing.assert_array_less((abs(psis.pointwise - loo.pointwise) / errors)[reliable], 5)
     np.testing.assert_allclose(psis.pit, loo.pit, atol=0.02)
 
 

@@ -12,6 +12,7 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.propagation.sites import FINE, Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
+from bayesreg.exact.solvers.prior_roots import scaled_columns
 
 _KNOTS = np.array([-10, -4, -1.6, 0, 1.6, 4, 10])  # In sds from the mode.
 _FARTHEST = np.array([5, 3, 1.2, 0, 1.2, 3, 5])  # In x.
@@ -52,6 +53,27 @@ class Approximation:
         found = [self.solver.given(x, self.sites(x).stand_ins).moments(chosen)[1] for x in batches]
         shares = np.vstack(found) / self.solver.roots.sd(x, columns) ** 2
         return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
+
+    def funnelled(self, y: Floats) -> tuple[Floats, Floats]:
+        """x at the points y (S, D) that are integrated over, and the log of the Jacobian (S,).
+
+        The middle cutpoint acts as an intercept, so it is the less certain the more the groups
+        differ. No Gaussian proposal can follow such a funnel, and y has none.
+        """
+        resolved = self.solver.resolved
+        if resolved.cutpoints is None:
+            return y, np.zeros(len(y))
+        both = np.vstack([self.mode.x, y])
+        variances = np.full(len(both), 1 / self.at_mode.precisions.sum())
+        for term in (group.term for group in self.solver.cells.rows.groups):
+            if term.effects[0] == "Intercept":
+                for name, columns in scaled_columns(resolved).items():
+                    if columns[0] == term.start:
+                        variances += np.exp(2 * both[:, resolved.theta.entry(name)]) / len(columns)
+        sds = (1 / variances + resolved.cutpoints.root[0, 0] ** -2) ** -0.5
+        x, j, stretches = y.copy(), resolved.theta.place(resolved.cutpoints).start, sds[1:] / sds[0]
+        x[:, j] = self.mode.x[j] + stretches * (y[:, j] - self.mode.x[j])
+        return x, np.log(stretches)
 
     def sites(self, x: Floats) -> Sites:
         """At S points. Past the last knot of an axis they change no more."""

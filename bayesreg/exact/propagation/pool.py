@@ -41,8 +41,9 @@ class Pool:
         each = len(rows) * (nodes + 1) * 6e-9 + rows.width * (nodes + 8) * 1e-8 + 1e-6
         return float(self.weighting.approximation.solver.cost + self.count * each)
 
-    def evaluate(self, x: Floats, probes: bool = True) -> Evaluation:
-        """log p(t, x), and the probes' moments given x. Without `probes` the draws are not kept."""
+    def evaluate(self, y: Floats, probes: bool = True) -> Evaluation:
+        """log p(t, y), and the probes' moments given y. Without `probes` the draws are not kept."""
+        x, log_jacobians = self.weighting.approximation.funnelled(y)
         room = 500_000 // (self.count * max(self.weighting.target.rows.width, 1))
         size = min(self.weighting.approximation.solver.batch, room, -(-len(x) // 2))
         batches = list(slices(len(x), size))
@@ -54,9 +55,10 @@ class Pool:
 
         parts = in_parallel(draw, list(zip(batches, self.rng.spawn(len(batches)), strict=True)))
         if probes:
-            self.points += list(x)
+            self.points += list(y)
             self.found += [Weighted(*each) for part, _ in parts for each in zip(*part, strict=True)]
-        return Evaluation(*map(np.concatenate, zip(*(found for _, found in parts), strict=True)))
+        heights, *moments = map(np.concatenate, zip(*(found for _, found in parts), strict=True))
+        return Evaluation(heights + log_jacobians, *moments)
 
     def _evaluation(self, drawn: Weighted) -> Evaluation:
         u, shares = drawn.u, softmax(drawn.log_weights, axis=1)[:, None]
@@ -81,5 +83,6 @@ class Pool:
         marks = (np.arange(count) + self.rng.random()) / count
         chosen = self.rng.permutation(cumulative.searchsorted(marks * cumulative[-1]))
         u = np.array([found[k // self.count].u[k % self.count] for k in chosen.tolist()])
-        draws = {"w": resolved.w_from(u)} | resolved.theta.named(points[chosen // self.count])
+        x = self.weighting.approximation.funnelled(points)[0][chosen // self.count]
+        draws = {"w": resolved.w_from(u)} | resolved.theta.named(x)
         return draws, shares.ravel()

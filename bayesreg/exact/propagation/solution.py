@@ -100,10 +100,11 @@ class _Plan:
 
 def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> WeightedSolution:
     theta, mode = pool.weighting.target.resolved.theta, modes[0]
+    funnelled = pool.weighting.approximation.funnelled
     heavy = indices <= 4  # The error of such a scale's sd has no variance, so its log stands in.
     integrand = Integrand(
         evaluate=pool.evaluate,
-        values=lambda x: np.where(heavy, x, theta.values(x)),
+        values=lambda y: np.where(heavy, y, theta.values(funnelled(y)[0])),
         separable=False,
         start=mode.x,
         low=mode.x - 5,
