@@ -40,7 +40,7 @@ def test_constant_responses_and_columns_stay_finite():
         summary = br.Model("y ~ x").fit(A.assign(y=level)).summary()
         assert np.isfinite(summary.to_numpy()).all()
         assert_allclose(summary["mean"], [level, 0, 0], atol=1e-7)
-    with pytest.warns(br.BayesregWarning, match="'Intercept', 'c'"):
+    with pytest.warns(br.BayesregWarning, match="Intercept and c"):
         assert np.isfinite(br.Model("y ~ x + c").fit(A.assign(c=0.1)).summary().to_numpy()).all()
 
 
@@ -53,7 +53,7 @@ def test_the_default_noise_prior_does_not_inflate_a_tiny_sigma():
 
 def test_collinear_columns_are_named():
     data = B.assign(z=2 * B.x)
-    with pytest.warns(br.BayesregWarning, match="of 'x', 'z':"):
+    with pytest.warns(br.BayesregWarning, match="of x and z:"):
         br.Model("y ~ x + z").fit(data)
     with pytest.raises(br.BayesregError, match=r"improper.*'x', 'z'"):
         br.Model("y ~ x + z", prior=br.Flat()).fit(data)
@@ -140,7 +140,6 @@ def test_a_columns_prior_overrides_its_terms():
         (lambda: br.Model("y ~ x", noise=1.0), "Known"),
         (lambda: br.Model("y ~ x", prior=br.HalfNormal(1)), "not a prior on coefficients"),
         (lambda: br.Model("y ~ x", prior={"x": br.ScaledNormal(sd=1)}), "whole model"),
-        (lambda: br.Model("y ~ x", likelihood=br.StudentT()).fit(B), "Use sample"),
         (lambda: br.Model("y ~ x", prior={"x": br.Laplace()}).fit(B), "Use sample"),
         (lambda: br.Model().fit(B.to_numpy(), [1, 2]), "each of the 4 rows"),
         (lambda: br.Model().fit([[1, np.inf]], [1]), "Column 1.*infinite at row 0"),

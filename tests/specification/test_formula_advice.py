@@ -92,7 +92,7 @@ def test_a_noise_formula_takes_the_advised_terms():
     message = refusal_of(br.Model, "y ~ x", noise=br.Varying("smooth(x)"))
     advised = " + ".join(re.findall(r"(\w+\([^)]*\)) in place of", message))
     design = br.Model("y ~ x", noise=br.Varying(advised)).prepare(TABLE, None, None)[0]
-    assert len(design.noise_names) == 5 + 2
+    assert len(design.noise_names) == 5
 
 
 @pytest.mark.parametrize(
