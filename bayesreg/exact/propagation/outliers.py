@@ -22,6 +22,7 @@ from bayesreg.exact.solvers.blocked import StandIns
 _APART = 3.0  # In sds of a row's curve. A nearer mode is within reach as it is.
 _REACH = 2.0  # Where the widened approximation puts the others.
 _MATTERS = 0.01  # The least share of a variance.
+_SURPRISE = 10.0  # The least factor by which the approximation falls short of the density there.
 _SEARCH_DF = 1.5
 _TRIED_ROWS = 64
 
@@ -42,6 +43,7 @@ def covering(
     distances = _distances(propagation, mode, sites, curves)
     farthest = distances.max(axis=1)
     matter = (farthest > _APART) & (log_masses + 2 * np.log(farthest) > np.log(_MATTERS))
+    matter &= log_masses + farthest**2 / 2 > np.log(_SURPRISE)
     shares = (_REACH / distances[matter].max(axis=0, initial=_REACH)) ** 2
     modes = [each for (each, _), matters in zip(others, matter, strict=False) if matters]
     return replace(Approximation.of(propagation, mode, sites), slack=shares), [mode, *modes]

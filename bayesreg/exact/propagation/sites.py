@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.threads import in_parallel
 from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
 from bayesreg.exact.summary.cells import Cells
@@ -85,8 +86,10 @@ class Propagation:
         marginals = np.full((2, *sites.centres.shape), np.inf)
         step = min(self.solver.batch, 400_000 // (len(_NODES) * max(len(self.target.rows), 1)))
         for _ in range(_MOST_SWEEPS):
-            for some in (active[run] for run in slices(len(active), step)):
-                updated, heights[some], found = self._sweep(x[some], sites.take(some))
+            runs = [active[run] for run in slices(len(active), step)]
+            swept = in_parallel(lambda some: self._sweep(x[some], sites.take(some)), runs)
+            for some, (updated, height, found) in zip(runs, swept, strict=True):
+                heights[some] = height
                 change = np.max(np.abs(found - marginals[:, some]) / found[1], (0, 2), initial=0)
                 damping[some] *= np.where(change > changes[some], 0.7, 1)
                 changes[some], marginals[:, some] = change, found
