@@ -37,9 +37,7 @@ class Pool:
     @property
     def seconds(self) -> float:
         """Roughly, for one point."""
-        rows, nodes = self.weighting.target.rows, self.weighting.nodes
-        each = len(rows) * (nodes + 1) * 6e-9 + rows.width * (nodes + 8) * 1e-8 + 1e-6
-        return float(self.weighting.approximation.solver.cost + self.count * each)
+        return self.weighting.approximation.solver.cost + self.count * self.weighting.seconds
 
     def evaluate(self, y: Floats, probes: bool = True) -> Evaluation:
         """log p(t, y), and the probes' moments given y. Without `probes` the draws are not kept."""

@@ -84,7 +84,11 @@ def propagate(
         size = resolved.theta.size
         spread = np.clip(0.5 / propagation.solver.cost, _POINTS * min(size, 3), 4 * _POINTS)
         count = max(round(draws / (spread if size else 48)), 2)
-        pool, points = Pool(weighting, count, rng, advance), draws // count
+        # Beside a costly factorisation, more draws are nearly free.
+        free = min(propagation.solver.cost / weighting.seconds / 3, 32 * (AIM / aim) ** 2)
+        points = draws // count
+        count = max(count, int(min(free, _MOST_NUMBERS / (points * width))))
+        pool = Pool(weighting, count, rng, advance)
         most = min(2 * _MOST_NUMBERS / (pool.count * width), seconds / pool.seconds)
         plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
         return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)

@@ -75,8 +75,10 @@ class Weighting:
         return replace(best, stretches=best._probed(rng))
 
     @property
-    def nodes(self) -> int:
-        return self.levels.count if self.levels else 1
+    def seconds(self) -> float:
+        """Roughly, for one draw."""
+        rows, nodes = self.target.rows, self.levels.count if self.levels else 1
+        return len(rows) * (nodes + 1) * 6e-9 + rows.width * (nodes + 8) * 1e-8 + 1e-6
 
     def _probed(self, rng: np.random.Generator) -> Floats:
         """A level with no events has its prior's tail on one side, far longer than a Gaussian's."""
