@@ -99,12 +99,17 @@ def _seen(rows: Rows) -> _Seen:
 
 
 def _both_seen(first: _Seen, second: _Seen) -> _Seen:
-    return _thinned(first[0].merged(second[0]), already=first[1] or second[1])
+    already = first[1] or second[1]  # Then both must be samples, whose rows have counts.
+    one, other = (
+        each if thinned else _thinned(each, already)[0] for each, thinned in (first, second)
+    )
+    return _thinned(one.merged(other), already)
 
 
 def _thinned(summary: Summary, already: bool) -> _Seen:
     """Of many rows keep an evenly spaced sample, which is enough to place the default priors."""
-    if len(rows := summary.as_cells().rows) <= MANY_ROWS and not already:
+    rows = summary.as_cells().rows
+    if not len(rows) or (len(rows) <= MANY_ROWS and not already):
         return summary, False
     cumulative = rows.response.n_rows.cumsum()
     each = np.full(_SAMPLE, cumulative[-1] / _SAMPLE)

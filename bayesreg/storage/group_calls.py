@@ -17,6 +17,7 @@ from bayesreg.storage.contents import Contents, SavedDraws
 from bayesreg.storage.design import SavedDesign
 
 _LISTED_LEVELS = re.compile(r"(\bgroup\([^,]{1,200}),\s*levels\s*=\s*[\[(].*?[\])]\s*\)")
+_DOT = re.compile(r"[~+(]\s*\.\s*($|[-+:*)])")
 
 
 def respelled(record: dict[str, Any], saved: SavedDesign) -> tuple[Any, SavedDesign, list[str]]:
@@ -40,6 +41,9 @@ def respelled(record: dict[str, Any], saved: SavedDesign) -> tuple[Any, SavedDes
         },
     )
     model = _in_texts(record["model"], lambda text: _LISTED_LEVELS.sub(r"\1)", text))
+    for factor in factors.values():  # A dot then covered a column that was a group too.
+        if (factor,) in saved.terms and _DOT.search(model["formula"]):
+            model["formula"] += f" + `{factor}`"
     order = [renamed(":".join(term)) or "Intercept" for term in saved.terms] if factors else []
     return _in_texts(record, renamed) | {"model": model}, design, order
 

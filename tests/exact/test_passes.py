@@ -43,7 +43,7 @@ def test_passes_give_the_posterior_of_the_rows_held(name, request, tmp_path):
     model, data = MODELS[name], table().round({"x": 1})
     held = br.Model(**model.arguments(), counts="count").fit(data.value_counts().reset_index())
     request.getfixturevalue("small_memory")
-    fit = model.fit(data.iloc[start : start + 4_000] for start in range(0, ROWS, 4_000))
+    fit = model.fit(data.iloc[start : start + 4_400] for start in range(0, ROWS, 4_400))
     assert posterior_of(fit).kept_rows is None
     ours, theirs = (each.predict(data[:9]).filter(like="curve_") for each in (fit, held))
     errors = (ours - theirs).abs().div(theirs["curve_sd"], axis=0)

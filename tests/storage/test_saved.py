@@ -367,3 +367,10 @@ def test_a_fit_saved_when_in_added_a_main_effect_keeps_it():
     fit = br.load(FOLDER / "nested_version_2.fit")
     assert fit.model.formula == "y ~ g / log(x)"
     assert fit.mean["g[T.b]"] == pytest.approx(3.8745, abs=1e-3)
+
+
+def test_a_fit_saved_when_a_dot_covered_a_group_keeps_both_terms():
+    """The release wrote it, from y ~ . + group(g), and predicted this."""
+    fit = br.load(FOLDER / "dot_and_group_version_2.fit")
+    predicted = fit.predict({"x": 0.12573, "g": "c", "h": "r"})
+    assert predicted["mean"].item() == pytest.approx(0.0974, abs=1e-3)
