@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -61,17 +60,18 @@ class Target:
         self.offset = rows.with_offset(np.zeros(len(rows)))
         self.rough = resolved.likelihood.rough_eta(rows.response) - self.offset  # Of Φw.
         self.density = row_density(resolved, rows.response, np.float64)
-        self._in_precision = cache(self._cast)
+        self._casts: dict[Any, tuple[RowDensity[Any], Floats, Any]] = {}
 
-    def _cast(self, dtype: Any) -> tuple[RowDensity[Any], Floats, Any]:
+    def _in_precision(self, dtype: Any) -> tuple[RowDensity[Any], Floats, Any]:
         """The density, the fixed columns, and those of the groups if there are any."""
-        rows = self.rows
-        of_groups = [group.matrix(rows.width).astype(dtype) for group in rows.groups]
-        return (
-            row_density(self.resolved, rows.response, dtype),
-            as_dense(self.phi[:, self.fixed_columns]).astype(dtype, copy=False),
-            sum(of_groups, sparse.csr_array(self.phi.shape, dtype=dtype)),
-        )
+        if dtype not in self._casts:
+            of_groups = [group.matrix(self.rows.width).astype(dtype) for group in self.rows.groups]
+            self._casts[dtype] = (
+                row_density(self.resolved, self.rows.response, dtype),
+                as_dense(self.phi[:, self.fixed_columns]).astype(dtype, copy=False),
+                sum(of_groups, sparse.csr_array(self.phi.shape, dtype=dtype)),
+            )
+        return self._casts[dtype]
 
     def parameters(self, x: Floats) -> Parameters:
         rows, theta, named = self.rows, self.resolved.theta, dict[str, Floats]()
