@@ -107,7 +107,7 @@ def test_many_additive_categories_need_no_full_grid():
 def test_a_version_1_file_asks_for_the_inputs_values():
     fit = br.load(HERE / "../saved/version_1/line.fit")
     [x] = posterior_of(fit).design.numeric_inputs
-    with pytest.raises(br.BayesregError, match=r"version 1.*at="):
+    with pytest.raises(br.BayesregError, match=r"early release.*at="):
         fit.means(x)
     assert fit.slopes(x, at={x: 0})["mean"].item() == pytest.approx(fit.mean[x])
 
