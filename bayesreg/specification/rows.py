@@ -134,10 +134,6 @@ class Rows:
         values = self.response.values
         return values if self.offset is None else values - self.offset
 
-    def without_offset(self) -> "Rows":
-        """Rows that say the same of w, where t is η plus a noise."""
-        return replace(self.responding(self.less_offset), offset=None)
-
     def responding(self, values: Floats) -> "Rows":
         """The same rows with other values of the response."""
         return replace(self, response=replace(self.response, values=values))

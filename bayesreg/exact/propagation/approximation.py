@@ -47,12 +47,11 @@ class Approximation:
         return cls(propagation.solver, mode, at_mode, axes, knots, growths, changes)
 
     def effective_parameters(self, x: Floats, columns: Integers) -> Floats:
-        """As `Components.effective_parameters`, with the stand-ins for rows."""
+        """`PriorRoots.effective_parameters`, with the stand-ins for rows."""
         chosen = eye_array(len(self.solver.resolved.names), format="csr")[columns]
         batches = (x[some] for some in slices(len(x), self.solver.batch))
         found = [self.solver.given(x, self.sites(x).stand_ins).moments(chosen)[1] for x in batches]
-        shares = np.vstack(found) / self.solver.roots.sd(x, columns) ** 2
-        return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
+        return self.solver.roots.effective_parameters(x, columns, np.vstack(found))
 
     def funnelled(self, y: Floats) -> tuple[Floats, Floats]:
         """x at the points y (S, D) that are integrated over, and the log of the Jacobian (S,).

@@ -40,18 +40,13 @@ class Components:
         return means, variances
 
     def effective_parameters(self, columns: Integers) -> Floats:
-        """How many of some coefficients the rows determine in each Gaussian, (K,).
-
-        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
-        Any other counts 1.
-        """
+        """`PriorRoots.effective_parameters` in each Gaussian, (K,)."""
         fixed = self.solver.summary.fixed_columns
         if np.isin(columns, fixed).all():
             variances = self._fixed_variances[:, fixed.searchsorted(columns)]
         else:
             variances = self._variances(columns)
-        shares = variances / self.solver.roots.sd(self.points, columns) ** 2
-        return np.asarray(np.sum(1 - np.nan_to_num(shares), axis=1))
+        return self.solver.roots.effective_parameters(self.points, columns, variances)
 
     def _variances(self, columns: Integers) -> Floats:
         return self.moments(eye_array(len(self.solver.resolved.names), format="csr")[columns])[1]

@@ -67,6 +67,14 @@ class PriorRoots:
     def _full_inverses(self) -> list[Floats]:
         return [solve_triangular(x.root, np.eye(len(x.root)), lower=True) for x in self.full]
 
+    def effective_parameters(self, x: Floats, columns: Integers, variances: Floats) -> Floats:
+        """How many of some coefficients the rows determine (S,), from their variances (S, n).
+
+        A coefficient with an independent prior counts 1 − its posterior variance / its prior's.
+        Any other counts 1.
+        """
+        return np.asarray(np.sum(1 - np.nan_to_num(variances / self.sd(x, columns) ** 2), axis=1))
+
     def sd(self, x: Floats, columns: Integers) -> Floats:
         """The prior sds (S, n) of some columns whose priors are independent."""
         scales = np.column_stack([np.exp(x), np.ones(len(x))]) * self._multiplier(x)[:, None]
