@@ -28,6 +28,9 @@ class Likelihood(Described, ABC):
     # Whether t is η plus a noise, whose scale is the model's σᵢ. Otherwise σ is 1, and unused.
     has_noise: ClassVar[bool] = False
     discrete: ClassVar[bool] = False  # Whether t is a whole number, and its density a probability.
+    categorical: ClassVar[bool] = False  # Whether each trial has one of a few outcomes.
+    is_probability: ClassVar[bool] = False  # Whether the expected response is one.
+    is_lifetime: ClassVar[bool] = False  # Whether t is the time until an event.
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of a t that is not discrete.
 
     def __post_init__(self) -> None:
@@ -61,6 +64,10 @@ class Likelihood(Described, ABC):
         parameters = self.parameters.items()
         defaults = (f"{name} ~ {x!r}" for name, x in parameters if getattr(self, name) is None)
         return ", ".join([repr(self), *defaults])
+
+    def mean_name(self, response: str) -> str:
+        """What the expected response is called."""
+        return f"mean of {response}"
 
     def parameters_in(self, unknowns: Unknowns) -> dict[str, Floats]:
         """Each parameter in some draws, (..., 1), whether it is known or not."""

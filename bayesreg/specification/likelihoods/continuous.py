@@ -99,6 +99,7 @@ class Weibull(Bounded):
 
     shape: float | ScalePrior | None = None
 
+    is_lifetime = True
     remedy = (
         "If such rows ended before the first look, write the time of that look in them and mark "
         "them with censoring=Censored(left=…)."

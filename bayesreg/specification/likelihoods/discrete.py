@@ -70,6 +70,8 @@ class Binomial(Discrete):
     link: str = "logit"
     success: str | None = None
 
+    categorical = is_probability = True
+
     def __post_init__(self) -> None:
         if not (isinstance(self.link, str) and self.link in OF_PROBABILITIES):
             links = listing(map(repr, OF_PROBABILITIES))
@@ -86,6 +88,10 @@ class Binomial(Discrete):
     @property
     def link_function(self) -> Link:
         return OF_PROBABILITIES[self.link]
+
+    def mean_name(self, response: str) -> str:
+        event = f"of {response}" if self.trials else f"that {response} is {self.success or 1}"
+        return f"probability {event}"
 
     def check(self, response: Response, index: pd.Index) -> None:
         t, n = response.values, response.trials

@@ -36,7 +36,7 @@ class Ordinal(Likelihood):
     _: KW_ONLY
     link: str = "logit"
 
-    discrete = True
+    discrete = categorical = True
 
     def __post_init__(self) -> None:
         if self.link not in ("logit", "probit"):
@@ -55,6 +55,9 @@ class Ordinal(Likelihood):
     @property
     def ranks(self) -> Floats:
         return 1.0 + np.arange(len(self.levels or ()))
+
+    def mean_name(self, response: str) -> str:
+        return f"mean rank of {response}"
 
     def check(self, response: Response, index: pd.Index) -> None:
         t, expected = response.values, f"a rank from 1 to {len(self.ranks)}"
