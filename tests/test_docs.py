@@ -136,8 +136,7 @@ def test_the_reference_has_every_public_name_and_command():
     names = {*br.__all__, *br.plots.__all__, *members - internal}
     assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
-    names = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
-    assert [name for name in names if f"\n| `{name} " not in commands] == []
+    assert [name for name in app.commands if f"\n| `{name} " not in commands] == []
 
 
 def test_the_exact_path_loads_no_heavy_library(models):

@@ -37,7 +37,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     from bayesreg.cli.app import app
 
     try:
-        app(arguments, prog_name="bayesreg")
+        app.main(arguments, prog_name="bayesreg")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0

@@ -1,24 +1,20 @@
-"""The list of commands, as a Typer application."""
+"""The list of commands."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
-
-import typer
+import click
 
 from bayesreg import __version__
-from bayesreg.cli import answering, checking, comparing, point_estimates, posteriors, predicting
-from bayesreg.cli.options import with_groups_as_flags
-from bayesreg.cli.terminal import guarded, say
+from bayesreg.cli import answering, checking, fitting, predicting
+from bayesreg.cli.terminal import Program
 
 # Each command, with the rest of an example for its help.
-_COMMANDS: dict[Callable[..., Any], str] = {
-    posteriors.fit: '"y ~ x + site + (1 | batch)" table.csv --save y.fit',
-    posteriors.sample: "model.toml --seed 1 --save draws.fit",
+_EXAMPLES = {
+    fitting.fit: '"y ~ x + site + (1 | batch)" table.csv --save y.fit',
+    fitting.sample: "model.toml --seed 1 --save draws.fit",
     checking.verify: '"y ~ x + site" table.csv --seed 1',
     checking.report: '"y ~ smooth(x)" table.csv --out y.html',
     predicting.predict: "y.fit new.csv --keep x --out predicted.csv",
-    posteriors.update: "y.fit more.csv --save y.fit",
-    posteriors.merge: "north.fit south.fit --save both.fit",
+    fitting.update: "y.fit more.csv --save y.fit",
+    fitting.merge: "north.fit south.fit --save both.fit",
     answering.means: "y.fit site --at x=10",
     answering.differences: "y.fit treatment --by site",
     answering.slopes: "y.fit x --by site",
@@ -32,44 +28,20 @@ _COMMANDS: dict[Callable[..., Any], str] = {
     answering.suggest: "y.fit candidates.csv --n 3",
     answering.residuals: "y.fit table.csv --whitened",
     answering.loo: "y.fit table.csv --leave-out batch",
-    comparing.compare: '"y ~ x" "y ~ smooth(x)" table.csv',
+    checking.compare: '"y ~ x" "y ~ smooth(x)" table.csv',
     checking.calibrate: "model.toml --seed 1 --out ranks.png",
-    point_estimates.least_squares: '"y ~ x + site" table.csv',
-    point_estimates.penalized: '"y ~ ." table.csv --q 1',
+    fitting.least_squares: '"y ~ x + site" table.csv',
+    fitting.penalized: '"y ~ ." table.csv --q 1',
 }
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+@click.group(
+    cls=Program,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive.",
 )
-# A reading or an expression may begin with a minus sign, which must not make it a flag.
-_SIGNED: dict[str, Any] = {"ignore_unknown_options": True}
-_SETTINGS: dict[object, dict[str, Any]] = {
-    answering.invert: _SIGNED,
-    answering.derive: _SIGNED | {"help_option_names": ["--help"]},  # Or -height would ask for help.
-}
-for _command, _example in _COMMANDS.items():
-    app.command(
-        context_settings=_SETTINGS.get(_command),
-        epilog=f"\b\nExample: bayesreg {_command.__name__.replace('_', '-')} {_example}",
-    )(guarded(with_groups_as_flags(_command)))
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        say(f"bayesreg {__version__}")
-        raise typer.Exit
-
-
-@app.callback(epilog="Exit codes: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive.")
-def _overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def app() -> None:
     """Bayesian linear, mixed and additive models, solved exactly and checked by MCMC.
 
     Fit a formula to a table and save the fit. Then ask it questions, or write a report:
@@ -81,3 +53,8 @@ def _overview(
     bayesreg differences y.fit site
     bayesreg report "y ~ smooth(x)" table.csv --out y.html
     """
+
+
+for _command, _example in _EXAMPLES.items():
+    _command.epilog = f"\b\nExample: bayesreg {_command.name} {_example}"
+    app.add_command(_command)

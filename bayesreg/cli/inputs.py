@@ -4,13 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import replace
 
-from typer import Argument
-
-from bayesreg.cli.options import Reading
-from bayesreg.cli.stating import Stating, Weighting
+from bayesreg.cli.options import LIKELIHOODS, STATING, Given
 from bayesreg.cli.terminal import note
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
@@ -18,6 +14,8 @@ from bayesreg.loading import load, read_model
 from bayesreg.model import Model
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
+from bayesreg.specification.censoring import Censored
+from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.storage.archive import is_archive
 from bayesreg.storage.model_file import Data
 from bayesreg.tables.reader import Reader
@@ -29,65 +27,65 @@ _STANDARD_INPUT = 0
 _INPUT_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|dat|gz|xls[xmb]?|ods|parquet|pq|toml)")
 
 
-def is_model_file(word: str) -> bool:
-    return word.lower().endswith(".toml")
+def is_model(word: str) -> bool:
+    """A model file or a formula. Paths have tildes too: ~/trial.csv, or PROGRA~1 on Windows."""
+    is_path = word.startswith("~/") or os.path.exists(word)  # noqa: PTH110
+    return word.lower().endswith(".toml") or ("~" in word and not is_path)
 
 
-def is_formula(word: str) -> bool:
-    """Paths have tildes too: ~/trial.csv, or PROGRA~1 on Windows."""
-    return "~" in word and not word.startswith("~/") and not os.path.exists(word)  # noqa: PTH110
-
-
-def named_model(word: str, stating: Weighting) -> tuple[Model, Data]:
-    if not (is_model_file(word) or is_formula(word)):
+def named_model(word: str, stating: Given) -> tuple[Model, Data]:
+    """A model and its file's data. The flags outrank the file."""
+    if word.lower().endswith(".toml"):
+        model, data = read_model(word)
+        return replace(model, **_arguments(dict(stating), model.likelihood)), data
+    if not is_model(word):
         raise BayesregError(
             f'The model comes first: a formula in quotes, like "y ~ x", or a .toml file. '
             f"{word!r} is neither."
         )
-    if not is_model_file(word):
-        return Model(word, **stating.arguments(None)), None
-    model, data = read_model(word)
-    return replace(model, **stating.arguments(model.likelihood)), data
+    return Model(word, **_arguments(dict(stating), None)), None
 
 
-@dataclass(frozen=True, kw_only=True)
-class LinearProblem:
-    """A model for least squares, and its rows."""
-
-    model: Annotated[
-        str, Argument(metavar="MODEL", help='A formula in quotes, like "y ~ x", or a .toml file.')
-    ]
-    data: Annotated[
-        list[str] | None,
-        Argument(metavar="DATA", help="Files, patterns or -. By default, the model file's data."),
-    ] = None
-    stating: Weighting
-    reading: Reading
-
-    def open(self, output: str | None = None) -> tuple[Model, Reader]:
-        """The model and its rows, once it is clear that the output can be written."""
-        model, data = named_model(self.model, self.stating)
-        if self.data and not self.reading.missing and any(x.missing for x in _tables(data)):
-            note(f"Warning: The codes for gaps in {self.model} are for its data. Give --missing.")
-        source = open_data(self.data or data, self.reading)
-        check_result(output, source, self.model)
-        return model, source
+def _arguments(given: Given, stated: Likelihood | None) -> Given:
+    """Turn flags into the arguments of `Model`, given the likelihood of the model file."""
+    sides = {name: given.pop(name) for name in ("left", "right") if name in given}
+    for side, word in sides.items():
+        with suppress(ValueError):  # A number is a limit, and anything else a condition.
+            sides[side] = float(word)
+    if given.pop("censored", False) or sides:
+        given["censoring"] = Censored(**sides)
+    if name := given.get("likelihood", ""):
+        if not (kind := LIKELIHOODS.get(name.lower().replace("_", "-"))):
+            raise BayesregError(f"--likelihood is one of {', '.join(LIKELIHOODS)}; not {name!r}.")
+        stated = given["likelihood"] = stated if type(stated) is kind else kind()
+    for name in given.keys() & {"trials", "success", "link", "levels", "zeros"}:
+        takers = [x for x, kind in LIKELIHOODS.items() if name in kind.__dataclass_fields__]
+        if stated is None or name not in stated.__dataclass_fields__:
+            raise BayesregError(f"--{name} goes with --likelihood {' or '.join(takers)}.")
+        stated = given["likelihood"] = replace(stated, **{name: given.pop(name)})
+    return given
 
 
-@dataclass(frozen=True, kw_only=True)
-class Problem(LinearProblem):
-    """A model under any likelihood, and its rows."""
+def open_problem(problem: Given, output: str | None = None) -> tuple[Model, Reader]:
+    """The model and its rows, once it is clear that the output can be written."""
+    reading = dict(problem)
+    word, files = reading.pop("model"), reading.pop("data", None)
+    stating = {each.name: reading.pop(each.name) for each in STATING if each.name in reading}
+    model, data = named_model(word, stating)
+    if files and "missing" not in reading and any(table.missing for table in _tables(data)):
+        note(f"Warning: The codes for gaps in {word} are for its data. Give --missing.")
+    source = open_data(files or data, reading)
+    check_result(output, source, word)
+    return model, source
 
-    stating: Stating
 
-
-def open_data(data: Data | list[str], reading: Reading) -> Reader:
+def open_data(data: Data | list[str], reading: Given) -> Reader:
     if data is None:
         raise BayesregError(
             "There are no data. Name a file after the model, or - for standard input, or add "
             'data = "…" to a model file.'
         )
-    return open_source([replace(table, **reading.given) for table in _tables(data)])
+    return open_source([replace(table, **reading) for table in _tables(data)])
 
 
 def _tables(data: Data | list[str]) -> Iterator[Table]:
@@ -97,16 +95,17 @@ def _tables(data: Data | list[str]) -> Iterator[Table]:
         yield data if isinstance(data, Table) else Table(data)
 
 
-def same_data(first: Data, second: Data) -> bool:
-    ours, theirs = (
-        [replace(table, path=os.path.realpath(table.path)) for table in _tables(data)]
-        for data in (first, second)
-    )
-    return ours == theirs
+def shared_data(each: list[Data]) -> Data:
+    """The data of several model files, which must agree."""
+    stated = [data for data in each if data is not None]
+    located = {tuple(replace(x, path=os.path.realpath(x.path)) for x in _tables(d)) for d in stated}
+    if len(located) > 1:
+        raise BayesregError("The model files name different data. Name one after them.")
+    return stated[0] if stated else None
 
 
 def load_for_tables(path: str) -> Fit[Model] | Draws[Model]:
-    if not is_archive(path) and (is_formula(path) or is_model_file(path)):
+    if is_model(path) and not is_archive(path):
         raise BayesregError(
             f'This command takes a saved fit, not a model. First run: bayesreg fit "{path}" DATA '
             "--save NAME.fit"
@@ -114,15 +113,6 @@ def load_for_tables(path: str) -> Fit[Model] | Draws[Model]:
     if (result := load(path)).model.formula is None:
         raise BayesregError(
             f"{path} was fitted to a design matrix, so it cannot read a table. Use it from Python."
-        )
-    return result
-
-
-def exact(result: Fit[Model] | Draws[Model], path: str) -> Fit[Model]:
-    if not isinstance(result, Fit):
-        raise BayesregError(
-            f"{path} holds draws, and only an exact fit can take in more rows. "
-            "Save one with bayesreg fit, or sample all the rows again."
         )
     return result
 

@@ -1,111 +1,133 @@
-"""The arguments and flags that commands share, each declared once."""
+"""How a command is declared, and the arguments and flags that commands share.
 
-import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, is_dataclass
-from functools import wraps
-from typing import Annotated, Any
+Each flag is named like the library's argument, so that a command can pass it on as it is.
+"""
 
-from typer import Argument, Option
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+from click import Argument, Command, Option, Parameter
 
 from bayesreg.common.validation import probability
+from bayesreg.posterior import accuracy
+from bayesreg.specification.likelihoods import Likelihood
+from bayesreg.storage.kinds import alternatives, kind_name
 
-FitName = Annotated[str, Argument(metavar="FIT", help="A saved fit, written by --save.")]
-NewData = Annotated[
-    list[str], Argument(metavar="DATA", help="Files, patterns, or - for standard input.")
-]
+type Given = dict[str, Any]
+"""The values of a group of flags, without those that were left out."""
 
-
-def flag(metavar: str, description: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=description)
-
-
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Prob = Annotated[float, flag("P", "The probability within each interval.")]
-TableFile = Annotated[str | None, flag("FILE", "A .csv, .tsv or .parquet file to write.")]
-LeaveOut = Annotated[str | None, flag("COLUMN", "Leave out whole levels of this, not single rows.")]
-Tolerance = Annotated[
-    float, flag("SDS", "Refuse an exact fit whose numerical error, in posterior sds, is larger.")
-]
-AllowRepeats = Annotated[
-    bool | None, Option("--allow-repeats", help="Let rows that are given twice count twice.")
-]
-Seed = Annotated[int | None, flag("N", "A seed, to make the run repeatable.")]
+LIKELIHOODS = {kind_name(kind).replace("_", "-"): kind for kind in alternatives(Likelihood)}
 
 
-@dataclass(frozen=True)
-class FlagSet:
-    """Flags that come together. Those left out keep the library's defaults."""
+def command(
+    *parameters: Parameter, **groups: Sequence[Parameter]
+) -> Callable[[Callable[..., Any]], Command]:
+    """Make a function a command. It gets each parameter by name, and each group as one `Given`."""
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value not in (None, [])}
+    def declared(function: Callable[..., Any]) -> Command:
+        def run(**values: Any) -> Any:
+            values = {k: list(x) or None if type(x) is tuple else x for k, x in values.items()}
+            for name, group in groups.items():
+                members = {str(each.name): values.pop(str(each.name)) for each in group}
+                values[name] = {key: value for key, value in members.items() if value is not None}
+            return function(**values)
 
+        name, every = function.__name__.replace("_", "-"), chain(parameters, *groups.values())
+        return Command(name, callback=run, params=list(every), help=function.__doc__)
 
-@dataclass(frozen=True)
-class Reading(FlagSet):
-    """The options of `Table`."""
-
-    encoding: Annotated[str | None, flag("NAME", "The text encoding, such as cp1250.")] = None
-    delimiter: Annotated[str | None, flag("CHAR", "The separator; or tab, or space.")] = None
-    decimal: Annotated[str | None, flag(".|,", "The decimal mark.")] = None
-    header: Annotated[int | None, flag("LINE", "The line of column names; 0 for none.")] = None
-    lines: Annotated[str | None, flag("FIRST-LAST", "The lines to read, as 8-20 or 8-.")] = None
-    skip: Annotated[list[int] | None, flag("LINE", "A line to leave out. Repeatable.")] = None
-    row_names: Annotated[bool | None, Option(help="Whether column 1 has no name.")] = None
-    sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None
-    doubled: Annotated[int | None, flag("N", "Which of the columns of one name to take.")] = None
-    short_rows: Annotated[str | None, flag("pad|drop", "For rows with too few cells.")] = None
-    merged: Annotated[str | None, flag("first|all", "The rows of a merged response.")] = None
-    missing: Annotated[list[str] | None, flag("CELL", "A missing-value code. Repeatable.")] = None
-    zero: Annotated[list[str] | None, flag("CELL", "A cell that means 0. Repeatable.")] = None
-    units: Annotated[list[str] | None, flag("UNIT", "A unit in the cells. Repeatable.")] = None
-    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
-    swap_dates: Annotated[bool | None, Option(help="Whether a sheet swapped day and month.")] = None
-    zone: Annotated[str | None, flag("NAME", "Read times by the clocks of this zone.")] = None
-    totals: Annotated[str | None, flag("drop|keep", "What to do with rows of totals.")] = None
-    label_case: Annotated[str | None, flag("lower|keep", "Whether to ignore letter case.")] = None
-    allow_repeats: AllowRepeats = None
+    return declared
 
 
-@dataclass(frozen=True)
-class Sampling(FlagSet):
-    """The options of `Model.sample`."""
-
-    seed: Seed = None
-    draws: Annotated[int | None, flag("N", "Draws that each chain keeps.")] = None
-    tune: Annotated[int | None, flag("N", "Warm-up draws in each chain.")] = None
-    chains: Annotated[int, flag("N", "How many chains to run.")] = 4
-    sampler: Annotated[str, flag("nutpie|pymc", "Which NUTS sampler to run.")] = "nutpie"
+def argument(name: str, usage: str, description: str, **more: Any) -> Argument:
+    """In `usage`, brackets say that it may be left out, and dots that it takes several words."""
+    count, required = -1 if usage.endswith("...") else 1, not usage.startswith("[")
+    return Argument([name], required, description, metavar=usage, nargs=count, **more)
 
 
-def with_groups_as_flags[T](command: Callable[..., T]) -> Callable[..., T]:
-    """Show Typer the fields of each parameter that is a dataclass, and hand the command that."""
-
-    @wraps(command)
-    def run(**arguments: Any) -> T:
-        if "prob" in arguments:  # It is needed last, but a mistake should show before the work.
-            probability(arguments["prob"], "--prob")
-        return _called(command, arguments)
-
-    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in _flags(command)]
-    run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in flags}
-    return run
+def flag(names: str, metavar: str, description: str, **more: Any) -> Option:
+    return Option(names.split(), show_default=True, metavar=metavar, help=description, **more)
 
 
-def _is_set(parameter: inspect.Parameter) -> bool:
-    return is_dataclass(parameter.annotation)
+def repeated(name: str, metavar: str, description: str, **more: Any) -> Option:
+    return flag(name, metavar, f"{description} Repeatable.", multiple=True, **more)
 
 
-def _flags(function: Any) -> Iterator[inspect.Parameter]:
-    for each in inspect.signature(function).parameters.values():
-        yield from _flags(each.annotation) if _is_set(each) else [each]
+def numbers(name: str, metavar: str, description: str) -> Option:
+    """A flag that gives one number or, if it is repeated, a list."""
+    one_or_all = read_by(lambda values: values[0] if len(values) == 1 else values)
+    return repeated(name, metavar, description, type=float, callback=one_or_all)
 
 
-def _called[T](function: Callable[..., T], given: dict[str, Any]) -> T:
-    arguments = {
-        name: _called(each.annotation, given) if _is_set(each) else given[name]
-        for name, each in inspect.signature(function).parameters.items()
-    }
-    return function(**arguments)
+def switch(names: str, description: str, default: bool | None = False) -> Option:
+    return Option(names.split(), is_flag=True, default=default, help=description)
+
+
+def read_by(read: Callable[[Any], Any]) -> Callable[..., Any]:
+    """A parameter's callback, so that a mistake shows before the work starts."""
+    return lambda _context, _parameter, value: read(value)
+
+
+_IS_PROBABILITY = read_by(lambda prob: probability(prob, "--prob"))
+
+FIT = argument("saved", "FIT", "A saved fit, written by --save.")
+DATA = argument("data", "DATA...", "Files, patterns, or - for standard input.")
+JSON = switch("--json as_json", "Print one JSON object.")
+PROB = flag("--prob", "P", "Each interval's probability.", default=0.95, callback=_IS_PROBABILITY)
+TABLE_OUT = flag("--out", "FILE", "A .csv, .tsv or .parquet file to write.")
+LEAVE_OUT = flag("--leave-out", "COLUMN", "Leave out whole levels of this, not single rows.")
+TOLERANCE = flag(
+    "--tolerance",
+    "SDS",
+    "Refuse an exact fit whose numerical error, in posterior sds, is larger.",
+    default=accuracy.TOLERANCE,
+)
+ALLOW_REPEATS = switch("--allow-repeats", "Let rows that are given twice count twice.", None)
+SEED = flag("--seed", "N", "A seed, to make the run repeatable.", type=int)
+SAMPLING = (
+    SEED,
+    flag("--draws", "N", "Draws that each chain keeps.", type=int),
+    flag("--tune", "N", "Warm-up draws in each chain.", type=int),
+    flag("--chains", "N", "How many chains to run.", default=4),
+    flag("--sampler", "nutpie|pymc", "Which NUTS sampler to run.", default="nutpie"),
+)
+READING = (
+    flag("--encoding", "NAME", "The text encoding, such as cp1250."),
+    flag("--delimiter", "CHAR", "The separator; or tab, or space."),
+    flag("--decimal", ".|,", "The decimal mark."),
+    flag("--header", "LINE", "The line of column names; 0 for none.", type=int),
+    flag("--lines", "FIRST-LAST", "The lines to read, as 8-20 or 8-."),
+    repeated("--skip", "LINE", "A line to leave out.", type=int),
+    switch("--row-names/--no-row-names", "Whether column 1 has no name.", None),
+    flag("--sheet", "NAME", "The sheet of a workbook."),
+    flag("--doubled", "N", "Which of the columns of one name to take.", type=int),
+    flag("--short-rows", "pad|drop", "For rows with too few cells."),
+    flag("--merged", "first|all", "The rows of a merged response."),
+    repeated("--missing", "CELL", "A missing-value code."),
+    repeated("--zero", "CELL", "A cell that means 0."),
+    repeated("--units", "UNIT", "A unit in the cells."),
+    switch("--day-first/--no-day-first", "Whether 01/02/2024 is in February.", None),
+    switch("--swap-dates/--no-swap-dates", "Whether a sheet swapped day and month.", None),
+    flag("--zone", "NAME", "Read times by the clocks of this zone."),
+    flag("--totals", "drop|keep", "What to do with rows of totals."),
+    flag("--label-case", "lower|keep", "Whether to ignore letter case."),
+    ALLOW_REPEATS,
+)
+WEIGHTS = flag("--weights", "COLUMN", "The noise variance is σ²/weight.")
+STATING = (
+    WEIGHTS,
+    flag("--likelihood", "NAME", f"One of {', '.join(sorted(LIKELIHOODS))}."),
+    flag("--trials", "COLUMN", "Binomial: each row's number of trials."),
+    flag("--success", "LABEL", "Binomial: the label that counts as 1."),
+    flag("--link", "NAME", "Binomial, ordinal: logit, probit, …"),
+    repeated("--levels", "LABEL", "Ordinal: lowest first."),
+    flag("--zeros", "TERMS", "Counts: the terms of extra zeros, or 1."),
+    flag("--counts", "COLUMN", "How many like rows each stands for."),
+    switch("--censored", "Take <0.5 for a limit.", None),
+    flag("--left", "LIMIT|CONDITION", "Rows censored from below."),
+    flag("--right", "LIMIT|CONDITION", "Rows censored from above."),
+)
+_MODEL = argument("model", "MODEL", 'A formula in quotes, like "y ~ x", or a .toml file.')
+_ITS_DATA = argument("data", "[DATA]...", "Files, patterns or -. By default, the model file's.")
+PROBLEM = _MODEL, _ITS_DATA, *STATING, *READING
+LINEAR_PROBLEM = _MODEL, _ITS_DATA, WEIGHTS, *READING

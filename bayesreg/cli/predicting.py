@@ -3,10 +3,8 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
 
 import pandas as pd
-from typer import Option
 
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
@@ -18,25 +16,27 @@ from bayesreg.tables.output import write_table
 type Chunks = Iterator[pd.DataFrame]
 
 
+@o.command(
+    o.FIT,
+    o.DATA,
+    o.TABLE_OUT,
+    o.repeated("--keep", "COLUMN", "Copy this column too."),
+    asked=(
+        o.switch("--groups/--no-groups", "Use each row's group, or the average.", default=True),
+        o.numbers("--above", "VALUE", "Add the chance of exceeding it."),
+        o.PROB,
+    ),
+    reading=o.READING,
+)
 def predict(
-    saved: o.FitName,
-    data: o.NewData,
-    *,
-    out: o.TableFile = None,
-    keep: Annotated[list[str] | None, o.flag("COLUMN", "Copy this column too. Repeatable.")] = None,
-    groups: Annotated[bool, Option(help="Use each row's group, or the average.")] = True,
-    above: Annotated[list[float] | None, o.flag("VALUE", "Add the chance of exceeding it.")] = None,
-    prob: o.Prob = 0.95,
-    reading: o.Reading,
+    saved: str, data: list[str], out: str | None, keep: list[str], asked: o.Given, reading: o.Given
 ) -> None:
     """Predict new rows from a saved fit, as a table."""
     result, source = inputs.load_for_tables(saved), inputs.open_data(data, reading)
     out = None if out == "-" else out
     inputs.check_output(out, source, saved)
     tally = Counter[str]()
-    limits = above[0] if above and len(above) == 1 else above or None
-    chunks = prediction_chunks(posterior_of(result), source, prob, None, groups, limits)
-    chunks = _tallied(chunks, tally)
+    chunks = _tallied(prediction_chunks(posterior_of(result), source, weights=None, **asked), tally)
     if keep:
         chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
         if out is None and sys.stdout.isatty():

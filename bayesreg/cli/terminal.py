@@ -7,17 +7,17 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date
 from enum import IntEnum
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
-import typer
 
-from bayesreg.cli.stating import LIKELIHOODS
+from bayesreg.cli.options import LIKELIHOODS
 from bayesreg.errors import BayesregError, MixingWarning, recording_warnings
 
 # Control characters, and those that reverse the direction of text.
@@ -109,43 +109,36 @@ def _json_value(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def guarded(command: Callable[..., Code | None]) -> Callable[..., None]:
-    """Give every way in which a command can end its message and its exit code."""
+class Program(click.Group):
+    """Commands, with a message and an exit code for every way in which they can end."""
 
-    @wraps(command)
-    def run(**arguments: Any) -> None:
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)  # In their own order, not the alphabet's.
+
+    def invoke(self, context: click.Context) -> None:
         try:
             with warnings.catch_warnings(), recording_warnings():
                 once = cache(lambda message: note(f"Warning: {with_flags(message)}"))
                 warnings.showwarning = lambda message, *_: once(str(message))
                 warnings.simplefilter("ignore", MixingWarning)  # Commands diagnose the chains.
-                code = command(**arguments) or Code.DONE
+                code = super().invoke(context) or Code.DONE
+        except (click.ClickException, click.exceptions.Exit):
+            raise
         except KeyboardInterrupt:
             code = Code.INTERRUPTED
         except BrokenPipeError:
             code = Code.PIPE_CLOSED
-            _abandon_output()
         except (BayesregError, OSError) as error:
             code = Code.BAD_INPUT
             note(f"Error: {with_flags(error)}")
-            if isinstance(error, OSError):
-                _abandon_output()
         except MemoryError:
             code = Code.CRASHED
-            note(
-                "Error: The memory ran out. Use fewer columns or draws; only fit streams its rows."
-            )
+            note("Error: The memory ran out. Use fewer columns or draws; only fit streams rows.")
         except Exception:  # Left to Python, this would exit with 1, which means disagree.
             code = Code.CRASHED
             note(f"{traceback.format_exc()}\nThis is a fault in bayesreg, not in your input.")
-        raise typer.Exit(code)
-
-    return run
-
-
-def _abandon_output() -> None:
-    """Drop what cannot be written, or Python would try again on exit, and complain."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        try:
+            sys.stdout.flush()
+        except OSError:  # Drop what cannot be written, or Python would try again, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        context.exit(code)

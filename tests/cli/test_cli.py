@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from commands import run
 from pandas.testing import assert_frame_equal
 from saved_examples import FOLDER, table
@@ -16,7 +15,7 @@ from saved_examples import FOLDER, table
 import bayesreg as br
 from bayesreg.cli import predicting
 from bayesreg.cli.app import app
-from bayesreg.cli.options import Reading
+from bayesreg.cli.options import READING
 
 DRAWS = FOLDER / "version_1" / "draws.fit"
 FORMULA = "y ~ x + site"
@@ -62,7 +61,7 @@ def test_json_has_null_for_what_is_not_finite():
 
 
 def test_every_table_option_is_a_flag_and_overrides_the_model_file():
-    assert {field.name for field in fields(br.Table)} - {"path"} == set(vars(Reading()))
+    assert [field.name for field in fields(br.Table)] == ["path", *(x.name for x in READING)]
     text = (
         "day!y!g\nunits!kg!\n01/02/2024!1,000!Ž\n01/03/2024!x!ž\n01/04/2024!2,000!ž\nTotal!3,000!\n"
     )
@@ -235,7 +234,7 @@ def test_usage():
 
 
 def test_the_example_in_each_commands_help_is_well_formed():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         words = shlex.split(run(name, "--help").out.split("Example:")[1])
         assert words[:2] == ["bayesreg", name]
         command.make_context(name, words[2:])
@@ -258,7 +257,7 @@ def test_labels_reach_the_terminal_as_text(monkeypatch):
     [(KeyboardInterrupt, 130, False), (MemoryError, 70, False), (ZeroDivisionError, 70, True)],
 )
 def test_a_fault_midway_never_looks_like_a_verdict(monkeypatch, fault, code, traceback):
-    def faulty(*_):
+    def faulty(*_, **__):
         yield pd.DataFrame({"curve_lower": [1.0], "extrapolated": False})
         raise fault
 

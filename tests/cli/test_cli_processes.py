@@ -41,7 +41,7 @@ def test_the_exact_commands_load_nothing_heavy_and_suit_any_locale():
         from bayesreg.cli import main
         assert "numpy" not in sys.modules
         assert main() == main(["predict", "b.fit", "rows.csv"]) == 0
-        heavy = "pymc arviz arviz_stats xarray h5py matplotlib rich sklearn dask".split()
+        heavy = "pymc arviz arviz_stats xarray h5py matplotlib rich sklearn dask pydantic".split()
         sys.exit(", ".join(sys.modules.keys() & heavy) or 0)"""
     words = "fit", FORMULA, "rows.csv", "--save", "b.fit"
     running = process(*words, prepare=prepare, env=os.environ | {"PYTHONIOENCODING": "ascii"})

@@ -10,10 +10,8 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
 import bayesreg as br
-from bayesreg.cli import app
+from bayesreg.cli.app import app
 
 RESULTS = "Calibration Comparison Draws Finding Fit LeastSquares Loo Penalized Report Verdict"
 
@@ -53,19 +51,19 @@ def python_interface():
 
 def command_line():
     """Each command's arguments in order, and its flags with their defaults."""
-    commands = typer.main.get_command(getattr(app, "app", app)).commands
 
     def written(each):
         if each.param_type_name == "argument":
-            return [f"{each.metavar}{'...' * (each.nargs < 0)}{'?' * (not each.required)}"]
-        flags = (*each.opts, *each.secondary_opts)
-        return [f"*{flag}{'...' * each.multiple}={each.default}" for flag in flags]
+            name = each.metavar.strip("[].")
+            return [f"{name}{'...' * (each.nargs < 0)}{'?' * (not each.required)}"]
+        flags, default = (*each.opts, *each.secondary_opts), each.to_info_dict()["default"]
+        return [f"*{flag}{'...' * each.multiple}={default}" for flag in flags]
 
     return {
         f"bayesreg {name}": sorted(
             (word for each in command.params for word in written(each)), key=lambda x: x[0] == "*"
         )
-        for name, command in commands.items()
+        for name, command in app.commands.items()
     }
 
 
