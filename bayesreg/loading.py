@@ -48,8 +48,7 @@ def load(
     """
     expanded = _expanded(path, "load")
     try:
-        with expanded.open("rb") as file:
-            model, design, contents = read_saved(file, Model, functions or {})
+        model, design, contents = read_saved(expanded, Model, functions or {})
     except BayesregError as error:
         raise BayesregError(f"Cannot load {path}: {error}") from None
     except OSError as error:

@@ -8,20 +8,34 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib import format as npy
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, listing
+from bayesreg.specification.rows import GroupTerm
+from bayesreg.storage.kinds import kind_name
+
+type Record = dict[str, Any]
+type Arrays = dict[str, NDArray[Any]]
+
+VERSION = 3
 
 _RECORD = "bayesreg.json"
 _NETCDF = b"\x89HDF"
+_MAX_LISTED = 100  # A longer list of text goes into an array.
+_SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
+_SPARSE_PARTS = ("data", "indices", "indptr")
 
 
 class Damaged(BayesregError):
@@ -31,9 +45,22 @@ class Damaged(BayesregError):
         super().__init__(f"it is damaged ({cause!s:.200}). Copy it again, or fit again.")
 
 
-def append_archive(path: Path, record: Any, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Add the archive to the end of a file."""
-    text = json.dumps(record, allow_nan=False, indent=1)
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """For work on contents that nothing has checked yet, where an error means damage."""
+    try:
+        yield
+    except (zipfile.BadZipFile, EOFError, RuntimeError, TokenError, ValueError) as error:
+        raise Damaged(error) from None  # RuntimeError: a part claims to be encrypted.
+    except (AttributeError, LookupError, OverflowError, TypeError) as error:
+        raise Damaged(repr(error)) from None
+
+
+def append_archive(path: Path, record: Record) -> None:
+    """Add the archive to the end of a file. The record may hold arrays and dataclasses."""
+    arrays: Arrays = {}
+    default = partial(_encoded, arrays=arrays)
+    text = json.dumps({"version": VERSION, **record}, allow_nan=False, indent=1, default=default)
     with path.open("r+b") as file:
         file.seek(0, io.SEEK_END)
         with zipfile.ZipFile(file, "w") as archive:
@@ -43,6 +70,63 @@ def append_archive(path: Path, record: Any, arrays: Mapping[str, NDArray[Any]]) 
                 large = values.nbytes > zipfile.ZIP64_LIMIT // 2
                 with archive.open(zipfile.ZipInfo(name), "w", force_zip64=large) as member:
                     npy.write_array(member, values, version=(1, 0), allow_pickle=False)
+
+
+def _encoded(value: Any, arrays: Arrays) -> Any:
+    """What stands in JSON for a value that it cannot hold."""
+
+    def member(array: NDArray[Any]) -> str:
+        """An array that two records share is written once, and they share it again when read."""
+        name = next((name for name in arrays if arrays[name] is array), f"{len(arrays)}.npy")
+        arrays[name] = array.astype(str) if array.dtype == object else array
+        return name
+
+    def compact(listed: Any) -> Any:
+        is_long = isinstance(listed, list | tuple) and len(listed) > _MAX_LISTED
+        if not is_long or not all(isinstance(each, str) for each in listed):
+            return listed
+        joined = _SEPARATOR.join(text.encode(errors="surrogatepass") for text in listed)
+        return {"type": "text", "member": member(np.frombuffer(joined, np.uint8))}
+
+    match value:
+        case np.generic():
+            return value.item()
+        case Mapping():
+            return dict(value)
+        case np.ndarray():
+            return {"type": "array", "member": member(value)}
+        case csr_array():
+            parts = {name: member(getattr(value, name)) for name in _SPARSE_PARTS}
+            return {"type": "sparse", "shape": value.shape, **parts}
+        case pd.Index():
+            numeric = isinstance(value.dtype, np.dtype) and value.dtype.kind in "iufM"
+            labels = value.to_numpy() if numeric else compact(list(map(str, value)))
+            return {"type": "index", "labels": labels, "name": value.name}
+        case pd.DataFrame():
+            return {"type": "saved_matrix", "levels": compact([*value]), "values": value.to_numpy()}
+        case GroupTerm():  # The design holds a group's levels, so other records only name it.
+            return {"type": "group_term", "label": value.label}
+    given = {each.name: compact(getattr(value, each.name)) for each in fields(value) if each.init}
+    return {"type": kind_name(type(value)), **given}
+
+
+def _decoded(stored: Record, arrays: Arrays) -> Any:
+    """The inverse of `_encoded`, but dataclasses stay dicts."""
+    match stored:
+        case {"type": "array", "member": member}:
+            return arrays[member]
+        case {"type": "text", "member": member}:
+            texts = arrays[member].tobytes().split(_SEPARATOR)
+            return tuple(text.decode(errors="surrogatepass") for text in texts)
+        case {"type": "sparse", "shape": shape}:
+            matrix = csr_array(tuple(arrays[stored[name]] for name in _SPARSE_PARTS), shape=shape)
+            matrix.check_format()  # SciPy's compiled code trusts the indices.
+            return matrix
+        case {"type": "index", "labels": labels, "name": name}:
+            return pd.Index(labels, name=name)
+        case {"type": "saved_matrix", "levels": levels, "values": values}:
+            return pd.DataFrame(values, levels, levels)
+    return stored
 
 
 def is_archive(path: str) -> bool:
@@ -55,47 +139,48 @@ def is_archive(path: str) -> bool:
     return False
 
 
-def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, NDArray[Any]]]:
-    """The record and the arrays by name, their checksums verified."""
+def read_archive(file: IO[bytes]) -> tuple[Record, Arrays]:
+    """The record with its arrays in place, and the arrays by name. Checksums are verified."""
     start = file.read(30 + len(_RECORD))
-    members = _members(file)
-    if _RECORD not in members:
+    if not (members := _members(file)):
         raise BayesregError(_not_an_archive(start))
-    try:
-        record = json.loads(members.pop(_RECORD))
-    except (ValueError, RecursionError) as error:
-        raise Damaged(error) from None
-    return record, {name: _array(members.pop(name)) for name in list(members)}
+    with unchecked():
+        text = members.pop(_RECORD).decode()
+        is_newer = (version := json.loads(text)["version"]) > VERSION
+    if is_newer:
+        raise BayesregError(
+            f"it has format version {version}, and this release of bayesreg reads up to "
+            f"{VERSION}. Upgrade bayesreg."
+        )
+    if unused := [name for name in members if f'"{name}"' not in text]:
+        raise Damaged(f"nothing in it refers to {listing(unused)}")
+    with unchecked():
+        arrays = {name: _array(members.pop(name)) for name in list(members)}
+        return json.loads(text, object_hook=partial(_decoded, arrays=arrays)), arrays
 
 
+@unchecked()
 def _members(file: IO[bytes]) -> dict[str, bytes]:
     size = file.seek(0, io.SEEK_END)
-    try:
-        if not zipfile.is_zipfile(file):
+    if not zipfile.is_zipfile(file):
+        return {}
+    with zipfile.ZipFile(file) as archive:
+        if _RECORD not in archive.namelist():
             return {}
-        with zipfile.ZipFile(file) as archive:
-            if _RECORD not in archive.namelist():
-                return {}
-            entries = archive.infolist()
-            stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
-            if not stored or sum(entry.file_size for entry in entries) > size:
-                raise ValueError("its parts are compressed, or claim to be larger than the whole")
-            return {entry.filename: archive.read(entry) for entry in entries}
-    # zipfile raises RuntimeError for a part that claims to be encrypted.
-    except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError) as error:
-        raise Damaged(error) from None
+        entries = archive.infolist()
+        stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+        if not stored or sum(entry.file_size for entry in entries) > size:
+            raise ValueError("its parts are compressed, or claim to be larger than the whole")
+        return {entry.filename: archive.read(entry) for entry in entries}
 
 
 def _array(contents: bytes) -> NDArray[Any]:
+    """Unlike np.load, this sets no memory aside on the header's word, and makes no objects."""
     stream = io.BytesIO(contents)
-    try:
-        npy.read_magic(stream)
-        shape, by_columns, dtype = npy.read_array_header_1_0(stream)
-        # Unlike np.load, this sets no memory aside on the header's word, and makes no objects.
-        flat = np.frombuffer(contents, dtype, math.prod(shape), stream.tell())
-        return flat.reshape(shape, order="F" if by_columns else "C").copy(order="K")
-    except (ValueError, OverflowError, TokenError) as error:
-        raise Damaged(error) from None
+    npy.read_magic(stream)
+    shape, by_columns, dtype = npy.read_array_header_1_0(stream)
+    flat = np.frombuffer(contents, dtype, math.prod(shape), stream.tell())
+    return flat.reshape(shape, order="F" if by_columns else "C").copy(order="K")
 
 
 def _not_an_archive(start: bytes) -> str:

@@ -13,20 +13,10 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.summary.cells import Cells, bare_rows
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.rows import GroupRows, Layout, Rows
-from bayesreg.storage.archive import Damaged
-from bayesreg.storage.contents import Contents, SavedDraws
 
 
-def with_groups_apart(contents: Contents, layout: Layout) -> Contents:
-    if len(layout.fixed_columns) == len(layout.names):
-        return contents
-    if isinstance(contents, SavedDraws):
-        return replace(contents, rows=_rows_apart(contents.rows, layout))
-    return replace(contents, row_summary=_summary_apart(contents.row_summary, layout))
-
-
-def _rows_apart(rows: Rows, layout: Layout) -> Rows:
-    if rows.fixed_phi.shape[1:] != (len(layout.names),):
+def rows_apart(rows: Rows, layout: Layout) -> Rows:
+    if rows.fixed_phi.shape[1] == len(layout.fixed_columns):
         return rows
     codes = (rows.fixed_phi[:, term.columns[:, 0]].argmax(axis=1) for term in layout.groups)
     ones = np.ones((len(rows.fixed_phi), 1))
@@ -34,23 +24,21 @@ def _rows_apart(rows: Rows, layout: Layout) -> Rows:
     return replace(rows, fixed_phi=rows.fixed_phi[:, layout.fixed_columns], groups=groups)
 
 
-def _summary_apart(summary: Summary, layout: Layout) -> Summary:
-    width, kept = len(layout.names), np.append(layout.fixed_columns, -1)
-    if (summary.factor.shape, summary.origin.shape) == ((width + 2, width + 2), (width + 1,)):
+def summary_apart(summary: Summary, layout: Layout) -> Summary:
+    kept = np.append(layout.fixed_columns, -1)
+    if len(summary.origin) > len(kept):
         factor = np.linalg.qr(summary.factor[:, np.r_[0, layout.fixed_columns + 1, -1]], mode="r")
         cells = summary.as_cells()
         summary = replace(summary, origin=summary.origin[kept], factor=factor, cells=cells)
-    if summary.cells is None or summary.cells.rows.fixed_phi.shape[1:] != (width,):
+    if summary.cells is None or summary.cells.rows.fixed_phi.shape[1] == len(layout.fixed_columns):
         return summary
     return replace(summary, cells=_cells_apart(summary.cells, layout))
 
 
 def _cells_apart(dense: Cells, layout: Layout) -> Cells:
     """A row for each set of levels that met, with what they explain; and rows for the rest."""
-    phi, starts = (
-        dense.rows.fixed_phi,
-        np.cumsum([0, *(len(term.levels) for term in layout.groups)]),
-    )
+    phi = dense.rows.fixed_phi
+    starts = np.cumsum([0, *(len(term.levels) for term in layout.groups)])
     indicators = phi[:, np.concatenate([term.columns[:, 0] for term in layout.groups])]
     others = np.column_stack([phi[:, layout.fixed_columns], dense.rows.less_offset, dense.ones])
     met, weights = _meetings(indicators.T @ indicators, starts)
@@ -85,5 +73,5 @@ def _meetings(products: Floats, starts: Integers) -> tuple[Integers, Floats]:
 
     found = linprog(np.zeros(len(met)), A_eq=margins, b_eq=products.flat[entries] / unit)
     if not found.success:
-        raise Damaged("the sums of its groups are those of no rows")
+        raise ValueError("the sums of its groups are those of no rows")
     return met[found.x > 0], unit * found.x[found.x > 0]

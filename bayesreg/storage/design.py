@@ -22,7 +22,7 @@ from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.kinds import kind_name
-from bayesreg.storage.records import RecordReader
+from bayesreg.storage.records import from_saved
 
 type TermLabels = tuple[tuple[str, ...], ...]
 
@@ -110,7 +110,7 @@ def _saved_basis(transform: Transform, label: str, design: Design) -> SavedBasis
     return SavedBasis(function, arguments, from_data=label in design.placements)
 
 
-def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReader) -> AnyDesign:
+def design_from(saved: SavedDesign, formula: Formula | None) -> AnyDesign:
     """Rebuild a design, and check that its columns are those that the numbers were saved for."""
     if formula is None:
         return MatrixDesign(saved.columns)
@@ -118,7 +118,7 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
     design = Design(
         formula,
         kinds={name: held for name, held in saved.table_columns.items() if held},
-        placements=_placements(saved, formula, reader),
+        placements=_placements(saved, formula),
         codings={label: _coding(each, label, formula) for label, each in saved.categories.items()},
         shapes=saved.factor_shapes,
         conventions=saved.conventions,
@@ -139,7 +139,7 @@ def design_from(saved: SavedDesign, formula: Formula | None, reader: RecordReade
     return design
 
 
-def _placements(saved: SavedDesign, formula: Formula, reader: RecordReader) -> dict[str, Transform]:
+def _placements(saved: SavedDesign, formula: Formula) -> dict[str, Transform]:
     if saved.bases.keys() != formula.transforms.keys():
         raise Damaged("its bases are not those of its formula")
     placements = {}
@@ -147,7 +147,7 @@ def _placements(saved: SavedDesign, formula: Formula, reader: RecordReader) -> d
         stated = formula.transforms[label].transform
         if (kind := type(stated)) is not TRANSFORMS.get(basis.function):
             raise Damaged(f"{label} is no call of {basis.function!r}")
-        placed = reader.read({**basis.arguments, "type": kind_name(kind)}, kind)
+        placed = from_saved({**basis.arguments, "type": kind_name(kind)}, kind)
         if basis.from_data or placed != stated:
             placements[label] = placed
     return placements

@@ -1,32 +1,26 @@
-"""Records as JSON and arrays, and back.
+"""Making records from the plain values of a saved fit or a model file.
 
 A record is a dataclass, and its annotations are its only declaration: they say what each value in
-a file may be. So a new field, or a new kind of block or hyperparameter, needs no code here. A
-field that earlier files lack needs a default, and a change of name needs a new format version.
+a file may be. So a new field, or a new kind of prior, block or hyperparameter, needs no code here.
+A field that earlier files lack needs a default, and a change of name needs a new format version.
 """
 
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels
-from bayesreg.errors import listing
+from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.archive import Damaged
 from bayesreg.storage.kinds import alternatives, kind_name
 
-MAX_LISTED = 100
-"""A longer list of text goes into an array."""
-
-_SEPARATOR = b"\xff"  # No UTF-8 text holds this byte.
-_SPARSE_PARTS = {"data": "fi", "indices": "i", "indptr": "i"}
 _DTYPES: dict[Any, str] = {
     Floats.__value__: "fi",
     Integers.__value__: "iu",
@@ -38,157 +32,117 @@ _BOUNDED = {
     float: Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)],
     int: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
 }
+_IN_WORDS: dict[Any, str] = {
+    float: "a number",
+    int: "a whole number",
+    str: "text in quotes",
+    bool: "true or false",
+    tuple: "a list",
+    Mapping: 'a table by name, like { "name" = … }',
+}
 
 
-@dataclass
-class RecordWriter:
-    """Turns records into JSON values, and collects their arrays."""
-
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
-    prefix: str = ""
-
-    def write(self, value: Any) -> Any:
-        match value:
-            case np.generic():
-                return value.item()
-            case np.ndarray():
-                return {"type": "array", "member": self._member(value)}
-            case csr_array():
-                parts = {name: self._member(getattr(value, name)) for name in _SPARSE_PARTS}
-                return {"type": "sparse", "shape": self.write(value.shape), **parts}
-            case pd.Index():
-                numeric = isinstance(value.dtype, np.dtype) and value.dtype.kind in "iufM"
-                labels = value.to_numpy() if numeric else list(map(str, value))
-                return {"type": "index", "labels": self.write(labels), "name": value.name}
-            case pd.DataFrame():
-                parts = self.write({"levels": list(value.columns), "values": value.to_numpy()})
-                return {"type": "saved_matrix", **parts}
-            case GroupTerm():  # The design holds a group's levels, so other records only name it.
-                return {"type": "group_term", "label": value.label}
-            case Mapping():
-                return {key: self.write(each) for key, each in value.items()}
-            case Sequence() if not isinstance(value, str):
-                if len(value) <= MAX_LISTED or not all(isinstance(each, str) for each in value):
-                    return [self.write(each) for each in value]
-                joined = _SEPARATOR.join(text.encode(errors="surrogatepass") for text in value)
-                return {"type": "text", "member": self._member(np.frombuffer(joined, np.uint8))}
-        if is_dataclass(value):
-            given = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
-            return {"type": kind_name(type(value)), **self.write(given)}
-        return value
-
-    def _member(self, array: NDArray[Any]) -> str:
-        """An array that two records share is written once, and they share it again when read."""
-        for name, earlier in self.arrays.items():
-            if earlier is array:
-                return name
-        name = f"{self.prefix}{len(self.arrays)}.npy"
-        self.arrays[name] = array.astype(str) if array.dtype == object else array
-        return name
+def from_saved(given: Any, annotation: Any, groups: Sequence[GroupTerm] = ()) -> Any:
+    """A value of a saved fit, where whatever does not suit its annotation is damage."""
+    try:
+        return Reader(groups).read(given, annotation)
+    except BayesregError as error:
+        raise Damaged(error) from None
 
 
-@dataclass
-class RecordReader:
-    """Turns JSON values into records. It makes only the classes that the annotations name."""
+@dataclass(frozen=True)
+class Reader:
+    """It makes only the classes that the annotations name."""
 
-    arrays: dict[str, NDArray[Any]]
     groups: Sequence[GroupTerm] = ()
-    used: set[str] = field(default_factory=set)
+    tag: ClassVar[str] = "type"  # The key that names a record's class.
+    hint: ClassVar[str] = ""  # For a table that is not laid out as a record.
 
-    def read(self, stored: Any, annotation: Any) -> Any:
-        for kind in alternatives(annotation):
-            if (found := self._as(kind, stored)) is not MISSING:
-                return found
-        raise Damaged(f"{stored!r:.100} does not belong where it stands")
+    def read(self, given: Any, annotation: Any) -> Any:
+        allowed = alternatives(annotation)
+        kinds = [each for each in allowed if is_dataclass(each)]
+        if kinds and isinstance(given, dict) and not self._is_by_name(given):
+            return self.record(given, kinds)
+        for each in allowed:
+            with suppress(msgspec.ValidationError):
+                if each not in kinds and (found := self._plain(given, each)) is not MISSING:
+                    return found
+        if kinds and (isinstance(given, dict) or float not in allowed):
+            return self.record(given, kinds)
+        wanted = filter(None, (_IN_WORDS.get(get_origin(each) or each) for each in allowed))
+        words = " or ".join(dict.fromkeys(wanted)) or "something else"
+        raise BayesregError(f"This must be {words}, not {given!r:.60}.")
 
-    def _as(self, kind: Any, stored: Any) -> Any:
+    def _is_by_name(self, given: dict[str, Any]) -> bool:
+        if isinstance(given.get(self.tag), str):
+            return False  # A term may be called `kind` too, but then it holds a table.
+        return not given or any(isinstance(entry, dict) for entry in given.values())
+
+    def _plain(self, given: Any, kind: Any) -> Any:
         """The value as one member of a union, or MISSING if it is another."""
         container, inner = get_origin(kind), get_args(kind)
-        match stored:
-            case _ if kind is Any:
-                return self.read(stored, tuple[Any, ...]) if isinstance(stored, list) else stored
-            case dict() if container in (Mapping, dict):
-                return {key: self.read(each, inner[1]) for key, each in stored.items()}
-            case list() | tuple() if container in (Sequence, tuple):
-                repeated = container is Sequence or inner[-1] is ...
-                inner = inner[:1] * len(stored) if repeated else inner
-                return (
-                    tuple(map(self.read, stored, inner)) if len(inner) == len(stored) else MISSING
-                )
-            case {"type": "text", "member": member} if kind in (tuple[str, ...], Sequence[str]):
-                return self._texts(member)
-            case {"type": "array", "member": member} if kind in _DTYPES:
-                return self.array(member, _DTYPES[kind])
-            case {"type": "sparse"} if kind is csr_array:
-                return self._sparse(stored)
-            case {"type": "index", "labels": labels, "name": name} if kind is pd.Index:
-                labels = self.read(labels, NDArray[Any] | tuple[str, ...])
-                return (
-                    pd.Index(labels, name=self.read(name, str | None))
-                    if np.ndim(labels) == 1
-                    else MISSING
-                )
-            case {"type": "saved_matrix", "levels": levels, "values": values} if (
-                kind is pd.DataFrame
-            ):
-                levels, values = self.read(levels, tuple[str, ...]), self.read(values, Floats)
-                return (
-                    pd.DataFrame(values, levels, levels)
-                    if values.shape == (len(levels),) * 2
-                    else MISSING
-                )
-            case {"type": "group_term", "label": label} if kind is GroupTerm:
-                return next((term for term in self.groups if term.label == label), MISSING)
-            case dict() if isinstance(kind, type) and is_dataclass(kind) and kind is not GroupTerm:
-                return self._record(kind, stored)
-            case dict() | list() | tuple():
-                return MISSING
-        try:
-            return (
-                msgspec.convert(stored, _BOUNDED.get(kind, kind)) if _is_scalar(kind) else MISSING
+        if kind is Any:
+            return self.read(given, tuple[Any, ...]) if isinstance(given, list) else given
+        if kind in _DTYPES:
+            suits = isinstance(given, np.ndarray) and given.dtype.kind in _DTYPES[kind]
+            return given if suits else MISSING
+        if container is Mapping:
+            given = msgspec.convert(given, dict)
+            return {key: self._entry(repr(key), each, inner[1]) for key, each in given.items()}
+        if container in (Sequence, tuple) and kind != tuple[str, ...]:  # Labels can be very many.
+            given = msgspec.convert(given, tuple)
+            inner = inner[:1] * len(given) if container is Sequence or ... in inner else inner
+            return tuple(map(self.read, given, inner)) if len(inner) == len(given) else MISSING
+        return msgspec.convert(given, _BOUNDED.get(kind, kind))
+
+    def record(self, given: Any, kinds: list[Any]) -> Any:
+        """One of some classes, from a table like {kind = "normal", sd = 1}, or its name alone."""
+        named = {kind_name(kind): kind for kind in kinds}
+        table, first = {self.tag: given} if isinstance(given, str) else given, next(iter(named))
+        if not isinstance(table, dict) or (self.tag not in table and len(named) > 1):
+            example = f'{{ {self.tag} = "{first}", … }}'
+            raise BayesregError(f"This must be a table with a kind, like {example}.{self.hint}")
+        if (name := str(table.get(self.tag, first))) not in named:
+            raise BayesregError(
+                f"The kind cannot be {table[self.tag]!r}.{suggestion(name, named)} "
+                f"The kinds here are {listing(named)}."
             )
-        except msgspec.ValidationError:
-            return MISSING
+        for term in self.groups:
+            if named[name] is GroupTerm and table.get("label") == term.label:
+                return term
+        keys = self.keys(named[name])
+        check_keys(table, [self.tag, *keys], self.hint)
+        needed = (key for key, x in keys.items() if x.default is x.default_factory is MISSING)
+        if lacking := [key for key in needed if key not in table]:
+            raise BayesregError(f"The kind {name!r} needs {listing(lacking)}.")
+        return named[name](**self.arguments(table, named[name]))
 
-    def _record(self, kind: type, stored: dict[str, Any]) -> Any:
-        given = dict(stored)
-        if given.pop("type", kind_name(kind)) != kind_name(kind):
-            return MISSING
-        declared, annotations = [each for each in fields(kind) if each.init], get_type_hints(kind)
-        needed = {x.name for x in declared if x.default is MISSING and x.default_factory is MISSING}
-        if wrong := (needed - given.keys()) | (given.keys() - {each.name for each in declared}):
-            raise Damaged(f"a {kind_name(kind)} differs in the fields {listing(sorted(wrong))}")
-        return kind(**{name: self.read(each, annotations[name]) for name, each in given.items()})
+    def arguments(self, table: Mapping[str, Any], kind: type) -> dict[str, Any]:
+        hints = get_type_hints(kind)
+        names = {key: field.name for key, field in self.keys(kind).items() if key in table}
+        return {name: self._entry(key, table[key], hints[name]) for key, name in names.items()}
 
-    def _texts(self, member: Any) -> tuple[str, ...]:
-        texts = self.array(member, "u").tobytes().split(_SEPARATOR)
-        try:
-            return tuple(text.decode(errors="surrogatepass") for text in texts)
-        except UnicodeDecodeError as error:
-            raise Damaged(error) from None
+    @classmethod
+    def keys(cls, kind: Any) -> dict[str, Field[Any]]:
+        """A record's fields. In a model file `kind` is the tag, so Decay's own is its `shape`."""
+        return {"shape" if f.name == cls.tag else f.name: f for f in fields(kind) if f.init}
 
-    def _sparse(self, stored: dict[str, Any]) -> csr_array:
-        entries = tuple(self.array(stored.get(name), x) for name, x in _SPARSE_PARTS.items())
-        shape = self.read(stored.get("shape"), tuple[int, int])
-        try:
-            matrix = csr_array(entries, shape=shape)
-            matrix.check_format()  # SciPy's compiled code trusts the indices.
-        except (ValueError, OverflowError) as error:
-            raise Damaged(error) from None
-        return matrix
-
-    def added(self, array: NDArray[Any] | csr_array) -> Any:
-        """The JSON value that stands for an array which a migration has made."""
-        stored = RecordWriter(self.arrays, "migrated ").write(array)
-        self.used.update(name for name in self.arrays if name.startswith("migrated "))
-        return stored
-
-    def array(self, member: Any, dtypes: str = "f") -> NDArray[Any]:
-        if str(member) not in self.arrays or self.arrays[str(member)].dtype.kind not in dtypes:
-            raise Damaged(f"it has no array {member!r:.100} of the right type")
-        self.used.add(member)
-        return self.arrays[member]
+    def _entry(self, place: str, given: Any, annotation: Any) -> Any:
+        with within(place):
+            return self.read(given, annotation)
 
 
-def _is_scalar(kind: Any) -> bool:
-    return kind in (float, int, str, bool, None, type(None)) or get_origin(kind) is Literal
+def check_keys(table: Mapping[str, Any], known: Collection[str], hint: str = "") -> None:
+    for key in table:
+        if key not in known:
+            hint = suggestion(key, known) or hint
+            raise BayesregError(f"There is no key {key!r}.{hint} The keys are {listing(known)}.")
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Open a refusal with the way to its cause."""
+    try:
+        yield
+    except BayesregError as error:
+        raise BayesregError(f"{place}: {error}") from None

@@ -1,52 +1,77 @@
-"""From the records of format version 2 to today's. Each step rewrites one type of record."""
+"""From format version 2 to today's: first its plain record, and then what is made from that.
+
+It named group(g) by that spelling, and left its columns where it stood. Today that is (1 | g),
+whose columns come last.
+"""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from bayesreg.common.arrays import Floats, Integers
+import numpy as np
+
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.categories import tidy_label
-from bayesreg.storage.archive import Damaged
-from bayesreg.storage.records import RecordReader
-
-type Record = dict[str, Any]
+from bayesreg.specification.rows import Layout, Rows
+from bayesreg.storage.archive import Record
+from bayesreg.storage.contents import Contents, SavedDraws
+from bayesreg.storage.dense_groups import rows_apart, summary_apart
 
 _OPERAND = r"((?:`[^`]*+`|\((?:[^()]|\([^()]*+\))*+\)|[\w.]| *: *){1,200}+)"
+_LISTED_LEVELS = re.compile(r"(\bgroup\([^,]{1,200}),\s*levels\s*=\s*[\[(].*?[\])]\s*\)")
+_DOT = re.compile(r"[~+(]\s*\.\s*($|[-+:*)])")
 
 
-def upgraded(stored: Any, reader: RecordReader) -> Any:
-    """The same JSON value in today's format. Inner records are rewritten before outer ones."""
-    if isinstance(stored, list):
-        return [upgraded(each, reader) for each in stored]
-    if not isinstance(stored, dict):
-        return stored
-    record = {name: upgraded(each, reader) for name, each in stored.items()}
-    step = _STEPS.get(str(record.get("type")))
-    return step(record, reader) if step else record
+def upgraded(record: Record) -> tuple[Record, list[str]]:
+    """Today's record, and if group(g) has moved, the terms in the order of the file's columns."""
+    design, terms = record["design"], record["design"]["terms"]
+    calls = (label for label in design["categories"] if label.startswith("group("))
+    factors = {call: _without_levels(call)[6:-1].strip("`") for call in calls}
+
+    def renamed(text: str) -> str:
+        for call, factor in factors.items():
+            text = text.replace(f"sd({call})", f"sd(Intercept | {factor})")
+            text = text.replace(call, f"(1 | {factor})")
+        return text
+
+    model = _rewritten(record["model"], _without_levels)
+    for call, factor in factors.items():
+        design["categories"][f"(… | {factor})"] = design["categories"].pop(call)
+        design["columns"] = [name for name in design["columns"] if not name.startswith(call)]
+        design["terms"] = [term for term in design["terms"] if call not in term]
+        if [factor] in terms and _DOT.search(model["formula"]):  # A dot covered a group's column.
+            model["formula"] += f" + `{factor}`"
+    if "%in%" in model.get("formula", ""):  # `b %in% a` was `a / b`, which has a's own effect too.
+        model["formula"] = re.sub(f"{_OPERAND} *%in% *{_OPERAND}", r"\2 / \1", model["formula"])
+    order = [renamed(":".join(term)) or "Intercept" for term in terms] if factors else []
+    return record | {"model": model, "result": _rewritten(record["result"], renamed)}, order
 
 
-def _priors(record: Record, reader: RecordReader) -> Record:
-    likelihood = record.get("likelihood") or {"type": "gaussian"}
-    return record | {"type": "resolved_model", "likelihood": likelihood}
+def _without_levels(text: str) -> str:
+    return _LISTED_LEVELS.sub(r"\1)", text)
 
 
-def _rows(record: Record, reader: RecordReader) -> Record:
-    """Version 2 kept the response less the offset, as the `target`, and `fixed_phi` as `plain`."""
-    values, record["fixed_phi"] = record.pop("target", None), record.pop("plain", None)
-    if record.get("offset") is not None:
-        target, offset = (reader.read(each, Floats) for each in (values, record["offset"]))
-        if target.shape != offset.shape:
-            raise Damaged("the offset does not suit the rows")
-        values = reader.added(target + offset)
-    return record | {"response": {"type": "response", "values": values}}
-
-
-def _cells(record: Record, reader: RecordReader) -> Record:
-    """`plain_places` marked the dense groups of version 1, which their width shows too."""
-    reader.read(record.pop("plain_places", None), Integers | None)
+def _rewritten(value: Any, respell: Callable[[str], str]) -> Any:
+    """A plain value with each text in it respelled, and today's fields in each record."""
+    if isinstance(value, str):
+        return respell(value)
+    if isinstance(value, list):
+        return [_rewritten(each, respell) for each in value]
+    if not isinstance(value, dict):
+        return value
+    record = {respell(key): _rewritten(each, respell) for key, each in value.items()}
+    match record.get("type"):
+        case "priors":
+            likelihood = record.get("likelihood") or {"type": "gaussian"}
+            record |= {"type": "resolved_model", "likelihood": likelihood}
+        case "rows":  # The target was the response less the offset.
+            target, offset = record.pop("target"), record.get("offset")
+            response = {"values": target if offset is None else target + offset}
+            record |= {"fixed_phi": record.pop("plain"), "response": response}
+        case "cells":  # This marked the dense groups of version 1, which their width shows too.
+            record.pop("plain_places", None)
     return record
 
 
@@ -60,12 +85,28 @@ def with_tidy_levels(design: AnyDesign) -> AnyDesign:
     return replace(design, codings=codings) if design.formula else design
 
 
-def with_nesting_as_it_was(model: Record) -> Record:
-    """Earlier formats took `b %in% a` for `a / b`, which has a's own effect too."""
-    if "%in%" not in str(model.get("formula")):
-        return model
-    formula = re.sub(f"{_OPERAND} *%in% *{_OPERAND}", r"\2 / \1", str(model["formula"]))
-    return model | {"formula": formula}
+def reordered(contents: Contents, layout: Layout, order: list[str]) -> Contents:
+    """The contents with their columns as today's layout has them, and not in the terms' `order`."""
+    today = np.array([j for x in dict.fromkeys([*order, *layout.terms]) for j in layout.terms[x]])
+    places = np.argsort(today)  # For each of today's columns, its place in the file.
+    groups = tuple(replace(x, start=int(places[x.start])) if x.levels else x for x in layout.groups)
+    earlier = replace(layout, groups=groups)
+
+    def moved(rows: Rows) -> Rows:
+        held = {group.term.label: group for group in rows.groups}
+        return replace(rows, groups=tuple(replace(held[x.label], term=x) for x in layout.groups))
+
+    resolved = contents.resolved_priors
+    blocks = (replace(block, columns=today[block.columns]) for block in resolved.blocks)
+    projection = None if resolved.projection is None else resolved.projection[places][:, places]
+    resolved = replace(resolved, blocks=tuple(blocks), projection=projection)
+    if isinstance(contents, SavedDraws):
+        unknowns = {**contents.unknowns, "w": contents.unknowns["w"][..., places]}
+        rows = moved(rows_apart(contents.rows, earlier))
+        return replace(contents, resolved_priors=resolved, rows=rows, unknowns=unknowns)
+    summary = summary_apart(contents.row_summary, earlier)
+    cells = replace(summary.as_cells(), rows=moved(summary.as_cells().rows))
+    return replace(contents, resolved_priors=resolved, row_summary=replace(summary, cells=cells))
 
 
 def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
@@ -83,10 +124,3 @@ def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
             most = (high - moments.mean[j]) * (moments.mean[j] - low)
             found.append(bool(moments.sd[j] ** 2 >= (1 - 1e-9) * most))
     return replace(summary, two_valued=tuple(found))
-
-
-_STEPS: dict[str, Callable[[Record, RecordReader], Record]] = {
-    "priors": _priors,
-    "rows": _rows,
-    "cells": _cells,
-}

@@ -27,7 +27,7 @@ from bayesreg.specification.formula.categories import Coding
 from bayesreg.specification.formula.functions import TRANSFORMS
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.contents import SavedDraws, SavedFit
-from bayesreg.storage.dense_groups import with_groups_apart
+from bayesreg.storage.dense_groups import summary_apart
 from bayesreg.storage.design import SavedDesign
 from bayesreg.storage.kinds import alternatives, kind_name
 
@@ -157,8 +157,7 @@ def test_the_dense_groups_of_version_1_keep_their_likelihood(sizes):
     data = {"y": 1e3 + rng.normal(size=150), "x": rng.normal(size=150), **groups}
     model = br.Model("y ~ x" + "".join(f" + (1 | {g})" for g in groups), weights="w")
     design, rows, _ = model.prepare(data | {"w": 10 ** rng.uniform(-2, 2, 150)}, None, None)
-    saved = SavedFit(None, summarise(rows.dense()), None)
-    found, expected = with_groups_apart(saved, design.layout).row_summary, summarise(rows)
+    found, expected = summary_apart(summarise(rows.dense()), design.layout), summarise(rows)
     assert found.matches(expected)
     assert found.dense().matches(expected.dense())
     assert found.cells.counts.sum() == 150

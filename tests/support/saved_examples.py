@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.storage.saved import VERSION
+from bayesreg.storage.archive import VERSION
 
 FOLDER = Path(__file__).parents[1] / "saved"
 FILES = {f"{file.parent.name}/{file.stem}": file for file in sorted(FOLDER.glob("*/*.fit"))}
