@@ -2,8 +2,7 @@
 
 from . import plots
 from .advice.checking import check
-from .calibration.ranks import Calibration
-from .calibration.simulation import calibrate
+from .calibration import Calibration, calibrate
 from .checks.findings import Finding
 from .classical.robbins_monro import RobbinsMonro
 from .comparison.ranking import Comparison, compare

@@ -30,7 +30,7 @@ from bayesreg.mcmc.compiled.priors import Family
 from bayesreg.mcmc.coordinates import nuts, system
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import scalars
-from bayesreg.verification.health import sampled_identity
+from bayesreg.verification.identity import sampled_identity
 
 STATUSES = ("agree", "disagree", "inconclusive")
 ROWS = (5, 8, 15, 40, 200, 2_000, 100_000)

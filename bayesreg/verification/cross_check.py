@@ -7,25 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model, scalars
 from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
-from bayesreg.verification.health import Health, health, health_of, sampled_identity
-from bayesreg.verification.identity import Identity, identity_of_draws, identity_of_model
-from bayesreg.verification.moments import DrawComparison, compare
+from bayesreg.verification.health import health, health_of
+from bayesreg.verification.identity import identity_of_draws, identity_of_model, sampled_identity
+from bayesreg.verification.moments import compare
 from bayesreg.verification.quantities import Solved, uncrossed_valley
 from bayesreg.verification.verdict import Verdict, weigh
 
 _ROWS = 5  # At which the curve and a new observation are compared.
+_GROSS = 3  # With gaps in the log density that vary by more, two posteriors cannot look alike.
 _NOT_RECORDED = "These draws were saved before the sampler kept this record. Sample again."
 
 
@@ -53,51 +54,63 @@ def verify(
     """
     _check_arguments(fit, draws, pymc_model, names)
     solved: Any = posterior_of(fit)
+    solved.refuse_forgetful("counterpart to sample")
     ours = posterior_of(draws) if isinstance(draws, Draws) else None
-    return _verdict(solved, ours, draws, pymc_model, names or {})
+    layout, names, skipped = solved.design.layout, names or {}, {}
 
-
-def _verdict(
-    fit: Solved,
-    draws: McmcPosterior | None,
-    tree: Any,
-    pymc_model: Any,
-    names: Mapping[str, str],
-) -> Verdict:
-    """The draws are either ours, or those of a DataTree."""
-    fit.refuse_forgetful("counterpart to sample")
-    layout, skipped = fit.design.layout, {}
-    if draws:
-        sampled, terms, chains = {"w": draws.unknowns["w"]}, list(draws.names), health_of(draws)
-        sampled |= scalars(draws.resolved, draws.unknowns)
-        if not (ran := sampled_identity(draws)):
-            skipped["sampler"] = draws.sampler_settings.get("identity_skipped", _NOT_RECORDED)
+    if ours:
+        sampled = {"w": ours.unknowns["w"]} | scalars(ours.resolved, ours.unknowns)
+        chains, ran = health_of(ours), sampled_identity(ours)
+        if not ran:
+            skipped["sampler"] = ours.sampler_settings.get("identity_skipped", _NOT_RECORDED)
     else:
-        sampled, stats = read_tree(tree, layout, list(fit.other_unknowns()), names)
-        terms, ran = list(fit.names), None
-        chains = health(sampled, stats, terms, tested_columns(layout))
-
-    if mismatch := _mismatch(fit, [*terms, *(name for name in sampled if name != "w")]):
+        sampled, diverging = read_tree(draws, layout, list(solved.other_unknowns()), names)
+        chains, ran = health(sampled, diverging, layout), None
+        if diverging is None:
+            skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
+    if mismatch := _mismatch(solved, [*(ours or solved).names, *list(sampled)[1:]]):
         skipped |= dict.fromkeys(["comparison", "identity"], "The unknowns are not the same.")
         return Verdict("disagree", mismatch, chains, None, None, ran, skipped)
-    if draws and not draws.names.equals(fit.names):
-        sampled["w"] = sampled["w"][..., draws.names.get_indexer(fit.names)]
-    comparison, not_compared = _comparison(fit, draws, sampled, chains)
-    densities, not_tested = _identity(fit, draws, pymc_model, names)
-    # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
-    valley = uncrossed_valley(fit, sampled) if chains.min_ess_bulk > 0 else None
+    if ours and not ours.names.equals(solved.names):
+        sampled["w"] = sampled["w"][..., ours.names.get_indexer(solved.names)]
 
-    cause, unequal = "", densities and not densities.holds
-    if not draws and densities and densities.gross and comparison and comparison.passed:
+    comparison = compare(solved, sampled, *_predicted(solved, ours)) if chains.healthy else None
+    if not comparison:
+        skipped["comparison"] = "The chains are not healthy."
+    elif blurred := comparison.blurred:
+        if set(solved.names[tested_columns(layout)]) <= set(blurred):
+            comparison = None
+        why = f"Rounding is as wide as the posterior of {listing(blurred, 3)}."
+        skipped["quantities" if comparison else "comparison"] = why
+
+    identity = None
+    try:
+        if pymc_model is not None:
+            identity = identity_of_model(solved, pymc_model, names)
+        elif ours:
+            identity = identity_of_draws(solved, ours, _as_fitted(solved, ours, ours.rows))
+        else:
+            skipped["identity"] = "It needs the model behind the draws: pass pymc_model=."
+    except BeyondPymc as reason:
+        skipped["identity"] = str(reason)
+    if identity and identity.holds and abs(identity.offset) > 1e-3 + identity.tolerance:
+        skipped["evidence"] = (
+            f"The densities match up to a constant, {identity.offset:.4g}, which is all that can "
+            "be asked of a model with a Potential or an improper prior."
+        )
+
+    cause = ""
+    if ours and ((identity and not identity.holds) or (comparison and not comparison.passed)):
+        cause = _cause(solved, ours)
+    elif identity and identity.scatter > _GROSS and comparison and comparison.passed:
         cause = (
             "yet the draws match, so its variables may not be the ones that were saved "
             "(Bambi's are not, unless center_predictors=False)"
         )
-    elif draws and (unequal or (comparison and not comparison.passed)):
-        cause = _cause(fit, draws)
-    status, message = weigh(chains, comparison, densities, ran, valley=valley, cause=cause)
-    skipped |= not_compared | not_tested
-    return Verdict(status, message, chains, comparison, densities, ran, skipped)
+    # The ESS is NaN for stuck or non-finite chains, whose fault is a plainer one.
+    valley = uncrossed_valley(solved, sampled) if chains.min_ess_bulk > 0 else None
+    status, message = weigh(chains, comparison, identity, ran, valley, cause)
+    return Verdict(status, message, chains, comparison, identity, ran, skipped)
 
 
 def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
@@ -142,51 +155,13 @@ def _as_fitted(fit: Solved, draws: McmcPosterior, rows: Rows) -> Rows:
     return replace(rows, noise_phi=rows.noise_phi[:, theirs.get_indexer(ours)])
 
 
-def _comparison(
-    fit: Solved, draws: McmcPosterior | None, sampled: Mapping[str, Floats], chains: Health
-) -> tuple[DrawComparison | None, dict[str, str]]:
-    """The comparison if the draws allow one, and what had to be skipped."""
-    skipped = {}
-    if chains.divergences is None:
-        skipped["divergences"] = "The draws have no `diverging` among their sample_stats."
-    if not chains.healthy:
-        return None, skipped | {"comparison": "The chains are not healthy."}
-    rows = predicted = None
-    if draws and draws.rows:
-        some = np.unique(np.linspace(0, len(draws.rows) - 1, _ROWS).astype(int))
-        rows = replace(draws.rows.take(some), series=None).dense()
-        predicted = observation_model(draws.resolved, rows, draws.unknowns)
-        rows = _as_fitted(fit, draws, rows)
-    found = compare(fit, sampled, rows, predicted)
-    why = f"Rounding is as wide as the posterior of {listing(found.blurred, 3)}."
-    if found.blurred and set(fit.names[tested_columns(fit.design.layout)]) <= set(found.blurred):
-        return None, skipped | {"comparison": why}
-    return found, skipped | ({"quantities": why} if found.blurred else {})
-
-
-def _identity(
-    fit: Solved, draws: McmcPosterior | None, model: Any, names: Mapping[str, str]
-) -> tuple[Identity | None, dict[str, str]]:
-    """The identity if it can be tested, and what had to be skipped."""
-    if model is None and draws is None:
-        return None, {"identity": "It needs the model behind the draws: pass pymc_model=."}
-    from bayesreg.mcmc.declaration.joint import NotInvertible
-    from bayesreg.mcmc.declaration.noise import BeyondPymc
-
-    try:
-        found = (
-            identity_of_draws(fit, draws, _as_fitted(fit, draws, draws.rows))
-            if draws and model is None
-            else identity_of_model(fit, model, names)
-        )
-    except (NotInvertible, BeyondPymc) as why:
-        return None, {"identity": str(why)}
-    if found.holds and not replace(found, slack=1e-3).holds:
-        return found, {
-            "evidence": f"The densities match up to a constant, {found.offset:.4g}, which is all "
-            "that can be asked of a model with a Potential or an improper prior."
-        }
-    return found, {}
+def _predicted(fit: Solved, draws: McmcPosterior | None) -> tuple[Rows | None, Observations | None]:
+    """A few of the draws' rows as the fit takes them, and what the draws predict there."""
+    if not (draws and draws.rows):
+        return None, None
+    some = np.unique(np.linspace(0, len(draws.rows) - 1, _ROWS).astype(int))
+    rows = replace(draws.rows.take(some), series=None).dense()
+    return _as_fitted(fit, draws, rows), observation_model(draws.resolved, rows, draws.unknowns)
 
 
 def _cause(fit: Solved, draws: McmcPosterior) -> str:
@@ -194,18 +169,15 @@ def _cause(fit: Solved, draws: McmcPosterior) -> str:
     counts = fit.row_summary.rows, draws.row_summary.rows
     if counts[0] != counts[1]:
         return f"the fit has {counts[0]:,} rows and the draws have {counts[1]:,}"
+    weighted = not fit.resolved.is_gaussian and fit.kept_rows is not None
     if fit.design.layout.groups == draws.design.layout.groups and not fit.row_summary.matches(
-        summarise(_as_fitted(fit, draws, draws.rows), keep_rows=isinstance(fit, WeightedPosterior))
+        summarise(_as_fitted(fit, draws, draws.rows), keep_rows=weighted)
     ):
         return "the two sides have different data, columns or row weights"
     exact, sampled = fit.resolved.described(), draws.resolved.described()
-    for name in exact:
-        if exact[name] != sampled.get(name, exact[name]):
-            return (
-                f"the prior on {name} is {exact[name]} in the fit and {sampled[name]} in the draws"
-            )
-    return (
-        "the two models are stated differently"
-        if fit.description.difference_from(draws.description)
-        else ""
-    )
+    for name, prior in exact.items():
+        if prior != sampled.get(name, prior):
+            return f"the prior on {name} is {prior} in the fit and {sampled[name]} in the draws"
+    if fit.description.difference_from(draws.description):
+        return "the two models are stated differently"
+    return ""

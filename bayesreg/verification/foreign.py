@@ -1,7 +1,6 @@
 """Finding our unknowns among other people's variables, in a DataTree or a PyMC model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,47 +11,17 @@ from bayesreg.specification.rows import Layout
 
 type Catalogue = Mapping[str, Sequence[Any]]  # For each variable, a label for each entry.
 type Entry = tuple[str, int]  # A variable, and a position in it.
+type Located = dict[str, tuple[Entry, float]]  # Each scale, and the power that makes it an sd.
 
 
 class MissingVariable(BayesregError):
     """No variable stands for one of our unknowns."""
 
 
-@dataclass(frozen=True)
-class Translation:
-    """Where each coefficient is, and each scale with the power that turns it into an sd."""
-
-    coefficients: list[Entry]
-    scales: dict[str, tuple[Entry, float]]
-
-    @property
-    def coefficient_variables(self) -> list[str]:
-        return list(dict.fromkeys(variable for variable, _ in self.coefficients))
-
-    @property
-    def scale_variables(self) -> list[str]:
-        return list(dict.fromkeys(variable for (variable, _), _ in self.scales.values()))
-
-    def read_coefficients(self, values: Mapping[str, Floats]) -> Floats:
-        """w (..., M), from their variables (..., entries)."""
-        w = np.empty((*values[self.coefficients[0][0]].shape[:-1], len(self.coefficients)))
-        variables, positions = map(np.array, zip(*self.coefficients, strict=True))
-        for variable in self.coefficient_variables:
-            w[..., variables == variable] = values[variable][..., positions[variables == variable]]
-        return w
-
-    def read_scales(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
-        with np.errstate(all="ignore"):
-            return {
-                name: values[variable][..., position] ** power
-                for name, ((variable, position), power) in self.scales.items()
-            }
-
-
 def translate(
     catalogue: Catalogue, layout: Layout, scales: Sequence[str], names: Mapping[str, str]
-) -> Translation:
-    """Match by name, after renaming by `names`, which maps ours to theirs."""
+) -> tuple[list[Entry], Located]:
+    """Where each coefficient and each scale is. `names` maps ours to theirs."""
     ours = ["w", *layout.names, *layout.terms, *scales, *(["beta"] if "sigma" in scales else [])]
     for key, value in names.items():
         if key not in ours or not isinstance(value, str):
@@ -85,7 +54,7 @@ def translate(
         else (_scalar(catalogue, name, names), 1.0)
         for name in scales
     }
-    return Translation([found[j] for j in range(len(layout.names))], located)
+    return [found[j] for j in range(len(layout.names))], located
 
 
 def _vector(
@@ -115,22 +84,16 @@ def _vector(
 
 
 def _scalar(catalogue: Catalogue, ours: str, names: Mapping[str, str]) -> Entry:
-    theirs = names.get(ours, ours)
-    spellings = [theirs] if ours in names else [ours, ours.replace("[T.", "["), f"w[{ours}]"]
-    for spelling in spellings:
-        for entry in _entries(catalogue, spelling):
-            return entry
-    raise _missing(catalogue, theirs, repr(ours))
-
-
-def _entries(catalogue: Catalogue, spelling: str) -> Iterator[Entry]:
     """Whatever is written so: a scalar, `variable[label]`, or a label of that form."""
-    if len(catalogue.get(spelling, ())) == 1:
-        yield spelling, 0
-    for variable, labels in catalogue.items():
-        if "[" in spelling:
-            spelt = ((x, f"{variable}[{x}]") for x in labels)
-            yield from ((variable, j) for j, ways in enumerate(spelt) if spelling in ways)
+    spellings = [names[ours]] if ours in names else [ours, ours.replace("[T.", "["), f"w[{ours}]"]
+    for spelling in spellings:
+        if len(catalogue.get(spelling, ())) == 1:
+            return spelling, 0
+        for variable, labels in catalogue.items() if "[" in spelling else ():
+            for j, label in enumerate(labels):
+                if spelling in (label, f"{variable}[{label}]"):
+                    return variable, j
+    raise _missing(catalogue, spellings[0], repr(ours))
 
 
 def _missing(catalogue: Catalogue, theirs: str, what: str) -> MissingVariable:
@@ -148,8 +111,8 @@ def _missing(catalogue: Catalogue, theirs: str, what: str) -> MissingVariable:
 
 def read_tree(
     tree: Any, layout: Layout, scales: Sequence[str], names: Mapping[str, str]
-) -> tuple[dict[str, Floats], dict[str, Any]]:
-    """Draws under our names, (chain, draw, ...), and the sampler's record of divergences.
+) -> tuple[dict[str, Floats], Any]:
+    """Draws under our names, (chain, draw, ...), and which diverged, if that was recorded.
 
     A `sigma` that varies is kept even if the fit has none, since that is a disagreement.
     """
@@ -167,13 +130,13 @@ def read_tree(
     sigma = variables.get(names.get("sigma", "sigma"))
     varies = sigma is not None and sigma.ndim == 2 and np.unique(sigma).size > 1
     wanted = list(dict.fromkeys([*scales, "sigma"] if varies else scales))
-    translation = translate(catalogue, layout, wanted, names)
-    values = {
-        name: np.asarray(x, dtype=float).reshape(*x.shape[:2], len(catalogue[name]))
-        for name in translation.coefficient_variables + translation.scale_variables
-        for x in [variables[name]]
-    }
-    stats = {}
-    if "sample_stats" in tree and "diverging" in tree["sample_stats"]:
-        stats["diverging"] = np.asarray(tree["sample_stats"]["diverging"])
-    return {"w": translation.read_coefficients(values), **translation.read_scales(values)}, stats
+    coefficients, located = translate(catalogue, layout, wanted, names)
+
+    def read(variable: str, position: int) -> Floats:
+        x = variables[variable].to_numpy()
+        return np.asarray(x[:, :, *np.unravel_index(position, x.shape[2:])], dtype=float)
+
+    sampled = {"w": np.stack([read(*entry) for entry in coefficients], axis=-1)}
+    with np.errstate(all="ignore"):
+        sampled |= {name: read(*entry) ** power for name, (entry, power) in located.items()}
+    return sampled, tree.get("sample_stats", {}).get("diverging")

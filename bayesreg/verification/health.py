@@ -3,17 +3,19 @@
 The limits are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.checks.mixing import UNMIXED, labelled_series, r_hat
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats
 from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.specification.rows import Layout
 from bayesreg.specification.subset import tested_columns
+from bayesreg.verification.identity import of_the_sampler, sampled_identity
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
@@ -69,67 +71,29 @@ def json_value(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
-class SampledIdentity(NamedTuple):
-    """The worst gap between the sampler's log density and PyMC's, and what rounding allows."""
-
-    gap: float
-    tolerance: float
-
-    @property
-    def holds(self) -> bool:
-        return abs(self.gap) <= self.tolerance
-
-    @property
-    def clause(self) -> str:
-        if self.holds:
-            within = f"to within {self.tolerance:.2g}"
-            return f"the log density that the sampler ran is the PyMC model's, {within}"
-        return (
-            f"the log density that the sampler ran differs from the PyMC model's by "
-            f"{abs(self.gap):.2g} where rounding allows {self.tolerance:.2g}, which is a fault in "
-            "bayesreg and makes these draws unfit to use"
-        )
-
-    @property
-    def message(self) -> str:
-        return f"{self.clause[0].upper()}{self.clause[1:]}."
-
-
-def sampled_identity(draws: McmcPosterior) -> SampledIdentity | None:
-    """Every run records it, unless it says why not. It needs no exact posterior."""
-    settings = draws.sampler_settings
-    if "identity_gap" not in settings:
-        return None
-    return SampledIdentity(settings["identity_gap"], settings["identity_tolerance"])
-
-
 def health_of(draws: McmcPosterior) -> Health:
     """Diagnose our own draws. Of a group with many levels, only some are looked at.
 
     Chains that ran the wrong density are unhealthy, however well they mixed.
     """
-    columns = tested_columns(draws.design.layout)
-    found = health(draws.unknowns, draws.sampler_stats, draws.resolved.names, columns)
+    found = health(draws.unknowns, draws.sampler_stats["diverging"], draws.design.layout)
     if (ran := sampled_identity(draws)) and not ran.holds:
-        return replace(found, healthy=False, message=ran.message)
+        return replace(found, healthy=False, message=of_the_sampler(ran))
     return found
 
 
-def health(
-    posterior: Mapping[str, Floats],
-    stats: Mapping[str, Any],
-    names: Sequence[str],
-    columns: Integers | None = None,
-) -> Health:
-    """Diagnose draws (chain, draw, ...). `names` label w's entries, and `columns` choose some."""
-    labels, series = labelled_series(posterior, names, columns)
+def health(posterior: Mapping[str, Floats], diverging: Any, layout: Layout) -> Health:
+    """Diagnose draws (chain, draw, ...), given which of them diverged if that is known."""
+    labels, series = labelled_series(posterior, layout.names, tested_columns(layout))
     table = pd.DataFrame(np.nan, pd.Index(labels, name="term"), _COLUMNS)
     finite = np.isfinite(series).all(axis=(1, 2))
     moving = (series != series[..., :1]).any(axis=2).all(axis=1)
     _, chains, draws = series.shape
     if draws >= _LEAST_DRAWS and (usable := finite & moving).any():
         table.loc[usable] = _diagnostics(series[usable])
-    divergences = int(np.sum(stats["diverging"])) if "diverging" in stats else None
+    divergences = None if diverging is None else int(np.sum(diverging))
+    rhat = table["r_hat"].fillna(np.inf)
+    ess = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
 
     if not finite.all():
         fault = (
@@ -151,9 +115,28 @@ def health(
         )
     elif chains == 1:
         fault = "One chain cannot show that it has converged; sample again with chains=4."
+    elif ess.min() < MIN_ESS and (rhat.max() < UNMIXED or chains * draws < MIN_ESS):
+        enough = np.ceil(draws * max(2, 5 * MIN_ESS / max(ess.min(), 1)) / 1000)
+        fault = (
+            f"The chains are too short: for {ess.idxmin()} they are worth {int(ess.min())} "
+            f"independent draws (the effective sample size), and {MIN_ESS} are needed; sample "
+            f"again with draws={1000 * enough:.0f}."
+        )
+    elif rhat.max() > MAX_RHAT:
+        worst = np.ceil(1000 * rhat.max()) / 1000  # Rounded up, or it might print as the limit.
+        fault = (
+            f"The chains have not mixed: they give different answers for {rhat.idxmax()} (R-hat is "
+            f"{worst:.3f}, and should be at most {MAX_RHAT}); sample again with longer chains, "
+            f"such as tune=2000 and draws={4 * draws}."
+        )
     else:
-        fault = _poor_mixing(table, chains, draws)
-    return Health(not fault, fault or _reassurance(table, divergences), divergences, table)
+        message = (
+            f"The chains are healthy: they agree with each other (R-hat is at most "
+            f"{rhat.max():.3f}), and are worth at least {ess.min():,.0f} independent draws (the "
+            f"effective sample size).{'' if divergences is None else ' No draw diverged.'}"
+        )
+        return Health(True, message, divergences, table)
+    return Health(False, fault, divergences, table)
 
 
 def _diagnostics(series: Floats) -> Floats:
@@ -167,32 +150,3 @@ def _diagnostics(series: Floats) -> Floats:
         bulk = array_stats.ess(series, method="bulk")
         tail = array_stats.ess(series, method="tail", prob=(0.05, 0.95))
         return np.column_stack([r_hat(series), bulk, tail, unit * array_stats.mcse(series)])
-
-
-def _poor_mixing(table: pd.DataFrame, chains: int, draws: int) -> str:
-    rhat = table["r_hat"].fillna(np.inf)
-    ess = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
-    if ess.min() < MIN_ESS and (rhat.max() < UNMIXED or chains * draws < MIN_ESS):
-        enough = np.ceil(draws * max(2, 5 * MIN_ESS / max(ess.min(), 1)) / 1000)
-        return (
-            f"The chains are too short: for {ess.idxmin()} they are worth {int(ess.min())} "
-            f"independent draws (the effective sample size), and {MIN_ESS} are needed; sample "
-            f"again with draws={1000 * enough:.0f}."
-        )
-    if rhat.max() > MAX_RHAT:
-        worst = np.ceil(1000 * rhat.max()) / 1000  # Rounded up, or it might print as the limit.
-        return (
-            f"The chains have not mixed: they give different answers for {rhat.idxmax()} (R-hat is "
-            f"{worst:.3f}, and should be at most {MAX_RHAT}); sample again with longer chains, "
-            f"such as tune=2000 and draws={4 * draws}."
-        )
-    return ""
-
-
-def _reassurance(table: pd.DataFrame, divergences: int | None) -> str:
-    ess = table[["ess_bulk", "ess_tail"]].min(axis=None)
-    return (
-        f"The chains are healthy: they agree with each other (R-hat is at most "
-        f"{table['r_hat'].max():.3f}), and are worth at least {ess:,.0f} independent draws (the "
-        f"effective sample size).{'' if divergences is None else ' No draw diverged.'}"
-    )

@@ -7,8 +7,7 @@ closed form, the engine weights its draws by the first term itself, and that is 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +15,10 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
+from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.rows import Rows
@@ -32,114 +32,98 @@ _FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the dens
 _MOST_FOREIGN = 3_000  # Coefficients. Another's model is measured once for each.
 
 
-@dataclass(frozen=True, eq=False)
-class Identity:
-    """How far the identity is from holding at each point, and how far rounding could take it."""
+class Identity(NamedTuple):
+    """Of the gaps between two log densities at some points, the worst for its tolerance."""
 
-    log_evidence: float | None  # None if the identity does not involve it.
-    gaps: Floats
-    tolerances: Floats
-    slack: float  # What a constant may add to every gap; infinite if the model is unnormalised.
-
-    @property
-    def offset(self) -> float:
-        """The constant that best accounts for the gaps, as far as one is allowed."""
-        low, high = (self.gaps - self.tolerances).max(), (self.gaps + self.tolerances).min()
-        return (
-            float(np.clip(low / 2 + high / 2, -self.slack, self.slack)) if np.isfinite(high) else 0
-        )
-
-    @property
-    def worst(self) -> tuple[float, float]:
-        """The gap that is the most times its tolerance, and that tolerance."""
-        gaps = np.nan_to_num(self.gaps - self.offset, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        i = np.argmax(np.abs(gaps) / self.tolerances)
-        return float(gaps[i]), float(self.tolerances[i])
+    gap: float
+    tolerance: float  # How far rounding could take it.
+    log_evidence: float = 0.0  # If the identity involves it.
+    offset: float = 0.0  # What was taken from every gap, where a constant is allowed.
+    scatter: float = 0.0  # How much the gaps differ from each other, beyond their tolerances.
 
     @property
     def holds(self) -> bool:
-        gap, tolerance = self.worst
-        return abs(gap) <= tolerance
+        return abs(self.gap) <= self.tolerance
 
-    @property
-    def constant(self) -> bool:
-        """Whether the two differ by one constant at most, so that their posteriors are equal."""
-        return replace(self, slack=np.inf).holds
 
-    @property
-    def gross(self) -> bool:
-        """Whether the gaps vary too widely for the two posteriors to look alike."""
-        return bool(self.gaps.max() > self.gaps.min() + 3 and not self.constant)
+def sampled_identity(draws: McmcPosterior) -> Identity | None:
+    """The sampler's density against PyMC's. Every run records it, unless it says why not."""
+    settings = draws.sampler_settings
+    if "identity_gap" not in settings:
+        return None
+    return Identity(settings["identity_gap"], settings["identity_tolerance"])
+
+
+def of_the_sampler(ran: Identity) -> str:
+    """The `sampled_identity`, in words."""
+    subject = "The log density that the sampler ran"
+    if ran.holds:
+        return f"{subject} is the PyMC model's, to within {ran.tolerance:.2g}."
+    return (
+        f"{subject} differs from the PyMC model's by {abs(ran.gap):.2g} where rounding allows "
+        f"{ran.tolerance:.2g}, which is a fault in bayesreg and makes these draws unfit to use."
+    )
 
 
 def identity_of_draws(fit: Solved, draws: McmcPosterior, rows: Rows) -> Identity:
     """Test the PyMC model of some draws, at points from the fit, which may need their `rows`."""
     from bayesreg.mcmc.declaration.density import log_joint
 
-    (w, x), resolved = _points(fit), draws.resolved
+    points, resolved = fit.draw(_POINTS, np.random.default_rng(0)), draws.resolved
+    w, x = points["w"], fit.resolved.theta.unconstrained(points)
     entries = pd.Index(fit.resolved.theta.names).get_indexer(resolved.theta.names)
     ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | resolved.theta.named(x[:, entries])
     declared, tolerances = log_joint(resolved, draws.rows, ordered, x[:, entries])
     # Both engines give improper priors the same height, so no constant is allowed.
-    found = _against_exact(fit, declared, w, x, 0.0, rows)
-    return replace(found, tolerances=np.fmax(found.tolerances, tolerances))
+    return _against_fit(fit, rows, declared, w, x, least=tolerances)
 
 
 def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Identity:
-    """Test someone else's `pm.Model`, at points from the exact posterior."""
-    from bayesreg.mcmc.declaration.joint import Joint, NotInvertible
+    """Test someone else's `pm.Model`, at points from the fit."""
+    from bayesreg.mcmc.declaration.joint import Joint
 
     joint, resolved, scales = Joint(model), fit.resolved, fit.resolved.theta.names
     if not all(isinstance(part, Scale) for part in resolved.theta.parts):
-        raise NotInvertible("With pymc_model=, it needs every hyperparameter to be a plain scale.")
-    if isinstance(fit, StreamedPosterior):
-        raise NotInvertible("With pymc_model=, it needs a fit that holds its rows.")
+        raise BeyondPymc("With pymc_model=, it needs every hyperparameter to be a plain scale.")
+    if fit.kept_rows is None and not resolved.is_gaussian:
+        raise BeyondPymc("With pymc_model=, it needs a fit that holds its rows.")
     if len(fit.names) > _MOST_FOREIGN:
-        raise NotInvertible(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
+        raise BeyondPymc(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
     try:
-        found = translate(joint.catalogue(), fit.design.layout, scales, names)
+        coefficients, located = translate(joint.catalogue(), fit.design.layout, scales, names)
     except MissingVariable as missing:
-        raise NotInvertible(f"The PyMC model lacks a variable. {missing}") from None
-    w, x = _points(fit)
-    log_joint, w, x = joint.log_density(
-        (found.coefficient_variables, found.read_coefficients),
-        (found.scale_variables, lambda values: np.array([*found.read_scales(values).values()])),
-        w,
-        x,
-    )
+        raise BeyondPymc(f"The PyMC model lacks a variable. {missing}") from None
+    points = fit.draw(_POINTS, np.random.default_rng(0))
+    x = resolved.theta.unconstrained(points)
+    declared, w, x = joint.log_density(coefficients, list(located.values()), points["w"], x)
     slack = _single_precision(fit) if joint.normalised and resolved.proper else np.inf
-    return _against_exact(fit, log_joint, w, x, slack)
+    return _against_fit(fit, fit.kept_rows, declared, w, x, slack=slack)
 
 
-def _points(fit: Solved) -> tuple[Floats, Floats]:
-    """Draws of w and of θ's unconstrained form."""
-    if not isinstance(fit, ExactPosterior):
-        points = fit.draw(_POINTS, np.random.default_rng(0))
-        return points["w"], fit.resolved.theta.unconstrained(points)
-    _, x, w = zip(*fit.solution.draw_in_batches(_POINTS, np.random.default_rng(0)), strict=True)
-    return np.vstack(w), np.vstack(x)
-
-
-def _against_exact(
-    fit: Solved, log_joint: Floats, w: Floats, x: Floats, slack: float, rows: Rows | None = None
+def _against_fit(
+    fit: Solved, rows: Any, declared: Floats, w: Floats, x: Floats, slack: float = 0, least: Any = 0
 ) -> Identity:
-    """What rounding does through the priors and the solver is measured, by nudging the points."""
+    """A constant of up to `slack` is allowed, and no tolerance is below the `least`."""
     if isinstance(fit, ExactPosterior):
         density, evidence = fit.solution.log_density, fit.solution.log_integral
         rounding = _summary_rounding(fit, w, x)
     else:
-        if isinstance(fit, WeightedPosterior):
-            target = fit.solution.target
-        else:
-            target = Target(rows or fit.rows, fit.resolved)
-        density, evidence = target.log_joint, None
+        own = fit.solution.target if isinstance(fit, WeightedPosterior) else None
+        density, evidence = (own or Target(rows, fit.resolved)).log_joint, 0.0
         rounding = np.full(len(w), _ROUNDING * 100 * fit.row_summary.rows)
+
+    # What rounding does through the priors and the solver is measured, by nudging the points.
     exact, wobble, rng = density(w, x), np.zeros(len(w)), np.random.default_rng(0)
     for _ in range(3):
         nudged = (values * (1 + _ROUNDING * rng.normal(size=values.shape)) for values in (w, x))
         wobble = np.maximum(wobble, np.abs(density(*nudged) - exact))
-    gaps = log_joint - exact - (evidence or 0)
-    return Identity(evidence, gaps, _FLOOR + rounding + 4 * wobble, slack)
+    gaps, tolerances = declared - exact - evidence, np.fmax(_FLOOR + rounding + 4 * wobble, least)
+
+    low, high = (gaps - tolerances).max(), (gaps + tolerances).min()
+    offset = np.clip(low / 2 + high / 2, -slack, slack) if np.isfinite(high) else 0.0
+    gaps = np.where(np.isnan(gaps), np.inf, gaps - offset)
+    worst = np.argmax(np.abs(gaps) / tolerances)
+    return Identity(*map(float, (gaps[worst], tolerances[worst], evidence, offset, low - high)))
 
 
 def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:

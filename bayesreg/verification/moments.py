@@ -7,24 +7,16 @@ side's own error, from its integration or its draws, is added in quadrature.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from bayesreg.common.arrays import Floats
-from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows, locate
-from bayesreg.verification.quantities import (
-    LinearQuantities,
-    Quantities,
-    Solved,
-    hyperparameter_quantities,
-    linear_quantities,
-    stretchings,
-)
+from bayesreg.verification.quantities import LEVELS, QUARTILES, Quantities, Solved, quantities
 
 LEVEL = 0.001  # The chance that correct draws fail any test at all.
 COLUMNS = ["quantity", "statistic", "exact", "sampled", "mcse", "ess", "z", "limit"]
@@ -44,8 +36,7 @@ _REGIONS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class DrawComparison:
+class DrawComparison(NamedTuple):
     """The tests, with `COLUMNS`, and what they could and could not see."""
 
     table: pd.DataFrame
@@ -74,30 +65,26 @@ def compare(
 
     `rows` are a few dense ones, at which the draws have `predicted` a new observation.
     """
-    linear, blurred = linear_quantities(fit, sampled["w"], rows)
-    (theta, values), error = hyperparameter_quantities(fit, sampled), fit.integration_error
-    if isinstance(fit, DrawsPosterior):
-        error = max(error, fit.draw_count**-0.5)
+    of, blurred = quantities(fit, sampled, rows)
+    of_draws = max(fit.integration_error, of.drawn.shape[-1] ** -0.5)
+    error = fit.integration_error if fit.resolved.is_gaussian else of_draws
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
-        tests = [*_marginals(linear, error), *_marginals(theta, error)]
-        tests += _dependence(fit, linear, theta, values, error)
+        tests = list(_marginals(of, error, fit.resolved.is_gaussian))
+        sides = (_dependences(fit, of, values) for values in (of.sampled, of.drawn))
+        for (names, statistic, series), (*_, drawn) in zip(*sides, strict=True):
+            tests.append(_tested(names, statistic, series, drawn.mean(axis=(1, 2)), of_draws))
         if rows and predicted and not blurred:
             tests += _predictions(fit, rows, predicted, error)
     table = pd.concat(tests, ignore_index=True)
     # An estimated error is itself noisy: summing autocorrelations leaves about ESS/8 degrees of
     # freedom.
     table["limit"] = -stdtrit(table["ess"] / 8, LEVEL / 2 / max(len(table), 1))
-    resolution = _resolution(table, [*linear.names, *theta.names])
-    return DrawComparison(table[COLUMNS], resolution, blurred, [*fit.names, *theta.names])
+    resolution = (table["shift"] * table["limit"]).groupby(table["quantity"]).min().max()
+    return DrawComparison(table[COLUMNS], resolution, blurred, [*fit.names, *sampled])
 
 
 def _tested(
-    names: list[str],
-    statistic: str,
-    series: Floats,
-    exact: Floats | float,
-    error: float,
-    sd: Floats | float = 0,
+    names: Any, statistic: str, series: Floats, exact: Any, error: float, sd: Any = 0
 ) -> pd.DataFrame:
     """Test that each of K series (K, chain, draw) averages `exact`, which is good to `error` sds.
 
@@ -109,79 +96,68 @@ def _tested(
     standard = (series - sampled[:, None, None]) / np.where(spread, spread, 1)[:, None, None]
     count = series.shape[1] * series.shape[2]
     # Antithetic chains can beat independent draws, but estimates of that are too noisy to use.
-    ess = np.fmin(array_stats.ess(standard, method="mean"), count) if names else np.empty(0)
+    ess = np.fmin(array_stats.ess(standard, method="mean"), count) if len(names) else np.empty(0)
     mcse = np.maximum(spread, sd) * np.sqrt(1 / ess + error**2) + 1e-12
     columns = {"exact": exact, "sampled": sampled, "mcse": mcse, "ess": ess}
     z = np.nan_to_num((sampled - exact) / mcse, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     return pd.DataFrame({"quantity": names, "statistic": statistic, **columns, "z": z})
 
 
-def _marginals(of: Quantities, error: float) -> Iterator[pd.DataFrame]:
+def _marginals(of: Quantities, error: float, closed_form: bool) -> Iterator[pd.DataFrame]:
     """Means and sds where their own errors are well behaved, and always exact quantiles."""
-    standard = (of.draws - of.mean[:, None, None]) / of.sd[:, None, None]
+    mean, sd = of.mean[:, None, None], of.sd[:, None, None]
+    standard = (of.sampled - mean) / sd
+    kurtosis = np.mean(np.square((of.drawn - mean) / sd) ** 2, axis=(1, 2))
 
     some = of.tail_index > 4
-    means = _tested(of.named(some), "mean", standard[some], 0, error, 1)
+    means = _tested(of.names[some], "mean", standard[some], 0, error, 1)
     means["shift"] = means["mcse"]
     means["exact"] = of.mean[some]
     means["sampled"] = of.mean[some] + of.sd[some] * means["sampled"]
     means["mcse"] *= of.sd[some]
     yield means
 
-    some = of.tail_index > 8
+    # Where only draws tell of the tails, this is the kurtosis of a Student-t with that index.
+    some = (of.tail_index > 8) & (closed_form | (kurtosis < 4.5))
     squares = (standard[some] - standard[some].mean(axis=(1, 2), keepdims=True)) ** 2
-    sds = _tested(of.named(some), "sd", squares, 1, error, np.sqrt(of.kurtosis[some] - 1))
+    sds = _tested(of.names[some], "sd", squares, 1, error, np.sqrt(kurtosis[some] - 1))
     ratio = np.sqrt(sds["sampled"])
     sds["exact"], sds["sampled"] = of.sd[some], of.sd[some] * ratio
     sds["mcse"] *= of.sd[some] / (1 + ratio)
     yield sds
 
     for statistic, (low, high) in _REGIONS.items():
-        share = high - low
-        inside = of.below(high) - of.below(low)
+        bottom, top = (of.quantiles[:, LEVELS.index(level), None, None] for level in (low, high))
+        share, inside = high - low, ((bottom <= of.sampled) & (of.sampled < top)).astype(float)
         shares = _tested(of.names, statistic, inside, share, error, np.sqrt(share * (1 - share)))
         if (low, high) == (0, 0.5):  # Where there is no sd, a Gaussian's is the yardstick.
             shares["shift"] = shares["mcse"] * np.sqrt(2 * np.pi)
         yield shares
 
 
-def _dependence(
-    fit: Solved, linear: LinearQuantities, theta: Quantities, values: Floats, error: float
-) -> Iterator[pd.DataFrame]:
-    """Whether a large hyperparameter goes with high coefficients, or extreme ones, as it should."""
-    if not theta.names:
-        return
-    # Each entry is squashed to (−1, 1): bounded for the draws, and smooth for the quadrature.
-    sampled, exact = theta.draws.copy(), values.copy()
-    for j, (stretch, _) in enumerate(stretchings(fit)):
-        low, middle, high = (stretch(theta.quantiles[level][j]) for level in (0.25, 0.5, 0.75))
-        sampled[j], exact[j] = (
-            np.tanh((stretch(v[j]) - middle) / (high - low)) for v in (sampled, exact)
-        )
-    weights = linear.weights * exact
+def _dependences(fit: Solved, of: Quantities, values: Floats) -> Iterator[tuple[Any, str, Floats]]:
+    """Whether a large hyperparameter goes with high coefficients, or extreme ones.
 
-    def below_quartiles(means: Floats, variances: Floats, some: slice) -> Floats:
-        scores = (
-            (linear.quantiles[p][some] - means) / np.sqrt(variances) for p in (0.25, 0.5, 0.75)
-        )
-        return np.array([weights @ ndtr(score) for score in scores])
+    For each such statistic: the quantities' names, its own, and the series that it is the mean of.
+    """
+    parts, quartiles = fit.resolved.theta.parts, of.quantiles.T[QUARTILES, :, None, None]
+    scales = [entry < len(part.scale_priors) for part in parts for entry in range(part.size)]
+    linear, (low, middle, high) = len(values) - len(scales), quartiles
+    above, outside = np.sign(values - middle), np.where((values < low) | (values > high), 1, -1)
 
-    low, middle, high = linear.over_components(below_quartiles)
-    above = 1 - 2 * linear.below(0.5)
-    outside = 1 - 2 * (linear.below(0.75) - linear.below(0.25))
-    all_outside = outside.sum(axis=0, keepdims=True) / max(len(outside), 1)
-    rng = np.random.default_rng(0)
-    for j, name in enumerate(theta.names):
-        level, spread = weights[j].sum() - 2 * middle[j], weights[j].sum() - 2 * (high - low)[j]
-        some = np.sort(rng.permutation(len(above))[: _PAIRS // len(theta.names)])
-        names, statistic = linear.named(some), SPREAD_DEPENDENCE + name
-        yield _tested(names, DEPENDENCE + name, above[some] * sampled[j], level[some], error)
-        yield _tested(names, statistic, outside[some] * sampled[j], spread[some], error)
-        if len(outside) > 1:  # Weak dependences add up.
-            series = all_outside * sampled[j]
-            yield _tested(["all coefficients"], statistic, series, spread.mean(), error)
-        series, expected = sampled[:j] * sampled[j], exact[:j] @ weights[j]
-        yield _tested(theta.names[:j], DEPENDENCE + name, series, expected, error)
+    # Each entry of θ is squashed to (−1, 1): bounded for the draws, and smooth for a quadrature.
+    squashed, rng = values[linear:].copy(), np.random.default_rng(0)
+    for j, name in enumerate(of.names[linear:]):
+        stretch = np.log if scales[j] else np.positive
+        low, middle, high = stretch(quartiles[:, linear + j])
+        squashed[j] = np.tanh((stretch(squashed[j]) - middle) / (high - low))
+        some = np.sort(rng.permutation(linear)[: _PAIRS // len(scales)])
+        yield of.names[some], DEPENDENCE + name, above[some] * squashed[j]
+        yield of.names[some], SPREAD_DEPENDENCE + name, outside[some] * squashed[j]
+        if linear > 1:  # Weak dependences add up.
+            series = outside[:linear].mean(axis=0, keepdims=True) * squashed[j]
+            yield ["all coefficients"], SPREAD_DEPENDENCE + name, series
+        yield of.names[linear : linear + j], DEPENDENCE + name, squashed[:j] * squashed[j]
 
 
 def _predictions(
@@ -193,9 +169,4 @@ def _predictions(
     for side, quartile in zip(("lower", "upper"), new.quantiles([0.25, 0.75]), strict=True):
         chances, exact = np.moveaxis(predicted.cdf(quartile), -1, 0), new.cdf(quartile)
         some, statistic = exact < 0.95, f"share below the {side} quartile"  # t may be discrete.
-        yield _tested(names[some].tolist(), statistic, chances[some], exact[some], error)
-
-
-def _resolution(table: pd.DataFrame, names: list[str]) -> float:
-    reach = (table["shift"] * table["limit"]).groupby(table["quantity"]).min()
-    return float(reach[names].max())
+        yield _tested(names[some], statistic, chances[some], exact[some], error)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
-from bayesreg.verification.health import Health, SampledIdentity, json_value
-from bayesreg.verification.identity import Identity
+from bayesreg.verification.health import Health, json_value
+from bayesreg.verification.identity import Identity, of_the_sampler
 from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 
 type Status = Literal["agree", "disagree", "inconclusive"]
@@ -35,7 +35,7 @@ class Verdict:
     health: Health
     comparison: DrawComparison | None
     identity: Identity | None
-    sampled: SampledIdentity | None
+    sampled: Identity | None
     _skipped: Mapping[str, str]
 
     @property
@@ -51,15 +51,12 @@ class Verdict:
         rounding, and the limit is 1.
         """
         rows = self.comparison.table.to_numpy().tolist() if self.comparison else []
-        if self.sampled:
-            gap, tolerance = self.sampled
-            numbers = [0.0, gap, tolerance, np.nan, gap / tolerance, 1.0]
-            rows.append(["gap in the log density", "sampler's identity", *numbers])
-        if self.identity:
-            (gap, tolerance), exact = self.identity.worst, self.identity.log_evidence or 0.0
-            numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
-            name = "log evidence" if exact else "gap in the log density"
-            rows.append([name, "density identity", *numbers])
+        for test, found in {"sampler's": self.sampled, "density": self.identity}.items():
+            if found:
+                gap, tolerance, exact, *_ = found
+                name = "log evidence" if exact else "gap in the log density"
+                numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
+                rows.append([name, f"{test} identity", *numbers])
         table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[2:], float))
         return table.assign(passed=table["z"].abs() <= table["limit"])
 
@@ -86,14 +83,13 @@ class Verdict:
                 f"standard errors, and chance can give up to {table['limit'].min():.1f}."
             )
         if identity := self.identity:
-            gap, tolerance = identity.worst
             parts["identity"] = (
                 f"The PyMC model and the exact solution have "
                 f"{'the same log density' if identity.holds else 'different log densities'}: the "
-                f"gap is {abs(gap):.2g}, and rounding allows {tolerance:.2g}."
+                f"gap is {abs(identity.gap):.2g}, and rounding allows {identity.tolerance:.2g}."
             )
         if self.sampled:
-            parts["sampler"] = self.sampled.message
+            parts["sampler"] = of_the_sampler(self.sampled)
         return parts | {part: f"Skipped. {why}" for part, why in self._skipped.items()}
 
     def _failures(self) -> pd.DataFrame:
@@ -125,22 +121,20 @@ def weigh(
     health: Health,
     comparison: DrawComparison | None,
     identity: Identity | None,
-    sampled: SampledIdentity | None,
-    *,
+    sampled: Identity | None,
     valley: tuple[str, float] | None,
     cause: str,
 ) -> tuple[Status, str]:
     """The status and the message. `cause` says how the two sides were set up differently."""
-    trusted = comparison if health.healthy and not valley else None
-    findings = [_difference(trusted)] if trusted and not trusted.passed else []
+    if sampled and not sampled.holds:  # That explains whatever else differs.
+        return "disagree", of_the_sampler(sampled)
+    findings = []
+    if comparison and not comparison.passed and not valley:
+        findings.append(_difference(comparison))
     if identity and not identity.holds:
         findings.append(_mismatch(identity))
-    if findings and cause:
-        findings[-1] += f"; {cause}"
-    if sampled and not sampled.holds:
-        findings = [sampled.clause]  # It explains whatever else differs.
     if findings:
-        sentence = ", and ".join(findings)
+        sentence = ", and ".join(findings) + (cause and f"; {cause}")
         return "disagree", f"{sentence[0].upper()}{sentence[1:]}."
     if valley:
         return "inconclusive", (
@@ -164,7 +158,7 @@ def weigh(
         )
     densities = ""
     if identity:
-        tolerance = max(identity.worst[1], sampled.tolerance if sampled else 0)
+        tolerance = max(identity.tolerance, sampled.tolerance if sampled else 0)
         sides = "The exact solution, the PyMC model and the sampler"
         sides = sides if sampled else "The exact solution and the PyMC model"
         densities = f" {sides} also have the same log density, to within {tolerance:.2g}."
@@ -195,10 +189,10 @@ def _difference(comparison: DrawComparison) -> str:
 
 
 def _mismatch(identity: Identity) -> str:
-    gap, tolerance = identity.worst
-    what = "log evidence" if identity.constant else "log density"
-    note = " (the gap is constant, so the posteriors are the same)" if identity.constant else ""
+    what, note = "log density", ""
+    if identity.scatter <= 0:
+        what, note = "log evidence", " (the gap is constant, so the posteriors are the same)"
     return (
-        f"the PyMC model's {what} differs from the exact one by {abs(gap):.2g} where rounding "
-        f"allows {tolerance:.2g}{note}"
+        f"the PyMC model's {what} differs from the exact one by {abs(identity.gap):.2g} where "
+        f"rounding allows {identity.tolerance:.2g}{note}"
     )

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bayesreg as br
-from bayesreg.calibration import simulation as calibration
+from bayesreg import calibration
 from bayesreg.specification.simulate import prior_draws
 
 DATA = {"x": np.linspace(1, 3, 8), "y": np.sin(np.arange(8))}

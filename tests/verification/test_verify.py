@@ -228,7 +228,7 @@ def test_health_matches_arviz_whatever_the_units(draws):
 
     expected = az.summary(draws.to_arviz(), var_names=["w", "sigma"], round_to="none")
     tiny = {name: 1e-20 * x for name, x in posterior_of(draws).unknowns.items()}
-    table = health(tiny, posterior_of(draws).sampler_stats, list(draws.mean.index)).table
+    table = health(tiny, None, posterior_of(draws).design.layout).table
     table["mcse_mean"] *= 1e20
     columns = ["r_hat", "ess_bulk", "mcse_mean"]
     np.testing.assert_allclose(table[columns], expected[columns].astype(float), rtol=1e-4)

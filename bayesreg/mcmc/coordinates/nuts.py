@@ -14,8 +14,8 @@ from bayesreg.errors import warn
 from bayesreg.mcmc.chains import STATISTICS, Chains, Effort, Statistics, run_chains
 from bayesreg.mcmc.coordinates.search import Plan, plan
 from bayesreg.mcmc.coordinates.system import restate
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.density import log_joint
-from bayesreg.mcmc.declaration.noise import BeyondPymc
 from bayesreg.mcmc.internals import NutpieChain
 from bayesreg.mcmc.options import Options
 from bayesreg.specification.priors.hyperparameters import Unknowns

@@ -14,8 +14,9 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
-from bayesreg.mcmc.declaration.noise import VISITS_FACTOR, BeyondPymc, partials_name
+from bayesreg.mcmc.declaration.noise import VISITS_FACTOR, partials_name
 from bayesreg.mcmc.declaration.response import CUTPOINT_STEPS
 from bayesreg.mcmc.declaration.scales import precision_name
 from bayesreg.mcmc.settings import INTERPRETED, double_precision

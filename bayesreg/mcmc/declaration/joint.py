@@ -6,24 +6,21 @@ coordinates, and given those, w in the rest. So each map is measured, inverted, 
 determinant taken as the Jacobian.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
-from scipy.linalg import lapack, lu_solve
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.settings import INTERPRETED
 
-type Extractor = Callable[[Mapping[str, Floats]], Floats]
-
-
-class NotInvertible(BayesregError):
-    """The model's free variables cannot be recovered from w and the scales."""
+type Entry = tuple[str, int]  # A variable, and a position in it.
 
 
 class Joint:
@@ -33,16 +30,20 @@ class Joint:
         if not isinstance(model, pm.Model):
             raise BayesregError(f"pymc_model= must be a pymc.Model, not {type(model).__name__}.")
         if any(value.dtype == "float32" for value in model.value_vars):
-            raise NotInvertible(
+            raise BeyondPymc(
                 "The PyMC model is in single precision, which is too coarse for this test. "
                 "Declare it with PyTensor's floatX set to float64."
             )
-        self._model = model
         with pytensor.config.change_flags(mode="FAST_COMPILE"):
             start = model.initial_point(random_seed=0)
-        self._shapes = [start[value.name].shape for value in model.value_vars]
-        self._sizes = [start[value.name].size for value in model.value_vars]
-        self._start = np.concatenate([[], *(start[v.name].ravel() for v in model.value_vars)])
+        self._model, self._starts = model, [start[value.name] for value in model.value_vars]
+        self._sizes = [value.size for value in self._starts]
+        self._x = np.concatenate([[], *map(np.ravel, self._starts)])
+
+        graphs = model.replace_rvs_by_values([rv.ravel() for rv in model.unobserved_RVs])
+        self._flat = {rv.name: x for rv, x in zip(model.unobserved_RVs, graphs, strict=True)}
+        values = self._compiled(graphs)(self._x)
+        self._lengths = dict(zip(self._flat, map(len, values), strict=True))
 
     @property
     def normalised(self) -> bool:
@@ -52,112 +53,73 @@ class Joint:
 
     def catalogue(self) -> dict[str, Sequence[Any]]:
         """A label for each entry of each unobserved variable."""
-        model, found = self._model, {}
-        names = [rv.name for rv in model.unobserved_RVs]
-        for name, values in self._variables(names)(self._start).items():
-            dims = model.named_vars_to_dims.get(name, ())
-            labels = model.coords.get(dims[0]) if len(dims) == 1 else None
-            found[name] = range(len(values)) if labels is None else labels
+        found = {}
+        for name, length in self._lengths.items():
+            dims = self._model.named_vars_to_dims.get(name, ())
+            found[name] = (len(dims) == 1 and self._model.coords.get(dims[0])) or range(length)
         return found
 
     def log_density(
-        self,
-        coefficients: tuple[list[str], Extractor],
-        scales: tuple[list[str], Extractor],
-        w: Floats,
-        log_sds: Floats,
+        self, coefficients: list[Entry], scales: list[tuple[Entry, float]], w: Floats, x: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """The density near P points, w (P, M) and `log_sds` (P, S), and the points as rounded.
+        """The density near P points, w (P, M) and log sds x (P, S), and the points as rounded.
 
-        `coefficients` and `scales` each name some variables, and read w or the sds from them.
+        Each scale comes with the power that makes it an sd.
         """
-        sds = np.exp(log_sds)
-        of_scales, of_w = self._behind(scales[0]), self._behind(coefficients[0])
-        if len(self._start) != w.shape[1] + sds.shape[1] or of_scales.sum() != sds.shape[1]:
-            raise NotInvertible(
-                f"The PyMC model's {len(self._start)} free values do not correspond one to one "
-                f"with the fit's {w.shape[1]} coefficient(s) and {sds.shape[1]} scale(s)."
+        powers = np.array([power for _, power in scales])
+        log_sds = powers * pt.log(self._gathered([entry for entry, _ in scales]))
+        behind = set(ancestors([log_sds]))
+        of_scales = np.repeat([v in behind for v in self._model.value_vars], self._sizes) > 0
+        if len(self._x) != w.shape[1] + len(scales) or of_scales.sum() != len(scales):
+            raise BeyondPymc(
+                f"The PyMC model's {len(self._x)} free values do not correspond one to one "
+                f"with the fit's {w.shape[1]} coefficient(s) and {len(scales)} scale(s)."
             )
-        read_w, read_sds = self._variables(coefficients[0]), self._variables(scales[0])
-        to_scales = _Affine(lambda x: np.log(scales[1](read_sds(x))), of_scales, 1.0, "log scales")
-        # A long stride keeps the digits of a slope beside a large offset.
-        to_w = _Affine(lambda x: coefficients[1](read_w(x)), ~of_scales, 2.0**60, "coefficients")
+        read_x, read_w = self._compiled(log_sds), self._compiled(self._gathered(coefficients))
         log_joint = self._compiled(self._model.logp(jacobian=True, sum=False))
 
-        density, w = np.empty(len(w)), w.copy()
+        density, free, w, x = np.empty(len(w)), self._x.copy(), w.copy(), x.copy()
         with np.errstate(all="ignore"):
-            to_scales.measure(self._start)
             for i in range(len(w)):
-                x, _ = to_scales.solve(self._start, np.log(sds[i]))
-                sds[i] = scales[1](read_sds(x))
-                if i == 0 or (of_scales & of_w).any():
-                    to_w.measure(x)
-                x, w[i] = to_w.solve(x, w[i])
-                volume = to_w.log_volume + to_scales.log_volume
-                density[i] = sum(terms.sum() for terms in log_joint(x)) - volume
-        return density, w, np.log(sds)
+                volume = _invert(read_x, free, of_scales, x[i], 1.0, "log scales")
+                # A long stride keeps the digits of a slope beside a large offset.
+                volume += _invert(read_w, free, ~of_scales, w[i], 2.0**60, "coefficients")
+                density[i] = sum(terms.sum() for terms in log_joint(free)) - volume
+                w[i], x[i] = read_w(free), read_x(free)
+        return density, w, x
 
-    def _graphs(self, names: list[str]) -> Any:
-        return self._model.replace_rvs_by_values([self._model[name] for name in names])
+    def _gathered(self, entries: list[Entry]) -> Any:
+        """The vector of some entries, as a graph."""
+        used = list(dict.fromkeys(name for name, _ in entries))
+        firsts = dict(zip(used, np.cumsum([0, *(self._lengths[x] for x in used)]), strict=False))
+        places = np.array([firsts[name] + position for name, position in entries], dtype=int)
+        return pt.concatenate([np.empty(0), *(self._flat[name] for name in used)])[places]
 
-    def _behind(self, names: list[str]) -> Any:
-        """Which free coordinates some variables depend on."""
-        used = set(ancestors(self._graphs(names)))
-        return np.repeat([value in used for value in self._model.value_vars], self._sizes) > 0
-
-    def _variables(self, names: list[str]) -> Callable[[Floats], dict[str, Floats]]:
-        function = self._compiled(self._graphs(names))
-        return lambda x: dict(zip(names, map(np.ravel, function(x)), strict=True))
-
-    def _compiled(self, graphs: list[Any]) -> Callable[[Floats], list[Floats]]:
-        values = self._model.value_vars
+    def _compiled(self, graphs: Any) -> Callable[[Floats], Any]:
+        values, shapes = self._model.value_vars, [start.shape for start in self._starts]
         function = pytensor.function(
             values, graphs, mode=INTERPRETED, on_unused_input="ignore", allow_input_downcast=True
         )
-
-        def evaluate(x: Floats) -> Any:
-            parts = np.split(x, np.cumsum(self._sizes)[:-1])
-            return function(*map(np.reshape, parts, self._shapes))
-
-        return evaluate
+        ends = np.cumsum(self._sizes)[:-1]
+        return lambda free: function(*map(np.reshape, np.split(free, ends), shapes))
 
 
-class _Affine:
-    """y = offset + matrix @ x[chosen], found by evaluating a function."""
+def _invert(read: Any, free: Floats, chosen: Any, y: Floats, stride: float, what: str) -> float:
+    """Set free[chosen] so that read(free), which is affine in them, gives y. Return log |det|."""
 
-    def __init__(
-        self, function: Callable[[Floats], Floats], chosen: Any, stride: float, what: str
-    ) -> None:
-        self._function, self._chosen, self._stride = function, np.flatnonzero(chosen), stride
-        self._refusal = NotInvertible(
-            f"The {what} are not an invertible linear function of the PyMC model's free values."
-        )
-        self.log_volume = 0.0
+    def at(values: Floats) -> Any:
+        free[chosen] = values
+        return read(free)
 
-    def _at(self, x: Floats, values: Floats) -> Floats:
-        x = x.copy()
-        x[self._chosen] = values
-        return x
-
-    def measure(self, x: Floats) -> None:
-        if not (size := len(self._chosen)):
-            return
-        self._offset = self._function(self._at(x, np.zeros(size)))
-        moved = [self._function(self._at(x, step)) for step in self._stride * np.eye(size)]
-        self._matrix = (np.array(moved) - self._offset).T / self._stride
-        *self._factors, singular = lapack.dgetrf(self._matrix)
-        if singular or not np.isfinite(self._matrix).all():
-            raise self._refusal
-        self.log_volume = np.log(np.abs(np.diag(self._factors[0]))).sum()
-
-    def solve(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """x with the chosen coordinates set to give y, and the y that it does give."""
-        if not len(self._chosen):
-            return x, y
-        values = lu_solve(self._factors, y - self._offset)
-        values += lu_solve(self._factors, y - self._offset - self._matrix @ values)
-        reached = self._function(x := self._at(x, values))
-        size = np.abs(self._offset) + np.abs(self._matrix) @ np.abs(values)
-        if not (np.abs(reached - y) <= 1e-9 * (size + 1 / self._stride)).all():
-            raise self._refusal
-        return x, reached
+    size, offset = len(y), at(np.zeros(len(y)))
+    moved = np.reshape([at(step) for step in stride * np.eye(size)], (size, size))
+    matrix = (moved - offset).T / stride
+    if np.isfinite(log_volume := np.linalg.slogdet(matrix).logabsdet):
+        values = np.linalg.solve(matrix, y - offset)
+        values += np.linalg.solve(matrix, y - offset - matrix @ values)
+        terms = np.abs(offset) + np.abs(matrix) @ np.abs(values)
+        if (np.abs(at(values) - y) <= 1e-9 * (terms + 1 / stride)).all():
+            return float(log_volume)
+    raise BeyondPymc(
+        f"The {what} are not an invertible linear function of the PyMC model's free values."
+    )

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError
+from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.scales import declare_scale, exactly
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
@@ -26,10 +26,6 @@ VISITS_FACTOR = "chol(visits)"  # The free variable of their correlations.
 
 _SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
-
-
-class BeyondPymc(BayesregError):
-    """PyMC cannot hold this model, or cannot evaluate it."""
 
 
 def partials_name(part: LagCoefficients) -> str:
