@@ -12,7 +12,7 @@ from bayesreg.checks.covariates import Input, act_together, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.small_smooths import resized
-from bayesreg.questions.inputs import columns_read, with_formula
+from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.expressions import Column, Expression, Smoothed, Transformed
 from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label

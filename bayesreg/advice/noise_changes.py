@@ -17,7 +17,7 @@ from bayesreg.advice.likelihood_changes import other_tails
 from bayesreg.checks.covariates import Input
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.questions.inputs import columns_read
+from bayesreg.posterior.inputs import columns_read
 from bayesreg.specification.formula.parsing import spelled
 from bayesreg.specification.noise.stated import (
     ARMA,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.questions.inputs import columns_read, is_date
+from bayesreg.posterior.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
@@ -56,7 +56,9 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     numeric = zip(design.numeric_inputs, rows.inputs.T, strict=True)
     found = [Input(name, values) for name, values in numeric]
     if design.formula:
-        found = [replace(x, code=typed(x.name), dated=is_date(design, x.name)) for x in found]
+        found = [
+            replace(x, code=typed(x.name), dated=design.kinds.get(x.name) == "dates") for x in found
+        ]
         found += {x.name: x for x in [*_categorical(design, rows), *_groups(rows)]}.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
 

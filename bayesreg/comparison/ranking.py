@@ -96,7 +96,7 @@ class Comparison(Printable):
         mixed = Average(mixing, curves), Average(mixing, observations, whole)
         correlated = any(result.model.correlation for result in self._results.values())
         columns = predictive_columns(*mixed, prob, above, posteriors[0], correlated)
-        outside = np.any([p.training.extrapolated(each) for p, each in pairs], axis=0)
+        outside = np.any([p.extrapolated(each) for p, each in pairs], axis=0)
         return labelled_like(new, prediction_table(columns, outside, complete, None))
 
     def plot(self, ax: Any = None) -> Any:

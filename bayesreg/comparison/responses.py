@@ -11,8 +11,8 @@ import numpy as np
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.derivatives import derivative
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.inputs import columns_read, complete_table
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import columns_read, complete_table
 from bayesreg.specification.design.table import Design, complete_scope
 from bayesreg.specification.rows import locate
 

@@ -11,9 +11,9 @@ from bayesreg.common.arrays import Floats
 from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.comparison.responses import log_jacobian, shared_column
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.inputs import with_formula
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
-from bayesreg.questions.inputs import with_formula
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesreg.common.validation import probability, whole
+from bayesreg.common.validation import probability
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import interval_rows
@@ -58,7 +58,7 @@ def posterior(
         raise BayesregError(f"Give two different coefficients, not {x!r} twice.")
     columns = np.array([names.index(x), names.index(y)])
     pairs, ax = (
-        posterior_of(result).sample_of(columns, whole(seed, "seed", 0))["w"],
+        posterior_of(result).sample(columns=columns, seed=seed)["w"],
         canvas.axes(ax),
     )
     centre, angles = pairs.mean(axis=0), np.linspace(0, 2 * np.pi, 200)

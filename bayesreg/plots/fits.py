@@ -15,25 +15,10 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import Section, curve_label
+from bayesreg.posterior.inputs import Inputs, Settings, complete_table, with_formula
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
-from bayesreg.posterior.training import Training
-from bayesreg.questions.curve import affine, check_levels
-from bayesreg.questions.inputs import (
-    Settings,
-    category_levels,
-    complete_table,
-    is_date,
-    levels_of,
-    one_input,
-    read_held,
-    read_range,
-    read_values,
-    short,
-    shown,
-    training_range,
-    with_formula,
-)
+from bayesreg.questions.curve import affine
 from bayesreg.results.estimates import PointEstimate, design_of
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
@@ -70,8 +55,8 @@ def basis(
     table = complete_table(design, data)
     known = _training_of(design, table)
     section = _section(known, np.zeros(len(design.layout.names)), table, along or first, at)
-    if levels_of(design, section.along) is None:  # Even if the table gives only the two ends.
-        section = replace(section, span=training_range(known, section.along))
+    if known.coded_levels(section.along) is None:  # Even if the table gives only the two ends.
+        section = replace(section, span=known.range(section.along))
     grid, ax = section.grid({}), canvas.axes(ax)
     ax.plot(section.positions(grid[section.along]), section.matrix(grid)[:, :-1].toarray())
     return _labelled(ax, section, terms)
@@ -179,7 +164,7 @@ def draw_section(ax: Axes, section: Section, prob: float) -> None:
             ends, label = curve.quantiles(central(prob)), f"{100 * prob:g}% for the curve"
             canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
         heights = section.heights(grid) if section.is_linear else curve.quantiles([0.5])[0]
-        name = ", ".join(short(shown(section.design, k, v)[0], 6) for k, v in line.items())
+        name = ", ".join(section.training.labels(k, v, 6)[0] for k, v in line.items())
         (marks[name],) = ax.plot(x, heights, colour + "-D"[bars], ms=4.5, label="fit", zorder=3)
         _draw_points(ax, section, line, colour if line else "0.15", shift)
     if section.by:
@@ -201,38 +186,38 @@ def _draw_points(ax: Axes, section: Section, line: Settings, colour: str, shift:
 
 
 def label_section(ax: Axes, section: Section, y: str, note: str = "") -> Axes:
-    design, along = section.design, section.along
+    along = section.along
     if section.levels is not None:
-        canvas.label_levels(ax, list(map(short, shown(design, along, section.levels))))
+        canvas.label_levels(ax, section.training.labels(along, section.levels))
     elif section.period and not section.calendar:
         along += f", within one period of {section.period:g}"
-    elif is_date(design, along):
+    elif section.training.is_date(along):
         canvas.label_dates(ax, section.calendar)
     return canvas.label_axes(ax, along + note, y)
 
 
-def _training_of(design: Design, table: pd.DataFrame) -> Training:
+def _training_of(design: Design, table: pd.DataFrame) -> Inputs:
     """A table stands in for the fitted rows, where a fit keeps nothing of them."""
     if not table.empty:
         rows = concatenate([each for each, _ in design.encode(table, response=False)])
-        return Training(design, summarise(rows))
+        return Inputs(design, summarise(rows))
     fixed, inputs = (
         np.empty((0, len(x))) for x in (design.layout.fixed_columns, design.numeric_inputs)
     )
     rows = Rows(fixed, Response(np.empty(0)), None, table.index, inputs)
-    return Training(design, summarise(rows), learned=range(len(design.layout.names)))
+    return Inputs(design, summarise(rows), learned=range(len(design.layout.names)))
 
 
 def _section_of(
     posterior: Posterior, data: Any, along: str | None, at: Any, span: Any, by: str | None = None
 ) -> Section:
     table, w = complete_table(with_formula(posterior.design), data), posterior.coefficient_means
-    section = _section(posterior.training, w, table, along, at, span, by)
+    section = _section(posterior.inputs, w, table, along, at, span, by)
     return replace(section, posterior=posterior)
 
 
 def _section(
-    training: Training,
+    training: Inputs,
     w: Floats,
     table: pd.DataFrame,
     along: str | None,
@@ -241,34 +226,31 @@ def _section(
     by: str | None = None,
 ) -> Section:
     """The section that a plot's arguments ask for."""
-    design, lines = with_formula(training.design), {}
+    design, lines = training.design, {}
     if by is not None:
-        by, at = one_input(design, by), dict(at or {})
-        levels = read_values(design, by, at.pop(by)) if by in at else category_levels(training, by)
+        by, at = training.one(by), dict(at or {})
+        levels = training.read_settings({by: at.pop(by)})[by] if by in at else training.levels(by)
         if levels is None:
             raise BayesregError(
                 f"{by!r} has no levels. List the values to draw: at={{{by!r}: […]}}."
             )
-        check_levels(design, by, levels)
         canvas.require_colours(by, len(levels))
         lines = {by: levels}
-    held = read_held(design, at)
+    held = training.read_held(at)
     if along is None:
-        numbers = sorted(
-            design.numeric_inputs, key=lambda x: category_levels(training, x) is not None
-        )
+        numbers = sorted(design.numeric_inputs, key=lambda x: training.levels(x) is not None)
         free = [name for name in (*numbers, *design.formula.inputs) if name not in held | lines]
         if not free:
             raise BayesregError("The formula leaves no input to draw along.")
         along = free[0]
-    if (along := one_input(design, along)) in held | lines:
+    if (along := training.one(along)) in held | lines:
         raise BayesregError(f"{along!r} cannot both vary and be held. Take it out of at= or by=.")
     if span is not None:
         if along not in design.numeric_inputs:
             raise BayesregError(f"{along!r} holds labels, so it has no span.")
-        span = read_range(design, along, span)
+        span = training.read_range(along, span)
     elif along in design.numeric_inputs:
-        low, high = (ends[design.numeric_inputs.index(along)] for ends in training.input_range)
+        low, high = training.ends(along)
         if not low < high:
             raise BayesregError(f"Give rows where {along!r} varies, or its range as span=.")
     if len(table) > canvas.MOST_POINTS:
@@ -281,7 +263,7 @@ def _labelled(ax: Axes, section: Section, y: str) -> Axes:
     at = ["the average group"] if section.averages_groups else []
     for name, values in section.held.items():
         if len(values) == 1:
-            at.append(f"{name} = {short(shown(section.design, name, values)[0], digits=4)}")
+            at.append(f"{name} = {section.training.labels(name, values, digits=4)[0]}")
         else:
             at.append(f"the average {name}")
     note = f"\nat {', '.join(at if len(at) <= 3 else [*at[:3], '…'])}" if at else ""

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import curve_label, fitted_rows, per_trial
-from bayesreg.questions.inputs import complete_table, is_date, values_of, with_formula
+from bayesreg.posterior.inputs import complete_table, values_of, with_formula
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.likelihoods import Binomial
 from bayesreg.tables.sources import open_following
@@ -60,6 +60,6 @@ def forecast(
     ax.plot(x, middle, color="C0", label="forecast")
     canvas.band(ax, x, ends, "C0", 0.25, band)
     ax.legend(fontsize="small")
-    if is_date(design, along):
+    if posterior_of(result).inputs.is_date(along):
         canvas.label_dates(ax)
     return canvas.label_axes(ax, along, y)

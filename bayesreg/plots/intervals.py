@@ -11,12 +11,8 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, listing
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import curve_label
+from bayesreg.posterior.inputs import short, with_formula
 from bayesreg.questions import means as linear
-from bayesreg.questions.inputs import (
-    input_names,
-    short,
-    with_formula,
-)
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.likelihoods.links import LOG
 
@@ -37,7 +33,7 @@ def means(
     For a response like log(y), these are the medians of y.
     """
     design = with_formula(posterior_of(result).design)
-    if len(names := input_names(design, terms)) not in (1, 2):
+    if len(names := posterior_of(result).inputs.named(terms)) not in (1, 2):
         raise BayesregError("A plot of means takes one input, or two. Hold the others with at=.")
     table, y = result.means(names, at=at, over=over, prob=prob), curve_label(design)
     columns = ["mean", "lower", "upper"]

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesreg.plots import fits
-from bayesreg.questions.inputs import short, with_formula
+from bayesreg.posterior.inputs import short, with_formula
 from bayesreg.questions.inversion import as_response
 from bayesreg.results.result import Result, posterior_of
 

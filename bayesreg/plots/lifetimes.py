@@ -9,16 +9,8 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import fitted_rows, in_draws
+from bayesreg.posterior.inputs import complete_table, values_of, with_formula
 from bayesreg.posterior.marginals import central
-from bayesreg.questions.inputs import (
-    category_levels,
-    complete_table,
-    one_input,
-    short,
-    shown,
-    values_of,
-    with_formula,
-)
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.response import Response
 
@@ -47,11 +39,11 @@ def survival(
     table, marks = complete_table(design, data), {}
     rows, parts = fitted_rows(design, table), {"": np.ones(len(table), dtype=bool)}
     if by is not None:
-        by = one_input(design, by)
-        if (levels := category_levels(posterior.training, by)) is None:
+        by = posterior.inputs.one(by)
+        if (levels := posterior.inputs.levels(by)) is None:
             raise BayesregError(f"{by!r} has no levels. Give by= a category or a group.")
         canvas.require_colours(by, len(levels))
-        names = map(short, shown(design, by, levels))
+        names = posterior.inputs.labels(by, levels)
         parts = dict(zip(names, values_of(table[by]) == levels[:, None], strict=True))
     inverse, t = design.formula.inverse, rows.response.values
     as_time = inverse or np.asarray

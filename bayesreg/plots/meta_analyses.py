@@ -10,8 +10,8 @@ from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import interval_rows
 from bayesreg.plots.sections import fitted_rows
+from bayesreg.posterior.inputs import complete_table, short, with_formula
 from bayesreg.posterior.marginals import central
-from bayesreg.questions.inputs import complete_table, short, with_formula
 from bayesreg.questions.parameters import heterogeneity, is_meta_analysis
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.simulate import noise_scale

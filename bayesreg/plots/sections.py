@@ -14,27 +14,13 @@ from scipy.sparse import csr_array, diags_array
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, size_of, values_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.predictive import Predictive
-from bayesreg.posterior.training import Training
-from bayesreg.questions.averages import as_rows
-from bayesreg.questions.curve import Curve, group_inputs
+from bayesreg.questions.curve import Curve, existing_cells, group_inputs
 from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import estimable
-from bayesreg.questions.inputs import (
-    Settings,
-    category_levels,
-    columns_read,
-    crossed,
-    encoded,
-    is_date,
-    shown,
-    size_of,
-    training_range,
-    values_of,
-    with_formula,
-)
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
 from bayesreg.specification.likelihoods import Binomial, Ordinal
@@ -53,7 +39,7 @@ _FEW_VALUES = 10  # With more, hardly any row lies on a line that holds a number
 class Section:
     """The curve along one input, in a line for each combination of the values in `by`."""
 
-    training: Training
+    training: Inputs
     w: Floats  # (M,): the posterior mean, or a point estimate.
     table: pd.DataFrame  # The rows to show, if any.
     along: str
@@ -65,7 +51,7 @@ class Section:
 
     @property
     def design(self) -> Design:
-        return with_formula(self.training.design)
+        return self.training.design
 
     @property
     def inputs(self) -> list[str]:
@@ -80,13 +66,13 @@ class Section:
         free, formula = [*self.inputs, *self.by], self.design.formula
         at = {name: values for name, values in self.at.items() if name in formula.inputs}
         for name in formula.population_inputs.keys() - {*free, *at}:
-            if category_levels(self.training, name) is None and self.levels_of(name) is not None:
+            if self.training.levels(name) is None and self.levels_of(name) is not None:
                 at[name] = self.levels_of(name)
         return at
 
     def levels_of(self, name: str) -> Any:
         """For I(site == 'north') the fit has no list of the sites, but the table has."""
-        levels = category_levels(self.training, name)
+        levels = self.training.levels(name)
         if levels is None and name not in self.design.numeric_inputs and len(self.table):
             return np.unique(values_of(self.table[name]))
         return levels
@@ -108,7 +94,7 @@ class Section:
         """The length of a term's cycle, if the rows go round it more than once; else 0."""
         if self.levels is not None or not (cycle := cycle_in(self.training, term, self.along)):
             return 0
-        repeats = np.ptp(training_range(self.training, self.along)) > 1.01 * cycle.period
+        repeats = np.ptp(self.training.range(self.along)) > 1.01 * cycle.period
         return cycle.period if repeats else 0
 
     @cached_property
@@ -118,23 +104,23 @@ class Section:
     @property
     def calendar(self) -> str:
         """How to write a moment of the cycle, if it is a day, a week or a year of dates."""
-        return _CALENDARS.get(round(self.period), "") if is_date(self.design, self.along) else ""
+        return _CALENDARS.get(round(self.period), "") if self.training.is_date(self.along) else ""
 
     @cached_property
     def lines(self) -> list[Settings]:
-        cells = self.curve.existing(crossed(self.by))
+        cells = existing_cells(self.training, self.by)
         return [{name: x[[j]] for name, x in cells.items()} for j in range(size_of(cells))]
 
     def grid(self, line: Settings) -> Settings:
         """Where a line is drawn: at each level, over the last cycle, or over its own rows."""
         if self.levels is not None:
-            return self.curve.existing(crossed(line | {self.along: self.levels}))
+            return existing_cells(self.training, line | {self.along: self.levels})
         return crossed(line | {self.along: np.linspace(*self.span or self._ends(line), _POINTS)})
 
     def _ends(self, line: Settings) -> tuple[float, float]:
         if self.along not in self.design.numeric_inputs:
             raise BayesregError(f"The fit has no list of the levels of {self.along!r}. Give data.")
-        low, high = training_range(self.training, self.along)
+        low, high = self.training.range(self.along)
         if self.period:
             high = self.period * np.floor(high / self.period)
             low = high - self.period
@@ -169,7 +155,7 @@ class Section:
 
     def given(self, points: Settings, count: int = _DRAWS) -> Predictive:
         """The distribution of the response at some points, in `count` draws."""
-        rows = as_rows(self.matrix(points), self.curve.zeros_matrix(points))
+        rows = self.curve.rows(points, self.matrix(points))
         return in_draws(self.posterior, rows, count)
 
     def heights(self, points: Settings) -> Floats:
@@ -184,7 +170,7 @@ class Section:
             return pd.Index(self.levels).get_indexer(x) + shift
         if self.period and not self.calendar:
             return x - self._ends({})[0]
-        return shown(self.design, self.along, x)
+        return self.training.shown(self.along, x)
 
     def rows_on(self, line: Settings) -> Flags:
         """Which rows of the table have a line's values."""
@@ -232,7 +218,7 @@ class Section:
     @property
     def held(self) -> Settings:
         """The other inputs that move the curve, each with its value or those averaged over."""
-        moving = set().union(*(inputs for inputs, _ in self.curve.parts))
+        moving = self.curve.moved_by
         return {name: x for name, x in self.curve.others.items() if name in moving} | self.at
 
     @property
@@ -257,7 +243,7 @@ class Section:
             return self.given(points)
         others = {name: values[:1] for name, values in self.curve.others.items()}
         groups, matrix = bool(self.design.layout.groups), self.matrix(points)
-        rows = encoded(self.design, others | self.at | points, groups=groups)
+        rows = self.training.encoded(others | self.at | points, groups=groups)
         fixed, offset = matrix[:, self.design.layout.fixed_columns], matrix[:, [-1]]
         rows = replace(rows, fixed_phi=fixed.toarray(), offset=offset.toarray()[:, 0])
         return self.posterior.predictive(rows)[1]
@@ -293,7 +279,7 @@ def fitted_rows(design: Design, table: pd.DataFrame) -> Rows:
 def in_draws(posterior: Posterior | None, rows: Rows, count: int = _DRAWS) -> Predictive:
     """The distribution of the response at some rows, in the same draws each time."""
     assert posterior is not None
-    return Predictive(posterior.resolved, rows, posterior.draw(count, np.random.default_rng(0)))
+    return Predictive(posterior.resolved, rows, posterior.sample(count))
 
 
 def curve_label(design: Design) -> str:

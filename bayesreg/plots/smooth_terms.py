@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
+from bayesreg.posterior.inputs import Inputs, complete_table, with_formula
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import complete_table, shown, with_formula
 from bayesreg.questions.smooths import (
     basis_means,
     columns_by_level,
@@ -63,7 +63,7 @@ def smooths(
             grid = (heights.loc[levels[0]] if by else heights).unstack()
             canvas.contours(panel, grid, name, cmap="RdBu_r", vmin=-reach, vmax=reach)
             if rows := own.get(levels[0]):
-                canvas.scatter(panel, *_points(design, call, rows)[:2])
+                canvas.scatter(panel, *_points(posterior.inputs, call, rows)[:2])
         elif len(levels) > canvas.MOST_COLOURS:
             curves = mean_curve(posterior, w, call.label, at)["mean"].unstack(0)
             panel.plot(curves.index, curves, color="C0", linewidth=0.7)
@@ -108,7 +108,7 @@ def _draw_curves(
         curve, colour = curves if level is None else curves.loc[level], f"C{place}"
         # Residuals divided by a number that may be near zero would swamp its curve.
         if (own := residuals.get(level)) and len(own.values) and (by or not call.by):
-            x, y = _points(design, call, own)
+            x, y = _points(posterior.inputs, call, own)
             y = y - np.sum(
                 basis_means(posterior, call) * posterior.coefficient_means[columns[level]]
             )
@@ -129,12 +129,12 @@ def _draw_curves(
     _label(ax, design, call, curves.index.get_level_values(-1))
 
 
-def _points(design: Design, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
+def _points(inputs: Inputs, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
     """Where some of the rows lie on each of the smooth's axes, and then their heights."""
-    places, margins = [], design.structure.smooth(call).margins
+    places, margins = [], inputs.design.structure.smooth(call).margins
     for x, values, margin in zip(call.arguments, residuals.inputs, margins, strict=True):
         cyclic = isinstance(margin, CyclicMargin)
-        places.append(margin.at(margin.along(values)) if cyclic else shown(design, x.label, values))
+        places.append(margin.at(margin.along(values)) if cyclic else inputs.shown(x.label, values))
     step = len(residuals.values) // canvas.MOST_POINTS + 1
     return [each[::step] for each in (*places, residuals.values)]
 

@@ -14,15 +14,8 @@ from bayesreg.common.arrays import Flags
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import Section, curve_label
+from bayesreg.posterior.inputs import Settings, complete_table, crossed, values_of
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import (
-    Settings,
-    complete_table,
-    crossed,
-    read_settings,
-    shown,
-    values_of,
-)
 from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.results.result import Result, posterior_of
 
@@ -38,7 +31,7 @@ class Surface(Section):
     @classmethod
     def of(cls, posterior: Posterior, table: pd.DataFrame, box: Any, at: Settings) -> Self:
         w, first = posterior.coefficient_means, next(iter(box))
-        return cls(posterior.training, w, table, first, at=at, posterior=posterior, box=box)
+        return cls(posterior.inputs, w, table, first, at=at, posterior=posterior, box=box)
 
     @property
     def inputs(self) -> list[str]:
@@ -76,12 +69,12 @@ def surface(
     curve, box = curve_in_box(posterior_of(result), inputs, within, at)
     if len(box) != 2:
         raise BayesregError("A surface needs two inputs. Hold the others with at=.")
-    design, (first, second) = curve.design, box
+    design, (first, second) = curve.inputs.design, box
     table, ax = complete_table(design, data), canvas.axes(ax)
-    section = Surface.of(posterior_of(result), table, box, read_settings(design, at))
+    section = Surface.of(posterior_of(result), table, box, curve.inputs.read_settings(at))
 
     def place(points: Mapping[str, Any]) -> tuple[Any, Any]:
-        return shown(design, first, points[first]), shown(design, second, points[second])
+        return curve.inputs.shown(first, points[first]), curve.inputs.shown(second, points[second])
 
     heights = section.heights(points := section.grid({}))
     if goal is None and within is None and not table.empty:

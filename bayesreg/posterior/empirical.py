@@ -52,6 +52,16 @@ class Empirical:
         each = (np.sort(self.values(some).T) for some in self.pieces)  # Quicker than partitioning.
         return np.hstack([np.quantile(x, levels, axis=1) for x in each])
 
+    def held_together(self, centre: Floats, ends: Floats, prob: float) -> Floats:
+        """Stretch the ends (2, N) of intervals from their centres until all hold with `prob`."""
+        reach, farthest = ends - centre, np.zeros(self.draws)
+        units = np.where(reach != 0, reach, np.inf)
+        for some in self.pieces:
+            away = self.values(some) - centre[some]
+            stretch = np.maximum(away / units[0, some], away / units[1, some])
+            farthest = np.maximum(farthest, stretch.max(axis=1))
+        return np.asarray(centre + max(np.quantile(farthest, prob), 1) * reach)
+
 
 class Linear(Empirical):
     """matrix @ unknowns + offset, for a matrix (N, K). Its moments need no array (S, N)."""

@@ -18,7 +18,7 @@ from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.forecasts import exact_forecast, exact_joint_forecast
 from bayesreg.posterior.loo import LeftOut
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.new_levels import NewLevels, new_levels
+from bayesreg.posterior.predictive import NewLevels, new_levels
 from bayesreg.specification.rows import Rows
 
 _DRAWS = 4_000

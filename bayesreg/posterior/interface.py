@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import eye_array
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
+from bayesreg.common.threads import by_blocks
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
+from bayesreg.posterior.inputs import Inputs, with_formula
 from bayesreg.posterior.loo import LeftOut, Loo, rows_by_level
 from bayesreg.posterior.marginals import GaussianMixture, Marginals
-from bayesreg.posterior.training import Training
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
@@ -39,11 +41,11 @@ class Posterior(ABC):
     # What it rests on.
 
     @cached_property
-    def training(self) -> Training:
+    def inputs(self) -> Inputs:
+        """A refusal, if the model has no formula."""
         blocks = [block.columns.ravel() for block in self.resolved.blocks if block.hyperparameters]
-        return Training(
-            self.design, self.row_summary, [j for each in blocks for j in each.tolist()]
-        )
+        learned = [j for each in blocks for j in each.tolist()]
+        return Inputs(with_formula(self.design), self.row_summary, learned)
 
     @property
     @abstractmethod
@@ -141,21 +143,40 @@ class Posterior(ABC):
     ) -> dict[str, Floats]:
         """Every unknown, with w in all or some `columns`. A sampler gives at most what it has."""
 
-    def sample_of(self, columns: Integers | None, seed: int) -> dict[str, Floats]:
-        """`draw_count` draws. A seed gives the same ones for any columns; chains lie end to end."""
-        return self.draw(self.draw_count, np.random.default_rng(seed), columns)
+    def sample(
+        self, count: int | None = None, columns: Integers | None = None, seed: int = 0
+    ) -> dict[str, Floats]:
+        """By default `draw_count` draws. A seed gives the same ones for any columns."""
+        rng = np.random.default_rng(whole(seed, "seed", 0))
+        return self.draw(count or self.draw_count, rng, columns)
 
     @cached_property
     def theta_draws(self) -> Mapping[str, Floats]:
         """`draw_count` draws of the hyperparameters."""
-        return self.sample_of(np.arange(0), 0)
+        return self.sample(columns=np.arange(0))
 
     # New rows.
+
+    def lacks_weights(self, rows: Rows) -> bool:
+        """Whether some rows have no row weights, though the fitted rows had."""
+        return rows.weights is None and self.row_summary.weighted
+
+    def extrapolated(self, rows: Rows) -> Flags:
+        """Which rows have a numeric input outside its range, or a level that is new."""
+        low, high = self.row_summary.low, self.row_summary.high
+        outside: Flags = by_blocks(
+            lambda these: ((rows.inputs[these] < low) | (rows.inputs[these] > high)).any(axis=1),
+            len(rows),
+            len(low) // 8,  # A flag takes an eighth of a number's room.
+        )
+        for levels in rows.unseen.values():
+            outside |= levels != ""
+        return outside
 
     def predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         """Of the expected response, and of a new observation, at each row."""
         curve, observation = self._predictive(rows)
-        if self.training.lacks_weights(rows):
+        if self.lacks_weights(rows):
             # Correlated noise is forecast in proportion to its sd, so that moves the mean too.
             unknown = np.full((1, len(rows)), np.nan)
             means = unknown if rows.series else curve.mean[None]

@@ -34,7 +34,7 @@ def prediction_chunks(
     above: Any = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `predict`, piece by piece. Each warning is given once."""
-    noise, training = posterior.resolved.noise, posterior.training
+    noise = posterior.resolved.noise
     warned_of_weights = warned_of_noise = False
     for rows, complete, index in rows_to_predict(posterior, new, weights, groups):
         if not warned_of_weights:
@@ -44,7 +44,7 @@ def prediction_chunks(
             warned_of_noise = _warn_of_unknown_noise(noise.curve, gamma, rows)
         found = posterior.predictive(rows)
         columns = predictive_columns(*found, prob, above, posterior, bool(noise.correlation))
-        yield prediction_table(columns, training.extrapolated(rows), complete, index)
+        yield prediction_table(columns, posterior.extrapolated(rows), complete, index)
 
 
 def rows_to_predict(
@@ -157,7 +157,7 @@ def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _warn_of_absent_weights(posterior: Posterior, rows: Rows) -> bool:
-    if lacking := posterior.training.lacks_weights(rows):
+    if lacking := posterior.lacks_weights(rows):
         column = posterior.design.formula and posterior.design.formula.weights
         remedy = f"Add the column {column!r}" if column else "Give weights="
         warn(

@@ -1,4 +1,4 @@
-"""New rows in each of some draws: their expected response, and a new observation of it."""
+"""New rows: the levels that the fit never saw, and the response in each of some draws."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +9,16 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array, hstack
 
-from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.arrays import Flags, Floats, Integers, Labels, slices
 from bayesreg.common.quantiles import inverted_cdf
+from bayesreg.errors import BayesregError
 from bayesreg.posterior.empirical import CELLS, Empirical, Linear
-from bayesreg.posterior.new_levels import NewLevels, new_levels
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.population import Population, population
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import GroupTerm, Rows, locate
 from bayesreg.specification.simulate import anchored, observation_model
 
 _COMPONENTS = 512  # So many draws stand for all in the quantiles of an observation.
@@ -26,6 +27,35 @@ _COMPONENTS = 512  # So many draws stand for all in the quantiles of an observat
 def expected_response(each: Observations) -> Floats:
     """E[t], which under `Binomial` is for one trial."""
     return replace(each, trials=1.0).mean
+
+
+@dataclass(frozen=True, eq=False)
+class NewLevels:
+    """The levels of one group term that N rows have and the fit did not."""
+
+    term: GroupTerm
+    population: Population
+    labels: Labels  # (N,); empty where the level is known.
+    values: Floats  # (N, K): what multiplies the level's effects; zero where it is known.
+
+    @property
+    def shared(self) -> Flags:
+        """Which pairs of rows have the same new level, (N, N)."""
+        return np.asarray((self.labels[:, None] == self.labels) & (self.labels != ""))
+
+
+def new_levels(resolved: ResolvedModel, rows: Rows) -> Iterator[NewLevels]:
+    for group in rows.groups:
+        labels = rows.unseen.get(group.term.label)
+        if labels is None or not (unseen := np.flatnonzero(labels != "")).size:
+            continue
+        if (source := population(resolved, group.term, unrelated=True)) is None:
+            raise BayesregError(
+                f"The level {str(labels[unseen[0]])!r} at {locate(rows.index, unseen[0])} is new "
+                f"to {group.term.label}, whose prior describes no population to draw it from. "
+                "Give all its levels one Normal prior, or keep the default."
+            )
+        yield NewLevels(group.term, source, labels, group.values * (labels != "")[:, None])
 
 
 @dataclass(frozen=True, eq=False)

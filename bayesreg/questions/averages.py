@@ -5,43 +5,35 @@ as in marginaleffects, the expected response itself is averaged. Where the respo
 noise, either is a linear function of w and takes no draws.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, eye_array, hstack
+from scipy.sparse import csr_array, eye_array
 from scipy.special import softmax
 
-from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.derivatives import derivative
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
-from bayesreg.posterior.empirical import CELLS, of_draws
+from bayesreg.posterior.empirical import CELLS, Empirical, Linear, of_draws
+from bayesreg.posterior.inputs import Settings, crossed, size_of, values_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.new_levels import new_levels
-from bayesreg.posterior.predictive import expected_response
-from bayesreg.questions.curve import MAX_GRID_POINTS, Curve, affine, group_inputs
-from bayesreg.questions.inputs import (
-    NEW_LEVEL,
-    Settings,
-    crossed,
-    encoded,
-    shown,
-    size_of,
-    training_range,
-    values_of,
-    with_formula,
-)
+from bayesreg.posterior.predictive import expected_response, new_levels
+from bayesreg.questions.curve import MAX_GRID_POINTS, Curve, affine, averaged, needed_inputs
+from bayesreg.questions.estimable import estimable
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.categories import NEW_LEVEL
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.response import Response
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import observation_model
 from bayesreg.tables.sources import open_following
@@ -49,15 +41,9 @@ from bayesreg.tables.sources import open_following
 _MOST_KEPT = 20_000_000  # Draws × cells.
 _MOST_WORK = 200_000_000  # Draws × rows × nodes, unless that leaves too few draws.
 _LEAST_DRAWS = 2_000
-_STEP = 1e-7  # Of a difference along the slope of the columns, as a share of x's range.
 
-
-class Piece(NamedTuple):
-    """Some n rows, and the share (C, n) that each has in each of C cells."""
-
-    rows: Rows
-    shares: csr_array
-    slopes: Rows | None  # The same rows, with each column's derivative in its place.
+type Pieces = Callable[[float], Iterable[tuple[Rows, csr_array]]]
+"""With x shifted so far: n rows at a time, and the share (C, n) of each in each of C cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +57,27 @@ class Averages:
     levels: Floats | None = None  # (C, K): the mean probability of each ordinal level.
     offset: Floats | None = None  # (C,): the exposure under a log link, or else the offset.
 
-    @property
+    @cached_property
     def marginals(self) -> Marginals:
         if self.drawn is None:
             return affine(self.posterior, self.matrix)
         resolved = self.posterior.resolved
         wide = bool(self.posterior.design.layout.groups) or resolved.censored
         return of_draws(self.drawn, wide and resolved.likelihood.link_function is LOG)
+
+    @cached_property
+    def estimable(self) -> Flags:
+        return estimable(self.posterior.inputs, self.matrix)
+
+    def draws(self, chosen: Flags) -> Empirical:
+        """Of some of them. There are enough to place the end of a joint interval to about 0.3%."""
+        if self.drawn is not None:
+            return of_draws(self.drawn[:, chosen])
+        matrix = self.matrix[chosen]
+        columns = np.unique(matrix[:, :-1].indices)
+        count = int(np.clip(_MOST_KEPT // max(matrix.shape), 4_000, 100_000))
+        w = self.posterior.sample(count, columns)["w"]
+        return Linear(w, matrix[:, columns], matrix[:, [-1]].toarray()[:, 0])
 
     def differences(self, later: Integers, earlier: Integers) -> "Averages":
         some = slice(max(_MOST_KEPT // len(later), 200))
@@ -94,95 +94,46 @@ class Averages:
 
 def on_grid(posterior: Posterior, curve: Curve, cells: Settings, x: str | None = None) -> Averages:
     """At some points of a curve. With `x`, the slopes in that input."""
-    matrix = curve.matrix(cells) if x is None else _slope_matrix(curve, cells, x)
-    if posterior.resolved.likelihood.has_noise:
-        return Averages(posterior, matrix)
-    rows = as_rows(curve.matrix(cells) if x else matrix, curve.zeros_matrix(cells))
-    slopes = as_rows(matrix, rows.noise_phi) if x else None
-    if x and slopes and rows.noise_phi is not None:
-        zeros = _derivative(curve, lambda at: curve.zeros_matrix(cells | {x: at}), x, cells[x])
-        slopes = replace(slopes, noise_phi=zeros)
-    count, every = max(_MOST_KEPT // len(rows), 200), eye_array(len(rows), format="csr")
-    draws = posterior.draw(count, np.random.default_rng(0))
-    pieces = (
-        Piece(rows.take(some), every[:, some], slopes and slopes.take(some))
-        for some in slices(len(rows), CELLS // len(draws["w"]))
-    )
-    found = _averages(posterior, pieces, draws, x)
-    if posterior.resolved.likelihood.link_function.ratio_of != "odds":
+    if x:
+        curve.refuse_flat(x)
+
+    def pieces(shift: float) -> Iterator[tuple[Rows, csr_array]]:
+        yield curve.rows(_shifted(cells, x, shift)), eye_array(size_of(cells), format="csr")
+
+    found = _averages(posterior, pieces, max(_MOST_KEPT // size_of(cells), 200), cells, x)
+    if found.drawn is None or posterior.resolved.likelihood.link_function.ratio_of != "odds":
         return found
-    return replace(found, linked=as_rows(matrix, None).eta(draws["w"]))  # Exact near 0 and 1.
-
-
-def as_rows(matrix: Any, noise_phi: Floats | None) -> Rows:
-    """Rows whose η is that of a matrix from `Curve.matrix`."""
-    count, offset = matrix.shape[0], matrix[:, [-1]].toarray()[:, 0]
-    rest = Response(np.zeros(count)), None, pd.RangeIndex(count), np.empty((count, 0)), noise_phi
-    return Rows(matrix[:, :-1], *rest, offset=offset)
-
-
-def _slope_matrix(curve: Curve, cells: Settings, x: str) -> csr_array:
-    """The derivative in x of `curve.matrix(cells)`."""
-    design, (low, high) = curve.design, training_range(curve.training, x)
-    # Only the columns that read x can have a slope, and of a group's only the named levels'.
-    reading = [columns for inputs, columns in curve.parts if x in inputs]
-    if not reading and design.likelihood.has_noise:
-        raise BayesregError(f"{x!r} is in the noise's formula alone, so the curve is flat in it.")
-    places = np.full(size_of(cells), low), np.full(size_of(cells), high), cells[x]
-    used = [curve.matrix(cells | {x: each}).indices for each in places]
-    possible = np.concatenate([design.layout.fixed_columns, [curve.width - 1], *used])
-    columns = np.intersect1d(np.concatenate(reading or [[curve.width - 1]]), possible)
-
-    def at_x(values: Floats) -> Floats:
-        return np.asarray(curve.matrix(cells | {x: values})[:, columns].toarray())
-
-    return curve.placed(csr_array(_derivative(curve, at_x, x, cells[x])), columns)
-
-
-def _derivative(owner: Curve | Posterior, function: Any, x: str, values: Floats) -> Floats:
-    found = derivative(function, values, np.ptp(training_range(owner.training, x)))
-    if (undefined := np.isnan(found).any(axis=1)).any():
-        place = shown(with_formula(owner.design), x, values[undefined])[0]
-        raise BayesregError(
-            f"The curve has no slope where {x!r} is {place}: it jumps or ends there. "
-            f"Choose another place with at={{{x!r}: …}}."
-        )
-    return found
+    w = posterior.sample(len(found.drawn))["w"]
+    return replace(found, linked=curve.rows(cells, found.matrix).eta(w))  # Exact near 0 and 1.
 
 
 def over_table(
     posterior: Posterior, table: Any, weights: Any, cells: Settings, at: Settings, x: str | None
 ) -> Averages:
     """Every row of a table is given each cell's values in turn, and each of those in `at`."""
-    design, held = with_formula(posterior.design), {k: v for k, v in at.items() if k not in cells}
-    columns, shares = _read_table(design, table, weights, {*cells, *held})
-    held = crossed(held)
+    inputs, held = posterior.inputs, crossed({k: v for k, v in at.items() if k not in cells})
+    columns, shares = _read_table(inputs.design, table, weights, {*cells, *held})
     shape = size_of(cells), size_of(held), len(shares)
     if (count := int(np.prod(shape))) > MAX_GRID_POINTS:
         raise BayesregError(
             f"That averages {count:,} rows, and the limit is {MAX_GRID_POINTS:,}. Ask about fewer "
             "levels, or give over= a random sample of the table."
         )
-    draws, step = None, CELLS // (len(design.layout.fixed_columns) + 1)
-    if not posterior.resolved.likelihood.has_noise:
-        nodes = 20 if any(NEW_LEVEL in values[:1] for values in columns.values()) else 1
-        most = min(max(_MOST_WORK // (count * nodes), _LEAST_DRAWS), _MOST_KEPT // shape[0])
-        draws = posterior.draw(most, np.random.default_rng(0))
-        step = CELLS // len(draws["w"])
 
-    def pieces() -> Iterator[Piece]:
+    def pieces(shift: float) -> Iterator[tuple[Rows, csr_array]]:
         with bar("Averaging over the table", count) as advance:
-            for some in slices(count, step):
+            for some in slices(count, CELLS // (len(inputs.design.layout.fixed_columns) + 50)):
                 places = np.unravel_index(np.arange(some.start, some.stop), shape)
                 sources = zip((cells, held, columns), places, strict=True)
-                points = {name: x[place] for part, place in sources for name, x in part.items()}
-                rows = encoded(design, points, groups=True)
+                points = {name: v[place] for part, place in sources for name, v in part.items()}
+                rows = inputs.encoded(_shifted(points, x, shift), groups=True)
                 entries = shares[places[2]] / shape[1], (places[0], np.arange(len(rows)))
-                slopes = _row_slopes(posterior, rows, points, x) if x else None
-                yield Piece(rows, csr_array(entries, shape=(shape[0], len(rows))), slopes)
+                yield rows, csr_array(entries, shape=(shape[0], len(rows)))
                 advance(len(rows))
 
-    return _averages(posterior, pieces(), draws, x)
+    nodes = 20 if any(NEW_LEVEL in values[:1] for values in columns.values()) else 1
+    draws = min(max(_MOST_WORK // (count * nodes), _LEAST_DRAWS), _MOST_KEPT // shape[0])
+    return _averages(posterior, pieces, draws, cells, x)
 
 
 def _read_table(
@@ -193,10 +144,7 @@ def _read_table(
     if not isinstance(weights, str | None):
         raise BayesregError("over_weights= is the name of a column of the table in over=.")
     weights = weights or (formula.counts if formula.counts in source.names else None)
-    groups = group_inputs(design).values()
-    optional = {name for grouped_by, _ in groups for name in grouped_by}
-    optional -= {*formula.population_inputs, *(name for _, inputs in groups for name in inputs)}
-    lacking = optional - settled - set(source.names)
+    lacking = formula.inputs.keys() - needed_inputs(design) - {*source.names, *settled}
     read = {name: kind for name, kind in formula.inputs.items() if name not in settled | lacking}
     wanted = design.wanted(read)
     if weights:
@@ -218,68 +166,77 @@ def _read_table(
     return columns, np.bincount(kinds, sizes) / sizes.sum()
 
 
-def _numbers(rows: Rows) -> list[Floats]:
-    """All that the expected response depends on, in blocks of columns."""
-    noise = np.empty((len(rows), 0)) if rows.noise_phi is None else rows.noise_phi
-    offset = rows.with_offset(np.zeros(len(rows)))[:, None]
-    return [rows.fixed_phi, offset, noise, *(group.values for group in rows.groups)]
-
-
-def _with_numbers(rows: Rows, blocks: list[Floats]) -> Rows:
-    fixed, offset, noise, *values = blocks
-    groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
-    noise_phi = None if rows.noise_phi is None else noise
-    return replace(rows, fixed_phi=fixed, offset=offset[:, 0], noise_phi=noise_phi, groups=groups)
-
-
-def _row_slopes(posterior: Posterior, rows: Rows, points: Settings, x: str) -> Rows:
-    def at_x(values: Floats) -> Floats:
-        moved = encoded(with_formula(posterior.design), points | {x: values}, groups=True)
-        return np.hstack(_numbers(moved))
-
-    ends = np.cumsum([block.shape[1] for block in _numbers(rows)])[:-1]
-    return _with_numbers(rows, np.hsplit(_derivative(posterior, at_x, x, points[x]), ends))
+def _shifted(points: Settings, x: str | None, shift: float) -> Settings:
+    return points | {x: points[x] + shift} if x else points
 
 
 def _averages(
-    posterior: Posterior, pieces: Iterator[Piece], draws: Unknowns | None, x: str | None
+    posterior: Posterior, pieces: Pieces, count: int, cells: Settings, x: str | None
 ) -> Averages:
+    """Or their slopes in x. Under a link they take `count` draws."""
     resolved, link = posterior.resolved, posterior.resolved.likelihood.link_function
-    step = _STEP * np.ptp(training_range(posterior.training, x)) if x else 0
-    matrix: Any = 0
-    means, levels, offsets = np.zeros(()), np.zeros(()), np.zeros(())
-    for rows, shares, slopes in pieces:
-        linear = slopes or rows
-        constant = sum(
-            (new.values @ new.population.mean for new in new_levels(resolved, linear)),
-            linear.with_offset(np.zeros(len(rows))),
-        )
-        matrix += shares @ hstack([csr_array(linear.phi), constant[:, None]], "csr")
-        if draws is None:
-            continue
-        ends = [_moved(rows, slopes, k * step) for k in (-1, 1)] if slopes else [rows]
-        found = [_expected(resolved, each, draws) for each in ends]
-        means = means + np.array([shares @ mean.T for mean, _ in found])
-        levels = levels + np.array([shares @ chances for _, chances in found])
-        offset = rows.with_offset(np.zeros(len(rows)))
-        offsets = offsets + shares @ (np.exp(offset) if link is LOG else offset)
-    if draws is None:
-        return Averages(posterior, matrix)
 
-    def answer(values: Floats) -> Floats:
+    def matrix_at(shift: float) -> csr_array:
+        total: Any = 0
+        for rows, shares in pieces(shift):
+            new = (each.values @ each.population.mean for each in new_levels(resolved, rows))
+            offset = sum(new, rows.with_offset(np.zeros(len(rows))))
+            total += averaged(replace(rows, offset=offset), shares)
+        return total
+
+    matrix, step = _slopes(posterior, matrix_at, cells, x) if x else (matrix_at(0), 0)
+    if resolved.likelihood.has_noise:
+        return Averages(posterior, matrix)
+    draws, shifts = posterior.sample(count), [-step, step] if x else [0]
+    means, levels = zip(*(_in_draws(resolved, pieces(each), draws) for each in shifts), strict=True)
+
+    def answer(values: Any) -> Floats:
         return np.asarray((values[1] - values[0]) / (2 * step) if x else values[0])
 
-    with np.errstate(divide="ignore", invalid="ignore"):
-        linked = answer(link.of(means)).T if link.ratio_of and not levels.size else None
-    has_offset = bool(with_formula(posterior.design).formula.offsets)
-    return Averages(
-        posterior, matrix, answer(means).T, linked, answer(levels), offsets if has_offset else None
-    )
+    linked = offset = None
+    if link.ratio_of and not levels[0].size:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            linked = answer(link.of(np.array(means))).T
+    if posterior.inputs.design.formula.offsets:
+        shown: Any = np.exp if link is LOG else np.asarray
+        offset = np.sum([shares @ shown(rows.offset) for rows, shares in pieces(0)], axis=0)
+    return Averages(posterior, matrix, answer(means).T, linked, answer(levels), offset)
 
 
-def _moved(rows: Rows, slopes: Rows, step: float) -> Rows:
-    pairs = zip(_numbers(rows), _numbers(slopes), strict=True)
-    return _with_numbers(rows, [values + step * slope for values, slope in pairs])
+def _slopes(
+    posterior: Posterior, matrix_at: Callable[[float], csr_array], cells: Settings, x: str
+) -> tuple[csr_array, float]:
+    """The derivative of a matrix in the shift of x, and a step for a plain difference."""
+    inputs, (low, high) = posterior.inputs, posterior.inputs.range(x)
+    # Amounts may span many decades, and a step must be small beside the least of them.
+    step = (high - low) * (np.clip(1e-3 * low / high, 1e-11, 1e-7) if low > 0 else 1e-7)
+    used = abs(matrix_at(0))
+    for shift in (-step, step):
+        with suppress(BayesregError):  # The curve ends there, as the derivative will show.
+            used += abs(matrix_at(shift))
+    entries, origin = used.nonzero(), max(-low, high)  # Shifts from there add without rounding.
+    found = derivative(
+        lambda moved: matrix_at(moved[0] - origin)[entries][None], np.array([origin]), high - low
+    )[0]
+    if (undefined := entries[0][np.isnan(found)]).size:
+        place = inputs.labels(x, cells[x][undefined[:1]])[0] if x in cells else "as in some rows"
+        raise BayesregError(
+            f"The curve has no slope where {x!r} is {place}: it jumps or ends there. "
+            f"Choose another place with at={{{x!r}: …}}."
+        )
+    return csr_array((found, entries), shape=used.shape), step
+
+
+def _in_draws(
+    resolved: ResolvedModel, pieces: Iterable[tuple[Rows, csr_array]], draws: Unknowns
+) -> tuple[Floats, Floats]:
+    """Each cell's expected response (C, S), and its mean probabilities (C, K)."""
+    means, levels = np.zeros(()), np.zeros(())
+    for rows, shares in pieces:
+        for some in slices(len(rows), CELLS // len(draws["w"])):
+            mean, chances = _expected(resolved, rows.take(some), draws)
+            means, levels = means + shares[:, some] @ mean.T, levels + shares[:, some] @ chances
+    return means, levels
 
 
 def _expected(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> tuple[Floats, Floats]:

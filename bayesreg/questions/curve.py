@@ -6,45 +6,36 @@ zero unless its level is named. Beyond emmeans, a cyclic term is averaged over i
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array, eye_array, hstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, size_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.training import Training
 from bayesreg.questions.cycles import cycle_in
-from bayesreg.questions.estimable import estimable
-from bayesreg.questions.inputs import (
-    NEW_LEVEL,
-    Settings,
-    as_chunk,
-    category_levels,
-    columns_read,
-    crossed,
-    encoded,
-    levels_of,
-    short,
-    shown,
-    size_of,
-    with_formula,
-)
-from bayesreg.questions.nesting import Nest, find_nests
+from bayesreg.questions.estimable import Nest, estimable, find_nests
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Expression, term_label
-from bayesreg.specification.formula.parsing import is_group
+from bayesreg.specification.formula.expressions import Expression, is_group, term_label
+from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Rows
 
 MAX_GRID_POINTS = 5_000_000
 
-_NESTS = WeakKeyDictionary[Training, list[Nest]]()  # Finding them may factorise the design.
+_NESTS = WeakKeyDictionary[Inputs, list[Nest]]()  # Finding them may factorise the design.
+
+type Terms = dict[str, Sequence[Expression]]
+"""The factors of some terms, by their labels."""
 
 
 class _Grid(NamedTuple):
@@ -58,47 +49,38 @@ class _Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    training: Training
-    free: tuple[str, ...]  # The inputs that it is a function of.
+    inputs: Inputs
+    free: Collection[str]  # The inputs that it is a function of.
     others: Settings  # Each other input, with the values that it is averaged over.
-    terms: dict[str, set[str]]  # The terms that count, with the inputs that each reads.
-    at_mean: set[str] = field(default_factory=set)  # The numbers among `others` that at= omits.
+    terms: Terms  # Those that count.
+    at_mean: Collection[str] = ()  # The numbers among `others` that at= omits.
     nests: Sequence[Nest] = ()
 
     @classmethod
-    def of(cls, training: Training, free: Sequence[str], at: Settings) -> "Curve":
-        design = with_formula(training.design)
-        formula, named = design.formula, {*free, *at}
-        all_groups = group_inputs(design)
-        terms = _population_terms(design)
-        of_population = set().union(*terms.values())
+    def of(cls, inputs: Inputs, free: Collection[str], at: Settings) -> "Curve":
+        design, formula, named = inputs.design, inputs.design.formula, {*free, *at}
+        terms, groups = _terms(design)
+        reads = [columns_read(factors) for factors in terms.values()]
         # In year + (1 | year), a question about the year is one about its own term.
-        own_terms = set(design.numeric_inputs).union(*(x for x in terms.values() if len(x) == 1))
-        groups = {}
-        for label, (grouped_by, inputs) in all_groups.items():
-            curves_by_level = bool(inputs) and grouped_by.isdisjoint(design.numeric_inputs)
+        own_terms = set(design.numeric_inputs).union(*(x for x in reads if len(x) == 1))
+        for label, (grouped_by, effects) in group_inputs(design).items():
+            curves_by_level = bool(effects) and grouped_by.isdisjoint(design.numeric_inputs)
             if grouped_by <= named and (curves_by_level or not grouped_by <= own_terms):
-                groups[label] = inputs | grouped_by
-        needed = of_population.union(*groups.values(), columns_read(zeros_factors(design)))
+                terms[label] = groups[label]
+        needed = columns_read(chain(*terms.values(), zeros_factors(design)))
         for name in named - needed - formula.population_inputs.keys():
             raise BayesregError(
                 f"{name!r} acts only within groups. Name the group too, with all its columns, or "
-                f"ask about {listing(sorted(of_population)) or 'the groups'}."
+                f"ask about {listing(sorted(set().union(*reads))) or 'the groups'}."
             )
-        for name, values in at.items():
-            check_levels(design, name, values)
         others = {}
-        for name in formula.inputs if groups else formula.population_inputs:
+        for name in formula.inputs if terms.keys() & groups else formula.population_inputs:
             if name in needed and name not in free:
-                others[name] = at[name] if name in at else typical_values(training, name)
+                others[name] = at[name] if name in at else inputs.typical(name)
             elif name not in free:
-                others[name] = _any_value(training, name)
-        at_mean = {name for name in needed - named if category_levels(training, name) is None}
-        return cls(training, tuple(free), others, terms | groups, at_mean, nests_of(training))
-
-    @property
-    def design(self) -> Design:
-        return with_formula(self.training.design)
+                others[name] = inputs.any_value(name)
+        at_mean = {name for name in needed - named if inputs.levels(name) is None}
+        return cls(inputs, free, others, terms, at_mean, nests_of(inputs))
 
     def matrix(self, points: Settings) -> csr_array:
         """A (N, M + 1), such that A [w, 1] is the curve at N points, which set the free inputs.
@@ -106,66 +88,74 @@ class Curve:
         The last column is the offset. A term is averaged only over the inputs that it reads, so
         ten categories in an additive model need ten short grids, not every combination of levels.
         """
-        count = size_of(points)
+        count, groups = size_of(points), bool(self.terms.keys() & group_inputs(self.inputs.design))
         total = csr_array((count, self.width))
         for grid, columns in self._columns_by_grid.items():
             these = points if grid.varies else {name: x[:1] for name, x in points.items()}
-            part = self._averaged(these, grid, columns)
+            settings, shares = self._spread(these, grid)
+            part = csr_array((size_of(these), self.width))
+            for rows in self.inputs.pieces(settings, groups=groups):
+                for label in rows.unseen.keys() & self.terms.keys():
+                    raise BayesregError(
+                        f"{label} has no level {str(max(rows.unseen[label]))!r}. Choose levels "
+                        "that occur together with at=, or use predict for a new one."
+                    )
+                part += averaged(rows, shares[:, rows.index])
+            part = part @ eye_array(self.width, format="csr").multiply(columns)
             total += part if grid.varies else part[np.zeros(count, dtype=int)]
         return total
 
-    def zeros_matrix(self, points: Settings) -> Floats | None:
-        """The columns (N, G) of the formula for extra zeros, if it has any, averaged likewise."""
-        if not (factors := zeros_factors(self.design)):
-            return None
-        settings, owners, shares = self._spread(
-            points, self._grid_for(columns_read(factors), factors)
-        )
-        columns = encoded(self.design, settings, groups=False).noise_phi
-        return np.asarray(csr_array((shares, (owners, np.arange(len(owners))))) @ columns)
-
-    def existing(self, points: Settings) -> Settings:
-        return existing(self.nests, points)
+    def rows(self, points: Settings, matrix: csr_array | None = None) -> Rows:
+        """Rows whose η is that of the points' `matrix`. Any extra zeros are averaged likewise."""
+        matrix, zeros = self.matrix(points) if matrix is None else matrix, None
+        if factors := zeros_factors(self.inputs.design):
+            settings, shares = self._spread(points, self._grid_for(factors))
+            zeros = shares @ self.inputs.encoded(settings, groups=False).noise_phi
+        count, offset = size_of(points), matrix[:, [-1]].toarray()[:, 0]
+        rest = Response(np.zeros(count)), None, pd.RangeIndex(count), np.empty((count, 0)), zeros
+        return Rows(matrix[:, :-1], *rest, offset=offset)
 
     @property
     def width(self) -> int:
-        return len(self.design.layout.names) + 1
+        return len(self.inputs.design.layout.names) + 1
+
+    @property
+    def moved_by(self) -> set[str]:
+        """The inputs that η depends on."""
+        return columns_read(chain(*self.terms.values(), self.inputs.design.formula.offsets))
+
+    def refuse_flat(self, name: str) -> None:
+        if self.inputs.design.likelihood.has_noise and name not in self.moved_by:
+            raise BayesregError(
+                f"{name!r} is in the noise's formula alone, so the curve is flat in it."
+            )
 
     @cached_property
-    def parts(self) -> list[tuple[set[str], Sequence[int]]]:
-        """The inputs and the columns of each term, and of all the offsets together."""
-        layout, offsets = self.design.layout, self.design.formula.offsets
-        parts = [(inputs, layout.terms[label]) for label, inputs in self.terms.items()]
-        if offsets:
-            parts.append((columns_read(offsets), [self.width - 1]))
-        return [(inputs, columns) for inputs, columns in parts if len(columns)]
+    def _columns_by_grid(self) -> dict[_Grid, Flags]:
+        design = self.inputs.design
+        parts = [(factors, design.layout.terms[label]) for label, factors in self.terms.items()]
+        if design.formula.offsets:
+            parts.append((design.formula.offsets, [self.width - 1]))
+        grids = defaultdict[_Grid, Flags](lambda: np.zeros(self.width, dtype=bool))
+        for factors, columns in parts:
+            if len(columns):
+                grids[self._grid_for(factors)][list(columns)] = True
+        return grids
 
-    def placed(self, matrix: csr_array, columns: Integers) -> csr_array:
-        """A matrix with some of the columns, among zeros for the others."""
-        entries = matrix.data, columns[matrix.indices], matrix.indptr
-        return csr_array(entries, shape=(matrix.shape[0], self.width))
-
-    @cached_property
-    def _columns_by_grid(self) -> dict[_Grid, Integers]:
-        design, grids = self.design, defaultdict[_Grid, list[int]](list)
-        factors = _factors_by_term(design)
-        for label in self.terms:
-            grids[self._grid_for(self.terms[label], factors[label])] += design.layout.terms[label]
-        if offsets := design.formula.offsets:
-            grids[self._grid_for(columns_read(offsets), offsets)].append(self.width - 1)
-        return {grid: np.array(columns) for grid, columns in grids.items() if columns}
-
-    def _grid_for(self, inputs: set[str], factors: Sequence[Expression]) -> _Grid:
-        nests = tuple(nest for nest in self.nests if not inputs.isdisjoint(nest.inputs))
+    def _grid_for(self, factors: Sequence[Expression]) -> _Grid:
+        read = columns_read(factors)
+        nests = tuple(nest for nest in self.nests if not read.isdisjoint(nest.inputs))
         nested = {name for nest in nests for name in nest.inputs}
-        several = [x for x in self.others if x in inputs - nested and len(self.others[x]) > 1]
-        found = {x: cycle_in(self.training, factors, x) for x in sorted(inputs & self.at_mean)}
+        several = [x for x in self.others if x in read - nested and len(self.others[x]) > 1]
+        found = {x: cycle_in(self.inputs, factors, x) for x in sorted(read) if x in self.at_mean}
         cycles = tuple((name, cycle.steps) for name, cycle in found.items() if cycle)
-        return _Grid(not (inputs | nested).isdisjoint(self.free), nests, tuple(several), cycles)
+        return _Grid(not (read | nested).isdisjoint(self.free), nests, tuple(several), cycles)
 
-    def _spread(self, points: Settings, grid: _Grid) -> tuple[Settings, Integers, Floats]:
-        """The settings that some points average over, the point of each, and its share."""
-        owners, shares = np.arange(size_of(points)), np.ones(size_of(points))
+    def _spread(self, points: Settings, grid: _Grid) -> tuple[Settings, csr_array]:
+        """The n settings that N points average over, and the share (N, n) of each."""
+        count = size_of(points)
+        owners: Integers = np.arange(count)
+        shares: Floats = np.ones(count)
         for nest in grid.nests:
             which, levels, within = nest.cells_at(points, len(owners), self.others)
             points = {name: values[which] for name, values in points.items()} | levels
@@ -173,34 +163,22 @@ class Curve:
         axes = {name: self.others[name] for name in grid.crossed}
         axes |= {name: self.others[name] + steps for name, steps in grid.cycles}
         each = prod(map(len, axes.values()))
-        if len(owners) * each > MAX_GRID_POINTS:
+        if (total := len(owners) * each) > MAX_GRID_POINTS:
             raise BayesregError(
-                f"Averaging over {listing(axes)} needs {len(owners) * each:,} points, and the "
+                f"Averaging over {listing(axes)} needs {total:,} points, and the "
                 f"limit is {MAX_GRID_POINTS:,}. Hold some of them at one value with at=."
             )
         settings = {name: values[:1] for name, values in self.others.items()}
         settings |= {name: np.repeat(values, each) for name, values in points.items()}
         settings |= {name: np.tile(values, len(owners)) for name, values in crossed(axes).items()}
-        return settings, np.repeat(owners, each), np.repeat(shares / each, each)
+        entries = np.repeat(shares / each, each), (np.repeat(owners, each), np.arange(total))
+        return settings, csr_array(entries, shape=(count, total))
 
-    def _averaged(self, points: Settings, grid: _Grid, columns: Integers) -> csr_array:
-        count, (settings, owners, weights) = size_of(points), self._spread(points, grid)
-        groups = not self.terms.keys().isdisjoint(group_inputs(self.design))
-        total = csr_array((count, len(columns)))
-        for rows, _ in self.design.encode(
-            as_chunk(self.design, settings), response=False, groups=groups
-        ):
-            for label in rows.unseen.keys() & self.terms.keys():
-                raise BayesregError(
-                    f"{label} has no level {str(max(rows.unseen[label]))!r}. Choose levels that "
-                    "occur together with at=, or use predict for a new one."
-                )
-            some = rows.index.to_numpy()
-            places = owners[some], np.arange(len(rows))
-            shares = csr_array((weights[some], places), shape=(count, len(rows)))
-            offset = rows.with_offset(np.zeros(len(rows))) @ shares.T
-            total += hstack([csr_array(shares @ rows.phi), offset[:, None]], "csr")[:, columns]
-        return self.placed(total, columns)
+
+def averaged(rows: Rows, shares: csr_array) -> csr_array:
+    """Averages (C, M + 1) of n rows' columns and their offset, with the shares (C, n)."""
+    offset = shares @ rows.with_offset(np.zeros(len(rows)))
+    return hstack([csr_array(shares @ rows.phi), offset[:, None]], "csr")
 
 
 def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
@@ -209,62 +187,9 @@ def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
     return posterior.linear(linear, matrix[:, [-1]].toarray()[:, 0])
 
 
-def existing(nests: Sequence[Nest], points: Settings) -> Settings:
-    """The points whose levels occur together, unless nesting allows none of them."""
-    for nest in nests:
-        if (kept := nest.has(points)).any():
-            points = {name: values[kept] for name, values in points.items()}
-    return points
-
-
 def zeros_factors(design: Design) -> list[Expression]:
     """They travel as a noise formula does, but they move the expected response."""
-    terms = () if design.likelihood.has_noise else design.formula.noise_terms
-    return [factor for term in terms for factor in term]
-
-
-def nests_of(training: Training) -> list[Nest]:
-    """The categories that lie within others, among the terms outside the groups."""
-    if training not in _NESTS:
-        _NESTS[training] = _find_nests(training)
-    return _NESTS[training]
-
-
-def _find_nests(training: Training) -> list[Nest]:
-    design = with_formula(training.design)
-    terms, layout = _population_terms(design), design.layout
-    levels = {name: category_levels(training, name) for name in design.formula.population_inputs}
-    levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
-    if len(levels) < 2:
-        return []
-    # A combination that has no rows leaves some coefficients that the rows cannot tell.
-    told = estimable(training, eye_array(len(layout.names), format="csr")[layout.fixed_columns])
-    untold = set(layout.fixed_columns[~told])
-    involved = [inputs for label, inputs in terms.items() if untold & set(layout.terms[label])]
-    levels = {name: each for name, each in levels.items() if any(name in x for x in involved)}
-
-    def occurs(cells: Settings) -> Flags:
-        own = {label: inputs for label, inputs in terms.items() if inputs <= cells.keys()}
-        others = design.formula.population_inputs.keys() - cells.keys()
-        curve = Curve(training, tuple(cells), {x: _any_value(training, x) for x in others}, own)
-        columns = np.array([j for label in own for j in layout.terms[label]], dtype=int)
-        return estimable(training, curve.matrix(cells), columns)
-
-    return find_nests(levels, terms.values(), occurs)
-
-
-def _population_terms(design: Design) -> dict[str, set[str]]:
-    """The terms outside the groups, with the inputs that each reads."""
-    terms = {term_label(term): columns_read(term) for term in design.formula.terms}
-    outside = design.layout.terms.keys() - group_inputs(design).keys()  # Ordinal has no intercept.
-    return {label: inputs for label, inputs in terms.items() if label in outside}
-
-
-def _factors_by_term(design: Design) -> dict[str, Sequence[Expression]]:
-    terms: dict[str, Sequence[Expression]] = {term_label(x): x for x in design.formula.terms}
-    for bar in design.formula.bars:
-        terms[bar.label] = [factor for term in bar.effects for factor in term]
-    return terms
+    return [] if design.likelihood.has_noise else [*chain(*design.formula.noise_terms)]
 
 
 def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
@@ -274,50 +199,57 @@ def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
         if call.by and is_group(call.by):
             groups[call.label] = columns_read([call.by]), columns_read(call.arguments)
     for bar in formula.bars:
-        effects = (factor for term in bar.effects for factor in term)
-        groups[bar.label] = columns_read([bar.grouping]), columns_read(effects)
+        groups[bar.label] = columns_read([bar.grouping]), columns_read(chain(*bar.effects))
     return groups
 
 
-def check_levels(design: Design, name: str, values: Sequence[object]) -> None:
-    if (levels := levels_of(design, name)) is None:
-        return
-    known = set(levels)
-    for value in values:
-        if value not in known:
-            given, *names = map(short, shown(design, name, [value, *levels]))
-            raise BayesregError(
-                f"{name!r} has no level {given!r}.{suggestion(given, names)} "
-                f"Its levels are {listing(names)}."
-            )
+def needed_inputs(design: Design) -> set[str]:
+    """Those that a row cannot do without. The others only name a group's level."""
+    effects = (names for _, names in group_inputs(design).values())
+    return set(design.formula.population_inputs).union(*effects)
 
 
-def typical_values(training: Training, name: str) -> Any:
-    """All the levels of a category, or the mean of a number."""
-    if (levels := category_levels(training, name)) is not None:
-        return levels
-    if name not in training.design.numeric_inputs:
-        raise BayesregError(
-            f"The fit has no list of the levels of {name!r}. Give them: at={{{name!r}: […]}}."
-        )
-    return mean_value(training, name)
+def _terms(design: Design) -> tuple[Terms, Terms]:
+    """The terms outside the groups, and the group terms."""
+    terms: Terms = {term_label(term): term for term in design.formula.terms}
+    terms |= {bar.label: [bar.grouping, *chain(*bar.effects)] for bar in design.formula.bars}
+    groups = {label: terms.pop(label) for label in group_inputs(design)}
+    # Ordinal has no intercept.
+    return {label: x for label, x in terms.items() if label in design.layout.terms}, groups
 
 
-def mean_value(training: Training, name: str) -> Floats:
-    """The mean of a numeric input, (1,)."""
-    if training.input_means is None:
-        raise BayesregError(
-            f"This fit does not hold the mean of {name!r}, as when it has no rows or "
-            f"is from an early release. Say where to hold it: at={{{name!r}: …}}."
-        )
-    return training.input_means[[training.design.numeric_inputs.index(name)]]
+def existing_cells(inputs: Inputs, values: Settings) -> Settings:
+    """Every combination of some values that nesting allows, unless it allows none."""
+    points = crossed(values)
+    for nest in nests_of(inputs):
+        if (kept := nest.has(points)).any():
+            points = {name: each[kept] for name, each in points.items()}
+    return points
 
 
-def _any_value(training: Training, name: str) -> Any:
-    """A value that the design accepts, for an input that does not move the curve."""
-    design = with_formula(training.design)
-    if (levels := levels_of(design, name)) is not None:
-        return levels[:1]
-    if name not in design.numeric_inputs:
-        return np.array([NEW_LEVEL], dtype=object)
-    return training.input_range[0][[design.numeric_inputs.index(name)]]
+def nests_of(inputs: Inputs) -> list[Nest]:
+    """The categories that lie within others, among the terms outside the groups."""
+    if inputs not in _NESTS:
+        _NESTS[inputs] = _find_nests(inputs)
+    return _NESTS[inputs]
+
+
+def _find_nests(inputs: Inputs) -> list[Nest]:
+    design, layout, terms = inputs.design, inputs.design.layout, _terms(inputs.design)[0]
+    levels = {name: inputs.levels(name) for name in design.formula.population_inputs}
+    levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
+    if len(levels) < 2:
+        return []
+    # A combination that has no rows leaves some coefficients that the rows cannot tell.
+    told = estimable(inputs, eye_array(len(layout.names), format="csr")[layout.fixed_columns])
+    untold = set(layout.fixed_columns[~told])
+    involved = columns_read(chain(*(terms[x] for x in terms if untold & set(layout.terms[x]))))
+    levels = {name: each for name, each in levels.items() if name in involved}
+
+    def occurs(cells: Settings) -> Flags:
+        own = {label: x for label, x in terms.items() if columns_read(x) <= cells.keys()}
+        others = {x: inputs.any_value(x) for x in design.formula.population_inputs.keys() - cells}
+        columns = np.array([j for label in own for j in layout.terms[label]], dtype=int)
+        return estimable(inputs, Curve(inputs, cells, others, own).matrix(cells), columns)
+
+    return find_nests(levels, [columns_read(factors) for factors in terms.values()], occurs)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.posterior.training import Training
-from bayesreg.questions.inputs import columns_read, with_formula
+from bayesreg.posterior.inputs import Inputs
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Fourier
@@ -24,13 +23,11 @@ class Cycle(NamedTuple):
     steps: tuple[float, ...]  # Even steps about 0, which average over it.
 
 
-def cycle_in(training: Training, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
+def cycle_in(inputs: Inputs, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
     """The longest cycle that some factors have in an input, if any."""
-    design = with_formula(training.design)
-    low, high = (ends[design.numeric_inputs.index(name)] for ends in training.input_range)
-    cycles = []
+    design, (low, high), cycles = inputs.design, inputs.ends(name), []
     for argument, period, harmonics in _waves(design, factors):
-        if columns_read([argument]) == {name} and low < high:
+        if argument.columns == [name] and low < high:
             turns = _change(design, argument, name, low + _PROBES * (high - low)) / period
             if turns >= _LEAST_COVERED:
                 cycles.append(((high - low) / turns, harmonics))

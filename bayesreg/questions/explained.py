@@ -51,7 +51,7 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
         return np.asarray(np.sum((means * roots - np.outer(means * roots @ ones, ones)) ** 2, 1))
 
     count = np.clip(_MOST_NUMBERS // max(rows.width, len(rows)), 200, posterior.draw_count)
-    draws, shares = posterior.draw(int(count), np.random.default_rng(0)), []
+    draws, shares = posterior.sample(int(count)), []
     outside_groups = np.isin(np.arange(rows.width), design.layout.fixed_columns)
     for some in slices(len(draws["w"]), CELLS // len(rows)):
         these = {name: values[some] for name, values in draws.items()}
@@ -147,7 +147,7 @@ def _noise_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
     w = posterior.coefficient_means
     if not whitened:
         return rows.less_offset - rows.curve(w)
-    if posterior.training.lacks_weights(rows):
+    if posterior.lacks_weights(rows):
         raise BayesregError("The fit has row weights, so whitening needs them. Give weights=.")
     return whitened_residuals(posterior.resolved, rows, _typical_unknowns(posterior) | {"w": w})
 
@@ -165,6 +165,6 @@ def _rows_of(dataset: Dataset) -> tuple[Rows, Flags]:
 
 def _typical_unknowns(posterior: Posterior) -> dict[str, Floats]:
     """θ is averaged in its unconstrained form, so that an AR process stays stationary."""
-    drawn, theta = posterior.sample_of(np.arange(0), 0), posterior.resolved.theta
+    drawn, theta = posterior.sample(columns=np.arange(0)), posterior.resolved.theta
     means = {name: values.mean(axis=0) for name, values in drawn.items()}
     return means | theta.named(theta.unconstrained(drawn).mean(axis=0))

@@ -12,7 +12,6 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import with_formula
 from bayesreg.specification.noise.stated import StatedCorrelation
 from bayesreg.specification.rows import concatenate
 from bayesreg.tables.dataset import new_rows
@@ -22,7 +21,7 @@ MAX_CANDIDATES = 10_000
 
 
 def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
-    design, n = with_formula(posterior.design), whole(n, "n", 1, 1_000)
+    design, n = posterior.inputs.design, whole(n, "n", 1, 1_000)
     source, formula = open_following(design.conventions, candidates), design.formula
     # Without any of the groups' columns, the candidates are runs in the average group.
     groups = not (formula.inputs.keys() - formula.population_inputs.keys()).isdisjoint(source.names)
@@ -40,7 +39,7 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
     pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
     if len(rows := concatenate(pieces)) != len(table):
         raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
-    if posterior.training.lacks_weights(rows):
+    if posterior.lacks_weights(rows):
         raise BayesregError(
             f"What a run would tell depends on its row weight. Give the candidates a column "
             f"{formula.weights!r}, with the weight that each would have."

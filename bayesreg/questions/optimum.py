@@ -9,26 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers, slices
-from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.inputs import Settings, columns_read
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.predictive import expected_response
-from bayesreg.questions.averages import as_rows
 from bayesreg.questions.curve import Curve, zeros_factors
 from bayesreg.questions.estimable import estimable
-from bayesreg.questions.inputs import (
-    Settings,
-    columns_read,
-    input_names,
-    is_date,
-    read_settings,
-    read_within,
-    require_continuous,
-    training_range,
-    warn_of_extrapolation,
-    with_dates,
-    with_formula,
-)
 from bayesreg.questions.sampled import summarised
 from bayesreg.specification.simulate import observation_model
 
@@ -45,57 +31,46 @@ type Heights = Callable[[Floats, Integers], Floats]
 
 
 def optimum(
-    posterior: Posterior, inputs: Any, goal: str, within: Any, at: Any, prob: float, seed: int
+    posterior: Posterior, names: Any, goal: str, within: Any, at: Any, prob: float, seed: int
 ) -> pd.DataFrame:
-    design = with_formula(posterior.design)
-    curve, box = curve_in_box(posterior, inputs, within, at)
+    curve, box = curve_in_box(posterior, names, within, at)
     places, heights, on_boundary = best_points(posterior, curve, box, goal, seed)
-    table = summarised(places | {design.formula.response.label: heights}, prob)
+    table = summarised(places | {curve.inputs.design.formula.response.label: heights}, prob)
     table["on_boundary"] = [*on_boundary.mean(axis=0), on_boundary.any(axis=1).mean()]
-    if dated := [name for name in box if is_date(design, name)]:
+    for name in filter(curve.inputs.is_date, box):
         table = table.astype(object)
-        for name in dated:
-            table.loc[[name]] = with_dates(design, name, table.loc[[name]].astype(float))
+        table.loc[[name]] = curve.inputs.with_dates(name, table.loc[[name]].astype(float))
     return table
 
 
 def curve_in_box(
-    posterior: Posterior, inputs: Any, within: Any, at: Any
+    posterior: Posterior, names: Any, within: Any, at: Any
 ) -> tuple[Curve, dict[str, tuple[float, float]]]:
     """The curve along some numeric inputs, and the range of each."""
-    design = with_formula(posterior.design)
-    names, settings = input_names(design, inputs), read_settings(design, at)
+    inputs, design = posterior.inputs, posterior.inputs.design
+    names, settings = [*map(inputs.continuous, inputs.named(names))], inputs.read_settings(at)
     if not 0 < len(names) <= MAX_INPUTS:
         raise BayesregError(f"Name 1 to {MAX_INPUTS} of {listing(design.numeric_inputs)}.")
     if not isinstance(within, Mapping | None):
         if len(names) > 1:
             raise BayesregError(f"within takes ranges by input, like {{{names[0]!r}: (0, 1)}}.")
         within = {names[0]: within}
-    within = within or {}
-    for name in set(input_names(design, within)) - set(names):
-        raise BayesregError(f"within names {name!r}, which is not among {listing(names)}.")
-    box = {}
+    box = {name: inputs.range(name) for name in names}
+    for name in inputs.named(within):
+        if name not in names:
+            raise BayesregError(f"within names {name!r}, which is not among {listing(names)}.")
+        box[name] = inputs.read_range(name, within[name])
+    curve = Curve.of(inputs, names, settings)
     for name in names:
-        require_continuous(design, name)
         if name in settings:
             raise BayesregError(f"{name!r} cannot both vary and be held. Take it out of at=.")
-        stated = name in within
-        box[name] = (
-            read_within(posterior.training, name, within[name])
-            if stated
-            else training_range(posterior.training, name)
-        )
-    curve = Curve.of(posterior.training, names, settings)
-    for name in set(names) & columns_read(zeros_factors(design)):
-        raise BayesregError(
-            f"{name!r} moves the extra zeros too, so the best point is not that of one curve. "
-            f"Compare means({name!r}) at a list of values, given in at=."
-        )
-    for name in set(names).difference(*curve.terms.values()):
-        raise BayesregError(
-            f"{name!r} is in the noise's formula alone, so the curve is flat in it."
-        )
-    warn_of_extrapolation(posterior.training, settings | box)
+        if name in columns_read(zeros_factors(design)):
+            raise BayesregError(
+                f"{name!r} moves the extra zeros too, so the best point is not that of one curve. "
+                f"Compare means({name!r}) at a list of values, given in at=."
+            )
+        curve.refuse_flat(name)
+    inputs.warn_of_extrapolation(settings | box)
     return curve, box
 
 
@@ -116,14 +91,14 @@ def best_points(
     starts = qmc.Sobol(len(box), scramble=False).random(_STARTS)
     starts = np.unique(np.clip(np.vstack([1.2 * starts - 0.1, starts.round()]), 0, 1), axis=0)
     matrix = curve.matrix(settings(starts))
-    if not estimable(curve.training, matrix).all():
+    if not estimable(curve.inputs, matrix).all():
         raise BayesregError(
             "The data cannot tell the curve over all of this range, so they cannot tell its best "
             "point. Hold the other inputs at settings that were measured with at=, or fit a model "
             "with fewer terms."
         )
     columns = np.union1d(matrix.indices, [curve.width - 1])
-    w = posterior.sample_of(columns[:-1], whole(seed, "seed", 0))["w"]
+    w = posterior.sample(columns=columns[:-1], seed=seed)["w"]
     w = _SIGNS[goal] * np.column_stack([w, np.ones(len(w))])  # The offset's coefficient is 1.
 
     def heights(points: Floats, draws: Integers) -> Floats:
@@ -139,8 +114,8 @@ def best_points(
     best = _climb(heights, starts[first])
     tops = _SIGNS[goal] * heights(best[:, None], np.arange(len(w)))[:, 0]
     if not posterior.resolved.likelihood.has_noise:  # The expected response rises with η.
-        rows = as_rows(matrix[:1], curve.zeros_matrix(settings(starts[:1])))
-        each = observation_model(posterior.resolved, rows, posterior.sample_of(None, seed))
+        rows = curve.rows(settings(starts[:1]))
+        each = observation_model(posterior.resolved, rows, posterior.sample(seed=seed))
         tops = expected_response(replace(each, eta=tops[:, None]))[:, 0]
     return settings(best), tops, (best == 0) | (best == 1)
 

@@ -1,20 +1,21 @@
 """Answers that are worked out from draws, with their Monte Carlo error."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import whole
+from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.posterior.empirical import Empirical
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
 from bayesreg.specification.simulate import scalars
 
 _BATCHES = 40
+_BLOCK = 1_000  # Coefficients that are drawn together.
 _LEAST_TAIL = 20  # Draws.
 # Past these Pareto shapes, draws cannot give the sd, and the mean (Vehtari and others, 2024).
 _HEAVIEST_FOR_SD, _HEAVIEST_FOR_MEAN = 0.5, 0.7
@@ -33,60 +34,38 @@ def summarised(draws: Mapping[str, Floats], prob: float) -> pd.DataFrame:
     return pd.DataFrame(rows, list(draws), [*COLUMNS, "mcse"])
 
 
-def held_together(draws: Empirical, centre: Floats, ends: Floats, prob: float) -> Floats:
-    """Stretch the ends (2, N) of intervals from their centres until all hold in `prob` of draws."""
-    reach, farthest = ends - centre, np.zeros(draws.draws)
-    units = np.where(reach != 0, reach, np.inf)
-    for some in draws.pieces:
-        away = draws.values(some) - centre[some]
-        stretch = np.maximum(away / units[0, some], away / units[1, some])
-        farthest = np.maximum(farthest, stretch.max(axis=1))
-    return np.asarray(centre + max(np.quantile(farthest, prob), 1) * reach)
-
-
 class NamedDraws(Mapping[str, Floats]):
     """Draws (S,) under each name in the summary. A model may have a million, so few are drawn."""
 
     def __init__(self, posterior: Posterior, seed: int) -> None:
-        self._posterior, self._seed, layout = posterior, seed, posterior.design.layout
-        drawn = posterior.sample_of(layout.fixed_columns, seed)
-        whole = posterior.resolved.cutpoints  # These are reported with the help of all of w.
-        self._others = scalars(
-            posterior.resolved, posterior.sample_of(None, seed) if whole else drawn
-        )
-        self._drawn = dict(
-            zip((layout.names[j] for j in layout.fixed_columns), drawn["w"].T, strict=True)
-        )
-        self._names = dict.fromkeys([*layout.names, *self._others])
-        self.count = len(drawn["w"])
+        names, resolved = posterior.names, posterior.resolved
+        # A seed gives the same joint draws for each block of coefficients.
+        blocks = [np.arange(some.start, some.stop) for some in slices(len(names), _BLOCK)]
+        self._block = cache(lambda number: posterior.sample(columns=blocks[number], seed=seed))
+        # Cutpoints are reported with the help of all of w.
+        drawn = posterior.sample(seed=seed) if resolved.cutpoints else self._block(0)
+        self._others = scalars(resolved, drawn)
+        self._places = {name: place for place, name in enumerate([*names, *self._others])}
 
     def __getitem__(self, name: str) -> Floats:
-        if name not in self._names:
-            choices = [*self._others, *self._posterior.design.layout.names[:1_000]]
+        if name not in self:
+            choices = [*dict.fromkeys([*self._others, *islice(self, _BLOCK)])]
             raise BayesregError(
                 f"The summary has no row {name!r}.{suggestion(str(name), choices)} "
                 f"Its rows are {listing(choices, 30)}."
             )
-        if name not in self._others and name not in self._drawn:
-            self._draw_term_of(name)
-        return (self._others if name in self._others else self._drawn)[name].copy()
-
-    def _draw_term_of(self, name: str) -> None:
-        """Add a group's effect, and those near it. The same seed gives the same joint draws."""
-        names = self._posterior.design.layout.names
-        start = names.index(name) // 1_000 * 1_000
-        columns = np.arange(start, min(start + 1_000, len(names)))
-        draws = self._posterior.sample_of(columns, self._seed)["w"].T
-        self._drawn |= zip(names[start : start + 1_000], draws, strict=True)
+        block, column = divmod(self._places[name], _BLOCK)
+        found = self._others[name] if name in self._others else self._block(block)["w"][:, column]
+        return np.array(found)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return name in self._places
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._places)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._places)
 
 
 def derive(
@@ -94,19 +73,18 @@ def derive(
 ) -> pd.DataFrame:
     if not callable(function):
         raise BayesregError("derive takes a function of draws, like lambda d: d['x'] / d['sigma'].")
-    draws = NamedDraws(posterior, whole(seed, "seed", 0))
-    returned = function(draws)
+    returned, count = function(NamedDraws(posterior, seed)), posterior.draw_count
     named = returned if isinstance(returned, Mapping) else {"derived": returned}
     values = {name: np.asarray(each, dtype=float) for name, each in named.items()}
     for name, each in values.items():
-        if each.shape != (draws.count,):
+        if each.shape != (count,):
             raise BayesregError(
-                f"The function must give one value for each of the {draws.count:,} draws, or a "
+                f"The function must give one value for each of the {count:,} draws, or a "
                 f"dict of such arrays. It gave the shape {each.shape}."
             )
         if undefined := np.count_nonzero(~np.isfinite(each)):
             raise BayesregError(
-                f"{name!r} is undefined or infinite in {undefined:,} of the {draws.count:,} draws. "
+                f"{name!r} is undefined or infinite in {undefined:,} of the {count:,} draws. "
                 "Give it a value in every draw, with numpy.where if need be."
             )
     table = summarised(values, prob)

@@ -1,28 +1,25 @@
 """One smooth on its own: its curve, with pointwise and simultaneous bands."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.posterior.empirical import Linear
+from bayesreg.posterior.inputs import Inputs, crossed, listed
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, described
-from bayesreg.questions.inputs import crossed, read_values, shown, with_formula
-from bayesreg.questions.sampled import held_together
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.margins import CyclicMargin
-from bayesreg.specification.formula.smooths import Smooth
 
 MOST_POINTS = 50_000
-_SURFACE_POINTS = 41
 
 
 def find_smooth(design: Design, term: Any) -> tree.Smoothed:
@@ -70,25 +67,17 @@ def basis_means(posterior: Posterior, call: tree.Smoothed) -> Floats | float:
     return np.asarray(np.sum(each, axis=0))
 
 
-class _CurvePoints(NamedTuple):
-    """The same N points on each of L curves."""
-
-    basis: Floats  # (N, K), centred.
-    columns: Integers  # (L, K)
-    index: pd.Index  # (L N,)
-
-
 def smooth_curve(posterior: Posterior, term: Any, at: Any, prob: float, seed: int) -> pd.DataFrame:
     """The simultaneous band is mean ± c sd, with the c that holds `prob` of the drawn curves."""
     basis, columns, index = _grid(posterior, term, at)
-    layout, prob = posterior.design.layout, probability(prob)
+    layout = posterior.design.layout
     chosen = eye_array(len(layout.names), format="csr")[columns.ravel()]
     matrix = csr_array(kron(eye_array(len(columns)), basis) @ chosen)
     pointwise = described(posterior.linear(matrix if layout.groups else matrix.toarray()), prob)
     mean, sd, lower, upper = pointwise.reshape(4, len(columns), -1)
-    drawn = posterior.sample_of(columns.ravel(), whole(seed, "seed", 0))["w"]
+    drawn = posterior.sample(columns=columns.ravel(), seed=seed)["w"]
     bands = [
-        held_together(Linear(w, basis), centre, centre + np.outer([-1, 1], spread), prob)
+        Linear(w, basis).held_together(centre, centre + np.outer([-1, 1], spread), prob)
         for w, centre, spread in zip(np.hsplit(drawn, len(columns)), mean, sd, strict=True)
     ]
     below, above = np.hstack(bands)
@@ -104,64 +93,46 @@ def mean_curve(posterior: Posterior, w: Floats, term: Any, at: Any) -> pd.DataFr
     return pd.DataFrame({"mean": (w[columns] @ basis.T).ravel()}, index)
 
 
-def _grid(posterior: Posterior, term: Any, at: Any) -> _CurvePoints:
-    design = with_formula(posterior.design)
+def _grid(posterior: Posterior, term: Any, at: Any) -> tuple[Floats, Integers, pd.Index]:
+    """For N points on each of L curves: the centred basis (N, K), the columns (L, K), an index."""
+    inputs, design = posterior.inputs, posterior.inputs.design
     call = find_smooth(design, term)
     smooth, by = design.structure.smooth(call), level_name(design, call)
-    at = _checked_at(at, [*(x.label for x in call.arguments), *([by] if by else [])])
-    points = crossed(_axes(design, call, smooth, at))
-    basis = smooth(*points.values()) - basis_means(posterior, call)
-    levels = _chosen(columns_by_level(design, call), by, at)
-    if len(levels) * len(basis) > MOST_POINTS:
-        raise BayesregError(
-            f"The table would have {len(levels) * len(basis):,} rows, and the limit is "
-            f"{MOST_POINTS:,}. List fewer values or levels in at=."
-        )
-    axes = {by: np.repeat(np.array(list(levels)), len(basis))} if by else {}
-    for (name, values), margin in zip(points.items(), smooth.margins, strict=True):
-        repeated = np.tile(values, len(levels))
-        # A cycle starts at no particular date.
-        cyclic = isinstance(margin, CyclicMargin) and name not in at
-        axes[name] = repeated if cyclic else shown(design, name, repeated)
-    index = pd.DataFrame(axes).set_index(list(axes)).index
-    return _CurvePoints(basis, np.array(list(levels.values())), index)
-
-
-def _checked_at(at: Any, names: list[str]) -> Mapping[str, Any]:
-    if not isinstance(at, Mapping | None) or set(at or ()) - set(names):
+    names = [*(x.label for x in call.arguments), *([by] if by else [])]
+    at = {} if at is None else at
+    if not isinstance(at, Mapping) or at.keys() - names:
         raise BayesregError(f"at takes a list of values for any of {listing(names)}, by name.")
-    return at or {}
-
-
-def _axes(
-    design: Design, call: tree.Smoothed, smooth: Smooth, at: Mapping[str, Any]
-) -> dict[str, Floats]:
-    count = max(101, 4 * smooth.n + 1) if smooth.dimensions == 1 else _SURFACE_POINTS
-    axes = {}
-    for x, margin in zip(call.arguments, smooth.margins, strict=True):
-        if x.label not in at:
-            axes[x.label] = margin.at(np.linspace(0, 1, count))
-        elif isinstance(x, tree.Column):
-            axes[x.label] = read_values(design, x.label, at[x.label])
-        else:
-            values = pd.to_numeric(np.ravel(at[x.label]), errors="coerce").astype(float)
-            if not (values.size and np.isfinite(values).all()):
-                raise BayesregError(f"The values of {x.label} in at= must be finite numbers.")
-            axes[x.label] = values
-    if np.prod([len(values) for values in axes.values()]) > MOST_POINTS:
-        raise BayesregError(f"at= gives more than {MOST_POINTS:,} points. Give fewer.")
-    return axes
-
-
-def _chosen(
-    levels: dict[str | None, Integers], by: str | None, at: Mapping[str, Any]
-) -> dict[str | None, Integers]:
-    if by is not None and by in at:
-        given = at[by] if np.iterable(at[by]) and not isinstance(at[by], str) else [at[by]]
-        names = [tidy_label(as_label(value)) for value in given] or [""]
-        for name in set(names) - levels.keys():
+    levels = columns_by_level(design, call)
+    if by in at:
+        chosen = [tidy_label(as_label(value)) for value in listed(at[by])] or [""]
+        for name in set(chosen) - levels.keys():
             raise BayesregError(f"{by!r} has no level {name!r}. Its levels are {listing(levels)}.")
-        levels = {name: levels[name] for name in names}
+        levels = {name: levels[name] for name in chosen}
     if not levels:
         raise BayesregError(f"The fit has no rows, so {by!r} has no levels to give curves for.")
-    return levels
+
+    even = np.linspace(0, 1, max(101, 4 * smooth.n + 1) if smooth.dimensions == 1 else 41)
+    axes, keys = {}, dict[str, Any]({by: list(levels)} if by else {})
+    for x, margin in zip(call.arguments, smooth.margins, strict=True):
+        axes[x.label] = values = _read(inputs, x, at[x.label]) if x.label in at else margin.at(even)
+        # A cycle starts at no particular date.
+        cyclic = isinstance(margin, CyclicMargin) and x.label not in at
+        keys[x.label] = values if cyclic else inputs.shown(x.label, values)
+    if (count := prod(map(len, keys.values()))) > MOST_POINTS:
+        raise BayesregError(
+            f"The table would have {count:,} rows, and the limit is {MOST_POINTS:,}. "
+            "List fewer values or levels in at=."
+        )
+    basis = smooth(*crossed(axes).values()) - basis_means(posterior, call)
+    index, columns = pd.MultiIndex.from_product(keys.values(), names=keys), [*levels.values()]
+    return basis, np.array(columns), index if len(keys) > 1 else index.get_level_values(0)
+
+
+def _read(inputs: Inputs, x: tree.Expression, given: Any) -> Any:
+    """The values of one of a smooth's arguments, which may be an expression like log(x)."""
+    if isinstance(x, tree.Column):
+        return inputs.read(x.label, given)
+    values = pd.to_numeric(np.ravel(given), errors="coerce").astype(float)
+    if not (values.size and np.isfinite(values).all()):
+        raise BayesregError(f"The values of {x.label} in at= must be finite numbers.")
+    return values

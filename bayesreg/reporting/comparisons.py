@@ -10,17 +10,8 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Floats
 from bayesreg.plots.sections import Section, taken
 from bayesreg.plots.surfaces import Surface
+from bayesreg.posterior.inputs import Settings, columns_read, crossed, size_of, values_of
 from bayesreg.questions.curve import zeros_factors
-from bayesreg.questions.inputs import (
-    Settings,
-    columns_read,
-    crossed,
-    is_date,
-    shown,
-    size_of,
-    training_range,
-    values_of,
-)
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import changes_with_time, setting_in_words, value_in_words
 
@@ -102,14 +93,14 @@ def _levels_are_words(section: Section) -> bool:
 
 def _within_cycle(section: Section, x: float, start: float) -> str:
     if section.calendar:
-        (moment,) = shown(section.design, section.along, np.array([x]))
+        (moment,) = section.training.shown(section.along, np.array([x]))
         return f"near {moment.strftime(section.calendar)}"
     return f"near {x - start:.2g} in a period of {section.period:g}"
 
 
 def step_of(context: Context, section: Section) -> Comparison | None:
     """A round change in the input, if it moves η equally all along: in x, or else in log x."""
-    x, (low, high) = section.along, training_range(section.training, section.along)
+    x, (low, high) = section.along, section.training.range(section.along)
 
     def is_straight(values: Floats) -> bool:
         lines = (section.matrix(crossed(line | {x: values})) for line in section.lines)
@@ -132,7 +123,7 @@ def step_of(context: Context, section: Section) -> Comparison | None:
     span = high - low
     size = 1.0 if 2 <= span <= 300 else 10 ** np.floor(np.log10(span / 3))
     words = f"increase of {size:,.10g} in {x}"
-    if is_date(context.design, x):
+    if section.training.is_date(x):
         size, words = (1.0, "day") if span > 2 else (1 / 24, "hour")
         if span > 2 * _DAYS_A_YEAR:
             size, words = _DAYS_A_YEAR, "year"

@@ -13,8 +13,8 @@ from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.plots.sections import curve_label, terms_reading
 from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import columns_read, with_formula
 from bayesreg.questions.parameters import is_meta_analysis
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit

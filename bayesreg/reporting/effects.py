@@ -12,17 +12,8 @@ from bayesreg.checks.covariates import Input
 from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import Section, terms_reading
 from bayesreg.plots.surfaces import Surface
+from bayesreg.posterior.inputs import Settings, columns_read, values_of
 from bayesreg.questions.curve import nests_of, zeros_factors
-from bayesreg.questions.inputs import (
-    Settings,
-    category_levels,
-    columns_read,
-    is_date,
-    short,
-    shown,
-    training_range,
-    values_of,
-)
 from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, term_label
 
@@ -61,11 +52,11 @@ def charted(effects: list[Section]) -> list[Section]:
 
 def value_in_words(context: Context, name: str, value: Any) -> str:
     """A level, a date, or a number to as many digits as the input's range calls for."""
-    design, training = context.design, context.posterior.training
-    if name not in design.numeric_inputs or category_levels(training, name) is not None:
-        return short(shown(design, name, np.array([value]))[0])
-    span = float(np.ptp(training_range(training, name)))
-    return Input(name, np.empty(0), dated=is_date(design, name)).written(value, span)
+    design, training = context.design, context.posterior.inputs
+    if name not in design.numeric_inputs or training.levels(name) is not None:
+        return training.labels(name, np.array([value]))[0]
+    span = float(np.ptp(training.range(name)))
+    return Input(name, np.empty(0), dated=training.is_date(name)).written(value, span)
 
 
 def setting_in_words(context: Context, setting: Settings, joined_by: str = ", ") -> str:
@@ -98,15 +89,15 @@ def changes_with_time(section: Section) -> bool:
 
 def _surfaces(context: Context) -> Iterator[Surface]:
     """The pairs of numeric inputs that act together, not as straight lines, and with no third."""
-    design, training = context.design, context.posterior.training
-    varying = compress(design.numeric_inputs, np.less(*training.input_range))
-    numbers = [name for name in varying if category_levels(training, name) is None]
+    design, training = context.design, context.posterior.inputs
+    varying = compress(design.numeric_inputs, training.summary.low < training.summary.high)
+    numbers = [name for name in varying if training.levels(name) is None]
     pairs = (tuple(x for x in numbers if x in columns_read(term)) for term in design.formula.terms)
     for pair in (pair for pair in dict.fromkeys(pairs) if len(pair) == 2):
         factors = [factor for term in terms_reading(design, *pair) for factor in term]
         curved = not all(isinstance(factor, Column) for factor in factors)
         if curved and len(columns_read(factors)) == 2:
-            box = {name: training_range(training, name) for name in pair}
+            box = {name: training.range(name) for name in pair}
             yield Surface.of(context.posterior, context.table, box, {})
 
 
@@ -127,7 +118,7 @@ def _inputs(context: Context) -> list[str]:
 def _along(context: Context, name: str) -> Iterator[Section]:
     posterior, exposure = context.posterior, context.exposure
     at, w = {exposure: np.ones(1)} if exposure else {}, posterior.coefficient_means
-    whole = Section(posterior.training, w, context.table, name, at=at, posterior=posterior)
+    whole = Section(posterior.inputs, w, context.table, name, at=at, posterior=posterior)
     cyclic = [bool(whole.period_of(term)) for term in whole.terms]
     for by in _batches(whole, partners_of(whole)):
         if not all(cyclic):

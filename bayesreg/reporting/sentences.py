@@ -11,11 +11,11 @@ from bayesreg.checks.findings import in_words
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
 from bayesreg.plots.sections import Section
+from bayesreg.posterior.inputs import columns_read, size_of
 from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.averages import over_table
 from bayesreg.questions.curve import affine
 from bayesreg.questions.estimable import estimable
-from bayesreg.questions.inputs import columns_read, size_of
 from bayesreg.reporting.comparisons import MOST_LISTED, Comparison, comparisons_of, step_of
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import partners_of, setting_in_words
@@ -77,7 +77,7 @@ def _of_interaction(
     """`table` has each comparison on each line. The clearest gap between two lines is judged."""
     pairs = [(each, *pair) for each in table for pair in combinations(range(len(where)), 2)]
     gaps = vstack([each[j].row - each[i].row for each, i, j in pairs], format="csr")
-    told = np.flatnonzero(estimable(context.posterior.training, gaps) & (abs(gaps).sum(axis=1) > 0))
+    told = np.flatnonzero(estimable(context.posterior.inputs, gaps) & (abs(gaps).sum(axis=1) > 0))
     if not told.size:
         yield f"The data cannot tell whether this depends on {by}."
         return
@@ -130,7 +130,7 @@ def _sentence(context: Context, of: Comparison, where: str, drawn: Floats | None
         subject = f"the {context.curve_name}"
     elif inverse and likelihood.has_noise and context.gives_ratios:
         subject = inverse.original.label
-    if not estimable(posterior.training, of.row).all():
+    if not estimable(posterior.inputs, of.row).all():
         told = f"the data cannot tell whether {subject} is higher or lower {of.words('than')}."
         return _opened(where, told)
     change = eta = affine(posterior, of.row).quantiles(LEVELS)[:, 0]

@@ -12,7 +12,7 @@ from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, listing, recording_warnings, suggestion
 from bayesreg.model import Model
 from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
-from bayesreg.questions.inputs import columns_read
+from bayesreg.posterior.inputs import columns_read
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.render import render
 from bayesreg.results.draws import Draws

@@ -37,7 +37,7 @@ def test_each_draws_optimum_is_as_good_as_scipys(surface):
     places, heights, _ = best_points(
         posterior, *curve_in_box(posterior, ["a", "b"], None, None), "max", 0
     )
-    for draw, w in enumerate(posterior_of(fit).sample_of(np.arange(6), 0)["w"][:8]):
+    for draw, w in enumerate(posterior_of(fit).sample(columns=np.arange(6))["w"][:8]):
         c = dict(zip(fit.mean.index, w, strict=True))
 
         def height(a, b, c=c):

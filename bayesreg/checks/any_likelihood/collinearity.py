@@ -7,8 +7,8 @@ import numpy as np
 from bayesreg.checks.findings import Finding, Fix, in_words
 from bayesreg.common.arrays import Integers
 from bayesreg.exact.summary.reduction import reduce_columns
+from bayesreg.posterior.inputs import columns_read
 from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock

@@ -16,9 +16,9 @@ from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS
 from bayesreg.plots.fits import draw_section, label_section
 from bayesreg.plots.sections import Section, per_trial
 from bayesreg.plots.surfaces import Surface
+from bayesreg.posterior.inputs import short
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.predictive import expected_response
-from bayesreg.questions.inputs import short, shown
 from bayesreg.reporting.comparisons import MOST_LISTED
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import changes_with_time, charted
@@ -90,7 +90,7 @@ def _effect(context: Context, section: Section, *, wide: bool) -> Panel:
 def _differences(context: Context, section: Section) -> Panel:
     """Among the rows, a difference can be too small to see."""
     ax = new_axes(0.8 + 0.3 * comb(len(section.levels), 2) * len(section.lines), measured=True)
-    at = {name: shown(context.design, name, x) for name, x in section.by.items()}
+    at = {name: section.training.shown(name, x) for name, x in section.by.items()}
     with without_warnings():  # A difference that the data cannot tell has its sentence.
         plots.differences(context.result, section.along, by=list(at), at=at, ax=ax)
     title, rows = ax.get_xlabel(), ax.get_ylabel()

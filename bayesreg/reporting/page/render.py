@@ -16,7 +16,7 @@ from bayesreg.common import display
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import terms_reading
-from bayesreg.questions.inputs import columns_read
+from bayesreg.posterior.inputs import columns_read
 from bayesreg.questions.parameters import summary_of
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page import diagnostics, figures
