@@ -5,33 +5,94 @@ columns is then refined against the rows, with residuals in twice the working pr
 (Björck's corrected seminormal equations).
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
-from bayesreg.classical.compensated import total, two_product, two_sum
-from bayesreg.classical.dependence import combinations, independent_columns, least_norm
-from bayesreg.common.arrays import Flags, Floats, slices
-from bayesreg.common.factor import BLOCK_ROWS, EPSILON, lengths, triangle
+from bayesreg.classical.estimate import PointEstimate, design_and_rows
+from bayesreg.common.arrays import Floats
+from bayesreg.common.dependence import combinations, independent_columns, least_norm
+from bayesreg.common.display import Parts, to_spread
+from bayesreg.common.factor import EPSILON, lengths, triangle
+from bayesreg.errors import listing, warn
+from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.rows import Rows
 
 _MOST_REFINEMENTS = 8
 _ALWAYS_REFINED = 100_000  # Entries. A larger table is refined only where digits are at stake.
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    coef: Floats  # (M,)
-    unit_errors: Floats  # (M,): the standard errors if σ were 1; NaN in a dependent column.
-    residual_norm: float
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastSquares(PointEstimate):
+    """What `least_squares` gives. RSS stands for Σ weightᵢ (tᵢ − wᵀφᵢ)².
+
+    Attributes:
+        rank: The number of independent columns.
+        dependent: The columns whose coefficients the rows cannot tell apart.
+        condition_number: The ratio of the extreme singular values of the weighted Φ; infinite
+            short of rank M.
+        residual_sd: √(RSS / (N − rank)); NaN if no rows are left over.
+        noise_variance: RSS / N, the maximum-likelihood σ².
+        log_likelihood: log p(t | w, σ²) at its maximum; infinite for a perfect fit.
+    """
+
     rank: int
+    dependent: tuple[str, ...]
     condition_number: float
-    dependent: Flags  # (M,)
-    rescaled: bool  # Whether the norm that is least is measured on columns of unit length.
+    residual_sd: float
+    noise_variance: float
+    log_likelihood: float
+    _unit_errors: Floats  # (M,): the standard errors if σ were 1.
+    _norm: str  # That which is least among the solutions, in words.
+
+    @property
+    def std_errors(self) -> pd.Series:
+        """residual_sd √diag((ΦᵀΦ)⁻¹), (M,); NaN for a dependent column."""
+        return pd.Series(self.residual_sd * self._unit_errors, self._names, name="std_error")
+
+    def _display_parts(self) -> Parts:
+        errors = self.std_errors
+        columns = {"coef": self.coef, "std_error": errors}
+        text = {name: list(map(to_spread, values, errors)) for name, values in columns.items()}
+        notes = [
+            f"Residual sd {self.residual_sd:.4g} on {self.rows_used - self.rank:,} degrees of "
+            f"freedom; log-likelihood {self.log_likelihood:.2f}.",
+            f"Rank {self.rank} of {len(errors)}; condition number {self.condition_number:.3g}.",
+        ]
+        if self.dependent:
+            notes.append(f"Dependent columns, given the {self._norm}: {listing(self.dependent)}.")
+        table = pd.DataFrame(text, list(self._names))
+        return f"Least squares of {self._fitted_to}", table, notes, {}
 
 
-def solve(rows: Rows) -> Solution:
+def least_squares(
+    formula: Any, data: Any, *, weights: Any = None, functions: Functions | None = None
+) -> LeastSquares:
+    """The maximum-likelihood coefficients, which minimise Σ weightᵢ (tᵢ − wᵀφᵢ)².
+
+    Give a formula and a table, with `weights` a column's name; or Φ (N, M) and t (N,), with
+    `weights` (N,). Dependent columns get the solution of least norm, and a warning.
+
+    >>> fit = least_squares("y ~ x", {"x": [1, 2, 3, 5], "y": [1, 2, 4, 3]})
+    >>> fit.coef.round(3).to_dict(), round(fit.residual_sd, 3)
+    ({'Intercept': 1.086, 'x': 0.514}, 1.159)
+    """
+    fit = _solved(*design_and_rows(formula, data, weights, functions))
+    if fit.dependent:
+        warn(
+            f"The rows do not determine the coefficients of {listing(fit.dependent)}: the rank is "
+            f"{fit.rank} of {len(fit.coef)} columns. They are the solution of {fit._norm}, and "
+            "mean little one by one. Drop a column, or add a penalty or prior."
+        )
+    return fit
+
+
+def _solved(design: AnyDesign, rows: Rows) -> LeastSquares:
     """The w of least norm among those that minimise Σ weightᵢ (tᵢ − wᵀφᵢ)²."""
     table, units, unshift = _prepared(rows)
     factor = triangle(table, rows.weights)
@@ -70,8 +131,27 @@ def solve(rows: Rows) -> Solution:
         dependent[kept], dependent[rest] = shares.any(axis=1), True
         coef, rescaled = least_norm(original, coef, shares, np.append(kept, rest))
     errors[dependent] = np.nan
-    residual_norm *= float(units[size])
-    return Solution(coef, errors, residual_norm, rank, condition, dependent, rescaled)
+    residual_norm, count = residual_norm * float(units[size]), len(rows)
+    return LeastSquares(
+        design,
+        coef,
+        count,
+        rows.dropped,
+        rank,
+        tuple(design.layout.names[j] for j in np.flatnonzero(dependent)),
+        condition,
+        residual_norm / math.sqrt(count - rank) if count > rank else math.nan,
+        residual_norm**2 / count,
+        _log_likelihood(rows, residual_norm) if residual_norm else math.inf,
+        errors,
+        "least norm for columns of unit length" if rescaled else "least norm",
+    )
+
+
+def _log_likelihood(rows: Rows, residual_norm: float) -> float:
+    log_weights = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+    per_row = math.log(2 * math.pi * math.e / len(rows)) + 2 * math.log(residual_norm)
+    return (log_weights - len(rows) * per_row) / 2
 
 
 def _prepared(rows: Rows) -> tuple[Floats, Floats, Floats]:
@@ -111,17 +191,25 @@ def _refined(
 
 
 def _gradient(table: Floats, weights: Floats | None, coef: Floats) -> tuple[Floats, float]:
-    """Σ weightᵢ rᵢ φᵢ and Σ weightᵢ rᵢ², for the residuals r = t − Φw."""
-    gradient, error, squares = np.zeros_like(coef), np.zeros_like(coef), 0.0
-    for block in slices(len(table), BLOCK_ROWS):
-        phi = table[block, :-1]
-        residuals, low = total(*two_product(table[block].T, np.append(-coef, 1)[:, None]))
-        high = residuals
-        if weights is not None:
-            high, lost = two_product(residuals, weights[block])
-            low = lost + low * weights[block]
-        part, part_error = total(*two_product(phi, high[:, None]))
-        gradient, lost = two_sum(gradient, part)
-        error += lost + part_error + low @ phi
-        squares += float(high @ residuals)
-    return gradient + error, squares
+    """Σ weightᵢ rᵢ φᵢ and Σ weightᵢ rᵢ², for the residuals r = t − Φw.
+
+    Each r is a rounded value and its error, and `math.sumprod` has extended precision of its own.
+    `np.longdouble` would not do: it is plain double on Windows and on Apple silicon.
+    """
+    columns, residuals, errors = table.T[:-1], table[:, -1], np.zeros(len(table))
+    for column, factor in zip(columns, -coef, strict=True):
+        term, lost = _two_product(column, factor)
+        before, residuals = residuals, residuals + term
+        added = residuals - before  # Knuth's two-sum.
+        errors += lost + ((before - (residuals - added)) + (term - added))
+    weights = np.ones(len(table)) if weights is None else weights
+    weighted, lost = _two_product(residuals, weights)
+    gradient = [math.sumprod(column.data, weighted.data) for column in columns]
+    return gradient + columns @ (lost + errors * weights), float(weights @ (residuals + errors) ** 2)
+
+
+def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """ab and its rounding error, from halves of 26 bits whose products are exact (Dekker)."""
+    a_high, b_high = ((2.0**27 + 1) * x - ((2.0**27 + 1) * x - x) for x in (a, b))
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low

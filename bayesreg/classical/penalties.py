@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
 
-from bayesreg.classical.lasso import lasso
 from bayesreg.common.arrays import Floats
-from bayesreg.common.factor import EPSILON, lengths
+from bayesreg.common.factor import EPSILON, absorb, lengths
 from bayesreg.errors import BayesregError
 
 _MOST_ROUNDS = 5_000
+_solve_triangular = partial(linalg.solve_triangular, check_finite=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +33,12 @@ class Objective:
         if self.q == 2:
             return _ridge(self.matrix, self.target, self.strength)
         if self.q == 1:
-            return lasso(self.matrix, self.target, np.full(len(start), self.strength / 2), start)
+            return _lasso(self.matrix, self.target, np.full(len(start), self.strength / 2), start)
         if self.q > 1:
             return self._descended(start)
         # There are many local minima. Come from no columns and from all, and keep the better.
         nothing = np.zeros_like(start)
-        dense = lasso(self.matrix, self.target, 1e-12 * self._sizes * self._reach, nothing)
+        dense = _lasso(self.matrix, self.target, 1e-12 * self._sizes * self._reach, nothing)
         return min(self._descended(nothing), self._descended(dense), key=self)
 
     @cached_property
@@ -75,7 +75,7 @@ class Objective:
             slopes = self.strength / 2 * self.q * np.abs(start) ** (self.q - 1)
             if np.linalg.matrix_rank(columns / self._sizes[free]) < len(free):
                 start = np.zeros_like(start)
-            result[free] = lasso(columns, self.target, slopes, start)
+            result[free] = _lasso(columns, self.target, slopes, start)
         return result
 
     def _newton(self, coef: Floats) -> Floats:
@@ -153,6 +153,59 @@ def _damped(matrix: Floats, target: Floats, diagonal: Floats, goals: Floats) -> 
     """The least-squares solution of matrix w = target together with diagonal * w = goals."""
     top = np.diag(np.append(diagonal, 0))
     top[:-1, -1] = goals
-    factor = linalg.lapack.dtpqrt(0, min(len(top), 32), top, np.column_stack([matrix, target]))[0]
-    coef: Floats = linalg.solve_triangular(factor[:-1, :-1], factor[:-1, -1])
-    return coef
+    factor = absorb(top, np.column_stack([matrix, target]))
+    return np.asarray(linalg.solve_triangular(factor[:-1, :-1], factor[:-1, -1]))
+
+
+def _lasso(matrix: Floats, target: Floats, slopes: Floats, start: Floats) -> Floats:
+    """The w that minimises ½‖target − matrix w‖² + Σ slopesⱼ|wⱼ|.
+
+    Coordinate descent crawls on correlated columns, such as raw powers. Here the signs of w are
+    guessed, which leaves a linear problem, and the guess is mended one column at a time (Osborne,
+    Presnell and Turlach, 2000). Each change lowers the objective, so the search ends.
+
+    The columns where `start` is not zero must be independent, as they are in any solution.
+    """
+    coef, active, sizes = start.copy(), np.flatnonzero(start), lengths(matrix)
+    q, r = linalg.qr(matrix[:, active])
+    rounding, visited = 8 * EPSILON * sizes * linalg.norm(target), set()
+    while True:
+        count, signs = len(active), np.sign(coef[active])
+        solve, rotated = partial(_solve_triangular, r[:count]), q.T @ target
+        pull = solve(slopes[active] * signs, trans="T")
+        best = solve(rotated[:count] - pull)
+        if (np.sign(best) != signs).any():
+            coef[active] = _advanced(coef[active], best - coef[active], 1.0)[0]
+        else:
+            coef[active] = best
+            # Residuals from the factor keep their digits, however large the coefficients are.
+            gradient = matrix.T @ (q @ np.append(pull, rotated[count:]))
+            excess = np.where(coef == 0, np.abs(gradient) - slopes - rounding, 0)
+            pattern = np.sign(coef).astype(np.int8).tobytes()
+            if not (excess > 0).any() or pattern in visited:  # Only rounding can lead back.
+                return coef
+            visited.add(pattern)
+            new = np.argmax(excess / np.where(sizes > 0, sizes, 1))
+            column, sign = q.T @ matrix[:, new], np.sign(gradient[new])
+            # The new column takes over from the others; what they cannot mimic limits it.
+            own = linalg.norm(column[count:])
+            limit = excess[new] / own / own if own > 8 * EPSILON * sizes[new] else np.inf
+            moved, distance = _advanced(coef[active], -sign * solve(column[:count]), limit)
+            if distance == np.inf:
+                return coef
+            coef[active], coef[new] = moved, sign * distance
+            q, r = linalg.qr_insert(q, r, matrix[:, new], count, "col", check_finite=False)
+            active = np.append(active, new)
+        for place in np.flatnonzero(coef[active] == 0)[::-1]:
+            q, r = linalg.qr_delete(q, r, place, which="col", check_finite=False)
+            active = np.delete(active, place)
+
+
+def _advanced(coef: Floats, direction: Floats, limit: float) -> tuple[Floats, float]:
+    """Move as far as the limit, or until a coefficient is zero. Gives w and the distance."""
+    reach = np.full(len(coef), np.inf)
+    np.divide(-coef, direction, out=reach, where=np.sign(coef) * direction < 0)
+    distance = min(limit, reach.min(initial=np.inf))
+    if distance == np.inf:
+        return coef, distance
+    return np.where(reach <= distance, 0, coef + distance * direction), distance

@@ -27,6 +27,8 @@ class RobbinsMonro:
         kappa: κ, above ½ and at most 1.
         average: Whether `coef` is a running mean of the steps' results, which is far less noisy.
 
+    `rows_used` counts the steps, and `rows_dropped` the rows that missed a value.
+
     >>> learner = RobbinsMonro(["Intercept", "x"])
     >>> for x in np.random.default_rng(0).uniform(size=3000):
     ...     learner.learn([1, x], 2 + 3 * x)
@@ -55,22 +57,13 @@ class RobbinsMonro:
         self._units = _Units(len(self._design.names))
         self._latest: Floats = np.zeros(len(self._design.names))
         self._coef = self._latest
-        self._used = self._dropped = self._averaged = 0
+        self.rows_used = self.rows_dropped = self._averaged = 0
         self._largest_target = 0.0
 
     @property
     def coef(self) -> pd.Series:
         """The estimate of w, (M,)."""
         return pd.Series(self._coef, pd.Index(self._design.names, name="term"), name="coef")
-
-    @property
-    def rows_used(self) -> int:
-        return self._used
-
-    @property
-    def rows_dropped(self) -> int:
-        """How many rows were passed over because they miss a value."""
-        return self._dropped
 
     def predict(self, phi: Any) -> Any:
         """wᵀφ: a number for one row (M,), and an array (N,) for rows (N, M)."""
@@ -85,12 +78,12 @@ class RobbinsMonro:
         A step that diverges is refused, and the estimate stays as it was before that row.
         """
         rows = self._design.rows(phi, np.nan if target is None else target).cleaned()
-        self._dropped += rows.dropped
+        self.rows_dropped += rows.dropped
         for row, value in zip(rows.phi, rows.less_offset.tolist(), strict=True):
             self._step(row, value)
 
     def _step(self, phi: Floats, target: float) -> None:
-        decay = (self._b + self._used + 1) ** -self._kappa
+        decay = (self._b + self.rows_used + 1) ** -self._kappa
         self._largest_target = max(self._largest_target, abs(target))
         if self._a is None:
             coef, afresh = self._units.widened(phi, self._latest)
@@ -102,18 +95,18 @@ class RobbinsMonro:
         # The row's error is multiplied by 1 − reach.
         if reach > 2 and not abs(error * (1 - reach)) <= _RUNAWAY * self._largest_target:
             raise BayesregError(
-                f"The steps diverge: at row {self._used + 1:,}, a step multiplies the error by "
+                f"The steps diverge: at row {self.rows_used + 1:,}, a step multiplies the error by "
                 f"{reach - 1:.3g}. Start again with a smaller a or a larger b, or leave a out."
             )
         self._latest = coef + error * step
-        self._used, self._averaged = self._used + 1, self._averaged + 1
+        self.rows_used, self._averaged = self.rows_used + 1, self._averaged + 1
         # The kth result counts k times, so that the poor early ones fade.
         share = 2 / (self._averaged + 1) if self._average else 1
         self._coef = (1 - share) * self._coef + share * self._latest
 
     def __repr__(self) -> str:
         schedule = f"a={self._a}, b={self._b:g}, kappa={self._kappa:g}, average={self._average}"
-        return f"RobbinsMonro({len(self._coef)}, {schedule}) after {self._used:,} rows"
+        return f"RobbinsMonro({len(self._coef)}, {schedule}) after {self.rows_used:,} rows"
 
 
 def _check_schedule(b: float, kappa: float) -> None:

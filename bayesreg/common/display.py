@@ -33,11 +33,9 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(text, index=table.index.rename(None))
 
 
-def as_text(title: str, table: pd.DataFrame, lines: list[str], priors: Mapping[str, str]) -> str:
-    width = max(map(len, priors), default=0)
-    listed = "".join(f"\n  {name:{width}}  {text}" for name, text in priors.items())
-    parts = title, table.to_string(max_rows=60), "\n".join(lines), listed and f"Priors{listed}"
-    return "\n\n".join(filter(None, parts))
+def fitted_to(formula: str | None, used: int, dropped: int) -> str:
+    incomplete = f", {dropped:,} dropped as incomplete" if dropped else ""
+    return f"{formula or 'a design matrix'} ({used:,} rows{incomplete})"
 
 
 class Printable(ABC):
@@ -47,7 +45,11 @@ class Printable(ABC):
     def _display_parts(self) -> Parts: ...
 
     def __repr__(self) -> str:
-        return as_text(*self._display_parts())
+        title, table, lines, priors = self._display_parts()
+        width = max(map(len, priors), default=0)
+        listed = "".join(f"\n  {name:{width}}  {text}" for name, text in priors.items())
+        parts = title, table.to_string(max_rows=60), "\n".join(lines), listed and f"Priors{listed}"
+        return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
         title, table, lines, priors = self._display_parts()

@@ -22,7 +22,7 @@ def display_parts(
 ) -> tuple[str, pd.DataFrame, list[str], dict[str, str]]:
     """A title, a table of text, lines to go below it, and the priors."""
     description, summary = posterior.description, posterior.row_summary
-    fitted = fitted_to(description.formula, summary.rows, summary.dropped)
+    fitted = display.fitted_to(description.formula, summary.rows, summary.dropped)
     title = f"{posterior.title} of {fitted}, with {100 * prob:g}% intervals"
     shown, lines = _columns_and_lines(posterior, prob)
     lines += _noise_lines(description, posterior.resolved.noise) + response_lines(posterior)
@@ -34,11 +34,6 @@ def display_parts(
         priors["…"] = f"{more} more in .priors"
     table = display.rounded(summary_of(posterior, shown, prob))
     return title, table, lines + posterior.method, priors
-
-
-def fitted_to(formula: str | None, used: int, dropped: int) -> str:
-    incomplete = f", {dropped:,} dropped as incomplete" if dropped else ""
-    return f"{formula or 'a design matrix'} ({used:,} rows{incomplete})"
 
 
 def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, list[str]]:
