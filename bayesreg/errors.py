@@ -61,6 +61,10 @@ class ForecastWarning(BayesregWarning):
     """New rows are not forecast: their place in a series is unknown, or was already fitted."""
 
 
+class KeptRowsWarning(BayesregWarning):
+    """An exact fit was saved together with its rows."""
+
+
 class ExtrapolationWarning(BayesregWarning):
     """A question was asked far outside the range of the fitted rows."""
 

@@ -6,12 +6,9 @@ from pathlib import Path
 from bayesreg.errors import BayesregError
 from bayesreg.model import Model
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.specification.formula.functions import Functions
-from bayesreg.storage.contents import SavedFit
 from bayesreg.storage.model_file import Data, read_model_file
 from bayesreg.storage.saved import read_saved
 
@@ -48,28 +45,12 @@ def load(
     """
     expanded = _expanded(path, "load")
     try:
-        model, design, contents = read_saved(expanded, Model, functions or {})
+        model, found = read_saved(expanded, Model, functions or {})
     except BayesregError as error:
         raise BayesregError(f"Cannot load {path}: {error}") from None
     except OSError as error:
         raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
-    resolved = contents.resolved_priors
-    if isinstance(contents, SavedFit):
-        other = StreamedPosterior if contents.streamed else WeightedPosterior
-        fitted = (ExactPosterior if model.is_gaussian else other)(
-            model,
-            design,
-            contents.row_summary,
-            resolved,
-            forget=contents.forget,
-            batches=contents.batches,
-            files=contents.files,
-            streamed=contents.streamed,
-            tolerance=None,
-        )
-        return Fit(model, fitted)
-    chains = dict(contents.unknowns), dict(contents.sampler_stats), dict(contents.sampler_settings)
-    return Draws(model, McmcPosterior(model, design, resolved, contents.rows, *chains))
+    return Draws(model, found) if isinstance(found, McmcPosterior) else Fit(model, found)
 
 
 def _expanded(path: str | os.PathLike[str], caller: str) -> Path:

@@ -14,7 +14,6 @@ from bayesreg.model import Model
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
-from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.priors.coefficients import StatedPrior
 from bayesreg.specification.priors.scales import ScalePrior
@@ -68,10 +67,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Start afresh. `sample_weight` (N,) counts repeats: 2 is the row twice, and 0 omits it."""
         if self.__sklearn_is_fitted__():
             del self.posterior_
-        design, summary = self._summarised(X, y, sample_weight)
-        if not summary.rows:
+        fit = self._with_rows(X, y, sample_weight)
+        if not fit.rows_used:
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
-        fit = self._fit(design, summary)
         posterior_of(fit).solve()
         warn_of(cheap_findings(posterior_of(fit)))
         self.posterior_ = fit
@@ -80,7 +78,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. However they are split, the result is that of one `fit` to them all."""
         with suppress(NoRows):  # Default priors wait for the first row that counts.
-            self.posterior_ = self._fit(*self._summarised(X, y, sample_weight))
+            fit = self._with_rows(X, y, sample_weight)
+            posterior_of(fit).resolve()
+            self.posterior_ = fit
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -89,9 +89,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, dtype=float, reset=False)
         if not return_std:
             return X @ self.coef_ + self.intercept_
-        table = self.posterior_.predict(
-            _with_ones(X, posterior_of(self.posterior_).design), prob=None
-        )
+        phi = _with_ones(X, posterior_of(self.posterior_).design)
+        table = self.posterior_.predict(phi, prob=None)
         return table["mean"].to_numpy(copy=True), table["sd"].to_numpy(copy=True)
 
     @property
@@ -107,23 +106,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "posterior_")
 
-    def _fit(self, design: AnyDesign, summary: Summary) -> Fit[Model]:
+    def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Fit[Model]:
+        """The fit to these rows and any earlier ones, not yet solved."""
         model = Model(prior=self.prior, noise=self.noise)
         if obstacle := model.obstacle_to_exact():
             raise BayesregError(f"{obstacle} has no exact posterior. Use Model.sample.")
-        posterior = ExactPosterior(model, design, summary)
-        posterior.resolve()
-        return Fit(model, posterior)
-
-    def _summarised(self, X: Any, y: Any, sample_weight: Any) -> tuple[AnyDesign, Summary]:
-        """The design, and the summary of these rows and any earlier ones."""
         earlier = posterior_of(self.posterior_) if self.__sklearn_is_fitted__() else None
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, reset=earlier is None)
-        if earlier is None:
-            design = self._design()
-            return design, _summary(design, X, y, sample_weight)
-        added = _summary(earlier.design, X, y, sample_weight)
-        return earlier.design, earlier.row_summary.merged(added)
+        design = earlier.design if earlier else self._design()
+        added = _summary(design, X, y, sample_weight)
+        summary = earlier.row_summary.merged(added) if earlier else added
+        return Fit(model, ExactPosterior(model, design, summary))
 
     def _design(self) -> MatrixDesign:
         if self.n_features_in_ >= MAX_COLUMNS:

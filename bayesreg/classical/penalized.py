@@ -103,7 +103,9 @@ def penalized(
     problem = _Problem.of(rows, q, None if penalize_intercept else _intercept(design, rows))
     scores = None
     if grid is None or np.ndim(strength):
-        scores = problem.cross_validated(rows, problem.strengths() if grid is None else grid, folds, seed)
+        scores = problem.cross_validated(
+            rows, problem.strengths() if grid is None else grid, folds, seed
+        )
         strength = scores["error"].idxmin()
     coef = problem.path(_strengths(strength))[0]
     return Penalized(design, coef, len(rows), rows.dropped, float(strength), q, problem, scores)

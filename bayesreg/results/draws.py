@@ -4,9 +4,12 @@ import os
 from typing import Any
 
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.results import saving
 from bayesreg.results.inference_data import tree_of_chains
 from bayesreg.results.result import M, Result
+from bayesreg.storage.saved import write_saved
+
+MAX_POINTWISE_CELLS = 2_000_000
+"""Past this many draws × rows, ArviZ's part of the file leaves out what it holds for each row."""
 
 
 class Draws(Result[M, McmcPosterior]):
@@ -35,4 +38,11 @@ class Draws(Result[M, McmcPosterior]):
         return tree_of_chains(self._posterior, self._posterior.fitted_rows(data, target, weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        saving.save_draws(self._posterior, path)
+        posterior, rows = self._posterior, self._posterior.rows.anonymous()
+        if 0 < len(rows) * posterior.draw_count <= MAX_POINTWISE_CELLS:
+            tree = tree_of_chains(posterior, rows)
+        else:
+            tree = tree_of_chains(posterior, rows.take(slice(0)))
+            tree = tree.drop_nodes([name for name in tree.children if "row" in tree[name].dims])
+        # ArviZ's part is made in memory, where HDF5 cannot meet a full disk.
+        write_saved(path, posterior, tree.to_netcdf(engine="h5netcdf"))

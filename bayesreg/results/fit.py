@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, KeptRowsWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
+from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.results import saving, updating
+from bayesreg.results import updating
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import M, Result, posterior_of
+from bayesreg.storage.saved import write_saved
 from bayesreg.tables.dataset import added_data
 
 
@@ -111,7 +113,23 @@ class Fit(Result[M, FittedPosterior]):
         return to_tree(posterior.resolved, rows, drawn, seed=seed, inputs=inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        saving.save_fit(self._posterior, path)
+        write_saved(path, self._posterior)
+        if reason := _why_it_holds_rows(self._posterior.row_summary):
+            warn(
+                f"{path} holds the fitted rows themselves, or nearly so, since {reason}. "
+                "Share it only with those who may see the data.",
+                KeptRowsWarning,
+            )
+
+
+def _why_it_holds_rows(summary: Summary) -> str | None:
+    if summary.cells and summary.cells.keeps_rows:
+        return "its likelihood allows no shorter summary"
+    if summary.cells and summary.cells.rows.series:
+        return "correlated noise allows no shorter summary"
+    if summary.cells and np.count_nonzero(summary.cells.counts) > max(summary.rows / 2, 1):
+        return "few rows share their level of noise"
+    return "the model has as many columns as rows" if 0 < summary.rows <= summary.width else None
 
 
 def merge(*fits: Fit[M], tolerance: float | None = None, allow_repeats: bool = False) -> Fit[M]:

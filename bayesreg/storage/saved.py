@@ -9,41 +9,54 @@ from typing import Any
 from bayesreg.common.atomic import replacing
 from bayesreg.common.version import __version__
 from bayesreg.errors import BayesregError, listing
+from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import FittedPosterior
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.description import Description
-from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.functions import Functions
 from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import append_archive, read_archive, unchecked
-from bayesreg.storage.contents import Contents, SavedFit
+from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.storage.records import from_saved
 
+type Saveable = FittedPosterior | McmcPosterior
 
-def write_saved(
-    path: str | os.PathLike[str],
-    description: Description,
-    design: AnyDesign,
-    contents: Contents,
-    netcdf: Buffer = b"",
-) -> None:
+_HISTORY = ("forget", "batches", "files", "streamed")
+
+
+def write_saved(path: str | os.PathLike[str], posterior: Saveable, netcdf: Buffer = b"") -> None:
     """Write one file, which takes the place of an earlier one only once it has been read back."""
+    functions = posterior.description.functions or {}
     record = {
         "written_by": f"bayesreg {__version__}",
-        "model": as_table(description),
-        "functions": sorted(description.functions or ()),
-        "design": saved_design(design),
-        "result": _with_names(contents, ()),
+        "model": as_table(posterior.description),
+        "functions": sorted(functions),
+        "design": saved_design(posterior.design),
+        "result": _contents(posterior),
     }
     with replacing(path) as temporary:
         temporary.write_bytes(netcdf)
         append_archive(temporary, record)
-        read_saved(temporary, Description, description.functions or {})
+        read_saved(temporary, Description, functions)
+
+
+def _contents(posterior: Saveable) -> Contents:
+    resolved = replace(posterior.resolved, names=())  # The columns' names are the design's.
+    if isinstance(posterior, McmcPosterior):
+        sampler = posterior.sampler_stats, posterior.sampler_settings
+        return SavedDraws(resolved, posterior.rows.anonymous(), posterior.unknowns, *sampler)
+    summary = posterior.row_summary
+    cells, offsets = (each and each.anonymous() for each in (summary.cells, summary.offsets))
+    history = (getattr(posterior, name) for name in _HISTORY)
+    return SavedFit(resolved, replace(summary, cells=cells, offsets=offsets), *history)
 
 
 def read_saved[M: Description](
     path: Path, model_class: type[M], functions: Functions
-) -> tuple[M, AnyDesign, Contents]:
+) -> tuple[M, Saveable]:
     with path.open("rb") as file:
         record, arrays = read_archive(file)
     is_earlier, order = record["version"] < 3, list[str]()
@@ -68,14 +81,15 @@ def read_saved[M: Description](
     if order:
         with unchecked():
             contents = version_2.reordered(contents, design.layout, order)
-    contents = _with_names(contents, design.layout.names)
     contents.check(model, design)
-    if is_earlier and isinstance(contents, SavedFit):
-        summary = version_2.with_two_valued_inputs(contents.row_summary, design)
-        contents = replace(contents, row_summary=summary)
-    return model, design, contents
-
-
-def _with_names(contents: Contents, names: tuple[str, ...]) -> Contents:
-    """The columns' names are the design's, so the priors are saved without them."""
-    return replace(contents, resolved_priors=replace(contents.resolved_priors, names=names))
+    resolved = replace(contents.resolved_priors, names=design.layout.names)
+    if isinstance(contents, SavedDraws):
+        chains = contents.unknowns, contents.sampler_stats, contents.sampler_settings
+        return model, McmcPosterior(model, design, resolved, contents.rows, *map(dict, chains))
+    summary = contents.row_summary
+    if is_earlier:
+        summary = version_2.with_two_valued_inputs(summary, design)
+    other = StreamedPosterior if contents.streamed else WeightedPosterior
+    kind = ExactPosterior if model.is_gaussian else other
+    history = {name: getattr(contents, name) for name in _HISTORY}
+    return model, kind(model, design, summary, resolved, tolerance=None, **history)

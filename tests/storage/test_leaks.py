@@ -13,10 +13,10 @@ from saved_examples import FOLDER, table
 from scipy.linalg import null_space
 
 import bayesreg as br
+from bayesreg.errors import KeptRowsWarning
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of
-from bayesreg.results.saving import KeptRowsWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 

@@ -6,7 +6,7 @@ from commands import run
 from saved_examples import table
 
 import bayesreg as br
-from bayesreg.results import batches
+from bayesreg.results import updating
 
 pytestmark = pytest.mark.filterwarnings("error::bayesreg.BayesregWarning")
 MODEL = br.Model("y ~ x + site")
@@ -111,5 +111,5 @@ def test_the_levels_of_groups_tell_batches_apart():
 
 
 def test_only_the_latest_batches_are_remembered(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_BATCHES", 2)
+    monkeypatch.setattr(updating, "MAX_BATCHES", 2)
     assert MODEL.fit(FIRST).update(SECOND).update(THIRD).update(FIRST).rows_used == 80

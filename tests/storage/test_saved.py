@@ -20,7 +20,6 @@ from saved_examples import FILES, FOLDER, MODELS, answers, table
 import bayesreg as br
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.results import saving
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import Coding
@@ -292,7 +291,7 @@ def test_draws_come_back_identical_and_open_in_arviz(path):
 def test_many_rows_leave_arviz_the_posterior_and_load_everything(path, monkeypatch):
     import arviz as az
 
-    monkeypatch.setattr(saving, "MAX_POINTWISE_CELLS", 100)
+    monkeypatch.setattr("bayesreg.results.draws.MAX_POINTWISE_CELLS", 100)
     assert again(br.load(DRAWS), path).to_arviz().log_likelihood["t"].shape == (2, 30, 40)
     with az.from_netcdf(path) as tree:
         assert set(tree.children) == {"posterior", "sample_stats"}
