@@ -196,7 +196,7 @@ def _gradient(table: Floats, weights: Floats | None, coef: Floats) -> tuple[Floa
     Each r is a rounded value and its error, and `math.sumprod` has extended precision of its own.
     `np.longdouble` would not do: it is plain double on Windows and on Apple silicon.
     """
-    columns, residuals, errors = table.T[:-1], table[:, -1], np.zeros(len(table))
+    columns, residuals, errors = table.T[:-1].copy(), table[:, -1], np.zeros(len(table))
     for column, factor in zip(columns, -coef, strict=True):
         term, lost = _two_product(column, factor)
         before, residuals = residuals, residuals + term
