@@ -4,6 +4,8 @@ from . import plots
 from .advice.checking import check
 from .calibration import Calibration, calibrate
 from .checks.findings import Finding
+from .classical.least_squares import LeastSquares, least_squares
+from .classical.penalized import Penalized, penalized
 from .classical.robbins_monro import RobbinsMonro
 from .comparison.ranking import Comparison, compare
 from .comparison.selection import select
@@ -14,7 +16,6 @@ from .model import Model
 from .posterior.loo import Loo
 from .reporting.study import Report, report
 from .results.draws import Draws
-from .results.estimates import LeastSquares, Penalized, least_squares, penalized
 from .results.fit import Fit, merge
 from .specification.censoring import Censored
 from .specification.likelihoods import (

@@ -9,11 +9,11 @@ import pandas as pd
 
 import bayesreg as br
 from bayesreg.checks.at_fit import cheap_findings, warn_of
+from bayesreg.classical.estimate import estimate_parts
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
-from bayesreg.results.estimates import estimate_parts
 from bayesreg.results.printing import display_parts
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.tables.cluster import on_cluster

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from bayesreg.classical.penalized import Penalized, penalised_terms
 from bayesreg.common.validation import probability
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.plots import canvas
 from bayesreg.plots.intervals import interval_rows
 from bayesreg.posterior.marginals import described
-from bayesreg.results.estimates import Penalized, penalised_terms
 from bayesreg.results.result import Result, posterior_of
 
 MOST_DRAWN_LEVELS = 500

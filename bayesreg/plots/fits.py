@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from bayesreg.classical.estimate import PointEstimate, design_of
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
@@ -19,7 +20,6 @@ from bayesreg.posterior.inputs import Inputs, Settings, complete_table, with_for
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
 from bayesreg.questions.curve import affine
-from bayesreg.results.estimates import PointEstimate, design_of
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.functions import Functions
