@@ -5,7 +5,6 @@ MAX_LEVELS = 2_000
 MAX_ORDINAL_LEVELS = 50
 MAX_GROUP_LEVELS = 1_000_000
 MAX_RELATED_LEVELS = 4_500
-MAX_WEIGHTED_RELATED = 600  # Such levels, in a fit that is not Gaussian.
 MAX_HYPERPARAMETERS = 60  # In a fit.
 MAX_GROUP_EFFECTS = 50  # Columns left of a bar.
 MAX_CROSSED = 8  # Categorical factors in one term. The work of coding them doubles with each.

@@ -128,10 +128,26 @@ def test_a_model_file_names_the_matrix_and_a_saved_fit_holds_it(tmp_path):
     np.testing.assert_allclose(streamed.summary(), model().fit(DATA).summary(), atol=1e-4)
 
 
-def test_many_related_levels_under_a_link_are_left_to_the_sampler():
-    many = kinship(601, np.random.default_rng(0))
-    with pytest.raises(br.BayesregError, match=r"has 601\. Use sample"):
-        model(many, "count ~ (1 | id)", likelihood=br.Poisson()).fit(DATA)
+def test_many_related_levels_with_one_count_each_match_nested_quadrature():
+    """Half of a full sibling's variance is its family's, so the integral falls apart by family."""
+    rng, names, sd = np.random.default_rng(0), [f"a{number:03}" for number in range(400)], 1.2
+    matrix = (np.eye(400) + np.kron(np.eye(80), np.ones((5, 5)))) / 2
+    counts = rng.poisson(np.exp(sd * np.linalg.cholesky(matrix) @ rng.normal(size=400)))
+    related = br.Related(pd.DataFrame(matrix, names, names), sd=sd)
+    prior = {"Intercept": br.Normal(sd=1), "(1 | id)": related}
+    stated = br.Model("y ~ (1 | id)", prior=prior, likelihood=br.Poisson())
+    fit = stated.fit({"y": counts, "id": names})
+
+    grid = np.linspace(-7, 7, 701)
+    step = 0.02 * stats.norm.pdf(grid[:, None], grid, sd / np.sqrt(2))
+    of_families = (stats.poisson.pmf(counts[:, None], np.exp(grid)) @ step).reshape(80, 5, -1)
+    heights = np.log(of_families.prod(axis=1) @ step).sum(axis=0) + stats.norm.logpdf(grid)
+    weights = special.softmax(heights)
+    mean, spread = weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    allowed, found = 4 * fit.integration_error, fit.summary().loc["Intercept"]
+    assert fit.integration_error < 0.02
+    assert fit.log_evidence == pytest.approx(special.logsumexp(heights, b=0.02), abs=allowed)
+    assert [found["mean"], found["sd"]] == pytest.approx([mean, spread], abs=allowed * spread)
 
 
 def changed(row, column, value):

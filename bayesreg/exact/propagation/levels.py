@@ -17,24 +17,30 @@ from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.solvers.levels import membership, solve_upper
 from bayesreg.specification.rows import GroupRows
 
-_SHIFTS = 2_048
+SHIFTS = 2_048
 
 
-class LevelQuadrature:
-    """Q nodes for each of L levels with K effects, in n draws at each of S values of θ."""
+class Nodes:
+    """Q nodes for a level's K standard normal scores, under each of many random shifts."""
 
-    def __init__(self, group: GroupRows, count: int, dtype: Any, rng: np.random.Generator) -> None:
-        self.count, self.columns, size = count, group.term.columns, len(group.term.effects)
-        self.design = group.own_matrix().astype(dtype)
-        self.members = membership(group.codes, len(self.columns)).T.tocsr().astype(dtype)
-        strata = rng.permuted(np.tile(np.arange(_SHIFTS), (size, 1)), axis=1)
-        shifts = (strata + rng.random(strata.shape)) / _SHIFTS
+    def __init__(self, count: int, size: int, dtype: Any, rng: np.random.Generator) -> None:
+        strata = rng.permuted(np.tile(np.arange(SHIFTS), (size, 1)), axis=1)
+        shifts = (strata + rng.random(strata.shape)) / SHIFTS
         shifts[0] /= count
         normal = ndtri((shifts + _lattice(count, size)[..., None]) % 1)
         breadth = max((count ** (1 / size) / 1.5) ** 0.4, 1)  # More nodes can reach further.
-        self.scores = (breadth * normal).astype(dtype)  # (Q, K, shifts)
+        self.count, self.scores = count, (breadth * normal).astype(dtype)  # (Q, K, shifts)
         log_weights = np.sum(normal**2, axis=1) / 2 + size * np.log(breadth) - np.log(count)
         self.log_weights = log_weights.astype(dtype)
+
+
+class LevelQuadrature(Nodes):
+    """For each of L independent levels, in n draws at each of S values of θ."""
+
+    def __init__(self, group: GroupRows, count: int, dtype: Any, rng: np.random.Generator) -> None:
+        super().__init__(count, len(group.term.effects), dtype, rng)
+        self.columns, self.design = group.term.columns, group.own_matrix().astype(dtype)
+        self.members = membership(group.codes, len(self.columns)).T.tocsr().astype(dtype)
 
     def integrated(
         self,
@@ -63,7 +69,7 @@ class LevelQuadrature:
         doubled = np.einsum("skj,snlj->lksn", 2 * np.linalg.pinv(root), centres)
         doubled = doubled.astype(dtype, order="C")
 
-        shifts = rng.integers(_SHIFTS, size=(len(self.columns), *u.shape[:2]))
+        shifts = rng.integers(SHIFTS, size=(len(self.columns), *u.shape[:2]))
         terms = self.log_weights.take(shifts, axis=1)
         for term, scores in zip(terms, self.scores, strict=True):
             scores = scores.take(shifts, axis=1)
@@ -72,7 +78,7 @@ class LevelQuadrature:
             changes = self.design @ moves.reshape(self.columns.size, -1)
             of_rows = log_likelihoods(changes.reshape(-1, *u.shape[:2]))
             term += (self.members @ of_rows.reshape(len(of_rows), -1)).reshape(term.shape)
-        log_integrals, chosen = _summed(terms, uniforms[..., self.columns[:, 0]].transpose(2, 0, 1))
+        log_integrals, chosen = summed(terms, uniforms[..., self.columns[:, 0]].transpose(2, 0, 1))
         scores = np.moveaxis(self.scores[chosen, :, shifts], -1, 0)
         u[..., self.columns] += _applied(to_effects, scores).transpose(2, 3, 0, 1)
         return np.asarray(log_integrals.sum(axis=0, dtype=float))
@@ -86,7 +92,7 @@ def _applied(matrices: Floats, scores: Floats) -> Floats:
     return np.asarray(total)
 
 
-def _summed(log_terms: Floats, uniforms: Floats) -> tuple[Floats, Integers]:
+def summed(log_terms: Floats, uniforms: Floats) -> tuple[Floats, Integers]:
     """The log of the sum along the first axis, and a term chosen in proportion to its size."""
     top = log_terms.max(axis=0)
     cumulative = np.exp(log_terms - top)

@@ -39,6 +39,9 @@ class Sites(NamedTuple):
     def take(self, points: Integers | slice) -> "Sites":
         return Sites(*(part[points] for part in self))
 
+    def of_rows(self, rows: Integers) -> "Sites":
+        return Sites(*(part[:, rows] for part in self))
+
     def about(self, centres: Floats) -> "Sites":
         slopes = self.slopes - self.precisions * (centres - self.centres)
         return Sites(self.precisions, slopes, np.broadcast_to(centres, slopes.shape))

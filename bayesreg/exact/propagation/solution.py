@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.limits import MAX_WEIGHTED_RELATED
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.integration import Integrand
@@ -60,12 +59,6 @@ def propagate(
             f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
         )
     refuse_many_hyperparameters(resolved.theta.names)
-    related = sum(len(x.columns) for x in resolved.blocks if np.ndim(getattr(x, "root", 0)) == 2)
-    if related > MAX_WEIGHTED_RELATED:
-        raise BayesregError(
-            f"Unless its likelihood is Gaussian, a fit may have {MAX_WEIGHTED_RELATED} related "
-            f"levels or coefficients, and this one has {related:,}. Use sample in place of fit."
-        )
     target, rng = Target(distinct(summary.as_cells().rows), resolved), np.random.default_rng(seed)
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.
     indices, propagation = counted_indices(target.rows, resolved), Propagation(summary, target)

@@ -122,7 +122,7 @@ class Target:
         """log p(t, w, x) at S pairs, for w (S, M)."""
         u, roots = self.resolved.u_from(w), PriorRoots(self.resolved)
         total = self.constant(x) - np.sum(~roots.flat) * np.log(2 * np.pi) / 2
-        for columns, inverse, log_determinant in roots.inverses(x, np.arange(w.shape[1])):
-            scores = inverse @ (u - roots.mean)[:, columns, None]
-            total += log_determinant - np.sum(scores**2, axis=(1, 2, 3)) / 2
+        for each in roots.inverses(x, np.arange(w.shape[1])):
+            scores = each.matrices @ (u - roots.mean)[:, each.columns, None] / each.scales
+            total += each.log_determinant - np.sum(scores**2, axis=(1, 2, 3)) / 2
         return np.asarray(total + self.log_likelihoods_at(x)(self.curve(u[:, None])).sum(0)[:, 0])

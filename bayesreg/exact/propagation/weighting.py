@@ -13,9 +13,11 @@ from scipy.special import ndtri
 from bayesreg.common.arrays import Floats, slices
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.levels import LevelQuadrature
+from bayesreg.exact.propagation.relatives import Relatives
 from bayesreg.exact.propagation.target import Target
 
 _NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)
+_RELATED_NODES = 13
 _PILOT_DRAWS = 64
 _NEARLY_EVEN = 0.02  # The variance of log weights.
 _ROUNDING = 0.002  # The most by which single precision may move a log weight.
@@ -37,6 +39,7 @@ class Weighting:
     approximation: Approximation
     dtype: Any = np.float64  # Of the work on the rows.
     levels: LevelQuadrature | None = None  # Without it, every effect is simply drawn.
+    relatives: Relatives | None = None
     # (2, P): how much longer than a Gaussian's the lower and upper tail of each fixed column is.
     stretches: Floats | None = None
 
@@ -60,7 +63,15 @@ class Weighting:
         log_weights = pilot(double)
         errors = pilot(single) - log_weights
         best = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
-        tiers = approximation.solver.tiers[:1]
+        solver = approximation.solver
+        related = [g for g in solver.arrangement.crossed if solver.roots.is_related(g.term)]
+        if related and log_weights.var(axis=1).max() > _NEARLY_EVEN:
+            group = max(related, key=lambda group: len(group.term.levels))
+            relatives = Relatives(target, solver, group, _RELATED_NODES, best.dtype, rng)
+            guided = pilot(trial := replace(best, relatives=relatives))
+            if log_cost(guided, _RELATED_NODES) < log_cost(log_weights, 1):
+                best, log_weights = trial, guided
+        tiers = solver.tiers[:1]
         # A pilot can miss one level's long tail, and for one effect a level, nodes cost little.
         doubtful = tiers and tiers[0].size == 1 and log_weights.var(axis=1).max() > _NEARLY_EVEN
         least = np.inf if doubtful else log_cost(log_weights, 1)
@@ -86,7 +97,7 @@ class Weighting:
         scores = np.zeros((1, 2 * len(fixed) + 1, self.target.rows.width))
         scores[0, :-1, fixed] = _PROBE * np.hstack([-np.eye(len(fixed)), np.eye(len(fixed))])
         x, middles = self.approximation.mode.x[None], np.full(scores.shape, 0.5)
-        log_weights = self._weighed(x, scores, middles, rng).log_weights[0]
+        log_weights = replace(self, relatives=None)._weighed(x, scores, middles, rng).log_weights[0]
         falls = _PROBE**2 / 2 - (log_weights[:-1] - log_weights[-1])
         reached = np.sqrt(2 * np.fmax(falls, 1.5))  # The score at which a Gaussian falls as far.
         return np.asarray(np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, len(fixed)))
@@ -114,6 +125,7 @@ class Weighting:
         """u at some standard normal scores, and the true density over the Gaussian's there."""
         target, sites = self.target, self.approximation.sites(x)
         given = self.approximation.solver.given(x, sites.stand_ins)
+        chances = self.relatives.choose(x, sites, given, scores, rng) if self.relatives else 0.0
         u, (points, count, _) = given.from_scores(scores), scores.shape
         log_weights, room = np.empty((points, count)), _CELLS // max(len(target.rows), 1)
         for some, draws in product(slices(points, room // count), slices(count, max(room, 8))):
@@ -135,7 +147,7 @@ class Weighting:
                     rng,
                 )
         constants = given.log_marginal + target.constant(x) - sites.log_heights
-        return Weighted(u, log_weights + constants[:, None])
+        return Weighted(u, log_weights + chances + constants[:, None])
 
 
 def _heavier(normal: Floats, stretches: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

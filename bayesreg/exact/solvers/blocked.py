@@ -95,8 +95,10 @@ class BlockedSolver(Solver):
     @cached_property
     def _crossed(self) -> sparse.csr_array:
         """The weighted columns of the crossed terms, (n, their number)."""
-        rows, parts = len(self.cells.rows), [g.own_matrix() for g in self.arrangement.crossed]
-        whole = sparse.hstack([sparse.csr_array((rows, 0)), *parts], format="csr")
+        rows = self.cells.rows
+        parts = (group.matrix(rows.width) for group in self.arrangement.crossed)
+        whole = sum(parts, sparse.csr_array((len(rows), rows.width)))
+        whole = whole[:, self.remainder[: len(self.remainder) - len(rows.fixed_columns)]]
         return sparse.diags_array(self.cells.root_weights) @ whole
 
     @cached_property
@@ -118,7 +120,7 @@ class BlockedSolver(Solver):
         seconds = 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
         seconds += sum(t.levels * t.size * (1.5e-8 * t.size**2) for t in self.tiers)
         if self.arrangement.sparse:
-            seconds += 6e-9 * self._crossed.nnz**2 / self.tiers[0].levels
+            seconds += sum(6e-9 * self._crossed.nnz**2 / t.levels for t in self.tiers)
         else:
             seconds += sum(t.levels * t.size * width * (4e-9 + 4e-11 * width) for t in self.tiers)
         return float(seconds)
@@ -162,7 +164,12 @@ class BlockedSolver(Solver):
         self._recent |= found
         products, volumes, *by_level = map(np.array, zip(*map(found.get, keys), strict=True))
         return _LevelledRows(
-            by_level, lambda k: whitened(k).within(np.arange(len(k))), products, volumes, None, step
+            by_level,
+            lambda k: whitened(k).within(np.arange(len(k))),
+            products,
+            volumes,
+            None,
+            step,
         )
 
     def _factored_with(self, stand_ins: StandIns, sigma: Floats) -> _LevelledRows:
@@ -185,18 +192,20 @@ class BlockedSolver(Solver):
         self, columns: Floats, sd: Floats, log_determinant: Floats
     ) -> _LevelledRows:
         """The crossed columns would fill in within each level, so only their products are kept."""
-        tier, crossed = self.tiers[0], sparse.diags_array(1 / sd) @ self._crossed
-        size, group = tier.size, tier.group
+        crossed = sparse.diags_array(1 / sd) @ self._crossed
+        if not self.tiers:
+            products = _joined(crossed.T @ crossed, crossed, columns[0] / sd)
+            return _LevelledRows([], columns.__getitem__, products, log_determinant)
+        tier, size, group = self.tiers[0], self.tiers[0].size, self.tiers[0].group
         rows, rest, directions = factor_by_level(columns / sd, size, group.codes, tier.levels)
         between = (replace(group, values=directions[0].T).own_matrix().T @ crossed).tocsr()
-        mixed = rest[0] @ crossed
-        own = (crossed.T @ crossed - between.T @ between).toarray()
-        products = np.block([[own, mixed.T], [mixed, rest[0] @ rest[0].T]])
+        products = _joined(crossed.T @ crossed - between.T @ between, crossed, rest[0])
         fixed = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
         whole = sparse.hstack([between, sparse.csr_array(fixed)], format="csr")
         coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
-        own_rows = [rows[:, :, :size]]
-        return _LevelledRows(own_rows, rest.__getitem__, products[None], log_determinant, coupling)
+        return _LevelledRows(
+            [rows[:, :, :size]], rest.__getitem__, products, log_determinant, coupling
+        )
 
     def given(self, x: Floats, stand_ins: StandIns | None = None) -> BlockedConditional:
         sigma = sigma_at(self.resolved, x)
@@ -205,10 +214,12 @@ class BlockedSolver(Solver):
         )
         tiers, between = self._eliminated(factored, x, sigma)
         inverses = [
-            InverseRoot(self._places[columns], matrices * sigma[:, None, None, None], volume)
-            for columns, matrices, volume in self.roots.inverses(x, self.remainder)
+            each._replace(columns=self._places[each.columns], scales=(each.scales.T / sigma).T)
+            for each in self.roots.inverses(x, self.remainder)
         ]
-        factor, error = _remainder_factor(factored, between, inverses, sigma)
+        factor, error = _remainder_factor(
+            factored, between, inverses, sigma, self.arrangement.sparse
+        )
 
         count, size = self.summary.count, len(self.remainder)
         flat = int(self.roots.flat.sum())
@@ -257,6 +268,15 @@ class BlockedSolver(Solver):
         return done, between
 
 
+def _joined(own: sparse.csr_array, crossed: sparse.csr_array, rest: Floats) -> Floats:
+    """The upper sums of products (1, C, C), given those of the crossed columns with each other."""
+    count, width = own.shape[0], own.shape[0] + len(rest)
+    own.resize(width, width)
+    products = own.toarray(order="C")
+    products[:count, count:], products[count:, count:] = (rest @ crossed).T, rest @ rest.T
+    return np.asarray(products[None])
+
+
 def _side_by_side(rows: Floats) -> Floats:
     """Each level's K rows (S, K, W, L) as K L rows of W columns, (S, W, K L)."""
     batch, size, width, levels = rows.shape
@@ -264,23 +284,26 @@ def _side_by_side(rows: Floats) -> Floats:
 
 
 def _remainder_factor(
-    factored: _LevelledRows, between: Floats, prior: list[InverseRoot], sigma: Floats
+    factored: _LevelledRows,
+    between: Floats,
+    prior: list[InverseRoot],
+    sigma: Floats,
+    is_sparse: bool,
 ) -> tuple[Floats, Floats]:
     """The triangular factor (S, C, C) of all the rows that are left, and its rounding error.
 
     Sums of products are several times faster than QR, and are used where they lose no digits.
     """
-    is_sparse = factored.coupling is not None
-    products = between if is_sparse else between @ between.mT
+    products = between if factored.coupling else between @ between.mT
     products += factored.products
-    for places, inverse, _ in prior:
-        products[:, places[:, :, None], places[:, None, :]] += inverse.mT @ inverse
+    for places, _, squares, scales, _ in prior:
+        products[:, places[:, :, None], places[:, None, :]] += squares / scales**2
     factor, error = _cholesky(products, sigma)
     again, width = np.flatnonzero(~(error <= _ALLOWED_ERROR)), products.shape[1]
     for some in () if is_sparse else (again[k] for k in slices(len(again), factored.at_once)):
         prior_rows = np.zeros((len(some), width, width))
-        for places, inverse, _ in prior:
-            prior_rows[:, places[:, :, None], places[:, None, :]] = inverse[some]
+        for places, matrices, _, scales, _ in prior:
+            prior_rows[:, places[:, :, None], places[:, None, :]] = (matrices / scales)[some]
         rows = np.concatenate([factored.within(some).mT, between[some].mT, prior_rows], axis=1)
         factor[some], error[some] = np.linalg.qr(rows, mode="r"), 0
     return factor, error

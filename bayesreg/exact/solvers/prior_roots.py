@@ -20,10 +20,12 @@ from bayesreg.specification.rows import GroupTerm
 
 
 class InverseRoot(NamedTuple):
-    """Λ⁻¹ for L sets of K columns."""
+    """Λ⁻¹ for L sets of K columns, as `matrices` over `scales`."""
 
     columns: Integers  # (L, K)
-    matrices: Floats  # (S, L or 1, K, K)
+    matrices: Floats  # (S or 1, L or 1, K, K)
+    squares: Floats  # matricesᵀmatrices
+    scales: Floats  # (S, L or 1, 1, 1)
     log_determinant: Floats  # (S,): of all L together.
 
 
@@ -64,8 +66,12 @@ class PriorRoots:
         return self._multiplier(x)
 
     @cached_property
-    def _full_inverses(self) -> list[Floats]:
-        return [solve_triangular(x.root, np.eye(len(x.root)), lower=True) for x in self.full]
+    def _full_inverses(self) -> list[InverseRoot]:
+        """At a scale of 1. Each costs K³."""
+        inverses = (solve_triangular(x.root, np.eye(len(x.root)), lower=True) for x in self.full)
+        return [
+            _repeated(x.columns, each[None]) for x, each in zip(self.full, inverses, strict=True)
+        ]
 
     def effective_parameters(self, x: Floats, columns: Integers, variances: Floats) -> Floats:
         """How many of some coefficients the rows determine (S,), from their variances (S, n).
@@ -104,6 +110,9 @@ class PriorRoots:
         alike = len(units) > 0 and (units == units[0]).all() and (entries == entries[0]).all()
         return bool(alike or self._block_of(term))
 
+    def is_related(self, term: GroupTerm) -> bool:
+        return any(np.array_equal(x.columns, term.columns[:, 0]) for x in self.full)
+
     def level_root(self, term: GroupTerm, x: Floats) -> Floats:
         """Λ (S, K, K) for one level of a term whose levels are alike."""
         if block := self._block_of(term):
@@ -115,17 +124,18 @@ class PriorRoots:
         """Λ⁻¹ for the columns `among`, less the flat ones. They must not split a block."""
         single = among[~np.isnan(self.units[among])]
         sd = self.sd(x, single)
-        found = [InverseRoot(single[:, None], 1 / sd[:, :, None, None], -np.log(sd).sum(axis=1))]
-        for full, inverse in zip(self.full, self._full_inverses, strict=True):
+        one, volume = np.ones((1, 1, 1, 1)), -np.log(sd).sum(axis=1)
+        found = [InverseRoot(single[:, None], one, one, sd[:, :, None, None], volume)]
+        for full, unit in zip(self.full, self._full_inverses, strict=True):
             if full.columns[0] in among:
+                scales = self._factor(full, x)
+                volume = unit.log_determinant - len(full.columns) * np.log(scales)
                 found.append(
-                    _repeated(full.columns, inverse / self._factor(full, x)[:, None, None])
+                    unit._replace(scales=scales[:, None, None, None], log_determinant=volume)
                 )
         for block in (block for block in self.correlated if block.columns[0] in among):
             inverse = np.linalg.inv(block.covariance.centred_root(self._own(block, x)).mT).mT
-            each = _repeated(block.columns, inverse)
-            matrices = each.matrices @ np.linalg.inv(block.covariance.to_effects)
-            found.append(each._replace(matrices=matrices))
+            found.append(_repeated(block.columns, inverse, block.covariance.to_effects))
         return found
 
 
@@ -146,7 +156,10 @@ def scaled_columns(resolved: ResolvedModel) -> dict[str, Integers]:
     return found
 
 
-def _repeated(columns: Integers, triangles: Floats) -> InverseRoot:
+def _repeated(columns: Integers, triangles: Floats, basis: Floats | None = None) -> InverseRoot:
+    """The same triangle (S, K, K) for each set. It acts in a `basis` whose determinant is 1."""
     sets = columns.reshape(-1, triangles.shape[-1])
     logs = np.log(np.diagonal(triangles, axis1=1, axis2=2)).sum(axis=1)
-    return InverseRoot(sets, triangles[:, None], len(sets) * logs)
+    matrices = (triangles if basis is None else triangles @ np.linalg.inv(basis))[:, None]
+    ones = np.ones((len(triangles), 1, 1, 1))
+    return InverseRoot(sets, matrices, matrices.mT @ matrices, ones, len(sets) * logs)

@@ -40,7 +40,7 @@ class Arrangement:
     tiers: tuple[Tier, ...]
     crossed: tuple[GroupRows, ...]
     remainder: Integers  # The crossed terms' columns, and then the fixed ones.
-    sparse: bool  # Whether the crossed terms' rows stay sparse, which allows one tier alone.
+    sparse: bool  # Whether the crossed terms' rows stay sparse, which allows one tier at most.
 
 
 def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
@@ -50,12 +50,12 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
         separable = roots.is_alike_by_level(group.term) and holds_whole_series(group, rows)
         if separable and (not chain or _parents(chain[-1], group) is not None):
             chain.append(group)
-    found = _arranged(rows, chain, sparse=False)
+    found = _arranged(rows, roots, chain, sparse=False)
     crossed = len(found.remainder) - rows.fixed_phi.shape[1]
     numbers = len(rows) * len(found.remainder)
     bulky = crossed > _MOST_DENSE_CROSSED or (crossed and numbers > _MOST_DENSE_NUMBERS)
-    if bulky and chain and rows.series is None:
-        sparse = _arranged(rows, chain[:1], sparse=True)
+    if bulky and rows.series is None:
+        sparse = _arranged(rows, roots, chain[:1], sparse=True)
         found = sparse if len(sparse.remainder) <= MAX_COLUMNS else found
     terms = listing(group.term.label for group in found.crossed)
     if len(found.remainder) > MAX_COLUMNS:
@@ -73,15 +73,22 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
     return found
 
 
-def _arranged(rows: Rows, chain: list[GroupRows], sparse: bool) -> Arrangement:
+def _arranged(rows: Rows, roots: PriorRoots, chain: list[GroupRows], sparse: bool) -> Arrangement:
     tiers = []
     for group, following in zip(chain, [*chain[1:], None], strict=False):
         parents = _parents(group, following) if following else None
         alone = np.zeros(len(group.term.levels), dtype=int)
         tiers.append(Tier(group, alone if parents is None else parents))
     crossed = tuple(group for group in rows.groups if group not in chain)
-    remainder = np.concatenate([*(g.term.columns.ravel() for g in crossed), rows.fixed_columns])
-    return Arrangement(tuple(tiers), crossed, remainder, sparse)
+    # Neighbours among related levels are drawn together, so they should not be close relatives.
+    shuffled = np.random.default_rng(0).permutation
+    columns = [
+        (shuffled(g.term.columns) if roots.is_related(g.term) else g.term.columns).ravel()
+        for g in crossed
+    ]
+    return Arrangement(
+        tuple(tiers), crossed, np.concatenate([*columns, rows.fixed_columns]), sparse
+    )
 
 
 def _parents(inner: GroupRows, outer: GroupRows) -> Integers | None:
