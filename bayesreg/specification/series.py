@@ -59,11 +59,6 @@ class Series:
         """In `order`, how long after the row before it each row comes; infinite for a first row."""
         return np.where(self.is_first, np.inf, np.diff(times[self.order], prepend=0))
 
-    def since_first(self, times: Floats) -> Floats:
-        """How long after the first row of its series each row comes, in the rows' own order."""
-        elapsed: Floats = times - times[self.order[self.is_first]][self.codes]
-        return elapsed
-
 
 def visit_place(label: str) -> float:
     """The label's number, or else a digest of it, so that every batch of rows agrees on it."""

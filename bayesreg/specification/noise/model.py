@@ -1,6 +1,8 @@
 """The noise in force: ε ~ N(0, R(θ)), with Rᵢⱼ = σᵢ σⱼ × the correlation of rows i and j.
 
 σᵢ is σ, changed by `varying` if there is one, and divided by the root of the row's weight.
+Each correlation can `draw` noise (N,) of unit variance, at the unconstrained form x of its
+hyperparameters. Those draws share no factorisation with an engine.
 """
 
 from abc import ABC, abstractmethod
@@ -9,8 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_banded
 from scipy.special import expit
 
+from bayesreg.errors import BayesregError
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.noise.time_grid import TimeGrid
 from bayesreg.specification.priors.covariances import Lkj
@@ -20,11 +24,14 @@ from bayesreg.specification.priors.hyperparameters import (
     NoiseCoefficients,
     Scale,
     Share,
+    Theta,
     Unknowns,
     variable_name,
 )
 from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.series import Series, visit_place
+
+_MOST_STEPS = 20_000_000  # Of an ARMA process in one draw, the gaps included.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +75,46 @@ class ArmaCorrelation:
 
     def steps(self, series: Series) -> Integers:
         """Each row's whole step, counted from the first row of its series."""
-        return self.grid.steps(series)
+        return np.rint(self.grid.positions(series)).astype(int)
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return tuple(part for part in (self.ar, self.ma) if part)
+
+    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+        """A moving average of an autoregression, which starts in its stationary state."""
+        order, codes, steps = self.ar.size if self.ar else 0, series.codes, self.steps(series)
+        average = np.append(1, self.ma.values(x[order:]) if self.ma else [])
+        lead, lengths = len(average) - 1, np.zeros(codes.max() + 1, dtype=int)
+        np.maximum.at(lengths, codes, steps + lead + 1)
+        if (total := lengths.sum()) > _MOST_STEPS:
+            raise BayesregError(
+                f"Simulating ARMA noise is limited to {_MOST_STEPS:,} steps, gaps included, and "
+                f"these rows span {total:,}. Make each side of a long gap a series, with by=."
+            )
+        # The first steps of a series follow the autoregressions of order 0, 1, …, each of which
+        # leaves 1 − r² of the variance that the one before it left.
+        filters = np.tile(np.eye(order + 1, 1), order + 1)
+        for lag in range(1, order + 1):
+            filters[:, lag] = filters[:, lag - 1]
+            filters[1 : lag + 1, lag] -= np.tanh(x[lag - 1]) * filters[lag - 1 :: -1, lag - 1]
+        sds = np.cumprod(np.append(1, 1 / np.cosh(x[:order])))
+
+        def autoregression(places: Integers, shocks: Floats) -> Floats:
+            known = np.minimum(places, order)
+            bands = np.array([np.roll(filters[lag, known], -lag) for lag in range(order + 1)])
+            return _solve_lower(bands, (sds[known] * shocks.T).T)
+
+        starts = np.cumsum(lengths) - lengths
+        places = np.arange(total) - np.repeat(starts, lengths)
+        noise = np.convolve(autoregression(places, rng.standard_normal(total)), average)
+        # The same recursion over one window gives the variance of the average.
+        sd = np.linalg.norm(average[::-1] @ autoregression(np.arange(lead + 1), np.eye(lead + 1)))
+        return np.asarray(noise[starts[codes] + steps + lead] / sd)
+
+
+def _solve_lower(bands: Floats, right: Floats) -> Floats:
+    return np.asarray(solve_banded((len(bands) - 1, 0), bands, right, check_finite=False))
 
 
 class PairwiseCorrelation(ABC):
@@ -85,6 +127,20 @@ class PairwiseCorrelation(ABC):
     @abstractmethod
     def at(self, x: Floats, separations: Floats) -> Floats:
         """The correlations (K, …) of different rows, at K unconstrained points x (K, c)."""
+
+    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+        noise = rng.standard_normal(series.count)
+        for members in series.members_by_size:
+            places, each = series.places[members], np.arange(members.shape[1])
+            matrices = self.at(x[None], self.separations(places, places))[0]
+            matrices[:, each, each] = 1
+            try:
+                roots = np.linalg.cholesky(matrices)
+            except np.linalg.LinAlgError:  # A long range makes them singular, to rounding.
+                values, vectors = np.linalg.eigh(matrices)
+                roots = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+            noise[members] = np.matvec(roots, noise[members])
+        return noise
 
 
 _DECAYS: dict[str, Callable[[Floats], Floats]] = {
@@ -117,6 +173,16 @@ class DecayCorrelation(PairwiseCorrelation):
         shape = _DECAYS[self.kind](np.exp(-x[:, :1]) * separations.ravel())
         correlations = expit(-x[:, 1:]) * shape if self.nugget else shape
         return correlations.reshape(len(x), *separations.shape)
+
+    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+        if not self.is_markov(series):
+            return super().draw(series, x, rng)
+        nugget = expit(x[1]) if self.nugget else 0.0
+        noise, independent = rng.standard_normal((2, series.count))
+        carried = np.exp(-series.gaps(series.places[:, 0]) * np.exp(-x[0]))
+        bands = np.array([np.ones(series.count), -np.roll(carried, -1)])
+        noise[series.order] = _solve_lower(bands, np.sqrt(1 - carried**2) * noise)
+        return np.asarray(np.sqrt(1 - nugget) * noise + np.sqrt(nugget) * independent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +249,15 @@ class NoiseModel:
         """The hyperparameters beside σ. Without any, the noise is constant and independent."""
         parts = (part for part in (self.varying, self.correlation) if part)
         return tuple(each for part in parts for each in part.hyperparameters)
+
+    def correlated(self, series: Series, unknowns: Unknowns, rng: np.random.Generator) -> Floats:
+        """Noise (..., N) of unit variance, once for each draw of the unknowns."""
+        assert self.correlation is not None
+        x = Theta(self.correlation.hyperparameters).unconstrained(unknowns)
+        noise = np.empty((*x.shape[:-1], series.count))
+        for draw in np.ndindex(x.shape[:-1]) if series.count else ():
+            noise[draw] = self.correlation.draw(series, x[draw], rng)
+        return noise
 
     @property
     def curve(self) -> NoiseCurve | None:

@@ -1,7 +1,5 @@
 """From the noise that a user stated to the noise model in force."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -13,10 +11,10 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.noise.date_codes import date_code, is_uneven
-from bayesreg.specification.noise.default_gamma import default_gamma_root
+from bayesreg.specification.priors.default_vectors import default_gamma_root, noise_moments
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
+    Correlation,
     DecayCorrelation,
     NoiseCurve,
     NoiseModel,
@@ -35,8 +33,8 @@ from bayesreg.specification.noise.stated import (
     Unstructured,
     Varying,
 )
-from bayesreg.specification.noise.time_grid import TimeGrid
-from bayesreg.specification.priors.defaults import BREADTH, Defaults
+from bayesreg.specification.noise.time_grid import TimeGrid, date_code, is_uneven
+from bayesreg.specification.priors.defaults import Defaults
 from bayesreg.specification.priors.hyperparameters import (
     LagCoefficients,
     NoiseCoefficients,
@@ -45,7 +43,7 @@ from bayesreg.specification.priors.hyperparameters import (
 )
 from bayesreg.specification.priors.resolve import gaussian_block, in_range
 from bayesreg.specification.priors.scales import Exponential, HalfNormal, ScalePrior
-from bayesreg.specification.rows import locate_several
+from bayesreg.specification.rows import Rows, locate_several
 from bayesreg.specification.series import Series, visit_place
 
 type StatedNoise = ScalePrior | Varying | ConstantPlusProportional | None
@@ -59,42 +57,19 @@ def resolve_noise(
 ) -> NoiseModel:
     """Give every part of the noise its stated prior, or else the default one."""
     baseline = noise if isinstance(noise, ScalePrior | None) else noise.baseline
-    model = NoiseModel(baseline or defaults.noise)
-    if design.formula is None or (baseline is noise and correlation is None):
-        return model
-    rows = defaults.moments.rows
-    if rows is None:  # The noise formula has no columns.
-        return model
-    if isinstance(noise, Varying) and rows.noise_phi is not None:
-        defaults.used = True  # The centre comes from the rows, whatever is stated.
-        model = replace(model, varying=_curve(noise, design, defaults))
-    elif isinstance(noise, ConstantPlusProportional):
-        model = replace(model, varying=_proportional(noise, design, defaults))
-    if correlation is None:
-        return model
-    assert rows.series is not None
-    if isinstance(correlation, Unstructured):
-        return replace(model, correlation=_visits(correlation, rows.series, rows.index))
-    _refuse_coded_distances(correlation, design, rows.series)
-    if isinstance(correlation, ARMA):
-        return replace(model, correlation=_arma(correlation, design, rows.series, rows.index))
-    decay = _decay(correlation, rows.series, rows.index, defaults)
-    return replace(model, correlation=decay)
-
-
-def _noise_moments(moments: Moments) -> Moments:
-    """Of the noise formula's columns, with every row alike, and a response of zeros."""
-    assert moments.rows is not None and moments.rows.noise_phi is not None
-    if not len(moments.rows):
-        raise NoRows(
-            "There are no complete rows, and the priors of unequal noise are placed by the rows. "
-            "Check the data for missing values."
-        )
-    return Moments.of_columns(np.pad(moments.rows.noise_phi, ((0, 0), (0, 1))), moments.counts)
+    baseline = baseline or defaults.noise
+    if design.formula is None:
+        return NoiseModel(baseline)
+    varying: NoiseCurve | ProportionalNoise | None = None
+    if isinstance(noise, ConstantPlusProportional):
+        varying = _proportional(noise, design, defaults)
+    elif isinstance(noise, Varying) and design.noise_names:
+        varying = _curve(noise, design, defaults)
+    return NoiseModel(baseline, varying, correlation and _correlation(correlation, design, defaults))
 
 
 def _curve(noise: Varying, design: Design, defaults: Defaults) -> NoiseCurve:
-    moments = _noise_moments(defaults.moments)
+    moments = noise_moments(defaults)
     label, names = f"log sigma ~ {noise.formula}", design.noise_names
     if noise.prior:
         block = gaussian_block(label, np.arange(len(names)), noise.prior)
@@ -117,10 +92,26 @@ def _proportional(
     prior = (noise.prior or {}).get(PROPORTION)
     if isinstance(prior, ScalePrior):
         return ProportionalNoise(Scale(PROPORTION, prior))
-    moments = _noise_moments(defaults.moments)
+    moments = noise_moments(defaults)
     size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
-    prior = HalfNormal(BREADTH * defaults.response.spread * defaults.moments.root_weight / size)
+    prior = HalfNormal(defaults.breadth * defaults.moments.root_weight / size)
     return ProportionalNoise(Scale(PROPORTION, prior, default=True))
+
+
+def _correlation(stated: StatedCorrelation, design: Design, defaults: Defaults) -> Correlation:
+    rows = defaults.rows
+    assert rows.series is not None
+    if stated.by and len(rows) > 1 and rows.series.is_first.all():
+        raise BayesregError(
+            f"Every row has a {stated.by!r} of its own, so no two rows are correlated. "
+            "by= names the series, such as the subject, and not the time."
+        )
+    if isinstance(stated, Unstructured):
+        return _visits(stated, rows.series, rows.index)
+    _refuse_coded_distances(stated, design, rows.series)
+    if isinstance(stated, ARMA):
+        return _arma(stated, design, rows.series, rows.index)
+    return _decay(stated, rows.series, rows.index)
 
 
 def _refuse_coded_distances(correlation: ARMA | Decay, design: Design, series: Series) -> None:
@@ -153,15 +144,13 @@ def _arma(arma: ARMA, design: Design, series: Series, index: pd.Index) -> ArmaCo
         shapes = tuple(_shapes(arma, f"{name}[{lag + 1}]") for lag in range(order))
         return LagCoefficients(name, shapes) if order else None
 
-    _refuse_single_rows(arma, series)
     return ArmaCorrelation(part("ar", arma.p), part("ma", arma.q), grid)
 
 
-def _decay(decay: Decay, series: Series, index: pd.Index, defaults: Defaults) -> DecayCorrelation:
+def _decay(decay: Decay, series: Series, index: pd.Index) -> DecayCorrelation:
     if not decay.nugget:
         remedy = "add nugget=True, which allows repeats"
         _refuse_repeats(decay, series, series.places, index, remedy)
-    _refuse_single_rows(decay, series)
     sizes = np.bincount(series.codes).astype(float)
     markov = decay.kind == "exponential" and len(decay.columns) == 1
     if not markov and np.sum(sizes**3) > MAX_DENSE_SERIES**3:
@@ -175,7 +164,6 @@ def _decay(decay: Decay, series: Series, index: pd.Index, defaults: Defaults) ->
     if isinstance(prior := (decay.prior or {}).get(RANGE), ScalePrior):
         reach = Scale(RANGE, prior)
     else:
-        _ = defaults.moments  # It refuses if there are no rows, and notes that they were read.
         reach = Scale(RANGE, Exponential(scale=_typical_distance(series) or 1.0), default=True)
     nugget = Share(NUGGET, _shapes(decay, NUGGET)) if decay.nugget else None
     return DecayCorrelation(decay.kind, reach, nugget)
@@ -187,13 +175,12 @@ def _visits(stated: Unstructured, series: Series, index: pd.Index) -> VisitCorre
     visits = natural_order(label for place, label in by_place.items() if place in places)
     if not 2 <= len(visits) <= MAX_VISITS:
         remedy = "For times that differ between subjects, or many of them, use Decay or ARMA."
-        raise (BayesregError if visits else NoRows)(
+        raise BayesregError(
             f"Unstructured takes 2 to {MAX_VISITS} visits that the subjects share, and the "
             f"complete rows have {len(visits):,} of {stated.time!r}. "
             + (remedy if len(visits) > 1 else "Give the table a row for each subject and visit.")
         )
     _refuse_repeats(stated, series, series.places, index, "give each a visit of its own")
-    _refuse_single_rows(stated, series)
     return VisitCorrelations(tuple(visits), stated.eta)
 
 
@@ -226,11 +213,3 @@ def _refuse_repeats(
         f"different series, name the column that tells them apart with by=. Otherwise average "
         f"them, or {remedy}."
     )
-
-
-def _refuse_single_rows(correlation: StatedCorrelation, series: Series) -> None:
-    if correlation.by and series.count > 1 and series.is_first.all():
-        raise BayesregError(
-            f"Every row has a {correlation.by!r} of its own, so no two rows are correlated. "
-            "by= names the series, such as the subject, and not the time."
-        )

@@ -1,7 +1,8 @@
 """Departures from constant, independent Gaussian noise, as users state them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import ClassVar
 
 from bayesreg.common.limits import MAX_ARMA_ORDER
 from bayesreg.common.validation import positive, whole
@@ -53,10 +54,6 @@ class Beta(Described):
     a: float
     b: float
 
-    def __post_init__(self) -> None:
-        for name in ("a", "b"):
-            object.__setattr__(self, name, positive(getattr(self, name), f"The {name} of Beta"))
-
 
 type NoisePriors = Mapping[str, ScalePrior | Beta]
 """Priors by the name of their row in a summary."""
@@ -81,7 +78,7 @@ class ConstantPlusProportional(Described):
     def __post_init__(self) -> None:
         _check_column(self.column, "The first argument of ConstantPlusProportional")
         _check_baseline(self)
-        _take_priors(self, {PROPORTION: ScalePrior})
+        self._keep(prior=_checked_priors(self, {PROPORTION: ScalePrior}))
 
     @property
     def formula(self) -> str:
@@ -89,8 +86,34 @@ class ConstantPlusProportional(Described):
         return self.column if self.column.isidentifier() else f"`{self.column}`"
 
 
+class SeriesNoise(Described):
+    """Noise that is correlated within each series, by where its rows lie in some `columns`."""
+
+    by: str | None
+    columns: tuple[str, ...]
+    places_are: ClassVar[Kind] = "number"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.by is not None:
+            _check_column(self.by, f"The by of {type(self).__name__}")
+        for column in self.columns:
+            _check_column(column, f"What places a row under {type(self).__name__}")
+        if self.by in self.columns:
+            raise BayesregError(
+                f"{self.by!r} cannot both name the series and place the rows within them. "
+                "by= names the subject or the series, if there are several."
+            )
+
+    @property
+    def wanted(self) -> dict[str, Kind]:
+        """The columns that tell where a row lies, and how to read each."""
+        places = dict.fromkeys(self.columns, self.places_are)
+        return places | {self.by: "label"} if self.by else places
+
+
 @dataclass(frozen=True, repr=False)
-class ARMA(Described):
+class ARMA(SeriesNoise):
     """Noise that is a stationary ARMA(p, q) process in each series:
 
         εₜ = φ₁εₜ₋₁ + … + φₚεₜ₋ₚ + aₜ + θ₁aₜ₋₁ + … + θ_q aₜ₋q
@@ -116,30 +139,17 @@ class ARMA(Described):
     prior: NoisePriors | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        for name in ("p", "q"):
-            order = whole(getattr(self, name), f"The {name} of ARMA", 0, MAX_ARMA_ORDER)
-            object.__setattr__(self, name, order)
-        if not self.p + self.q:
+        p, q = (whole(getattr(self, x), f"The {x} of ARMA", 0, MAX_ARMA_ORDER) for x in "pq")
+        if not p + q:
             raise BayesregError("ARMA(0, 0) is independent noise. Leave correlation= out.")
-        if self.time is not None:
-            _check_column(self.time, "The time of ARMA")
-        _check_by(self)
-        lags = [f"ar[{j + 1}]" for j in range(self.p)] + [f"ma[{j + 1}]" for j in range(self.q)]
-        _take_priors(self, dict.fromkeys(lags, Beta))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that place a row within its series."""
-        return (self.time,) if self.time else ()
-
-    @property
-    def wanted(self) -> dict[str, Kind]:
-        """The columns that tell where a row lies, and how to read each."""
-        return _wanted(self)
+        self._keep(p=p, q=q, columns=() if self.time is None else (self.time,))
+        super().__post_init__()
+        lags = [f"ar[{j + 1}]" for j in range(p)] + [f"ma[{j + 1}]" for j in range(q)]
+        self._keep(prior=_checked_priors(self, dict.fromkeys(lags, Beta)))
 
 
 @dataclass(frozen=True, repr=False, init=False)
-class Decay:
+class Decay(SeriesNoise):
     """Noise whose correlation falls with the distance between rows, in time or in space.
 
     Two rows have the correlation (1 − nugget) f(d), where d is their Euclidean distance in the
@@ -176,23 +186,10 @@ class Decay:
         columns: Sequence[str] = (),  # As a model file gives them.
     ) -> None:
         columns = (*names, columns) if isinstance(columns, str) else (*names, *columns)
-        given = {"columns": columns, "by": by, "kind": kind, "nugget": nugget, "prior": prior}
-        for name, value in given.items():
-            object.__setattr__(self, name, value)
-        for column in columns:
-            _check_column(column, "Each coordinate of Decay")
+        self._keep(columns=columns, by=by, kind=kind, nugget=nugget, prior=prior)
+        super().__post_init__()
         if not columns or len(set(columns)) < len(columns):
             raise BayesregError('Decay takes one or more different columns: Decay("time").')
-        _check_by(self)
-        self._check_kind()
-        _take_priors(self, {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior})
-
-    @property
-    def wanted(self) -> dict[str, Kind]:
-        """The columns that tell where a row lies, and how to read each."""
-        return _wanted(self)
-
-    def _check_kind(self) -> None:
         if self.kind not in DECAY_KINDS:
             raise BayesregError(
                 f"The kind of Decay must be one of {listing(DECAY_KINDS)}, not {self.kind!r}."
@@ -209,16 +206,17 @@ class Decay:
                 "Spherical decay is no valid correlation in more than three columns. "
                 'Use kind="exponential".'
             )
+        kinds: dict[str, type] = {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior}
+        self._keep(prior=_checked_priors(self, kinds))
 
     def __repr__(self) -> str:
-        defaults = {"by": None, "kind": "exponential", "nugget": False, "prior": None}
-        changed = (name for name, default in defaults.items() if getattr(self, name) != default)
+        changed = (x.name for x in fields(self)[1:] if getattr(self, x.name) != x.default)
         options = (f"{name}={getattr(self, name)!r}" for name in changed)
         return f"Decay({', '.join([*map(repr, self.columns), *options])})"
 
 
 @dataclass(frozen=True, repr=False)
-class Unstructured(Described):
+class Unstructured(SeriesNoise):
     """Noise with a free correlation between each two visits of a subject, as nlme's `corSymm`.
 
     The summary has a row `cor(a, b)` for each pair of visits. A subject may miss any of them. With
@@ -240,42 +238,20 @@ class Unstructured(Described):
     by: str
     eta: float = 2.0
 
+    places_are = "label"
+
     def __post_init__(self) -> None:
-        _check_column(self.time, "The time of Unstructured")
         _check_column(self.by, "The by of Unstructured")
-        _check_by(self)
-        object.__setattr__(self, "eta", positive(self.eta, "The eta of Unstructured"))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.time,)
-
-    @property
-    def wanted(self) -> dict[str, Kind]:
-        return {self.time: "label", self.by: "label"}
+        self._keep(columns=(self.time,))
+        super().__post_init__()
 
 
 StatedCorrelation = ARMA | Decay | Unstructured
 
 
-def _wanted(correlation: ARMA | Decay) -> dict[str, Kind]:
-    places: dict[str, Kind] = dict.fromkeys(correlation.columns, "number")
-    return places | {correlation.by: "label"} if correlation.by else places
-
-
 def _check_column(name: object, what: str) -> None:
     if not isinstance(name, str) or not name:
         raise BayesregError(f"{what} must be the name of one column, not {name!r}.")
-
-
-def _check_by(correlation: StatedCorrelation) -> None:
-    if correlation.by is not None:
-        _check_column(correlation.by, f"The by of {type(correlation).__name__}")
-    if correlation.by in correlation.columns:
-        raise BayesregError(
-            f"{correlation.by!r} cannot both name the series and place the rows within them. "
-            "by= names the subject or the series, if there are several."
-        )
 
 
 def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
@@ -284,10 +260,12 @@ def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
         raise BayesregError(f"The baseline of {kind} must be a prior such as HalfNormal(5).")
 
 
-def _take_priors(owner: ConstantPlusProportional | ARMA | Decay, kinds: dict[str, type]) -> None:
-    """Check the owner's priors against the kind that each row takes, and keep a copy of them."""
+def _checked_priors(
+    owner: ConstantPlusProportional | ARMA | Decay, kinds: dict[str, type]
+) -> NoisePriors | None:
+    """A copy of the owner's priors, which are of the kind that each row takes."""
     if owner.prior is None:
-        return
+        return None
     what = f"The prior of {type(owner).__name__}"
     if not isinstance(owner.prior, Mapping):
         raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
@@ -302,4 +280,4 @@ def _take_priors(owner: ConstantPlusProportional | ARMA | Decay, kinds: dict[str
             raise BayesregError(
                 f"The prior on {name} must be a proper one such as {example}, not {prior!r}."
             )
-    object.__setattr__(owner, "prior", dict(owner.prior) or None)
+    return dict(owner.prior) or None

@@ -1,13 +1,17 @@
-"""The regular grid on which the times of an ARMA process lie."""
+"""The regular grid on which the times of an ARMA process lie.
+
+Dates may be written as numbers, such as 202401 for January 2024. Their differences are not lengths
+of time: from 202312 to 202401 is one month, and not 89.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
-from bayesreg.specification.noise.date_codes import CODES, date_code
 from bayesreg.specification.rows import locate_several
 from bayesreg.specification.series import Series
 
@@ -15,6 +19,81 @@ from bayesreg.specification.series import Series
 # mid-month dates and for daylight saving.
 _TOLERANCE = 0.1
 _MOST_STEPS = 20  # Between typical neighbours. Beyond it, the grid is too fine to be meant.
+_FIRST_YEAR, _LAST_YEAR = 1700, 2200
+
+
+class DateCode(NamedTuple):
+    """A year, and then some more digits."""
+
+    digits: int  # After those of the year.
+    pattern: str  # For `strptime`.
+    factor: int = 1  # It moves any of the digits from behind a decimal point.
+    distinctive: bool = False  # Whether one year's values could not be a count.
+
+    def years(self, values: Floats) -> Floats:
+        return np.asarray(np.rint(values * self.factor) // 10**self.digits)
+
+    def days(self, values: Floats) -> Floats:
+        """Days since 1970, and NaN for a value that is no such date."""
+        distinct, which = np.unique(values, return_inverse=True)
+        numbers, years = np.rint(distinct * self.factor), self.years(distinct)
+        valid = np.abs(distinct * self.factor - numbers) < 1e-6
+        valid &= (years >= _FIRST_YEAR) & (years <= _LAST_YEAR)
+        days = np.full(len(distinct), np.nan)
+        days[valid] = self._parsed(pd.Series(numbers[valid].astype(np.int64)))
+        return days[which]
+
+    def _parsed(self, numbers: pd.Series) -> Floats:
+        pattern, text = self.pattern, numbers.astype(str)
+        if pattern == "%Y%q":  # strptime has no quarters, so each is read as its first month.
+            quarter = numbers % 10
+            months = (100 * (numbers // 10) + 3 * quarter - 2).where(quarter > 0, 0)
+            pattern, text = "%Y%m", months.astype(str)
+        elif pattern == "%G%V":  # It takes a week only with one of its days.
+            pattern, text = "%G%V%u", text + "1"
+        dates = pd.to_datetime(text, format=pattern, errors="coerce")
+        # It also reads 202013 as far as it can, so the date must give the same digits back.
+        dates = dates.where(dates.dt.strftime(pattern) == text)
+        return np.asarray((dates - pd.Timestamp(0)) / pd.Timedelta(days=1), dtype=float)
+
+
+CODES = {
+    "YYYYMM": DateCode(2, "%Y%m", distinctive=True),
+    "YYYYMMDD": DateCode(4, "%Y%m%d", distinctive=True),
+    "YYYYMMDDhh": DateCode(6, "%Y%m%d%H", distinctive=True),
+    "YYYYMMDDhhmm": DateCode(8, "%Y%m%d%H%M", distinctive=True),
+    "YYYYMMDDhhmmss": DateCode(10, "%Y%m%d%H%M%S", distinctive=True),
+    "YYYYQ": DateCode(1, "%Y%q"),
+    "YYYYWW": DateCode(2, "%G%V"),
+    "YYYYDDD": DateCode(3, "%Y%j"),
+    "YYYY.Q": DateCode(1, "%Y%q", factor=10),
+    "YYYY.MM": DateCode(2, "%Y%m", factor=100),
+}
+
+
+def date_code(values: Floats) -> str:
+    """The name of the code that all the values are written in, or "" if there is none.
+
+    >>> [date_code(np.array(each)) for each in ([202312, 202401], [202312, 202313], [2023, 2024])]
+    ['YYYYMM', '', '']
+    """
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return ""
+    for name, code in CODES.items():
+        # Plain counts also run through a year's end, where they pass a value that is no date.
+        if code.distinctive or np.ptp(code.years(distinct)):
+            tries = distinct[:100], distinct  # Most codes fail at once.
+            if all(np.isfinite(code.days(some)).all() for some in tries):
+                return name
+    return ""
+
+
+def is_uneven(values: Floats, name: str) -> bool:
+    """Whether the differences of some coded dates are out of proportion to the time between."""
+    distinct = np.unique(values)
+    rates = np.diff(distinct) / np.diff(CODES[name].days(distinct))
+    return bool(rates.max() > 1.2 * rates.min())  # Months differ in length by less than this.
 
 
 @dataclass(frozen=True)
@@ -31,10 +110,13 @@ class TimeGrid:
 
     def positions(self, series: Series) -> Floats:
         """How many steps each row lies after the first of its series, before rounding."""
-        return series.since_first(_in_unit(_decoded(series, self.code), self.unit)) / self.step
+        times = self._days(series)
+        times = _in_months(times) if self.unit == "month" else times
+        return np.asarray(times - times[series.order[series.is_first]][series.codes]) / self.step
 
-    def steps(self, series: Series) -> Integers:
-        return np.rint(self.positions(series)).astype(int)
+    def _days(self, series: Series) -> Floats:
+        """The rows' times, with any coded dates as days."""
+        return CODES[self.code].days(series.places[:, 0]) if self.code else series.places[:, 0]
 
     def misfit(self, series: Series, settled: int = 0) -> Floats:
         """How far each row lies, in steps, from the grid that most of its series is on.
@@ -51,7 +133,8 @@ class TimeGrid:
         """The grid that the times lie on, or come nearest to lying on."""
         times = series.places[:, 0]
         if not dates and (code := date_code(times)):
-            return replace(cls.of(_decoded(series, code), dates=True), code=code)
+            decoded = replace(series, places=CODES[code].days(times)[:, None])
+            return replace(cls.of(decoded, dates=True), code=code)
         gaps = _positive_gaps(series, times)
         if not gaps.size:
             return cls(1.0, "day" if dates else "")
@@ -61,7 +144,7 @@ class TimeGrid:
                 return cls(step)
         grid = cls(_common_step(gaps), "day" if dates else "")
         if dates and grid.step > 27:
-            months = np.rint(_positive_gaps(series, _in_unit(series, "month")))
+            months = np.rint(_positive_gaps(series, _in_months(times)))
             monthly = cls(float(max(np.gcd.reduce(months.astype(int)), 1)), "month")
             # Months are preferred unless a fixed number of days is exact and they are not.
             if grid.misfit(series).max() > 1e-9 or monthly.misfit(series).max() < 1e-9:
@@ -71,7 +154,7 @@ class TimeGrid:
     def check(self, series: Series, index: pd.Index, column: str) -> None:
         """Refuse if any of the last rows, which `index` locates, lies off the grid."""
         settled = series.count - len(index)
-        if (bad := np.flatnonzero(np.isnan(_decoded(series, self.code).places[settled:, 0]))).size:
+        if (bad := np.flatnonzero(np.isnan(self._days(series)[settled:]))).size:
             raise BayesregError(
                 f"{column!r} holds dates written as {self.code}, but the value at "
                 f"{locate_several(index, bad)} is no such date. Write it as the others are."
@@ -84,17 +167,7 @@ class TimeGrid:
             )
 
 
-def _decoded(series: Series, code: str) -> Series:
-    """With any coded dates as days."""
-    return (
-        replace(series, places=CODES[code].days(series.places[:, 0])[:, None]) if code else series
-    )
-
-
-def _in_unit(series: Series, unit: str) -> Floats:
-    days = series.places[:, 0]
-    if unit != "month":
-        return days
+def _in_months(days: Floats) -> Floats:
     month = np.floor(days).astype(int).astype("datetime64[D]").astype("datetime64[M]")
     following = month + np.timedelta64(1, "M")
     start, end = (each.astype("datetime64[D]").astype(float) for each in (month, following))

@@ -5,7 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 from bayesreg.specification.priors.related import Related
@@ -71,14 +73,14 @@ class GaussianPrior(Described):
         if len(given) != 1:
             raise BayesregError(f"{kind} takes exactly one of sd=, precision= and cov=.")
         name, spread = given[0], getattr(self, given[0])
-        object.__setattr__(self, "mean", _frozen_numbers(self.mean, f"The mean of {kind}", (0, 1)))
+        self._keep(mean=_frozen_numbers(self.mean, f"The mean of {kind}", (0, 1)))
         if isinstance(spread, ScalePrior):
             self._check_learned(name, spread)
         else:
             what = f"The {name} of {kind}"
             spread = _frozen_numbers(spread, what, (0, 1) if name == "sd" else (0, 1, 2))
             _check_spread(spread, what)
-            object.__setattr__(self, name, spread)
+            self._keep(**{name: spread})
 
     def _check_learned(self, name: str, spread: ScalePrior) -> None:
         kind = type(self).__name__
@@ -101,8 +103,19 @@ class GaussianPrior(Described):
         """The prior on the coefficients' scale, if that scale is unknown."""
         return next((s for s in (self.sd, self.precision) if isinstance(s, ScalePrior)), None)
 
+    @property
+    def root(self) -> Floats:
+        """Of S₀, unless it is learned: a number, a diagonal or a lower triangle."""
+        spread = np.array(self.sd or self.cov or self.precision)
+        if spread.ndim < 2:
+            return spread ** (1 if self.sd else 0.5 if self.cov else -0.5)
+        if self.cov:
+            return np.linalg.cholesky(spread)
+        # With P = UUᵀ and U upper triangular, the covariance's lower root is U⁻ᵀ.
+        upper = np.linalg.cholesky(spread[::-1, ::-1])[::-1, ::-1]
+        return np.asarray(solve_triangular(upper, np.eye(len(upper))).T)
 
-@dataclass(frozen=True, repr=False)
+
 class Normal(GaussianPrior):
     """w ~ N(m₀, S₀), whatever σ is.
 
@@ -117,7 +130,6 @@ class Normal(GaussianPrior):
     """
 
 
-@dataclass(frozen=True, repr=False)
 class ScaledNormal(GaussianPrior):
     """w given σ ~ N(m₀, σ²S₀), for all of w. The arguments are those of `Normal`.
 
@@ -140,10 +152,6 @@ class Laplace(Described):
 
     scale: float | None = None
 
-    def __post_init__(self) -> None:
-        if self.scale is not None:
-            object.__setattr__(self, "scale", positive(self.scale, "The scale of Laplace"))
-
 
 @dataclass(frozen=True, repr=False)
 class Horseshoe(Described):
@@ -164,13 +172,6 @@ class Horseshoe(Described):
     _: KW_ONLY
     slab_scale: float | None = None
 
-    def __post_init__(self) -> None:
-        expected = positive(self.expected_nonzero, "The expected_nonzero of Horseshoe")
-        object.__setattr__(self, "expected_nonzero", expected)
-        if self.slab_scale is not None:
-            slab_scale = positive(self.slab_scale, "The slab_scale of Horseshoe")
-            object.__setattr__(self, "slab_scale", slab_scale)
-
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Correlated(Described):
@@ -189,9 +190,9 @@ class Correlated(Described):
     eta: float = 2.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "eta", positive(self.eta, "The eta of Correlated"))
         if isinstance(self.sd, list):
-            object.__setattr__(self, "sd", tuple(self.sd))
+            self._keep(sd=tuple(self.sd))
+        super().__post_init__()
         if self.sd is None:
             return
         for each in self.sd if isinstance(self.sd, tuple) else [self.sd]:

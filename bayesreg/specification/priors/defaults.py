@@ -1,6 +1,6 @@
 """The default priors. They may settle what the rows leave open, and never overrule them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,49 +13,37 @@ from bayesreg.errors import BayesregError, NoRows
 from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.response_scale import ResponseScale, link_scale, response_scale
+from bayesreg.specification.priors.response_scale import BREADTH, link_scale, response_scale
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
-from bayesreg.specification.priors.steep_slopes import spread_within_levels, steepness
-from bayesreg.specification.resolved import ResolvedModel, intercept_projection
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout, Rows
 
-BREADTH = 2.5  # How many spreads of the response one prior sd covers.
 _EPSILON = float(np.finfo(float).eps)
 _ENOUGH_SPARE_ROWS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Zellner:
+def zellner(
+    columns: Floats, spreads: Floats, rounding: Floats, given: int
+) -> tuple[Floats, Floats]:
     """Zellner's g-prior, N(0, (XᵀX/N)⁻¹), which no linear change of the columns alters.
 
     Independent priors on year and year² would instead forbid whatever lies in the small difference
-    between the two. Here w = `to_coefficients` @ u, and the u are independent, with the sds `sd`.
-    uⱼ is the coefficient of what is left of column j once those before it are regressed out.
+    between the two. `columns` (any, K) has the sums of products XᵀX/N, `spreads` their lengths or a
+    positive stand-in, and `rounding` how long a column of pure rounding error could be. The prior
+    is on the coefficients of all but the first `given` columns, whatever theirs are.
+
+    Returns:
+        An upper triangle T with ones on its diagonal, and the sds of independent u, where w = Tu.
+        uⱼ is the coefficient of what is left of column j once those before it are regressed out.
     """
-
-    to_coefficients: Floats  # (K, K): upper triangular, with ones on the diagonal.
-    sd: Floats  # (K,)
-
-    @classmethod
-    def of(cls, columns: Floats, spreads: Floats, rounding: Floats, given: int = 0) -> "Zellner":
-        """The prior on the coefficients of all but the first `given` columns, whatever theirs are.
-
-        `columns` (any, K) has the sums of products XᵀX/N, `spreads` their lengths or a positive
-        stand-in, and `rounding` how long a column of pure rounding error could be.
-        """
-        standard = columns / spreads
-        # One made-up row for each direction that the rows do not see gives it its plain spread.
-        unseen = _null_space(standard, np.maximum(rounding / spreads, np.finfo(float).eps))
-        factor = np.linalg.qr(np.vstack([standard, unseen.T]), mode="r")[given:, given:]
-        left, spreads = np.diag(factor), spreads[given:]
-        inverse = solve_triangular(factor / left[:, None], np.eye(len(left)), unit_diagonal=True)
-        inverse[np.abs(inverse) < 1e-13] = 0  # Orthogonal columns are left as they are.
-        return cls(inverse * spreads / spreads[:, None], 1 / np.abs(left * spreads))
-
-    @property
-    def marginal_sd(self) -> Floats:
-        """Of each wⱼ: one over what is left of its column once all the others are regressed out."""
-        return np.asarray(np.hypot.reduce(self.to_coefficients * self.sd, axis=1))
+    standard = columns / spreads
+    # One made-up row for each direction that the rows do not see gives it its plain spread.
+    unseen = _null_space(standard, np.maximum(rounding / spreads, _EPSILON))
+    factor = np.linalg.qr(np.vstack([standard, unseen.T]), mode="r")[given:, given:]
+    left, spreads = np.diag(factor), spreads[given:]
+    inverse = solve_triangular(factor / left[:, None], np.eye(len(left)), unit_diagonal=True)
+    inverse[np.abs(inverse) < 1e-13] = 0  # Orthogonal columns are left as they are.
+    return inverse * spreads / spreads[:, None], 1 / np.abs(left * spreads)
 
 
 def _null_space(columns: Floats, rounding: Floats) -> Floats:
@@ -68,22 +56,16 @@ def _null_space(columns: Floats, rounding: Floats) -> Floats:
     return np.asarray(np.linalg.qr(combinations)[0])
 
 
+@dataclass
 class Defaults:
-    """Scales taken from the rows. `used` tells whether any was asked for."""
+    """Scales taken from the rows."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        moments: Moments,
-        centred: bool = False,
-        known_sigma: float = 0.0,
-        likelihood: Likelihood | None = None,
-    ) -> None:
-        """`centred` says that the model has an intercept outside these columns."""
-        self._layout, self._moments, self._known_sigma = layout, moments, known_sigma
-        self.likelihood = likelihood or Gaussian()
-        self._centred = centred or self.intercept is not None or isinstance(likelihood, Ordinal)
-        self.used = False
+    layout: Layout
+    _moments: Moments
+    likelihood: Likelihood = field(default_factory=Gaussian)
+    known_sigma: float = 0.0
+    outer_intercept: bool = False  # Whether the model has one outside these columns.
+    used: bool = False  # Whether any scale was asked for.
 
     @property
     def moments(self) -> Moments:
@@ -104,23 +86,28 @@ class Defaults:
     @cached_property
     def intercept(self) -> int | None:
         """The intercept; in a bare matrix, the first constant column stands for it."""
-        if self._layout.intercept is not None or not self._layout.bare:
-            return self._layout.intercept
+        if self.layout.intercept is not None or not self.layout.bare:
+            return self.layout.intercept
         mean, sd = self._moments.mean[:-1], self._moments.sd[:-1]
         constant = np.flatnonzero((sd == 0) & (mean != 0))
         return int(constant[0]) if constant.size else None
 
+    @property
+    def _centred(self) -> bool:
+        return self.outer_intercept or self.intercept is not None
+
     @cached_property
-    def response(self) -> ResponseScale:
+    def response(self) -> tuple[float, float]:
+        """The centre of η, and s."""
         places = np.flatnonzero(self._unrestrained)
-        if not self.likelihood.has_noise:
-            centre, spread = link_scale(self.likelihood, self.rows, self._centred, BREADTH)
-            steep = steepness(self.likelihood, self.moments, places, self._centred, BREADTH)
-            return ResponseScale(centre, max(spread, steep))
-        # However well a few rows happen to agree, they are no surer than a noise that is known.
-        known_noise = self._known_sigma / self.moments.root_weight
-        within = spread_within_levels(self.moments, places)
-        return response_scale(self.moments, self._centred, max(known_noise, within))
+        if self.likelihood.has_noise:
+            return response_scale(self.moments, places, self._centred, self.known_sigma)
+        return link_scale(self.likelihood, self.rows, places, self._centred)
+
+    @property
+    def breadth(self) -> float:
+        """By how much the curve may vary."""
+        return BREADTH * self.response[1]
 
     @property
     def noise(self) -> ScalePrior:
@@ -129,8 +116,7 @@ class Defaults:
         moments = self.moments
         size = float(np.hypot(moments.mean[-1], moments.sd[-1]))
         floor = max(1e-9 * (self._spreads[-1] or size or 1.0), 100 * _EPSILON * size)
-        scale = BREADTH * self.response.spread
-        return FlooredHalfNormal(scale * moments.root_weight, floor * moments.root_weight)
+        return FlooredHalfNormal(self.breadth * moments.root_weight, floor * moments.root_weight)
 
     @cached_property
     def column_means(self) -> Floats:
@@ -140,7 +126,7 @@ class Defaults:
     def column_spreads(self) -> Floats:
         """Each column's plain spread. A sine and its cosine share one, so phase does not count."""
         spreads = self._in_place(self._spreads[:-1])
-        for family in self._layout.families:
+        for family in self.layout.families:
             spreads[family] = np.sqrt(np.mean(spreads[family] ** 2, axis=0))
         spreads = np.where(spreads > 0, spreads, np.abs(self.column_means))
         return np.where(spreads > 0, spreads, 1.0)
@@ -152,35 +138,33 @@ class Defaults:
         the other columns may explain, unless they are `shrunk` by a scale that is learned.
         """
         sd, width = 1 / self.column_spreads, len(unstated)
-        entries: list[tuple[Floats, Integers, Integers]] = [
-            (np.empty(0), np.empty(0, int), np.empty(0, int))
-        ]
-        for family in (self._ordinary(shrunk)[None], *self._layout.families):
+        amounts, places = [np.empty(0)], [np.empty((2, 0), int)]
+        for family in (self._ordinary(shrunk)[None], *self.layout.families):
             is_open = unstated[family].all(axis=0)
             given = family[:, ~is_open & ~shrunk[family].any(axis=0)]
             columns = family[:, is_open]
             if not columns.size or family.shape[1] == 1:
                 continue
-            prior = self._zellner(np.hstack([given, columns]), given.shape[1])
-            sd[columns] = prior.sd
-            i, j = np.nonzero(np.triu(prior.to_coefficients, 1))
-            entries += [(-prior.to_coefficients[i, j], phase[i], phase[j]) for phase in columns]
-        amounts, *places = map(np.concatenate, zip(*entries, strict=True))
-        return sd, coo_array((amounts, tuple(places)), shape=(width, width)).tocsr()
+            triangle, sd[columns] = self._zellner(np.hstack([given, columns]), given.shape[1])
+            above = np.nonzero(np.triu(triangle, 1))
+            amounts += [-triangle[above]] * len(columns)
+            places += [phase[np.array(above)] for phase in columns]
+        return sd, csr_array((np.hstack(amounts), tuple(np.hstack(places))), (width, width))
 
     def with_intercept(self, projection: csr_array) -> csr_array:
         """P, extended so that the intercept's u is the curve's height at the centre of the data."""
         assert self.intercept is not None
         centre = self.column_means / self.column_means[self.intercept]
         # Pooled columns vary about zero by construction, so the intercept is their mean.
-        for columns in ([self.intercept], *self._layout.pooled.values()):
+        for columns in ([self.intercept], *self.layout.pooled.values()):
             centre[columns,] = 0
-        return projection + intercept_projection(self.intercept, centre - centre @ projection)
+        of_intercept = csr_array(np.arange(len(centre))[:, None] == self.intercept)
+        return projection + of_intercept @ csr_array([centre - centre @ projection])
 
     @cached_property
     def _unrestrained(self) -> Flags:
         """Which fixed columns are neither basis functions nor the wiggles of a smooth."""
-        layout = self._layout
+        layout = self.layout
         restrained = [*layout.pooled.values(), *(family.ravel() for family in layout.families)]
         return ~np.isin(layout.fixed_columns, np.concatenate([[], *restrained]))
 
@@ -190,22 +174,22 @@ class Defaults:
         With few rows to spare, unrelated inputs are nearly collinear by chance, so they are
         restrained too. With more columns than rows, all are.
         """
-        layout, rows = self._layout, self.moments.count - self._centred
+        layout, rows = self.layout, self.moments.count - self._centred
         columns = layout.fixed_columns[self._unrestrained & ~shrunk[layout.fixed_columns]]
         columns = columns[columns != self.intercept]
         if rows - len(columns) < min(len(columns) / 2, _ENOUGH_SPARE_ROWS):
             columns = np.intersect1d(columns, layout.related).astype(int)
         return columns if len(columns) <= rows else columns[:0]
 
-    def _zellner(self, family: Integers, given: int) -> Zellner:
+    def _zellner(self, family: Integers, given: int) -> tuple[Floats, Floats]:
         """Of a family (phases, K), whose phases count as further rows of the same K columns."""
-        moments, places = self.moments, np.searchsorted(self._layout.fixed_columns, family)
+        moments, places = self.moments, np.searchsorted(self.layout.fixed_columns, family)
         parts = [moments.centred[:, phase] / np.sqrt(moments.total_weight) for phase in places]
         if not self._centred:
             parts.append(moments.mean[places])
         rounding = moments.rounding(moments.mean[places], moments.sd[places]).max(axis=0)
         columns = np.vstack(parts) / np.sqrt(len(family))
-        return Zellner.of(columns, self.column_spreads[family[0]], rounding, given)
+        return zellner(columns, self.column_spreads[family[0]], rounding, given)
 
     @cached_property
     def _spreads(self) -> Floats:
@@ -215,8 +199,8 @@ class Defaults:
 
     def _in_place(self, of_fixed: Floats) -> Floats:
         """A number for each fixed column, among zeros for the columns of groups."""
-        values = np.zeros(len(self._layout.names))
-        values[self._layout.fixed_columns] = of_fixed
+        values = np.zeros(len(self.layout.names))
+        values[self.layout.fixed_columns] = of_fixed
         return values
 
 

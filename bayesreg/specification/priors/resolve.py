@@ -1,6 +1,8 @@
 """From the priors that a user stated to the priors in force."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import comb
 from typing import Any
 
@@ -10,38 +12,49 @@ from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion, warn
+from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.blocks import (
+    CorrelatedBlock,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
     LearnedBlock,
     PriorBlock,
+    RelatedBlock,
 )
 from bayesreg.specification.priors.coefficients import (
+    Correlated,
     GaussianPrior,
     Horseshoe,
     Laplace,
+    Normal,
     ScaledNormal,
     StatedPrior,
     WeightPrior,
 )
-from bayesreg.specification.priors.defaults import BREADTH, Defaults
-from bayesreg.specification.priors.groups import bar_blocks, bar_terms, spelling, without_bars
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.defaults import Defaults, zellner
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
+from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
-from bayesreg.specification.rows import Layout
+from bayesreg.specification.rows import GroupTerm, Layout
 
 
 def resolve_coefficients(
-    whole: Layout, stated: StatedPrior, defaults: Defaults
+    stated: StatedPrior, defaults: Defaults
 ) -> tuple[tuple[PriorBlock, ...], csr_array | None]:
     """Give every column its stated prior, or else the default one: the blocks, and P."""
-    layout, prior = without_bars(whole, stated)
-    blocks = [_block(*entry, defaults) for entry in _assignments(layout, prior)]
-    blocks += bar_blocks(whole, stated, defaults)
-    blocks += _default_scales(layout, ~_covered(whole, blocks), defaults)
-    gaussians, projection = _default_gaussians(whole, blocks, defaults)
+    layout, bars = defaults.layout, _bars(defaults.layout)
+    named = _by_name(layout, stated) if isinstance(stated, Mapping) else {}
+    blocks = list(_named_blocks({k: x for k, x in named.items() if k not in bars}, defaults))
+    if not isinstance(stated, Mapping | None) and (columns := _whole(layout, stated)).size:
+        blocks.append(_block("w", columns, stated, defaults))
+    for label, term in bars.items():
+        if term.effects and term.levels:
+            blocks += _bar_blocks(term, named.get(label, Correlated()), defaults)
+    blocks += _default_scales(~_covered(layout, blocks), defaults)
+    gaussians, projection = _default_gaussians(blocks, defaults)
     return tuple(sorted([*blocks, *gaussians], key=lambda block: block.columns[0])), projection
 
 
@@ -50,62 +63,98 @@ def certain_hyperparameters(layout: Layout, prior: StatedPrior) -> Iterator[str]
     stated = set(map(spelling, prior)) if isinstance(prior, Mapping) else set()
     for term in layout.pooled if isinstance(prior, Mapping | None) else ():
         yield from () if spelling(term) in stated else [term] * len(_scales(layout, term))
-    for group in bar_terms(layout):
+    for group in _bars(layout).values():
         if group.correlated:
             yield from [group.label] * comb(len(group.effects) + 1, 2)
 
 
-def _assignments(layout: Layout, prior: StatedPrior) -> Iterator[tuple[str, Integers, WeightPrior]]:
-    if isinstance(prior, Mapping):
-        yield from _named_assignments(layout, prior)
-    elif prior is not None:
-        columns = np.arange(len(layout.names))
-        if isinstance(prior, Laplace | Horseshoe) or getattr(prior, "learned", None):
-            columns = columns[columns != layout.intercept]
-            if not columns.size:
-                raise BayesregError(f"{prior!r} leaves out the intercept, and there is no other.")
-            if isinstance(prior, ScaledNormal) and layout.intercept is not None:
-                raise BayesregError(
-                    "A learned scale leaves out the intercept, but ScaledNormal must cover all "
-                    "of w. Use Normal with the same arguments."
-                )
-        elif layout.pooled:
-            warn(
-                f"{prior!r} covers all of w, so {listing(layout.pooled)} learns no scale. "
-                "To keep the pooling, give priors by name: prior={name: …}."
+def with_related_levels(formula: Formula, prior: StatedPrior) -> Formula:
+    """The formula, told that a related term has its matrix's levels, whichever have rows."""
+    listed, bars = dict[str, tuple[str, ...]](), {spelling(x.label): x for x in formula.bars}
+    for key, each in prior.items() if isinstance(prior, Mapping) else ():
+        if isinstance(each, Related) and (bar := bars.get(spelling(key))):
+            earlier = listed.setdefault(bar.grouping.label, each.levels)
+            if set(earlier) != set(each.levels):
+                raise BayesregError(f"Give the two matrices for {bar.factor} the same levels.")
+    return replace(formula, listed_levels=listed)
+
+
+def spelling(name: object) -> str:
+    """(1 + x | g) and (x|g) are one name, and so are group(g) and (1 | g)."""
+    compact = re.sub(r"^\(1\+", "(", re.sub(r"[\s`]", "", str(name)))
+    return re.sub(r"^(group\(|\(1\|\|)", "(1|", compact)
+
+
+def _bars(layout: Layout) -> dict[str, GroupTerm]:
+    """The group terms that were written with a bar. Their columns come after all the others."""
+    return {term.label: term for term in layout.groups if term.label not in layout.pooled}
+
+
+def _before_bars(layout: Layout) -> Integers:
+    return np.arange(min((x.start for x in _bars(layout).values()), default=len(layout.names)))
+
+
+def _whole(layout: Layout, prior: WeightPrior) -> Integers:
+    """The columns that a single prior covers."""
+    columns = _before_bars(layout)
+    if isinstance(prior, ScaledNormal) and (bars := _bars(layout)):
+        raise BayesregError(
+            f"ScaledNormal must cover all the coefficients, but {next(iter(bars))} has a prior of "
+            "its own. Use Normal, with the sd in the response's units."
+        )
+    if isinstance(prior, Laplace | Horseshoe) or getattr(prior, "learned", None):
+        columns = columns[columns != layout.intercept]
+        if not columns.size:
+            raise BayesregError(f"{prior!r} leaves out the intercept, and there is no other.")
+        if isinstance(prior, ScaledNormal) and layout.intercept is not None:
+            raise BayesregError(
+                "A learned scale leaves out the intercept, but ScaledNormal must cover all "
+                "of w. Use Normal with the same arguments."
             )
-        if columns.size:
-            yield "w", columns, prior
+    elif layout.pooled:
+        warn(
+            f"{prior!r} covers all of w, so {listing(layout.pooled)} learns no scale. "
+            "To keep the pooling, give priors by name: prior={name: …}."
+        )
+    return columns
 
 
-def _named_assignments(
-    layout: Layout, priors: Mapping[str, WeightPrior]
-) -> Iterator[tuple[str, Integers, WeightPrior]]:
-    valid = {name: (j,) for j, name in enumerate(layout.names)} | dict(layout.terms)
-    unspaced = {"".join(name.split()): name for name in valid}
-    chosen: dict[str, WeightPrior] = {}
+def _by_name(layout: Layout, priors: Mapping[str, WeightPrior]) -> dict[str, WeightPrior]:
+    """The priors, under the layout's own names for their terms and columns."""
+    bars, chosen = _bars(layout), dict[str, WeightPrior]()
+    valid = dict.fromkeys([*layout.terms, *(layout.names[j] for j in _before_bars(layout))])
+    spelled = {spelling(name): name for name in valid}
     for key, prior in priors.items():
-        name = key if key in valid else unspaced.get("".join(str(key).split()))
+        name = key if key in valid else spelled.get(spelling(key))
+        has_bar = bars and re.match(r"\(.*\|", spelling(key))
+        if name not in bars and (has_bar or isinstance(prior, Correlated | Related)):
+            known = f"Here they are {listing(bars)}." if bars else ""
+            raise BayesregError(
+                f"{key!r} is not a term with a bar, so it cannot have the prior {prior!r}. "
+                f"{known or 'This formula has none: write one as (x | g).'}"
+            )
         if name is None:
             advice = " The prior on sigma is noise=." if key == "sigma" else ""
             raise BayesregError(
                 f"There is a prior for {key!r}, but the model has no such term or column."
-                f"{advice or suggestion(str(key), valid)} "
-                f"The valid names are {listing({**layout.terms, **valid}, 30)}."
+                f"{advice or suggestion(str(key), valid)} The valid names are {listing(valid, 30)}."
             )
         if name in chosen:
             raise BayesregError(f"There are two priors for {name!r}. Keep one.")
         chosen[name] = prior
+    return chosen
+
+
+def _named_blocks(named: Mapping[str, WeightPrior], defaults: Defaults) -> Iterator[PriorBlock]:
+    layout = defaults.layout
     # A column's own prior takes precedence over its term's.
-    singled = {valid[name][0] for name in chosen if name not in layout.terms}
-    for name, prior in chosen.items():
-        if name not in layout.terms:
-            yield name, np.array(valid[name]), prior
-            continue
-        scales = _scales(layout, name) if getattr(prior, "learned", None) else {}
-        for label, members in (scales or {name: valid[name]}).items():
+    singled = {layout.names.index(name): name for name in named if name not in layout.terms}
+    yield from (_block(name, np.array([j]), named[name], defaults) for j, name in singled.items())
+    for term, prior in named.items():
+        scales = _scales(layout, term) if getattr(prior, "learned", None) else {}
+        for label, members in (scales or {term: layout.terms.get(term, ())}).items():
             if columns := [j for j in members if j not in singled]:
-                yield label, np.array(columns), prior
+                yield _block(label, np.array(columns), prior, defaults)
 
 
 def _scales(layout: Layout, term: str) -> dict[str, Sequence[int]]:
@@ -122,7 +171,7 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
         case Flat():
             return FlatBlock(label, columns, repr(prior))
         case Laplace(scale=None):
-            scale = defaults.response.spread / defaults.column_spreads[columns]
+            scale = defaults.response[1] / defaults.column_spreads[columns]
             return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scale)
         case Laplace():
             return LaplaceBlock(label, columns, repr(prior), np.full(size, prior.scale))
@@ -132,46 +181,27 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
                     f"{prior!r} covers {size} columns, so expected_nonzero must be below {size}."
                 )
             sparsity = expected / (size - expected) / defaults.moments.total_weight**0.5
-            slab_scale = prior.slab_scale or BREADTH * defaults.response.spread
+            slab_scale = prior.slab_scale or defaults.breadth
             description = repr(Horseshoe(expected, slab_scale=slab_scale))
             spread = defaults.column_spreads[columns]
             return HorseshoeBlock(label, columns, description, spread, sparsity, slab_scale)
     assert isinstance(prior, GaussianPrior)
-    if prior.learned:
-        mean = _per_column(prior.mean, "mean", label, size)
-        return _learned(label, columns, mean, prior.learned, type(prior).__name__)
-    return gaussian_block(label, columns, prior)
-
-
-def _learned(
-    label: str,
-    columns: Integers,
-    mean: Floats,
-    scale: ScalePrior,
-    kind: str = "Normal",
-    default: bool = False,
-) -> LearnedBlock:
-    name = variable_name(f"sd({label})")
+    if not prior.learned:
+        return gaussian_block(label, columns, prior)
+    mean, scale = _per_column(prior.mean, "mean", label, size), _sd_of(label, prior.learned)
     centre = f"{mean[0]:g}" if np.ptp(mean) == 0 else "as given"
-    return LearnedBlock(
-        label, columns, f"{kind}(mean={centre}, sd={name})", mean, Scale(name, scale, default)
-    )
+    description = f"{type(prior).__name__}(mean={centre}, sd={scale.name})"
+    return LearnedBlock(label, columns, description, mean, scale)
+
+
+def _sd_of(label: str, prior: ScalePrior, default: bool = False) -> Scale:
+    return Scale(variable_name(f"sd({label})"), prior, default)
 
 
 def gaussian_block(label: str, columns: Integers, prior: GaussianPrior) -> GaussianBlock:
-    size = len(columns)
-    if prior.sd is not None:
-        root = _per_column(prior.sd, "sd", label, size)
-    elif prior.cov is not None:
-        cov = _per_column(prior.cov, "cov", label, size)
-        root = np.sqrt(cov) if cov.ndim == 1 else np.linalg.cholesky(cov)
-    elif (precision := _per_column(prior.precision, "precision", label, size)).ndim == 1:
-        root = precision**-0.5
-    else:
-        # With P = UUᵀ and U upper triangular, the covariance's lower root is U⁻ᵀ.
-        upper = np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1]
-        root = solve_triangular(upper, np.eye(size)).T
-    mean = _per_column(prior.mean, "mean", label, size)
+    given = "sd" if prior.sd else "cov" if prior.cov else "precision"
+    root = _per_column(prior.root, given, label, len(columns))
+    mean = _per_column(prior.mean, "mean", label, len(columns))
     return GaussianBlock(label, columns, repr(prior), mean, root)
 
 
@@ -185,6 +215,88 @@ def _per_column(value: Any, what: str, label: str, size: int) -> Floats:
     return array if array.ndim else np.full(size, array)
 
 
+def _bar_blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> Iterator[PriorBlock]:
+    """Each level's effects are N(0, Σ), and Σ is learned unless its sds are stated as numbers."""
+    if term.correlated and not isinstance(prior, Correlated):
+        independent = " || ".join(term.label.rsplit(" | ", 1))
+        raise BayesregError(
+            f"The effects of {term.label} are correlated, so its prior is like "
+            f"Correlated(sd=HalfNormal(1)), not {prior!r}. For independent effects, write "
+            f"{independent} in the formula and in prior=."
+        )
+    root = prior.root(term.levels) if isinstance(prior, Related) else None
+    sds, to_effects = _stated_sds(term, prior), np.eye(len(term.effects))
+    if default := not sds:
+        sds, to_effects = _default_sds(term, defaults, root)
+    if term.correlated and isinstance(prior, Correlated):
+        covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects, default)
+        description = f"Normal(mean=0) for each {term.factor}, with a learned covariance"
+        yield CorrelatedBlock(term.label, term.columns.ravel(), description, covariance)
+        return
+    mean = np.zeros(len(term.levels))
+    for effect, columns, sd in zip(term.effects, term.columns.T, sds, strict=True):
+        label = term.label if len(sds) == 1 else f"{effect} in {term.label}"
+        scale = _sd_of(f"{effect} | {term.factor}", sd, default)
+        size = scale.name if isinstance(sd, ScalePrior) else f"{sd:.6g}"
+        text = prior.described(size) if isinstance(prior, Related) else f"Normal(mean=0, sd={size})"
+        if not isinstance(sd, ScalePrior):
+            known = np.full(len(mean), sd) if root is None else sd * root
+            yield GaussianBlock(label, columns, text, mean, known)
+        elif root is None:
+            yield LearnedBlock(label, columns, text, mean, scale)
+        else:
+            yield RelatedBlock(label, columns, text, mean, scale, root)
+
+
+def _stated_sds(term: GroupTerm, prior: WeightPrior) -> tuple[Any, ...]:
+    """A number or a scale prior for each effect; none if they are left to the default."""
+    if isinstance(prior, Correlated | Related):
+        stated: Any = prior.sd
+    elif (
+        isinstance(prior, Normal)
+        and not np.any(prior.mean)
+        and (prior.learned or prior.root.ndim < 2)
+    ):
+        stated = prior.learned or prior.root.tolist()
+    else:
+        raise BayesregError(
+            f"The effects of {term.label} vary independently about zero, so its prior is like "
+            f"Normal(sd=HalfNormal(1)) or Normal(sd=2), not {prior!r}. A mean that the levels "
+            "share is an ordinary term of the formula."
+        )
+    if not isinstance(stated, tuple | list):
+        return () if stated is None else (stated,) * len(term.effects)
+    if len(stated) != len(term.effects):
+        raise BayesregError(
+            f"The prior on {term.label} lists {len(stated)} spreads, but its effects are "
+            f"{listing(term.effects)}. Give one for each, in that order, or a single one."
+        )
+    return tuple(stated)
+
+
+def _default_sds(
+    term: GroupTerm, defaults: Defaults, root: Floats | None
+) -> tuple[tuple[ScalePrior, ...], Floats]:
+    """A prior for each sd, and the matrix that leads from orthogonal effects to the user's.
+
+    Each sd may be as large as Zellner's prior would let that effect be, beside all the others that
+    the same levels have. Correlated effects are stated as orthogonal ones, so that moving the
+    origin of x leaves (x | g) the same model. Otherwise the origin is part of the model.
+    """
+    moments, factors = defaults.moments, set(term.factor.split(":"))
+    same = [g for g in defaults.rows.groups if set(g.term.factor.split(":")) == factors]
+    same.sort(key=lambda group: group.term.label == term.label)
+    values = moments.scaled(np.hstack([group.values for group in same]))
+    spreads = np.linalg.norm(values, axis=0)
+    given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
+    to_effects, sds = zellner(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
+    scales = defaults.breadth * (sds if term.correlated else np.hypot.reduce(to_effects * sds, 1))
+    if root is not None:  # What related levels share is the intercept's, so it needs no room here.
+        seen = root[np.unique(same[-1].codes[same[-1].values.any(axis=1)])]
+        scales /= np.sqrt(seen.var(axis=0).sum()) if len(seen) > 1 else np.linalg.norm(root[-1])
+    return tuple(Exponential(scale=scale) for scale in scales), to_effects
+
+
 def _covered(layout: Layout, blocks: Iterable[PriorBlock]) -> Flags:
     covered = np.zeros(len(layout.names), dtype=bool)
     for block in blocks:
@@ -192,18 +304,19 @@ def _covered(layout: Layout, blocks: Iterable[PriorBlock]) -> Flags:
     return covered
 
 
-def _default_scales(layout: Layout, unstated: Flags, defaults: Defaults) -> Iterator[PriorBlock]:
-    for term in layout.pooled:
-        for label, together in _scales(layout, term).items():
+def _default_scales(unstated: Flags, defaults: Defaults) -> Iterator[PriorBlock]:
+    for term in defaults.layout.pooled:
+        for label, together in _scales(defaults.layout, term).items():
             if pooled := [j for j in together if unstated[j]]:
-                breadth = BREADTH * _wiggle_factor(layout, term, defaults)
-                scale = Exponential(scale=breadth * defaults.response.spread)
-                yield _learned(label, np.array(pooled), np.zeros(len(pooled)), scale, default=True)
+                prior = Exponential(scale=defaults.breadth * _wiggle_factor(term, defaults))
+                scale, mean = _sd_of(label, prior, default=True), np.zeros(len(pooled))
+                description = f"Normal(mean=0, sd={scale.name})"
+                yield LearnedBlock(label, np.array(pooled), description, mean, scale)
 
 
-def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
+def _wiggle_factor(term: str, defaults: Defaults) -> float:
     """What the default scale of a smooth is multiplied by."""
-    if not layout.curves.get(term):
+    if not (layout := defaults.layout).curves.get(term):
         return 1.0
     curve = layout.curves[term][0]
     # Wiggles twice as fine have a quarter of the height, and must still be able to fit the rows.
@@ -215,14 +328,15 @@ def _wiggle_factor(layout: Layout, term: str, defaults: Defaults) -> float:
 
 
 def _default_gaussians(
-    layout: Layout, others: Sequence[PriorBlock], defaults: Defaults
+    others: Sequence[PriorBlock], defaults: Defaults
 ) -> tuple[list[GaussianBlock], csr_array | None]:
     """The blocks, term by term, for the columns that the `others` leave; and the projection P."""
+    layout = defaults.layout
     if not (unstated := ~_covered(layout, others)).any():
         return [], None
     fixed = [block for block in others if isinstance(block, GaussianBlock | FlatBlock)]
     sd, projection = defaults.unit_prior(unstated, shrunk=~unstated & ~_covered(layout, fixed))
-    sd *= BREADTH * defaults.response.spread
+    sd *= defaults.breadth
     # A reader is told the sd of each coefficient as it is printed, which is that of w = u − Pu.
     printed_sd = np.hypot(sd, np.sqrt((projection * sd).power(2).sum(axis=1)))
     blocks = []
@@ -235,7 +349,7 @@ def _default_gaussians(
             label = f"the straight lines of {term}"
         mean, place = np.zeros(len(columns)), ""
         if (first := columns[0]) == defaults.intercept:
-            mean[0] = defaults.response.centre / defaults.column_means[first]
+            mean[0] = defaults.response[0] / defaults.column_means[first]
             place, projection = " at the centre of the data", defaults.with_intercept(projection)
         text = f"Normal(mean={mean[0]:.6g}, sd={in_range(printed_sd[columns])}){place}, by default"
         blocks.append(GaussianBlock(label, np.array(columns), text, mean, sd[columns], True))

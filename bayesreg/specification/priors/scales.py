@@ -1,6 +1,7 @@
 """Priors on a scale: the noise's standard deviation σ, or the spread τ of some coefficients."""
 
 from dataclasses import dataclass, fields
+from typing import Any, get_args
 
 from bayesreg.common.limits import MAX_SCALE
 from bayesreg.common.validation import positive
@@ -9,7 +10,21 @@ from bayesreg.errors import BayesregError
 
 @dataclass(frozen=True, repr=False)
 class Described:
-    """A record that prints as the call that makes it."""
+    """A part of a model as users state it, which prints as the call that makes it."""
+
+    def __post_init__(self) -> None:
+        """An argument that may be a float, and is of no other allowed type, must be positive."""
+        for field in fields(self):
+            value, kinds = getattr(self, field.name), get_args(field.type) or (field.type,)
+            if float in kinds and not any(isinstance(value, x) for x in kinds if x is not float):
+                what = f"The {field.name} of {type(self).__name__}"
+                if positive(value, what) > MAX_SCALE**2:
+                    raise BayesregError(f"{what} is past the limit of {MAX_SCALE**2:g}.")
+                self._keep(**{field.name: float(value)})
+
+    def _keep(self, **checked: Any) -> None:
+        """Hold some arguments in their checked form, though the record is frozen."""
+        vars(self).update(checked)
 
     def __repr__(self) -> str:
         return as_call(self)
@@ -29,17 +44,8 @@ def _brief(value: object, digits: int) -> str:
     return f"{value:.{digits}g}" if isinstance(value, float) else repr(value)
 
 
-@dataclass(frozen=True, repr=False)
 class ScalePrior(Described):
-    """A prior on a positive scale. Its parameters are all positive numbers."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) is not None or field.default is not None:
-                what = f"The {field.name} of {type(self).__name__}"
-                if positive(value, what) > MAX_SCALE**2:
-                    raise BayesregError(f"{what} is past the limit of {MAX_SCALE**2:g}.")
-                object.__setattr__(self, field.name, float(value))
+    """A prior on a positive scale."""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -57,10 +63,9 @@ class Known(ScalePrior):
     precision: float | str | None = None
 
     def __post_init__(self) -> None:
-        if (self.sd is None) == (self.precision is None):
+        if (self.sd is None) == (self.precision is None) or self.column == "":
             raise BayesregError("Known takes exactly one of sd= and precision=.")
-        if not self.column:
-            super().__post_init__()
+        super().__post_init__()
 
     @property
     def column(self) -> str | None:
@@ -129,7 +134,6 @@ class Exponential(ScalePrior):
     scale: float
 
 
-@dataclass(frozen=True, repr=False)
 class Flat(ScalePrior):
     """The infinitely broad limit, p ∝ 1, on coefficients or on σ. It is improper: no evidence.
 
@@ -138,7 +142,6 @@ class Flat(ScalePrior):
     """
 
 
-@dataclass(frozen=True, repr=False)
 class Jeffreys(ScalePrior):
     """p(σ) ∝ 1/σ, which is flat in log σ. It is improper: no evidence.
 
