@@ -33,9 +33,7 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.blocks import GaussianBlock, HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, sigma_of
+from bayesreg.specification.rows import Response, Rows
 from bayesreg.specification.source import Source
 
 MOST_LEFT_OUT = 2_000
@@ -87,12 +85,12 @@ class Residuals:
 
     @property
     def sigma(self) -> float:
-        return float(sigma_of(self.resolved, self.typical)[0])
+        return float(self.resolved.sigma_in(self.typical)[0])
 
     @cached_property
     def noise(self) -> Observations:
         """The distribution of each row under the typical draw."""
-        return observation_model(self.resolved, self.rows, self.typical)
+        return self.resolved.observations(self.rows, self.typical)
 
     @cached_property
     def _information(self) -> Floats:

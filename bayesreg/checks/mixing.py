@@ -8,7 +8,6 @@ from bayesreg.checks.findings import Finding, Fix
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.interface import Posterior
-from bayesreg.specification.subset import tested_columns
 
 UNMIXED = 1.1  # An R̂ that no healthy run of the default length reaches by chance.
 
@@ -16,7 +15,7 @@ UNMIXED = 1.1  # An R̂ that no healthy run of the default length reaches by cha
 def unmixed_chains(draws: Posterior) -> Iterator[Finding]:
     if not isinstance(draws, McmcPosterior):
         return
-    columns = tested_columns(draws.design.layout)
+    columns = draws.design.layout.tested_columns
     labels, series = labelled_series(draws.unknowns, draws.resolved.names, columns)
     if (rhats := np.nan_to_num(r_hat(series))).max() > UNMIXED:
         worst, length = labels[rhats.argmax()], max(4 * series.shape[2], 2000)

@@ -19,8 +19,7 @@ from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock, PriorBlock
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Response, Rows
 
 MOST_PROJECTED = 1_000
 """Past this many columns in X, the checks that need a projection are not made."""

@@ -12,7 +12,6 @@ from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.propagation.tails import separated_by
 from bayesreg.exact.summary.reduction import reduce_columns
-from bayesreg.specification.simulate import observation_model
 
 LEAST_PILE = 0.05  # The share of the rows at one end.
 _LEAST_TIES = 5
@@ -82,7 +81,7 @@ def zeros(residuals: Residuals) -> Finding:
     """
     rows = residuals.rows.take(residuals.examined)
     draws = {name: x[:: max(len(x) // _DRAWS, 1)] for name, x in residuals.draws.items()}
-    given = observation_model(residuals.resolved, rows, draws)
+    given = residuals.resolved.observations(rows, draws)
     chances = np.exp(given.log_likelihood(np.zeros(len(rows))))
     totals, variance = chances.sum(axis=1), np.sum(chances * (1 - chances)) / len(chances)
     sd = np.sqrt(max(variance - totals.var(), variance / 5, 1))

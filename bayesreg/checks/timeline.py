@@ -15,7 +15,7 @@ import pandas as pd
 from bayesreg.checks.covariates import Input, inputs_of, other_columns
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.noise.date_codes import CODES, date_code
+from bayesreg.specification.noise.time_grid import CODES, date_code
 from bayesreg.specification.rows import Rows
 
 _MOMENTS = ("date", "datetime", "timestamp", "time", "t")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 MOST_COLOURS = 10
 MOST_POINTS = 5_000

@@ -29,7 +29,6 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import scalars
 
 _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
 
@@ -56,7 +55,7 @@ class DrawsPosterior(Posterior):
         return _covariance(self.pooled["w"])
 
     def other_unknowns(self) -> Mapping[str, Marginals]:
-        named = scalars(self.resolved, self.pooled)
+        named = self.resolved.scalars(self.pooled)
         return {name: of_draws(values) for name, values in named.items()}
 
     @property

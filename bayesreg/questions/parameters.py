@@ -14,8 +14,8 @@ from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Marginals, described
-from bayesreg.specification.priors.population import population
 from bayesreg.specification.rows import Layout
+from bayesreg.specification.simulate import population
 from bayesreg.tables.dataset import new_rows
 
 

@@ -16,7 +16,6 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.description import Description
-from bayesreg.specification.likelihoods import Likelihood, Ordinal
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset
 
@@ -32,7 +31,8 @@ def fitted(
 ) -> FittedPosterior:
     design, summary = dataset.design, None
     options: dict[str, Any] = {"files": tuple(dataset.files), "tolerance": tolerance}
-    if forget is None and not design.layout.groups and _has_nothing_to_learn(model.likelihood):
+    can_pass = model.likelihood and model.likelihood.depends_on_eta_alone
+    if can_pass and forget is None and not design.layout.groups:
         summary, thinned = dataset.reduce(_seen, _both_seen)
         if thinned:
             resolved = model.resolve_priors(design, summary.moments)
@@ -86,12 +86,6 @@ def _held(summary: Summary) -> Summary:
             "Poisson or a known shape, if the model has no groups and no extra zeros."
         )
     return summary
-
-
-def _has_nothing_to_learn(likelihood: Likelihood | None) -> bool:
-    if likelihood is None or likelihood.has_noise or isinstance(likelihood, Ordinal):
-        return False
-    return not (likelihood.hyperparameters or getattr(likelihood, "zeros", None))
 
 
 def _seen(rows: Rows) -> _Seen:

@@ -13,9 +13,7 @@ from bayesreg.specification.priors.hyperparameters import Unknowns, variable_nam
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import (
-    horseshoe_names,
     log_prior,
-    observation_model,
     prior_draws,
 )
 
@@ -48,7 +46,7 @@ def to_tree(
     step = _thinning(chains, draws, len(rows))
     posterior = {name: values[:, ::step] for name, values in posterior.items()}
     rng = np.random.default_rng(seed)
-    observations = observation_model(resolved, rows, posterior)
+    observations = resolved.observations(rows, posterior)
     each = given_other_rows(resolved, rows, posterior).log_probability(rows.response)
     groups: dict[str, Mapping[str, Any]] = {
         "posterior": _as_reported(resolved, posterior),
@@ -60,7 +58,7 @@ def to_tree(
         prior = prior_draws(resolved, (1, min(_PRIOR_DRAWS, MAX_CELLS // max(len(rows), 1))), rng)
         with np.errstate(all="ignore"):  # A vague prior's draws can overflow.
             groups["prior"] = _as_reported(resolved, prior)
-            simulated = observation_model(resolved, rows, prior).simulate(rng)
+            simulated = resolved.observations(rows, prior).simulate(rng)
             groups["prior_predictive"] = {"t": simulated}
         groups["log_prior"] = log_prior(resolved, posterior)
 
@@ -118,7 +116,7 @@ def _axes(resolved: ResolvedModel, rows: Rows) -> dict[str, tuple[str, Any]]:
         axes["gamma"] = ("noise_term", list(resolved.noise.curve.gamma.columns))
     for block in resolved.blocks:
         if isinstance(block, HorseshoeBlock):
-            local = horseshoe_names(block)[2]
+            local = block.names[2]
             axes[local] = (f"{local}_term", [resolved.names[j] for j in block.columns])
     return axes
 

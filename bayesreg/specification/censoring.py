@@ -19,8 +19,7 @@ from bayesreg.specification.formula.expressions import (
     spelled,
 )
 from bayesreg.specification.priors.scales import Described
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import check_finite, locate
+from bayesreg.specification.rows import Response, check_finite, locate
 from bayesreg.specification.source import marks_of
 
 
@@ -50,7 +49,7 @@ class Censored(Described):
         for name in ("left", "right"):
             if not isinstance(given := getattr(self, name), str | None):
                 what = f"Unless it is a column or a condition in quotes, {name}="
-                object.__setattr__(self, name, finite(given, what))
+                self._keep(**{name: finite(given, what)})
         if not isinstance(self.upper, str | None):
             raise BayesregError("upper= names a column, in quotes. For a limit, use right=.")
         limits = [x for x in (self.left, self.right) if isinstance(x, float)]

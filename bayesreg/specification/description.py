@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import partial
 from numbers import Number
 from types import MappingProxyType
 from typing import Any
@@ -25,10 +26,13 @@ from bayesreg.specification.priors.coefficients import (
     StatedPrior,
     check_stated,
 )
+from bayesreg.specification.priors.default_vectors import cutpoints_prior, zeros_prior
 from bayesreg.specification.priors.defaults import Defaults, refuse_extreme_units
-from bayesreg.specification.priors.groups import with_related_levels
-from bayesreg.specification.priors.of_likelihoods import cutpoints_prior, zeros_prior
-from bayesreg.specification.priors.resolve import certain_hyperparameters, resolve_coefficients
+from bayesreg.specification.priors.resolve import (
+    certain_hyperparameters,
+    resolve_coefficients,
+    with_related_levels,
+)
 from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 from bayesreg.specification.rows import Layout
@@ -190,9 +194,10 @@ class Description:
             likelihood.check(moments.rows.response, moments.rows.index)
         layout, baseline = design.layout, getattr(self.noise, "baseline", self.noise)
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
-        defaults = Defaults(layout, moments, known_sigma=known_sigma, likelihood=likelihood)
+        has_cutpoints = isinstance(likelihood, Ordinal)
+        defaults = Defaults(layout, moments, likelihood, known_sigma, has_cutpoints)
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            blocks, projection = resolve_coefficients(layout, self.prior, defaults)
+            blocks, projection = resolve_coefficients(self.prior, defaults)
             resolved = ResolvedModel(
                 layout.names,
                 blocks,
@@ -228,7 +233,7 @@ class Description:
         return {name: value for name, value in plain.items() if value is not None}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (type(self), self.arguments())
+        return partial(type(self), **self.arguments()), ()
 
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self.arguments().items())
@@ -240,7 +245,3 @@ def _signature(function: Any) -> Any:
     if code := getattr(function, "__code__", None):
         return code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, Number)]
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _rebuilt(kind: type[Description], arguments: dict[str, Any]) -> Description:
-    return kind(**arguments)

@@ -8,7 +8,7 @@ the columns after some have had others projected out, as a default intercept is 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -19,7 +19,7 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_HYPERPARAMETERS
 from bayesreg.errors import BayesregError, listing
-from bayesreg.specification.likelihoods import Gaussian, Likelihood
+from bayesreg.specification.likelihoods import Gaussian, Likelihood, Observations
 from bayesreg.specification.noise.model import NoiseModel
 from bayesreg.specification.priors.blocks import FlatBlock, LearnedBlock, PriorBlock
 from bayesreg.specification.priors.hyperparameters import (
@@ -30,7 +30,7 @@ from bayesreg.specification.priors.hyperparameters import (
     Theta,
     Unknowns,
 )
-from bayesreg.specification.priors.scales import Flat, Jeffreys
+from bayesreg.specification.priors.scales import Flat, Jeffreys, Known
 from bayesreg.specification.rows import Rows
 
 
@@ -78,6 +78,52 @@ class ResolvedModel:
                 0 if rows.noise_phi is None else slopes @ rows.noise_phi.T
             )
         return found
+
+    def sigma_in(self, unknowns: Unknowns) -> Floats:
+        """σ in each draw, whether it is known or not."""
+        if isinstance(baseline := self.noise.baseline, Known):
+            return np.full(unknowns["w"].shape[:-1], baseline.sigma)
+        return unknowns["sigma"]
+
+    def scalars(self, unknowns: Unknowns) -> dict[str, Floats]:
+        """The unknowns beside w, one by one and θ first, less a horseshoe's local scales."""
+        named = dict[str, Floats]()
+        for part in self.theta.parts:
+            named |= zip(part.names, np.moveaxis(part.read(unknowns), -1, 0), strict=True)
+        named |= {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
+        named |= self.cutpoints.reported(unknowns) if self.cutpoints else {}
+        # A column of the user's may be called df too.
+        return {f"{name}(noise)" if name in self.names else name: x for name, x in named.items()}
+
+    def noise_scale(self, rows: Rows, unknowns: Unknowns) -> Floats:
+        """σᵢ in each draw, (..., N)."""
+        scale = self.sigma_in(unknowns)[..., None]
+        if self.noise.varying and rows.noise_phi is not None:
+            scale = self.noise.varying.sd(scale, rows.noise_phi, unknowns)
+        if rows.weights is not None:
+            scale = scale / np.sqrt(rows.weights)
+        return np.broadcast_to(scale, (*scale.shape[:-1], len(rows)))
+
+    def observations(self, rows: Rows, unknowns: Unknowns) -> Observations:
+        """The distribution of the response at the rows, given each draw."""
+        correlated = None
+        if self.noise.correlation and rows.series:
+            correlated = partial(self.noise.correlated, rows.series, unknowns)
+        eta, scale = rows.eta(unknowns["w"]), self.noise_scale(rows, unknowns)
+        parameters, trials = self.parameters_in(unknowns, rows), rows.response.n_trials
+        return Observations(self.likelihood, eta, scale, parameters, trials, correlated)
+
+    def anchored(self, each: Observations) -> Observations:
+        """The same distributions, with an ordinal η measured from a cutpoint.
+
+        If an input lies far from zero, η and the cutpoints vary together from draw to draw, so η's
+        own spread would say nothing of the row.
+        """
+        if not (cutpoints := self.cutpoints):
+            return each
+        origin = each.parameters[cutpoints.names[cutpoints.anchor]]
+        moved = {name: x - origin for name, x in each.parameters.items()}
+        return replace(each, eta=each.eta - origin, parameters=moved)
 
     def centred(self, rows: Rows) -> Rows:
         """The rows as the engines take them, whose likelihood depends on w through η alone."""
@@ -151,13 +197,6 @@ def refuse_many_hyperparameters(names: Sequence[str]) -> None:
             f"has {len(names):,} or more, for {listing(dict.fromkeys(names), 4)}. Give a smooth "
             "with by= the option shared=True, write || for a group's |, or use sample."
         )
-
-
-def intercept_projection(intercept: int, centre: Floats) -> csr_array:
-    """P for taking `centre` (M,) times the intercept out of the columns."""
-    columns = np.flatnonzero(centre)
-    places = np.full(len(columns), intercept), columns
-    return csr_array((centre[columns], places), shape=(len(centre), len(centre)))
 
 
 def _applied(matrix: csr_array, vectors: Floats) -> Floats:

@@ -1,10 +1,10 @@
 """Rows as the engines take them: a design matrix, a response and row weights."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense, times
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.errors import BayesregError
-from bayesreg.specification.response import Response
 from bayesreg.specification.series import Series, join_series
+
+_TESTED_COLUMNS, _TESTED_LEVELS = 120, 5  # Of all the groups; and at least, of each.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,15 @@ class Layout:
         return _outside([group.columns for group in self.groups], len(self.names))
 
     @cached_property
+    def tested_columns(self) -> Integers:
+        """Every fixed column, and those of some levels of each group term, always the same ones."""
+        rng, chosen = np.random.default_rng(0), [self.fixed_columns]
+        for term in self.groups:
+            count = max(_TESTED_COLUMNS // (len(self.groups) * len(term.effects)), _TESTED_LEVELS)
+            chosen.append(rng.permutation(term.columns)[:count].ravel())
+        return np.sort(np.concatenate(chosen))
+
+    @cached_property
     def intercept(self) -> int | None:
         return self.names.index("Intercept") if "Intercept" in self.names else None
 
@@ -85,9 +95,6 @@ class GroupRows:
     term: GroupTerm
     codes: Integers  # (N,); −1 where the row has none of the term's levels.
     values: Floats  # (N, K)
-
-    def take(self, chosen: slice | Flags | Integers) -> "GroupRows":
-        return GroupRows(self.term, self.codes[chosen], self.values[chosen])
 
     def own_matrix(self) -> csr_array:
         """These columns alone, (N, L K)."""
@@ -101,6 +108,54 @@ class GroupRows:
         starts = np.append(0, np.cumsum(size * known))
         entries = self.values[known].ravel(), columns.ravel(), starts
         return csr_array(entries, shape=(len(known), width))
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The left side of the formula at N rows. Every field is (N,)."""
+
+    values: Floats  # Zeros in rows to predict.
+    trials: Floats | None = None  # Of a binomial response, if they are not all 1.
+    counts: Floats | None = None  # How many like rows each one stands for, if that is not 1.
+    # Under censoring, the bounds of the true value. They are infinite at an open end, and both
+    # equal `values` in a row that was observed.
+    lower: Floats | None = None
+    upper: Floats | None = None
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        if self.lower is None or self.upper is None:
+            return self.values, self.values
+        return self.lower, self.upper
+
+    @property
+    def censored(self) -> Flags:
+        lower, upper = self.bounds
+        return lower < upper
+
+    def recording(self, values: Floats) -> "Response":
+        """What would be recorded of new values: a row stays censored if one falls in its bounds."""
+        if self.lower is None or self.upper is None:
+            return replace(self, values=values)
+        hidden = (self.lower <= values) & (values <= self.upper)
+        kept, lower, upper = np.where(hidden, [self.values, self.lower, self.upper], values)
+        return replace(self, values=kept, lower=lower, upper=upper)
+
+    @property
+    def n_trials(self) -> Floats | float:
+        return 1.0 if self.trials is None else self.trials
+
+    @property
+    def n_rows(self) -> Floats:
+        return np.ones(len(self.values)) if self.counts is None else self.counts
+
+    @property
+    def repeats(self) -> Floats | None:
+        """How many single observations each row stands for, unless each is one."""
+        return None if self.counts is None and self.trials is None else self.n_rows * self.n_trials
+
+    def take(self, chosen: slice | Flags | Integers) -> "Response":
+        return _by_array([self], lambda arrays: arrays[0][chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,18 +244,15 @@ class Rows:
 
     def take(self, chosen: slice | Flags | Integers) -> "Rows":
         """Some of the rows. They carry no count of dropped ones."""
-        fixed = self.fixed_phi[chosen]
-        return Rows(
-            fixed,
-            self.response.take(chosen),
-            None if self.weights is None else self.weights[chosen],
-            self.index[chosen],
-            fixed if self.inputs is self.fixed_phi else self.inputs[chosen],
-            None if self.noise_phi is None else self.noise_phi[chosen],
-            {term: levels[chosen] for term, levels in self.unseen.items()},
-            groups=tuple(group.take(chosen) for group in self.groups),
+        rows = _by_array([self], lambda arrays: arrays[0][chosen])
+        return replace(
+            rows,
+            inputs=rows.fixed_phi if self.inputs is self.fixed_phi else rows.inputs,
+            index=self.index[chosen],
+            unseen={term: levels[chosen] for term, levels in self.unseen.items()},
             series=self.series and self.series.take(chosen),
-            offset=None if self.offset is None else self.offset[chosen],
+            dropped=0,
+            positions=None,
         )
 
     def complete(self) -> Flags:
@@ -225,31 +277,33 @@ class Rows:
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
     """Join chunks of rows, in order."""
-    first = parts[0]
     if len(parts) == 1:
-        return first
-
-    def joined(name: str, records: Sequence[Any] = parts) -> Any:
-        return np.concatenate([getattr(record, name) for record in records])
-
-    by_term = zip(*(part.groups for part in parts), strict=True)
+        return parts[0]
     series = [part.series for part in parts if part.series is not None]
-    return Rows(
-        joined("fixed_phi"),
-        Response.joined([part.response for part in parts]),
-        None if first.weights is None else joined("weights"),
-        first.index.append([part.index for part in parts[1:]]),
-        joined("inputs"),
-        None if first.noise_phi is None else joined("noise_phi"),
-        {
+    return replace(
+        _by_array(parts, np.concatenate),
+        index=parts[0].index.append([part.index for part in parts[1:]]),
+        unseen={
             term: np.concatenate([part.unseen.get(term, np.full(len(part), "")) for part in parts])
             for term in {term for part in parts for term in part.unseen}
         },
-        sum(part.dropped for part in parts),
-        tuple(GroupRows(g[0].term, joined("codes", g), joined("values", g)) for g in by_term),
-        join_series(series) if series else None,
-        None if first.offset is None else joined("offset"),
+        series=join_series(series) if series else None,
+        dropped=sum(part.dropped for part in parts),
+        positions=None,
     )
+
+
+def _by_array[T](parts: Sequence[T], combine: Callable[[Any], Any]) -> T:
+    """The first of some records of rows, with each array made from the like arrays of them all."""
+    first: Any = parts[0]
+    if isinstance(first, np.ndarray | csr_array):
+        first = combine(parts)
+    elif isinstance(first, tuple):
+        first = tuple(_by_array(each, combine) for each in zip(*parts, strict=True))
+    elif isinstance(first, Rows | Response | GroupRows):
+        like = {x.name: [getattr(part, x.name) for part in parts] for x in fields(first)}
+        first = type(first)(**{name: _by_array(each, combine) for name, each in like.items()})
+    return cast(T, first)
 
 
 def _outside(taken: Sequence[Integers], width: int) -> Integers:

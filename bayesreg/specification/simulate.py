@@ -1,26 +1,14 @@
-"""The model run forwards: draws from the priors, and observations given the unknowns.
+"""The priors run forwards: draws of all the unknowns, their density, and a group's new levels."""
 
-A set of draws is a dict of arrays that share their leading shape, written ... below:
-
-    w              (..., M)
-    sigma          (...)       unless it is known
-    sd(label)      (...)       and every other entry of θ, under its name in a summary
-    gamma          (..., G)    the coefficients of a noise formula, as `zeros` holds those of zeros=
-    cutpoints      (..., K − 1)  for centred columns; `scalars` has them as they are reported
-    global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
-"""
-
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from math import prod
+from operator import attrgetter
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.likelihoods import Observations
-from bayesreg.specification.noise.simulate import correlated_noise
-from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     FlatBlock,
@@ -31,77 +19,12 @@ from bayesreg.specification.priors.blocks import (
     PriorBlock,
     RelatedBlock,
 )
-from bayesreg.specification.priors.distributions import (
-    draw_scale,
-    log_bell,
-    log_scale_density,
-)
-from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
+from bayesreg.specification.priors.covariances import Covariance
+from bayesreg.specification.priors.distributions import in_logs, log_bell
+from bayesreg.specification.priors.hyperparameters import Scale, Theta, Unknowns
+from bayesreg.specification.priors.scales import HalfCauchy, Known
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
-
-
-def horseshoe_names(block: HorseshoeBlock) -> tuple[str, str, str]:
-    """What τ, c and λ are called in draws."""
-    label = variable_name(block.label)
-    return f"global({label})", f"slab({label})", f"local({label})"
-
-
-def slab_prior(block: HorseshoeBlock) -> scales.GammaPrecision:
-    """c² ~ InverseGamma(df/2, df slab_scale²/2), as a prior on the scale c."""
-    return scales.GammaPrecision(block.slab_df / 2, block.slab_df / 2 * block.slab_scale**2)
-
-
-def sigma_of(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
-    """σ in each draw, whether it is known or not."""
-    if isinstance(resolved.noise.baseline, scales.Known):
-        return np.full(unknowns["w"].shape[:-1], resolved.noise.baseline.sigma)
-    return unknowns["sigma"]
-
-
-def scalars(resolved: ResolvedModel, unknowns: Unknowns) -> dict[str, Floats]:
-    """The unknowns beside w, one by one and θ first, less a horseshoe's local scales."""
-    named = {name: x for name, x in unknowns.items() if x.ndim < unknowns["w"].ndim}
-    for part in resolved.theta.parts:
-        named |= zip(part.names, np.moveaxis(part.read(unknowns), -1, 0), strict=True)
-    named |= resolved.cutpoints.reported(unknowns) if resolved.cutpoints else {}
-    order = dict.fromkeys([*resolved.theta.names, *named])
-    # A column of the user's may be called df too.
-    return {f"{name}(noise)" if name in resolved.names else name: named[name] for name in order}
-
-
-def noise_scale(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
-    """σᵢ in each draw, (..., N)."""
-    scale = sigma_of(resolved, unknowns)[..., None]
-    if resolved.noise.varying and rows.noise_phi is not None:
-        scale = resolved.noise.varying.sd(scale, rows.noise_phi, unknowns)
-    if rows.weights is not None:
-        scale = scale / np.sqrt(rows.weights)
-    return np.broadcast_to(scale, (*scale.shape[:-1], len(rows)))
-
-
-def observation_model(resolved: ResolvedModel, rows: Rows, posterior: Unknowns) -> Observations:
-    """The distribution of the response at the rows, given each draw."""
-    correlated = None
-    if resolved.noise.correlation and rows.series:
-        correlated = partial(correlated_noise, resolved.noise.correlation, rows.series, posterior)
-    likelihood, scale = resolved.likelihood, noise_scale(resolved, rows, posterior)
-    parameters = resolved.parameters_in(posterior, rows)
-    eta, trials = rows.eta(posterior["w"]), rows.response.n_trials
-    return Observations(likelihood, eta, scale, parameters, trials, correlated)
-
-
-def anchored(resolved: ResolvedModel, each: Observations) -> Observations:
-    """The same distributions, with an ordinal η measured from a cutpoint.
-
-    If an input lies far from zero, η and the cutpoints vary together from draw to draw, so η's own
-    spread would say nothing of the row.
-    """
-    if not (cutpoints := resolved.cutpoints):
-        return each
-    origin = each.parameters[cutpoints.names[cutpoints.anchor]]
-    moved = {name: x - origin for name, x in each.parameters.items()}
-    return replace(each, eta=each.eta - origin, parameters=moved)
+from bayesreg.specification.rows import GroupTerm
 
 
 def prior_draws(
@@ -118,24 +41,20 @@ def prior_draws(
     drawn: dict[str, Floats] = {"w": u}
     for part in resolved.theta.parts:
         drawn |= part.named(part.draw(shape, rng))
-    sigma = sigma_of(resolved, drawn)
     for block in resolved.blocks:
         size = (*shape, len(block.columns))
-        if isinstance(block, LaplaceBlock):
-            u[..., block.columns] = rng.laplace(0, block.scale, size)
-            continue
-        if isinstance(block, CorrelatedBlock):
-            root = _level_root(block, drawn)
-            effects = rng.standard_normal(size).reshape(*shape, -1, root.shape[-1]) @ root.mT
-            u[..., block.columns] = effects.reshape(size)
-            continue
         if isinstance(block, HorseshoeBlock):
-            overall, slab, local = horseshoe_names(block)
-            drawn[overall] = block.sparsity * sigma * np.abs(rng.standard_cauchy(shape))
-            drawn[slab] = draw_scale(slab_prior(block), shape, rng)
+            overall, slab, local = block.names
+            unit = block.sparsity * resolved.sigma_in(drawn)
+            drawn[overall] = unit * np.abs(rng.standard_cauchy(shape))
+            drawn[slab] = in_logs(block.slab_prior).draw(rng, shape)
             drawn[local] = np.abs(rng.standard_cauchy(size))
-        noise = _spread(resolved, block, drawn) * rng.standard_normal(size)
-        u[..., block.columns] = _coloured(block, noise)
+        z = rng.laplace(size=size) if isinstance(block, LaplaceBlock) else rng.standard_normal(size)
+        if (root := _root(block, drawn)).ndim > 1:
+            z = (z.reshape(*root.shape[:-2], -1, root.shape[-1]) @ root.mT).reshape(size)
+        else:
+            z *= root
+        u[..., block.columns] = getattr(block, "mean", 0.0) + _spread(resolved, block, drawn) * z
     return drawn | {"w": resolved.w_from(u)}
 
 
@@ -150,58 +69,120 @@ def log_prior(resolved: ResolvedModel, posterior: Unknowns) -> dict[str, Floats]
         values = part.read(posterior)
         terms[next(iter(part.named(values)))] = part.log_prior(values)
     for block in resolved.blocks:
-        name, values = "w", u[..., block.columns]
-        if isinstance(block, CorrelatedBlock):
-            root = _level_root(block, posterior)
-            levels = values.reshape(*root.shape[:-2], -1, root.shape[-1])
-            each = log_bell(np.linalg.solve(root, levels.mT)).sum(axis=(-2, -1))
-            volume = levels.shape[-2] * np.linalg.slogdet(root).logabsdet
-            terms[f"w | {block.covariance.names[0]}"] = each - volume
-            continue
-        if isinstance(block, LearnedBlock):
-            name = f"w | {block.scale.name}"
-        elif isinstance(block, HorseshoeBlock):
-            overall, slab, local = horseshoe_names(block)
-            name, unit = f"w | {local}", block.sparsity * sigma_of(resolved, posterior)
-            cauchy = scales.HalfCauchy(1)
-            terms[overall] = log_scale_density(cauchy, posterior[overall] / unit) - np.log(unit)
-            terms[slab] = log_scale_density(slab_prior(block), posterior[slab])
-            terms[local] = log_scale_density(cauchy, posterior[local]).sum(axis=-1)
-        density = _log_block(block, values, _spread(resolved, block, posterior))
-        terms[name] = terms.get(name, 0.0) + density
+        name = next((f"w | {part.names[0]}" for part in block.hyperparameters), "w")
+        if isinstance(block, HorseshoeBlock):
+            overall, slab, local = block.names
+            name, unit = f"w | {local}", block.sparsity * resolved.sigma_in(posterior)
+            cauchy = Scale("", HalfCauchy(1)).log_prior
+            terms[overall] = cauchy((posterior[overall] / unit)[..., None]) - np.log(unit)
+            terms[slab] = Scale(slab, block.slab_prior).log_prior(posterior[slab][..., None])
+            terms[local] = cauchy(posterior[local][..., None]).sum(axis=-1)
+        spread = _spread(resolved, block, posterior)
+        z = (u[..., block.columns] - getattr(block, "mean", 0.0)) / spread
+        density = _log_density(block, z, _root(block, posterior))
+        terms[name] = terms.get(name, 0.0) + density - np.log(spread * np.ones(z.shape)).sum(-1)
     return terms
 
 
-def _level_root(block: CorrelatedBlock, unknowns: Unknowns) -> Floats:
-    """A root (..., K, K) of the covariance of one level's effects."""
-    covariance = block.covariance
-    return covariance.root(covariance.unconstrained(covariance.read(unknowns)))
-
-
 def _spread(resolved: ResolvedModel, block: PriorBlock, unknowns: Unknowns) -> Floats:
-    """The part of a Gaussian block's sd that depends on the unknowns, (..., 1 or K)."""
+    """The scales that multiply a block's `_root`, (..., 1 or K)."""
     if isinstance(block, HorseshoeBlock):
-        overall, slab, local = (unknowns[name] for name in horseshoe_names(block))
+        overall, slab, local = (unknowns[name] for name in block.names)
         return 1 / np.hypot(1 / slab[..., None], 1 / (overall[..., None] * local)) / block.spread
-    spread = (
-        unknowns[block.scale.name][..., None] if isinstance(block, LearnedBlock) else np.ones(1)
-    )
-    return spread * sigma_of(resolved, unknowns)[..., None] if resolved.scaled else spread
+    spread = block.scale.read(unknowns) if isinstance(block, LearnedBlock) else np.ones(1)
+    return spread * resolved.sigma_in(unknowns)[..., None] if resolved.scaled else spread
 
 
-def _coloured(block: PriorBlock, noise: Floats) -> Floats:
-    if isinstance(block, GaussianBlock | RelatedBlock):
-        noise = noise * block.root if block.root.ndim == 1 else noise @ block.root.T
-    return noise + getattr(block, "mean", 0.0)
-
-
-def _log_block(block: PriorBlock, values: Floats, spread: Floats) -> Floats:
-    if isinstance(block, FlatBlock):
-        return np.zeros(values.shape[:-1])
+def _root(block: PriorBlock, unknowns: Unknowns) -> Floats:
+    """A diagonal (1 or K,), a triangle (K, K), or that of each level's k effects (..., k, k)."""
+    if isinstance(block, CorrelatedBlock):
+        return block.covariance.root_in(unknowns)
     if isinstance(block, LaplaceBlock):
-        return np.asarray(-np.sum(np.abs(values) / block.scale + np.log(2 * block.scale), axis=-1))
-    values, root = values - getattr(block, "mean", 0.0), getattr(block, "root", np.ones(1))
-    if root.ndim == 2:
-        flat = solve_triangular(root, values.reshape(-1, len(root)).T, lower=True)
-        values, root = flat.T.reshape(values.shape) * np.diag(root), np.diag(root)
-    return np.asarray(np.sum(log_bell(values / root / spread) - np.log(root * spread), axis=-1))
+        return block.scale
+    return block.root if isinstance(block, GaussianBlock | RelatedBlock) else np.ones(1)
+
+
+def _log_density(block: PriorBlock, z: Floats, root: Floats) -> Floats:
+    """Of values (..., K) that are the root times standard ones."""
+    if isinstance(block, FlatBlock):
+        return np.zeros(z.shape[:-1])
+    if isinstance(block, LaplaceBlock):
+        return np.asarray(-np.sum(np.abs(z) / root + np.log(2 * root), axis=-1))
+    if root.ndim == 1:
+        return np.asarray(np.sum(log_bell(z / root) - np.log(root), axis=-1))
+    sets = z.reshape(*root.shape[:-2], -1, root.shape[-1]).mT
+    if isinstance(block, CorrelatedBlock):
+        white, volume = np.linalg.solve(root, sets), np.linalg.slogdet(root).logabsdet
+    else:
+        white, volume = solve_triangular(root, sets, lower=True), np.log(np.diag(root)).sum()
+    count = z.shape[-1] // root.shape[-1]
+    return np.asarray(log_bell(white).mT.reshape(z.shape).sum(axis=-1) - count * volume)
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The Gaussian that a level's K effects come from, and so those of a level never seen."""
+
+    mean: Floats  # (K,)
+    units: Floats  # (K,)
+    scales: tuple[
+        tuple[str, ...], ...
+    ]  # The names of what multiplies each effect's unit.
+    correlated: Covariance | None = None
+
+    def root(self, unknowns: Unknowns) -> Floats:
+        """Λ (S or 1, K, K) in S draws, such that the covariance is ΛΛᵀ."""
+        if self.correlated:
+            return self.correlated.root_in(unknowns)
+        sds = [prod((unknowns[name] for name in names), start=np.ones(1)) for names in self.scales]
+        return np.asarray(np.stack(np.broadcast_arrays(*sds), 1)[:, None] * np.diag(self.units))
+
+    def root_at(self, theta: Theta, x: Floats) -> Floats:
+        """Λ (S, K, K) at the unconstrained x (S, D).
+
+        Far from a slope's origin the reported correlation rounds to ±1, and x has its digits.
+        """
+        if correlated := self.correlated:
+            return correlated.root(x[:, theta.place(correlated)])
+        root = self.root(theta.named(x))
+        return np.broadcast_to(root, (len(x), *root.shape[1:]))
+
+
+def population(
+    resolved: ResolvedModel, term: GroupTerm, unrelated: bool = False
+) -> Population | None:
+    """What a term's levels are independent draws from; None if the priors treat them unalike.
+
+    For related levels, `unrelated` asks for one that has their mean variance and no relatives.
+    """
+    means, units, scales = [], [], []
+    for columns in term.columns.T if term.levels else ():
+        block = next(block for block in resolved.blocks if columns[0] in block.columns)
+        within = np.isin(block.columns, columns)
+        if isinstance(block, CorrelatedBlock):
+            size, covariance = len(term.effects), block.covariance
+            names = tuple((name,) for name in covariance.names[:size])
+            return Population(np.zeros(size), np.ones(size), names, covariance)
+        if not isinstance(block, LearnedBlock | GaussianBlock) or within.sum() < len(columns):
+            return None
+        sds = getattr(block, "root", np.ones(len(within)))
+        if unrelated and sds.ndim > 1 and within.all():
+            sds = np.full(len(sds), np.linalg.norm(sds) / np.sqrt(len(sds)))
+        if sds.ndim > 1 or np.ptp(sds[within]) or np.ptp(block.mean[within]):
+            return None
+        unit, own = sds[within][0], [name for part in block.hyperparameters for name in part.names]
+        if resolved.scaled and isinstance(baseline := resolved.noise.baseline, Known):
+            unit *= baseline.sigma
+        elif resolved.scaled:
+            own.append("sigma")
+        means.append(block.mean[within][0])
+        units.append(unit)
+        scales.append(tuple(own))
+    return Population(np.array(means), np.array(units), tuple(scales)) if means else None
+
+
+# These go once their last callers have moved.
+observation_model, scalars = ResolvedModel.observations, ResolvedModel.scalars
+sigma_of, noise_scale = ResolvedModel.sigma_in, ResolvedModel.noise_scale
+anchored = ResolvedModel.anchored
+horseshoe_names, slab_prior = attrgetter("names"), attrgetter("slab_prior")

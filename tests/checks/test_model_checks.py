@@ -15,7 +15,7 @@ from bayesreg.checks.any_likelihood.prior_influence import PowerScaling
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
 from bayesreg.results.result import posterior_of
-from bayesreg.specification.simulate import log_prior, observation_model
+from bayesreg.specification.simulate import log_prior
 
 cases = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "model_checks.py")
 linear = cases["linear"]
@@ -178,7 +178,7 @@ def test_power_scaling_is_arviz_psense():
     fit = br.Model("y ~ x", prior=br.Normal(sd=0.3), weights="n").fit(data)
     found = residuals_of(fit, data)
     draws = {name: values[None] for name, values in found.draws.items()}
-    pointwise = observation_model(found.resolved, found.rows, draws).log_likelihood(
+    pointwise = found.resolved.observations(found.rows, draws).log_likelihood(
         found.rows.less_offset
     )
     terms = log_prior(found.resolved, draws)

@@ -13,7 +13,6 @@ import bayesreg as br
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.specification.simulate import observation_model
 
 VISITS = br.Unstructured("visit", by="id")
 META = br.Model("y ~ 1 + (1 | study)", noise=br.Known(sd="se"))
@@ -54,7 +53,7 @@ def test_at_one_theta_visits_match_the_dense_covariance(visits):
     assert_allclose(fit.loo(table[known]).pit, stats.norm.cdf(scores))
 
     drawn = {name: np.broadcast_to(v, (600, *v.shape)) for name, v in named.items()}
-    given = observation_model(resolved, every, drawn | {"w": np.zeros((600, 2))})
+    given = resolved.observations(every, drawn | {"w": np.zeros((600, 2))})
     white = np.linalg.solve(np.linalg.cholesky(noise), given.simulate(np.random.default_rng(0)).T)
     assert np.abs(white @ white.T / 600 - np.eye(len(white))).max() < 5 * np.sqrt(2 / 600)
 

@@ -12,7 +12,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 import bayesreg as br
 from bayesreg.exact.correlation import residuals, whitener
 from bayesreg.specification.priors.hyperparameters import Theta
-from bayesreg.specification.simulate import observation_model, prior_draws
+from bayesreg.specification.simulate import prior_draws
 
 ORDERS = [(1, 0), (2, 0), (0, 1), (0, 2), (1, 1), (3, 1), (2, 3)]
 KINDS = [
@@ -116,7 +116,7 @@ def test_simulated_noise_has_the_covariance(stated):
     rows, resolved, drawn, covariance = one_draw(stated)
     count = 1000
     repeated = {name: np.broadcast_to(x, (count, *x.shape)) for name, x in drawn.items()}
-    simulated = observation_model(resolved, rows, repeated).simulate(np.random.default_rng(0))
+    simulated = resolved.observations(rows, repeated).simulate(np.random.default_rng(0))
     scores = np.linalg.solve(np.linalg.cholesky(covariance), (simulated - rows.curve(drawn["w"])).T)
     errors = (scores @ scores.T / count - np.eye(12)) / np.sqrt((1 + np.eye(12)) / count)
     assert np.abs(errors).max() < 4.5

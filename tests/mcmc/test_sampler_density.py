@@ -17,7 +17,7 @@ from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.settings import INTERPRETED
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.simulate import log_prior, observation_model
+from bayesreg.specification.simulate import log_prior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -208,7 +208,7 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in linear)
         coloured = (part for part in resolved.theta.parts if not part.scale_priors)
         scales += sum(np.linalg.slogdet(part.root)[1] for part in coloured)
-        each = observation_model(resolved, rows, named).log_probability(rows.response)
+        each = resolved.observations(rows, named).log_probability(rows.response)
         stated = sum(log_prior(resolved, named).values()) + each @ rows.response.n_rows
         assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.specification.noise.date_codes import date_code
+from bayesreg.specification.noise.time_grid import date_code
 
 WRITERS = {
     "YYYYMM": ("MS", lambda t: t.strftime("%Y%m")),

@@ -11,7 +11,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.likelihoods import Binomial, Poisson
-from bayesreg.specification.simulate import observation_model, prior_draws
+from bayesreg.specification.simulate import prior_draws
 
 # Each has the terms of lower order that its higher ones need.
 FORMULAS = [
@@ -389,6 +389,6 @@ def test_the_priors_of_cutpoints_and_zeros_ignore_an_origin(likelihood):
     for moved in (data, data.assign(x=2_000 + 3 * data.x)):
         _, rows, resolved = br.Model("y ~ x", likelihood=likelihood).prepare(moved, None, None)
         drawn = prior_draws(resolved, 4_000, np.random.default_rng(1))
-        simulated.append(observation_model(resolved, rows, drawn).cdf(np.ones(15)))
+        simulated.append(resolved.observations(rows, drawn).cdf(np.ones(15)))
     errors = np.hypot(*np.std(simulated, axis=1)) / np.sqrt(4_000)
     assert (np.abs(np.subtract(*np.mean(simulated, axis=1))) < 4 * errors).all()

@@ -7,7 +7,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.results import inference_data
 from bayesreg.specification.priors.scales import FlooredHalfNormal
-from bayesreg.specification.simulate import log_prior, observation_model, prior_draws
+from bayesreg.specification.simulate import log_prior, prior_draws
 
 TABLE = {"x": [0.0, 1, 2, 4], "z": [1.0, 0, 3, 1], "y": [1.0, 2, 2, 5], "k": [1.0, 2, 4, 0.5]}
 COUNT = 4000
@@ -84,7 +84,7 @@ def test_weighted_varying_student_noise():
     log_sd = np.log(drawn["sigma"])[:, None] + drawn["gamma"] * (np.array(TABLE["z"]) - 1.25)
     sd = np.exp(log_sd) / np.sqrt(TABLE["k"])
     expected = stats.t(drawn["df"][:, None], drawn["w"] @ rows.phi.T, sd)
-    observations = observation_model(resolved, rows, drawn)
+    observations = resolved.observations(rows, drawn)
     np.testing.assert_allclose(
         observations.log_likelihood(rows.less_offset), expected.logpdf(rows.less_offset)
     )

@@ -18,7 +18,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.specification.formula.parsing import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.distributions import draw_scale
+from bayesreg.specification.priors.distributions import in_logs
 from bayesreg.specification.simulate import log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.
@@ -142,7 +142,7 @@ def _of_scales(residuals: Residuals) -> Iterator[_Surprise]:
             if isinstance(prior, scales.Flat | scales.Jeffreys):
                 continue
             values = np.exp(logs[:, j])
-            before = draw_scale(prior, (20_000,), np.random.default_rng(0))
+            before = in_logs(prior).draw(np.random.default_rng(0), (20_000,))
             low, high = np.quantile(values, [0.25, 0.75])
             tail = np.mean(before > low)
             if isinstance(prior, scales.GammaPrecision):  # The others are content near zero.

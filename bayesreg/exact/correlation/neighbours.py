@@ -14,7 +14,6 @@ from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.specification.simulate import noise_scale
 
 _FIRST_WINDOW = 64
 
@@ -99,7 +98,7 @@ class Neighbours:
 
     def foresee(self, theta: Unknowns, residuals: Floats) -> tuple[Floats, Floats]:
         """The noise's mean (S, n, P) and variance (S, n), from residuals (S or 1, N, P)."""
-        sd = noise_scale(self.resolved, self.rows, theta)
+        sd = self.resolved.noise_scale(self.rows, theta)
         own = sd[:, self.wanted]
         if self.whitener is None:
             return np.zeros((*own.shape, residuals.shape[-1])), own**2
@@ -109,7 +108,7 @@ class Neighbours:
 
     def covariance(self, theta: Unknowns) -> Floats:
         """That of the noise at new rows, given the observed ones: (S, n, n)."""
-        own = noise_scale(self.resolved, self.rows, theta)[:, self.wanted]
+        own = self.resolved.noise_scale(self.rows, theta)[:, self.wanted]
         if self.whitener is None:
             return own[..., None] ** 2 * np.eye(len(self.wanted))
         x = correlation_points(self.resolved, theta)

@@ -15,7 +15,6 @@ from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model
 
 UNCONSTRAINED = "unconstrained"
 """Where draws may hold θ's unconstrained form, which near a unit root their values have lost."""
@@ -28,13 +27,13 @@ def whitened_residuals(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) 
 
     Under correlation, each is the row's error when it is foreseen from the earlier ones.
     """
-    each = observation_model(resolved, rows, unknowns)
+    each = resolved.observations(rows, unknowns)
     return _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))[0]
 
 
 def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
     """log p(t | the unknowns), (...). Under correlation the rows must be whole series."""
-    each = observation_model(resolved, rows, unknowns)
+    each = resolved.observations(rows, unknowns)
     if not resolved.noise.correlation:
         return np.asarray(each.log_likelihood(rows.response.values).sum(axis=-1))
     scores, volume = _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))
@@ -43,7 +42,7 @@ def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns
 
 def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Observations:
     """The distribution of each row's response, given the unknowns and all the other rows."""
-    each = observation_model(resolved, rows, unknowns)
+    each = resolved.observations(rows, unknowns)
     if (algebra := whitener_of(resolved, rows)) is None:
         return each
     x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
@@ -62,7 +61,7 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
     crosses their levels.
     """
     unknowns = {"w": np.zeros(rows.width), **unknowns}
-    sd = observation_model(resolved, rows, unknowns).scale.ravel()
+    sd = resolved.observations(rows, unknowns).scale.ravel()
     algebra = whitener_of(resolved, rows)
     if algebra and not all(holds_whole_series(group, rows) for group in rows.groups):
         rows = rows.dense()

@@ -19,7 +19,7 @@ from bayesreg.exact.propagation.densities import (
     of_rows,
 )
 from bayesreg.specification import likelihoods
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 
 class Continuous[L: likelihoods.Likelihood](RowDensity[L]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.specification import likelihoods
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 type Parameters = Mapping[str, Floats]
 """The likelihood's own, and σᵢ as "sigma". Each is (N or 1, S, 1)."""

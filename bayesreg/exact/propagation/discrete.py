@@ -17,7 +17,7 @@ from bayesreg.exact.propagation.densities import (
     softplus,
 )
 from bayesreg.specification import likelihoods
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 
 class Binomial(RowDensity[likelihoods.Binomial]):

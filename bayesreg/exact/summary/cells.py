@@ -14,8 +14,7 @@ from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.solvers.levels import factor_by_level, membership
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import GroupRows, Layout, Rows, concatenate
+from bayesreg.specification.rows import GroupRows, Layout, Response, Rows, concatenate
 
 type Names = tuple[str, ...]
 

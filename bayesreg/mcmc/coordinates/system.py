@@ -39,7 +39,6 @@ from bayesreg.specification.priors.blocks import (
 )
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
-from bayesreg.specification.simulate import horseshoe_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +216,7 @@ def _prior_part(
         case LaplaceBlock():
             root, kind = block.scale, LAPLACE
         case HorseshoeBlock():
-            _, slab, local = horseshoe_names(block)
+            _, slab, local = block.names
             spike = layout.log_global(block) + layout.form(local)
             root, sds = 1 / block.spread, sds_from(spike, spike - layout.form(slab), -0.5)
     if root.ndim == 2:

@@ -19,7 +19,6 @@ from bayesreg.specification.priors.hyperparameters import (
     Share,
 )
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
 def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
@@ -65,9 +64,9 @@ class ThetaLayout:
         self.entry_priors = [each for part in parts for each in _entry_priors(part)]
         self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
         for block in self.horseshoes:
-            overall, slab, local = horseshoe_names(block)
+            overall, slab, local = block.names
             self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
-            self._add(slab, slab_prior(block))
+            self._add(slab, block.slab_prior)
             self._add(local, scales.HalfCauchy(1), len(block.columns))
         self.size = len(self.names)
 
@@ -128,7 +127,7 @@ class ThetaLayout:
 
     def log_global(self, block: HorseshoeBlock) -> Floats:
         unit = self.log_sigma + self.constant(np.log(block.sparsity))
-        return self.form(horseshoe_names(block)[0]) + unit
+        return self.form(block.names[0]) + unit
 
     def effect_places(self) -> Integers:
         """For the E effects of all the correlated blocks, where their covariance is in θ, (E, E).
@@ -151,7 +150,7 @@ class ThetaLayout:
         state = np.concatenate([theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
         forms = {}
         for block in self.horseshoes:
-            overall, slab, local = horseshoe_names(block)
+            overall, slab, local = block.names
             forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
             forms[local] = self.form(local).T
         others = {name: np.exp(state @ form) for name, form in forms.items()}

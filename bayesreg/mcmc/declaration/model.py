@@ -23,7 +23,6 @@ from bayesreg.specification.priors.covariances import Covariance
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import horseshoe_names, slab_prior
 
 
 def declare(resolved: ResolvedModel, rows: Rows) -> Any:
@@ -112,9 +111,9 @@ def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | N
         case LaplaceBlock():
             return pm.Laplace(name, mu=0, b=block.scale, dims=dims)
         case HorseshoeBlock():
-            overall, slab, local = horseshoe_names(block)
+            overall, slab, local = block.names
             tau = pm.HalfCauchy(overall, beta=block.sparsity * sigma)
-            c = declare_scale(slab, slab_prior(block))
+            c = declare_scale(slab, block.slab_prior)
             spike = tau * pm.HalfCauchy(local, beta=exactly(1), shape=size)
             sd = c * spike / pt.sqrt(c**2 + spike**2) / block.spread
             return pm.Normal(name, mu=0, sigma=sd, dims=dims)

@@ -15,7 +15,6 @@ from bayesreg.mcmc.settings import double_precision, repeatable_rounding
 from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import horseshoe_names
 
 _USUAL = Effort(draws=2000, tune=1000, target_accept=0.9)
 
@@ -25,7 +24,7 @@ def sample_with_pymc(resolved: ResolvedModel, rows: Rows, options: Options) -> C
     names = ["w", *resolved.theta.named(np.zeros(resolved.theta.size))]
     for block in resolved.blocks:
         if isinstance(block, HorseshoeBlock):
-            names += horseshoe_names(block)
+            names += block.names
 
     def run(effort: Effort, advance: Advance) -> tuple[Any, Statistics]:
         tree = _sample(model, names, effort, options, advance)

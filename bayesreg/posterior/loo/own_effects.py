@@ -15,11 +15,9 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.population import population
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import anchored, observation_model
+from bayesreg.specification.rows import Response, Rows
+from bayesreg.specification.simulate import population
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +40,7 @@ class OwnEffects:
         roots = [source and source.root(draws) for source in sources]
         for positions in sets:
             these = rows.take(positions)
-            drawn = anchored(resolved, observation_model(resolved, these, draws))
+            drawn = resolved.anchored(resolved.observations(these, draws))
             centre, parts = drawn.eta.copy(), [np.empty((*drawn.eta.shape, 0))]
             for group, size, source, root in zip(these.groups, sizes, sources, roots, strict=True):
                 levels, counts = np.unique(group.codes, return_counts=True)

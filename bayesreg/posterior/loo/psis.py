@@ -17,7 +17,6 @@ from bayesreg.posterior.loo.own_effects import OwnEffects
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import anchored
 
 _LEAST_DRAWS = 25  # ArviZ fits a tail of five draws or more.
 _MOST_CELLS = 20_000_000  # Draws × rows. With many rows each one matters little, so few draws do.
@@ -36,7 +35,7 @@ def leave_rows_out(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> Left
     with bar("Leaving out rows", len(rows)) as advance:
         for some in slices(len(rows), step):
             these = rows.take(some)
-            each = anchored(resolved, given_other_rows(resolved, these, draws))
+            each = resolved.anchored(given_other_rows(resolved, these, draws))
             scores = each.log_probability(these.response).T
             below = given_other_rows(resolved, these, few).cdf(these.response.bounds[1]).T
             found[:, some] = np.transpose(list(map(_reweighted, scores, below)))

@@ -21,7 +21,7 @@ from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, prior_draws
+from bayesreg.specification.simulate import prior_draws
 from bayesreg.verification.health import Health
 
 _REPLICATES, _BANDED_REPLICATES = 25, 400  # To draw one by one, or as a band.
@@ -159,7 +159,7 @@ def predictive(context: Context) -> dict[str, Panel]:
 
     def simulated(unknowns: Unknowns) -> Floats:
         with np.errstate(all="ignore"):
-            return observation_model(sampled.resolved, rows, unknowns).simulate(rng)
+            return sampled.resolved.observations(rows, unknowns).simulate(rng)
 
     if isinstance(likelihood, Binomial):
         panels["calibration"] = _calibration(context, places, rng)
@@ -195,7 +195,7 @@ def _calibration(context: Context, places: Integers, rng: np.random.Generator) -
         simulated = 1.0 * (rng.random((_BANDED_REPLICATES, len(rows))) < chances)
     else:
         draws = context.sampled.draw(_BANDED_REPLICATES, rng)
-        simulated = observation_model(context.sampled.resolved, rows, draws).simulate(rng)
+        simulated = context.sampled.resolved.observations(rows, draws).simulate(rng)
     trials = np.maximum(rows.response.n_trials, 1)
     groups = _beside(rows.response.values / trials, simulated / trials)
     visuals = {"lines": {"color": INK}, "credible_interval": {"color": BLUE, "linewidth": 0}}

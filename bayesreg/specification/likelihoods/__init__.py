@@ -4,9 +4,14 @@ These densities serve simulation, predictions and checks. Each engine writes its
 """
 
 from bayesreg.specification.likelihoods.base import Likelihood, Observations
-from bayesreg.specification.likelihoods.continuous import Gamma, Proportion, Weibull
+from bayesreg.specification.likelihoods.continuous import (
+    Gamma,
+    Gaussian,
+    Proportion,
+    StudentT,
+    Weibull,
+)
 from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Poisson
-from bayesreg.specification.likelihoods.noisy import Gaussian, StudentT
 from bayesreg.specification.likelihoods.ordinal import Ordinal
 
 __all__ = [

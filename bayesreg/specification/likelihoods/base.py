@@ -10,18 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
 from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, Unknowns
 from bayesreg.specification.priors.scales import Described, HalfStudentT, Known, ScalePrior
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import locate, locate_several
+from bayesreg.specification.rows import Response, locate, locate_several
 
 LONG_TAILED = HalfStudentT(df=0.5, scale=2)  # For a shape that the rows may send to infinity.
 
 
-@dataclass(frozen=True, repr=False)
 class Likelihood(Described, ABC):
     """p(t | η, θ) for one row. The methods broadcast t against the arrays of `given`."""
 
@@ -32,14 +29,14 @@ class Likelihood(Described, ABC):
     is_probability: ClassVar[bool] = False  # Whether the expected response is one.
     is_lifetime: ClassVar[bool] = False  # Whether t is the time until an event.
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of a t that is not discrete.
+    default_priors: ClassVar[Mapping[str, ScalePrior]] = {}  # Of its own positive parameters.
+    zeros: str | None = None  # The formula for extra zeros, which only counts can have.
 
     def __post_init__(self) -> None:
-        for name in self.parameters:
-            if isinstance(stated := getattr(self, name), Known):
+        super().__post_init__()
+        for name, stated in self.parameters.items():
+            if isinstance(stated, Known):
                 raise BayesregError(f"A known {name} is a plain number: {name}={stated.sigma:g}.")
-            if not isinstance(stated, ScalePrior | None):
-                what = f"The {name} of {type(self).__name__}"
-                object.__setattr__(self, name, positive(stated, what))
 
     @property
     def link_function(self) -> Link:
@@ -48,7 +45,12 @@ class Likelihood(Described, ABC):
     @property
     def parameters(self) -> dict[str, float | ScalePrior]:
         """Its own positive parameters by name, each as a known value or as a prior."""
-        return {}
+        return {name: getattr(self, name) or prior for name, prior in self.default_priors.items()}
+
+    @property
+    def depends_on_eta_alone(self) -> bool:
+        """Whether it adds nothing to θ, and has no σ."""
+        return not (self.has_noise or self.hyperparameters or self.zeros)
 
     @cached_property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
@@ -115,11 +117,12 @@ class Likelihood(Described, ABC):
         below = self.cdf(t, given)
         return np.log(below), np.log1p(-below)
 
-    @abstractmethod
-    def quantile(self, level: Floats | float, given: "Observations") -> Floats: ...
+    def quantile(self, level: Floats | float, given: "Observations") -> Floats:
+        """Only of a number that is positive, such as a lifetime."""
+        raise NotImplementedError
 
-    def draw(self, given: "Observations", rng: np.random.Generator) -> Floats:
-        return self.quantile(rng.random(given.eta.shape), given)
+    @abstractmethod
+    def draw(self, given: "Observations", rng: np.random.Generator) -> Floats: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,7 +188,6 @@ class Observations:
         return self.likelihood.cdf(t, self)
 
     def quantile(self, level: Floats | float) -> Floats:
-        """The least t whose cdf reaches the level, (..., N)."""
         return self.likelihood.quantile(level, self)
 
     def standardised(self, t: Floats) -> Floats:

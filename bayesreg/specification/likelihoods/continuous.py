@@ -1,4 +1,4 @@
-"""Likelihoods of numbers that are positive, or between 0 and 1."""
+"""Likelihoods of measurements: η plus a noise of scale σᵢ, positive amounts, and shares."""
 
 from abc import ABC
 from dataclasses import dataclass
@@ -10,22 +10,79 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
-from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
-from bayesreg.specification.priors.scales import HalfCauchy, HalfStudentT, ScalePrior
-from bayesreg.specification.response import Response
+from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, log_chances
+from bayesreg.specification.priors.distributions import log_bell
+from bayesreg.specification.priors.scales import GammaDensity, HalfCauchy, HalfStudentT, ScalePrior
+from bayesreg.specification.rows import Response
 
 
 @dataclass(frozen=True, repr=False)
+class Gaussian(Likelihood):
+    """t ~ N(η, σ²). It is the likelihood of a model that states none.
+
+    >>> Gaussian()
+    Gaussian()
+    """
+
+    has_noise = True
+
+    def variance(self, given: Observations) -> Floats:
+        return given.scale**2
+
+    def log_density(self, t: Floats, given: Observations) -> Floats:
+        return log_bell(given.standardised(t)) - np.log(given.scale)
+
+    def cdf(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(special.ndtr(given.standardised(t)))
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        return log_chances("probit", given.standardised(t))
+
+    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
+        return given.eta + given.scale * rng.standard_normal(given.eta.shape)
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(Likelihood):
+    """Heavy-tailed noise, which outliers cannot drag: (t − η)/σ ~ Student-t(df).
+
+    `df` is a known value or a prior. By default it is learned under Gamma(shape 2, rate 0.1).
+
+    >>> StudentT(4)
+    StudentT(df=4)
+    """
+
+    df: float | ScalePrior | None = None
+
+    has_noise = True
+    default_priors: ClassVar = {"df": GammaDensity(shape=2, rate=0.1)}
+
+    def variance(self, given: Observations) -> Floats:
+        df = given.parameters["df"]
+        with np.errstate(divide="ignore"):
+            return given.scale**2 * (df / np.maximum(df - 2, 0))
+
+    def log_density(self, t: Floats, given: Observations) -> Floats:
+        return log_bell(given.standardised(t), given.parameters["df"]) - np.log(given.scale)
+
+    def cdf(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(special.stdtr(given.parameters["df"], given.standardised(t)))
+
+    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+        df, z = given.parameters["df"], given.standardised(t)
+        return np.log(special.stdtr(df, z)), np.log(special.stdtr(df, -z))
+
+    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
+        return given.eta + given.scale * rng.standard_t(given.parameters["df"], given.eta.shape)
+
+
 class Bounded(Likelihood, ABC):
     """A density on an open interval, its `support`."""
 
     support = (0.0, np.inf)
     expected: ClassVar[str] = "greater than 0"
     remedy: ClassVar[str]
-
-    @property
-    def link_function(self) -> Link:
-        return LOG
+    link_function = LOG
 
     def check(self, response: Response, index: pd.Index) -> None:
         (lower, upper), (low, high) = response.bounds, self.support
@@ -40,9 +97,8 @@ class Bounded(Likelihood, ABC):
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
         # A draw that rounds to an end is given the nearest number that the likelihood accepts.
-        return np.clip(
-            super().draw(given, rng), np.finfo(float).tiny, np.nextafter(self.support[1], 0)
-        )
+        drawn = self.quantile(rng.random(given.eta.shape), given)
+        return np.clip(drawn, np.finfo(float).tiny, np.nextafter(self.support[1], 0))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -63,10 +119,7 @@ class Gamma(Bounded):
         "censoring=Censored(left=limit). If they are true zeros, fit I(y > 0) with Binomial() and "
         "the other rows with Gamma()."
     )
-
-    @property
-    def parameters(self) -> dict[str, float | ScalePrior]:
-        return {"shape": self.shape or LONG_TAILED}
+    default_priors: ClassVar = {"shape": LONG_TAILED}
 
     def variance(self, given: Observations) -> Floats:
         return given.mean**2 / given.parameters["shape"]
@@ -104,10 +157,7 @@ class Weibull(Bounded):
         "If such rows ended before the first look, write the time of that look in them and mark "
         "them with censoring=Censored(left=…)."
     )
-
-    @property
-    def parameters(self) -> dict[str, float | ScalePrior]:
-        return {"shape": self.shape or HalfCauchy(2.5)}
+    default_priors: ClassVar = {"shape": HalfCauchy(2.5)}
 
     def mean(self, given: Observations) -> Floats:
         return np.asarray(np.exp(given.eta + special.gammaln(1 + 1 / given.parameters["shape"])))
@@ -149,14 +199,8 @@ class Proportion(Bounded):
         "Binomial(trials=…). For shares that reach 0 or 1, use "
         "likelihood=Gaussian() with censoring=Censored(left=0, right=1)."
     )
-
-    @property
-    def link_function(self) -> Link:
-        return OF_PROBABILITIES["logit"]
-
-    @property
-    def parameters(self) -> dict[str, float | ScalePrior]:
-        return {"precision": self.precision or HalfStudentT(df=0.5, scale=10)}
+    link_function = OF_PROBABILITIES["logit"]
+    default_priors: ClassVar = {"precision": HalfStudentT(df=0.5, scale=10)}
 
     def _shapes(self, given: Observations) -> tuple[Floats, Floats]:
         precision = given.parameters["precision"]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,47 +13,13 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
 from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
 from bayesreg.specification.priors.scales import ScalePrior
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 _LARGEST_COUNT = 2.0**53  # Past it, floating-point numbers skip whole ones.
 
 
 @dataclass(frozen=True, repr=False)
-class Discrete(Likelihood, ABC):
-    """A likelihood of the numbers 0, 1, 2, …."""
-
-    discrete = True
-
-    def check(self, response: Response, index: pd.Index) -> None:
-        t = response.values
-        remedy = "Give the number of events in each row, or leave out likelihood=."
-        refuse((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
-
-    def rough_eta(self, response: Response) -> Floats:
-        return np.log(response.values + 0.5)
-
-    def typical_eta(self, response: Response) -> float:
-        return float(
-            np.log(np.maximum(response.n_rows @ response.values, 0.5) / response.n_rows.sum())
-        )
-
-    def open_sides(self, response: Response) -> Floats:
-        return np.where(response.values == 0, -1.0, 0.0)
-
-    def quantile(self, level: Floats | float, given: Observations) -> Floats:
-        shape = np.broadcast_shapes(np.shape(level), given.eta.shape)
-        low, high = np.full(shape, -1.0), np.zeros(shape)
-        while (short := (self.cdf(high, given) < level) & (high < _LARGEST_COUNT)).any():
-            low, high = np.where(short, high, low), np.where(short, 2 * high + 1, high)
-        while (high - low > 1).any():
-            middle = np.ceil((low + high) / 2)
-            reached = self.cdf(middle, given) >= level
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return high
-
-
-@dataclass(frozen=True, repr=False)
-class Binomial(Discrete):
+class Binomial(Likelihood):
     """t successes in n trials, each with the probability p = link⁻¹(η).
 
     Args:
@@ -70,7 +37,7 @@ class Binomial(Discrete):
     link: str = "logit"
     success: str | None = None
 
-    categorical = is_probability = True
+    discrete = categorical = is_probability = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.link, str) and self.link in OF_PROBABILITIES):
@@ -139,13 +106,16 @@ class Binomial(Discrete):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Count(Discrete, ABC):
+class Count(Likelihood, ABC):
     """A count of events with the mean μ = exp(η), which an extra zero may replace.
 
     The parameter "zeros" is the logit of the chance of that. Subclasses describe the count itself.
     """
 
     zeros: str | None = None
+
+    discrete = True
+    link_function = LOG
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -155,9 +125,20 @@ class Count(Discrete, ABC):
                 "extra zeros, or zeros='x' for a share that depends on x."
             )
 
-    @property
-    def link_function(self) -> Link:
-        return LOG
+    def check(self, response: Response, index: pd.Index) -> None:
+        t = response.values
+        remedy = "Give the number of events in each row, or leave out likelihood=."
+        refuse((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
+
+    def rough_eta(self, response: Response) -> Floats:
+        return np.log(response.values + 0.5)
+
+    def typical_eta(self, response: Response) -> float:
+        events = np.maximum(response.n_rows @ response.values, 0.5)
+        return float(np.log(events / response.n_rows.sum()))
+
+    def open_sides(self, response: Response) -> Floats:
+        return np.where(response.values == 0, -1.0, 0.0)
 
     def _logit(self, given: Observations) -> Floats:
         return given.parameters["zeros"] if self.zeros else np.array([-np.inf])
@@ -228,9 +209,7 @@ class NegativeBinomial(Count):
 
     shape: float | ScalePrior | None = None
 
-    @property
-    def parameters(self) -> dict[str, float | ScalePrior]:
-        return {"shape": self.shape or LONG_TAILED}
+    default_priors: ClassVar = {"shape": LONG_TAILED}
 
     def _count_log_density(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]

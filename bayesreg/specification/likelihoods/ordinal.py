@@ -14,7 +14,7 @@ from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.likelihoods.base import Likelihood, Observations, log_between, refuse
 from bayesreg.specification.likelihoods.links import OF_PROBABILITIES, Link, log_chances
 from bayesreg.specification.priors.hyperparameters import variable_name
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,12 +37,13 @@ class Ordinal(Likelihood):
     link: str = "logit"
 
     discrete = categorical = True
+    depends_on_eta_alone = False
 
     def __post_init__(self) -> None:
         if self.link not in ("logit", "probit"):
             raise BayesregError(f"The link of Ordinal is 'logit' or 'probit', not {self.link!r}.")
         if self.levels is not None:
-            object.__setattr__(self, "levels", _checked(self.levels))
+            self._keep(levels=_checked(self.levels))
 
     @property
     def link_function(self) -> Link:
@@ -77,7 +78,8 @@ class Ordinal(Likelihood):
         return np.exp(np.stack([self.log_density(rank, given) for rank in self.ranks], axis=-1))
 
     def mean(self, given: Observations) -> Floats:
-        return np.asarray(1 + sum(self._above(given)))
+        inverse, cutpoints = self.link_function.inverse, self.cutpoint_names
+        return np.asarray(1 + sum(inverse(given.eta - given.parameters[x]) for x in cutpoints))
 
     def variance(self, given: Observations) -> Floats:
         away = self.ranks - given.mean[..., None]
@@ -92,13 +94,9 @@ class Ordinal(Likelihood):
             cutpoint = np.where(np.floor(t) == rank, given.parameters[name], cutpoint)
         return log_chances(self.link, cutpoint - given.eta)
 
-    def quantile(self, level: Floats | float, given: Observations) -> Floats:
-        return np.asarray(1.0 + sum(1 - above < level for above in self._above(given)))
-
-    def _above(self, given: Observations) -> Iterable[Floats]:
-        """P(t > k), for each k below K."""
-        inverse = self.link_function.inverse
-        return (inverse(given.eta - given.parameters[name]) for name in self.cutpoint_names)
+    def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
+        hidden = given.eta + self.link_function.of(rng.random(given.eta.shape))
+        return np.asarray(1.0 + sum(hidden > given.parameters[x] for x in self.cutpoint_names))
 
 
 def _checked(levels: Iterable[object]) -> tuple[str, ...]:

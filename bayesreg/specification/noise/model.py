@@ -1,7 +1,7 @@
 """The noise in force: ε ~ N(0, R(θ)), with Rᵢⱼ = σᵢ σⱼ × the correlation of rows i and j.
 
 σᵢ is σ, changed by `varying` if there is one, and divided by the root of the row's weight.
-Each correlation can `draw` noise (N,) of unit variance, at the unconstrained form x of its
+Each correlation can draw a `noise` (N,) of unit variance, at the unconstrained form x of its
 hyperparameters. Those draws share no factorisation with an engine.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import solve_banded
 from scipy.special import expit
 
-from bayesreg.errors import BayesregError
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import BayesregError
 from bayesreg.specification.noise.time_grid import TimeGrid
 from bayesreg.specification.priors.covariances import Lkj
 from bayesreg.specification.priors.hyperparameters import (
@@ -81,7 +81,7 @@ class ArmaCorrelation:
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return tuple(part for part in (self.ar, self.ma) if part)
 
-    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+    def noise(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
         """A moving average of an autoregression, which starts in its stationary state."""
         order, codes, steps = self.ar.size if self.ar else 0, series.codes, self.steps(series)
         average = np.append(1, self.ma.values(x[order:]) if self.ma else [])
@@ -128,7 +128,7 @@ class PairwiseCorrelation(ABC):
     def at(self, x: Floats, separations: Floats) -> Floats:
         """The correlations (K, …) of different rows, at K unconstrained points x (K, c)."""
 
-    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+    def noise(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
         noise = rng.standard_normal(series.count)
         for members in series.members_by_size:
             places, each = series.places[members], np.arange(members.shape[1])
@@ -174,9 +174,9 @@ class DecayCorrelation(PairwiseCorrelation):
         correlations = expit(-x[:, 1:]) * shape if self.nugget else shape
         return correlations.reshape(len(x), *separations.shape)
 
-    def draw(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
+    def noise(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
         if not self.is_markov(series):
-            return super().draw(series, x, rng)
+            return super().noise(series, x, rng)
         nugget = expit(x[1]) if self.nugget else 0.0
         noise, independent = rng.standard_normal((2, series.count))
         carried = np.exp(-series.gaps(series.places[:, 0]) * np.exp(-x[0]))
@@ -256,7 +256,7 @@ class NoiseModel:
         x = Theta(self.correlation.hyperparameters).unconstrained(unknowns)
         noise = np.empty((*x.shape[:-1], series.count))
         for draw in np.ndindex(x.shape[:-1]) if series.count else ():
-            noise[draw] = self.correlation.draw(series, x[draw], rng)
+            noise[draw] = self.correlation.noise(series, x[draw], rng)
         return noise
 
     @property

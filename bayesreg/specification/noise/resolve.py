@@ -5,13 +5,11 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_DENSE_SERIES, MAX_VISITS
-from bayesreg.errors import BayesregError, NoRows
+from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
-from bayesreg.specification.moments import Moments
-from bayesreg.specification.priors.default_vectors import default_gamma_root, noise_moments
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     Correlation,
@@ -34,6 +32,7 @@ from bayesreg.specification.noise.stated import (
     Varying,
 )
 from bayesreg.specification.noise.time_grid import TimeGrid, date_code, is_uneven
+from bayesreg.specification.priors.default_vectors import default_gamma_root, noise_moments
 from bayesreg.specification.priors.defaults import Defaults
 from bayesreg.specification.priors.hyperparameters import (
     LagCoefficients,
@@ -43,7 +42,7 @@ from bayesreg.specification.priors.hyperparameters import (
 )
 from bayesreg.specification.priors.resolve import gaussian_block, in_range
 from bayesreg.specification.priors.scales import Exponential, HalfNormal, ScalePrior
-from bayesreg.specification.rows import Rows, locate_several
+from bayesreg.specification.rows import locate_several
 from bayesreg.specification.series import Series, visit_place
 
 type StatedNoise = ScalePrior | Varying | ConstantPlusProportional | None
@@ -65,7 +64,8 @@ def resolve_noise(
         varying = _proportional(noise, design, defaults)
     elif isinstance(noise, Varying) and design.noise_names:
         varying = _curve(noise, design, defaults)
-    return NoiseModel(baseline, varying, correlation and _correlation(correlation, design, defaults))
+    correlated = _correlation(correlation, design, defaults) if correlation else None
+    return NoiseModel(baseline, varying, correlated)
 
 
 def _curve(noise: Varying, design: Design, defaults: Defaults) -> NoiseCurve:
@@ -89,10 +89,9 @@ def _proportional(
             f"Noise can be proportional only to numbers, and {noise.column!r} holds "
             f"{design.kinds[noise.column]}. Use noise=Varying({noise.formula!r})."
         )
-    prior = (noise.prior or {}).get(PROPORTION)
+    prior, moments = (noise.prior or {}).get(PROPORTION), noise_moments(defaults)
     if isinstance(prior, ScalePrior):
         return ProportionalNoise(Scale(PROPORTION, prior))
-    moments = noise_moments(defaults)
     size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
     prior = HalfNormal(defaults.breadth * defaults.moments.root_weight / size)
     return ProportionalNoise(Scale(PROPORTION, prior, default=True))

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import ClassVar
 
 from bayesreg.common.limits import MAX_ARMA_ORDER
-from bayesreg.common.validation import positive, whole
+from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.priors.coefficients import Normal
 from bayesreg.specification.priors.scales import Described, Flat, Jeffreys, Known, ScalePrior
@@ -98,7 +98,7 @@ class SeriesNoise(Described):
         if self.by is not None:
             _check_column(self.by, f"The by of {type(self).__name__}")
         for column in self.columns:
-            _check_column(column, f"What places a row under {type(self).__name__}")
+            _check_column(column, f"A time or coordinate of {type(self).__name__}")
         if self.by in self.columns:
             raise BayesregError(
                 f"{self.by!r} cannot both name the series and place the rows within them. "
@@ -206,8 +206,8 @@ class Decay(SeriesNoise):
                 "Spherical decay is no valid correlation in more than three columns. "
                 'Use kind="exponential".'
             )
-        kinds: dict[str, type] = {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior}
-        self._keep(prior=_checked_priors(self, kinds))
+        rows = {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior}
+        self._keep(prior=_checked_priors(self, rows))
 
     def __repr__(self) -> str:
         changed = (x.name for x in fields(self)[1:] if getattr(self, x.name) != x.default)
@@ -261,7 +261,7 @@ def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
 
 
 def _checked_priors(
-    owner: ConstantPlusProportional | ARMA | Decay, kinds: dict[str, type]
+    owner: ConstantPlusProportional | ARMA | Decay, kinds: Mapping[str, type]
 ) -> NoisePriors | None:
     """A copy of the owner's priors, which are of the kind that each row takes."""
     if owner.prior is None:

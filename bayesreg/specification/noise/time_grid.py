@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.rows import locate_several
 from bayesreg.specification.series import Series

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.priors.covariances import Covariance
-from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale
+from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, variable_name
+from bayesreg.specification.priors.scales import GammaPrecision
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,6 @@ class PriorBlock:
         return ()
 
 
-@dataclass(frozen=True, eq=False)
 class FlatBlock(PriorBlock):
     """p(u) ∝ 1."""
 
@@ -80,3 +80,14 @@ class HorseshoeBlock(PriorBlock):
     sparsity: float
     slab_scale: float
     slab_df: float = 4.0
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """What τ, c and λ are called in draws."""
+        label = variable_name(self.label)
+        return f"global({label})", f"slab({label})", f"local({label})"
+
+    @property
+    def slab_prior(self) -> GammaPrecision:
+        """c² ~ InverseGamma(df/2, df slab_scale²/2), as a prior on the scale c."""
+        return GammaPrecision(self.slab_df / 2, self.slab_df / 2 * self.slab_scale**2)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import (
@@ -106,7 +105,7 @@ class GaussianPrior(Described):
     @property
     def root(self) -> Floats:
         """Of S₀, unless it is learned: a number, a diagonal or a lower triangle."""
-        spread = np.array(self.sd or self.cov or self.precision)
+        spread: Floats = np.array(self.sd or self.cov or self.precision)
         if spread.ndim < 2:
             return spread ** (1 if self.sd else 0.5 if self.cov else -0.5)
         if self.cov:
@@ -116,6 +115,7 @@ class GaussianPrior(Described):
         return np.asarray(solve_triangular(upper, np.eye(len(upper))).T)
 
 
+@dataclass(frozen=True, repr=False)
 class Normal(GaussianPrior):
     """w ~ N(m₀, S₀), whatever σ is.
 
@@ -130,6 +130,7 @@ class Normal(GaussianPrior):
     """
 
 
+@dataclass(frozen=True, repr=False)
 class ScaledNormal(GaussianPrior):
     """w given σ ~ N(m₀, σ²S₀), for all of w. The arguments are those of `Normal`.
 

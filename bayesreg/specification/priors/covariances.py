@@ -7,7 +7,12 @@ from itertools import combinations
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.priors.hyperparameters import Hyperparameter, in_words, variable_name
+from bayesreg.specification.priors.hyperparameters import (
+    Hyperparameter,
+    Unknowns,
+    in_words,
+    variable_name,
+)
 from bayesreg.specification.priors.scales import ScalePrior
 
 
@@ -92,6 +97,10 @@ class Covariance(Lkj):
     def root(self, x: Floats) -> Floats:
         """Λ (..., K, K), with b ~ N(0, ΛΛᵀ)."""
         return self.to_effects @ self.centred_root(x)
+
+    def root_in(self, unknowns: Unknowns) -> Floats:
+        """Λ in some draws."""
+        return self.root(self.unconstrained(self.read(unknowns)))
 
     def values(self, x: Floats) -> Floats:
         root = self.root(x)

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import NoRows
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.families import is_restrained
 from bayesreg.specification.design.table import Design
@@ -37,13 +36,13 @@ def default_gamma_root(design: Design, moments: Moments, defaults: Defaults) -> 
     No spread of the response bounds how unequal the noise can be. So the prior starts modest, and
     is widened along a rough estimate of γ if that lies far out in it.
     """
-    root = _modest_root(design, moments)
+    root, noise_phi = _modest_root(design, moments), defaults.rows.noise_phi
     is_free = np.ones(len(root), dtype=bool)
     for family in design.noise_layout.families:
         is_free[family] = False
-    if is_free.any():
+    if noise_phi is not None and is_free.any():
         breadth = np.where(is_free, _ROUGH_BREADTH, 1.0)
-        columns = (defaults.rows.noise_phi - moments.mean[:-1]) @ root * breadth
+        columns = (noise_phi - moments.mean[:-1]) @ root * breadth
         estimate = is_free * breadth * _rough_estimate(columns, defaults)
         if (distance := float(np.linalg.norm(estimate))) > _FARTHEST:
             direction = estimate / distance
@@ -64,7 +63,7 @@ def _modest_root(design: Design, moments: Moments) -> Floats:
     """
     layout, size = design.noise_layout, len(design.noise_names)
     every = np.ones(size, dtype=bool)
-    sd, projection = Defaults(layout, moments, outer_intercept=True).unit_prior(every, shrunk=~every)
+    sd, projection = Defaults(layout, moments, outer_intercept=True).unit_prior(every, ~every)
     identity = np.eye(size)
     root: Floats = PER_SPREAD * (identity - projection) * sd
     for term in filter(None, design.formula.noise_terms):
@@ -87,7 +86,8 @@ def _rough_estimate(columns: Floats, defaults: Defaults) -> Floats:
     moments, rows = defaults.moments, defaults.rows
     counts = 1.0 if moments.counts is None else moments.counts
     table = moments.scaled(np.column_stack([rows.fixed_phi, rows.less_offset]))
-    basis, target = span(table[:, :-1]), table[:, -1] * np.sqrt(moments.count) / defaults.response[1]
+    basis = span(table[:, :-1])
+    target = table[:, -1] * np.sqrt(moments.count) / defaults.response.spread
     target -= basis @ (basis.T @ target)
     columns = np.column_stack([columns, np.full(len(columns), _ROUGH_BREADTH)])
 
@@ -144,5 +144,3 @@ def cutpoints_prior(defaults: Defaults) -> Cutpoints | None:
     covariance[0, 0], covariance[1:, 1:] = breadth**2, covariance[1:, 1:] + 1
     root = np.linalg.cholesky(covariance)
     return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, defaults.column_means)
-
-

@@ -5,15 +5,20 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.limits import MAX_SCALE
 from bayesreg.errors import BayesregError, NoRows
-from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
+from bayesreg.specification.likelihoods import Gaussian, Likelihood
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.response_scale import BREADTH, link_scale, response_scale
+from bayesreg.specification.priors.response_scale import (
+    BREADTH,
+    ResponseScale,
+    link_scale,
+    response_scale,
+)
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Layout, Rows
@@ -97,8 +102,7 @@ class Defaults:
         return self.outer_intercept or self.intercept is not None
 
     @cached_property
-    def response(self) -> tuple[float, float]:
-        """The centre of η, and s."""
+    def response(self) -> ResponseScale:
         places = np.flatnonzero(self._unrestrained)
         if self.likelihood.has_noise:
             return response_scale(self.moments, places, self._centred, self.known_sigma)
@@ -107,7 +111,7 @@ class Defaults:
     @property
     def breadth(self) -> float:
         """By how much the curve may vary."""
-        return BREADTH * self.response[1]
+        return BREADTH * self.response.spread
 
     @property
     def noise(self) -> ScalePrior:
@@ -138,7 +142,8 @@ class Defaults:
         the other columns may explain, unless they are `shrunk` by a scale that is learned.
         """
         sd, width = 1 / self.column_spreads, len(unstated)
-        amounts, places = [np.empty(0)], [np.empty((2, 0), int)]
+        amounts: list[Floats] = [np.empty(0)]
+        places = [np.empty((2, 0), int)]
         for family in (self._ordinary(shrunk)[None], *self.layout.families):
             is_open = unstated[family].all(axis=0)
             given = family[:, ~is_open & ~shrunk[family].any(axis=0)]

@@ -61,7 +61,7 @@ def _gamma(shape: float, unit: float, power: int = 1) -> LogScalePrior:
     def draw(rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
         # Under a vague prior a precision underflows, and the scale is rightly infinite.
         with np.errstate(divide="ignore"):
-            return unit * rng.standard_gamma(shape, size) ** (1 / power)
+            return np.asarray(unit * rng.standard_gamma(shape, size) ** (1 / power))
 
     indices = (shape * power, inf) if power > 0 else (inf, -shape * power)
     return LogScalePrior(log_density, *indices, (log(unit),), draw)
@@ -81,14 +81,14 @@ def _half_student(df: float, scale: float) -> LogScalePrior:
 def _floored_half_normal(scale: float, floor: float) -> LogScalePrior:
     def log_density(x: Floats) -> Floats:
         squares = _exp(2 * (x - high)) + _exp(2 * (low - x))
-        return log(2 / pi) / 2 + x - high - squares / 2 + floor / scale
+        return np.asarray(log(2 / pi) / 2 + x - high - squares / 2 + floor / scale)
 
     def draw(rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
         # |σ/s − f/σ| is half-normal. Of its two roots, each is taken in proportion to itself.
         gap = np.abs(rng.standard_normal(size))
         upper = scale * (gap + np.sqrt(gap**2 + 4 * floor / scale)) / 2
         lower = scale * floor / upper
-        return np.where(rng.random(size) < upper / (upper + lower), upper, lower)
+        return np.asarray(np.where(rng.random(size) < upper / (upper + lower), upper, lower))
 
     low, high = log(floor), log(scale)
     return LogScalePrior(log_density, inf, inf, (low, high), draw)

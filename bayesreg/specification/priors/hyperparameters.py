@@ -17,11 +17,19 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.priors.distributions import draw_scale, in_logs, log_bell
+from bayesreg.specification.priors.distributions import in_logs, log_bell
 from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior, as_call
 
 type Unknowns = Mapping[str, Floats]
-"""Draws of w and of the other unknowns, by name. They share their leading shape."""
+"""Draws by name. They share their leading shape, written ... below:
+
+    w              (..., M)
+    sigma          (...)       unless it is known
+    sd(label)      (...)       and every other entry of θ, under its name in a summary
+    gamma          (..., G)    the coefficients of a noise formula, as `zeros` holds those of zeros=
+    cutpoints      (..., K − 1)  for centred columns, unlike those that are reported
+    global(label)  (...)       a horseshoe's τ, with slab(label) for c and local(label) for λ
+"""
 
 
 class Hyperparameter(ABC):
@@ -67,7 +75,7 @@ class Hyperparameter(ABC):
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Values from the prior, (*shape, size)."""
-        logs = [np.log(draw_scale(prior, (*shape, 1), rng)) for prior in self.scale_priors]
+        logs = [np.log(in_logs(prior).draw(rng, (*shape, 1))) for prior in self.scale_priors]
         a, b = self.beta_shapes
         logits = special.logit(rng.beta(a, b, (*shape, len(a))))
         return self.values(np.concatenate([*logs, logits / self.stretch], axis=-1))
@@ -152,9 +160,8 @@ class Multinormal(Hyperparameter):
         return np.asarray(log_bell(x).sum(axis=-1))
 
     def log_prior(self, values: Floats) -> Floats:
-        return self.log_density(self.unconstrained(values)) - float(
-            np.log(np.diag(self.root)).sum()
-        )
+        volume = float(np.log(np.diag(self.root)).sum())
+        return self.log_density(self.unconstrained(values)) - volume
 
     def named(self, values: Floats) -> dict[str, Floats]:
         return {self.name: values}

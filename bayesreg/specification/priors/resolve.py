@@ -7,7 +7,6 @@ from math import comb
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
@@ -171,8 +170,8 @@ def _block(label: str, columns: Integers, prior: WeightPrior, defaults: Defaults
         case Flat():
             return FlatBlock(label, columns, repr(prior))
         case Laplace(scale=None):
-            scale = defaults.response[1] / defaults.column_spreads[columns]
-            return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scale)
+            scales = defaults.response.spread / defaults.column_spreads[columns]
+            return LaplaceBlock(label, columns, "Laplace(scale=sd(t)/sd(column))", scales)
         case Laplace():
             return LaplaceBlock(label, columns, repr(prior), np.full(size, prior.scale))
         case Horseshoe(expected_nonzero=expected):
@@ -225,8 +224,8 @@ def _bar_blocks(term: GroupTerm, prior: WeightPrior, defaults: Defaults) -> Iter
             f"{independent} in the formula and in prior=."
         )
     root = prior.root(term.levels) if isinstance(prior, Related) else None
-    sds, to_effects = _stated_sds(term, prior), np.eye(len(term.effects))
-    if default := not sds:
+    to_effects: Floats = np.eye(len(term.effects))
+    if default := not (sds := _stated_sds(term, prior)):
         sds, to_effects = _default_sds(term, defaults, root)
     if term.correlated and isinstance(prior, Correlated):
         covariance = Covariance(term.factor, term.effects, sds, prior.eta, to_effects, default)
@@ -349,7 +348,7 @@ def _default_gaussians(
             label = f"the straight lines of {term}"
         mean, place = np.zeros(len(columns)), ""
         if (first := columns[0]) == defaults.intercept:
-            mean[0] = defaults.response[0] / defaults.column_means[first]
+            mean[0] = defaults.response.centre / defaults.column_means[first]
             place, projection = " at the centre of the data", defaults.with_intercept(projection)
         text = f"Normal(mean={mean[0]:.6g}, sd={in_range(printed_sd[columns])}){place}, by default"
         blocks.append(GaussianBlock(label, np.array(columns), text, mean, sd[columns], True))

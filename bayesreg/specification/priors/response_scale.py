@@ -6,6 +6,8 @@ each container, however much the containers differ. And a probability is bounded
 In both cases s grows until it allows the slopes that the rows show.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import orth, svd
 from scipy.sparse import csr_array
@@ -15,17 +17,21 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Observations, Ordinal
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.moments import Moments, mean_and_sd
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import GroupRows, Rows
+from bayesreg.specification.rows import GroupRows, Response, Rows
 
 BREADTH = 2.5  # How many spreads of the response one prior sd covers.
 _CHANCE = 4.0  # So many standard errors of a slope are put down to noise.
 _ROUNDING = 1e-8  # A column that varies less than this within levels is constant in each.
 
 
+class ResponseScale(NamedTuple):
+    centre: float
+    spread: float  # s
+
+
 def response_scale(
     moments: Moments, places: Integers, intercept: bool, known_sigma: float
-) -> tuple[float, float]:
+) -> ResponseScale:
     """The response's mean and sd, with every row alike. Slopes are sought at the fixed `places`.
 
     Row weights say how noisy a row is, so they may widen s but never narrow it. Without an
@@ -44,12 +50,12 @@ def response_scale(
         target = moments.scaled(rows.less_offset[:, None])[:, 0]
         spread = max(spread, *(_within_levels(moments, group, basis, target) for group in groups))
     # However well a few rows happen to agree, they are no surer than a noise that is known.
-    return centre, max(spread, known_sigma / moments.root_weight) or 1.0
+    return ResponseScale(centre, max(spread, known_sigma / moments.root_weight) or 1.0)
 
 
 def link_scale(
     likelihood: Likelihood, rows: Rows, places: Integers, intercept: bool
-) -> tuple[float, float]:
+) -> ResponseScale:
     """The link of the mean response less the mean offset, and s = 1.
 
     A log has no natural range, so there s grows until the prior reaches the rows.
@@ -75,7 +81,7 @@ def link_scale(
             columns = np.c_[rows.fixed_phi[:, places], np.full(len(rows), float(intercept))]
             start = offset + intercept * (logit(share) - np.average(offset, weights=trials))
             spread = max(spread, widening(counts * t, trials, columns, start))
-    return centre, spread
+    return ResponseScale(centre, spread)
 
 
 def _uncensored(likelihood: Likelihood, rows: Rows) -> tuple[float, float]:
@@ -136,11 +142,7 @@ def _within_levels(moments: Moments, group: GroupRows, basis: Floats, target: Fl
 
 
 def widening(
-    events: Floats,
-    trials: Floats,
-    columns: Floats,
-    start: Floats,
-    mixed: bool = False
+    events: Floats, trials: Floats, columns: Floats, start: Floats, mixed: bool = False
 ) -> float:
     """1, doubled for as long as so much more breadth in Zellner's prior quadruples the evidence.
 

@@ -134,6 +134,7 @@ class Exponential(ScalePrior):
     scale: float
 
 
+@dataclass(frozen=True, repr=False)
 class Flat(ScalePrior):
     """The infinitely broad limit, p ∝ 1, on coefficients or on σ. It is improper: no evidence.
 
@@ -142,6 +143,7 @@ class Flat(ScalePrior):
     """
 
 
+@dataclass(frozen=True, repr=False)
 class Jeffreys(ScalePrior):
     """p(σ) ∝ 1/σ, which is flat in log σ. It is improper: no evidence.
 
