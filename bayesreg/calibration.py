@@ -28,8 +28,7 @@ from bayesreg.posterior.empirical import CELLS
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, prior_draws, scalars
-from bayesreg.specification.subset import tested_columns
+from bayesreg.specification.simulate import prior_draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -207,7 +206,7 @@ def calibrate(
     design, rows, resolved = model.prepare(data, target, weights)
     engine = engine or ("mcmc" if obstacle else "exact")
 
-    ranks, divergent, columns = [], 0, tested_columns(design.layout)
+    ranks, divergent, columns = [], 0, design.layout.tested_columns
     with bar("Calibrating", simulations, progress) as advance:
         for number, rng in enumerate(np.random.default_rng(seed).spawn(simulations)):
             truth, simulated = _simulated(resolved, rows, rng)
@@ -242,7 +241,7 @@ def _simulated(
     for _ in range(1 if likelihood.has_noise else 100):
         with np.errstate(all="ignore"):
             truth = prior_draws(resolved, 1, rng)
-            values = observation_model(resolved, rows, truth).simulate(rng)[0]
+            values = resolved.observations(rows, truth).simulate(rng)[0]
             response = rows.response.recording(values)
             sizes = np.abs(likelihood.rough_eta(response) - typical)
         if likelihood.has_noise or (sizes < _FARTHEST).all():
@@ -293,4 +292,4 @@ def _quantities(
     )
     joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
     coefficients = {resolved.names[j]: w[:, j] for j in columns}
-    return pd.DataFrame(coefficients | scalars(resolved, unknowns) | {"(log-likelihood)": joint})
+    return pd.DataFrame(coefficients | resolved.scalars(unknowns) | {"(log-likelihood)": joint})

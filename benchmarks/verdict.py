@@ -29,7 +29,6 @@ from bayesreg.exact.propagation.target import Target
 from bayesreg.mcmc.compiled.priors import Family
 from bayesreg.mcmc.coordinates import nuts, system
 from bayesreg.results.result import posterior_of
-from bayesreg.specification.simulate import scalars
 from bayesreg.verification.identity import sampled_identity
 
 STATUSES = ("agree", "disagree", "inconclusive")
@@ -114,7 +113,7 @@ def as_tree(posterior):
 def planted(fit, draws, rng):
     """Each fault that can be planted in these draws, and the draws with it."""
     sampled = posterior_of(draws)
-    posterior = {"w": sampled.unknowns["w"]} | scalars(sampled.resolved, sampled.unknowns)
+    posterior = {"w": sampled.unknowns["w"]} | sampled.resolved.scalars(sampled.unknowns)
     w, sd = posterior["w"], fit.summary()["sd"]
     sign, j = rng.choice([-1, 1]), rng.integers(w.shape[-1])
 

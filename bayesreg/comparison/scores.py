@@ -14,8 +14,7 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import with_formula
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Response, Rows
 
 
 @dataclass(frozen=True, eq=False)

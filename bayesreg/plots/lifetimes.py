@@ -12,7 +12,7 @@ from bayesreg.plots.sections import fitted_rows, in_draws
 from bayesreg.posterior.inputs import complete_table, values_of, with_formula
 from bayesreg.posterior.marginals import central
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 _TIMES, _DRAWS = 50, 500
 _MOST_AVERAGED = 1_000  # Rows.

@@ -14,7 +14,6 @@ from bayesreg.posterior.inputs import complete_table, short, with_formula
 from bayesreg.posterior.marginals import central
 from bayesreg.questions.parameters import heterogeneity, is_meta_analysis
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.specification.simulate import noise_scale
 
 
 def forest(result: Result, data: Any, *, prob: float = 0.95, ax: Axes | None = None) -> Axes:
@@ -28,7 +27,7 @@ def forest(result: Result, data: Any, *, prob: float = 0.95, ax: Axes | None = N
         raise BayesregError("A forest plot needs each row's standard error: noise=Known(sd='se').")
     design = with_formula(posterior.design)
     rows = fitted_rows(design, complete_table(design, data))
-    errors = noise_scale(posterior.resolved, rows, posterior.draw(1, np.random.default_rng(0)))[0]
+    errors = posterior.resolved.noise_scale(rows, posterior.draw(1, np.random.default_rng(0)))[0]
     own = rows.response.values + np.outer(special.ndtri(levels), errors)
     labels = [[group.term.levels[code] for code in group.codes] for group in rows.groups]
     names = [*(labels[0] if labels else map(short, rows.index))]

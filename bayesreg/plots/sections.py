@@ -25,8 +25,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
 from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.likelihoods.links import IDENTITY, LOG, OF_PROBABILITIES
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.rows import Response, Rows, concatenate
 
 _CALENDARS = {1: "%H:%M", 7: "%a", 365: "%d %b"}  # By the days in a cycle.
 _POINTS = 301

@@ -16,10 +16,9 @@ from bayesreg.posterior.empirical import CELLS, Empirical, Linear
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.priors.population import Population, population
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm, Rows, locate
-from bayesreg.specification.simulate import anchored, observation_model
+from bayesreg.specification.simulate import Population, population
 
 _COMPONENTS = 512  # So many draws stand for all in the quantiles of an observation.
 
@@ -79,13 +78,13 @@ class Predictive:
         return Linear(w, matrix, self.rows.offset)
 
     def at(self, some: slice) -> Observations:
-        each = observation_model(self.resolved, self.rows.take(some), self.draws)
+        each = self.resolved.observations(self.rows.take(some), self.draws)
         added = (effects @ new.values[some].T for new, effects in self._new_effects)
-        return anchored(self.resolved, replace(each, eta=sum(added, each.eta)))
+        return self.resolved.anchored(replace(each, eta=sum(added, each.eta)))
 
     def jointly(self) -> Observations:
         """All the rows, with effects that are independent from one new level to another."""
-        each = observation_model(self.resolved, self.rows, self.draws)
+        each = self.resolved.observations(self.rows, self.draws)
         for new, _ in self._new_effects:
             for number, label in enumerate(np.setdiff1d(new.labels, "")):
                 own = new.labels == label
@@ -123,7 +122,7 @@ class Predictive:
         if not self.resolved.likelihood.has_noise or self.resolved.noise.varying:
             return np.hstack([self.at(some).variance.mean(axis=0) for some in self._pieces])
         one = replace(self.rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
-        unit = observation_model(self.resolved, one, self.draws).variance.mean(axis=0)
+        unit = self.resolved.observations(one, self.draws).variance.mean(axis=0)
         return np.asarray(unit if self.rows.weights is None else unit / self.rows.weights)
 
     def cdf(self, values: Floats) -> Floats:
@@ -144,7 +143,7 @@ class Predictive:
                 eta = self.at(slice(block.start + some.start, block.start + some.stop)).eta.T
                 ranks = eta[:, chosen].argsort().argsort()
                 parts.append(np.take_along_axis(np.sort(eta), marks[ranks], axis=1))
-            each = anchored(self.resolved, observation_model(self.resolved, rows, draws))
+            each = self.resolved.anchored(self.resolved.observations(rows, draws))
             each = replace(each, eta=np.vstack(parts).T, draw_correlated=None)
             found.append(_quantiles(each, levels))
         return np.hstack(found)

@@ -35,7 +35,6 @@ from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model
 from bayesreg.tables.sources import open_following
 
 _MOST_KEPT = 20_000_000  # Draws × cells.
@@ -241,7 +240,7 @@ def _in_draws(
 
 def _expected(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> tuple[Floats, Floats]:
     """The expected response (S, n) and mean probabilities (n, K), integrated over new levels."""
-    each, variance = observation_model(resolved, rows, draws), np.zeros(())
+    each, variance = resolved.observations(rows, draws), np.zeros(())
     for new in new_levels(resolved, rows):
         each = replace(each, eta=each.eta + new.values @ new.population.mean)
         variance = variance + np.sum((new.values @ new.population.root(draws)) ** 2, axis=2)

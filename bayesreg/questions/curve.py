@@ -27,8 +27,7 @@ from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import Nest, estimable, find_nests
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Expression, is_group, term_label
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Response, Rows
 
 MAX_GRID_POINTS = 5_000_000
 

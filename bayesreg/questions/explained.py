@@ -18,9 +18,8 @@ from bayesreg.posterior.predictive import Predictive
 from bayesreg.questions.parameters import is_meta_analysis, typical_variance
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
-from bayesreg.specification.priors.population import population
 from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.specification.simulate import observation_model
+from bayesreg.specification.simulate import population
 from bayesreg.tables.dataset import Dataset, MatrixData, known_data
 
 _MOST_NUMBERS = 20_000_000  # Draws × coefficients or rows, for R².
@@ -55,7 +54,7 @@ def r2(posterior: Posterior, prob: float, groups: bool) -> pd.Series:
     outside_groups = np.isin(np.arange(rows.width), design.layout.fixed_columns)
     for some in slices(len(draws["w"]), CELLS // len(rows)):
         these = {name: values[some] for name, values in draws.items()}
-        each = replace(observation_model(resolved, rows, these), trials=1.0)
+        each = replace(resolved.observations(rows, these), trials=1.0)
         whole = variation(each, these["w"])
         explained = whole if groups else variation(each, these["w"] * outside_groups)
         shares.append(explained / (whole + each.variance[:, counted] @ cells.counts[counted]))
@@ -105,8 +104,8 @@ def _noise_variance(posterior: Posterior, total_weight: float) -> Floats | float
         counted, counts = counted[:1], counts.sum(keepdims=True)
     for some in slices(len(counted), CELLS // posterior.draw_count):
         rows = replace(cells.rows.take(counted[some]), weights=None, series=None, offset=None)
-        each = observation_model(
-            resolved, replace(rows, fixed_phi=np.ones((len(rows), 1)), groups=()), draws
+        each = resolved.observations(
+            replace(rows, fixed_phi=np.ones((len(rows), 1)), groups=()), draws
         )
         variance = each.variance
         if not likelihood.has_noise:

@@ -16,7 +16,6 @@ from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.curve import Curve, zeros_factors
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.sampled import summarised
-from bayesreg.specification.simulate import observation_model
 
 MAX_INPUTS = 10
 
@@ -115,7 +114,7 @@ def best_points(
     tops = _SIGNS[goal] * heights(best[:, None], np.arange(len(w)))[:, 0]
     if not posterior.resolved.likelihood.has_noise:  # The expected response rises with η.
         rows = curve.rows(settings(starts[:1]))
-        each = observation_model(posterior.resolved, rows, posterior.sample(seed=seed))
+        each = posterior.resolved.observations(rows, posterior.sample(seed=seed))
         tops = expected_response(replace(each, eta=tops[:, None]))[:, 0]
     return settings(best), tops, (best == 0) | (best == 1)
 

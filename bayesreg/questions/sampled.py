@@ -12,7 +12,6 @@ from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
-from bayesreg.specification.simulate import scalars
 
 _BATCHES = 40
 _BLOCK = 1_000  # Coefficients that are drawn together.
@@ -44,7 +43,7 @@ class NamedDraws(Mapping[str, Floats]):
         self._block = cache(lambda number: posterior.sample(columns=blocks[number], seed=seed))
         # Cutpoints are reported with the help of all of w.
         drawn = posterior.sample(seed=seed) if resolved.cutpoints else self._block(0)
-        self._others = scalars(resolved, drawn)
+        self._others = resolved.scalars(drawn)
         self._places = {name: place for place, name in enumerate([*names, *self._others])}
 
     def __getitem__(self, name: str) -> Floats:

@@ -199,6 +199,13 @@ def refuse_many_hyperparameters(names: Sequence[str]) -> None:
         )
 
 
+def intercept_projection(intercept: int, centre: Floats) -> csr_array:
+    """P for taking `centre` (M,) times the intercept out of the columns."""
+    columns = np.flatnonzero(centre)
+    places = np.full(len(columns), intercept), columns
+    return csr_array((centre[columns], places), shape=(len(centre), len(centre)))
+
+
 def _applied(matrix: csr_array, vectors: Floats) -> Floats:
     flat = np.reshape(vectors, (-1, vectors.shape[-1]))
     return np.reshape((matrix @ flat.T).T, vectors.shape)

@@ -125,9 +125,7 @@ class Population:
 
     mean: Floats  # (K,)
     units: Floats  # (K,)
-    scales: tuple[
-        tuple[str, ...], ...
-    ]  # The names of what multiplies each effect's unit.
+    scales: tuple[tuple[str, ...], ...]  # The names of what multiplies each effect's unit.
     correlated: Covariance | None = None
 
     def root(self, unknowns: Unknowns) -> Floats:

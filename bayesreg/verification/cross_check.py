@@ -16,8 +16,6 @@ from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import observation_model, scalars
-from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.foreign import read_tree
 from bayesreg.verification.health import health, health_of
 from bayesreg.verification.identity import identity_of_draws, identity_of_model, sampled_identity
@@ -59,7 +57,7 @@ def verify(
     layout, names, skipped = solved.design.layout, names or {}, {}
 
     if ours:
-        sampled = {"w": ours.unknowns["w"]} | scalars(ours.resolved, ours.unknowns)
+        sampled = {"w": ours.unknowns["w"]} | ours.resolved.scalars(ours.unknowns)
         chains, ran = health_of(ours), sampled_identity(ours)
         if not ran:
             skipped["sampler"] = ours.sampler_settings.get("identity_skipped", _NOT_RECORDED)
@@ -78,7 +76,7 @@ def verify(
     if not comparison:
         skipped["comparison"] = "The chains are not healthy."
     elif blurred := comparison.blurred:
-        if set(solved.names[tested_columns(layout)]) <= set(blurred):
+        if set(solved.names[layout.tested_columns]) <= set(blurred):
             comparison = None
         why = f"Rounding is as wide as the posterior of {listing(blurred, 3)}."
         skipped["quantities" if comparison else "comparison"] = why
@@ -161,7 +159,7 @@ def _predicted(fit: Solved, draws: McmcPosterior | None) -> tuple[Rows | None, O
         return None, None
     some = np.unique(np.linspace(0, len(draws.rows) - 1, _ROWS).astype(int))
     rows = replace(draws.rows.take(some), series=None).dense()
-    return _as_fitted(fit, draws, rows), observation_model(draws.resolved, rows, draws.unknowns)
+    return _as_fitted(fit, draws, rows), draws.resolved.observations(rows, draws.unknowns)
 
 
 def _cause(fit: Solved, draws: McmcPosterior) -> str:

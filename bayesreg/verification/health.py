@@ -14,7 +14,6 @@ from bayesreg.checks.mixing import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.rows import Layout
-from bayesreg.specification.subset import tested_columns
 from bayesreg.verification.identity import of_the_sampler, sampled_identity
 
 MAX_RHAT = 1.01
@@ -84,7 +83,7 @@ def health_of(draws: McmcPosterior) -> Health:
 
 def health(posterior: Mapping[str, Floats], diverging: Any, layout: Layout) -> Health:
     """Diagnose draws (chain, draw, ...), given which of them diverged if that is known."""
-    labels, series = labelled_series(posterior, layout.names, tested_columns(layout))
+    labels, series = labelled_series(posterior, layout.names, layout.tested_columns)
     table = pd.DataFrame(np.nan, pd.Index(labels, name="term"), _COLUMNS)
     finite = np.isfinite(series).all(axis=(1, 2))
     moving = (series != series[..., :1]).any(axis=2).all(axis=1)

@@ -22,7 +22,6 @@ from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import sigma_of
 from bayesreg.verification.foreign import MissingVariable, translate
 from bayesreg.verification.quantities import Solved
 
@@ -134,7 +133,7 @@ def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
     is the fixed columns.
     """
     summary, resolved = fit.row_summary, fit.resolved
-    sigma = sigma_of(resolved, {"w": w} | resolved.theta.named(x))
+    sigma = resolved.sigma_in({"w": w} | resolved.theta.named(x))
     factor = summary.about(np.zeros_like(summary.origin))[:, 1:]
     extended = np.column_stack([w[:, fit.design.layout.fixed_columns], -np.ones(len(w))])
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)

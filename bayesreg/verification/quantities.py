@@ -13,8 +13,6 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.rows import Rows, locate
-from bayesreg.specification.simulate import scalars
-from bayesreg.specification.subset import tested_columns
 
 type Solved = ExactPosterior | WeightedPosterior | StreamedPosterior
 
@@ -61,7 +59,7 @@ def quantities(
     found = Quantities(
         np.array([*names, *others], dtype=object),
         values(sampled["w"][..., used], sampled),
-        values(w, scalars(fit.resolved, drawn))[:, None],
+        values(w, fit.resolved.scalars(drawn))[:, None],
         np.hstack([each.mean for each in marginals]),
         np.hstack([each.sd for each in marginals]),
         np.append(tails, [getattr(each, "tail_index", np.inf) for each in others.values()]),
@@ -75,7 +73,7 @@ def quantities(
 
 def _linear_functions(fit: Solved, rows: Rows | None) -> tuple[Any, csr_array]:
     """Coefficients, their principal axes, and the curve at the average row and some real ones."""
-    columns = tested_columns(fit.design.layout)
+    columns = fit.design.layout.tested_columns
     names, parts = list(fit.names[columns]), [eye_array(len(fit.names), format="csr")[columns]]
     if len(columns) > 1:
         labels, axes = _principal_axes(fit, columns, parts[0])

@@ -35,7 +35,6 @@ from bayesreg.specification.priors.hyperparameters import (
 from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import horseshoe_names, observation_model, slab_prior
 
 type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
 
@@ -83,7 +82,7 @@ def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float
     A density may also be the difference of large logs of the Gamma function, and PyMC finds the
     chance of a failure, or of a rating, by subtraction.
     """
-    given, response = observation_model(resolved, rows, point), rows.response
+    given, response = resolved.observations(rows, point), rows.response
     t, counts = response.values, response.n_rows
     sizes = 2 * np.abs(given.eta) + abs(rows.phi) @ np.abs(point["w"])
     blur = ROUNDING * sizes / given.scale
@@ -109,8 +108,8 @@ def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[S
             values = values.reshape(-1, len(to_effects)) @ np.linalg.inv(to_effects).T
         yield block_name(resolved, block), values, 0.0
         if isinstance(block, HorseshoeBlock):
-            overall, slab, local = horseshoe_names(block)
-            yield _scale(slab, slab_prior(block), np.log(point[slab]))
+            overall, slab, local = block.names
+            yield _scale(slab, block.slab_prior, np.log(point[slab]))
             yield from ((name, point[name], np.log(point[name]).sum()) for name in (overall, local))
     for part in resolved.theta.parts:
         yield from _hyperparameter(part, x[resolved.theta.place(part)])

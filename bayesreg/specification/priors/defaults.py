@@ -20,7 +20,7 @@ from bayesreg.specification.priors.response_scale import (
     response_scale,
 )
 from bayesreg.specification.priors.scales import FlooredHalfNormal, Known, ScalePrior
-from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.resolved import ResolvedModel, intercept_projection
 from bayesreg.specification.rows import Layout, Rows
 
 _EPSILON = float(np.finfo(float).eps)
@@ -163,8 +163,7 @@ class Defaults:
         # Pooled columns vary about zero by construction, so the intercept is their mean.
         for columns in ([self.intercept], *self.layout.pooled.values()):
             centre[columns,] = 0
-        of_intercept = csr_array(np.arange(len(centre))[:, None] == self.intercept)
-        return projection + of_intercept @ csr_array([centre - centre @ projection])
+        return projection + intercept_projection(self.intercept, centre - centre @ projection)
 
     @cached_property
     def _unrestrained(self) -> Flags:
