@@ -156,11 +156,9 @@ def is_word(label: str) -> bool:
 
 
 def _in_order(name: str, labels: frozenset[str], declared: Levels) -> Levels:
-    for pair in _FAILURE_AND_SUCCESS:
-        if labels <= set(pair):
+    for pair in (*_FAILURE_AND_SUCCESS, declared):
+        if len(pair) == 2 and labels <= set(pair):
             return pair
-    if len(declared) == 2 and labels <= set(declared):
-        return declared
     if len(labels) == 1:
         raise BayesregError(
             f"{name!r} is {min(labels)!r} in every row, which may be the success or the failure. "
@@ -168,10 +166,8 @@ def _in_order(name: str, labels: frozenset[str], declared: Levels) -> Levels:
         )
     if labels <= set(declared):
         return tuple(label for label in declared if label in labels)
-    by_folded = {label.casefold(): label for label in labels}
-    if len(by_folded) < 2:
-        return tuple(sorted(labels))
-    return tuple(by_folded[folded] for folded in natural_order(by_folded))
+    ordered = natural_order(labels)
+    return tuple(sorted(ordered, key=str.casefold) if any(map(is_word, labels)) else ordered)
 
 
 def _coded(formula: Formula, levels: Levels, labels: pd.Categorical, index: pd.Index) -> Floats:

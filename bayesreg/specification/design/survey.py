@@ -1,6 +1,6 @@
 """Reading the training rows to settle what a formula leaves open: kinds, levels, placements."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,23 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design.centring import with_centred_multipliers, with_centred_smooths
-from bayesreg.specification.design.left_side import (
-    is_word,
-    outcomes_in,
-    settled_response,
-    unstated_likelihood,
-    usable_rows,
-)
-from bayesreg.specification.design.overlaps import with_heights, without_overlaps
+from bayesreg.specification.design import left_side, overlaps
 from bayesreg.specification.design.sizing import fitted_smooths, refuse_outgrown_smooths
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
-from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
 from bayesreg.specification.formula.expressions import Expression, Scope, blaming, spelled
-from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.parsing import Formula, in_zone
 from bayesreg.specification.formula.transform import Profile, Transform
 from bayesreg.specification.rows import Layout, locate
 from bayesreg.specification.source import Conventions, Source
@@ -40,13 +31,15 @@ _ID_ROWS = 50  # With this many rows, a level for each one marks an ID column.
 
 @dataclass(frozen=True)
 class _Tally:
+    """What some complete rows hold."""
+
     count: int
     kinds: dict[str, Holds]
-    profiles: dict[str, list[Profile]]
+    profiles: dict[tuple[str, str], Profile]  # By the call to place, and its input.
     sightings: dict[str, Sighting]
+    outcomes: dict[str, Sighting]  # The values of the response, and of what marks it as censored.
     first_rows: pd.DataFrame
     sample: Subsample  # Empty, unless a smooth is to be fitted to the rows.
-    outcomes: dict[str, Sighting]  # The values of the response, and of what marks it as censored.
 
 
 def survey(formula: Formula, source: Source, admit: Admit = None) -> Design:
@@ -55,7 +48,7 @@ def survey(formula: Formula, source: Source, admit: Admit = None) -> Design:
         design = _survey(formula, source, admit)
     except BayesregError:
         if labels := _words(formula, source):
-            raise unstated_likelihood(formula, labels) from None
+            raise left_side.unstated_likelihood(formula, labels) from None
         raise
     # Only reading the rows shows their time zone.
     if (zoned := in_zone(formula, source.conventions, source.names)) is not formula:
@@ -73,65 +66,46 @@ def _words(formula: Formula, source: Source) -> set[str] | None:
             labels |= Sighting.of(chunk[name].dropna().array).levels
             if len(labels) > _MOST_RATINGS:
                 return None
-    return labels if len(labels) > 1 and all(map(is_word, labels)) else None
+    return labels if len(labels) > 1 and all(map(left_side.is_word, labels)) else None
 
 
 def _survey(formula: Formula, source: Source, admit: Admit) -> Design:
     """One pass, unless a placed function stands inside another: each waits for its input."""
-    placements: dict[str, Transform] = {}
-    while True:
-        look = partial(
-            _look, formula, placements, [x for x in formula.smooths if x.transform.placed]
-        )
-        found = source.reduce(formula.wanted, look, partial(_merged, formula))
-        waited = any(not _ready(x, placements) for x in _dependants(formula))
-        for label, profiles in found.profiles.items():
-            transform = formula.transforms[label].transform
-            with blaming(label, transform.remedy):
+    design, waited = Design(formula, {}, {}, {}, {}, Conventions()), True
+    while waited:
+        found = _tally(design, source, [x for x in formula.smooths if x.transform.placed])
+        ready = [x for x in _dependants(design) if _are_placed(x.arguments, design)]
+        waited, placements = ready != _dependants(design), dict(design.placements)
+        for call in (x for x in ready if isinstance(x, tree.Transformed)):
+            with blaming(call.label, call.transform.remedy):
                 if not found.count:
                     raise BayesregError("there are no complete rows to place it by.")
-                placements[label] = transform.place(profiles)
-        if not waited:
-            break
-
-    levels = settled_response(formula, (), found.outcomes)
-    formula = with_heights(formula, labelled=found.sightings.keys())
-    codings = {}
-    for label, sighting in found.sightings.items():
-        factor = formula.factors[label]
-        if isinstance(factor, tree.Column) and len(sighting.levels) == found.count >= _ID_ROWS:
-            raise BayesregError(
-                f"{label!r} has a different label in each of the {found.count:,} rows, like an ID. "
-                f"Leave it out of the formula, or write C({spelled(factor)}) if you mean a column "
-                "for each."
-            )
-        codings[label] = formula.coding(label).extended(sighting)
-    scope = complete_scope(found.first_rows, placements)[0]
-    _check_row_by_row(formula, scope, complete_scope(found.first_rows[1::2], placements)[0])
-    for call in formula.smooths:
-        if call.by and call.by.label not in codings:
-            call.by.column(scope)  # Refuses a multiplier of several columns.
-
-    def design_with(placements: Mapping[str, Transform], formula: Formula) -> Design:
-        placements = {**placements, **without_overlaps(formula, placements, codings)}
-        placed = replace(scope, placements=placements)
-        shapes = {
-            label: factor.numbers(placed).shape[1:]
-            for label, factor in formula.factors.items()
-            if label not in codings and not isinstance(factor, tree.Column)
-        }
-        design = Design(
-            formula, found.kinds, placements, codings, shapes, source.conventions, levels
-        )
-        return with_centred_multipliers(design, found.sample)
-
+                profiles = [found.profiles[call.label, x.label] for x in call.arguments]
+                placements[call.label] = call.transform.place(profiles)
+        design = replace(design, placements=placements, conventions=source.conventions)
+    levels = left_side.settled_response(formula, (), found.outcomes)
+    design = replace(design, formula=overlaps.with_heights(formula, found.sightings))
+    design = design.extended(found.kinds, found.sightings, levels)
+    _check_factors(design, found)
+    arranged = _arranged(design, found)
     if admit:
-        admit(design_with(placements, formula).layout)
+        admit(arranged.layout)
     if found.count and _has_open_smooths(formula):
-        # A sample of the rows is no series, so its noise is taken to be independent.
-        pilot = design_with(placements, replace(formula, correlation=None))
-        placements |= fitted_smooths(pilot, found.sample, correlated=bool(formula.correlation))
-    return with_centred_smooths(design_with(placements, formula), found.sample)
+        fitted = {**design.placements, **fitted_smooths(arranged, found.sample)}
+        arranged = _arranged(replace(design, placements=fitted), found)
+    return overlaps.with_centred_smooths(arranged, found.sample)
+
+
+def _arranged(design: Design, found: _Tally) -> Design:
+    """With its columns shared out among its terms, and counted."""
+    design = overlaps.without_overlaps(design)
+    scope = complete_scope(found.first_rows, design.placements)[0]
+    shapes = {
+        label: factor.numbers(scope).shape[1:]
+        for label, factor in design.formula.factors.items()
+        if label not in design.codings and not isinstance(factor, tree.Column)
+    }
+    return overlaps.with_centred_multipliers(replace(design, shapes=shapes), found.sample)
 
 
 def _has_open_smooths(formula: Formula) -> bool:
@@ -140,20 +114,18 @@ def _has_open_smooths(formula: Formula) -> bool:
 
 def survey_again(design: Design, source: Source) -> Design:
     """Add the levels that new rows bring. Bases and baselines stay, so the rows must suit them."""
-    design = design.remembering(source.conventions)
+    design, formula = design.remembering(source.conventions), design.formula
     bounded = [
         call
-        for label, call in design.formula.transforms.items()
+        for call in formula.transforms.values()
         if isinstance(call, tree.Smoothed) or not call.transform.placed
-        if any(design.placements.get(label, call.transform).reach)
+        if any(design.placed(call).reach)
     ]
     labelled = design.codings or design.response_levels
-    if not (labelled or bounded) and design.kinds.keys() >= design.formula.wanted.keys():
+    if not (labelled or bounded) and design.kinds.keys() >= formula.wanted.keys():
         return design
-    look = partial(_look, design.formula, design.placements, bounded)
-    found = source.reduce(design.wanted(), look, partial(_merged, design.formula))
-    formula, first = design.formula, not design.kinds
-    levels = settled_response(formula, design.response_levels, found.outcomes, first=first)
+    found, earlier = _tally(design, source, bounded), design.response_levels
+    levels = left_side.settled_response(formula, earlier, found.outcomes, first=not design.kinds)
     design = design.extended(found.kinds, found.sightings, levels)
     # Correlated noise and the scatter of counts would both pass for detail.
     steady = design.likelihood.has_noise and not (formula.correlation or formula.censoring)
@@ -162,55 +134,49 @@ def survey_again(design: Design, source: Source) -> Design:
     return design
 
 
-def _dependants(formula: Formula) -> list[Expression]:
-    """The expressions whose inputs the survey must see."""
-    categoricals = [x for x in formula.factors.values() if isinstance(x, tree.Categorical)]
-    return [*(x for x in formula.transforms.values() if not x.transform.placed), *categoricals]
+def _dependants(design: Design) -> list[Expression]:
+    """The expressions whose inputs a pass must see."""
+    calls, factors = design.formula.transforms.values(), design.formula.factors.values()
+    unplaced = (call for call in calls if not design.placed(call).placed)
+    return [*unplaced, *(x for x in factors if isinstance(x, tree.Categorical))]
 
 
-def _ready(expression: Expression, placements: Mapping[str, Transform]) -> bool:
-    return all(_is_placed(argument, placements) for argument in expression.arguments)
+def _are_placed(expressions: Iterable[Expression], design: Design) -> bool:
+    parts = (part for each in expressions for part in each.walk())
+    return all(design.placed(x).placed for x in parts if isinstance(x, tree.Transformed))
 
 
-def _is_placed(expression: Expression, placements: Mapping[str, Transform]) -> bool:
-    transformed = (part for part in expression.walk() if isinstance(part, tree.Transformed))
-    return all(part.transform.placed or part.label in placements for part in transformed)
+def _tally(design: Design, source: Source, bounded: Sequence[tree.Transformed]) -> _Tally:
+    """One pass over the rows, which must be within reach of the `bounded` bases."""
+    look = partial(_look, design, bounded)
+    return source.reduce(design.wanted(), look, partial(_merged, design.formula))
 
 
-def _look(
-    formula: Formula,
-    placements: Mapping[str, Transform],
-    bounded: Sequence[tree.Transformed],
-    chunk: pd.DataFrame,
-) -> _Tally:
-    """What a chunk holds. Its rows must be within reach of the `bounded` bases."""
-    scope, complete = complete_scope(chunk, placements, usable_rows(formula, chunk))
+def _look(design: Design, bounded: Sequence[tree.Transformed], chunk: pd.DataFrame) -> _Tally:
+    formula, (scope, complete) = design.formula, design.scope(chunk)
     for call in bounded:
-        if complete.any() and _ready(call, placements):
-            _check_reach(call, scope, chunk)
+        if complete.any() and _are_placed(call.arguments, design):
+            _check_reach(call, design.placed(call), scope, chunk)
     kinds = holds(chunk) if complete.any() else {}
     profiles, sightings = {}, {}
-    for part in _dependants(formula):
-        if part.label in placements or not _ready(part, placements):
-            continue
+    for part in (x for x in _dependants(design) if _are_placed(x.arguments, design)):
         if isinstance(part, tree.Transformed):
             keep = part.transform.needs_values
-            profiles[part.label] = [Profile.of(x.column(scope), keep) for x in part.arguments]
+            for x in part.arguments:
+                profiles[part.label, x.label] = Profile.of(x.column(scope), keep)
         else:
             sightings[part.label] = Sighting.of(part.labels(scope))
-    for label in formula.factors:
-        if kinds.get(label) == "labels":
-            sightings[label] = Sighting.of(scope.columns[label])
-    _check_sizes(formula, sightings)
+    labelled = (label for label in formula.factors if kinds.get(label) == "labels")
+    sightings |= {label: Sighting.of(scope.columns[label]) for label in labelled}
     first_rows = chunk.take(np.flatnonzero(complete)[:_FIRST_ROWS])
     sample = Subsample.of(chunk if _has_open_smooths(formula) else chunk[:0], formula)
-    outcomes = outcomes_in(formula, scope) if _is_placed(formula.response, {}) else {}
-    return _Tally(len(scope.index), kinds, profiles, sightings, first_rows, sample, outcomes)
+    placed = _are_placed([formula.response], design)
+    outcomes = left_side.outcomes_in(formula, scope) if placed else {}
+    return _Tally(len(scope.index), kinds, profiles, sightings, outcomes, first_rows, sample)
 
 
-def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> None:
+def _check_reach(call: Expression, basis: Transform, scope: Scope, chunk: pd.DataFrame) -> None:
     """Rows out of reach would bend the curve where it has a basis, to suit where it has none."""
-    basis = scope.placements.get(call.label, call.transform)
     for argument, reach in zip(call.arguments, basis.reach, strict=True):
         x = argument.column(scope)
         if reach is None or reach.excess(x).max() <= 0:
@@ -227,36 +193,40 @@ def _check_reach(call: tree.Transformed, scope: Scope, chunk: pd.DataFrame) -> N
         )
 
 
-def _check_sizes(formula: Formula, sightings: Mapping[str, Sighting]) -> None:
-    for label, sighting in sightings.items():
-        formula.coding(label).check_size(label, len(sighting.levels))
-
-
 def _merged(formula: Formula, first: _Tally, second: _Tally) -> _Tally:
-    profiles = {
-        label: [a.merged(b) for a, b in zip(each, second.profiles[label], strict=True)]
-        for label, each in first.profiles.items()
-    }
     sightings = _both(first.sightings, second.sightings)
-    _check_sizes(formula, sightings)
-    kinds = joint_holds(first.kinds, second.kinds)
-    first_rows = first.first_rows if first.count else second.first_rows
-    sample = first.sample.merged(second.sample)
-    count, outcomes = first.count + second.count, _both(first.outcomes, second.outcomes)
-    return _Tally(count, kinds, profiles, sightings, first_rows, sample, outcomes)
+    for label, sighting in sightings.items():  # Before they fill the memory.
+        formula.coding(label).check_size(label, len(sighting.levels))
+    return _Tally(
+        first.count + second.count,
+        joint_holds(first.kinds, second.kinds),
+        _both(first.profiles, second.profiles),
+        sightings,
+        _both(first.outcomes, second.outcomes),
+        first.first_rows if first.count else second.first_rows,
+        first.sample.merged(second.sample),
+    )
 
 
-def _both(first: dict[str, Sighting], second: dict[str, Sighting]) -> dict[str, Sighting]:
-    return second | {name: x.merged(second.get(name, Sighting())) for name, x in first.items()}
+def _both[K, T: (Profile, Sighting)](first: dict[K, T], second: dict[K, T]) -> dict[K, T]:
+    return first | {key: first[key].merged(x) if key in first else x for key, x in second.items()}
 
 
-def _check_row_by_row(formula: Formula, sample: Scope, every_other: Scope) -> None:
-    """Catch a function like x − x.mean(), which would mean something else on new rows."""
-    for root in (formula.response, *formula.factors.values()):
-        for call in (part for part in root.walk() if isinstance(part, tree.UserCall)):
-            if not len(every_other.index):
-                continue
-            among, alone = call.numbers(sample)[1::2], call.numbers(every_other)
+def _check_factors(design: Design, found: _Tally) -> None:
+    """Catch an ID, and a function like x − x.mean(), which new rows would change."""
+    for label, sighting in found.sightings.items():
+        factor = design.formula.factors[label]
+        if isinstance(factor, tree.Column) and len(sighting.levels) == found.count >= _ID_ROWS:
+            raise BayesregError(
+                f"{label!r} has a different label in each of the {found.count:,} rows, like an ID. "
+                f"Leave it out of the formula, or write C({spelled(factor)}) if you mean a column "
+                "for each."
+            )
+    rows = found.first_rows
+    every, every_other = (complete_scope(x, design.placements)[0] for x in (rows, rows[1::2]))
+    for call in design.formula.parts:
+        if isinstance(call, tree.UserCall) and len(every_other.index):
+            among, alone = call.numbers(every)[1::2], call.numbers(every_other)
             if among.shape != alone.shape or not np.allclose(among, alone, rtol=1e-9, atol=0):
                 raise BayesregError(
                     f"{call.label!r} gives a row different values depending on the other rows, so "

@@ -3,34 +3,25 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats, Labels
+from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import left_side
-from bayesreg.specification.design.series import read_series
 from bayesreg.specification.design.structure import Structure
-from bayesreg.specification.design.zones import zone_of
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula.categories import Coding, Sighting
-from bayesreg.specification.formula.expressions import (
-    Scope,
-    blaming,
-    is_group,
-    spelled,
-    spelled_name,
-)
-from bayesreg.specification.formula.parsing import Formula
+from bayesreg.specification.formula.categories import Sighting, as_labels, present, tidy_label
+from bayesreg.specification.formula.expressions import Scope, blaming, spelled, spelled_name
+from bayesreg.specification.formula.parsing import zone_of
 from bayesreg.specification.formula.transform import Transform, days
 from bayesreg.specification.likelihoods import Gaussian, Likelihood
-from bayesreg.specification.rows import (
-    GroupRows,
-    Layout,
-    Rows,
-)
+from bayesreg.specification.noise.stated import StatedCorrelation, Unstructured
+from bayesreg.specification.rows import GroupRows, Rows
+from bayesreg.specification.series import Series, visit_place
 from bayesreg.specification.source import Conventions, Kind, Wanted
 
 type Holds = Literal["numbers", "dates", "labels"]
@@ -72,37 +63,22 @@ def complete_scope(
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(Structure):
     """A formula, and all that the training rows decided."""
 
-    formula: Formula
     kinds: Mapping[str, Holds]
-    placements: Mapping[str, Transform]
-    codings: Mapping[str, Coding]
-    shapes: Mapping[str, tuple[int, ...]]  # Of a numeric factor at one row: () or (n,).
     conventions: Conventions
     response_levels: left_side.Levels = ()
 
     @cached_property
     def likelihood(self) -> Likelihood:
         """The stated one, told what the response's labels mean."""
-        return left_side.settled_likelihood(
-            self.formula.likelihood or Gaussian(), self.response_levels
-        )
-
-    @cached_property
-    def structure(self) -> Structure:
-        return Structure(self.formula, self.placements, self.codings, self.shapes)
-
-    @cached_property
-    def layout(self) -> Layout:
-        if len(self.formula.terms) == len(self.formula.offsets) and not self.formula.bars:
-            raise BayesregError("The formula has no terms. For a constant alone, write 'y ~ 1'.")
-        return self.structure.layout
+        stated = self.formula.likelihood or Gaussian()
+        return left_side.settled_likelihood(stated, self.response_levels)
 
     @property
-    def noise_layout(self) -> Layout:
-        return self.structure.noise_layout
+    def structure(self) -> Structure:
+        return self
 
     @property
     def noise_names(self) -> tuple[str, ...]:
@@ -117,13 +93,11 @@ class Design:
     def wanted(self, stated: Wanted | None = None) -> dict[str, Kind]:
         """How to read some columns, or all that a fit needs: as the first rows had them."""
         stated = self.formula.wanted if stated is None else stated
-        fixed: dict[Holds | None, Kind] = {
-            "numbers": "number",
-            "dates": "number",
-            "labels": "label",
-        }
-        known = {name: fixed.get(self.kinds.get(name), kind) for name, kind in stated.items()}
-        return known | {name: kind for name, kind in stated.items() if kind == "limit"}
+        known: dict[str, Kind] = {}
+        for name, kind in stated.items():
+            held = None if kind == "limit" else self.kinds.get(name)
+            known[name] = kind if held is None else "label" if held == "labels" else "number"
+        return known
 
     def scope(self, chunk: pd.DataFrame, *, response: bool = True) -> tuple[Scope, Flags]:
         """The rows of a chunk that can be fitted, or else predicted, and which they are."""
@@ -144,31 +118,26 @@ class Design:
 
         With `groups=False` they are rows of the average group, which has none of the levels.
         """
-        width = len(self.layout.fixed_columns) + sum(
-            len(term.effects) for term in self.layout.groups
-        )
-        step = max(_CELLS // max(width, 1), 1)
+        effects = sum(len(term.effects) for term in self.layout.groups)
+        step = max(_CELLS // max(len(self.layout.fixed_columns) + effects, 1), 1)
         for start in range(0, max(len(chunk), 1), step):
             piece = chunk if len(chunk) <= step else chunk.iloc[start : start + step]
             scope, complete = self.scope(piece, response=response)
             if complete.any():
                 joint_holds(self.kinds, holds(piece))
             rows = self._rows(scope, response, groups)
-            series = read_series(self.formula.correlation, piece, scope, complete)
+            series = _read_series(self.formula.correlation, piece, scope, complete)
             dropped = len(piece) - len(rows) - left_side.uncounted(self.formula, piece).sum()
             yield replace(rows, series=series, dropped=int(dropped)), complete
 
     def extended(
-        self,
-        kinds: Mapping[str, Holds],
-        sightings: Mapping[str, Sighting],
-        levels: left_side.Levels,
+        self, kinds: Mapping[str, Holds], sightings: Mapping[str, Sighting], levels: tuple[str, ...]
     ) -> "Design":
         """A copy that also has columns for the levels given."""
         codings = dict(self.codings)
         for label, sighting in sightings.items():
             with blaming(label):
-                codings[label] = codings.get(label, Coding()).extended(sighting)
+                codings[label] = codings.get(label, self.formula.coding(label)).extended(sighting)
             codings[label].check_size(label, len(codings[label].seen))
         kinds = joint_holds(self.kinds, kinds)
         if (kinds, codings, levels) == (self.kinds, self.codings, self.response_levels):
@@ -193,17 +162,17 @@ class Design:
                 "Write them with their offset from UTC, like '2024-01-31 00:00+01:00'."
             )
         for label, call in self.formula.transforms.items():
-            placement = self.placements.get(label, call.transform)
-            theirs = other.placements.get(label, other.formula.transforms[label].transform)
+            placement, theirs = self.placed(call), other.placed(other.formula.transforms[label])
             if placement != theirs:
                 raise BayesregError(
                     f"The fits placed {label} differently, each by its own rows, so their "
                     f"coefficients mean different things. {placement.remedy_beside(theirs)}"
                 )
         joint_holds(self.kinds, other.kinds)
+        reduced = {x.label for p in chain(*self.products.values()) for x, drops in p if drops}
         for label in self.codings.keys() & other.codings.keys():
             first, second = self.codings[label], other.codings[label]
-            if not first.agrees_with(second, label in self.structure.reduced):
+            if not first.agrees_with(second, label in reduced):
                 column = (self.formula.factors[label].arguments or [self.formula.factors[label]])[0]
                 raise BayesregError(
                     f"The fits coded {label} differently: their baselines are {first.baseline!r} "
@@ -225,49 +194,76 @@ class Design:
         return design.remembering(other.conventions)
 
     def _rows(self, scope: Scope, response: bool, groups: bool) -> Rows:
-        formula, structure, count = self.formula, self.structure, len(scope.index)
-        values: dict[str, Any] = {}
-        unseen: dict[str, Labels] = {}
-        for label, factor in (formula.factors if groups else formula.population_factors).items():
-            if label not in self.codings:
-                if isinstance(scope.columns.get(label), pd.Categorical):
-                    raise BayesregError(
-                        f"Column {label!r} holds labels, but the fit has no rows to take its "
-                        f"levels from. State them beforehand: C({spelled(factor)}, levels=[…])."
-                    )
-                values[label] = factor.numbers(scope)
+        formula, count = self.formula, len(scope.index)
+        factors = formula.factors if groups else formula.population_factors
+        values = {label: self._numbers_or_codes(x, scope) for label, x in factors.items()}
+        by_level, unseen = [], {}
+        for term in self.layout.groups:
+            if not groups:
+                nothing = np.zeros((count, len(term.effects)))
+                by_level.append(GroupRows(term, np.full(count, -1), nothing))
                 continue
-            sources = factor.arguments if isinstance(factor, tree.Categorical) else (factor,)
-            name = ":".join(map(spelled, sources))
-            labels = factor.labels(scope)
-            values[label] = codes = self.codings[label].codes(labels, name, scope.index)
+            grouping = self.bars[term.label].grouping
+            codes = values[grouping.label]
+            effects = self.matrix([self.products[term.label]], values, scope)
+            by_level.append(GroupRows(term, codes, effects))
             if (codes < 0).any():
-                unseen[label] = np.where(codes < 0, np.asarray(labels, dtype=str), "")
-        if not groups:
-            absent = np.full(count, -1)
-            values |= {label: absent for label, x in formula.factors.items() if is_group(x)}
-        weights = formula.row_weights(scope)
+                labels = np.asarray(grouping.labels(scope), dtype=str)
+                unseen[term.label] = np.where(codes < 0, labels, "")
+        fixed = (each for label, each in self.products.items() if label not in self.bars)
         offsets = [values[offset.label] for offset in formula.offsets]
-        offset = np.sum(offsets, axis=0) if offsets else None
         unread = np.full(count, np.nan)
         inputs = np.array([scope.columns.get(name, unread) for name in self.numeric_inputs], float)
-        groupings = {label: bar.grouping.label for label, bar in structure.bars.items()}
-        by_level = [
-            structure.group_rows(term, values, scope)
-            if groups
-            else GroupRows(term, np.full(count, -1), np.zeros((count, len(term.effects))))
-            for term in self.layout.groups
-        ]
         return Rows(
-            structure.fixed_matrix(values, scope),
+            self.matrix(fixed, values, scope),
             left_side.read_response(formula, self.response_levels, scope)
             if response
             else left_side.unknown_response(formula, scope),
-            weights,
+            formula.row_weights(scope),
             scope.index,
             inputs.reshape(len(self.numeric_inputs), count).T,
-            structure.noise_matrix(values, scope),
-            {term: unseen[label] for term, label in groupings.items() if label in unseen},
+            self.matrix(self.noise_products.values(), values, scope) if self.noise_names else None,
+            unseen,
             groups=tuple(by_level),
-            offset=offset,
+            offset=np.sum(offsets, axis=0) if offsets else None,
         )
+
+    def _numbers_or_codes(self, factor: tree.Expression, scope: Scope) -> Any:
+        if coding := self.codings.get(factor.label):
+            name = ":".join(map(spelled, factor.arguments or [factor]))
+            return coding.codes(factor.labels(scope), name, scope.index)
+        if isinstance(scope.columns.get(factor.label), pd.Categorical):
+            raise BayesregError(
+                f"Column {factor.label!r} holds labels, but the fit has no rows to take its "
+                f"levels from. State them beforehand: C({spelled(factor)}, levels=[…])."
+            )
+        return factor.numbers(scope)
+
+
+def _read_series(
+    correlation: StatedCorrelation | None, chunk: pd.DataFrame, scope: Scope, complete: Flags
+) -> Series | None:
+    """Where the complete rows of a chunk lie, if it has the columns that tell."""
+    if correlation is None or not set(correlation.wanted) <= set(chunk):
+        return None
+    groups = pd.Categorical.from_codes(np.zeros(len(chunk), dtype=int), [""])
+    if correlation.by:
+        groups = _as_labels(chunk[correlation.by])
+    labels = np.asarray(groups.categories, dtype=str)[groups.codes[complete]]
+    if isinstance(correlation, Unstructured):
+        which, held = present(_as_labels(chunk[correlation.time])[complete])
+        visits = tuple(map(tidy_label, held))
+        return Series(labels, np.array([*map(visit_place, visits)])[which, None], visits=visits)
+    if correlation.columns:
+        places = [tree.Column(name, ()).column(scope) for name in correlation.columns]
+        return Series(labels, np.column_stack(places))
+    # A dropped row still takes up a step of its series.
+    counted = pd.Series(groups).groupby(groups, observed=True)
+    steps = counted.cumcount().to_numpy(float)
+    return Series(labels, steps[complete, None], counted.size().to_dict())
+
+
+def _as_labels(column: pd.Series) -> pd.Categorical:
+    if column.dtype.kind == "M":
+        return pd.Categorical(column).rename_categories(lambda x: str(x).removesuffix(" 00:00:00"))
+    return column.array if column.dtype.kind == "O" else as_labels(column.to_numpy(float))

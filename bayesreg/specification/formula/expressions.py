@@ -15,6 +15,8 @@ from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
 from bayesreg.specification.rows import check_finite
 
+type Functions = Mapping[str, Callable[..., Any]]
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -94,6 +96,10 @@ class Arithmetic(Expression):
     """An operator or an elementary function."""
 
     function: Callable[..., Any]
+
+    @property
+    def variables(self) -> list[Expression]:
+        return [x for x in self.arguments if not isinstance(x, Constant)]
 
     def value(self, scope: Scope) -> Any:
         # Each argument is checked, or a comparison would turn an undefined value into 0.
@@ -198,6 +204,18 @@ type Term = tuple[Expression, ...]
 
 def term_label(term: Term) -> str:
     return ":".join(factor.label for factor in term) or "Intercept"
+
+
+def grouping(crossed: Term) -> Categorical:
+    """The groups that some columns define together. They are labels anyway, so C(g) is g."""
+    for factor in crossed:
+        if isinstance(factor, Categorical) and factor.coding.levels is not None:
+            raise BayesregError(
+                f"To name groups, write {factor.arguments[0].label} in place of {factor.label}. "
+                "Its levels need no listing: new ones are welcome in predictions and updates."
+            )
+    sources = tuple(x.arguments[0] if isinstance(x, Categorical) else x for x in crossed)
+    return Categorical(f"(… | {term_label(sources)})", sources, Group())
 
 
 def is_group(factor: Expression) -> bool:

@@ -2,29 +2,71 @@
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from inspect import signature
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from bayesreg.common.limits import MAX_NESTING
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.formula import bases, r_spellings
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula import r_spellings
-from bayesreg.specification.formula.bars import grouping
 from bayesreg.specification.formula.categories import CONTRASTS, Coding
-from bayesreg.specification.formula.expressions import Expression, blaming
-from bayesreg.specification.formula.functions import (
-    CONSTANTS,
-    ELEMENTARY,
-    OPERATORS,
-    TRANSFORMS,
-    Functions,
-)
+from bayesreg.specification.formula.expressions import Expression, Functions, blaming
 from bayesreg.specification.formula.smooths import Smooth
-from bayesreg.specification.formula.transform import position
+from bayesreg.specification.formula.transform import Center, Scale, Transform, position
 
+TRANSFORMS: dict[str, type[Transform]] = {
+    "polynomial": bases.Polynomial,
+    "gaussian": bases.Gaussian,
+    "sigmoid": bases.Sigmoid,
+    "fourier": bases.Fourier,
+    "spline": bases.Spline,
+    "wavelet": bases.Wavelet,
+    "smooth": Smooth,
+    "center": Center,
+    "scale": Scale,
+    "poly": bases.Poly,
+    "bs": bases.BSplines,
+}
+
+_OF_ONE = """abs sign floor ceil sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan
+    arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad""".split()  # noqa: SIM905
+
+# Each with its number of arguments: NumPy would take one more as an array to overwrite.
+ELEMENTARY: dict[str, tuple[Callable[..., Any], int]] = {
+    **{name: (getattr(np, name), 1) for name in _OF_ONE},
+    **{name: (getattr(np, name), 2) for name in ("power", "minimum", "maximum", "arctan2")},
+    "exp10": (partial(np.power, 10.0), 1),
+    "clip": (np.clip, 3),
+    "where": (np.where, 3),
+    "I": (np.positive, 1),
+}
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.UAdd: np.positive,
+    ast.USub: np.negative,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+
+CONSTANTS = {"pi": np.pi, "np.pi": np.pi, "np.e": np.e}
 _R_CONSTANTS = {"TRUE": "True", "T": "True", "FALSE": "False", "F": "False"}
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORDS = re.compile(
@@ -137,7 +179,8 @@ class _TreeBuilder:
 
     def call(self, label: str, name: str, node: ast.Call) -> Expression:
         listed = [*self.functions, *TRANSFORMS, "C", "offset", *ELEMENTARY]
-        texts = {str(keyword.arg): self.label(keyword.value) for keyword in node.keywords}
+        given = {str(keyword.arg): keyword.value for keyword in node.keywords}
+        texts = {key: self.label(value) for key, value in given.items()}
         advice = r_spellings.advice(name, [self.label(x) for x in node.args], texts)
         if advice and name not in self.functions:
             raise BayesregError(f"{label} {advice}")
@@ -153,13 +196,12 @@ class _TreeBuilder:
                 f"are {listing(listed, 18)}. Add your own with Model(functions={{name: function}})."
             )
         arguments = tuple(map(self.expression, node.args))
-        given = {str(keyword.arg): keyword.value for keyword in node.keywords}
+        _refuse_categoricals(label, arguments)
         if len(given) < len(node.keywords):
             raise BayesregError(f"In {label}, an option is given twice. Keep one.")
         by = given.pop("by", None) if name == "smooth" and name not in self.functions else None
         keywords = {key: self.option(value) for key, value in given.items()}
         if name in self.functions:
-            _refuse_categoricals(label, arguments)
             return tree.UserCall(label, arguments, self.functions[name], keywords)
         if name == "contr.treatment":
             base, *more = [*map(self.option, node.args), *keywords.values()] or [None]
@@ -169,7 +211,6 @@ class _TreeBuilder:
         if name == "offset":
             if keywords or len(arguments) != 1 or isinstance(arguments[0], tree.Constant):
                 raise BayesregError(f"In {label}, give one column, or arithmetic on columns.")
-            _refuse_categoricals(label, arguments)
             return tree.Offset(label, arguments)
         if elementary in ELEMENTARY:
             function, count = ELEMENTARY[elementary]
@@ -178,18 +219,15 @@ class _TreeBuilder:
             return _arithmetic(label, function, *arguments)
 
         most = TRANSFORMS[name].inputs if name in TRANSFORMS else 1
-        count = 0
-        while count < min(most, len(arguments)) and not isinstance(arguments[count], tree.Constant):
-            count += 1
-        if not count:
+        inputs = tuple(takewhile(lambda x: not isinstance(x, tree.Constant), arguments[:most]))
+        if not (count := len(inputs)):
             raise BayesregError(f"In {label}, the first argument must be a column.")
         if name == "smooth" and not all(isinstance(x, tree.Constant) for x in arguments[count:]):
             raise BayesregError(
                 f"In {label}, a smooth takes one or two inputs, and then its size as a number. "
                 "For more inputs, add smooths: smooth(a, b) + smooth(c)."
             )
-        inputs, options = arguments[:count], [self.option(x) for x in node.args[count:]]
-        _refuse_categoricals(label, inputs)
+        options = [self.option(x) for x in node.args[count:]]
         if name == "C":
             return tree.Categorical(label, inputs, _built(label, Coding, options, keywords))
         if name == "smooth":
@@ -207,8 +245,7 @@ def _smoothed(
         raise BayesregError(f"In {label}, by= takes a column, without quotes: by=g.")
     if smooth.shared and by is None:
         raise BayesregError(f"In {label}, shared=True is for the levels of by=. Add by=g.")
-    if by is not None and smooth.shared:
-        by = grouping((by,))
+    by = tree.grouping((by,)) if by and smooth.shared else by
     return tree.Smoothed(label, inputs, smooth, by)
 
 

@@ -1,6 +1,8 @@
 """The way back from a response such as log(y + 1) to y."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -39,27 +41,29 @@ class Inverse:
     def of(cls, response: Expression) -> "Inverse | None":
         """None if the response is linear in its original, or cannot be undone."""
         original, steps = response, list[Arithmetic]()
-        while isinstance(original, Arithmetic) and _can_be_undone(original, steps):
+        while isinstance(original, Arithmetic) and _undoing(original):
+            # Only what is known to be positive keeps clear of the pole of 1 / y, or of odds.
+            pole = original.function is np.divide and original.arguments[1].columns
+            if pole and not (steps and steps[-1].function in _LOGS):
+                break
             steps.append(original)
-            original = _variable(original)
-        columns = {part.label for part in original.walk() if isinstance(part, Column)}
-        stuck = len(columns) == 1 and not isinstance(original, Column)
+            original = original.variables[0]
+        stuck = len(original.columns) == 1 and not isinstance(original, Column)
         if stuck or all(step.function in _LINEAR for step in steps):
             return None
         return cls(original, tuple(steps))
 
     def __call__(self, values: Floats) -> Floats:
         with np.errstate(over="ignore", divide="ignore"):
-            for step in self.steps:
-                values = _undone(step, values)
+            for undo in filter(None, map(_undoing, self.steps)):
+                values = undo(values)
         return values
 
     @property
     def gives_ratios(self) -> bool:
         """Whether a difference of the response is a ratio of the original. For log1p it is not."""
-        place, curved = next((j, x) for j, x in enumerate(self.steps) if x.function not in _LINEAR)
-        inner = self.steps[place + 1 :]
-        scaled = all(step.function in _SCALINGS and not _is_odds(step) for step in inner)
+        curved, *inner = dropwhile(lambda step: step.function in _LINEAR, self.steps)
+        scaled = all(step.function in _SCALINGS and len(step.variables) == 1 for step in inner)
         return curved.function in _LOGS and scaled
 
     def ratio(self, differences: Floats) -> Floats:
@@ -68,67 +72,33 @@ class Inverse:
     @property
     def forward(self) -> Expression:
         """The response, as a function of one column that holds the original."""
-        inner: Expression = Column(self.original.label, ())
-        for step in reversed(self.steps):
-            if _is_odds(step):
-                total = step.arguments[1].arguments[0]
-                arguments = (inner, replace(step.arguments[1], arguments=(total, inner)))
-                inner = replace(step, arguments=arguments)
-            else:
-                given = (x if isinstance(x, Constant) else inner for x in step.arguments)
-                inner = replace(step, arguments=tuple(given))
-        return inner
+        return _with_column(self.steps[0], self.original.label)
 
 
-def _variable(call: Arithmetic) -> Expression:
-    return next(x for x in call.arguments if not isinstance(x, Constant))
+def _with_column(part: Expression, label: str) -> Expression:
+    if part.label == label:
+        return Column(label, ())
+    return replace(part, arguments=tuple(_with_column(x, label) for x in part.arguments))
 
 
-def _is_odds(call: Arithmetic) -> bool:
-    """Whether a call is p / (c − p)."""
-    if call.function is not np.divide:
-        return False
-    match call.arguments:
-        case (p, Arithmetic(function=np.subtract, arguments=(Constant(), again))):
-            return p.label == again.label
-    return False
-
-
-def _can_be_undone(call: Arithmetic, outer: list[Arithmetic]) -> bool:
-    # Only what is known to be positive keeps clear of the pole of 1 / y, or of odds.
-    positive = bool(outer) and outer[-1].function in _LOGS
-    match call.arguments:
-        case (_,):
-            return call.function in _INVERSES
-        case (_, Constant(constant=power)) if call.function is np.power:
-            return bool(0 < power < 1)
-        case (_, Constant()):
-            return call.function in _LINEAR
-        case (Constant(), _):
-            return positive if call.function is np.divide else call.function in _LINEAR
-    return positive and _is_odds(call)
-
-
-def _undone(call: Arithmetic, t: Floats) -> Any:
-    """The value of a call's variable at which the call gives t."""
-    if call.function in _INVERSES:
-        return _INVERSES[call.function](t)
-    (c, *_) = (part.constant for part in _constants(call))
-    if _is_odds(call):
-        return c / (1 + 1 / t)
-    constant_first = isinstance(call.arguments[0], Constant)
-    match call.function:
-        case np.add:
-            return t - c
-        case np.subtract:
-            return c - t if constant_first else t + c
-        case np.multiply:
-            return t / c
-        case np.divide:
-            return c / t if constant_first else t * c
-    return np.maximum(t, 0) ** (1 / c)
-
-
-def _constants(call: Arithmetic) -> list[Constant]:
-    arguments = call.arguments[1].arguments if _is_odds(call) else call.arguments
-    return [argument for argument in arguments if isinstance(argument, Constant)]
+def _undoing(call: Arithmetic) -> Callable[[Floats], Any] | None:
+    """The value of a call's variable at which the call gives t, if there is only one."""
+    words: list[Any] = [call.function, *call.arguments]
+    match words:
+        case [np.add, Constant(constant=c), _] | [np.add, _, Constant(constant=c)]:
+            return lambda t: t - c
+        case [np.multiply, Constant(constant=c), _] | [np.multiply, _, Constant(constant=c)]:
+            return lambda t: t / c
+        case [np.subtract, Constant(constant=c), _]:
+            return lambda t: c - t
+        case [np.subtract, _, Constant(constant=c)]:
+            return lambda t: t + c
+        case [np.divide, Constant(constant=c), _]:
+            return lambda t: c / t
+        case [np.divide, _, Constant(constant=c)]:
+            return lambda t: t * c
+        case [np.divide, p, Arithmetic(function=np.subtract, arguments=(Constant(constant=c), q))]:
+            return (lambda t: c / (1 + 1 / t)) if p.label == q.label else None  # Odds, p / (c − p).
+        case [np.power, _, Constant(constant=c)] if 0 < c < 1:
+            return lambda t: np.maximum(t, 0) ** (1 / c)
+    return _INVERSES.get(call.function)

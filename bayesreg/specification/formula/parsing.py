@@ -1,6 +1,7 @@
 """A formula as a response, terms and terms with a bar, and the columns that they read."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,33 +12,31 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
-from bayesreg.specification.formula.bars import Bar, BarTokens, split_bars
 from bayesreg.specification.formula.categories import Coding, Group
 from bayesreg.specification.formula.expressions import (
     Expression,
+    Functions,
     Term,
     is_group,
     spelled,
     term_label,
 )
-from bayesreg.specification.formula.functions import Functions
 from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.formula.terms import (
+    Bar,
+    TermReader,
     factors_of,
     has_smooths,
-    read_factor,
-    read_terms,
     refuse_unless,
-    split_sides,
 )
-from bayesreg.specification.formula.transform import ZONE
+from bayesreg.specification.formula.transform import PLAIN_TIME, plain_times_in
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.noise.stated import StatedCorrelation
 from bayesreg.specification.rows import check_weights, locate
-from bayesreg.specification.source import Kind
+from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind
 
-__all__ = ["Formula", "Term", "is_group", "spelled", "term_label"]
+__all__ = ["Formula", "Term", "in_zone", "is_group", "spelled", "term_label"]
 
 _OPERATIONS = set("+-*/%()<>=&|`")
 
@@ -67,7 +66,6 @@ class Formula:
     terms: tuple[Term, ...] = ()
     noise_terms: tuple[Term, ...] = ()  # Of `Varying`, or of zeros=.
     bars: tuple[Bar, ...] = ()
-    zone: str = "UTC"  # Of its plain times, like '2024-01-31 09:00'.
 
     @classmethod
     def parse(cls, text: str, functions: Functions | None = None, **stated: Any) -> "Formula":
@@ -75,51 +73,64 @@ class Formula:
 
     def among(self, columns: Collection[str]) -> "Formula":
         """This formula, read for a table with the given columns, which a dot stands for."""
-        text, functions, likelihood = self.text, self.functions, self.likelihood
-        sides = split_sides(text)
-        if len(sides) != 2 or not all(sides):
+        reader, likelihood = TermReader(self.functions, columns), self.likelihood
+        if len(sides := reader.sides(self.text)) != 2 or not all(sides):
             raise BayesregError(
-                f"A formula is a response, a tilde and terms, like 'y ~ x'. This is {text!r}."
+                f"A formula is a response, a tilde and terms, like 'y ~ x'. This is {self.text!r}."
             )
-        left = sides[0]
-        if len(left) != 1 or left[0].kind.value not in ("name", "python"):
+        if sides[0] not in reader.factors:
             raise BayesregError("The response must be one column or call, such as I(a + b).")
-        response, kind = _response(read_factor(left[0], functions, columns), likelihood)
-        read = partial(_argument, functions, columns)
+        response, kind = _response(reader.factors[sides[0]], likelihood)
+        read = partial(_argument, self.functions, columns)
         stated_trials = getattr(likelihood, "trials", None)
         trials = None if stated_trials is None else read("trials", stated_trials)
         bounds = Censoring.of(self.censoring, response, read) if self.censoring else None
         beside = [response, *filter(None, [trials]), *(bounds.expressions if bounds else ())]
-        ordinary, brackets = split_bars(sides[1], functions)
-        bars = _bars(brackets, functions, columns)
+        ordinary, bars = reader.split_bars(sides[1])
         taken = {name for x in (*beside, *(bar.grouping for bar in bars)) for name in x.columns}
-        others = [name for name in columns if name not in {self.weights, self.counts, *taken}]
-        terms = read_terms(ordinary, functions, columns, others) if ordinary else ((),)
+        dot = [name for name in columns if name not in {self.weights, self.counts, *taken}]
+        terms = _with_labelled_by(reader.terms(ordinary, dot), bars)
         if isinstance(likelihood, Ordinal) and () not in terms:
             terms = ((), *terms)  # The cutpoints are its intercepts, and they cannot be left out.
-        terms = _with_labelled_by(terms, bars)
-        noise_terms: tuple[Term, ...] = ()
-        if self.noise_text is not None:
-            what = "The formula of zeros=" if hasattr(likelihood, "zeros") else "A noise formula"
-            noise_terms = _noise_terms(self.noise_text, what, functions, columns, others)
-        elsewhere = [*noise_terms, *(term for bar in bars for term in bar.effects)]
-        elsewhere += [term for term in terms if len(term) > 1]
+        formula = replace(self, response=response, response_kind=kind, trials=trials, bounds=bounds)
+        formula = replace(formula, terms=terms, noise_terms=self._noise(reader, dot), bars=bars)
+        formula._check_terms()
+        return formula
+
+    def _noise(self, reader: TermReader, dot: Sequence[str]) -> tuple[Term, ...]:
+        if self.noise_text is None:
+            return ()
+        what = "The formula of zeros=" if hasattr(self.likelihood, "zeros") else "A noise formula"
+        *before, right = reader.sides(self.noise_text)
+        refuse_unless(not any(before), f"{what} has no response: give only terms.")
+        refuse_unless(
+            "|" not in right,
+            f"{what} has no terms with a bar. For a value of its own in each group, write C(g).",
+        )
+        terms = reader.terms(right, dot)
+        refuse_unless(() in terms, f"{what} must keep its intercept.")
+        refuse_unless(
+            not has_smooths(terms),
+            f"{what} cannot learn a scale. Write spline(x, 5) in place of smooth(x).",
+        )
+        return terms
+
+    def _check_terms(self) -> None:
+        elsewhere = [*self.noise_terms, *(term for bar in self.bars for term in bar.effects)]
+        elsewhere += [term for term in self.terms if len(term) > 1]
         refuse_unless(
             not any(isinstance(factor, tree.Offset) for term in elsewhere for factor in term),
             "An offset is a term of its own in the formula of the mean: y ~ x + offset(z).",
         )
-        formula = replace(self, response=response, response_kind=kind, trials=trials, bounds=bounds)
-        formula = replace(formula, terms=terms, noise_terms=noise_terms, bars=bars, zone=ZONE.get())
         refuse_unless(
-            self.counts not in formula.inputs,
+            self.counts not in self.inputs,
             f"{self.counts!r} counts the rows, so it cannot describe them. Leave that term out.",
         )
-        parts = (x for factor in formula.factors.values() for x in factor.walk())
+        parts = {(type(x), x.label) for factor in self.factors.values() for x in factor.walk()}
         refuse_unless(
-            all(type(x) is not type(response) or x.label != response.label for x in parts),
-            f"The response, {response.label}, cannot predict itself. Take it out of the terms.",
+            (type(self.response), self.response.label) not in parts,
+            f"The response, {self.response.label}, cannot predict itself. Leave that term out.",
         )
-        return formula
 
     def row_weights(self, scope: tree.Scope) -> Floats | None:
         """The weight of each row, if the rows have that column."""
@@ -183,8 +194,7 @@ class Formula:
     @cached_property
     def population_inputs(self) -> dict[str, Kind]:
         """The columns that a prediction for the average group needs."""
-        factors = self.population_factors.values()
-        needed = {name for factor in factors for name, _ in _uses(factor, "any")}
+        needed = {name for factor in self.population_factors.values() for name in factor.columns}
         return {name: kind for name, kind in self.inputs.items() if name in needed}
 
     @cached_property
@@ -194,16 +204,13 @@ class Formula:
     @cached_property
     def wanted(self) -> dict[str, Kind]:
         """The columns that a fit needs."""
-        numbers = [(name, "number") for name in (self.weights, self.counts) if name]
-        series = self.correlation.wanted.items() if self.correlation else ()
-        uses = [*_uses(self.response, self.response_kind), *self.inputs.items(), *numbers, *series]
+        uses = [*_uses(self.response, self.response_kind), *self.inputs.items()]
+        uses += [(name, "number") for name in (self.weights, self.counts) if name]
+        uses += self.correlation.wanted.items() if self.correlation else ()
         uses += self.trial_columns.items()
         if self.bounds:
-            uses += [
-                use
-                for each in self.bounds.expressions
-                for use in _uses(each, "number" if each is self.bounds.upper else "any")
-            ]
+            for each in self.bounds.expressions:
+                uses += _uses(each, "number" if each is self.bounds.upper else "any")
             uses += [(self.bounds.measured, "limit")] if self.bounds.measured else []
         return _strictest(uses)
 
@@ -213,10 +220,14 @@ class Formula:
         return Inverse.of(self.response)
 
     @cached_property
+    def parts(self) -> list[Expression]:
+        """The response, the factors and every expression inside them, innermost first."""
+        return [x for root in (self.response, *self.factors.values()) for x in root.walk()]
+
+    @cached_property
     def transforms(self) -> dict[str, tree.Transformed]:
         """Every call that rows may have to place, by label."""
-        parts = (x for root in (self.response, *self.factors.values()) for x in root.walk())
-        return {part.label: part for part in parts if isinstance(part, tree.Transformed)}
+        return {x.label: x for x in self.parts if isinstance(x, tree.Transformed)}
 
 
 def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expression, Kind]:
@@ -254,24 +265,6 @@ def _argument(functions: Functions, columns: Collection[str], name: str, text: s
     return expression
 
 
-def _noise_terms(
-    text: str, what: str, functions: Functions, columns: Collection[str], others: Sequence[str]
-) -> tuple[Term, ...]:
-    *before, right = split_sides(text)
-    refuse_unless(not any(before), f"{what} has no response: give only terms.")
-    refuse_unless(
-        not split_bars(right, functions)[1],
-        f"{what} has no terms with a bar. For a value of its own in each group, write C(g).",
-    )
-    terms = read_terms(right, functions, columns, others)
-    refuse_unless(() in terms, f"{what} must keep its intercept.")
-    refuse_unless(
-        not has_smooths(terms),
-        f"{what} cannot learn a scale. Write spline(x, 5) in place of smooth(x).",
-    )
-    return terms
-
-
 def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Term, ...]:
     """Read by=g as by=C(g), if the formula takes g for labels and never for a number."""
     factors = [*(factor for term in terms for factor in term), *(bar.grouping for bar in bars)]
@@ -287,34 +280,6 @@ def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Ter
     return tuple(tuple(map(read, term)) for term in terms)
 
 
-def _bars(
-    brackets: Sequence[BarTokens], functions: Functions, columns: Collection[str]
-) -> tuple[Bar, ...]:
-    """One Bar for each term right of a bar: (1 | a/b) is (1 | a) + (1 | a:b)."""
-    bars: dict[str, Bar] = {}
-    for left, right, correlated in brackets:
-        refuse_unless(
-            bool(left and right) and all(token.token != "." for token in left + right),
-            "A term with a bar names its effects on the left and its groups on the right, "
-            "as in (1 | g) or (x | g).",
-        )
-        refuse_unless(
-            all(token.kind.value != "value" for token in right),
-            "Right of a bar stands the column that holds the groups, as in (1 | g).",
-        )
-        effects = read_terms(left, functions, columns, ())
-        refuse_unless(bool(effects), "Nothing is left of a bar. For intercepts, write (1 | g).")
-        refuse_unless(
-            not has_smooths(effects),
-            "A smooth cannot stand left of a bar. For a curve in each group, write "
-            "smooth(x) + smooth(x, by=g, shared=True) + (1 | g).",
-        )
-        for crossed in filter(None, read_terms(right, functions, columns, ())):
-            bar = Bar.of(effects, crossed, correlated)
-            bars.setdefault(bar.label, bar)
-    return tuple(bars.values())
-
-
 def _uses(expression: Expression, kind: Kind) -> Iterator[tuple[str, Kind]]:
     if isinstance(expression, tree.Column):
         yield expression.label, kind
@@ -325,10 +290,31 @@ def _uses(expression: Expression, kind: Kind) -> Iterator[tuple[str, Kind]]:
         yield from _uses(argument, inner)
 
 
-def _strictest(uses: Any) -> dict[str, Kind]:
+def _strictest(uses: Iterable[tuple[str, Kind]]) -> dict[str, Kind]:
     """Labels can be made from numbers but not the reverse, so numbers win."""
     rank: Mapping[Kind, int] = {"label": 0, "ordered": 1, "any": 1, "number": 2, "limit": 3}
     kinds: dict[str, Kind] = {}
     for name, kind in uses:
         kinds[name] = max(kinds.get(name, kind), kind, key=rank.__getitem__)
     return kinds
+
+
+def zone_of(formula: Formula, conventions: Conventions) -> str:
+    """The zone of the columns that stand beside plain times in the formula."""
+    timed = [x for x in formula.parts if re.search(f"['\"]{PLAIN_TIME}['\"]", x.label)]
+    columns = {name for part in timed for name in part.columns}
+    zones = {zone or "UTC" for name, zone in conventions.zones.items() if name in columns}
+    if len(zones) > 1 or SEVERAL_ZONES in zones:
+        raise BayesregError(
+            f"The rows have times in several zones, so the time in {timed[-1].label} is unclear. "
+            "Write it with its offset from UTC, like '2024-01-31 00:00+01:00'."
+        )
+    return zones.pop() if zones else "UTC"
+
+
+def in_zone(formula: Formula, conventions: Conventions, columns: Collection[str] = ()) -> Formula:
+    """The formula, read again if its times are not in UTC. A dot stands for `columns`."""
+    if (zone := zone_of(formula, conventions)) == "UTC":
+        return formula
+    with plain_times_in(zone):
+        return formula.among(columns or formula.wanted)

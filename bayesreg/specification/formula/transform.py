@@ -1,17 +1,18 @@
-"""What the formula functions that learn from the training rows have in common."""
+"""Formula functions that learn from the training rows: what all share, and center and scale."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import finite
+from bayesreg.common.validation import finite, positive
 from bayesreg.errors import BayesregError
 from bayesreg.specification.moments import mean_and_sd
 
@@ -100,6 +101,58 @@ class Transform:
     def __call__(self, *inputs: Floats) -> Floats:
         """The columns (N, n), or the single column (N,), at inputs of shape (N,)."""
         raise NotImplementedError
+
+
+@dataclass
+class Center(Transform):
+    """x − center. True stands for the training rows' mean."""
+
+    remedy: ClassVar[str] = "Fix it beforehand with center=, a number."
+    center: Any = True
+
+    def __post_init__(self) -> None:
+        if self.center is not True:
+            self.center = position(self.center or 0, "center")
+
+    @property
+    def placed(self) -> bool:
+        return self.center is not True
+
+    def place(self, profiles: Sequence[Profile]) -> Self:
+        return replace(self, center=profiles[0].mean if self.center is True else self.center)
+
+    def __call__(self, *inputs: Floats) -> Floats:
+        return inputs[0] - float(self.center)
+
+
+@dataclass
+class Scale(Center):
+    """(x − center)/scale. True stands for the training rows' mean, or their spread about it."""
+
+    remedy: ClassVar[str] = "Fix it beforehand with center= and scale=, both numbers."
+    scale: Any = True
+    ddof: float = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.ddof = finite(self.ddof, "ddof")
+        if self.scale is not True:
+            self.scale = positive(1 if self.scale is False else self.scale, "scale")
+
+    @property
+    def placed(self) -> bool:
+        return super().placed and self.scale is not True
+
+    def place(self, profiles: Sequence[Profile]) -> Self:
+        centred, x = super().place(profiles), profiles[0]
+        if self.scale is not True:
+            return centred
+        x.require_spread()
+        correction = math.sqrt(x.count / positive(x.count - self.ddof, "N − ddof"))
+        return replace(centred, scale=correction * math.hypot(x.sd, x.mean - centred.center))
+
+    def __call__(self, *inputs: Floats) -> Floats:
+        return super().__call__(*inputs) / float(self.scale)
 
 
 @contextmanager
