@@ -8,7 +8,7 @@ from bayesreg.model import Model
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage.model_file import Data, read_model_file
 from bayesreg.storage.saved import read_saved
 

@@ -14,8 +14,16 @@ from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.noise.small_smooths import resized
 from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.specification.formula.bases import Fourier
-from bayesreg.specification.formula.expressions import Column, Expression, Smoothed, Transformed
-from bayesreg.specification.formula.parsing import Formula, Term, spelled, term_label
+from bayesreg.specification.formula.expressions import (
+    Column,
+    Expression,
+    Smoothed,
+    Term,
+    Transformed,
+    spelled,
+    term_label,
+)
+from bayesreg.specification.formula.parsing import Formula
 
 _FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a curve.
 _MOST_PRODUCTS = 6
@@ -124,7 +132,7 @@ def _curves(residuals: Residuals, along: Input) -> Iterator[Change]:
                 finer = f"fourier({of}, {size}, period={period})"
                 yield with_term(residuals, "Give the cycle finer detail.", finer, [factor.label])
         elif isinstance(factor, Smoothed) and len(factor.arguments) == 1:
-            smooth = with_formula(residuals.design).structure.smooth(factor)
+            smooth = with_formula(residuals.design).smooth(factor)
             smoothed |= not (smooth.period or smooth.shared)
             if smooth.n < distinct / 2 and not smooth.shared:
                 yield with_term(residuals, words, resized(factor, 2 * smooth.n), [factor.label])

@@ -18,7 +18,7 @@ from bayesreg.checks.covariates import Input
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.posterior.inputs import columns_read
-from bayesreg.specification.formula.parsing import spelled
+from bayesreg.specification.formula.expressions import spelled
 from bayesreg.specification.noise.stated import (
     ARMA,
     ConstantPlusProportional,

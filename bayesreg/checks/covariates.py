@@ -12,8 +12,7 @@ from bayesreg.posterior.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Column
-from bayesreg.specification.formula.parsing import spelled
+from bayesreg.specification.formula.expressions import Column, spelled
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows
 from bayesreg.specification.source import Source

@@ -11,7 +11,7 @@ from bayesreg.common.display import Printable, fitted_to
 from bayesreg.errors import BayesregError
 from bayesreg.posterior.predictions import labelled_like
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import new_rows, training_data

@@ -20,7 +20,7 @@ from bayesreg.common.display import Parts, to_spread
 from bayesreg.common.factor import EPSILON, lengths, triangle
 from bayesreg.errors import listing, warn
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.rows import Rows
 
 _MOST_REFINEMENTS = 8

@@ -15,7 +15,7 @@ from bayesreg.common.factor import lengths, triangle
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.rows import Rows
 
 _GRID_POINTS = 50

@@ -22,7 +22,7 @@ from bayesreg.posterior.marginals import central
 from bayesreg.questions.curve import affine
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Ordinal
 from bayesreg.specification.response import Response

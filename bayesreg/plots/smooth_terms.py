@@ -22,7 +22,7 @@ from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.partial_residuals import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
-from bayesreg.specification.formula.margins import CyclicMargin
+from bayesreg.specification.formula.smooths import CyclicMargin
 
 _MOST_PANELS = 40
 _MOST_THIN_CURVES = 100
@@ -131,7 +131,7 @@ def _draw_curves(
 
 def _points(inputs: Inputs, call: Smoothed, residuals: PartialResiduals) -> list[Any]:
     """Where some of the rows lie on each of the smooth's axes, and then their heights."""
-    places, margins = [], inputs.design.structure.smooth(call).margins
+    places, margins = [], inputs.design.smooth(call).margins
     for x, values, margin in zip(call.arguments, residuals.inputs, margins, strict=True):
         cyclic = isinstance(margin, CyclicMargin)
         places.append(margin.at(margin.along(values)) if cyclic else inputs.shown(x.label, values))
@@ -142,7 +142,7 @@ def _points(inputs: Inputs, call: Smoothed, residuals: PartialResiduals) -> list
 def _label(ax: Axes, design: Design, call: Smoothed, x: pd.Index) -> None:
     if x.dtype.kind == "M":
         canvas.label_dates(ax)
-    elif design.structure.smooth(call).warps and 0 < 100 * x.min() < x.max():
+    elif design.smooth(call).warps and 0 < 100 * x.min() < x.max():
         ax.set_xscale("log")
     canvas.label_axes(ax, call.arguments[0].label, call.label)
     ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)

@@ -12,7 +12,7 @@ from bayesreg.posterior.inputs import Inputs
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Fourier
-from bayesreg.specification.formula.margins import CyclicMargin
+from bayesreg.specification.formula.smooths import CyclicMargin
 
 _LEAST_COVERED = 2 / 3  # Of a cycle. Rows that span less, such as office hours, do not show it.
 _PROBES = np.array([0, 0.31, 0.67, 1])  # Shares of a range, at which to test for a straight line.
@@ -47,12 +47,12 @@ def _waves(
         if isinstance(part, tree.Arithmetic) and part.function in (np.sin, np.cos):
             yield part.arguments[0], 2 * np.pi, 1
         elif isinstance(part, tree.Smoothed):
-            margins = design.structure.smooth(part).margins
+            margins = design.smooth(part).margins
             for argument, margin in zip(part.arguments, margins, strict=True):
                 if isinstance(margin, CyclicMargin):
                     yield argument, margin.period, ceil(margin.wiggle_count / 2)
         elif isinstance(part, tree.Transformed):
-            basis = design.placements.get(part.label, part.transform)
+            basis = design.placed(part)
             if isinstance(basis, Fourier):
                 yield part.arguments[0], basis.period or float(np.ptp(basis.span)), basis.n
 

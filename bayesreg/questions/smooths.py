@@ -17,7 +17,7 @@ from bayesreg.posterior.marginals import COLUMNS, described
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
-from bayesreg.specification.formula.margins import CyclicMargin
+from bayesreg.specification.formula.smooths import CyclicMargin
 
 MOST_POINTS = 50_000
 
@@ -97,7 +97,7 @@ def _grid(posterior: Posterior, term: Any, at: Any) -> tuple[Floats, Integers, p
     """For N points on each of L curves: the centred basis (N, K), the columns (L, K), an index."""
     inputs, design = posterior.inputs, posterior.inputs.design
     call = find_smooth(design, term)
-    smooth, by = design.structure.smooth(call), level_name(design, call)
+    smooth, by = design.smooth(call), level_name(design, call)
     names = [*(x.label for x in call.arguments), *([by] if by else [])]
     at = {} if at is None else at
     if not isinstance(at, Mapping) or at.keys() - names:

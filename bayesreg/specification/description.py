@@ -13,7 +13,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.censoring import Censored
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments

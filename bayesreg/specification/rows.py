@@ -62,7 +62,7 @@ class Layout:
     pooled: Mapping[str, Sequence[int]] = field(default_factory=dict)
     bare: bool = False  # Whether the user gave the matrix itself, with no formula.
     groups: tuple[GroupTerm, ...] = ()
-    # The columns (phases, K) of each basis function and its products; see design/families.py.
+    # The columns (phases, K) of each basis function and its products; see design/structure.py.
     families: tuple[Integers, ...] = field(default=(), compare=False)
     # The columns that read an input which another column reads too, as x and x:z do.
     related: tuple[int, ...] = field(default=(), compare=False)

@@ -13,11 +13,11 @@ from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.overlaps import with_heights
 from bayesreg.specification.design.table import Design, Holds
-from bayesreg.specification.design.zones import in_zone
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding
-from bayesreg.specification.formula.functions import TRANSFORMS
-from bayesreg.specification.formula.parsing import Formula, Term
+from bayesreg.specification.formula.expressions import Term
+from bayesreg.specification.formula.guard import TRANSFORMS
+from bayesreg.specification.formula.parsing import Formula, in_zone
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
 from bayesreg.storage.archive import Damaged
@@ -81,7 +81,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         terms=_labels(formula.terms),
         noise_terms=_labels(formula.noise_terms),
         bases={
-            label: _saved_basis(design.placements.get(label, call.transform), label, design)
+            label: _saved_basis(design.placed(call), label, design)
             for label, call in formula.transforms.items()
         },
         categories={
@@ -156,7 +156,7 @@ def _placements(saved: SavedDesign, formula: Formula) -> dict[str, Transform]:
 def _check_factors(design: Design) -> None:
     """Each basis must be placed, and give as many columns as the design expects of it."""
     for label, call in design.formula.transforms.items():
-        basis = design.placements.get(label, call.transform)
+        basis = design.placed(call)
         if not basis.placed:
             raise Damaged(f"{label} is not placed")
         shape = basis(*np.zeros((len(call.arguments), 0))).shape[1:]

@@ -17,7 +17,7 @@ import pandas as pd
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.description import Description
 from bayesreg.specification.formula.categories import as_label
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
 from bayesreg.specification.source import Wanted
 from bayesreg.storage.kinds import alternatives, kind_name

@@ -14,7 +14,7 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.description import Description
-from bayesreg.specification.formula.functions import Functions
+from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import append_archive, read_archive, unchecked
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit

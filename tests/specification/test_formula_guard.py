@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.specification.formula.functions import ELEMENTARY, TRANSFORMS
+from bayesreg.specification.formula.guard import ELEMENTARY, TRANSFORMS
 from bayesreg.specification.formula.parsing import Formula
 
 TABLE = mixed_table(12)

@@ -23,7 +23,7 @@ from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.categories import Coding
-from bayesreg.specification.formula.functions import TRANSFORMS
+from bayesreg.specification.formula.guard import TRANSFORMS
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.contents import SavedDraws, SavedFit
 from bayesreg.storage.dense_groups import summary_apart

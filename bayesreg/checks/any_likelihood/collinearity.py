@@ -10,7 +10,7 @@ from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.inputs import columns_read
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.formula.parsing import term_label
+from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
 
 MOST_INFLATION = 25.0

@@ -15,7 +15,7 @@ from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.formula.parsing import term_label
+from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
 from bayesreg.specification.priors.distributions import in_logs

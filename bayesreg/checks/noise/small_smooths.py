@@ -28,7 +28,7 @@ def small_smooths(posterior: Posterior, source: Source) -> Iterator[Finding]:
     sample = source.reduce(design.wanted(design.formula.wanted), subsample, Subsample.merged)
     scatters = scatters_at(design, posterior.solution.mean_at_mode, sample)
     for call in (call for call in design.formula.smooths if not call.transform.shared):
-        smooth = design.structure.smooth(call)
+        smooth = design.smooth(call)
         if size := needed_size(scatters[call.label], smooth):
             message = (
                 f"{call.label} is too small, at size {max(smooth.sizes)}: the rows show detail "

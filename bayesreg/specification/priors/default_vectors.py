@@ -5,7 +5,7 @@ from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.families import is_restrained
+from bayesreg.specification.design.structure import is_restrained
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Spline
 from bayesreg.specification.formula.expressions import term_label
