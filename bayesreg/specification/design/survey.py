@@ -149,7 +149,8 @@ def _are_placed(expressions: Iterable[Expression], design: Design) -> bool:
 def _tally(design: Design, source: Source, bounded: Sequence[tree.Transformed]) -> _Tally:
     """One pass over the rows, which must be within reach of the `bounded` bases."""
     look = partial(_look, design, bounded)
-    return source.reduce(design.wanted(), look, partial(_merged, design.formula))
+    found: _Tally = source.reduce(design.wanted(), look, partial(_merged, design.formula))
+    return found
 
 
 def _look(design: Design, bounded: Sequence[tree.Transformed], chunk: pd.DataFrame) -> _Tally:

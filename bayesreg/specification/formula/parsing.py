@@ -100,7 +100,8 @@ class Formula:
     def _noise(self, reader: TermReader, dot: Sequence[str]) -> tuple[Term, ...]:
         if self.noise_text is None:
             return ()
-        what = "The formula of zeros=" if hasattr(self.likelihood, "zeros") else "A noise formula"
+        zeros = self.likelihood and self.likelihood.zeros
+        what = "The formula of zeros=" if zeros else "A noise formula"
         *before, right = reader.sides(self.noise_text)
         refuse_unless(not any(before), f"{what} has no response: give only terms.")
         refuse_unless(
