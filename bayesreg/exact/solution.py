@@ -64,7 +64,8 @@ class Solution:
     @cached_property
     def hyperparameters(self) -> dict[str, HyperparameterMarginal]:
         """The posterior of each entry of θ, by its name in a summary. A held θ has none."""
-        return dict(zip(self.resolved.theta.names, self.rule.marginals(), strict=False))
+        names = self.resolved.theta.names if self.tails else ()
+        return {name: self.rule.marginal(j) for j, name in enumerate(names)}
 
     @cached_property
     def whole(self) -> Components:
@@ -74,7 +75,8 @@ class Solution:
     @cached_property
     def condensed(self) -> Components:
         """Far fewer Gaussians, whose mixture is nearly the same."""
-        return Components(self.solver, *self.rule.condensed())
+        points, weights = self.rule.condensed()
+        return self.whole if points is self.points else Components(self.solver, points, weights)
 
     @cached_property
     def thinned(self) -> Components:
@@ -94,8 +96,7 @@ class Solution:
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:
         """All the Gaussians if that many linear functions take about so long, or else fewer."""
         each = self.solver.cost + functions * (self.solver.row_cost + 1e-7)
-        affordable = self.rule.cheap or len(self.weights) * each <= seconds
-        return self.whole if affordable else self.condensed
+        return self.whole if len(self.weights) * each <= seconds else self.condensed
 
     @cached_property
     def mean_and_root(self) -> tuple[Floats, Floats] | None:

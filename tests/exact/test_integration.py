@@ -11,7 +11,7 @@ from scipy import special, stats
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.integration import Evaluation, Integrand, integrate
-from bayesreg.exact.integration.sample import evenly
+from bayesreg.exact.integration.sampling import evenly
 
 WIDE = half_normal(3)
 DESIGNS = {
@@ -133,8 +133,8 @@ def test_sampling_is_within_its_estimated_error(names):
     rule = integrate(side_by_side([DESIGNS[name] for name in names]))
     errors = Reference.side_by_side([brute_force(name) for name in names]).errors(rule)
     assert rule.converged and not rule.deterministic
-    assert rule.error <= 0.02 and rule.mean_error <= 0.01
-    assert errors["moments"] < 4 * rule.error and errors["means"] < 4 * rule.mean_error
+    assert rule.error <= 0.02 and rule.sample.errors[1] <= 0.01
+    assert errors["moments"] < 4 * rule.error and errors["means"] < 4 * rule.sample.errors[1]
     assert errors["log_integral"] < 0.05 and errors["quantiles"] < 0.15
 
 

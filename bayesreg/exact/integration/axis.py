@@ -1,12 +1,16 @@
 """One axis of the lattice: where its nodes lie, and the marginal density between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.integration.integrand import highest_order
 
+WIDTH = 8  # The nodes from which a marginal is interpolated.
 _EVEN_NODES = 8.0  # About this many on each side of a mode are evenly spaced.
 _CELLS = 64  # To a step, in a table of quantiles.
 
@@ -21,17 +25,20 @@ class Axis:
 
     centres: Floats
     steps: Floats
+    ends: Floats  # (2,): the nodes reach from one to the other.
+    tail_index: float  # Past the upper end, the density falls as exp(−tail_index × x).
     fineness: float = 1.0
 
     @classmethod
-    def resolving(cls, centres: Floats, steps: Floats) -> "Axis":
+    def resolving(cls, centres: Floats, steps: Floats, ends: Floats, tail_index: float) -> "Axis":
         """An axis whose spacing at each centre is about that step, or less."""
         first, *others = np.argsort(steps)
-        axis = cls(centres[[first]], steps[[first]])
+        axis = cls(centres[[first]], steps[[first]], ends, tail_index)
         for m in others:
             lacking = 1 / steps[m] - 1 / axis.spacing(centres[[m]])[0]
             if lacking > 0.1 / steps[m]:
-                axis = cls(np.append(axis.centres, centres[m]), np.append(axis.steps, 1 / lacking))
+                more = np.append(axis.centres, centres[m]), np.append(axis.steps, 1 / lacking)
+                axis = cls(*more, ends, tail_index)
         return axis
 
     def refined(self, factor: float) -> "Axis":
@@ -47,34 +54,56 @@ class Axis:
         return np.asarray(1 / (self.fineness * (1 / each).sum(axis=1)))
 
     def position(self, k: Floats | Integers) -> Floats:
-        """The inverse of `index`, by bisection between the inverses of its terms."""
+        """The inverse of `index`. It lies among the inverses of its terms."""
         share = k[:, None] / (self.fineness * _EVEN_NODES * len(self.centres))
         each = self.centres + _EVEN_NODES * self.steps * np.sinh(share)
         low, high = each.min(axis=1), each.max(axis=1)
-        for _ in range(50 if len(self.centres) > 1 else 0):
-            middle = (low + high) / 2
-            above = self.index(middle) > k
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        return np.asarray((low + high) / 2)
+        return bisected(self.index, k, low, high) if len(self.centres) > 1 else low
 
-    def power_tail(self, last: int, tail_index: float) -> tuple[Floats, Floats]:
-        """The nodes past `last`, if the density falls there as exp(−tail_index × x): how far
-        past it each one lies, and the log of its weight over the last one's."""
+    @cached_property
+    def nodes(self) -> tuple[Integers, Floats, Floats]:
+        """Their indices, their places, and the logs of their widths.
+
+        One more stands for all those of a power tail: it has their mass and their highest moment.
+        """
+        first, last = self.index(self.ends).astype(int)
+        k = np.arange(first - 1, last + 2)
+        x = self.position(k)
+        log_widths = np.log(self.spacing(x))
+        if np.isinf(index := self.tail_index):
+            return k, x, log_widths
+        (distances, further), order = self._power_tail(k[-1]), highest_order(index)
+        mass, moment = np.logaddexp.reduce([further, further + order * distances], axis=1)
+        shift = (moment - mass) / order if order else min(1 / index, 20)
+        width = log_widths[-1] + mass + index * shift
+        return np.append(k, k[-1] + 1), np.append(x, x[-1] + shift), np.append(log_widths, width)
+
+    def _power_tail(self, last: int) -> tuple[Floats, Floats]:
+        """How far past `last` each later node lies, and the log of its weight over that one's."""
         count = int(12 * self.fineness * _EVEN_NODES * len(self.centres))
         x = self.position(last + np.arange(count))
         distances, spacings = x[1:] - x[0], self.spacing(x)
-        return distances, np.log(spacings[1:] / spacings[0]) - tail_index * distances
+        return distances, np.log(spacings[1:] / spacings[0]) - self.tail_index * distances
 
-    def marginal(self, nodes: Integers, log_weights: Floats, width: int) -> tuple[Floats, Floats]:
+    def unfolded(self, k: Integers, log_weights: Floats) -> tuple[Integers, Floats]:
+        """Some nodes in order, with those of a power tail in place of the one for them all."""
+        if np.isinf(self.tail_index) or k[-1] < self.nodes[0][-1]:
+            return k, log_weights
+        further = self._power_tail(k[-2])[1]
+        further = log_weights[-2] + further[further > -40]
+        return np.r_[k[:-1], k[-1] + np.arange(len(further))], np.r_[log_weights[:-1], further]
+
+    def marginal(self, k: Integers, log_weights: Floats, width: int) -> tuple[Floats, Floats]:
         """The normal scores of the cdf on a fine grid, and that grid of x.
 
-        `nodes` are sorted, and may have gaps. The log density between two neighbours is
+        The nodes `k` are sorted, and may have gaps. The log density between two neighbours is
         interpolated from `width` nodes around them.
         """
-        x = self.position(nodes)
+        k, log_weights = self.unfolded(k, log_weights)
+        x = self.position(k)
         heights = log_weights - np.log(self.spacing(x))
         ends, masses = [], []
-        for run in runs(nodes):
+        for run in runs(k):
             widths = np.diff(x[run])[:, None] / _CELLS
             starts = x[run[:-1], None] + widths * np.arange(_CELLS)
             # Two Gauss–Legendre points in each cell.
@@ -87,6 +116,17 @@ class Axis:
         below, above = np.cumsum(shares)[:-1], np.cumsum(shares[::-1])[::-1][1:]
         scores = np.where(below < 0.5, 1, -1) * ndtri(np.minimum(below, above).clip(1e-300))
         return scores, np.concatenate(ends).ravel()[:-1]
+
+
+def bisected(
+    function: Callable[[Floats], Floats], targets: Floats | Integers, low: Floats, high: Floats
+) -> Floats:
+    """Where an increasing function reaches each target, between `low` and `high`."""
+    for _ in range(50):
+        middle = (low + high) / 2
+        above = function(middle) > targets
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return middle
 
 
 def runs(nodes: Integers) -> list[Integers]:

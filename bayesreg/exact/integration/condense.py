@@ -24,8 +24,8 @@ _MAX_POLYNOMIALS = 300
 
 def condense(
     integrand: Integrand, points: Floats, weights: Floats, probes: Evaluation, tolerance: float
-) -> tuple[Integers, Floats]:
-    """Some rows of `points`, and their new weights. All of them, if no fewer will do."""
+) -> tuple[Floats, Floats]:
+    """Some of the points, and their new weights. All of them, if no fewer will do."""
     order = int(integrand.orders.min())
     # An observation, or a new level, adds a Gaussian whose sd is one of the scales.
     squares = np.exp(2 * points[:, integrand.is_scale])
@@ -37,18 +37,17 @@ def condense(
 
     centred = points - weights @ points
     bounded = np.tanh(centred / (4 * np.sqrt(weights @ centred**2)))
-    earlier = np.inf
-    for degree in _degrees(points.shape[1]):
-        rows, shares = _recombined(
-            np.hstack([_polynomials(bounded, degree), seen]), weights, tolerance
-        )
+    earlier, size = np.inf, points.shape[1]
+    for degree in [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS] or [1]:
+        functions = np.hstack([_polynomials(4 * bounded, degree), seen])
+        rows, shares = _recombined(functions, weights, tolerance)
         miss = np.abs(shares @ every[rows] - weights @ every).max(initial=0)
         if miss <= tolerance:
-            return rows, shares
+            return points[rows], shares
         if miss > max(earlier / 2, 10 * tolerance):  # Higher degrees would not get there either.
             break
         earlier = miss
-    return np.arange(len(points)), weights
+    return points, weights
 
 
 def _marginals(
@@ -72,20 +71,11 @@ def _marginals(
     return np.hstack(functions + moments[:order])
 
 
-def _degrees(size: int) -> list[int]:
-    return [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS] or [1]
-
-
 def _polynomials(points: Floats, degree: int) -> Floats:
     """Every product of at most `degree` coordinates, and their squares in any case."""
-    products: dict[tuple[int, ...], Floats] = {(): np.ones(len(points))}
-    for count in range(1, degree + 1):
-        for axes in combinations_with_replacement(range(points.shape[1]), count):
-            products[axes] = products[axes[:-1]] * points[:, axes[-1]]
-    for j, coordinate in enumerate(points.T):
-        products[j, j] = coordinate**2
-    columns = np.transpose(list(products.values()))
-    return np.asarray(columns * 4.0 ** np.array([len(axes) for axes in products]))
+    factors = np.vstack([np.ones(len(points)), points.T])
+    chosen = combinations_with_replacement(range(len(factors)), degree)
+    return np.column_stack([*(factors[list(each)].prod(axis=0) for each in chosen), points**2])
 
 
 def _recombined(functions: Floats, weights: Floats, tolerance: float) -> tuple[Integers, Floats]:

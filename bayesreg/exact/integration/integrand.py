@@ -73,8 +73,12 @@ class Integrand:
 
     @cached_property
     def orders(self) -> Integers:
-        """The highest of each value's first two moments that exists: 0, 1 or 2."""
-        return np.searchsorted([1, 2], self.tail_indices)
+        return np.array(list(map(highest_order, self.tail_indices)))
+
+    @cached_property
+    def ends(self) -> Floats:
+        """The least and the greatest of each coordinate that is within reach, (2, d)."""
+        return np.array([self.low - REACH * self.units, self.high + REACH * self.units])
 
     def bent(self, points: Floats) -> Floats:
         """x, from the integrator's points (K, d)."""
@@ -87,19 +91,16 @@ class Integrand:
         """How many units each coordinate lies outside the box; negative inside."""
         return np.maximum(self.low - x, x - self.high) / self.units
 
-    def clipped(self, x: Floats) -> Floats:
-        """The nearest points within reach."""
-        return x.clip(self.low - REACH * self.units, self.high + REACH * self.units)
-
     def affordable(self, seconds: float, least: int, most: int) -> int:
         """The points that take about so long."""
         return int(np.clip(seconds / self.cost, least, most))
 
     def at(self, points: Floats, *, probes: bool) -> Evaluation:
         with np.errstate(all="ignore"):
-            found = self.evaluate(self.bent(points), probes)
-        usable = np.isfinite(found.log_density)
-        return found._replace(log_density=np.where(usable, found.log_density, -np.inf))
+            density, means, variances = self.evaluate(self.bent(points), probes)
+            usable = np.isfinite(density + means.sum(axis=1) + variances.sum(axis=1))
+        moments = (np.where(usable[:, None], each, 0) for each in (means, variances))
+        return Evaluation(np.where(usable, density, -np.inf), *moments)
 
     def log_density(self, x: Floats) -> Floats:
         """At points of any leading shape. Those out of reach count as having no density."""
@@ -121,3 +122,8 @@ class Integrand:
             "The posterior is improper: the rows do not keep a hyperparameter from growing "
             "without bound. Add rows or groups, or use proper priors such as HalfNormal."
         )
+
+
+def highest_order(tail_index: float) -> int:
+    """The order of the highest moment that exists and that results report: 0, 1 or 2."""
+    return int(tail_index > 1) + int(tail_index > 2)

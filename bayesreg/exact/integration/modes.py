@@ -6,8 +6,6 @@ far below and far above a known mode while the others adjust, and then released.
 finite differences, asked for in one batch.
 """
 
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,19 +55,14 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
 
     Those show where a ridge leads, as when either of two scales can stand in for the other.
     """
-    search = _first_search(integrand)
+    search = _Search(integrand)
     budget = search.spent + integrand.affordable(0.3, least=20 * integrand.size, most=40_000)
-    waiting, explored = deque[tuple[Floats, Flags]](), 0
-    while search.spent < budget and len(search.modes) < _MAX_MODES:
-        for mode in search.modes[explored:]:
-            waiting.extend(_displaced(integrand, mode.x))
-        explored = len(search.modes)
-        if not waiting:
-            break
-        count = max((budget - search.spent) // (12 * integrand.size + 24), 2)
-        batch = [waiting.popleft() for _ in range(min(count, len(waiting)))]
-        starts, held = map(np.array, zip(*batch, strict=True))
-        search.climb_from(starts, held)
+    for mode in search.modes:  # The list grows on the way.
+        starts, held = _displaced(integrand, mode.x)
+        while len(starts) and search.spent < budget and len(search.modes) < _MAX_MODES:
+            count = max((budget - search.spent) // (12 * integrand.size + 24), 2)
+            search.climb_from(starts[:count], held[:count])
+            starts, held = starts[count:], held[count:]
     modes = sorted(search.modes, key=lambda mode: -mode.height)
     if integrand.outside(modes[0].x).max() > _RUNAWAY:
         raise integrand.improper(modes[0].x)
@@ -82,21 +75,14 @@ def find_modes(integrand: Integrand) -> tuple[list[Mode], Floats]:
         # The point that adds most to the variance has too little mass for a proposal to find it.
         rises = integrand.shear.curve(far) - integrand.shear.curve(modes[0].x[None])
         if up := np.flatnonzero(rises > 1).tolist():
-            modes.append(
-                as_mode(integrand, *ridge[max(up, key=lambda k: ridge[k][1] + 2 * rises[k])])
-            )
+            top = max(up, key=lambda k: ridge[k][1] + 2 * rises[k])
+            modes.append(as_mode(integrand, *ridge[top]))
     return modes, far
 
 
 def first_mode(integrand: Integrand) -> Floats:
     """The x that a climb from the first guess reaches. Another mode may be higher."""
-    return np.asarray(integrand.bent(_first_search(integrand).modes[0].x[None])[0])
-
-
-def _first_search(integrand: Integrand) -> "_Search":
-    search = _Search(integrand)
-    search.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
-    return search
+    return np.asarray(integrand.bent(_Search(integrand).modes[0].x[None])[0])
 
 
 def refuse_rounded(height: float) -> None:
@@ -111,11 +97,36 @@ def refuse_rounded(height: float) -> None:
 
 def as_mode(integrand: Integrand, x: Floats, height: float) -> Mode:
     """The curvature at a point on a ridge."""
-    search = _Search(integrand)
-    frame: Floats = 0.1 * np.eye(len(x))
-    for _ in range(2):
-        frame, _ = search.newton(x, height, frame)
-    return Mode(x, height, integrand.units[:, None] * frame)
+    frame = _newton(integrand, x, height, 0.1 * np.eye(len(x)))[0]
+    return Mode(x, height, integrand.units[:, None] * _newton(integrand, x, height, frame)[0])
+
+
+def _newton(integrand: Integrand, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
+    """`newton_step` in units. Differences along an earlier `frame` stay accurate on a ridge."""
+    frame = frame * max(0.1, np.sqrt(1e-10 * abs(height)))  # The differences must exceed rounding.
+    around = integrand.log_density(x + stencil(len(x)) @ frame.T * integrand.units)
+    frame, move = newton_step(_rises(around, height), frame, _WIDEST_SD)
+    return frame, move / max(np.abs(move).max() / _LONGEST_MOVE, 1)
+
+
+def stencil(size: int) -> Floats:
+    """The steps whose rises give a gradient and a Hessian."""
+    axes, (first, second) = np.eye(size), np.triu_indices(size, 1)
+    return np.vstack([axes, -axes, axes[first] + axes[second]])
+
+
+def newton_step(rises: Floats, frame: Floats, widest_sd: float) -> tuple[Floats, Floats]:
+    """The principal axes, each one sd long, and the move to the peak.
+
+    `rises` are those of the log density at the `stencil`'s multiples of the columns of `frame`.
+    """
+    size, (first, second) = len(frame), np.triu_indices(len(frame), 1)
+    above, below, both = np.split(rises, [size, 2 * size])
+    hessian, inverse = np.diag(above + below), np.linalg.inv(frame)
+    hessian[first, second] = hessian[second, first] = both - above[first] - above[second]
+    precisions, directions = np.linalg.eigh(-inverse.T @ hessian @ inverse)
+    axes = directions / np.sqrt(np.maximum(np.abs(precisions), widest_sd**-2))
+    return axes, axes @ axes.T @ inverse.T @ (above - below) / 2
 
 
 def _first_guess(integrand: Integrand) -> Floats:
@@ -131,23 +142,22 @@ def _first_guess(integrand: Integrand) -> Floats:
     return np.asarray(guesses[np.argmax(heights)])
 
 
-def _displaced(integrand: Integrand, x: Floats) -> Iterator[tuple[Floats, Flags]]:
-    """Starts on both sides of x along each axis, and the coordinate to hold."""
-    axes = np.eye(integrand.size, dtype=bool)
-    for held in axes[np.argsort(~integrand.is_scale, kind="stable")]:
-        for side in (-1, 1):
-            moved = x + side * _DISPLACEMENT * integrand.units
-            yield np.where(held, np.clip(moved, integrand.low, integrand.high), x), held
+def _displaced(integrand: Integrand, x: Floats) -> tuple[Floats, Flags]:
+    """Starts on both sides of x along each axis, the scales first, and the coordinate to hold."""
+    axes = np.eye(integrand.size, dtype=bool)[np.argsort(~integrand.is_scale, kind="stable")]
+    held, sides = np.repeat(axes, 2, axis=0), np.tile([[-1], [1]], (integrand.size, 1))
+    moved = x + sides * _DISPLACEMENT * integrand.units
+    return np.where(held, moved.clip(integrand.low, integrand.high), x), held
 
 
 class _Search:
-    """The modes found so far, and the evaluations that they took."""
+    """The modes found so far, first that from the first guess, and the evaluations they took."""
 
     def __init__(self, integrand: Integrand) -> None:
-        self.integrand = integrand
+        self.integrand, self.spent = integrand, 0
         self.modes: list[Mode] = []
         self.displaced: list[tuple[Floats, float]] = []  # The highest points with one axis held.
-        self.spent = 0
+        self.climb_from(_first_guess(integrand)[None], held=np.zeros((1, integrand.size), bool))
 
     def heights(self, x: Floats) -> Floats:
         self.spent += x.size // self.integrand.size
@@ -206,37 +216,13 @@ class _Search:
     def _polished(self, x: Floats, height: float) -> Mode:
         frame: Floats = 0.1 * np.eye(len(x))
         for _ in range(60):
-            before, (frame, move) = frame, self.newton(x, height, frame)
+            before, (frame, move) = frame, _newton(self.integrand, x, height, frame)
+            self.spent += len(stencil(len(x)))
             moved, heights = self._line_search(x[None], np.array([height]), move[None])
             gain, x, height = heights[0] - height, moved[0], heights[0]
             if gain < 0.01 and np.linalg.cond(np.linalg.solve(before, frame)) < 30:
                 break
         return Mode(x, float(height), self.integrand.units[:, None] * frame)
-
-    def newton(self, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
-        """The principal axes of the curvature, each one sd long, and Newton's move, in units.
-
-        Differences are taken along an earlier `frame`, which keeps them accurate on a ridge.
-        """
-        gradient, curvature = self._derivatives(x, height, self.integrand.units[:, None] * frame)
-        inverse = np.linalg.inv(frame)
-        precisions, directions = np.linalg.eigh(inverse.T @ curvature @ inverse)
-        frame = directions / np.sqrt(np.maximum(np.abs(precisions), _WIDEST_SD**-2))
-        move = frame @ frame.T @ inverse.T @ gradient
-        return frame, move / max(np.abs(move).max() / _LONGEST_MOVE, 1)
-
-    def _derivatives(self, x: Floats, height: float, frame: Floats) -> tuple[Floats, Floats]:
-        """The gradient, and minus the Hessian, along the columns of `frame`."""
-        size, (first, second) = len(x), np.triu_indices(len(x), 1)
-        step = max(0.1, np.sqrt(1e-10 * abs(height)))  # The differences must exceed rounding.
-        axes = step * frame.T
-        rises = _rises(
-            self.heights(x + np.vstack([axes, -axes, axes[first] + axes[second]])), height
-        )
-        above, below, both = np.split(rises, [size, 2 * size])
-        hessian = np.diag(above + below)
-        hessian[first, second] = hessian[second, first] = both - above[first] - above[second]
-        return (above - below) / (2 * step), -hessian / step**2
 
     def _is_known(self, x: Floats, height: float) -> bool:
         """Whether x lies on the slope of a known mode: no valley parts them."""

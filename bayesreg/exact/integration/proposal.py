@@ -94,22 +94,18 @@ class Proposal:
     @classmethod
     def covering(cls, integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> "Proposal":
         """A component at each mode, and at each point of a ridge that the others would miss."""
-        components = [Component.at_mode(integrand, mode) for mode in modes]
-        log_masses = [mode.log_mass for mode in modes]
-        proposal = cls(components, softmax(log_masses), integrand.is_scale)
+        peaks, components = list(modes), [Component.at_mode(integrand, mode) for mode in modes]
         points = np.vstack([modes[0].x, ridge_points])
         heights = integrand.log_density(points)
-        while len(components) < _MAX_COMPONENTS:
+        while True:
+            proposal = cls(components, softmax([x.log_mass for x in peaks]), integrand.is_scale)
             log_ratios = heights - proposal.log_density(points)
             worst = np.argmax(log_ratios)
-            if log_ratios[worst] < log_ratios[0] + _UNCOVERED:
-                break
-            ridge = as_mode(integrand, points[worst], heights[worst])
-            components = [*components, Component.at_mode(integrand, ridge)]
-            log_masses.append(ridge.log_mass)
-            proposal = cls(components, softmax(log_masses), integrand.is_scale)
+            if len(peaks) >= _MAX_COMPONENTS or log_ratios[worst] < log_ratios[0] + _UNCOVERED:
+                return proposal
+            peaks.append(as_mode(integrand, points[worst], heights[worst]))
+            components.append(Component.at_mode(integrand, peaks[-1]))
             heights[worst] = -np.inf
-        return proposal
 
     @property
     def size(self) -> int:
@@ -139,10 +135,8 @@ class Proposal:
     def log_components(self, points: Floats) -> Floats:
         """The terms (m, K) of the approximation's density."""
         squares, log_jacobians = _squares(self.components, points)
-        log_shares = np.log(self.shares)[:, None]
-        return np.asarray(
-            log_shares + log_jacobians - (squares + self.size * np.log(2 * np.pi)) / 2
-        )
+        normal = -(squares + self.size * np.log(2 * np.pi)) / 2
+        return np.asarray(np.log(self.shares)[:, None] + log_jacobians + normal)
 
     def log_density(self, points: Floats) -> Floats:
         """Of the proposal, (K,)."""
@@ -151,9 +145,8 @@ class Proposal:
             np.log(1 - _WIDE_SHARE) + _log_student(squares, self.size, self._df, 1.0),
             np.log(_WIDE_SHARE) + _log_student(squares, self.size, _WIDE_DF, _WIDE_SCALE),
         )
-        return np.asarray(
-            np.logaddexp.reduce(np.log(self._drawn_shares)[:, None] + log_jacobians + radial)
-        )
+        terms = np.log(self._drawn_shares)[:, None] + log_jacobians + radial
+        return np.asarray(np.logaddexp.reduce(terms))
 
     def draw(self, uniforms: Floats) -> Floats:
         """Points of the proposal, from uniform numbers (K, d + 2)."""
@@ -165,9 +158,8 @@ class Proposal:
 
     def draw_approximation(self, uniforms: Floats) -> Floats:
         """Points of the approximation, from uniform numbers (K, d + 1)."""
-        return _points(
-            self.components, _choose(self.shares, uniforms[:, 0])[0], ndtri(uniforms[:, 1:])
-        )
+        which = _choose(self.shares, uniforms[:, 0])[0]
+        return _points(self.components, which, ndtri(uniforms[:, 1:]))
 
     def jittered(self, points: Floats, amount: float, rng: np.random.Generator) -> Floats:
         """Points moved by about `amount` sds, in a way that leaves the approximation as it is."""
@@ -180,13 +172,9 @@ class Proposal:
 
     def improved(self, points: Floats, log_density: Floats, log_ratios: Floats) -> "Proposal":
         """Fitted to an importance sample, with one more component if it still fits badly."""
-        log_density = log_density - logsumexp(log_ratios) + np.log(len(points))
-        usable = np.isfinite(log_density)
-        points, log_density, weights = (
-            points[usable],
-            log_density[usable],
-            softmax(log_ratios[usable]),
-        )
+        usable, log_integral = np.isfinite(log_density), logsumexp(log_ratios) - np.log(len(points))
+        points, log_density = points[usable], log_density[usable] - log_integral
+        weights = softmax(log_ratios[usable])
         # While a few points hold all the weight, fit to a flatter density.
         while effective_size(weights) < min(20 + 2 * self.size, np.count_nonzero(weights) / 4):
             weights = weights**0.8 / np.sum(weights**0.8)

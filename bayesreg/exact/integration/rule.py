@@ -1,7 +1,7 @@
 """What an integration gives: weighted points, and how far to trust them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -59,7 +59,6 @@ class Rule:
     converged: bool = True  # The error is within tolerance, and can be believed.
 
     deterministic: ClassVar[bool] = True
-    cheap: ClassVar[bool] = True  # Whether every answer can afford all the points.
     edge_limit: ClassVar[float] = 1e-8  # New weights may put no more than this on the edge.
 
     @classmethod
@@ -71,9 +70,9 @@ class Rule:
         """Independent draws of x, (count, d). They take no evaluations."""
         return np.repeat(self.points, count, axis=0)
 
-    def marginals(self) -> list[HyperparameterMarginal]:
-        """The posterior of each reported value."""
-        return []
+    def marginal(self, j: int) -> HyperparameterMarginal:
+        """The posterior of reported value j, unless θ is held."""
+        raise NotImplementedError
 
     def _moments(self, values: Floats, tail_index: float) -> tuple[Floats, Floats, float]:
         """The first fields of a marginal, from its values (K,) at the points."""
@@ -85,7 +84,7 @@ class Rule:
         """Far fewer points, and their weights, that give the coefficients the same marginals."""
         return self.points, self.weights
 
-    def shorter(self) -> list[tuple[Floats, Floats]]:
+    def shorter(self) -> Iterable[tuple[Floats, Floats]]:
         """Rules of growing length that can match this one to rounding, if there are any."""
         return []
 
@@ -96,13 +95,11 @@ class IntegrandRule(Rule, ABC):
 
     integrand: Integrand
     evaluation: Evaluation  # At the points.
-    mean_error: float  # That of the probes' means.
 
-    cheap = False
     edge_limit = 1e-3
 
     @abstractmethod
-    def _quantile_table(self, j: int) -> tuple[Floats, Floats]:
+    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
         """Increasing normal scores, and the quantiles of value j there."""
 
     @cached_property
@@ -110,21 +107,10 @@ class IntegrandRule(Rule, ABC):
         """The reported values at the points, (K, d)."""
         return self.integrand.values(self.points)
 
-    def marginals(self) -> list[HyperparameterMarginal]:
-        return list(map(self.marginal, range(self.integrand.size)))
-
     def marginal(self, j: int) -> TabulatedMarginal:
-        """The posterior of reported value j."""
         moments = self._moments(self.values[:, j], self.integrand.tail_indices[j])
-        return TabulatedMarginal(*moments, *self._quantile_table(j))
+        return TabulatedMarginal(*moments, *self.quantile_table(j))
 
     def condensed(self) -> tuple[Floats, Floats]:
-        return self._condensed
-
-    @cached_property
-    def _condensed(self) -> tuple[Floats, Floats]:
         tolerance = 5e-5 if self.deterministic else 0.01
-        rows, weights = condense(
-            self.integrand, self.points, self.weights, self.evaluation, tolerance
-        )
-        return self.points[rows], weights
+        return condense(self.integrand, self.points, self.weights, self.evaluation, tolerance)

@@ -4,23 +4,158 @@ Batches are added until the estimated error is small. While the proposal fits ba
 again to the recent batches (Cornuet, Marin, Mira and Robert, 2012). Once it fits well, it may still
 be aimed at the source of the error. Points that shaped the last proposal are left out of the
 answer, which they would bias.
+
+The fitted approximation serves as a control variate (Owen and Zhou, 2000). Its moments are known
+from points that cost nothing, so the sample's error on them can be taken out of the weights.
+Independently shifted copies of a lattice give the error that remains.
 """
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, ndtri, softmax
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.exact.integration.integrand import REACH, Integrand
+from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
 from bayesreg.exact.integration.modes import Mode
-from bayesreg.exact.integration.proposal import Proposal
+from bayesreg.exact.integration.proposal import Proposal, effective_size
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
-from bayesreg.exact.integration.sample import Batch, Sample, evenly
+from bayesreg.exact.integration.warp import weighted_quantiles
 
 SEED = 0
+_COPIES = 8
+_TABLE_SCORES = np.linspace(-3.6, 3.6, 73)
 _FREE_POINTS = 2**13  # Of the approximation. They cost no evaluations.
 _JITTER = 0.15  # Of draws around the points, in sds.
 _EFFICIENT = 0.55  # The long tails of a good proposal can take a third of its points.
+
+
+class Batch(NamedTuple):
+    """Points from one proposal. They come from each shifted copy in turn."""
+
+    proposal: Proposal
+    points: Floats
+    evaluation: Evaluation
+
+
+class Sample:
+    """Some batches, as one sample from the mixture of their proposals."""
+
+    def __init__(self, integrand: Integrand, batches: list[Batch], uniforms: Floats) -> None:
+        self.integrand, self.proposal, self._uniforms = integrand, batches[-1].proposal, uniforms
+        self.points = np.vstack([batch.points for batch in batches])
+        self.evaluation = joined([batch.evaluation for batch in batches])
+        densities = {each: each.log_density(self.points) for each in {b.proposal for b in batches}}
+        terms = [densities[b.proposal] + np.log(len(b.points) / len(self.points)) for b in batches]
+        self._log_drawn: Floats = np.logaddexp.reduce(terms)
+        self.log_ratios = self.evaluation.log_density - self._log_drawn
+        self.values = self._values(self.points)
+
+    def _values(self, points: Floats) -> Floats:
+        return self.integrand.values(self.integrand.bent(points.clip(*self.integrand.ends)))
+
+    @cached_property
+    def _free(self) -> tuple[Floats, Floats]:
+        """Many points of the approximation, and their values."""
+        points = self.proposal.draw_approximation(self._uniforms).clip(*self.integrand.ends)
+        return points, self._values(points)
+
+    @cached_property
+    def _approximate_ratios(self) -> Floats:
+        """The ratios that the points would have if the approximation were the density."""
+        terms = self.proposal.log_components(self.points)
+        return np.asarray(np.exp(np.logaddexp.reduce(terms) - self._log_drawn))
+
+    @cached_property
+    def _controls(self) -> Floats:
+        """Functions of the points, (K, C), whose means under the proposal are zero."""
+        free = np.hstack(self._free)
+        low, centre, high = np.quantile(free[:512], [0.1, 0.5, 0.9], axis=0)
+
+        def powers(columns: Floats) -> Floats:
+            u = np.tanh((columns - centre) / (4 * (high - low) + 1e-300))  # Bounds the outliers.
+            return np.hstack([u, u * u])
+
+        known, own = powers(free), powers(np.hstack([self.points, self.values]))
+        standard = (own - known.mean(axis=0)) / (known.std(axis=0) + 1e-300)
+        ratios = self._approximate_ratios
+        return np.column_stack([ratios - 1, ratios[:, None] * standard])
+
+    @cached_property
+    def _precision(self) -> Floats:
+        """Of the controls. The ridge only weakens the correction."""
+        covariance = np.cov(self._controls.T) + 1e-3 * np.eye(self._controls.shape[1])
+        return np.asarray(np.linalg.inv(covariance))
+
+    @cached_property
+    def corrections(self) -> Floats:
+        """The factors, near 1, that regression on the controls applies to the ratios."""
+        excess = self._controls.mean(axis=0)
+        return np.maximum(1 - (self._controls - excess) @ (self._precision @ excess), 0.1)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.asarray(softmax(self.log_ratios + np.log(self.corrections)))
+
+    @cached_property
+    def error_terms(self) -> Floats:
+        """What each point adds to the error of each moment, (K, M). The probes' means are first."""
+        _, means, variances = self.evaluation
+        influences = [*self._influences(means, variances), *self._influences(self.values, 0.0)]
+        terms = softmax(self.log_ratios)[:, None] * np.hstack(influences)
+        count, centred = len(terms), self._controls - self._controls.mean(axis=0)
+        projection = centred @ self._precision / count
+        terms -= projection @ (centred.T @ terms)
+        terms /= np.maximum(1 - np.sum(projection * centred, axis=1), 0.2)[:, None]  # Leverage.
+        orders = self.integrand.orders
+        probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], means.shape[1])
+        return np.where(np.r_[probes_exist, orders >= 1, orders == 2], terms, 0)
+
+    @cached_property
+    def errors(self) -> tuple[float, float]:
+        """The largest standard error of any moment, and of the probes' means, in posterior sds."""
+        terms, probes = self.error_terms, self.evaluation.means.shape[1]
+        totals = terms.reshape(-1, _COPIES, terms.shape[1]).sum(axis=0)
+        # A few copies give a noisy variance, and stopping when it is small would flatter it.
+        # That of independent points is steady, and if anything too large. Average the two.
+        errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + np.sum(terms**2, axis=0)) / 2)
+        return float(errors.max()), float(errors[:probes].max(initial=0))
+
+    def _influences(self, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
+        """How each point moves the mean and the sd of some mixtures, in their sds."""
+        away = means - self.weights @ means
+        spreads = away**2 + variances
+        variance = np.maximum(self.weights @ spreads, 1e-300)
+        return away / np.sqrt(variance), (spreads - variance) / (2 * variance)
+
+    @property
+    def believable(self) -> bool:
+        """Whether the errors can be believed: no few points hold much of the weight."""
+        ratios = softmax(self.log_ratios)
+        if (count := effective_size(ratios)) < 100:
+            return False
+        return bool(ratios.max() < max(5 / count, 0.002) or pareto_k(ratios) < 0.7)
+
+    @property
+    def excess(self) -> float:
+        """The larger of the two errors, as a multiple of its tolerance."""
+        (error, mean_error), tolerance = self.errors, self.integrand.tolerance
+        excess = max(error / tolerance, mean_error / max(MEAN_TOLERANCE, tolerance / 2))
+        return excess if self.believable else max(excess, 3.0)
+
+    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
+        """Normal scores, and value j's quantiles there, less the error on the approximation's."""
+        values, free, scores = self.values[:, j], np.sort(self._free[1][:, j]), _TABLE_SCORES
+        found = weighted_quantiles(values, self.weights, scores)
+        control = weighted_quantiles(values, self._approximate_ratios * self.corrections, scores)
+        # The error is taken out in ranks among the free points, so that no bound is crossed.
+        ranks = ndtri((np.arange(len(free)) + 0.5) / len(free))
+        corrected = np.interp(found, free, ranks) + scores - np.interp(control, free, ranks)
+        inside = (free[0] < found) & (found < free[-1])
+        return scores, np.sort(np.where(inside, np.interp(corrected, ranks, free), found))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +164,7 @@ class SampledRule(IntegrandRule):
 
     deterministic = False
 
-    def _quantile_table(self, j: int) -> tuple[Floats, Floats]:
+    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
         return self.sample.quantile_table(j)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
@@ -44,19 +179,17 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
         raise integrand.improper(sample.points[np.argmax(sample.weights * far)])
     # Much of a moment that barely exists lies out of reach.
     missed = np.exp(-REACH * (integrand.tail_indices - integrand.orders).min())
-    error, mean_error = sample.errors
     kept = sample.weights > 1e-30
     return SampledRule(
         integrand=integrand,
         points=integrand.bent(sample.points[kept]),
         weights=sample.weights[kept],
         evaluation=sample.evaluation.take(kept),
-        log_integral=sample.log_integral,
+        log_integral=float(logsumexp(sample.log_ratios, b=sample.corrections / len(kept))),
         modes=integrand.bent(np.array([mode.x for mode in modes])),
         edge=_lowest(sample.evaluation.log_density[kept], sample.weights[kept]),
-        error=float(max(error, missed)),
-        mean_error=mean_error,
-        converged=bool(_excess(sample) <= 1 and missed <= integrand.tolerance),
+        error=float(max(sample.errors[0], missed)),
+        converged=bool(sample.excess <= 1 and missed <= integrand.tolerance),
         sample=sample,
     )
 
@@ -72,16 +205,17 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
     uniforms = evenly(size + 1, _FREE_POINTS, 1, rng)
     batches: list[Batch] = []
     while True:
-        batches.append(Batch.drawn(integrand, proposal, count, rng))
+        batches.append(_drawn(integrand, proposal, count, rng))
         sample = Sample(integrand, [b for b in batches if b.proposal is proposal], uniforms)
         spent, used = sum(len(batch.points) for batch in batches), len(sample.points)
         # While points are cheap, aim at half the tolerances.
-        excess = max(_excess(sample) * (2 if spent < comfortable else 1), np.sqrt(least / used))
+        excess = max(sample.excess * (2 if spent < comfortable else 1), np.sqrt(least / used))
         if not excess > 1 or spent + used / 4 > budget:  # An error of NaN is refused later.
             return sample
         lacking = used * (excess**2 - 1)
         # Past eight axes, even a good proposal loses about 3% more with each.
-        uneven = sample.efficiency < _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
+        efficiency = effective_size(softmax(sample.log_ratios)) / used
+        uneven = efficiency < _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
         poor = uneven or (lacking > 6 * used and len(batches) < 3)
         worth_restarting = lacking > used * (1 + used / 4_000) and spent < budget / 2
         if worth_restarting and poor:
@@ -90,22 +224,62 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
                 recent.points, recent.evaluation.log_density, recent.log_ratios
             )
         elif worth_restarting:
-            proposal = proposal.aimed(sample.points, sample.squared_errors)
+            squares = sample.error_terms**2  # Each point's part in those of the worst moment.
+            proposal = proposal.aimed(sample.points, squares[:, squares.sum(axis=0).argmax()])
         if proposal is sample.proposal:
             count = max(min(lacking, used, budget - spent), used / 3)
         else:
             count = max(len(batches[0].points), spent / 2)
 
 
-def _excess(sample: Sample) -> float:
-    """The larger of the two errors, as a multiple of its tolerance."""
-    error, mean_error = sample.errors
-    tolerance = sample.integrand.tolerance
-    excess = max(error / tolerance, mean_error / max(MEAN_TOLERANCE, tolerance / 2))
-    return excess if sample.believable else max(excess, 3.0)
+def _drawn(
+    integrand: Integrand, proposal: Proposal, count: float, rng: np.random.Generator
+) -> Batch:
+    """About as many points as the power of two nearest to `count`."""
+    each = 2 ** round(np.log2(count / _COPIES))
+    points = proposal.draw(evenly(integrand.size + 2, each, _COPIES, rng))
+    evaluation = integrand.at(points.clip(*integrand.ends), probes=True)
+    evaluation.log_density[(integrand.outside(points) > REACH).any(axis=1)] = -np.inf
+    return Batch(proposal, points, evaluation)
 
 
 def _lowest(heights: Floats, weights: Floats) -> Flags:
     """The points of lowest density, which hold a thousandth of the weight between them."""
     order = np.argsort(heights)
     return np.asarray(heights <= heights[order][np.searchsorted(np.cumsum(weights[order]), 1e-3)])
+
+
+def evenly(size: int, count: int, copies: int, rng: np.random.Generator) -> Floats:
+    """About `count` × `copies` uniform points (·, size): a lattice, under random shifts."""
+    shifted = (_lattice(size, count)[:, None] + rng.random((copies, size))) % 1
+    return np.asarray(shifted.reshape(-1, size).clip(1e-12))
+
+
+@lru_cache(maxsize=32)
+def _lattice(size: int, count: int) -> Floats:
+    """The points k z / n, modulo 1, for the first prime n from `count`.
+
+    Each entry of z in turn is the candidate that leaves the least worst-case error. SciPy's Sobol
+    points would serve, but importing them takes longer than most fits.
+    """
+    while any(count % factor == 0 for factor in range(2, isqrt(count) + 1)):
+        count += 1
+    candidates = 1 + np.random.default_rng(0).permutation(max(count // 2, 1))[: 32 + size]
+    columns = np.outer(candidates, np.arange(count)) % count / count
+    factors = 1 + min(6, 12 / size) * (columns**2 - columns + 1 / 6)
+    chosen, product = [], np.ones(count)
+    for _ in range(size):
+        chosen.append(np.argmin(factors @ product))
+        product *= factors[chosen[-1]]
+    return np.asarray(columns[chosen].T)
+
+
+def pareto_k(ratios: Floats) -> float:
+    """The shape of a generalised Pareto fit to the largest ratios (Zhang and Stephens, 2009)."""
+    count = int(min(len(ratios) / 5, 3 * np.sqrt(len(ratios))))
+    cutoff, *largest = np.sort(ratios)[-count - 1 :]
+    excess = np.array(largest) - cutoff
+    grid = 1 / excess[-1] + (1 - np.sqrt(40 / (np.arange(40) + 0.5))) / (3 * excess[count // 4])
+    shapes = np.log1p(-np.outer(grid, excess)).mean(axis=1)
+    profile = count * (np.log(-grid / shapes) - shapes - 1)
+    return float(np.log1p(-(softmax(profile) @ grid) * excess).mean())

@@ -13,8 +13,7 @@ from bayesreg.exact.integration import Integrand
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
-from bayesreg.exact.integration.sample import pareto_k
-from bayesreg.exact.integration.sampling import sampled_rule
+from bayesreg.exact.integration.sampling import pareto_k, sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.outliers import covering
 from bayesreg.exact.propagation.peak import first_peak

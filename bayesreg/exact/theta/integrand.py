@@ -35,12 +35,9 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
             if with_probes:
                 means[some], variances[some] = given.moments(probes)
 
-        with np.errstate(all="ignore"):
-            prior = theta.log_density(x)
-            usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
-            solver.in_batches(fill, len(usable), "Integrating over the hyperparameters")
-        failed = ~(np.isfinite(density) & np.isfinite(means + variances).all(axis=1))
-        density[failed], means[failed], variances[failed] = -np.inf, 0, 1
+        prior = theta.log_density(x)
+        usable = np.flatnonzero((np.abs(x) < _FARTHEST).all(axis=1) & (prior > -1e200))
+        solver.in_batches(fill, len(usable), "Integrating over the hyperparameters")
         return Evaluation(density, means, variances)
 
     is_scale = [j < len(part.scale_priors) for part in theta.parts for j in range(part.size)]

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import ImproperPosterior, listing
+from bayesreg.exact.integration.integrand import highest_order
 from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
@@ -144,19 +145,3 @@ class Tails:
 
 def _columns_of(parts: Iterable[Integers]) -> Integers:
     return np.concatenate([np.empty(0, dtype=int), *parts])
-
-
-def highest_order(index: float) -> int:
-    """The order of the highest moment that exists and that results report: 0, 1 or 2."""
-    return int(index > 1) + int(index > 2)
-
-
-def beyond(index: float, step: float) -> tuple[float, float]:
-    """Stand in for all the nodes past the last one of a power tail, with a single node.
-
-    Their weights are a geometric series. This gives the log of its sum over the last weight, and
-    how far past the last node to put it so that the highest moment is right too.
-    """
-    order = highest_order(index)
-    mass, moment = (-np.log(np.expm1((index - power) * step)) for power in (0, order))
-    return mass, (moment - mass) / order if order else min(1 / index, 20)
