@@ -28,11 +28,8 @@ def evidence_optimum(solution: Solution) -> tuple[list[float], float, float]:
         )
     solver, scaled = SpectralSolver(summary, resolved), resolved.scaled
     places = [np.isin(solver.gaussian, block.columns) for block in resolved.learned]
-    points = solution.points[solution.weights > 0]
-    likelihoods = np.log(solution.weights[solution.weights > 0]) - resolved.theta.log_density(
-        points
-    )
-    start = points[likelihoods.argmax()]
+    points, weights = solution.rule.points, solution.rule.weights
+    start = points[np.argmax(np.log(weights) - resolved.theta.log_density(points))]
     scales = np.exp([start[resolved.theta.entry(block.scale.name)] for block in resolved.learned])
     variance = sigma_at(resolved, start[None])[0] ** 2
     smallest_variance = 1e-24 * variance

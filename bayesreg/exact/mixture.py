@@ -1,6 +1,6 @@
 """Linear functions of w, with or without noise, as the Gaussian mixtures that they are."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import eye_array
 from scipy.special import ndtr
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.integration.rule import IntegrandRule
@@ -96,21 +96,15 @@ class Mixture:
 
     @cached_property
     def sd(self) -> Floats:
-        variance = self._curve_moments[1] + sum(map(self.expected_variance, self.extras))
+        variance = self._curve_moments[1] + sum(map(self._expected_variance, self.extras))
         return np.where(self.tail_index(below=3) > 2, np.sqrt(variance), np.inf)
 
-    def expected_variance(self, extra: Extra) -> Floats:
+    def _expected_variance(self, extra: Extra) -> Floats:
         """The variance of one extra, averaged over θ, (N,)."""
-        parts = self.solution.whole
-        first = extra.variance(parts.points, slice(2))
-        if first.shape[1] < 2:
-            return np.asarray(extra.factors * (parts.weights @ first))
-        parts = self._parts
-        each = by_blocks(
-            lambda some: parts.weights @ extra.variance(parts.points, some),
-            len(self),
-            len(parts.weights),
-        )
+        whole, weights, x = self.solution.whole, self._parts.weights, self._parts.points
+        if (first := extra.variance(whole.points, slice(2))).shape[1] < 2:
+            return np.asarray(extra.factors * (whole.weights @ first))
+        each = by_blocks(lambda some: weights @ extra.variance(x, some), len(self), len(weights))
         return np.asarray(extra.factors * each)
 
     def cdf(self, values: Floats) -> Floats:
@@ -163,28 +157,24 @@ class Mixture:
         self, parts: Components, work: Callable[[Floats, Floats, slice], Floats]
     ) -> Floats:
         """Join work(means, variances, which functions) over blocks of the functions."""
-        results = []
-        for start, means, variances in self._curves(parts):
 
-            def on_block(
-                within: slice, start: int = start, curve: Any = (means, variances)
-            ) -> Floats:
-                means, variances = (each[:, within] for each in curve)
-                some = slice(start + within.start, start + within.start + means.shape[1])
-                return work(*self.with_extras(parts, means, variances, some), some)
-
-            results.append(by_blocks(on_block, means.shape[1], max(len(parts.weights), 8)))
-        return np.concatenate(results, axis=-1)
-
-    def _curves(self, parts: Components) -> Iterator[tuple[int, Floats, Floats]]:
-        """The components of matrix @ w, in blocks as large as memory allows, with their starts."""
-        step = max(_MOST_NUMBERS // len(parts.weights), 1)
-        for start in range(0, max(len(self), 1), step):
-            if self._shared.get("key") != (parts, start):
-                projected = self.solution.resolved.projected(self.matrix[start : start + step])
-                self._shared.update(key=(parts, start), curve=parts.moments(projected))
+        def on_block(block: slice) -> Floats:
+            if self._shared.get("key") != (parts, block.start):
+                projected = self.solution.resolved.projected(self.matrix[block])
+                self._shared.update(key=(parts, block.start), curve=parts.moments(projected))
             means, variances = self._shared["curve"]
-            yield start, means, variances
+
+            def on_part(part: slice) -> Floats:
+                some = slice(block.start + part.start, block.start + part.stop)
+                return work(
+                    *self.with_extras(parts, means[:, part], variances[:, part], some), some
+                )
+
+            return np.asarray(by_blocks(on_part, means.shape[1], max(len(parts.weights), 8)))
+
+        # Blocks are as large as memory allows, and their parts stay in the processor's cache.
+        blocks = slices(len(self) or 1, _MOST_NUMBERS // len(parts.weights))
+        return np.concatenate(list(map(on_block, blocks)), axis=-1)
 
     def with_extras(
         self, parts: Components, means: Floats, variances: Floats, some: _Some

@@ -3,7 +3,6 @@
 Inside, the coefficients are the priors' u. `priors.projected` turns a function of w into one of u.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,19 +43,6 @@ class Solution:
     tails: Tails | None  # None if θ is held, so that every moment exists.
 
     @property
-    def points(self) -> Floats:
-        """The values of θ that the rule weights, unconstrained: (K, D)."""
-        return self.rule.points
-
-    @property
-    def weights(self) -> Floats:
-        return self.rule.weights
-
-    @property
-    def modes(self) -> Floats:
-        return self.rule.modes
-
-    @property
     def log_integral(self) -> float:
         """The log evidence, if the priors are proper."""
         return self.rule.log_integral
@@ -70,38 +56,41 @@ class Solution:
     @cached_property
     def whole(self) -> Components:
         """The Gaussians at all the points."""
-        return Components(self.solver, self.points, self.weights)
+        return Components(self.solver, self.rule.points, self.rule.weights)
 
     @cached_property
     def condensed(self) -> Components:
         """Far fewer Gaussians, whose mixture is nearly the same."""
-        points, weights = self.rule.condensed()
-        return self.whole if points is self.points else Components(self.solver, points, weights)
+        short = Components(self.solver, *self.rule.condensed())
+        return short if len(short.weights) < len(self.rule.weights) else self.whole
 
     @cached_property
     def thinned(self) -> Components:
         """A systematic sample of the Gaussians, for answers that need only two digits."""
-        if len(self.weights) <= _THINNED:
+        points, weights = self.rule.points, self.rule.weights
+        if len(weights) <= _THINNED:
             return self.whole
         marks = (np.arange(_THINNED) + 0.5) / _THINNED
-        rows, counts = np.unique(np.cumsum(self.weights).searchsorted(marks), return_counts=True)
-        return Components(self.solver, self.points[rows], counts / _THINNED)
+        rows, counts = np.unique(np.cumsum(weights).searchsorted(marks), return_counts=True)
+        return Components(self.solver, points[rows], counts / _THINNED)
 
     @property
     def mean_at_mode(self) -> Floats:
         """E[w | θ] at the highest mode of θ, (M,). It is near E[w], and takes one factorisation."""
         every = self.resolved.projected(eye_array(len(self.resolved.names), format="csr"))
-        return np.asarray(self.solver.given(self.modes[:1]).moments(every)[0][0])
+        return np.asarray(self.solver.given(self.rule.modes[:1]).moments(every)[0][0])
 
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:
         """All the Gaussians if that many linear functions take about so long, or else fewer."""
         each = self.solver.cost + functions * (self.solver.row_cost + 1e-7)
-        return self.whole if len(self.weights) * each <= seconds else self.condensed
+        return self.whole if len(self.rule.weights) * each <= seconds else self.condensed
 
     @cached_property
     def mean_and_root(self) -> tuple[Floats, Floats] | None:
         """E[u] (M,) and C (M, M) with Cov[u] = CᵀC, if one decomposition gives them."""
-        return self.solver.mixed(self.points, self.weights)
+        if not isinstance(self.solver, SpectralSolver):
+            return None
+        return self.solver.mixed(self.rule.points, self.rule.weights)
 
     def tail_indices(self, matrix: Matrix, below: float = np.inf) -> Floats:
         """For each entry of matrix @ w, the least order of moment that it lacks, if `below`."""
@@ -124,39 +113,32 @@ class Solution:
 
     def draw(
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
-    ) -> dict[str, Floats]:
-        """Independent draws: `w` (count, M), or some of its `columns`, and θ by name."""
-        size = len(self.resolved.names if columns is None else columns)
-        if count * size > MAX_DRAWN_NUMBERS:
+    ) -> tuple[Floats, Floats]:
+        """Independent draws of x (count, D), and of w (count, M) or some of its `columns`."""
+        solver, rule, every = self.solver, self.rule, np.arange(len(self.resolved.names))
+        columns, most = every if columns is None else columns, 4_000_000 // len(every)
+        if count * len(columns) > MAX_DRAWN_NUMBERS:
             raise BayesregError(
-                f"{count:,} draws of {size:,} coefficients are past the limit of "
+                f"{count:,} draws of {len(columns):,} coefficients are past the limit of "
                 f"{MAX_DRAWN_NUMBERS:,} numbers. Ask for fewer draws."
             )
-        x, w = np.empty((count, self.resolved.theta.size)), np.empty((count, size))
-        for places, points, drawn in self.draw_in_batches(count, rng):
-            x[places], w[places] = points, drawn if columns is None else drawn[:, columns]
-        return {"w": w} | self.resolved.theta.named(x)
-
-    def draw_in_batches(
-        self, count: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Integers, Floats, Floats]]:
-        """Draws a few at a time: their places in a random order of all, x (n, D) and w (n, M)."""
-        solver, most = self.solver, max(4_000_000 // len(self.resolved.names), 1)
-        if count <= len(self.weights) or count * solver.cost <= 2:
-            x, step = self.rule.draw(count, rng), min(solver.batch, most)
-            for some in slices(count, step):
-                places = np.arange(some.start, some.stop)
-                with solver.threads():
-                    u = solver.given(x[places]).draw(1, rng)[:, 0]
-                yield places, x[places], self.resolved.w_from(u)
-            return
-        # A factorisation for each draw would take too long, so the draws share the rule's points.
-        chosen = rng.choice(len(self.weights), count, p=self.weights)
-        for point in np.unique(chosen):
-            given, sharing = solver.given(self.points[[point]]), np.flatnonzero(chosen == point)
-            for places in np.array_split(sharing, -(-len(sharing) // most)):
-                u = given.draw(len(places), rng)[0]
-                yield places, self.points[chosen[places]], self.resolved.w_from(u)
+        # A batch has the places (S, n) of n draws at each of S values of θ.
+        if count <= len(rule.weights) or count * solver.cost <= 2:
+            x, places = rule.draw(count, rng), np.arange(count)[:, None]
+            batches = [places[some] for some in slices(count, min(solver.batch, most))]
+        else:  # A factorisation for each draw would take too long, so they share the rule's points.
+            chosen = rng.choice(len(rule.weights), count, p=rule.weights)
+            x, batches = (
+                rule.points[chosen],
+                [np.argwhere(chosen == k).T for k in np.unique(chosen)],
+            )
+        w = np.empty((count, len(columns)))
+        with solver.threads():
+            for batch in batches:
+                given = solver.given(x[batch[:, 0]])
+                for places in (batch[:, some] for some in slices(batch.shape[1], most)):
+                    w[places] = self.resolved.w_from(given.draw(places.shape[1], rng))[..., columns]
+        return x, w
 
     def log_density(self, w: Floats, x: Floats) -> Floats:
         """The log posterior density in w (S, M) and the unconstrained x (S, D)."""
@@ -209,7 +191,7 @@ def at_theta(summary: Summary, resolved: ResolvedModel, x: Floats) -> Solution:
 def at_mode(summary: Summary, resolved: ResolvedModel) -> Solution:
     """A rough and quick posterior, for trying out models: θ is held at the first mode found."""
     if not resolved.theta.size or _is_spectral(summary, resolved):  # Then integrating is quick.
-        return at_theta(summary, resolved, solve(summary, resolved).modes[0])
+        return at_theta(summary, resolved, solve(summary, resolved).rule.modes[0])
     integrand = posterior_integrand(BlockedSolver(summary, resolved), Tails(summary, resolved))
     return at_theta(summary, resolved, first_mode(integrand))
 

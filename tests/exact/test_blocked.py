@@ -76,9 +76,10 @@ def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, mo
     means, variances = found.moments(csr_array(resolved.projected(matrix)))
     roots, drawn = found.roots(resolved.projected(matrix))[1], found.draw(4_000, rng)
     densities = found.log_density(drawn[:, 0])
-    in_pairs = found.block_moments(csr_array(resolved.projected(matrix[-4:])), 2)[1]
+    in_pairs = found.roots(csr_array(resolved.projected(matrix[-4:])), 2)[1]
+    in_pairs = in_pairs.reshape(len(x), 2, 2, -1)
     pairs = roots[:, -4:].reshape(len(x), 2, 2, -1)
-    np.testing.assert_allclose(in_pairs, pairs @ pairs.mT, atol=1e-9)
+    np.testing.assert_allclose(in_pairs @ in_pairs.mT, pairs @ pairs.mT, atol=1e-9)
     for k, point in enumerate(x):
         log_marginal, mean, cov = dense.given(resolved, rows, resolved.theta.named(point))
         assert found.log_marginal[k] == pytest.approx(log_marginal, abs=1e-8)
@@ -111,17 +112,17 @@ def test_groups_far_larger_than_the_noise_cost_no_digits(ratio):
 
 
 @pytest.mark.parametrize("size", [1e-9, 1, 1e9])
-def test_wide_and_narrow_terms_are_eliminated_alike(size, monkeypatch):
+def test_levels_are_eliminated_as_by_qr(size):
     loadings = size * np.random.default_rng(3).normal(size=(2, 6, 6, 5))
-    reflected = levels.eliminate(loadings)
-    monkeypatch.setattr(levels, "_WIDE", 7)
-    rotated = levels.eliminate(loadings)
-    np.testing.assert_allclose(reflected.factor, rotated.factor, atol=1e-12 * max(size, 1))
-    np.testing.assert_allclose(reflected.gain, rotated.gain, atol=1e-12)
-    found, expected = (
-        np.einsum("skil,skjl->sijl", each.shrink, each.shrink) for each in (reflected, rotated)
-    )
-    np.testing.assert_allclose(found, expected, atol=1e-10 * np.abs(expected).max())
+    factor, gain, shrink = (np.moveaxis(each, -1, 1) for each in levels.eliminate(loadings))
+    rows = np.tile(np.roll(np.eye(12), 6, axis=0), (2, 5, 1, 1))
+    rows[..., :6, :6] = np.moveaxis(loadings, -1, 1)
+    triangle = np.linalg.qr(rows, mode="r")
+    triangle *= np.copysign(1, np.diagonal(triangle, axis1=2, axis2=3))[..., None]
+    np.testing.assert_allclose(factor, triangle[..., :6, :6], atol=1e-12 * max(size, 1))
+    np.testing.assert_allclose(gain, triangle[..., :6, 6:], atol=1e-12)
+    expected = triangle[..., 6:, 6:].mT @ triangle[..., 6:, 6:]
+    np.testing.assert_allclose(shrink.mT @ shrink, expected, atol=1e-10 * np.abs(expected).max())
 
 
 def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():

@@ -24,14 +24,11 @@ class Conditional(Protocol):
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         """The means and the variances, both (S, n)."""
 
-    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        """The means (S, n), and L (S, n, R) such that the covariance is LLᵀ."""
+    def roots(self, matrix: Matrix, run: int | None = None) -> tuple[Floats, Floats]:
+        """The means (S, n), and L (S, n, R) such that the covariance is LLᵀ.
 
-    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
-        """The means (S, G, size) and covariances (S, G, size, size) of runs of the functions."""
-        means, roots = self.roots(matrix)
-        roots = roots.reshape(len(means), -1, size, roots.shape[-1])
-        return means.reshape(roots.shape[:-1]), roots @ roots.mT
+        R may be far smaller if that need only hold within each `run` of so many functions.
+        """
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws of u, (S, count, M)."""
@@ -69,7 +66,3 @@ class Solver(Protocol):
                 return done
 
             return in_parallel(counted, batches) if shared else list(map(counted, batches))
-
-    def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats] | None:
-        """E[u] (M,) over weighted values of θ, and C (M, M) with Cov[u] = CᵀC, if that is cheap."""
-        return None

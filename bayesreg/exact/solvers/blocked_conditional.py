@@ -17,7 +17,14 @@ from scipy import sparse
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.exact.solvers.functions import Reader
-from bayesreg.exact.solvers.levels import Elimination, membership, solve_upper, sum_by_level, times
+from bayesreg.exact.solvers.levels import (
+    Elimination,
+    membership,
+    places_within,
+    solve_upper,
+    sum_by_level,
+    times,
+)
 from bayesreg.exact.solvers.stacks import solve_lower
 from bayesreg.exact.solvers.tiers import Tier
 
@@ -103,32 +110,15 @@ class BlockedConditional:
             variances[:, some] = squares * self.sigma[:, None] ** 2
         return means, variances
 
-    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+    def roots(self, matrix: Matrix, run: int | None = None) -> tuple[Floats, Floats]:
         means, loadings, by_tier = self._loadings(matrix)
         parts, (batch, count) = [loadings], means.shape
         for values, functions, levels in by_tier:
-            touched, places = np.unique(levels, return_inverse=True)
-            spread = np.zeros((*values.shape[:2], len(touched), count))
+            places = places_within(functions // (run or count), levels)
+            spread = np.zeros((*values.shape[:2], places.max(initial=0) + 1, count))
             spread[:, :, places, functions] = values
-            parts.append(spread.reshape(batch, values.shape[1] * len(touched), count))
+            parts.append(spread.reshape(batch, values.shape[1] * spread.shape[2], count))
         return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
-
-    def block_moments(self, matrix: Matrix, size: int) -> tuple[Floats, Floats]:
-        means, loadings, by_tier = self._loadings(matrix)
-        batch, count = len(means), matrix.shape[0] // size
-        loadings = loadings.reshape(batch, len(self.remainder), count, size).swapaxes(1, 2)
-        covariances = loadings.mT @ loadings
-        for values, functions, levels in by_tier:
-            total = levels.max(initial=0) + 1
-            pairs, which = np.unique(functions // size * total + levels, return_inverse=True)
-            # Number the levels that each block touches from 0, and pad to the most that any does.
-            blocks = pairs // total
-            places = (np.arange(len(pairs)) - blocks.searchsorted(blocks))[which]
-            spread = np.zeros((count, size, places.max(initial=-1) + 1, *values.shape[:2]))
-            spread[functions // size, functions % size, places] = np.moveaxis(values, -1, 0)
-            spread = np.moveaxis(spread, 3, 0).reshape(batch, count, size, -1)
-            covariances += spread @ spread.mT
-        return means.reshape(batch, count, size), covariances * self.sigma[:, None, None, None] ** 2
 
     def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""

@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Floats, Integers, slices
 
 _ROUNDING = 16 * float(np.finfo(float).eps)
-_WIDE = 6  # Effects. From so many, LAPACK on each level beats NumPy across the levels.
-_RUN = 8_192  # Levels whose arrays stay in the processor's cache.
+_WIDE = 6  # Effects. From so many, BLAS on each level beats NumPy across the levels.
+_RUN = 8_192  # Effects whose arrays stay in the processor's cache.
 
 
 class LevelFactors(NamedTuple):
@@ -39,6 +39,13 @@ def sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
     flat = values.reshape(int(np.prod(values.shape[:-1])), len(codes))
     sums = np.ascontiguousarray(flat @ membership(codes, levels))
     return sums.reshape(*values.shape[:-1], levels)
+
+
+def places_within(owners: Integers, items: Integers) -> Integers:
+    """For pairs of an owner and an item: the item's number among that owner's distinct ones."""
+    total = items.max(initial=0) + 1
+    pairs, which = np.unique(owners.astype(int) * total + items, return_inverse=True)
+    return np.asarray(which - (pairs // total).searchsorted(owners))
 
 
 def factor_by_level(columns: Floats, size: int, codes: Integers, levels: int) -> LevelFactors:
@@ -80,47 +87,25 @@ class Elimination(NamedTuple):
 def eliminate(loadings: Floats) -> Elimination:
     """Eliminate B (S, K, K, L) by orthogonal steps, which subtract no sums of squares."""
     batch, size, _, levels = loadings.shape
-    if size >= _WIDE:
-        return _reflected(loadings)
     # The points' levels lie end to end, so that NumPy's inner loops are long even if they are few.
-    loadings = loadings.transpose(1, 2, 0, 3).reshape(1, size, size, batch * levels)
-    both = np.zeros((2, 1, size, 2 * size, batch * levels))
-    for run in slices(batch * levels, _RUN):
-        _rotate(loadings[..., run], *both[..., run])
-    upper, lower = both.reshape(2, size, 2 * size, batch, levels).transpose(0, 3, 1, 2, 4)
-    return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
-
-
-def _rotate(loadings: Floats, upper: Floats, lower: Floats) -> None:
-    """Turn zeros into [factor gain] and [· shrink], by Givens rotations."""
-    size = loadings.shape[1]
-    lower[:, :, :size] = loadings
-    for i in range(size):
-        upper[:, i, i] = lower[:, i, size + i] = 1
-    for i in range(size):
+    # With B's rows on top, a large B costs `shrink` no digits.
+    rows = np.repeat(np.roll(np.eye(2 * size), size, axis=0)[..., None], batch * levels, axis=2)
+    rows[:size, :size] = loadings.transpose(1, 2, 0, 3).reshape(size, size, -1)
+    for run in slices(batch * levels, _RUN // size):
         for j in range(size):
-            pivot, entry = upper[:, j, j, None], lower[:, i, j, None]
-            length = np.sqrt(pivot * pivot + entry * entry)
-            cosine, sine = pivot / length, entry / length
-            pivot[:] = length
-            # Columns outside this range are zero in both rows.
-            first, second = upper[:, j, j + 1 : size + i + 1], lower[:, i, j + 1 : size + i + 1]
-            taken = sine * first
-            first *= cosine
-            first += sine * second
-            second *= cosine
-            second -= taken
-
-
-def _reflected(loadings: Floats) -> Elimination:
-    """The same by LAPACK's QR. With B's rows on top, a large B costs `shrink` no digits."""
-    batch, size, _, levels = loadings.shape
-    rows = np.tile(np.roll(np.eye(2 * size), size, axis=0), (batch, levels, 1, 1))
-    rows[..., :size, :size] = np.moveaxis(loadings, -1, 1)
-    triangle = np.linalg.qr(rows, mode="r")
-    triangle *= np.copysign(1, np.diagonal(triangle, axis1=2, axis2=3))[..., None]
-    upper, lower = np.split(np.moveaxis(triangle, 1, -1), 2, axis=1)
+            _reflect(rows[j : size + j + 1, j:, run])  # The rows below are still zero in column j.
+    upper, lower = rows.reshape(2, size, 2 * size, batch, levels).transpose(0, 3, 1, 2, 4)
     return Elimination(upper[:, :, :size], upper[:, :, size:], lower[:, :, size:])
+
+
+def _reflect(rows: Floats) -> None:
+    """Householder's step on rows (I, W, L), in place. It leaves a positive pivot above zeros."""
+    first, others = rows[:, 0], rows[:, 1:]
+    length, sign = np.sqrt(np.einsum("il,il->l", first, first)), np.copysign(1, first[0])
+    first[0] += sign * length
+    others -= first[:, None] * (np.einsum("il,iwl->wl", first, others) / (sign * length * first[0]))
+    others[0] *= -sign
+    first[0], first[1:] = length, 0
 
 
 def times(matrices: Floats, rows: Floats) -> Floats:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh, lu_factor, lu_solve, solve_triangular, svd
+from scipy.linalg import cho_solve, eigh, solve_triangular, svd
 from scipy.sparse import diags_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
@@ -46,6 +46,7 @@ class RotatedSolver(Solver):
     ) -> None:
         self.summary, self.resolved, self.roots = summary, resolved, PriorRoots(resolved)
         self.columns, self.others = block.columns, np.setdiff1d(range(summary.width), block.columns)
+        self.root = block.root
         self.basis, cells = _rotated(summary.as_cells(), group, block.root, self.others)
         independent = LearnedBlock(block.label, block.columns, "", block.mean, block.scale)
         blocks = tuple(independent if each is block else each for each in resolved.blocks)
@@ -63,11 +64,6 @@ class RotatedSolver(Solver):
         u = points.reshape(-1, points.shape[-1]).copy()
         u[:, self.columns] = u[:, self.columns] @ self.basis.T
         return u.reshape(points.shape)
-
-    @cached_property
-    def factored_basis(self) -> tuple[Floats, Integers]:
-        factor, pivots = lu_factor(self.basis)
-        return factor, pivots
 
 
 def _rotated(
@@ -137,7 +133,7 @@ class RotatedConditional(Conditional):
         means, shared, own = self._loadings(matrix)
         return means, np.sum(shared**2, axis=2) + self._parts[2] ** 2 @ np.square(own, out=own).T
 
-    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+    def roots(self, matrix: Matrix, run: int | None = None) -> tuple[Floats, Floats]:
         means, shared, own = self._loadings(matrix)
         return means, np.concatenate([shared, own * self._parts[2][:, None]], axis=2)
 
@@ -145,7 +141,6 @@ class RotatedConditional(Conditional):
         return self.solver.turned(self.inner.draw(count, rng))
 
     def log_density(self, u: Floats) -> Floats:
-        columns, (factor, pivots) = self.solver.columns, self.solver.factored_basis
-        points = u.copy()
-        points[:, columns] = lu_solve((factor, pivots), u[:, columns].T).T
-        return np.asarray(self.inner.log_density(points) - np.log(np.abs(np.diag(factor))).sum())
+        columns, root, points = self.solver.columns, self.solver.root, u.copy()
+        points[:, columns] = cho_solve((root, True), u[:, columns].T).T @ self.solver.basis  # HᵀK⁻¹
+        return np.asarray(self.inner.log_density(points) - np.log(np.diag(root)).sum())

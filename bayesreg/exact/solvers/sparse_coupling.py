@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.solvers.levels import membership
 
 _MOST_PAIRS = 10_000_000
 
@@ -33,15 +34,11 @@ class SparseCoupling:
     def _pairs(self) -> sparse.csr_array | None:
         """The linear map from each level's shrinkᵀshrink to `products`, if it is worth keeping."""
         entries, size, width = self.rows.tocoo(), self.size, self.rows.shape[1]
-        starts = self.rows.indptr[::size].astype(int)
-        counts = np.diff(starts)
+        counts = np.diff(self.rows.indptr[::size].astype(int))
         if not self.reused or counts @ counts > _MOST_PAIRS:
             return None
-        # Each entry is paired with every entry of its level.
-        partners = counts[entries.row // size]
-        first = np.repeat(np.arange(entries.nnz), partners)
-        shifts = starts[entries.row // size] - (np.cumsum(partners) - partners)
-        second = np.arange(len(first)) + shifts[first]
+        levels = membership(entries.row // size, len(counts))
+        first, second = (levels @ levels.T).nonzero()  # Every two entries of one level.
         upper = entries.col[first] <= entries.col[second]
         first, second = first[upper], second[upper]
         places = entries.col[first] * width + entries.col[second]

@@ -141,6 +141,7 @@ class SpectralSolver(Solver):
         return SpectralConditional(self, sigma, means, variances)
 
     def mixed(self, x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """E[u] (M,) over weighted values of σ, and C (M, M) with Cov[u] = CᵀC."""
         given, basis = self.given(x), self.basis
         centre = weights @ given.means
         within = np.sqrt(weights @ given.variances)[:, None] * basis.T
@@ -167,7 +168,7 @@ class SpectralConditional(Conditional):
         means = self.means @ projected + matrix @ self.solver.offset
         return means, self.variances @ np.square(projected, out=projected)
 
-    def roots(self, matrix: Matrix) -> tuple[Floats, Floats]:
+    def roots(self, matrix: Matrix, run: int | None = None) -> tuple[Floats, Floats]:
         projected = matrix @ self.solver.basis
         return self.moments(matrix)[0], projected * np.sqrt(self.variances)[:, None]
 

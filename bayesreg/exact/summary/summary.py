@@ -9,10 +9,11 @@ from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers, as_dense, slices
 from bayesreg.common.factor import BLOCK_ROWS, absorb
+from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
-from bayesreg.exact.summary.factoring import factorise
+from bayesreg.exact.summary.factoring import factorise, ranges
 from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.rows import Layout, Rows
 from bayesreg.specification.series import join_series
@@ -206,10 +207,11 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
     """
     # Bad values show in the result, so clean data needs no pass of its own to look for them.
     with np.errstate(invalid="ignore", over="ignore"), suited_to(rows.fixed_phi.shape[1]):
-        found = factorise(rows.counted())
-    if not found.sound:
+        origin, factor = factorise(rows.counted())
+    if not np.abs(factor).max() + np.abs(origin).max() < MAX_MAGNITUDE:
         rows = rows.cleaned()
-        found = factorise(rows.counted())
+        origin, factor = factorise(rows.counted())
+    low, high = ranges(rows.inputs)
     counts = rows.response.repeats if shares is None else shares
     copies = rows.response.counts
     log_weights = 0.0 if rows.weights is None else np.log(rows.weights) @ rows.response.n_rows
@@ -222,7 +224,6 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
         )
     elif rows.groups or rows.noise_phi is not None or rows.series is not None:
         cells = Cells.of(rows.counted(), counts)
-    origin, factor, low, high = found
     summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
     if rows.weights is not None:
         summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
