@@ -5,7 +5,7 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation import correlation_entries
-from bayesreg.exact.correlation.arma import log_variance_ratio
+from bayesreg.exact.correlation.arma import log_innovations_sd
 from bayesreg.exact.integration import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
@@ -72,7 +72,7 @@ def _innovations_ridge(resolved: ResolvedModel) -> Shear | None:
     if theta.size == 2 and in_logs(sigma.prior).upper_index > 0:
         return None
     own = correlation_entries(resolved)
-    return Shear(theta.entry(sigma.name), lambda x: log_variance_ratio(correlation, x[:, own]) / 2)
+    return Shear(theta.entry(sigma.name), lambda x: -log_innovations_sd(correlation, x[:, own]))
 
 
 def probed(solver: Solver) -> Integers:
