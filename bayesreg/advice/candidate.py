@@ -102,7 +102,7 @@ class Candidate:
         assert isinstance(self.posterior, _AtMode)
         solution, resolved = self.posterior.solution, self.posterior.resolved
         count = int(_FIRST_SHARE * len(self.rows))
-        first = at_theta(summarise(self.rows.take(slice(count))), resolved, solution.points[0])
+        first = at_theta(summarise(self.rows.take(slice(count))), resolved, solution.rule.points[0])
         score = solution.log_integral - first.log_integral + self._log_jacobian[count:].sum()
         return float(score + resolved.theta.size * np.log(_FIRST_SHARE) / 2)
 

@@ -20,7 +20,7 @@ from bayesreg.checks.timeline import Timeline, find_timeline, may_be_time
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
-from bayesreg.exact.leave_one_out import leave_one_out
+from bayesreg.exact.leave_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta
 from bayesreg.exact.summary.summary import summarise
@@ -204,8 +204,8 @@ class Residuals:
         """At the `left_out` rows."""
         if len(self.left_out) == len(self.rows) or not isinstance(self.posterior, ExactPosterior):
             return self.posterior.loo_of(self.rows.take(self.left_out))
-        found = leave_one_out(self.posterior.solution, self.rows, self.left_out)
-        return Loo(pd.Series(found.log_density), pd.Series(found.pit), self.posterior.from_data)
+        elpd, pit = leave_one_out(self.posterior.solution, self.rows, self.left_out)
+        return Loo(pd.Series(elpd), pd.Series(pit), self.posterior.from_data)
 
     @cached_property
     def total_log_likelihood(self) -> Floats:

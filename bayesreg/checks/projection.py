@@ -75,7 +75,7 @@ class ResidualProjection:
 
     @cached_property
     def given(self) -> BlockedConditional:
-        return self._solver.given(self.residuals.gaussian.points)
+        return self._solver.given(self.residuals.gaussian.rule.points)
 
     @property
     def rank(self) -> int:
@@ -136,7 +136,7 @@ class ResidualProjection:
     @cached_property
     def simulated(self) -> Floats:
         """The rows' errors in data simulated from the model, (n, S)."""
-        rng, x = np.random.default_rng(0), self.residuals.gaussian.points
+        rng, x = np.random.default_rng(0), self.residuals.gaussian.rule.points
         white = self.residuals.simulate(_SIMULATIONS, rng)
         for some in slices(_SIMULATIONS, max(_NUMBERS // (self.rows.width + 1), 1)):
             white[:, some] += self.phi @ self._solver.roots.draw(x, white[:, some].shape[1], rng).T

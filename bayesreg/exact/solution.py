@@ -113,8 +113,8 @@ class Solution:
 
     def draw(
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
-    ) -> tuple[Floats, Floats]:
-        """Independent draws of x (count, D), and of w (count, M) or some of its `columns`."""
+    ) -> dict[str, Floats]:
+        """Independent draws: `w` (count, M), or some of its `columns`, and θ by name."""
         solver, rule, every = self.solver, self.rule, np.arange(len(self.resolved.names))
         columns, most = every if columns is None else columns, 4_000_000 // len(every)
         if count * len(columns) > MAX_DRAWN_NUMBERS:
@@ -138,7 +138,7 @@ class Solution:
                 given = solver.given(x[batch[:, 0]])
                 for places in (batch[:, some] for some in slices(batch.shape[1], most)):
                     w[places] = self.resolved.w_from(given.draw(places.shape[1], rng))[..., columns]
-        return x, w
+        return {"w": w} | self.resolved.theta.named(x)
 
     def log_density(self, w: Floats, x: Floats) -> Floats:
         """The log posterior density in w (S, M) and the unconstrained x (S, D)."""

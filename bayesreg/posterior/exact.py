@@ -8,8 +8,7 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.exact.integration.rule import HyperparameterMarginal
-from bayesreg.exact.leave_groups_out import leave_groups_out
-from bayesreg.exact.leave_one_out import leave_one_out
+from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.solution import Solution, solve
 from bayesreg.posterior.accuracy import accept, method_lines
@@ -110,8 +109,8 @@ class ExactPosterior(FittedPosterior):
             joint = solution.covariance(rows.phi)
         curve, observation = self._predictive(rows)
         for new in new_levels(self.resolved, rows):
-            roots = new.population.root_at(self.resolved.theta, solution.points)
-            stacked = np.vstack(list(roots.mT * np.sqrt(solution.weights)[:, None, None]))
+            roots = new.population.root_at(self.resolved.theta, solution.rule.points)
+            stacked = np.vstack(list(roots.mT * np.sqrt(solution.rule.weights)[:, None, None]))
             loadings = new.values @ np.linalg.qr(stacked, mode="r").T
             shared = loadings @ loadings.T
             joint[new.shared] += np.where(np.isinf(curve.sd), np.inf, shared)[new.shared]

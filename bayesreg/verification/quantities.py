@@ -96,7 +96,7 @@ def _principal_axes(
 ) -> tuple[list[str], csr_array]:
     """Those of the correlations at θ's mode. The narrow ones show a lost correlation."""
     if not isinstance(fit, WeightedPosterior):
-        at_mode = fit.solution.solver.given(fit.solution.modes[:1])
+        at_mode = fit.solution.solver.given(fit.solution.rule.modes[:1])
     else:  # Axes that were fitted to the draws would be biased in those same draws.
         guide = fit.solution.approximation
         at_mode = guide.solver.given(guide.mode.x[None], guide.at_mode.stand_ins)

@@ -84,7 +84,7 @@ def test_the_mode_far_from_the_prior_is_found():
 
 def test_a_family_of_conflicts_between_prior_and_rows():
     fits = [assert_to_four_digits(known.conflict(seed)) for seed in range(16)]
-    assert sum(len(posterior_of(fit).solution.modes) == 2 for fit in fits) >= 2
+    assert sum(len(posterior_of(fit).solution.rule.modes) == 2 for fit in fits) >= 2
 
 
 @pytest.mark.parametrize("budget", [30, 100, 200, 400])

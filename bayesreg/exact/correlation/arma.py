@@ -68,7 +68,7 @@ class ArmaWhitener(Whitener):
         return by_lag[:, which]
 
     def _first_rows(self, x: Floats) -> tuple[Floats, Floats]:
-        filters, loadings = _first_rows(self._correlation, x, self._p + self._size)
+        filters, loadings = _first_rows(self._correlation, x, self._p + self._size + 1)
         loadings[loadings[:, -1, -1] < _LEAST_SHOCK] = np.nan
         return filters, loadings
 
@@ -80,7 +80,7 @@ class ArmaWhitener(Whitener):
         filters, loadings = self._first_rows(x)
         transition = np.tile(np.eye(self._size, k=1), (len(x), 1, 1))
         transition[:, -1] = -filters[:, -1, -self._size - 1 : -1]
-        state = loadings[:, self._p :, : self._p + self._q + 1]
+        state = loadings[:, self._p : -1, : self._p + self._q + 1]
         return transition, state[..., -1:], state @ state.mT
 
     def _state_space(self, x: Floats) -> StateSpace:

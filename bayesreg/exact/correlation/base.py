@@ -34,7 +34,7 @@ class Whitener(ABC):
         """
         with np.errstate(all="ignore"):
             whitened, log_determinant = self._whitened(x, columns[:, self._sort])
-        failed = ~np.isfinite(log_determinant)
+        failed = ~np.isfinite(log_determinant) | (log_determinant > 1e-6)  # Exactly, det C ≤ 1.
         whitened[failed], log_determinant[failed] = 0, np.inf
         return whitened[:, self._unsort], log_determinant
 
