@@ -19,7 +19,6 @@ from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.storage.archive import is_archive
 from bayesreg.storage.model_file import Data
 from bayesreg.tables.reader import Reader
-from bayesreg.tables.repeats import files_of
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 
@@ -135,7 +134,7 @@ def check_output(path: str | None, source: Reader | None, *others: str) -> None:
         return
     if path == "-":
         raise BayesregError("This cannot go to standard output. Give a file's name in place of -.")
-    files = [*(str(file.path) for file in (files_of(source) if source else ())), *others]
+    files = [*map(str, source.files if source else ()), *others]
     if same_file(path, _STANDARD_INPUT) or any(same_file(path, each) for each in files):
         raise BayesregError(f"{path} is one of the inputs. Choose another name for the output.")
     with suppress(_Rehearsal), replacing(path):

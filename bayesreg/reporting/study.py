@@ -17,7 +17,6 @@ from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.render import render
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
-from bayesreg.tables.repeats import files_of
 from bayesreg.tables.sources import open_source
 from bayesreg.verification.health import Health
 from bayesreg.verification.verdict import Verdict
@@ -117,8 +116,8 @@ def report(
         raise BayesregError("A report needs data: a table, or a file's path.")
     data = open_source(data) if model.formula else data  # A stream can be opened only once.
     source, path = data if model.formula else None, Path(path).expanduser()
-    files, tolerance = files_of(source) if source else [], checked_tolerance(tolerance)
-    if os.path.exists(path) and any(path.samefile(file.path) for file in files):  # noqa: PTH110
+    files, tolerance = source.files if source else {}, checked_tolerance(tolerance)
+    if os.path.exists(path) and any(map(path.samefile, files)):  # noqa: PTH110
         raise BayesregError(f"The report would overwrite its data, {path}. Give it another name.")
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains, "sampler": sampler}
     with replacing(path) as temporary:  # Opened first, so that a bad path costs no waiting.
@@ -134,8 +133,8 @@ def report(
             anonymous = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
             context = Context(anonymous, fit, refusal, source, focus)
             verdict, findings = context.verdict, context.findings
-        for file in files:
-            warnings = [each.replace(str(file.table.path), file.path.name) for each in warnings]
+        for file, name in files.items():
+            warnings = [each.replace(name, file.name) for each in warnings]
         temporary.write_text(render(context, warnings, title), encoding="utf-8")
     status = verdict.status if verdict else "unchecked"
     return Report(status, context.message, verdict, findings, tuple(warnings), path, context.health)

@@ -47,12 +47,8 @@ class Part:
     """What to try when a column is not found."""
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        """Yield some columns in one block or more."""
+        """Yield some columns as the user sees them, in one block or more."""
         raise NotImplementedError
-
-    def written(self, positions: Sequence[int]) -> Iterator[Block]:
-        """Yield the same blocks with their cells as the user sees them."""
-        return self.blocks(positions)
 
     def for_use(
         self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
@@ -68,9 +64,8 @@ class Part:
         if (name := tidy_name(name)) in self.names:
             return self.names.index(name)
         alike = {each for each in self.names if each.casefold() == name.casefold()}
-        return (
-            self.names.index(min(alike)) if len(alike) == 1 and alike.isdisjoint(sought) else None
-        )
+        is_clear = len(alike) == 1 and alike.isdisjoint(sought)
+        return self.names.index(alike.pop()) if is_clear else None
 
     def positions(self, names: Iterable[str], sought: Collection[str] = ()) -> list[int]:
         """Find each name's column."""

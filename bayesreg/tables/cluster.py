@@ -12,38 +12,44 @@ import pyarrow as pa
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Kind, Wanted
-from bayesreg.tables.blocks import Part
-from bayesreg.tables.columns.converting import UnknownDateOrder
-from bayesreg.tables.columns.history import ColumnHistory
+from bayesreg.tables.columns import UnknownDateOrder
+from bayesreg.tables.frames import MemoryTable, from_pandas
+from bayesreg.tables.history import ColumnHistory
 from bayesreg.tables.reader import Opener, Reader, in_tree
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
-from bayesreg.tables.typed.frames import from_pandas
 
 type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T]
 """What each column was found to hold, and the summary."""
 
 
+@dataclass
 class SpreadReader(Reader):
     """Tables that workers open and summarise, each its own, so that only summaries travel."""
 
-    def tasks(self, wanted: Collection[str]) -> list[Any]:
-        """A delayed table for each opener."""
-        from dask import delayed
+    frame: Any = None  # A Dask DataFrame, in which case the one opener has only the names.
 
-        return [delayed(partial(opener, {*self.sought, *wanted}))() for opener in self.openers]
+    def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
+        if self.frame is None:
+            return self.openers
+        return [Opener(task.compute, self.openers[0].table) for task in self._partitions(names)]
 
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
     ) -> T:
         from dask import delayed
 
+        tables = [(each.origin, each.table) for each in self.openers]
+        if self.frame is not None:
+            tables = [(each, self.openers[0].table) for each in self._partitions(wanted)]
+
         def compute() -> Any:
             known = {key: ColumnHistory(day_first=x.day_first) for key, x in self.histories.items()}
             blank = Reader([], self.sought, self.response, followed=self.followed, histories=known)
             # Inside `partial`, Dask leaves the arguments alone and does not search them for tasks.
-            leaf = delayed(partial(_summarise, blank, dict(wanted), summarise, merge))
-            return in_tree(delayed(partial(_merge, merge)), map(leaf, self.tasks(wanted))).compute()
+            work = partial(_summarise, blank, dict(wanted), summarise, merge)
+            leaves = (delayed(partial(work, table))(origin) for origin, table in tables)
+            return in_tree(delayed(partial(_merge, merge)), leaves).compute()
 
         try:
             outcome: Outcome[T] = compute()
@@ -54,18 +60,8 @@ class SpreadReader(Reader):
         self.check_columns(wanted)
         return outcome[1]
 
-
-@dataclass
-class DaskReader(SpreadReader):
-    """A Dask DataFrame, whose one opener has only the names. `chunks` fetches each partition."""
-
-    frame: Any = None
-
-    def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
-        table = self.openers[0].table
-        return [Opener(partial(_fetched, task), table) for task in self.tasks(names)]
-
-    def tasks(self, wanted: Collection[str]) -> list[Any]:
+    def _partitions(self, wanted: Collection[str]) -> list[Any]:
+        """A delayed table for each of the frame's partitions."""
         from dask import delayed
 
         positions = self.openers[0](()).positions(wanted) or [0]
@@ -77,14 +73,10 @@ class DaskReader(SpreadReader):
         partitions = (self.frame if known else self.frame[keys]).to_delayed()
         unknown = (key for key in keys if key in categories and key not in known)
         orders = {key: _declared_order(key, partitions) for key in unknown}
-        return list(map(delayed(partial(_opened, orders, self.openers[0].table)), partitions))
+        return list(map(delayed(partial(_opened, orders)), partitions))
 
 
-def _fetched(task: Any, *_: object) -> Any:
-    return task.compute()
-
-
-def _opened(orders: dict[str, pd.Index | None], table: Table, partition: pd.DataFrame) -> Part:
+def _opened(orders: dict[str, pd.Index | None], partition: pd.DataFrame) -> MemoryTable:
     """`orders` has the whole frame's order for categories that Dask does not know, or None."""
     partition = partition.copy(deep=False)
     for key, order in orders.items():
@@ -93,7 +85,7 @@ def _opened(orders: dict[str, pd.Index | None], table: Table, partition: pd.Data
             partition[key] = pd.arrays.ArrowExtensionArray(pa.array(cells.as_unordered()))
         else:
             partition[key] = cells.set_categories(order)
-    return from_pandas(partition).load(table, ())
+    return from_pandas(partition)
 
 
 def _declared_order(key: str, partitions: list[Any]) -> pd.Index | None:
@@ -119,9 +111,10 @@ def _summarise[T](
     wanted: Wanted,
     summarise: Callable[[pd.DataFrame], T],
     merge: Callable[[T, T], T],
-    part: Part,
+    table: Table,
+    origin: Any,
 ) -> Outcome[T]:
-    reader = replace(deepcopy(blank), openers=[Opener(lambda *_: part, part.table)])
+    reader = replace(deepcopy(blank), openers=[Opener(origin, table)])
     return reader.histories, in_tree(merge, map(summarise, reader.unchecked_chunks(wanted)))
 
 

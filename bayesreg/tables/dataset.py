@@ -1,8 +1,10 @@
 """The user's data joined to a design, whether it came as a table or as a matrix."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,12 +22,13 @@ from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Conventions
 from bayesreg.tables.labels import refuse_respelled
 from bayesreg.tables.reader import Reader
-from bayesreg.tables.repeats import allows_repeats, file_digests, files_of
 from bayesreg.tables.sources import open_following
+from bayesreg.tables.table import Table, option
 
 type Dataset = TableData | MatrixData
 
 _PREDICTION_ROWS = 65_536
+_END = 65_536  # Bytes that count from each end of a file, so that its size costs no time.
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class TableData:
         encoded = (each for chunk in chunks for each in encode(chunk))
         pieces, complete = zip(*encoded, strict=True)
         rows = concatenate(pieces)
-        if 0 < len(files_of(self.source)) == len(self.source.openers):
+        if all(opener.table.path for opener in self.source.openers):
             return replace(rows, positions=rows.index)
         return _with_positions(rows, np.concatenate(complete))
 
@@ -100,7 +103,7 @@ def training_data(
     source.needs_rows = True
     if formula.depends_on_names:
         formula = formula.among(source.names)
-    files = file_digests(source, formula.wanted, allows_repeats(source))
+    files = _file_digests(source, formula.wanted, source.allows_repeats)
     return TableData(survey(formula, source, admit), source, files)
 
 
@@ -123,8 +126,8 @@ def added_data(
     known = known_data(design, data, target, weights)
     if known.source is None:
         return replace(known, allow_repeats=allow_repeats)
-    allowed = allow_repeats or allows_repeats(known.source)
-    files = file_digests(known.source, known.design.formula.wanted, allowed)
+    allowed = allow_repeats or known.source.allows_repeats
+    files = _file_digests(known.source, known.design.formula.wanted, allowed)
     return TableData(survey_again(known.design, known.source), known.source, files, allowed)
 
 
@@ -206,3 +209,41 @@ def _refuse_arrays(target: Any, weights: Any) -> None:
             "With a formula, the response and the weights are columns of the table: give the "
             "table alone, and name the weights with Model(weights='column')."
         )
+
+
+def _file_digests(source: Reader, columns: Collection[str], allow_repeats: bool) -> dict[int, str]:
+    """The files' names by their digests. Two that hold the same rows are refused.
+
+    A file of one row or none has no digest, since such files are often alike.
+    """
+    seen: dict[int, Path] = {}
+    names: dict[int, str] = {}
+    for opener in source.openers:
+        if not isinstance(path := opener.origin, Path):
+            continue
+        digest = _digest(path, opener.table)
+        is_same = digest in seen and seen[digest].samefile(path)
+        if (is_same or digest in names) and not allow_repeats:
+            fault = "is given twice" if is_same else f"is a copy of {names[digest]}"
+            raise BayesregError(
+                f"{opener.table.path} {fault}, so its rows would count twice, and the intervals "
+                "would be too narrow. Give it once, and let no patterns overlap. If the repeat is "
+                f"meant, use {option('allow_repeats', True)}."
+            )
+        seen.setdefault(digest, path)
+        if path.stat().st_size > _END or sum(len(x.rows) for x in opener(columns).blocks([])) > 1:
+            names[digest] = str(opener.table.path)
+    return names
+
+
+def _digest(path: Path, table: Table) -> int:
+    size = path.stat().st_size
+    digest = blake2b(repr((size, table.sheet, table.line_range)).encode(), digest_size=7)
+    try:
+        with path.open("rb") as contents:
+            digest.update(contents.read(_END))
+            contents.seek(max(size - _END, 0))
+            digest.update(contents.read())
+    except OSError as error:
+        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+    return int.from_bytes(digest.digest())

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -48,7 +48,7 @@ def _shortest(text: str) -> str:
     return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
 
 
-def spelled(values: pa.Array | Sequence[Any], *, commas: bool) -> pa.Array:
+def spelled(values: pa.Array, *, commas: bool) -> pa.Array:
     """Each value's label, which is empty if it is missing. `commas` says that 1,5 is 1.5."""
 
     def label(value: Any) -> str:
@@ -57,9 +57,11 @@ def spelled(values: pa.Array | Sequence[Any], *, commas: bool) -> pa.Array:
             value = written.replace(",", ".")
         return as_label(value) if written else ""
 
-    if not isinstance(values, pa.Array):
-        return pa.array(map(label, values), pa.string())
-    return _unless_plain(values.cast(pa.string()), label)
+    if notation.is_text(values) or pa.types.is_integer(values.type):
+        return _unless_plain(values.cast(pa.string()), label)
+    if pa.types.is_floating(values.type):  # NumPy's single precision has short spellings.
+        return pa.array(map(label, values.to_numpy(zero_copy_only=False)), pa.string())
+    return pa.array(map(label, values.to_pylist()), pa.string())
 
 
 def folded(labels: pa.Array) -> pa.Array:

@@ -79,6 +79,10 @@ def matches(text: Text, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string())
+
+
 def present(text: Text) -> NDArray[np.bool_]:
     return np.asarray(text.is_valid().to_numpy(zero_copy_only=False))
 

@@ -1,9 +1,11 @@
 """Writing a table a chunk at a time, as CSV or Parquet."""
 
+import io
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pyarrow.compute as pc
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
+from bayesreg.tables.frames import to_arrow
 
 _FORMULA = r"(?s)[\t\r].*|\s*[-=+@＝＋－＠].*"
 # A sign before digits alone is a number in any notation, and a lone sign runs nothing.
@@ -34,7 +37,9 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | N
     -2,
     """
     if path is None or os.fspath(path) == "-":
-        _write_text(chunks, _print, ",")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # Whatever the locale.
+        _write_text(chunks, partial(print, end="", flush=True), ",")
         return
     name = Path(path).name.lower()
     if _OTHER_FORMATS.search(name):
@@ -45,31 +50,21 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | N
             return
         delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
         with pa.output_stream(temporary, "gzip" if name.endswith(".gz") else None) as file:
-            _write_text(chunks, file.write, delimiter)
-
-
-def _print(data: bytes) -> None:
-    """Write UTF-8 whatever the locale, where standard output takes bytes."""
-    sys.stdout.flush()
-    if hasattr(sys.stdout, "buffer"):
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-    else:
-        sys.stdout.write(data.decode())
+            _write_text(chunks, lambda text: file.write(text.encode()), delimiter)
 
 
 def _write_text(
-    chunks: Iterable[pd.DataFrame], write: Callable[[bytes], object], delimiter: str
+    chunks: Iterable[pd.DataFrame], write: Callable[[str], object], delimiter: str
 ) -> None:
     for number, chunk in enumerate(chunks):
         if number == 0:
             names = _as_cells(pd.Series(chunk.columns.map(str), dtype="str")).to_pylist()
-            write(f"{delimiter.join(names)}\n".encode())
+            write(f"{delimiter.join(names)}\n")
         if len(chunk):
             columns = [_as_cells(column) for _, column in chunk.items()]
             lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
             # A row of one empty cell must not be mistaken for a blank line.
-            write("".join((line or '""') + "\n" for line in lines).encode())
+            write("".join((line or '""') + "\n" for line in lines))
 
 
 def _as_cells(column: pd.Series) -> pa.Array:
@@ -85,13 +80,10 @@ def _as_cells(column: pd.Series) -> pa.Array:
 
 
 def _array(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):  # Each chunk may have its own categories.
-        column = column.astype(object)
     try:
-        cells = pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # A mixture, as a spreadsheet's column can be.
-        cells = pa.array(column.astype("str"), from_pandas=True)
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        return to_arrow(column.array, "number")  # Each chunk may have its own categories.
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # A mixture, as from files of several types.
+        return to_arrow(column.astype("str").array)
 
 
 def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:

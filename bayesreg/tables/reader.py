@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,21 @@ from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.specification.source import Conventions, Kind, Wanted, marks_of
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
-from bayesreg.tables.columns.converting import ColumnReader
-from bayesreg.tables.columns.history import ColumnHistory
-from bayesreg.tables.saved.totals import Sums
+from bayesreg.tables.columns import ColumnReader
+from bayesreg.tables.frames import MemoryTable, Parquet, to_arrow
+from bayesreg.tables.history import ColumnHistory
+from bayesreg.tables.saved.body import Sums
+from bayesreg.tables.saved.text import TextFile
+from bayesreg.tables.saved.workbooks import Sheet
+from bayesreg.tables.statistical import StatisticalFile, statistical_format
 from bayesreg.tables.table import Table
 
 
 @dataclass
 class Opener:
-    """One table, not yet opened. `load` takes its options, and the names to look for in it."""
+    """One table, not yet opened: a file, a frame, or a function that gives a frame."""
 
-    load: Callable[[Table, Collection[str]], Part]
+    origin: Path | MemoryTable | Callable[[], MemoryTable]
     table: Table
     keep: bool = False  # Whether to open it once for all passes.
     sought: frozenset[str] = frozenset()
@@ -31,16 +36,35 @@ class Opener:
 
     def __call__(self, sought: Collection[str]) -> Part:
         """Open the table. All the names sought so far count, so that each pass finds one header."""
+        if not isinstance(self.origin, Path):
+            frame = self.origin() if callable(self.origin) else self.origin
+            return replace(frame, table=self.table)
         part, new = self.kept, set(sought) - self.sought
         self.sought |= new
         if part is None or any(part.find(name, ()) is None for name in new):
-            part = self.load(self.table, self.sought)
+            part = _open_file(self.origin, self.table, self.sought)
         self.kept = part if self.keep else None
         return part
 
     def following(self, conventions: Conventions) -> "Opener":
         table = self.table.following(conventions)
         return self if table == self.table else replace(self, table=table)
+
+
+def _open_file(path: Path, table: Table, sought: Collection[str]) -> Part:
+    """A file's first bytes tell its format, whatever its name."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+    if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
+        return Parquet(path, table)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return Sheet(path, table, sought)
+    if found := statistical_format(path, start):
+        return StatisticalFile(path, table, *found)
+    return TextFile(path, table, sought)
 
 
 @dataclass
@@ -57,6 +81,15 @@ class Reader:
     def openers_for(self, names: Collection[str]) -> Sequence[Opener]:
         """The tables, when only these columns are needed."""
         return self.openers
+
+    @property
+    def files(self) -> dict[Path, str]:
+        """The files among the tables, each with the name that the user gave."""
+        return {x.origin: str(x.table.path) for x in self.openers if isinstance(x.origin, Path)}
+
+    @property
+    def allows_repeats(self) -> bool:
+        return any(each.table.allow_repeats for each in self.openers)
 
     @property
     def names(self) -> Sequence[str]:
@@ -95,9 +128,10 @@ class Reader:
     def verbatim(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Yield columns as the user wrote them, with the same rows as `chunks`."""
         for part in (opener(names) for opener in self.openers_for(names)):
-            for block in part.written(part.positions(names)):
-                columns = zip(names, map(_as_kept, block.columns), strict=True)
-                yield self._frame(part, block, dict(columns))
+            for block in part.blocks(part.positions(names)):
+                # In Arrow's types, integers stay integers around a null.
+                kept = (pd.arrays.ArrowExtensionArray(to_arrow(x, "number")) for x in block.columns)
+                yield self._frame(part, block, dict(zip(names, kept, strict=True)))
 
     def reduce[T](
         self, wanted: Wanted, summarise: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]
@@ -118,13 +152,15 @@ class Reader:
         self, part: Part, wanted: Wanted, advance: Callable[[float], None]
     ) -> Iterator[pd.DataFrame]:
         positions = part.positions(wanted, {*self.sought, *wanted})
-        columns = list(map(partial(self._column, part), wanted.items(), positions))
+        columns = [self._column(part, name, kind) for name, kind in wanted.items()]
         done, sums = 0.0, None if part.typed or part.table.totals == "keep" else Sums(list(wanted))
         for block in part.blocks(positions):
-            pairs = zip(columns, block.columns, strict=True)
-            values = {column.name: column.read(cells, block.rows) for column, cells in pairs}
+            values = {}
+            for column, position, cells in zip(columns, positions, block.columns, strict=True):
+                cells = part.for_use(cells, block.rows, position, column.kind, column.is_response)
+                values[column.name] = column.read(cells, block.rows)
             if sums:
-                sums.add(list(values.values()), block.rows)
+                sums.add(values.values(), block.rows)
             values |= {marks_of(x.name): x.marks for x in columns if x.asked == "limit"}
             yield self._frame(part, block, values)
             advance(block.done - done)
@@ -132,17 +168,17 @@ class Reader:
         if sums:
             sums.check(part.table, str(block.rows.name))
 
-    def _column(self, part: Part, key: tuple[str, Kind], position: int) -> ColumnReader:
-        name, history = key[0], self.histories[key]
-        every_cell, zone = partial(self._every_cell, part, name), self.followed.zones.get(name)
-        return ColumnReader(part, position, *key, history, zone, every_cell, name in self.response)
+    def _column(self, part: Part, name: str, kind: Kind) -> ColumnReader:
+        def every_cell() -> Iterator[ColumnCells]:
+            """Frames are pieces of one table, but each saved file has its own notation."""
+            others = (opener([name]) for opener in self.openers_for([name]))
+            for each in (x for x in others if x.typed) if part.typed else [part]:
+                [position] = each.positions([name])
+                for rows, [cells], _ in each.blocks([position]):
+                    yield each.for_use(cells, rows, position, "number", is_response=False)
 
-    def _every_cell(self, part: Part, name: str) -> Iterator[ColumnCells]:
-        """A whole column. Frames are pieces of one table, but each file has its own notation."""
-        frames = (opener([name]) for opener in self.openers_for([name]))
-        for each in frames if part.typed else [part]:
-            if each.typed == part.typed:
-                yield from (block.columns[0] for block in each.blocks(each.positions([name])))
+        history, zone = self.histories[name, kind], self.followed.zones.get(name)
+        return ColumnReader(part, name, kind, history, zone, every_cell, name in self.response)
 
     def _frame(self, part: Part, block: Block, columns: dict[str, Any]) -> pd.DataFrame:
         rows = block.rows
@@ -160,14 +196,3 @@ def in_tree[T](merge: Callable[[T, T], T], summaries: Iterator[T]) -> T:
         while count % 2 == 0:
             waiting[-2:], count = [merge(*waiting[-2:])], count // 2
     return reduce(merge, waiting)
-
-
-def _as_kept(cells: ColumnCells) -> Any:
-    """Hand cells to pandas with no change of type, such as integers to floats around a null."""
-    if not isinstance(cells, pa.Array):
-        return cells
-    if pa.types.is_dictionary(cells.type):
-        return _as_kept(cells.dictionary_decode())
-    if cells.type in (pa.string(), pa.large_string()):
-        return pd.array(cells, dtype="str")
-    return pd.arrays.ArrowExtensionArray(cells)

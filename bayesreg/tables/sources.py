@@ -11,7 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -24,13 +24,9 @@ import pyarrow as pa
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.source import Conventions
-from bayesreg.tables.blocks import Part
+from bayesreg.tables.frames import MemoryTable, as_frame, comes_from, from_pandas
 from bayesreg.tables.reader import Opener, Reader
-from bayesreg.tables.saved.text import TextFile
-from bayesreg.tables.saved.workbooks import Sheet
 from bayesreg.tables.table import NO_OPTIONS, Table
-from bayesreg.tables.typed.frames import MemoryTable, Parquet, as_frame, comes_from, from_pandas
-from bayesreg.tables.typed.statistical import StatisticalFile, statistical_format
 
 
 def open_source(data: Any) -> Reader:
@@ -46,22 +42,18 @@ def open_source(data: Any) -> Reader:
     if isinstance(data, Reader):
         return data
     data, options = _unwrapped(data, NO_OPTIONS)
-    if frame := as_frame(data):
-        return Reader([Opener(frame.load, options)])
     if comes_from(data, "dask", "DataFrame") or comes_from(data, "dask_expr", "DataFrame"):
-        from bayesreg.tables.cluster import DaskReader
+        from bayesreg.tables.cluster import SpreadReader
 
         names = from_pandas(pd.DataFrame(columns=data.columns))
-        return DaskReader([Opener(names.load, options)], frame=data)
+        return SpreadReader([Opener(names, options)], frame=data)
     if comes_from(data, "polars", "LazyFrame"):
         return Reader(_collected(data, options))
-    if isinstance(data, str | os.PathLike):
-        data = [data]
-    if not isinstance(data, list | tuple | Iterator | pa.RecordBatchReader) or hasattr(
-        data, "tell"
-    ):
-        raise _not_a_table(data)
-    openers = list(_openers(data, options, None if isinstance(data, list | tuple) else Spool()))
+    if frame := as_frame(data):
+        return Reader([Opener(frame, options)])
+    is_stream = isinstance(data, Iterator | pa.RecordBatchReader) and not hasattr(data, "tell")
+    items = data if is_stream or isinstance(data, list | tuple) else [data]
+    openers = list(_openers(items, options, Spool.new() if is_stream else None))
     if not openers:
         raise BayesregError("The data hold no tables. If this is an iterator, it may be used up.")
     openers[0].keep = len(openers) == 1
@@ -88,7 +80,7 @@ def _collected(lazy: Any, options: Table) -> list[Opener]:
 
     def spooled(query: Any, advice: str = "") -> list[Opener]:
         batches = chain([query.clear().collect()], query.collect_batches())
-        return list(_openers(batches, options, Spool(advice)))
+        return list(_openers(batches, options, Spool.new(), advice))
 
     try:
         return spooled(lazy)
@@ -106,47 +98,47 @@ def _collected(lazy: Any, options: Table) -> list[Opener]:
     return spooled(lazy.select(sound), f" {failure}")
 
 
-def _not_a_table(data: object) -> BayesregError:
-    return BayesregError(
-        f"Cannot read data of type {type(data).__name__}. Give a pandas, Polars, Arrow or Dask "
-        "table, a dict of named columns, a file's path, or a list or iterator of tables."
-    )
-
-
-def _openers(items: Iterable[object], options: Table, spool: "Spool | None") -> Iterator[Opener]:
+def _openers(
+    items: Iterable[object], options: Table, spool: "Spool | None", advice: str = ""
+) -> Iterator[Opener]:
+    """`advice` says why the tables lack some columns."""
     with bar("Reading") as advance:
         for item, table in (_unwrapped(each, options) for each in items):
             if isinstance(item, str | os.PathLike):
                 yield from _files(replace(table, path=item))
             elif frame := as_frame(item):
-                yield Opener(spool.add(frame) if spool else frame.load, table)
+                yield Opener(spool.add(frame, advice) if spool else frame, table)
                 advance()
             else:
-                raise _not_a_table(item)
+                raise BayesregError(
+                    f"Cannot read data of type {type(item).__name__}. Give a pandas, Polars, Arrow "
+                    "or Dask table, a dict of named columns, a file's path, or a list or iterator "
+                    "of tables."
+                )
 
 
-class Spool:
+class Spool(Path):
     """A private temporary file, for what can be read only once. It goes when its source goes."""
 
-    def __init__(self, advice: str = "") -> None:
-        self.advice = advice  # Why some columns are lacking.
+    @classmethod
+    def new(cls) -> "Spool":
         handle, name = tempfile.mkstemp(prefix="bayesreg-")
         os.close(handle)
-        self.path = Path(name)
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
+        weakref.finalize(spool := cls(name), Path(name).unlink, missing_ok=True)
+        return spool
 
     @contextmanager
     def appending(self) -> Iterator[IO[bytes]]:
         try:
-            with self.path.open("ab") as file:
+            with self.open("ab") as file:
                 yield file
         except OSError as error:
             raise BayesregError(
-                f"Cannot keep a copy of the data in {self.path.parent}: {error.strerror}. "
+                f"Cannot keep a copy of the data in {self.parent}: {error.strerror}. "
                 "Set TMPDIR to a folder with room for it."
             ) from error
 
-    def add(self, frame: MemoryTable) -> Callable[[Table, Collection[str]], Part]:
+    def add(self, frame: MemoryTable, advice: str) -> Callable[[], MemoryTable]:
         # Pickle keeps every column's type as it is, and reads back only what was written here.
         columns = []
         for position in range(len(frame.names)):
@@ -157,41 +149,16 @@ class Spool:
         with self.appending() as file:
             offset = file.tell()
             pickle.dump((columns, frame.names, frame.rows), file, pickle.HIGHEST_PROTOCOL)
-        return partial(self._load, offset)
+        return partial(self._load, offset, advice)
 
-    def _load(self, offset: int, table: Table, _sought: Collection[str]) -> Part:
-        with self.path.open("rb") as file:
+    def _load(self, offset: int, advice: str) -> MemoryTable:
+        with self.open("rb") as file:
             file.seek(offset)
             columns, names, rows = pickle.load(file)
-        return MemoryTable(lambda i: pickle.loads(columns[i]), names, rows, table, self.advice)
+        return MemoryTable(lambda i: pickle.loads(columns[i]), names, rows, advice=advice)
 
 
-@dataclass(kw_only=True)
-class File(Opener):
-    path: Path
-
-
-def _file(path: Path, table: Table) -> File:
-    return File(partial(_load_file, path.absolute()), table, path=path.absolute())
-
-
-def _load_file(path: Path, table: Table, sought: Collection[str]) -> Part:
-    """A file's first bytes tell its format, whatever its name."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-    except OSError as error:
-        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
-    if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
-        return Parquet(path, table)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Sheet(path, table, sought)
-    if found := statistical_format(path, start):
-        return StatisticalFile(path, table, *found)
-    return TextFile(path, table, sought)
-
-
-def _files(table: Table) -> list[File]:
+def _files(table: Table) -> list[Opener]:
     name = os.fspath(table.path)
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
@@ -199,27 +166,27 @@ def _files(table: Table) -> list[File]:
         return [_copied(sys.stdin.buffer, replace(table, path="standard input"))]
     if re.match(r"[A-Za-z][\w+.-]+://", name):
         raise BayesregError(f"{name} is an address. Download the file and give its path.")
-    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path's own raises on "~draft.csv".
     if not name or "\n" in name or "\0" in name:
         raise BayesregError(f"{name[:40]!r} is not a path. Save the table in a file and name that.")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path's own raises on "~draft.csv".
     if os.path.isdir(path):  # noqa: PTH112  Path's own raises on a name that is too long.
-        if parts := sorted(path.glob("*=*/**/*.parquet")) or sorted(path.glob("part*.parquet")):
-            return [_file(part, replace(table, path=part)) for part in parts]
-        raise BayesregError(f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}.")
-    if os.path.exists(path):  # noqa: PTH110
-        if not path.is_fifo():
-            return [_file(path, table)]
+        found = sorted(path.glob("*=*/**/*.parquet")) or sorted(path.glob("part*.parquet"))
+        fault = f"{name} is a folder. Name a file, or a pattern like {path / '*.csv'}."
+    elif not os.path.exists(path):  # noqa: PTH110
+        matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+        found, fault = list(filter(Path.is_file, map(Path, matches))), ""
+    elif path.is_fifo():
         with path.open("rb") as pipe:
             return [_copied(pipe, table)]
-    found = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if files := [_file(Path(f), replace(table, path=f)) for f in found if Path(f).is_file()]:
-        return files
-    beside = glob.glob("*", root_dir=path.parent)  # noqa: PTH207
-    raise BayesregError(f"There is no file {name}.{suggestion(path.name, beside)}")
+    else:
+        return [Opener(path.absolute(), table)]
+    if not found:
+        beside = glob.glob("*", root_dir=path.parent)  # noqa: PTH207
+        raise BayesregError(fault or f"There is no file {name}.{suggestion(path.name, beside)}")
+    return [Opener(each.absolute(), replace(table, path=each)) for each in found]
 
 
-def _copied(stream: IO[bytes], table: Table) -> File:
-    spool = Spool()
-    with spool.appending() as file:
+def _copied(stream: IO[bytes], table: Table) -> Opener:
+    with (spool := Spool.new()).appending() as file:
         shutil.copyfileobj(stream, file)
-    return File(lambda *how: _load_file(spool.path, *how), table, path=spool.path)
+    return Opener(spool, table)

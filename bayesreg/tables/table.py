@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo
@@ -101,13 +102,10 @@ class Table:
             raise BayesregError(f"zero takes signs like '-', not the number {listing(self.zero)}.")
         if any(not unit or "\\" in unit for unit in self.units or ()):
             raise BayesregError(f"units must be like 'mg' or '%', not {listing(self.units)}.")
-        if self.zone is not None:
-            try:
-                ZoneInfo(self.zone)
-            except (LookupError, OSError, TypeError, ValueError):
-                raise BayesregError(
-                    f"There is no zone {self.zone!r}. Try 'UTC' or 'Europe/Berlin'."
-                ) from None
+        if self.zone is not None and not _accepts(ZoneInfo, self.zone):
+            raise BayesregError(f"There is no zone {self.zone!r}. Try 'UTC' or 'Europe/Berlin'.")
+        if self.encoding is not None and not _accepts("".encode, self.encoding):
+            raise BayesregError(f"There is no encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'.")
         if self.delimiter is not None:
             delimiter = _DELIMITERS.get(self.delimiter, str(self.delimiter))
             if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -115,13 +113,6 @@ class Table:
                     f"delimiter must be one character, 'tab' or 'space', not {self.delimiter!r}."
                 )
             object.__setattr__(self, "delimiter", delimiter)
-        if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-            except (LookupError, TypeError, ValueError):
-                raise BayesregError(
-                    f"There is no encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'."
-                ) from None
 
     @property
     def line_range(self) -> tuple[int, int | None]:
@@ -149,6 +140,12 @@ class Table:
         """Spell an option such as `skip` for a message, with more values beside those it has."""
         values = list(dict.fromkeys((*(getattr(self, name) or ()), *more)))
         return option(name, values if len(values) > 1 else values[0])
+
+
+def _accepts(look_up: Callable[[str], object], name: str) -> bool:
+    with suppress(LookupError, OSError, TypeError, ValueError):
+        return look_up(name) is not None
+    return False
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -25,7 +25,6 @@ from bayesreg.reporting.topics import topics_of
 from bayesreg.reporting.wording import percentages
 from bayesreg.results.printing import response_lines
 from bayesreg.specification.formula.expressions import term_label
-from bayesreg.tables.repeats import files_of
 from bayesreg.verification.health import MAX_RHAT, MIN_ESS
 
 _LIBRARIES = ["PyMC", "nutpie", "ArviZ", "NumPy", "SciPy", "pandas", "formulaic", "Matplotlib"]
@@ -81,7 +80,7 @@ def render(context: Context, warnings: list[str], title: str | None) -> str:
         context=context,
         warnings=warnings,
         # The files' folders are the user's own business.
-        files=[file.path.name for file in files_of(context.source)] if context.source else [],
+        files=[file.name for file in context.source.files] if context.source else [],
         title=title,
         leading=learned[0],
         nuisances=learned[1],

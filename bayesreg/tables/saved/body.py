@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import Block, Part, spans
 from bayesreg.tables.saved.layout import Header, Row, is_heading
-from bayesreg.tables.saved.totals import without_totals
 from bayesreg.tables.table import Table, option
 
 FOOT_ROWS = 200
@@ -19,6 +21,12 @@ FOOT_ROWS = 200
 
 _SOURCE = re.compile(r"(?i)\s*(?:(?:data )?sources?|(?:foot)?notes?|quelle|fuente|fonte) ?:")
 _PROSE = re.compile(r"[*†‡#%(\[¹²³].*|\w\) .*|.*:(?: .*)?|.* .*\.", re.DOTALL)
+_TOTAL = r"\s*(?i:(?:grand |sub-? ?)?totals?|gesamt|summe|totale|totaal):?\s*"
+_SUBTOTAL = r".*\S Total"  # As Excel's subtotals and pivot tables write them.
+_STATISTIC = r"\s*(?i:sum|mean|average|avg|all|overall|(?:grand )?totals? .*):?\s*"
+# These could be names, so they count only below one of the others.
+_FURTHER = r"\s*(?i:median|min(?:imum)?|max(?:imum)?|count|n|sd|se|sem|std?\.? ?(?:dev)?\.?):?\s*"
+_STATISTIC_ROWS = 8
 
 
 class SavedTable(Part):
@@ -37,15 +45,20 @@ class SavedTable(Part):
         self.titles = {_unnumbered(row) for row in above if row.line < header.row.line}
         self.faults: dict[int, str] = {}  # By place, the refusal that awaits a column's use.
 
-    def select(self, block: Block, positions: Sequence[int]) -> Block:
-        """Some columns of a block. A column that is printed twice must be the same both times."""
-        for position in positions:
-            if position in self.faults:
-                raise BayesregError(self.faults[position])
-            copies = () if self.table.doubled else self.copies(position)
-            if not all(block.columns[i].equals(block.columns[position]) for i in copies):
-                raise self.doubled(self.names[position])
-        return block._replace(columns=[block.columns[position] for position in positions])
+    def read(self) -> Iterable[Block]:
+        """The rows of data, in one block of text or more."""
+        raise NotImplementedError
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
+        """A column that is printed twice must be the same both times."""
+        for block in self.read():
+            for position in positions:
+                if position in self.faults:
+                    raise BayesregError(self.faults[position])
+                copies = () if self.table.doubled else self.copies(position)
+                if not all(block.columns[i].equals(block.columns[position]) for i in copies):
+                    raise self.doubled(self.names[position])
+            yield block._replace(columns=[block.columns[position] for position in positions])
 
     def text_block(self, rows: Sequence[Row]) -> Block:
         width = len(self.names)
@@ -66,7 +79,7 @@ class SavedTable(Part):
             earlier = _rows(block, range(len(block.rows))[-2:])
             block = block.filter(~np.isin(block.rows, headings))
             if self.table.totals != "keep":
-                block = without_totals(block, self.table, is_last=is_last)
+                block = self._without_totals(block, is_last=is_last)
             for span in spans(len(block.rows)):
                 yield Block(block.rows[span], [each[span] for each in block.columns], block.done)
 
@@ -101,6 +114,35 @@ class SavedTable(Part):
             elif self.shape.is_data(row.cells):
                 break
         return block.filter(np.arange(length) < end)
+
+    def _without_totals(self, block: Block, *, is_last: bool) -> Block:
+        """Totals are marked in a row's first filled cell, or by a new word at the foot."""
+        marks: dict[int, int] = {}
+        columns, length = block.columns[:-1], len(block.rows)
+        blank = np.ones(length, bool)
+        for place, column in enumerate(columns):
+            if blank.any():
+                marked = blank & notation.matches(column, f"{_TOTAL}|{_SUBTOTAL}")
+                marks |= dict.fromkeys(np.flatnonzero(marked).tolist(), place)
+                blank &= notation.matches(column, "")
+        for row in range(length)[-_STATISTIC_ROWS:] if is_last else ():
+            marker = f"{_TOTAL}|{_STATISTIC}" + (f"|{_FURTHER}" if row - 1 in marks else "")
+            cells = [column[row].as_py() for column in columns]
+            words = [place for place, cell in enumerate(cells) if notation.is_word(cell)]
+            if not (words and re.fullmatch(marker, word := cells[words[0]])):
+                continue
+            leads = not any(cells[: words[0]]) or re.fullmatch(_TOTAL, word)
+            if leads and columns[words[0]].index(word).as_py() == row:
+                marks[row] = words[0]
+        if marks and self.table.totals is None:
+            row = min(marks)
+            raise BayesregError(
+                f"{self.unit.capitalize()} {block.rows[row]} in {self.table.path} looks like "
+                f"totals, not data: column {marks[row] + 1} says "
+                f"{columns[marks[row]][row].as_py()!r}. To leave out such rows, use "
+                f"{option('totals', 'drop')}; to use them, {option('totals', 'keep')}."
+            )
+        return block.filter(~np.isin(np.arange(length), list(marks)))
 
     def _headings(self, block: Block, earlier: list[Row]) -> list[int]:
         """The lines that repeat the header and its titles. Any other heading starts a table."""
@@ -185,3 +227,54 @@ def _with_long_last(blocks: Iterator[Block]) -> Iterator[tuple[Block, bool]]:
             columns = [pa.concat_arrays(pair) for pair in pairs]
             held = Block(held.rows.append(block.rows), columns, block.done)
     yield held, True
+
+
+class Sums:
+    """Running sums, to notice rows of totals that no word marks, at the head or at the foot."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.ends = np.empty((0, 1 + len(names)))  # The outer rows: the line, then numbers.
+        self.sums = np.zeros((3, len(names)))  # The `_sums` of all the rows.
+
+    def add(self, columns: Iterable[Any], rows: pd.Index) -> None:
+        numbers = (x if x.dtype.kind == "f" else np.zeros(len(rows)) for x in columns)
+        lined = np.nan_to_num([rows, *numbers], posinf=0, neginf=0).T
+        self.sums += _sums(lined[:, 1:])
+        inner = slice(_STATISTIC_ROWS, -_STATISTIC_ROWS)
+        self.ends = np.delete(np.vstack([self.ends, np.delete(lined, inner, 0)]), inner, 0)
+
+    def check(self, table: Table, unit: str) -> None:
+        """Refuse if one of the outermost few rows is the sum of all the rows further in."""
+        for ends, count in product((self.ends, self.ends[::-1]), range(1, _STATISTIC_ROWS + 1)):
+            if found := _total_among(ends[:count, 1:], self.sums):
+                (row, column), lines = found, ends[:count, 0].astype(int).tolist()
+                raise BayesregError(
+                    f"{unit.capitalize()} {lines[row]} in {table.path} looks like totals, not "
+                    f"data: column {self.names[column]!r} holds the sum of other rows. To leave it "
+                    f"out, use {table.adding('skip', *sorted(lines))}, and skip "
+                    f"any subtotals too; to use it, {option('totals', 'keep')}."
+                )
+
+
+@np.errstate(all="ignore")
+def _sums(numbers: Floats) -> Floats:
+    """Each column's sum, sum of squares, and count of numbers that are not zero."""
+    return np.array([numbers.sum(0), np.square(numbers).sum(0), np.count_nonzero(numbers, 0)])
+
+
+@np.errstate(all="ignore")
+def _total_among(outer: Floats, sums: Floats) -> tuple[int, int] | None:
+    """The row and a column in which one of some outer rows holds the sum of all the others."""
+    total, squares, count = sums - _sums(outer)
+    sizeable = total**2 / squares  # About how many rows the sum is spread over.
+    error = np.abs(outer / total - 1)
+    with_subtotals = np.abs(2 * outer / total - 1)
+    # Chance matches grow with the rows tried, and are likeliest among small whole numbers.
+    telling = (count > max(3, 2 * len(outer))) & (sizeable > 1.2)
+    telling &= (total % 1 > 0) | (np.abs(total) >= 6 * (len(outer) ** 2 - 1))
+    # Published totals are rounded. But one column can add up by chance, so alone it must be exact.
+    near = (np.minimum(error, with_subtotals) < 1e-3) & telling
+    exact = near & (error < 1e-5) & ((count >= 9) | (sizeable >= 4))
+    found = np.argwhere(exact | (near & (near.sum(1, keepdims=True) > 1)))
+    return (found[0, 0], found[0, 1]) if len(found) else None

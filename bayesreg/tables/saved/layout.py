@@ -82,16 +82,16 @@ class Header:
     row: Row
     cells: list[str]
     shape: Shape
-    sought: frozenset[str] = frozenset()  # The names that the model looks for, `_folded`.
+    sought: frozenset[str] = frozenset()  # The names that the model looks for, `folded`.
 
     @cached_property
     def held(self) -> int:
         """How many of the names that are sought it holds."""
-        return len(self.sought.intersection(map(_folded, self.cells)))
+        return len(self.sought.intersection(map(folded, self.cells)))
 
     def recurs_in(self, cells: Sequence[str]) -> bool:
         """Whether a later row has the sought names in the same columns, whatever its others are."""
-        pairs = zip_longest(map(_folded, self.cells), map(_folded, cells))
+        pairs = zip_longest(map(folded, self.cells), map(folded, cells))
         same = all(name == cell for name, cell in pairs if name in self.sought)
         return same and self.held > 0 and not (self.shape.numeric and self.shape.is_data(cells))
 
@@ -124,7 +124,7 @@ class Header:
         )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return tidy_name(name).casefold()
 
 
@@ -140,7 +140,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
 
     `aligned` says that blanks part the cells, so that any line of prose has several.
     """
-    folded = frozenset(map(_folded, sought))
+    names = frozenset(map(folded, sought))
 
     def readings(place: int) -> Iterator[Header]:
         row, shape = rows[place], Shape.of(rows[place + 1 :])
@@ -148,7 +148,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
         following = (x for x in below if shape.is_data(x.cells) or not MARK.match(x.text))
         confirmed = bool(table.header) or shape.is_data(next(following, row).cells)
         for cells in _readings(row, shape, table, aligned=aligned, confirmed=confirmed):
-            yield Header(row, cells, shape, folded)
+            yield Header(row, cells, shape, names)
 
     if table.header == 0:
         shape = Shape.of(rows[_first_of_data(rows) :])
@@ -158,7 +158,7 @@ def find_header(rows: list[Row], sought: Collection[str], table: Table, *, align
         start = next((row for row in plain if shape.is_data(row.cells)), rows[0])
         return Header(start, [""] * max(shape.width, 1), shape)
     found: list[Header] = []
-    for count, place in _mentions(rows[:1] if table.header else rows, folded):
+    for count, place in _mentions(rows[:1] if table.header else rows, names):
         if all(header.held <= count for header in found):
             found += (header for header in readings(place) if header.held)
     if found:

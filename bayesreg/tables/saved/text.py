@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -40,14 +40,19 @@ class TextFile(body.SavedTable):
 
     def __init__(self, file: Path, table: Table, sought: Collection[str]) -> None:
         self.file, self.table = file, table
-        self.kept: Block | None = None  # A small file is parsed once.
+        self.kept: list[Block] = []  # A file of one block is parsed once.
         self.commented_row = 0  # The first line that is a comment with the cells of a row.
         self.unended_line = 0  # The last line, if it has no line end.
-        with self._bytes() as (contents, _):
-            self.encoding = table.encoding or _encoding_of(contents.read(ENCODING_BYTES + 1))
+        self.encoding = table.encoding or self._detected_encoding()
         before = (table.header or table.line_range[0]) - 1
         with self._lines(before) as (lines, _):
             self._find_layout(list(islice(lines, layout.SEARCHED_LINES)), before, sought)
+
+    def _detected_encoding(self) -> str | None:
+        with self._bytes() as (contents, _):
+            start = contents.read(ENCODING_BYTES + 1)
+        known = ["ascii", "utf-8", "utf-8-sig", "utf-16", *notation.CODE_PAGES]
+        return chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=known)["encoding"]
 
     @contextmanager
     def _bytes(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -56,17 +61,16 @@ class TextFile(body.SavedTable):
             with self.file.open("rb") as disk:
                 zipped = disk.peek(2).startswith(b"\x1f\x8b")
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=disk)) if zipped else disk, disk
+        except UnicodeError as error:
+            raise self._not_text() from error
         except (OSError, EOFError, zlib.error) as error:
             raise BayesregError(f"Cannot read {self.table.path}: {error}.") from error
 
     @contextmanager
     def _lines(self, before: int) -> Iterator[tuple[Iterator[str], IO[bytes]]]:
         with self._bytes() as (contents, disk), io.TextIOWrapper(contents, self.encoding) as text:
-            try:
-                lines = chain([text.readline().removeprefix("\ufeff")], text)
-                yield islice(lines, before, self.table.line_range[1]), disk
-            except UnicodeError as error:
-                raise self._not_text() from error
+            lines = chain([text.readline().removeprefix("\ufeff")], text)
+            yield islice(lines, before, self.table.line_range[1]), disk
 
     def _not_text(self) -> BayesregError:
         return BayesregError(
@@ -114,14 +118,12 @@ class TextFile(body.SavedTable):
         data = [row.cells for row in header.shape.sample if header.shape.is_data(row.cells)]
         self.decimal = layout.decimal_of(data)
 
-    def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        whole = [self.kept] if self.kept else map(self._checked, self.data_rows(self._read()))
+    def read(self) -> Iterator[Block]:
         count = 0
-        for block in whole:
+        for block in self.kept or map(self._checked, self.data_rows(self._read())):
             count += 1
-            yield self.select(block, positions)
-        if count == 1:
-            self.kept = block
+            yield block
+        self.kept = [block] if count == 1 else []
 
     def _read(self) -> Iterator[Block]:
         size = max(min(blocks.CHUNK_ROWS, _BLOCK_CELLS // len(self.names)), body.FOOT_ROWS)
@@ -270,11 +272,6 @@ class TextFile(body.SavedTable):
         is_remark = not rest or notation.is_word(rest[0])
         ends_in_word = not rest or notation.is_word(rest[-1])
         return numeric[-1] + 1 if is_remark and (numeric[0] == 0 or ends_in_word) else 0
-
-
-def _encoding_of(start: bytes) -> str | None:
-    candidates = ["ascii", "utf-8", "utf-8-sig", "utf-16", *notation.CODE_PAGES]
-    return chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=candidates)["encoding"]
 
 
 def _split(lines: list[str], before: int, delimiter: str) -> Iterator[tuple[Row, bool]]:

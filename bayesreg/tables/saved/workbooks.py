@@ -2,21 +2,21 @@
 
 import re
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from datetime import date
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.source import Kind
 from bayesreg.tables import notation
-from bayesreg.tables.blocks import Block, ColumnCells, tidy_name
+from bayesreg.tables.blocks import Block, ColumnCells
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.saved import layout
 from bayesreg.tables.saved.body import SavedTable
@@ -58,43 +58,35 @@ class Sheet(SavedTable):
                     "computed. Open the workbook in a spreadsheet program, and save it again.",
                 )
 
-    def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
-        for number, block in enumerate(self.written(positions), 1):
-            columns = [self._column(position, block.rows) for position in positions]
-            yield Block(block.rows, columns, number / len(self.shown))
-
-    def written(self, positions: Sequence[int]) -> Iterator[Block]:
-        return (self.select(block, positions) for block in self.shown)
+    def read(self) -> list[Block]:
+        return self.shown
 
     def for_use(
         self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
     ) -> ColumnCells:
-        """A merged input holds for each of its rows, but a merged response is one measurement."""
-        copied = rows.isin(self.merged.get(position, ()))
-        if not (is_response and copied.any()) or self.table.merged == "all":
-            return cells
-        if self.table.merged is None:
-            raise BayesregError(
-                f"The response {self.names[position]!r} at row {rows[copied][0]} in "
-                f"{self.table.path} is merged with the cell above. If it was measured once, use "
-                f"{option('merged', 'first')}; if in each row, {option('merged', 'all')}."
-            )
-        return np.where(copied, np.array(None), np.array(cells, dtype=object))
-
-    def _column(self, position: int, lines: Sequence[int]) -> ColumnCells:
-        cells = [self.grid[line - 1][position] for line in lines]
-        if all(isinstance(cell, str) for cell in cells):
-            return pa.array(cells, pa.string())
-        if self.table.swap_dates is not False and self._half_converted(position):
-            if not self.table.swap_dates:
+        """The cells as stored. A merged input holds for each row, but a response may not."""
+        table, name = self.table, self.names[position]
+        cells = [self.grid[line - 1][position] for line in rows]
+        if table.swap_dates is not False and self._half_converted(position):
+            if not table.swap_dates:
                 raise BayesregError(
-                    f"Column {self.names[position]!r} in {self.table.path} mixes text with dates "
+                    f"Column {name!r} in {table.path} mixes text with dates "
                     "up to the 12th, as when a spreadsheet takes days for months. To swap them "
                     f"back in the stored dates, use {option('swap_dates', True)}; if they are "
                     f"right, {option('swap_dates', False)}."
                 )
             cells = [x.replace(x.year, x.day, x.month) if isinstance(x, date) else x for x in cells]
-        return np.array([None if cell == "" else cell for cell in cells], dtype=object)
+        stored = np.array([None if cell == "" else cell for cell in cells], dtype=object)
+        copied = rows.isin(self.merged.get(position, ()))
+        if is_response and copied.any() and table.merged != "all":
+            if table.merged is None:
+                raise BayesregError(
+                    f"The response {name!r} at row {rows[copied][0]} in "
+                    f"{table.path} is merged with the cell above. If it was measured once, use "
+                    f"{option('merged', 'first')}; if in each row, {option('merged', 'all')}."
+                )
+            stored[copied] = None
+        return stored
 
     def _half_converted(self, position: int) -> bool:
         """Whether a spreadsheet took for dates only the cells that it could read in its order."""
@@ -166,10 +158,9 @@ def _chosen_sheet(workbook: Any, table: Table, sought: Collection[str]) -> Any:
 
 
 def _names_held(sheet: Any, sought: Collection[str]) -> int:
-    """The most of these names that one of a sheet's first rows holds."""
-    names = {tidy_name(name).casefold() for name in sought}
-    rows = sheet.to_python(nrows=layout.SEARCHED_LINES)
-    return max(len(names & {tidy_name(_shown(cell)).casefold() for cell in row}) for row in rows)
+    """How many of these names a sheet's first rows hold."""
+    cells = chain.from_iterable(sheet.to_python(nrows=layout.SEARCHED_LINES))
+    return len(set(map(layout.folded, sought)).intersection(map(layout.folded, map(_shown, cells))))
 
 
 def _without_huge_dates(contents: bytes) -> tuple[bytes, dict[str, bytes]]:

@@ -17,9 +17,9 @@ import pandas as pd
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import Kind
 from bayesreg.tables.blocks import ColumnCells
+from bayesreg.tables.frames import MemoryTable, from_pandas
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.table import Table, option
-from bayesreg.tables.typed.frames import MemoryTable, from_pandas
 
 # How each format starts: its program, and the library's function that reads it.
 _FORMATS = {

@@ -17,9 +17,8 @@ from bayesreg.errors import BayesregError
 from bayesreg.specification.source import SEVERAL_ZONES, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells, Part
-from bayesreg.tables.columns import gaps
-from bayesreg.tables.columns.cells import simplified, to_arrow
-from bayesreg.tables.columns.history import ColumnHistory, Form
+from bayesreg.tables.frames import to_arrow
+from bayesreg.tables.history import ColumnHistory, Form, extremes
 from bayesreg.tables.labels import as_label, folded, spelled
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
@@ -38,7 +37,6 @@ class ColumnReader:
     """A reader of one wanted column in one table."""
 
     part: Part
-    position: int
     name: str
     asked: Kind
     history: ColumnHistory
@@ -54,12 +52,11 @@ class ColumnReader:
             self.day_first = self.history.day_first
         self.unit: str | None = None
         self.gaps: set[str] = set()  # How the column has spelled its missing numbers.
-        self.levels: tuple[Any, NDArray[np.int_], pd.CategoricalDtype] | None = None
+        self.levels: tuple[pa.Array, NDArray[np.int_], pd.CategoricalDtype] | None = None
 
     def read(self, cells: ColumnCells, rows: pd.Index) -> Any:
         """Convert a block's cells to float64, datetime64 or a Categorical."""
         self.rows = rows
-        cells = self.part.for_use(cells, rows, self.position, self.kind, self.is_response)
         values = self._convert(cells)
         self.marks = np.zeros(len(rows))  # −1 for a cell like <0.5, and 1 for >200.
         if self.asked == "limit":
@@ -100,7 +97,7 @@ class ColumnReader:
             unsettled = values[self.marks == 0] if self.asked == "limit" else values
             if meant:
                 unsettled = unsettled[~np.isin(unsettled, self._numbers(meant))]
-            self.history.extremes = gaps.extremes(self.history.extremes, unsettled)
+            self.history.extremes = extremes(self.history.extremes, unsettled)
         return values
 
     def _numbers(self, spellings: Sequence[str]) -> Floats:
@@ -123,35 +120,35 @@ class ColumnReader:
             )
 
     def _convert(self, cells: ColumnCells) -> Any:
-        if isinstance(cells, np.ndarray) and cells.ndim > 1:
-            raise self._unusable("several values in each row")
-        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and self.kind != "label":
+        is_array = isinstance(cells, np.ndarray) and cells.ndim == 1
+        if is_array and cells.dtype.kind in "fiub" and self.kind != "label":
             return cells.astype(np.float64, copy=False)
-        if isinstance(cells, pd.Categorical):
-            if self.kind != "number":
-                declared = cells.ordered or self.asked != "ordered"
-                return self._labels(cells.codes, cells.categories, declared=declared)
-            cells = np.asarray(cells)
         try:
-            cells = to_arrow(cells, as_labels=self.kind == "label")
+            cells = to_arrow(cells, "ordered" if self.asked == "ordered" else self.kind)
         except (pa.ArrowException, TypeError, ValueError) as error:
-            raise self._unusable(f"values of type {cells.dtype}") from error
-        if pa.types.is_dictionary(cells.type) and self.kind == "number":
-            cells = cells.dictionary_decode()
+            raise self._unusable(cells.dtype) from error
         if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
-            raise self._unusable(f"values of type {cells.type}")
+            raise self._unusable(cells.type)
         if self.kind == "label" or pa.types.is_dictionary(cells.type):
-            return self._encode(cells)
-        if cells.type in (pa.string(), pa.large_string()):
+            return self._labels(cells)
+        if notation.is_text(cells):
             return self._read_text(cells)
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-            times = cells.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
-            return self._in_zone(times, np.array([getattr(cells.type, "tz", None) or ""]))
-        if pa.types.is_decimal(cells.type):
-            return notation.floats(cells.cast(pa.string()))  # The direct cast rounds twice.
+            return self._times(cells)
         if pa.types.is_temporal(cells.type) or "binary" in str(cells.type):
-            raise self._unusable(f"values of type {cells.type}")
-        return notation.floats(cells)
+            raise self._unusable(cells.type)
+        is_decimal = pa.types.is_decimal(cells.type)  # Its direct cast rounds twice.
+        return notation.floats(cells.cast(pa.string()) if is_decimal else cells)
+
+    def _unusable(self, held: object) -> BayesregError:
+        return BayesregError(
+            f"Column {self.name!r}{self.table.where} holds values of type {held}. "
+            "Convert it to numbers, dates or text, with one value in each row."
+        )
+
+    def _times(self, cells: pa.Array) -> Any:
+        times = cells.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
+        return self._in_zone(times, np.array([getattr(cells.type, "tz", None) or ""]))
 
     def _zone(self, *shown: str) -> str:
         """The column's zone: that of the fit, or else the one that its times show."""
@@ -192,36 +189,27 @@ class ColumnReader:
             times = np.where(plain, placed, times)
         return on_clock(times, zone).array
 
-    def _unusable(self, what: str) -> BayesregError:
-        return BayesregError(
-            f"Column {self.name!r}{self.table.where} holds {what}. "
-            "Convert it to numbers, dates or text, with one value in each row."
-        )
-
-    def _encode(self, cells: pa.Array) -> pd.Categorical:
+    def _labels(self, cells: pa.Array) -> pd.Categorical:
+        """Only the distinct values are spelled, and those that the last block shared only once."""
         coded = cells.dictionary_encode()
-        codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        return self._labels(codes, coded.dictionary, declared=coded.type.ordered)
-
-    def _labels(self, codes: NDArray[Any], values: Any, *, declared: bool) -> pd.Categorical:
-        """Labels from codes and distinct values, which every block of a category shares."""
-        if not (
-            self.levels and type(values) is type(self.levels[0]) and values.equals(self.levels[0])
-        ):
-            labels = self._spelled(values, codes, declared=declared)
+        codes, declared = coded.indices.cast("int64").fill_null(-1).to_numpy(), coded.type.ordered
+        if not (self.levels and coded.dictionary.equals(self.levels[0])):
+            labels = self._spelled(coded.dictionary, codes, declared=declared)
             levels = labels.unique().drop_null()
             levels = levels if declared else levels.sort()
             recode = pc.index_in(labels, levels).fill_null(-1).to_numpy()
             dtype = pd.CategoricalDtype(pd.Index(levels, dtype="str"), ordered=declared)
-            self.levels = values, np.append(recode, -1), dtype
+            self.levels = coded.dictionary, np.append(recode, -1), dtype
         _, recode, dtype = self.levels
         return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
 
-    def _spelled(self, values: Any, codes: NDArray[Any], *, declared: bool) -> pa.Array:
+    def _spelled(self, values: pa.Array, codes: NDArray[Any], *, declared: bool) -> pa.Array:
         """Give each distinct value its label, or null if it is missing."""
         history, stated = self.history, self.table.missing or ()
         commas = (self.table.decimal or self.part.decimal) == ","
-        labels = spelled(self._listed(values), commas=commas)
+        if getattr(values.type, "tz", None):
+            values = pa.array(self._times(values))
+        labels = spelled(values, commas=commas)
         usual = () if self.part.typed or "" in stated else notation.MISSING_LABELS
         if usual and "NA" not in stated and (at := labels.index("NA").as_py()) >= 0:
             history.place_of_na = history.place_of_na or self.place(np.argmax(codes == at))
@@ -230,21 +218,6 @@ class ColumnReader:
             history.add_labels(labels.drop_null())
             history.by_hand |= not self.part.typed
         return folded(labels) if self.table.label_case == "lower" else labels
-
-    def _listed(self, values: pd.Index | pa.Array) -> pa.Array | list[Any]:
-        """Text and integers as an Arrow array, and other values as Python objects."""
-        if isinstance(values, pd.Index):
-            if values.dtype.kind not in "iuM" and values.dtype != "str":
-                return list(values.tolist())
-            values = simplified(pa.array(values))
-        if values.type in (pa.string(), pa.large_string()) or pa.types.is_integer(values.type):
-            return values
-        if pa.types.is_floating(values.type):  # NumPy's single precision has short spellings.
-            return list(values.to_numpy(zero_copy_only=False))
-        if pa.types.is_timestamp(values.type) and values.type.tz:
-            utc = values.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
-            return list(self._in_zone(utc, np.array([values.type.tz])))
-        return list(values.to_pylist())
 
     def _clean(self, cells: ColumnCells) -> Text:
         """Text in which to look for numbers and dates, with the missing values null."""
@@ -270,13 +243,6 @@ class ColumnReader:
         return None
 
     def _read_text(self, cells: Text) -> Any:
-        if self._plain_numbers_expected and (text := self._clean(cells)).null_count < len(text):
-            with suppress(pa.ArrowInvalid):
-                notation.floats(text[:100])  # Failing is slow, so fail on a few.
-                values = notation.floats(text)
-                if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
-                    self.decimal = "."
-                return values
         form = self.history.form or self._search(self._clean(cells[:200]), self._form_shown)
         if form == "dates":
             return self._read_dates(self._clean(cells))
@@ -287,7 +253,7 @@ class ColumnReader:
             return self._read_numbers(self._clean(cells))
         if matches(distinct, notation.VALUE).any():
             raise self._mixed(self._clean(cells))
-        return self._encode(cells)
+        return self._labels(cells)
 
     def _form_shown(self, text: Text) -> Form | None:
         """What most of the cells are; None if all are missing."""
@@ -300,19 +266,19 @@ class ColumnReader:
         if 2 * dates.sum() >= len(text):
             return "dates"
         # True, False and a third answer are labels only when the user says so.
-        numbers = matches(text, f"{notation.NUMERIC}|[-+]?inf|-Inf|{notation.TRUTH}")
+        numbers = matches(text, f"{notation.NUMERIC}|{notation.number('.')}|{notation.TRUTH}|-nan")
         return "numbers" if 2 * numbers.sum() >= len(text) else "labels"
 
-    @property
-    def _plain_numbers_expected(self) -> bool:
-        """Whether cells that a program could read as numbers may be taken at their word."""
-        if self.history.form in ("dates", "labels") or (self.part.typed and self.kind == "any"):
-            return False
-        if self.decimal:
-            return self.decimal == "."
-        return (self.part.decimal or ("," if self.part.delimiter == ";" else ".")) == "."
-
     def _read_numbers(self, text: Text) -> NDArray[np.float64]:
+        expected = self.decimal or self.part.decimal or ("," if self.part.delimiter == ";" else ".")
+        doubtful = self.part.typed and self.kind == "any"  # A program could have stored numbers.
+        if expected == "." and not doubtful:
+            with suppress(pa.ArrowInvalid):  # Most numbers are plain, and read in one quick cast.
+                notation.floats(text[:100])  # Failing is slow, so fail on a few.
+                values = notation.floats(text)
+                if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
+                    self.decimal = "."
+                return values
         given = notation.present(text)
         if 2 * (truths := matches(text, notation.TRUTH)).sum() > given.sum():
             values = np.where(truths, matches(text, "(?i:true)"), np.nan)
@@ -322,7 +288,7 @@ class ColumnReader:
         if (stray := given & np.isnan(values)).any():
             raise self._stray(text, stray, "a number")
         explained = self.table.missing or self.table.units or self.table.decimal
-        if self.part.typed and self.kind == "any" and (given & ~truths).any() and not explained:
+        if doubtful and (given & ~truths).any() and not explained:
             raise BayesregError(
                 f"{self.place(given.argmax())} holds {text[given.argmax()].as_py()!r} as text. "
                 f"Convert the column to numbers, or write {self._as_labels} if these are labels."

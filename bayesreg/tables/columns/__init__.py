@@ -1,1 +1,0 @@
-"""From the cells of one column to numbers, dates or labels."""

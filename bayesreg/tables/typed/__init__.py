@@ -1,1 +1,0 @@
-"""Tables whose columns have types: frames, Parquet, and the files of statistical programs."""
