@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.display import Printable, fitted_to
+from bayesreg.common.display import Printable, as_text, fitted_to
 from bayesreg.errors import BayesregError
 from bayesreg.posterior.predictions import labelled_like
 from bayesreg.specification.design import AnyDesign
@@ -53,9 +53,8 @@ def design_of(estimate: PointEstimate) -> AnyDesign:
     return estimate._design
 
 
-def estimate_parts(estimate: PointEstimate) -> tuple[str, pd.DataFrame, list[str]]:
-    """A title, a table of text, and notes."""
-    return estimate._display_parts()[:3]
+def in_full(estimate: PointEstimate) -> str:
+    return as_text(estimate._display_parts())
 
 
 def design_and_rows(

@@ -9,11 +9,12 @@ import pandas as pd
 
 import bayesreg as br
 from bayesreg.checks.at_fit import cheap_findings, warn_of
-from bayesreg.classical.estimate import estimate_parts
+from bayesreg.classical.estimate import in_full
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.atomic import turn_to_change
+from bayesreg.common.display import as_text
 from bayesreg.results.printing import display_parts
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.tables.cluster import on_cluster
@@ -118,10 +119,7 @@ def _show(
         answer = {"prob": prob, "summary": shown, "priors": result.priors}
         say_json({"formula": result.model.formula, **counts, **answer, **facts})
     else:
-        title, table, below, _ = shown
-        width = max(map(len, result.priors))
-        priors = [f"  {name:{width}}  {prior}" for name, prior in result.priors.items()]
-        say(title, table.to_string(), *map("\n".join, (below, ["Priors", *priors], lines)))
+        say(as_text((*shown[:3], result.priors)), "\n".join(lines))
     if save is not None:
         note(f"Saved {save}.")
 
@@ -186,5 +184,4 @@ def _estimate(solve: Callable[..., Any], problem: o.Given, as_json: bool, facts:
         names = ["rows_used", "rows_dropped", "coef", *facts]
         say_json({"formula": model.formula, **{name: getattr(estimate, name) for name in names}})
     else:
-        title, table, notes = estimate_parts(estimate)
-        say(title, table.to_string(), "\n".join(notes))
+        say(in_full(estimate))

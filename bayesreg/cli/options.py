@@ -12,7 +12,7 @@ from click import Argument, Command, Option, Parameter
 from bayesreg.common.validation import probability
 from bayesreg.posterior import accuracy
 from bayesreg.specification.likelihoods import Likelihood
-from bayesreg.storage.kinds import alternatives, kind_name
+from bayesreg.storage.records import alternatives, kind_name
 
 type Given = dict[str, Any]
 """The values of a group of flags, without those that were left out."""

@@ -38,6 +38,14 @@ def fitted_to(formula: str | None, used: int, dropped: int) -> str:
     return f"{formula or 'a design matrix'} ({used:,} rows{incomplete})"
 
 
+def as_text(parts: Parts, max_rows: int | None = None) -> str:
+    title, table, lines, priors = parts
+    width = max(map(len, priors), default=0)
+    listed = "".join(f"\n  {name:{width}}  {text}" for name, text in priors.items())
+    below = "\n".join(lines), listed and f"Priors{listed}"
+    return "\n\n".join(filter(None, (title, table.to_string(max_rows=max_rows), *below)))
+
+
 class Printable(ABC):
     """A result that shows the same parts in a terminal and in a notebook."""
 
@@ -45,11 +53,7 @@ class Printable(ABC):
     def _display_parts(self) -> Parts: ...
 
     def __repr__(self) -> str:
-        title, table, lines, priors = self._display_parts()
-        width = max(map(len, priors), default=0)
-        listed = "".join(f"\n  {name:{width}}  {text}" for name, text in priors.items())
-        parts = title, table.to_string(max_rows=60), "\n".join(lines), listed and f"Priors{listed}"
-        return "\n\n".join(filter(None, parts))
+        return as_text(self._display_parts(), max_rows=60)
 
     def _repr_html_(self) -> str:
         title, table, lines, priors = self._display_parts()

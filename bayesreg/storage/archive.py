@@ -8,7 +8,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import partial
@@ -24,7 +24,7 @@ from scipy.sparse import csr_array
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.rows import GroupTerm
-from bayesreg.storage.kinds import kind_name
+from bayesreg.storage.records import Reader, kind_name
 
 type Record = dict[str, Any]
 type Arrays = dict[str, NDArray[Any]]
@@ -54,6 +54,14 @@ def unchecked() -> Iterator[None]:
         raise Damaged(error) from None  # RuntimeError: a part claims to be encrypted.
     except (AttributeError, LookupError, OverflowError, TypeError) as error:
         raise Damaged(repr(error)) from None
+
+
+def from_saved(given: Any, annotation: Any, groups: Sequence[GroupTerm] = ()) -> Any:
+    """A value of a saved fit, where whatever does not suit its annotation is damage."""
+    try:
+        return Reader(groups).read(given, annotation)
+    except BayesregError as error:
+        raise Damaged(error) from None
 
 
 def append_archive(path: Path, record: Record) -> None:

@@ -20,9 +20,8 @@ from bayesreg.specification.formula.guard import TRANSFORMS
 from bayesreg.specification.formula.parsing import Formula, in_zone
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
-from bayesreg.storage.archive import Damaged
-from bayesreg.storage.kinds import kind_name
-from bayesreg.storage.records import from_saved
+from bayesreg.storage.archive import Damaged, from_saved
+from bayesreg.storage.records import kind_name
 
 type TermLabels = tuple[tuple[str, ...], ...]
 

@@ -20,8 +20,7 @@ from bayesreg.specification.formula.categories import as_label
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
 from bayesreg.specification.source import Wanted
-from bayesreg.storage.kinds import alternatives, kind_name
-from bayesreg.storage.records import Reader, check_keys, within
+from bayesreg.storage.records import Reader, alternatives, check_keys, kind_name, within
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 

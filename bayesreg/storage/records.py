@@ -5,11 +5,23 @@ a file may be. So a new field, or a new kind of prior, block or hyperparameter, 
 A field that earlier files lack needs a default, and a change of name needs a new format version.
 """
 
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
-from typing import Annotated, Any, ClassVar, get_args, get_origin, get_type_hints
+from inspect import isabstract
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    TypeAliasType,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import msgspec
 import numpy as np
@@ -17,10 +29,12 @@ from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels
 from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.specification.priors.blocks import PriorBlock
+from bayesreg.specification.priors.coefficients import GaussianPrior
+from bayesreg.specification.priors.scales import Described, ScalePrior
 from bayesreg.specification.rows import GroupTerm
-from bayesreg.storage.archive import Damaged
-from bayesreg.storage.kinds import alternatives, kind_name
 
+_ABSTRACT = (Described, ScalePrior, GaussianPrior, PriorBlock)
 _DTYPES: dict[Any, str] = {
     Floats.__value__: "fi",
     Integers.__value__: "iu",
@@ -42,12 +56,34 @@ _IN_WORDS: dict[Any, str] = {
 }
 
 
-def from_saved(given: Any, annotation: Any, groups: Sequence[GroupTerm] = ()) -> Any:
-    """A value of a saved fit, where whatever does not suit its annotation is damage."""
-    try:
-        return Reader(groups).read(given, annotation)
-    except BayesregError as error:
-        raise Damaged(error) from None
+def kind_name(kind: type) -> str:
+    """A class's name in snake case. A user's subclass goes by the name of ours.
+
+    >>> kind_name(PriorBlock)
+    'prior_block'
+    """
+    ours = next(base for base in kind.__mro__ if _is_ours(base))
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", ours.__name__).lower()
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The members of a union, with each family of records spelled out."""
+    if isinstance(annotation, TypeAliasType):
+        return alternatives(annotation.__value__)
+    if get_origin(annotation) in (Union, UnionType):
+        members = get_args(annotation)
+    elif isinstance(annotation, type) and is_dataclass(annotation):
+        members = tuple(filter(_is_ours, annotation.__subclasses__()))
+    else:
+        return [annotation]
+    found = [each for member in members for each in alternatives(member)]
+    if is_dataclass(annotation) and annotation not in _ABSTRACT and not isabstract(annotation):
+        found.insert(0, annotation)
+    return list(dict.fromkeys(found))
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("bayesreg.")
 
 
 @dataclass(frozen=True)

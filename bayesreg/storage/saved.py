@@ -16,11 +16,10 @@ from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.description import Description
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage import version_1, version_2
-from bayesreg.storage.archive import append_archive, read_archive, unchecked
+from bayesreg.storage.archive import append_archive, from_saved, read_archive, unchecked
 from bayesreg.storage.contents import Contents, SavedDraws, SavedFit
 from bayesreg.storage.design import SavedDesign, design_from, saved_design
 from bayesreg.storage.model_file import as_table, model_from
-from bayesreg.storage.records import from_saved
 
 type Saveable = FittedPosterior | McmcPosterior
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
@@ -114,13 +115,8 @@ def with_two_valued_inputs(summary: Summary, design: AnyDesign) -> Summary:
 
     Only with two values does a variance reach (high − mean)(mean − low) (Bhatia and Davis, 2000).
     """
-    layout, moments = design.layout, summary.moments
-    places = {layout.names[column]: j for j, column in enumerate(layout.fixed_columns)}
-    found = []
-    for name, low, high in zip(design.numeric_inputs, summary.low, summary.high, strict=True):
-        if (j := places.get(name)) is None:
-            found.append(False)
-        else:
-            most = (high - moments.mean[j]) * (moments.mean[j] - low)
-            found.append(bool(moments.sd[j] ** 2 >= (1 - 1e-9) * most))
-    return replace(summary, two_valued=tuple(found))
+    names, moments = pd.Index(design.layout.names)[design.layout.fixed_columns], summary.moments
+    columns = pd.DataFrame({"mean": moments.mean[:-1], "sd": moments.sd[:-1]}, names)
+    inputs = columns.reindex(design.numeric_inputs)  # NaN where an input has no column.
+    most = (summary.high - inputs["mean"]) * (inputs["mean"] - summary.low)
+    return replace(summary, two_valued=tuple(inputs["sd"] ** 2 >= (1 - 1e-9) * most))

@@ -28,7 +28,7 @@ from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.contents import SavedDraws, SavedFit
 from bayesreg.storage.dense_groups import summary_apart
 from bayesreg.storage.design import SavedDesign
-from bayesreg.storage.kinds import alternatives, kind_name
+from bayesreg.storage.records import alternatives, kind_name
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
