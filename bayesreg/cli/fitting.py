@@ -119,7 +119,7 @@ def _show(
         answer = {"prob": prob, "summary": shown, "priors": result.priors}
         say_json({"formula": result.model.formula, **counts, **answer, **facts})
     else:
-        say(as_text((*shown[:3], result.priors)), "\n".join(lines))
+        say(as_text(shown), "\n".join(lines))
     if save is not None:
         note(f"Saved {save}.")
 

@@ -52,11 +52,16 @@ class Printable(ABC):
     @abstractmethod
     def _display_parts(self) -> Parts: ...
 
+    def _brief_parts(self) -> Parts:
+        title, table, lines, priors = self._display_parts()
+        more = {"…": f"{len(priors) - 20} more in .priors"} if len(priors) > 20 else {}
+        return title, table, lines, dict(list(priors.items())[:20]) | more
+
     def __repr__(self) -> str:
-        return as_text(self._display_parts(), max_rows=60)
+        return as_text(self._brief_parts(), max_rows=60)
 
     def _repr_html_(self) -> str:
-        title, table, lines, priors = self._display_parts()
+        title, table, lines, priors = self._brief_parts()
         body = f"<p>{escape(title)}</p>{table.to_html(max_rows=60)}"
         body += f"<p>{'<br>'.join(map(escape, lines))}</p>"
         if priors:

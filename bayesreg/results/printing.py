@@ -1,7 +1,5 @@
 """A printed result: a table in which one line stands for each group or smooth."""
 
-from itertools import islice
-
 import numpy as np
 import pandas as pd
 
@@ -17,9 +15,7 @@ from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
 
 
-def display_parts(
-    posterior: Posterior, prob: float = 0.95
-) -> tuple[str, pd.DataFrame, list[str], dict[str, str]]:
+def display_parts(posterior: Posterior, prob: float = 0.95) -> display.Parts:
     """A title, a table of text, lines to go below it, and the priors."""
     description, summary = posterior.description, posterior.row_summary
     fitted = display.fitted_to(description.formula, summary.rows, summary.dropped)
@@ -28,12 +24,8 @@ def display_parts(
     lines += _noise_lines(description, posterior.resolved.noise) + response_lines(posterior)
     if is_meta_analysis(posterior):
         lines += _heterogeneity_lines(heterogeneity(posterior, prob))
-    in_force = posterior.resolved.described()
-    priors = dict(islice(in_force.items(), 20))
-    if (more := len(in_force) - len(priors)) > 0:
-        priors["…"] = f"{more} more in .priors"
     table = display.rounded(summary_of(posterior, shown, prob))
-    return title, table, lines + posterior.method, priors
+    return title, table, lines + posterior.method, posterior.resolved.described()
 
 
 def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, list[str]]:
