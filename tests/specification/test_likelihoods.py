@@ -69,6 +69,13 @@ def test_a_binary_row_keeps_its_digits_far_out(eta):
         assert found.tolist() == pytest.approx(list(map(float, expected)), rel=1e-12, abs=1e-13)
 
 
+def test_only_a_likelihood_with_nothing_to_learn_depends_on_eta_alone():
+    alone = [Binomial(), Poisson(), NegativeBinomial(shape=2), Gamma(shape=1), Weibull(shape=1)]
+    others = [Gaussian(), StudentT(4), Ordinal(), Poisson(zeros="1"), NegativeBinomial(), Gamma()]
+    assert all(each.depends_on_eta_alone for each in alone)
+    assert not any(each.depends_on_eta_alone for each in others)
+
+
 def test_a_vast_shape_is_the_poisson_limit():
     vast, limit, t = given(NegativeBinomial(shape=1e18)), given(Poisson()), np.c_[[0.0, 3, 40]]
     np.testing.assert_allclose(vast.log_likelihood(t), limit.log_likelihood(t), atol=1e-9)

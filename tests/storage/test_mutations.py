@@ -98,6 +98,39 @@ def test_a_prior_past_the_limit_is_refused(prior, tmp_path):
         br.load(rewritten(tmp_path / "edited.fit", change, source=FILES["version_2/dot"]))
 
 
+@pytest.mark.parametrize(
+    ("name", "way", "value"),
+    [
+        ("visits", ("baseline", "floor"), 1e30),
+        ("visits", ("baseline", "scale"), 1e-30),
+        ("visits", ("correlation", "eta"), 1e30),
+        ("visits", ("correlation", "eta"), -1),
+        ("series", ("correlation", "ar", "shapes"), [[1e30, 1e30]]),
+        ("series", ("correlation", "ma", "shapes"), [[0, 1]]),
+    ],
+)
+def test_a_saved_prior_that_cannot_be_integrated_is_refused(name, way, value, tmp_path):
+    def change(record):
+        record |= edited(record, ("result", "resolved_priors", "noise", *way), value)
+
+    with pytest.raises(br.BayesregError, match=r"far above its scale|State a wider prior"):
+        br.load(rewritten(tmp_path / "edited.fit", change, source=FILES[f"version_3/{name}"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "value"),
+    [
+        ("visits", ("correlation", "eta"), 1e30),
+        ("mixed", ("prior",), {"(x | herd)": {"kind": "correlated", "eta": 1e30}}),
+        ("series", ("correlation", "prior"), {"ar[1]": {"kind": "beta", "a": 1e30, "b": 1e30}}),
+    ],
+)
+def test_a_stated_prior_that_cannot_be_integrated_is_refused(name, way, value):
+    model = model_from(edited(as_table(MODELS[name]), way, value), br.Model)
+    with pytest.raises(br.BayesregError, match="State a wider prior"):
+        model.fit(rows_for(model))
+
+
 def test_a_fault_in_the_code_is_not_called_damage(monkeypatch):
     monkeypatch.setattr("bayesreg.storage.saved.design_from", lambda *_: {}["key"])
     with pytest.raises(KeyError):

@@ -17,6 +17,8 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_CONCENTRATION
+from bayesreg.errors import BayesregError
 from bayesreg.specification.priors.distributions import in_logs, log_bell
 from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior, as_call
 
@@ -40,6 +42,13 @@ class Hyperparameter(ABC):
     """
 
     stretch: ClassVar[int] = 2  # With 2, tanh x is the share stretched over (−1, 1).
+
+    def __post_init__(self) -> None:
+        if not np.all((self.beta_shapes > 0) & (self.beta_shapes <= MAX_CONCENTRATION)):
+            raise BayesregError(
+                f"The shapes of a Beta prior, and eta, must be positive and {MAX_CONCENTRATION:g} "
+                "at most, or rounding error would decide the posterior. State a wider prior."
+            )
 
     @property
     @abstractmethod

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
-from bayesreg.common.limits import MAX_SCALE
+from bayesreg.common.limits import MAX_CONCENTRATION, MAX_SCALE
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 
@@ -162,6 +162,11 @@ class FlooredHalfNormal(ScalePrior):
 
     scale: float
     floor: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.floor > MAX_CONCENTRATION * self.scale:
+            raise BayesregError("The floor of the noise's prior is far above its scale. Fit anew.")
 
 
 @dataclass(frozen=True, repr=False)
