@@ -17,7 +17,7 @@ from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.specification.response import Response
+from bayesreg.specification.rows import Response
 
 ROUGH, FINE = 0.15, 0.03  # Tolerances of the sites, in sds.
 _NODES, _NODE_WEIGHTS = hermegauss(12)

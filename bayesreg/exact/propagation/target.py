@@ -14,8 +14,7 @@ from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.specification import likelihoods
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Response, Rows
 
 _DENSITIES: dict[type[likelihoods.Likelihood], type[RowDensity[Any]]] = {
     likelihoods.Binomial: discrete.Binomial,
