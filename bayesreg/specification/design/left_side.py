@@ -12,7 +12,7 @@ from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.formula.categories import Coding, Sighting, as_label, natural_order
 from bayesreg.specification.formula.expressions import Column, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.likelihoods import Binomial, Likelihood, Ordinal
+from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.response import Response
 from bayesreg.specification.rows import locate
 
@@ -57,8 +57,7 @@ def read_response(formula: Formula, levels: Levels, scope: Scope) -> Response:
         response = Response(formula.response.column(scope), _trials(formula, scope))
     if formula.counts:
         response = replace(response, counts=_counts(formula.counts, scope))
-    if formula.likelihood:
-        settled_likelihood(formula.likelihood, levels).check(response, scope.index)
+    settled_likelihood(formula.likelihood, levels).check(response, scope.index)
     return response
 
 
@@ -106,11 +105,13 @@ def settled_response(
     return settled_levels(formula, earlier, seen) if formula.likelihood else ()
 
 
-def settled_likelihood(stated: Likelihood, levels: Levels) -> Likelihood:
+def settled_likelihood(stated: Likelihood | None, levels: Levels) -> Likelihood:
     """The stated likelihood, told what the labels mean."""
     if levels and isinstance(stated, Binomial):
         return replace(stated, success=levels[-1])
-    return replace(stated, levels=levels) if levels and isinstance(stated, Ordinal) else stated
+    if levels and isinstance(stated, Ordinal):
+        return replace(stated, levels=levels)
+    return stated or Gaussian()
 
 
 def settled_levels(formula: Formula, earlier: Levels, sighting: Sighting) -> Levels:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.design.sizing import Subsample
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import BSplines, Poly, Polynomial, Spline

@@ -5,22 +5,30 @@ show no more. To find that place, the curve's partial residuals are smoothed at 
 their scores are compared.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.factor import lengths, triangle
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design.partial_residuals import (
-    Scatter,
-    partial_residuals,
-    pilot_coefficients,
-)
-from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula.expressions import Scope, Smoothed
+from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.formula.smooths import Crowding, Margin, OpenMargin, Smooth
+from bayesreg.specification.moments import Moments
+from bayesreg.specification.rows import Rows
+
+MOST_ROWS = 40_000
+_PILOT_COLUMNS = 600
+_COARSE = 3  # Wiggles of each scale that the pilot always keeps.
+_BINS = {1: 1024, 2: 32}  # Along each input, by the number of inputs.
+_CHARGE = 1.5  # For a column. At Akaike's 1, noise of unequal size passes for wiggles.
 
 _SIZES = {1: (10, 20, 40, 80, 160, 320, 640, 1000), 2: (5, 7, 10, 14, 20, 28, 40)}
 _ALL_COLUMNS = 320  # The curves of one formula share these, unless they are of the usual size.
@@ -32,6 +40,180 @@ _FULL = 0.6  # The share of its wiggles in use, past which a smooth has no room 
 _SLIGHT, _CLEAR, _STRONG = 2.0, 5.0, 10.0
 # How far the inputs are from even, as the mean log of the density that a warp gives them.
 _UNEVEN, _CROWDED = 0.15, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Subsample:
+    """Complete rows. Of too many, the distinct ones with the lowest hashes, so that neither the
+    rows' order nor their chunking changes which are kept."""
+
+    table: pd.DataFrame
+    repeats: Floats  # (N,): how many rows of the whole table each stands for.
+
+    @classmethod
+    def of(cls, chunk: pd.DataFrame, formula: Formula) -> "Subsample":
+        table, counts = chunk[usable_rows(formula, chunk)], formula.counts
+        return _thinned(table, table[counts].to_numpy() if counts else np.ones(len(table)))
+
+    def merged(self, other: "Subsample") -> "Subsample":
+        if self.table.empty or other.table.empty:
+            return other if self.table.empty else self
+        labels = {name: "category" for name, x in self.table.items() if x.dtype == "category"}
+        table = pd.concat([self.table, other.table]).astype(labels)
+        return _thinned(table, np.append(self.repeats, other.repeats))
+
+    def weights(self, design: Design) -> Floats:
+        return np.asarray(self.repeats * design.precisions(design.scope(self.table)[0]))
+
+    @property
+    def counts(self) -> Floats:
+        """How many observations each row is worth. Once rows are left out, repeats add none."""
+        return self.repeats if len(self.table) < MOST_ROWS else np.ones(len(self.table))
+
+
+def _thinned(table: pd.DataFrame, repeats: Floats) -> Subsample:
+    if len(table) < MOST_ROWS:
+        return Subsample(table, repeats)
+    hashes = pd.util.hash_pandas_object(table, index=False).to_numpy()
+    _, first, which = np.unique(hashes, return_index=True, return_inverse=True)
+    kept = np.sort(first[:MOST_ROWS])
+    return Subsample(table.take(kept), np.bincount(which, repeats)[which[kept]])
+
+
+class PartialResiduals(NamedTuple):
+    """One curve plus the residuals, at the rows that it applies to."""
+
+    inputs: list[Floats]
+    values: Floats
+    weights: Floats
+    places: Integers  # Among the complete rows.
+
+
+def partial_residuals(
+    design: Design, w: Floats, table: pd.DataFrame
+) -> dict[str, dict[str | None, PartialResiduals]]:
+    """By smooth and level, at the coefficients w (M,). The levels of a shared smooth are not
+    told apart: it has the plain residuals, under None."""
+    scope, calls = design.scope(table)[0], design.formula.smooths
+    others = np.tile(w, (len(calls), 1))
+    for place, call in enumerate(calls):
+        for curve in design.layout.curves.get(call.label, ()):
+            others[place, curve.columns] = 0
+    partial = np.hstack([x.less_offset - x.curve(others) for x in _working_rows(design, table)])
+    weights = design.precisions(scope)
+    found: dict[str, dict[str | None, PartialResiduals]] = {call.label: {} for call in calls}
+    for call, values in zip(calls, partial, strict=True):
+        inputs = [x.column(scope) for x in call.arguments]
+        for level, by in _multipliers(design, call, scope).items():
+            own = np.flatnonzero(by**2 > 0)
+            found[call.label][level] = PartialResiduals(
+                [x[own] for x in inputs], values[own] / by[own], (weights * by**2)[own], own
+            )
+    return found
+
+
+def pilot_coefficients(design: Design, sample: Subsample) -> Floats:
+    """A rough w (M,), by least squares on the fixed columns, or zero if they are too many.
+
+    Fine wiggles within two standard errors of zero are left out, or curves in related inputs
+    would each seem to have the detail that the other cancels.
+    """
+    layout, w = design.layout, np.zeros(len(design.layout.names))
+    if not 0 < len(layout.fixed_columns) <= _PILOT_COLUMNS:
+        return w
+    pieces = _working_rows(design, sample.table)
+    table = np.vstack([np.column_stack([rows.fixed_phi, rows.less_offset]) for rows in pieces])
+    moments = Moments.of_columns(table, sample.weights(design))  # Centring is the intercept.
+    sd = np.where(moments.sd > 0, moments.sd, 1)
+    standard = moments.centred / (sd * np.sqrt(moments.total_weight))
+    products = standard.T @ standard
+    gram, target = products[:-1, :-1] + 1e-9 * np.eye(len(sd) - 1), products[:-1, -1]
+
+    inverse = np.linalg.inv(gram)
+    whole = inverse @ target
+    noise = (1 - whole @ target) / max(sample.counts.sum() - len(whole), 1)
+    curves = (curve for each in layout.curves.values() for curve in each)
+    fine = [j for curve in curves for columns in curve.scales.values() for j in columns[_COARSE:]]
+    kept = ~np.isin(layout.fixed_columns, fine) | (whole**2 > 4 * noise * np.diag(inverse))
+    solved = np.linalg.solve(gram[np.ix_(kept, kept)], target[kept])
+    w[layout.fixed_columns[kept]] = solved * sd[-1] / sd[:-1][kept]
+    return w
+
+
+def _working_rows(design: Design, table: pd.DataFrame) -> Iterator[Rows]:
+    """The rows, with their response roughly on the link's scale."""
+    for rows, _ in design.encode(table, response=True):
+        yield rows.responding(design.likelihood.rough_eta(rows.response))
+
+
+def _multipliers(design: Design, call: Smoothed, scope: Scope) -> dict[str | None, Floats]:
+    """What each curve of a smooth is multiplied by, row by row."""
+    if call.by is None or call.transform.shared:
+        return {None: np.ones(len(scope.index))}
+    if (coding := design.codings.get(call.by.label)) is None:
+        return {None: call.by.column(scope) - design.smooth(call).by_origin}
+    codes = coding.codes(call.by.labels(scope), call.by.label, scope.index)
+    return {level: (codes == code).astype(float) for code, level in enumerate(coding.seen)}
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Partial residuals, gathered into B narrow bins of their D inputs."""
+
+    inputs: Floats  # (D, B)
+    means: Floats  # (B,), in units of the residuals' range.
+    weights: Floats  # (B,)
+    within: float  # The sum of squares about the means.
+    count: float  # Of observations.
+
+    @classmethod
+    def of(cls, residuals: PartialResiduals, sample: Subsample) -> "Scatter":
+        cells, most = np.zeros(len(residuals.values), dtype=int), _BINS[len(residuals.inputs)]
+        for x in residuals.inputs:
+            # A bin is narrow both in rank and in value. No round number lies on an edge.
+            _, place, ties = np.unique(x, return_inverse=True, return_counts=True)
+            by_rank = (np.cumsum(ties) - ties)[place] * most // len(x)
+            by_value = ((x - x.min()) / (np.ptp(x) or 1.0) * most + 0.382).astype(int)
+            cells = cells * (2 * most + 1) + by_rank + by_value
+        bins = np.unique(cells, return_inverse=True)[1]
+        values = (residuals.values - residuals.values[0]) / (np.ptp(residuals.values) or 1.0)
+        weights = residuals.weights / residuals.weights.max() * sample.repeats[residuals.places]
+        totals = np.bincount(bins, weights)
+        *inputs, means = (
+            np.bincount(bins, weights * x) / totals for x in (*residuals.inputs, values)
+        )
+        within = float(weights @ (values - means[bins]) ** 2)
+        count = float(sample.counts[residuals.places].sum())
+        return cls(np.array(inputs), means, totals, within, count)
+
+    def supports(self, smooth: Smooth) -> bool:
+        """Whether there are rows enough, at inputs enough, to tell this size from a smaller one."""
+        columns = prod(smooth.sizes) * self._covered(smooth)
+        return bool(columns <= min(self.count / 2, 1.5 * len(self.means)))
+
+    def _covered(self, smooth: Smooth) -> float:
+        """The share of the basis that lies among the rows, at least a tenth."""
+        pairs = zip(smooth.margins, self.inputs, strict=True)
+        return float(np.clip(prod(np.ptp(margin.along(x)) for margin, x in pairs), 0.1, 1))
+
+    def smoothed(self, smooth: Smooth) -> tuple[float, float]:
+        """A log score, up to a constant, and the share of the wiggles that it takes.
+
+        Wiggles join a least-squares fit from the coarsest on. The score is the best, along the
+        way, of the log-likelihood less a charge for each column, as in the corrected AIC.
+        """
+        smooth = replace(smooth, parts=smooth.all_parts, departure=False, means=None)
+        weighted = np.sqrt(self.weights)[:, None] * np.c_[smooth(*self.inputs), self.means]
+        lines, wiggles = smooth.penalties.count(0), int(np.count_nonzero(smooth.penalties))
+        coarsest = lines + np.argsort(-lengths(weighted[:, lines:-1]), kind="stable")
+        steps = triangle(weighted[:, np.r_[:lines, coarsest, -1]])[:, -1] ** 2
+        taken = np.arange(min(lines + wiggles, len(steps), int(self.count // 2)) + 1)
+        left = self.within + np.append(np.cumsum(steps[::-1])[::-1], 0)[taken]
+        # Below a ten-thousandth of the residuals' range, a misfit is not worth more columns.
+        fit = -self.count / 2 * np.log(left + 1e-8 * self.weights.sum())
+        scores = fit - _CHARGE * taken * self.count / np.maximum(self.count - taken - 1, 1)
+        used = max(int(np.argmax(scores >= scores.max() - 1)) - lines, 0)
+        return float(scores.max()), used / wiggles / self._covered(smooth)
 
 
 def fitted_smooths(design: Design, sample: Subsample) -> dict[str, Smooth]:

@@ -10,8 +10,7 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import left_side, overlaps
-from bayesreg.specification.design.sizing import fitted_smooths, refuse_outgrown_smooths
-from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.design.sizing import Subsample, fitted_smooths, refuse_outgrown_smooths
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
@@ -179,16 +178,16 @@ def _look(design: Design, bounded: Sequence[tree.Transformed], chunk: pd.DataFra
 def _check_reach(call: Expression, basis: Transform, scope: Scope, chunk: pd.DataFrame) -> None:
     """Rows out of reach would bend the curve where it has a basis, to suit where it has none."""
     for argument, reach in zip(call.arguments, basis.reach, strict=True):
-        x = argument.column(scope)
-        if reach is None or reach.excess(x).max() <= 0:
+        x, (low, high) = argument.column(scope), reach or (-np.inf, np.inf)
+        furthest = np.argmax(np.maximum(low - x, x - high))
+        if low <= x[furthest] <= high:
             continue
-        furthest = np.argmax(reach.excess(x))
-        ends = np.array([reach.low, reach.high, x[furthest]])
-        low, high, value = (f"{end:.6g}" for end in ends)
+        ends = np.array([low, high, x[furthest]])
+        first, last, value = (f"{end:.6g}" for end in ends)
         if holds(chunk).get(argument.label) == "dates":
-            low, high, value = Conventions().times(argument.label, ends).strftime("%Y-%m-%d")
+            first, last, value = Conventions().times(argument.label, ends).strftime("%Y-%m-%d")
         raise BayesregError(
-            f"{call.label} is laid over {low} to {high}, and cannot follow rows as far out as "
+            f"{call.label} reaches from {first} to {last}, and cannot follow rows as far out as "
             f"{argument.label} = {value}, at {locate(scope.index, furthest)}. Fit from the start "
             f"with a basis that covers every row, those still to come included. {basis.remedy}"
         )

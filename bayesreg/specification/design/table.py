@@ -13,12 +13,12 @@ from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design import left_side
 from bayesreg.specification.design.structure import Structure
-from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting, as_labels, present, tidy_label
-from bayesreg.specification.formula.expressions import Scope, blaming, spelled, spelled_name
+from bayesreg.specification.formula.expressions import Column, Expression, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import zone_of
+from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform, days
-from bayesreg.specification.likelihoods import Gaussian, Likelihood
+from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.specification.noise.stated import StatedCorrelation, Unstructured
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series, visit_place
@@ -39,7 +39,7 @@ def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict
         if first.get(name, held) != held:
             raise BayesregError(
                 f"Column {name!r} held {first[name]} in earlier rows, but holds {held} here. "
-                f"Make them the same, or write C({spelled_name(name)}) to read both as labels."
+                f"Make them the same, or read both as labels: write C({spelled(Column(name, ()))})."
             )
     return {**first, **second}
 
@@ -73,8 +73,7 @@ class Design(Structure):
     @cached_property
     def likelihood(self) -> Likelihood:
         """The stated one, told what the response's labels mean."""
-        stated = self.formula.likelihood or Gaussian()
-        return left_side.settled_likelihood(stated, self.response_levels)
+        return left_side.settled_likelihood(self.formula.likelihood, self.response_levels)
 
     @property
     def structure(self) -> Structure:
@@ -162,11 +161,14 @@ class Design(Structure):
                 "Write them with their offset from UTC, like '2024-01-31 00:00+01:00'."
             )
         for label, call in self.formula.transforms.items():
-            placement, theirs = self.placed(call), other.placed(other.formula.transforms[label])
-            if placement != theirs:
+            ours, theirs = self.placed(call), other.placed(other.formula.transforms[label])
+            if ours != theirs:
+                remedy = "" if call.transform.placed else f" {ours.remedy}"
+                if isinstance(ours, Smooth) and isinstance(theirs, Smooth):
+                    remedy += f" State its size in both, as n={max(*ours.sizes, *theirs.sizes)}."
                 raise BayesregError(
                     f"The fits placed {label} differently, each by its own rows, so their "
-                    f"coefficients mean different things. {placement.remedy_beside(theirs)}"
+                    f"coefficients mean different things.{remedy}"
                 )
         joint_holds(self.kinds, other.kinds)
         reduced = {x.label for p in chain(*self.products.values()) for x, drops in p if drops}
@@ -228,7 +230,7 @@ class Design(Structure):
             offset=np.sum(offsets, axis=0) if offsets else None,
         )
 
-    def _numbers_or_codes(self, factor: tree.Expression, scope: Scope) -> Any:
+    def _numbers_or_codes(self, factor: Expression, scope: Scope) -> Any:
         if coding := self.codings.get(factor.label):
             name = ":".join(map(spelled, factor.arguments or [factor]))
             return coding.codes(factor.labels(scope), name, scope.index)
@@ -255,7 +257,7 @@ def _read_series(
         visits = tuple(map(tidy_label, held))
         return Series(labels, np.array([*map(visit_place, visits)])[which, None], visits=visits)
     if correlation.columns:
-        places = [tree.Column(name, ()).column(scope) for name in correlation.columns]
+        places = [Column(name, ()).column(scope) for name in correlation.columns]
         return Series(labels, np.column_stack(places))
     # A dropped row still takes up a step of its series.
     counted = pd.Series(groups).groupby(groups, observed=True)

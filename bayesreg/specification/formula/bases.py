@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
 from math import log2, prod
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from formulaic.transforms import poly
@@ -13,7 +13,14 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS, MAX_DEGREE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, position
+from bayesreg.specification.formula.transform import (
+    Profile,
+    Reach,
+    Transform,
+    interval,
+    position,
+    reach_of,
+)
 
 
 @dataclass
@@ -33,14 +40,11 @@ class Polynomial(Transform):
 class Spanned(Transform):
     """A basis laid over an interval, which by default is the training rows' range."""
 
+    left_to_rows = ("span",)
     span: Any = None
 
     def __post_init__(self) -> None:
         self.span = interval(self.span)
-
-    @property
-    def placed(self) -> bool:
-        return self.span is not None
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         profiles[0].require_spread()
@@ -76,7 +80,7 @@ class Fourier(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [] if self.period else [Reach.of(self.span, 8 * self.n)]
+        return [] if self.period else [reach_of(self.span, 8 * self.n)]
 
     def __call__(self, *inputs: Floats) -> Floats:
         x = inputs[0]
@@ -106,7 +110,7 @@ class Wavelet(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [Reach.of(self.span, 100)]  # It is zero beyond its span, so only stray rows may be.
+        return [reach_of(self.span, 100)]  # It is zero beyond its span, so only stray rows may be.
 
     def __call__(self, *inputs: Floats) -> Floats:
         u = self.along(inputs[0])
@@ -143,7 +147,7 @@ class Spline(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [Reach.of(self.span, self.n)]
+        return [reach_of(self.span, self.n)]
 
     def __call__(self, *inputs: Floats) -> Floats:
         knots = np.r_[0, 0, 0, np.linspace(0, 1, self.n - 1), 1, 1, 1]
@@ -154,6 +158,7 @@ class Spline(Spanned):
 class Centred(Transform):
     """Copies of one shape at several centres. Once placed, it has centres and a width."""
 
+    left_to_rows = ("centers",)
     n: Any = None
     _: KW_ONLY
     span: Any = None
@@ -197,10 +202,6 @@ class Centred(Transform):
         self.width = self.width or tuple((length / np.maximum(per_side - 1, 1)).tolist())
         self.n = self.span = None
 
-    @property
-    def placed(self) -> bool:
-        return self.centers is not None
-
     def place(self, profiles: Sequence[Profile]) -> Self:
         for profile in profiles:
             profile.require_spread()
@@ -208,9 +209,8 @@ class Centred(Transform):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        axes = np.transpose(self.centers)
-        widths = np.broadcast_to(self.width, len(axes))
-        return [Reach(x.min(), x.max(), s, s) for x, s in zip(axes, widths, strict=True)]
+        ends = np.min(self.centers, axis=0) - self.width, np.max(self.centers, axis=0) + self.width
+        return list(zip(*ends, strict=True))
 
     def distances(self, inputs: Sequence[Floats]) -> list[Floats]:
         """For each input, (x − μⱼ)/s as an (N, n) array."""
@@ -246,7 +246,7 @@ def _even_points(n: tuple[int, ...], dimensions: int) -> tuple[Floats, Floats]:
 class Gaussian(Centred):
     """exp(−Σ (x − μⱼ)²/2s²), the sum being over the inputs."""
 
-    inputs: ClassVar[int] = 10
+    inputs = 10
 
     def __call__(self, *inputs: Floats) -> Floats:
         squares: Floats = np.sum(np.square(self.distances(inputs)), axis=0)
@@ -265,8 +265,8 @@ class Sigmoid(Centred):
 class Poly(Transform):
     """Polynomials that are orthonormal over the training rows, by their three-term recurrence."""
 
-    needs_values: ClassVar[bool] = True
-    remedy: ClassVar[str] = "Use polynomial(x, degree), which needs no placing."
+    needs_values = True
+    remedy = "Use polynomial(x, degree), which needs no placing."
     degree: int = 1
     raw: bool = False
     _: KW_ONLY
@@ -306,8 +306,9 @@ class Poly(Transform):
 class BSplines(Transform):
     """B-splines with knots at quantiles. Beyond the bounds, the end pieces carry on."""
 
-    needs_values: ClassVar[bool] = True
-    remedy: ClassVar[str] = "Fix it beforehand with knots=, lower_bound= and upper_bound=."
+    left_to_rows = ("knots", "lower_bound", "upper_bound")
+    needs_values = True
+    remedy = "Fix it beforehand with knots=, lower_bound= and upper_bound=."
     df: int | None = None
     knots: Any = None
     degree: int = 3
@@ -336,14 +337,10 @@ class BSplines(Transform):
                 raise BayesregError("the knots must lie between the bounds of the input.")
 
     @property
-    def placed(self) -> bool:
-        return None not in (self.knots, self.lower_bound, self.upper_bound)
-
-    @property
     def reach(self) -> Sequence[Reach]:
         if not self.knots:  # One polynomial, whose bounds do not matter.
             return []
-        return [Reach.of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
+        return [reach_of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         profiles[0].require_spread()

@@ -73,8 +73,9 @@ class Expression:
         held = scope.columns[self.label] if isinstance(self, Column) else None
         if isinstance(held, pd.Categorical):
             return held
-        values = self.column(scope)
-        return as_labels(values != 0 if is_condition(self) else values)
+        function, values = getattr(self, "function", None), self.column(scope)
+        logical = isinstance(function, np.ufunc) and "dd->?" in function.types
+        return as_labels(values != 0 if logical or isinstance(self, LabelTest) else values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,18 +225,8 @@ def is_group(factor: Expression) -> bool:
 
 def spelled(factor: Expression) -> str:
     """A factor as it must be typed in a formula."""
-    return spelled_name(factor.label) if isinstance(factor, Column) else factor.label
-
-
-def spelled_name(column: str) -> str:
-    return column if column.isidentifier() else f"`{column}`"
-
-
-def is_condition(expression: Expression) -> bool:
-    """Whether an expression is true or false in each row."""
-    function = getattr(expression, "function", None)
-    logical = isinstance(function, np.ufunc) and "dd->?" in function.types
-    return logical or isinstance(expression, LabelTest)
+    needs_backticks = isinstance(factor, Column) and not factor.label.isidentifier()
+    return f"`{factor.label}`" if needs_backticks else factor.label
 
 
 @contextmanager

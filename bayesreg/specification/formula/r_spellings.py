@@ -5,19 +5,17 @@ from collections.abc import Mapping, Sequence
 
 _SMOOTHS = {"s", "te", "ti", "t2"}
 _SMOOTH_OPTIONS = {"k", "bs", "fx", "m", "sp", "id", "xt", "pc"}
-_TRUE = ("True", "TRUE", "T")
 
 
 def advice(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str | None:
     """What to write for a call, from the text of its arguments, if it is one of R's."""
     if name in _SMOOTHS or (name == "smooth" and options.keys() & _SMOOTH_OPTIONS):
         return f"is mgcv's spelling. {_smooth(name, inputs or ['x'], options)}"
-    first, *others = inputs or ["x"]
-    second = next(iter(others), None)
+    first, second, *_ = *(inputs or ["x"]), ""
     match name:
         case "factor" | "as.factor":
-            levels = f", levels={_as_list(options['levels'])}" if "levels" in options else ""
-            ours = f"C({first}{levels})"
+            levels = re.sub(r"^c\((.*)\)$", r"[\1]", options.get("levels", ""))
+            ours = f"C({first}, levels={levels})" if levels else f"C({first})"
         case "relevel":
             column = re.sub(r"^(?:as\.)?factor\((.*)\)$", r"\1", first)
             ours = f"C({column}, contr.treatment({options.get('ref', second) or '…'}))"
@@ -40,7 +38,7 @@ def advice(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str 
         case "group":
             return f"can only be added as a term of its own, like (1 | {first})."
         case "ns":
-            size = max(_number(options.get("df", second or "")) or 4, 3)
+            size = max(_number(options.get("df", second)) or 4, 3)
             return (
                 f"is R's natural spline. Write spline({first}, {size}). That is a cubic spline "
                 f"too, with even knots. Or let the rows choose its flexibility: smooth({first})."
@@ -80,14 +78,15 @@ def _smooth(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str
         notes.append("Beside smooths of its inputs, a surface holds only their interaction.")
     if by_level:
         notes.append(f"Add (1 | {last}) for the levels' means.")
-    if options.get("fx") in _TRUE and count == 1 and not notes and "by" not in options:
+    if (
+        options.get("fx") in ("True", "TRUE", "T")
+        and count == 1
+        and not notes
+        and "by" not in options
+    ):
         return f"Write spline({last}, {max((k or 10) - 1, 3)})."
     return " ".join([f"Write smooth({', '.join(words)}).", *notes])
 
 
 def _number(text: str) -> int | None:
     return int(text) if text.isdecimal() and len(text) < 9 else None
-
-
-def _as_list(text: str) -> str:
-    return re.sub(r"^c\((.*)\)$", r"[\1]", text)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from itertools import product
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bayesreg.common.limits import MAX_SMOOTH_SIZE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.bases import Fourier, check_switch, cubic_splines
-from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, reach_of
 
 type Crowding = tuple[float, float]
 
@@ -56,9 +56,9 @@ class OpenMargin:
     def reach(self) -> Reach:
         """That of even pieces in u, whose length in x differs between the ends of a warp."""
         low, high = self.span
-        share, length = Reach.of((0, 1), self.wiggle_count + 1).above, high - low
+        share, length = -reach_of((0, 1), self.wiggle_count + 1)[0], high - low
         before, after = self.along(np.array([low - length, high + length]))
-        return Reach(low, high, share * length / -before, share * length / (after - 1))
+        return low + share * length / before, high + share * length / (after - 1)
 
     def parts(self, x: Floats) -> dict[str, Floats]:
         u = self.along(x)
@@ -117,8 +117,8 @@ class Smooth(Transform):
     input and along both (Wood, Scheipl and Faraway, 2013). Its n, span and period are pairs.
     """
 
-    inputs: ClassVar[int] = 2
-    remedy: ClassVar[str] = (
+    inputs = 2
+    remedy = (
         "Fix it beforehand with span=(low, high), or for a surface with "
         "span=((low, high), (low, high))."
     )
@@ -202,12 +202,6 @@ class Smooth(Transform):
     @property
     def reach(self) -> Sequence[Reach | None]:
         return [margin.reach for margin in self.margins]
-
-    def remedy_beside(self, other: Transform) -> str:
-        assert isinstance(other, Smooth)
-        size = f"State its size in both, as n={max(*self.sizes, *other.sizes)}."
-        only_sizes_differ = self.n != other.n and self.span == other.span
-        return size if only_sizes_differ and self.warps == other.warps else f"{self.remedy} {size}"
 
     @cached_property
     def margins(self) -> list[Margin]:

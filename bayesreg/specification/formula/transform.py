@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -52,24 +52,14 @@ class Profile:
             raise BayesregError(f"its input is {self.low:g} in every row.")
 
 
-class Reach(NamedTuple):
-    """The interval that a basis is laid over, and how far outside it rows do no harm."""
+type Reach = tuple[float, float]
+"""The interval in which a basis can follow rows."""
 
-    low: float
-    high: float
-    below: float
-    above: float
 
-    @classmethod
-    def of(cls, span: tuple[float, float], pieces: float) -> "Reach":
-        """For a curve of even pieces: two more pieces, and at most a tenth of the span."""
-        low, high = span
-        beyond = (high - low) * min(2 / pieces, 0.1)
-        return cls(low, high, beyond, beyond)
-
-    def excess(self, x: Floats) -> Floats:
-        """How far out of reach each x is, if that is positive."""
-        return np.asarray(np.maximum(self.low - self.below - x, x - self.high - self.above))
+def reach_of(span: tuple[float, float], pieces: float) -> Reach:
+    """For a curve of even pieces: two more pieces, and at most a tenth of the span."""
+    beyond = (span[1] - span[0]) * min(2 / pieces, 0.1)
+    return span[0] - beyond, span[1] + beyond
 
 
 @dataclass
@@ -77,21 +67,19 @@ class Transform:
     """A formula function. Its fields are the call's options, and what the rows decided."""
 
     inputs: ClassVar[int] = 1  # The most inputs that it takes.
+    left_to_rows: ClassVar[tuple[str, ...]] = ()  # Fields that they set, while None or True.
     needs_values: ClassVar[bool] = False
     remedy: ClassVar[str] = "Fix it beforehand with span=(low, high)."
 
     @property
     def placed(self) -> bool:
         """Whether nothing is left for the rows to decide."""
-        return True
+        values = (getattr(self, name) for name in self.left_to_rows)
+        return not any(value is None or value is True for value in values)
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         """A copy with the open choices made, from a profile of each input."""
         return self
-
-    def remedy_beside(self, other: "Transform") -> str:
-        """What to state so that two fits, which placed it as these two, can merge."""
-        return self.remedy
 
     @property
     def reach(self) -> Sequence[Reach | None]:
@@ -107,16 +95,13 @@ class Transform:
 class Center(Transform):
     """x − center. True stands for the training rows' mean."""
 
-    remedy: ClassVar[str] = "Fix it beforehand with center=, a number."
+    left_to_rows: ClassVar[tuple[str, ...]] = ("center",)
+    remedy = "Fix it beforehand with center=, a number."
     center: Any = True
 
     def __post_init__(self) -> None:
         if self.center is not True:
             self.center = position(self.center or 0, "center")
-
-    @property
-    def placed(self) -> bool:
-        return self.center is not True
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         return replace(self, center=profiles[0].mean if self.center is True else self.center)
@@ -129,7 +114,8 @@ class Center(Transform):
 class Scale(Center):
     """(x − center)/scale. True stands for the training rows' mean, or their spread about it."""
 
-    remedy: ClassVar[str] = "Fix it beforehand with center= and scale=, both numbers."
+    left_to_rows = ("center", "scale")
+    remedy = "Fix it beforehand with center= and scale=, both numbers."
     scale: Any = True
     ddof: float = 1
 
@@ -138,10 +124,6 @@ class Scale(Center):
         self.ddof = finite(self.ddof, "ddof")
         if self.scale is not True:
             self.scale = positive(1 if self.scale is False else self.scale, "scale")
-
-    @property
-    def placed(self) -> bool:
-        return super().placed and self.scale is not True
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         centred, x = super().place(profiles), profiles[0]
