@@ -189,7 +189,7 @@ def _encoded(
     """`Design.encode`, which takes an unknown level of a group for a new one, however spelled."""
     for rows, complete in design.encode(chunk, response=response, groups=groups):
         if rows.unseen and source.conventions.label_case != "keep":
-            bars = design.structure.bars
+            bars = design.bars
             for term, levels in rows.unseen.items():
                 label = bars[term].grouping.label if term in bars else term
                 refuse_respelled(label, design.codings[label].seen, levels.tolist())

@@ -7,7 +7,7 @@ from designs import matrix
 from numpy.testing import assert_allclose
 
 import bayesreg as br
-from bayesreg.specification.design import subsample
+from bayesreg.specification.design import sizing
 from bayesreg.tables.dataset import new_rows
 
 RNG = np.random.default_rng(14)
@@ -162,9 +162,9 @@ def test_rows_that_repeat_neither_hide_nor_invent_detail(frequency, sizes, monke
     rng = np.random.default_rng(5)
     x = rng.integers(0, 300, 30_000) / 300
     table = {"x": x, "y": np.round(0.3 * np.sin(frequency * x) + rng.normal(size=len(x)))}
-    monkeypatch.setattr(subsample, "MOST_ROWS", 5_000)
+    monkeypatch.setattr(sizing, "MOST_ROWS", 5_000)
     assert placed("smooth(x)", table).n in sizes
-    monkeypatch.setattr(subsample, "MOST_ROWS", 1_000)
+    monkeypatch.setattr(sizing, "MOST_ROWS", 1_000)
     assert placed("smooth(x)", table).n <= max(sizes)
 
 
@@ -185,7 +185,7 @@ def test_the_basis_depends_on_neither_units_nor_chunks(term, monkeypatch):
     assert design.placements[term].warps[0]
     moved = table.assign(x=1e3 + table.x / 7, z=1e-6 * table.z, y=1e9 * table.y)
     assert_allclose(prepared(term, moved)[1].fixed_phi, rows.fixed_phi, atol=1e-8)
-    monkeypatch.setattr(subsample, "MOST_ROWS", 100)
+    monkeypatch.setattr(sizing, "MOST_ROWS", 100)
     assert placed(term, [table[100:], table[:30], table[30:100]]) == placed(term, table)
 
 

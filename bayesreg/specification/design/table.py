@@ -76,10 +76,6 @@ class Design(Structure):
         return left_side.settled_likelihood(self.formula.likelihood, self.response_levels)
 
     @property
-    def structure(self) -> Structure:
-        return self
-
-    @property
     def noise_names(self) -> tuple[str, ...]:
         return self.noise_layout.names
 

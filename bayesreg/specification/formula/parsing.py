@@ -17,7 +17,6 @@ from bayesreg.specification.formula.expressions import (
     Expression,
     Functions,
     Term,
-    is_group,
     spelled,
     term_label,
 )
@@ -35,8 +34,6 @@ from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, O
 from bayesreg.specification.noise.stated import StatedCorrelation
 from bayesreg.specification.rows import check_weights, locate
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind
-
-__all__ = ["Formula", "Term", "in_zone", "is_group", "spelled", "term_label"]
 
 _OPERATIONS = set("+-*/%()<>=&|`")
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 _SMOOTHS = {"s", "te", "ti", "t2"}
 _SMOOTH_OPTIONS = {"k", "bs", "fx", "m", "sp", "id", "xt", "pc"}
+_TRUE = ("True", "TRUE", "T")
 
 
 def advice(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str | None:
