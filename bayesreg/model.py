@@ -10,8 +10,8 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.solution import check_proper
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options
-from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
 from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.fitting import fitted

@@ -41,13 +41,9 @@ class Average:
     members: Sequence[Marginals]
     whole: bool = False  # Whether the quantities are whole numbers.
 
-    def _averaged(self, values: list[Floats]) -> Floats:
-        average: Floats = self.weights @ np.array(values)
-        return average
-
     @property
     def mean(self) -> Floats:
-        return self._averaged([member.mean for member in self.members])
+        return np.asarray(self.weights @ [member.mean for member in self.members])
 
     @property
     def sd(self) -> Floats:
@@ -56,7 +52,7 @@ class Average:
         return np.where(np.isinf(sds).any(axis=0), np.inf, np.sqrt(variance))
 
     def cdf(self, values: Floats) -> Floats:
-        return self._averaged([member.cdf(values) for member in self.members])
+        return np.asarray(self.weights @ [member.cdf(values) for member in self.members])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         each = np.array([member.quantiles(levels) for member in self.members])

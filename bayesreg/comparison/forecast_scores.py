@@ -6,7 +6,7 @@ their success so far. So no score uses its own row or a later one, save through 
 the basis, which stay those of the whole fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.correlation.forecast import components_for, foreseen_jointly, theta_at
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.solution import solve
@@ -29,24 +29,32 @@ MOST_SCORED = 1_000
 _BLOCKS = 5
 
 
-def forecast_scores(fits: Sequence[Posterior], rows: Sequence[Rows]) -> list[pd.Series]:
-    """For each fit, log p(tᵢ | the earlier rows) at the later half of its rows, or the last 1,000.
+def forecast_scores(fits: Mapping[str, Posterior], rows: Mapping[str, Rows]) -> pd.DataFrame:
+    """log p(tᵢ | the earlier rows) by position and fit, in the later half or the last 1,000 rows.
 
     The fits must be of the same rows in the same order. "Earlier" goes by the time of the models
     that have correlated noise, and otherwise by the order of the rows.
     """
-    order = _order_in_time(rows)
-    if len(order) < 2 * _BLOCKS:
+    if others := listing(name for name, fit in fits.items() if not fit.resolved.is_gaussian):
+        raise BayesregError(
+            f"Forecasts are scored only under Gaussian noise, which {others} lacks. "
+            "Rank by='loo', with leave_out= naming a column of periods."
+        )
+    if any((each.response.n_rows > 1).any() for each in rows.values()):
+        raise BayesregError("Rows with counts= have no order to forecast in. Rank by='loo'.")
+    if sampled := listing(name for name, fit in fits.items() if fit.is_sampled):
+        raise BayesregError(
+            f"Scoring forecasts solves a model many times, so it needs exact fits, and "
+            f"{sampled} holds draws. Use fit in place of sample, or rank by='loo'."
+        )
+    if len(order := _order_in_time(list(rows.values()))) < 2 * _BLOCKS:
         raise BayesregError(f"Scoring forecasts needs at least {2 * _BLOCKS} rows. Compare by loo.")
     first = max(len(order) // 2, len(order) - MOST_SCORED)
-    ends = np.linspace(first, len(order), _BLOCKS + 1).astype(int)
-    tables = []
-    for fit, own in zip(fits, rows, strict=True):
-        fit.refuse_forgetful("forecast scores")
+    ends, scores = np.linspace(first, len(order), _BLOCKS + 1).astype(int), {}
+    for name, own in rows.items():
         blocks = ((own.take(order[:a]), own.take(order[a:b])) for a, b in pairwise(ends))
-        scores = np.concatenate([_scores(fit.resolved, *block) for block in blocks])
-        tables.append(pd.Series(scores, rows[0].index[order[first:]], name="elpd"))
-    return tables
+        scores[name] = np.concatenate([_scores(fits[name].resolved, *block) for block in blocks])
+    return pd.DataFrame(scores, order[first:])
 
 
 def _order_in_time(each: Sequence[Rows]) -> Integers:

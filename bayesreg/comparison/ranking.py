@@ -11,19 +11,19 @@ from scipy.special import softmax
 from bayesreg.common.arrays import Floats
 from bayesreg.common.display import Parts, Printable
 from bayesreg.comparison.averaging import Average, stacking_weights
-from bayesreg.comparison.scores import SharedRows, holds_rows, refuse_different_summaries
+from bayesreg.comparison.scores import SharedRows, refuse_unlike
 from bayesreg.errors import BayesregError, listing
 from bayesreg.model import Model
-from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.posterior.loo import standard_error
 from bayesreg.posterior.predictions import (
+    joined,
     labelled_like,
     prediction_table,
     predictive_columns,
     rows_to_predict,
 )
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.specification.rows import concatenate
 from bayesreg.tables.sources import open_source
 
 _RANKED_BY = {"loo": "elpd", "forecast": "elpd", "evidence": "log_evidence"}
@@ -78,21 +78,19 @@ class Comparison(Printable):
         if shares.empty:
             raise BayesregError("No model can predict any left-out row, so there are no weights.")
         posteriors = [posterior_of(self._results[name]) for name in shares.index]
-        if len({_outcome(each) for each in posteriors}) > 1:
+        likelihoods = [each.resolved.likelihood for each in posteriors]
+        if len({(getattr(x, "trials", None), getattr(x, "levels", None)) for x in likelihoods}) > 1:
             raise BayesregError(
                 "The means of these models are of different things, such as a probability and a "
                 "count, and cannot be averaged. Use .best.predict."
             )
         source = new if self.best.model.formula is None else open_source(new)
-        encoded = [
-            [*zip(*rows_to_predict(p, source, weights, groups), strict=True)] for p in posteriors
-        ]
-        usable = [np.concatenate(flags) for _, flags, _ in encoded]
-        complete = np.all(usable, axis=0)
-        rows = [concatenate(e[0]).take(complete[u]) for e, u in zip(encoded, usable, strict=True)]
+        read = [joined(rows_to_predict(each, source, weights, groups)) for each in posteriors]
+        complete = np.all([usable for _, usable in read], axis=0)
+        rows = [each.take(complete[usable]) for each, usable in read]
         pairs = list(zip(posteriors, rows, strict=True))
         curves, observations = zip(*(p.predictive(each) for p, each in pairs), strict=True)
-        mixing, whole = shares.to_numpy() / shares.sum(), posteriors[0].resolved.likelihood.discrete
+        mixing, whole = shares.to_numpy() / shares.sum(), likelihoods[0].discrete
         mixed = Average(mixing, curves), Average(mixing, observations, whole)
         correlated = any(result.model.correlation for result in self._results.values())
         columns = predictive_columns(*mixed, prob, above, posteriors[0], correlated)
@@ -157,7 +155,8 @@ def compare(
         for name, entry in entries.items()
     }
     posteriors = {name: posterior_of(result) for name, result in results.items()}
-    has_rows = data is not None or all(map(holds_rows, posteriors.values()))
+    kept = (isinstance(x, DrawsPosterior) and x.kept_rows is not None for x in posteriors.values())
+    has_rows = data is not None or all(kept)
     by = by or ("loo" if has_rows else "evidence")
     if str(by) not in _RANKED_BY:
         raise BayesregError(f"by must be one of {listing(_RANKED_BY)}, not {by!r}.")
@@ -175,6 +174,7 @@ def compare(
             f"There is no evidence for {lacking}: it needs an exact fit with proper priors. "
             "Pass the data and rank by='loo'."
         )
+    refuse_unlike(posteriors, has_rows)
     notes, table, column = list[str](), pd.DataFrame(index=evidence.index), None
     if has_rows:
         shared = SharedRows.of(posteriors, data, target, weights)
@@ -182,8 +182,6 @@ def compare(
         counts = np.ones(len(scores)) if leave_out else shared.counts[scores.index]
         table, column = _elpd_table(scores, counts), shared.column
         evidence += shared.counts @ shared.log_jacobians
-    else:
-        refuse_different_summaries(posteriors)
     table["log_evidence"], table["evidence_difference"] = evidence, evidence - evidence.max()
     table["weight"] = (
         softmax(evidence) if by == "evidence" else stacking_weights(scores.to_numpy(), counts)
@@ -196,12 +194,6 @@ def compare(
         notes.append("Default priors or bases came from all the rows, and were held fixed.")
     table = table.sort_values(_RANKED_BY[by], ascending=False, kind="stable").rename_axis("model")
     return Comparison(by, table, results, tuple(notes), leave_out, column)
-
-
-def _outcome(posterior: Posterior) -> tuple[object, ...]:
-    """What sets the meaning of a prediction's mean, beside the response."""
-    likelihood = posterior.resolved.likelihood
-    return tuple(getattr(likelihood, name, None) for name in ("trials", "levels"))
 
 
 def _model(entry: Result[Model] | Model) -> Model:
@@ -227,10 +219,10 @@ def _elpd_table(scores: pd.DataFrame, counts: Floats) -> pd.DataFrame:
     pointwise = scores.to_numpy().T
     with np.errstate(invalid="ignore"):
         differences = pointwise - pointwise[np.argmax(pointwise @ counts)]
-        columns = [
-            total
-            for each in (pointwise, differences)
-            for total in (each @ counts, standard_error(each, counts))
-        ]
-    names = ["elpd", "elpd_se", "elpd_difference", "difference_se"]
-    return pd.DataFrame(np.transpose(columns), scores.columns, names)
+        columns = {
+            "elpd": pointwise @ counts,
+            "elpd_se": standard_error(pointwise, counts),
+            "elpd_difference": differences @ counts,
+            "difference_se": standard_error(differences, counts),
+        }
+    return pd.DataFrame(columns, scores.columns)

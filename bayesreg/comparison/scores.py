@@ -1,121 +1,32 @@
-"""Each model's log score of rows that it did not see, once the rows are known to be the same."""
+"""Each model's log score of rows that it did not see, once the rows are known to be the same.
+
+Models of y, log(y) and other monotone transforms are scored on one scale, that of y itself. If
+t = f(y), then log p(y) = log p(t) + log |f′(y)|. The last term is the log of the Jacobian.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.derivatives import derivative
 from bayesreg.comparison.forecast_scores import forecast_scores
-from bayesreg.comparison.responses import log_jacobian, shared_column
 from bayesreg.errors import BayesregError, listing
-from bayesreg.posterior.inputs import with_formula
+from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
-from bayesreg.specification.rows import Response, Rows
+from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.rows import Rows, locate
+
+type Posteriors = Mapping[str, Posterior]
 
 
-@dataclass(frozen=True, eq=False)
-class SharedRows:
-    """The rows that several results were all fitted to, as each model reads them."""
-
-    posteriors: Mapping[str, Posterior]
-    rows: Mapping[str, Rows]
-    data: Any
-    column: str | None  # The column that the responses transform, if they differ.
-    log_jacobians: pd.DataFrame  # By row and model. They are zero if the responses do not differ.
-
-    @classmethod
-    def of(
-        cls, posteriors: Mapping[str, Posterior], data: Any, target: Any, weights: Any
-    ) -> "SharedRows":
-        first, rows = next(iter(posteriors)), dict[str, Rows]()
-        _refuse_mixed_kinds(posteriors)
-        for name, posterior in posteriors.items():
-            if posterior.row_summary.rows != posteriors[first].row_summary.rows:
-                raise different(first, name, posteriors)
-            rows[name] = posterior.fitted_rows(data, target, weights)
-            # Draws may have read the same rows from elsewhere, under other labels.
-            index, expected = rows[name].index, rows[first].index
-            if rows[name].dropped and index.name == expected.name and not index.equals(expected):
-                raise different(first, name, posteriors)
-            _refuse_other_events({first: rows[first].response, name: rows[name].response})
-        log_jacobians = pd.DataFrame(0.0, range(len(rows[first])), list(posteriors))
-        if not (others := [name for name in rows if not _same_response(rows[name], rows[first])]):
-            return cls(posteriors, rows, data, None, log_jacobians)
-        if data is None or (column := shared_column(posteriors)) is None:
-            raise different(first, others[0], posteriors)
-        for name, posterior in posteriors.items():
-            if posterior.resolved.likelihood.discrete:  # A probability needs no Jacobian.
-                pairs = np.array([rows[first].response.values, rows[name].response.values])
-                if len({len(np.unique(x, axis=-1).T) for x in (pairs, *pairs)}) > 1:
-                    raise different(first, name, posteriors)
-                continue
-            observed = ~rows[name].response.censored
-            design = with_formula(posterior.design)
-            log_jacobians.loc[observed, name] = log_jacobian(design, data, column, observed)
-        return cls(posteriors, rows, data, column, log_jacobians)
-
-    @property
-    def counts(self) -> Floats:
-        return next(iter(self.rows.values())).response.n_rows
-
-    def left_out(self, leave_out: str | None) -> tuple[pd.DataFrame, list[str]]:
-        """The score of each row or level given the others, by model, and notes on them."""
-        scores, unsure, correlated = {}, [], []
-        for name, posterior in self.posteriors.items():
-            rows, jacobian = self.rows[name], self.log_jacobians[name].to_numpy()
-            loo = posterior.loo_of(rows, leave_out, self.data)
-            if leave_out is None:
-                scores[name] = loo.pointwise.to_numpy() / self.counts + jacobian
-            else:
-                levels = rows_by_level(posterior.design, rows, leave_out, self.data).items()
-                totals = {level: jacobian[i] @ self.counts[i] for level, i in levels}
-                scores[name] = loo.pointwise + pd.Series(totals)
-            if loo.pareto_k is not None and loo.pareto_k.max() > 0.7:
-                unsure.append(name)
-            if posterior.resolved.noise.correlation and leave_out is None:
-                correlated.append(name)
-        notes = []
-        if unsure:
-            notes.append(f"Some scores of {listing(unsure)} are unreliable: Pareto k is above 0.7.")
-        if correlated:
-            notes.append(
-                f"In {listing(correlated)}, a left-out row is predicted from its neighbours on "
-                "both sides, which flatters a forecast. For a series, compare by='forecast'."
-            )
-        return pd.DataFrame(scores), notes
-
-    def forecast(self) -> tuple[pd.DataFrame, list[str]]:
-        """The score of each of the later rows given the earlier ones, and a note on them."""
-        if others := [k for k, x in self.posteriors.items() if not x.resolved.is_gaussian]:
-            raise BayesregError(
-                f"Forecasts are scored only under Gaussian noise, which {listing(others)} lacks. "
-                "Rank by='loo', with leave_out= naming a column of periods."
-            )
-        if (self.counts > 1).any():
-            raise BayesregError("Rows with counts= have no order to forecast in. Rank by='loo'.")
-        if sampled := [name for name, each in self.posteriors.items() if each.is_sampled]:
-            raise BayesregError(
-                f"Scoring forecasts solves a model many times, so it needs exact fits, and "
-                f"{listing(sampled)} holds draws. Use fit in place of sample, or rank by='loo'."
-            )
-        numbered = [replace(rows, index=self.log_jacobians.index) for rows in self.rows.values()]
-        each = forecast_scores(list(self.posteriors.values()), numbered)
-        scores = pd.DataFrame(dict(zip(self.posteriors, each, strict=True)))
-        note = f"Each of the last {len(scores):,} rows was predicted from those before it."
-        return scores + self.log_jacobians.loc[scores.index], [note]
-
-
-def holds_rows(posterior: Posterior) -> bool:
-    return posterior.kept_rows is not None and (
-        posterior.is_sampled or not posterior.resolved.is_gaussian
-    )
-
-
-def _refuse_mixed_kinds(posteriors: Mapping[str, Posterior]) -> None:
+def refuse_unlike(posteriors: Posteriors, has_rows: bool) -> None:
+    """With no rows at hand, the response's count, mean and spread must stand for them."""
     discrete = [name for name, each in posteriors.items() if each.resolved.likelihood.discrete]
     if discrete and (continuous := [name for name in posteriors if name not in discrete]):
         raise BayesregError(
@@ -123,16 +34,94 @@ def _refuse_mixed_kinds(posteriors: Mapping[str, Posterior]) -> None:
             "and one cannot be ranked against the other. Compare models that are all discrete, "
             "such as Poisson and NegativeBinomial, or all continuous."
         )
+    if not has_rows and any(each.resolved.censored for each in posteriors.values()):
+        raise BayesregError("Pass the data too, to show that the models censor the same rows.")
+    (first, summary), *others = ((name, each.row_summary) for name, each in posteriors.items())
+    for name, other in others:
+        if other.rows != summary.rows:
+            raise _different(first, name, f"they used {summary.rows:,} and {other.rows:,} rows")
+        if not has_rows:
+            one, two = (np.r_[x.moments.mean[-1], x.moments.sd[-1]] for x in (summary, other))
+            if (np.abs(one - two) > 1e-14 * abs(one[0]) + 1e-11 * one[1]).any():
+                raise _different(first, name)
 
 
-def _refuse_other_events(responses: Mapping[str, Response]) -> None:
-    """Each row must stand for as many rows, and be censored alike, in every model."""
-    first, *others = ([x.n_rows, x.censored, np.isinf(x.bounds).any(0)] for x in responses.values())
-    if not all(np.array_equal(first, each) for each in others):
-        raise BayesregError(
-            f"{listing(responses)} cannot be compared, since they score different events. Give "
-            "every model the same table, and the same counts= and censoring=."
-        )
+@dataclass(frozen=True, eq=False)
+class SharedRows:
+    """The rows that several results were all fitted to, as each model reads them."""
+
+    posteriors: Posteriors
+    rows: Mapping[str, Rows]
+    data: Any
+    column: str | None  # The column that the responses transform, if they differ.
+
+    @classmethod
+    def of(cls, posteriors: Posteriors, data: Any, target: Any, weights: Any) -> "SharedRows":
+        rows = {name: each.fitted_rows(data, target, weights) for name, each in posteriors.items()}
+        (first, expected), *others = rows.items()
+        column, formulas = None, [each.design.formula for each in posteriors.values()]
+        for name, own in others:
+            # Draws may have read the same rows from elsewhere, under other labels.
+            same_source = own.index.name == expected.index.name
+            if own.dropped and same_source and not own.index.equals(expected.index):
+                raise _different(first, name)
+            if not np.array_equal(_events(expected), _events(own)):
+                raise BayesregError(
+                    f"{listing([first, name])} cannot be compared, since they score different "
+                    "events. Give every model the same table, and the same counts= and censoring=."
+                )
+            if not _same_response(expected, own):
+                column = _shared_column(posteriors) if data is not None and all(formulas) else None
+                discrete = posteriors[name].resolved.likelihood.discrete
+                if column is None or (discrete and not _one_to_one(expected, own)):
+                    raise _different(first, name)
+        return cls(posteriors, rows, data, column)
+
+    @property
+    def counts(self) -> Floats:
+        return next(iter(self.rows.values())).response.n_rows
+
+    @cached_property
+    def log_jacobians(self) -> pd.DataFrame:
+        """By row and model. A probability needs none."""
+        found = pd.DataFrame(0.0, range(len(self.counts)), list(self.rows))
+        for name, each in self.posteriors.items():
+            if self.column and not each.resolved.likelihood.discrete:
+                seen, design = ~self.rows[name].response.censored, each.inputs.design
+                found.loc[seen, name] = _log_jacobian(design, self.data, self.column, seen)
+        return found
+
+    def left_out(self, leave_out: str | None) -> tuple[pd.DataFrame, list[str]]:
+        """The score of each row or level given the others, by model, and notes on them."""
+        loos, scores, notes = {}, {}, []
+        for name, posterior in self.posteriors.items():
+            rows, jacobian = self.rows[name], self.log_jacobians[name].to_numpy()
+            loos[name] = loo = posterior.loo_of(rows, leave_out, self.data)
+            if leave_out is None:
+                scores[name] = loo.pointwise.to_numpy() / self.counts + jacobian
+            else:
+                levels = rows_by_level(posterior.design, rows, leave_out, self.data).values()
+                scores[name] = loo.pointwise + [jacobian[i] @ self.counts[i] for i in levels]
+        largest_k = {name: x.pareto_k.max() for name, x in loos.items() if x.pareto_k is not None}
+        if unsure := listing(name for name, k in largest_k.items() if k > 0.7):
+            notes.append(f"Some scores of {unsure} are unreliable: Pareto k is above 0.7.")
+        if correlated := listing(name for name, loo in loos.items() if loo.correlated):
+            notes.append(
+                f"In {correlated}, a left-out row is predicted from its neighbours on "
+                "both sides, which flatters a forecast. For a series, compare by='forecast'."
+            )
+        return pd.DataFrame(scores), notes
+
+    def forecast(self) -> tuple[pd.DataFrame, list[str]]:
+        """The score of each of the later rows given the earlier ones, and a note on them."""
+        scores = forecast_scores(self.posteriors, self.rows)
+        note = f"Each of the last {len(scores):,} rows was predicted from those before it."
+        return scores + self.log_jacobians.loc[scores.index], [note]
+
+
+def _events(rows: Rows) -> list[Any]:
+    """How many rows each stands for, and how it is censored."""
+    return [rows.response.n_rows, rows.response.censored, np.isinf(rows.response.bounds).any(0)]
 
 
 def _same_response(first: Rows, second: Rows) -> bool:
@@ -141,26 +130,49 @@ def _same_response(first: Rows, second: Rows) -> bool:
     return bool((np.abs(mine - theirs) <= rounding).all())
 
 
-def refuse_different_summaries(fits: Mapping[str, Posterior]) -> None:
-    """With no rows at hand, the response's count, mean and spread must stand for them."""
-    _refuse_mixed_kinds(fits)
-    if any(each.resolved.censored for each in fits.values()):
-        raise BayesregError("Pass the data too, to show that the models censor the same rows.")
-    first, *others = fits
-    expected = fits[first].row_summary.moments
-    for name in others:
-        moments = fits[name].row_summary.moments
-        gaps = np.abs([moments.mean[-1] - expected.mean[-1], moments.sd[-1] - expected.sd[-1]])
-        allowed = 1e-11 * expected.sd[-1] + 1e-14 * abs(expected.mean[-1])
-        if moments.count != expected.count or (gaps > allowed).any():
-            raise different(first, name, fits)
+def _one_to_one(first: Rows, second: Rows) -> bool:
+    pairs = np.array([first.response.values, second.response.values])
+    return len({len(np.unique(x, axis=-1).T) for x in (pairs, *pairs)}) == 1
 
 
-def different(first: str, second: str, posteriors: Mapping[str, Posterior]) -> BayesregError:
-    counts = posteriors[first].row_summary.rows, posteriors[second].row_summary.rows
-    cause = "their rows or responses differ"
-    if counts[0] != counts[1]:
-        cause = f"they used {counts[0]:,} and {counts[1]:,} rows"
+def _shared_column(posteriors: Posteriors) -> str | None:
+    """A column that every model's response is a function of, and that none takes as an input."""
+    designs = [each.inputs.design for each in posteriors.values()]
+    shared = set.intersection(*(set(each.formula.response.columns) for each in designs))
+    shared = shared.difference(*(each.formula.inputs for each in designs))
+    return min((name for name in shared if designs[0].kinds.get(name) == "numbers"), default=None)
+
+
+def _log_jacobian(design: Design, data: Any, column: str, chosen: Flags) -> Floats:
+    """log |dt/dy| at some of the fitted rows, for the response t and its column y."""
+    response, table = design.formula.response, complete_table(design, data)[chosen]
+    table, y = table[response.columns], table[column].to_numpy()
+
+    def transformed(values: Floats) -> Floats:
+        scope = complete_scope(table.assign(**{column: values}), design.placements)[0]
+        return response.column(scope)[:, None]
+
+    # Steps that are small beside y itself stay inside the domain of a log or a root.
+    scale = np.abs(y) + 1e-6 * (np.median(np.abs(y[y != 0])) if y.any() else 1)
+    slopes = derivative(transformed, y, scale)[:, 0]
+    if (flat := np.flatnonzero(~(np.abs(slopes) > 0))).size:
+        row = flat[np.abs(y[flat]).argmin()]
+        raise BayesregError(
+            f"A model of {response.label} gives no density to {column} = {y[row]:g} at "
+            f"{locate(table.index, row)}, where the transform has a slope of zero or infinity. "
+            f"Use one that rises smoothly through every value, such as log1p({column}) or "
+            f"arcsinh({column})."
+        )
+    steps = np.diff(transformed(y)[np.argsort(y), 0]) if table.shape[1] == 1 else np.zeros(1)
+    if min(slopes.min(), steps.min(initial=0)) < 0 < max(slopes.max(), steps.max(initial=0)):
+        raise BayesregError(
+            f"{response.label} both rises and falls with {column}, so a model of it is no model "
+            f"of {column}. Compare it only with other models of {response.label}."
+        )
+    return np.log(np.abs(slopes))
+
+
+def _different(first: str, second: str, cause: str = "their rows or responses differ") -> Exception:
     return BayesregError(
         f"{first!r} and {second!r} cannot be compared: {cause}. Fit every model to the same rows, "
         "first dropping those that miss a value that any of them uses. The responses must be one "

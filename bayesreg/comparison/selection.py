@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.common.arrays import as_dense
 from bayesreg.common.validation import positive, whole
 from bayesreg.comparison.ranking import Comparison, compare
 from bayesreg.errors import (
@@ -19,11 +20,9 @@ from bayesreg.errors import (
     warn,
 )
 from bayesreg.model import Model
-from bayesreg.results.fit import Fit
+from bayesreg.posterior.inputs import listed
 from bayesreg.specification.formula.expressions import Column, Expression, spelled
 from bayesreg.specification.formula.parsing import Formula
-from bayesreg.specification.priors.coefficients import StatedPrior
-from bayesreg.specification.source import Source
 from bayesreg.tables.dataset import TableData, training_data
 from bayesreg.tables.sources import open_source
 
@@ -77,55 +76,34 @@ def select(
             f"Name the term to put bases in place of, with over=.{suggestion(str(over), numeric)} "
             f"It must be a single numeric column; the formula has {listing(numeric) or 'none'}."
         )
-    values = rows.fixed_phi[
-        :, design.layout.fixed_columns.searchsorted(design.layout.names.index(over))
-    ]
+    values = as_dense(rows.phi[:, [design.layout.names.index(over)]])
     length = float(np.ptp(values)) if len(values) else 0.0
     if not length:
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")
-    candidates = {
-        basis: replace(
-            model,
-            formula=_with_basis(design.formula, numeric[over], basis),
-            prior=_renamed(model.prior, over, basis),
-        )
-        for family in _several(families)
-        for basis in _bases(family, _written(numeric[over]), sizes, widths, length)
-    }
+    candidates = {}
+    for family in listed(families):
+        for basis in _bases(family, _written(numeric[over]), sizes, widths, length):
+            formula, prior = _with_basis(design.formula, numeric[over], basis), model.prior
+            if isinstance(prior, Mapping):
+                prior = {basis if name == over else name: each for name, each in prior.items()}
+            candidates[basis] = replace(model, formula=formula, prior=prior)
     if not candidates:
         raise BayesregError("There is no basis to try. Give a family and a size, 3 up for spline.")
+    fits, refusals = {}, {}
     with warnings.catch_warnings():
         # Some candidates overlap too much or suit their priors badly, as the ranking will show.
         warnings.simplefilter("ignore", CollinearityWarning)
         warnings.simplefilter("ignore", PriorWarning)
-        fits = _fit_those_that_can(candidates, dataset.source)
-    return compare(fits, dataset.source, by=by)
-
-
-def _fit_those_that_can(candidates: Mapping[str, Model], source: Source) -> dict[str, Fit[Model]]:
-    """Under a flat prior, say, the larger bases may have no proper posterior."""
-    fits, refusals = {}, {}
-    for name, model in candidates.items():
-        try:
-            fits[name] = model.fit(source)
-        except BayesregError as error:
-            refusals[name] = error
-    if refusals:
-        first = next(iter(refusals.values()))
+        for name, candidate in candidates.items():
+            try:
+                fits[name] = candidate.fit(dataset.source)
+            except BayesregError as error:  # Under a flat prior, a large basis may be improper.
+                refusals[name] = error
+    if first := next(iter(refusals.values()), None):
         if not fits:
             raise first
         warn(f"Left out {listing(refusals)}, which cannot be fitted. For the first: {first}")
-    return fits
-
-
-def _renamed(prior: StatedPrior, term: str, basis: str) -> StatedPrior:
-    if not isinstance(prior, Mapping):
-        return prior
-    return {basis if name == term else name: each for name, each in prior.items()}
-
-
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    return compare(fits, dataset.source, by=by)
 
 
 def _bases(
@@ -136,10 +114,10 @@ def _bases(
             f"{family!r} is not a family of bases.{suggestion(family, _SIZES)} "
             f"They are {listing(_SIZES)}."
         )
-    for given in _SIZES[family] if sizes is None else _several(sizes):
+    for given in _SIZES[family] if sizes is None else listed(sizes):
         size = whole(given, "A size", 0)
         if family in ("gaussian", "sigmoid"):
-            for multiple in _several(widths):
+            for multiple in listed(widths):
                 width = positive(multiple, "A width") * length / max(size - 1, 1)
                 yield f"{family}({x}, {size}{'' if multiple == 1 else f', width={width:.3g}'})"
         elif family != "spline" or size >= 3:  # A cubic spline has no smaller size.

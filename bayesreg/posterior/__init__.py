@@ -2,5 +2,5 @@
 
 `interface.Posterior` is all that questions, checks, plots and the report see. `exact` provides it
 as a mixture of Gaussians, and `draws` from draws. The other modules work
-for both: predictions, forecasts, levels never seen, and leaving rows out.
+for both: predictions, levels never seen, and leaving rows out.
 """

@@ -12,17 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.exact.correlation.neighbours import Neighbours
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.empirical import Linear, of_draws
-from bayesreg.posterior.forecasts import sampled_forecast, sampled_joint_forecast
+from bayesreg.posterior.empirical import CELLS, Linear, of_draws
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import LeftOut
 from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
-from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.posterior.predictive import Predictive, expected_response
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -31,18 +30,14 @@ from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 _COUNTED_DRAWS = 400  # Effective parameters take a factorisation for each draw.
+_JOINT_DRAWS = 200  # The noise's covariance changes little between draws, so these few serve.
 
 
 class DrawsPosterior(Posterior):
     """S draws, and the rows that they were fitted to."""
 
     rows: Rows
-    unknowns: dict[str, Floats]  # Arrays (chain, draw, ...). Independent draws are one chain.
-
-    @cached_property
-    def pooled(self) -> dict[str, Floats]:
-        """The chains end to end, (S, ...)."""
-        return {k: x.reshape(len(x) * x.shape[1], *x.shape[2:]) for k, x in self.unknowns.items()}
+    pooled: dict[str, Floats]  # Arrays (S, ...).
 
     @property
     def kept_rows(self) -> Rows:
@@ -73,20 +68,35 @@ class DrawsPosterior(Posterior):
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         observation = Predictive(self.resolved, rows, self.pooled)
+        curve = observation.curve
         if not rows.series:
-            return observation.curve, observation
+            return curve, observation
+        return curve, self._forecast(rows, curve.values(slice(None)))[0]
+
+    def _forecast(self, rows: Rows, eta: Floats) -> tuple[GaussianMixture, Neighbours]:
+        """New observations in a series, which inherit part of their neighbours' residuals."""
         neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
-        eta = observation.curve.values(slice(None))
-        return observation.curve, sampled_forecast(neighbours, self.pooled, eta)
+        means, variances = eta.copy(), np.empty_like(eta)
+        for some in slices(len(eta), CELLS // len(neighbours.rows)):
+            chosen = {name: values[some] for name, values in self.pooled.items()}
+            residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
+            shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
+            means[some] += shift[..., 0]
+        return GaussianMixture(np.full(len(eta), 1 / len(eta)), means, variances), neighbours
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         each = Predictive(self.resolved, rows, self.pooled).jointly()
         if not noise:
             return _covariance(expected_response(each))
-        if rows.series:
-            neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
-            return sampled_joint_forecast(neighbours, self.pooled, each.eta)
-        return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
+        if not rows.series:
+            return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
+        forecast, neighbours = self._forecast(rows, each.eta)
+        few, left = self.sample(_JOINT_DRAWS), np.zeros((len(rows), len(rows)))
+        for some in slices(len(few["w"]), CELLS // (len(neighbours.rows) * len(rows))):
+            left += neighbours.covariance({name: x[some] for name, x in few.items()}).sum(axis=0)
+        # All the draws give the variances, and the few the correlations.
+        scale = np.sqrt(forecast.variances.mean(axis=0) / np.maximum(np.diag(left), 1e-300))
+        return np.asarray(_covariance(forecast.means) + scale * left * scale[:, None])
 
     def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
         if groups is None:
@@ -104,7 +114,7 @@ class McmcPosterior(DrawsPosterior):
     design: AnyDesign
     resolved: ResolvedModel
     rows: Rows
-    unknowns: dict[str, Floats]
+    unknowns: dict[str, Floats]  # Arrays (chain, draw, ...).
     # Arrays (chain, draw) under ArviZ's names: diverging, energy, lp, n_steps, step_size,
     # tree_depth, reached_max_treedepth and acceptance_rate.
     sampler_stats: dict[str, Any]
@@ -116,6 +126,11 @@ class McmcPosterior(DrawsPosterior):
             values.flags.writeable = False
 
     @cached_property
+    def pooled(self) -> dict[str, Floats]:  # type: ignore[override]
+        """The chains end to end, (S, ...)."""
+        return {k: x.reshape(len(x) * x.shape[1], *x.shape[2:]) for k, x in self.unknowns.items()}
+
+    @cached_property
     def row_summary(self) -> Summary:  # type: ignore[override]
         return summarise(self.rows, keep_rows=not self.resolved.is_gaussian)
 
@@ -124,7 +139,7 @@ class McmcPosterior(DrawsPosterior):
         sparse = any(isinstance(block, LaplaceBlock | HorseshoeBlock) for block in resolved.blocks)
         if sparse or not resolved.is_gaussian:
             return None
-        x = resolved.theta.unconstrained(self.draw(_COUNTED_DRAWS, np.random.default_rng(0)))
+        x = resolved.theta.unconstrained(self.sample(_COUNTED_DRAWS))
         return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
 
     @cached_property

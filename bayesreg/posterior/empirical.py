@@ -92,3 +92,10 @@ def of_draws(values: Floats, exponential: bool = False) -> Empirical:
     """Quantities from their draws (S, N), or one from its draws (S,)."""
     table = values.reshape(len(values), -1)
     return Empirical(lambda some: table[:, some], len(table), table.shape[1], exponential)
+
+
+def of_weighted(values: Floats, weights: Floats) -> Empirical:
+    """One quantity from weighted values (K,), through 4,000 of its quantiles."""
+    order = np.argsort(values)
+    middles = np.cumsum(weights[order]) - weights[order] / 2
+    return of_draws(np.interp((np.arange(4_000) + 0.5) / 4_000, middles, values[order]))

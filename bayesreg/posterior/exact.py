@@ -7,32 +7,35 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
+from bayesreg.exact.correlation import forecast
 from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.solution import Solution, solve
-from bayesreg.posterior.accuracy import accept, method_lines
-from bayesreg.posterior.empirical import of_draws
-from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.posterior.forecasts import exact_forecast, exact_joint_forecast
+from bayesreg.posterior.empirical import of_weighted
+from bayesreg.posterior.fitted import FittedPosterior, Integral
 from bayesreg.posterior.loo import LeftOut
-from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.posterior.predictive import NewLevels, new_levels
 from bayesreg.specification.rows import Rows
 
-_DRAWS = 4_000
-
 
 class ExactPosterior(FittedPosterior):
+    draw_count = 4_000
+
     @cached_property
     def solution(self) -> Solution:
         solution = solve(self.row_summary, self.resolved)
-        accept(solution.rule.error, solution.rule.converged, self.tolerance)
+        self.accept(solution.rule.error, solution.rule.converged)
         return solution
 
     @property
-    def integration_error(self) -> float:
-        return float(self.solution.rule.error)
+    def integral(self) -> Integral:
+        rule, names = self.solution.rule, self.resolved.theta.names
+        subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
+        how = f"The coefficients are in closed form given {subject}, integrated out numerically by "
+        how += "quadrature" if rule.deterministic else "importance sampling"
+        return Integral(rule.log_integral, rule.error, rule.converged, how)
 
     @property
     def kept_rows(self) -> Rows | None:
@@ -44,13 +47,7 @@ class ExactPosterior(FittedPosterior):
 
     @property
     def method(self) -> list[str]:
-        rule, names = self.solution.rule, self.resolved.theta.names
-        if not names:
-            return ["All of this is in closed form."]
-        subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
-        how = "quadrature" if rule.deterministic else "importance sampling"
-        text = f"The coefficients are in closed form given {subject}, integrated out numerically by"
-        return method_lines(f"{text} {how}", rule.error, rule.converged)
+        return super().method if self.resolved.theta.names else ["All of this is in closed form."]
 
     def linear(self, matrix: Matrix, offset: Floats | None = None) -> Mixture:
         found = Mixture(self.solution, matrix)
@@ -68,14 +65,7 @@ class ExactPosterior(FittedPosterior):
         return self.solution.hyperparameters
 
     def effective_parameters(self, columns: Integers) -> Marginals:
-        counts, weights = self.solution.effective_parameters(columns)
-        order = np.argsort(counts)
-        middles = np.cumsum(weights[order]) - weights[order] / 2
-        return of_draws(np.interp((np.arange(_DRAWS) + 0.5) / _DRAWS, middles, counts[order]))
-
-    @property
-    def draw_count(self) -> int:
-        return _DRAWS
+        return of_weighted(*self.solution.effective_parameters(columns))
 
     def draw(
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
@@ -85,13 +75,21 @@ class ExactPosterior(FittedPosterior):
     @cached_property
     def theta_draws(self) -> dict[str, Floats]:
         """These take no work on w."""
-        return self.resolved.theta.named(self.solution.rule.draw(_DRAWS, np.random.default_rng(0)))
+        x = self.solution.rule.draw(self.draw_count, np.random.default_rng(0))
+        return self.resolved.theta.named(x)
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
         curve = self.linear(rows.phi, rows.offset)
         for new in new_levels(self.resolved, rows):
             curve = curve.plus(self._new_effect(new))
-        return curve, exact_forecast(curve, rows) if rows.series else curve.with_noise(rows)
+        observation = curve.with_noise(rows)
+        if not rows.series:
+            return curve, observation
+        neighbours = forecast.fitted_neighbours(self.solution, rows)
+        parts = forecast.components_for(self.solution, neighbours)
+        means, variances, noise = forecast.foreseen_moments(parts, neighbours)
+        moments = curve.with_extras(parts, means, variances + noise, slice(None))
+        return curve, GaussianMixture(parts.weights, *moments, observation.tail_index(below=3))
 
     def _new_effect(self, new: NewLevels) -> Extra:
         def variance(x: Floats, some: slice | Integers) -> Floats:
@@ -103,10 +101,7 @@ class ExactPosterior(FittedPosterior):
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         solution = self.solution
-        if noise and rows.series:
-            joint = exact_joint_forecast(solution, rows)
-        else:
-            joint = solution.covariance(rows.phi)
+        joint = self._forecast(rows) if noise and rows.series else solution.covariance(rows.phi)
         curve, observation = self._predictive(rows)
         for new in new_levels(self.resolved, rows):
             roots = new.population.root_at(self.resolved.theta, solution.rule.points)
@@ -117,9 +112,15 @@ class ExactPosterior(FittedPosterior):
         np.fill_diagonal(joint, (observation if noise else curve).sd ** 2)
         return joint
 
-    @property
-    def _log_integral(self) -> float:
-        return self.solution.log_integral
+    def _forecast(self, rows: Rows) -> Floats:
+        """The covariance of new observations in a series, apart from the effects of new levels."""
+        neighbours = forecast.fitted_neighbours(self.solution, rows)
+        parts = forecast.components_for(self.solution, neighbours, jointly=True)
+        means, total = np.empty((len(parts.weights), len(rows))), np.zeros((len(rows), len(rows)))
+        for point, means[point], covariance in forecast.foreseen_jointly(parts, neighbours):
+            total += parts.weights[point] * covariance
+        spread = np.sqrt(parts.weights[:, None]) * (means - parts.weights @ means)
+        return total + spread.T @ spread
 
     def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
         if groups is None:

@@ -1,19 +1,42 @@
 """What the posteriors of `fit` share: they rest on a summary, and know their own error."""
 
+import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
-from typing import Any
+from textwrap import wrap
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from bayesreg.common.validation import positive
+from bayesreg.errors import IntegrationWarning, UnsettledIntegral, warn
 from bayesreg.exact.propagation.passes import Streamed
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.posterior.accuracy import TOLERANCE
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
+
+TOLERANCE = 0.05
+"""The largest `integration_error` that a fit accepts by default, in posterior sds."""
+
+_REMEDY = (
+    "This happens when the rows say little about many unknowns, when a prior has a very heavy "
+    "tail, or when two quite different curves fit. Use sample in place of fit, state HalfNormal "
+    "priors on the sds, or simplify the model: leave out a term, or write || for a group's |."
+)
+
+
+def checked_tolerance(tolerance: object) -> float:
+    return math.inf if tolerance == math.inf else positive(tolerance, "tolerance")
+
+
+class Integral(NamedTuple):
+    """That of the joint density over the unknowns."""
+
+    log_value: float
+    error: float  # The largest estimated error of a mean or an sd, in posterior sds.
+    converged: bool
+    how: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,16 +62,37 @@ class FittedPosterior(Posterior):
 
     @property
     @abstractmethod
-    def integration_error(self) -> float:
-        """The largest estimated error of a mean or an sd, in posterior sds."""
+    def integral(self) -> Integral: ...
+
+    def accept(self, error: float, converged: bool) -> None:
+        """Refuse an integral whose error is past the tolerance, and warn of one that fell short."""
+        size = f"an estimated error of {error:.2g} posterior sds"
+        unsettled = "The numerical integration did not settle: the means and sds have " + (
+            size if error < math.inf else "an error that is too uncertain to estimate"
+        )
+        if self.tolerance is not None and not error <= self.tolerance:
+            how = "state it with tolerance=" if error < math.inf else "write tolerance=math.inf"
+            raise UnsettledIntegral(
+                f"{unsettled}, and the limit is {self.tolerance:g}. {_REMEDY} To accept a larger "
+                f"error, {how}."
+            )
+        if not converged:
+            warn(f"{unsettled}. {_REMEDY}", IntegrationWarning)
 
     @property
-    @abstractmethod
-    def _log_integral(self) -> float: ...
+    def method(self) -> list[str]:
+        _, error, converged, how = self.integral
+        size = "below 0.0001" if error < 1e-4 else f"{error:.1g}"
+        doubt = "" if converged else ", and it did not settle"
+        return wrap(f"{how} (estimated error {size} posterior sd{doubt}).", 96)
+
+    @property
+    def integration_error(self) -> float:
+        return float(self.integral.error)
 
     @property
     def log_evidence(self) -> float:
-        return self._log_integral if self.resolved.proper and not self.forget else np.nan
+        return self.integral.log_value if self.resolved.proper and not self.forget else math.nan
 
     def resolve(self) -> ResolvedModel:
         """Settle the priors now, so that any refusal comes now."""

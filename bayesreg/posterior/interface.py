@@ -78,8 +78,8 @@ class Posterior(ABC):
         return rows
 
     @property
-    @abstractmethod
-    def title(self) -> str: ...
+    def title(self) -> str:
+        return "Posterior"
 
     @property
     def method(self) -> list[str]:
@@ -218,7 +218,7 @@ class Posterior(ABC):
             pareto_k=None if found.pareto_k is None else pd.Series(found.pareto_k, index, name="k"),
             leave_out=leave_out,
             counts=counts,
-            correlated=bool(self.resolved.noise.correlation),
+            correlated=bool(self.resolved.noise.correlation) and leave_out is None,
         )
 
     @abstractmethod

@@ -1,28 +1,46 @@
-"""The tables that `predict` and `predict_cov` give."""
+"""The tables that `predict` and `predict_cov` give.
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+Under correlated noise, a new row of a fitted series inherits part of its neighbours' residuals.
+So its mean is not the curve's, and its spread is less than that of the noise.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Flags, Floats, slices
 from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError, PriorWarning, listing, warn
-from bayesreg.posterior.forecasts import Piece, placed_after
+from bayesreg.errors import (
+    BayesregError,
+    BayesregWarning,
+    ForecastWarning,
+    PriorWarning,
+    listing,
+    warn,
+)
+from bayesreg.posterior.empirical import Linear
+from bayesreg.posterior.inputs import listed
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals, central
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.expressions import Scope
 from bayesreg.specification.formula.inverse import Inverse
-from bayesreg.specification.noise.model import NoiseCurve
+from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel, VisitCorrelations
+from bayesreg.specification.noise.stated import Decay, StatedCorrelation
 from bayesreg.specification.rows import Rows, concatenate, locate_several
+from bayesreg.specification.series import join_series
 from bayesreg.tables.dataset import new_rows
 
 MAX_JOINT_ROWS = 10_000
+MAX_FORECASTS = 1_000  # Rows at once, under correlated noise.
 
 _WIDEST_FACTOR = 100  # Between the ends of the 95% interval of a row's noise.
+
+type Piece = tuple[Rows, Flags, pd.Index]
+"""The complete rows among some, which they are, and the labels of all."""
 
 
 def prediction_chunks(
@@ -33,50 +51,67 @@ def prediction_chunks(
     groups: bool = True,
     above: Any = None,
 ) -> Iterator[pd.DataFrame]:
-    """The rows of `predict`, piece by piece. Each warning is given once."""
-    noise = posterior.resolved.noise
-    warned_of_weights = warned_of_noise = False
+    """The rows of `predict`, piece by piece."""
+    correlated = bool(posterior.description.correlation)
     for rows, complete, index in rows_to_predict(posterior, new, weights, groups):
-        if not warned_of_weights:
-            warned_of_weights = _warn_of_absent_weights(posterior, rows)
-        if noise.curve and not warned_of_noise:
-            gamma = posterior.theta_draws["gamma"]
-            warned_of_noise = _warn_of_unknown_noise(noise.curve, gamma, rows)
         found = posterior.predictive(rows)
-        columns = predictive_columns(*found, prob, above, posterior, bool(noise.correlation))
+        columns = predictive_columns(*found, prob, above, posterior, correlated)
         yield prediction_table(columns, posterior.extrapolated(rows), complete, index)
 
 
 def rows_to_predict(
     posterior: Posterior, new: Any, weights: Any, groups: bool = True
 ) -> Iterator[Piece]:
-    """New rows piece by piece, placed after the fitted ones if the noise is correlated."""
-    pieces = new_rows(posterior.design, new, weights, groups=groups)
-    correlation, fitted = posterior.description.correlation, posterior.kept_rows
-    if correlation and fitted is not None:
-        return placed_after(correlation, posterior.resolved, fitted, pieces)
-    return pieces
+    """New rows piece by piece, with each kind of warning given once.
+
+    Under correlated noise, rows that have no times continue their series from piece to piece.
+    """
+    stated, fitted, warned = posterior.description.correlation, posterior.kept_rows, set()
+    before = fitted.series if fitted is not None else None
+    for rows, complete, index in new_rows(posterior.design, new, weights, groups=groups):
+        for kind, message in _warnings(posterior, rows).items():
+            if message and kind not in warned:
+                warned.add(kind)
+                warn(message, kind)
+        if not stated:
+            yield rows, complete, index
+            continue
+        if before and rows.series and not stated.columns:
+            before = join_series([before, rows.series])
+            rows = replace(rows, series=before.take(slice(before.count - len(rows), None)))
+            before = replace(before.take(slice(0)), lengths=before.lengths)
+        done = np.append(0, np.cumsum(complete))
+        for some in slices(len(index), MAX_FORECASTS) if len(index) else [slice(0, 0)]:
+            piece = rows.take(slice(done[some.start], done[some.stop]))
+            yield piece if len(piece) else replace(piece, series=None), complete[some], index[some]
+
+
+def joined(pieces: Iterable[Piece], most: float = np.inf) -> tuple[Rows, Flags]:
+    """All the complete rows, and which they are. A joint covariance allows only so many."""
+    parts, flags = [], []
+    for rows, complete, _ in pieces:
+        parts.append(rows)
+        flags.append(complete)
+        if sum(map(len, flags)) > most:
+            raise BayesregError(f"A joint covariance is limited to {most:,} rows. Pass fewer.")
+    return concatenate(parts), np.concatenate(flags)
 
 
 def predict_cov(posterior: Posterior, new: Any, noise: bool, weights: Any) -> pd.DataFrame:
-    read = (
-        partial(rows_to_predict, posterior)
-        if noise
-        else partial(new_rows, posterior.design, curve_only=True)
-    )
-    pieces, count = [], 0
-    for piece in read(new, weights):
-        pieces.append(piece)
-        if (count := count + len(piece[1])) > MAX_JOINT_ROWS:
-            raise BayesregError(
-                f"A joint covariance is limited to {MAX_JOINT_ROWS:,} rows. Pass fewer."
-            )
-    parts, flags, _ = zip(*pieces, strict=True)
-    rows, complete = concatenate(parts), np.concatenate(flags)
-    joint = np.full((count, count), np.nan)
+    if noise:
+        pieces = rows_to_predict(posterior, new, weights)
+    else:
+        pieces = new_rows(posterior.design, new, weights, curve_only=True)
+    rows, complete = joined(pieces, MAX_JOINT_ROWS)
+    if noise and rows.series and len(rows) > MAX_FORECASTS:
+        raise BayesregError(
+            f"Under correlated noise, a joint covariance is limited to {MAX_FORECASTS:,} rows. "
+            "Pass fewer."
+        )
+    joint = np.full((len(complete), len(complete)), np.nan)
     joint[np.ix_(complete, complete)] = posterior.joint_covariance(rows, noise)
-    if noise and _warn_of_absent_weights(posterior, rows):
-        joint[... if rows.series else np.diag_indices(count)] = np.nan
+    if noise and posterior.lacks_weights(rows):
+        joint[... if rows.series else np.diag_indices_from(joint)] = np.nan
     table = labelled_like(new, pd.DataFrame(joint))
     return table.set_axis(table.index, axis="columns")
 
@@ -114,22 +149,15 @@ def predictive_columns(
     levels = getattr(likelihood, "levels", ())
     chances = np.diff([cdf(rank) for rank in range(len(levels) + 1)], axis=0) if levels else ()
     columns |= zip((f"probability[{level}]" for level in levels), chances, strict=True)
-    for name, limit in _limits(above, levels).items():
-        rises, limit = _as_response(inverse, limit) if inverse else (True, limit)
-        columns[name] = 1 - cdf(limit) if rises else cdf(limit)
-    return columns
-
-
-def _limits(above: Any, levels: Sequence[str]) -> dict[str, float]:
-    """Each value of `above=` by the name of its column. An ordinal level becomes its rank."""
-    several, found = np.iterable(above) and not isinstance(above, str), {}
-    for given in above if several else () if above is None else [above]:
+    for given in () if above is None else listed(above):
         label = tidy_label(as_label(given))
         if levels and label not in levels:
             raise BayesregError(f"above={given!r} is none of the levels {listing(levels)}.")
-        limit = levels.index(label) + 1 if levels else finite(given, "above")
-        found[f"probability[>{label}]" if several else "probability"] = limit
-    return found
+        limit = levels.index(label) + 1 if levels else finite(given, "above")  # A level's rank.
+        rises, limit = _as_response(inverse, limit) if inverse else (True, limit)
+        name = "probability" if given is above else f"probability[>{label}]"
+        columns[name] = 1 - cdf(limit) if rises else cdf(limit)
+    return columns
 
 
 def _as_response(inverse: Inverse, y: float) -> tuple[bool, float]:
@@ -156,33 +184,74 @@ def labelled_like(new: Any, table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(new.index if isinstance(new, pd.DataFrame) else pd.RangeIndex(len(table)))
 
 
-def _warn_of_absent_weights(posterior: Posterior, rows: Rows) -> bool:
-    if lacking := posterior.lacks_weights(rows):
+def _warnings(posterior: Posterior, rows: Rows) -> dict[type[BayesregWarning], str]:
+    found: dict[type[BayesregWarning], str] = {}
+    if stated := posterior.description.correlation:
+        fitted = posterior.fitted_rows(None)
+        found[ForecastWarning] = _check_places(stated, posterior.resolved.noise, fitted, rows)
+    if posterior.lacks_weights(rows):
         column = posterior.design.formula and posterior.design.formula.weights
         remedy = f"Add the column {column!r}" if column else "Give weights="
-        warn(
+        found[BayesregWarning] = (
             "The fit has row weights and the new rows have none, so the spread of a new "
             f"observation is unknown, and is NaN. The curve's is given. {remedy}, with each new "
             "row's weight."
         )
-    return lacking
+    # A curve in log σ can swing by many powers of ten between the fitted rows, or beyond them.
+    if (curve := posterior.resolved.noise.curve) and rows.noise_phi is not None:
+        log_sds = Linear(posterior.theta_draws["gamma"], rows.noise_phi - curve.centre).sd
+        if (unknown := np.flatnonzero(2 * 1.96 * log_sds > np.log(_WIDEST_FACTOR))).size:
+            found[PriorWarning] = (
+                f"At {locate_several(rows.index, unknown)} of the new rows, the noise is uncertain "
+                f"by a factor of more than {_WIDEST_FACTOR}, because few fitted rows are like "
+                "them. There, sd, lower and upper rest on the prior, and may be far too wide. "
+                "Fit rows nearer to those, or give Varying a simpler formula. For noise that grows "
+                "with an amount, use ConstantPlusProportional."
+            )
+    return found
 
 
-def _warn_of_unknown_noise(curve: NoiseCurve, gamma: Floats, rows: Rows) -> bool:
-    """Warn if the draws of γ (S, G) leave the noise open at some rows. Tells whether it did.
-
-    A curve in log σ can swing by many powers of ten between the fitted rows, or beyond them.
-    """
-    assert rows.noise_phi is not None
-    root = np.linalg.qr(gamma - gamma.mean(axis=0), mode="r") / np.sqrt(len(gamma))
-    log_sds = np.linalg.norm((rows.noise_phi - curve.centre) @ root.T, axis=1)
-    if (unknown := np.flatnonzero(2 * 1.96 * log_sds > np.log(_WIDEST_FACTOR))).size:
-        warn(
-            f"At {locate_several(rows.index, unknown)} of the new rows, the noise is uncertain by "
-            f"a factor of more than {_WIDEST_FACTOR}, because few fitted rows are like them. "
-            "There, sd, lower and upper rest on the prior, and may be far too wide. "
-            "Fit rows nearer to those, or give Varying a simpler formula. For noise that grows "
-            "with an amount, use ConstantPlusProportional.",
-            PriorWarning,
+def _check_places(stated: StatedCorrelation, noise: NoiseModel, fitted: Rows, rows: Rows) -> str:
+    """Refuse times off the grid. Returns a warning, if the rows will not be true forecasts."""
+    if not (fitted.series and rows.series):
+        return (
+            f"To place the new rows in their series, {stated!r} needs {listing(stated.wanted)}. "
+            "Without that, each row is predicted as the start of a new series, and learns nothing "
+            "from the fitted rows' noise. To forecast, give the new rows those columns."
         )
-    return bool(unknown.size)
+    if not stated.columns:
+        if rows.series.lengths != fitted.series.lengths or not _look_alike(fitted, rows):
+            return ""
+        return (
+            "The new rows look like the fitted ones, but without time= they are forecast as later "
+            "rows that continue their series. For the fitted curve, read curve_mean. To fill gaps, "
+            "give ARMA a time= column."
+        )
+    both, correlation = join_series([fitted.series, rows.series]), noise.correlation
+    places = both.places
+    if isinstance(correlation, ArmaCorrelation):
+        correlation.grid.check(both, rows.index, stated.columns[0])
+        places = np.rint(correlation.grid.positions(both))[:, None]
+    elif isinstance(correlation, VisitCorrelations):
+        new = np.flatnonzero(correlation.numbers(rows.series.places) < 0)
+        if new.size:
+            raise BayesregError(
+                f"{stated.columns[0]!r} at {locate_several(rows.index, new)} is none of the fitted "
+                f"visits, {listing(correlation.effects)}, so its correlations are unknown. Correct "
+                f"it, or leave out the column {stated.by!r} to predict for a new subject."
+            )
+    keys = pd.MultiIndex.from_arrays([both.codes, *places.T])
+    known = np.flatnonzero(keys[len(fitted) :].isin(keys[: len(fitted)]))
+    if not known.size or (isinstance(stated, Decay) and stated.nugget):
+        return ""
+    return (
+        f"The fit has already seen the noise at {locate_several(rows.index, known)} of the new "
+        f"rows, whose {listing(stated.columns)} it was fitted at. There, mean repeats what was "
+        "observed and sd is about zero. For the fitted curve, read curve_mean."
+    )
+
+
+def _look_alike(fitted: Rows, rows: Rows) -> bool:
+    """Whether the fitted rows vary, and each of them is among the others."""
+    old, new = (set(map(bytes, np.ascontiguousarray(x.fixed_phi))) for x in (fitted, rows))
+    return len(old) > 1 and old <= new

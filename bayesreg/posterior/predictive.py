@@ -104,10 +104,6 @@ class Predictive:
         return np.asarray(new.population.mean + effects - effects.mean(axis=0))
 
     @property
-    def _pieces(self) -> Iterator[slice]:
-        return slices(len(self.rows) or 1, CELLS // len(self.draws["w"]))
-
-    @property
     def mean(self) -> Floats:
         return self.curve.mean * self.rows.response.n_trials
 
@@ -120,13 +116,13 @@ class Predictive:
     def variance_about_curve(self) -> Floats:
         """That of each observation given the unknowns, averaged over the draws."""
         if not self.resolved.likelihood.has_noise or self.resolved.noise.varying:
-            return np.hstack([self.at(some).variance.mean(axis=0) for some in self._pieces])
+            return np.hstack([self.at(some).variance.mean(axis=0) for some in self.curve.pieces])
         one = replace(self.rows, weights=None).take(slice(1))  # It stands for all, at weight 1.
         unit = self.resolved.observations(one, self.draws).variance.mean(axis=0)
         return np.asarray(unit if self.rows.weights is None else unit / self.rows.weights)
 
     def cdf(self, values: Floats) -> Floats:
-        return np.hstack([self.at(some).cdf(values[some]).mean(axis=0) for some in self._pieces])
+        return np.hstack([self.at(some).cdf(values[some]).mean(0) for some in self.curve.pieces])
 
     def quantiles(self, levels: Sequence[float]) -> Floats:
         # Every cdf is dear, so a few draws stand for all. They spread evenly over the likelihood's

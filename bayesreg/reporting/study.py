@@ -11,7 +11,7 @@ from bayesreg.checks.findings import Finding
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, listing, recording_warnings, suggestion
 from bayesreg.model import Model
-from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
+from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.posterior.inputs import columns_read
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.render import render

@@ -13,8 +13,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.posterior.accuracy import TOLERANCE, checked_tolerance
-from bayesreg.posterior.fitted import FittedPosterior
+from bayesreg.posterior.fitted import TOLERANCE, FittedPosterior, checked_tolerance
 from bayesreg.results.fitting import summarise_dataset
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.rows import Rows

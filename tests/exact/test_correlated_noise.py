@@ -156,9 +156,10 @@ def test_left_out_and_forecast_scores_are_ratios_of_evidence(brute_force):
     expected = [evidence(fitted.index) - evidence(fitted.index.drop(i)) for i in fitted.index[:6]]
     np.testing.assert_allclose(fit.loo(fitted).pointwise[:6], expected, atol=2e-3)
 
-    (scores,) = forecast_scores([posterior_of(fit)], [posterior_of(fit).fitted_rows(fitted)])
+    posterior = posterior_of(fit)
+    scores = forecast_scores({"": posterior}, {"": posterior.fitted_rows(fitted)})[""]
     order = fitted.sort_values("t", kind="stable").index
-    assert scores.index.tolist() == order[9:].tolist()
+    assert fitted.index[scores.index].tolist() == order[9:].tolist()
     expected = np.diff([evidence(order[:count]) for count in range(9, 19)])
     np.testing.assert_allclose(scores, expected, atol=3e-3)
 

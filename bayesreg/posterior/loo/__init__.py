@@ -40,7 +40,7 @@ class Loo:
     pareto_k: pd.Series | None = field(default=None, kw_only=True)
     leave_out: str | None = field(default=None, kw_only=True)
     counts: Floats | None = field(default=None, kw_only=True)  # The rows in each term, if not 1.
-    correlated: bool = field(default=False, kw_only=True)  # Whether the noise is.
+    correlated: bool = field(default=False, kw_only=True)  # Whether neighbours foretold a row.
 
     @property
     def elpd(self) -> float:
@@ -64,7 +64,7 @@ class Loo:
         text = f"{method} leave-one-out over {self._counts.sum():,.0f} {unit}: elpd {elpd} ± {se}."
         if self.pareto_k is not None and (unsure := int((self.pareto_k > 0.7).sum())):
             text += f" It is unreliable in {unsure} of them, where Pareto k is above 0.7."
-        if self.correlated and not self.leave_out:
+        if self.correlated:
             text += (
                 " Each row was predicted from its neighbours on both sides, which flatters a "
                 'forecast. To judge forecasts, use compare(by="forecast").'
