@@ -1,6 +1,7 @@
 """The commands that put a question to a saved fit. Each is the method of the same name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,78 @@ from click import Command, Parameter
 
 from bayesreg.cli import inputs
 from bayesreg.cli import options as o
+from bayesreg.cli.output import write_table
 from bayesreg.cli.terminal import note, say, say_json
 from bayesreg.common.arrays import Floats
 from bayesreg.common.display import to_spread
 from bayesreg.errors import BayesregError
 from bayesreg.posterior.loo import Loo
-from bayesreg.results.result import Result
+from bayesreg.posterior.predictions import prediction_chunks
+from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.guard import parse_expression
-from bayesreg.tables.output import write_table
+
+type Chunks = Iterator[pd.DataFrame]
 
 _TABLES = {"data", "candidates", "over"}  # The methods' arguments that take rows.
+
+
+@o.command(
+    o.FIT,
+    o.DATA,
+    o.TABLE_OUT,
+    o.repeated("--keep", "COLUMN", "Copy this column too."),
+    asked=(
+        o.switch("--groups/--no-groups", "Use each row's group, or the average.", default=True),
+        o.numbers("--above", "VALUE", "Add the chance of exceeding it."),
+        o.PROB,
+    ),
+    reading=o.READING,
+)
+def predict(
+    saved: str, data: list[str], out: str | None, keep: list[str], asked: o.Given, reading: o.Given
+) -> None:
+    """Predict new rows from a saved fit, as a table."""
+    result, source = inputs.load_for_tables(saved), inputs.open_data(data, reading)
+    inputs.check_output(None if out == "-" else out, source, saved)
+    tally = Counter[str]()
+    chunks = _tallied(prediction_chunks(posterior_of(result), source, weights=None, **asked), tally)
+    if keep:
+        chunks = _beside(source.verbatim(list(dict.fromkeys(keep))), chunks)
+    write_table(chunks, out)
+    if out not in (None, "-"):
+        note(f"Wrote {tally['rows']:,} row(s) to {out}.")
+    if tally["incomplete"]:
+        note(f"{tally['incomplete']:,} row(s) miss an input, and have no prediction.")
+    if tally["extrapolated"]:
+        note(f"{tally['extrapolated']:,} row(s) lie outside the fitted rows: see extrapolated.")
+
+
+def _tallied(predictions: Chunks, tally: Counter[str]) -> Chunks:
+    for piece in predictions:
+        tally["rows"] += len(piece)
+        tally["incomplete"] += int(piece["curve_lower"].isna().sum())
+        tally["extrapolated"] += int(piece["extrapolated"].sum())
+        yield piece
+
+
+def _beside(kept: Chunks, predictions: Chunks) -> Chunks:
+    """Join two streams of the same rows, which may be cut in different places."""
+    waiting = next(kept)
+    for piece in predictions:
+        while len(waiting) < len(piece):
+            waiting = pd.concat([waiting, next(kept)]) if len(waiting) else next(kept)
+        carried, waiting = waiting.iloc[: len(piece)], waiting.iloc[len(piece) :]
+        names = _spare_names(list(carried), piece)
+        yield pd.concat([carried.set_axis(piece.index).set_axis(names, axis=1), piece], axis=1)
+
+
+def _spare_names(names: list[str], answer: pd.DataFrame) -> list[str]:
+    """Names for the inputs' columns that no column of the answer has."""
+    suffix = "_input"
+    while any(name + suffix in (*names, *answer) for name in names if name in answer):
+        suffix += "_input"
+    return [name + suffix if name in answer else name for name in names]
 
 
 def _question(method: Callable[..., Any], summary: str, *parameters: Parameter) -> Command:
@@ -58,10 +120,8 @@ def _show(answer: Any, facts: dict[str, Any], out: str | None, as_json: bool) ->
 
 
 def _with_index_as_columns(answer: pd.DataFrame) -> pd.DataFrame:
-    taken = {*answer.columns, *answer.index.names}
     unnamed = "row" if answer.index.dtype.kind == "i" else "name"
-    names = [name or unnamed for name in answer.index.names]
-    names = [inputs.spare_name(name, taken) if name in answer else name for name in names]
+    names = _spare_names([name or unnamed for name in answer.index.names], answer)
     return answer.rename_axis(names).reset_index()
 
 

@@ -3,7 +3,7 @@
 import click
 
 from bayesreg import __version__
-from bayesreg.cli import answering, checking, fitting, predicting
+from bayesreg.cli import answering, checking, fitting
 from bayesreg.cli.terminal import Program
 
 # Each command, with the rest of an example for its help.
@@ -12,7 +12,7 @@ _EXAMPLES = {
     fitting.sample: "model.toml --seed 1 --save draws.fit",
     checking.verify: '"y ~ x + site" table.csv --seed 1',
     checking.report: '"y ~ smooth(x)" table.csv --out y.html',
-    predicting.predict: "y.fit new.csv --keep x --out predicted.csv",
+    answering.predict: "y.fit new.csv --keep x --out predicted.csv",
     fitting.update: "y.fit more.csv --save y.fit",
     fitting.merge: "north.fit south.fit --save both.fit",
     answering.means: "y.fit site --at x=10",

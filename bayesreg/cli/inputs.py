@@ -149,10 +149,3 @@ def check_result(path: str | None, source: Reader | None, *others: str) -> None:
             f"{path} exists, and is named like a table or a model file. "
             "Choose another name for the output."
         )
-
-
-def spare_name(name: str, taken: set[str]) -> str:
-    """A name for an input's column that no column of the output has."""
-    while name in taken:
-        name += "_input"
-    return name

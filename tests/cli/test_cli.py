@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from saved_examples import FOLDER, table
 
 import bayesreg as br
-from bayesreg.cli import predicting
+from bayesreg.cli import answering, main
 from bayesreg.cli.app import app
 from bayesreg.cli.options import READING
 
@@ -146,7 +146,7 @@ def test_carried_columns_line_up_however_the_streams_are_cut(kept, predicted):
     def cut(name, places):
         return (pd.DataFrame({name: part}, part * 0) for part in np.split(np.arange(9), places))
 
-    joined = pd.concat(predicting._beside(cut("id", kept), cut("mean", predicted)))
+    joined = pd.concat(answering._beside(cut("id", kept), cut("mean", predicted)))
     assert joined["id"].tolist() == joined["mean"].tolist() == list(range(9))
 
 
@@ -240,7 +240,7 @@ def test_the_example_in_each_commands_help_is_well_formed():
         command.make_context(name, words[2:])
 
 
-def test_labels_reach_the_terminal_as_text(monkeypatch):
+def test_labels_reach_the_terminal_as_text(monkeypatch, capsys):
     label = "[bold]:smile:\x1b[2J"
     table().replace({"site": {"b": label}}).assign(twin=lambda t: t.x).to_csv("rows.csv")
     out, err = run("fit", "y ~ 0 + site + x + twin", "rows.csv", "--save", "b.fit")[1:]
@@ -248,8 +248,11 @@ def test_labels_reach_the_terminal_as_text(monkeypatch):
     assert err.startswith("Warning: The rows cannot tell apart")
     assert err.count("Warning") == 1
     assert "\x1b" not in run("predict", "a.fit", "rows.csv").err
-    shown = predicting._for_terminal(pd.DataFrame({label: [label, None]}))
-    assert "\x1b" not in shown.to_csv()
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["predict", "b.fit", "rows.csv", "--keep", "site"]) == 0
+    assert main(["means", "b.fit", "site", "--out", "-"]) == 0
+    shown = capsys.readouterr().out
+    assert ("\x1b" in shown, shown.count("\\x1b")) == (False, 1 + (table().site == "b").sum())
 
 
 @pytest.mark.parametrize(
@@ -261,7 +264,7 @@ def test_a_fault_midway_never_looks_like_a_verdict(monkeypatch, fault, code, tra
         yield pd.DataFrame({"curve_lower": [1.0], "extrapolated": False})
         raise fault
 
-    monkeypatch.setattr("bayesreg.cli.predicting.prediction_chunks", faulty)
+    monkeypatch.setattr("bayesreg.cli.answering.prediction_chunks", faulty)
     before = contents()
     outcome = run("predict", "a.fit", "rows.csv", "--out", "out.csv")
     assert (outcome.code, "Traceback" in outcome.err, contents()) == (code, traceback, before)

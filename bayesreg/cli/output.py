@@ -1,11 +1,9 @@
 """Writing a table a chunk at a time, as CSV or Parquet."""
 
 import io
-import os
 import re
 import sys
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayesreg.cli.terminal import harmless
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
 from bayesreg.tables import notation
@@ -24,7 +23,7 @@ _HARMLESS = r" *(?:[-+][\d.,]*(?:\d[eE][-+]?\d+)?|-inf) *"
 _OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|ods|json|feather|arrow|zip|html?|fit|toml)$")
 
 
-def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None) -> None:
+def write_table(chunks: Iterable[pd.DataFrame], path: str | Path | None) -> None:
     """Write one chunk or more, without their indexes, to a file or else to standard output.
 
     The name chooses the format: .parquet, .tsv, or otherwise CSV, with .gz to compress text. The
@@ -36,10 +35,11 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | N
     '=1+1,-0.5
     -2,
     """
-    if path is None or os.fspath(path) == "-":
+    if path is None or path == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # Whatever the locale.
-        _write_text(chunks, partial(print, end="", flush=True), ",")
+        for text in _as_text(chunks, ","):
+            print(harmless(text) if sys.stdout.isatty() else text, end="", flush=True)
         return
     name = Path(path).name.lower()
     if _OTHER_FORMATS.search(name):
@@ -50,21 +50,18 @@ def write_table(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str] | N
             return
         delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
         with pa.output_stream(temporary, "gzip" if name.endswith(".gz") else None) as file:
-            _write_text(chunks, lambda text: file.write(text.encode()), delimiter)
+            file.writelines(map(str.encode, _as_text(chunks, delimiter)))
 
 
-def _write_text(
-    chunks: Iterable[pd.DataFrame], write: Callable[[str], object], delimiter: str
-) -> None:
+def _as_text(chunks: Iterable[pd.DataFrame], delimiter: str) -> Iterator[str]:
     for number, chunk in enumerate(chunks):
         if number == 0:
             names = _as_cells(pd.Series(chunk.columns.map(str), dtype="str")).to_pylist()
-            write(f"{delimiter.join(names)}\n")
-        if len(chunk):
-            columns = [_as_cells(column) for _, column in chunk.items()]
-            lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
-            # A row of one empty cell must not be mistaken for a blank line.
-            write("".join((line or '""') + "\n" for line in lines))
+            yield f"{delimiter.join(names)}\n"
+        columns = [_as_cells(column) for _, column in chunk.items()]
+        lines = pc.binary_join_element_wise(*columns, delimiter).to_pylist()
+        # A row of one empty cell must not be mistaken for a blank line.
+        yield "".join((line or '""') + "\n" for line in lines)
 
 
 def _as_cells(column: pd.Series) -> pa.Array:

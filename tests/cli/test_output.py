@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesreg.cli.output import write_table
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError
-from bayesreg.tables.output import write_table
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.csv.gz", "a.parquet"])
