@@ -22,6 +22,7 @@ from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import NEW_LEVEL, as_label
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.source import Wanted
 from bayesreg.tables.sources import open_following
 
 MARGIN = 0.2
@@ -276,12 +277,13 @@ def columns_read(factors: Iterable[tree.Expression]) -> set[str]:
     return {name for factor in factors for name in factor.columns}
 
 
-def complete_table(design: Design, data: Any) -> pd.DataFrame:
-    """The columns that the model uses, in the rows that miss none. `None` gives no rows."""
+def complete_table(design: Design, data: Any, others: Wanted | None = None) -> pd.DataFrame:
+    """The model's columns and some others, in the rows that it can use. `None` gives no rows."""
     if data is None:
         return pd.DataFrame()
-    chunks = open_following(design.conventions, data).chunks(design.wanted())
-    return pd.concat(chunk[usable_rows(design.formula, chunk)] for chunk in chunks)
+    wanted = design.wanted()
+    chunks = open_following(design.conventions, data).chunks({**(others or {}), **wanted})
+    return pd.concat(chunk[usable_rows(design.formula, chunk[list(wanted)])] for chunk in chunks)
 
 
 def listed(given: Any) -> list[Any]:

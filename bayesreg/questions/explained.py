@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats, slices
+from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
 from bayesreg.exact.summary.cells import Cells
@@ -18,9 +18,9 @@ from bayesreg.posterior.predictive import Predictive
 from bayesreg.questions.parameters import is_meta_analysis, typical_variance
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
-from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import population
-from bayesreg.tables.dataset import Dataset, MatrixData, known_data
+from bayesreg.tables.dataset import known_data
 
 _MOST_NUMBERS = 20_000_000  # Draws × coefficients or rows, for R².
 _HIDDEN_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -122,7 +122,7 @@ def residuals(
     if data is None:
         rows = posterior.fitted_rows(None)
         return pd.Series(residuals_of(posterior, rows, whitened), rows.index, name="residual")
-    rows, complete = _rows_of(known_data(posterior.design, data, target, weights))
+    rows, complete = known_data(posterior.design, data, target, weights).complete_rows()
     values = np.full(len(complete), np.nan)
     values[complete] = residuals_of(posterior, rows, whitened)
     index = data.index if isinstance(data, pd.DataFrame) else None
@@ -149,17 +149,6 @@ def _noise_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
     if posterior.lacks_weights(rows):
         raise BayesregError("The fit has row weights, so whitening needs them. Give weights=.")
     return whitened_residuals(posterior.resolved, rows, _typical_unknowns(posterior) | {"w": w})
-
-
-def _rows_of(dataset: Dataset) -> tuple[Rows, Flags]:
-    """The complete rows, and which they are among all."""
-    if isinstance(dataset, MatrixData):
-        return dataset.rows(), dataset.unchecked.complete()
-    design = dataset.design
-    chunks = dataset.source.chunks(design.wanted(design.formula.wanted))
-    pieces = [piece for chunk in chunks for piece in design.encode(chunk, response=True)]
-    rows, complete = zip(*pieces, strict=True)
-    return concatenate(rows), np.concatenate(complete)
 
 
 def _typical_unknowns(posterior: Posterior) -> dict[str, Floats]:

@@ -19,7 +19,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Constant
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
-from bayesreg.specification.source import Conventions
+from bayesreg.specification.source import Conventions, Wanted
 from bayesreg.tables.labels import refuse_respelled
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.sources import open_following
@@ -45,19 +45,18 @@ class TableData:
 
     def pieces(self) -> Iterator[Rows]:
         """The complete rows, a few at a time."""
-        for chunk in self.source.chunks(self.design.wanted()):
-            yield from (rows for rows, _ in self.design.encode(chunk, response=True))
+        return (rows for rows, _, _ in _encoded(self.design, self.source, self.design.wanted()))
+
+    def complete_rows(self) -> tuple[Rows, Flags]:
+        """All the complete rows, and which they are."""
+        encoded = _encoded(self.design, self.source, self.design.wanted())
+        pieces, complete, _ = zip(*encoded, strict=True)
+        return concatenate(pieces), np.concatenate(complete)
 
     def rows(self) -> Rows:
-        """All the complete rows."""
-        chunks = self.source.chunks(self.design.wanted())
-        encode = partial(_encoded, self.design, self.source, response=True)
-        encoded = (each for chunk in chunks for each in encode(chunk))
-        pieces, complete = zip(*encoded, strict=True)
-        rows = concatenate(pieces)
-        if all(opener.table.path for opener in self.source.openers):
-            return replace(rows, positions=rows.index)
-        return _with_positions(rows, np.concatenate(complete))
+        rows, complete = self.complete_rows()
+        in_files = all(opener.table.path for opener in self.source.openers)
+        return replace(rows, positions=rows.index) if in_files else _with_positions(rows, complete)
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,13 @@ class MatrixData:
     def pieces(self) -> Iterator[Rows]:
         yield self.rows()
 
-    def rows(self) -> Rows:
+    def complete_rows(self) -> tuple[Rows, Flags]:
         rows = self.unchecked.cleaned()
-        return _with_positions(rows, self.unchecked.complete()) if rows.dropped else rows
+        return rows, self.unchecked.complete() if rows.dropped else np.ones(len(rows), dtype=bool)
+
+    def rows(self) -> Rows:
+        rows, complete = self.complete_rows()
+        return _with_positions(rows, complete) if rows.dropped else rows
 
 
 def _with_positions(rows: Rows, complete: Flags) -> Rows:
@@ -147,9 +150,7 @@ def new_rows(
         rows = design.rows(new, None, weights)
         for start in range(0, max(len(rows), 1), _PREDICTION_ROWS):
             piece = rows.take(slice(start, start + _PREDICTION_ROWS))
-            cleaned = piece.cleaned()
-            complete = piece.complete() if cleaned.dropped else np.ones(len(piece), dtype=bool)
-            yield cleaned, complete, piece.index
+            yield *MatrixData(design, piece).complete_rows(), piece.index
         return
     _refuse_arrays(None, weights)
     formula = design.formula
@@ -161,11 +162,7 @@ def new_rows(
         wanted[formula.weights] = "number"
     if formula.trial_columns.keys() <= set(source.names) and not curve_only:
         wanted |= design.wanted(formula.trial_columns)
-    for chunk in source.chunks(wanted):
-        start = 0
-        for rows, complete in _encoded(design, source, chunk, response=False, groups=groups):
-            yield rows, complete, chunk.index[start : start + len(complete)]
-            start += len(complete)
+    yield from _encoded(design, source, wanted, response=False, groups=groups)
 
 
 def _meant(formula: Formula) -> tuple[str, ...] | None:
@@ -184,16 +181,18 @@ def _open(conventions: Conventions, data: Any, formula: Formula) -> Reader:
 
 
 def _encoded(
-    design: Design, source: Reader, chunk: pd.DataFrame, *, response: bool, groups: bool = True
-) -> Iterator[tuple[Rows, Flags]]:
-    """`Design.encode`, which takes an unknown level of a group for a new one, however spelled."""
-    for rows, complete in design.encode(chunk, response=response, groups=groups):
-        if rows.unseen and source.conventions.label_case != "keep":
-            bars = design.bars
-            for term, levels in rows.unseen.items():
-                label = bars[term].grouping.label if term in bars else term
-                refuse_respelled(label, design.codings[label].seen, levels.tolist())
-        yield rows, complete
+    design: Design, source: Reader, wanted: Wanted, *, response: bool = True, groups: bool = True
+) -> Iterator[tuple[Rows, Flags, pd.Index]]:
+    """The pieces of `Design.encode`, which takes any unknown level for new, however spelled."""
+    for chunk in source.chunks(wanted):
+        labels = chunk.index
+        for rows, complete in design.encode(chunk, response=response, groups=groups):
+            if rows.unseen and source.conventions.label_case != "keep":
+                for term, levels in rows.unseen.items():
+                    name = design.bars[term].grouping.label if term in design.bars else term
+                    refuse_respelled(name, design.codings[name].seen, levels.tolist())
+            yield rows, complete, labels[: len(complete)]
+            labels = labels[len(complete) :]
 
 
 def refuse_respelled_levels(earlier: AnyDesign, later: AnyDesign) -> None:

@@ -9,10 +9,9 @@ import pandas as pd
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
+from bayesreg.posterior.inputs import complete_table
 from bayesreg.specification.design import AnyDesign
-from bayesreg.specification.design.table import Design
 from bayesreg.specification.rows import Rows, locate
-from bayesreg.tables.sources import open_following
 
 
 class LeftOut(NamedTuple):
@@ -86,7 +85,12 @@ def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[s
     if group:
         labels = pd.Categorical.from_codes(group.codes, group.term.levels)
     elif design.formula and data is not None and isinstance(name, str):
-        labels = _read_labels(design, rows, name, data)
+        labels = pd.Categorical(complete_table(design, data, {name: "label"})[name].astype(object))
+        if (missing := np.flatnonzero(labels.isna())).size:
+            raise BayesregError(
+                f"{name!r} is missing at {locate(rows.index, missing[0])}, so that row is in no "
+                "group to leave out. Fill it in, or remove the row and fit again."
+            )
     else:
         raise BayesregError(
             f"leave_out={name!r} names no group of the model. To leave out the levels of another "
@@ -98,17 +102,3 @@ def rows_by_level(design: AnyDesign, rows: Rows, name: str, data: Any) -> dict[s
             f"{name!r} has one level, so without it no rows are left to learn from."
         )
     return {str(level): positions for level, positions in by_level.items()}
-
-
-def _read_labels(design: Design, rows: Rows, name: str, data: Any) -> pd.Categorical:
-    wanted, parts = design.wanted(), []
-    for chunk in open_following(design.conventions, data).chunks({name: "label", **wanted}):
-        complete = design.scope(chunk[list(wanted)])[1]
-        parts.append(chunk[name][complete].astype(object))
-    labels = pd.concat(parts)
-    if (missing := np.flatnonzero(labels.isna())).size:
-        raise BayesregError(
-            f"{name!r} is missing at {locate(rows.index, missing[0])}, so that row is in no group "
-            "to leave out. Fill it in, or remove the row and fit again."
-        )
-    return pd.Categorical(labels)
