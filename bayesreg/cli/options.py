@@ -10,7 +10,7 @@ from typing import Any
 from click import Argument, Command, Option, Parameter
 
 from bayesreg.common.validation import probability
-from bayesreg.posterior import accuracy
+from bayesreg.posterior import fitted
 from bayesreg.specification.likelihoods import Likelihood
 from bayesreg.storage.records import alternatives, kind_name
 
@@ -80,7 +80,7 @@ TOLERANCE = flag(
     "--tolerance",
     "SDS",
     "Refuse an exact fit whose numerical error, in posterior sds, is larger.",
-    default=accuracy.TOLERANCE,
+    default=fitted.TOLERANCE,
 )
 ALLOW_REPEATS = switch("--allow-repeats", "Let rows that are given twice count twice.", None)
 SEED = flag("--seed", "N", "A seed, to make the run repeatable.", type=int)
