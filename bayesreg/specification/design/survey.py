@@ -178,16 +178,16 @@ def _look(design: Design, bounded: Sequence[tree.Transformed], chunk: pd.DataFra
 def _check_reach(call: Expression, basis: Transform, scope: Scope, chunk: pd.DataFrame) -> None:
     """Rows out of reach would bend the curve where it has a basis, to suit where it has none."""
     for argument, reach in zip(call.arguments, basis.reach, strict=True):
-        x, (low, high) = argument.column(scope), reach or (-np.inf, np.inf)
-        furthest = np.argmax(np.maximum(low - x, x - high))
-        if low <= x[furthest] <= high:
+        x, (low, high, below, above) = argument.column(scope), reach or (0, 0, np.inf, np.inf)
+        excess = np.maximum(low - below - x, x - high - above)
+        if excess[furthest := np.argmax(excess)] <= 0:
             continue
         ends = np.array([low, high, x[furthest]])
         first, last, value = (f"{end:.6g}" for end in ends)
         if holds(chunk).get(argument.label) == "dates":
             first, last, value = Conventions().times(argument.label, ends).strftime("%Y-%m-%d")
         raise BayesregError(
-            f"{call.label} reaches from {first} to {last}, and cannot follow rows as far out as "
+            f"{call.label} is laid over {first} to {last}, and cannot follow rows as far out as "
             f"{argument.label} = {value}, at {locate(scope.index, furthest)}. Fit from the start "
             f"with a basis that covers every row, those still to come included. {basis.remedy}"
         )

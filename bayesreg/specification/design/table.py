@@ -159,12 +159,13 @@ class Design(Structure):
         for label, call in self.formula.transforms.items():
             ours, theirs = self.placed(call), other.placed(other.formula.transforms[label])
             if ours != theirs:
-                remedy = "" if call.transform.placed else f" {ours.remedy}"
+                remedy = ours.remedy
                 if isinstance(ours, Smooth) and isinstance(theirs, Smooth):
-                    remedy += f" State its size in both, as n={max(*ours.sizes, *theirs.sizes)}."
+                    size = f"State its size in both, as n={max(*ours.sizes, *theirs.sizes)}."
+                    remedy = size if call.transform.placed else f"{remedy} {size}"
                 raise BayesregError(
                     f"The fits placed {label} differently, each by its own rows, so their "
-                    f"coefficients mean different things.{remedy}"
+                    f"coefficients mean different things. {remedy}"
                 )
         joint_holds(self.kinds, other.kinds)
         reduced = {x.label for p in chain(*self.products.values()) for x, drops in p if drops}

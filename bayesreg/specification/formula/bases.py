@@ -13,14 +13,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS, MAX_DEGREE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.transform import (
-    Profile,
-    Reach,
-    Transform,
-    interval,
-    position,
-    reach_of,
-)
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, position
 
 
 @dataclass
@@ -80,7 +73,7 @@ class Fourier(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [] if self.period else [reach_of(self.span, 8 * self.n)]
+        return [] if self.period else [Reach.of(self.span, 8 * self.n)]
 
     def __call__(self, *inputs: Floats) -> Floats:
         x = inputs[0]
@@ -110,7 +103,7 @@ class Wavelet(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [reach_of(self.span, 100)]  # It is zero beyond its span, so only stray rows may be.
+        return [Reach.of(self.span, 100)]  # It is zero beyond its span, so only stray rows may be.
 
     def __call__(self, *inputs: Floats) -> Floats:
         u = self.along(inputs[0])
@@ -147,7 +140,7 @@ class Spline(Spanned):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        return [reach_of(self.span, self.n)]
+        return [Reach.of(self.span, self.n)]
 
     def __call__(self, *inputs: Floats) -> Floats:
         knots = np.r_[0, 0, 0, np.linspace(0, 1, self.n - 1), 1, 1, 1]
@@ -209,8 +202,8 @@ class Centred(Transform):
 
     @property
     def reach(self) -> Sequence[Reach]:
-        ends = np.min(self.centers, axis=0) - self.width, np.max(self.centers, axis=0) + self.width
-        return list(zip(*ends, strict=True))
+        low, high = np.min(self.centers, axis=0), np.max(self.centers, axis=0)
+        return [Reach(a, b, s, s) for a, b, s in np.broadcast(low, high, self.width)]
 
     def distances(self, inputs: Sequence[Floats]) -> list[Floats]:
         """For each input, (x − μⱼ)/s as an (N, n) array."""
@@ -340,7 +333,7 @@ class BSplines(Transform):
     def reach(self) -> Sequence[Reach]:
         if not self.knots:  # One polynomial, whose bounds do not matter.
             return []
-        return [reach_of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
+        return [Reach.of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         profiles[0].require_spread()

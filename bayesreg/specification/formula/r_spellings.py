@@ -79,12 +79,7 @@ def _smooth(name: str, inputs: Sequence[str], options: Mapping[str, str]) -> str
         notes.append("Beside smooths of its inputs, a surface holds only their interaction.")
     if by_level:
         notes.append(f"Add (1 | {last}) for the levels' means.")
-    if (
-        options.get("fx") in ("True", "TRUE", "T")
-        and count == 1
-        and not notes
-        and "by" not in options
-    ):
+    if options.get("fx") in _TRUE and count == 1 and not notes and "by" not in options:
         return f"Write spline({last}, {max((k or 10) - 1, 3)})."
     return " ".join([f"Write smooth({', '.join(words)}).", *notes])
 

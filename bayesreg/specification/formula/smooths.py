@@ -13,7 +13,7 @@ from bayesreg.common.limits import MAX_SMOOTH_SIZE
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.bases import Fourier, check_switch, cubic_splines
-from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, reach_of
+from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval
 
 type Crowding = tuple[float, float]
 
@@ -56,9 +56,9 @@ class OpenMargin:
     def reach(self) -> Reach:
         """That of even pieces in u, whose length in x differs between the ends of a warp."""
         low, high = self.span
-        share, length = -reach_of((0, 1), self.wiggle_count + 1)[0], high - low
+        share, length = Reach.of((0, 1), self.wiggle_count + 1).above, high - low
         before, after = self.along(np.array([low - length, high + length]))
-        return low + share * length / before, high + share * length / (after - 1)
+        return Reach(low, high, share * length / -before, share * length / (after - 1))
 
     def parts(self, x: Floats) -> dict[str, Floats]:
         u = self.along(x)

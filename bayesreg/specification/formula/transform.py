@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -52,14 +52,19 @@ class Profile:
             raise BayesregError(f"its input is {self.low:g} in every row.")
 
 
-type Reach = tuple[float, float]
-"""The interval in which a basis can follow rows."""
+class Reach(NamedTuple):
+    """The interval that a basis is laid over, and how far outside it rows do no harm."""
 
+    low: float
+    high: float
+    below: float
+    above: float
 
-def reach_of(span: tuple[float, float], pieces: float) -> Reach:
-    """For a curve of even pieces: two more pieces, and at most a tenth of the span."""
-    beyond = (span[1] - span[0]) * min(2 / pieces, 0.1)
-    return span[0] - beyond, span[1] + beyond
+    @classmethod
+    def of(cls, span: tuple[float, float], pieces: float) -> "Reach":
+        """For a curve of even pieces: two more pieces, and at most a tenth of the span."""
+        beyond = (span[1] - span[0]) * min(2 / pieces, 0.1)
+        return cls(*span, beyond, beyond)
 
 
 @dataclass
