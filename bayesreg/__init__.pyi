@@ -14,7 +14,8 @@ from .exact.online import Online
 from .loading import load, read_model
 from .model import Model
 from .posterior.loo import Loo
-from .reporting.study import Report, report
+from .reporting.context import Report
+from .reporting.study import report
 from .results.draws import Draws
 from .results.fit import Fit, merge
 from .specification.censoring import Censored

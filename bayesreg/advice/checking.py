@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from bayesreg.advice import formula_changes, likelihood_changes, noise_changes, prior_changes
-from bayesreg.advice.change import Change, Remedy
+from bayesreg.advice import formula_changes, other_changes
+from bayesreg.advice.spelling import Change, Remedy
 from bayesreg.advice.trials import Trials
 from bayesreg.checks.findings import CAUTIONS, Finding, Findings
 from bayesreg.checks.fitted_rows import Residuals
@@ -16,18 +16,18 @@ from bayesreg.specification.likelihoods import StudentT
 from bayesreg.tables.sources import open_following
 
 _REMEDIES: dict[str, Callable[[Residuals, Finding], Remedy]] = {
-    "prior_conflict": prior_changes.resolve_conflict,
+    "prior_conflict": other_changes.resolve_conflict,
     "curvature": formula_changes.bend,
     "slopes": formula_changes.vary_slope,
-    "noise": noise_changes.vary_noise,
-    "response": likelihood_changes.suit_the_response,
-    "dispersion": likelihood_changes.more_spread,
-    "zeros": likelihood_changes.extra_zeros,
-    "outliers": likelihood_changes.other_tails,
-    "influence": likelihood_changes.other_tails,
-    "order": noise_changes.correlate,
-    "coverage": noise_changes.mend_coverage,
-    "prior_decides": prior_changes.let_the_data_decide,
+    "noise": other_changes.vary_noise,
+    "response": other_changes.suit_the_response,
+    "dispersion": other_changes.more_spread,
+    "zeros": other_changes.extra_zeros,
+    "outliers": other_changes.other_tails,
+    "influence": other_changes.other_tails,
+    "order": other_changes.correlate,
+    "coverage": other_changes.mend_coverage,
+    "prior_decides": other_changes.let_the_data_decide,
     "collinearity": formula_changes.drop,
 }
 

@@ -6,12 +6,11 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from bayesreg.advice.change import Change, Remedy
-from bayesreg.advice.spelling import in_python, rewritten
+from bayesreg.advice.spelling import Change, Remedy, in_python, rewritten
+from bayesreg.checks.at_fit import resized
 from bayesreg.checks.covariates import Input, act_together, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.checks.noise.small_smooths import resized
 from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.expressions import (
@@ -29,10 +28,6 @@ _FEW_VALUES = 7  # With fewer, an input is better taken as a category than as a 
 _MOST_PRODUCTS = 6
 
 
-def formula_of(residuals: Residuals) -> Formula:
-    return with_formula(residuals.design).formula
-
-
 def _terms(residuals: Residuals) -> Sequence[Term]:
     return formula.terms if (formula := residuals.design.formula) else ()
 
@@ -43,7 +38,7 @@ def _interacting(residuals: Residuals) -> set[str]:
 
 def with_term(residuals: Residuals, words: str, added: str, gone: Collection[str] = ()) -> Change:
     """Add a term, in place of those that are `gone`, unless the rest of the model needs them."""
-    formula, stated = formula_of(residuals), residuals.stated.prior
+    formula, stated = with_formula(residuals.design).formula, residuals.stated.prior
     # Without its main effect, an interaction would be coded differently.
     needed = _interacting(residuals)
     if isinstance(stated, Mapping):
@@ -55,7 +50,7 @@ def with_term(residuals: Residuals, words: str, added: str, gone: Collection[str
         labels = {*map(term_label, filter(None, alone.terms)), *(bar.label for bar in alone.bars)}
         return bool(labels) and labels.issubset(gone)
 
-    return Change(added, words, "formula", rewritten(formula.text, replaced, added))
+    return Change(words, "formula", rewritten(formula.text, replaced, added), name=added)
 
 
 def named_inputs(residuals: Residuals, finding: Finding) -> list[Input]:
@@ -99,7 +94,7 @@ def logged_response(residuals: Residuals) -> Iterator[Change]:
     if residuals.resolved.likelihood.has_noise and wide and not in_units:
         words = f"Fit the log of {formula.response.label}, so that effects and errors are ratios."
         text = rewritten(formula.text, lambda _: False, "", f"log({spelled(formula.response)})")
-        yield Change("the log of the response", words, "formula", text, takes_logs=True)
+        yield Change(words, "formula", text, "the log of the response", takes_logs=True)
 
 
 def _as_entered(residuals: Residuals, each: Input) -> Expression:

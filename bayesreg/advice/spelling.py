@@ -2,13 +2,32 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Any
 
 from bayesreg.storage.model_file import as_table
 
 _TOKEN = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|.""", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A new value for one argument of `Model`. The rest of the model stays."""
+
+    words: str
+    argument: str
+    value: Any
+    name: str = ""  # For a list of what was tried, if the value is too long for that.
+    takes_logs: bool = False  # Whether the new response is the log of the old.
+
+    @property
+    def python(self) -> str:
+        return f"{self.argument}={in_python(self.value)}"
+
+
+type Remedy = Iterator[Change | str]
+"""The changes to try, simplest first, and any sentences that hold whichever is chosen."""
 
 
 def in_python(value: Any) -> str:
@@ -56,20 +75,14 @@ def in_toml(argument: str, value: Any) -> str:
 
 def _inline(value: Any) -> str:
     if isinstance(value, Mapping):
-        keys = (key if re.fullmatch(r"\w+", key, re.ASCII) else _literal(key) for key in value)
-        entries = (
-            f"{key} = {_inline(each)}" for key, each in zip(keys, value.values(), strict=True)
-        )
-        return f"{{ {', '.join(entries)} }}"
-    if isinstance(value, tuple | list):
-        return f"[{', '.join(map(_inline, value))}]"
-    return _literal(value)
+        keys = {key: key if re.fullmatch(r"\w+", key, re.ASCII) else _literal(key) for key in value}
+        return f"{{ {', '.join(f'{keys[key]} = {_inline(x)}' for key, x in value.items())} }}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list) else _literal(value)
 
 
 def _literal(value: Any) -> str:
     """Text or a number, as Python and TOML read alike."""
-    text = json.dumps(value, ensure_ascii=False)
-    return text.removesuffix(".0")
+    return json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
 def rewritten(formula: str, replaced: Callable[[str], bool], added: str, response: str = "") -> str:

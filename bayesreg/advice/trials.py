@@ -11,15 +11,26 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from bayesreg.advice.candidate import Candidate
-from bayesreg.advice.change import Change
-from bayesreg.advice.spelling import in_python, in_toml
+from bayesreg.advice.spelling import Change, in_python, in_toml
 from bayesreg.checks.findings import CAUTIONS, Finding, Fix, in_words
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common import display
-from bayesreg.errors import BayesregError, without_warnings
+from bayesreg.common.arrays import Floats
+from bayesreg.errors import BayesregError, UnsettledIntegral, without_warnings
+from bayesreg.exact.propagation import WeightedSolution, propagate
+from bayesreg.exact.solution import Solution, at_mode, at_theta
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import Model
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.loo import Loo
+from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.results.fit import Fit
+from bayesreg.specification.likelihoods.base import log_between
+from bayesreg.specification.likelihoods.links import log_chances
+from bayesreg.specification.priors.distributions import log_bell
+from bayesreg.tables.dataset import training_data
 
 LEAST_GAIN = 2.0
 """In log density. A fix must gain this much, and a more elaborate one this much more."""
@@ -28,6 +39,83 @@ MOST_FORECAST_LOSS = 1.2
 """How many times larger a fix may make the errors of forecasting the end of a series."""
 
 _LAST_SHARE = 0.2  # Of a series: the rows that are forecast together.
+_FIRST_SHARE = 0.25  # Of a series: the rows that only teach, and are not predicted.
+_ROUGH = 0.04  # The error to aim at, in posterior sds.
+_DRAWS = 250  # Leaving rows out costs more than the fit, in proportion to these.
+
+
+class _AtMode(ExactPosterior):
+    @cached_property
+    def solution(self) -> Solution:
+        return at_mode(self.row_summary, self.resolved)
+
+
+class _Rough(WeightedPosterior):
+    @cached_property
+    def solution(self) -> WeightedSolution:
+        solution = propagate(self.row_summary, self.resolved, aim=_ROUGH)
+        if not solution.error < 5 * _ROUGH:
+            raise UnsettledIntegral("The integral of a trial fit did not settle.")
+        return replace(solution, draws={name: x[:_DRAWS] for name, x in solution.draws.items()})
+
+
+class Candidate:
+    """A model, changed or not, fitted to N rows: `some` of those that the checks examined.
+
+    A Gaussian model holds θ at its mode. That has seen every row, so each hyperparameter is charged
+    what it gains by that on average: 1 when rows are left out in turn, as in Akaike's criterion,
+    and half the log of the growth in rows when each is predicted from the earlier ones.
+    """
+
+    def __init__(self, found: Residuals, change: Change | None, some: slice = slice(None)) -> None:
+        self.model = model = _changed(found, change)
+        places = pd.unique(found.examined)[some]
+        if found.table is None:
+            rows = found.rows.take(places)
+            phi = pd.DataFrame(rows.fixed_phi, columns=found.resolved.names)
+            dataset = training_data(None, phi, rows.response.values, rows.weights)
+        else:
+            dataset = training_data(model.parsed_formula, found.table.iloc[places])
+        self.rows, kind = dataset.rows(), _AtMode if model.is_gaussian else _Rough
+        summary = summarise(self.rows, keep_rows=not model.is_gaussian)
+        self.posterior = kind(model, dataset.design, summary)
+        self.logged = bool(change and change.takes_logs)
+        self._log_jacobian = -self.logged * self.rows.response.values
+
+    @cached_property
+    def _loo(self) -> Loo:
+        return self.posterior.loo_of(self.rows)
+
+    def scores(self, other: "Candidate") -> Floats:
+        """log p(each row | the others), (N,). It is −∞ where they cannot predict it.
+
+        Where the `other` model gives a probability, so must this one. For that, each prediction
+        is taken to be the normal with the same density and PIT.
+        """
+        resolved, response = self.posterior.resolved, self.rows.response
+        charge = resolved.theta.size / response.n_rows.sum() if self.model.is_gaussian else 0
+        elpd = self._loo.pointwise.to_numpy() / response.n_rows  # Of one row that each stands for.
+        t, (lower, upper) = response.values, other.rows.response.bounds
+        if other.posterior.resolved.likelihood.discrete:
+            lower, upper = t - 0.5, t + 0.5
+        wider, scores = (lower < upper) & ~response.censored, elpd + self._log_jacobian
+        if wider.any() and not resolved.likelihood.discrete:
+            z = special.ndtri(np.clip(self._loo.pit.to_numpy(), 1e-15, 1 - 1e-15))
+            sd = np.exp(np.minimum(log_bell(z) - elpd, 700))
+            ends = (log_chances("probit", z + (end - t) / sd) for end in (lower, upper))
+            between = log_between(*ends)
+            scores = np.where(wider & np.isfinite(between), between, scores)
+        return np.asarray(scores - charge)
+
+    @cached_property
+    def later_score(self) -> float:
+        """log p(the later rows | the first quarter): each is predicted from all before it."""
+        assert isinstance(self.posterior, _AtMode)
+        solution, resolved = self.posterior.solution, self.posterior.resolved
+        count = int(_FIRST_SHARE * len(self.rows))
+        first = at_theta(summarise(self.rows.take(slice(count))), resolved, solution.rule.points[0])
+        score = solution.log_integral - first.log_integral + self._log_jacobian[count:].sum()
+        return float(score + resolved.theta.size * np.log(_FIRST_SHARE) / 2)
 
 
 class Gain(NamedTuple):
@@ -42,90 +130,77 @@ class Gain(NamedTuple):
         return max(LEAST_GAIN, self.se)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass
 class Trials:
     """Changes to one model, fitted to its examined rows."""
 
     residuals: Residuals
     correlated: bool  # Whether neighbouring rows are known or thought to be.
-    _tried: dict[str, Gain | None] = field(default_factory=dict)  # Findings may share a fix.
+    _gains: dict[str, Gain | None] = field(default_factory=dict)  # Findings may share a fix.
 
     def settled(self, finding: Finding, steps: list[Change | str]) -> Finding:
         """The finding with the best of a remedy's changes as its fix, if any helps."""
-        finding = _saying(finding, *(step for step in steps if isinstance(step, str)))
-        if not (options := [x for x in steps if isinstance(x, Change) and self._allows(x)]):
-            return finding
+        said = [finding.fix.words, *(step for step in steps if isinstance(step, str))]
+        options = [step for step in steps if isinstance(step, Change) and self._allows(step)]
+        with without_warnings():
+            best, outcome = self._best(options, finding.kind in CAUTIONS) if options else (None, "")
+        words = " ".join(filter(None, [*said, best.words if best else "", outcome]))
+        if best is None:
+            return replace(finding, fix=Fix(words))
+        if gain := self._gains.get(best.python):
+            finding = replace(finding, numbers={**finding.numbers, "gain": gain.size})
+        return replace(finding, fix=Fix(words, best.python, in_toml(best.argument, best.value)))
+
+    def _best(self, options: list[Change], caution: bool) -> tuple[Change | None, str]:
+        """The change to offer, if any, and the evidence in words."""
+        stated, total = self.residuals.stated, len(self.residuals.rows)
         # Untried, the most flexible change is the safest guess, and a new response the least safe.
         guess = min(reversed(options), key=lambda change: change.takes_logs)
-        if self._model(None).obstacle_to_exact():
-            return _offering(finding, guess, "We did not try this: only the sampler can fit it.")
-        if self._model(None).formula and self.residuals.source is None:
-            return _offering(finding, guess, "We did not try this: check was not given the data.")
-        with without_warnings():
-            return self._with_the_best(finding, options)
-
-    def _with_the_best(self, finding: Finding, options: list[Change]) -> Finding:
-        for change in (each for each in options if _in_python(each) not in self._tried):
-            self._tried[_in_python(change)] = self._gain(change)
-        gains = {change: gain for change in options if (gain := self._tried[_in_python(change)])}
-        side = -1 if finding.kind in CAUTIONS else 1  # The fix of a caution need only do no harm.
-        helpful = {change: gain for change, gain in gains.items() if gain.size > side * gain.margin}
-        if not helpful:
-            tried = in_words([change.name for change in options])
+        if stated.obstacle_to_exact():
+            return guess, "We did not try this: only the sampler can fit it."
+        if stated.formula and self.residuals.source is None:
+            return guess, "We did not try this: check was not given the data."
+        self._gains |= {x.python: self._gain(x) for x in options if x.python not in self._gains}
+        gains = {change: gain for change in options if (gain := self._gains[change.python])}
+        side = -1 if caution else 1  # The fix of a caution need only do no harm.
+        if not (helpful := [x for x, gain in gains.items() if gain.size > side * gain.margin]):
+            tried = in_words([x.name or in_python(x.value).replace("br.", "") for x in options])
             outcome = "found no clear improvement" if gains else "could not fit that"
-            return _saying(finding, f"We tried {tried}, and {outcome}, so no change is offered.")
+            return None, f"We tried {tried}, and {outcome}, so no change is offered."
         sound = [change for change in helpful if not self._spoils_forecasts(change)]
         most = max(gains[change].size for change in sound or helpful)
         best = next(change for change in sound or helpful if gains[change].size > most - LEAST_GAIN)
         if not sound:
-            return _saying(
-                finding,
-                f"{_in_python(best)} fits these rows better, but forecasts the last of them worse. "
-                "Use it only if you will not predict beyond them.",
+            return None, (
+                f"{best.python} fits these rows better, but forecasts the last of them worse. "
+                "Use it only if you will not predict beyond them."
             )
-        finding = replace(finding, numbers={**finding.numbers, "gain": gains[best].size})
-        return _offering(finding, best, self._in_words(gains[best]))
-
-    def _in_words(self, gain: Gain) -> str:
+        gain, count = gains[best], len(self._unchanged.rows)
         amount = f"{gain.size:+,.1f}" + (f" ± {display.to_spread(gain.se, 1)}" if gain.se else "")
-        count, total = len(self._unchanged.rows), len(self.residuals.rows)
         where = f" on {count:,} of the rows" if count < total else ""
         outcome = "better" if gain.size > gain.margin else "about as well"
-        return (
+        return best, (
             f"We tried this{where}, and each row was predicted {outcome} from the "
             f"{'other' if gain.se else 'earlier'} rows ({amount} in total log probability)."
         )
 
-    def _model(self, change: Change | None) -> Model:
-        stated = self.residuals.stated.arguments()
-        return Model(**stated | ({change.argument: change.value} if change else {}))
-
     def _allows(self, change: Change) -> bool:
         """Not every argument goes with every other, as weights= does not with Poisson."""
         with suppress(BayesregError):
-            return bool(self._model(change))
+            return bool(_changed(self.residuals, change))
         return False
-
-    def _candidate(self, change: Change | None, some: slice = slice(None)) -> Candidate:
-        model, logged = self._model(change), bool(change and change.takes_logs)
-        places = pd.unique(self.residuals.examined)[some]
-        if (table := self.residuals.table) is not None:
-            return Candidate.of(model, logged, table.iloc[places])
-        rows = self.residuals.rows.take(places)
-        phi = pd.DataFrame(rows.fixed_phi, columns=self.residuals.resolved.names)
-        return Candidate.of(model, logged, phi, rows.response.values, rows.weights)
 
     @cached_property
     def _unchanged(self) -> Candidate:
-        return self._candidate(None)
+        return Candidate(self.residuals, None)
 
     def _gain(self, change: Change) -> Gain | None:
         """None if the changed model is refused."""
         try:
-            before, after = self._unchanged, self._candidate(change)
+            before, after = self._unchanged, Candidate(self.residuals, change)
             if self.correlated and after.model.is_gaussian:
                 return Gain(after.later_score - before.later_score, 0)
-            old, new = before.scores_of_events_in(after), after.scores
+            old, new = before.scores(after), after.scores(after)
         except BayesregError:
             return None
         # Under a flat prior, a row that alone fixes a coefficient has no prediction.
@@ -141,8 +216,9 @@ class Trials:
 
         So can a curve that varying noise has freed from the last rows.
         """
-        series = self.residuals.source and self.residuals.timeline.one_series
-        if not (series and change.argument in ("formula", "noise")):
+        line = self.residuals.timeline
+        one_series = self.residuals.source and line.is_time and line.regular and not line.by
+        if not (one_series and change.argument in ("formula", "noise")):
             return False
         try:
             return self._forecast_error(change) > MOST_FORECAST_LOSS * self._forecast_error(None)
@@ -154,20 +230,13 @@ class Trials:
         places, table = self.residuals.examined, self.residuals.table
         assert table is not None
         count = max(round(_LAST_SHARE * len(places)), 1)
-        forecast = self._candidate(change, slice(-count)).forecast(table.iloc[places[-count:]])
+        early = Candidate(self.residuals, change, slice(-count))
+        predicted = Fit(early.model, early.posterior).predict(table.iloc[places[-count:]], None)
+        forecast = np.exp(predicted["mean"]) if early.logged else predicted["mean"]
         last = self.residuals.rows.response.take(places[-count:])
         return float(np.sqrt(np.mean((forecast * last.n_trials - last.values) ** 2)))
 
 
-def _in_python(change: Change) -> str:
-    return f"{change.argument}={in_python(change.value)}"
-
-
-def _saying(finding: Finding, *sentences: str) -> Finding:
-    return replace(finding, fix=Fix(" ".join([finding.fix.words, *sentences]).strip()))
-
-
-def _offering(finding: Finding, change: Change, evidence: str) -> Finding:
-    words = _saying(finding, change.words, evidence).fix.words
-    fix = Fix(words, _in_python(change), in_toml(change.argument, change.value))
-    return replace(finding, fix=fix)
+def _changed(residuals: Residuals, change: Change | None) -> Model:
+    stated = residuals.stated.arguments()
+    return Model(**stated | ({change.argument: change.value} if change else {}))

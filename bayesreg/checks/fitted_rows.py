@@ -6,17 +6,14 @@ same information. Sparse priors have Gaussian stand-ins too.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import special
-from scipy.sparse import eye_array
 
-from bayesreg.checks.covariates import Input, inputs_of, rows_of
-from bayesreg.checks.patterns import FITTED
-from bayesreg.checks.timeline import Timeline, find_timeline, may_be_time
+from bayesreg.checks.covariates import find_timeline, inputs_of, time_word
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.errors import BayesregError, without_warnings
 from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
@@ -26,10 +23,10 @@ from bayesreg.exact.solution import Solution, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
-from bayesreg.specification.description import Description
-from bayesreg.specification.design import AnyDesign
+from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.blocks import GaussianBlock, HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
@@ -50,47 +47,65 @@ _SIMULATIONS = 32  # Of each row, for its expected information.
 _SMALLEST_TAIL = 1e-15  # Nearer to 1 than this, a probability has no digits left.
 
 
-@dataclass(frozen=True, eq=False)
 class Residuals:
-    """A posterior and its N rows. Each part is worked out when it is first needed."""
+    """A posterior and its N rows. `source` is their table, whose other columns may hold times."""
 
-    posterior: Posterior
-    rows: Rows
-    source: Source | None = None  # The table, whose other columns may hold the rows' times.
+    def __init__(self, posterior: Posterior, rows: Rows, source: Source | None = None) -> None:
+        if not len(rows):
+            raise BayesregError("There are no complete rows to check the model against.")
+        self.posterior, self.rows, self.source = posterior, rows, source
+        self.resolved, self.design = posterior.resolved, posterior.design
+        self.stated = posterior.description
 
-    @property
-    def resolved(self) -> ResolvedModel:
-        return self.posterior.resolved
+        self.table = self._read_table()
+        self.timeline = find_timeline(self.design, rows, self.table)
+        self.examined = _examined(self.timeline.order, rows.response)  # (n,)
+        self.inputs = inputs_of(self.design, rows.take(self.examined))
+        self.left_out = np.arange(len(rows))  # The rows that are left out in turn.
+        if len(rows) > MOST_LEFT_OUT:
+            chosen = np.random.default_rng(0).choice(self.examined, MOST_LEFT_OUT, replace=False)
+            self.left_out = np.unique(chosen)
 
-    @property
-    def design(self) -> AnyDesign:
-        return self.posterior.design
-
-    @property
-    def stated(self) -> Description:
-        return self.posterior.description
-
-    @cached_property
-    def draws(self) -> dict[str, Floats]:
-        """Posterior draws, (S, ...)."""
-        count = np.clip(_MOST_DRAWN // (self.rows.width + 1), _LEAST_DRAWS, _MOST_DRAWS)
-        return self.posterior.draw(int(count), np.random.default_rng(0))
-
-    @cached_property
-    def typical(self) -> dict[str, Floats]:
-        """One draw, (1, ...), at the centre of the rest. A scale may have no mean."""
-        theta = self.resolved.theta
+        count = np.clip(_MOST_DRAWN // (rows.width + 1), _LEAST_DRAWS, _MOST_DRAWS)
+        self.draws = posterior.draw(int(count), np.random.default_rng(0))  # (S, ...)
+        # One typical draw, (1, ...), at the centre of the rest. A scale may have no mean.
+        theta, w = self.resolved.theta, self.draws["w"].mean(axis=0, keepdims=True)
         centre = np.median(theta.unconstrained(self.draws), axis=0, keepdims=True)
-        return {"w": self.draws["w"].mean(axis=0, keepdims=True)} | theta.named(centre)
+        self.typical = {"w": w} | theta.named(centre)
+        self.sigma = float(self.resolved.sigma_in(self.typical)[0])
+        self.noise = self.resolved.observations(rows, self.typical)  # Of each row.
 
-    @property
-    def sigma(self) -> float:
-        return float(self.resolved.sigma_in(self.typical)[0])
+        self.working = rows if self.resolved.is_gaussian else self._working_rows()
+        self.gaussian = self._working_posterior()
+        self.coefficients = self.gaussian.mean_at_mode  # E[w] from the working rows, (M,).
+        self.fitted = self.working.curve(self.coefficients)  # Φw, (N,).
+        self.white = white = self.whitened(self.working)
+        # The whitened working residuals, (N,). For counts and successes they are Pearson's.
+        self.standard = white.less_offset - white.curve(self.coefficients)
+        # How far each row pulls the curve towards itself, from 0 to 1, (N,).
+        self.leverage = np.minimum(Mixture(self.gaussian, white.phi).sd ** 2, 1 - 1e-12)
 
-    @cached_property
-    def noise(self) -> Observations:
-        """The distribution of each row under the typical draw."""
-        return self.resolved.observations(self.rows, self.typical)
+    def _read_table(self) -> pd.DataFrame | None:
+        """The user's rows. Of too many other columns, it has those that may be times."""
+        if self.source is None or self.design.formula is None:
+            return None
+        formula, needed = self.design.formula, self.design.wanted()
+        others = [name for name in self.source.names if name not in formula.wanted]
+        times = [name for name in others if time_word(name) is not None]
+        for chosen in (others if len(others) * len(self.rows) <= _MOST_CELLS else times, times):
+            with without_warnings(), suppress(BayesregError):  # One may be unreadable.
+                chunks = self.source.chunks(needed | dict.fromkeys(chosen, "any"))
+                return pd.concat(x[usable_rows(formula, x[list(needed)])] for x in chunks)
+        return complete_table(self.design, self.source)
+
+    def _working_rows(self) -> Rows:
+        rows = self.resolved.centred(self.rows)
+        values = rows.eta(self.typical["w"])[0] + self._steps
+        weights = self._information * self.noise.scale[0] ** 2
+        weights *= 1 if rows.weights is None else rows.weights
+        noise_phi = rows.noise_phi if self.resolved.noise.varying else None
+        response = Response(values, counts=rows.response.counts)
+        return replace(rows, response=response, weights=weights, noise_phi=noise_phi)
 
     @cached_property
     def _information(self) -> Floats:
@@ -105,25 +120,11 @@ class Residuals:
         return np.asarray(np.maximum(total / (1 + _SIMULATIONS), least)[0])
 
     @cached_property
-    def working(self) -> Rows:
-        """The working rows. Those of a Gaussian model are its own."""
-        if self.resolved.is_gaussian:
-            return self.rows
-        rows = self.resolved.centred(self.rows)
-        values = rows.eta(self.typical["w"])[0] + self._steps
-        weights = self._information * self.noise.scale[0] ** 2
-        weights *= 1 if rows.weights is None else rows.weights
-        noise_phi = rows.noise_phi if self.resolved.noise.varying else None
-        response = Response(values, counts=rows.response.counts)
-        return replace(rows, response=response, weights=weights, noise_phi=noise_phi)
-
-    @cached_property
     def _steps(self) -> Floats:
         """How far each working row lies from the typical η, (N,)."""
         return np.asarray(_derivatives(self.noise, self.rows.response)[0][0] / self._information)
 
-    @cached_property
-    def gaussian(self) -> Solution:
+    def _working_posterior(self) -> Solution:
         """The posterior of w from the working rows, at the typical θ."""
         full, blocks = self.resolved, list(self.resolved.blocks)
         for place, block in enumerate(blocks):
@@ -139,30 +140,6 @@ class Residuals:
         """Some working rows, transformed so that their noise is independent and of size 1."""
         theta = {name: x[0] for name, x in self.typical.items() if name != "w"}
         return whitened_rows(self.gaussian.resolved, rows, theta)
-
-    @cached_property
-    def white(self) -> Rows:
-        return self.whitened(self.working)
-
-    @cached_property
-    def coefficients(self) -> Floats:
-        """E[w] from the working rows, (M,)."""
-        return Mixture(self.gaussian, eye_array(len(self.resolved.names), format="csr")).mean
-
-    @cached_property
-    def fitted(self) -> Floats:
-        """Φw at each working row, (N,)."""
-        return self.working.curve(self.coefficients)
-
-    @cached_property
-    def leverage(self) -> Floats:
-        """How far each row pulls the curve towards itself, from 0 to 1, (N,)."""
-        return np.minimum(Mixture(self.gaussian, self.white.phi).sd ** 2, 1 - 1e-12)
-
-    @cached_property
-    def standard(self) -> Floats:
-        """The whitened working residuals, (N,). For counts and successes they are Pearson's."""
-        return self.white.less_offset - self.white.curve(self.coefficients)
 
     @cached_property
     def _score_range(self) -> Floats:
@@ -214,59 +191,6 @@ class Residuals:
         draws = ({name: x[some] for name, x in self.draws.items()} for some in batches)
         return np.concatenate([total_log_likelihood(self.resolved, self.rows, x) for x in draws])
 
-    @cached_property
-    def table(self) -> pd.DataFrame | None:
-        """The user's rows. Of too many other columns, it has those that may be times."""
-        if self.source is None or self.design.formula is None:
-            return None
-        others = [name for name in self.source.names if name not in self.design.formula.wanted]
-        times = list(filter(may_be_time, others))
-        for chosen in (others if len(others) * len(self.rows) <= _MOST_CELLS else times, times):
-            with without_warnings(), suppress(BayesregError):  # One may be unreadable.
-                return rows_of(self.design, self.source, others=chosen)
-        return rows_of(self.design, self.source)
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return find_timeline(self.design, self.rows, self.table)
-
-    @cached_property
-    def examined(self) -> Integers:
-        """The n rows in which patterns are sought: all, or random runs of neighbours.
-
-        They are in the timeline's order, so that no finding depends on how a panel was sorted.
-        A row that stands for several comes as many times.
-        """
-        order, response = self.timeline.order, self.rows.response
-        ends = np.cumsum(response.n_rows[order])
-        run, total = _RUN if response.counts is None else 1, int(ends[-1])
-        chosen = np.arange(min(total, MOST_EXAMINED))
-        if total > MOST_EXAMINED:
-            runs = np.random.default_rng(0).choice(total // run, MOST_EXAMINED // run, False)
-            chosen = np.ravel(run * np.sort(runs)[:, None] + np.arange(run))
-        return order[np.searchsorted(ends, chosen, side="right")]
-
-    @cached_property
-    def left_out(self) -> Integers:
-        """The rows that are left out in turn: all, or a random share of those examined."""
-        if len(self.rows) <= MOST_LEFT_OUT:
-            return np.arange(len(self.rows))
-        return np.unique(np.random.default_rng(0).choice(self.examined, MOST_LEFT_OUT, False))
-
-    @cached_property
-    def inputs(self) -> list[Input]:
-        """The inputs at the examined rows."""
-        return inputs_of(self.design, self.rows.take(self.examined))
-
-    @cached_property
-    def directions(self) -> list[Input]:
-        """The inputs, and the average group's curve itself where several of them make it."""
-        fitted = self.rows.fixed_phi[self.examined] @ self.coefficients[self.rows.fixed_columns]
-        if len(self.inputs) < 2 or np.ptp(fitted) <= 1e-9 * np.abs(fitted).max():
-            return self.inputs
-        step = 1e-9 * np.ptp(fitted)  # Equal rows must tie, whatever rounding did to them.
-        return [*self.inputs, Input(FITTED, step * np.round(fitted / step))]
-
     def simulate(self, count: int, rng: np.random.Generator) -> Floats:
         """The whitened noise of the examined working rows in some new data, (n, count)."""
         if self.resolved.is_gaussian:
@@ -274,6 +198,21 @@ class Residuals:
         given = self.noise.take(self.examined)
         slopes = [_derivatives(given, Response(given.simulate(rng)))[0][0] for _ in range(count)]
         return np.asarray(slopes / np.sqrt(self._information[self.examined])).T
+
+
+def _examined(order: Integers, response: Response) -> Integers:
+    """The rows in which patterns are sought: all, or random runs of neighbours.
+
+    They are in the timeline's `order`, so that no finding depends on how a panel was sorted.
+    A row that stands for several comes as many times.
+    """
+    ends = np.cumsum(response.n_rows[order])
+    run, total = _RUN if response.counts is None else 1, int(ends[-1])
+    chosen = np.arange(min(total, MOST_EXAMINED))
+    if total > MOST_EXAMINED:
+        runs = np.random.default_rng(0).choice(total // run, MOST_EXAMINED // run, replace=False)
+        chosen = np.ravel(run * np.sort(runs)[:, None] + np.arange(run))
+    return order[np.searchsorted(ends, chosen, side="right")]
 
 
 def _derivatives(given: Observations, response: Response) -> tuple[Floats, Floats]:

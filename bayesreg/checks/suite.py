@@ -4,29 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.checks.any_likelihood import extremes
-from bayesreg.checks.any_likelihood.collinearity import near_collinearity
-from bayesreg.checks.any_likelihood.curve import curvature, varying_slopes
-from bayesreg.checks.any_likelihood.prior_influence import prior_findings
+from bayesreg.checks import coefficients, patterns, response
 from bayesreg.checks.at_fit import cheap_findings
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.checks.noise.serial_correlation import serial_correlation
-from bayesreg.checks.noise.unequal_spread import unequal_spread
 from bayesreg.checks.projection import ResidualProjection
-from bayesreg.checks.response import dispersion, kind_of_response, separation, zeros
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
-from bayesreg.specification.likelihoods.discrete import Count
 
 
 def examine(residuals: Residuals) -> list[Finding]:
     """What each check finds. One defect can pass for another, so later ones allow for earlier."""
-    if not len(residuals.rows):
-        raise BayesregError("There are no complete rows to check the model against.")
     projection, likelihood = ResidualProjection(residuals), residuals.resolved.likelihood
-    separated = separation(residuals)
-    conflict, decides = prior_findings(projection, {x for each in separated for x in each.names})
+    separated = coefficients.separation(residuals)
+    conflict, decides = coefficients.prior_findings(projection, separated)
     found, causes = [conflict], ["the prior's pull"] if conflict.warns and projection.spare else []
     uncorrected = ""  # Causes that later checks cannot allow for.
 
@@ -43,34 +33,37 @@ def examine(residuals: Residuals) -> list[Finding]:
 
     places = residuals.examined
     errors = residuals.least_scores[places]
-    bent, bend = curvature(projection, extremes.steering(residuals, errors, places)[0][:3])
+    bent, bend = patterns.curvature(projection, response.steering(residuals, errors, places)[0][:3])
     add(bent, "the missed bend")
-    add(varying_slopes(projection, bend))
+    add(patterns.varying_slopes(projection, bend))
     spread: Floats | float = 1.0
     if not residuals.resolved.is_gaussian:
         uncorrected, causes = " or ".join(causes), []  # Only Gaussian errors can be subtracted.
     elif causes:
         errors = (projection.errors - bend) / np.sqrt(1 - projection.leverage)
         errors /= max(float(np.sqrt(np.mean(errors**2))), 1e-3)
-    if isinstance(likelihood, Count) or np.max(residuals.rows.response.n_trials) > 1:
-        add(dispersed := dispersion(projection, bend), "the dispersion")
+    counted = likelihood.discrete and not likelihood.categorical
+    if counted or np.max(residuals.rows.response.n_trials) > 1:
+        add(dispersed := response.dispersion(projection, bend), "the dispersion")
         spread = np.sqrt(max(dispersed.numbers["ratio"], 1)) if dispersed.warns else 1
     if likelihood.has_noise:
-        unequal, spread = unequal_spread(projection, errors if causes else residuals.scores[places])
+        unequal, spread = patterns.unequal_spread(
+            projection, errors if causes else residuals.scores[places]
+        )
         add(unequal, "the varying noise")
     errors = errors / spread
     if not causes and residuals.rows.response.counts is None:
         places, errors = np.arange(len(residuals.rows)), residuals.least_scores
-    add(extremes.outliers(residuals, errors, places))
-    add(extremes.influence(residuals, errors, places))
-    found.append(serial_correlation(projection, conflict.warns, bend))
-    if isinstance(likelihood, Count):
-        found.append(zeros(residuals))
+    add(response.outliers(residuals, errors, places))
+    add(response.influence(residuals, errors, places))
+    found.append(patterns.serial_correlation(projection, conflict.warns, bend))
+    if counted:
+        found.append(response.zeros(residuals))
     if not likelihood.discrete:
-        found.append(kind_of_response(residuals))
+        found.append(response.kind_of_response(residuals))
         explained = any(each.warns and each.numbers.get("negative", 1) > 0.01 for each in found)
-        found.append(extremes.coverage(residuals, explained))
-    found += [*separated, decides, near_collinearity(residuals.posterior)]
+        found.append(response.coverage(residuals, explained))
+    found += [*separated, decides, coefficients.near_collinearity(residuals.posterior)]
     # A check that every fit makes has the last word on its kind of defect.
     cheap = list(cheap_findings(residuals.posterior, residuals.source))
     return [each for each in found if each.kind not in {x.kind for x in cheap}] + cheap

@@ -5,15 +5,10 @@ others are held as `at` says, or else as in `means`: a number at its mean, a cat
 its levels, and a group at its average.
 """
 
-from bayesreg.plots.coefficients import groups, path, posterior
-from bayesreg.plots.fits import basis, curves, fit, probabilities
-from bayesreg.plots.forecasts import forecast
-from bayesreg.plots.intervals import differences, means
-from bayesreg.plots.inversions import calibration
-from bayesreg.plots.lifetimes import survival
-from bayesreg.plots.meta_analyses import forest
+from bayesreg.plots.estimates import differences, forest, groups, means, path, posterior
+from bayesreg.plots.fits import basis, calibration, curves, fit, probabilities, surface
 from bayesreg.plots.smooth_terms import smooths
-from bayesreg.plots.surfaces import surface
+from bayesreg.plots.times import forecast, survival
 
 __all__ = [
     "basis",

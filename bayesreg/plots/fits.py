@@ -1,6 +1,6 @@
-"""Pictures of a basis and of a fitted curve, along one input."""
+"""Pictures of the fitted curve, along one input or over two, and of a basis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,24 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from bayesreg.classical.estimate import PointEstimate, design_of
-from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.plots import canvas
-from bayesreg.plots.sections import Section, curve_label
-from bayesreg.posterior.inputs import Inputs, Settings, complete_table, with_formula
+from bayesreg.plots.sections import Section, curve_label, taken
+from bayesreg.posterior.inputs import (
+    Inputs,
+    Settings,
+    complete_table,
+    short,
+    values_of,
+    with_formula,
+)
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import central
 from bayesreg.questions.curve import affine
+from bayesreg.questions.inversion import as_response
+from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Functions
@@ -52,11 +60,9 @@ def basis(
     # A basis has no response, so an input stands in for one.
     formula = Formula.parse(f"I(0 * `{first}`) ~ 0 + {terms}", functions=functions)
     design = with_formula(training_data(formula, data).design)
-    table = complete_table(design, data)
-    known = _training_of(design, table)
-    section = _section(known, np.zeros(len(design.layout.names)), table, along or first, at)
-    if known.coded_levels(section.along) is None:  # Even if the table gives only the two ends.
-        section = replace(section, span=known.range(section.along))
+    section = _section(design, data, along or first, at)
+    if section.training.coded_levels(x := section.along) is None:  # Even if it has only two values.
+        section = replace(section, box={x: section.training.range(x)})
     grid, ax = section.grid({}), canvas.axes(ax)
     ax.plot(section.positions(grid[section.along]), section.matrix(grid)[:, :-1].toarray())
     return _labelled(ax, section, terms)
@@ -83,16 +89,14 @@ def fit(
     for each level of a category or a group, or for each value that `at` lists for a number.
     """
     if isinstance(result, PointEstimate):
-        design = with_formula(design_of(result))
-        table, w = complete_table(design, data), result.coef.to_numpy()
-        section = _section(_training_of(design, table), w, table, along, at, span, by)
+        section = _section(with_formula(design_of(result)), data, along, at, span, by)
+        section = replace(section, w=result.coef.to_numpy())
     else:
-        section = _section_of(posterior_of(result), data, along, at, span, by)
-    draw_section(ax := canvas.axes(ax), section, prob)
+        section = _section(posterior_of(result), data, along, at, span, by)
     y = curve_label(section.design)
     if section.by and section.held and not section.table.empty:
         y += " (points adjusted for the other inputs)"
-    return _labelled(ax, section, y)
+    return draw_section(canvas.axes(ax), section, prob, y)
 
 
 def curves(
@@ -107,10 +111,10 @@ def curves(
     ax: Axes | None = None,
 ) -> Axes:
     """The curve in `count` draws from the posterior, over the data. The rest is as in `fit`."""
-    count, rng = whole(count, "count", 1, 1_000), np.random.default_rng(whole(seed, "seed", 0))
-    section = _section_of(posterior_of(result), data, along, at, span)
+    draws = posterior_of(result).sample(whole(count, "count", 1, 1_000), seed=seed)
+    section = _section(posterior_of(result), data, along, at, span)
     grid, ax = section.grid({}), canvas.axes(ax)
-    drawn = replace(section.given(grid), draws=posterior_of(result).draw(count, rng)).curve
+    drawn = replace(section.given(grid), draws=draws).curve
     x = section.positions(grid[section.along])
     ax.plot(x, drawn.values(slice(None)).T, "C0", alpha=0.6, linewidth=1)
     _draw_points(ax, section, {}, "0.15")
@@ -126,10 +130,10 @@ def probabilities(
     ax: Axes | None = None,
 ) -> Axes:
     """The probability of each level of an `Ordinal` response, stacked. The rest is as in `fit`."""
-    section, ax = _section_of(posterior_of(result), data, along, at, None), canvas.axes(ax)
+    section, ax = _section(posterior_of(result), data, along, at), canvas.axes(ax)
     if not isinstance(likelihood := section.design.likelihood, Ordinal):
         raise BayesregError("Only an Ordinal response has levels. For another, use plots.fit.")
-    grid = section.estimable(section.grid({}))
+    grid = taken(grid := section.grid({}), section.supported(grid))
     shares = likelihood.probabilities(section.given(grid, 1_000).at(slice(None))).mean(axis=0).T
     x = section.positions(grid[section.along])
     colours, marks = colormaps["Blues"](np.linspace(0.15, 0.95, len(shares))), list[Any]()
@@ -144,31 +148,30 @@ def probabilities(
     return _labelled(ax, section, "probability")
 
 
-def draw_section(ax: Axes, section: Section, prob: float) -> None:
+def draw_section(ax: Axes, section: Section, prob: float, y: str) -> Axes:
     """Each line with its bands and its rows, and a legend if there are several."""
-    marks, bars = {}, section.levels is not None
+    marks, bars, posterior = {}, section.levels is not None, section.posterior
     for number, line in enumerate(section.lines):
-        colour, grid = f"C{number}", section.estimable(section.grid(line))
-        if not len(grid[section.along]):
+        if not (supported := section.supported(grid := section.grid(line))).any():
             continue
-        shift = canvas.beside(number, len(section.lines))
+        colour, shift = f"C{number}", canvas.beside(number, len(section.lines))
+        grid = taken(grid, supported)
         x = section.positions(grid[section.along], shift)
-        if section.posterior and section.has_one_spread:
+        if posterior and section.has_one_spread:
             ends = section.new_observations(grid).quantiles(central(prob))
             canvas.band(ax, x, ends, colour, 0.13, f"{100 * prob:g}% for new data", bars=bars)
-        if section.posterior and section.is_linear:
-            curve = affine(section.posterior, section.matrix(grid))
-        elif section.posterior:
-            curve = section.given(grid, _BAND_DRAWS).curve
-        if section.posterior:
+        if posterior:
+            linear = affine(posterior, section.matrix(grid)) if section.is_linear else None
+            curve = linear or section.given(grid, _BAND_DRAWS).curve
             ends, label = curve.quantiles(central(prob)), f"{100 * prob:g}% for the curve"
             canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
-        heights = section.heights(grid) if section.is_linear else curve.quantiles([0.5])[0]
         name = ", ".join(section.training.labels(k, v, 6)[0] for k, v in line.items())
+        heights = section.heights(grid) if section.is_linear else curve.quantiles([0.5])[0]
         (marks[name],) = ax.plot(x, heights, colour + "-D"[bars], ms=4.5, label="fit", zorder=3)
         _draw_points(ax, section, line, colour if line else "0.15", shift)
     if section.by:
         canvas.legend(ax, list(marks.values()), list(marks), ", ".join(section.by))
+    return _labelled(ax, section, y)
 
 
 def _draw_points(ax: Axes, section: Section, line: Settings, colour: str, shift: float = 0) -> None:
@@ -185,17 +188,6 @@ def _draw_points(ax: Axes, section: Section, line: Settings, colour: str, shift:
     canvas.scatter(ax, places, y, colour, among=among, alpha=alpha, label=label, response=response)
 
 
-def label_section(ax: Axes, section: Section, y: str, note: str = "") -> Axes:
-    along = section.along
-    if section.levels is not None:
-        canvas.label_levels(ax, section.training.labels(along, section.levels))
-    elif section.period and not section.calendar:
-        along += f", within one period of {section.period:g}"
-    elif section.training.is_date(along):
-        canvas.label_dates(ax, section.calendar)
-    return canvas.label_axes(ax, along + note, y)
-
-
 def _training_of(design: Design, table: pd.DataFrame) -> Inputs:
     """A table stands in for the fitted rows, where a fit keeps nothing of them."""
     if not table.empty:
@@ -208,24 +200,16 @@ def _training_of(design: Design, table: pd.DataFrame) -> Inputs:
     return Inputs(design, summarise(rows), learned=range(len(design.layout.names)))
 
 
-def _section_of(
-    posterior: Posterior, data: Any, along: str | None, at: Any, span: Any, by: str | None = None
-) -> Section:
-    table, w = complete_table(with_formula(posterior.design), data), posterior.coefficient_means
-    section = _section(posterior.inputs, w, table, along, at, span, by)
-    return replace(section, posterior=posterior)
-
-
 def _section(
-    training: Inputs,
-    w: Floats,
-    table: pd.DataFrame,
-    along: str | None,
-    at: Any,
-    span: Any = None,
-    by: str | None = None,
+    fitted: Posterior | Design, data: Any, along: Any, at: Any, span: Any = None, by: Any = None
 ) -> Section:
-    """The section that a plot's arguments ask for."""
+    """The section that a plot's arguments ask for. A design alone has coefficients of zero."""
+    if isinstance(fitted, Posterior):
+        training, table = fitted.inputs, complete_table(fitted.inputs.design, data)
+        posterior, w = fitted, fitted.coefficient_means
+    else:
+        training = _training_of(fitted, table := complete_table(fitted, data))
+        posterior, w = None, np.zeros(len(fitted.layout.names))
     design, lines = training.design, {}
     if by is not None:
         by, at = training.one(by), dict(at or {})
@@ -245,26 +229,103 @@ def _section(
         along = free[0]
     if (along := training.one(along)) in held | lines:
         raise BayesregError(f"{along!r} cannot both vary and be held. Take it out of at= or by=.")
-    if span is not None:
-        if along not in design.numeric_inputs:
-            raise BayesregError(f"{along!r} holds labels, so it has no span.")
-        span = training.read_range(along, span)
-    elif along in design.numeric_inputs:
-        low, high = training.ends(along)
-        if not low < high:
-            raise BayesregError(f"Give rows where {along!r} varies, or its range as span=.")
+    if span is not None and along not in design.numeric_inputs:
+        raise BayesregError(f"{along!r} holds labels, so it has no span.")
+    if span is None and along in design.numeric_inputs and not np.less(*training.ends(along)):
+        raise BayesregError(f"Give rows where {along!r} varies, or its range as span=.")
+    box = {} if span is None else {along: training.read_range(along, span)}
     if len(table) > canvas.MOST_POINTS:
         table = table.sample(canvas.MOST_POINTS, random_state=0)
-    return Section(training, w, table, along, lines, held, span)
+    return Section(training, w, posterior, table, along, lines, held, box)
 
 
 def _labelled(ax: Axes, section: Section, y: str) -> Axes:
     """Say under the axis where the other inputs are."""
     at = ["the average group"] if section.averages_groups else []
     for name, values in section.held.items():
-        if len(values) == 1:
-            at.append(f"{name} = {section.training.labels(name, values, digits=4)[0]}")
-        else:
-            at.append(f"the average {name}")
+        first = section.training.labels(name, values[:1], digits=4)[0]
+        at.append(f"{name} = {first}" if len(values) == 1 else f"the average {name}")
     note = f"\nat {', '.join(at if len(at) <= 3 else [*at[:3], '…'])}" if at else ""
-    return label_section(ax, section, y, note)
+    if section.levels is not None:
+        canvas.label_levels(ax, section.training.labels(section.along, section.levels))
+    elif section.period and not section.calendar:
+        note = f", within one period of {section.period:g}{note}"
+    elif section.training.is_date(section.along):
+        canvas.label_dates(ax, section.calendar)
+    return canvas.label_axes(ax, section.along + note, y)
+
+
+def surface(
+    result: Result,
+    data: Any,
+    inputs: Sequence[str],
+    *,
+    goal: str | None = "max",
+    within: Mapping[str, tuple[Any, Any]] | None = None,
+    at: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Contours of the curve over two `inputs`, with draws of its optimum and the runs in `data`.
+
+    The arguments are those of `result.optimum`. `data=None` leaves the runs out. `goal=None` leaves
+    the optimum out, and then only the part near the runs is shaded, unless `within` is given.
+    """
+    posterior = posterior_of(result)
+    curve, box = curve_in_box(posterior, inputs, within, at)
+    if len(box) != 2:
+        raise BayesregError("A surface needs two inputs. Hold the others with at=.")
+    table, held = complete_table(curve.inputs.design, data), curve.inputs.read_settings(at)
+    section, ax = Section.of(posterior, table, next(iter(box)), at=held, box=box), canvas.axes(ax)
+
+    def place(points: Any) -> tuple[Any, Any]:
+        first, second = (curve.inputs.shown(name, np.asarray(points[name])) for name in box)
+        return first, second
+
+    heights = section.heights(points := section.grid({}))
+    if goal is None and within is None and not table.empty:
+        heights = np.where(section.supported(points), heights, np.nan)
+    grid = pd.Series(heights, pd.MultiIndex.from_arrays(place(points), names=list(box))).unstack()
+    canvas.contours(ax, grid, curve_label(section.design), cmap="Blues", alpha=0.8)
+    if not table.empty:
+        runs = place({name: values_of(table[name]) for name in box})
+        size, clipped = np.clip(100 / np.sqrt(len(table)), 3, 18), within is not None
+        ax.scatter(*runs, s=size, c="w", ec="0.15", lw=size / 18, clip_on=clipped, label="data")
+    if goal is not None:
+        best = best_points(posterior, curve, box, goal, seed)[0]
+        some = place({name: x[:: max(len(x) // 500, 1)] for name, x in best.items()})
+        ax.scatter(*some, s=6, color="C1", alpha=0.5, lw=0, label=f"draws of the {goal}imum")
+        ax.legend(fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    across, up = place(box)
+    ax.set(xlim=tuple(across), ylim=tuple(up))
+    return ax
+
+
+def calibration(
+    result: Result,
+    data: Any,
+    x: str,
+    readings: Any,
+    *,
+    replicates: int | Sequence[int] = 1,
+    within: tuple[Any, Any] | None = None,
+    at: Mapping[str, Any] | None = None,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The standards in `data` and their curve, with the intervals of `result.invert`."""
+    design = posterior_of(result).inputs.design
+    table = result.invert(x, readings, replicates=replicates, within=within, at=at, prob=prob)
+    ax = fit(result, data, along=x, at=at, prob=prob, ax=ax)
+    table = table.dropna(subset="mean")
+    heights = as_response(design, table["reading"].to_numpy())
+    ax.hlines(heights, table["lower"], table["upper"], color="C1", linewidth=2, zorder=4)
+    ax.plot(table["mean"], heights, "o", color="C1", label="unknowns", zorder=4)
+    if isinstance(readings, Mapping | pd.Series):
+        for name, place, height in zip(table.index, table["upper"], heights, strict=True):
+            beside: dict[str, Any] = {"xytext": (5, -8), "textcoords": "offset points"}
+            ax.annotate(short(name), (place, height), color="C1", parse_math=False, **beside)
+    if np.isfinite(limit := table["detection_limit"].max()):
+        ax.axvline(limit, color="0.4", linestyle=":", label="detection limit")
+    ax.legend(fontsize="small")
+    return ax

@@ -1,4 +1,4 @@
-"""The curve along one input, beside some rows: what plots draw and reports describe.
+"""The curve along one input or over two, beside some rows: what plots draw and reports describe.
 
 The other inputs are held or averaged over by `Curve`, as in every question.
 """
@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, diags_array
+from scipy.spatial import KDTree
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.errors import BayesregError
@@ -23,12 +24,11 @@ from bayesreg.questions.cycles import cycle_in
 from bayesreg.questions.estimable import estimable
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
-from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.likelihoods.links import IDENTITY, LOG, OF_PROBABILITIES
 from bayesreg.specification.rows import Response, Rows, concatenate
 
 _CALENDARS = {1: "%H:%M", 7: "%a", 365: "%d %b"}  # By the days in a cycle.
-_POINTS = 301
+_POINTS = {1: 301, 2: 61}  # Along each input of a line, or of a surface.
 _BINS = 10
 _DRAWS = 200  # Enough to place a line, though not its band.
 _FEW_VALUES = 10  # With more, hardly any row lies on a line that holds a number at one of them.
@@ -40,13 +40,17 @@ class Section:
 
     training: Inputs
     w: Floats  # (M,): the posterior mean, or a point estimate.
+    posterior: Posterior | None  # None for a point estimate.
     table: pd.DataFrame  # The rows to show, if any.
     along: str
     by: Settings = field(default_factory=dict)
     at: Settings = field(default_factory=dict)  # One value for each, and perhaps a row weight.
-    span: tuple[float, float] | None = None
+    box: dict[str, Any] = field(default_factory=dict)  # Ranges: one for a line, two for a surface.
     part: Literal["", "trend", "cycle"] = ""
-    posterior: Posterior | None = None  # None for a point estimate.
+
+    @classmethod
+    def of(cls, posterior: Posterior, table: pd.DataFrame, along: str, **rest: Any) -> "Section":
+        return cls(posterior.inputs, posterior.coefficient_means, posterior, table, along, **rest)
 
     @property
     def design(self) -> Design:
@@ -54,7 +58,7 @@ class Section:
 
     @property
     def inputs(self) -> list[str]:
-        return [self.along]
+        return list(self.box) or [self.along]
 
     @cached_property
     def curve(self) -> Curve:
@@ -79,7 +83,7 @@ class Section:
     @cached_property
     def levels(self) -> Any:
         """Those of the input that varies, if it is a category."""
-        return None if self.span else self.levels_of(self.along)
+        return None if self.box else self.levels_of(self.along)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -114,7 +118,10 @@ class Section:
         """Where a line is drawn: at each level, over the last cycle, or over its own rows."""
         if self.levels is not None:
             return existing_cells(self.training, line | {self.along: self.levels})
-        return crossed(line | {self.along: np.linspace(*self.span or self._ends(line), _POINTS)})
+        box = self.box or {self.along: self._ends(line)}
+        return crossed(
+            line | {x: np.linspace(a, b, _POINTS[len(box)]) for x, (a, b) in box.items()}
+        )
 
     def _ends(self, line: Settings) -> tuple[float, float]:
         if self.along not in self.design.numeric_inputs:
@@ -134,18 +141,23 @@ class Section:
         if not self.part:
             return whole
         # The other part's terms are held as for a question about another input.
-        other_part = set(map(term_label, terms_reading(self.design, self.along)))
-        other_part -= set(map(term_label, self.terms))
-        still = diags_array(1.0 * self._columns_of(other_part))
+        other_part = (x for x in terms_reading(self.design, self.along) if x not in self.terms)
+        still = diags_array(1.0 * self._columns_of(map(term_label, other_part)))
         held = {name: points[name] for name in self.by}
         at_mean = Curve.of(self.training, list(held), self._at).matrix(held)
         return whole + (at_mean[np.arange(size_of(points)) % size_of(held)] - whole) @ still
 
-    def estimable(self, points: Settings) -> Settings:
-        """The levels that the rows can tell."""
-        if self.levels is None:
-            return points
-        return taken(points, estimable(self.training, self.matrix(points)))
+    def supported(self, points: Settings) -> Flags:
+        """Which levels the rows can tell, or which points of a surface lie near some row."""
+        if self.levels is not None:
+            return estimable(self.training, self.matrix(points))
+        if len(self.inputs) == 1:
+            return np.ones(size_of(points), dtype=bool)
+        ranges = np.ptp(list(self.box.values()), axis=1)
+        rows = np.unique([values_of(self.table[name]) for name in self.box], axis=1).T
+        distances = KDTree(rows / ranges).query(np.column_stack([*points.values()]) / ranges)[0]
+        # The fewer settings were measured, the wider the gaps.
+        return np.asarray(distances < max(0.1, 1.3 / np.sqrt(len(rows))))
 
     @property
     def is_linear(self) -> bool:
@@ -154,8 +166,7 @@ class Section:
 
     def given(self, points: Settings, count: int = _DRAWS) -> Predictive:
         """The distribution of the response at some points, in `count` draws."""
-        rows = self.curve.rows(points, self.matrix(points))
-        return in_draws(self.posterior, rows, count)
+        return in_draws(self.posterior, self.curve.rows(points, self.matrix(points)), count)
 
     def heights(self, points: Settings) -> Floats:
         """The expected response. Under a link, its posterior median."""
@@ -202,7 +213,7 @@ class Section:
             x = shares @ x if self.levels is None else x[shares.argmax(axis=1)]
             values = values @ shares.T
         link = LOG if likelihood.link_function is LOG else OF_PROBABILITIES["logit"]
-        if self.is_linear or isinstance(likelihood, Ordinal):
+        if self.is_linear or (likelihood.categorical and not likelihood.is_probability):
             link = IDENTITY
         with np.errstate(divide="ignore", invalid="ignore"):
             observed, fitted, held = link.of(values)
@@ -210,15 +221,13 @@ class Section:
 
     @property
     def pools_rows(self) -> bool:
-        if not isinstance(self.design.likelihood, Binomial | Ordinal) or self.table.empty:
-            return False
-        return bool(np.mean(self._rows.response.n_trials) < _BINS)
+        pooled = self.design.likelihood.categorical and not self.table.empty
+        return bool(pooled and np.mean(self._rows.response.n_trials) < _BINS)
 
     @property
     def held(self) -> Settings:
         """The other inputs that move the curve, each with its value or those averaged over."""
-        moving = self.curve.moved_by
-        return {name: x for name, x in self.curve.others.items() if name in moving} | self.at
+        return {k: x for k, x in self.curve.others.items() if k in self.curve.moved_by} | self.at
 
     @property
     def averages_groups(self) -> bool:
@@ -227,13 +236,12 @@ class Section:
     @property
     def has_one_spread(self) -> bool:
         """Whether one band for a new row suits all the points that lie at one place."""
-        formula = self.design.formula
+        formula, likelihood = self.design.formula, self.design.likelihood
         sets_spread = columns_read(factor for term in formula.noise_terms for factor in term)
         sets_spread |= {formula.weights} if formula.weights else set()
         # One place in a cycle stands for many values of its input.
         settled = {*self.at} if self.period else {self.along, *self.at}
-        likelihood = self.design.likelihood
-        if isinstance(likelihood, Binomial | Ordinal) or (likelihood.discrete and formula.offsets):
+        if likelihood.categorical or (likelihood.discrete and formula.offsets):
             return False  # The points are pooled, or come from different exposures.
         return sets_spread <= settled and not (self.by or self.averages_groups)
 
@@ -282,20 +290,13 @@ def in_draws(posterior: Posterior | None, rows: Rows, count: int = _DRAWS) -> Pr
 
 
 def curve_label(design: Design) -> str:
-    """What the expected response is called."""
+    """What the expected response is called on an axis that the rows share."""
     name, likelihood = design.formula.response.label, design.likelihood
-    if isinstance(likelihood, Binomial):
-        event = f"of {name}" if likelihood.trials else f"that {name} is {likelihood.success or 1}"
-        return f"probability {event}"
-    return f"mean rank of {name}" if isinstance(likelihood, Ordinal) else name
+    return likelihood.mean_name(name) if likelihood.categorical else name
 
 
 def terms_reading(design: Design, *inputs: str) -> list[Term]:
     """Those that read any of the inputs, apart from groups and offsets."""
-    layout = design.layout
+    columns, fixed = design.layout.terms, design.layout.fixed_columns
     own = (term for term in design.formula.terms if not columns_read(term).isdisjoint(inputs))
-    return [
-        term
-        for term in own
-        if np.isin(layout.terms[term_label(term)][:1], layout.fixed_columns).any()
-    ]
+    return [term for term in own if np.isin(columns[term_label(term)][:1], fixed).any()]

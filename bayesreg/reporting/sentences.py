@@ -1,4 +1,7 @@
-"""What each input goes with, in sentences: associations in the data's units, never causes."""
+"""What each input goes with, in sentences: associations in the data's units, never causes.
+
+Estimates have as many digits as their intervals support.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,33 +15,38 @@ from bayesreg.common import display
 from bayesreg.common.arrays import Floats
 from bayesreg.plots.sections import Section
 from bayesreg.posterior.inputs import columns_read, size_of
+from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.averages import over_table
 from bayesreg.questions.curve import affine
 from bayesreg.questions.estimable import estimable
-from bayesreg.reporting.comparisons import MOST_LISTED, Comparison, comparisons_of, step_of
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import partners_of, setting_in_words
-from bayesreg.reporting.wording import LEVELS, interval, percent
+from bayesreg.reporting.effects import (
+    MOST_LISTED,
+    Comparison,
+    comparisons_of,
+    partners_of,
+    setting_in_words,
+    step_of,
+)
 from bayesreg.specification.formula.expressions import Term, term_label
-from bayesreg.specification.likelihoods import Binomial, Ordinal
+
+LEVELS = [0.025, 0.5, 0.975]
 
 
 def sentences(context: Context, section: Section) -> Iterator[str]:
     """The effect on average, and then how it depends on the inputs that it interacts with."""
     overall, lines, average = replace(section, by={}), section.lines, _on_average(section)
-    where = [f"Where {setting_in_words(context, line)}, " if line else "" for line in lines]
+    where = [f"Where {setting_in_words(section, line)}, " if line else "" for line in lines]
     bounded = not (section.is_linear or context.gives_ratios or section.part)
     if bounded and section.along in context.focus and len(context.design.formula.inputs) > 1:
         # An average of probabilities is not the probability at the average.
         for of in (each for each in comparisons_of(context, overall, {}) if each.baseline):
             drawn = over_table(context.posterior, context.table, None, of.points, {}, None).drawn
-            yield _sentence(
-                context, replace(of, has_odds=False), "On average over the rows, ", drawn
-            )
+            yield _sentence(context, of, "On average over the rows, ", drawn)
         average = average or "With the other inputs at their averages, "
     if section.levels is None:
-        shared = bool(section.by and step_of(context, section))
+        shared = bool(section.by and step_of(section))
     else:  # Nested levels differ from line to line.
         sizes = {size_of(section.grid(line)) for line in lines}
         shared = bool(section.by) and sizes == {len(section.levels)}
@@ -122,20 +130,22 @@ def _of_smooth(context: Context, term: Term) -> Iterator[str]:
 def _sentence(context: Context, of: Comparison, where: str, drawn: Floats | None = None) -> str:
     """The size of a change in the response's own units, and under a logit its odds ratio too.
 
-    `drawn` (S, 2) is what is compared, unless that is the curve at the two points.
+    `drawn` (S, 2) is what is compared, unless that is the curve at the two points. Averages have
+    no odds ratio.
     """
     posterior, likelihood = context.posterior, context.likelihood
     inverse, subject = context.design.formula.inverse, context.response
     if not (likelihood.has_noise or context.is_lifetime):
-        subject = f"the {context.curve_name}"
+        subject = f"the {context.mean_name}"
     elif inverse and likelihood.has_noise and context.gives_ratios:
         subject = inverse.original.label
     if not estimable(posterior.inputs, of.row).all():
         told = f"the data cannot tell whether {subject} is higher or lower {of.words('than')}."
         return _opened(where, told)
     change = eta = affine(posterior, of.row).quantiles(LEVELS)[:, 0]
-    which, both = " of a higher level" if isinstance(likelihood, Ordinal) else "", ""
-    odds = f"odds ratio{which} is {interval(np.exp(eta))}" if context.gives_odds else ""
+    which, both = "" if likelihood.is_probability else " of a higher level", ""
+    has_odds = context.gives_odds and of.has_odds and drawn is None
+    odds = f"odds ratio{which} is {interval(np.exp(eta))}" if has_odds else ""
     if odds and not of.baseline:
         return _opened(where, f"the {odds} {of.described}.")
     if not likelihood.has_noise:
@@ -150,7 +160,7 @@ def _sentence(context: Context, of: Comparison, where: str, drawn: Floats | None
     said = f"{subject} {_change_in_words(context, of, change, both)}."
     if of.among > 1 and eta[0] > 0 and not _excludes_zero(context, of.row, of.among):
         said += " Among so many levels, chance alone could give such a gap."
-    return _opened(where, said + (f" The {odds}." if odds and of.has_odds else ""))
+    return _opened(where, said + (f" The {odds}." if odds else ""))
 
 
 def _change_in_words(context: Context, of: Comparison, change: Floats, both: str) -> str:
@@ -160,7 +170,7 @@ def _change_in_words(context: Context, of: Comparison, change: Floats, both: str
     as_times, unit, after = ratios and not (0.1 < change[1] < 2 and change[2] < 5), "", ""
     if ratios and not as_times:
         change, unit = 100 * (change - 1), "%"
-    elif isinstance(context.likelihood, Binomial):
+    elif context.likelihood.is_probability:
         change, after = 100 * change, " percentage points"
     if change[0] <= int(as_times) <= change[2]:
         size = interval(change, unit, signed=not as_times) + after
@@ -182,7 +192,7 @@ def _both(context: Context, values: Floats) -> str:
     """The two things that were compared: "42% against 30%"."""
     exposure, medians = context.exposure, context.is_lifetime
     earlier, later = np.median(values, axis=0)
-    if isinstance(context.likelihood, Binomial):
+    if context.likelihood.is_probability:
         return f"{percent(later)} against {percent(earlier)}"
     sd = values.std(axis=0).min()
     texts = [display.to_spread(x, float(min(x, 10 * sd))) for x in (later, earlier)]
@@ -193,3 +203,47 @@ def _both(context: Context, values: Floats) -> str:
 def _opened(where: str, said: str) -> str:
     """A sentence's first word has a capital, unless it is a name of the user's."""
     return where + said if where or not said.startswith("the ") else f"T{said[1:]}"
+
+
+def interval(ends: Floats, unit: str = "", *, signed: bool = False) -> str:
+    """A value and its interval, from the quantiles at `LEVELS`.
+
+    >>> interval([7.143, 10.467, 13.79]), interval([-3.1, 1.2, 5.9], "%", signed=True)
+    ('10.5 (7.1 to 13.8)', '+1.2% (−3.1% to +5.9%)')
+    """
+    low, middle, high = ends
+    texts = [display.to_spread(x, (high - low) / 2) for x in (middle, low, high)]
+    if 0 < 5 * low < high - low and high > 3 * middle:  # Skewed, as a ratio or a scale can be.
+        texts = [rough(x) for x in (middle, low, high)]
+    texts = [f"+{x}" if signed and x[0] != "-" and x.strip("0.") else x for x in texts]
+    texts = [f"−{x[1:]}" if x.startswith("-") else x for x in texts]
+    return "{} ({} to {})".format(*(text + unit for text in texts))
+
+
+def estimate(marginal: Marginals) -> str:
+    return interval(marginal.quantiles(LEVELS)[:, 0])
+
+
+def rough(value: float) -> str:
+    """To two digits."""
+    return f"{float(f'{value:.2g}'):,.10g}"
+
+
+def percent(share: float, most: int = 4) -> str:
+    """With decimals, `most` at most, only where they keep it from reading as 0 or 100.
+
+    >>> percent(0.791), percent(0.99875)
+    ('79%', '99.9%')
+    """
+    gap = 100 * max(min(share, 1 - share), 1e-9)
+    return f"{share:.{np.clip(-int(np.floor(np.log10(gap))), 0, most)}%}"
+
+
+def percentages(ends: Floats) -> str:
+    """A share and its interval.
+
+    >>> percentages([0.742, 0.791, 0.834])
+    '79% (74% to 83%)'
+    """
+    low, middle, high = (percent(x, most=2) for x in ends)
+    return f"{middle} ({low} to {high})"

@@ -2,71 +2,23 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from textwrap import fill
-from typing import Any, Literal
+from typing import Any
 
-from bayesreg.checks.findings import Finding
+from bayesreg.advice.checking import advise
 from bayesreg.common.atomic import replacing
 from bayesreg.errors import BayesregError, listing, recording_warnings, suggestion
 from bayesreg.model import Model
 from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.posterior.inputs import columns_read
-from bayesreg.reporting.context import Context
+from bayesreg.reporting.context import Context, Report
 from bayesreg.reporting.page.render import render
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
 from bayesreg.tables.sources import open_source
-from bayesreg.verification.health import Health
-from bayesreg.verification.verdict import Verdict
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """What `report` found, and where it wrote the page.
-
-    Attributes:
-        status: The verdict's status, or "unchecked" if the model has no exact posterior.
-        message: What the status means.
-        verdict: The cross-check, if there was one.
-        findings: The model checks, as `check` gives them. They never change the status.
-        warnings: What reading the data, fitting and sampling warned of.
-        path: The HTML file.
-    """
-
-    status: Literal["agree", "disagree", "inconclusive", "unchecked"]
-    message: str
-    verdict: Verdict | None
-    findings: tuple[Finding, ...]
-    warnings: tuple[str, ...]
-    path: Path
-    _health: Health
-
-    @property
-    def healthy(self) -> bool:
-        """Whether the chains passed their diagnostics."""
-        return self._health.healthy
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values, fit for JSON."""
-        return {
-            "status": self.status,
-            "healthy": self.healthy,
-            "message": self.message,
-            "path": str(self.path),
-            "health": self._health.to_dict(),
-            "verdict": self.verdict and self.verdict.to_dict(),
-            "findings": [finding.to_dict() for finding in self.findings],
-            "warnings": list(self.warnings),
-        }
-
-    def __repr__(self) -> str:
-        warned = ", ".join(finding.kind for finding in self.findings if finding.warns)
-        checks = f"Model checks warn of: {warned}." if warned else "No model check warns."
-        if self.warnings:
-            checks += f" Warnings of the fit: {len(self.warnings)}."
-        return f"{fill(f'{self.status.upper()}. {self.message}', 96)}\n{checks} See {self.path}"
+from bayesreg.verification.cross_check import verify
+from bayesreg.verification.health import health_of
 
 
 def report(
@@ -102,13 +54,9 @@ def report(
     'agree'
     """
     if not isinstance(model, Model):
-        raise BayesregError(
-            f"report takes a Model, like Model('y ~ x'), not {type(model).__name__}."
-        )
+        raise BayesregError(f"Give a Model, like Model('y ~ x'), not {type(model).__name__}.")
     if not isinstance(path, str | os.PathLike):
-        raise BayesregError(
-            f"The path must name the HTML file to write, not {type(path).__name__}."
-        )
+        raise BayesregError(f"path must name the HTML file to write, not {type(path).__name__}.")
     if not isinstance(title, str | None):
         raise BayesregError(f"title= is the page's heading, as text, not {type(title).__name__}.")
     focus = _checked_focus(model, focus)
@@ -125,19 +73,28 @@ def report(
             sampled = posterior_of(
                 model.sample(data, target, weights=weights, seed=seed, progress=progress, **options)
             )
-            try:
-                fit, refusal = model.fit(data, target, weights=weights, tolerance=tolerance), ""
-            except BayesregError as error:  # The sampler took these rows, so it goes on alone.
-                fit, refusal = None, str(error)
             # A page is for passing on, so it has no labels of rows and no folders.
             anonymous = Draws(model, replace(sampled, rows=sampled.rows.anonymous()))
-            context = Context(anonymous, fit, refusal, source, focus)
-            verdict, findings = context.verdict, context.findings
+            try:
+                fit = model.fit(data, target, weights=weights, tolerance=tolerance)
+            except BayesregError as error:  # The sampler took these rows, so it goes on alone.
+                fit, verdict, health = None, None, health_of(sampled)
+                message = (
+                    f"No cross-check exists, since fit refuses this model: “{error}” The "
+                    f"sampler's own diagnostics were checked instead. {health.message}"
+                )
+            if fit:
+                verdict = verify(fit, anonymous)
+                health, message = verdict.health, verdict.message
+            context = Context(anonymous, fit, source, focus)
+            findings = advise(context.residuals)
         for file, name in files.items():
             warnings = [each.replace(name, file.name) for each in warnings]
-        temporary.write_text(render(context, warnings, title), encoding="utf-8")
-    status = verdict.status if verdict else "unchecked"
-    return Report(status, context.message, verdict, findings, tuple(warnings), path, context.health)
+        status = verdict.status if verdict else "unchecked"
+        found = Report(status, message, verdict, findings, tuple(warnings), path, health)
+        names = [file.name for file in files]
+        temporary.write_text(render(context, found, title, names), encoding="utf-8")
+    return found
 
 
 def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.checks.mixing import UNMIXED, labelled_series, r_hat
+from bayesreg.checks.at_fit import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.rows import Layout

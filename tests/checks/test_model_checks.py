@@ -11,7 +11,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.checks import fitted_rows as residuals_module
-from bayesreg.checks.any_likelihood.prior_influence import PowerScaling
+from bayesreg.checks.coefficients import sensitivity
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
 from bayesreg.results.result import posterior_of
@@ -187,7 +187,7 @@ def test_power_scaling_is_arviz_psense():
     )
     ours = {"prior": sum(terms.values())[0], "likelihood": found.total_log_likelihood}
     for group, log_density in ours.items():
-        sensitivities = [PowerScaling(log_density).of(w) for w in found.draws["w"].T]
+        sensitivities = [sensitivity(w, log_density) for w in found.draws["w"].T]
         assert sensitivities == pytest.approx(az.psense(tree, group=group)["w"].values, rel=0.02)
 
 

@@ -35,7 +35,7 @@ def said(model, data, focus=()):
     """The sentences that lead a page, and those that are folded away, by topic."""
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         draws = model.sample(data, draws=4, tune=20, chains=1, seed=0, progress=False)
-    context = Context(draws, model.fit(data), "", open_source(data), focus)
+    context = Context(draws, model.fit(data), open_source(data), focus)
     return [{k: " ".join(x) for k, x in each.paragraphs.items()} for each in topics_of(context)]
 
 

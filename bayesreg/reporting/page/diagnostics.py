@@ -4,6 +4,7 @@ ArviZ sees every quantity as `x`, so it never has to print, or parse, a name of 
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import arviz_plots
@@ -14,15 +15,13 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from bayesreg.checks.fitted_rows import MOST_LEFT_OUT
-from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.arrays import Floats
+from bayesreg.plots.sections import per_trial
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.page.panels import BLUE, GREY, INK, LINES, ORANGE, Panel, finished, new_axes
-from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns
-from bayesreg.specification.rows import Rows
 from bayesreg.specification.simulate import prior_draws
-from bayesreg.verification.health import Health
 
 _REPLICATES, _BANDED_REPLICATES = 25, 400  # To draw one by one, or as a band.
 _MOST_COUNTS = 30  # That a rootogram has room for.
@@ -38,50 +37,52 @@ _VAST = 1e150  # A vague prior's draws can overflow.
 
 def _drawn(
     plot: Callable[..., Any],
-    groups: Mapping[str, Any],
+    groups: Mapping[str, Floats],
     overlay: Mapping[str, Any],
     colours: list[str] | None = None,
     **options: Any,
 ) -> Axes:
-    """Run one of ArviZ's plots on new axes, with a line for each coordinate in `overlay`."""
-    ax = new_axes()
+    """Run one of ArviZ's plots on new axes, with a line for each coordinate in `overlay`.
+
+    Each of the `groups` is of rows, or of chains and draws, or of all three.
+    """
+    ax, tree = new_axes(), {}
+    for group, values in groups.items():
+        dims = ["row"] if values.ndim == 1 else ["chain", "draw", "row"][: values.ndim]
+        labelled = xr.DataArray(values, [np.arange(size) for size in values.shape], dims)
+        tree[group] = labelled.to_dataset(name="diverging" if group == "sample_stats" else "x")
     canvas = {"/": {"figure": np.array(ax.figure, dtype=object)}, "plot": {"x": np.array(ax)}}
     lines = xr.DataArray(np.zeros([len(each) for each in overlay.values()]), dict(overlay))
-    aesthetics = {"color": colours} if colours else {}
     collection = arviz_plots.PlotCollection(
         xr.Dataset({"x": lines}),
         xr.DataTree.from_dict({name: xr.Dataset(part) for name, part in canvas.items()}),
         aes={"color" if colours else "overlay": list(overlay)} if overlay else {},
         backend="matplotlib",
-        **aesthetics,
+        **({"color": colours} if colours else {}),
     )
     visuals = {"title": False, **options.pop("visuals", {})}
-    plot(xr.DataTree.from_dict(groups), plot_collection=collection, visuals=visuals, **options)
+    plot(xr.DataTree.from_dict(tree), plot_collection=collection, visuals=visuals, **options)
     ax.figure.legends.clear()  # The line above the panels explains the colours.
     return ax
 
 
-def _group(
-    values: Floats, dims: tuple[str, ...] = ("chain", "draw", "row"), name: str = "x"
-) -> Any:
-    coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=False)}
-    return xr.Dataset({name: (list(coords), values)}, coords)
+def _by_name(context: Context, draws: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Draws of each coefficient, and of each other unknown that is a single number."""
+    w = zip(context.sampled.names, np.moveaxis(draws["w"], -1, 0), strict=True)
+    return {name: x for name, x in draws.items() if x.ndim < draws["w"].ndim} | dict(w)
 
 
-def chains(context: Context) -> tuple[list[Panel], list[Panel]]:
+def chains(context: Context, slowest_first: pd.Index) -> tuple[list[Panel], list[Panel]]:
     """Trace plots and rank plots of the unknowns whose effective sample size is least."""
     diverging = context.sampled.sampler_stats["diverging"][:_MOST_CHAINS]
-    (count, length), named = diverging.shape, context.by_name(context.sampled.unknowns)
-    slowest = [name for name in slowest_first(context.health).index.unique() if name in named]
+    (count, length), named = diverging.shape, _by_name(context, context.sampled.unknowns)
+    slowest = [name for name in slowest_first.unique() if name in named]
     each, traces, ranks = {"chain": np.arange(count)}, [], []
     step = -(-length // _MOST_TRACED)  # A panel has no room for more draws.
     # Each draw that is shown stands for those skipped after it, so that no divergence is lost.
     diverging = np.logical_or.reduceat(diverging, np.arange(0, length, step), axis=1)
     for name in slowest[:_FEATURED] if length >= _LEAST_DRAWS else ():
-        groups = {
-            "posterior": _group(named[name][:_MOST_CHAINS, ::step]),
-            "sample_stats": _group(diverging, name="diverging"),
-        }
+        groups = {"posterior": named[name][:_MOST_CHAINS, ::step], "sample_stats": diverging}
         visuals: dict[str, Any] = {"trace": {"width": 0.5, "alpha": 0.7}}
         ax = _drawn(arviz_plots.plot_trace, groups, each, LINES[:count], visuals=visuals)
         ax.set_xlabel(f"draws, one in every {step}" if step > 1 else "draws")
@@ -97,14 +98,9 @@ def chains(context: Context) -> tuple[list[Panel], list[Panel]]:
     return traces, ranks
 
 
-def slowest_first(health: Health) -> pd.DataFrame:
-    ess = health.table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
-    return health.table.assign(ess=ess).sort_values("ess", kind="stable")
-
-
 def _featured(context: Context) -> dict[str, Floats]:
     """The draws of a few unknowns: the clearest coefficients, then σ and one other at most."""
-    names, named = context.sampled.names, context.by_name(context.sampled.pooled)
+    names, named = context.sampled.names, _by_name(context, context.sampled.pooled)
     others = [name for name in context.posterior.other_unknowns() if name in named][:2]
     columns = context.readable if context.readable.size else np.arange(len(names))[:_FEATURED]
     low, middle, high = np.quantile(context.sampled.pooled["w"][:, columns], [0.25, 0.5, 0.75], 0)
@@ -138,11 +134,11 @@ def prior_and_posterior(context: Context) -> list[Panel]:
     if not context.sampled.resolved.proper:
         return []
     count, panels = np.clip(_MOST_PRIOR_NUMBERS // (len(context.sampled.names) + 1), 50, 1_000), []
-    prior, stages = context.by_name(_prior(context, int(count))), ["prior", "posterior"]
+    prior, stages = _by_name(context, _prior(context, int(count))), ["prior", "posterior"]
     for name, after in _featured(context).items():
         low, high = _window(prior[name], after)
         draws = zip(stages, (prior[name], after), strict=True)
-        groups = {stage: _group(_cropped(x, low, high)[None]) for stage, x in draws}
+        groups = {stage: _cropped(x, low, high)[None] for stage, x in draws}
         plot = arviz_plots.plot_prior_posterior
         ax = _drawn(plot, groups, {"group": stages}, [GREY, BLUE], kind="ecdf")
         panels.append(finished(_cumulative(ax, low, high), name))
@@ -153,19 +149,29 @@ def predictive(context: Context) -> dict[str, Panel]:
     """Simulated data beside the real, by kind of chart."""
     if len(context.rows) < _LEAST_ROWS:
         return {}
-    sampled, rng = context.sampled, np.random.default_rng(context.draws.seed)
-    places = _single_rows(context.rows, rng)
-    rows, likelihood, panels = context.rows.take(places), context.likelihood, {}
+    sampled, found, likelihood = context.sampled, context.residuals, context.likelihood
+    places, rng = np.arange(len(context.rows)), np.random.default_rng(context.draws.seed)
+    if (counts := context.rows.response.counts) is not None:  # Each row stands for several.
+        chosen = rng.choice(total := int(counts.sum()), min(total, MOST_LEFT_OUT), replace=False)
+        places = np.searchsorted(np.cumsum(counts), np.sort(chosen), side="right")
+    rows, panels = context.rows.take(places), {}
+    observed = per_trial(rows.response)
 
     def simulated(unknowns: Unknowns) -> Floats:
         with np.errstate(all="ignore"):
-            return sampled.resolved.observations(rows, unknowns).simulate(rng)
+            values = sampled.resolved.observations(rows, unknowns).simulate(rng)
+        return np.asarray(values / np.maximum(rows.response.n_trials, 1))
 
-    if isinstance(likelihood, Binomial):
-        panels["calibration"] = _calibration(context, places, rng)
+    if likelihood.is_probability and rows.response.trials is None:
+        # A fit flatters its own rows, so a single trial has the probability that the others give.
+        own = np.exp(found.loo.pointwise.to_numpy()[places] / rows.response.n_rows)
+        after = rng.random((_BANDED_REPLICATES, len(rows))) < np.where(observed, own, 1 - own)
+        panels["calibration"] = _calibration(observed, after.astype(float))
+    elif likelihood.is_probability:
+        after = simulated(sampled.draw(_BANDED_REPLICATES, rng))
+        panels["calibration"] = _calibration(observed, after)
     elif not sampled.resolved.censored:  # When a new row would be censored is not modelled.
-        observed = rows.response.values
-        if sampled.resolved.proper and not isinstance(likelihood, Ordinal):
+        if sampled.resolved.proper and not likelihood.categorical:
             before = simulated(_prior(context, _REPLICATES))
             panels["prior"] = _replicates(context, observed, before, "prior")
         if likelihood.discrete and np.quantile(observed, 0.8) <= _MOST_COUNTS:
@@ -174,30 +180,11 @@ def predictive(context: Context) -> dict[str, Panel]:
         else:
             after = simulated(sampled.draw(_REPLICATES, rng))
             panels["posterior"] = _replicates(context, observed, after, "posterior")
-    return panels | {"pit": _pit(context)}
+    return panels | {"pit": _pit(found.scores[found.left_out])}
 
 
-def _single_rows(rows: Rows, rng: np.random.Generator) -> Integers:
-    """Places, in which a row that stands for several is repeated, up to a subsample's size."""
-    if (counts := rows.response.counts) is None:
-        return np.arange(len(rows))
-    total = int(counts.sum())
-    chosen = np.sort(rng.choice(total, min(total, MOST_LEFT_OUT), replace=False))
-    return np.searchsorted(np.cumsum(counts), chosen, side="right")
-
-
-def _calibration(context: Context, places: Integers, rng: np.random.Generator) -> Panel:
-    """A fit flatters its own rows, so a single trial has the probability that the others give."""
-    rows = context.rows.take(places)
-    if rows.response.trials is None:
-        own = np.exp(context.residuals.loo.pointwise.to_numpy()[places] / rows.response.n_rows)
-        chances = np.where(rows.response.values > 0, own, 1 - own)
-        simulated = 1.0 * (rng.random((_BANDED_REPLICATES, len(rows))) < chances)
-    else:
-        draws = context.sampled.draw(_BANDED_REPLICATES, rng)
-        simulated = context.sampled.resolved.observations(rows, draws).simulate(rng)
-    trials = np.maximum(rows.response.n_trials, 1)
-    groups = _beside(rows.response.values / trials, simulated / trials)
+def _calibration(observed: Floats, simulated: Floats) -> Panel:
+    groups = {"posterior_predictive": simulated[None], "observed_data": observed}
     visuals = {"lines": {"color": INK}, "credible_interval": {"color": BLUE, "linewidth": 0}}
     ax = _drawn(arviz_plots.plot_ppc_pava, groups, {}, ci_prob=0.95, visuals=visuals)
     ax.set(xlabel="predicted probability", ylabel="observed share")
@@ -206,7 +193,8 @@ def _calibration(context: Context, places: Integers, rng: np.random.Generator) -
 
 def _rootogram(context: Context, observed: Floats, simulated: Floats) -> Panel:
     top = min(int(observed.max()) + 1, _MOST_COUNTS + 10)
-    groups = _beside(np.minimum(observed, top).astype(int), np.minimum(simulated, top).astype(int))
+    groups = {"posterior_predictive": simulated[None], "observed_data": observed}
+    groups = {name: np.minimum(x, top).astype(int) for name, x in groups.items()}
     visuals = {
         "predictive_markers": False,
         "observed_markers": {"color": INK, "marker": "o", "size": 12, "zorder": 3},
@@ -214,60 +202,41 @@ def _rootogram(context: Context, observed: Floats, simulated: Floats) -> Panel:
         "grid": False,
     }
     ax = _drawn(arviz_plots.plot_ppc_rootogram, groups, {}, ci_prob=0.95, visuals=visuals)
-    ax.set(xlabel=context.response, ylabel="rows")
-    ax.set_ylim(bottom=0)
-    if isinstance(likelihood := context.likelihood, Ordinal):
-        ax.set_xticks(likelihood.ranks, likelihood.levels)
+    ax.set(xlabel=context.response, ylabel="rows", ylim=(0, None))
+    if levels := getattr(context.likelihood, "levels", None):
+        ax.set_xticks(range(1, len(levels) + 1), levels)
         return finished(ax, "Rootogram")
     ax.locator_params(axis="x", integer=True)
     note = f"the last bar is for {top} or more"
     return finished(ax, "Rootogram", note if max(simulated.max(), observed.max()) > top else "")
 
 
-def _beside(observed: Any, simulated: Any, group: str = "posterior_predictive") -> dict[str, Any]:
-    return {group: _group(simulated[None]), "observed_data": _group(observed, ("row",))}
-
-
 def _replicates(context: Context, observed: Floats, simulated: Floats, stage: str) -> Panel:
     name, group = context.response, f"{stage}_predictive"
     if stage == "prior" and context.likelihood.link_function is LOG:  # It spans powers of ten.
         shift = int(context.likelihood.discrete)
-        observed, simulated = (
-            np.log10(np.maximum(x + shift, 1e-300)) for x in (observed, simulated)
-        )
+        observed, simulated = (np.log10(np.fmax(x + shift, 1e-300)) for x in (observed, simulated))
         name = f"log10({name}{' + 1' * shift})"
     low, high = _window(simulated, observed)
-    groups = _beside(observed, _cropped(simulated, low, high), group)
+    groups = {group: _cropped(simulated, low, high)[None], "observed_data": observed}
     pale = {"color": BLUE if stage == "posterior" else GREY, "width": 0.8}
     visuals = {"predictive_dist": pale, "observed_dist": {"color": INK}, "remove_axis": False}
-    options: dict[str, Any] = {
-        "group": group,
-        "kind": "ecdf",
-        "num_samples": _REPLICATES,
-        "visuals": visuals,
-    }
-    ax = _drawn(arviz_plots.plot_ppc_dist, groups, {"sample": np.arange(_REPLICATES)}, **options)
+    plot = partial(arviz_plots.plot_ppc_dist, group=group, kind="ecdf", num_samples=_REPLICATES)
+    ax = _drawn(plot, groups, {"sample": np.arange(_REPLICATES)}, visuals=visuals)
     _cumulative(ax, low, high).set_xlabel(name)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 
 
-def _pit(context: Context) -> Panel:
-    scores = context.residuals.scores[context.residuals.left_out]
-    pit = np.clip(special.ndtr(scores), 1e-12, 1 - 1e-12)
-    ax = _drawn(
-        arviz_plots.plot_ecdf_pit,
-        {"loo_pit": _group(pit, ("row",))},
-        {},
-        group="loo_pit",
-        sample_dims=["row"],
-        visuals={
-            "p_value_text": False,
-            "xlabel": False,
-            "ecdf_lines": {"color": BLUE},
-            "suspicious_points": {"color": ORANGE, "size": 9, "marker": "o", "rasterized": True},
-        },
-    )
+def _pit(scores: Floats) -> Panel:
+    groups = {"loo_pit": np.clip(special.ndtr(scores), 1e-12, 1 - 1e-12)}
+    visuals = {
+        "p_value_text": False,
+        "ecdf_lines": {"color": BLUE},
+        "suspicious_points": {"color": ORANGE, "size": 9, "marker": "o", "rasterized": True},
+    }
+    plot = partial(arviz_plots.plot_ecdf_pit, group="loo_pit", sample_dims=["row"])
+    ax = _drawn(plot, groups, {}, visuals=visuals)
     ax.set(xlabel="predicted share below", ylabel="actual less predicted")
     return finished(ax, "LOO-PIT", "each row predicted without itself")
 

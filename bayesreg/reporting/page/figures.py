@@ -1,5 +1,6 @@
 """The charts of the fit and of its residuals. The templates say how to read each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import comb
 
@@ -8,33 +9,21 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from bayesreg import plots
 from bayesreg.checks.covariates import Input, inputs_of
-from bayesreg.checks.noise.serial_correlation import neighbours
+from bayesreg.checks.findings import Finding
+from bayesreg.checks.patterns import neighbours
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import without_warnings
 from bayesreg.plots import canvas
-from bayesreg.plots.coefficients import MOST_DRAWN_LEVELS
-from bayesreg.plots.fits import draw_section, label_section
+from bayesreg.plots.estimates import MOST_DRAWN_LEVELS
+from bayesreg.plots.fits import draw_section
 from bayesreg.plots.sections import Section, per_trial
-from bayesreg.plots.surfaces import Surface
 from bayesreg.posterior.inputs import short
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.predictive import expected_response
-from bayesreg.reporting.comparisons import MOST_LISTED
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import changes_with_time, charted
-from bayesreg.reporting.page.panels import (
-    BLUE,
-    GREY,
-    LARGE,
-    LINES,
-    MOST_VECTOR_MARKS,
-    ORANGE,
-    Panel,
-    finished,
-    new_axes,
-)
+from bayesreg.reporting.effects import MOST_LINES, MOST_LISTED, changes_with_time, charted
+from bayesreg.reporting.page.panels import BLUE, GREY, LARGE, ORANGE, Panel, finished, new_axes
 from bayesreg.reporting.topics import Topics
-from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
 
 _MOST_RESIDUALS = 6
 _MOST_LEVELS = 30
@@ -50,16 +39,16 @@ def of_topics(context: Context, topics: Topics, *, leading: bool) -> list[Panel]
         if each.levels is not None and len(each.levels) <= MOST_LISTED:
             panels.append(_differences(context, each))
     if context.is_lifetime:
-        few = [x for x in topics.effects if x.levels is not None and len(x.levels) <= len(LINES)]
+        few = [x for x in topics.effects if x.levels is not None and len(x.levels) <= MOST_LINES]
         overall = [None] if leading and not context.focus else []
-        panels += (_survival(context, by) for by in dict.fromkeys(x.along for x in few) or overall)
+        for by in dict.fromkeys(x.along for x in few) or overall:
+            ax = plots.survival(context.result, context.table, by=by, ax=new_axes(LARGE))
+            panels.append(finished(ax, f"Survival by {by}" if by else "Survival", kind="survival"))
         drawn = [each for each in drawn if each.by or each not in few]
     for each in drawn:
-        if isinstance(context.likelihood, Ordinal) and not isinstance(each, Surface):
-            ax = plots.probabilities(
-                context.result, context.table, along=each.along, ax=new_axes(LARGE)
-            )
-            ax.set_xlabel(each.along)
+        if context.likelihood.categorical and not (context.likelihood.is_probability or each.box):
+            ax = new_axes(LARGE)
+            plots.probabilities(context.result, context.table, along=each.along, ax=ax)
             panels.append(finished(ax, f"Each level, by {each.along}", kind="levels"))
         alone = leading and len(drawn) == 1 and not (panels or context.focus)
         panels.append(_effect(context, each, wide=alone))
@@ -71,15 +60,19 @@ def of_topics(context: Context, topics: Topics, *, leading: bool) -> list[Panel]
 
 
 def _effect(context: Context, section: Section, *, wide: bool) -> Panel:
-    name, inputs = context.curve_name, " and ".join(section.inputs)
-    title = f"{name} against {inputs}" if name == context.response else f"The {name}, by {inputs}"
-    if isinstance(section, Surface):
+    name, inputs = context.mean_name, " and ".join(section.inputs)
+    title = f"The {name}, by {inputs}"
+    if context.likelihood.has_noise:
+        name, title = context.response, f"{context.response} against {inputs}"
+    if section.box:
         ax = new_axes(LARGE, measured=True)
-        plots.surface(context.result, context.table, section.inputs, goal=None, ax=ax)
+        plots.surface(
+            context.result, context.table, section.inputs, goal=None, at=section.at, ax=ax
+        )
         return finished(ax, title, kind="map")
-    draw_section(ax := new_axes(LARGE), section, 0.95)
-    label_section(ax, section, f"per unit of {context.exposure}" if context.exposure else name)
-    if isinstance(context.likelihood, Weibull):
+    y = f"per unit of {context.exposure}" if context.exposure else name
+    ax = draw_section(new_axes(LARGE), section, 0.95, y)
+    if context.likelihood.is_lifetime:
         ax.set_yscale("log")
         ax.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
     if section.part:
@@ -97,23 +90,18 @@ def _differences(context: Context, section: Section) -> Panel:
     return finished(canvas.label_axes(ax, "", ""), title, f"by {rows}", kind="differences")
 
 
-def _survival(context: Context, by: str | None) -> Panel:
-    ax = plots.survival(context.result, context.table, by=by, ax=new_axes(LARGE))
-    return finished(ax, f"Survival by {by}" if by else "Survival", kind="survival")
-
-
 def _by_row(context: Context) -> Panel:
     """With no input to draw along, the rows are ranked by their fitted values."""
     curve, new = context.posterior.predictive(replace(context.rows, series=None))
     order = np.argsort(curve.mean.astype(np.float32), kind="stable")  # Rounding must not rank.
     x, ax = np.arange(1, len(order) + 1), new_axes(LARGE)
     canvas.band(ax, x, curve.quantiles(central(0.95))[:, order], BLUE, 0.32)
-    if not isinstance(context.likelihood, Binomial | Ordinal):
+    if not context.likelihood.categorical:
         canvas.band(ax, x, new.quantiles(central(0.95))[:, order], BLUE, 0.13)
     ax.plot(x, curve.mean[order], color=BLUE)
     response = context.rows.response.take(order)
     canvas.scatter(ax, x, per_trial(response), response=response)
-    ax.set_rasterization_zorder(1.5 if len(x) > MOST_VECTOR_MARKS else None)
+    ax.set_rasterization_zorder(1.5)  # The bands have a corner for each row.
     ax.locator_params(axis="x", integer=True)
     ax.set(xlabel="rows, ranked by fitted value", ylabel=context.response)
     return finished(ax, f"{context.response} and its fit, row by row", wide=True, kind="rows")
@@ -121,29 +109,26 @@ def _by_row(context: Context) -> Panel:
 
 def groups(context: Context, topics: Topics) -> list[Panel]:
     """A forest plot already shows the first group of a meta-analysis."""
-    terms = (
-        x for x in topics.groups[context.is_meta_analysis :] if len(x.effects) <= _MOST_EFFECTS
-    )
-    effects, panels = [(term, effect) for term in terms for effect in term.effects], []
+    terms, panels = topics.groups[context.is_meta_analysis :], []
+    effects = [(x, each) for x in terms if len(x.effects) <= _MOST_EFFECTS for each in x.effects]
     for term, effect in effects[:_MOST_GROUPS]:
         ax = plots.groups(context.result, term.factor, effect, ax=new_axes(LARGE, measured=True))
         ax.set_xlabel(f"difference from the average{context.scale_words}")
         if (count := len(term.levels)) > _MOST_LEVELS:
             ax.set_yticks([])
-        title = (
-            f"Each {term.factor} against the average, in {context.effect_in_words(term, effect)}"
-        )
+        what = context.effect_in_words(term, effect)
         some = f"{MOST_DRAWN_LEVELS} of the {count:,} groups, evenly spread through the order"
-        panels.append(finished(ax, title, some if count > MOST_DRAWN_LEVELS else ""))
+        note = some if count > MOST_DRAWN_LEVELS else ""
+        panels.append(finished(ax, f"Each {term.factor} against the average, in {what}", note))
     return panels
 
 
-def residuals(context: Context) -> list[Panel]:
+def residuals(context: Context, findings: Sequence[Finding]) -> list[Panel]:
     found, rows = context.residuals, context.sampled.rows
-    flagged = [label for finding in context.findings for label in finding.rows]
+    flagged = [label for finding in findings for label in finding.rows]
     marked = np.flatnonzero(rows.index.isin(flagged) & ~rows.index.duplicated(keep=False))
     places = np.union1d(found.left_out, marked)
-    blamed = {name for finding in context.findings for name in finding.names}
+    blamed = {name for finding in findings for name in finding.names}
     inputs = inputs_of(context.sampled.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
@@ -169,14 +154,14 @@ def residuals(context: Context) -> list[Panel]:
     return panels
 
 
-def autocorrelation(context: Context) -> list[Panel]:
+def autocorrelation(context: Context, findings: Sequence[Finding]) -> list[Panel]:
     """For a model with correlated noise, or one whose errors call for it."""
     found = context.residuals
     if found.resolved.noise.correlation:
         raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
         stages = {"Before allowing for the correlation": raw, "After": found.standard}
     else:
-        warned = any(each.kind == "order" and each.warns for each in context.findings)
+        warned = any(each.kind == "order" and each.warns for each in findings)
         stages = {"The residuals": found.standard} if warned else {}
     return [_correlogram(context, title, x[found.examined]) for title, x in stages.items()]
 

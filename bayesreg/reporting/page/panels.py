@@ -22,9 +22,7 @@ from matplotlib.ticker import FuncFormatter
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
 LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
 
-MOST_VECTOR_MARKS = 200
-"""More than this are drawn as pixels, to keep the file small."""
-
+_MOST_VECTOR_MARKS = 200  # More are drawn as pixels, to keep the file small.
 LARGE = 3.1  # The usual height of a chart of the fit. All sizes are in inches.
 _SMALL, _LARGE_WIDTH, _WIDE = (3.4, 2.3), 4.5, (9.6, 3.6)
 _MARGINS = np.array([0.76, 0.45, 0.16, 0.18])  # Left, bottom, right and top, in inches.
@@ -115,9 +113,9 @@ def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, kind: 
 
 
 def _fit_to_page(ax: Axes, figure: Figure) -> None:
-    """Cut long labels short, and turn crowds of marks into pixels."""
+    """Cut labels to one short line, and turn crowds of marks into pixels."""
     for axis, longest, of_ticks in ((ax.xaxis, 50, 14), (ax.yaxis, 40, 28)):
-        axis.set_label_text(_short(axis.get_label_text(), longest))
+        axis.set_label_text(_short(axis.get_label_text().partition("\n")[0], longest))
         if isinstance(axis.get_major_formatter(), FuncFormatter):  # Its ticks are levels.
             labels = axis.get_ticklabels()
             axis.set_ticklabels([_short(each.get_text(), of_ticks) for each in labels])
@@ -125,7 +123,7 @@ def _fit_to_page(ax: Axes, figure: Figure) -> None:
                 figure.set_layout_engine("constrained")
     marks = [each for each in ax.collections if isinstance(each, PathCollection | LineCollection)]
     count = sum(max(len(each.get_paths()), len(np.asarray(each.get_offsets()))) for each in marks)
-    for each in marks if count > MOST_VECTOR_MARKS else ():
+    for each in marks if count > _MOST_VECTOR_MARKS else ():
         each.set_rasterized(True)
 
 

@@ -18,11 +18,11 @@ from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import terms_reading
 from bayesreg.posterior.inputs import columns_read
 from bayesreg.questions.parameters import summary_of
-from bayesreg.reporting.context import Context
+from bayesreg.reporting.context import Context, Report
 from bayesreg.reporting.page import diagnostics, figures
 from bayesreg.reporting.page.panels import styled
+from bayesreg.reporting.sentences import percentages
 from bayesreg.reporting.topics import topics_of
-from bayesreg.reporting.wording import percentages
 from bayesreg.results.printing import response_lines
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.verification.health import MAX_RHAT, MIN_ESS
@@ -46,25 +46,22 @@ _TEMPLATES.filters |= {
 }
 
 
-def render(context: Context, warnings: list[str], title: str | None) -> str:
-    leading, folded = topics_of(context)
+def render(context: Context, report: Report, title: str | None, files: list[str]) -> str:
+    (leading, folded), health = topics_of(context), report._health.table
+    health = health.assign(ess=health[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1))
+    health = health.sort_values("ess", kind="stable")
     with styled():
-        learned = [
-            {
-                "topics": x,
-                "panels": figures.of_topics(context, x, leading=x is leading),
-                "groups": figures.groups(context, x),
-            }
-            for x in (leading, folded)
-        ]
+        for topics in (leading, folded):
+            topics.panels = figures.of_topics(context, topics, leading=topics is leading)
+            topics.group_panels = figures.groups(context, topics)
         charts: dict[str, Any] = {
-            "autocorrelation": figures.autocorrelation(context),
-            "residuals": figures.residuals(context),
+            "autocorrelation": figures.autocorrelation(context, report.findings),
+            "residuals": figures.residuals(context, report.findings),
             "predictive": diagnostics.predictive(context),
             "priors": diagnostics.prior_and_posterior(context),
             "densities": diagnostics.densities(context),
         }
-        charts["traces"], charts["ranks"] = diagnostics.chains(context)
+        charts["traces"], charts["ranks"] = diagnostics.chains(context, health.index)
     nuisances = {name for effect in folded.effects for name in effect.inputs}
     shown = np.setdiff1d(context.readable, _columns_of(context, nuisances))[:_MOST_SHOWN]
     others = np.setdiff1d(np.arange(len(context.sampled.names)), shown)[:_MOST_FOLDED]
@@ -73,24 +70,23 @@ def render(context: Context, warnings: list[str], title: str | None) -> str:
     summaries = {side: summary_of(x, np.r_[shown, others], 0.95) for side, x in sides.items()}
     estimates = pd.concat(summaries, axis="columns", join="inner")
     is_folded = np.isin(np.arange(len(estimates)), len(shown) + np.arange(len(others)))
-    tests = context.verdict.table if context.verdict else pd.DataFrame(columns=["z", "limit"])
+    tests = report.verdict.table if report.verdict else pd.DataFrame(columns=["z", "limit"])
     tests = tests.iloc[np.argsort(-(tests["z"].abs() / tests["limit"]).to_numpy(), kind="stable")]
     versions = {"bayesreg": bayesreg.__version__, "Python": platform.python_version()}
     return _TEMPLATES.get_template("page.html").render(
         context=context,
-        warnings=warnings,
-        # The files' folders are the user's own business.
-        files=[file.name for file in context.source.files] if context.source else [],
+        report=report,
+        files=files,
         title=title,
-        leading=learned[0],
-        nuisances=learned[1],
+        leading=leading,
+        nuisances=folded,
         shares=_shares(context),
         response_lines=response_lines(context.posterior),
         charts=charts,
         estimates=estimates[~is_folded],
         folded=estimates[is_folded],
         loo=context.residuals.loo,
-        health=diagnostics.slowest_first(context.health),
+        health=health,
         tests=tests,
         versions=versions | {name: version(name) for name in _LIBRARIES},
     )

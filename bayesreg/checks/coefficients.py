@@ -1,20 +1,26 @@
-"""The priors against the data: one that is at odds with them, and one that decides the answer.
+"""What the coefficients rest on: priors at odds with the data or outweighing them, and the columns.
 
-Both rest on power-scaling (Kallioinen, Paananen, Bürkner and Vehtari, 2023), by ArviZ: how far a
-quantity's posterior moves when the prior, or the likelihood, is raised to a power near one.
+The priors are judged by power-scaling (Kallioinen, Paananen, Bürkner and Vehtari, 2023), by ArviZ:
+how far a quantity's posterior moves when the prior, or the likelihood, is raised to a power near 1.
 """
 
 from collections.abc import Iterator, Set
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.sparse import eye_array
 
+from bayesreg.checks.at_fit import REMOVE_ONE, columns_in, unshrunk
 from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.propagation.tails import separated_by
+from bayesreg.exact.summary.reduction import reduce_columns
+from bayesreg.posterior.inputs import columns_read
+from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
@@ -30,21 +36,21 @@ _LEAST_DRAWS = 100
 _LEAST_SPARE = 3
 _ALL_FLAT = "The priors are flat, so they cannot sway the answer."
 _TOO_FEW_DRAWS = "There are too few draws, or too many coefficients, to tell."
+MOST_INFLATION = 25.0
+"""Of a coefficient's variance. At 25, its interval is five times as wide as it need be."""
+
+_MOST_SUSPECTS = 50
 
 
-class PowerScaling:
-    """The sensitivity of any quantity to one part of the posterior, given its log density (S,)."""
+def sensitivity(values: Floats, log_density: Floats) -> float:
+    """Of a quantity's draws (S,), to the part of the posterior that has this log density (S,)."""
+    from arviz_stats.base import array_stats
 
-    def __init__(self, log_density: Floats) -> None:
-        # Powers so near to 1 leave the weights nearly even, so they need no smoothing.
-        self.weights = [special.softmax((power - 1) * log_density)[None] for power in _POWERS]
-
-    def of(self, values: Floats) -> float:
-        from arviz_stats.base import array_stats
-
-        if not np.ptp(values) > 0:
-            return 0.0
-        return float(array_stats.power_scale_sense(values[None], *self.weights, *_POWERS))
+    if not np.ptp(values) > 0:
+        return 0.0
+    # Powers so near to 1 leave the weights nearly even, so they need no smoothing.
+    weights = (special.softmax((power - 1) * log_density)[None] for power in _POWERS)
+    return float(array_stats.power_scale_sense(values[None], *weights, *_POWERS))
 
 
 class _Surprise(NamedTuple):
@@ -53,9 +59,10 @@ class _Surprise(NamedTuple):
     values: Floats | None  # Draws that must be sensitive to the prior, for it to matter.
 
 
-def prior_findings(projection: ResidualProjection, separated: Set[str]) -> list[Finding]:
+def prior_findings(projection: ResidualProjection, separated: list[Finding]) -> list[Finding]:
     """Coefficients that are `separated` are known to rest on their priors."""
-    residuals, separated = projection.residuals, separated and {*separated, "Intercept"}
+    residuals = projection.residuals
+    known = {name for each in separated if each.warns for name in (*each.names, "Intercept")}
     terms = log_prior(residuals.resolved, residuals.draws)
     # In a hierarchy only the top level is an assumption; the rest is learned.
     top = [x for name, x in terms.items() if not name.startswith(("w | ", "local("))]
@@ -63,21 +70,18 @@ def prior_findings(projection: ResidualProjection, separated: Set[str]) -> list[
     if len(density) < _LEAST_DRAWS or not np.ptp(density) > 0:
         why = _TOO_FEW_DRAWS if len(density) < _LEAST_DRAWS else _ALL_FLAT
         return [Finding(kind, False, why) for kind in ("prior_conflict", "prior_decides")]
-    prior = PowerScaling(density)
-    clash = conflict(projection, prior, separated)
-    return [clash, decides(residuals, prior, clash.warns, separated)]
+    clash = conflict(projection, density, known)
+    return [clash, decides(residuals, density, clash.warns, known)]
 
 
-def conflict(projection: ResidualProjection, prior: PowerScaling, known: Set[str]) -> Finding:
+def conflict(projection: ResidualProjection, prior: Floats, known: Set[str]) -> Finding:
     """A prior is at odds with the data if they surprise it, and if that changes the answer."""
     residuals = projection.residuals
     tests = [*_of_coefficients(projection), *_of_shrinkage(residuals), *_of_scales(residuals)]
     tests = sorted((test for test in tests if test.name not in known), key=lambda test: test.p)
     numbers = {"p_value": min(tests[0].p * len(tests), 1) if tests else 1}
     surprising = [test for test in tests[:_MOST_QUANTITIES] if test.p * len(tests) < LEVEL]
-    found = [
-        test for test in surprising if test.values is None or prior.of(test.values) >= SENSITIVE
-    ]
+    found = [x for x in surprising if x.values is None or sensitivity(x.values, prior) >= SENSITIVE]
     if not found:
         message = "No prior is clearly at odds with the data."
         if surprising:
@@ -126,8 +130,8 @@ def _of_coefficients(projection: ResidualProjection) -> Iterator[_Surprise]:
 def _of_shrinkage(residuals: Residuals) -> Iterator[_Surprise]:
     """What a shrunk fixed column could still explain. Under any true prior, noise explains more."""
     resolved, rows = residuals.resolved, residuals.white
-    shrunk = [b.columns for b in resolved.blocks if not isinstance(b, GaussianBlock | FlatBlock)]
-    for place in np.flatnonzero(np.isin(rows.fixed_columns, np.concatenate([[], *shrunk]))):
+    shrunk = (b for b in resolved.blocks if not isinstance(b, GaussianBlock | FlatBlock))
+    for place in np.flatnonzero(np.isin(rows.fixed_columns, columns_in(shrunk))):
         values, column = rows.fixed_phi[:, place], int(rows.fixed_columns[place])
         if length := np.linalg.norm(values := values - values.mean()):
             score = values @ residuals.standard / length
@@ -150,12 +154,12 @@ def _of_scales(residuals: Residuals) -> Iterator[_Surprise]:
             yield _Surprise(float(tail), part.names[j], values)
 
 
-def decides(residuals: Residuals, prior: PowerScaling, clash: bool, known: Set[str]) -> Finding:
+def decides(residuals: Residuals, prior: Floats, clash: bool, known: Set[str]) -> Finding:
     """A prior decides a quantity that is sensitive to it, and clearly less so to the data."""
     quantities = {name: x for name, x in _quantities(residuals) if name not in known}
-    to_prior = {name: prior.of(values) for name, values in quantities.items()}
+    to_prior = {name: sensitivity(values, prior) for name, values in quantities.items()}
     sensitive = [name for name in quantities if to_prior[name] >= SENSITIVE]
-    to_data = {x: PowerScaling(residuals.total_log_likelihood).of(quantities[x]) for x in sensitive}
+    to_data = {x: sensitivity(quantities[x], residuals.total_log_likelihood) for x in sensitive}
     found = [name for name in sensitive if to_prior[name] > DOMINANT * to_data[name]]
     if not found:
         message = "The answers rest more on the data than on the priors."
@@ -195,3 +199,71 @@ def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats]]:
         row = residuals.rows.take(ranked[len(places) // 2 :][:1])
         name = f"the curve at a typical row ({located(row.index)})"
         yield (name, row.curve(draws["w"])[:, 0])
+
+
+def separation(residuals: Residuals) -> list[Finding]:
+    """One finding, or none if every row bounds η on both sides."""
+    rows, resolved = residuals.rows, residuals.resolved
+    sides, places = resolved.likelihood.open_sides(rows.response), unshrunk(residuals.posterior)
+    if not (sides.any() and places.size):
+        return []
+    tied = reduce_columns(residuals.posterior.row_summary, places).dependent
+    columns = rows.fixed_columns[np.setdiff1d(places, tied)]  # Collinearity is another defect.
+    some, names = residuals.examined, list[str]()
+    resolved = replace(resolved, projection=None)  # Name the coefficients that are printed.
+    # What does not separate some of the rows cannot separate them all.
+    if columns.size and separated_by(rows.take(some), resolved, sides[some], columns):
+        names = separated_by(rows, resolved, sides, columns)
+    if not names:
+        message = "No input separates the outcomes, so the rows bound every coefficient."
+        return [Finding("separation", False, message, {"count": 0})]
+    message = (
+        f"The outcomes are separated by {in_words(names)}: some rows are fitted ever better as "
+        "the effect grows. The rows give its direction and its least size, but its size and the "
+        "far end of its interval rest on the prior."
+    )
+    if not np.ptp(sides):
+        message = "Every row has the same extreme outcome, so the coefficients rest on the prior."
+    fix = Fix(
+        "Report the near end of the interval, with the prior. If you know how large such effects "
+        "can be, state that in prior=; if a level has few rows, merge it with another."
+    )
+    return [Finding("separation", True, message, {"count": len(names)}, tuple(names), fix=fix)]
+
+
+def near_collinearity(posterior: Posterior) -> Finding:
+    """Variance inflation factors, adjusted for chance, between terms that share no input.
+
+    The columns of one basis, or of x and x:g, overlap by design.
+    """
+    design, moments, places = posterior.design, posterior.row_summary.moments, unshrunk(posterior)
+    if moments.count <= len(places) + 1:
+        return Finding("collinearity", False, "There are too few rows for so many coefficients.")
+    places = places[moments.sd[places] > 0]
+    columns, factor = design.layout.fixed_columns[places], moments.centred[:, places]
+    factor = factor / np.linalg.norm(factor, axis=0)
+    reads, worst, group = {j: frozenset([j]) for j in columns}, 1.0, []
+    for term in design.formula.terms if design.formula else ():
+        inputs: frozenset[Any] = frozenset(columns_read(term))
+        reads |= dict.fromkeys(design.layout.terms.get(term_label(term), ()), inputs)
+    # No subset of the other columns can inflate a coefficient more than all of them do.
+    overall = np.sum(np.linalg.pinv(factor, rcond=0) ** 2, axis=1)
+    for inputs in dict.fromkeys(reads[j] for j in columns[np.argsort(-overall)[:_MOST_SUSPECTS]]):
+        own = np.flatnonzero([reads[j] == inputs for j in columns])
+        others = np.flatnonzero([not reads[j] & inputs for j in columns])
+        shares = np.linalg.lstsq(factor[:, others], factor[:, own], rcond=1e-9)[0]
+        left = np.sum((factor[:, own] - factor[:, others] @ shares) ** 2, axis=0)
+        inflation = (1 - len(others) / (moments.count - 1)) / max(left.min(), 1e-30)
+        if others.size and inflation > worst:
+            sizes = np.abs(shares[:, left.argmin()])
+            involved = [own[left.argmin()], *others[sizes > 0.2 * sizes.max()]]
+            worst, group = inflation, sorted(columns[involved])
+    if worst < MOST_INFLATION:
+        message = "No input is close to being a combination of the others."
+        return Finding("collinearity", False, message, {"inflation": worst})
+    names = tuple(posterior.names[group])
+    message = (
+        f"{in_words(names)} are nearly collinear, which widens their intervals up to "
+        f"{np.sqrt(worst):,.0f} times. Predictions for rows like these are unharmed."
+    )
+    return Finding("collinearity", True, message, {"inflation": worst}, names, fix=REMOVE_ONE)
