@@ -95,7 +95,7 @@ class Model(Description):
             sampler: "nutpie", or "pymc" for plain `pm.sample` on `to_pymc()`, which is slower.
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
-        options = Options.checked(draws, tune, chains, seed, sampler, progress)
+        options = Options(draws, tune, chains, seed, sampler, progress)
         design, rows, resolved = self.prepare(data, target, weights)
         # A sampler might wander off under an improper posterior, and not show it.
         check_proper(summarise(rows, keep_rows=not self.is_gaussian), resolved)

@@ -26,8 +26,9 @@ from scipy.sparse import diags_array
 
 import bayesreg as br
 from bayesreg.exact.propagation.target import Target
+from bayesreg.mcmc import sampling
 from bayesreg.mcmc.compiled.priors import Family
-from bayesreg.mcmc.coordinates import nuts, system
+from bayesreg.mcmc.coordinates import system
 from bayesreg.results.result import posterior_of
 from bayesreg.verification.identity import sampled_identity
 
@@ -211,7 +212,7 @@ def sampled_with_fault(fault, model, data, **options):
     _, rows, resolved = model.prepare(data, None, None)
     if (faulty := fault(system.restate(resolved, rows))) is None:
         return None
-    with patch.object(nuts, "restate", return_value=faulty):
+    with patch.object(sampling, "restate", return_value=faulty):
         return model.sample(data, progress=False, **options)
 
 

@@ -6,14 +6,11 @@ models. The machine code is kept in PyTensor's cache on disk, under a key made f
 """
 
 import atexit
-import inspect
 import os
-import pickletools
 import re
 import shutil
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -33,8 +30,11 @@ from numba.extending import get_cython_function_address, intrinsic, register_jit
 from scipy.special import cython_special
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.progress import Advance
 from bayesreg.common.version import __version__
 from bayesreg.errors import warn
+
+_POLL = 0.1  # Seconds between looks at the chains' progress.
 
 
 def _cache_folder() -> Path:
@@ -71,31 +71,26 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit this lock from a
 
 
 def despite_damaged_cache[T](work: Callable[[], T]) -> T:
-    """If the work meets a file of the cache that was cut short, delete all such and start again."""
+    """If the work meets a file of the cache that was cut short, empty the cache and start again."""
     try:
         return work()
     except (EOFError, UnpicklingError):
         for path in _FOLDER.glob("*.nb[ic]"):
-            try:
-                with path.open("rb") as file:
-                    for _ in range(2 if path.suffix == ".nbi" else 1):  # An index is two pickles.
-                        deque(pickletools.genops(file), maxlen=0)
-            except (ValueError, FileNotFoundError):
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
         return work()
 
 
-def _key(function: Any) -> str:
+def _key() -> str:
     """Numba itself adds its version, Python's and the processor's kind."""
     here, key = Path(__file__), sha256(__version__.encode())
-    for path in (here, Path(inspect.getfile(function)), *sorted(here.parent.glob("compiled/*.py"))):
+    for path in (here, *sorted(here.parent.glob("compiled/*.py"))):
         key.update(path.read_bytes())
     return key.hexdigest()
 
 
 def _compiled(function: Any, decorator: Any, *signature: Any) -> Any:
-    """Its callees must be in its own file or in `compiled/`. As in NumPy, 1/0 raises no error."""
-    _cache.CACHED_SRC_FUNCTIONS[function] = _key(function)
+    """It and its callees must be here or in `compiled/`. As in NumPy, 1/0 raises no error."""
+    _cache.CACHED_SRC_FUNCTIONS[function] = _key()
     return decorator(*signature, cache=pytensor.config.numba__cache, error_model="numpy")(function)
 
 
@@ -227,68 +222,50 @@ def _keep(size: int, _: int, x: Any, __: Any, runs: Any) -> int:
     return 0
 
 
-_POLL = 0.1  # Seconds between looks at the chains' progress.
-_NUTPIE_NAMES = {
-    "lp": "logp",
-    "tree_depth": "depth",
-    "reached_max_treedepth": "maxdepth_reached",
-    "acceptance_rate": "mean_tree_accept",
-}
+def _nutpie_model(density: Native, run: _Run, start: Floats) -> Any:
+    from nutpie.compile_pymc import CompiledPyMCModel
+
+    size, runs = types.int64, _pointer_to(run)
+    return CompiledPyMCModel(
+        compiled_logp_func=c_function(_step, size(size, _DOUBLES, _DOUBLES, _DOUBLES, runs)),
+        compiled_expand_func=c_function(_keep, size(size, size, _DOUBLES, _DOUBLES, runs)),
+        user_data=np.array(_table(run), dtype=np.int64),
+        initial_point_func=lambda _: start.copy(),
+        _n_dim=len(start),
+        logp_func=(density, run),  # This keeps them alive while the thread runs.
+        # `_keep` stores the draws, so nutpie has no variables to describe.
+        n_expanded=0,
+        shape_info=([], [], []),
+        **dict.fromkeys(["dims", "_coords", "_shapes", "shared_data", "shared_var_keys"]),
+        expand_func=None,
+    )
 
 
-class NutpieChain:
-    """One chain, which starts at once in a thread of nutpie's, and keeps each draw's `point`."""
+def run_nutpie(
+    chains: list[tuple[Native, Floats, int]], kept: Floats, advance: Advance, **settings: Any
+) -> list[Any]:
+    """Run each chain, from its density, start and seed, in a thread. Give each one's statistics.
 
-    def __init__(
-        self, density: Native, start: Floats, kept: Floats, tune: int, **settings: Any
-    ) -> None:
-        import nutpie
-        from nutpie.compile_pymc import CompiledPyMCModel
+    `kept` (chain, draw, ...) gets the density's `point` at every draw.
+    """
+    import nutpie
 
-        run = _Run(density.address, density.inputs.point, kept, np.array([-tune]), np.array([0]))
-        self._run, self._tune, size, runs = run, tune, types.int64, _pointer_to(run)
-        model = CompiledPyMCModel(
-            compiled_logp_func=c_function(_step, size(size, _DOUBLES, _DOUBLES, _DOUBLES, runs)),
-            compiled_expand_func=c_function(_keep, size(size, size, _DOUBLES, _DOUBLES, runs)),
-            user_data=np.array(_table(run), dtype=np.int64),
-            initial_point_func=lambda _: start.copy(),
-            _n_dim=len(start),
-            logp_func=(density, run),  # This keeps them alive while the thread runs.
-            # `_keep` stores the draws, so nutpie has no variables to describe.
-            n_expanded=0,
-            shape_info=([], [], []),
-            **dict.fromkeys(["dims", "_coords", "_shapes", "shared_data", "shared_var_keys"]),
-            expand_func=None,
-        )
-        # In the foreground, nutpie would answer Ctrl-C with a partial trace.
-        self._running = nutpie.sample(
-            model,
-            draws=len(kept),
-            tune=tune,
-            chains=1,
-            progress_bar=False,
-            return_raw_trace=True,
-            blocking=False,
-            **settings,
-        )
-
-    @property
-    def draws_done(self) -> int:
-        """Those of tuning included."""
-        return int(self._run.number[0]) + self._tune
-
-    def statistics(self, names: Iterable[str], meanwhile: Callable[[], None]) -> dict[str, Any]:
-        """Wait for the chain's end. The names are ArviZ's."""
-        while True:
-            try:
-                table = self._running.wait(timeout=_POLL).get_arrow_trace()[1][0].slice(self._tune)
-            except TimeoutError:
-                continue
-            finally:
-                meanwhile()
-            return {name: np.array(table[_NUTPIE_NAMES.get(name, name)]) for name in names}
-
-    def cancel(self) -> None:
-        self._run.stopped[0] = 1  # Left to itself, nutpie might take 1,000 more steps in a draw.
-        with suppress(RuntimeError, ValueError):  # It has ended already.
-            self._running.cancel()
+    # In the foreground, nutpie would answer Ctrl-C with a partial trace.
+    settings |= {"chains": 1, "blocking": False, "progress_bar": False, "return_raw_trace": True}
+    numbers, stopped = np.full((len(chains), 1), -settings["tune"]), np.zeros(1, int)
+    running, traces, counted = [], list[Any](), int(numbers.sum())
+    try:
+        for k, (density, start, seed) in enumerate(chains):
+            run = _Run(density.address, density.inputs.point, kept[k], numbers[k], stopped)
+            running.append(nutpie.sample(_nutpie_model(density, run, start), seed=seed, **settings))
+        while len(traces) < len(chains):
+            with suppress(TimeoutError):
+                traces.append(running[len(traces)].wait(timeout=_POLL))
+            advance(done := int(numbers.sum()) - counted)
+            counted += done
+        return [trace.get_arrow_trace()[1][0].slice(settings["tune"]) for trace in traces]
+    finally:
+        stopped[0] = 1  # Left to itself, nutpie might take 1,000 more steps in a draw.
+        for chain in running:
+            with suppress(RuntimeError, ValueError):  # It has ended already.
+                chain.cancel()

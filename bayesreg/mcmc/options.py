@@ -3,47 +3,44 @@
 import secrets
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Self
+from typing import NamedTuple
 
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
 
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
-FEWEST_DRAWS = 600  # By default, however many the coefficients are.
 MAX_CHAINS = 64
-MAX_NUMBERS = 400_000_000  # Chains × draws × unknowns.
 
 
-@dataclass(frozen=True, kw_only=True)
+class Effort(NamedTuple):
+    draws: int
+    tune: int
+    target_accept: float
+
+
+@dataclass
 class Options:
-    """The arguments of `Model.sample`. `None` leaves a length to the sampler."""
+    """The arguments of `Model.sample`, once checked. `None` leaves a length to the sampler."""
 
-    seed: int
-    draws: int | None = None
-    tune: int | None = None
-    chains: int = 4
+    draws: int | None
+    tune: int | None
+    chains: int
+    seed: int | None
     sampler: str = "nutpie"
     progress: bool = False
     identity: bool = True  # Whether to compare the density sampled with the declared model's.
 
-    @classmethod
-    def checked(
-        cls, draws: object, tune: object, chains: object, seed: object, sampler: str, progress: bool
-    ) -> Self:
-        if sampler not in SAMPLERS:
+    def __post_init__(self) -> None:
+        if self.sampler not in SAMPLERS:
             raise BayesregError(
-                f"There is no sampler {sampler!r}.{suggestion(str(sampler), SAMPLERS)} "
+                f"There is no sampler {self.sampler!r}.{suggestion(str(self.sampler), SAMPLERS)} "
                 f"The samplers are {listing(SAMPLERS)}."
             )
-        return cls(
-            seed=settled_seed(seed),
-            draws=None if draws is None else whole(draws, "draws", 1, MAX_DRAWS),
-            tune=None if tune is None else whole(tune, "tune", 1, MAX_DRAWS),
-            chains=whole(chains, "chains", 1, MAX_CHAINS),
-            sampler=sampler,
-            progress=bool(progress),
-        )
+        self.draws = None if self.draws is None else whole(self.draws, "draws", 1, MAX_DRAWS)
+        self.tune = None if self.tune is None else whole(self.tune, "tune", 1, MAX_DRAWS)
+        self.chains = whole(self.chains, "chains", 1, MAX_CHAINS)
+        self.seed = settled_seed(self.seed)
 
 
 def settled_seed(seed: object) -> int:

@@ -1,21 +1,180 @@
-"""The way in to both samplers."""
+"""Running the chains: nutpie on our own density, or PyMC's NUTS on the declared model."""
 
-from bayesreg.errors import BayesregError
-from bayesreg.mcmc.chains import Chains
-from bayesreg.mcmc.coordinates.nuts import sample_with_nutpie
-from bayesreg.mcmc.declaration.nuts import sample_with_pymc
-from bayesreg.mcmc.internals import despite_damaged_cache
-from bayesreg.mcmc.options import FEWEST_DRAWS, MAX_NUMBERS, Options
+from collections.abc import Callable
+from contextlib import nullcontext
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.progress import Advance, bar
+from bayesreg.common.threads import one_blas_thread
+from bayesreg.errors import BayesregError, warn
+from bayesreg.mcmc.coordinates.search import plan
+from bayesreg.mcmc.coordinates.system import restate
+from bayesreg.mcmc.declaration import BeyondPymc
+from bayesreg.mcmc.declaration.density import log_joint
+from bayesreg.mcmc.declaration.model import declare, double_precision
+from bayesreg.mcmc.internals import despite_damaged_cache, run_nutpie
+from bayesreg.mcmc.options import Effort, Options
+from bayesreg.specification.priors.blocks import HorseshoeBlock
+from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+
+type Statistics = dict[str, Any]  # Arrays (chain, draw).
+type Chains = tuple[dict[str, Floats], Statistics, dict[str, Any]]  # The last are the settings.
+
+# Those that are kept, by ArviZ's names, and nutpie's for each.
+_STATISTICS = {name: name for name in ("diverging", "energy", "n_steps", "step_size")} | {
+    "lp": "logp",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "acceptance_rate": "mean_tree_accept",
+}
+_MAX_NUMBERS = 400_000_000  # Chains × draws × unknowns.
+_DEFAULT_NUMBERS = 100_000_000  # The default chains are cut short to hold no more than this,
+_FEWEST_DRAWS = 600  # but never to fewer draws than this.
+_PYMC_EFFORT = Effort(draws=2000, tune=1000, target_accept=0.9)
+_CAUTIOUS_ACCEPT = 0.99
+_LARGE = 1_000_000  # Entries in a matrix.
+_IDENTITY_POINTS = 8
 
 
 def sample(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     unknowns = len(resolved.names) + resolved.theta.size
-    if (numbers := options.chains * (options.draws or FEWEST_DRAWS) * unknowns) > MAX_NUMBERS:
+    if (numbers := options.chains * (options.draws or _FEWEST_DRAWS) * unknowns) > _MAX_NUMBERS:
         raise BayesregError(
-            f"These chains would hold {numbers:,} numbers, past the limit of {MAX_NUMBERS:,}. "
+            f"These chains would hold {numbers:,} numbers, past the limit of {_MAX_NUMBERS:,}. "
             "Ask for fewer draws or fewer chains."
         )
-    sampler = sample_with_pymc if options.sampler == "pymc" else sample_with_nutpie
+    sampler = _with_pymc if options.sampler == "pymc" else _with_nutpie
     return despite_damaged_cache(lambda: sampler(resolved, rows, options))
+
+
+def _run_chains[T](
+    run: Callable[[Effort, Advance], tuple[T, Statistics]],
+    usual: Effort,
+    options: Options,
+    coefficients: int,
+) -> tuple[T, Statistics, dict[str, Any]]:
+    """The draws, their statistics and the settings. The user's lengths outrank the usual ones."""
+    affordable = _DEFAULT_NUMBERS // (options.chains * max(coefficients, 1))
+    draws = options.draws or max(min(usual.draws, affordable), _FEWEST_DRAWS)
+    tune = options.tune or usual.tune
+    for accept in (usual.target_accept, _CAUTIOUS_ACCEPT):
+        with bar("Sampling", options.chains * (tune + draws), options.progress) as advance:
+            drawn, stats = run(Effort(draws, tune, accept), advance)
+        # Shorter steps are the usual remedy, unless the user asked for a hasty run.
+        if tune < usual.tune or not stats["diverging"].any():
+            break
+    settings = {"sampler": options.sampler, "seed": options.seed, "tune": tune}
+    return drawn, stats, settings | {"target_accept": accept}
+
+
+def _with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
+    system, started = restate(resolved, rows), perf_counter()
+    # Threads only slow small matrices down.
+    threads = one_blas_thread() if system.fixed_phi.size < _LARGE else nullcontext()
+    with threads, bar("Compiling and preparing the sampler", wanted=options.progress):
+        chosen = plan(system)
+
+    def run(effort: Effort, advance: Advance) -> tuple[Floats, Statistics]:
+        """Each draw's point (θ, δ) and log Jacobian, (chain, draw, ...)."""
+        chains = [
+            (chosen.density(), chosen.start(chain, rng), int(rng.integers(2**63)))
+            for chain, rng in enumerate(np.random.default_rng(options.seed).spawn(options.chains))
+        ]
+        kept = np.empty((options.chains, effort.draws, len(chains[0][1]) + 1))
+        adaptation = "low_rank" if chosen.drops_links else "diag"
+        tables = run_nutpie(chains, kept, advance, **effort._asdict(), adaptation=adaptation)
+        return kept, {ours: np.array([x[own] for x in tables]) for ours, own in _STATISTICS.items()}
+
+    with one_blas_thread():  # The chains share the cores.
+        points, stats, settings = _run_chains(run, chosen.effort, options, len(resolved.names))
+    posterior = chosen.frame.named(points[..., :-1])
+    settings["seconds"] = perf_counter() - started
+    if options.identity:
+        x, sampled = points[..., : resolved.theta.size], stats["lp"] - points[..., -1]
+        with bar("Checking the density", wanted=options.progress):
+            settings |= _identity(resolved, rows, posterior, x, sampled)
+    return posterior, stats, settings
+
+
+def _identity(
+    resolved: ResolvedModel, rows: Rows, posterior: Unknowns, x: Floats, sampled: Floats
+) -> dict[str, Any]:
+    """Compare the density that NUTS recorded, less the Jacobian, with the declared model's."""
+    spread = np.unique(np.linspace(0, sampled.size - 1, _IDENTITY_POINTS).astype(int))
+    some = np.unravel_index(spread, sampled.shape)
+    points = {name: values[some] for name, values in posterior.items()}
+    try:
+        declared, tolerances = log_joint(resolved, rows, points, x[some])
+    except BeyondPymc as reason:
+        return {"identity_skipped": str(reason)}
+    # A density that is not finite fails, in numbers that a file can hold.
+    gaps = np.nan_to_num(sampled[some] - declared, nan=1e100, posinf=1e100, neginf=-1e100)
+    tolerances = np.where(np.isfinite(tolerances), tolerances, 1.0)
+    worst = np.argmax(np.abs(gaps) / tolerances)
+    if abs(gaps[worst]) > tolerances[worst]:
+        warn(
+            "Do not use these draws: the log density that the sampler ran differs from the PyMC "
+            f"model's by {abs(gaps[worst]):.2g}. This is a fault in bayesreg; please report it."
+        )
+    return {"identity_gap": float(gaps[worst]), "identity_tolerance": float(tolerances[worst])}
+
+
+def _with_pymc(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
+    started, model = perf_counter(), declare(resolved, rows)
+    names = ["w", *resolved.theta.named(np.zeros(resolved.theta.size))]
+    for block in resolved.blocks:
+        if isinstance(block, HorseshoeBlock):
+            names += block.names
+
+    def run(effort: Effort, advance: Advance) -> tuple[Any, Statistics]:
+        length, done = effort.tune + effort.draws, 0
+
+        def count(trace: Any, draw: Any) -> None:
+            """PyMC answers Ctrl-C by going on to the next chain. The count shows that it has."""
+            nonlocal done
+            if done < draw.chain * length:
+                raise KeyboardInterrupt
+            done += 1
+            advance()
+
+        tree = pm.sample(
+            **effort._asdict(),
+            var_names=names,
+            nuts_sampler="pymc",
+            chains=options.chains,
+            cores=1,  # More would start processes, which a script must be written to allow.
+            random_seed=options.seed,
+            callback=count,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+        if done < options.chains * length:
+            raise KeyboardInterrupt
+        return tree, {name: tree["sample_stats"][name].to_numpy() for name in _STATISTICS}
+
+    # With fast maths, fresh and cached code round differently, and a seed would not repeat.
+    repeatable = pytensor.config.change_flags(numba__fastmath=False)
+    try:
+        with model, double_precision(), repeatable, np.errstate(all="ignore"):
+            tree, stats, settings = _run_chains(run, _PYMC_EFFORT, options, len(resolved.names))
+    except (ValueError, pm.exceptions.SamplingError) as error:
+        if str(error).startswith("Not enough samples"):
+            raise KeyboardInterrupt from None
+        raise BayesregError(
+            f"PyMC could not sample this model: {str(error).splitlines()[0].strip()} "
+            "Use the default sampler, which finds its own scales and starting points."
+        ) from error
+    settings["seconds"] = perf_counter() - started
+    settings["identity_skipped"] = "PyMC sampled the declared model itself, so none is needed."
+    posterior = {name: tree["posterior"][name].to_numpy() for name in names}
+    if resolved.cutpoints:  # Draws hold those of the centred columns.
+        posterior["cutpoints"] -= (posterior["w"] @ resolved.cutpoints.centre)[..., None]
+    return posterior, stats, settings

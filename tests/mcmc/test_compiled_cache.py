@@ -14,7 +14,8 @@ PACKAGE = Path(internals.__file__).parent.parent
 
 # It compiles a function as the sampler does, but one that takes only a moment.
 PROGRAM = """
-from bayesreg.mcmc import internals, likelihoods
+from bayesreg.mcmc import internals
+from bayesreg.mcmc.compiled import likelihoods
 from bayesreg.mcmc.compiled.rows import NORMALISER
 
 def work():
@@ -58,9 +59,9 @@ def test_the_cache_is_used_but_not_if_it_is_cut_short_or_stale(folder):
 
 
 def test_the_key_changes_with_the_version(monkeypatch):
-    before = internals._key(run)
+    before = internals._key()
     monkeypatch.setattr(internals, "__version__", "99")
-    assert internals._key(run) != before
+    assert internals._key() != before
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows keeps the cache outside the home")

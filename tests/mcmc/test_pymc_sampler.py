@@ -1,7 +1,8 @@
 """`sampler="pymc"` is `pm.sample` on the declared model, and it agrees with `fit`.
 
-PyMC compiles each model for itself, so every one here is several kinds at once.
-`benchmarks/verdict.py pymc` samples each kind alone.
+PyMC compiles each model for itself, which may take a minute. So each that is sampled here is
+several kinds at once, and for every kind alone the density that NUTS is given is held to the fit's.
+`benchmarks/verdict.py pymc` samples them all.
 """
 
 import numpy as np
@@ -12,8 +13,10 @@ from families import GAUSSIAN, grouped_table
 from likelihood_families import LIKELIHOODS, with_responses
 
 import bayesreg as br
-from bayesreg.mcmc.declaration import noise
-from bayesreg.mcmc.settings import INTERPRETED
+from bayesreg.exact.propagation.target import Target
+from bayesreg.mcmc.declaration import correlation
+from bayesreg.mcmc.declaration.density import INTERPRETED
+from bayesreg.results.result import posterior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -41,13 +44,13 @@ MODELS = {
     "AR, flat prior": br.Model("y ~ x + z", prior=br.Flat(), correlation=br.ARMA(1, by="g")),
     "ratings, counts": br.Model("rating ~ x + size", likelihood=br.Ordinal(), counts="n"),
 }
-KINDS = LIKELIHOODS | {name: GAUSSIAN[name] for name in ("proportional", "arma", "spatial")}
+KINDS = GAUSSIAN | LIKELIHOODS
 BRIEF = {"sampler": "pymc", "draws": 20, "tune": 20, "chains": 2}
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_it_agrees_with_fit(kind, capfd, monkeypatch):
-    monkeypatch.setattr(noise, "_SHORT", 0)  # An MvNormal takes a minute to compile.
+    monkeypatch.setattr(correlation, "_SHORT", 0)  # An MvNormal takes a minute to compile.
     model, data = MODELS[kind], table()
     draws = model.sample(data, sampler="pymc", seed=1, chains=2, draws=1000, tune=300)
     assert capfd.readouterr() == ("", "")
@@ -56,13 +59,43 @@ def test_it_agrees_with_fit(kind, capfd, monkeypatch):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_pymc_has_a_start_and_a_gradient_for_each_kind_of_model(name):
-    """`test_sampler_density` holds their densities, and compiling them all would take minutes."""
-    rng = np.random.default_rng(0)
-    declared = KINDS[name].to_pymc(with_responses(rng, grouped_table(rng, 20, 3)))
+def test_nuts_is_given_the_fits_posterior_for_each_kind_of_model(name):
+    """In PyMC's own coordinates, with its gradient, and through the variables that draws report."""
+    rng, model = np.random.default_rng(0), KINDS[name]
+    data = with_responses(rng, grouped_table(rng, 20, 3))
+    (_, rows, resolved), declared = model.prepare(data, None, None), model.to_pymc(data)
+    names = ["w", *resolved.theta.named(np.zeros(resolved.theta.size))]
     with pytensor.config.change_flags(mode=INTERPRETED):
-        gradient = declared.compile_dlogp()(declared.initial_point())
-    assert np.isfinite(gradient).all() and gradient.any()
+        start = declared.initial_point()
+    graphs = declared.replace_rvs_by_values([declared[each] for each in names])
+    graphs, x = pm.pytensorf.join_nonshared_inputs(
+        start, [declared.logp(), *graphs], declared.value_vars
+    )
+    logp, gradient, values = (
+        pytensor.function([x], each, INTERPRETED)
+        for each in (graphs[0], pytensor.grad(graphs[0], x), graphs[1:])
+    )
+
+    def reported(point):
+        drawn = dict(zip(names, values(point), strict=True))
+        if resolved.cutpoints:
+            drawn["cutpoints"] = drawn["cutpoints"] - drawn["w"] @ resolved.cutpoints.centre
+        return np.append(drawn["w"], resolved.theta.unconstrained(drawn))
+
+    point = np.concatenate([start[value.name].ravel() for value in declared.value_vars])
+    point, step = point + 0.05 * rng.normal(size=len(point)), 1e-6 * rng.normal(size=len(point))
+    rise = (logp(point + step) - logp(point - step)) / 2
+    assert gradient(point) @ step == pytest.approx(rise, rel=1e-4)
+
+    w, theta = np.split(reported(point)[None], [len(resolved.names)], axis=1)
+    if resolved.is_gaussian:
+        solution = posterior_of(model.fit(data)).solution
+        expected = solution.log_density(w, theta) + solution.log_integral
+    else:
+        expected = Target(rows, resolved).log_joint(w, theta)
+    steps = 1e-5 * np.eye(len(point))
+    jacobian = [(reported(point + each) - reported(point - each)) / 2e-5 for each in steps]
+    assert logp(point) == pytest.approx(expected[0] + np.linalg.slogdet(jacobian)[1], abs=1e-5)
 
 
 def test_its_draws_are_those_of_pm_sample_on_to_pymc():

@@ -5,9 +5,9 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
+from bayesreg.mcmc.compiled.likelihoods import DISTRIBUTIONS
 from bayesreg.mcmc.compiled.rows import NORMALISER, ROW, TAIL, Observed, log_density
 from bayesreg.mcmc.internals import Native, c_function
-from bayesreg.mcmc.likelihoods import Distribution
 from bayesreg.results.result import posterior_of
 
 
@@ -59,7 +59,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_slopes(name):
-    (expected, *grid), distribution = CASES[name], Distribution.by_name[name]
+    (expected, *grid), distribution = CASES[name], DISTRIBUTIONS[name]
     functions = c_function(distribution.row, ROW), c_function(distribution.normaliser, NORMALISER)
     for t, eta, parameter in np.reshape(np.meshgrid(*grid), (3, -1)).T:
         rows = *np.array([[t], [9], [1], [eta], [t], [t]], dtype=float), np.zeros(1, int)
@@ -75,7 +75,7 @@ def test_values_and_slopes(name):
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_both_tails(name):
     frozen, *grid = CONTINUOUS[name]
-    log_tail = c_function(Distribution.by_name[name].log_tail, TAIL).ctypes
+    log_tail = c_function(DISTRIBUTIONS[name].log_tail, TAIL).ctypes
     for t, eta, parameter in np.reshape(np.meshgrid(*grid), (3, -1)).T:
         found = [log_tail(t, above, eta, parameter) for above in (False, True)]
         expected = frozen(eta, parameter).logcdf(t), frozen(eta, parameter).logsf(t)

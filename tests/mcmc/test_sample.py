@@ -11,6 +11,7 @@ from threading import Timer
 from types import SimpleNamespace
 
 import numpy as np
+import nutpie
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
@@ -19,7 +20,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.common import progress
 from bayesreg.errors import MixingWarning
-from bayesreg.mcmc.coordinates import nuts, search
+from bayesreg.mcmc.coordinates import search
 from bayesreg.results.result import posterior_of
 
 LINE = {"x": [100, 101, 102, 103, 104], "y": [1, 2.2, 2.9, 4.1, 5]}
@@ -183,24 +184,24 @@ def test_the_bar_is_for_terminals_alone(capfd, monkeypatch):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send itself Ctrl-C")
 def test_ctrl_c_raises_and_stops_every_chain(monkeypatch, capfd):
-    start, chains = nuts.NutpieChain, []
+    start, numbers = nutpie.sample, []
 
-    def interrupt_once_all_run(*arguments, **settings):
-        chains.append(start(*arguments, **settings))
-        if len(chains) == 4:
+    def interrupt_once_all_run(model, **settings):
+        numbers.append(model.logp_func[1].number)
+        if len(numbers) == 4:
             Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        return chains[-1]
+        return start(model, **settings)
 
-    monkeypatch.setattr(nuts, "NutpieChain", interrupt_once_all_run)
+    monkeypatch.setattr(nutpie, "sample", interrupt_once_all_run)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             br.Model("y ~ x").sample(LINE, draws=1_000_000)
     finally:
         signal.signal(signal.SIGINT, before)
-    done = [chain.draws_done for chain in chains]
+    done = np.ravel(numbers).tolist()
     time.sleep(0.1)
-    assert done == [chain.draws_done for chain in chains] and max(done) < 1_000_000
+    assert done == np.ravel(numbers).tolist() and max(done) < 1_000_000
     assert capfd.readouterr() == ("", "")
 
 

@@ -11,10 +11,9 @@ import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.mcmc.compiled.density import Warp
 from bayesreg.mcmc.coordinates import frame, precision, search, system
-from bayesreg.mcmc.coordinates.stand_ins import StandIns
-from bayesreg.mcmc.declaration import noise
-from bayesreg.mcmc.declaration.density import log_joint
-from bayesreg.mcmc.settings import INTERPRETED
+from bayesreg.mcmc.coordinates.frame import StandIns
+from bayesreg.mcmc.declaration import correlation as declared_correlation
+from bayesreg.mcmc.declaration.density import INTERPRETED, log_joint
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.simulate import log_prior
@@ -203,7 +202,7 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
     assert declared[0] == pytest.approx(value - log_jacobian, abs=1e-8)
 
     # The specification states each prior on a value, so its density lacks that value's Jacobian.
-    if not (layout.correlated_blocks or resolved.noise.correlation):
+    if not (len(chosen.system.effects.levels) or resolved.noise.correlation):
         linear = ("w", "gamma", "zeros", "cutpoints")
         scales = sum(np.log(v).sum() for name, v in named.items() if name not in linear)
         coloured = (part for part in resolved.theta.parts if not part.scale_priors)
@@ -228,7 +227,7 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
     model, data = CASES[case]
     _, rows, resolved = model.prepare(data, None, None)
     restated, size = system.restate(resolved, rows), resolved.theta.size
-    stand_ins = StandIns.of_gaussian(restated)
+    stand_ins = StandIns(np.ones(len(restated.target)), np.zeros(len(restated.target)))
     chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), stand_ins)
     x = np.random.default_rng(0).normal(size=size + len(resolved.names))
     gradient = chosen.density(Warp.identity(size))(x)[1]
@@ -244,7 +243,7 @@ def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, 
     x = np.array([[0.3, -0.4, 0.6, 0.2][: resolved.theta.size]])
     point = {"w": np.ones((1, 3))} | resolved.theta.named(x)
     whole = log_joint(resolved, rows, point, x)[0]
-    monkeypatch.setattr(noise, "_SHORT", 0)
+    monkeypatch.setattr(declared_correlation, "_SHORT", 0)
     assert model.to_pymc(TABLE).named_vars_to_dims["t"] == ("row",)
     assert log_joint(resolved, rows, point, x)[0] == pytest.approx(whole, abs=1e-10)
 

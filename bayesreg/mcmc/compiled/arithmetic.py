@@ -3,13 +3,9 @@
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.mcmc.internals import special, step
+from bayesreg.mcmc.internals import step
 
 LOG_ROOT_TAU = np.log(2 * np.pi) / 2
-
-betaln, digamma, log_ndtr = special("betaln", 2), special("psi", 1), special("log_ndtr", 1)
-betainc, stdtr = special("betainc", 3), special("stdtr", 2)
-gammainc, gammaincc = special("gammainc", 2), special("gammaincc", 2)
 
 
 @step

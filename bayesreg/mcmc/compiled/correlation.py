@@ -31,11 +31,6 @@ class Spacing(NamedTuple):
     which: Any  # Each row's distance, or each pair's.
     alike: Any  # (S, 2): where its pattern first stands in `which`, and a series; sorted.
 
-    @property
-    def by_pair(self) -> bool:
-        """Whether each series has a dense matrix, and no filter."""
-        return bool(self.form[0] > MARKOV)
-
 
 @step
 def _lag_coefficients(x: Floats, sign: float, size: int) -> Floats:

@@ -57,14 +57,6 @@ class Sds(NamedTuple):
         return self.log_scale @ state + self.power * np.logaddexp(0, 2 * (self.log_ratio @ state))
 
 
-class Couplings(NamedTuple):
-    """For every two effects of each level: their rows, and their place in a flat (E, E) matrix."""
-
-    first: Integers
-    second: Integers
-    entry: Integers
-
-
 class Inputs(NamedTuple):
     """See `System` for the sizes."""
 
@@ -79,9 +71,7 @@ class Inputs(NamedTuple):
     which_sd: Integers
     kinds: Integers  # Of the priors' rows alone.
     effects: Effects
-    couplings: Couplings
-    nearness: Floats  # These two are the forms of the `precision.Anchors`.
-    trend: Floats
+    anchors: Floats  # See `precision.Anchors.forms`.
     residual: Floats  # (n,): at the origin.
     fixed_phi: Floats  # (n, P): the system's, times the basis.
     sparse: Entries
@@ -102,7 +92,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     log_sds, ratio_slopes = _log_sds(state, given.sds)
     inverse = effects_factors(state, given.effects.places)[1]
     precision = times(inverse.T, inverse).ravel()
-    weights, nearness = _anchor_weights(state, given.nearness, given.trend)
+    weights, nearness = _anchor_weights(state, given.anchors[0], given.anchors[1])
     first_anchor = distinct + len(precision)
     multipliers, inverse_sds = np.empty(first_anchor + len(weights)), np.empty(distinct)
     for k in range(distinct):
@@ -130,7 +120,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     total += _prior_rows(both[observed:], by_both[observed:], given.kinds)
     by_multipliers = np.zeros(len(multipliers))
     by_precision = by_multipliers[distinct:first_anchor]
-    total += _coupled_rows(z, by_z, inverse.ravel(), by_precision, given.couplings)
+    total += _coupled_rows(z, by_z, inverse.ravel(), by_precision, given.effects)
 
     # Now backwards.
     by_log_sds, by_fitted = np.zeros(distinct), fitted
@@ -155,8 +145,8 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     for k in range(len(weights)):
         by_trend[k] *= weights[k]
         nearness[k] = by_trend[k] - nearness[k] * shared
-    add_rows(by_state, by_trend, given.trend)
-    add_rows(by_state, nearness, given.nearness)
+    add_rows(by_state, by_trend, given.anchors[1])
+    add_rows(by_state, nearness, given.anchors[0])
     _state_backwards(zeta, gradient, given.warp.axes @ by_state[:size], given.warp)
 
     assign(given.point, state[:size])
@@ -198,13 +188,11 @@ def _log_sds(state: Floats, sds: Sds) -> tuple[Floats, Floats]:
 @step
 def _anchor_weights(state: Floats, nearness: Floats, trend: Floats) -> tuple[Floats, Floats]:
     """softmax(nearness) exp(trend), and the softmax alone."""
-    shares, weights, top, total = nearness @ state, trend @ state, -np.inf, 0.0
+    shares, weights, log_total = nearness @ state, trend @ state, -np.inf
     for k in range(len(shares)):
-        top = max(top, shares[k])
+        log_total = np.logaddexp(log_total, shares[k])
     for k in range(len(shares)):
-        total += np.exp(shares[k] - top)
-    for k in range(len(shares)):
-        shares[k] = np.exp(shares[k] - top) / total
+        shares[k] = np.exp(shares[k] - log_total)
         weights[k] = shares[k] * np.exp(weights[k])
     return weights, shares
 
@@ -223,10 +211,10 @@ def _prior_rows(z: Floats, by_z: Floats, kinds: Integers) -> float:
 
 @step
 def _coupled_rows(
-    z: Floats, by_z: Floats, inverse: Floats, by_precision: Floats, couplings: Couplings
+    z: Floats, by_z: Floats, inverse: Floats, by_precision: Floats, effects: Effects
 ) -> float:
     """−‖Λ⁻¹z‖²/2 for each level's effects. Written with the precision, it could round above 0."""
-    (first, second, entry), white = couplings, np.zeros(len(z) if len(couplings.entry) else 0)
+    (_, _, first, second, entry), white = effects, np.zeros(len(z) if len(effects.entry) else 0)
     for k in range(len(entry)):
         white[first[k]] += inverse[entry[k]] * z[second[k]]
     for k in range(len(entry)):

@@ -65,10 +65,14 @@ def log_prior(theta: Floats, by_theta: Floats, priors: Floats) -> float:
 
 
 class Effects(NamedTuple):
-    """The E correlated effects of all the groups."""
+    """The E correlated effects of all the groups, and every two of them within each level."""
 
-    places: Integers  # (E, E): see `ThetaLayout.effect_places`.
+    # (E, E). Where θ has their log sds, on the diagonal, and their partial correlations, below it.
+    places: Integers  # Every other entry is −1.
     levels: Floats  # (E,): how many levels have each effect.
+    first: Integers  # The two rows of each pair,
+    second: Integers
+    entry: Integers  # and its place in a flat (E, E) matrix.
 
 
 @step
@@ -96,7 +100,7 @@ def effects_backwards(
     theta: Floats, by_theta: Floats, by_precision: Floats, effects: Effects
 ) -> float:
     """−Σ levels × log Λᵢᵢ. Its gradient is added to θ's, with what one by (ΛΛᵀ)⁻¹, flat, gives."""
-    (places, levels), total = effects, 0.0
+    places, levels, total = effects.places, effects.levels, 0.0
     root, inverse = effects_factors(theta, places)
     symmetric = np.empty(places.shape)
     for i in range(len(places)):

@@ -5,6 +5,7 @@ the correlated effects' precision, and a weight for each anchor. This module fin
 which it calls shares, and chooses which entries of P to keep.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ _WORK = 40_000  # The multiplications that factoring P may take at every step,
 _WORK_BY_COLUMN = 200  # and how many more for each column of a group.
 _MOST_SHARES = 200_000  # For rows that each have their own sd.
 _MANY_ROWS = 50  # Rows beyond the columns that pin σ to about a tenth.
+
+type _Split = Sequence[Any]  # The groups' sparse columns, and the fixed ones beside the residual.
 
 
 class KeptEntries(NamedTuple):
@@ -78,34 +81,22 @@ def structure_of(system: System) -> KeptEntries:
         by_level = csr_array((np.ones(grouped), (np.arange(grouped), system.level)), (size, size))
         lower = tril(by_level @ by_level.T, -1)
 
-    width = system.fixed_phi.shape[1] + 1
-    shares = len(np.unique(system.which_sd[: system.observed])) * (
-        width**2 / 2 if full else 2 * width
-    )
+    width, sds = system.fixed_phi.shape[1] + 1, len(np.unique(system.which_sd[: system.observed]))
+    shares = sds * (width**2 / 2 if full else 2 * width)
     anchored = bool(system.correlated or (layout.resolved.noise.varying and shares > _MOST_SHARES))
     return KeptEntries(Sparsity.of(lower), full, anchored)
 
 
 def _links(system: System) -> csr_array:
     """Which columns meet in some row, some level's effects or some series. Plain ones meet all."""
-    unit = np.arange(len(system.target))
-    unit[: system.correlated] = np.repeat(
-        system.spacing.bounds[:-1], np.diff(system.spacing.bounds)
-    )
-    np.minimum.at(unit, system.couplings.first, system.couplings.second)
+    unit, bounds = np.arange(len(system.target)), system.spacing.bounds
+    unit[: system.correlated] = np.repeat(bounds[:-1], np.diff(bounds))
+    np.minimum.at(unit, system.effects.first, system.effects.second)
     entries = system.sparse.tocoo()
     touched = csr_array((np.ones(entries.nnz), (unit[entries.row], entries.col)), entries.shape)
     grouped, fixed = len(system.level), system.fixed_phi.shape[1]
     above = hstack([touched.T @ touched, csr_array((grouped, fixed))])
     return vstack([above, csr_array(np.ones((fixed, grouped + fixed)))], format="csr")
-
-
-class _SplitMatrix(NamedTuple):
-    sparse: csr_array
-    dense: Floats  # The fixed columns beside the residual.
-
-    def take(self, chosen: Any) -> "_SplitMatrix":
-        return _SplitMatrix(self.sparse[chosen], self.dense[chosen])
 
 
 def shares(
@@ -115,25 +106,19 @@ def shares(
 
     `dense` (n, P + 1) has the fixed columns in the frame's basis, and the residual at its origin.
     """
-    weighted = _SplitMatrix(
-        diags_array(root_weights) @ system.sparse, root_weights[:, None] * dense
-    )
-    first, second, entry = system.couplings
+    weighted = [diags_array(root_weights) @ matrix for matrix in (system.sparse, dense)]
+    places, _, first, second, entry = system.effects
     single = np.ones(len(dense), dtype=bool)
     single[first] = False
     single[: system.observed] = not structure.anchored
-    first_anchor = len(system.counts) + system.layout.effect_places().size
+    first_anchor = len(system.counts) + places.size
 
-    rows = weighted.take(single)
+    rows, left, right = ([matrix[some] for matrix in weighted] for some in (single, first, second))
     found = [_products(structure, rows, rows, system.which_sd[single])]
     if len(entry):
-        pairs = weighted.take(first), weighted.take(second)
-        found.append(_products(structure, *pairs, len(system.counts) + entry))
+        found.append(_products(structure, left, right, len(system.counts) + entry))
     for number, theta in enumerate(anchors.thetas, first_anchor):
-        white = _SplitMatrix(
-            *(system.whitened(m, theta, root_weights) for m in (system.sparse, dense))
-        )
-        rows = white.take(slice(system.observed))
+        rows = [system.whitened(matrix, theta)[: system.observed] for matrix in weighted]
         found.append(_products(structure, rows, rows, np.full(system.observed, number)))
 
     values, entries, multipliers = map(np.concatenate, zip(*found, strict=True))
@@ -142,17 +127,18 @@ def shares(
 
 
 def _products(
-    structure: KeptEntries, left: _SplitMatrix, right: _SplitMatrix, multiplier: Integers
+    structure: KeptEntries, left: _Split, right: _Split, multiplier: Integers
 ) -> tuple[Floats, Integers, Integers]:
     """Σ leftᵢ rightᵢᵀ over the rows of each multiplier: values, their entries and multipliers."""
-    (count, grouped), width = left.sparse.shape, left.dense.shape[1]
+    (left_sparse, left_dense), (right_sparse, right_dense) = left, right
+    (count, grouped), width = left_sparse.shape, left_dense.shape[1]
     size = grouped + width - 1
 
     # A group's column gets a copy for each multiplier, so that one product keeps them apart.
-    entries = left.sparse.tocoo()
+    entries = left_sparse.tocoo()
     keys, copy = np.unique(multiplier[entries.row] * size + entries.col, return_inverse=True)
     copies = csr_array((entries.data, (copy, entries.row)), (len(keys), count))
-    sums = hstack([copies @ right.sparse, csr_array(copies @ right.dense)]).tocoo()
+    sums = hstack([copies @ right_sparse, csr_array(copies @ right_dense)]).tocoo()
     found = [(sums.data, sums.col, keys[sums.row] % size, keys[sums.row] // size)]
 
     kept = np.triu(np.ones((width - 1, width))) if structure.full else np.eye(width - 1, width)
@@ -162,9 +148,9 @@ def _products(
     numbers, starts = np.unique(multiplier[order], return_index=True)
     for number, some in zip(numbers, np.split(order, starts[1:]), strict=False):
         if structure.full:
-            values = (left.dense[some].T @ right.dense[some])[first, second]
+            values = (left_dense[some].T @ right_dense[some])[first, second]
         else:
-            values = np.sum(left.dense[some][:, first] * right.dense[some][:, second], axis=0)
+            values = np.sum(left_dense[some][:, first] * right_dense[some][:, second], axis=0)
         found.append((values, grouped + second, grouped + first, np.full(len(first), number)))
 
     values, rows, columns, multipliers = map(np.concatenate, zip(*found, strict=True))

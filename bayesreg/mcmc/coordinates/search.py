@@ -11,13 +11,12 @@ from scipy.optimize import minimize
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.chains import Effort
 from bayesreg.mcmc.compiled.density import LAPLACE, Warp
-from bayesreg.mcmc.coordinates.frame import RoundCoordinates, frame_at
+from bayesreg.mcmc.coordinates.frame import Frame, StandIns, frame_at
 from bayesreg.mcmc.coordinates.precision import Anchors, KeptEntries, structure_of
-from bayesreg.mcmc.coordinates.stand_ins import StandIns
 from bayesreg.mcmc.coordinates.system import System
 from bayesreg.mcmc.internals import Native
+from bayesreg.mcmc.options import Effort
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
@@ -30,7 +29,7 @@ _COSTLY = 500_000  # Multiplications in a step. Past this, the usual chains woul
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    frame: RoundCoordinates
+    frame: Frame
     warp: Warp
     modes: list[Floats]  # Each one's ζ, the highest first.
 
@@ -72,10 +71,10 @@ class Plan:
         return x
 
 
-class _ProfileDensity:
+class _Profile:
     """The log density at ξ = 0, as a function of θ."""
 
-    def __init__(self, frame: RoundCoordinates) -> None:
+    def __init__(self, frame: Frame) -> None:
         self.frame, self.zeros = frame, np.zeros(len(frame.origin))
         self.density = frame.density(Warp.identity(frame.system.layout.size))
 
@@ -91,10 +90,7 @@ class _ProfileDensity:
             return theta
         bounds = np.column_stack([theta - stride, theta + stride])
         options = {"ftol": 1e-13, "gtol": 1e-2, "maxiter": 100}
-        found = minimize(
-            self.depth, theta, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        )
-        return np.asarray(found.x)
+        return np.asarray(minimize(self.depth, theta, jac=True, bounds=bounds, options=options).x)
 
     def other_modes(self, theta: Floats) -> list[Floats]:
         """Rough places of further peaks, along each scale among the model's hyperparameters."""
@@ -162,7 +158,7 @@ def plan(system: System) -> Plan:
 
     profile = found[int(np.argmin(depths))][0]
     for _ in range(2 if structure.anchored else 0):
-        profile = _ProfileDensity(replace(profile.frame, anchors=_anchors(profile, modes[0])))
+        profile = _Profile(replace(profile.frame, anchors=_anchors(profile, modes[0])))
         modes[0] = profile.climb(modes[0])
     centre, axes = modes[0], profile.axes(modes[0])
     below, above = profile.reaches(centre, axes)
@@ -174,7 +170,7 @@ def plan(system: System) -> Plan:
     return Plan(profile.frame, Warp(centre, width, skew, axes), zetas)
 
 
-def _anchors(profile: _ProfileDensity, centre: Floats) -> Anchors:
+def _anchors(profile: _Profile, centre: Floats) -> Anchors:
     """The centre, and two points on each side of it along each axis that reshapes the noise."""
     layout, axes = profile.frame.system.layout, profile.axes(centre)
     places = layout.places_of(*layout.resolved.noise.shape_parameters)
@@ -193,14 +189,12 @@ def _apart(first: Floats, second: Floats) -> float:
     return float(np.abs(first - second).max(initial=0))
 
 
-def _settle(
-    system: System, structure: KeptEntries, theta: Floats
-) -> tuple[_ProfileDensity, Floats]:
+def _settle(system: System, structure: KeptEntries, theta: Floats) -> tuple[_Profile, Floats]:
     """Build a frame and climb in it, by turns, until neither moves."""
-    stand_ins = StandIns.of_gaussian(system)
+    stand_ins = StandIns(np.ones(len(system.target)), np.zeros(len(system.target)))
     for _ in range(_ROUNDS):
         frame = frame_at(system, structure, theta, stand_ins)
-        profile, before = _ProfileDensity(frame), np.append(theta, np.log(stand_ins.weights))
+        profile, before = _Profile(frame), np.append(theta, np.log(stand_ins.weights))
         stand_ins = stand_ins.improved(system, theta, frame.residual)
         # A correlation soon reaches 1 in floating point, where the climb would stop.
         theta = profile.climb(theta, _STRIDE / 3 if system.correlated else _STRIDE)
@@ -231,9 +225,8 @@ def _first_guess(system: System) -> Floats:
         # What the fixed columns leave is all that a group could explain.
         share = misfit if np.isin(block.columns, of_groups).all() else size
         tau = share / np.linalg.norm(lengths[block.columns])
-        theta[layout.places_of(block.scale)] = np.log(
-            tau / sigma if layout.resolved.scaled else tau
-        )
+        tau /= sigma if layout.resolved.scaled else 1
+        theta[layout.places_of(block.scale)] = np.log(tau)
     if system.correlated and layout.is_scale[system.correlation_places[0]]:
         apart = system.spacing.distances[system.spacing.which]
         if (apart > 0).any():  # A range starts among the shorter distances.

@@ -20,11 +20,16 @@ from scipy.sparse import csr_array, diags_array, eye_array, kron, vstack
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled import correlation
 from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU
-from bayesreg.mcmc.compiled.density import COUPLED, DATA, LAPLACE, NORMAL, Couplings, Sds
-from bayesreg.mcmc.compiled.priors import effects_factors
+from bayesreg.mcmc.compiled.density import COUPLED, DATA, LAPLACE, NORMAL, Sds
+from bayesreg.mcmc.compiled.priors import Effects, effects_factors
 from bayesreg.mcmc.coordinates.compression import compressed
-from bayesreg.mcmc.coordinates.noise import independent, noise_sds, sds_from, spacing_of
-from bayesreg.mcmc.coordinates.observed import RowsTerm, independent_rows
+from bayesreg.mcmc.coordinates.observed import (
+    RowsTerm,
+    independent_rows,
+    noise_sds,
+    sds_from,
+    spacing_of,
+)
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.internals import Native
 from bayesreg.specification.priors.blocks import (
@@ -55,7 +60,7 @@ class System:
     distinct_sds: Sds
     which_sd: Integers  # (n,)
     counts: Floats  # (G,): how many rows each stands for, before any were compressed.
-    couplings: Couplings
+    effects: Effects
     spacing: correlation.Spacing
     constant: float  # What the log density has beside the rows' own terms.
     observed: int  # How many of the rows come from the data.
@@ -82,21 +87,13 @@ class System:
         """Of each row, (n,)."""
         return np.asarray(np.exp(self.distinct_sds.logs(np.append(theta, 1.0)))[self.which_sd])
 
-    def residual(self, coefficients: Floats) -> Floats:
-        """target − Cw, for w in the order of `columns`."""
-        of_groups, of_fixed = np.split(coefficients, [len(self.level)])
-        return np.asarray(self.target - self.sparse @ of_groups - self.fixed_phi @ of_fixed)
-
-    def whitened(self, matrix: Any, theta: Floats, root_weights: Floats) -> Any:
+    def whitened(self, matrix: Any, theta: Floats, root_weights: Floats | float = 1) -> Any:
         """Rows (n, k), dense or sparse, weighted and made independent with unit variance at θ."""
-        diagonal = root_weights / self.sds(theta)
-        first, second, entry = self.couplings
+        (places, _, first, second, entry), diagonal = self.effects, root_weights / self.sds(theta)
         diagonal[first] = 0
-        whitener = diags_array(diagonal, format="csr")
-        if len(entry):
-            inverse = effects_factors(theta, self.layout.effect_places())[1].ravel()
-            whitener += csr_array((inverse[entry], (first, second)), shape=whitener.shape)
-        matrix = whitener @ matrix
+        inverse = effects_factors(theta, places)[1].ravel()
+        coupling = csr_array((inverse[entry], (first, second)), (len(diagonal), len(diagonal)))
+        matrix = (coupling + diags_array(diagonal)) @ matrix
         if not self.correlated:
             return matrix
         if isinstance(matrix, np.ndarray):
@@ -138,14 +135,14 @@ class _RowStack(NamedTuple):
 
 
 def restate(resolved: ResolvedModel, rows: Rows) -> System:
-    layout, spacing, rows = ThetaLayout(resolved), independent(), resolved.centred(rows)
+    layout, rows, none = ThetaLayout(resolved), resolved.centred(rows), np.empty(0, int)
+    spacing = correlation.Spacing(none, np.zeros(1, int), np.empty(0), none, none)  # Of no rows.
     if resolved.noise.correlation and rows.series and len(rows):
         spacing = spacing_of(resolved.noise.correlation, rows.series)
         rows = rows.take(rows.series.order)
 
     # Eliminating the terms with the most levels first keeps the factor of the precision sparse.
     terms = sorted((group.term for group in rows.groups), key=lambda term: -len(term.levels))
-    none = np.empty(0, int)
     of_groups = np.concatenate([none, *(term.columns.ravel() for term in terms)])
     level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
     of_fixed = rows.fixed_columns
@@ -167,7 +164,7 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
         Sds(*map(np.concatenate, zip(*(part.sds for part in parts), strict=True))),
         np.concatenate([p.which_sd + first for p, first in zip(parts, first_sds, strict=True)]),
         np.concatenate([part.counts for part in parts]).astype(float),
-        _couplings(layout, dict(zip(blocks, first_rows, strict=False))),
+        _effects(layout, dict(zip(blocks, first_rows, strict=False))),
         spacing,
         sum(part.constant for part in parts) + sum(p.log_constant for p in layout.entry_priors),
         len(parts[0].dense),
@@ -184,12 +181,12 @@ def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStac
     constant = float(densities @ np.log(root))
     target = resolved.likelihood.rough_eta(rows.response)
     dense = np.column_stack([rows.fixed_phi, rows.responding(target).less_offset])
-    if resolved.noise.correlation or not resolved.is_gaussian:
-        dense *= root[:, None]
-        groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
-    else:
-        root = root * np.sqrt(repeats)
-        dense, groups, which_sd = compressed(dense, list(rows.groups), which_sd, root)
+    rotatable = resolved.is_gaussian and not resolved.noise.correlation
+    root = root * np.sqrt(repeats) if rotatable else root
+    dense *= root[:, None]
+    groups = [GroupRows(g.term, g.codes, root[:, None] * g.values) for g in rows.groups]
+    if rotatable:
+        dense, groups, which_sd = compressed(dense, groups, which_sd, root)
         constant -= (repeats.sum() - len(dense)) * LOG_ROOT_TAU
     sparse = sum((g.matrix(rows.width) for g in groups), csr_array((len(dense), rows.width)))
     return _RowStack(sparse[:, of_groups], dense, sds, which_sd, counts, constant)
@@ -234,13 +231,17 @@ def _prior_part(
     return _RowStack(matrix[:, of_groups], dense, sds, which_sd, counts, constant, kind)
 
 
-def _couplings(layout: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Couplings:
-    width, start, found = len(layout.effect_places()), 0, [np.empty((3, 0), int)]
-    for block in layout.correlated_blocks:
+def _effects(layout: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Effects:
+    blocks = [block for block in first_rows if isinstance(block, CorrelatedBlock)]
+    width, start = sum(len(block.covariance.effects) for block in blocks), 0
+    places, counts, pairs = np.full((width, width), -1), np.empty(width), [np.empty((3, 0), int)]
+    for block in blocks:
         size = len(block.covariance.effects)
         levels = first_rows[block] + np.arange(0, len(block.columns), size)
+        columns, rows = start + np.transpose([(j, j) for j in range(size)] + block.covariance.pairs)
+        places[rows, columns], counts[rows] = layout.places_of(block.covariance), len(levels)
         for i, j in np.ndindex(size, size):
             entry = np.full(len(levels), (start + i) * width + start + j)
-            found.append(np.array([levels + i, levels + j, entry]))
+            pairs.append(np.array([levels + i, levels + j, entry]))
         start += size
-    return Couplings(*np.hstack(found))
+    return Effects(places, counts, *np.hstack(pairs))

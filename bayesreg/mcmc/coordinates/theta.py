@@ -9,15 +9,8 @@ import numpy as np
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.priors import EntryPrior, Family
 from bayesreg.specification.priors import scales
-from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
-from bayesreg.specification.priors.covariances import Lkj
-from bayesreg.specification.priors.hyperparameters import (
-    Cutpoints,
-    Hyperparameter,
-    LagCoefficients,
-    NoiseCoefficients,
-    Share,
-)
+from bayesreg.specification.priors.blocks import HorseshoeBlock
+from bayesreg.specification.priors.hyperparameters import Hyperparameter, Multinormal
 from bayesreg.specification.resolved import ResolvedModel
 
 
@@ -42,16 +35,10 @@ def _scale_prior(prior: scales.ScalePrior) -> EntryPrior:
 
 
 def _entry_priors(part: Hyperparameter) -> list[EntryPrior]:
-    entries = [_scale_prior(prior) for prior in part.scale_priors]
-    match part:
-        case Lkj():
-            shapes = (part.eta + (len(part.effects) - 2 - given) / 2 for given, _ in part.pairs)
-            return entries + [EntryPrior(Family.LOGIT_BETA, 0, 2, a, a) for a in shapes]
-        case LagCoefficients():
-            return [EntryPrior(Family.LOGIT_BETA, 0, 2, a, b) for a, b in part.shapes]
-        case Share():
-            return [EntryPrior(Family.LOGIT_BETA, 0, 1, *part.shapes)]
-    return entries or [EntryPrior(Family.NORMAL)] * part.size
+    if isinstance(part, Multinormal):
+        return [EntryPrior(Family.NORMAL)] * part.size
+    shares = (EntryPrior(Family.LOGIT_BETA, 0, part.stretch, a, b) for a, b in part.beta_shapes.T)
+    return [*map(_scale_prior, part.scale_priors), *shares]
 
 
 class ThetaLayout:
@@ -63,6 +50,7 @@ class ThetaLayout:
         parts = resolved.theta.parts
         self.entry_priors = [each for part in parts for each in _entry_priors(part)]
         self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
+        self.horseshoes = [block for block in resolved.blocks if isinstance(block, HorseshoeBlock)]
         for block in self.horseshoes:
             overall, slab, local = block.names
             self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
@@ -74,14 +62,6 @@ class ThetaLayout:
         self.names += [name] * count
         self.is_scale += [True] * count
         self.entry_priors += [_scale_prior(prior)] * count
-
-    @property
-    def horseshoes(self) -> list[HorseshoeBlock]:
-        return [block for block in self.resolved.blocks if isinstance(block, HorseshoeBlock)]
-
-    @property
-    def correlated_blocks(self) -> list[CorrelatedBlock]:
-        return [block for block in self.resolved.blocks if isinstance(block, CorrelatedBlock)]
 
     @property
     def shared_places(self) -> Integers:
@@ -104,7 +84,7 @@ class ThetaLayout:
     def constant(self, value: float) -> Floats:
         return np.append(np.zeros(self.size), value)[None]
 
-    def coloured(self, part: NoiseCoefficients | Cutpoints) -> Floats:
+    def coloured(self, part: Multinormal) -> Floats:
         """The forms of mean + Lx."""
         forms = np.zeros((part.size, self.size + 1))
         forms[:, self.places_of(part)], forms[:, -1] = part.root, part.mean
@@ -114,11 +94,9 @@ class ThetaLayout:
         """The form of the log of a positive number, whether it is known or has a prior."""
         if isinstance(stated, scales.Known):
             stated = stated.sigma
-        return (
-            self.form(name)
-            if isinstance(stated, scales.ScalePrior)
-            else self.constant(np.log(stated))
-        )
+        if isinstance(stated, scales.ScalePrior):
+            return self.form(name)
+        return self.constant(np.log(stated))
 
     @property
     def log_sigma(self) -> Floats:
@@ -129,29 +107,12 @@ class ThetaLayout:
         unit = self.log_sigma + self.constant(np.log(block.sparsity))
         return self.form(block.names[0]) + unit
 
-    def effect_places(self) -> Integers:
-        """For the E effects of all the correlated blocks, where their covariance is in θ, (E, E).
-
-        The diagonal locates the log sds, and the lower triangle the partial correlations. Every
-        other entry is −1.
-        """
-        covariances = [block.covariance for block in self.correlated_blocks]
-        count = sum(len(covariance.effects) for covariance in covariances)
-        table, start = np.full((count, count), -1), 0
-        for covariance in covariances:
-            cells = [(j, j) for j in range(len(covariance.effects))] + covariance.pairs
-            columns, rows = start + np.transpose(cells)
-            table[rows, columns] = self.places_of(covariance)
-            start += len(covariance.effects)
-        return table
-
     def named(self, theta: Floats) -> dict[str, Floats]:
         """θ (..., S) as the model's own variables."""
         state = np.concatenate([theta, np.ones((*theta.shape[:-1], 1))], axis=-1)
-        forms = {}
+        named = self.resolved.theta.named(theta)
         for block in self.horseshoes:
-            overall, slab, local = block.names
-            forms[overall], forms[slab] = self.log_global(block)[0], self.form(slab)[0]
-            forms[local] = self.form(local).T
-        others = {name: np.exp(state @ form) for name, form in forms.items()}
-        return self.resolved.theta.named(theta) | others
+            _, slab, local = block.names
+            forms = self.log_global(block)[0], self.form(slab)[0], self.form(local).T
+            named |= zip(block.names, (np.exp(state @ form) for form in forms), strict=True)
+        return named

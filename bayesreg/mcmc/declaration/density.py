@@ -11,23 +11,21 @@ from typing import Any
 import numpy as np
 import pytensor
 from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.compile.mode import Mode
 from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.declaration import BeyondPymc
-from bayesreg.mcmc.declaration.model import block_name, covariance_names, declare
-from bayesreg.mcmc.declaration.noise import VISITS_FACTOR, partials_name
-from bayesreg.mcmc.declaration.response import CUTPOINT_STEPS
-from bayesreg.mcmc.declaration.scales import precision_name
-from bayesreg.mcmc.settings import INTERPRETED, double_precision
+from bayesreg.mcmc.declaration.correlation import VISITS_FACTOR, partials_name
+from bayesreg.mcmc.declaration.model import CUTPOINT_STEPS, declare, double_precision
+from bayesreg.mcmc.declaration.priors import block_name, covariance_names, precision_name
 from bayesreg.specification.likelihoods import Binomial, Ordinal
 from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
 from bayesreg.specification.priors.covariances import Covariance, Lkj
 from bayesreg.specification.priors.hyperparameters import (
-    Cutpoints,
     Hyperparameter,
     LagCoefficients,
-    NoiseCoefficients,
+    Multinormal,
     Scale,
     Share,
     Unknowns,
@@ -37,6 +35,8 @@ from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
 type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
+
+INTERPRETED = Mode(linker="py", optimizer=None)  # A few evaluations repay no compiling.
 
 ROUNDING = 8 * np.finfo(float).eps
 _FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the density by about 10⁻³.
@@ -130,8 +130,8 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
             yield partials_name(part), expit(2 * x), log_jacobian
         case Share():
             yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
-        case NoiseCoefficients() | Cutpoints():
-            name = CUTPOINT_STEPS if isinstance(part, Cutpoints) else part.name
+        case Multinormal():
+            name = CUTPOINT_STEPS if part.name == "cutpoints" else part.name
             yield name, part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
 
 

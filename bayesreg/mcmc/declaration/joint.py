@@ -18,7 +18,7 @@ from pytensor.graph.traversal import ancestors
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.declaration import BeyondPymc
-from bayesreg.mcmc.settings import INTERPRETED
+from bayesreg.mcmc.declaration.density import INTERPRETED
 
 type Entry = tuple[str, int]  # A variable, and a position in it.
 

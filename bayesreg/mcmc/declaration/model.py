@@ -1,28 +1,27 @@
 """The model as a PyMC user would write it: one distribution for each prior, one for the rows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
-from bayesreg.mcmc.declaration.noise import declare_noise
-from bayesreg.mcmc.declaration.response import CENTRED_CUTPOINTS, declare_response
-from bayesreg.mcmc.declaration.scales import declare_scale, exactly
-from bayesreg.mcmc.settings import double_precision
-from bayesreg.specification.priors.blocks import (
-    CorrelatedBlock,
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    PriorBlock,
-    RelatedBlock,
-)
-from bayesreg.specification.priors.covariances import Covariance
-from bayesreg.specification.priors.hyperparameters import variable_name
+from bayesreg.common.arrays import Flags, Floats
+from bayesreg.mcmc.declaration.correlation import declare_correlated
+from bayesreg.mcmc.declaration.priors import declare_coefficients, declare_scale
+from bayesreg.specification import likelihoods
+from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
+
+type _Given = dict[str, Any]  # The likelihood's parameters, the trials and the noise's sd.
+
+CUTPOINT_STEPS = "middle cutpoint and log gaps"
+
+# Our graphs are built under these settings, whatever the user's are.
+double_precision = partial(pytensor.config.change_flags, floatX="float64", warn_float64="ignore")
 
 
 def declare(resolved: ResolvedModel, rows: Rows) -> Any:
@@ -33,104 +32,127 @@ def declare(resolved: ResolvedModel, rows: Rows) -> Any:
         sigma = declare_scale("sigma", resolved.noise.baseline)
         if "sigma" in model.named_vars and "beta" not in model.named_vars:
             pm.Deterministic("beta", sigma**-2)
-        w = _coefficients(resolved, sigma)
+        w = declare_coefficients(resolved, sigma)
 
         curve = pt.dot(rows.fixed_phi, w[rows.fixed_columns] if rows.groups else w)
         for group in rows.groups:
             by_level = w[group.term.columns]
             curve += pt.sum(by_level[group.codes] * group.values, axis=1)
-        sd = declare_noise(resolved, rows, sigma)
-        declare_response(resolved, rows, rows.with_offset(curve), sd)
-        if cutpoints := resolved.cutpoints:
-            model.add_coord("cutpoints_term", cutpoints.names)
-            reported = model[CENTRED_CUTPOINTS] + pt.dot(w, cutpoints.centre)
-            pm.Deterministic("cutpoints", reported, dims="cutpoints_term")
+        _response(resolved, rows, w, rows.with_offset(curve), _noise_sd(resolved, rows, sigma))
     return model
 
 
-def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
-    """The variable that holds a block's coefficients, in the form on which its prior is stated."""
-    if _is_all_of_w(resolved):
-        return "w"
-    centred = resolved.projection is not None and resolved.projection[block.columns].nnz
-    if isinstance(block, CorrelatedBlock):
-        centred = _is_centred(block.covariance)
-    # PyMC reserves "/" and "::" in names.
-    return variable_name(f"w[{block.label}{' at the centre' if centred else ''}]").replace(
-        "::", "∷"
-    )
+def _noise_sd(resolved: ResolvedModel, rows: Rows, sigma: Any) -> Any:
+    """σᵢ, one number or (N,)."""
+    sd, noise = sigma, resolved.noise
+    if isinstance(noise.varying, NoiseCurve) and rows.noise_phi is not None:
+        stated = noise.varying.gamma
+        pm.modelcontext(None).add_coord("noise_term", stated.columns)
+        gamma = pm.MvNormal("gamma", stated.mean, chol=stated.root, dims="noise_term")
+        sd = sigma * pt.exp(pt.dot(rows.noise_phi - noise.varying.centre, gamma))
+    elif isinstance(noise.varying, ProportionalNoise) and rows.noise_phi is not None:
+        kappa = declare_scale(noise.varying.proportion.name, noise.varying.proportion.prior)
+        sd = pt.sqrt(sigma**2 + (kappa * rows.noise_phi[:, 0]) ** 2)
+    return sd if rows.weights is None else sd / np.sqrt(rows.weights)
 
 
-def covariance_names(covariance: Covariance) -> tuple[list[str], str]:
-    """The free variables of a covariance: each sd, and the correlations' Cholesky factor."""
-    sds = covariance.names[: len(covariance.effects)]
-    factor = variable_name(f"chol({', '.join(covariance.effects)} | {covariance.factor})")
-    return [f"{sd} at the centre" if _is_centred(covariance) else sd for sd in sds], factor
+def _response(resolved: ResolvedModel, rows: Rows, w: Any, eta: Any, sd: Any) -> None:
+    """The variable `t`. Censored rows and repeated ones add a `Potential`."""
+    response, t = rows.response, rows.response.values
+    if resolved.noise.correlation and rows.series:
+        declare_correlated(resolved.noise.correlation, rows.series, t, eta, sd)
+        return
+    given = _parameters(resolved, rows, w) | {"trials": response.n_trials, "sd": sd}
+    if resolved.cutpoints:
+        t = t - 1  # PyMC counts the levels from 0.
+
+    def at(some: Flags) -> tuple[Any, _Given]:
+        return eta[some], given | {"sd": (sd * np.ones(len(rows)))[some]}
+
+    def log_tail(bound: Floats, above: bool, some: Flags) -> Any:
+        return _log_tail(resolved, bound[some], above, *at(some))
+
+    seen = ~response.censored
+    kind, arguments = _distribution(resolved, *((eta, given) if seen.all() else at(seen)))
+    kind("t", **arguments, observed=t[seen], dims="row" if seen.all() else None)
+    if response.counts is not None:
+        repeats = response.counts[seen] - 1
+        pm.Potential("repeats of t", repeats * pm.logp(kind.dist(**arguments), t[seen]))
+
+    (lower, upper), (low, high) = response.bounds, resolved.likelihood.support
+    floored, capped = ~seen & (lower > low), ~seen & (upper < high)
+    if (some := capped & ~floored).any():
+        pm.Potential("t below a bound", response.n_rows[some] * log_tail(upper, False, some))
+    if (some := floored & ~capped).any():
+        pm.Potential("t above a bound", response.n_rows[some] * log_tail(lower, True, some))
+    if (some := floored & capped).any():
+        below, above = log_tail(upper, False, some), log_tail(lower, True, some)
+        beyond = pt.where(below < above, log_tail(lower, False, some), log_tail(upper, True, some))
+        between = pm.math.logdiffexp(pt.minimum(below, above), beyond)
+        pm.Potential("t between bounds", response.n_rows[some] * between)
 
 
-def _is_centred(covariance: Covariance) -> bool:
-    return not np.array_equal(covariance.to_effects, np.eye(len(covariance.effects)))
+def _distribution(resolved: ResolvedModel, eta: Any, given: _Given) -> tuple[Any, _Given]:
+    """One of PyMC's, and its arguments."""
+    mean, trials, sd = pt.exp(eta), given["trials"], given["sd"]
+    match resolved.likelihood:
+        case likelihoods.StudentT():
+            return pm.StudentT, {"nu": given["df"], "mu": eta, "sigma": sd}
+        case likelihoods.Gamma():
+            return pm.Gamma, {"alpha": given["shape"], "beta": given["shape"] / mean}
+        case likelihoods.Weibull():
+            return pm.Weibull, {"alpha": given["shape"], "beta": mean}
+        case likelihoods.Proportion():
+            alpha, beta = (given["precision"] * pt.sigmoid(sign * eta) for sign in (1, -1))
+            return pm.Beta, {"alpha": alpha, "beta": beta}
+        case likelihoods.Binomial(link="logit"):
+            return pm.Binomial, {"n": trials, "logit_p": eta}
+        case likelihoods.Binomial(link="probit"):
+            return pm.Binomial, {"n": trials, "p": pt.erfc(-eta / np.sqrt(2)) / 2}
+        case likelihoods.Binomial(link="cloglog"):
+            return pm.Binomial, {"n": trials, "p": -pt.expm1(-mean)}
+        case likelihoods.Ordinal(link="logit"):
+            return pm.Categorical, {"p": pm.OrderedLogistic.compute_p(eta, given["cutpoints"])}
+        case likelihoods.Ordinal(link="probit"):
+            return pm.Categorical, {"p": pm.OrderedProbit.compute_p(eta, given["cutpoints"], sd)}
+        case likelihoods.Poisson() if resolved.zeros:
+            return pm.ZeroInflatedPoisson, {"mu": mean, "psi": given["psi"]}
+        case likelihoods.Poisson():
+            return pm.Poisson, {"mu": mean}
+        case likelihoods.NegativeBinomial() if resolved.zeros:
+            arguments = {"mu": mean, "alpha": given["shape"], "psi": given["psi"]}
+            return pm.ZeroInflatedNegativeBinomial, arguments
+        case likelihoods.NegativeBinomial():
+            return pm.NegativeBinomial, {"mu": mean, "alpha": given["shape"]}
+    return pm.Normal, {"mu": eta, "sigma": sd}
 
 
-def _is_all_of_w(resolved: ResolvedModel) -> bool:
-    one = len(resolved.blocks) == 1 and not isinstance(resolved.blocks[0], CorrelatedBlock)
-    return one and resolved.projection is None
+def _log_tail(resolved: ResolvedModel, t: Floats, above: bool, eta: Any, given: _Given) -> Any:
+    """The log of the chance of a value above t, or below it. Each tail keeps its own digits."""
+    match resolved.likelihood:
+        case likelihoods.Gamma():
+            tail = pt.gammaincc if above else pt.gammainc
+            return pt.log(tail(given["shape"], given["shape"] * t / pt.exp(eta)))
+        case likelihoods.StudentT() if above:
+            t, above, eta = -t, False, -eta
+        case likelihoods.Proportion() if above:
+            t, above, eta = 1 - t, False, -eta
+    kind, arguments = _distribution(resolved, eta, given)
+    return (pm.logccdf if above else pm.logcdf)(kind.dist(**arguments), t)
 
 
-def _coefficients(resolved: ResolvedModel, sigma: Any) -> Any:
-    if not resolved.blocks:  # Ratings may have cutpoints alone.
-        return pm.Deterministic("w", pt.zeros(0), dims="term")
-    if _is_all_of_w(resolved):
-        return _block(resolved.blocks[0], resolved, sigma, "term")
-    parts = [_block(block, resolved, sigma, None) for block in resolved.blocks]
-    order = np.argsort(np.concatenate([block.columns for block in resolved.blocks]))
-    w = pt.concatenate(parts)[order]
-    if resolved.projection is not None and resolved.projection.nnz:
-        moved, moving = map(np.unique, resolved.projection.nonzero())
-        w = w[moved].inc(-pt.dot(resolved.projection[moved][:, moving].toarray(), w[moving]))
-    return pm.Deterministic("w", w, dims="term")
-
-
-def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | None) -> Any:
-    name, size = block_name(resolved, block), len(block.columns)
-    factor = sigma if resolved.scaled else 1.0
-    match block:
-        case GaussianBlock() if block.root.ndim == 1:
-            return pm.Normal(name, mu=block.mean, sigma=factor * block.root, dims=dims)
-        case GaussianBlock():
-            return pm.MvNormal(name, mu=block.mean, chol=factor * block.root, dims=dims)
-        case LearnedBlock():
-            sd = factor * declare_scale(block.scale.name, block.scale.prior)
-            if isinstance(block, RelatedBlock):
-                return pm.MvNormal(name, mu=block.mean, chol=sd * block.root, dims=dims)
-            return pm.Normal(name, mu=block.mean, sigma=sd, dims=dims)
-        case CorrelatedBlock(covariance=covariance):
-            shape = size // len(covariance.effects), len(covariance.effects)
-            by_level = pm.MvNormal(name, mu=0, chol=_covariance_root(covariance), shape=shape)
-            return pt.dot(by_level, covariance.to_effects.T).ravel()
-        case LaplaceBlock():
-            return pm.Laplace(name, mu=0, b=block.scale, dims=dims)
-        case HorseshoeBlock():
-            overall, slab, local = block.names
-            tau = pm.HalfCauchy(overall, beta=block.sparsity * sigma)
-            c = declare_scale(slab, block.slab_prior)
-            spike = tau * pm.HalfCauchy(local, beta=exactly(1), shape=size)
-            sd = c * spike / pt.sqrt(c**2 + spike**2) / block.spread
-            return pm.Normal(name, mu=0, sigma=sd, dims=dims)
-    return pm.Flat(name, shape=size, dims=dims)
-
-
-def _covariance_root(covariance: Covariance) -> Any:
-    """Unlike `LKJCholeskyCov`, `LKJCorr` lets each sd have a prior of its own kind."""
-    size, (sd_names, factor_name) = len(covariance.effects), covariance_names(covariance)
-    sds = pt.stack(list(map(declare_scale, sd_names, covariance.sd_priors)))
-    root = sds[:, None] * pm.LKJCorr(factor_name, n=size, eta=exactly(covariance.eta))
-
-    reported = pt.dot(covariance.to_effects, root)
-    lengths = pt.sqrt(pt.sum(reported**2, axis=1))
-    if _is_centred(covariance):
-        for j, name in enumerate(covariance.names[:size]):
-            pm.Deterministic(name, lengths[j])
-    for name, (i, j) in zip(covariance.names[size:], covariance.pairs, strict=True):
-        pm.Deterministic(name, pt.dot(reported[i], reported[j]) / (lengths[i] * lengths[j]))
-    return root
+def _parameters(resolved: ResolvedModel, rows: Rows, w: Any) -> _Given:
+    stated = resolved.likelihood.parameters
+    found = {name: declare_scale(name, prior) for name, prior in stated.items()}
+    if zeros := resolved.zeros:
+        pm.modelcontext(None).add_coord("zeros_term", zeros.columns)
+        logits = pm.MvNormal(zeros.name, zeros.mean, chol=zeros.root, dims="zeros_term")
+        slopes = 0 if rows.noise_phi is None else pt.dot(rows.noise_phi, logits[1:])
+        found["psi"] = pt.sigmoid(-logits[0] - slopes)
+    if cutpoints := resolved.cutpoints:
+        z = pm.MvNormal(CUTPOINT_STEPS, cutpoints.mean, chol=cutpoints.root)
+        values = z[0] + pt.dot(cutpoints.steps, pt.exp(z[1:]))
+        found["cutpoints"] = pm.Deterministic("cutpoints at the centre", values)
+        pm.modelcontext(None).add_coord("cutpoints_term", cutpoints.names)
+        pm.Deterministic("cutpoints", values + pt.dot(w, cutpoints.centre), dims="cutpoints_term")
+    return found

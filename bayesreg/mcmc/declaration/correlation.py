@@ -1,4 +1,4 @@
-"""The noise's size and its correlation, as a PyMC user would write them."""
+"""Correlated noise, as a PyMC user would write it."""
 
 from typing import Any
 
@@ -8,18 +8,14 @@ import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.declaration import BeyondPymc
-from bayesreg.mcmc.declaration.scales import declare_scale, exactly
+from bayesreg.mcmc.declaration.priors import declare_scale, exactly
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     Correlation,
     DecayCorrelation,
-    NoiseCurve,
-    ProportionalNoise,
     VisitCorrelations,
 )
 from bayesreg.specification.priors.hyperparameters import LagCoefficients
-from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
 from bayesreg.specification.series import Series
 
 VISITS_FACTOR = "chol(visits)"  # The free variable of their correlations.
@@ -31,20 +27,6 @@ _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
 def partials_name(part: LagCoefficients) -> str:
     """The free variable of an AR or MA part: (1 + r)/2 for each partial autocorrelation r."""
     return f"{part.part} partials"
-
-
-def declare_noise(resolved: ResolvedModel, rows: Rows, sigma: Any) -> Any:
-    """σᵢ, one number or (N,)."""
-    sd, noise = sigma, resolved.noise
-    if isinstance(noise.varying, NoiseCurve) and rows.noise_phi is not None:
-        stated = noise.varying.gamma
-        pm.modelcontext(None).add_coord("noise_term", stated.columns)
-        gamma = pm.MvNormal("gamma", stated.mean, chol=stated.root, dims="noise_term")
-        sd = sigma * pt.exp(pt.dot(rows.noise_phi - noise.varying.centre, gamma))
-    elif isinstance(noise.varying, ProportionalNoise) and rows.noise_phi is not None:
-        kappa = declare_scale(noise.varying.proportion.name, noise.varying.proportion.prior)
-        sd = pt.sqrt(sigma**2 + (kappa * rows.noise_phi[:, 0]) ** 2)
-    return sd if rows.weights is None else sd / np.sqrt(rows.weights)
 
 
 def declare_correlated(stated: Correlation, series: Series, t: Floats, eta: Any, sd: Any) -> None:

@@ -1,49 +1,26 @@
-"""Each likelihood as a PyMC distribution, and again for the compiled density.
+"""The density of one row under each likelihood. Every run checks it against PyMC's.
 
-Every run of the sampler checks the one against the other. To add a likelihood, write a class here
-with the name that it has in the specification, after its link if it has a choice of them.
+A class has the name that its likelihood has in the specification. Ratings use the binomial's.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from math import lgamma
-from typing import Any, ClassVar
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 
-from bayesreg.common.arrays import Floats
-from bayesreg.mcmc.compiled.arithmetic import (
-    LOG_ROOT_TAU,
-    betainc,
-    betaln,
-    digamma,
-    gammainc,
-    gammaincc,
-    log_ndtr,
-    softplus,
-    stdtr,
-)
-from bayesreg.mcmc.internals import step
+from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU, softplus
+from bayesreg.mcmc.internals import special, step
 from bayesreg.specification.likelihoods import Likelihood
 
-type Call = tuple[Any, dict[str, Any]]  # A distribution of PyMC's, and its arguments.
 type Row = tuple[float, float, float]
+
+betaln, digamma, log_ndtr = special("betaln", 2), special("psi", 1), special("log_ndtr", 1)
+betainc, stdtr = special("betainc", 3), special("stdtr", 2)
+gammainc, gammaincc = special("gammainc", 2), special("gammaincc", 2)
 
 
 class Distribution(ABC):
     """A likelihood with at most one positive parameter. Under a noise, the compiled σ is 1."""
-
-    by_name: ClassVar[dict[str, type["Distribution"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        cls.by_name[cls.__name__] = cls
-
-    @staticmethod
-    @abstractmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        """`given` has the likelihood's parameters, the trials and the noise's sd."""
 
     @staticmethod
     @abstractmethod
@@ -55,31 +32,13 @@ class Distribution(ABC):
         """The part of log p(t) that all rows share, and its slope by the log of the parameter."""
         return 0.0, 0.0
 
-
-class Continuous(Distribution):
-    """A likelihood that can be censored. Each of its tails must keep its own digits."""
-
     @staticmethod
-    @abstractmethod
     def log_tail(t: float, above: bool, eta: float, parameter: float) -> float:
-        """The log of the chance of a value above t, or of one below it."""
-
-    @classmethod
-    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
-        kind, arguments = cls.in_pymc(eta, given)
-        return (pm.logccdf if above else pm.logcdf)(kind.dist(**arguments), t)
+        """Under censoring: the log of the chance of a value above t, or of one below it."""
+        return np.nan
 
 
-def distribution_of(likelihood: Likelihood) -> type[Distribution]:
-    link = getattr(likelihood, "link", "")
-    return Distribution.by_name[f"{link.capitalize()}{type(likelihood).__name__}"]
-
-
-class Gaussian(Continuous):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Normal, {"mu": eta, "sigma": given["sd"]}
-
+class Gaussian(Distribution):
     @staticmethod
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         return -(t - eta) * (t - eta) / 2 - LOG_ROOT_TAU, t - eta, 0.0
@@ -89,11 +48,7 @@ class Gaussian(Continuous):
         return log_ndtr(eta - t if above else t - eta)
 
 
-class StudentT(Continuous):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.StudentT, {"nu": given["df"], "mu": eta, "sigma": given["sd"]}
-
+class StudentT(Distribution):
     @staticmethod
     def row(t: float, trials: float, eta: float, df: float) -> Row:
         z = t - eta
@@ -109,17 +64,8 @@ class StudentT(Continuous):
     def log_tail(t: float, above: bool, eta: float, df: float) -> float:
         return float(np.log(stdtr(df, eta - t if above else t - eta)))
 
-    @classmethod
-    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
-        sign = -1 if above else 1
-        return super().log_tail_in_pymc(sign * t, False, sign * eta, given)
 
-
-class Gamma(Continuous):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Gamma, {"alpha": given["shape"], "beta": given["shape"] / pt.exp(eta)}
-
+class Gamma(Distribution):
     @staticmethod
     def row(t: float, trials: float, eta: float, shape: float) -> Row:
         log_t = np.log(t)
@@ -136,17 +82,8 @@ class Gamma(Continuous):
         scaled = shape * t * np.exp(-eta)
         return float(np.log(gammaincc(shape, scaled) if above else gammainc(shape, scaled)))
 
-    @classmethod
-    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
-        tail = pt.gammaincc if above else pt.gammainc
-        return pt.log(tail(given["shape"], given["shape"] * t / pt.exp(eta)))
 
-
-class Weibull(Continuous):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Weibull, {"alpha": given["shape"], "beta": pt.exp(eta)}
-
+class Weibull(Distribution):
     @staticmethod
     def row(t: float, trials: float, eta: float, shape: float) -> Row:
         log_hazard = shape * (np.log(t) - eta)
@@ -159,12 +96,7 @@ class Weibull(Continuous):
         return float(-hazard if above else np.log(-np.expm1(-hazard)))
 
 
-class Proportion(Continuous):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        alpha, beta = (given["precision"] * pt.sigmoid(sign * eta) for sign in (1, -1))
-        return pm.Beta, {"alpha": alpha, "beta": beta}
-
+class Proportion(Distribution):
     @staticmethod
     def row(t: float, trials: float, eta: float, precision: float) -> Row:
         a, b = precision / (1 + np.exp(-eta)), precision / (1 + np.exp(eta))
@@ -182,10 +114,6 @@ class Proportion(Continuous):
         a, b = precision / (1 + np.exp(-eta)), precision / (1 + np.exp(eta))
         return float(np.log(betainc(b, a, 1 - t) if above else betainc(a, b, t)))
 
-    @classmethod
-    def log_tail_in_pymc(cls, t: Floats, above: bool, eta: Any, given: Mapping[str, Any]) -> Any:
-        return super().log_tail_in_pymc(1 - t if above else t, False, -eta if above else eta, given)
-
 
 @step
 def _log_ways(t: float, trials: float) -> float:
@@ -193,10 +121,6 @@ def _log_ways(t: float, trials: float) -> float:
 
 
 class LogitBinomial(Distribution):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Binomial, {"n": given["trials"], "logit_p": eta}
-
     @staticmethod
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         rarer = t if eta < 0 else trials - t  # Counting the less likely outcome keeps the digits.
@@ -206,10 +130,6 @@ class LogitBinomial(Distribution):
 
 
 class ProbitBinomial(Distribution):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Binomial, {"n": given["trials"], "p": pt.erfc(-eta / np.sqrt(2)) / 2}
-
     @staticmethod
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         value, slope = _log_ways(t, trials), 0.0
@@ -223,10 +143,6 @@ class ProbitBinomial(Distribution):
 
 class CloglogBinomial(Distribution):
     @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Binomial, {"n": given["trials"], "p": -pt.expm1(-pt.exp(eta))}
-
-    @staticmethod
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         hazard = np.exp(eta)
         value = slope = -(trials - t) * hazard if t < trials else 0.0
@@ -236,29 +152,7 @@ class CloglogBinomial(Distribution):
         return value + _log_ways(t, trials), slope, 0.0
 
 
-class LogitOrdinal(LogitBinomial):
-    """`compiled.rows.of_ratings` takes the cdf from the `row` of one success."""
-
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Categorical, {"p": pm.OrderedLogistic.compute_p(eta, given["cutpoints"])}
-
-
-class ProbitOrdinal(ProbitBinomial):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        return pm.Categorical, {
-            "p": pm.OrderedProbit.compute_p(eta, given["cutpoints"], given["sd"])
-        }
-
-
 class Poisson(Distribution):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        if "zeros" in given:
-            return pm.ZeroInflatedPoisson, {"psi": pt.sigmoid(-given["zeros"]), "mu": pt.exp(eta)}
-        return pm.Poisson, {"mu": pt.exp(eta)}
-
     @staticmethod
     def row(t: float, trials: float, eta: float, _: float) -> Row:
         mean = np.exp(eta)
@@ -266,13 +160,6 @@ class Poisson(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    @staticmethod
-    def in_pymc(eta: Any, given: Mapping[str, Any]) -> Call:
-        arguments = {"mu": pt.exp(eta), "alpha": given["shape"]}
-        if "zeros" in given:
-            return pm.ZeroInflatedNegativeBinomial, arguments | {"psi": pt.sigmoid(-given["zeros"])}
-        return pm.NegativeBinomial, arguments
-
     @staticmethod
     def row(t: float, trials: float, eta: float, shape: float) -> Row:
         if t < 12:  # The product is quicker, and loses no digits however large the shape is.
@@ -287,3 +174,11 @@ class NegativeBinomial(Distribution):
         total, share = softplus(odds)
         slope = t - (t + shape) * share
         return log_ways + t * odds - (t + shape) * total, slope, by_shape - shape * total - slope
+
+
+DISTRIBUTIONS = {each.__name__: each for each in Distribution.__subclasses__()}
+
+
+def distribution_of(likelihood: Likelihood) -> type[Distribution]:
+    link = getattr(likelihood, "link", "")
+    return DISTRIBUTIONS[f"{link.capitalize()}Binomial" if link else type(likelihood).__name__]
