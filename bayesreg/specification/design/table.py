@@ -50,11 +50,8 @@ def complete_scope(
     """The complete rows, with dates as days, and which they are: by default, those with no gap."""
     columns: dict[str, Any] = {}
     complete = left_side.without_gaps(chunk, chunk.columns) if complete is None else complete
-    for name, series in chunk.items():
-        if series.dtype.kind == "M":
-            columns[name] = days(series)
-        else:
-            columns[name] = series.array if series.dtype.kind == "O" else series.to_numpy()
+    for name, x in chunk.items():
+        columns[name] = days(x) if x.dtype.kind == "M" else x.values
     if complete.all():
         return Scope(columns, chunk.index, placements), complete
     # With no rows left, a column's kind says nothing, and numbers suit every use.
@@ -87,9 +84,8 @@ class Design(Structure):
 
     def wanted(self, stated: Wanted | None = None) -> dict[str, Kind]:
         """How to read some columns, or all that a fit needs: as the first rows had them."""
-        stated = self.formula.wanted if stated is None else stated
         known: dict[str, Kind] = {}
-        for name, kind in stated.items():
+        for name, kind in (self.formula.wanted if stated is None else stated).items():
             held = None if kind == "limit" else self.kinds.get(name)
             known[name] = kind if held is None else "label" if held == "labels" else "number"
         return known
@@ -167,7 +163,6 @@ class Design(Structure):
                     f"The fits placed {label} differently, each by its own rows, so their "
                     f"coefficients mean different things. {remedy}"
                 )
-        joint_holds(self.kinds, other.kinds)
         reduced = {x.label for p in chain(*self.products.values()) for x, drops in p if drops}
         for label in self.codings.keys() & other.codings.keys():
             first, second = self.codings[label], other.codings[label]

@@ -40,8 +40,7 @@ class Spanned(Transform):
         self.span = interval(self.span)
 
     def place(self, profiles: Sequence[Profile]) -> Self:
-        profiles[0].require_spread()
-        return replace(self, span=(profiles[0].low, profiles[0].high))
+        return replace(self, span=profiles[0].span())
 
     def along(self, x: Floats) -> Floats:
         """How far along the span x is: 0 at its low end and 1 at its high end."""
@@ -196,9 +195,7 @@ class Centred(Transform):
         self.n = self.span = None
 
     def place(self, profiles: Sequence[Profile]) -> Self:
-        for profile in profiles:
-            profile.require_spread()
-        return replace(self, span=tuple((profile.low, profile.high) for profile in profiles))
+        return replace(self, span=tuple(profile.span() for profile in profiles))
 
     @property
     def reach(self) -> Sequence[Reach]:
@@ -336,10 +333,9 @@ class BSplines(Transform):
         return [Reach.of((self.lower_bound, self.upper_bound), len(self.knots) + 1)]
 
     def place(self, profiles: Sequence[Profile]) -> Self:
-        profiles[0].require_spread()
-        x, knots = np.concatenate(profiles[0].values), self.knots
-        low = profiles[0].low if self.lower_bound is None else self.lower_bound
-        high = profiles[0].high if self.upper_bound is None else self.upper_bound
+        x, knots, (low, high) = np.concatenate(profiles[0].values), self.knots, profiles[0].span()
+        low = low if self.lower_bound is None else self.lower_bound
+        high = high if self.upper_bound is None else self.upper_bound
         if self.df is not None:
             inner = self.df - self.degree - self.include_intercept
             shares = np.linspace(0, 1, inner + 2)[1:-1]

@@ -16,6 +16,11 @@ from bayesreg.specification.formula.bases import Fourier, check_switch, cubic_sp
 from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval
 
 type Crowding = tuple[float, float]
+type ColumnKinds = tuple[str, ...]
+"""Some of a smooth's columns: for each input, "constant", "line" or "wiggles"."""
+
+# A penalised line shares the wiggles' scale, and curves differ more in slope than in bend.
+_LINE_WEIGHT = 3.0
 
 
 @dataclass(frozen=True)
@@ -102,13 +107,6 @@ def _wiggles(count: int) -> tuple[Floats, Floats]:
     return knots, wiggles / np.sqrt(np.mean(np.sum(curves**2, axis=1)))
 
 
-type ColumnKinds = tuple[str, ...]
-"""Some of a smooth's columns: for each input, "constant", "line" or "wiggles"."""
-
-# A penalised line shares the wiggles' scale, and curves differ more in slope than in bend.
-_LINE_WEIGHT = 3.0
-
-
 @dataclass
 class Smooth(Transform):
     """A penalised spline: a straight line, and then n − 1 ever finer wiggles.
@@ -192,11 +190,8 @@ class Smooth(Transform):
 
     def place(self, profiles: Sequence[Profile]) -> Self:
         """Even knots over the rows' range. `design.sizing` then fits them to the rows."""
-        spans = []
-        for (span, period), profile in zip(self._spans_and_periods, profiles, strict=True):
-            if not (span or period):
-                profile.require_spread()
-            spans.append(None if period else span or (profile.low, profile.high))
+        pairs = zip(self._spans_and_periods, profiles, strict=True)
+        spans = [None if period else span or profile.span() for (span, period), profile in pairs]
         return replace(self, span=spans[0] if self.dimensions == 1 else tuple(spans))
 
     @property
@@ -208,11 +203,10 @@ class Smooth(Transform):
         # A curve whose line belongs to another term has one more wiggle, and so still n columns.
         lines = 0 if self.dimensions == 1 and ("line",) not in self.kept_parts else 1
         warps = self.warps or (None,) * self.dimensions
+        each = zip(self.sizes, self._spans_and_periods, warps, strict=True)
         return [
             CyclicMargin(n, period) if period else OpenMargin(n - lines, span, warp)
-            for n, (span, period), warp in zip(
-                self.sizes, self._spans_and_periods, warps, strict=True
-            )
+            for n, (span, period), warp in each
         ]
 
     @property
@@ -226,7 +220,7 @@ class Smooth(Transform):
 
     @property
     def kept_parts(self) -> list[ColumnKinds]:
-        return self.all_parts[1:] if self.parts is None else list(map(tuple, self.parts))
+        return self.all_parts[1:] if self.parts is None else list(self.parts)
 
     @cached_property
     def penalties(self) -> list[int]:

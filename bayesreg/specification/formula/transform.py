@@ -47,9 +47,11 @@ class Profile:
         values = self.values + other.values
         return Profile(count, self.mean + share * gap, variance**0.5, low, high, values)
 
-    def require_spread(self) -> None:
+    def span(self) -> tuple[float, float]:
+        """The range of an input that must vary."""
         if self.low == self.high:
             raise BayesregError(f"its input is {self.low:g} in every row.")
+        return self.low, self.high
 
 
 class Reach(NamedTuple):
@@ -134,7 +136,7 @@ class Scale(Center):
         centred, x = super().place(profiles), profiles[0]
         if self.scale is not True:
             return centred
-        x.require_spread()
+        x.span()  # It refuses a constant.
         correction = math.sqrt(x.count / positive(x.count - self.ddof, "N − ddof"))
         return replace(centred, scale=correction * math.hypot(x.sd, x.mean - centred.center))
 
