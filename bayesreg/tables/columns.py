@@ -120,8 +120,9 @@ class ColumnReader:
             )
 
     def _convert(self, cells: ColumnCells) -> Any:
-        is_array = isinstance(cells, np.ndarray) and cells.ndim == 1
-        if is_array and cells.dtype.kind in "fiub" and self.kind != "label":
+        if isinstance(cells, np.ndarray) and cells.ndim > 1:
+            raise self._unusable("array")
+        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and self.kind != "label":
             return cells.astype(np.float64, copy=False)
         try:
             cells = to_arrow(cells, "ordered" if self.asked == "ordered" else self.kind)

@@ -210,11 +210,6 @@ class Parquet(Part):
     """A Parquet file, read a batch at a time however large its row groups are."""
 
     def __init__(self, file: Path, table: Table) -> None:
-        if table.lines:
-            raise BayesregError(
-                f"{table.path} is a Parquet file, which has no lines. Leave out that option, or "
-                "choose the rows in pandas."
-            )
         self.file, self.table = file, table
         pa.array(pd.array([], "period[D]"))  # This makes pandas register its types with Arrow.
         with self._open() as parquet:

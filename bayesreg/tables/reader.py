@@ -58,13 +58,14 @@ def _open_file(path: Path, table: Table, sought: Collection[str]) -> Part:
             start = file.read(64)
     except OSError as error:
         raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
-    if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
-        return Parquet(path, table)
+    is_parquet = start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return Sheet(path, table, sought)
-    if found := statistical_format(path, start):
-        return StatisticalFile(path, table, *found)
-    return TextFile(path, table, sought)
+    if not ((found := statistical_format(path, start)) or is_parquet):
+        return TextFile(path, table, sought)
+    if table.lines:
+        raise BayesregError(f"{table.path} has no lines. Choose its rows in pandas instead.")
+    return StatisticalFile(path, table, *found) if found else Parquet(path, table)
 
 
 @dataclass

@@ -44,6 +44,12 @@ def test_declared_missing_codes_are_gaps(tmp_path):
     assert read(tmp_path / "a", "score") == {"score": [1.5, None, 2.5, 3.5]}
 
 
+def test_a_range_of_lines_is_refused(tmp_path):
+    pyreadstat.write_sav(ROWS, tmp_path / "a")
+    with pytest.raises(br.BayesregError, match="has no lines"):
+        read(br.Table(tmp_path / "a", lines="1-2"), "score")
+
+
 @pytest.mark.parametrize("write", [pyreadstat.write_xport, pyreadstat.write_por])
 def test_transport_files(tmp_path, write):
     write(ROWS[["score"]], tmp_path / "a")
