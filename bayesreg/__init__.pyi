@@ -30,14 +30,8 @@ from .specification.likelihoods import (
     StudentT,
     Weibull,
 )
-from .specification.noise.stated import (
-    ARMA,
-    Beta,
-    ConstantPlusProportional,
-    Decay,
-    Unstructured,
-    Varying,
-)
+from .specification.noise.stated import ARMA, Beta, Decay, Unstructured
+from .specification.noise.unequal import ConstantPlusProportional, Varying
 from .specification.priors.coefficients import (
     Correlated,
     Horseshoe,

@@ -1,6 +1,7 @@
 """Names for the array types that appear in signatures, and small operations on arrays."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ def slices(count: int, step: int) -> Iterator[slice]:
 
 
 def times(vectors: Floats, matrix: Any) -> Floats:
-    """vectors @ matrix.T. SciPy would copy every vector whole, however few columns are in use."""
+    """vectors (..., M) @ matrix.T. SciPy would copy each whole, however few columns are in use."""
+    flat = vectors.reshape(prod(vectors.shape[:-1]), vectors.shape[-1])
     if issparse(matrix) and matrix.shape[0] < matrix.shape[1]:
         used = np.unique(matrix.indices)
-        vectors, matrix = vectors[:, used], matrix[:, used]
-    return np.asarray(vectors @ matrix.T)
+        flat, matrix = flat[:, used], matrix[:, used]
+    return np.reshape(flat @ matrix.T, (*vectors.shape[:-1], matrix.shape[0]))
 
 
 def row_products(first: Floats, second: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A model as a description: what the user stated, and the priors that follow from it."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from numbers import Number
 from types import MappingProxyType
@@ -17,8 +17,9 @@ from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
-from bayesreg.specification.noise.resolve import StatedNoise, resolve_noise
-from bayesreg.specification.noise.stated import ConstantPlusProportional, StatedCorrelation, Varying
+from bayesreg.specification.noise.model import NoiseModel
+from bayesreg.specification.noise.stated import StatedCorrelation
+from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying, zeros_prior
 from bayesreg.specification.priors.coefficients import (
     Horseshoe,
     Laplace,
@@ -26,7 +27,6 @@ from bayesreg.specification.priors.coefficients import (
     StatedPrior,
     check_stated,
 )
-from bayesreg.specification.priors.default_vectors import cutpoints_prior, zeros_prior
 from bayesreg.specification.priors.defaults import Defaults, refuse_extreme_units
 from bayesreg.specification.priors.resolve import (
     certain_hyperparameters,
@@ -45,7 +45,7 @@ class Description:
     formula: str | None = None
     _: KW_ONLY
     prior: StatedPrior = field(default=None, hash=False)
-    noise: StatedNoise = None
+    noise: ScalePrior | Varying | ConstantPlusProportional | None = None
     correlation: StatedCorrelation | None = None
     weights: str | None = None
     likelihood: Likelihood | None = None
@@ -60,8 +60,7 @@ class Description:
         for name in ("prior", "functions"):
             if isinstance(given := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
-        varying = None if isinstance(self.noise, ScalePrior | None) else self.noise.formula
-        varying = varying or getattr(self.likelihood, "zeros", None)
+        varying = getattr(self.noise, "formula", None) or getattr(self.likelihood, "zeros", None)
         known = self.known_by_row
         if self.formula is not None:
             parsed = Formula.parse(
@@ -100,10 +99,14 @@ class Description:
         return [name for name, argument in given.items() if argument]
 
     @property
+    def baseline(self) -> ScalePrior | None:
+        """What is stated of σ."""
+        return self.noise if isinstance(self.noise, ScalePrior | None) else self.noise.baseline
+
+    @property
     def known_by_row(self) -> Known | None:
         """The noise, if a column holds its size in each row."""
-        baseline = getattr(self.noise, "baseline", self.noise)
-        return baseline if isinstance(baseline, Known) and baseline.column else None
+        return self.baseline if isinstance(self.baseline, Known) and self.baseline.column else None
 
     @property
     def is_gaussian(self) -> bool:
@@ -192,21 +195,27 @@ class Description:
         likelihood = settled_likelihood(self.likelihood or Gaussian(), design.response_levels)
         if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
             likelihood.check(moments.rows.response, moments.rows.index)
-        layout, baseline = design.layout, getattr(self.noise, "baseline", self.noise)
+        layout, baseline = design.layout, self.baseline
         known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
-        has_cutpoints = isinstance(likelihood, Ordinal)
-        defaults = Defaults(layout, moments, likelihood, known_sigma, has_cutpoints)
+        defaults = Defaults(layout, moments, likelihood, known_sigma)
         with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
             blocks, projection = resolve_coefficients(self.prior, defaults)
+            noise, zeros = NoiseModel(baseline or defaults.noise), None
+            if design.formula:
+                if not isinstance(self.noise, ScalePrior | None):
+                    noise = replace(noise, varying=self.noise.resolved(design, defaults))
+                if stated := self.correlation:
+                    noise = replace(noise, correlation=stated.resolved(design, defaults.rows))
+                zeros = zeros_prior(design, defaults) if likelihood.zeros else None
             resolved = ResolvedModel(
                 layout.names,
                 blocks,
-                resolve_noise(self.noise, self.correlation, design, defaults),
+                noise,
                 isinstance(self.prior, ScaledNormal),
                 projection,
                 likelihood,
-                cutpoints=cutpoints_prior(defaults),
-                zeros=zeros_prior(design, defaults),
+                cutpoints=defaults.cutpoints,
+                zeros=zeros,
                 censored=self.censoring is not None,
                 from_data=defaults.used,
             )

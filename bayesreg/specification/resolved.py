@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, times
 from bayesreg.common.limits import MAX_HYPERPARAMETERS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.likelihoods import Gaussian, Likelihood, Observations
@@ -159,11 +159,11 @@ class ResolvedModel:
 
     def w_from(self, u: Floats) -> Floats:
         """The coefficients w, from u (..., M)."""
-        return u if self.projection is None else u - _applied(self.projection, u)
+        return u if self.projection is None else u - times(u, self.projection)
 
     def u_from(self, w: Floats) -> Floats:
         """The inverse of `w_from`."""
-        return w if self.projection is None else _applied(self.w_to_u, w)
+        return w if self.projection is None else times(w, self.w_to_u)
 
     @cached_property
     def w_to_u(self) -> csr_array:
@@ -204,8 +204,3 @@ def intercept_projection(intercept: int, centre: Floats) -> csr_array:
     columns = np.flatnonzero(centre)
     places = np.full(len(columns), intercept), columns
     return csr_array((centre[columns], places), shape=(len(centre), len(centre)))
-
-
-def _applied(matrix: csr_array, vectors: Floats) -> Floats:
-    flat = np.reshape(vectors, (-1, vectors.shape[-1]))
-    return np.reshape((matrix @ flat.T).T, vectors.shape)

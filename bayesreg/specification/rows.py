@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -222,8 +221,7 @@ class Rows:
 
     def curve(self, w: Floats) -> Floats:
         """Φw (..., N), for coefficients (..., M)."""
-        flat = times(w.reshape(prod(w.shape[:-1]), w.shape[-1]), self.phi)
-        return flat.reshape(*w.shape[:-1], len(self))
+        return times(w, self.phi)
 
     def eta(self, w: Floats) -> Floats:
         """η = Φw + offset, (..., N)."""

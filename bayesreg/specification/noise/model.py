@@ -94,10 +94,8 @@ class ArmaCorrelation:
             )
         # The first steps of a series follow the autoregressions of order 0, 1, …, each of which
         # leaves 1 − r² of the variance that the one before it left.
-        filters = np.tile(np.eye(order + 1, 1), order + 1)
-        for lag in range(1, order + 1):
-            filters[:, lag] = filters[:, lag - 1]
-            filters[1 : lag + 1, lag] -= np.tanh(x[lag - 1]) * filters[lag - 1 :: -1, lag - 1]
+        partials = np.tri(order + 1, order, -1) * x[:order]
+        filters = np.c_[np.ones(order + 1), -self.ar.values(partials) if self.ar else partials].T
         sds = np.cumprod(np.append(1, 1 / np.cosh(x[:order])))
 
         def autoregression(places: Integers, shocks: Floats) -> Floats:

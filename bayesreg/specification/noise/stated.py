@@ -1,44 +1,31 @@
-"""Departures from constant, independent Gaussian noise, as users state them."""
+"""Correlated noise as users state it, and the correlation in force that each kind gives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bayesreg.common.limits import MAX_ARMA_ORDER
+import numpy as np
+import pandas as pd
+
+from bayesreg.common.arrays import Floats
+from bayesreg.common.limits import MAX_ARMA_ORDER, MAX_DENSE_SERIES, MAX_VISITS
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.specification.priors.coefficients import Normal
-from bayesreg.specification.priors.scales import Described, Flat, Jeffreys, Known, ScalePrior
+from bayesreg.specification.formula.categories import natural_order
+from bayesreg.specification.formula.expressions import Smoothed, Transformed
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation, VisitCorrelations
+from bayesreg.specification.noise.time_grid import TimeGrid, date_code, is_uneven
+from bayesreg.specification.priors.hyperparameters import LagCoefficients, Scale, Share
+from bayesreg.specification.priors.scales import Described, Exponential, ScalePrior, is_proper
+from bayesreg.specification.rows import Rows, locate_several
+from bayesreg.specification.series import Series, visit_place
 from bayesreg.specification.source import Kind
 
+if TYPE_CHECKING:
+    from bayesreg.specification.design.table import Design
+
 DECAY_KINDS = ("exponential", "matern32", "gaussian", "spherical")
-PROPORTION, RANGE, NUGGET = "noise[proportion]", "noise[range]", "noise[nugget]"
-
-
-@dataclass(frozen=True, repr=False)
-class Varying(Described):
-    """Noise that depends on the inputs: log σ(x) = log σ + γᵀ(ψ(x) − ψ̄).
-
-    `formula` is a right-hand side, and gives the columns ψ; ψ̄ is their mean over the rows.
-    `baseline` is the prior on σ, the typical noise, and `prior` is the one on γ. By default σ has
-    the usual noise prior, and the noise may change severalfold between levels, between a spline's
-    knots, or over one standard deviation of a number.
-
-    >>> Varying("spline(times, 6)")
-    Varying(formula='spline(times, 6)')
-    """
-
-    formula: str
-    _: KW_ONLY
-    prior: Normal | None = None
-    baseline: ScalePrior | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.formula, str):
-            raise BayesregError('Varying takes a formula, such as Varying("spline(x, 6)").')
-        if self.prior is not None and (not isinstance(self.prior, Normal) or self.prior.learned):
-            raise BayesregError("The prior of Varying must be a Normal with a known spread.")
-        _check_baseline(self)
+RANGE, NUGGET = "noise[range]", "noise[nugget]"
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,34 +46,45 @@ type NoisePriors = Mapping[str, ScalePrior | Beta]
 """Priors by the name of their row in a summary."""
 
 
-@dataclass(frozen=True, repr=False)
-class ConstantPlusProportional(Described):
-    """An instrument's noise, a floor and a share of the amount: σᵢ² = σ² + (κxᵢ)².
+class NoisePart(Described):
+    """A part of the noise that names columns, and may state `NoisePriors` for its unknowns."""
 
-    x is the `column`, and κ is reported as `noise[proportion]`. `baseline` is the prior on σ, the
-    noise of a blank, and `prior={"noise[proportion]": …}` is the one on κ.
+    prior: Any
 
-    >>> ConstantPlusProportional("amount")
-    ConstantPlusProportional(column='amount')
-    """
+    def _check_column(self, name: object, what: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise BayesregError(
+                f"{what} of {type(self).__name__} must be the name of one column, not {name!r}."
+            )
 
-    column: str
-    _: KW_ONLY
-    prior: NoisePriors | None = field(default=None, hash=False)
-    baseline: ScalePrior | None = None
+    def _check_priors(self, kinds: Mapping[str, type]) -> None:
+        """Check the priors against the kind that each row takes, and keep a copy of them."""
+        what = f"The prior of {type(self).__name__}"
+        if not isinstance(self.prior, Mapping | None):
+            raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
+        for name, prior in (priors := dict(self.prior or {})).items():
+            if name not in kinds:
+                raise BayesregError(
+                    f"{what} names {name!r}, which the model does not have."
+                    f"{suggestion(str(name), kinds)} The names are {listing(kinds)}."
+                )
+            if not (isinstance(prior, Beta) if kinds[name] is Beta else is_proper(prior)):
+                example = "Beta(2, 2)" if kinds[name] is Beta else "HalfNormal(5)"
+                raise BayesregError(
+                    f"The prior on {name} must be a proper one such as {example}, not {prior!r}."
+                )
+        self._keep(prior=priors or None)
 
-    def __post_init__(self) -> None:
-        _check_column(self.column, "The first argument of ConstantPlusProportional")
-        _check_baseline(self)
-        self._keep(prior=_checked_priors(self, {PROPORTION: ScalePrior}))
+    def _scale(self, name: str, default: ScalePrior) -> Scale:
+        stated = (self.prior or {}).get(name)
+        return Scale(name, stated or default, default=not stated)
 
-    @property
-    def formula(self) -> str:
-        """The noise formula whose one column is x."""
-        return self.column if self.column.isidentifier() else f"`{self.column}`"
+    def _shapes(self, name: str) -> tuple[float, float]:
+        beta = (self.prior or {}).get(name, Beta(1, 1))
+        return beta.a, beta.b
 
 
-class SeriesNoise(Described):
+class SeriesNoise(NoisePart):
     """Noise that is correlated within each series, by where its rows lie in some `columns`."""
 
     by: str | None
@@ -96,9 +94,9 @@ class SeriesNoise(Described):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.by is not None:
-            _check_column(self.by, f"The by of {type(self).__name__}")
+            self._check_column(self.by, "The by")
         for column in self.columns:
-            _check_column(column, f"A time or coordinate of {type(self).__name__}")
+            self._check_column(column, "A time or coordinate")
         if self.by in self.columns:
             raise BayesregError(
                 f"{self.by!r} cannot both name the series and place the rows within them. "
@@ -110,6 +108,47 @@ class SeriesNoise(Described):
         """The columns that tell where a row lies, and how to read each."""
         places = dict.fromkeys(self.columns, self.places_are)
         return places | {self.by: "label"} if self.by else places
+
+    def _series(self, design: "Design", rows: Rows) -> Series:
+        """Where the rows lie, once it is sure that they can be correlated so."""
+        series = rows.series
+        assert series is not None
+        if self.by and len(rows) > 1 and series.is_first.all():
+            raise BayesregError(
+                f"Every row has a {self.by!r} of its own, so no two rows are correlated. "
+                "by= names the series, such as the subject, and not the time."
+            )
+        if self.places_are == "number" and len(self.columns) == 1:
+            self._refuse_coded_distances(design, self.columns[0], series.places[:, 0])
+        return series
+
+    def _refuse_coded_distances(self, design: "Design", time: str, values: Floats) -> None:
+        """ARMA counts the steps between dates like 202312 and 202401. All else subtracts them."""
+        users = [repr(self)] if isinstance(self, Decay) else []
+        for label, factor in design.formula.factors.items():
+            read = factor.arguments if isinstance(factor, Smoothed | Transformed) else (factor,)
+            if label not in design.codings and any(each.label == time for each in read):
+                users.append(f"the term {label}")
+        are_numbers = users and design.kinds.get(time) != "dates"
+        if are_numbers and (code := date_code(values)) and is_uneven(values, code):
+            raise BayesregError(
+                f"{time!r} holds dates written as {code}, which {users[0]} would take for plain "
+                "numbers, with a long leap wherever their last digits start again. Write them as "
+                "dates, like 2024-01-31, or as the count of steps since the first."
+            )
+
+    def _refuse_repeats(self, series: Series, places: Floats, index: pd.Index, remedy: str) -> None:
+        keys = np.column_stack([series.codes, places])
+        if (repeats := pd.DataFrame(keys).duplicated().to_numpy()).any():
+            alike = np.flatnonzero((keys == keys[repeats.argmax()]).all(axis=1))
+            where = " and ".join(map(repr, self.columns))
+            within = f" within one {self.by!r}" if self.by else ""
+            raise BayesregError(
+                f"{where} is the same{within} at {locate_several(index, alike)}, so their noise "
+                f"would be identical ({repeats.sum():,} of the rows repeat an earlier one). If "
+                "they belong to different series, name the column that tells them apart with by=. "
+                f"Otherwise average them, or {remedy}."
+            )
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,8 +183,20 @@ class ARMA(SeriesNoise):
             raise BayesregError("ARMA(0, 0) is independent noise. Leave correlation= out.")
         self._keep(p=p, q=q, columns=() if self.time is None else (self.time,))
         super().__post_init__()
-        lags = [f"ar[{j + 1}]" for j in range(p)] + [f"ma[{j + 1}]" for j in range(q)]
-        self._keep(prior=_checked_priors(self, dict.fromkeys(lags, Beta)))
+        self._check_priors(dict.fromkeys([*self._lags("ar"), *self._lags("ma")], Beta))
+
+    def _lags(self, part: str) -> list[str]:
+        return [f"{part}[{lag + 1}]" for lag in range(self.p if part == "ar" else self.q)]
+
+    def resolved(self, design: "Design", rows: Rows) -> ArmaCorrelation:
+        series, grid = self._series(design, rows), TimeGrid()
+        if self.time:
+            grid = TimeGrid.of(series, dates=design.kinds.get(self.time) == "dates")
+            grid.check(series, rows.index, self.time)
+            remedy = f"use correlation=Decay({self.time!r}, nugget=True), which allows repeats"
+            self._refuse_repeats(series, np.rint(grid.positions(series)), rows.index, remedy)
+        ar, ma = (LagCoefficients(x, tuple(map(self._shapes, self._lags(x)))) for x in ("ar", "ma"))
+        return ArmaCorrelation(ar if self.p else None, ma if self.q else None, grid)
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -206,8 +257,29 @@ class Decay(SeriesNoise):
                 "Spherical decay is no valid correlation in more than three columns. "
                 'Use kind="exponential".'
             )
-        rows = {RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior}
-        self._keep(prior=_checked_priors(self, rows))
+        self._check_priors({RANGE: ScalePrior, NUGGET: Beta} if nugget else {RANGE: ScalePrior})
+
+    def resolved(self, design: "Design", rows: Rows) -> DecayCorrelation:
+        series, nugget = self._series(design, rows), None
+        if self.nugget:
+            nugget = Share(NUGGET, self._shapes(NUGGET))
+        else:
+            remedy = "add nugget=True, which allows repeats"
+            self._refuse_repeats(series, series.places, rows.index, remedy)
+        # By default, the root mean square distance between two rows of one series.
+        places, sizes = pd.DataFrame(series.places), np.bincount(series.codes).astype(float)
+        away = (places - places.groupby(series.codes).transform("mean")).to_numpy()
+        typical = np.sqrt(2 * np.sum(away**2) / max(len(rows) - len(sizes), 1)) or 1.0
+        decay = DecayCorrelation(self.kind, self._scale(RANGE, Exponential(scale=typical)), nugget)
+        if not decay.is_markov(series) and np.sum(sizes**3) > MAX_DENSE_SERIES**3:
+            raise BayesregError(
+                f"{self!r} needs a dense matrix for each series. The limit is one series of "
+                f"{MAX_DENSE_SERIES:,} rows, or shorter ones whose cubed lengths add up to no "
+                f"more; here the longest has {sizes.max():,.0f}. Split the rows into independent "
+                "regions with by=, or model the pattern with a smooth. Exponential decay along one "
+                "column has no limit."
+            )
+        return decay
 
     def __repr__(self) -> str:
         changed = (x.name for x in fields(self)[1:] if getattr(self, x.name) != x.default)
@@ -241,43 +313,25 @@ class Unstructured(SeriesNoise):
     places_are = "label"
 
     def __post_init__(self) -> None:
-        _check_column(self.by, "The by of Unstructured")
+        self._check_column(self.by, "The by")
         self._keep(columns=(self.time,))
         super().__post_init__()
 
+    def resolved(self, design: "Design", rows: Rows) -> VisitCorrelations:
+        series = self._series(design, rows)
+        places = set(series.places[:, 0].tolist())
+        by_place = {visit_place(label): label for label in series.visits}
+        visits = natural_order(label for place, label in by_place.items() if place in places)
+        if not 2 <= len(visits) <= MAX_VISITS:
+            remedy = "For times that differ between subjects, or many of them, use Decay or ARMA."
+            if len(visits) < 2:
+                remedy = "Give the table a row for each subject and visit."
+            raise BayesregError(
+                f"Unstructured takes 2 to {MAX_VISITS} visits that the subjects share, and the "
+                f"complete rows have {len(visits):,} of {self.time!r}. {remedy}"
+            )
+        self._refuse_repeats(series, series.places, rows.index, "give each a visit of its own")
+        return VisitCorrelations(tuple(visits), self.eta)
+
 
 StatedCorrelation = ARMA | Decay | Unstructured
-
-
-def _check_column(name: object, what: str) -> None:
-    if not isinstance(name, str) or not name:
-        raise BayesregError(f"{what} must be the name of one column, not {name!r}.")
-
-
-def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
-    if not isinstance(noise.baseline, ScalePrior | None):
-        kind = type(noise).__name__
-        raise BayesregError(f"The baseline of {kind} must be a prior such as HalfNormal(5).")
-
-
-def _checked_priors(
-    owner: ConstantPlusProportional | ARMA | Decay, kinds: Mapping[str, type]
-) -> NoisePriors | None:
-    """A copy of the owner's priors, which are of the kind that each row takes."""
-    if owner.prior is None:
-        return None
-    what = f"The prior of {type(owner).__name__}"
-    if not isinstance(owner.prior, Mapping):
-        raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
-    for name, prior in owner.prior.items():
-        if name not in kinds:
-            raise BayesregError(
-                f"{what} names {name!r}, which the model does not have."
-                f"{suggestion(str(name), kinds)} The names are {listing(kinds)}."
-            )
-        if not isinstance(prior, kinds[name]) or isinstance(prior, Known | Flat | Jeffreys):
-            example = "Beta(2, 2)" if kinds[name] is Beta else "HalfNormal(5)"
-            raise BayesregError(
-                f"The prior on {name} must be a proper one such as {example}, not {prior!r}."
-            )
-    return dict(owner.prior) or None

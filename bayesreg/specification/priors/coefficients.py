@@ -17,6 +17,7 @@ from bayesreg.specification.priors.scales import (
     Jeffreys,
     Known,
     ScalePrior,
+    is_proper,
 )
 
 
@@ -197,7 +198,7 @@ class Correlated(Described):
         if self.sd is None:
             return
         for each in self.sd if isinstance(self.sd, tuple) else [self.sd]:
-            if not isinstance(each, ScalePrior) or isinstance(each, Known | Flat | Jeffreys):
+            if not is_proper(each):
                 raise BayesregError(
                     "The sd of Correlated is a proper prior on a scale, such as HalfNormal(1), or "
                     f"a list of them, not {each!r}. To fix the sds, write the term with || and "

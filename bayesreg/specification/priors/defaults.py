@@ -10,9 +10,10 @@ from scipy.sparse import csr_array
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.limits import MAX_SCALE
 from bayesreg.errors import BayesregError, NoRows
-from bayesreg.specification.likelihoods import Gaussian, Likelihood
-from bayesreg.specification.moments import Moments
+from bayesreg.specification.likelihoods import Gaussian, Likelihood, Ordinal
+from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
+from bayesreg.specification.priors.hyperparameters import Cutpoints
 from bayesreg.specification.priors.response_scale import (
     BREADTH,
     ResponseScale,
@@ -99,7 +100,8 @@ class Defaults:
 
     @property
     def _centred(self) -> bool:
-        return self.outer_intercept or self.intercept is not None
+        has_cutpoints = isinstance(self.likelihood, Ordinal)
+        return self.outer_intercept or has_cutpoints or self.intercept is not None
 
     @cached_property
     def response(self) -> ResponseScale:
@@ -121,6 +123,28 @@ class Defaults:
         size = float(np.hypot(moments.mean[-1], moments.sd[-1]))
         floor = max(1e-9 * (self._spreads[-1] or size or 1.0), 100 * _EPSILON * size)
         return FlooredHalfNormal(self.breadth * moments.root_weight, floor * moments.root_weight)
+
+    @property
+    def cutpoints(self) -> Cutpoints | None:
+        """About where the levels' shares would put them, if no column mattered.
+
+        Columns that matter push all the cutpoints apart, so the gaps have a factor in common
+        beside each one's own.
+        """
+        if not isinstance(likelihood := self.likelihood, Ordinal):
+            return None
+        rows, breadth = self.rows, self.breadth
+        counts, size = rows.response.n_rows, len(likelihood.cutpoint_names)
+        totals = np.bincount(rows.response.values.astype(int) - 1, counts, size + 1)
+        totals = np.maximum(totals, 0.5)
+        typical = likelihood.link_function.of(np.cumsum(totals)[:-1] / totals.sum())
+        anchor = int(np.argmin(np.abs(typical)))
+        offset = 0.0 if rows.offset is None else mean_and_sd(rows.offset, counts)[0]
+        mean = np.append(typical[anchor] + offset, np.log(np.diff(typical)))
+        covariance = np.eye(size)
+        covariance[0, 0], covariance[1:, 1:] = breadth**2, covariance[1:, 1:] + 1
+        root = np.linalg.cholesky(covariance)
+        return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, self.column_means)
 
     @cached_property
     def column_means(self) -> Floats:

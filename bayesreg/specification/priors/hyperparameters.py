@@ -41,6 +41,7 @@ class Hyperparameter(ABC):
     others, `stretch` times x is the logit of a share that has a Beta prior.
     """
 
+    name: str  # Unless it has several entries, which draws hold apart.
     stretch: ClassVar[int] = 2  # With 2, tanh x is the share stretched over (−1, 1).
 
     def __post_init__(self) -> None:
@@ -51,9 +52,9 @@ class Hyperparameter(ABC):
             )
 
     @property
-    @abstractmethod
     def names(self) -> tuple[str, ...]:
         """Each entry's row in a summary."""
+        return (self.name,)
 
     @property
     def size(self) -> int:
@@ -124,10 +125,6 @@ class Scale(Hyperparameter):
     default: bool = False  # Whether the prior stands in for one that was not stated.
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    @property
     def scale_priors(self) -> tuple[ScalePrior, ...]:
         return (self.prior,)
 
@@ -151,7 +148,6 @@ class Multinormal(Hyperparameter):
     The values are z itself, unless a subclass transforms them. Draws hold them as one `name`.
     """
 
-    name: str
     mean: Floats
     root: Floats  # The lower triangle L.
 
@@ -305,10 +301,6 @@ class Share(Hyperparameter):
     @property
     def beta_shapes(self) -> Floats:
         return np.transpose([self.shapes])
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name,)
 
     def values(self, x: Floats) -> Floats:
         return np.asarray(special.expit(x))

@@ -182,3 +182,8 @@ class GammaDensity(ScalePrior):
 
 DEFAULTS_ONLY = (FlooredHalfNormal, GammaDensity)
 """The priors that users cannot state."""
+
+
+def is_proper(prior: object) -> bool:
+    """Whether it is a prior on a scale that has a density."""
+    return isinstance(prior, ScalePrior) and not isinstance(prior, Known | Flat | Jeffreys)

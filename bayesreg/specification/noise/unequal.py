@@ -1,20 +1,27 @@
-"""The default priors of the vectors in θ: γ under `Varying`, those of `zeros=`, and cutpoints."""
+"""Noise whose size depends on the inputs, and the share of extra zeros, which does likewise."""
+
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.design import AnyDesign
+from bayesreg.errors import BayesregError
 from bayesreg.specification.design.structure import is_restrained
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Spline
 from bayesreg.specification.formula.expressions import term_label
-from bayesreg.specification.likelihoods import Ordinal
-from bayesreg.specification.moments import Moments, mean_and_sd
+from bayesreg.specification.moments import Moments
+from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
+from bayesreg.specification.noise.stated import NoisePart, NoisePriors
+from bayesreg.specification.priors.coefficients import Normal
 from bayesreg.specification.priors.defaults import Defaults
-from bayesreg.specification.priors.hyperparameters import Cutpoints, NoiseCoefficients
+from bayesreg.specification.priors.hyperparameters import NoiseCoefficients
+from bayesreg.specification.priors.resolve import gaussian_block, in_range
 from bayesreg.specification.priors.response_scale import BREADTH, span, widening
+from bayesreg.specification.priors.scales import Described, HalfNormal, ScalePrior
 
+PROPORTION = "noise[proportion]"
 # Prior sds of the change in log σ: over one spread of a number, between two levels or over the
 # height of a basis function, and from one coefficient of a spline to the next.
 PER_SPREAD, PER_LEVEL, PER_KNOT = 1.0, 2.0, 1.5
@@ -23,14 +30,97 @@ _ROUGH_BREADTH = 10.0  # The rough estimate's own prior, in units of the modest 
 _LEAST_NOISE = 1e-10  # As a share of the response's spread. Less is a perfect fit.
 
 
-def noise_moments(defaults: Defaults) -> Moments:
+@dataclass(frozen=True, repr=False)
+class Varying(Described):
+    """Noise that depends on the inputs: log σ(x) = log σ + γᵀ(ψ(x) − ψ̄).
+
+    `formula` is a right-hand side, and gives the columns ψ; ψ̄ is their mean over the rows.
+    `baseline` is the prior on σ, the typical noise, and `prior` is the one on γ. By default σ has
+    the usual noise prior, and the noise may change severalfold between levels, between a spline's
+    knots, or over one standard deviation of a number.
+
+    >>> Varying("spline(times, 6)")
+    Varying(formula='spline(times, 6)')
+    """
+
+    formula: str
+    _: KW_ONLY
+    prior: Normal | None = None
+    baseline: ScalePrior | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str):
+            raise BayesregError('Varying takes a formula, such as Varying("spline(x, 6)").')
+        if self.prior is not None and (not isinstance(self.prior, Normal) or self.prior.learned):
+            raise BayesregError("The prior of Varying must be a Normal with a known spread.")
+        _check_baseline(self)
+
+    def resolved(self, design: Design, defaults: Defaults) -> NoiseCurve | None:
+        if not (names := design.noise_names):
+            return None
+        label, moments = f"log sigma ~ {self.formula}", _noise_moments(defaults)
+        if self.prior:
+            block = gaussian_block(label, np.arange(len(names)), self.prior)
+            mean, text = block.mean, block.description
+            root = np.diag(block.root) if block.root.ndim == 1 else block.root
+        else:
+            mean, root = np.zeros(len(names)), _default_root(design, moments, defaults)
+            text = f"Normal(mean=0, sd={in_range(np.linalg.norm(root, axis=1))}), by default"
+        return NoiseCurve(moments.mean[:-1], NoiseCoefficients(label, text, names, mean, root))
+
+
+@dataclass(frozen=True, repr=False)
+class ConstantPlusProportional(NoisePart):
+    """An instrument's noise, a floor and a share of the amount: σᵢ² = σ² + (κxᵢ)².
+
+    x is the `column`, and κ is reported as `noise[proportion]`. `baseline` is the prior on σ, the
+    noise of a blank, and `prior={"noise[proportion]": …}` is the one on κ.
+
+    >>> ConstantPlusProportional("amount")
+    ConstantPlusProportional(column='amount')
+    """
+
+    column: str
+    _: KW_ONLY
+    prior: NoisePriors | None = field(default=None, hash=False)
+    baseline: ScalePrior | None = None
+
+    def __post_init__(self) -> None:
+        self._check_column(self.column, "The first argument")
+        _check_baseline(self)
+        self._check_priors({PROPORTION: ScalePrior})
+
+    @property
+    def formula(self) -> str:
+        """The noise formula whose one column is x."""
+        return self.column if self.column.isidentifier() else f"`{self.column}`"
+
+    def resolved(self, design: Design, defaults: Defaults) -> ProportionalNoise:
+        if (kind := design.kinds.get(self.column, "numbers")) != "numbers":
+            raise BayesregError(
+                f"Noise can be proportional only to numbers, and {self.column!r} holds {kind}. "
+                f"Use noise=Varying({self.formula!r})."
+            )
+        moments = _noise_moments(defaults)
+        size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
+        default = HalfNormal(defaults.breadth * defaults.moments.root_weight / size)
+        return ProportionalNoise(self._scale(PROPORTION, default))
+
+
+def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
+    if not isinstance(noise.baseline, ScalePrior | None):
+        kind = type(noise).__name__
+        raise BayesregError(f"The baseline of {kind} must be a prior such as HalfNormal(5).")
+
+
+def _noise_moments(defaults: Defaults) -> Moments:
     """Of the noise formula's columns, with every row alike, and a response of zeros."""
     columns = defaults.rows.noise_phi
     assert columns is not None
     return Moments.of_columns(np.pad(columns, ((0, 0), (0, 1))), defaults.moments.counts)
 
 
-def default_gamma_root(design: Design, moments: Moments, defaults: Defaults) -> Floats:
+def _default_root(design: Design, moments: Moments, defaults: Defaults) -> Floats:
     """The lower triangular root of γ's covariance. `moments` are of the noise formula's columns.
 
     No spread of the response bounds how unequal the noise can be. So the prior starts modest, and
@@ -106,41 +196,17 @@ def _rough_estimate(columns: Floats, defaults: Defaults) -> Floats:
     return np.zeros(len(x) - 1) if perfect else np.asarray(x[:-1])
 
 
-def zeros_prior(design: AnyDesign, defaults: Defaults) -> NoiseCoefficients | None:
+def zeros_prior(design: Design, defaults: Defaults) -> NoiseCoefficients:
     """At the centre of the data the logit of the share is N(0, 2.5²), as for a binary response."""
-    if not (design.formula and (formula := getattr(defaults.likelihood, "zeros", None))):
-        return None
     rows, terms = defaults.rows, ("Intercept", *design.noise_names)
     root = BREADTH * np.eye(len(terms))
     if design.noise_names:
-        moments = noise_moments(defaults)
+        moments = _noise_moments(defaults)
         root[1:, 1:] = BREADTH * _modest_root(design, moments)
         root[0, 1:] = -moments.mean[:-1] @ root[1:, 1:]
         counts, columns = rows.response.n_rows, np.c_[np.ones(len(rows)), rows.noise_phi]
         zeros = counts * (rows.response.values == 0)
         root *= widening(zeros, counts, columns, np.zeros(len(rows)), mixed=True)
     description = f"Normal(mean=0, sd={root[0, 0]:g}) at the centre of the data, by default"
-    label, mean = f"logit zeros ~ {formula}", np.zeros(len(root))
+    label, mean = f"logit zeros ~ {defaults.likelihood.zeros}", np.zeros(len(root))
     return NoiseCoefficients(label, description, terms, mean, _lower_root(root), "zeros")
-
-
-def cutpoints_prior(defaults: Defaults) -> Cutpoints | None:
-    """About where the levels' shares would put them, if no column mattered.
-
-    Columns that matter push all the cutpoints apart, so the gaps have a factor in common beside
-    each one's own.
-    """
-    if not isinstance(likelihood := defaults.likelihood, Ordinal):
-        return None
-    rows, breadth = defaults.rows, defaults.breadth
-    counts, size = rows.response.n_rows, len(likelihood.cutpoint_names)
-    totals = np.bincount(rows.response.values.astype(int) - 1, counts, size + 1)
-    totals = np.maximum(totals, 0.5)
-    typical = likelihood.link_function.of(np.cumsum(totals)[:-1] / totals.sum())
-    anchor = int(np.argmin(np.abs(typical)))
-    offset = 0.0 if rows.offset is None else mean_and_sd(rows.offset, counts)[0]
-    mean = np.append(typical[anchor] + offset, np.log(np.diff(typical)))
-    covariance = np.eye(size)
-    covariance[0, 0], covariance[1:, 1:] = breadth**2, covariance[1:, 1:] + 1
-    root = np.linalg.cholesky(covariance)
-    return Cutpoints(likelihood.cutpoint_names, anchor, mean, root, defaults.column_means)
