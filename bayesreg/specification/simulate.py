@@ -11,6 +11,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
+    Covariance,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
@@ -19,10 +20,8 @@ from bayesreg.specification.priors.blocks import (
     PriorBlock,
     RelatedBlock,
 )
-from bayesreg.specification.priors.covariances import Covariance
-from bayesreg.specification.priors.distributions import in_logs, log_bell
 from bayesreg.specification.priors.hyperparameters import Scale, Theta, Unknowns
-from bayesreg.specification.priors.scales import HalfCauchy, Known
+from bayesreg.specification.priors.scales import HalfCauchy, Known, in_logs, log_bell
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
 

@@ -11,7 +11,7 @@ from bayesreg.errors import ImproperPosterior, UnsettledIntegral, listing
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.sites import Propagation
 from bayesreg.exact.solvers.prior_roots import PriorRoots, scaled_columns
-from bayesreg.specification.priors.distributions import in_logs
+from bayesreg.specification.priors.scales import in_logs
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 

@@ -13,8 +13,8 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.likelihoods import Observations
-from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.scales import log_bell
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Response, Rows
 from bayesreg.specification.simulate import population

@@ -13,8 +13,7 @@ from bayesreg.specification.formula.categories import Coding, Sighting, as_label
 from bayesreg.specification.formula.expressions import Column, Scope, blaming, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import locate
+from bayesreg.specification.rows import Response, locate
 
 type Levels = tuple[str, ...]
 """The labels of a response in their order. A response of numbers has none."""

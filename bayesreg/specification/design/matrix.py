@@ -12,8 +12,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.design.structure import check_names
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Layout, Rows, check_weights
+from bayesreg.specification.rows import Layout, Response, Rows, check_weights
 
 
 @dataclass(frozen=True)

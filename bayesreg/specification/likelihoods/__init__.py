@@ -11,8 +11,7 @@ from bayesreg.specification.likelihoods.continuous import (
     StudentT,
     Weibull,
 )
-from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Poisson
-from bayesreg.specification.likelihoods.ordinal import Ordinal
+from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Ordinal, Poisson
 
 __all__ = [
     "Binomial",

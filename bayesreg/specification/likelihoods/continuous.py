@@ -11,8 +11,13 @@ from scipy import special
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
 from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, log_chances
-from bayesreg.specification.priors.distributions import log_bell
-from bayesreg.specification.priors.scales import GammaDensity, HalfCauchy, HalfStudentT, ScalePrior
+from bayesreg.specification.priors.scales import (
+    GammaDensity,
+    HalfCauchy,
+    HalfStudentT,
+    ScalePrior,
+    log_bell,
+)
 from bayesreg.specification.rows import Response
 
 

@@ -17,7 +17,7 @@ from scipy.special import expit
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.specification.noise.time_grid import TimeGrid
-from bayesreg.specification.priors.covariances import Lkj
+from bayesreg.specification.priors.blocks import Lkj
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,

@@ -19,8 +19,13 @@ from scipy.linalg import solve_triangular
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_CONCENTRATION
 from bayesreg.errors import BayesregError
-from bayesreg.specification.priors.distributions import in_logs, log_bell
-from bayesreg.specification.priors.scales import FlooredHalfNormal, ScalePrior, as_call
+from bayesreg.specification.priors.scales import (
+    FlooredHalfNormal,
+    ScalePrior,
+    as_call,
+    in_logs,
+    log_bell,
+)
 
 type Unknowns = Mapping[str, Floats]
 """Draws by name. They share their leading shape, written ... below:

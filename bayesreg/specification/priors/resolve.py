@@ -14,6 +14,7 @@ from bayesreg.errors import BayesregError, listing, suggestion, warn
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
+    Covariance,
     FlatBlock,
     GaussianBlock,
     HorseshoeBlock,
@@ -32,7 +33,6 @@ from bayesreg.specification.priors.coefficients import (
     StatedPrior,
     WeightPrior,
 )
-from bayesreg.specification.priors.covariances import Covariance
 from bayesreg.specification.priors.defaults import Defaults, zellner
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
 from bayesreg.specification.priors.related import Related
