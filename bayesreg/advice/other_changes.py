@@ -24,13 +24,8 @@ from bayesreg.specification.likelihoods import (
     Weibull,
 )
 from bayesreg.specification.likelihoods.links import LOG
-from bayesreg.specification.noise.stated import (
-    ARMA,
-    ConstantPlusProportional,
-    Decay,
-    Unstructured,
-    Varying,
-)
+from bayesreg.specification.noise.stated import ARMA, Decay, Unstructured
+from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying
 from bayesreg.specification.priors.scales import HalfNormal, Known
 
 _MOST_NOISE_LEVELS = 12
@@ -119,7 +114,7 @@ def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
         yield "If the rows are averages over units of unequal size, give those sizes as weights=."
         yield from () if stated.correlation else other_tails(residuals, finding)
     else:
-        baseline = getattr(stated.noise, "baseline", stated.noise)
+        baseline = stated.baseline
         words = f"Let the noise depend on {along.name if along.code else 'the inputs'}."
         for noise in _noise_models(residuals, along):
             noise = noise if isinstance(baseline, Known) else replace(noise, baseline=baseline)

@@ -29,7 +29,7 @@ from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.results.fit import Fit
 from bayesreg.specification.likelihoods.base import log_between
 from bayesreg.specification.likelihoods.links import log_chances
-from bayesreg.specification.priors.distributions import log_bell
+from bayesreg.specification.priors.scales import log_bell
 from bayesreg.tables.dataset import training_data
 
 LEAST_GAIN = 2.0

@@ -24,7 +24,7 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
-from bayesreg.specification.priors.distributions import in_logs
+from bayesreg.specification.priors.scales import in_logs
 from bayesreg.specification.simulate import log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.

@@ -33,8 +33,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Ordinal
-from bayesreg.specification.response import Response
-from bayesreg.specification.rows import Rows, concatenate
+from bayesreg.specification.rows import Response, Rows, concatenate
 from bayesreg.tables.dataset import training_data
 
 _BAND_DRAWS = 4_000

@@ -20,8 +20,7 @@ from bayesreg.mcmc.declaration.correlation import VISITS_FACTOR, partials_name
 from bayesreg.mcmc.declaration.model import CUTPOINT_STEPS, declare, double_precision
 from bayesreg.mcmc.declaration.priors import block_name, covariance_names, precision_name
 from bayesreg.specification.likelihoods import Binomial, Ordinal
-from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock
-from bayesreg.specification.priors.covariances import Covariance, Lkj
+from bayesreg.specification.priors.blocks import CorrelatedBlock, Covariance, HorseshoeBlock, Lkj
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
+    Covariance,
     GaussianBlock,
     HorseshoeBlock,
     LaplaceBlock,
@@ -16,7 +17,6 @@ from bayesreg.specification.priors.blocks import (
     PriorBlock,
     RelatedBlock,
 )
-from bayesreg.specification.priors.covariances import Covariance
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.resolved import ResolvedModel
 
