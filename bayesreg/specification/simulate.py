@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import prod
-from operator import attrgetter
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -176,10 +175,3 @@ def population(
         units.append(unit)
         scales.append(tuple(own))
     return Population(np.array(means), np.array(units), tuple(scales)) if means else None
-
-
-# These go once their last callers have moved.
-observation_model, scalars = ResolvedModel.observations, ResolvedModel.scalars
-sigma_of, noise_scale = ResolvedModel.sigma_in, ResolvedModel.noise_scale
-anchored = ResolvedModel.anchored
-horseshoe_names, slab_prior = attrgetter("names"), attrgetter("slab_prior")

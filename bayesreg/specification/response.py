@@ -1,3 +1,0 @@
-"""Goes once its last callers have moved."""
-
-from bayesreg.specification.rows import Response as Response
