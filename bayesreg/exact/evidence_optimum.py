@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.solution import Solution
-from bayesreg.exact.solvers.prior_roots import sigma_at
+from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.exact.solvers.spectral import SpectralSolver, decomposed
 from bayesreg.specification.priors.scales import Known
 

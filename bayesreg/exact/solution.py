@@ -14,6 +14,7 @@ from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
 from bayesreg.errors import BayesregError, ImproperPosterior
 from bayesreg.exact.integration import Rule, integrate
+from bayesreg.exact.integration.condense import thinned
 from bayesreg.exact.integration.modes import first_mode
 from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.propagation.tails import counted_indices
@@ -67,12 +68,7 @@ class Solution:
     @cached_property
     def thinned(self) -> Components:
         """A systematic sample of the Gaussians, for answers that need only two digits."""
-        points, weights = self.rule.points, self.rule.weights
-        if len(weights) <= _THINNED:
-            return self.whole
-        marks = (np.arange(_THINNED) + 0.5) / _THINNED
-        rows, counts = np.unique(np.cumsum(weights).searchsorted(marks), return_counts=True)
-        return Components(self.solver, points[rows], counts / _THINNED)
+        return Components(self.solver, *thinned(self.rule.points, self.rule.weights, _THINNED))
 
     @property
     def mean_at_mode(self) -> Floats:

@@ -19,14 +19,16 @@ from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 _LEVELS = (0.025, 0.25, 0.975)
 _FITTED_LEVELS = (0.005, 0.025, 0.08, 0.25, 0.5, 0.75, 0.92, 0.975, 0.995)
-_MAX_POLYNOMIALS = 300
+_MAX_POLYNOMIALS = 220  # With more, choosing the points takes longer than it saves.
 
 
 def condense(
     integrand: Integrand, points: Floats, weights: Floats, probes: Evaluation, tolerance: float
 ) -> tuple[Floats, Floats]:
     """Some of the points, and their new weights. All of them, if no fewer will do."""
-    order = int(integrand.orders.min())
+    order, size = int(integrand.orders.min()), integrand.size
+    if not (degrees := [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS]):
+        return points, weights
     # An observation, or a new level, adds a Gaussian whose sd is one of the scales.
     squares = np.exp(2 * points[:, integrand.is_scale])
     means = np.hstack([probes.means[:, ::2], np.zeros_like(squares)])
@@ -35,11 +37,9 @@ def condense(
     held_out = _marginals(weights, probes.means[:, 1::2], probes.variances[:, 1::2], order, _LEVELS)
     every = np.hstack([seen, held_out])
 
-    centred = points - weights @ points
-    bounded = np.tanh(centred / (4 * np.sqrt(weights @ centred**2)))
-    earlier, size = np.inf, points.shape[1]
-    for degree in [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS] or [1]:
-        functions = np.hstack([_polynomials(4 * bounded, degree), seen])
+    earlier = np.inf
+    for degree in degrees:
+        functions = np.hstack([_polynomials(_bounded(points, weights), degree), seen])
         rows, shares = _recombined(functions, weights, tolerance)
         miss = np.abs(shares @ every[rows] - weights @ every).max(initial=0)
         if miss <= tolerance:
@@ -48,6 +48,25 @@ def condense(
             break
         earlier = miss
     return points, weights
+
+
+def thinned(points: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]:
+    """A systematic sample of the points, weighted to match their first two moments."""
+    if len(points) <= count:
+        return points, weights
+    marks = (np.arange(count) + 0.5) / count
+    rows, shares = np.unique(np.cumsum(weights).searchsorted(marks), return_counts=True)
+    scores = _bounded(points, weights)
+    powers = np.column_stack([np.ones(len(points)), scores, scores**2])
+    slopes = np.linalg.lstsq(powers[rows].T * shares @ powers[rows], weights @ powers)[0]
+    adjusted = shares * np.maximum(powers[rows] @ slopes, 0.1 / count)
+    return points[rows], adjusted / adjusted.sum()
+
+
+def _bounded(points: Floats, weights: Floats) -> Floats:
+    """Standardised coordinates, in which outliers are drawn in."""
+    centred = points - weights @ points
+    return np.asarray(4 * np.tanh(centred / (4 * np.sqrt(weights @ centred**2))))
 
 
 def _marginals(
@@ -72,10 +91,10 @@ def _marginals(
 
 
 def _polynomials(points: Floats, degree: int) -> Floats:
-    """Every product of at most `degree` coordinates, and their squares in any case."""
+    """Every product of at most `degree` coordinates."""
     factors = np.vstack([np.ones(len(points)), points.T])
     chosen = combinations_with_replacement(range(len(factors)), degree)
-    return np.column_stack([*(factors[list(each)].prod(axis=0) for each in chosen), points**2])
+    return np.column_stack([factors[list(each)].prod(axis=0) for each in chosen])
 
 
 def _recombined(functions: Floats, weights: Floats, tolerance: float) -> tuple[Integers, Floats]:

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.exact.integration.condense import condense
+from bayesreg.exact.integration.condense import condense, thinned
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 MEAN_TOLERANCE = 0.01  # For the probes' means, in posterior sds.
+_ENOUGH = 1_000  # Points of a sample, which give a coefficient its moments to about 0.005 sd.
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,5 +113,6 @@ class IntegrandRule(Rule, ABC):
         return TabulatedMarginal(*moments, *self.quantile_table(j))
 
     def condensed(self) -> tuple[Floats, Floats]:
-        tolerance = 5e-5 if self.deterministic else 0.01
-        return condense(self.integrand, self.points, self.weights, self.evaluation, tolerance)
+        tolerance = 5e-5 if self.deterministic else MEAN_TOLERANCE
+        short = condense(self.integrand, self.points, self.weights, self.evaluation, tolerance)
+        return short if self.deterministic else thinned(*short, _ENOUGH)

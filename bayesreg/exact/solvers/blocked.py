@@ -19,20 +19,58 @@ from scipy import sparse
 
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.factor import EPSILON
+from bayesreg.exact.correlation import correlation_entries, whitener_of
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional, EliminatedTier
-from bayesreg.exact.solvers.functions import Reader
-from bayesreg.exact.solvers.levels import eliminate, factor_by_level, times
-from bayesreg.exact.solvers.noise import Whitening
-from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots, sigma_at
-from bayesreg.exact.solvers.sparse_coupling import SparseCoupling
+from bayesreg.exact.solvers.levels import eliminate, factor_by_level, membership, times
+from bayesreg.exact.solvers.noise import noise_sd, sigma_at
+from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots
 from bayesreg.exact.solvers.stacks import cholesky, solve_lower
 from bayesreg.exact.solvers.tiers import arrange
 from bayesreg.exact.summary.summary import Summary
+from bayesreg.specification.noise.model import ProportionalNoise
 from bayesreg.specification.resolved import ResolvedModel
 
 _ALLOWED_ERROR = 1e-7  # In the log density. Past it, Cholesky's method gives way to QR.
 _IN_A_BATCH, _IN_ROWS, _REMEMBERED = 600_000, 200_000, 3_000_000  # Numbers.
+_MOST_PAIRS = 10_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class _SparseCoupling:
+    """The rows that tie each level of the largest group to a wide, sparse remainder."""
+
+    rows: sparse.csr_array  # (L K, C): K for each level.
+    size: int  # K
+    reused: bool  # Whether the same rows serve every θ.
+
+    def products(self, shrink: Floats) -> Floats:
+        """The upper triangle of Σ (shrink C)ᵀ(shrink C) over the levels, (1, C, C).
+
+        `shrink` is (1, K, K, L).
+        """
+        blocks, width = shrink[0].transpose(2, 0, 1), self.rows.shape[1]
+        if self._pairs is not None:
+            return np.asarray(self._pairs @ (blocks.mT @ blocks).ravel()).reshape(1, width, width)
+        starts = np.arange(len(blocks) + 1)
+        shrunk = sparse.bsr_array((blocks, starts[:-1], starts)).tocsr() @ self.rows
+        return np.asarray((shrunk.T @ shrunk).toarray(order="C"))[None]
+
+    @cached_property
+    def _pairs(self) -> sparse.csr_array | None:
+        """The linear map from each level's shrinkᵀshrink to `products`, if it is worth keeping."""
+        entries, size, width = self.rows.tocoo(), self.size, self.rows.shape[1]
+        counts = np.diff(self.rows.indptr[::size].astype(int))
+        if not self.reused or counts @ counts > _MOST_PAIRS:
+            return None
+        levels = membership(entries.row // size, len(counts))
+        first, second = (levels @ levels.T).nonzero()  # Every two entries of one level.
+        upper = entries.col[first] <= entries.col[second]
+        first, second = first[upper], second[upper]
+        places = entries.col[first] * width + entries.col[second]
+        sources = entries.row[first] * size + entries.row[second] % size
+        values = entries.data[first] * entries.data[second]
+        return sparse.csr_array((values, (places, sources)), (width**2, self.rows.shape[0] * size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +82,7 @@ class _LevelledRows:
     within: Callable[[Integers], Floats]
     products: Floats  # (S, C, C): their sums of products.
     log_determinant: Floats  # (S,): of R/σ².
-    coupling: SparseCoupling | None = None  # In place of most of `by_level`.
-    at_once: int = _IN_A_BATCH  # The most points that `within` takes.
+    coupling: _SparseCoupling | None = None  # In place of most of `by_level`.
 
 
 class StandIns(NamedTuple):
@@ -61,24 +98,38 @@ class BlockedSolver(Solver):
         self.summary, self.resolved, self.roots = summary, resolved, PriorRoots(resolved)
         self.cells = summary.as_cells()
         self.arrangement = arrange(self.cells.rows, self.roots)
-        self.whitening = Whitening(resolved, self.cells)
         self.tiers, self.remainder = self.arrangement.tiers, self.arrangement.remainder
         self.dense_columns = len(self.remainder)
         self._places = np.zeros(len(resolved.names), dtype=int)  # In the remainder.
         self._places[self.remainder] = np.arange(len(self.remainder))
-        self._noise_varies = stand_ins or bool(resolved.noise.shape_parameters)
-        self.numbers, self.rows_cost = self._numbers(), self._rows_cost()
-        self.cost = self._cost() + self.rows_cost
-        most = (
-            _IN_ROWS // (self.numbers + self._columns.size)
-            if stand_ins
-            else _IN_A_BATCH // self.numbers
-        )
-        self.batch = 1 if self.arrangement.sparse else max(most, 1)
-        self._reader = Reader(self.arrangement, self.roots.mean)
+        self._whitener = whitener_of(resolved, self.cells.rows)
+        parts = resolved.noise.shape_parameters
+        if isinstance(resolved.noise.varying, ProportionalNoise) and resolved.noise.sigma:
+            parts += (resolved.noise.sigma,)
+        # The entries of θ that the whitening depends on.
+        self.whitened_by = [resolved.theta.entry(name) for part in parts for name in part.names]
+        self._noise_varies = stand_ins or bool(parts)
         self._recent: dict[bytes, tuple[Floats, ...]] = {}
-        width, effects = len(self.remainder) + 1, sum(tier.size for tier in self.tiers)
+        self._estimate_work()
+        rows_too = _IN_ROWS // (self.numbers + self._columns.size)
+        most = rows_too if stand_ins else _IN_A_BATCH // self.numbers
+        self.batch = 1 if self.arrangement.sparse else max(most, 1)
+        self._whitened_at_once = _IN_ROWS // max(self._columns.size, 1) if parts else self.batch
+
+    def _estimate_work(self) -> None:
+        """`whitening_cost` is the part of `cost` that goes to the rows, if their noise varies."""
+        width, (_, columns, count) = len(self.remainder) + 1, self._columns.shape
+        effects, is_sparse = sum(tier.size for tier in self.tiers), self.arrangement.sparse
         self.row_cost = 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
+        of_rows = columns * count * (5e-9 + 2e-8 * effects + 4e-11 * columns) * self._noise_varies
+        self.whitening_cost = of_rows + (self._whitener.cost(columns) if self._whitener else 0)
+        self.numbers = width**2
+        self.cost: float = self.whitening_cost + 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
+        for size, levels in ((tier.size, tier.levels) for tier in self.tiers):
+            self.numbers += levels * size * (4 * size + (1 if is_sparse else width))
+            dense = levels * size * width * (4e-9 + 4e-11 * width)
+            self.cost += 1.5e-8 * levels * size**3
+            self.cost += 6e-9 * self._crossed.nnz**2 / levels if is_sparse else dense
 
     @cached_property
     def fixed_and_target(self) -> Floats:
@@ -109,54 +160,19 @@ class BlockedSolver(Solver):
             parts.append(self._crossed.T.toarray())
         return np.vstack([*parts, self.fixed_and_target])[None]
 
-    def _numbers(self) -> int:
-        width = len(self.remainder) + 1
-        dense_width = 1 if self.arrangement.sparse else width
-        of_tiers = sum(t.levels * t.size * (dense_width + 4 * t.size) for t in self.tiers)
-        return width**2 + of_tiers
-
-    def _cost(self) -> float:
-        width = len(self.remainder) + 1
-        seconds = 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
-        seconds += sum(t.levels * t.size * (1.5e-8 * t.size**2) for t in self.tiers)
-        if self.arrangement.sparse:
-            seconds += sum(6e-9 * self._crossed.nnz**2 / t.levels for t in self.tiers)
-        else:
-            seconds += sum(t.levels * t.size * width * (4e-9 + 4e-11 * width) for t in self.tiers)
-        return float(seconds)
-
-    def _rows_cost(self) -> float:
-        """The part of `cost` that goes to whitening the rows and factoring them by level."""
-        (_, columns, count), effects = self._columns.shape, sum(tier.size for tier in self.tiers)
-        factoring = columns * count * (2e-8 * effects + 4e-11 * columns)
-        return self.whitening.cost(columns) + factoring if self._noise_varies else 0.0
-
     @cached_property
     def _factored_once(self) -> _LevelledRows:
-        if self.arrangement.sparse:
-            return self._factored_sparsely(
-                self._columns, np.ones(len(self.cells.rows)), np.zeros(1)
-            )
-        found = self._factored(self._columns, np.zeros(1))
+        found = self._factored(np.zeros((1, self.resolved.theta.size)))
         triangle = np.linalg.qr(found.within(np.array([0])).mT, mode="r").mT
         return replace(found, within=lambda some: triangle[0 * some])
 
-    def _factored_at(self, x: Floats, sigma: Floats) -> _LevelledRows:
-        if not self._noise_varies:
-            return self._factored_once
-        if self.arrangement.sparse:
-            sd, log_determinant = self.whitening.sd(x, sigma)
-            return self._factored_sparsely(self._columns, sd[0], log_determinant)
-
-        def whitened(some: Integers) -> _LevelledRows:
-            return self._factored(*self.whitening.whiten(self._columns, x[some], sigma[some]))
-
-        # Points that differ only in σ or in the priors' scales share their whitened rows.
-        keys = [each.tobytes() for each in x[:, self.whitening.entries]]
+    def _remembered(self, x: Floats) -> _LevelledRows:
+        """`_factored`. Points that differ only in σ or in the priors' scales share the work."""
+        keys = [each.tobytes() for each in x[:, self.whitened_by]]
         found = {key: each for key in keys if (each := self._recent.get(key))}
         lacking = np.array([*{key: k for k, key in enumerate(keys) if key not in found}.values()])
-        for some in slices(len(lacking), step := _IN_ROWS // self._columns.size):
-            new = whitened(lacking[some])
+        for some in slices(len(lacking), self._whitened_at_once):
+            new = self._factored(x[lacking[some]])
             parts = zip(new.products, new.log_determinant, *new.by_level, strict=True)
             found |= zip((keys[k] for k in lacking[some]), parts, strict=True)
         if len(self._recent) * (self.numbers + 100) > _REMEMBERED:
@@ -164,62 +180,63 @@ class BlockedSolver(Solver):
         self._recent |= found
         products, volumes, *by_level = map(np.array, zip(*map(found.get, keys), strict=True))
         return _LevelledRows(
-            by_level,
-            lambda k: whitened(k).within(np.arange(len(k))),
-            products,
-            volumes,
-            None,
-            step,
+            by_level, lambda k: self._factored(x[k]).within(np.arange(len(k))), products, volumes
         )
 
-    def _factored_with(self, stand_ins: StandIns, sigma: Floats) -> _LevelledRows:
-        sd = 1 / (np.sqrt(stand_ins.weights) * sigma[:, None])
-        columns = np.repeat(self._columns, len(sd), axis=0)
-        columns[:, -1] += stand_ins.targets - self.cells.rows.less_offset
-        log_determinant = 2 * np.log(sd).sum(axis=1)
+    def _factored(self, x: Floats, stand_ins: StandIns | None = None) -> _LevelledRows:
+        """Whiten the rows, so that their noise is independent with sd σ, and factor them."""
+        columns, rows, sigma = self._columns, self.cells.rows, sigma_at(self.resolved, x)[:, None]
+        sd, log_determinant = np.ones((1, len(rows))), np.zeros(len(x))
+        if stand_ins:
+            columns = np.repeat(columns, len(x), axis=0)
+            columns[:, -1] += stand_ins.targets - rows.less_offset
+        if stand_ins or self.resolved.noise.varying:
+            own = (
+                stand_ins.weights**-0.5 if stand_ins else noise_sd(self.resolved, rows.noise_phi, x)
+            )
+            sd = sd * own / sigma
+            columns, log_determinant = columns / sd[:, None], 2 * np.log(sd) @ self.cells.counts
+        if self._whitener:
+            own = x[:, correlation_entries(self.resolved)]
+            whitened, of_correlation = self._whitener.whiten(own, columns.mT)
+            columns, log_determinant = whitened.mT, log_determinant + of_correlation
         if self.arrangement.sparse:
             return self._factored_sparsely(columns, sd[0], log_determinant)
-        return self._factored(columns / sd[:, None], log_determinant)
-
-    def _factored(self, columns: Floats, log_determinant: Floats) -> _LevelledRows:
         by_level = []
         for tier in self.tiers:
-            rows, columns, _ = factor_by_level(columns, tier.size, tier.group.codes, tier.levels)
-            by_level.append(rows)
+            levels, columns, _ = factor_by_level(columns, tier.size, tier.group.codes, tier.levels)
+            by_level.append(levels)
         return _LevelledRows(by_level, columns.__getitem__, columns @ columns.mT, log_determinant)
 
-    def _factored_sparsely(
-        self, columns: Floats, sd: Floats, log_determinant: Floats
-    ) -> _LevelledRows:
+    def _factored_sparsely(self, columns: Floats, sd: Floats, volume: Floats) -> _LevelledRows:
         """The crossed columns would fill in within each level, so only their products are kept."""
         crossed = sparse.diags_array(1 / sd) @ self._crossed
         if not self.tiers:
-            products = _joined(crossed.T @ crossed, crossed, columns[0] / sd)
-            return _LevelledRows([], columns.__getitem__, products, log_determinant)
+            products = _joined(crossed.T @ crossed, crossed, columns[0])
+            return _LevelledRows([], columns.__getitem__, products, volume)
         tier, size, group = self.tiers[0], self.tiers[0].size, self.tiers[0].group
-        rows, rest, directions = factor_by_level(columns / sd, size, group.codes, tier.levels)
+        rows, rest, directions = factor_by_level(columns, size, group.codes, tier.levels)
         between = (replace(group, values=directions[0].T).own_matrix().T @ crossed).tocsr()
         products = _joined(crossed.T @ crossed - between.T @ between, crossed, rest[0])
         fixed = rows[0, :, size:].transpose(2, 0, 1).reshape(tier.levels * size, -1)
         whole = sparse.hstack([between, sparse.csr_array(fixed)], format="csr")
-        coupling = SparseCoupling(whole, size, reused=not self._noise_varies)
-        return _LevelledRows(
-            [rows[:, :, :size]], rest.__getitem__, products, log_determinant, coupling
-        )
+        coupling = _SparseCoupling(whole, size, reused=not self._noise_varies)
+        return _LevelledRows([rows[:, :, :size]], rest.__getitem__, products, volume, coupling)
 
     def given(self, x: Floats, stand_ins: StandIns | None = None) -> BlockedConditional:
         sigma = sigma_at(self.resolved, x)
-        factored = (
-            self._factored_with(stand_ins, sigma) if stand_ins else self._factored_at(x, sigma)
-        )
+        if not self._noise_varies:
+            factored = self._factored_once
+        elif stand_ins or self.arrangement.sparse:
+            factored = self._factored(x, stand_ins)
+        else:
+            factored = self._remembered(x)
         tiers, between = self._eliminated(factored, x, sigma)
         inverses = [
             each._replace(columns=self._places[each.columns], scales=(each.scales.T / sigma).T)
             for each in self.roots.inverses(x, self.remainder)
         ]
-        factor, error = _remainder_factor(
-            factored, between, inverses, sigma, self.arrangement.sparse
-        )
+        factor, error = self._remainder_factor(factored, between, inverses, sigma)
 
         count, size = self.summary.count, len(self.remainder)
         flat = int(self.roots.flat.sum())
@@ -233,7 +250,14 @@ class BlockedSolver(Solver):
         # So that the whole triangle can be solved with, even in a perfect fit.
         factor[:, -1, -1] = 1
         return BlockedConditional(
-            sigma, self._reader, tiers, factor, pivots[:, -1], log_marginal, error
+            sigma,
+            self.roots.mean,
+            self.arrangement,
+            tiers,
+            factor,
+            pivots[:, -1],
+            log_marginal,
+            error,
         )
 
     def _eliminated(
@@ -254,10 +278,9 @@ class BlockedSolver(Solver):
                 rows, between, _ = factor_by_level(joined, size, codes, tier.levels)
             root = self.roots.level_root(tier.group.term, x) / sigma[:, None, None]
             parts = eliminate(times(rows[:, :, :size], root[..., None]))
-            if (coupling := factored.coupling) is not None:
-                return [EliminatedTier(tier, root, parts, coupling.rows)], coupling.products(
-                    parts.shrink
-                )
+            if coupling := factored.coupling:
+                only = EliminatedTier(tier, root, parts, coupling.rows)
+                return [only], coupling.products(parts.shrink)
             shrunk = times(parts.shrink, rows[:, :, size:])
             if tier is self.tiers[-1] and shrunk.strides[2] < shrunk.strides[3]:
                 shrunk = shrunk.swapaxes(1, 3)  # Their order no longer matters: spare a copy.
@@ -266,6 +289,27 @@ class BlockedSolver(Solver):
             codes = tier.parents[np.append(codes, own_codes)]
             done.append(EliminatedTier(tier, root, parts, rows[:, :, size:]))
         return done, between
+
+    def _remainder_factor(
+        self, factored: _LevelledRows, between: Floats, prior: list[InverseRoot], sigma: Floats
+    ) -> tuple[Floats, Floats]:
+        """The triangular factor (S, C, C) of all the rows that are left, and its rounding error.
+
+        Sums of products are several times faster than QR, and are used where they lose no digits.
+        """
+        products = between if factored.coupling else between @ between.mT
+        products += factored.products
+        for places, _, squares, scales, _ in prior:
+            products[:, places[:, :, None], places[:, None, :]] += squares / scales**2
+        factor, error = _cholesky(products, sigma)
+        again = np.flatnonzero(~(error <= _ALLOWED_ERROR) & (not self.arrangement.sparse))
+        for some in (again[k] for k in slices(len(again), self._whitened_at_once)):
+            prior_rows = np.zeros(products[some].shape)
+            for places, matrices, _, scales, _ in prior:
+                prior_rows[:, places[:, :, None], places[:, None, :]] = (matrices / scales)[some]
+            rows = np.concatenate([factored.within(some).mT, between[some].mT, prior_rows], axis=1)
+            factor[some], error[some] = np.linalg.qr(rows, mode="r"), 0
+        return factor, error
 
 
 def _joined(own: sparse.csr_array, crossed: sparse.csr_array, rest: Floats) -> Floats:
@@ -281,32 +325,6 @@ def _side_by_side(rows: Floats) -> Floats:
     """Each level's K rows (S, K, W, L) as K L rows of W columns, (S, W, K L)."""
     batch, size, width, levels = rows.shape
     return rows.swapaxes(1, 2).reshape(batch, width, size * levels)
-
-
-def _remainder_factor(
-    factored: _LevelledRows,
-    between: Floats,
-    prior: list[InverseRoot],
-    sigma: Floats,
-    is_sparse: bool,
-) -> tuple[Floats, Floats]:
-    """The triangular factor (S, C, C) of all the rows that are left, and its rounding error.
-
-    Sums of products are several times faster than QR, and are used where they lose no digits.
-    """
-    products = between if factored.coupling else between @ between.mT
-    products += factored.products
-    for places, _, squares, scales, _ in prior:
-        products[:, places[:, :, None], places[:, None, :]] += squares / scales**2
-    factor, error = _cholesky(products, sigma)
-    again, width = np.flatnonzero(~(error <= _ALLOWED_ERROR)), products.shape[1]
-    for some in () if is_sparse else (again[k] for k in slices(len(again), factored.at_once)):
-        prior_rows = np.zeros((len(some), width, width))
-        for places, matrices, _, scales, _ in prior:
-            prior_rows[:, places[:, :, None], places[:, None, :]] = (matrices / scales)[some]
-        rows = np.concatenate([factored.within(some).mT, between[some].mT, prior_rows], axis=1)
-        factor[some], error[some] = np.linalg.qr(rows, mode="r"), 0
-    return factor, error
 
 
 def _cholesky(products: Floats, sigma: Floats) -> tuple[Floats, Floats]:

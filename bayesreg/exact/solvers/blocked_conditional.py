@@ -16,7 +16,6 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
-from bayesreg.exact.solvers.functions import Reader
 from bayesreg.exact.solvers.levels import (
     Elimination,
     membership,
@@ -26,7 +25,7 @@ from bayesreg.exact.solvers.levels import (
     times,
 )
 from bayesreg.exact.solvers.stacks import solve_lower
-from bayesreg.exact.solvers.tiers import Tier
+from bayesreg.exact.solvers.tiers import Arrangement, Tier
 
 _NUMBERS = 4_000_000  # The most in one array of work.
 
@@ -61,9 +60,8 @@ class EliminatedTier:
             return times(self.parts.gain, flat.transpose(1, 2, 0)[None])
         start, total = 0, remainder.mT[:, None] @ self.coupling[:, :, -remainder.shape[1] :]
         for effects in later:
-            total += times(
-                self.coupling[:, :, start : (start := start + effects.shape[1])], effects
-            )
+            end = start + effects.shape[1]
+            start, total = end, total + times(self.coupling[:, :, start:end], effects)
         return times(self.parts.gain, total)
 
 
@@ -78,29 +76,17 @@ class _LevelLoadings(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class BlockedConditional:
     sigma: Floats  # (S,)
-    reader: Reader
+    prior_mean: Floats  # (M,)
+    arrangement: Arrangement
     tiers: list[EliminatedTier]
     factor: Floats  # (S, D + 1, D + 1): U. Its last column is the target's, and ends in 1.
     residual_norm: Floats  # (S,): of the whitened rows and the prior's, at the posterior mean.
     log_marginal: Floats  # (S,): log p(t | θ).
     rounding_error: Floats  # (S,): a bound on that of `log_marginal`, where it may matter.
 
-    @property
-    def prior_mean(self) -> Floats:
-        return self.reader.prior_mean
-
-    @property
-    def remainder(self) -> Integers:
-        """Its columns, (D,)."""
-        return self.reader.arrangement.remainder
-
-    def _solved(self, right: Floats, *, transposed: bool = False) -> Floats:
-        """U⁻¹ or U⁻ᵀ, less the target's column, times (S or 1, D, n)."""
-        return solve_lower(self.factor.mT, right, transposed=not transposed)[:, :-1]
-
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
-        width = (len(self.remainder) + 4) * max((t.tier.size for t in self.tiers), default=1)
+        width = (self.factor.shape[1] + 3) * max((t.tier.size for t in self.tiers), default=1)
         for some in slices(matrix.shape[0], max(_NUMBERS // (len(self.sigma) * width), 16)):
             part = matrix if some == slice(0, matrix.shape[0]) else matrix[some]
             means[:, some], loadings, by_tier = self._loadings(part)
@@ -122,7 +108,7 @@ class BlockedConditional:
 
     def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
-        (means, own, pairs), count, by_tier = self.reader.read(matrix), matrix.shape[0], []
+        means, (own, pairs), by_tier = matrix @ self.prior_mean, self.arrangement.split(matrix), []
         # What the tiers so far have passed on: a column for each pair of a function and a level.
         passed: Any = None
         for each, (functions, levels, entries, from_below) in zip(self.tiers, pairs, strict=True):
@@ -137,11 +123,11 @@ class BlockedConditional:
 
         if passed is not None:
             if sparse.issparse(passed):
-                passed = (membership(functions, count).T @ passed).toarray().T[None]
+                passed = (membership(functions, len(means)).T @ passed).toarray().T[None]
             else:
-                passed = sum_by_level(passed, functions, count)
+                passed = sum_by_level(passed, functions, len(means))
             means, own = means - passed[:, -1], own + passed[:, :-1]
-        loadings = self._solved(own, transposed=True)
+        loadings = solve_lower(self.factor.mT, own)[:, :-1]
         return means + (self.factor[:, None, :-1, -1] @ loadings)[:, 0], loadings, by_tier
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
@@ -150,8 +136,9 @@ class BlockedConditional:
     def from_scores(self, scores: Floats) -> Floats:
         """u (S, n, M) at values of ξ, each of which stands in the place of its own column."""
         u, noise = np.empty(scores.shape), self.sigma[:, None, None] * scores
-        right = self.factor[:, :-1, -1:] + noise[..., self.remainder].mT
-        u[..., self.remainder] = self._solved(right).mT
+        remainder = self.arrangement.remainder
+        right = self.factor[:, :-1, -1:] + noise[..., remainder].mT
+        u[..., remainder] = solve_lower(self.factor.mT, right, transposed=True)[:, :-1].mT
         for number, each in reversed(list(enumerate(self.tiers))):
             right = _effects(each, noise) - self._pull(number, u)
             effects = times(each.root[..., None], solve_upper(each.parts.factor, right))
@@ -162,7 +149,7 @@ class BlockedConditional:
         """Cov[u] @ right for some columns (M, n): (S, M, n)."""
         _, loadings, by_tier = self._loadings(right.T)
         scores = np.zeros((len(self.sigma), right.shape[1] + 1, len(self.prior_mean)))
-        scores[:, :-1, self.remainder] = loadings.mT
+        scores[:, :-1, self.arrangement.remainder] = loadings.mT
         for each, (values, functions, levels) in zip(self.tiers, by_tier, strict=True):
             scores[:, functions, each.tier.group.term.columns[levels].T] = values
         u = self.from_scores(self.sigma[:, None, None] * scores)
@@ -183,7 +170,7 @@ class BlockedConditional:
 
     def _with_target(self, u: Floats) -> Floats:
         """[r; −1] (S, D + 1, n), from u (S, n, M)."""
-        return np.pad(u[..., self.remainder].mT, ((0, 0), (0, 1), (0, 0)), constant_values=-1)
+        return np.insert(u[..., self.arrangement.remainder].mT, self.factor.shape[1] - 1, -1, 1)
 
     def _pull(self, number: int, u: Floats) -> Floats:
         later, ancestors = [], self.tiers[number].tier.parents

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     FlatBlock,
@@ -14,7 +15,6 @@ from bayesreg.specification.priors.blocks import (
     LearnedBlock,
     RelatedBlock,
 )
-from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
 
@@ -137,13 +137,6 @@ class PriorRoots:
             inverse = np.linalg.inv(block.covariance.centred_root(self._own(block, x)).mT).mT
             found.append(_repeated(block.columns, inverse, block.covariance.to_effects))
         return found
-
-
-def sigma_at(resolved: ResolvedModel, x: Floats) -> Floats:
-    """σ at S points, whether it is known or not."""
-    if isinstance(resolved.noise.baseline, Known):
-        return np.full(len(x), resolved.noise.baseline.sigma)
-    return np.exp(x[:, resolved.theta.entry("sigma")])
 
 
 def scaled_columns(resolved: ResolvedModel) -> dict[str, Integers]:

@@ -22,7 +22,8 @@ from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.factor import EPSILON, absorb
 from bayesreg.errors import BayesregError
 from bayesreg.exact.solvers.base import Conditional, Solver
-from bayesreg.exact.solvers.prior_roots import PriorRoots, sigma_at
+from bayesreg.exact.solvers.noise import sigma_at
+from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.priors.blocks import FlatBlock

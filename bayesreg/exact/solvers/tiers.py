@@ -5,11 +5,13 @@ next. Any other is crossed with them, and its columns join the fixed ones in the
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
 
-from bayesreg.common.arrays import Integers
+from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.solvers.prior_roots import PriorRoots
@@ -35,12 +37,51 @@ class Tier:
         return len(self.parents)
 
 
-@dataclass(frozen=True, eq=False)
+class Pairs(NamedTuple):
+    """E pairs of a function and a level of one tier, in order."""
+
+    functions: Integers
+    levels: Integers
+    entries: Floats  # (1, K, E): the function's own factors on the level's effects.
+    from_below: Integers  # The pair that each pair of the tier below lies in.
+
+
 class Arrangement:
-    tiers: tuple[Tier, ...]
-    crossed: tuple[GroupRows, ...]
-    remainder: Integers  # The crossed terms' columns, and then the fixed ones.
-    sparse: bool  # Whether the crossed terms' rows stay sparse, which allows one tier at most.
+    """With `sparse`, the crossed terms' rows stay so, which allows one tier at most."""
+
+    def __init__(self, rows: Rows, roots: PriorRoots, chain: list[GroupRows], sparse: bool) -> None:
+        self.tiers, self.sparse = list[Tier](), sparse
+        for group, following in zip(chain, [*chain[1:], None], strict=False):
+            parents = _parents(group, following) if following else None
+            alone = np.zeros(len(group.term.levels), dtype=int)
+            self.tiers.append(Tier(group, alone if parents is None else parents))
+        self.crossed = [group for group in rows.groups if group not in chain]
+        # Neighbours among related levels are drawn together, so they should not be close relatives.
+        shuffled, terms = np.random.default_rng(0).permutation, (g.term for g in self.crossed)
+        columns = [(shuffled(t.columns) if roots.is_related(t) else t.columns) for t in terms]
+        self.remainder: Integers = np.concatenate([*columns, rows.fixed_columns], axis=None)
+        self._last: tuple[Matrix, Floats, list[Pairs]] | None = None
+
+    def split(self, matrix: Matrix) -> tuple[Floats, list[Pairs]]:
+        """The factors (D, n) of n linear functions on the remainder, and those on each tier.
+
+        The same functions are asked for at many points, so they must not change between calls.
+        """
+        if (last := self._last) and last[0] is matrix:
+            return last[1:]
+        by_tier, (functions, levels) = [], np.empty((2, 0), dtype=int)
+        for tier in self.tiers:
+            size, total, start = tier.size, tier.levels, tier.group.term.start
+            own = coo_array(matrix[:, start : start + size * total])
+            keys = np.r_[own.row.astype(int) * total + own.col // size, functions * total + levels]
+            pairs, which = np.unique(keys, return_inverse=True)
+            functions, levels = np.divmod(pairs, total)
+            entries: Floats = np.zeros((1, size, len(pairs)))
+            entries[0, own.col % size, which[: own.nnz]] = own.data
+            by_tier.append(Pairs(functions, levels, entries, which[own.nnz :]))
+            levels = tier.parents[levels]
+        self._last = last = matrix, as_dense(matrix[:, self.remainder]).T, by_tier
+        return last[1:]
 
 
 def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
@@ -50,12 +91,12 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
         separable = roots.is_alike_by_level(group.term) and holds_whole_series(group, rows)
         if separable and (not chain or _parents(chain[-1], group) is not None):
             chain.append(group)
-    found = _arranged(rows, roots, chain, sparse=False)
+    found = Arrangement(rows, roots, chain, sparse=False)
     crossed = len(found.remainder) - rows.fixed_phi.shape[1]
     numbers = len(rows) * len(found.remainder)
     bulky = crossed > _MOST_DENSE_CROSSED or (crossed and numbers > _MOST_DENSE_NUMBERS)
     if bulky and rows.series is None:
-        sparse = _arranged(rows, roots, chain[:1], sparse=True)
+        sparse = Arrangement(rows, roots, chain[:1], sparse=True)
         found = sparse if len(sparse.remainder) <= MAX_COLUMNS else found
     terms = listing(group.term.label for group in found.crossed)
     if len(found.remainder) > MAX_COLUMNS:
@@ -71,24 +112,6 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
             f"{_MAX_NUMBERS:,}. Leave out one of these groups, or fit fewer rows."
         )
     return found
-
-
-def _arranged(rows: Rows, roots: PriorRoots, chain: list[GroupRows], sparse: bool) -> Arrangement:
-    tiers = []
-    for group, following in zip(chain, [*chain[1:], None], strict=False):
-        parents = _parents(group, following) if following else None
-        alone = np.zeros(len(group.term.levels), dtype=int)
-        tiers.append(Tier(group, alone if parents is None else parents))
-    crossed = tuple(group for group in rows.groups if group not in chain)
-    # Neighbours among related levels are drawn together, so they should not be close relatives.
-    shuffled = np.random.default_rng(0).permutation
-    columns = [
-        (shuffled(g.term.columns) if roots.is_related(g.term) else g.term.columns).ravel()
-        for g in crossed
-    ]
-    return Arrangement(
-        tuple(tiers), crossed, np.concatenate([*columns, rows.fixed_columns]), sparse
-    )
 
 
 def _parents(inner: GroupRows, outer: GroupRows) -> Integers | None:

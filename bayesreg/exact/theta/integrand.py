@@ -9,7 +9,8 @@ from bayesreg.exact.correlation.arma import log_innovations_sd
 from bayesreg.exact.integration import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.prior_roots import scaled_columns, sigma_at
+from bayesreg.exact.solvers.noise import sigma_at
+from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.priors.distributions import in_logs
@@ -43,8 +44,8 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
     is_scale = [j < len(part.scale_priors) for part in theta.parts for j in range(part.size)]
     start, low, high = _search_box(solver)
     # About eight nodes in a line differ in nothing that the whitening depends on.
-    shares = len(solver.whitening.entries) < theta.size and not solver.arrangement.sparse
-    shared = shares * solver.rows_cost * 7 / 8
+    shares = len(solver.whitened_by) < theta.size and not solver.arrangement.sparse
+    shared = shares * solver.whitening_cost * 7 / 8
     return Integrand(
         evaluate=evaluate,
         values=theta.values,
