@@ -215,7 +215,7 @@ def _reweighted(
     total = shares.sum(axis=0)
     shares /= total
     rule, whole = solution.rule, parts is solution.whole
-    if whole and rule.deterministic:
+    if whole and rule.edge is not None:
         moved = rule.edge @ shares > rule.edge_limit
     else:  # The mean square of the change in the weights, whose inverse is the share still in use.
         moved = (1 / parts.weights) @ shares**2 > (20 if whole else 3)

@@ -133,8 +133,8 @@ def test_sampling_is_within_its_estimated_error(names):
     rule = integrate(side_by_side([DESIGNS[name] for name in names]))
     errors = Reference.side_by_side([brute_force(name) for name in names]).errors(rule)
     assert rule.converged and not rule.deterministic
-    assert rule.error <= 0.02 and rule.sample.errors[1] <= 0.01
-    assert errors["moments"] < 4 * rule.error and errors["means"] < 4 * rule.sample.errors[1]
+    assert rule.error <= 0.02 and rule.sample.mean_error <= 0.01
+    assert errors["moments"] < 4 * rule.error and errors["means"] < 4 * rule.sample.mean_error
     assert errors["log_integral"] < 0.05 and errors["quantiles"] < 0.15
 
 

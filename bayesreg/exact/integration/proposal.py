@@ -4,7 +4,6 @@ Each component is a correlated Gaussian whose axes are then warped one by one.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import lgamma
 
 import numpy as np
@@ -82,14 +81,26 @@ def _quantiles_along(falls: Floats) -> Floats:
     return weighted_quantiles(fine, np.exp(-(roots**2) / 2), SCORES)
 
 
-@dataclass(frozen=True, eq=False)
 class Proposal:
-    """The approximation Σ shareₘ componentₘ. The proposal itself has Student-t z."""
+    """The approximation Σ shareₘ componentₘ. The proposal itself is wider, and has Student-t z.
 
-    components: list[Component]
-    shares: Floats
-    is_scale: Flags
-    reserved: Floats | float = 0.0  # The share of the points set aside for each component.
+    A share of its points may be `reserved` for each component.
+    """
+
+    def __init__(
+        self,
+        components: list[Component],
+        shares: Floats,
+        is_scale: Flags,
+        reserved: Floats | int = 0,
+    ) -> None:
+        self.components, self.shares, self.is_scale = components, shares, is_scale
+        self.size, self.unreserved = len(is_scale), float(1 - np.sum(reserved))
+        self._widened = [replace(each, warp=each.warp.widened(is_scale)) for each in components]
+        self._df = 10.0 + 2 * self.size
+        # A minor mode far away can hold much of a variance, so it gets more than its share.
+        flattened = np.sqrt(shares) + 0.03
+        self._drawn_shares = self.unreserved * flattened / flattened.sum() + reserved
 
     @classmethod
     def covering(cls, integrand: Integrand, modes: list[Mode], ridge_points: Floats) -> "Proposal":
@@ -107,31 +118,6 @@ class Proposal:
             components.append(Component.at_mode(integrand, peaks[-1]))
             heights[worst] = -np.inf
 
-    @property
-    def size(self) -> int:
-        return len(self.components[0].root)
-
-    @cached_property
-    def _drawn_shares(self) -> Floats:
-        """A minor mode far away can hold much of a variance, so it gets more than its share."""
-        flattened = np.sqrt(self.shares) + 0.03
-        return np.asarray(self.unreserved * flattened / flattened.sum() + self.reserved)
-
-    @property
-    def unreserved(self) -> float:
-        return float(1 - np.sum(self.reserved))
-
-    @cached_property
-    def _stretched(self) -> list[Component]:
-        return [
-            replace(each, warp=each.warp.without_walls(~self.is_scale).stretched(self.is_scale))
-            for each in self.components
-        ]
-
-    @property
-    def _df(self) -> float:
-        return 10.0 + 2 * self.size
-
     def log_components(self, points: Floats) -> Floats:
         """The terms (m, K) of the approximation's density."""
         squares, log_jacobians = _squares(self.components, points)
@@ -140,7 +126,7 @@ class Proposal:
 
     def log_density(self, points: Floats) -> Floats:
         """Of the proposal, (K,)."""
-        squares, log_jacobians = _squares(self._stretched, points)
+        squares, log_jacobians = _squares(self._widened, points)
         radial = np.logaddexp(
             np.log(1 - _WIDE_SHARE) + _log_student(squares, self.size, self._df, 1.0),
             np.log(_WIDE_SHARE) + _log_student(squares, self.size, _WIDE_DF, _WIDE_SCALE),
@@ -154,7 +140,7 @@ class Proposal:
         wide = within < _WIDE_SHARE
         df, scale = np.where(wide, _WIDE_DF, self._df), np.where(wide, _WIDE_SCALE, 1.0)
         radii = scale * np.sqrt(df / (2 * gammaincinv(df / 2, uniforms[:, -1])))
-        return _points(self._stretched, which, radii[:, None] * ndtri(uniforms[:, 1:-1]))
+        return _points(self._widened, which, radii[:, None] * ndtri(uniforms[:, 1:-1]))
 
     def draw_approximation(self, uniforms: Floats) -> Floats:
         """Points of the approximation, from uniform numbers (K, d + 1)."""
@@ -191,7 +177,9 @@ class Proposal:
         """With points reserved for a minor component that causes most of the error, if one does."""
         blame = softmax(self.log_components(points), axis=0) @ squared_errors
         starved = (blame > blame.sum() / 2) & (self._drawn_shares < _RESERVED / 2)
-        return replace(self, reserved=_RESERVED * starved) if starved.any() else self
+        if not starved.any():
+            return self
+        return Proposal(self.components, self.shares, self.is_scale, _RESERVED * starved)
 
     def _refitted(self, points: Floats, weights: Floats) -> "Proposal":
         """One step of the EM algorithm on weighted points."""

@@ -55,7 +55,7 @@ class Rule:
     weights: Floats  # (K,), positive and summing to 1.
     log_integral: float
     modes: Floats  # (m, d), highest first.
-    edge: Flags  # (K,): the outermost points, whose weight is negligible.
+    edge: Flags | None = None  # (K,): the outermost points of a rule that has such.
     error: float = 0.0  # The largest estimated error of any moment, in posterior sds.
     converged: bool = True  # The error is within tolerance, and can be believed.
 
@@ -64,8 +64,7 @@ class Rule:
 
     @classmethod
     def at(cls, x: Floats, log_integral: float) -> "Rule":
-        only, one = x[None], np.ones(1)
-        return cls(points=only, weights=one, log_integral=log_integral, modes=only, edge=one < 0)
+        return cls(points=x[None], weights=np.ones(1), log_integral=log_integral, modes=x[None])
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws of x, (count, d). They take no evaluations."""

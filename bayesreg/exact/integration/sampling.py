@@ -11,14 +11,14 @@ Independently shifted copies of a lattice give the error that remains.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, ndtri, softmax
 
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import Proposal, effective_size
@@ -42,87 +42,48 @@ class Batch(NamedTuple):
 
 
 class Sample:
-    """Some batches, as one sample from the mixture of their proposals."""
+    """The batches of one proposal. `uniforms` give points of its approximation, which are free."""
 
     def __init__(self, integrand: Integrand, batches: list[Batch], uniforms: Floats) -> None:
-        self.integrand, self.proposal, self._uniforms = integrand, batches[-1].proposal, uniforms
-        self.points = np.vstack([batch.points for batch in batches])
-        self.evaluation = joined([batch.evaluation for batch in batches])
-        densities = {each: each.log_density(self.points) for each in {b.proposal for b in batches}}
-        terms = [densities[b.proposal] + np.log(len(b.points) / len(self.points)) for b in batches]
-        self._log_drawn: Floats = np.logaddexp.reduce(terms)
-        self.log_ratios = self.evaluation.log_density - self._log_drawn
-        self.values = self._values(self.points)
+        self.integrand, self.proposal = integrand, batches[0].proposal
+        self.points, self.evaluation, log_drawn = _pooled(batches)
+        log_ratios = self.evaluation.log_density - log_drawn
+        self.ratios = softmax(log_ratios)
+        free = self.proposal.draw_approximation(uniforms).clip(*integrand.ends)
+        self._values, self._free_values = (
+            integrand.values(integrand.bent(x)) for x in (self.points.clip(*integrand.ends), free)
+        )
+        # The ratios that the points would have if the approximation were the density.
+        approximate = np.exp(self.proposal.log_components(self.points) - log_drawn).sum(axis=0)
+        own, known = np.hstack([self.points, self._values]), np.hstack([free, self._free_values])
+        controls = _controls(own, known, approximate)
+        centred = controls - controls.mean(axis=0)
+        # The ridge only weakens the corrections, which are factors near 1.
+        ridge = 1e-3 * np.eye(controls.shape[1])
+        projection = centred @ np.linalg.inv(np.cov(controls.T) + ridge)
+        corrections = np.maximum(1 - projection @ controls.mean(axis=0), 0.1)
+        self.weights = softmax(log_ratios + np.log(corrections))
+        self._approximate_weights = approximate * corrections
+        self.log_integral = float(logsumexp(log_ratios, b=corrections / len(corrections)))
+        self._estimate_errors(centred, projection / len(corrections))
 
-    def _values(self, points: Floats) -> Floats:
-        return self.integrand.values(self.integrand.bent(points.clip(*self.integrand.ends)))
-
-    @cached_property
-    def _free(self) -> tuple[Floats, Floats]:
-        """Many points of the approximation, and their values."""
-        points = self.proposal.draw_approximation(self._uniforms).clip(*self.integrand.ends)
-        return points, self._values(points)
-
-    @cached_property
-    def _approximate_ratios(self) -> Floats:
-        """The ratios that the points would have if the approximation were the density."""
-        terms = self.proposal.log_components(self.points)
-        return np.asarray(np.exp(np.logaddexp.reduce(terms) - self._log_drawn))
-
-    @cached_property
-    def _controls(self) -> Floats:
-        """Functions of the points, (K, C), whose means under the proposal are zero."""
-        free = np.hstack(self._free)
-        low, centre, high = np.quantile(free[:512], [0.1, 0.5, 0.9], axis=0)
-
-        def powers(columns: Floats) -> Floats:
-            u = np.tanh((columns - centre) / (4 * (high - low) + 1e-300))  # Bounds the outliers.
-            return np.hstack([u, u * u])
-
-        known, own = powers(free), powers(np.hstack([self.points, self.values]))
-        standard = (own - known.mean(axis=0)) / (known.std(axis=0) + 1e-300)
-        ratios = self._approximate_ratios
-        return np.column_stack([ratios - 1, ratios[:, None] * standard])
-
-    @cached_property
-    def _precision(self) -> Floats:
-        """Of the controls. The ridge only weakens the correction."""
-        covariance = np.cov(self._controls.T) + 1e-3 * np.eye(self._controls.shape[1])
-        return np.asarray(np.linalg.inv(covariance))
-
-    @cached_property
-    def corrections(self) -> Floats:
-        """The factors, near 1, that regression on the controls applies to the ratios."""
-        excess = self._controls.mean(axis=0)
-        return np.maximum(1 - (self._controls - excess) @ (self._precision @ excess), 0.1)
-
-    @cached_property
-    def weights(self) -> Floats:
-        return np.asarray(softmax(self.log_ratios + np.log(self.corrections)))
-
-    @cached_property
-    def error_terms(self) -> Floats:
-        """What each point adds to the error of each moment, (K, M). The probes' means are first."""
-        _, means, variances = self.evaluation
-        influences = [*self._influences(means, variances), *self._influences(self.values, 0.0)]
-        terms = softmax(self.log_ratios)[:, None] * np.hstack(influences)
-        count, centred = len(terms), self._controls - self._controls.mean(axis=0)
-        projection = centred @ self._precision / count
-        terms -= projection @ (centred.T @ terms)
-        terms /= np.maximum(1 - np.sum(projection * centred, axis=1), 0.2)[:, None]  # Leverage.
-        orders = self.integrand.orders
+    def _estimate_errors(self, controls: Floats, projection: Floats) -> None:
+        """The largest standard error of any moment and of the probes' means, in posterior sds,
+        and each point's part in the square of the first."""
+        (_, means, variances), orders = self.evaluation, self.integrand.orders
+        influences = [*self._influences(means, variances), *self._influences(self._values, 0.0)]
         probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], means.shape[1])
-        return np.where(np.r_[probes_exist, orders >= 1, orders == 2], terms, 0)
-
-    @cached_property
-    def errors(self) -> tuple[float, float]:
-        """The largest standard error of any moment, and of the probes' means, in posterior sds."""
-        terms, probes = self.error_terms, self.evaluation.means.shape[1]
+        exist = np.r_[probes_exist, orders >= 1, orders == 2]
+        terms = np.where(exist, self.ratios[:, None] * np.hstack(influences), 0)
+        terms -= projection @ (controls.T @ terms)
+        terms /= np.maximum(1 - np.vecdot(projection, controls), 0.2)[:, None]  # Leverage.
         totals = terms.reshape(-1, _COPIES, terms.shape[1]).sum(axis=0)
         # A few copies give a noisy variance, and stopping when it is small would flatter it.
         # That of independent points is steady, and if anything too large. Average the two.
-        errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + np.sum(terms**2, axis=0)) / 2)
-        return float(errors.max()), float(errors[:probes].max(initial=0))
+        independent = np.sum(terms**2, axis=0)
+        errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + independent) / 2)
+        self.error, self.mean_error = errors.max(), errors[: means.shape[1]].max(initial=0)
+        self.squared_errors = terms[:, independent.argmax()] ** 2
 
     def _influences(self, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
         """How each point moves the mean and the sd of some mixtures, in their sds."""
@@ -134,23 +95,22 @@ class Sample:
     @property
     def believable(self) -> bool:
         """Whether the errors can be believed: no few points hold much of the weight."""
-        ratios = softmax(self.log_ratios)
-        if (count := effective_size(ratios)) < 100:
+        if (count := effective_size(self.ratios)) < 100:
             return False
-        return bool(ratios.max() < max(5 / count, 0.002) or pareto_k(ratios) < 0.7)
+        return bool(self.ratios.max() < max(5 / count, 0.002) or pareto_k(self.ratios) < 0.7)
 
     @property
     def excess(self) -> float:
         """The larger of the two errors, as a multiple of its tolerance."""
-        (error, mean_error), tolerance = self.errors, self.integrand.tolerance
-        excess = max(error / tolerance, mean_error / max(MEAN_TOLERANCE, tolerance / 2))
-        return excess if self.believable else max(excess, 3.0)
+        tolerance = self.integrand.tolerance
+        excess = max(self.error / tolerance, self.mean_error / max(MEAN_TOLERANCE, tolerance / 2))
+        return float(excess if self.believable else max(excess, 3.0))
 
     def quantile_table(self, j: int) -> tuple[Floats, Floats]:
         """Normal scores, and value j's quantiles there, less the error on the approximation's."""
-        values, free, scores = self.values[:, j], np.sort(self._free[1][:, j]), _TABLE_SCORES
+        values, free, scores = self._values[:, j], np.sort(self._free_values[:, j]), _TABLE_SCORES
         found = weighted_quantiles(values, self.weights, scores)
-        control = weighted_quantiles(values, self._approximate_ratios * self.corrections, scores)
+        control = weighted_quantiles(values, self._approximate_weights, scores)
         # The error is taken out in ranks among the free points, so that no bound is crossed.
         ranks = ndtri((np.arange(len(free)) + 0.5) / len(free))
         corrected = np.interp(found, free, ranks) + scores - np.interp(control, free, ranks)
@@ -185,10 +145,9 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
         points=integrand.bent(sample.points[kept]),
         weights=sample.weights[kept],
         evaluation=sample.evaluation.take(kept),
-        log_integral=float(logsumexp(sample.log_ratios, b=sample.corrections / len(kept))),
+        log_integral=sample.log_integral,
         modes=integrand.bent(np.array([mode.x for mode in modes])),
-        edge=_lowest(sample.evaluation.log_density[kept], sample.weights[kept]),
-        error=float(max(sample.errors[0], missed)),
+        error=float(max(sample.error, missed)),
         converged=bool(sample.excess <= 1 and missed <= integrand.tolerance),
         sample=sample,
     )
@@ -214,18 +173,16 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
             return sample
         lacking = used * (excess**2 - 1)
         # Past eight axes, even a good proposal loses about 3% more with each.
-        efficiency = effective_size(softmax(sample.log_ratios)) / used
-        uneven = efficiency < _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
-        poor = uneven or (lacking > 6 * used and len(batches) < 3)
+        enough = _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
+        poor = effective_size(sample.ratios) < enough * used or (
+            lacking > 6 * used and len(batches) < 3
+        )
         worth_restarting = lacking > used * (1 + used / 4_000) and spent < budget / 2
         if worth_restarting and poor:
-            recent = Sample(integrand, batches[-6:], uniforms)
-            proposal = proposal.improved(
-                recent.points, recent.evaluation.log_density, recent.log_ratios
-            )
+            points, (log_density, _, _), log_drawn = _pooled(batches[-6:])
+            proposal = proposal.improved(points, log_density, log_density - log_drawn)
         elif worth_restarting:
-            squares = sample.error_terms**2  # Each point's part in those of the worst moment.
-            proposal = proposal.aimed(sample.points, squares[:, squares.sum(axis=0).argmax()])
+            proposal = proposal.aimed(sample.points, sample.squared_errors)
         if proposal is sample.proposal:
             count = max(min(lacking, used, budget - spent), used / 3)
         else:
@@ -243,10 +200,21 @@ def _drawn(
     return Batch(proposal, points, evaluation)
 
 
-def _lowest(heights: Floats, weights: Floats) -> Flags:
-    """The points of lowest density, which hold a thousandth of the weight between them."""
-    order = np.argsort(heights)
-    return np.asarray(heights <= heights[order][np.searchsorted(np.cumsum(weights[order]), 1e-3)])
+def _pooled(batches: list[Batch]) -> tuple[Floats, Evaluation, Floats]:
+    """Their points and evaluations, and the log density there of the mixture of their proposals."""
+    points = np.vstack([batch.points for batch in batches])
+    densities = {each: each.log_density(points) for each in {batch.proposal for batch in batches}}
+    terms = [densities[b.proposal] + np.log(len(b.points) / len(points)) for b in batches]
+    return points, joined([batch.evaluation for batch in batches]), np.logaddexp.reduce(terms)
+
+
+def _controls(own: Floats, free: Floats, ratios: Floats) -> Floats:
+    """Functions (K, C) of the sample's columns whose means are zero, as the free ones' show."""
+    low, centre, high = np.quantile(free[:512], [0.1, 0.5, 0.9], axis=0)
+    bounded = (np.tanh((x - centre) / (4 * (high - low) + 1e-300)) for x in (own, free))
+    own, free = (np.hstack([u, u * u]) for u in bounded)
+    standard = (own - free.mean(axis=0)) / (free.std(axis=0) + 1e-300)
+    return np.column_stack([ratios - 1, ratios[:, None] * standard])
 
 
 def evenly(size: int, count: int, copies: int, rng: np.random.Generator) -> Floats:

@@ -38,27 +38,22 @@ class Warp:
         shifts = importance @ quantiles - scales * means[best]
         return cls(shifts[:, None] + scales[:, None] * shapes[best])
 
-    def without_walls(self, chosen: Flags) -> "Warp":
-        """With the chosen coordinates' far tails no shorter than a Gaussian's of their width.
-
-        A fitted wall would confirm itself: no point falls behind it to show mass there.
-        """
-        low, high = self.points(np.outer([-1, 1], np.ones(len(self.heights))))
-        depths = np.clip(np.abs(_KNOTS[1:] + _KNOTS[:-1]) / 2 - 1.5, 0, 1)
-        least = np.outer(chosen * (high - low) / 2, depths * np.diff(_KNOTS))
-        left, right = np.hsplit(np.maximum(least - np.diff(self.heights), 0), 2)
-        lowered = -np.cumsum(left[:, ::-1], axis=1)[:, ::-1]
-        moves = np.column_stack([lowered, np.zeros(len(low)), np.cumsum(right, axis=1)])
-        return Warp(self.heights + moves)
-
-    def stretched(self, is_scale: Flags) -> "Warp":
-        """With a longer upper tail for each uncertain scale, since its sd is decided there."""
-        middle, upper = self.points(np.outer([0, 2], np.ones(len(is_scale))))
+    def widened(self, is_scale: Flags) -> "Warp":
+        """With longer tails, to draw from."""
+        low, middle, high, upper = self.points(np.outer([-1, 0, 1, 2], np.ones(len(is_scale))))
+        # An uncertain scale's sd is decided in its upper tail. The far part of the stretch covers
+        # a shoulder beyond the quantiles that the warp was fitted to.
         doubts = is_scale * np.minimum(upper - middle, 1)
         near, far = np.logaddexp(0, 2 * _KNOTS - 2) / 2, np.logaddexp(0, 4 * _KNOTS - 7) / 4
         scores = _KNOTS[:, None] + np.outer(near, doubts * 1.2 / np.sqrt(len(is_scale)))
-        # The far part covers a shoulder beyond the quantiles that the warp was fitted to.
-        return Warp(self.points(scores).T + np.outer(doubts * _FAR_SLOPE, far))
+        heights = self.points(scores).T + np.outer(doubts * _FAR_SLOPE, far)
+        # The others' far tails are no shorter than a Gaussian's of their width. A fitted wall would
+        # confirm itself: no point falls behind it to show mass there.
+        depths = np.clip(np.abs(_KNOTS[1:] + _KNOTS[:-1]) / 2 - 1.5, 0, 1)
+        least = np.outer(~is_scale * (high - low) / 2, depths * np.diff(_KNOTS))
+        left, right = np.hsplit(np.maximum(least - np.diff(heights), 0), 2)
+        lowered = -np.cumsum(left[:, ::-1], axis=1)[:, ::-1]
+        return Warp(heights + np.column_stack([lowered, 0 * low, np.cumsum(right, axis=1)]))
 
     def points(self, scores: Floats) -> Floats:
         pairs = zip(scores.T, self.heights, strict=True)

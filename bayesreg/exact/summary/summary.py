@@ -93,9 +93,8 @@ class Summary:
         origin[constant] = self.moments.mean[self.moments.sd == 0]
         factor: Floats = np.zeros((self.width + 2,) * 2, order="F")
         for some in slices(len(rows), BLOCK_ROWS):
-            centred = (
-                np.c_[as_dense(rows.phi[some]), rows.less_offset[some]] - ones[some, None] * origin
-            )
+            centred = np.c_[as_dense(rows.phi[some]), rows.less_offset[some]]
+            centred -= ones[some, None] * origin
             centred[:, constant] = 0
             factor = absorb(factor, roots[some, None] * np.c_[ones[some], centred])
         return replace(self, origin=origin, factor=factor, cells=None)
@@ -212,37 +211,30 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
         rows = rows.cleaned()
         origin, factor = factorise(rows.counted())
     low, high = ranges(rows.inputs)
-    counts = rows.response.repeats if shares is None else shares
-    copies = rows.response.counts
+    counts, copies = rows.response.repeats if shares is None else shares, rows.response.counts
     log_weights = 0.0 if rows.weights is None else np.log(rows.weights) @ rows.response.n_rows
     used = len(rows) if copies is None else int(copies.sum())
-    count = used if counts is None else float(counts.sum())
-    cells = None
+    count, is_design = (
+        used if counts is None else float(counts.sum()),
+        rows.inputs is rows.fixed_phi,
+    )
+    summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
     if keep_rows:  # A design matrix is the user's own array, which may change later.
-        cells = Cells.of(
-            deepcopy(rows) if rows.inputs is rows.fixed_phi else rows, counts, keep_rows
+        summary = replace(
+            summary, cells=Cells.of(deepcopy(rows) if is_design else rows, counts, True)
         )
     elif rows.groups or rows.noise_phi is not None or rows.series is not None:
-        cells = Cells.of(rows.counted(), counts)
-    summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
+        summary = replace(summary, cells=Cells.of(rows.counted(), counts))
     if rows.weights is not None:
         summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
-    if rows.inputs is rows.fixed_phi:
-        return replace(summary, cells=cells)
+    if rows.offset is not None:
+        bare = replace(rows.counted(), offset=None, noise_phi=None, series=None)
+        summary = replace(summary, offsets=Cells.of(bare.responding(rows.offset)))
+    if is_design:
+        return summary
     at_ends = ((rows.inputs == low) | (rows.inputs == high)).all(axis=0)
-    return replace(
-        summary,
-        cells=cells,
-        input_sums=rows.inputs.sum(axis=0) if copies is None else copies @ rows.inputs,
-        two_valued=tuple(at_ends.tolist()),
-        offsets=offset_cells(rows.counted()),
-    )
-
-
-def offset_cells(rows: Rows) -> Cells | None:
-    if rows.offset is None:
-        return None
-    return Cells.of(replace(rows.responding(rows.offset), offset=None, noise_phi=None, series=None))
+    sums = rows.inputs.sum(axis=0) if copies is None else copies @ rows.inputs
+    return replace(summary, input_sums=sums, two_valued=tuple(at_ends.tolist()))
 
 
 def _two_valued_in_both(first: Summary, second: Summary) -> tuple[bool, ...] | None:

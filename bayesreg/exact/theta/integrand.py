@@ -91,18 +91,15 @@ def probed(solver: Solver) -> Integers:
 def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
     """A first guess at x, and the corners of a box that holds every mode."""
     resolved, theta = solver.resolved, solver.resolved.theta
-    start, marks = np.zeros(theta.size), [list[float]() for _ in range(theta.size)]
+    start, marks = np.zeros(theta.size), [[-4.0, 4.0] for _ in range(theta.size)]
     for part in theta.parts:
-        first = theta.place(part).start
-        for j in range(part.size):
-            if j < len(part.scale_priors):
-                bends = in_logs(part.scale_priors[j]).landmarks
-                start[first + j] = max(bends, default=0) - 1
-                marks[first + j] += [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []
-            else:
-                marks[first + j] += [-4, 4]
-        if part in resolved.noise.shape_parameters and part.scale_priors:
-            marks[first] += [start[first] - 8, start[first] + 2]
+        for j, prior in enumerate(part.scale_priors, theta.place(part).start):
+            bends = in_logs(prior).landmarks
+            start[j] = max(bends, default=0) - 1
+            marks[j] = [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []
+            marks[j] += (
+                [start[j] - 8, start[j] + 2] if part in resolved.noise.shape_parameters else []
+            )
 
     # A scale is as large as it could need to be when its columns alone can match the response.
     signal = float(np.linalg.norm(solver.fixed_and_target[-1])) or 1.0
@@ -122,15 +119,12 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
             least, marks[own] = max(least, sigma.prior.floor), [np.log(sigma.prior.scale)]
         start[own] = np.log(noise)
         # Noise that varies or is correlated can leave σ well below the residuals' spread.
-        marks[own] += [
-            np.log(least) - (7 if resolved.noise.shape_parameters else 2),
-            np.log(spread) + 2,
-        ]
+        below = 7 if resolved.noise.shape_parameters else 2
+        marks[own] += [np.log(least) - below, np.log(spread) + 2]
+    smallest = min(least, noise) / (least if resolved.scaled else 1)
     for entry, each in lengths.items():
         start[entry] -= 1
-        marks[entry].append(
-            np.log(min(least, noise) / each.max() / (least if resolved.scaled else 1)) - 2
-        )
+        marks[entry].append(np.log(smallest / each.max()) - 2)
     low = np.minimum([min(each, default=-20) for each in marks], start - 1)
     return start, low, np.maximum([max(each, default=20) for each in marks], start + 1)
 
