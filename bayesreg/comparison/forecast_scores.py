@@ -16,8 +16,7 @@ from scipy.special import logsumexp
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing
-from bayesreg.exact.correlation.forecast import components_for, foreseen_jointly, theta_at
-from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.correlation.forecast import Forecast
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.interface import Posterior
@@ -80,15 +79,12 @@ def _order_in_time(each: Sequence[Rows]) -> Integers:
 
 
 def _scores(resolved: ResolvedModel, earlier: Rows, block: Rows) -> Floats:
-    posterior = solve(summarise(earlier), resolved)
-    theta = theta_at(resolved, posterior.thinned.points)
-    neighbours = Neighbours.of(resolved, earlier, block, theta)
-    parts = components_for(posterior, neighbours, jointly=True)
-    log_densities = np.zeros((len(parts.weights), len(block) + 1))
-    with parts.solver.threads():
-        for point, mean, covariance in foreseen_jointly(parts, neighbours):
-            log_densities[point, 1:] = _one_by_one(block.less_offset - mean, covariance)
-    so_far = logsumexp(log_densities.cumsum(axis=1), axis=0, b=parts.weights[:, None])
+    forecast = Forecast.of(solve(summarise(earlier), resolved), block, jointly=True)
+    weights = forecast.parts.weights
+    log_densities = np.zeros((len(weights), len(block) + 1))
+    for point, mean, covariance in forecast.joint():
+        log_densities[point, 1:] = _one_by_one(block.less_offset - mean, covariance)
+    so_far = logsumexp(log_densities.cumsum(axis=1), axis=0, b=weights[:, None])
     return np.asarray(np.diff(so_far))
 
 

@@ -18,11 +18,10 @@ from scipy.special import ndtr
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, ImproperPosterior
-from bayesreg.exact.correlation.forecast import components_for, fitted_neighbours, foreseen_moments
-from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.correlation.forecast import Forecast, Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta, check_proper, solve
-from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.levels import places_within
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.summary.summary import summarise
@@ -46,10 +45,8 @@ def leave_one_out(solution: Solution, rows: Rows, chosen: Integers | None = None
 
     if rows.series and len(asked):
         # Given its neighbours, a row is an independent observation of another function of w.
-        neighbours = Neighbours.among(resolved, rows, positions)
-        parts = components_for(solution, neighbours)
-        moments = foreseen_moments(parts, neighbours)
-        found = _from_points(solution, parts, asked.less_offset, moments)
+        forecast = Forecast(solution, Neighbours.among(resolved, rows, positions))
+        found = _from_points(solution, forecast.parts, asked.less_offset, forecast.moments())
     else:
         parts = solution.components_for(len(asked), _SECONDS)
         found = Mixture(solution, asked.phi).over_components(parts, independently)
@@ -94,10 +91,10 @@ def _chance_below(solution: Solution, row: Rows) -> float:
     """P(a new observation ≤ the row's response)."""
     if row.series is None:
         return float(Mixture(solution, row.phi).with_noise(row).cdf(row.less_offset)[0])
-    neighbours = fitted_neighbours(solution, row)
-    parts = components_for(solution, neighbours)
-    means, variances, noise = foreseen_moments(parts, neighbours)[..., 0]
-    return float(parts.weights @ ndtr((row.less_offset - means) / np.sqrt(variances + noise)))
+    forecast = Forecast.of(solution, row)
+    means, variances, noise = forecast.moments()[..., 0]
+    scores = (row.less_offset - means) / np.sqrt(variances + noise)
+    return float(forecast.parts.weights @ ndtr(scores))
 
 
 def leave_groups_out(solution: Solution, rows: Rows, groups: Sequence[Integers]) -> Floats:

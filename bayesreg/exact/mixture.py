@@ -16,7 +16,7 @@ from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.integration.rule import IntegrandRule
 from bayesreg.exact.solution import Solution
-from bayesreg.exact.solvers.components import Components
+from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.theta.integrand import probed
 from bayesreg.specification.rows import Rows

@@ -18,9 +18,8 @@ from bayesreg.exact.integration.condense import thinned
 from bayesreg.exact.integration.modes import first_mode
 from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.propagation.tails import counted_indices
-from bayesreg.exact.solvers.base import Solver
+from bayesreg.exact.solvers.base import Components, Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.solvers.rotated import RotatedSolver, rotatable
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.summary import Summary

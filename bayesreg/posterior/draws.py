@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
-from bayesreg.exact.correlation.neighbours import Neighbours
+from bayesreg.exact.correlation.forecast import Neighbours
+from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.components import Components
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.empirical import CELLS, Linear, of_draws
 from bayesreg.posterior.interface import Posterior
@@ -75,12 +75,12 @@ class DrawsPosterior(Posterior):
 
     def _forecast(self, rows: Rows, eta: Floats) -> tuple[GaussianMixture, Neighbours]:
         """New observations in a series, which inherit part of their neighbours' residuals."""
-        neighbours = Neighbours.of(self.resolved, self.rows, rows, self.pooled)
+        x, w = self.resolved.theta.unconstrained(self.pooled), self.pooled["w"]
+        neighbours = Neighbours.of(self.resolved, self.rows, rows, x)
         means, variances = eta.copy(), np.empty_like(eta)
         for some in slices(len(eta), CELLS // len(neighbours.rows)):
-            chosen = {name: values[some] for name, values in self.pooled.items()}
-            residuals = neighbours.rows.less_offset - neighbours.rows.curve(chosen["w"])
-            shift, variances[some] = neighbours.foresee(chosen, residuals[..., None])
+            residuals = neighbours.rows.less_offset - neighbours.rows.curve(w[some])
+            shift, variances[some] = neighbours.foresee(x[some], residuals[..., None])
             means[some] += shift[..., 0]
         return GaussianMixture(np.full(len(eta), 1 / len(eta)), means, variances), neighbours
 
@@ -91,9 +91,9 @@ class DrawsPosterior(Posterior):
         if not rows.series:
             return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
         forecast, neighbours = self._forecast(rows, each.eta)
-        few, left = self.sample(_JOINT_DRAWS), np.zeros((len(rows), len(rows)))
-        for some in slices(len(few["w"]), CELLS // (len(neighbours.rows) * len(rows))):
-            left += neighbours.covariance({name: x[some] for name, x in few.items()}).sum(axis=0)
+        few = self.resolved.theta.unconstrained(self.sample(_JOINT_DRAWS))
+        batches = slices(len(few), CELLS // (len(neighbours.rows) * len(rows)))
+        left = np.asarray(sum(neighbours.covariance(few[some]).sum(axis=0) for some in batches))
         # All the draws give the variances, and the few the correlations.
         scale = np.sqrt(forecast.variances.mean(axis=0) / np.maximum(np.diag(left), 1e-300))
         return np.asarray(_covariance(forecast.means) + scale * left * scale[:, None])

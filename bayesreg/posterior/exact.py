@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
-from bayesreg.exact.correlation import forecast
+from bayesreg.exact.correlation.forecast import Forecast
 from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
@@ -85,9 +85,8 @@ class ExactPosterior(FittedPosterior):
         observation = curve.with_noise(rows)
         if not rows.series:
             return curve, observation
-        neighbours = forecast.fitted_neighbours(self.solution, rows)
-        parts = forecast.components_for(self.solution, neighbours)
-        means, variances, noise = forecast.foreseen_moments(parts, neighbours)
+        forecast = Forecast.of(self.solution, rows)
+        parts, (means, variances, noise) = forecast.parts, forecast.moments()
         moments = curve.with_extras(parts, means, variances + noise, slice(None))
         return curve, GaussianMixture(parts.weights, *moments, observation.tail_index(below=3))
 
@@ -114,13 +113,12 @@ class ExactPosterior(FittedPosterior):
 
     def _forecast(self, rows: Rows) -> Floats:
         """The covariance of new observations in a series, apart from the effects of new levels."""
-        neighbours = forecast.fitted_neighbours(self.solution, rows)
-        parts = forecast.components_for(self.solution, neighbours, jointly=True)
-        means, total = np.empty((len(parts.weights), len(rows))), np.zeros((len(rows), len(rows)))
-        for point, means[point], covariance in forecast.foreseen_jointly(parts, neighbours):
-            total += parts.weights[point] * covariance
-        spread = np.sqrt(parts.weights[:, None]) * (means - parts.weights @ means)
-        return total + spread.T @ spread
+        forecast = Forecast.of(self.solution, rows, jointly=True)
+        weights, total = forecast.parts.weights, np.zeros((len(rows), len(rows)))
+        means = np.empty((len(weights), len(rows)))
+        for point, means[point], covariance in forecast.joint():
+            total += weights[point] * covariance
+        return total + np.cov(means, rowvar=False, ddof=0, aweights=weights)
 
     def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
         if groups is None:

@@ -5,95 +5,177 @@ is the linear function (φ − AΦ)w + At of the coefficients, plus the noise th
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import isqrt
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats, Integers, slices
-from bayesreg.exact.correlation.neighbours import Neighbours
-from bayesreg.exact.correlation.residuals import UNCONSTRAINED
+from bayesreg.common.arrays import Flags, Floats, Integers, slices
+from bayesreg.exact.correlation import correlation_entries, whitener_of
+from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.solution import Solution
-from bayesreg.exact.solvers.components import Components
-from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Rows, concatenate
 
+_FIRST_WINDOW = 64
 _CELLS = 2**21
-_MOST_CONDENSED = 5_000  # Points. A rule that cannot be condensed comes back whole.
+_MANY_POINTS = 5_000
 
 
-class Conditioned(NamedTuple):
-    """Some n of the rows at some S of the points, less the noise that is not foreseen."""
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """N rows, of which some are observed, and n are to be foreseen from the other observed ones.
 
-    points: Integers
-    places: Integers
-    means: Floats  # (S, n)
-    roots: Floats  # (S, n, R): L, such that the covariance is LLᵀ.
-    noise_variances: Floats  # (S, n)
+    The methods take S values of θ in unconstrained form, x (S, D). Without correlation, nothing is
+    foreseen.
+    """
+
+    resolved: ResolvedModel
+    rows: Rows
+    observed: Flags  # (N,)
+    places: Integers  # (N,): each row's place among all that are to be foreseen, or −1.
+
+    @classmethod
+    def among(cls, resolved: ResolvedModel, fitted: Rows, chosen: Integers) -> "Neighbours":
+        """Foresee each of some fitted rows from all the others."""
+        places = np.full(len(fitted), -1)
+        places[chosen] = np.arange(len(chosen))
+        return cls(resolved, fitted, np.ones(len(fitted), dtype=bool), places)
+
+    @classmethod
+    def of(cls, resolved: ResolvedModel, fitted: Rows, new: Rows, x: Floats) -> "Neighbours":
+        """Foresee new rows, from as many fitted ones as matter at any of some values of θ."""
+        if new.series is None or not len(new):
+            return cls(resolved, new, np.zeros(len(new), dtype=bool), np.arange(len(new)))
+        if fitted.weights is not None and new.weights is None:
+            new = replace(new, weights=np.ones(len(new)))
+        places = np.append(np.full(len(fitted), -1), np.arange(len(new)))
+        everything = cls(resolved, concatenate([fitted, new]), places < 0, places)
+        return everything._narrowed(x[:: -(-len(x) // 32)])
+
+    @cached_property
+    def wanted(self) -> Integers:
+        """Which of the rows are to be foreseen, (n,)."""
+        return np.flatnonzero(self.places >= 0)
+
+    @cached_property
+    def whitener(self) -> Whitener | None:
+        return whitener_of(self.resolved, self.rows)
+
+    def take(self, chosen: Flags | Integers) -> "Neighbours":
+        rows = self.rows.take(chosen)
+        return Neighbours(self.resolved, rows, self.observed[chosen], self.places[chosen])
+
+    def _narrowed(self, x: Floats) -> "Neighbours":
+        """Without other series, or distant rows if a window four times as wide changes nothing."""
+        series = self.rows.series
+        assert series is not None
+        if not (shared := np.isin(series.codes, series.codes[self.wanted])).all():
+            return self.take(shared)._narrowed(x)
+        if series.places.shape[1] > 1:
+            return self
+        rank, window, last = np.argsort(series.order), _FIRST_WINDOW, None
+        asked = np.sort(rank[self.wanted])
+        residuals = np.random.default_rng(0).standard_normal((1, len(rank), 1))
+        while True:
+            before, up_to = asked.searchsorted([rank - window, rank + window + 1])
+            near = before < up_to
+            if near.sum() > len(near) / 2:
+                return self
+            part = self.take(near)
+            shift, variance = part.foresee(x, residuals[:, near])
+            found = np.append(shift, variance / variance.max(initial=1e-300))
+            if last and np.allclose(found, last[1], rtol=0, atol=1e-9):
+                return last[0]
+            window, last = 4 * window, (part, found)
+
+    def by_series(self) -> list["Neighbours"]:
+        """Parts that are independent given w, and that each touch few of the groups' columns."""
+        if self.rows.series is None or not self.rows.groups:
+            return [self]
+        # Each series may bring columns of its own, and each part has an overhead.
+        codes = self.rows.series.codes
+        batch = codes // isqrt(codes.max(initial=0) + 1)
+        return [self.take(batch == each) for each in np.unique(batch[self.wanted])]
+
+    def _sd(self, x: Floats) -> Floats:
+        weights = np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
+        return noise_sd(self.resolved, self.rows.noise_phi, x) / np.sqrt(weights)
+
+    def foresee(self, x: Floats, residuals: Floats) -> tuple[Floats, Floats]:
+        """The noise's mean (S, n, P) and variance (S, n), from residuals (S or 1, N, P)."""
+        sd, x = self._sd(x), x[:, correlation_entries(self.resolved)]
+        own = sd[:, self.wanted]
+        if self.whitener is None:
+            return np.zeros((*own.shape, residuals.shape[-1])), own**2
+        mean, variance = self.whitener.given_others(x, residuals / sd[..., None], self.observed)
+        return own[..., None] * mean[:, self.wanted], own**2 * variance[:, self.wanted]
+
+    def covariance(self, x: Floats) -> Floats:
+        """That of the noise at new rows, given the observed ones: (S, n, n)."""
+        own, x = self._sd(x)[:, self.wanted], x[:, correlation_entries(self.resolved)]
+        if self.whitener is None:
+            return own[..., None] ** 2 * np.eye(len(self.wanted))
+        links = self.whitener.correlations(x, self.wanted)
+        left = (links - self.whitener.given_others(x, links, self.observed)[0])[:, self.wanted]
+        return own[:, None] * own[..., None] * (left + left.mT) / 2
 
 
-def theta_at(resolved: ResolvedModel, x: Floats) -> Unknowns:
-    """Points (K, D) as draws of θ alone."""
-    return resolved.theta.named(x) | {"w": np.empty((len(x), 0)), UNCONSTRAINED: x}
+class Forecast:
+    """The rows that `neighbours` foresee, at all the points if that is quick, or else at fewer."""
 
+    def __init__(
+        self, solution: Solution, neighbours: Neighbours, *, jointly: bool = False
+    ) -> None:
+        columns = neighbours.rows.fixed_phi.shape[1] + 4 + jointly * len(neighbours.wanted)
+        seconds = 1e-8 * len(neighbours.rows) * columns
+        seconds += neighbours.whitener.cost(columns) if neighbours.whitener else 0
+        # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
+        parts = solution.components_for(int(5e7 * seconds), seconds=2)
+        slow = len(parts.weights) > max(_MANY_POINTS, 0.4 / max(seconds, 1e-9))
+        self.neighbours, self.parts = neighbours, solution.thinned if slow else parts
 
-def fitted_neighbours(solution: Solution, new: Rows) -> Neighbours:
-    """New rows, among the fitted ones that tell of their noise."""
-    theta = theta_at(solution.resolved, solution.thinned.points)
-    return Neighbours.of(solution.resolved, solution.summary.as_cells().rows, new, theta)
+    @classmethod
+    def of(cls, solution: Solution, new: Rows, *, jointly: bool = False) -> "Forecast":
+        fitted, x = solution.summary.as_cells().rows, solution.thinned.points
+        return cls(solution, Neighbours.of(solution.resolved, fitted, new, x), jointly=jointly)
 
+    def moments(self) -> Floats:
+        """The means, their variances, and those of the noise that is not foreseen: (3, K, n)."""
+        moments = np.empty((3, len(self.parts.points), len(self.neighbours.wanted)))
+        for points, places, means, roots, noise in self._pieces(self.neighbours.by_series()):
+            moments[:, points[:, None], places] = means, np.sum(roots**2, axis=-1), noise
+        return moments
 
-def components_for(
-    solution: Solution, neighbours: Neighbours, *, jointly: bool = False
-) -> Components:
-    """All the points if foreseeing these rows at them is quick, or else fewer."""
-    columns = neighbours.rows.fixed_phi.shape[1] + 4 + (len(neighbours.wanted) if jointly else 0)
-    each = 1e-8 * len(neighbours.rows) * columns
-    each += neighbours.whitener.cost(columns) if neighbours.whitener else 0
-    # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
-    parts = solution.components_for(int(5e7 * each), seconds=2)
-    not_condensed = parts is not solution.whole and len(parts.weights) > _MOST_CONDENSED
-    return solution.thinned if not_condensed else parts
-
-
-def foreseen(parts: Components, neighbourhoods: list[Neighbours]) -> Iterator[Conditioned]:
-    """Each neighbourhood at each point, in pieces of bounded size."""
-    used = [_columns_used(each) for each in neighbourhoods]
-    for batch, given in parts.conditionals():
-        points = np.arange(len(parts.points))[batch]
-        for neighbours, (selection, columns) in zip(neighbourhoods, used, strict=True):
-            means, roots = given.roots(selection)
-            step = _CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1]))
+    def joint(self) -> Iterator[tuple[int, Floats, Floats]]:
+        """For each point: its number, and the observations' mean (n,) and covariance (n, n)."""
+        step = _CELLS // (len(self.neighbours.rows) * len(self.neighbours.wanted))
+        for points, _, means, roots, _ in self._pieces([self.neighbours]):
             for some in slices(len(points), step):
-                theta = theta_at(neighbours.resolved, parts.points[points[some]])
-                shift, variances = neighbours.foresee(theta, columns[None])
-                matrix = columns[neighbours.wanted, :-1] - shift[..., :-1]
-                centres = np.matvec(matrix, means[some]) + shift[..., -1]
-                places = neighbours.places[neighbours.wanted]
-                yield Conditioned(points[some], places, centres, matrix @ roots[some], variances)
+                noise = self.neighbours.covariance(self.parts.points[points[some]])
+                total = noise + roots[some] @ roots[some].mT
+                yield from zip(points[some], means[some], total, strict=True)
 
-
-def foreseen_moments(parts: Components, neighbours: Neighbours) -> Floats:
-    """The means, their variances, and those of the noise that is not foreseen: (3, K, n)."""
-    moments = np.empty((3, len(parts.points), len(neighbours.wanted)))
-    with parts.solver.threads():
-        for each in foreseen(parts, [x for x in neighbours.by_series() if x.wanted.size]):
-            found = each.means, np.sum(each.roots**2, axis=-1), each.noise_variances
-            moments[:, each.points[:, None], each.places] = found
-    return moments
-
-
-def foreseen_jointly(
-    parts: Components, neighbours: Neighbours
-) -> Iterator[tuple[int, Floats, Floats]]:
-    """For each point: its number, and the mean (n,) and covariance (n, n) of new observations."""
-    step = _CELLS // (len(neighbours.rows) * len(neighbours.wanted))
-    for each in foreseen(parts, [neighbours]):
-        for some in slices(len(each.points), step):
-            points, roots = each.points[some], each.roots[some]
-            noise = neighbours.covariance(theta_at(neighbours.resolved, parts.points[points]))
-            yield from zip(points, each.means[some], noise + roots @ roots.mT, strict=True)
+    def _pieces(
+        self, neighbourhoods: list[Neighbours]
+    ) -> Iterator[tuple[Integers, Integers, Floats, Floats, Floats]]:
+        """Which S points and n rows; their means (S, n) and the roots (S, n, R) of those means'
+        covariance; and the variances (S, n) of the noise that is not foreseen."""
+        used, x = list(map(_columns_used, neighbourhoods)), self.parts.points
+        with self.parts.solver.threads():
+            for batch, given in self.parts.conditionals():
+                for each, (selection, columns) in zip(neighbourhoods, used, strict=True):
+                    means, roots = given.roots(selection)
+                    step = _CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1]))
+                    for some in slices(len(means), step):
+                        points = np.arange(len(x))[batch][some]
+                        shift, noise = each.foresee(x[points], columns[None])
+                        matrix = columns[each.wanted, :-1] - shift[..., :-1]
+                        centres = np.matvec(matrix, means[some]) + shift[..., -1]
+                        yield points, each.places[each.wanted], centres, matrix @ roots[some], noise
 
 
 def _columns_used(neighbours: Neighbours) -> tuple[csr_array, Floats]:

@@ -1,6 +1,6 @@
 """The fitted rows at given values of the unknowns, under any kind of noise.
 
-Unknowns are named as in `priors.simulate`, and share their leading shape, written ... here.
+Unknowns are named as in `specification.simulate`, and share their leading shape, written ... here.
 """
 
 from dataclasses import replace
@@ -8,16 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from bayesreg.common.arrays import Floats, slices
-from bayesreg.exact.correlation import correlation_entries, whitener_of
+from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.solvers.tiers import holds_whole_series
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-
-UNCONSTRAINED = "unconstrained"
-"""Where draws may hold θ's unconstrained form, which near a unit root their values have lost."""
 
 _CELLS = 2**20  # The most draws × rows that are whitened at one time.
 
@@ -45,11 +42,9 @@ def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) ->
     each = resolved.observations(rows, unknowns)
     if (algebra := whitener_of(resolved, rows)) is None:
         return each
-    x, observed = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
-    scores = each.standardised(rows.response.values).reshape(len(x), -1, 1)
-    parts = [
-        algebra.given_others(x[k], scores[k], observed) for k in slices(len(x), _CELLS // len(rows))
-    ]
+    x, seen = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
+    flat = each.standardised(rows.response.values).reshape(len(x), -1, 1)
+    parts = [algebra.given_others(x[k], flat[k], seen) for k in slices(len(x), _CELLS // len(rows))]
     mean, variance = (np.concatenate(p).reshape(each.scale.shape) for p in zip(*parts, strict=True))
     return replace(each, eta=each.eta + each.scale * mean, scale=each.scale * np.sqrt(variance))
 
@@ -77,8 +72,6 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
 
 def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
     """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
-    if UNCONSTRAINED in unknowns:
-        return unknowns[UNCONSTRAINED][:, correlation_entries(resolved)]
     parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
     x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
     return x.reshape(-1, x.shape[-1])

@@ -227,11 +227,11 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
         summary = replace(summary, cells=Cells.of(rows.counted(), counts))
     if rows.weights is not None:
         summary = replace(summary, unweighted=mean_and_sd(rows.less_offset, counts))
+    if is_design:
+        return summary
     if rows.offset is not None:
         bare = replace(rows.counted(), offset=None, noise_phi=None, series=None)
         summary = replace(summary, offsets=Cells.of(bare.responding(rows.offset)))
-    if is_design:
-        return summary
     at_ends = ((rows.inputs == low) | (rows.inputs == high)).all(axis=0)
     sums = rows.inputs.sum(axis=0) if copies is None else copies @ rows.inputs
     return replace(summary, input_sums=sums, two_valued=tuple(at_ends.tolist()))
