@@ -23,8 +23,9 @@ from bayesreg.exact.propagation import propagate
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
-from bayesreg.model import Model
+from bayesreg.model import Model, prepare
 from bayesreg.posterior.empirical import CELLS
+from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -201,9 +202,9 @@ def calibrate(
     if engine not in (None, "exact", "mcmc"):
         raise BayesregError(f"engine must be 'exact' or 'mcmc', not {engine!r}.")
     simulations, seed = whole(simulations, "simulations", 10, 1_000_000), settled_seed(seed)
-    if (obstacle := model.obstacle_to_exact()) and engine == "exact":
+    if (obstacle := obstacle_to_exact(model)) and engine == "exact":
         raise BayesregError(f"{obstacle} has no exact posterior. Calibrate the mcmc engine.")
-    design, rows, resolved = model.prepare(data, target, weights)
+    design, rows, resolved = prepare(model, data, target, weights)
     engine = engine or ("mcmc" if obstacle else "exact")
 
     ranks, divergent, columns = [], 0, design.layout.tested_columns

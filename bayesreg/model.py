@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from bayesreg.checks.at_fit import cheap_findings, warn_of
@@ -16,7 +17,14 @@ from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.fitting import fitted
 from bayesreg.results.result import posterior_of
-from bayesreg.specification.description import Description
+from bayesreg.specification.description import (
+    Description,
+    admit_to_fit,
+    is_gaussian,
+    obstacle_to_exact,
+    parsed_formula,
+    resolve_priors,
+)
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.resolved import ResolvedModel
@@ -62,10 +70,11 @@ class Model(Description):
         For `forget`, see `Fit.update`. A fit whose `integration_error` exceeds `tolerance`, in
         posterior sds, is refused.
         """
-        if obstacle := self.obstacle_to_exact():
+        if obstacle := obstacle_to_exact(self):
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         tolerance = checked_tolerance(tolerance)
-        dataset = training_data(self.parsed_formula, data, target, weights, self.admit_to_fit)
+        admit = partial(admit_to_fit, self)
+        dataset = training_data(parsed_formula(self), data, target, weights, admit)
         posterior = fitted(self, dataset, forget, tolerance)
         posterior.solve()
         fit = Fit(self, posterior)
@@ -96,9 +105,9 @@ class Model(Description):
             progress: Whether to show a bar on standard error, if that is a terminal.
         """
         options = Options(draws, tune, chains, seed, sampler, progress)
-        design, rows, resolved = self.prepare(data, target, weights)
+        design, rows, resolved = prepare(self, data, target, weights)
         # A sampler might wander off under an improper posterior, and not show it.
-        check_proper(summarise(rows, keep_rows=not self.is_gaussian), resolved)
+        check_proper(summarise(rows, keep_rows=not is_gaussian(self)), resolved)
         with bar("Loading the sampler", wanted=progress):  # That is slow, so refusals come first.
             from bayesreg.mcmc.sampling import sample
 
@@ -123,14 +132,15 @@ class Model(Description):
         """
         from bayesreg.mcmc.declaration.model import declare
 
-        _, rows, resolved = self.prepare(data, target, weights)
+        _, rows, resolved = prepare(self, data, target, weights)
         return declare(resolved, rows)
 
-    def prepare(
-        self, data: Any, target: Any, weights: Any
-    ) -> tuple[AnyDesign, Rows, ResolvedModel]:
-        """All the rows, with the design and the priors that they settle."""
-        dataset = training_data(self.parsed_formula, data, target, weights)
-        rows = dataset.rows()
-        resolved = self.resolve_priors(dataset.design, Moments.of(rows))
-        return dataset.design, rows, resolved
+
+def prepare(
+    model: Model, data: Any, target: Any = None, weights: Any = None
+) -> tuple[AnyDesign, Rows, ResolvedModel]:
+    """All the rows, with the design and the priors that they settle."""
+    dataset = training_data(parsed_formula(model), data, target, weights)
+    rows = dataset.rows()
+    resolved = resolve_priors(model, dataset.design, Moments.of(rows))
+    return dataset.design, rows, resolved

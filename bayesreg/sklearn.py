@@ -14,6 +14,7 @@ from bayesreg.model import Model
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.priors.coefficients import StatedPrior
 from bayesreg.specification.priors.scales import ScalePrior
@@ -109,7 +110,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Fit[Model]:
         """The fit to these rows and any earlier ones, not yet solved."""
         model = Model(prior=self.prior, noise=self.noise)
-        if obstacle := model.obstacle_to_exact():
+        if obstacle := obstacle_to_exact(model):
             raise BayesregError(f"{obstacle} has no exact posterior. Use Model.sample.")
         earlier = posterior_of(self.posterior_) if self.__sklearn_is_fitted__() else None
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, reset=earlier is None)

@@ -16,6 +16,7 @@ from families import GAUSSIAN, SAMPLED_ONLY, grouped_table
 from likelihood_families import LIKELIHOODS, with_responses
 
 import bayesreg as br
+from bayesreg.specification.description import obstacle_to_exact
 
 LINE, SPARSE = "y ~ x", "y ~ x + z + C(h)"
 FAMILIES = {
@@ -46,7 +47,7 @@ def main():
     passed = True
     for name, engine in product(arguments.names or FAMILIES, arguments.engines):
         model, started = FAMILIES[name], process_time()
-        if engine == "exact" and model.obstacle_to_exact():
+        if engine == "exact" and obstacle_to_exact(model):
             continue
         result = br.calibrate(model, data, engine=engine, simulations=arguments.simulations, seed=1)
         coverage = result.table["coverage_90"]

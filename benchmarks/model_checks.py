@@ -18,6 +18,7 @@ from scipy.special import expit
 import bayesreg as br
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 from bayesreg.tables.sources import open_source
 
@@ -36,7 +37,7 @@ def linear(rng, rows, noise=None):
 
 def from_model(model, data, rng, sigma=1.0):
     """Coefficients drawn at random, and Gaussian noise about the curve that they make."""
-    rows = model.prepare(data.assign(y=rng.normal(size=len(data))), None, None)[1]
+    rows = prepare(model, data.assign(y=rng.normal(size=len(data))))[1]
     scale = sigma if rows.weights is None else sigma / np.sqrt(rows.weights)
     weights = 2 * rng.normal(size=rows.phi.shape[1])
     return model, data.assign(y=rows.phi @ weights + scale * rng.normal(size=len(data)))

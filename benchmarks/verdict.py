@@ -29,7 +29,9 @@ from bayesreg.exact.propagation.target import Target
 from bayesreg.mcmc import sampling
 from bayesreg.mcmc.compiled.priors import Family
 from bayesreg.mcmc.coordinates import system
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.verification.identity import sampled_identity
 
 STATUSES = ("agree", "disagree", "inconclusive")
@@ -209,7 +211,7 @@ SAMPLER_FAULTS = {
 
 def sampled_with_fault(fault, model, data, **options):
     """Draws from a sampler that has the fault, or None if the fault does not apply."""
-    _, rows, resolved = model.prepare(data, None, None)
+    _, rows, resolved = prepare(model, data)
     if (faulty := fault(system.restate(resolved, rows))) is None:
         return None
     with patch.object(sampling, "restate", return_value=faulty):
@@ -254,7 +256,7 @@ def hard_cases():
     yield "Three rows: Cauchy tails", br.Model("y ~ x", **flat), curve[:3]
     for file in sorted((ROOT / "models").glob("*.toml")):
         model, data = br.read_model(file)
-        if not model.obstacle_to_exact():
+        if not obstacle_to_exact(model):
             yield f"models/{file.name}", model, data
 
 

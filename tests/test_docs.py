@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +14,6 @@ import pytest
 import bayesreg as br
 from bayesreg.cli import main
 from bayesreg.cli.app import app
-from bayesreg.specification.description import Description
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -131,9 +129,7 @@ def test_the_reference_has_every_public_name_and_command():
         for member in dir(kind)
         if not member.startswith("_")
     }
-    arguments = {each.name for each in fields(br.Model) if each.init}
-    internal = {"prepare", *dir(Description)} - arguments
-    names = {*br.__all__, *br.plots.__all__, *members - internal}
+    names = {*br.__all__, *br.plots.__all__, *members}
     assert [n for n in names if not re.search(rf"(?:[`.=(]|, ){n}\b", text)] == []
     commands = (ROOT / "docs/commands.md").read_text()
     assert [name for name in app.commands if f"\n| `{name} " not in commands] == []

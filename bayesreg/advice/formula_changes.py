@@ -12,6 +12,7 @@ from bayesreg.checks.covariates import Input, act_together, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.posterior.inputs import columns_read, with_formula
+from bayesreg.specification.description import arguments_of
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.expressions import (
     Column,
@@ -89,7 +90,7 @@ def logged_response(residuals: Residuals) -> Iterator[Change]:
     formula, values = residuals.design.formula, residuals.rows.response.values
     if not (formula and isinstance(formula.response, Column)) or formula.offsets:
         return
-    in_units = {"prior", "noise", "censoring"} & residuals.stated.arguments().keys()
+    in_units = {"prior", "noise", "censoring"} & arguments_of(residuals.stated).keys()
     wide = 0 < 2 * values.min() < values.max()
     if residuals.resolved.likelihood.has_noise and wide and not in_units:
         words = f"Fit the log of {formula.response.label}, so that effects and errors are ratios."

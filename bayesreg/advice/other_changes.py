@@ -13,6 +13,7 @@ from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.specification.censoring import Censored
+from bayesreg.specification.description import baseline_of, is_gaussian
 from bayesreg.specification.formula.expressions import spelled
 from bayesreg.specification.likelihoods import (
     Binomial,
@@ -114,7 +115,7 @@ def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
         yield "If the rows are averages over units of unequal size, give those sizes as weights=."
         yield from () if stated.correlation else other_tails(residuals, finding)
     else:
-        baseline = stated.baseline
+        baseline = baseline_of(stated)
         words = f"Let the noise depend on {along.name if along.code else 'the inputs'}."
         for noise in _noise_models(residuals, along):
             noise = noise if isinstance(baseline, Known) else replace(noise, baseline=baseline)
@@ -153,7 +154,7 @@ def correlate(residuals: Residuals, finding: Finding) -> Remedy:
     if not model.formula:
         yield "Add columns for what neighbouring rows share, such as their time or batch."
         return
-    if not model.is_gaussian:
+    if not is_gaussian(model):
         yield from formula_changes.follow_time(residuals)
         return
     options: list[Any] = []

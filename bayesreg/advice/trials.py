@@ -22,11 +22,16 @@ from bayesreg.errors import BayesregError, UnsettledIntegral, without_warnings
 from bayesreg.exact.propagation import WeightedSolution, propagate
 from bayesreg.exact.solution import Solution, at_mode, at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.model import Model
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.loo import Loo
 from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.results.fit import Fit
+from bayesreg.specification.description import (
+    Description,
+    is_gaussian,
+    obstacle_to_exact,
+    parsed_formula,
+)
 from bayesreg.specification.likelihoods.base import log_between
 from bayesreg.specification.likelihoods.links import log_chances
 from bayesreg.specification.priors.scales import log_bell
@@ -75,9 +80,9 @@ class Candidate:
             phi = pd.DataFrame(rows.fixed_phi, columns=found.resolved.names)
             dataset = training_data(None, phi, rows.response.values, rows.weights)
         else:
-            dataset = training_data(model.parsed_formula, found.table.iloc[places])
-        self.rows, kind = dataset.rows(), _AtMode if model.is_gaussian else _Rough
-        summary = summarise(self.rows, keep_rows=not model.is_gaussian)
+            dataset = training_data(parsed_formula(model), found.table.iloc[places])
+        self.rows, kind = dataset.rows(), _AtMode if is_gaussian(model) else _Rough
+        summary = summarise(self.rows, keep_rows=not is_gaussian(model))
         self.posterior = kind(model, dataset.design, summary)
         self.logged = bool(change and change.takes_logs)
         self._log_jacobian = -self.logged * self.rows.response.values
@@ -93,7 +98,7 @@ class Candidate:
         is taken to be the normal with the same density and PIT.
         """
         resolved, response = self.posterior.resolved, self.rows.response
-        charge = resolved.theta.size / response.n_rows.sum() if self.model.is_gaussian else 0
+        charge = resolved.theta.size / response.n_rows.sum() if is_gaussian(self.model) else 0
         elpd = self._loo.pointwise.to_numpy() / response.n_rows  # Of one row that each stands for.
         t, (lower, upper) = response.values, other.rows.response.bounds
         if other.posterior.resolved.likelihood.discrete:
@@ -156,7 +161,7 @@ class Trials:
         stated, total = self.residuals.stated, len(self.residuals.rows)
         # Untried, the most flexible change is the safest guess, and a new response the least safe.
         guess = min(reversed(options), key=lambda change: change.takes_logs)
-        if stated.obstacle_to_exact():
+        if obstacle_to_exact(stated):
             return guess, "We did not try this: only the sampler can fit it."
         if stated.formula and self.residuals.source is None:
             return guess, "We did not try this: check was not given the data."
@@ -198,7 +203,7 @@ class Trials:
         """None if the changed model is refused."""
         try:
             before, after = self._unchanged, Candidate(self.residuals, change)
-            if self.correlated and after.model.is_gaussian:
+            if self.correlated and is_gaussian(after.model):
                 return Gain(after.later_score - before.later_score, 0)
             old, new = before.scores(after), after.scores(after)
         except BayesregError:
@@ -237,6 +242,5 @@ class Trials:
         return float(np.sqrt(np.mean((forecast * last.n_trials - last.values) ** 2)))
 
 
-def _changed(residuals: Residuals, change: Change | None) -> Model:
-    stated = residuals.stated.arguments()
-    return Model(**stated | ({change.argument: change.value} if change else {}))
+def _changed(residuals: Residuals, change: Change | None) -> Description:
+    return replace(residuals.stated, **{change.argument: change.value} if change else {})

@@ -15,6 +15,7 @@ from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
+from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.specification.design.sizing import needed_size, scatters_at
 from bayesreg.specification.design.subsample import Subsample
 from bayesreg.specification.design.table import Design
@@ -85,7 +86,7 @@ def _unmixed_chains(draws: Posterior) -> Iterator[Finding]:
             f"Do not rely on these draws: the chains give different answers for {worst} (R-hat is "
             f"{rhats.max():.3g}, and should be close to 1)."
         )
-        exact = "" if draws.description.obstacle_to_exact() else ", or use fit in place of sample"
+        exact = "" if obstacle_to_exact(draws.description) else ", or use fit in place of sample"
         fix = Fix(f"Sample again with longer chains, such as tune=2000 and draws={length}{exact}.")
         yield Finding("mixing", True, message, {"r_hat": float(rhats.max())}, (worst,), fix=fix)
 

@@ -12,6 +12,7 @@ from bayesreg.cli.fitting import diagnosed
 from bayesreg.cli.terminal import Code, note, say_either
 from bayesreg.common.atomic import replacing
 from bayesreg.results.result import Result
+from bayesreg.specification.description import obstacle_to_exact, parsed_formula
 from bayesreg.storage.archive import is_archive
 from bayesreg.tables.reader import Reader
 
@@ -31,7 +32,7 @@ _PICTURE = o.flag("--out", "FILE", "A .png, .svg or .pdf plot.", callback=o.read
 def verify(as_json: bool, tolerance: float, sampling: o.Given, problem: o.Given) -> Code:
     """Solve exactly and by MCMC, and say whether the two agree."""
     model, source = inputs.open_problem(problem)
-    if obstacle := model.obstacle_to_exact():
+    if obstacle := obstacle_to_exact(model):
         raise br.BayesregError(
             f"{obstacle} has no exact posterior to verify against. Use sample or report."
         )
@@ -114,7 +115,7 @@ def compare(
         for name in names
     }
     # Evidence needs the rows only for the Jacobian of a transformed response.
-    formulas = (each.model.parsed_formula for each in results.values())
+    formulas = (parsed_formula(each.model) for each in results.values())
     responses = {formula.response.label for formula in formulas if formula}
     rows = source if by != "evidence" or len(responses) > 1 else None
     comparison = br.compare(results, rows, by=by, leave_out=leave_out)
@@ -131,7 +132,7 @@ def _solved(
         return model.fit(source)
     except br.BayesregError as refusal:
         if sampling is None:
-            advice = " In compare, that is --by loo." if model.obstacle_to_exact() else ""
+            advice = " In compare, that is --by loo." if obstacle_to_exact(model) else ""
             raise br.BayesregError(f"For {name}: {refusal}{advice}") from None
     draws = model.sample(source, **sampling)  # Bad input is refused here too.
     note(f"{name} has no exact posterior, so it was sampled, with seed {draws.seed}.")

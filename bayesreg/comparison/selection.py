@@ -21,6 +21,7 @@ from bayesreg.errors import (
 )
 from bayesreg.model import Model
 from bayesreg.posterior.inputs import listed
+from bayesreg.specification.description import parsed_formula
 from bayesreg.specification.formula.expressions import Column, Expression, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.tables.dataset import TableData, training_data
@@ -59,9 +60,9 @@ def select(
     Model('y ~ polynomial(x, 2)')
     """
     model = model if isinstance(model, Model) else Model(model)
-    if model.parsed_formula is None:
+    if model.formula is None:
         raise BayesregError("select needs a formula, such as 'y ~ x', to put bases into.")
-    dataset = training_data(model.parsed_formula, open_source(data))
+    dataset = training_data(parsed_formula(model), open_source(data))
     assert isinstance(dataset, TableData)
     design, rows = dataset.design, dataset.rows()
     numeric = {

@@ -12,7 +12,7 @@ from bayesreg.errors import IntegrationWarning, UnsettledIntegral, warn
 from bayesreg.exact.propagation.passes import Streamed
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.interface import Posterior
-from bayesreg.specification.description import Description
+from bayesreg.specification.description import Description, resolve_priors
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
 
@@ -56,9 +56,8 @@ class FittedPosterior(Posterior):
 
     @cached_property
     def resolved(self) -> ResolvedModel:  # type: ignore[override]
-        return self.stored_model or self.description.resolve_priors(
-            self.design, self.row_summary.moments
-        )
+        moments = self.row_summary.moments
+        return self.stored_model or resolve_priors(self.description, self.design, moments)
 
     @property
     @abstractmethod

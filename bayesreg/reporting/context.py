@@ -20,6 +20,7 @@ from bayesreg.questions.parameters import is_meta_analysis
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import known_by_row
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, term_label
 from bayesreg.specification.likelihoods.links import LOG
@@ -103,7 +104,8 @@ class Context:
         lasts = logged and ends.size and np.isinf(ends).all()
         self.is_lifetime = bool(formula and (likelihood.is_lifetime or lasts))
         # Rows with known errors, whose true values vary by study or are all one.
-        common = draws.model.known_by_row and formula and not formula.inputs
+        self.known_noise = known_by_row(draws.model)
+        common = self.known_noise and formula and not formula.inputs
         self.is_meta_analysis = bool(formula and (common or is_meta_analysis(self.posterior)))
 
     @property

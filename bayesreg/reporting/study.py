@@ -16,6 +16,7 @@ from bayesreg.reporting.context import Context, Report
 from bayesreg.reporting.page.render import render
 from bayesreg.results.draws import Draws
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import parsed_formula
 from bayesreg.tables.sources import open_source
 from bayesreg.verification.cross_check import verify
 from bayesreg.verification.health import health_of
@@ -98,7 +99,7 @@ def report(
 
 
 def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:
-    formula = model.parsed_formula
+    formula = parsed_formula(model)
     names = tuple(focus) if isinstance(focus, list | tuple) else () if focus is None else (focus,)
     terms = [*formula.terms, *([bar.grouping] for bar in formula.bars)] if formula else []
     inputs = sorted(columns_read(factor for term in terms for factor in term))

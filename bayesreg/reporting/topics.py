@@ -131,7 +131,7 @@ def _of_noise(context: Context) -> Iterator[str]:
     noise, heavy = resolved.noise, "df" in context.likelihood.parameters
     size = "scale" if heavy else "standard deviation"
     about = "their own group's fit" if context.rows.groups else "the fit"
-    if known := context.draws.model.known_by_row:
+    if known := context.known_noise:
         yield f"Each row's {size} was stated, by {known.column}."
     elif noise.varying or context.rows.weights is not None:
         scales = context.residuals.noise.scale[0]

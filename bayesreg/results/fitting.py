@@ -15,7 +15,7 @@ from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
-from bayesreg.specification.description import Description
+from bayesreg.specification.description import Description, is_gaussian, resolve_priors
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset
 
@@ -35,7 +35,7 @@ def fitted(
     if can_pass and forget is None and not design.layout.groups:
         summary, thinned = dataset.reduce(_seen, _both_seen)
         if thinned:
-            resolved = model.resolve_priors(design, summary.moments)
+            resolved = resolve_priors(model, design, summary.moments)
             streamed = in_passes(dataset.reduce, resolved)
             if streamed.error <= AIM or summary.rows > MAX_HELD_ROWS:
                 bare = replace(summary, cells=None)
@@ -44,7 +44,7 @@ def fitted(
                 )
             summary = None
     summary = summary or summarise_dataset(dataset, model, forget)
-    kind = ExactPosterior if model.is_gaussian else WeightedPosterior
+    kind = ExactPosterior if is_gaussian(model) else WeightedPosterior
     return kind(
         model, design, summary, forget=None if forget in (None, 1) else float(forget), **options
     )
@@ -54,7 +54,7 @@ def summarise_dataset(dataset: Dataset, model: Description, forget: float | None
     """The summary of a dataset's rows. With `forget`, the earlier ones count for less."""
     if forget is not None and not 0 < finite(forget, "forget") <= 1:
         raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
-    if forget in (None, 1) and not model.is_gaussian:
+    if forget in (None, 1) and not is_gaussian(model):
         return _held(dataset.reduce(partial(summarise, keep_rows=True), _merged_and_held))
     if forget is None or (forget == 1 and model.correlation):
         return dataset.reduce(summarise, Summary.merged)
@@ -63,7 +63,7 @@ def summarise_dataset(dataset: Dataset, model: Description, forget: float | None
             "forget= discounts each row on its own, which has no meaning when rows are "
             "correlated. Fit only the recent rows, or leave out forget= or correlation=."
         )
-    if not model.is_gaussian:
+    if not is_gaussian(model):
         raise BayesregError(
             "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
             "response drift by adding smooth(time) to the formula."

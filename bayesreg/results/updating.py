@@ -15,6 +15,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.fitted import TOLERANCE, FittedPosterior, checked_tolerance
 from bayesreg.results.fitting import summarise_dataset
+from bayesreg.specification.description import difference_between, is_gaussian
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset, refuse_respelled_levels
@@ -49,7 +50,7 @@ def updated(
         files=(*earlier.files, *dataset.files)[-MAX_BATCHES:],
         tolerance=tolerance,
     )
-    if posterior.description.correlation or not posterior.description.is_gaussian:
+    if posterior.description.correlation or not is_gaussian(posterior.description):
         posterior.resolve()  # It refuses repeated times, and responses that cannot occur.
     return posterior
 
@@ -61,7 +62,7 @@ def merged(
     for part in parts:
         part.refuse_forgetful("way to merge")
         _refuse_streamed(part)
-        if difference := description.difference_from(part.description):
+        if difference := difference_between(description, part.description):
             raise BayesregError(
                 f"Only fits of one model can merge, and these differ: {difference}."
             )

@@ -40,7 +40,7 @@ from bayesreg.specification.rows import Layout
 
 @dataclass(frozen=True, repr=False)
 class Description:
-    """The arguments of `Model`, checked. It can be neither fitted nor sampled."""
+    """The arguments of `Model`, checked. Users see its members, so helpers are functions."""
 
     formula: str | None = None
     _: KW_ONLY
@@ -52,7 +52,7 @@ class Description:
     counts: str | None = None
     censoring: Censored | None = None
     functions: Functions | None = field(default=None, hash=False)
-    parsed_formula: Formula | None = field(default=None, init=False, compare=False)
+    _formula: Formula | None = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         self._check_kinds()
@@ -61,7 +61,7 @@ class Description:
             if isinstance(given := getattr(self, name), Mapping):
                 object.__setattr__(self, name, MappingProxyType(dict(given)))
         varying = getattr(self.noise, "formula", None) or getattr(self.likelihood, "zeros", None)
-        known = self.known_by_row
+        known = known_by_row(self)
         if self.formula is not None:
             parsed = Formula.parse(
                 self.formula,
@@ -74,7 +74,7 @@ class Description:
                 counts=self.counts,
                 censoring=self.censoring,
             )
-            object.__setattr__(self, "parsed_formula", with_related_levels(parsed, self.prior))
+            object.__setattr__(self, "_formula", with_related_levels(parsed, self.prior))
         elif self.weights:
             raise BayesregError(
                 "A weights column needs a formula and a table. "
@@ -89,7 +89,7 @@ class Description:
     def _arguments_that_read_columns(self, noise_formula: str | None) -> list[str]:
         given = {
             "unequal noise or zeros=": noise_formula,
-            "a column in Known": self.known_by_row,
+            "a column in Known": known_by_row(self),
             "correlated noise": self.correlation,
             "counts=": self.counts,
             "censoring=": self.censoring,
@@ -97,21 +97,6 @@ class Description:
             "Ordinal": isinstance(self.likelihood, Ordinal),
         }
         return [name for name, argument in given.items() if argument]
-
-    @property
-    def baseline(self) -> ScalePrior | None:
-        """What is stated of σ."""
-        return self.noise if isinstance(self.noise, ScalePrior | None) else self.noise.baseline
-
-    @property
-    def known_by_row(self) -> Known | None:
-        """The noise, if a column holds its size in each row."""
-        return self.baseline if isinstance(self.baseline, Known) and self.baseline.column else None
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether w integrates out in closed form."""
-        return isinstance(self.likelihood, Gaussian | None) and self.censoring is None
 
     def _check_kinds(self) -> None:
         check_stated(self.prior)
@@ -161,16 +146,16 @@ class Description:
                     f"weights= divides the variance of a noise, and {name} has none. Use "
                     f"counts={self.weights!r} if a row stands for so many like rows, or {nearest}."
                 )
-        if self.correlation and not self.is_gaussian:
+        if self.correlation and not is_gaussian(self):
             raise BayesregError(
                 "Correlated noise is Gaussian and fully observed, so it cannot be combined with "
                 f"{'censoring=' if self.censoring else name}. Leave out "
                 "correlation=, and let neighbouring rows be alike through terms of the formula: "
                 "smooth(time) for a series, smooth(east, north) for places, (1 | g) for subjects."
             )
-        if self.weights and self.known_by_row:
+        if self.weights and known_by_row(self):
             raise BayesregError(
-                f"{self.known_by_row!r} already gives each row its own noise. Leave out weights=."
+                f"{known_by_row(self)!r} already gives each row its own noise. Leave out weights=."
             )
         if self.correlation and self.counts:
             raise BayesregError(
@@ -180,73 +165,97 @@ class Description:
         if self.counts is not None and self.counts in ("", self.weights):
             raise BayesregError("counts= must name a column, and not that of weights=.")
 
-    def obstacle_to_exact(self) -> str | None:
-        """What keeps this model from the exact engine, as far as can be told without rows."""
-        priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
-        sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
-        return next((f"A model with {each!r}" for each in sparse), None)
-
-    def admit_to_fit(self, layout: Layout) -> None:
-        """Refuse what the formula and the levels already put beyond `fit`."""
-        refuse_many_hyperparameters(list(certain_hyperparameters(layout, self.prior)))
-
-    def resolve_priors(self, design: AnyDesign, moments: Moments) -> ResolvedModel:
-        """The priors in force."""
-        likelihood = settled_likelihood(self.likelihood or Gaussian(), design.response_levels)
-        if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
-            likelihood.check(moments.rows.response, moments.rows.index)
-        layout, baseline = design.layout, self.baseline
-        known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
-        defaults = Defaults(layout, moments, likelihood, known_sigma)
-        with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-            blocks, projection = resolve_coefficients(self.prior, defaults)
-            noise, zeros = NoiseModel(baseline or defaults.noise), None
-            if design.formula:
-                if not isinstance(self.noise, ScalePrior | None):
-                    noise = replace(noise, varying=self.noise.resolved(design, defaults))
-                if stated := self.correlation:
-                    noise = replace(noise, correlation=stated.resolved(design, defaults.rows))
-                zeros = zeros_prior(design, defaults) if likelihood.zeros else None
-            resolved = ResolvedModel(
-                layout.names,
-                blocks,
-                noise,
-                isinstance(self.prior, ScaledNormal),
-                projection,
-                likelihood,
-                cutpoints=defaults.cutpoints,
-                zeros=zeros,
-                censored=self.censoring is not None,
-                from_data=defaults.used,
-            )
-        refuse_extreme_units(layout, moments, resolved)
-        return resolved
-
-    def difference_from(self, other: "Description") -> str | None:
-        """The first argument in which two models differ, in words. Spacing does not count."""
-        mine, theirs = self.arguments(), other.arguments()
-        for model, stated in ((self, mine), (other, theirs)):
-            stated["formula"] = model.parsed_formula and model.parsed_formula.canonical
-            stated["functions"] = {k: _signature(f) for k, f in (model.functions or {}).items()}
-        if mine["functions"] != theirs["functions"]:
-            return "their functions are not the same"
-        for name in mine | theirs:
-            if mine.get(name) != theirs.get(name):
-                return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
-        return None
-
-    def arguments(self) -> dict[str, Any]:
-        """The arguments that were given."""
-        given = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
-        plain = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given.items()}
-        return {name: value for name, value in plain.items() if value is not None}
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self.arguments()), ()
+        return partial(type(self), **arguments_of(self)), ()
 
     def __repr__(self) -> str:
-        shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in self.arguments().items())
+        shown = (f"{k}={v!r}".removeprefix("formula=") for k, v in arguments_of(self).items())
         return f"Model({', '.join(shown)})"
+
+
+def parsed_formula(model: Description) -> Formula | None:
+    return model._formula
+
+
+def arguments_of(model: Description) -> dict[str, Any]:
+    """The arguments that were given."""
+    given = {f.name: getattr(model, f.name) for f in fields(model) if f.init}
+    plain = {k: dict(v) if isinstance(v, Mapping) else v for k, v in given.items()}
+    return {name: value for name, value in plain.items() if value is not None}
+
+
+def baseline_of(model: Description) -> ScalePrior | None:
+    """What is stated of σ."""
+    return model.noise if isinstance(model.noise, ScalePrior | None) else model.noise.baseline
+
+
+def known_by_row(model: Description) -> Known | None:
+    """The noise, if a column holds its size in each row."""
+    return known if isinstance(known := baseline_of(model), Known) and known.column else None
+
+
+def is_gaussian(model: Description) -> bool:
+    """Whether w integrates out in closed form."""
+    return isinstance(model.likelihood, Gaussian | None) and model.censoring is None
+
+
+def obstacle_to_exact(model: Description) -> str | None:
+    """What keeps this model from the exact engine, as far as can be told without rows."""
+    priors = model.prior.values() if isinstance(model.prior, Mapping) else [model.prior]
+    sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
+    return next((f"A model with {each!r}" for each in sparse), None)
+
+
+def admit_to_fit(model: Description, layout: Layout) -> None:
+    """Refuse what the formula and the levels already put beyond `fit`."""
+    refuse_many_hyperparameters(list(certain_hyperparameters(layout, model.prior)))
+
+
+def resolve_priors(model: Description, design: AnyDesign, moments: Moments) -> ResolvedModel:
+    """The priors in force."""
+    likelihood = settled_likelihood(model.likelihood or Gaussian(), design.response_levels)
+    if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
+        likelihood.check(moments.rows.response, moments.rows.index)
+    layout, baseline = design.layout, baseline_of(model)
+    known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
+    defaults = Defaults(layout, moments, likelihood, known_sigma)
+    with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
+        blocks, projection = resolve_coefficients(model.prior, defaults)
+        noise, zeros = NoiseModel(baseline or defaults.noise), None
+        if design.formula:
+            if not isinstance(model.noise, ScalePrior | None):
+                noise = replace(noise, varying=model.noise.resolved(design, defaults))
+            if stated := model.correlation:
+                noise = replace(noise, correlation=stated.resolved(design, defaults.rows))
+            zeros = zeros_prior(design, defaults) if likelihood.zeros else None
+        resolved = ResolvedModel(
+            layout.names,
+            blocks,
+            noise,
+            isinstance(model.prior, ScaledNormal),
+            projection,
+            likelihood,
+            cutpoints=defaults.cutpoints,
+            zeros=zeros,
+            censored=model.censoring is not None,
+            from_data=defaults.used,
+        )
+    refuse_extreme_units(layout, moments, resolved)
+    return resolved
+
+
+def difference_between(model: Description, other: Description) -> str | None:
+    """The first argument in which two models differ, in words. Spacing does not count."""
+    mine, theirs = arguments_of(model), arguments_of(other)
+    for each, stated in ((model, mine), (other, theirs)):
+        stated["formula"] = each._formula and each._formula.canonical
+        stated["functions"] = {k: _signature(f) for k, f in (each.functions or {}).items()}
+    if mine["functions"] != theirs["functions"]:
+        return "their functions are not the same"
+    for name in mine | theirs:
+        if mine.get(name) != theirs.get(name):
+            return f"{name} is {mine.get(name)!r} in one and {theirs.get(name)!r} in the other"
+    return None
 
 
 def _signature(function: Any) -> Any:

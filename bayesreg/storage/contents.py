@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.propagation.passes import Streamed
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.specification.description import Description
+from bayesreg.specification.description import Description, is_gaussian
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
 from bayesreg.specification.likelihoods import Gaussian
@@ -38,7 +38,7 @@ class SavedFit:
         summary, width = self.row_summary, len(design.layout.fixed_columns)
         inputs = (len(design.numeric_inputs),)
         kept = summary.cells is not None and summary.cells.keeps_rows
-        sources = kept + model.is_gaussian + bool(self.streamed)
+        sources = kept + is_gaussian(model) + bool(self.streamed)
         _require(sources == 1, "its rows do not suit its likelihood")
         _check_series(summary.cells.rows if summary.cells else None, self.resolved_priors)
         if self.streamed:
@@ -58,7 +58,7 @@ class SavedFit:
         _require(
             np.isfinite(summary.factor).all()
             and summary.count >= 0
-            and (summary.count <= summary.rows + 1 or not model.is_gaussian)
+            and (summary.count <= summary.rows + 1 or not is_gaussian(model))
             and abs(summary.log_weights) <= _LARGEST_LOG * summary.rows
             and min(summary.rows, summary.dropped) >= 0
             and (self.forget is None or 0 < self.forget <= 1),

@@ -13,7 +13,7 @@ from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
-from bayesreg.specification.description import Description
+from bayesreg.specification.description import Description, is_gaussian, parsed_formula
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import append_archive, from_saved, read_archive, unchecked
@@ -73,7 +73,7 @@ def read_saved[M: Description](
     # Any others are left out, since they could hide a built-in function that the formula calls.
     needed = {name: functions[name] for name in own} or None
     model = model_from(from_saved(record.get("model"), Mapping[str, Any]), model_class, needed)
-    design = design_from(from_saved(record.get("design"), SavedDesign), model.parsed_formula)
+    design = design_from(from_saved(record.get("design"), SavedDesign), parsed_formula(model))
     if is_earlier:
         design = version_2.with_tidy_levels(design)
     contents = from_saved(record.get("result"), Contents, design.layout.groups)
@@ -89,6 +89,6 @@ def read_saved[M: Description](
     if is_earlier:
         summary = version_2.with_two_valued_inputs(summary, design)
     other = StreamedPosterior if contents.streamed else WeightedPosterior
-    kind = ExactPosterior if model.is_gaussian else other
+    kind = ExactPosterior if is_gaussian(model) else other
     history = {name: getattr(contents, name) for name in _HISTORY}
     return model, kind(model, design, summary, resolved, tolerance=None, **history)

@@ -14,6 +14,7 @@ from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import difference_between
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows
 from bayesreg.verification.foreign import read_tree
@@ -176,6 +177,6 @@ def _cause(fit: Solved, draws: McmcPosterior) -> str:
     for name, prior in exact.items():
         if prior != sampled.get(name, prior):
             return f"the prior on {name} is {prior} in the fit and {sampled[name]} in the draws"
-    if fit.description.difference_from(draws.description):
+    if difference_between(fit.description, draws.description):
         return "the two models are stated differently"
     return ""

@@ -12,6 +12,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import arguments_of
 
 cases = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "model_checks.py")
 
@@ -25,7 +26,7 @@ def first_warning(findings):
 
 
 def mended(model, finding):
-    return br.Model(**model.arguments() | eval(f"dict({finding.fix.python})", {"br": br}))
+    return br.Model(**arguments_of(model) | eval(f"dict({finding.fix.python})", {"br": br}))
 
 
 def residuals_of(model, data):

@@ -15,6 +15,7 @@ from bayesreg.checks.coefficients import sensitivity
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import arguments_of, obstacle_to_exact
 from bayesreg.specification.simulate import log_prior
 
 cases = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "model_checks.py")
@@ -39,7 +40,7 @@ def warned(findings):
 
 
 def mended(model, finding):
-    return br.Model(**model.arguments() | eval(f"dict({finding.fix.python})", {"br": br}))
+    return br.Model(**arguments_of(model) | eval(f"dict({finding.fix.python})", {"br": br}))
 
 
 def test_data_from_the_model_seldom_warn():
@@ -69,7 +70,7 @@ def test_a_planted_defect_is_named_with_a_line_that_runs(title, tmp_path):
     (tmp_path / "model.toml").write_text(f"{formula}\n{finding.fix.toml}")
     from_file = br.read_model(tmp_path / "model.toml")[0]
     assert from_file == mended(br.Model(model.formula), finding)
-    if not from_file.obstacle_to_exact():
+    if not obstacle_to_exact(from_file):
         assert not examined(mended(model, finding), data)[kind].warns
 
 

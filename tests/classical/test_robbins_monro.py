@@ -5,12 +5,15 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from bayesreg.specification.description import parsed_formula
 from bayesreg.tables.dataset import training_data
 
 
 def example(models, name):
     stated = tomllib.loads((models / f"{name}.toml").read_text(encoding="utf-8"))
-    rows = training_data(br.Model(stated["formula"]).parsed_formula, models / stated["data"]).rows()
+    rows = training_data(
+        parsed_formula(br.Model(stated["formula"])), models / stated["data"]
+    ).rows()
     return rows.phi, rows.less_offset
 
 

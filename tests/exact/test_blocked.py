@@ -15,6 +15,7 @@ from bayesreg.exact.solvers import levels, tiers
 from bayesreg.exact.solvers.blocked import BlockedSolver, StandIns
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.hyperparameters import Theta
 
@@ -67,7 +68,7 @@ MODELS = {
 def test_every_answer_at_one_theta_matches_the_dense_covariance(name, sparse, monkeypatch):
     if sparse:
         monkeypatch.setattr(tiers, "_MOST_DENSE_CROSSED", -1)
-    _, rows, resolved = MODELS[name].prepare(table(), None, None)
+    _, rows, resolved = prepare(MODELS[name], table())
     summary = summarise(rows.take(slice(30))).merged(summarise(rows.take(slice(30, None))))
     solver, rng = BlockedSolver(summary, resolved), np.random.default_rng(1)
     x = rng.normal(0, 0.5, (min(solver.batch, 3), resolved.theta.size))
@@ -102,7 +103,7 @@ def test_groups_far_larger_than_the_noise_cost_no_digits(ratio):
     within = rng.normal(size=(count, each))
     y = np.round(ratio * rng.normal(size=(count, 1))) + np.round(within * 64) / 64  # Exact sums.
     data = {"g": np.repeat(np.arange(count), each), "y": y.ravel()}
-    _, rows, resolved = br.Model("y ~ 0 + (1 | g)").prepare(data, None, None)
+    _, rows, resolved = prepare(br.Model("y ~ 0 + (1 | g)"), data)
     found = BlockedSolver(summarise(rows), resolved).given(np.log([[1.0, ratio]]))
     away = y - y[:, :1]
     squares, between = np.sum((away - away.mean(1, keepdims=True)) ** 2), 1 + each * ratio**2
@@ -126,9 +127,7 @@ def test_levels_are_eliminated_as_by_qr(size):
 
 
 def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():
-    _, rows, _ = br.Model("y ~ x + (x | pupil)", noise=br.Varying("kind")).prepare(
-        table(20_000), None, None
-    )
+    _, rows, _ = prepare(br.Model("y ~ x + (x | pupil)", noise=br.Varying("kind")), table(20_000))
     assert len(summarise(rows).cells.rows) <= 3 * (2 * 16 + 4)
 
 
@@ -136,7 +135,7 @@ def test_a_summary_of_groups_grows_with_the_levels_and_not_the_rows():
 def test_stand_ins_give_the_posterior_of_rows_with_those_weights_and_targets(sparse, monkeypatch):
     monkeypatch.setattr(tiers, "_MOST_DENSE_CROSSED", -1 if sparse else 300)
     model = br.Model("y ~ x + offset(x**2) + (x | pupil) + (1 | judge)")
-    _, rows, resolved = model.prepare(table(), None, None)
+    _, rows, resolved = prepare(model, table())
     ones, rng = np.ones(len(rows)), np.random.default_rng(4)
     summary = replace(summarise(rows), cells=Cells(rows, ones, ones))
     solver = BlockedSolver(summary, resolved, stand_ins=True)
@@ -154,7 +153,7 @@ def test_stand_ins_give_the_posterior_of_rows_with_those_weights_and_targets(spa
 
 @pytest.mark.parametrize("stated", [{}, {"correlation": br.ARMA(1, by="room")}])
 def test_no_entry_of_theta_has_a_special_place(stated):
-    _, rows, resolved = br.Model("y ~ x + (1 | room)", **stated).prepare(table(), None, None)
+    _, rows, resolved = prepare(br.Model("y ~ x + (1 | room)", **stated), table())
     backwards = replace(resolved)
     vars(backwards)["theta"] = Theta(resolved.theta.parts[::-1])
     usual, other = (solve(summarise(rows), each) for each in (resolved, backwards))
@@ -166,7 +165,7 @@ def test_no_entry_of_theta_has_a_special_place(stated):
 
 @pytest.mark.parametrize("name", ["noise by category", "proportional"])
 def test_points_that_share_their_whitened_rows_get_their_own_answers(name):
-    _, rows, resolved = MODELS[name].prepare(table(), None, None)
+    _, rows, resolved = prepare(MODELS[name], table())
     shared, size = BlockedSolver(summarise(rows), resolved), resolved.theta.size
     x = np.vstack([np.zeros(size), 0.4 * np.eye(size)])  # Each differs from the first in one entry.
     shared.given(x[:1])

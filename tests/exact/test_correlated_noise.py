@@ -17,6 +17,7 @@ from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.model import prepare
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import log_prior
@@ -73,7 +74,7 @@ def conditioned(mean, cov, y, known):
 def test_at_one_theta_everything_matches_the_dense_covariance(model):
     table = panel().sample(frac=1, random_state=1, ignore_index=True)
     known = ~table.t.isin([0, 5, 6, 10, 11]).to_numpy()
-    design, rows, resolved = model.prepare(table[known], None, None)
+    design, rows, resolved = prepare(model, table[known])
     x = np.random.default_rng(1).normal(0, 0.5, resolved.theta.size)
     fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
     vars(posterior_of(fit))["solution"] = at_theta(summarise(rows), resolved, x)
@@ -177,7 +178,7 @@ def test_a_new_series_gets_the_stationary_spread_and_a_far_forecast_tends_to_it(
 def test_a_long_series_is_forecast_from_its_end_alone():
     table = panel(700)[:700]
     model = br.Model("y ~ x", correlation=br.ARMA(1, 1, time="t"), noise=br.Known(sd=1.4))
-    design, rows, resolved = model.prepare(table[:-3], None, None)
+    design, rows, resolved = prepare(model, table[:-3])
     for x in ([0.8, 0.3], [0.1, -4.0]):  # The second remembers far back.
         fit = br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved))
         vars(posterior_of(fit))["solution"] = at_theta(summarise(rows), resolved, np.array(x))
@@ -301,7 +302,7 @@ def test_a_bent_ridge_is_integrated_with_few_points():
 def test_a_forecast_survives_a_correlation_that_rounds_to_one():
     table = panel(30)[:30]
     model = br.Model("y ~ 1", correlation=br.ARMA(1, time="t"))
-    design, rows, resolved = model.prepare(table, None, None)
+    design, rows, resolved = prepare(model, table)
     fit, x = (
         br.Fit(model, ExactPosterior(model, design, summarise(rows), resolved)),
         np.array([np.log(np.cosh(20)), 20]),

@@ -9,6 +9,7 @@ import bayesreg as br
 from bayesreg.errors import UnsettledIntegral
 from bayesreg.results import fitting
 from bayesreg.results.result import posterior_of
+from bayesreg.specification.description import arguments_of
 
 ROWS = 30_000
 MODELS = {
@@ -41,7 +42,7 @@ def small_memory(monkeypatch):
 def test_passes_give_the_posterior_of_the_rows_held(name, request, tmp_path):
     """Rounding x leaves few distinct rows, which counts= makes cheap to hold."""
     model, data = MODELS[name], table().round({"x": 1})
-    held = br.Model(**model.arguments(), counts="count").fit(data.value_counts().reset_index())
+    held = br.Model(**arguments_of(model), counts="count").fit(data.value_counts().reset_index())
     request.getfixturevalue("small_memory")
     fit = model.fit(data.iloc[start : start + 4_400] for start in range(0, ROWS, 4_400))
     assert posterior_of(fit).kept_rows is None

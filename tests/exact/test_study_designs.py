@@ -12,6 +12,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.model import prepare
 from bayesreg.posterior.exact import ExactPosterior
 
 VISITS = br.Unstructured("visit", by="id")
@@ -31,13 +32,13 @@ def test_at_one_theta_visits_match_the_dense_covariance(visits):
     table = trial(visits=visits)
     model = br.Model("y ~ x", correlation=VISITS, noise=br.Varying("C(visit)"))
     known = np.arange(len(table)) >= 7
-    design, rows, resolved = model.prepare(table[known], None, None)
+    design, rows, resolved = prepare(model, table[known])
     x = np.random.default_rng(1).normal(0, 0.7, resolved.theta.size)
     posterior = ExactPosterior(model, design, summarise(rows), resolved)
     vars(posterior)["solution"] = at_theta(summarise(rows), resolved, x)
     fit, named = br.Fit(model, posterior), resolved.theta.named(x)
 
-    every, (mean, cov) = model.prepare(table, None, None)[1], prior_of(resolved, named)
+    every, (mean, cov) = prepare(model, table)[1], prior_of(resolved, named)
     sd, y = np.sqrt(noise_of(resolved, every, named)), table.y.to_numpy()
     noise = np.outer(sd, sd) * correlation_matrix(VISITS, named, table)
     mean, cov = every.phi @ mean, every.phi @ cov @ every.phi.T + noise

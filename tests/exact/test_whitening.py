@@ -11,6 +11,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 
 import bayesreg as br
 from bayesreg.exact.correlation import residuals, whitener
+from bayesreg.model import prepare
 from bayesreg.specification.priors.hyperparameters import Theta
 from bayesreg.specification.simulate import prior_draws
 
@@ -35,7 +36,7 @@ def table(sizes, gaps, rng):
 
 
 def prepared(stated, rows):
-    _, encoded, resolved = br.Model("y ~ 1", correlation=stated).prepare(rows, None, None)
+    _, encoded, resolved = prepare(br.Model("y ~ 1", correlation=stated), rows)
     correlation = resolved.noise.correlation
     return whitener(correlation, encoded.series), Theta(correlation.hyperparameters)
 
@@ -105,7 +106,7 @@ def one_draw(stated, formula="y ~ v"):
     rng = np.random.default_rng(3)
     rows = table((1, 2, 9), True, rng).assign(weight=rng.uniform(1, 3, 12))
     model = br.Model(formula, correlation=stated, noise=br.Varying("v"), weights="weight")
-    _, encoded, resolved = model.prepare(rows, None, None)
+    _, encoded, resolved = prepare(model, rows)
     drawn = {name: x[0] for name, x in prior_draws(resolved, 1, rng).items()}
     sd = drawn["sigma"] * np.exp(drawn["gamma"][0] * (rows.v - rows.v.mean())) / rows.weight**0.5
     return encoded, resolved, drawn, np.outer(sd, sd) * correlation_matrix(stated, drawn, rows)

@@ -16,6 +16,7 @@ import bayesreg as br
 from bayesreg.exact.propagation.target import Target
 from bayesreg.mcmc.declaration import correlation
 from bayesreg.mcmc.declaration.density import INTERPRETED
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
@@ -63,7 +64,7 @@ def test_nuts_is_given_the_fits_posterior_for_each_kind_of_model(name):
     """In PyMC's own coordinates, with its gradient, and through the variables that draws report."""
     rng, model = np.random.default_rng(0), KINDS[name]
     data = with_responses(rng, grouped_table(rng, 20, 3))
-    (_, rows, resolved), declared = model.prepare(data, None, None), model.to_pymc(data)
+    (_, rows, resolved), declared = prepare(model, data), model.to_pymc(data)
     names = ["w", *resolved.theta.named(np.zeros(resolved.theta.size))]
     with pytensor.config.change_flags(mode=INTERPRETED):
         start = declared.initial_point()

@@ -14,6 +14,7 @@ from bayesreg.mcmc.coordinates import frame, precision, search, system
 from bayesreg.mcmc.coordinates.frame import StandIns
 from bayesreg.mcmc.declaration import correlation as declared_correlation
 from bayesreg.mcmc.declaration.density import INTERPRETED, log_joint
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.simulate import log_prior
@@ -174,7 +175,7 @@ def arbitrary_frame(resolved, rows, rng):
 @pytest.mark.parametrize("case", CASES)
 def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
     model, data = CASES[case]
-    _, rows, resolved = model.prepare(data, None, None)
+    _, rows, resolved = prepare(model, data)
     rng = np.random.default_rng(1)
     for work in (40_000, 0):  # With P in full, if this model can need it, and without.
         monkeypatch.setattr(precision, "_WORK", work)
@@ -214,7 +215,7 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
 
 def test_rounding_makes_no_false_peak_where_a_covariance_is_singular():
     """A chain that is being tuned may jump there, and would never leave."""
-    _, rows, resolved = CASES["binary"][0].prepare(COUNTED, None, None)
+    _, rows, resolved = prepare(CASES["binary"][0], COUNTED)
     chosen = search.plan(system.restate(resolved, rows))
     density, size = chosen.density(), resolved.theta.size + len(resolved.names)
     far = np.random.default_rng(0).normal(0, 30, (2000, size))
@@ -225,7 +226,7 @@ def test_rounding_makes_no_false_peak_where_a_covariance_is_singular():
 def test_given_theta_the_coefficients_are_standard_normal(case):
     """This is what keeps mixed models free of funnels."""
     model, data = CASES[case]
-    _, rows, resolved = model.prepare(data, None, None)
+    _, rows, resolved = prepare(model, data)
     restated, size = system.restate(resolved, rows), resolved.theta.size
     stand_ins = StandIns(np.ones(len(restated.target)), np.zeros(len(restated.target)))
     chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), stand_ins)
@@ -239,7 +240,7 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
 )
 def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, monkeypatch):
     model = br.Model(LINE, correlation=correlation, weights="k")
-    _, rows, resolved = model.prepare(TABLE, None, None)
+    _, rows, resolved = prepare(model, TABLE)
     x = np.array([[0.3, -0.4, 0.6, 0.2][: resolved.theta.size]])
     point = {"w": np.ones((1, 3))} | resolved.theta.named(x)
     whole = log_joint(resolved, rows, point, x)[0]
@@ -251,7 +252,7 @@ def test_long_series_are_declared_row_by_row_with_the_same_density(correlation, 
 def test_the_declared_model_reports_hyperparameters_as_the_draws_do():
     """The two are tied through the density: the declared model's own values must give it back."""
     model = br.Model("y ~ x + (x + z | g)", correlation=br.ARMA(2, 2, time="t"))
-    _, rows, resolved = model.prepare(TABLE, None, None)
+    _, rows, resolved = prepare(model, TABLE)
     declared, names = model.to_pymc(TABLE), resolved.theta.names
     outputs = [*(declared[name] for name in (*names, "w")), declared["t"].owner.inputs[-1]]
     *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()

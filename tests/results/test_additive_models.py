@@ -13,6 +13,7 @@ from scipy.stats import norm
 
 import bayesreg as br
 from bayesreg.errors import SmallSmoothWarning
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 
 PUBLISHED = """trees airquality wage boston simdat_by ethanol_varying topo_surface nottem_cyclic
@@ -40,7 +41,7 @@ def held_fit(terms, scale=0.7, noise=0.3):
     """A fit with no hyperparameters, and its posterior covariance by the textbook's formula."""
     model = br.Model(f"y ~ {terms}", prior=br.Normal(sd=scale), noise=br.Known(sd=noise))
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
-        fit, phi = model.fit(TABLE), model.prepare(TABLE, None, None)[1].fixed_phi
+        fit, phi = model.fit(TABLE), prepare(model, TABLE)[1].fixed_phi
     return fit, phi, np.linalg.inv(phi.T @ phi / noise**2 + np.eye(phi.shape[1]) / scale**2)
 
 
@@ -134,7 +135,7 @@ def test_a_shared_smooth_learns_one_scale_and_serves_a_new_level():
     table = pd.DataFrame({"x": np.tile(np.linspace(0, 1, 12), 30), "g": subjects, "y": 0.0})
     formula = "y ~ smooth(x, 5, by=g, shared=True) + (1 | g)"
     model = br.Model(formula, prior={"(1 | g)": br.Normal(sd=1e-3)}, noise=br.Known(sd=0.1))
-    phi = model.prepare(table, None, None)[1].phi
+    phi = prepare(model, table)[1].phi
     table["y"] = phi[:, :-30] @ rng.normal(0, 2, phi.shape[1] - 30) + rng.normal(0, 0.1, len(table))
     fit = model.fit(table)
     scale = fit.summary(0.99).iloc[-1]
@@ -191,9 +192,7 @@ def test_leave_one_out_is_a_refit_without_the_row(terms):
     model = br.Model(f"y ~ {terms}")
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         scores, rest = model.fit(TABLE).loo(TABLE).pointwise, model.fit(TABLE[1:])
-    observation = posterior_of(rest).predictive(model.prepare(TABLE, None, None)[1].take(slice(1)))[
-        1
-    ]
+    observation = posterior_of(rest).predictive(prepare(model, TABLE)[1].take(slice(1)))[1]
     low, high = (observation.cdf(np.array([TABLE.y[0] + step])) for step in (-1e-4, 1e-4))
     # The refit scales its default priors by one row fewer.
     assert scores.iloc[0] == pytest.approx(np.log((high - low) / 2e-4).item(), abs=0.02)

@@ -8,6 +8,7 @@ import pytest
 from saved_examples import FOLDER
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 
 
@@ -101,9 +102,7 @@ def test_curves_by_level_get_their_heights(short, full, tmp_path):
     fit = br.Model(f"y ~ {short}").fit(levels())
     fit.save(tmp_path / "y.fit")
     loaded = br.load(tmp_path / "y.fit")
-    assert list(loaded.mean.index) == list(
-        br.Model(f"y ~ {full}").prepare(levels(), None, None)[2].names
-    )
+    assert list(loaded.mean.index) == list(prepare(br.Model(f"y ~ {full}"), levels())[2].names)
     means = loaded.predict({"x": 5, "z": 0.5, "g": ["a", "b"]})["mean"]
     assert means.diff().iloc[1] == pytest.approx(10, abs=0.3)
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.priors.blocks import CorrelatedBlock
 from bayesreg.tables.dataset import added_data, new_rows, training_data
@@ -20,7 +21,7 @@ TABLE = pd.DataFrame(
 
 
 def prepared(formula, table=TABLE, **arguments):
-    return br.Model(formula, **arguments).prepare(table, None, None)
+    return prepare(br.Model(formula, **arguments), table)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.specification.censoring import Censored
 from bayesreg.specification.likelihoods import Ordinal, Weibull
 from bayesreg.tables.dataset import added_data, new_rows
@@ -24,7 +25,7 @@ TABLE = pd.DataFrame(
 
 
 def prepared(formula, data=TABLE, **arguments):
-    return br.Model(formula, **arguments).prepare(data, None, None)
+    return prepare(br.Model(formula, **arguments), data)
 
 
 @pytest.mark.parametrize(

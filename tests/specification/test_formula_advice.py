@@ -9,6 +9,7 @@ from designs import matrix, mixed_table
 from numpy.testing import assert_allclose
 
 import bayesreg as br
+from bayesreg.model import prepare
 
 TABLE = mixed_table().assign(**{"the site": lambda table: table.g})
 
@@ -91,7 +92,7 @@ def test_numbers_and_then_labels_are_read_as_advised():
 def test_a_noise_formula_takes_the_advised_terms():
     message = refusal_of(br.Model, "y ~ x", noise=br.Varying("smooth(x)"))
     advised = " + ".join(re.findall(r"(\w+\([^)]*\)) in place of", message))
-    design = br.Model("y ~ x", noise=br.Varying(advised)).prepare(TABLE, None, None)[0]
+    design = prepare(br.Model("y ~ x", noise=br.Varying(advised)), TABLE)[0]
     assert len(design.noise_names) == 5
 
 

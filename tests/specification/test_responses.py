@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesreg as br
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.model import prepare
+from bayesreg.specification.description import parsed_formula
 from bayesreg.specification.moments import Moments
 from bayesreg.tables.dataset import added_data, new_rows, training_data
 
@@ -16,7 +18,7 @@ OUTCOMES = [0, 1, 1, 0]
 
 def prepared(y, likelihood, formula="y ~ x", counts=None, **columns):
     model = br.Model(formula, likelihood=likelihood, counts=counts)
-    return model.prepare(pd.DataFrame({"x": X, "y": y, **columns}), None, None)
+    return prepare(model, pd.DataFrame({"x": X, "y": y, **columns}))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def test_a_binary_response_has_many_spellings(y, stated, success):
 def test_a_file_gives_the_same_outcomes(tmp_path, cells):
     lines = [f"{x},{y}" for x, y in zip(X, cells.split(), strict=True)]
     (path := tmp_path / "a.csv").write_text("\n".join(["x,y", *lines, "5,NA\n"]))
-    rows = br.Model("y ~ x", likelihood=br.Binomial()).prepare(path, None, None)[1]
+    rows = prepare(br.Model("y ~ x", likelihood=br.Binomial()), path)[1]
     assert_array_equal(rows.response.values, OUTCOMES)
     with pytest.raises(br.BayesregError, match=r"Binomial\(\).*Gaussian\(\)"):
         br.Model("y ~ x").fit(path)
@@ -84,7 +86,7 @@ def test_an_impossible_response_is_refused(y, likelihood, message):
 
 def test_a_design_matrix_is_checked_too():
     with pytest.raises(br.BayesregError, match="a count, but at row 1"):
-        br.Model(likelihood=br.Poisson()).prepare(np.ones((2, 1)), [1, 0.5], None)
+        prepare(br.Model(likelihood=br.Poisson()), np.ones((2, 1)), [1, 0.5])
 
 
 def test_no_exposure_is_refused():
@@ -165,12 +167,12 @@ def test_counts_are_whole_numbers(n):
 def test_a_summary_can_keep_its_rows(counted):
     table = counted.assign(y=counted.n % 2, size=3).sort_values("g", ascending=False)
     model = br.Model("y ~ x + (1 | g) + offset(w)", likelihood=br.Binomial("size"), counts="n")
-    first = training_data(model.parsed_formula, table[:20])
+    first = training_data(parsed_formula(model), table[:20])
     later = added_data(first.design, table[20:], None, None, False)
     summary = summarise(first.rows(), keep_rows=True)
     summary = summary.widened(first.design.layout, later.design.layout)
     summary = summary.merged(summarise(later.rows(), keep_rows=True))
-    kept, whole = summary.as_cells().rows, model.prepare(table, None, None)[1]
+    kept, whole = summary.as_cells().rows, prepare(model, table)[1]
     assert_array_equal(kept.phi.toarray(), whole.phi.toarray())
     assert_array_equal(kept.offset, whole.offset)
     for name in ("values", "trials", "counts"):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
+from bayesreg.model import prepare
 
 STEPS = np.array([0, 1, 2, 3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 17, 18, 19, 20, 26, 27, 28])
 
@@ -13,7 +14,7 @@ def prepared(table, formula="y ~ 1", **arguments):
     if isinstance(table, dict):
         table = pd.DataFrame(table)
         table = table if "y" in table else table.assign(y=np.sin(np.arange(len(table))))
-    return br.Model(formula, **arguments).prepare(table, None, None)[1:]
+    return prepare(br.Model(formula, **arguments), table)[1:]
 
 
 def steps(table, correlation):

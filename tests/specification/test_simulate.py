@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.results import inference_data
 from bayesreg.specification.priors.scales import FlooredHalfNormal
 from bayesreg.specification.simulate import log_prior, prior_draws
@@ -14,7 +15,7 @@ COUNT = 4000
 
 
 def posed(formula="y ~ x + z", **stated):
-    _, rows, resolved = br.Model(formula, **stated).prepare(TABLE, None, None)
+    _, rows, resolved = prepare(br.Model(formula, **stated), TABLE)
     return resolved, rows, prior_draws(resolved, COUNT, np.random.default_rng(0))
 
 

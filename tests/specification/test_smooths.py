@@ -7,6 +7,7 @@ from designs import matrix
 from numpy.testing import assert_allclose
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.specification.design import sizing
 from bayesreg.tables.dataset import new_rows
 
@@ -23,7 +24,7 @@ TABLE = pd.DataFrame(
 
 
 def prepared(terms, table=TABLE, **arguments):
-    return br.Model(f"y ~ {terms}", **arguments).prepare(table, None, None)
+    return prepare(br.Model(f"y ~ {terms}", **arguments), table)
 
 
 def placed(term, table):

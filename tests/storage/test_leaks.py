@@ -14,6 +14,7 @@ from scipy.linalg import null_space
 
 import bayesreg as br
 from bayesreg.errors import KeptRowsWarning
+from bayesreg.model import prepare
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of
@@ -32,7 +33,7 @@ def scores(pupils=12, tests=5):
 
 def undrawn(model, data):
     """Draws as `sample` returns them, without its wait."""
-    design, rows, resolved = model.prepare(data, None, None)
+    design, rows, resolved = prepare(model, data)
     drawn = posterior_of(model.fit(data)).draw(20, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 10, *x.shape[1:]) for name, x in drawn.items()}
     stats = {"diverging": np.zeros((2, 10), bool)}

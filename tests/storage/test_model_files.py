@@ -4,6 +4,7 @@ import re
 import pytest
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.storage import model_file
 
 FORMULA = 'formula = "y ~ x"\n'
@@ -24,7 +25,7 @@ def test_every_example_opens_and_finds_its_data(models, tmp_path, monkeypatch):
     assert len(files) >= 9
     for file in files:
         model, data = br.read_model(file)
-        assert len(model.prepare(data, None, None)[1]) >= 8
+        assert len(prepare(model, data)[1]) >= 8
 
 
 DECLARED = {

@@ -10,6 +10,7 @@ from saved_examples import FILES, FOLDER, MODELS, rows_for
 from test_saved import rewritten
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 from bayesreg.storage.model_file import as_table, model_from
 from bayesreg.tables.dataset import known_data
@@ -81,7 +82,7 @@ def test_an_edited_model_file_is_refused_or_works(name):
         for value in rng.sample([*VALUES, "n", "1 +", "log(-n)", float("nan"), [[]]], 5):
             try:
                 model = model_from(edited(stated, place, value), br.Model)
-                assert model.prepare(rows_for(MODELS[name]), None, None)[2].described()
+                assert prepare(model, rows_for(MODELS[name]))[2].described()
             except br.BayesregError:
                 pass
             except Exception as error:

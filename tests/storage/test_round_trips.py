@@ -14,6 +14,7 @@ from saved_examples import table
 from scipy.sparse import issparse
 
 import bayesreg as br
+from bayesreg.model import prepare
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.results.result import posterior_of
@@ -153,7 +154,7 @@ def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     fit = model.fit(data)
     drawn = posterior_of(fit).draw(40, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 20, *x.shape[1:]) for name, x in drawn.items()}
-    design, encoded, resolved = model.prepare(data, None, None)
+    design, encoded, resolved = prepare(model, data)
     stats = {"diverging": np.zeros((2, 20), bool)}
     settings = {"seed": 1, "sampler": "nutpie", "identity_gap": 1e-12}
     draws = br.Draws(

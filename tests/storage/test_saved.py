@@ -19,6 +19,7 @@ from saved_examples import FILES, FOLDER, MODELS, answers, table
 
 import bayesreg as br
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.model import prepare
 from bayesreg.posterior.fitted import FittedPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.design.table import Design
@@ -155,7 +156,7 @@ def test_the_dense_groups_of_version_1_keep_their_likelihood(sizes):
     groups = {f"g{j}": rng.integers(size, size=150) for j, size in enumerate(sizes)}
     data = {"y": 1e3 + rng.normal(size=150), "x": rng.normal(size=150), **groups}
     model = br.Model("y ~ x" + "".join(f" + (1 | {g})" for g in groups), weights="w")
-    design, rows, _ = model.prepare(data | {"w": 10 ** rng.uniform(-2, 2, 150)}, None, None)
+    design, rows, _ = prepare(model, data | {"w": 10 ** rng.uniform(-2, 2, 150)})
     found, expected = summary_apart(summarise(rows.dense()), design.layout), summarise(rows)
     assert found.matches(expected)
     assert found.dense().matches(expected.dense())

@@ -11,6 +11,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.mcmc.coordinates.search import plan
 from bayesreg.mcmc.coordinates.system import restate
+from bayesreg.model import prepare
 
 _rng = np.random.default_rng(0)
 TABLE = pd.DataFrame({"x": _rng.uniform(1, 9, 24), "years": _rng.uniform(1, 3, 24)})
@@ -47,7 +48,7 @@ def by_hand(point):
 
 
 def test_the_sampler_runs_the_model_that_the_formula_and_the_priors_state():
-    _, rows, resolved = MODEL.prepare(TABLE, None, None)
+    _, rows, resolved = prepare(MODEL, TABLE)
     chosen = plan(restate(resolved, rows))
     density = chosen.density()
 
