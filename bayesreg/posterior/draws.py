@@ -19,10 +19,9 @@ from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.empirical import CELLS, Linear, of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.loo import LeftOut
-from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
 from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.posterior.predictive import Predictive, expected_response
+from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
@@ -98,7 +97,7 @@ class DrawsPosterior(Posterior):
         scale = np.sqrt(forecast.variances.mean(axis=0) / np.maximum(np.diag(left), 1e-300))
         return np.asarray(_covariance(forecast.means) + scale * left * scale[:, None])
 
-    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> Floats:
         if groups is None:
             return leave_rows_out(self.resolved, rows, self.pooled)
         return leave_groups_out(self.resolved, rows, self.pooled, groups)

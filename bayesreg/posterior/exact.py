@@ -14,7 +14,6 @@ from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.solution import Solution, solve
 from bayesreg.posterior.empirical import of_weighted
 from bayesreg.posterior.fitted import FittedPosterior, Integral
-from bayesreg.posterior.loo import LeftOut
 from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.posterior.predictive import NewLevels, new_levels
 from bayesreg.specification.rows import Rows
@@ -120,8 +119,7 @@ class ExactPosterior(FittedPosterior):
             total += weights[point] * covariance
         return total + np.cov(means, rowvar=False, ddof=0, aweights=weights)
 
-    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> Floats:
         if groups is None:
-            return LeftOut(*leave_one_out(self.solution, rows))
-        elpd = leave_groups_out(self.solution, rows, list(groups))
-        return LeftOut(elpd, np.full(len(groups), np.nan))
+            return leave_one_out(self.solution, rows)
+        return np.array([leave_groups_out(self.solution, rows, groups), [np.nan] * len(groups)])

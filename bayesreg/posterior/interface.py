@@ -15,7 +15,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.inputs import Inputs, with_formula
-from bayesreg.posterior.loo import LeftOut, Loo, rows_by_level
+from bayesreg.posterior.loo import Loo, rows_by_level
 from bayesreg.posterior.marginals import GaussianMixture, Marginals
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
@@ -210,20 +210,20 @@ class Posterior(ABC):
         if leave_out is not None:
             levels = rows_by_level(self.design, rows, leave_out, data)
             index, groups, counts = pd.Index([*levels], name=leave_out), [*levels.values()], None
-        found = self._left_out(rows, groups)
+        elpd, pit, *pareto_k = self._left_out(rows, groups)
         return Loo(
-            pd.Series(found.elpd * (1 if counts is None else counts), index, name="elpd"),
-            pd.Series(found.pit, index, name="pit"),
+            pd.Series(elpd * (1 if counts is None else counts), index, name="elpd"),
+            pd.Series(pit, index, name="pit"),
             self.from_data,
-            pareto_k=None if found.pareto_k is None else pd.Series(found.pareto_k, index, name="k"),
+            pareto_k=pd.Series(pareto_k[0], index, name="k") if pareto_k else None,
             leave_out=leave_out,
             counts=counts,
             correlated=bool(self.resolved.noise.correlation) and leave_out is None,
         )
 
     @abstractmethod
-    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> LeftOut:
-        """Each row in turn, or each group of row positions."""
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> Floats:
+        """The elpd, the PIT and any Pareto k of each row in turn, or of each group of positions."""
 
 
 def _same_places(kept: Rows, given: Rows) -> bool:

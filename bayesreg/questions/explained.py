@@ -119,40 +119,28 @@ def _noise_variance(posterior: Posterior, total_weight: float) -> Floats | float
 def residuals(
     posterior: Posterior, data: Any, target: Any, weights: Any, whitened: bool
 ) -> pd.Series:
+    """A row that is incomplete or censored has none."""
     if data is None:
         rows = posterior.fitted_rows(None)
-        return pd.Series(residuals_of(posterior, rows, whitened), rows.index, name="residual")
-    rows, complete = known_data(posterior.design, data, target, weights).complete_rows()
+        complete, index = np.ones(len(rows), dtype=bool), rows.index
+    else:
+        rows, complete = known_data(posterior.design, data, target, weights).complete_rows()
+        index = data.index if isinstance(data, pd.DataFrame) else None
     values = np.full(len(complete), np.nan)
-    values[complete] = residuals_of(posterior, rows, whitened)
-    index = data.index if isinstance(data, pd.DataFrame) else None
+    values[complete] = np.where(rows.response.censored, np.nan, _left(posterior, rows, whitened))
     return pd.Series(values, index, name="residual")
 
 
-def residuals_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
-    """A censored row has none."""
-    if posterior.resolved.likelihood.has_noise:
-        found = _noise_of(posterior, rows, whitened)
-    else:
-        draws = posterior.draw(2_000, np.random.default_rng(0))
-        observation = Predictive(posterior.resolved, rows, draws)
-        found = rows.response.values - observation.mean
-        if whitened:
-            found /= np.sqrt(observation.variance_about_curve)
-    return np.where(rows.response.censored, np.nan, found)
-
-
-def _noise_of(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
-    w = posterior.coefficient_means
+def _left(posterior: Posterior, rows: Rows, whitened: bool) -> Floats:
+    if not posterior.resolved.likelihood.has_noise:
+        observation = Predictive(posterior.resolved, rows, posterior.sample(2_000))
+        sd = np.sqrt(observation.variance_about_curve) if whitened else 1
+        return np.asarray((rows.response.values - observation.mean) / sd)
+    w, theta = posterior.coefficient_means, posterior.resolved.theta
     if not whitened:
         return rows.less_offset - rows.curve(w)
     if posterior.lacks_weights(rows):
         raise BayesregError("The fit has row weights, so whitening needs them. Give weights=.")
-    return whitened_residuals(posterior.resolved, rows, _typical_unknowns(posterior) | {"w": w})
-
-
-def _typical_unknowns(posterior: Posterior) -> dict[str, Floats]:
-    """θ is averaged in its unconstrained form, so that an AR process stays stationary."""
-    drawn, theta = posterior.sample(columns=np.arange(0)), posterior.resolved.theta
-    means = {name: values.mean(axis=0) for name, values in drawn.items()}
-    return means | theta.named(theta.unconstrained(drawn).mean(axis=0))
+    # θ is averaged in its unconstrained form, so that an AR process stays stationary.
+    typical = theta.unconstrained(posterior.sample(columns=np.arange(0))).mean(axis=0)
+    return whitened_residuals(posterior.resolved, rows, theta.named(typical) | {"w": w})

@@ -1,7 +1,5 @@
 """Which measurements to make next: a greedy I-optimal design, given the rows fitted so far."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,7 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.interface import Posterior
-from bayesreg.specification.noise.stated import StatedCorrelation
-from bayesreg.specification.rows import concatenate
+from bayesreg.posterior.predictions import joined
 from bayesreg.tables.dataset import new_rows
 from bayesreg.tables.sources import open_following
 
@@ -34,10 +31,15 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
         raise BayesregError(
             f"Give 1 to {MAX_CANDIDATES:,} complete rows as candidates, not {len(table):,}."
         )
-    if formula.correlation:
-        _refuse_placed_runs(formula.correlation, source.names)
-    pieces = [replace(rows, series=None) for rows, _, _ in new_rows(design, source, groups=groups)]
-    if len(rows := concatenate(pieces)) != len(table):
+    # Runs that have no place each start a series of their own, and so are independent.
+    if (correlation := formula.correlation) and set(correlation.wanted) <= set(source.names):
+        unplaced = f"leave {listing(correlation.wanted)} out of the candidates, or "
+        raise BayesregError(
+            f"Under {correlation!r}, runs tell less when they are close together, and suggest "
+            "cannot allow for that. For runs that are far from all others, "
+            f"{unplaced if correlation.wanted else ''}ask a fit without correlation=."
+        )
+    if len(rows := joined(new_rows(design, source, groups=groups))[0]) != len(table):
         raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
     if posterior.lacks_weights(rows):
         raise BayesregError(
@@ -52,17 +54,6 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
     noise = (observation.sd / rows.response.n_trials) ** 2 - curve.sd**2
     chosen, left = _choose(posterior.joint_covariance(rows, False), noise, n)
     return table.iloc[chosen].assign(curve_sd=curve.sd[chosen], variance_left=left)
-
-
-def _refuse_placed_runs(correlation: StatedCorrelation, names: Sequence[str]) -> None:
-    """Runs that have no place each start a series of their own, and so are independent."""
-    if set(correlation.wanted) <= set(names):
-        unplaced = f"leave {listing(correlation.wanted)} out of the candidates, or "
-        raise BayesregError(
-            f"Under {correlation!r}, runs tell less when they are close together, and suggest "
-            "cannot allow for that. For runs that are far from all others, "
-            f"{unplaced if correlation.wanted else ''}ask a fit without correlation=."
-        )
 
 
 def _choose(covariance: Floats, noise: Floats, count: int) -> tuple[list[int], list[float]]:

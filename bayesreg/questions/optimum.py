@@ -15,7 +15,7 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.curve import Curve, zeros_factors
 from bayesreg.questions.estimable import estimable
-from bayesreg.questions.sampled import summarised
+from bayesreg.questions.parameters import summarised
 
 MAX_INPUTS = 10
 

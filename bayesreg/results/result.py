@@ -15,16 +15,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.posterior import predictions
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
-from bayesreg.questions import (
-    explained,
-    inversion,
-    means,
-    next_runs,
-    optimum,
-    parameters,
-    sampled,
-    smooths,
-)
+from bayesreg.questions import explained, inversion, means, next_runs, optimum, parameters, smooths
 from bayesreg.results.printing import display_parts
 from bayesreg.specification.description import Description
 
@@ -396,7 +387,7 @@ class Result(display.Printable, Generic[M, P]):
         >>> fit.derive(lambda d: {"root": -d["Intercept"] / d["x"]})["mean"].round(2).to_dict()
         {'root': 2.0}
         """
-        return sampled.derive(self._posterior, function, prob, seed)
+        return parameters.derive(self._posterior, function, prob, seed)
 
     def residuals(
         self,

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.posterior.loo.psis import leave_groups_out, leave_rows_out
+from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.results.result import posterior_of
 
 
@@ -258,11 +258,11 @@ def test_draws_leave_out_pairs_as_the_exact_engine_does():
     fit = br.Model("y ~ (1 | g) + (1 | h)").fit(data)
     posterior = posterior_of(fit)
     given = posterior.resolved, posterior.fitted_rows(data), posterior.draw(4_000, rng)
-    found, exact = leave_rows_out(*given), fit.loo(data)
-    assert_allclose(found.elpd, exact.pointwise, atol=0.1)
-    assert_allclose(found.pit, exact.pit, atol=0.03)
-    found = leave_groups_out(*given, list(np.arange(60).reshape(10, 6)))
-    assert_allclose(found.elpd, fit.loo(data, leave_out="h").pointwise, atol=0.15)
+    (elpd, pit, _), exact = leave_rows_out(*given), fit.loo(data)
+    assert_allclose(elpd, exact.pointwise, atol=0.1)
+    assert_allclose(pit, exact.pit, atol=0.03)
+    elpd, _, _ = leave_groups_out(*given, list(np.arange(60).reshape(10, 6)))
+    assert_allclose(elpd, fit.loo(data, leave_out="h").pointwise, atol=0.15)
 
 
 @pytest.mark.parametrize("likelihood", [br.Gaussian(), br.Poisson()], ids=repr)

@@ -1,7 +1,7 @@
 """Leaving rows out: which rows, and the result. `psis` does it from draws."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,6 @@ from bayesreg.errors import BayesregError
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.rows import Rows, locate
-
-
-class LeftOut(NamedTuple):
-    """For each row or group, as in `Loo`."""
-
-    elpd: Floats
-    pit: Floats
-    pareto_k: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +28,11 @@ class Loo:
     pointwise: pd.Series
     pit: pd.Series
     from_data: bool
-    pareto_k: pd.Series | None = field(default=None, kw_only=True)
-    leave_out: str | None = field(default=None, kw_only=True)
-    counts: Floats | None = field(default=None, kw_only=True)  # The rows in each term, if not 1.
-    correlated: bool = field(default=False, kw_only=True)  # Whether neighbours foretold a row.
+    _: KW_ONLY
+    pareto_k: pd.Series | None = None
+    leave_out: str | None = None
+    counts: Floats | None = None  # The rows in each term, if not 1.
+    correlated: bool = False  # Whether neighbours foretold a row.
 
     @property
     def elpd(self) -> float:
