@@ -2,6 +2,7 @@
 
 import sys
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,3 +79,14 @@ def test_the_reference_files(reference, name, tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(br.BayesregError, match=r"saved by .* bayesreg\[formats\]"):
         read(path, "x")
+
+
+def test_the_dates_of_r_and_the_labels_of_haven():
+    """R saved this frame of a Date, a POSIXct, and labelled codes with na_values and na_range."""
+    times = pd.to_datetime(["2024-01-02 09:00", "2024-07-02 09:00"]).tz_localize("Asia/Tokyo")
+    assert read(Path(__file__).parent / "classes.rds", "day", "time", "arm", "age") == {
+        "day": [datetime(2024, 1, 2), None, datetime(2024, 1, 4)],
+        "time": [times[0], None, times[1]],
+        "arm": ["drug", None, "placebo"],
+        "age": [0, 41, None],
+    }
