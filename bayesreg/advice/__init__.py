@@ -1,4 +1,4 @@
 """From a finding to the line of the model that mends it.
 
-`formula_changes` and `other_changes` propose changes, and `trials` refits the model to choose.
+`formula_changes` and `other_changes` propose changes, and `checking` refits the model to choose.
 """

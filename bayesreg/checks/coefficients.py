@@ -13,6 +13,7 @@ from scipy import special
 from scipy.sparse import eye_array
 
 from bayesreg.checks.at_fit import REMOVE_ONE, columns_in, unshrunk
+from bayesreg.checks.covariates import basis_columns
 from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
@@ -29,17 +30,14 @@ from bayesreg.specification.simulate import log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.
 DOMINANT = 1.25  # How many times the likelihood's sensitivity the prior's must be, to decide.
+MOST_INFLATION = 25.0  # Of a variance. The interval is then five times as wide as it need be.
 
 _POWERS = (0.99, 1.01)
-_MOST_QUANTITIES = 40
+_MOST_QUANTITIES, _MOST_SUSPECTS = 40, 50
 _LEAST_DRAWS = 100
 _LEAST_SPARE = 3
 _ALL_FLAT = "The priors are flat, so they cannot sway the answer."
 _TOO_FEW_DRAWS = "There are too few draws, or too many coefficients, to tell."
-MOST_INFLATION = 25.0
-"""Of a coefficient's variance. At 25, its interval is five times as wide as it need be."""
-
-_MOST_SUSPECTS = 50
 
 
 def sensitivity(values: Floats, log_density: Floats) -> float:
@@ -182,11 +180,8 @@ def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats]]:
     resolved, draws, design = residuals.resolved, residuals.draws, residuals.design
     shares = resolved.u_from(draws["w"]).var(axis=0) / _fixed_priors(residuals)[1]
     alone = np.isfinite(shares)
-    if design.formula:
-        for term in design.formula.terms:
-            if any(design.shapes.get(factor.label) for factor in term):  # A basis.
-                alone[list(design.layout.terms.get(term_label(term), ()))] = False
-                alone[list(design.layout.terms.get("Intercept", ()))] = False
+    if of_bases := basis_columns(design):
+        alone[[*of_bases, *design.layout.terms.get("Intercept", ())]] = False
     least_learned = np.argsort(-shares)
     for column in least_learned[alone[least_learned]][:_MOST_QUANTITIES].tolist():
         yield (resolved.names[column], draws["w"][:, column])

@@ -17,7 +17,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.posterior.inputs import columns_read
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Column, spelled
+from bayesreg.specification.formula.expressions import Column, spelled, term_label
 from bayesreg.specification.formula.transform import days
 from bayesreg.specification.noise.time_grid import CODES, date_code
 from bayesreg.specification.rows import Rows
@@ -66,14 +66,21 @@ def typed(name: str) -> str:
 
 def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     """The inputs that vary among the rows: the numeric ones, then the categorical ones."""
-    numeric = zip(design.numeric_inputs, rows.inputs.T, strict=True)
-    found = [Input(name, values) for name, values in numeric]
+    found = [Input(*each) for each in zip(design.numeric_inputs, rows.inputs.T, strict=True)]
     if design.formula:
-        found = [
-            replace(x, code=typed(x.name), dated=design.kinds.get(x.name) == "dates") for x in found
-        ]
+        dates = {name for name, kind in design.kinds.items() if kind == "dates"}
+        found = [replace(x, code=typed(x.name), dated=x.name in dates) for x in found]
         found += {x.name: x for x in [*_categorical(design, rows), *_groups(rows)]}.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
+
+
+def basis_columns(design: AnyDesign, more_than: int = 0) -> list[int]:
+    """Those of each term that has a basis and so many columns. They mean nothing one by one."""
+    if design.formula is None:
+        return []
+    terms = (x for x in design.formula.terms if any(design.shapes.get(f.label) for f in x))
+    each = (design.layout.terms.get(term_label(term), ()) for term in terms)
+    return [column for columns in each if len(columns) > more_than for column in columns]
 
 
 def act_together(design: AnyDesign, along: Input, by: Input) -> bool:
@@ -115,8 +122,7 @@ def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
         nearness = own @ patterns.T - np.sum(patterns**2, axis=1) / 2
         factor = design.formula.factors[label]
         source = factor.arguments[0] if factor.arguments else factor
-        code = spelled(source)
-        yield Input(source.label, nearness.argmax(axis=1).astype(float), code, coding.seen)
+        yield Input(source.label, 1.0 * nearness.argmax(axis=1), spelled(source), coding.seen)
 
 
 def _groups(rows: Rows) -> Iterator[Input]:

@@ -26,7 +26,6 @@ from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
-from bayesreg.specification.design.left_side import usable_rows
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.blocks import GaussianBlock, HorseshoeBlock, LaplaceBlock
 from bayesreg.specification.resolved import ResolvedModel
@@ -89,13 +88,11 @@ class Residuals:
         """The user's rows. Of too many other columns, it has those that may be times."""
         if self.source is None or self.design.formula is None:
             return None
-        formula, needed = self.design.formula, self.design.wanted()
-        others = [name for name in self.source.names if name not in formula.wanted]
+        others = [name for name in self.source.names if name not in self.design.formula.wanted]
         times = [name for name in others if time_word(name) is not None]
         for chosen in (others if len(others) * len(self.rows) <= _MOST_CELLS else times, times):
             with without_warnings(), suppress(BayesregError):  # One may be unreadable.
-                chunks = self.source.chunks(needed | dict.fromkeys(chosen, "any"))
-                return pd.concat(x[usable_rows(formula, x[list(needed)])] for x in chunks)
+                return complete_table(self.design, self.source, dict.fromkeys(chosen, "any"))
         return complete_table(self.design, self.source)
 
     def _working_rows(self) -> Rows:

@@ -22,20 +22,19 @@ from bayesreg.specification.likelihoods.links import IDENTITY
 
 FITTED = "the fitted value"
 
-type Candidate = tuple[tuple[Input, ...], Any]
-"""Some inputs, and orthonormal columns (n, K) of them, which may be sparse."""
 LEAST_BEND = 0.1  # The size of a missed curve that matters, over that of the errors.
-_LEAST_SPARE = 6  # Rows beyond the number of columns.
-_MOST_WAVES = 60
-LEAST_SPREAD = 0.15
-"""Of what the differences between slopes add to the errors, over the size of the errors."""
-_MOST_PAIRS = 60
+LEAST_SPREAD = 0.15  # The same of what the differences between slopes add to the errors.
 LEAST_RATIO = 1.4  # Of the largest noise to the smallest.
-
-_BIN = 12  # The fewest rows from which a spread is quoted.
 LEAST_CORRELATION = 0.1
 
-_LEAST_PAIRS = 12
+_LEAST_SPARE = 6  # Rows beyond the number of columns.
+_LEAST_PAIRS = 12  # Of neighbours.
+_BIN = 12  # The fewest rows from which a spread is quoted.
+_MOST_WAVES, _MOST_TILTS = 60, 60
+_WIDTHS = ["far too wide", "too wide", "about right", "too narrow", "far too narrow"]
+
+type Candidate = tuple[tuple[Input, ...], Any]
+"""Some inputs, and orthonormal columns (n, K) of them, which may be sparse."""
 
 
 class Pattern(NamedTuple):
@@ -164,7 +163,7 @@ def _peak(x: Floats, shape: Floats) -> tuple[float, float]:
 def varying_slopes(projection: ResidualProjection, bend: Floats) -> Finding:
     if projection.spare < _LEAST_SPARE + 2:
         return Finding("slopes", False, projection.obstacle)
-    tilts = islice(_tilts(projection), _MOST_PAIRS)
+    tilts = islice(_tilts(projection), _MOST_TILTS)
     if not (found := clearest(tilts, projection.errors - bend, projection.simulated)):
         return Finding("slopes", False, "The model has no slope that groups or categories share.")
     (along, by), numbers = found.inputs, {"p_value": found.p, "size": found.size}
@@ -220,7 +219,8 @@ def unequal_spread(projection: ResidualProjection, errors: Floats) -> tuple[Find
         values, spread = along.values[bins == which], spreads[which]
         where = along.between(values.min(), values.max())
         size = f"errors are {spread:.2g} times the size that the model expects"
-        places.append(f"Where {where}, the prediction band is {_width(spread)}: {size}.")
+        width = _WIDTHS[np.searchsorted([0.4, 0.85, 1.15, 2.5], spread)]
+        places.append(f"Where {where}, the prediction band is {width}: {size}.")
     message = f"The noise varies with {along.name}. {' '.join(places)}"
     finding = Finding("noise", True, message, numbers, (along.name,))
     # Absolute errors, so that an outlier cannot excuse itself.
@@ -251,11 +251,6 @@ def _bins(along: Input) -> Integers:
         return np.asarray(which)
     shares = (ranks(along.values) * min(len(which) // _BIN, 6)).astype(int)
     return np.searchsorted(np.unique(shares), shares)
-
-
-def _width(spread: float) -> str:
-    words = ["far too wide", "too wide", "about right", "too narrow", "far too narrow"]
-    return words[int(np.searchsorted([0.4, 0.85, 1.15, 2.5], spread))]
 
 
 class Pairs(NamedTuple):

@@ -10,17 +10,17 @@ from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats, Integers
 
 LEAST_PILE = 0.05  # The share of the rows at one end.
-_LEAST_TIES = 5
-_TALLER = 3  # How many times as many rows a pile has as any other value.
-_LARGEST_COUNT = 100  # A larger median is likelier to be a rounded measurement.
 LEAST_DISPERSION = 1.25  # The ratio of the variances, either way round.
 LEAST_ZEROS = 0.02  # The share of all the rows.
-_LEAST_SPARE = 4  # Rows beyond the number of columns.
-_DRAWS = 500
 LEAST_SHIFT = 1.0  # Of the coefficients when a row is removed, in posterior sds.
 LEAST_MISCOVERAGE = {0.5: 0.07, 0.95: 0.02}
 HEAVIEST_RATIO = 0.77  # Of the mean absolute error to the root mean square. A normal's is 0.798.
 
+_LEAST_TIES = 5
+_TALLER = 3  # How many times as many rows a pile has as any other value.
+_LARGEST_COUNT = 100  # A larger median is likelier to be a rounded measurement.
+_LEAST_SPARE = 4  # Rows beyond the number of columns.
+_DRAWS = 500
 _LEAST_ROWS = 4
 _TOO_FEW = "There are too few rows to tell."
 
@@ -197,8 +197,7 @@ def coverage(residuals: Residuals, explained: bool) -> Finding:
     if not warns:
         return Finding("coverage", False, message, numbers)
     message = f"The intervals do not hold the share of rows that they claim. {message}"
-    numbers["size"] = np.sqrt(
-        np.mean(residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9)))
-    )
+    variances = residuals.standard**2 / (1 - np.minimum(residuals.leverage, 0.9))
+    numbers["size"] = np.sqrt(variances.mean())
     fix = Fix("This follows from another warning: mend that one first." if explained else "")
     return Finding("coverage", True, message, numbers, fix=fix)

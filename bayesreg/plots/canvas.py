@@ -82,20 +82,13 @@ def contours(ax: Axes, heights: pd.DataFrame, name: str, **colouring: Any) -> No
 
 
 def scatter(
-    ax: Axes,
-    x: Any,
-    y: Any,
-    colour: str = "0.15",
-    *,
-    among: int = 0,
-    alpha: float = 0.7,
-    label: str = "",
-    response: Response | None = None,
+    ax: Axes, x: Any, y: Any, response: Response | None = None, among: int = 0, **look: Any
 ) -> None:
     """Points that are smaller the more there are, or the more they are `among`.
 
     The censored rows of a `response` are hollow, and point to where the true value lies.
     """
+    look = {"color": "0.15", "alpha": 0.7, **look}
     size = np.clip(130 / np.sqrt(max(among, len(y), 1)), 3, 25)
     if response and (censored := response.censored).any():
         below, above = np.isinf(response.bounds)
@@ -103,10 +96,10 @@ def scatter(
         kinds["d"] = "between two values", censored & ~below & ~above
         for marker, (name, these) in kinds.items():
             if these.any():
-                look: dict[str, Any] = {"facecolors": "none", "edgecolors": colour, "label": name}
-                ax.scatter(x[these], y[these], 8 + size, marker=marker, linewidths=0.7, **look)
+                hollow = {"facecolors": "none", "edgecolors": look["color"], "label": name}
+                ax.scatter(x[these], y[these], 8 + size, marker=marker, linewidths=0.7, **hollow)
         x, y = x[~censored], y[~censored]
-    ax.scatter(x, y, s=size, color=colour, linewidths=0, alpha=alpha, label=label)
+    ax.scatter(x, y, s=size, linewidths=0, **look)
 
 
 def beside(number: int, count: int) -> float:

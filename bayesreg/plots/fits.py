@@ -29,6 +29,7 @@ from bayesreg.questions.curve import affine
 from bayesreg.questions.inversion import as_response
 from bayesreg.questions.optimum import best_points, curve_in_box
 from bayesreg.results.result import Result, posterior_of
+from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
@@ -58,8 +59,7 @@ def basis(
         raise BayesregError(f"{terms!r} has no numeric input. Give a basis like 'gaussian(x, 9)'.")
     # A basis has no response, so an input stands in for one.
     formula = Formula.parse(f"I(0 * `{first}`) ~ 0 + {terms}", functions=functions)
-    design = with_formula(training_data(formula, data).design)
-    section = _section(design, data, along or first, at)
+    section = _section(training_data(formula, data).design, data, along or first, at)
     if section.training.coded_levels(x := section.along) is None:  # Even if it has only two values.
         section = replace(section, box={x: section.training.range(x)})
     grid, ax = section.grid({}), canvas.axes(ax)
@@ -88,7 +88,7 @@ def fit(
     for each level of a category or a group, or for each value that `at` lists for a number.
     """
     if isinstance(result, PointEstimate):
-        section = _section(with_formula(design_of(result)), data, along, at, span, by)
+        section = _section(design_of(result), data, along, at, span, by)
         section = replace(section, w=result.coef.to_numpy())
     else:
         section = _section(posterior_of(result), data, along, at, span, by)
@@ -184,30 +184,29 @@ def _draw_points(ax: Axes, section: Section, line: Settings, colour: str, shift:
         places = places + 0.15 / len(section.lines)  # Beside the level's own mark.
     label = "data, adjusted" if section.held else "data"
     among = len(section.table) if response else 0
-    canvas.scatter(ax, places, y, colour, among=among, alpha=alpha, label=label, response=response)
+    canvas.scatter(ax, places, y, response, among, color=colour, alpha=alpha, label=label)
 
 
-def _training_of(design: Design, table: pd.DataFrame) -> Inputs:
+def _training_of(design: Design, data: Any) -> tuple[Inputs, pd.DataFrame]:
     """A table stands in for the fitted rows, where a fit keeps nothing of them."""
-    if not table.empty:
+    if not (table := complete_table(design, data)).empty:
         rows = concatenate([each for each, _ in design.encode(table, response=False)])
-        return Inputs(design, summarise(rows))
-    fixed, inputs = (
-        np.empty((0, len(x))) for x in (design.layout.fixed_columns, design.numeric_inputs)
-    )
+        return Inputs(design, summarise(rows)), table
+    fixed = np.empty((0, len(design.layout.fixed_columns)))
+    inputs = np.empty((0, len(design.numeric_inputs)))
     rows = Rows(fixed, Response(np.empty(0)), None, table.index, inputs)
-    return Inputs(design, summarise(rows), learned=range(len(design.layout.names)))
+    return Inputs(design, summarise(rows), learned=range(len(design.layout.names))), table
 
 
 def _section(
-    fitted: Posterior | Design, data: Any, along: Any, at: Any, span: Any = None, by: Any = None
+    fitted: Posterior | AnyDesign, data: Any, along: Any, at: Any, span: Any = None, by: Any = None
 ) -> Section:
     """The section that a plot's arguments ask for. A design alone has coefficients of zero."""
     if isinstance(fitted, Posterior):
         training, table = fitted.inputs, complete_table(fitted.inputs.design, data)
         posterior, w = fitted, fitted.coefficient_means
     else:
-        training = _training_of(fitted, table := complete_table(fitted, data))
+        training, table = _training_of(with_formula(fitted), data)
         posterior, w = None, np.zeros(len(fitted.layout.names))
     design, lines = training.design, {}
     if by is not None:

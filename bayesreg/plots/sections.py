@@ -34,7 +34,7 @@ _DRAWS = 200  # Enough to place a line, though not its band.
 _FEW_VALUES = 10  # With more, hardly any row lies on a line that holds a number at one of them.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Section:
     """The curve along one input, in a line for each combination of the values in `by`."""
 
@@ -48,30 +48,35 @@ class Section:
     box: dict[str, Any] = field(default_factory=dict)  # Ranges: one for a line, two for a surface.
     part: Literal["", "trend", "cycle"] = ""
 
+    def __post_init__(self) -> None:
+        self.design, self.inputs = self.training.design, list(self.box) or [self.along]
+        # Whether the expected response is η itself.
+        self.is_linear = self.posterior is None or self.design.likelihood.has_noise
+        self.levels: Any = None if self.box else self.levels_of(self.along)  # Of a category.
+        self.terms = terms_reading(self.design, *self.inputs)  # Those that vary, in this part.
+        if self.part:
+            cyclic = self.part == "cycle"
+            self.terms = [term for term in self.terms if bool(self.period_of(term)) == cyclic]
+        self.period = max(map(self.period_of, self.terms)) if self.part == "cycle" else 0
+        # How to write a moment of the cycle, if it is a day, a week or a year of dates.
+        dated = self.training.is_date(self.along)
+        self.calendar = _CALENDARS.get(round(self.period), "") if dated else ""
+        cells = existing_cells(self.training, self.by)
+        self.lines = [taken(cells, [j]) for j in range(size_of(cells))]
+
+        formula = self.design.formula
+        self._at = {name: values for name, values in self.at.items() if name in formula.inputs}
+        for name in formula.population_inputs.keys() - {*self.inputs, *self.by, *self._at}:
+            if self.training.levels(name) is None and self.levels_of(name) is not None:
+                self._at[name] = self.levels_of(name)
+
     @classmethod
     def of(cls, posterior: Posterior, table: pd.DataFrame, along: str, **rest: Any) -> "Section":
         return cls(posterior.inputs, posterior.coefficient_means, posterior, table, along, **rest)
 
-    @property
-    def design(self) -> Design:
-        return self.training.design
-
-    @property
-    def inputs(self) -> list[str]:
-        return list(self.box) or [self.along]
-
     @cached_property
     def curve(self) -> Curve:
         return Curve.of(self.training, [*self.inputs, *self.by], self._at)
-
-    @cached_property
-    def _at(self) -> Settings:
-        free, formula = [*self.inputs, *self.by], self.design.formula
-        at = {name: values for name, values in self.at.items() if name in formula.inputs}
-        for name in formula.population_inputs.keys() - {*free, *at}:
-            if self.training.levels(name) is None and self.levels_of(name) is not None:
-                at[name] = self.levels_of(name)
-        return at
 
     def levels_of(self, name: str) -> Any:
         """For I(site == 'north') the fit has no list of the sites, but the table has."""
@@ -80,19 +85,6 @@ class Section:
             return np.unique(values_of(self.table[name]))
         return levels
 
-    @cached_property
-    def levels(self) -> Any:
-        """Those of the input that varies, if it is a category."""
-        return None if self.box else self.levels_of(self.along)
-
-    @cached_property
-    def terms(self) -> list[Term]:
-        """Those that make the curve vary, in this part."""
-        terms = terms_reading(self.design, *self.inputs)
-        if not self.part:
-            return terms
-        return [term for term in terms if bool(self.period_of(term)) == (self.part == "cycle")]
-
     def period_of(self, term: Term) -> float:
         """The length of a term's cycle, if the rows go round it more than once; else 0."""
         if self.levels is not None or not (cycle := cycle_in(self.training, term, self.along)):
@@ -100,28 +92,12 @@ class Section:
         repeats = np.ptp(self.training.range(self.along)) > 1.01 * cycle.period
         return cycle.period if repeats else 0
 
-    @cached_property
-    def period(self) -> float:
-        return max(map(self.period_of, self.terms)) if self.part == "cycle" else 0
-
-    @property
-    def calendar(self) -> str:
-        """How to write a moment of the cycle, if it is a day, a week or a year of dates."""
-        return _CALENDARS.get(round(self.period), "") if self.training.is_date(self.along) else ""
-
-    @cached_property
-    def lines(self) -> list[Settings]:
-        cells = existing_cells(self.training, self.by)
-        return [{name: x[[j]] for name, x in cells.items()} for j in range(size_of(cells))]
-
     def grid(self, line: Settings) -> Settings:
         """Where a line is drawn: at each level, over the last cycle, or over its own rows."""
         if self.levels is not None:
             return existing_cells(self.training, line | {self.along: self.levels})
-        box = self.box or {self.along: self._ends(line)}
-        return crossed(
-            line | {x: np.linspace(a, b, _POINTS[len(box)]) for x, (a, b) in box.items()}
-        )
+        box, count = self.box or {self.along: self._ends(line)}, _POINTS[len(self.inputs)]
+        return crossed(line | {x: np.linspace(low, high, count) for x, (low, high) in box.items()})
 
     def _ends(self, line: Settings) -> tuple[float, float]:
         if self.along not in self.design.numeric_inputs:
@@ -158,11 +134,6 @@ class Section:
         distances = KDTree(rows / ranges).query(np.column_stack([*points.values()]) / ranges)[0]
         # The fewer settings were measured, the wider the gaps.
         return np.asarray(distances < max(0.1, 1.3 / np.sqrt(len(rows))))
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether the expected response is η itself."""
-        return self.posterior is None or self.design.likelihood.has_noise
 
     def given(self, points: Settings, count: int = _DRAWS) -> Predictive:
         """The distribution of the response at some points, in `count` draws."""

@@ -50,7 +50,13 @@ def smooths(
     calls = design.formula.smooths
     if term is not None or not calls:
         calls = (find_smooth(design, term),)
-    panels = [(call, levels) for call in calls for levels in _panels(design, call)]
+    panels: list[tuple[Smoothed, list[str | None]]] = []  # With the levels that each shows.
+    for call in calls:
+        levels = list(columns_by_level(design, call))
+        if len(call.arguments) == 2:
+            panels += [(call, [level]) for level in levels]
+        else:
+            panels.append((call, levels[:: -(-len(levels) // _MOST_THIN_CURVES)]))
     w, table = result.mean.to_numpy(), complete_table(design, data)
     residuals = {} if table.empty else partial_residuals(design, w, table)
     axes = _axes(len(panels), ax)
@@ -74,14 +80,6 @@ def smooths(
     return axes
 
 
-def _panels(design: Design, call: Smoothed) -> list[list[str | None]]:
-    """The levels that each panel shows."""
-    levels = list(columns_by_level(design, call))
-    if len(call.arguments) == 2:
-        return [[level] for level in levels]
-    return [levels[:: -(-len(levels) // _MOST_THIN_CURVES)]]
-
-
 def _axes(count: int, ax: Axes | None) -> list[Axes]:
     if count == 1:
         return [canvas.axes(ax)]
@@ -101,7 +99,7 @@ def _axes(count: int, ax: Axes | None) -> list[Axes]:
 def _draw_curves(
     ax: Axes, posterior: Posterior, call: Smoothed, curves: pd.DataFrame, residuals: _ByLevel
 ) -> None:
-    design, resolved = with_formula(posterior.design), posterior.resolved
+    design, resolved, w = posterior.inputs.design, posterior.resolved, posterior.coefficient_means
     by, columns, lines = level_name(design, call), columns_by_level(design, call), []
     levels = list(curves.index.unique(by)) if by else [None]
     for place, level in enumerate(levels):
@@ -109,11 +107,9 @@ def _draw_curves(
         # Residuals divided by a number that may be near zero would swamp its curve.
         if (own := residuals.get(level)) and len(own.values) and (by or not call.by):
             x, y = _points(posterior.inputs, call, own)
-            y = y - np.sum(
-                basis_means(posterior, call) * posterior.coefficient_means[columns[level]]
-            )
+            y = y - np.sum(basis_means(posterior, call) * w[columns[level]])
             if resolved.likelihood.has_noise and not resolved.censored:
-                canvas.scatter(ax, x, y, colour if by else "0.25", alpha=0.5)
+                canvas.scatter(ax, x, y, color=colour if by else "0.25", alpha=0.5)
             else:
                 below = ax.get_xaxis_transform()
                 ax.vlines(x, 0, 0.025, colour if by else "0.25", linewidth=0.5, transform=below)

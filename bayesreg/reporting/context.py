@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayesreg.checks.covariates import basis_columns
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
-from bayesreg.common.arrays import Integers
 from bayesreg.plots.sections import terms_reading
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.inputs import columns_read
@@ -22,7 +22,7 @@ from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import known_by_row
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Column, term_label
+from bayesreg.specification.formula.expressions import Column
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.tables.reader import Reader
@@ -94,6 +94,10 @@ class Context:
         self.response = formula.response.label if formula else "t"
         self.residuals = Residuals(self.posterior, self.sampled.rows, source)
         self.rows = self.sampled.rows.take(self.residuals.left_out)  # Those that figures show.
+        # The columns whose coefficients mean something alone: none of a basis or of a group.
+        design = self.sampled.design
+        hidden = basis_columns(design, more_than=_SMALL_BASIS)
+        self.readable = np.setdiff1d(design.layout.fixed_columns, hidden)
 
         # Whether a change in η multiplies the response, or else its odds.
         logged = bool(formula and formula.inverse and formula.inverse.gives_ratios)
@@ -151,14 +155,3 @@ class Context:
             return f" on the {self.likelihood.link_function.name} scale"
         computed = self.formula and not isinstance(self.formula.response, Column)
         return f" in {self.response}" if computed else ""
-
-    @cached_property
-    def readable(self) -> Integers:
-        """The columns whose coefficients mean something alone: none of a basis or of a group."""
-        design = self.sampled.design
-        hidden = np.zeros(len(design.layout.names), dtype=bool)
-        for term in design.formula.terms if design.formula else ():
-            columns = list(design.layout.terms[term_label(term)])
-            is_basis = any(self.design.shapes.get(factor.label) for factor in term)
-            hidden[columns] = is_basis and len(columns) > _SMALL_BASIS
-        return design.layout.fixed_columns[~hidden[design.layout.fixed_columns]]

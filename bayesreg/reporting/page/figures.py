@@ -1,6 +1,6 @@
 """The charts of the fit and of its residuals. The templates say how to read each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import comb
 
@@ -11,7 +11,6 @@ from bayesreg import plots
 from bayesreg.checks.covariates import Input, inputs_of
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.patterns import neighbours
-from bayesreg.common.arrays import Floats
 from bayesreg.errors import without_warnings
 from bayesreg.plots import canvas
 from bayesreg.plots.estimates import MOST_DRAWN_LEVELS
@@ -21,8 +20,9 @@ from bayesreg.posterior.inputs import short
 from bayesreg.posterior.marginals import central
 from bayesreg.posterior.predictive import expected_response
 from bayesreg.reporting.context import Context
-from bayesreg.reporting.effects import MOST_LINES, MOST_LISTED, changes_with_time, charted
+from bayesreg.reporting.effects import MOST_LINES, changes_with_time, charted
 from bayesreg.reporting.page.panels import BLUE, GREY, LARGE, ORANGE, Panel, finished, new_axes
+from bayesreg.reporting.sentences import MOST_LISTED
 from bayesreg.reporting.topics import Topics
 
 _MOST_RESIDUALS = 6
@@ -65,10 +65,8 @@ def _effect(context: Context, section: Section, *, wide: bool) -> Panel:
     if context.likelihood.has_noise:
         name, title = context.response, f"{context.response} against {inputs}"
     if section.box:
-        ax = new_axes(LARGE, measured=True)
-        plots.surface(
-            context.result, context.table, section.inputs, goal=None, at=section.at, ax=ax
-        )
+        ax, at = new_axes(LARGE, measured=True), section.at
+        plots.surface(context.result, context.table, section.inputs, goal=None, at=at, ax=ax)
         return finished(ax, title, kind="map")
     y = f"per unit of {context.exposure}" if context.exposure else name
     ax = draw_section(new_axes(LARGE), section, 0.95, y)
@@ -154,27 +152,24 @@ def residuals(context: Context, findings: Sequence[Finding]) -> list[Panel]:
     return panels
 
 
-def autocorrelation(context: Context, findings: Sequence[Finding]) -> list[Panel]:
+def autocorrelation(context: Context, findings: Sequence[Finding]) -> Iterator[Panel]:
     """For a model with correlated noise, or one whose errors call for it."""
     found = context.residuals
     if found.resolved.noise.correlation:
         raw = (found.rows.less_offset - found.fitted) / found.noise.scale[0]
         stages = {"Before allowing for the correlation": raw, "After": found.standard}
+    elif any(each.kind == "order" and each.warns for each in findings):
+        stages = {"The residuals": found.standard}
     else:
-        warned = any(each.kind == "order" and each.warns for each in findings)
-        stages = {"The residuals": found.standard} if warned else {}
-    return [_correlogram(context, title, x[found.examined]) for title, x in stages.items()]
-
-
-def _correlogram(context: Context, title: str, errors: Floats) -> Panel:
-    most = min(_MOST_LAGS, max(len(errors) // 3, 1))
-    pairs = {lag: neighbours(context.residuals, lag) for lag in range(1, most + 1)}
-    pairs = {lag: each for lag, each in pairs.items() if len(each.later) > 1}
-    ax, lags = new_axes(), np.array(list(pairs))
+        return
+    lags = range(1, min(_MOST_LAGS, max(len(found.examined) // 3, 1)) + 1)
+    pairs = {lag: each for lag in lags if len((each := neighbours(found, lag)).later) > 1}
     reach = 1.96 / np.sqrt([len(each.later) for each in pairs.values()])
-    canvas.band(ax, lags, (-reach, reach), BLUE, 0.12)
-    ax.vlines(lags, 0, [each.correlation(errors) for each in pairs.values()], BLUE, linewidth=3)
-    ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))
-    ax.locator_params(axis="x", integer=True)
-    return finished(ax, title)
+    for title, errors in stages.items():
+        heights = [each.correlation(errors[found.examined]) for each in pairs.values()]
+        canvas.band(ax := new_axes(), list(pairs), (-reach, reach), BLUE, 0.12)
+        ax.vlines(list(pairs), 0, heights, BLUE, linewidth=3)
+        ax.axhline(0, color=GREY, linewidth=0.8)
+        ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))
+        ax.locator_params(axis="x", integer=True)
+        yield finished(ax, title)

@@ -55,7 +55,7 @@ def render(context: Context, report: Report, title: str | None, files: list[str]
             topics.panels = figures.of_topics(context, topics, leading=topics is leading)
             topics.group_panels = figures.groups(context, topics)
         charts: dict[str, Any] = {
-            "autocorrelation": figures.autocorrelation(context, report.findings),
+            "autocorrelation": list(figures.autocorrelation(context, report.findings)),
             "residuals": figures.residuals(context, report.findings),
             "predictive": diagnostics.predictive(context),
             "priors": diagnostics.prior_and_posterior(context),
