@@ -207,6 +207,10 @@ def test_dates_count_days_since_1970():
         ("poly(x, 2, raw='no')", "True or False"),
         ("bs(x, df=5, include_intercept=2)", "True or False"),
         ("bs(x, df=5, lower_bound=9)", "between the bounds"),
+        ("bs(x, df=5, knots=[3])", "not both"),
+        ("bs(x, knots=3)", "must be a list"),
+        ("gaussian(x, 3, centers=[1, 2])", "2 centres are given"),
+        ("gaussian(x, centers=[1])", "give width="),
         ("bs(x, lower_bound=2, upper_bound=1)", "less than"),
     ],
 )

@@ -145,6 +145,10 @@ def test_any_name_works_inside_a_call(name):
     assert_allclose(phi, [[0, 1], [1, np.e]])
 
 
+def test_arithmetic_on_a_basis_acts_on_each_column():
+    assert_allclose(matrix("0 + I(z * polynomial(x, 2))", {"x": [3], "z": [2]}), [[6, 18]])
+
+
 def test_conditions():
     table = {"x": [0, 2, 3], "g": ["it's", 'a "b"', "it's"]}
     terms = r"""0 + I(g == 'it\'s') + I((g != "it's") | (x < 1)) + where(x > 0, log(x), -1)"""
@@ -175,6 +179,10 @@ def test_conditions():
         ("x * (day + group(g))", "term of its own"),
         ("smooth(x):g", "interaction"),
         ("0", "no terms"),
+        ("1/x", r"Write I\(1/x\)"),
+        ("C(g, levels=['a', 'a'])", "a level twice"),
+        ("I(poly(x, 2) * poly(z, 3))", "differ in number of columns"),
+        ("(gaussian(x, 60) | g)", "61 effects for each level"),
     ],
 )
 def test_refusals(terms, message):

@@ -79,8 +79,7 @@ class MatrixDesign:
         if weights is not None:
             weights = _vector(weights, "The weights", len(matrix))
             check_weights(weights, index)
-        if target is None:
-            return Rows(matrix, Response(np.zeros(len(matrix))), weights, index, matrix)
+        target = np.zeros(len(matrix)) if target is None else target
         response = Response(_vector(target, "The response", len(matrix)))
         return Rows(matrix, response, weights, index, matrix)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import ContrastsRegistry
 from scipy.linalg import eigh_tridiagonal
 
 from bayesreg.common.arrays import Floats, Integers
@@ -151,8 +152,6 @@ class Coding:
 
     @cached_property
     def _contrast(self) -> tuple[list[str], Floats]:
-        from formulaic.transforms.contrasts import ContrastsRegistry
-
         contrast, levels = getattr(ContrastsRegistry, self.contrasts[0])(), list(self.seen)
         pattern = contrast.get_factor_format(levels, reduced_rank=True)
         fields = contrast.get_coding_column_names(levels, reduced_rank=True)
@@ -191,11 +190,9 @@ class Coding:
     def lookup(self, labels: pd.Categorical) -> Integers:
         """As `codes`, with −1 for a label that is no level."""
         rows, levels = present(labels)
-        known = np.array([self._places.get(level, -1) for level in levels], dtype=int)
-        for missed in np.flatnonzero(known < 0):
-            known[missed] = self._places.get(tidy_label(levels[missed]), -1)
-        codes: Integers = known[rows]
-        return codes
+        # Stored levels may have rounding errors too, so `_places` has both spellings of each.
+        known = [self._places.get(x, self._places.get(tidy_label(x), -1)) for x in levels]
+        return np.array(known, dtype=int)[rows]
 
     def columns(self, codes: Integers, reduced: bool) -> Floats:
         if reduced and self.seen and self.contrasts[0] != "treatment":
