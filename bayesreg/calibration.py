@@ -20,6 +20,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.exact.propagation import propagate
+from bayesreg.exact.propagation.target import distinct
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
@@ -237,8 +238,8 @@ def _simulated(
     if counts is not None:  # Each of the rows that one stands for has a response of its own.
         if counts.sum() > _MOST_ROWS:
             raise BayesregError(f"The counts may add up to {_MOST_ROWS:,}. Calibrate fewer rows.")
-        origins = np.repeat(np.arange(len(rows)), counts.astype(int))
-        rows = rows.take(origins)
+        once = replace(rows, response=replace(rows.response, counts=None))
+        rows = once.take(np.repeat(np.arange(len(rows)), counts.astype(int)))
     for _ in range(1 if likelihood.has_noise else 100):
         with np.errstate(all="ignore"):
             truth = prior_draws(resolved, 1, rng)
@@ -254,12 +255,8 @@ def _simulated(
             "The priors are so vague that the simulations overflow. Calibrate with narrower ones, "
             "such as the defaults."
         )
-    if counts is None:
-        return truth, replace(rows, response=response)
-    like = np.column_stack([origins, *response.bounds])
-    _, first, tally = np.unique(like, axis=0, return_index=True, return_counts=True)
-    response = replace(response.take(first), counts=tally.astype(float))
-    return truth, replace(rows.take(first), response=response)
+    rows = replace(rows, response=response)
+    return truth, rows if counts is None else distinct(rows)
 
 
 def _fitted(resolved: ResolvedModel, rows: Rows, rng: np.random.Generator) -> Unknowns:

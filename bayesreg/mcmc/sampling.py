@@ -15,12 +15,12 @@ from bayesreg.common.threads import one_blas_thread
 from bayesreg.errors import BayesregError, warn
 from bayesreg.mcmc.coordinates.search import plan
 from bayesreg.mcmc.coordinates.system import restate
+from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.declaration.model import declare, double_precision
 from bayesreg.mcmc.internals import despite_damaged_cache, run_nutpie
 from bayesreg.mcmc.options import Effort, Options
-from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -129,10 +129,8 @@ def _identity(
 
 def _with_pymc(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     started, model = perf_counter(), declare(resolved, rows)
-    names = ["w", *resolved.theta.named(np.zeros(resolved.theta.size))]
-    for block in resolved.blocks:
-        if isinstance(block, HorseshoeBlock):
-            names += block.names
+    layout = ThetaLayout(resolved)
+    names = ["w", *layout.named(np.zeros(layout.size))]
 
     def run(effort: Effort, advance: Advance) -> tuple[Any, Statistics]:
         length, done = effort.tune + effort.draws, 0

@@ -17,11 +17,10 @@ from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import difference_between
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows
+from bayesreg.verification.comparison import Solved, compare, uncrossed_valley
 from bayesreg.verification.foreign import read_tree
 from bayesreg.verification.health import health, health_of
 from bayesreg.verification.identity import identity_of_draws, identity_of_model, sampled_identity
-from bayesreg.verification.moments import compare
-from bayesreg.verification.quantities import Solved, uncrossed_valley
 from bayesreg.verification.verdict import Verdict, weigh
 
 _ROWS = 5  # At which the curve and a new observation are compared.
@@ -146,10 +145,8 @@ def _as_fitted(fit: Solved, draws: McmcPosterior, rows: Rows) -> Rows:
     """Some of the draws' rows, with their columns in the fit's order."""
     places = np.argsort(draws.names.get_indexer(fit.names))[rows.fixed_columns]
     rows = replace(rows, fixed_phi=rows.fixed_phi[:, np.argsort(places)])
-    if rows.noise_phi is None:
-        return rows
     ours, theirs = (pd.Index(getattr(side.design, "noise_names", ())) for side in (fit, draws))
-    if ours.equals(theirs) or set(ours) != set(theirs):
+    if rows.noise_phi is None or ours.equals(theirs) or set(ours) != set(theirs):
         return rows
     return replace(rows, noise_phi=rows.noise_phi[:, theirs.get_indexer(ours)])
 

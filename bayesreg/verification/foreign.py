@@ -36,8 +36,7 @@ def translate(
     vectors = {term: columns for term, columns in layout.terms.items() if term not in layout.names}
     if "w" in names or "w" not in layout.names or len(catalogue.get("w", ())) > 1:
         vectors["w"] = tuple(range(len(layout.names)))
-    stated = {j for key in names for j in vectors.get(key, ())}
-    stated |= {j for j, name in enumerate(layout.names) if name in names and name not in vectors}
+    stated = names.keys() & {*vectors, *layout.names}
     if "w" in vectors and "w" in catalogue and not stated:
         found |= enumerate(_vector(catalogue, "w", layout.names, by_position=False))
     for key in sorted(vectors.keys() & names.keys(), key=lambda key: key != "w"):

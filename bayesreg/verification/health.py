@@ -31,6 +31,9 @@ class Health:
 
     healthy: bool
     message: str
+    max_rhat: float
+    min_ess_bulk: float
+    min_ess_tail: float
     divergences: int | None
     _table: pd.DataFrame
 
@@ -39,27 +42,9 @@ class Health:
         """`r_hat`, `ess_bulk`, `ess_tail` and `mcse_mean` of each variable."""
         return self._table.copy()
 
-    @property
-    def max_rhat(self) -> float:
-        return float(self._table["r_hat"].max(skipna=False))
-
-    @property
-    def min_ess_bulk(self) -> float:
-        return float(self._table["ess_bulk"].min(skipna=False))
-
-    @property
-    def min_ess_tail(self) -> float:
-        return float(self._table["ess_tail"].min(skipna=False))
-
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for JSON. A figure that could not be estimated is None."""
-        figures = ("max_rhat", "min_ess_bulk", "min_ess_tail")
-        return {
-            "healthy": self.healthy,
-            "message": self.message,
-            **{name: json_value(getattr(self, name)) for name in figures},
-            "divergences": self.divergences,
-        }
+        return {name: json_value(x) for name, x in vars(self).items() if name != "_table"}
 
     def __repr__(self) -> str:
         return self.message
@@ -93,6 +78,8 @@ def health(posterior: Mapping[str, Floats], diverging: Any, layout: Layout) -> H
     divergences = None if diverging is None else int(np.sum(diverging))
     rhat = table["r_hat"].fillna(np.inf)
     ess = table[["ess_bulk", "ess_tail"]].fillna(0).min(axis=1)
+    least = table[["ess_bulk", "ess_tail"]].min(skipna=False).tolist()
+    figures = float(table["r_hat"].max(skipna=False)), least[0], least[1], divergences, table
 
     if not finite.all():
         fault = (
@@ -134,8 +121,8 @@ def health(posterior: Mapping[str, Floats], diverging: Any, layout: Layout) -> H
             f"{rhat.max():.3f}), and are worth at least {ess.min():,.0f} independent draws (the "
             f"effective sample size).{'' if divergences is None else ' No draw diverged.'}"
         )
-        return Health(True, message, divergences, table)
-    return Health(False, fault, divergences, table)
+        return Health(True, message, *figures)
+    return Health(False, fault, *figures)
 
 
 def _diagnostics(series: Floats) -> Floats:

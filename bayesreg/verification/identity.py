@@ -22,8 +22,8 @@ from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.rows import Rows
+from bayesreg.verification.comparison import Solved
 from bayesreg.verification.foreign import MissingVariable, translate
-from bayesreg.verification.quantities import Solved
 
 _POINTS = 16
 _ROUNDING = 8 * np.finfo(float).eps
@@ -68,7 +68,7 @@ def identity_of_draws(fit: Solved, draws: McmcPosterior, rows: Rows) -> Identity
     """Test the PyMC model of some draws, at points from the fit, which may need their `rows`."""
     from bayesreg.mcmc.declaration.density import log_joint
 
-    points, resolved = fit.draw(_POINTS, np.random.default_rng(0)), draws.resolved
+    points, resolved = fit.sample(_POINTS), draws.resolved
     w, x = points["w"], fit.resolved.theta.unconstrained(points)
     entries = pd.Index(fit.resolved.theta.names).get_indexer(resolved.theta.names)
     ordered = {"w": w[:, fit.names.get_indexer(draws.names)]} | resolved.theta.named(x[:, entries])
@@ -92,7 +92,7 @@ def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Iden
         coefficients, located = translate(joint.catalogue(), fit.design.layout, scales, names)
     except MissingVariable as missing:
         raise BeyondPymc(f"The PyMC model lacks a variable. {missing}") from None
-    points = fit.draw(_POINTS, np.random.default_rng(0))
+    points = fit.sample(_POINTS)
     x = resolved.theta.unconstrained(points)
     declared, w, x = joint.log_density(coefficients, list(located.values()), points["w"], x)
     slack = _single_precision(fit) if joint.normalised and resolved.proper else np.inf
@@ -150,6 +150,5 @@ def _single_precision(fit: Solved) -> float:
     """PyTensor keeps a round constant such as sigma=2.5 in 32 bits, and its logarithm too."""
     noise = fit.resolved.noise.baseline
     per_row = 1 + abs(np.log(noise.sigma)) if isinstance(noise, Known) else 0
-    return float(
-        np.finfo(np.float32).eps * (fit.row_summary.rows * per_row + 10 * len(fit.names) + 50)
-    )
+    logs = fit.row_summary.rows * per_row + 10 * len(fit.names) + 50
+    return float(np.finfo(np.float32).eps * logs)

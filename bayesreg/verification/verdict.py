@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import to_spread
+from bayesreg.verification.comparison import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 from bayesreg.verification.health import Health, json_value
 from bayesreg.verification.identity import Identity, of_the_sampler
-from bayesreg.verification.moments import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 
 type Status = Literal["agree", "disagree", "inconclusive"]
 

@@ -12,13 +12,8 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU, assign, times
 from bayesreg.mcmc.internals import loop, step
 
-ARMA, MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL, VISITS = range(7)
-DECAYS = {
-    "exponential": _EXPONENTIAL,
-    "gaussian": _GAUSSIAN,
-    "matern32": _MATERN,
-    "spherical": _SPHERICAL,
-}
+KINDS = ("arma", "markov", "exponential", "gaussian", "matern32", "spherical", "visits")
+ARMA, MARKOV, _EXPONENTIAL, _GAUSSIAN, _MATERN, _SPHERICAL, VISITS = range(len(KINDS))
 _STEP = 1e-7  # For the gradient in x. Its error costs a little speed, and cannot move the target.
 
 

@@ -15,16 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.compiled.arithmetic import add_rows, assign, softplus, times
-from bayesreg.mcmc.compiled.priors import Effects, effects_backwards, effects_factors, log_prior
-from bayesreg.mcmc.compiled.sparse import (
+from bayesreg.mcmc.compiled.arithmetic import (
     Entries,
     Sparsity,
     add_product,
+    add_rows,
+    assign,
     colour,
     colour_backwards,
+    softplus,
+    times,
     transposed,
 )
+from bayesreg.mcmc.compiled.priors import Effects, effects_backwards, effects_factors, log_prior
 from bayesreg.mcmc.internals import Address, evaluate, step
 
 DATA, NORMAL, LAPLACE, COUPLED = range(4)  # The kinds of row.

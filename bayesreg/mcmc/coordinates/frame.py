@@ -14,8 +14,8 @@ from scipy.sparse import diags_array
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.mcmc.compiled.arithmetic import Entries
 from bayesreg.mcmc.compiled.density import LAPLACE, Inputs, Warp, log_density
-from bayesreg.mcmc.compiled.sparse import Entries
 from bayesreg.mcmc.coordinates.precision import Anchors, KeptEntries, shares
 from bayesreg.mcmc.coordinates.system import System
 from bayesreg.mcmc.internals import Native

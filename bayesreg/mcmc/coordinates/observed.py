@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.compiled import rows as compiled
-from bayesreg.mcmc.compiled.correlation import ARMA, DECAYS, MARKOV, VISITS, Spacing
+from bayesreg.mcmc.compiled.correlation import ARMA, KINDS, MARKOV, VISITS, Spacing
 from bayesreg.mcmc.compiled.density import Sds
 from bayesreg.mcmc.compiled.likelihoods import distribution_of
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
@@ -118,15 +118,11 @@ def spacing_of(correlation: Correlation, series: Series) -> Spacing:
             form = [VISITS, len(correlation.effects)]
             by_series = [squareform(correlation.separations(x, x), checks=False) for x in each]
         else:
-            form, by_series = [DECAYS[correlation.kind], 0], list(map(pdist, each))
+            form, by_series = [KINDS.index(correlation.kind), 0], list(map(pdist, each))
         apart = np.concatenate(by_series)
     distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
-    return Spacing(np.array(form), bounds, distances, which, _by_pattern(by_series))
 
-
-def _by_pattern(distances: list[Floats]) -> Integers:
-    """`Spacing.alike`, from the distances within each series."""
-    firsts: dict[bytes, int] = {}
-    starts = np.cumsum([0, *map(len, distances)])
-    alike = [(firsts.setdefault(x.tobytes(), starts[s]), s) for s, x in enumerate(distances)]
-    return np.array(sorted(alike), dtype=int).reshape(-1, 2)
+    firsts: dict[bytes, int] = {}  # Series with the same distances share one factor.
+    starts = np.cumsum([0, *map(len, by_series)])
+    alike = sorted((firsts.setdefault(x.tobytes(), starts[s]), s) for s, x in enumerate(by_series))
+    return Spacing(np.array(form), bounds, distances, which, np.array(alike, int).reshape(-1, 2))

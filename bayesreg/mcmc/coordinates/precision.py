@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, diags_array, hstack, tril, vstack
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.compiled.sparse import Sparsity, filled
+from bayesreg.mcmc.compiled.arithmetic import Sparsity, filled
 from bayesreg.mcmc.coordinates.system import System
 
 _WORK = 40_000  # The multiplications that factoring P may take at every step,
@@ -72,9 +72,8 @@ def structure_of(system: System) -> KeptEntries:
         moving -= 1
 
     lower, most_work = None, _WORK + _WORK_BY_COLUMN * grouped
-    if (grouped or moving > 1 or layout.resolved.noise.shape_parameters) and (
-        system.fixed_phi.shape[1] ** 3 / 6 < most_work
-    ):
+    needed = grouped or moving > 1 or layout.resolved.noise.shape_parameters
+    if needed and system.fixed_phi.shape[1] ** 3 / 6 < most_work:
         lower = filled(_links(system), most_work)
     full = lower is not None
     if not full:

@@ -18,15 +18,8 @@ from bayesreg.specification.noise.model import (
 from bayesreg.specification.priors.hyperparameters import LagCoefficients
 from bayesreg.specification.series import Series
 
-VISITS_FACTOR = "chol(visits)"  # The free variable of their correlations.
-
 _SHORT = 500  # A longer series is written row by row, where a few earlier rows are enough.
 _MOST_CELLS = 4_000_000  # In all the series' covariance matrices together.
-
-
-def partials_name(part: LagCoefficients) -> str:
-    """The free variable of an AR or MA part: (1 + r)/2 for each partial autocorrelation r."""
-    return f"{part.part} partials"
 
 
 def declare_correlated(stated: Correlation, series: Series, t: Floats, eta: Any, sd: Any) -> None:
@@ -92,7 +85,7 @@ def _given_earlier_rows(
 
 def _visits(stated: VisitCorrelations) -> Any:
     """The correlation matrix of all the visits."""
-    factor = pm.LKJCorr(VISITS_FACTOR, n=len(stated.effects), eta=exactly(stated.eta))
+    factor = pm.LKJCorr("chol(visits)", n=len(stated.effects), eta=exactly(stated.eta))
     matrix = factor @ factor.T
     for name, pair in zip(stated.names, stated.pairs, strict=True):
         pm.Deterministic(name, matrix[pair])
@@ -146,7 +139,7 @@ def _lag_coefficients(part: LagCoefficients | None, sign: int) -> list[Any]:
     """By Durbin and Levinson's recursion from the partial autocorrelations."""
     if part is None:
         return []
-    partials = 2 * pm.Beta(partials_name(part), *np.transpose(part.shapes).astype(float)) - 1
+    partials = 2 * pm.Beta(f"{part.part} partials", *np.transpose(part.shapes).astype(float)) - 1
     found: list[Any] = []
     for lag in range(part.size):
         pairs = zip(found, found[::-1], strict=True)

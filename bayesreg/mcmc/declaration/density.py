@@ -4,7 +4,7 @@ The density is in w, the unconstrained form x of the hyperparameters, and the lo
 scales. Each free variable of the model is set from those, and the Jacobian is added here.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,16 +16,12 @@ from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.mcmc.declaration import BeyondPymc
-from bayesreg.mcmc.declaration.correlation import VISITS_FACTOR, partials_name
-from bayesreg.mcmc.declaration.model import CUTPOINT_STEPS, declare, double_precision
-from bayesreg.mcmc.declaration.priors import block_name, covariance_names, precision_name
+from bayesreg.mcmc.declaration.model import declare, double_precision
 from bayesreg.specification.likelihoods import Binomial, Ordinal
-from bayesreg.specification.priors.blocks import CorrelatedBlock, Covariance, HorseshoeBlock, Lkj
+from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock, Lkj
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
-    LagCoefficients,
     Multinormal,
-    Scale,
     Share,
     Unknowns,
 )
@@ -33,7 +29,7 @@ from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 
-type Setting = tuple[str, Any, float]  # A free variable's name and value, and its log Jacobian.
+type Setting = tuple[Any, float]  # A free variable's value, and its log Jacobian.
 
 INTERPRETED = Mode(linker="py", optimizer=None)  # A few evaluations repay no compiling.
 
@@ -47,32 +43,30 @@ def log_joint(
 ) -> tuple[Floats, Floats]:
     """The density at K draws whose hyperparameters are at x (K, d), and a tolerance for each."""
     with double_precision():
-        model = remove_value_transforms(declare(resolved, rows))
+        model = remove_value_transforms(declared := declare(resolved, rows))
+        inputs = [model.rvs_to_values[model[rv.name]] for rv in declared.free_RVs]
         terms = model.logp(jacobian=False, sum=False)
-        function = pytensor.function(model.value_vars, terms, INTERPRETED, on_unused_input="ignore")
+        function = pytensor.function(inputs, terms, INTERPRETED, on_unused_input="ignore")
 
-    def evaluate(point: Mapping[str, Floats], at: Floats) -> tuple[float, float]:
+    def evaluate(point: dict[str, Floats], at: Floats) -> tuple[float, float]:
         """The density, and the size of its terms."""
-        settings = list(_settings(resolved, point, at))
-        values = {name: np.asarray(value) for name, value, _ in settings}
-        parts = function(*(values[rv.name] for rv in model.free_RVs))
-        total = sum(part.sum() for part in parts) + sum(jacobian for *_, jacobian in settings)
-        return total, sum(np.abs(part).sum() for part in parts)
+        values, jacobians = zip(*_settings(resolved, point, at), strict=True)
+        parts = function(*map(np.asarray, values))
+        return sum(map(np.sum, [*parts, *jacobians])), sum(np.abs(part).sum() for part in parts)
 
-    rng, found = np.random.default_rng(0), np.empty((2, len(x)))
+    rng, (densities, tolerances) = np.random.default_rng(0), np.empty((2, len(x)))
     with np.errstate(all="ignore"):
         for k in range(len(x)):
             point = {name: values[k] for name, values in points.items()}
-            density, size = evaluate(point, x[k])
-            wobble = 0.0
+            (densities[k], size), wobble = evaluate(point, x[k]), 0.0
             for _ in range(_NUDGES):
                 w, at = (v * (1 + ROUNDING * rng.normal(size=len(v))) for v in (point["w"], x[k]))
-                wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - density))
-            found[:, k] = density, 8 * ROUNDING * size + rows_rounding(resolved, rows, point)
-            found[1, k] += _FLOOR + 8 * wobble
-    if (found[1] > 1).any() and isinstance(resolved.likelihood, Binomial | Ordinal):
+                wobble = max(wobble, abs(evaluate(point | {"w": w}, at)[0] - densities[k]))
+            of_rows = rows_rounding(resolved, rows, point)
+            tolerances[k] = _FLOOR + 8 * wobble + 8 * ROUNDING * size + of_rows
+    if (tolerances > 1).any() and isinstance(resolved.likelihood, Binomial | Ordinal):
         raise BeyondPymc("PyMC rounds the chance of some row's outcome to zero.")
-    return found[0], found[1]
+    return densities, tolerances
 
 
 def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float:
@@ -99,50 +93,45 @@ def rows_rounding(resolved: ResolvedModel, rows: Rows, point: Unknowns) -> float
 
 
 def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[Setting]:
+    """Of each free variable, in the order of the declaration."""
+
+    def of(*parts: Hyperparameter) -> Iterator[Setting]:
+        for part in parts:
+            yield from _hyperparameter(part, x[resolved.theta.place(part)])
+
     u = resolved.u_from(point["w"])
+    yield from of(*filter(None, [resolved.noise.sigma]))
     for block in resolved.blocks:
+        yield from of(*block.hyperparameters)
         values = u[block.columns]
         if isinstance(block, CorrelatedBlock):
             to_effects = block.covariance.to_effects
             values = values.reshape(-1, len(to_effects)) @ np.linalg.inv(to_effects).T
-        yield block_name(resolved, block), values, 0.0
-        if isinstance(block, HorseshoeBlock):
-            overall, slab, local = block.names
-            yield _scale(slab, block.slab_prior, np.log(point[slab]))
-            yield from ((name, point[name], np.log(point[name]).sum()) for name in (overall, local))
-    for part in resolved.theta.parts:
-        yield from _hyperparameter(part, x[resolved.theta.place(part)])
+        elif isinstance(block, HorseshoeBlock):
+            logs = (np.log(point[name]) for name in block.names)
+            yield from map(_scale, (None, block.slab_prior, None), logs)
+        yield values, 0.0
+    yield from of(*resolved.noise.shape_parameters, *resolved.likelihood_parts)
 
 
 def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
-    match part:
-        case Scale():
-            yield _scale(part.name, part.prior, x[0])
-        case Covariance():
-            sd_names, factor_name = covariance_names(part)
-            yield from map(_scale, sd_names, part.sd_priors, x)
-            yield factor_name, *_correlation_factor(part, x[len(sd_names) :])
-        case Lkj():
-            yield VISITS_FACTOR, *_correlation_factor(part, x)
-        case LagCoefficients():
-            log_jacobian = np.sum(np.log(2) + log_expit(2 * x) + log_expit(-2 * x))
-            yield partials_name(part), expit(2 * x), log_jacobian
-        case Share():
-            yield part.name, expit(x[0]), log_expit(x[0]) + log_expit(-x[0])
-        case Multinormal():
-            name = CUTPOINT_STEPS if part.name == "cutpoints" else part.name
-            yield name, part.mean + part.root @ x, np.log(np.diag(part.root)).sum()
+    """Its scales come first. The rest is one variable."""
+    yield from map(_scale, part.scale_priors, x)
+    rest = x[len(part.scale_priors) :]
+    if isinstance(part, Multinormal):
+        yield part.mean + part.root @ rest, np.log(np.diag(part.root)).sum()
+    elif isinstance(part, Lkj):
+        factor, log_jacobian = np.eye(len(part.effects)), 0.0
+        for (i, j), angle in zip(part.pairs, rest, strict=True):
+            log_jacobian += np.log(factor[j, j] / np.cosh(angle) ** 2)
+            factor[j, [i, j]] = factor[j, j] * np.array([np.sinh(angle), 1]) / np.cosh(angle)
+        yield factor, log_jacobian
+    elif len(rest):  # Shares, with Beta priors.
+        logits = part.stretch * (rest[0] if isinstance(part, Share) else rest)
+        yield expit(logits), np.sum(np.log(part.stretch) + log_expit(logits) + log_expit(-logits))
 
 
-def _correlation_factor(part: Lkj, x: Floats) -> tuple[Floats, float]:
-    factor, log_jacobian = np.eye(len(part.effects)), 0.0
-    for (i, j), entry in zip(part.pairs, x, strict=True):
-        log_jacobian += np.log(factor[j, j] / np.cosh(entry) ** 2)
-        factor[j, i], factor[j, j] = factor[j, j] * np.array([np.sinh(entry), 1]) / np.cosh(entry)
-    return factor, log_jacobian
-
-
-def _scale(name: str, prior: ScalePrior, log_scale: Any) -> Setting:
+def _scale(prior: ScalePrior | None, log_scale: Any) -> Setting:
     if isinstance(prior, GammaPrecision):
-        return precision_name(name), np.exp(-2 * log_scale), np.log(2) - 2 * log_scale
-    return name, np.exp(log_scale), log_scale
+        return np.exp(-2 * log_scale), np.log(2) - 2 * log_scale
+    return np.exp(log_scale), np.sum(log_scale)

@@ -18,14 +18,15 @@ from bayesreg.specification.rows import Rows
 
 type _Given = dict[str, Any]  # The likelihood's parameters, the trials and the noise's sd.
 
-CUTPOINT_STEPS = "middle cutpoint and log gaps"
-
 # Our graphs are built under these settings, whatever the user's are.
 double_precision = partial(pytensor.config.change_flags, floatX="float64", warn_float64="ignore")
 
 
 def declare(resolved: ResolvedModel, rows: Rows) -> Any:
-    """The `pm.Model`. Its variables are named as in draws, and the response is `t`."""
+    """The `pm.Model`. Its variables are named as in draws, and the response is `t`.
+
+    `density` sets the free ones in the order in which they are made here.
+    """
     rows = resolved.centred(rows)
     coords = {"term": resolved.names, "row": np.arange(len(rows))}
     with double_precision(), pm.Model(coords=coords) as model:
@@ -150,7 +151,7 @@ def _parameters(resolved: ResolvedModel, rows: Rows, w: Any) -> _Given:
         slopes = 0 if rows.noise_phi is None else pt.dot(rows.noise_phi, logits[1:])
         found["psi"] = pt.sigmoid(-logits[0] - slopes)
     if cutpoints := resolved.cutpoints:
-        z = pm.MvNormal(CUTPOINT_STEPS, cutpoints.mean, chol=cutpoints.root)
+        z = pm.MvNormal("middle cutpoint and log gaps", cutpoints.mean, chol=cutpoints.root)
         values = z[0] + pt.dot(cutpoints.steps, pt.exp(z[1:]))
         found["cutpoints"] = pm.Deterministic("cutpoints at the centre", values)
         pm.modelcontext(None).add_coord("cutpoints_term", cutpoints.names)

@@ -21,11 +21,6 @@ from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.resolved import ResolvedModel
 
 
-def precision_name(name: str) -> str:
-    """The free variable of a scale whose prior is stated on its precision."""
-    return "beta" if name == "sigma" else f"precision of {name}"
-
-
 def exactly(number: float) -> Any:
     """PyTensor would narrow a round Python float to 32 bits, and its logarithm with it."""
     return pt.constant(number, dtype="float64")
@@ -38,7 +33,8 @@ def declare_scale(name: str, prior: scales.ScalePrior | float) -> Any:
         case scales.Known():
             return exactly(prior.sigma)
         case scales.GammaPrecision(shape, rate):
-            beta = pm.Gamma(precision_name(name), alpha=exactly(shape), beta=exactly(rate))
+            precision = "beta" if name == "sigma" else f"precision of {name}"
+            beta = pm.Gamma(precision, alpha=exactly(shape), beta=exactly(rate))
             return pm.Deterministic(name, beta**-0.5)
         case scales.GammaDensity(shape, rate):
             return pm.Gamma(name, alpha=exactly(shape), beta=exactly(rate))
@@ -60,7 +56,7 @@ def declare_scale(name: str, prior: scales.ScalePrior | float) -> Any:
     return value
 
 
-def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
+def _block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
     """The variable that holds a block's coefficients, in the form on which its prior is stated."""
     if _is_all_of_w(resolved):
         return "w"
@@ -69,13 +65,6 @@ def block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
         centred = _is_centred(block.covariance)
     name = variable_name(f"w[{block.label}{' at the centre' if centred else ''}]")
     return name.replace("::", "∷")  # PyMC reserves it.
-
-
-def covariance_names(covariance: Covariance) -> tuple[list[str], str]:
-    """The free variables of a covariance: each sd, and the correlations' Cholesky factor."""
-    sds = covariance.names[: len(covariance.effects)]
-    factor = variable_name(f"chol({', '.join(covariance.effects)} | {covariance.factor})")
-    return [f"{sd} at the centre" if _is_centred(covariance) else sd for sd in sds], factor
 
 
 def _is_centred(covariance: Covariance) -> bool:
@@ -102,7 +91,7 @@ def declare_coefficients(resolved: ResolvedModel, sigma: Any) -> Any:
 
 
 def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | None) -> Any:
-    name, size = block_name(resolved, block), len(block.columns)
+    name, size = _block_name(resolved, block), len(block.columns)
     factor = sigma if resolved.scaled else 1.0
     match block:
         case GaussianBlock() if block.root.ndim == 1:
@@ -132,13 +121,14 @@ def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | N
 
 def _covariance_root(covariance: Covariance) -> Any:
     """Unlike `LKJCholeskyCov`, `LKJCorr` lets each sd have a prior of its own kind."""
-    size, (sd_names, factor_name) = len(covariance.effects), covariance_names(covariance)
-    sds = pt.stack(list(map(declare_scale, sd_names, covariance.sd_priors)))
-    root = sds[:, None] * pm.LKJCorr(factor_name, n=size, eta=exactly(covariance.eta))
+    size, place = len(covariance.effects), " at the centre" if _is_centred(covariance) else ""
+    sds = map(declare_scale, (name + place for name in covariance.names), covariance.sd_priors)
+    factor = variable_name(f"chol({', '.join(covariance.effects)} | {covariance.factor})")
+    root = pt.stack([*sds])[:, None] * pm.LKJCorr(factor, n=size, eta=exactly(covariance.eta))
 
     reported = pt.dot(covariance.to_effects, root)
     lengths = pt.sqrt(pt.sum(reported**2, axis=1))
-    if _is_centred(covariance):
+    if place:
         for j, name in enumerate(covariance.names[:size]):
             pm.Deterministic(name, lengths[j])
     for name, (i, j) in zip(covariance.names[size:], covariance.pairs, strict=True):

@@ -11,20 +11,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import svd
+from scipy.sparse import csr_array, eye_array, vstack
 from scipy.special import stdtrit
 
-from bayesreg.common.arrays import Floats
+from bayesreg.common.arrays import Floats, Integers
+from bayesreg.posterior.empirical import of_draws
+from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows, locate
-from bayesreg.verification.quantities import LEVELS, QUARTILES, Quantities, Solved, quantities
 
-LEVEL = 0.001  # The chance that correct draws fail any test at all.
+type Solved = ExactPosterior | WeightedPosterior | StreamedPosterior
+
 COLUMNS = ["quantity", "statistic", "exact", "sampled", "mcse", "ess", "z", "limit"]
 
 # A statistic of two quantities is one of these, followed by the hyperparameter's name.
 DEPENDENCE, SPREAD_DEPENDENCE = "dependence on ", "dependence of spread on "
 
+_FALSE_ALARMS = 0.001  # The chance that correct draws fail any test at all.
 _PAIRS = 600  # The most pairs of a linear quantity and a hyperparameter that are tested.
+_LEVELS = (0, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1)
+_QUARTILES = slice(3, 6)  # Among the levels.
+_DIRECTIONS = 100
+_DRAWS, _MOST_NUMBERS = 20_000, 10_000_000  # Of a fit in closed form: several times the chains'.
+_LEAST_CROSSINGS = 10
+_MAX_BLUR = 0.02  # Of the interquartile range. Rounding below this is lost in Monte Carlo error.
 
 # Each is named, and bounded by two exact quantiles.
 _REGIONS = {
@@ -58,6 +71,18 @@ class DrawComparison(NamedTuple):
         return bool((self.table["z"].abs() <= self.table["limit"]).all())
 
 
+class _Quantities(NamedTuple):
+    """K quantities: linear functions of w, and then the entries of θ."""
+
+    names: Any
+    sampled: Floats  # (K, chain, draw). All the rest is the fit's.
+    drawn: Floats  # (K, 1, S): independent draws.
+    mean: Floats
+    sd: Floats
+    tail_index: Floats  # Moments of this order and above do not exist, as far as the fit knows.
+    quantiles: Floats  # (K, levels)
+
+
 def compare(
     fit: Solved, sampled: Mapping[str, Floats], rows: Rows | None, predicted: Observations | None
 ) -> DrawComparison:
@@ -65,22 +90,97 @@ def compare(
 
     `rows` are a few dense ones, at which the draws have `predicted` a new observation.
     """
-    of, blurred = quantities(fit, sampled, rows)
-    of_draws = max(fit.integration_error, of.drawn.shape[-1] ** -0.5)
-    error = fit.integration_error if fit.resolved.is_gaussian else of_draws
+    of, blurred = _quantities(fit, sampled, rows)
+    drawn_error = max(fit.integration_error, of.drawn.shape[-1] ** -0.5)
+    error = fit.integration_error if fit.resolved.is_gaussian else drawn_error
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = list(_marginals(of, error, fit.resolved.is_gaussian))
         sides = (_dependences(fit, of, values) for values in (of.sampled, of.drawn))
         for (names, statistic, series), (*_, drawn) in zip(*sides, strict=True):
-            tests.append(_tested(names, statistic, series, drawn.mean(axis=(1, 2)), of_draws))
+            tests.append(_tested(names, statistic, series, drawn.mean(axis=(1, 2)), drawn_error))
         if rows and predicted and not blurred:
             tests += _predictions(fit, rows, predicted, error)
     table = pd.concat(tests, ignore_index=True)
     # An estimated error is itself noisy: summing autocorrelations leaves about ESS/8 degrees of
     # freedom.
-    table["limit"] = -stdtrit(table["ess"] / 8, LEVEL / 2 / max(len(table), 1))
+    table["limit"] = -stdtrit(table["ess"] / 8, _FALSE_ALARMS / 2 / max(len(table), 1))
     resolution = (table["shift"] * table["limit"]).groupby(table["quantity"]).min().max()
     return DrawComparison(table[COLUMNS], resolution, blurred, [*fit.names, *sampled])
+
+
+def _quantities(
+    fit: Solved, sampled: Mapping[str, Floats], rows: Rows | None
+) -> tuple[_Quantities, list[str]]:
+    """Those that can be compared, and the names of those that rounding blurs."""
+    names, matrix = _linear_functions(fit, rows)
+    used, others = np.unique(matrix.indices), fit.other_unknowns()
+    factors = matrix[:, used].toarray()
+    if isinstance(fit, ExactPosterior):
+        drawn = fit.sample(min(_DRAWS, _MOST_NUMBERS // len(used)), used)
+        w, tails = drawn["w"], fit.linear(matrix).tail_index()
+    else:
+        drawn, w, tails = fit.pooled, fit.pooled["w"][:, used], np.full(len(names), np.inf)
+
+    def values(w: Floats, theta: Mapping[str, Floats]) -> Floats:
+        return np.array([*np.moveaxis(w @ factors.T, -1, 0), *(theta[name] for name in others)])
+
+    marginals: list[Marginals] = [fit.linear(matrix), *others.values()]
+    quantiles = np.hstack([each.quantiles(_LEVELS[1:-1]) for each in marginals]).T
+    found = _Quantities(
+        np.array([*names, *others], dtype=object),
+        values(sampled["w"][..., used], sampled),
+        values(w, fit.resolved.scalars(drawn))[:, None],
+        np.hstack([each.mean for each in marginals]),
+        np.hstack([each.sd for each in marginals]),
+        np.append(tails, [getattr(each, "tail_index", np.inf) for each in others.values()]),
+        np.pad(quantiles, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)),
+    )
+    blur = 4 * np.finfo(float).eps * np.abs(factors) @ np.quantile(np.abs(w[:1000]), 0.9, axis=0)
+    clear = np.pad(blur, (0, len(others))) < _MAX_BLUR * np.ptp(found.quantiles[:, _QUARTILES], 1)
+    clear[len(names) :] = True
+    return _Quantities(*(field[clear] for field in found)), list(found.names[~clear])
+
+
+def _linear_functions(fit: Solved, rows: Rows | None) -> tuple[Any, csr_array]:
+    """Coefficients, their principal axes, and the curve at the average row and some real ones."""
+    columns = fit.design.layout.tested_columns
+    names, parts = list(fit.names[columns]), [eye_array(len(fit.names), format="csr")[columns]]
+    if len(columns) > 1:
+        labels, axes = _principal_axes(fit, columns, parts[0])
+        names, parts = [*names, *labels], [*parts, axes]
+    if fit.row_summary.rows:
+        average = np.zeros((1, len(fit.names)))
+        average[0, fit.design.layout.fixed_columns] = fit.row_summary.moments.mean[:-1]
+        names.append("the curve at the average row")
+        parts.append(csr_array(average))
+    if rows:
+        names += [f"the curve at {locate(rows.index, i)}" for i in range(len(rows))]
+        parts.append(csr_array(rows.fixed_phi))
+    matrix = vstack(parts, format="csr")
+    nonzero = abs(matrix).sum(axis=1) > 0
+    return np.array(names, dtype=object)[nonzero], matrix[nonzero]
+
+
+def _principal_axes(
+    fit: Solved, columns: Integers, chosen: csr_array
+) -> tuple[list[str], csr_array]:
+    """Those of the correlations at θ's mode. The narrow ones show a lost correlation."""
+    if not isinstance(fit, WeightedPosterior):
+        at_mode = fit.solution.solver.given(fit.solution.rule.modes[:1])
+    else:  # Axes that were fitted to the draws would be biased in those same draws.
+        guide = fit.solution.approximation
+        at_mode = guide.solver.given(guide.mode.x[None], guide.at_mode.stand_ins)
+    names, root = fit.names[columns], at_mode.roots(fit.resolved.projected(chosen))[1][0].T
+    sd = np.linalg.norm(root, axis=0)
+    axes = svd(np.linalg.qr(root / sd, mode="r"), lapack_driver="gesvd")[2]
+    numbers = np.arange(len(axes))
+    numbers = numbers[(numbers < _DIRECTIONS // 4) | (numbers >= len(axes) - 3 * _DIRECTIONS // 4)]
+    labels = []
+    for number in numbers:
+        first, second = np.argsort(-np.abs(axes[number]))[:2]
+        axes[number] *= np.sign(axes[number, first])
+        labels.append(f"combination {number + 1} (chiefly of {names[first]} and {names[second]})")
+    return labels, csr_array(axes[numbers] / sd) @ chosen
 
 
 def _tested(
@@ -103,7 +203,7 @@ def _tested(
     return pd.DataFrame({"quantity": names, "statistic": statistic, **columns, "z": z})
 
 
-def _marginals(of: Quantities, error: float, closed_form: bool) -> Iterator[pd.DataFrame]:
+def _marginals(of: _Quantities, error: float, closed_form: bool) -> Iterator[pd.DataFrame]:
     """Means and sds where their own errors are well behaved, and always exact quantiles."""
     mean, sd = of.mean[:, None, None], of.sd[:, None, None]
     standard = (of.sampled - mean) / sd
@@ -127,7 +227,7 @@ def _marginals(of: Quantities, error: float, closed_form: bool) -> Iterator[pd.D
     yield sds
 
     for statistic, (low, high) in _REGIONS.items():
-        bottom, top = (of.quantiles[:, LEVELS.index(level), None, None] for level in (low, high))
+        bottom, top = (of.quantiles[:, _LEVELS.index(level), None, None] for level in (low, high))
         share, inside = high - low, ((bottom <= of.sampled) & (of.sampled < top)).astype(float)
         shares = _tested(of.names, statistic, inside, share, error, np.sqrt(share * (1 - share)))
         if (low, high) == (0, 0.5):  # Where there is no sd, a Gaussian's is the yardstick.
@@ -135,12 +235,12 @@ def _marginals(of: Quantities, error: float, closed_form: bool) -> Iterator[pd.D
         yield shares
 
 
-def _dependences(fit: Solved, of: Quantities, values: Floats) -> Iterator[tuple[Any, str, Floats]]:
+def _dependences(fit: Solved, of: _Quantities, values: Floats) -> Iterator[tuple[Any, str, Floats]]:
     """Whether a large hyperparameter goes with high coefficients, or extreme ones.
 
     For each such statistic: the quantities' names, its own, and the series that it is the mean of.
     """
-    parts, quartiles = fit.resolved.theta.parts, of.quantiles.T[QUARTILES, :, None, None]
+    parts, quartiles = fit.resolved.theta.parts, of.quantiles.T[_QUARTILES, :, None, None]
     scales = [entry < len(part.scale_priors) for part in parts for entry in range(part.size)]
     linear, (low, middle, high) = len(values) - len(scales), quartiles
     above, outside = np.sign(values - middle), np.where((values < low) | (values > high), 1, -1)
@@ -170,3 +270,22 @@ def _predictions(
         chances, exact = np.moveaxis(predicted.cdf(quartile), -1, 0), new.cdf(quartile)
         some, statistic = exact < 0.95, f"share below the {side} quartile"  # t may be discrete.
         yield _tested(names[some], statistic, chances[some], exact[some], error)
+
+
+def uncrossed_valley(fit: Solved, sampled: Mapping[str, Floats]) -> tuple[str, float] | None:
+    """An unknown with two modes in the fit that the chains seldom cross between, and the divide."""
+    unknowns = [(name, each, sampled[name]) for name, each in fit.other_unknowns().items()]
+    if not isinstance(fit, ExactPosterior):  # Given θ too, the coefficients may have two modes.
+        for j in fit.design.layout.fixed_columns:
+            unknowns.append((fit.names[j], of_draws(fit.pooled["w"][:, j]), sampled["w"][..., j]))
+    for name, marginal, chains in unknowns:
+        # Draws cannot tell whether they missed a mode with much less than 1% of the mass.
+        low, high = np.clip(marginal.quantiles([0.005, 0.995])[:, 0], -1e150, 1e150)
+        edges = np.linspace(low, high) if low < 0 else np.geomspace(max(low, 1e-150), high)
+        mass = np.diff([marginal.cdf(edge)[0] for edge in edges[:, None]])
+        banks = np.minimum(np.maximum.accumulate(mass), np.maximum.accumulate(mass[::-1])[::-1])
+        if (valley := np.flatnonzero(mass < 0.05 * banks)).size:
+            floor = edges[valley[len(valley) // 2]]
+            if np.count_nonzero(np.diff(chains > floor, axis=1)) < _LEAST_CROSSINGS:
+                return name, float(floor)
+    return None
