@@ -16,8 +16,7 @@ from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.description import obstacle_to_exact
-from bayesreg.specification.design.sizing import needed_size, scatters_at
-from bayesreg.specification.design.subsample import Subsample
+from bayesreg.specification.design.sizing import Subsample, needed_size, scatters_at
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Categorical, Smoothed, spelled, term_label
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock, PriorBlock, RelatedBlock
@@ -227,7 +226,7 @@ def _small_smooths(posterior: Posterior, design: Design, source: Source) -> Iter
     if wiggly or not (isinstance(posterior, ExactPosterior) and design.layout.curves):
         return
     subsample = partial(Subsample.of, formula=design.formula)
-    sample = source.reduce(design.wanted(design.formula.wanted), subsample, Subsample.merged)
+    sample = source.reduce(design.wanted(), subsample, Subsample.merged)
     scatters = scatters_at(design, posterior.solution.mean_at_mode, sample)
     for call in (call for call in design.formula.smooths if not call.transform.shared):
         smooth = design.smooth(call)

@@ -19,7 +19,7 @@ from bayesreg.questions.smooths import (
     mean_curve,
 )
 from bayesreg.results.result import Result, posterior_of
-from bayesreg.specification.design.partial_residuals import PartialResiduals, partial_residuals
+from bayesreg.specification.design.sizing import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Smoothed
 from bayesreg.specification.formula.smooths import CyclicMargin

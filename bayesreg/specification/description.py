@@ -213,7 +213,7 @@ def admit_to_fit(model: Description, layout: Layout) -> None:
 
 def resolve_priors(model: Description, design: AnyDesign, moments: Moments) -> ResolvedModel:
     """The priors in force."""
-    likelihood = settled_likelihood(model.likelihood or Gaussian(), design.response_levels)
+    likelihood = settled_likelihood(model.likelihood, design.response_levels)
     if design.layout.bare and moments.rows:  # A table's rows were checked as they were read.
         likelihood.check(moments.rows.response, moments.rows.index)
     layout, baseline = design.layout, baseline_of(model)

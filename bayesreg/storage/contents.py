@@ -14,7 +14,6 @@ from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.description import Description, is_gaussian
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import settled_likelihood
-from bayesreg.specification.likelihoods import Gaussian
 from bayesreg.specification.noise.model import VisitCorrelations
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -94,7 +93,7 @@ type Contents = SavedFit | SavedDraws
 
 
 def _check_priors(resolved: ResolvedModel, model: Description, design: AnyDesign) -> None:
-    likelihood = settled_likelihood(model.likelihood or Gaussian(), design.response_levels)
+    likelihood = settled_likelihood(model.likelihood, design.response_levels)
     cutpoints, zeros = resolved.cutpoints, resolved.zeros
     _require(
         (resolved.likelihood, resolved.censored) == (likelihood, bool(model.censoring))
