@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import eye_array
 from scipy.special import ndtr
 
@@ -28,9 +27,8 @@ type _Some = slice | Integers
 
 
 class Extra(NamedTuple):
-    """An independent N(meansᵢ, factorsᵢ × variance) for each of N functions, given θ."""
+    """An independent N(0, factorsᵢ × variance) for each of N functions, given θ."""
 
-    means: Floats
     factors: Floats
     # At points x (K, D) and some of the functions: (K, n), or (K, 1) if it is the same for all.
     variance: Callable[[Floats, _Some], Floats]
@@ -39,35 +37,32 @@ class Extra(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """The posterior of each entry of matrix @ w + e, for a matrix (N, M).
+    """The posterior of each entry of matrix @ w + offset + e, for a matrix (N, M).
 
     Given θ, e is a sum of Gaussian `extras`, such as the noise and the effects of new levels.
     """
 
     solution: Solution
     matrix: Matrix
+    offset: Floats | None = None
     extras: tuple[Extra, ...] = ()
     _shared: dict[Any, Any] = field(default_factory=dict)  # Work that does not depend on e.
 
     @classmethod
     def of_coefficients(cls, solution: Solution, columns: Integers | slice) -> "Mixture":
         """Those that the integration has watched need no second pass over the points."""
-        every = eye_array(len(solution.resolved.names), format="csr")
-        found, rule = cls(solution, every[columns]), solution.rule
+        every, rule = eye_array(len(solution.resolved.names), format="csr"), solution.rule
+        found, wanted = cls(solution, every[columns]), np.arange(every.shape[0])[columns]
         if isinstance(rule, IntegrandRule) and len(found) * len(rule.weights) <= _MOST_NUMBERS / 8:
-            wanted = np.arange(every.shape[0])[columns]
-            places = pd.Index(probed(solution.solver)).get_indexer(wanted)
+            watched, fixed = probed(solution.solver), solution.summary.fixed_columns
             # A group's effects may have been watched in a rotated basis.
-            if (places >= 0).all() and np.isin(wanted, solution.summary.fixed_columns).all():
-                curve = rule.evaluation.means[:, places], rule.evaluation.variances[:, places]
+            if np.isin(wanted, np.intersect1d(watched, fixed)).all():
+                curve = [each[:, watched.searchsorted(wanted)] for each in rule.evaluation[1:]]
                 found._shared.update(parts=solution.whole, key=(solution.whole, 0), curve=curve)
         return found
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
-
-    def plus(self, extra: Extra) -> "Mixture":
-        return replace(self, extras=(*self.extras, extra))
 
     def with_noise(self, rows: Rows) -> "Mixture":
         """Add the noise of the rows that these functions are the curve at."""
@@ -78,7 +73,7 @@ class Mixture:
                 return noise_sd(self.solution.resolved, noise_phi, x) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
-        return self.plus(Extra(np.zeros(len(rows)), factors, variance, ("sigma",)))
+        return replace(self, extras=(*self.extras, Extra(factors, variance, ("sigma",))))
 
     def tail_index(self, below: float = np.inf) -> Floats:
         """Moments of this order and above do not exist, (N,). Those not `below` are infinite."""
@@ -91,7 +86,7 @@ class Mixture:
 
     @cached_property
     def mean(self) -> Floats:
-        mean = sum((extra.means for extra in self.extras), self._curve_moments[0])
+        mean = self._curve_moments[0] + (0 if self.offset is None else self.offset)
         return np.where(self.tail_index(below=3) > 1, mean, np.nan)
 
     @cached_property
@@ -132,9 +127,8 @@ class Mixture:
     def _curve_moments(self) -> Floats:
         """The mean and the variance of matrix @ w, (2, N)."""
         if "moments" not in self._shared:
-            self._shared["moments"] = replace(self, extras=())._mixed_moments()
-        found: Floats = self._shared["moments"]
-        return found
+            self._shared["moments"] = replace(self, offset=None, extras=())._mixed_moments()
+        return np.asarray(self._shared["moments"])
 
     def _mixed_moments(self) -> Floats:
         if known := self.solution.mean_and_root:
@@ -166,9 +160,8 @@ class Mixture:
 
             def on_part(part: slice) -> Floats:
                 some = slice(block.start + part.start, block.start + part.stop)
-                return work(
-                    *self.with_extras(parts, means[:, part], variances[:, part], some), some
-                )
+                moments = self.with_extras(parts, means[:, part], variances[:, part], some)
+                return work(*moments, some)
 
             return np.asarray(by_blocks(on_part, means.shape[1], max(len(parts.weights), 8)))
 
@@ -180,9 +173,8 @@ class Mixture:
         self, parts: Components, means: Floats, variances: Floats, some: _Some
     ) -> tuple[Floats, Floats]:
         for extra in self.extras:
-            means = means + extra.means[some]
             variances = variances + extra.factors[some] * extra.variance(parts.points, some)
-        return means, variances
+        return means if self.offset is None else means + self.offset[some], variances
 
     def _shorter_rule(self, levels: Sequence[float]) -> Components:
         """For many functions, a shorter rule that gives probes the same quantiles."""

@@ -1,6 +1,6 @@
 """The whole posterior: a Gaussian for each value of θ, weighted by a rule for integrating over θ.
 
-Inside, the coefficients are the priors' u. `priors.projected` turns a function of w into one of u.
+Inside, the coefficients are the priors' u. `resolved.projected` turns a function of w into one of u.
 """
 
 from dataclasses import dataclass, replace
@@ -123,10 +123,8 @@ class Solution:
             batches = [places[some] for some in slices(count, min(solver.batch, most))]
         else:  # A factorisation for each draw would take too long, so they share the rule's points.
             chosen = rng.choice(len(rule.weights), count, p=rule.weights)
-            x, batches = (
-                rule.points[chosen],
-                [np.argwhere(chosen == k).T for k in np.unique(chosen)],
-            )
+            x = rule.points[chosen]
+            batches = [np.flatnonzero(chosen == k)[None] for k in np.unique(chosen)]
         w = np.empty((count, len(columns)))
         with solver.threads():
             for batch in batches:
@@ -142,11 +140,6 @@ class Solution:
             given = self.solver.given(x[some])
             density[some] += given.log_marginal + given.log_density(u[some])
         return density
-
-    def effective_parameters(self, columns: Integers) -> tuple[Floats, Floats]:
-        """`Components.effective_parameters` at enough points, and their weights."""
-        parts = self.thinned if self.solver.cost < 1e-2 else self.condensed
-        return parts.effective_parameters(columns), parts.weights
 
 
 def check_proper(summary: Summary, resolved: ResolvedModel) -> None:

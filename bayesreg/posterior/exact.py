@@ -49,10 +49,7 @@ class ExactPosterior(FittedPosterior):
         return super().method if self.resolved.theta.names else ["All of this is in closed form."]
 
     def linear(self, matrix: Matrix, offset: Floats | None = None) -> Mixture:
-        found = Mixture(self.solution, matrix)
-        if offset is None:
-            return found
-        return found.plus(Extra(offset, 0 * offset, lambda x, _: np.zeros((len(x), 1)), ()))
+        return Mixture(self.solution, matrix, offset)
 
     def coefficients(self, columns: Integers | slice = slice(None)) -> Mixture:
         return Mixture.of_coefficients(self.solution, columns)
@@ -64,7 +61,9 @@ class ExactPosterior(FittedPosterior):
         return self.solution.hyperparameters
 
     def effective_parameters(self, columns: Integers) -> Marginals:
-        return of_weighted(*self.solution.effective_parameters(columns))
+        solution = self.solution
+        parts = solution.thinned if solution.solver.cost < 1e-2 else solution.condensed
+        return of_weighted(parts.effective_parameters(columns), parts.weights)
 
     def draw(
         self, count: int, rng: np.random.Generator, columns: Integers | None = None
@@ -78,9 +77,10 @@ class ExactPosterior(FittedPosterior):
         return self.resolved.theta.named(x)
 
     def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
-        curve = self.linear(rows.phi, rows.offset)
-        for new in new_levels(self.resolved, rows):
-            curve = curve.plus(self._new_effect(new))
+        levels = list(new_levels(self.resolved, rows))
+        shifts = sum((new.values @ new.population.mean for new in levels), np.zeros(len(rows)))
+        effects = tuple(map(self._new_effect, levels))
+        curve = Mixture(self.solution, rows.phi, rows.with_offset(shifts), effects)
         observation = curve.with_noise(rows)
         if not rows.series:
             return curve, observation
@@ -95,7 +95,7 @@ class ExactPosterior(FittedPosterior):
             return np.asarray(np.sum((new.values[some] @ roots) ** 2, axis=2))
 
         scales = tuple(name for names in new.population.scales for name in names)
-        return Extra(new.values @ new.population.mean, 1.0 * (new.labels != ""), variance, scales)
+        return Extra(1.0 * (new.labels != ""), variance, scales)
 
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         solution = self.solution

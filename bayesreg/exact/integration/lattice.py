@@ -22,7 +22,7 @@ _ENOUGH, _LONG = 2e-3, 0.3  # This error will do, if laying the lattice again ta
 _MOST = 600_000  # Nodes.
 _DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
 _LAYERS_BEYOND = 10  # A ridge that was cut short may hold this many times its last layer.
-_STEP = 1.1  # In sds, at a Gaussian peak.
+_STEP = 1.1  # In sds with the other axes fixed, at a Gaussian peak.
 _LONGEST_STEP = 0.4  # In units. A scale's density is analytic only within π/4 of the real line.
 _CELLS = 8  # To a step, for drawing.
 
@@ -99,8 +99,8 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> Lattice:
     least = peak.log_mass - _DEPTH - 2
     modes = [m for m in modes if m.log_mass + _log_leverage(integrand, peak, m.x[None])[0] > least]
     centres = np.array([mode.x for mode in modes])
-    at_peaks = _STEP * np.array([mode.conditional_sds for mode in modes])
-    steps = 1 / (1 / at_peaks + 1 / (_LONGEST_STEP * integrand.units))
+    sharpness = np.linalg.norm(np.linalg.inv([mode.root for mode in modes]), axis=1)  # 1/sd
+    steps = 1 / (sharpness / _STEP + 1 / (_LONGEST_STEP * integrand.units))
     axes = list(map(Axis.resolving, centres.T, steps.T, integrand.ends.T, integrand.tail_indices))
     while True:
         lattice = _flooded(integrand, axes, centres, peak, budget)

@@ -40,11 +40,6 @@ class Mode:
     def sds(self) -> Floats:
         return np.asarray(np.linalg.norm(self.root, axis=1))
 
-    @property
-    def conditional_sds(self) -> Floats:
-        """Of each coordinate, with the others fixed."""
-        return np.asarray(1 / np.linalg.norm(np.linalg.inv(self.root), axis=0))
-
     def distance(self, points: Floats) -> Floats:
         """In sds, (K,)."""
         return np.asarray(np.linalg.norm(np.linalg.solve(self.root, (points - self.x).T), axis=0))

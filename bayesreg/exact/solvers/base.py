@@ -125,5 +125,4 @@ class Components:
             means[some], roots = self.solver.given(self.points[some]).roots(matrix)
             spread = np.hstack(list(roots * np.sqrt(self.weights[some, None, None])))
             total += spread @ spread.T
-        spread = np.sqrt(self.weights[:, None]) * (means - self.weights @ means)
-        return np.asarray(total + spread.T @ spread)
+        return total + np.cov(means, rowvar=False, ddof=0, aweights=self.weights)

@@ -25,16 +25,9 @@ _MAX_NUMBERS = 200_000_000
 @dataclass(frozen=True, eq=False)
 class Tier:
     group: GroupRows
+    size: int  # K, the effects of one level.
+    levels: int  # L
     parents: Integers  # (L,): the level of the next tier that each level lies in, or zeros.
-
-    @property
-    def size(self) -> int:
-        """K, the effects of one level."""
-        return len(self.group.term.effects)
-
-    @property
-    def levels(self) -> int:
-        return len(self.parents)
 
 
 class Pairs(NamedTuple):
@@ -52,9 +45,10 @@ class Arrangement:
     def __init__(self, rows: Rows, roots: PriorRoots, chain: list[GroupRows], sparse: bool) -> None:
         self.tiers, self.sparse = list[Tier](), sparse
         for group, following in zip(chain, [*chain[1:], None], strict=False):
+            levels, size = group.term.columns.shape
             parents = _parents(group, following) if following else None
-            alone = np.zeros(len(group.term.levels), dtype=int)
-            self.tiers.append(Tier(group, alone if parents is None else parents))
+            alone = np.zeros(levels, dtype=int)
+            self.tiers.append(Tier(group, size, levels, alone if parents is None else parents))
         self.crossed = [group for group in rows.groups if group not in chain]
         # Neighbours among related levels are drawn together, so they should not be close relatives.
         shuffled, terms = np.random.default_rng(0).permutation, (g.term for g in self.crossed)

@@ -53,6 +53,7 @@ class Tails:
         self._escapes = [self._escape((name,)) for name in heavy]
         low = [escape.scales[0] for escape in self._escapes if escape.index < _AMPLE]
         self._escapes += [self._escape(each) for n in (2, 3) for each in combinations(low, n)]
+        self.least = min((escape.index for escape in self._escapes), default=np.inf)
         for escape in self._escapes:
             if escape.index <= 0:
                 name = escape.scales[0]
@@ -124,10 +125,6 @@ class Tails:
             # A moment this close to infinite lies along a diagonal, beyond the reach of any node.
             index = highest_order(index)
         return _Escape(scales, index, directions)
-
-    @property
-    def least(self) -> float:
-        return min((escape.index for escape in self._escapes), default=np.inf)
 
     def of_scale(self, name: str) -> float:
         """The tail index of a scale's marginal posterior."""
