@@ -1,6 +1,6 @@
 """The whole posterior: a Gaussian for each value of θ, weighted by a rule for integrating over θ.
 
-Inside, the coefficients are the priors' u. `resolved.projected` turns a function of w into one of u.
+Inside, the coefficients are the priors' u. `projected` turns a function of w into one of u.
 """
 
 from dataclasses import dataclass, replace

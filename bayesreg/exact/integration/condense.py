@@ -15,7 +15,7 @@ from scipy.special import ndtr
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.quantiles import mixture_quantiles
-from bayesreg.exact.integration.integrand import Evaluation, Integrand
+from bayesreg.exact.integration.integrand import Evaluation, Integrand, influences
 
 _LEVELS = (0.025, 0.25, 0.975)
 _FITTED_LEVELS = (0.005, 0.025, 0.08, 0.25, 0.5, 0.75, 0.92, 0.975, 0.995)
@@ -83,11 +83,7 @@ def _marginals(
         scores = ((quantile - means) / sds).clip(-30, 30)
         density = weights @ (np.exp(-(scores**2) / 2) / sds) / np.sqrt(2 * np.pi)
         functions.append(ndtr(scores) / np.maximum(density * unit, 1e-3))
-    away = means - weights @ means
-    spreads = away**2 + variances
-    variance = np.maximum(weights @ spreads, 1e-300)
-    moments = [away / np.sqrt(variance), spreads / (2 * variance)]
-    return np.hstack(functions + moments[:order])
+    return np.hstack([*functions, *influences(weights, means, variances)[:order]])
 
 
 def _polynomials(points: Floats, degree: int) -> Floats:

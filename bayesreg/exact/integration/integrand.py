@@ -127,3 +127,11 @@ class Integrand:
 def highest_order(tail_index: float) -> int:
     """The order of the highest moment that exists and that results report: 0, 1 or 2."""
     return int(tail_index > 1) + int(tail_index > 2)
+
+
+def influences(weights: Floats, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
+    """How each of K Gaussians (K, n) moves the mean and the sd of their mixture, in its sds."""
+    away = means - weights @ means
+    spreads = away**2 + variances
+    variance = np.maximum(weights @ spreads, 1e-300)
+    return away / np.sqrt(variance), (spreads / variance - 1) / 2

@@ -14,7 +14,7 @@ from bayesreg.exact.integration.condense import condense, thinned
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 MEAN_TOLERANCE = 0.01  # For the probes' means, in posterior sds.
-_ENOUGH = 1_000  # Points of a sample, which give a coefficient its moments to about 0.005 sd.
+_ENOUGH = 700  # Points of a sample, which give a coefficient its moments to about 0.005 sd.
 
 
 @dataclass(frozen=True, eq=False)

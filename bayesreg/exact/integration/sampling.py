@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtri, softmax
 
 from bayesreg.common.arrays import Floats
-from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, joined
+from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, influences, joined
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import Proposal, effective_size
 from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
@@ -71,10 +71,11 @@ class Sample:
         """The largest standard error of any moment and of the probes' means, in posterior sds,
         and each point's part in the square of the first."""
         (_, means, variances), orders = self.evaluation, self.integrand.orders
-        influences = [*self._influences(means, variances), *self._influences(self._values, 0.0)]
+        of_probes = influences(self.weights, means, variances)
+        each = [*of_probes, *influences(self.weights, self._values, 0.0)]
         probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], means.shape[1])
         exist = np.r_[probes_exist, orders >= 1, orders == 2]
-        terms = np.where(exist, self.ratios[:, None] * np.hstack(influences), 0)
+        terms = np.where(exist, self.ratios[:, None] * np.hstack(each), 0)
         terms -= projection @ (controls.T @ terms)
         terms /= np.maximum(1 - np.vecdot(projection, controls), 0.2)[:, None]  # Leverage.
         totals = terms.reshape(-1, _COPIES, terms.shape[1]).sum(axis=0)
@@ -84,13 +85,6 @@ class Sample:
         errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + independent) / 2)
         self.error, self.mean_error = errors.max(), errors[: means.shape[1]].max(initial=0)
         self.squared_errors = terms[:, independent.argmax()] ** 2
-
-    def _influences(self, means: Floats, variances: Floats | float) -> tuple[Floats, Floats]:
-        """How each point moves the mean and the sd of some mixtures, in their sds."""
-        away = means - self.weights @ means
-        spreads = away**2 + variances
-        variance = np.maximum(self.weights @ spreads, 1e-300)
-        return away / np.sqrt(variance), (spreads - variance) / (2 * variance)
 
     @property
     def believable(self) -> bool:
@@ -164,7 +158,11 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
     uniforms = evenly(size + 1, _FREE_POINTS, 1, rng)
     batches: list[Batch] = []
     while True:
-        batches.append(_drawn(integrand, proposal, count, rng))
+        each = 2 ** round(np.log2(count / _COPIES))
+        points = proposal.draw(evenly(size + 2, each, _COPIES, rng))
+        evaluation = integrand.at(points.clip(*integrand.ends), probes=True)
+        evaluation.log_density[(integrand.outside(points) > REACH).any(axis=1)] = -np.inf
+        batches.append(Batch(proposal, points, evaluation))
         sample = Sample(integrand, [b for b in batches if b.proposal is proposal], uniforms)
         spent, used = sum(len(batch.points) for batch in batches), len(sample.points)
         # While points are cheap, aim at half the tolerances.
@@ -172,11 +170,10 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
         if not excess > 1 or spent + used / 4 > budget:  # An error of NaN is refused later.
             return sample
         lacking = used * (excess**2 - 1)
-        # Past eight axes, even a good proposal loses about 3% more with each.
-        enough = _EFFICIENT * proposal.unreserved * 0.97 ** max(size - 8, 0)
-        poor = effective_size(sample.ratios) < enough * used or (
-            lacking > 6 * used and len(batches) < 3
-        )
+        # Past eight axes, even a good proposal loses about 4% more with each.
+        enough = _EFFICIENT * proposal.unreserved * 0.96 ** max(size - 8, 0)
+        uneven = effective_size(sample.ratios) < enough * used
+        poor = uneven or (lacking > 6 * used and len(batches) < 3)
         worth_restarting = lacking > used * (1 + used / 4_000) and spent < budget / 2
         if worth_restarting and poor:
             points, (log_density, _, _), log_drawn = _pooled(batches[-6:])
@@ -187,17 +184,6 @@ def _adapted(integrand: Integrand, proposal: Proposal) -> Sample:
             count = max(min(lacking, used, budget - spent), used / 3)
         else:
             count = max(len(batches[0].points), spent / 2)
-
-
-def _drawn(
-    integrand: Integrand, proposal: Proposal, count: float, rng: np.random.Generator
-) -> Batch:
-    """About as many points as the power of two nearest to `count`."""
-    each = 2 ** round(np.log2(count / _COPIES))
-    points = proposal.draw(evenly(integrand.size + 2, each, _COPIES, rng))
-    evaluation = integrand.at(points.clip(*integrand.ends), probes=True)
-    evaluation.log_density[(integrand.outside(points) > REACH).any(axis=1)] = -np.inf
-    return Batch(proposal, points, evaluation)
 
 
 def _pooled(batches: list[Batch]) -> tuple[Floats, Evaluation, Floats]:

@@ -111,15 +111,10 @@ class Cells:
         if len(rows.groups) < 2 or not len(rows):
             return self
         explained = _explained_by_groups(rows, columns)
-        both, nowhere = np.vstack([explained, columns - explained]), np.full(len(rows), -1)
-        groups = tuple(
-            GroupRows(x.term, np.append(x.codes, nowhere), np.vstack([x.values, 0 * x.values]))
-            for x in rows.groups
-        )
-        noise_phi = None if rows.noise_phi is None else np.vstack([rows.noise_phi] * 2)
-        split = bare_rows(both[:, :-2], both[:, -2], noise_phi, groups)
+        values = np.hstack([group.values for group in rows.groups])
+        both = np.block([[values, explained], [0 * values, columns - explained]])
         counts = np.append(self.counts, np.zeros(len(rows)))
-        return replace(self, rows=split, ones=both[:, -1], counts=counts)
+        return _cells_like(rows, both, np.tile(np.arange(len(rows)), 2), len(rows), counts)
 
     def reduced(self, most_unrotated: int | None = None) -> "Cells":
         """By default, rows of one noise stay as they are unless a triangle would have fewer."""
@@ -146,20 +141,19 @@ class Cells:
 
         counts = np.zeros(len(sources))
         counts[_firsts(strata[sources])] = np.bincount(strata, self.counts)
-        *values, fixed, target, ones = np.split(
-            between.T,
-            np.cumsum([*(x.shape[1] for x in values), rows.fixed_phi.shape[1], 1]),
-            axis=1,
-        )
-        groups = tuple(
-            GroupRows(
-                group.term, np.where(np.arange(len(x)) < grouped, group.codes[sources], -1), x
-            )
-            for group, x in zip(rows.groups, values, strict=True)
-        )
-        noise_phi = None if rows.noise_phi is None else rows.noise_phi[sources]
-        reduced = bare_rows(fixed, target[:, 0], noise_phi, groups)
-        return Cells(reduced, ones[:, 0], counts)
+        return _cells_like(rows, between.T, sources, grouped, counts)
+
+
+def _cells_like(old: Rows, table: Floats, sources: Integers, grouped: int, counts: Floats) -> Cells:
+    """New rows with the noise of their `sources`, and in the first `grouped` their levels too.
+
+    The table has the groups' values, and then the columns of `Cells._dense_columns`.
+    """
+    *values, dense = np.hsplit(table, np.cumsum([x.values.shape[1] for x in old.groups], dtype=int))
+    codes = (np.where(np.arange(len(table)) < grouped, x.codes[sources], -1) for x in old.groups)
+    groups = tuple(map(GroupRows, (x.term for x in old.groups), codes, values))
+    noise_phi = None if old.noise_phi is None else old.noise_phi[sources]
+    return Cells(bare_rows(dense[:, :-2], dense[:, -2], noise_phi, groups), dense[:, -1], counts)
 
 
 def places_among(old: Layout, new: Layout) -> Integers:
