@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg import errors
 from bayesreg.checks.findings import Finding, Fix, in_words
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.correlation import whitener
+from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.reduction import reduce_columns
@@ -194,11 +194,11 @@ def _persistence(posterior: Posterior) -> Iterator[Finding]:
 
     For their mean, rows with the correlation C are worth 1ᵀC⁻¹1 independent ones.
     """
-    correlation = posterior.resolved.noise.correlation
-    rows = posterior.kept_rows if correlation else None
-    if not (correlation and rows and rows.series) or len(rows) < 4 * _FEW_ROWS:
+    rows = posterior.kept_rows if posterior.resolved.noise.correlation else None
+    algebra = whitener_of(posterior.resolved, rows) if rows else None
+    if not (algebra and rows) or len(rows) < 4 * _FEW_ROWS:
         return
-    algebra, ones = whitener(correlation, rows.series), np.ones((1, len(rows), 1))
+    ones = np.ones((1, len(rows), 1))
     points = correlation_points(posterior.resolved, posterior.theta_draws)
     some = points[:: max(len(points) // _DRAWS, 1)]
     chance = np.mean([np.sum(algebra.whiten(x[None], ones)[0] ** 2) < _FEW_ROWS for x in some])

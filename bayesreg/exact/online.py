@@ -52,7 +52,6 @@ class Online:
         self._factor[:size] = qr(rows if scaled else rows * self._sigma, mode="r")[0]
         self._row = np.zeros((1, size + 1), order="F")
         self._panel = min(size + 1, 4)
-        self._last: tuple[bytes, float, float] = (b"", 0.0, 0.0)
         self.log_score = 0.0
         self.rows_used = self.rows_dropped = 0
 
@@ -65,14 +64,9 @@ class Online:
             row[:-1] = phi
         except (TypeError, ValueError):
             raise BayesregError(f"A row must be a sequence of {self._size} numbers.") from None
-        row[-1] = 0
-        if (key := row.tobytes()) != self._last[0]:
-            # With 1 in the corner, the solve's last entry is minus the mean.
-            factor[-1, -1] = 1
-            solved = blas.dtrsv(factor, row, 1, 0, 0, 1)
-            mean = 0.0 - solved.item(-1)
-            self._last = key, mean, 1 + blas.ddot(solved, solved, self._size)
-        return self._last[1:]
+        row[-1], factor[-1, -1] = 0, 1  # Then the solve's last entry is minus the mean.
+        solved = blas.dtrsv(factor, row, trans=1)
+        return 0.0 - solved.item(-1), 1 + blas.ddot(solved, solved, self._size)
 
     def predict(self, phi: Any) -> tuple[float, float]:
         """The mean and the sd of a new observation at φ (M,)."""
@@ -110,7 +104,6 @@ class Online:
             self._shape, self._rate = self._shape + 0.5, self._rate + square / 2
         self._row[0, -1] = target
         lapack.dtpqrt(0, self._panel, self._factor, self._row, 1, 1)
-        self._last = (b"", 0.0, 0.0)
         self.log_score += score
         self.rows_used += 1
         return score

@@ -198,6 +198,17 @@ def test_a_condensed_rule_serves_coefficients_that_it_never_saw(names):
     assert np.abs((short - whole) / whole[-1]).max() < (1e-4 if rule.deterministic else 0.02)
 
 
+def test_a_sample_of_many_scales_is_thinned_to_the_same_moments():
+    rule = integrate(side_by_side([DESIGNS["six levels"]] * 10))
+    (points, weights), found = rule.condensed(), []
+    for x, shares in ((rule.points, rule.weights), (points, weights)):
+        means, variances = np.transpose(DESIGNS["six levels"].probes(*x.T[-2:]), (0, 2, 1))
+        mean = shares @ means
+        found.append([mean, np.sqrt(shares @ ((means - mean) ** 2 + variances))])
+    assert len(weights) <= 700 < len(rule.weights) and weights.min() > 0
+    assert np.abs(np.subtract(*found) / found[0][1]).max() < 0.02
+
+
 @pytest.mark.parametrize("size", [2, 6, 20])
 def test_shifted_lattices_are_unbiased_and_beat_random_points(size):
     points = evenly(size, 128, 200, np.random.default_rng(0))

@@ -113,6 +113,18 @@ def test_draws_follow_the_scales_posterior():
     assert stats.kstest(each.cdf(drawn["w"][:, 1]), "uniform").pvalue > 0.001
 
 
+def test_draws_that_would_be_slow_share_the_points_and_keep_the_moments():
+    fit = br.Model("loud ~ group(g)").fit(DATA)
+    posterior, summary = posterior_of(fit), fit.summary()
+    posterior.solution.solver.cost = 1.0
+    drawn = posterior.draw(20_000, np.random.default_rng(1), np.array([3, 1]))
+    assert len(np.unique(drawn["sigma"])) <= len(posterior.solution.rule.weights)
+    found = np.column_stack([drawn["w"], drawn["sigma"]])
+    expected = summary.loc[[*summary.index[[3, 1]], "sigma"]]
+    assert_allclose((found.mean(axis=0) - expected["mean"]) / expected["sd"], 0, atol=0.03)
+    assert_allclose(found.std(axis=0), expected["sd"], rtol=0.05)
+
+
 def test_evidence_optimum_is_scikit_learns():
     rng = np.random.default_rng(8)
     phi = rng.normal(size=(40, 6))

@@ -10,7 +10,7 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.arima_process import arma_acovf
 
 import bayesreg as br
-from bayesreg.exact.correlation import residuals, whitener
+from bayesreg.exact.correlation import residuals, whitener_of
 from bayesreg.model import prepare
 from bayesreg.specification.priors.hyperparameters import Theta
 from bayesreg.specification.simulate import prior_draws
@@ -38,7 +38,7 @@ def table(sizes, gaps, rng):
 def prepared(stated, rows):
     _, encoded, resolved = prepare(br.Model("y ~ 1", correlation=stated), rows)
     correlation = resolved.noise.correlation
-    return whitener(correlation, encoded.series), Theta(correlation.hyperparameters)
+    return whitener_of(resolved, encoded), Theta(correlation.hyperparameters)
 
 
 @pytest.mark.parametrize("stated", KINDS, ids=repr)
@@ -99,6 +99,15 @@ def test_extreme_points_give_a_determinant_or_infinity(stated, gaps):
     whitened, log_determinant = algebra.whiten(x, rng.normal(size=(1, 44, 2)))
     assert np.isfinite(whitened).all() and np.isfinite(log_determinant[0])
     assert (np.isposinf(log_determinant) | (log_determinant <= 1e-6)).all()
+
+
+@pytest.mark.parametrize("x", [(9, -3), (12, 1), (8, -8)])
+def test_a_zero_moving_average_costs_no_digits_near_a_unit_root(x):
+    """Each partial autocorrelation r leaves 1 − r² of the variance of all the rows after it."""
+    y = np.random.default_rng(4).normal(size=50)
+    algebra, _ = prepared(br.ARMA(2, 1), {"y": y})
+    log_determinant = algebra.whiten(np.array([[*x, 0.0]]), y[None, :, None])[1]
+    assert log_determinant[0] == pytest.approx(-2 * np.log(np.cosh(x)) @ [49, 48], abs=1e-6)
 
 
 def one_draw(stated, formula="y ~ v"):

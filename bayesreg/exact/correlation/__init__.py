@@ -8,19 +8,16 @@ from bayesreg.exact.correlation.arma import ArmaWhitener
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.correlation.dense import DenseWhitener
 from bayesreg.exact.correlation.markov import MarkovWhitener, exponential_link, first_order_link
-from bayesreg.specification.noise.model import ArmaCorrelation, Correlation, DecayCorrelation
+from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.series import Series
 
 
 def whitener_of(resolved: ResolvedModel, rows: Rows) -> Whitener | None:
     """The algebra of a model's correlation at some rows, if they are correlated."""
-    correlation = resolved.noise.correlation
-    return whitener(correlation, rows.series) if correlation and rows.series and len(rows) else None
-
-
-def whitener(correlation: Correlation, series: Series) -> Whitener:
+    correlation, series = resolved.noise.correlation, rows.series
+    if not (correlation and series and len(rows)):
+        return None
     if isinstance(correlation, ArmaCorrelation):
         if correlation.ma is None and correlation.ar and correlation.ar.size == 1:
             return MarkovWhitener(series, correlation.steps(series), first_order_link)

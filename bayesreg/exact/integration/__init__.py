@@ -7,10 +7,10 @@ Both are seeded and never read the clock, so a fit repeats.
 """
 
 from bayesreg.exact.integration.integrand import Evaluation, Integrand, Shear
-from bayesreg.exact.integration.lattice import lattice_rule
+from bayesreg.exact.integration.lattice import Lattice, lattice_rule
 from bayesreg.exact.integration.modes import find_modes
-from bayesreg.exact.integration.rule import IntegrandRule, Rule
-from bayesreg.exact.integration.sampling import sampled_rule
+from bayesreg.exact.integration.rule import Rule
+from bayesreg.exact.integration.sampling import SampledRule, sampled_rule
 
 __all__ = ["Evaluation", "Integrand", "Rule", "Shear", "integrate"]
 
@@ -18,7 +18,7 @@ _MAX_LATTICE_AXES = 3
 _COSTLY = 4e-4  # Seconds for a point. A lattice of three axes takes some thousands.
 
 
-def integrate(integrand: Integrand) -> IntegrandRule:
+def integrate(integrand: Integrand) -> Lattice | SampledRule:
     """Weighted points for the density. Raises `ImproperPosterior` if it has no finite integral."""
     modes, ridge_points = find_modes(integrand)
     most_axes = _MAX_LATTICE_AXES - (integrand.cost > _COSTLY and integrand.sharing < 3)

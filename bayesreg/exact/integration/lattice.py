@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.integration.axis import WIDTH, Axis, runs
 from bayesreg.exact.integration.integrand import Integrand, joined
 from bayesreg.exact.integration.modes import Mode
-from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule, TabulatedMarginal
 
 _TARGET = 1e-4  # For the error along each axis, in posterior sds.
 _ENOUGH, _LONG = 2e-3, 0.3  # This error will do, if laying the lattice again takes so many seconds.
@@ -55,12 +55,13 @@ class Lattice(IntegrandRule):
                 totals[k] = totals[k + 1] + joined_above[k] - joined_below[k + 1]
         return nodes, totals
 
-    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
+    def marginal(self, j: int) -> TabulatedMarginal:
         scores, quantiles = self.axes[j].marginal(*self._slices(j), WIDTH)
         points = np.tile(self.modes[0], (len(scores), 1))
         points[:, j] = quantiles
+        moments = self._moments(self.values[:, j], self.integrand.tail_indices[j])
         with np.errstate(over="ignore"):
-            return scores, self.integrand.values(points)[:, j]
+            return TabulatedMarginal(*moments, scores, self.integrand.values(points)[:, j])
 
     def errors(self) -> Floats:
         """The estimated error that each axis's steps leave in a moment or a quantile, (d,)."""

@@ -1,25 +1,103 @@
 """A mixture that approximates the density, and the heavier-tailed proposal drawn from it.
 
-Each component is a correlated Gaussian whose axes are then warped one by one.
+Each component is a correlated Gaussian whose axes are then warped one by one. The log of a scale
+that few levels inform has a long tail on the left and a wall on the right. Without a warp, an
+importance sampler visits the first too seldom and the second too often.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from math import lgamma
 
 import numpy as np
-from scipy.special import gammaincinv, logsumexp, ndtri, softmax
+from scipy.special import gammaincinv, logsumexp, ndtr, ndtri, softmax
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.integration.integrand import Integrand
 from bayesreg.exact.integration.modes import Mode, as_mode
-from bayesreg.exact.integration.warp import SCORES, Warp, weighted_quantiles
 
+_SCORES = np.linspace(-2.7, 2.7, 19)  # Warps are fitted to the quantiles at these normal scores.
+_KNOTS = np.r_[-1e9, np.linspace(-4.5, 4.5, 61), 1e9]
+_FAR_SLOPE = 0.8  # What the far upper tail of an uncertain scale gains, in its log for each score.
 _SCAN = np.array([-12, -6, -3.8, -2.4, -1.2, 1.2, 2.4, 3.8, 6, 12])  # In sds from a mode.
 _MAX_COMPONENTS = 8
 _UNCOVERED = 3.5  # A point whose weight would be exp(3.5) times the mode's gets a component.
 _MISFIT = 0.05  # The Kullback–Leibler divergence past which a component is added.
 _RESERVED = 0.3  # Of the points, for a minor component that causes most of the error.
 _WIDE_SHARE, _WIDE_DF, _WIDE_SCALE = 0.125, 4.0, 1.3  # The part that keeps the weights bounded.
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """Increasing maps from normal scores to each coordinate, which are linear between the knots."""
+
+    heights: Floats  # (d, knots)
+
+    @classmethod
+    def through(cls, quantiles: Floats) -> "Warp":
+        """The closest to some quantiles (len(_SCORES), d): a shape, shifted and scaled."""
+        shapes, at_scores = _shapes()
+        importance = np.exp(-(_SCORES**2) / 4)  # Outer quantiles are less well known.
+        importance /= importance.sum()
+        means = at_scores @ importance
+        centred = at_scores - means[:, None]
+        covariances, variances = (centred * importance) @ quantiles, centred**2 @ importance
+        best = np.argmax(covariances / np.sqrt(variances)[:, None], axis=0)
+        scales = covariances[best, np.arange(len(best))] / variances[best]
+        shifts = importance @ quantiles - scales * means[best]
+        return cls(shifts[:, None] + scales[:, None] * shapes[best])
+
+    def widened(self, is_scale: Flags) -> "Warp":
+        """With longer tails, to draw from."""
+        low, middle, high, upper = self.points(np.outer([-1, 0, 1, 2], np.ones(len(is_scale))))
+        # An uncertain scale's sd is decided in its upper tail. The far part of the stretch covers
+        # a shoulder beyond the quantiles that the warp was fitted to.
+        doubts = is_scale * np.minimum(upper - middle, 1)
+        near, far = np.logaddexp(0, 2 * _KNOTS - 2) / 2, np.logaddexp(0, 4 * _KNOTS - 7) / 4
+        scores = _KNOTS[:, None] + np.outer(near, doubts * 1.2 / np.sqrt(len(is_scale)))
+        heights = self.points(scores).T + np.outer(doubts * _FAR_SLOPE, far)
+        # The others' far tails are no shorter than a Gaussian's of their width. A fitted wall would
+        # confirm itself: no point falls behind it to show mass there.
+        depths = np.clip(np.abs(_KNOTS[1:] + _KNOTS[:-1]) / 2 - 1.5, 0, 1)
+        least = np.outer(~is_scale * (high - low) / 2, depths * np.diff(_KNOTS))
+        left, right = np.hsplit(np.maximum(least - np.diff(heights), 0), 2)
+        lowered = -np.cumsum(left[:, ::-1], axis=1)[:, ::-1]
+        return Warp(heights + np.column_stack([lowered, 0 * low, np.cumsum(right, axis=1)]))
+
+    def points(self, scores: Floats) -> Floats:
+        pairs = zip(scores.T, self.heights, strict=True)
+        return np.transpose([np.interp(u, _KNOTS, heights) for u, heights in pairs])
+
+    def scores(self, points: Floats) -> tuple[Floats, Floats]:
+        """The scores u (K, d), and the log of the Jacobian du/dx, (K,)."""
+        scores, log_jacobian = np.empty(points.T.shape), np.zeros(len(points))
+        for j, heights in enumerate(self.heights):
+            slopes = np.diff(_KNOTS) / np.diff(heights)
+            piece = np.searchsorted(heights[1:-1], points[:, j])
+            knot = np.maximum(piece, 1)
+            scores[j] = _KNOTS[knot] + (points[:, j] - heights[knot]) * slopes[piece]
+            log_jacobian += np.log(slopes)[piece]
+        return scores.T, log_jacobian
+
+
+def weighted_quantiles(values: Floats, weights: Floats, scores: Floats) -> Floats:
+    """The quantiles at the levels Φ(scores). Each value stands at the middle of its weight."""
+    order = np.argsort(values)
+    levels = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+    return np.asarray(np.interp(ndtr(scores), levels, values[order]))
+
+
+@cache
+def _shapes() -> tuple[Floats, Floats]:
+    """Maps whose log slope is a cubic that levels off in the tails: at the knots and at _SCORES."""
+    s = np.tanh((_KNOTS[1:] + _KNOTS[:-1]) / 6)
+    cubics = product(np.linspace(-3, 3, 41), np.linspace(-1, 2.5, 15), np.linspace(-2, 2, 9))
+    slopes = np.exp(np.array(list(cubics)) @ [s, s**2, s**3 - 0.3 * s])
+    inner = np.cumsum(slopes[:, :-1] * np.r_[0, np.diff(_KNOTS[1:-1])], axis=1)
+    shapes = np.column_stack([_KNOTS[0] * slopes[:, 0], inner, _KNOTS[-1] * slopes[:, -1]])
+    to_scores = [np.interp(_SCORES, _KNOTS, unit) for unit in np.eye(len(_KNOTS))]
+    return shapes, shapes @ to_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +131,8 @@ class Component:
         """Fitted to weighted points. The fewer they are, the more it stays as it was."""
         size, count = len(self.root), effective_size(weights)
         points, weights = points @ self.shear.T, weights / weights.sum()
-        found = np.transpose([weighted_quantiles(x, weights, SCORES) for x in points.T])
-        before = self.warp.points(np.tile(SCORES, (size, 1)).T)
+        found = np.transpose([weighted_quantiles(x, weights, _SCORES) for x in points.T])
+        before = self.warp.points(np.tile(_SCORES, (size, 1)).T)
         trust = count / (count + 30)
         warp = Warp.through(trust * found + (1 - trust) * before)
         scores = warp.scores(points)[0].clip(-5, 5)
@@ -72,13 +150,13 @@ class Component:
 
 
 def _quantiles_along(falls: Floats) -> Floats:
-    """At SCORES, of a density whose log has fallen by so much at each place of the scan."""
+    """At _SCORES, of a density whose log has fallen by so much at each place of the scan."""
     # The root of the fall is nearly linear. A rise belongs to another mode.
     left, right = np.sqrt(2 * falls.clip(0, 200)).reshape(2, -1)
     left, right = np.maximum.accumulate(left[::-1])[::-1], np.maximum.accumulate(right)
     fine = np.linspace(_SCAN[0], _SCAN[-1], 961)
     roots = np.interp(fine, np.insert(_SCAN, len(left), 0), np.r_[-left, 0, right])
-    return weighted_quantiles(fine, np.exp(-(roots**2) / 2), SCORES)
+    return weighted_quantiles(fine, np.exp(-(roots**2) / 2), _SCORES)
 
 
 class Proposal:

@@ -90,7 +90,7 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class IntegrandRule(Rule, ABC):
+class IntegrandRule(Rule):
     """A rule that `integrate` made, by evaluating an integrand at its points."""
 
     integrand: Integrand
@@ -98,18 +98,10 @@ class IntegrandRule(Rule, ABC):
 
     edge_limit = 1e-3
 
-    @abstractmethod
-    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
-        """Increasing normal scores, and the quantiles of value j there."""
-
     @cached_property
     def values(self) -> Floats:
         """The reported values at the points, (K, d)."""
         return self.integrand.values(self.points)
-
-    def marginal(self, j: int) -> TabulatedMarginal:
-        moments = self._moments(self.values[:, j], self.integrand.tail_indices[j])
-        return TabulatedMarginal(*moments, *self.quantile_table(j))
 
     def condensed(self) -> tuple[Floats, Floats]:
         tolerance = 5e-5 if self.deterministic else MEAN_TOLERANCE

@@ -21,9 +21,8 @@ from scipy.special import logsumexp, ndtri, softmax
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.integration.integrand import REACH, Evaluation, Integrand, influences, joined
 from bayesreg.exact.integration.modes import Mode
-from bayesreg.exact.integration.proposal import Proposal, effective_size
-from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule
-from bayesreg.exact.integration.warp import weighted_quantiles
+from bayesreg.exact.integration.proposal import Proposal, effective_size, weighted_quantiles
+from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule, TabulatedMarginal
 
 SEED = 0
 _COPIES = 8
@@ -50,12 +49,12 @@ class Sample:
         log_ratios = self.evaluation.log_density - log_drawn
         self.ratios = softmax(log_ratios)
         free = self.proposal.draw_approximation(uniforms).clip(*integrand.ends)
-        self._values, self._free_values = (
+        self.values, self.free_values = (
             integrand.values(integrand.bent(x)) for x in (self.points.clip(*integrand.ends), free)
         )
         # The ratios that the points would have if the approximation were the density.
         approximate = np.exp(self.proposal.log_components(self.points) - log_drawn).sum(axis=0)
-        own, known = np.hstack([self.points, self._values]), np.hstack([free, self._free_values])
+        own, known = np.hstack([self.points, self.values]), np.hstack([free, self.free_values])
         controls = _controls(own, known, approximate)
         centred = controls - controls.mean(axis=0)
         # The ridge only weakens the corrections, which are factors near 1.
@@ -63,7 +62,7 @@ class Sample:
         projection = centred @ np.linalg.inv(np.cov(controls.T) + ridge)
         corrections = np.maximum(1 - projection @ controls.mean(axis=0), 0.1)
         self.weights = softmax(log_ratios + np.log(corrections))
-        self._approximate_weights = approximate * corrections
+        self.approximate_weights = approximate * corrections
         self.log_integral = float(logsumexp(log_ratios, b=corrections / len(corrections)))
         self._estimate_errors(centred, projection / len(corrections))
 
@@ -72,7 +71,7 @@ class Sample:
         and each point's part in the square of the first."""
         (_, means, variances), orders = self.evaluation, self.integrand.orders
         of_probes = influences(self.weights, means, variances)
-        each = [*of_probes, *influences(self.weights, self._values, 0.0)]
+        each = [*of_probes, *influences(self.weights, self.values, 0.0)]
         probes_exist = np.repeat([orders.min() >= 1, orders.min() == 2], means.shape[1])
         exist = np.r_[probes_exist, orders >= 1, orders == 2]
         terms = np.where(exist, self.ratios[:, None] * np.hstack(each), 0)
@@ -100,17 +99,6 @@ class Sample:
         excess = max(self.error / tolerance, self.mean_error / max(MEAN_TOLERANCE, tolerance / 2))
         return float(excess if self.believable else max(excess, 3.0))
 
-    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
-        """Normal scores, and value j's quantiles there, less the error on the approximation's."""
-        values, free, scores = self._values[:, j], np.sort(self._free_values[:, j]), _TABLE_SCORES
-        found = weighted_quantiles(values, self.weights, scores)
-        control = weighted_quantiles(values, self._approximate_weights, scores)
-        # The error is taken out in ranks among the free points, so that no bound is crossed.
-        ranks = ndtri((np.arange(len(free)) + 0.5) / len(free))
-        corrected = np.interp(found, free, ranks) + scores - np.interp(control, free, ranks)
-        inside = (free[0] < found) & (found < free[-1])
-        return scores, np.sort(np.where(inside, np.interp(corrected, ranks, free), found))
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampledRule(IntegrandRule):
@@ -118,8 +106,19 @@ class SampledRule(IntegrandRule):
 
     deterministic = False
 
-    def quantile_table(self, j: int) -> tuple[Floats, Floats]:
-        return self.sample.quantile_table(j)
+    def marginal(self, j: int) -> TabulatedMarginal:
+        """Its quantiles are the sample's, less the sample's error on the approximation's."""
+        sample, scores = self.sample, _TABLE_SCORES
+        values, free = sample.values[:, j], np.sort(sample.free_values[:, j])
+        found = weighted_quantiles(values, sample.weights, scores)
+        control = weighted_quantiles(values, sample.approximate_weights, scores)
+        # The error is taken out in ranks among the free points, so that no bound is crossed.
+        ranks = ndtri((np.arange(len(free)) + 0.5) / len(free))
+        corrected = np.interp(found, free, ranks) + scores - np.interp(control, free, ranks)
+        inside = (free[0] < found) & (found < free[-1])
+        table = np.sort(np.where(inside, np.interp(corrected, ranks, free), found))
+        moments = self._moments(self.values[:, j], self.integrand.tail_indices[j])
+        return TabulatedMarginal(*moments, scores, table)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         chosen = rng.choice(self.sample.points, count, p=self.sample.weights)
