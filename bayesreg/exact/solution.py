@@ -141,6 +141,11 @@ class Solution:
             density[some] += given.log_marginal + given.log_density(u[some])
         return density
 
+    def effective_parameters(self, columns: Integers) -> tuple[Floats, Floats]:
+        """`Components.effective_parameters` at enough points, and their weights."""
+        parts = self.thinned if self.solver.cost < 1e-2 else self.condensed
+        return parts.effective_parameters(columns), parts.weights
+
 
 def check_proper(summary: Summary, resolved: ResolvedModel) -> None:
     """Refuse an improper posterior."""

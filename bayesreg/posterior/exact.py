@@ -61,9 +61,7 @@ class ExactPosterior(FittedPosterior):
         return self.solution.hyperparameters
 
     def effective_parameters(self, columns: Integers) -> Marginals:
-        solution = self.solution
-        parts = solution.thinned if solution.solver.cost < 1e-2 else solution.condensed
-        return of_weighted(parts.effective_parameters(columns), parts.weights)
+        return of_weighted(*self.solution.effective_parameters(columns))
 
     def draw(
         self, count: int, rng: np.random.Generator, columns: Integers | None = None

@@ -38,8 +38,7 @@ class DenseWhitener(Whitener):
 
     @cached_property
     def _by_length(self) -> list[_Alike]:
-        position = np.argsort(self.series.order)
-        return [self._alike(position[members]) for members in self.series.members_by_size]
+        return [self._alike(seen) for seen, _ in self._by_counts(np.ones(self.series.count, bool))]
 
     def _alike(self, rows: Integers) -> _Alike:
         apart = self._correlation.separations(self._places[rows], self._places[rows])

@@ -130,7 +130,8 @@ class Forecast:
     def __init__(
         self, solution: Solution, neighbours: Neighbours, *, jointly: bool = False
     ) -> None:
-        columns = neighbours.rows.fixed_phi.shape[1] + 4 + jointly * len(neighbours.wanted)
+        self._joint = jointly * len(neighbours.wanted)
+        columns = neighbours.rows.fixed_phi.shape[1] + 4 + self._joint
         seconds = 1e-8 * len(neighbours.rows) * columns
         seconds += neighbours.whitener.cost(columns) if neighbours.whitener else 0
         # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
@@ -152,12 +153,9 @@ class Forecast:
 
     def joint(self) -> Iterator[tuple[int, Floats, Floats]]:
         """For each point: its number, and the observations' mean (n,) and covariance (n, n)."""
-        step = _CELLS // (len(self.neighbours.rows) * len(self.neighbours.wanted))
         for points, _, means, roots, _ in self._pieces([self.neighbours]):
-            for some in slices(len(points), step):
-                noise = self.neighbours.covariance(self.parts.points[points[some]])
-                total = noise + roots[some] @ roots[some].mT
-                yield from zip(points[some], means[some], total, strict=True)
+            noise = self.neighbours.covariance(self.parts.points[points])
+            yield from zip(points, means, noise + roots @ roots.mT, strict=True)
 
     def _pieces(
         self, neighbourhoods: list[Neighbours]
@@ -169,8 +167,8 @@ class Forecast:
             for batch, given in self.parts.conditionals():
                 for each, (selection, columns) in zip(neighbourhoods, used, strict=True):
                     means, roots = given.roots(selection)
-                    step = _CELLS // (len(columns) * max(columns.shape[1], roots.shape[-1]))
-                    for some in slices(len(means), step):
+                    width = max(columns.shape[1], roots.shape[-1], self._joint)
+                    for some in slices(len(means), _CELLS // (len(columns) * width)):
                         points = np.arange(len(x))[batch][some]
                         shift, noise = each.foresee(x[points], columns[None])
                         matrix = columns[each.wanted, :-1] - shift[..., :-1]

@@ -10,7 +10,7 @@ function of u forwards gives its loadings on ξ, and so its variance.
 
 from dataclasses import dataclass, replace
 from math import log, pi
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,7 +25,7 @@ from bayesreg.exact.solvers.levels import (
     times,
 )
 from bayesreg.exact.solvers.stacks import solve_lower
-from bayesreg.exact.solvers.tiers import Arrangement, Tier
+from bayesreg.exact.solvers.tiers import Arrangement, Pairs, Tier
 
 _NUMBERS = 4_000_000  # The most in one array of work.
 
@@ -65,14 +65,6 @@ class EliminatedTier:
         return times(self.parts.gain, total)
 
 
-class _LevelLoadings(NamedTuple):
-    """The loadings (S, K, E) on one tier's ξ, for E pairs of a linear function and a level."""
-
-    values: Floats
-    functions: Integers
-    levels: Integers
-
-
 @dataclass(frozen=True, eq=False)
 class BlockedConditional:
     sigma: Floats  # (S,)
@@ -91,7 +83,7 @@ class BlockedConditional:
             part = matrix if some == slice(0, matrix.shape[0]) else matrix[some]
             means[:, some], loadings, by_tier = self._loadings(part)
             squares = np.einsum("sdn,sdn->sn", loadings, loadings)
-            for values, functions, _ in by_tier:
+            for functions, _, values, _ in by_tier:
                 squares += sum_by_level(np.sum(values**2, axis=1), functions, squares.shape[1])
             variances[:, some] = squares * self.sigma[:, None] ** 2
         return means, variances
@@ -99,14 +91,14 @@ class BlockedConditional:
     def roots(self, matrix: Matrix, run: int | None = None) -> tuple[Floats, Floats]:
         means, loadings, by_tier = self._loadings(matrix)
         parts, (batch, count) = [loadings], means.shape
-        for values, functions, levels in by_tier:
+        for functions, levels, values, _ in by_tier:
             places = places_within(functions // (run or count), levels)
             spread = np.zeros((*values.shape[:2], places.max(initial=0) + 1, count))
             spread[:, :, places, functions] = values
             parts.append(spread.reshape(batch, values.shape[1] * spread.shape[2], count))
         return means, np.concatenate(parts, axis=1).mT * self.sigma[:, None, None]
 
-    def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[_LevelLoadings]]:
+    def _loadings(self, matrix: Matrix) -> tuple[Floats, Floats, list[Pairs]]:
         """The means (S, n), and the loadings on the remainder's ξ (S, D, n) and on each tier's."""
         means, (own, pairs), by_tier = matrix @ self.prior_mean, self.arrangement.split(matrix), []
         # What the tiers so far have passed on: a column for each pair of a function and a level.
@@ -119,7 +111,7 @@ class BlockedConditional:
             values = solve_upper(factor, (each.root.mT @ entries)[:, :, None], transposed=True)
             pushed = each.push(values, levels)
             passed = -pushed if passed is None else passed - pushed
-            by_tier.append(_LevelLoadings(values[:, :, 0], functions, levels))
+            by_tier.append(Pairs(functions, levels, values[:, :, 0], from_below))
 
         if passed is not None:
             if sparse.issparse(passed):
@@ -150,7 +142,7 @@ class BlockedConditional:
         _, loadings, by_tier = self._loadings(right.T)
         scores = np.zeros((len(self.sigma), right.shape[1] + 1, len(self.prior_mean)))
         scores[:, :-1, self.arrangement.remainder] = loadings.mT
-        for each, (values, functions, levels) in zip(self.tiers, by_tier, strict=True):
+        for each, (functions, levels, values, _) in zip(self.tiers, by_tier, strict=True):
             scores[:, functions, each.tier.group.term.columns[levels].T] = values
         u = self.from_scores(self.sigma[:, None, None] * scores)
         return np.asarray(u[:, :-1] - u[:, -1:]).mT  # The last has no scores, and is the mean.

@@ -35,7 +35,7 @@ class Pairs(NamedTuple):
 
     functions: Integers
     levels: Integers
-    entries: Floats  # (1, K, E): the function's own factors on the level's effects.
+    entries: Floats  # (S or 1, K, E): the function's factors on the level's effects, or on its ξ.
     from_below: Integers  # The pair that each pair of the tier below lies in.
 
 

@@ -5,7 +5,6 @@ sum of their priors' indices and the number of dimensions of t whose spread grow
 A moment of order p exists if p < ν. This is decided by counting, never by looking at a sum.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -16,11 +15,10 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import ImproperPosterior, listing
 from bayesreg.exact.integration.integrand import highest_order
-from bayesreg.exact.solvers.prior_roots import scaled_columns
+from bayesreg.exact.solvers.prior_roots import PriorRoots, scaled_columns
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.specification.priors.blocks import FlatBlock
 from bayesreg.specification.priors.distributions import in_logs
 from bayesreg.specification.resolved import ResolvedModel
 
@@ -40,8 +38,8 @@ class Tails:
     """The tail indices of one model. It refuses an improper posterior."""
 
     def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
-        self._summary, self._priors = summary, resolved
-        self._flat = _columns_of(b.columns for b in resolved.blocks if isinstance(b, FlatBlock))
+        self._summary, self._resolved = summary, resolved
+        self._flat = np.flatnonzero(PriorRoots(resolved).flat)
         self._scale_priors = {
             name: prior
             for part in resolved.theta.parts
@@ -70,7 +68,7 @@ class Tails:
 
     def _reduced(self, columns: Integers) -> tuple[Reduction, Integers]:
         """The reduction of those of the columns that are `_known`, and which they are."""
-        held, projection = self._known.fixed_columns, self._priors.projection
+        held, projection = self._known.fixed_columns, self._resolved.projection
         chosen = np.flatnonzero(np.isin(held, columns))
         projection = None if projection is None else projection[held][:, held]
         return reduce_columns(self._known, chosen, projection), held
@@ -80,7 +78,7 @@ class Tails:
             return
         flat, held = self._reduced(self._flat)
         if flat.null_space.shape[1]:
-            names = listing(self._priors.names[j] for j in held[flat.dependent])
+            names = listing(self._resolved.names[j] for j in held[flat.dependent])
             cause = f"the rows cannot tell apart, or say nothing of, {names}"
             if self._summary.rows < self._flat.size:
                 cause = f"{self._summary.rows} rows cannot fix {self._flat.size} coefficients"
@@ -90,11 +88,11 @@ class Tails:
             )
 
     def _refuse_collapse(self) -> None:
-        summary, sigma = self._summary, self._priors.noise.sigma
+        summary, sigma = self._summary, self._resolved.noise.sigma
         if sigma is None or (lower_index := in_logs(sigma.prior).lower_index) == np.inf:
             return
-        if self._priors.scaled and summary.has_dense_form:
-            solver = SpectralSolver(self._known, self._priors)
+        if self._resolved.scaled and summary.has_dense_form:
+            solver = SpectralSolver(self._known, self._resolved)
             perfect, spare = solver.fits_prior_mean, solver.count
         else:
             whole = self._reduced(np.arange(summary.width))[0]
@@ -107,9 +105,9 @@ class Tails:
             )
 
     def _escape(self, scales: tuple[str, ...]) -> _Escape:
-        resolved, flat, size = self._priors, self._flat, self._summary.width
+        resolved, flat, size = self._resolved, self._flat, self._summary.width
         scaled = (columns for name, columns in scaled_columns(resolved).items() if name in scales)
-        columns = _columns_of([flat, *scaled])
+        columns = np.concatenate([flat, *scaled])
         if {"sigma", "noise[proportion]"} & set(scales):
             columns = np.arange(size) if resolved.scaled else columns
             dimensions = self._summary.count - flat.size
@@ -138,7 +136,3 @@ class Tails:
             touches = np.asarray((reach > 1e-9 * most).sum(axis=1)) > 0
             indices[touches] = np.minimum(indices[touches], escape.index)
         return indices
-
-
-def _columns_of(parts: Iterable[Integers]) -> Integers:
-    return np.concatenate([np.empty(0, dtype=int), *parts])
