@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.display import Parts, Printable
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.progress import bar
@@ -25,7 +25,6 @@ from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.options import Options, settled_seed
 from bayesreg.model import Model, prepare
-from bayesreg.posterior.empirical import CELLS
 from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
@@ -283,11 +282,6 @@ def _quantities(
     resolved: ResolvedModel, rows: Rows, columns: Integers, unknowns: Unknowns
 ) -> pd.DataFrame:
     """What is ranked, in each draw. Of w, that is only some `columns`."""
-    w = unknowns["w"]
-    batches = (
-        {name: x[some] for name, x in unknowns.items()}
-        for some in slices(len(w), CELLS // max(len(rows), 1))
-    )
-    joint = np.concatenate([total_log_likelihood(resolved, rows, batch) for batch in batches])
+    w, joint = unknowns["w"], total_log_likelihood(resolved, rows, unknowns)
     coefficients = {resolved.names[j]: w[:, j] for j in columns}
     return pd.DataFrame(coefficients | resolved.scalars(unknowns) | {"(log-likelihood)": joint})

@@ -18,6 +18,7 @@ from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
+from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.exact.propagation.tails import separated_by
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.inputs import columns_read
@@ -157,7 +158,10 @@ def decides(residuals: Residuals, prior: Floats, clash: bool, known: Set[str]) -
     quantities = {name: x for name, x in _quantities(residuals) if name not in known}
     to_prior = {name: sensitivity(values, prior) for name, values in quantities.items()}
     sensitive = [name for name in quantities if to_prior[name] >= SENSITIVE]
-    to_data = {x: sensitivity(quantities[x], residuals.total_log_likelihood) for x in sensitive}
+    to_data = {}
+    if sensitive:  # The likelihood takes a pass over all the rows for each draw.
+        likelihood = total_log_likelihood(residuals.resolved, residuals.rows, residuals.draws)
+        to_data = {name: sensitivity(quantities[name], likelihood) for name in sensitive}
     found = [name for name in sensitive if to_prior[name] > DOMINANT * to_data[name]]
     if not found:
         message = "The answers rest more on the data than on the priors."

@@ -14,14 +14,13 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.checks.covariates import find_timeline, inputs_of, time_word
-from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, without_warnings
-from bayesreg.exact.correlation.residuals import total_log_likelihood, whitened_rows
+from bayesreg.exact.correlation.residuals import whitened_rows
 from bayesreg.exact.leave_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.posterior.empirical import CELLS
 from bayesreg.posterior.exact import ExactPosterior
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
@@ -180,13 +179,6 @@ class Residuals:
             return self.posterior.loo_of(self.rows.take(self.left_out))
         elpd, pit = leave_one_out(self.posterior.solution, self.rows, self.left_out)
         return Loo(pd.Series(elpd), pd.Series(pit), self.posterior.from_data)
-
-    @cached_property
-    def total_log_likelihood(self) -> Floats:
-        """log p(t | each draw), (S,)."""
-        batches = slices(len(self.draws["w"]), CELLS // max(len(self.rows), 1))
-        draws = ({name: x[some] for name, x in self.draws.items()} for some in batches)
-        return np.concatenate([total_log_likelihood(self.resolved, self.rows, x) for x in draws])
 
     def simulate(self, count: int, rng: np.random.Generator) -> Floats:
         """The whitened noise of the examined working rows in some new data, (n, count)."""

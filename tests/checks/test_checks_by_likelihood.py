@@ -11,6 +11,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.checks.fitted_rows import Residuals
+from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import arguments_of
 
@@ -162,3 +163,17 @@ def test_rows_that_are_nearly_all_extra_zeros_have_residuals_of_the_usual_size()
     data["y"] = rng.poisson(np.exp(1 + data.x / 3)) * (rng.random(400) < 0.08)
     found = residuals_of(br.Model("y ~ x", likelihood=br.Poisson(zeros="1")), data)
     assert 0.5 < found.simulate(50, rng).std() < 3
+
+
+def test_the_data_weigh_against_a_prior_with_all_their_counts():
+    data = {"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [300, 100, 100, 300]}
+    model = br.Model("y ~ x", likelihood=br.Binomial(), counts="n", prior={"x": br.Normal(sd=0.5)})
+    assert not checked(model, data)["prior_decides"].warns
+
+
+def test_a_censored_row_weighs_against_a_prior_as_a_probability():
+    data = {"y": np.array([1, 1, 2.5, 2.8, 4.4])}
+    found = residuals_of(br.Model("y ~ 1", censoring=br.Censored(left=1)), data)
+    given = stats.norm(found.draws["w"], found.draws["sigma"][:, None])
+    expected = 2 * given.logcdf(1)[:, 0] + given.logpdf(data["y"][2:]).sum(axis=1)
+    assert total_log_likelihood(found.resolved, found.rows, found.draws) == pytest.approx(expected)

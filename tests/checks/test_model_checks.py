@@ -14,6 +14,7 @@ from bayesreg.checks import fitted_rows as residuals_module
 from bayesreg.checks.coefficients import sensitivity
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
+from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import arguments_of, obstacle_to_exact
 from bayesreg.specification.simulate import log_prior
@@ -186,7 +187,8 @@ def test_power_scaling_is_arviz_psense():
     tree = az.from_dict(
         {"posterior": draws, "log_prior": terms, "log_likelihood": {"t": pointwise}}
     )
-    ours = {"prior": sum(terms.values())[0], "likelihood": found.total_log_likelihood}
+    likelihood = total_log_likelihood(found.resolved, found.rows, found.draws)
+    ours = {"prior": sum(terms.values())[0], "likelihood": likelihood}
     for group, log_density in ours.items():
         sensitivities = [sensitivity(w, log_density) for w in found.draws["w"].T]
         assert sensitivities == pytest.approx(az.psense(tree, group=group)["w"].values, rel=0.02)

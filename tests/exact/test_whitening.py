@@ -138,7 +138,8 @@ def test_residuals_at_given_unknowns(stated, formula):
     rows, resolved, drawn, covariance = one_draw(stated, formula)
     errors, precision = rows.less_offset - rows.curve(drawn["w"]), np.linalg.inv(covariance)
     expected = stats.multivariate_normal(cov=covariance).logpdf(errors)
-    assert residuals.total_log_likelihood(resolved, rows, drawn) == pytest.approx(expected)
+    one = {name: np.asarray(x)[None] for name, x in drawn.items()}
+    assert residuals.total_log_likelihood(resolved, rows, one) == pytest.approx([expected])
     alone = residuals.given_other_rows(resolved, rows, drawn)
     np.testing.assert_allclose(alone.scale**-2, np.diag(precision))
     np.testing.assert_allclose(rows.less_offset - alone.eta, precision @ errors * alone.scale**2)

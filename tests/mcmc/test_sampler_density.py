@@ -258,7 +258,8 @@ def test_the_declared_model_reports_hyperparameters_as_the_draws_do():
     *values, w, cov = pytensor.function([], outputs, mode=INTERPRETED)()
     named = dict(zip(names, values, strict=True)) | {"w": w}
     expected = stats.multivariate_normal(rows.curve(w), cov).logpdf(rows.less_offset)
-    assert total_log_likelihood(resolved, rows, named) == pytest.approx(expected)
+    one = {name: np.asarray(x)[None] for name, x in named.items()}
+    assert total_log_likelihood(resolved, rows, one) == pytest.approx([expected])
 
 
 def test_single_precision_settings_change_nothing():

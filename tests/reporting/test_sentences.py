@@ -103,3 +103,15 @@ def test_with_empty_cells_levels_are_compared_where_they_meet(models):
     means = data[data.island == "Biscoe"].groupby("species").body_mass_g.mean()
     found = re.search(r"Where island = Biscoe, body_mass_g is (\d+) ", sentences)
     assert float(found[1]) == pytest.approx(means.Gentoo - means.Adelie, abs=5)
+
+
+def test_a_surface_of_rates_is_told_for_one_unit_of_exposure():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(size=(60, 2)), columns=["x", "z"]).assign(
+        years=[500, 1500] * 30
+    )
+    data["n"] = rng.poisson(data.years * np.exp(data.x * data.z) / 10)
+    model = br.Model("n ~ x * z + I(x**2) + offset(log(years))", likelihood=br.Poisson())
+    sentence = said(model, data)[0]["x and z"]
+    assert sentence.endswith("per unit of years.")
+    assert numbers(sentence)[-2:] == pytest.approx([np.e / 10, 0.1], rel=0.2)

@@ -28,13 +28,18 @@ def whitened_residuals(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) 
     return _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))[0]
 
 
-def total_log_likelihood(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Floats:
-    """log p(t | the unknowns), (...). Under correlation the rows must be whole series."""
-    each = resolved.observations(rows, unknowns)
-    if not resolved.noise.correlation:
-        return np.asarray(each.log_likelihood(rows.response.values).sum(axis=-1))
-    scores, volume = _whitened(resolved, rows, unknowns, each.standardised(rows.response.values))
-    return np.asarray(np.sum(log_bell(scores) - np.log(each.scale), axis=-1) - volume / 2)
+def total_log_likelihood(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> Floats:
+    """log p(t | each of S draws), (S,). Under correlation the rows must be whole series."""
+    totals, response = [], rows.response
+    for some in slices(len(draws["w"]), _CELLS // max(len(rows), 1)):
+        batch = {name: values[some] for name, values in draws.items()}
+        each = resolved.observations(rows, batch)
+        if resolved.noise.correlation:
+            scores, volume = _whitened(resolved, rows, batch, each.standardised(response.values))
+            totals.append(np.sum(log_bell(scores) - np.log(each.scale), axis=-1) - volume / 2)
+        else:
+            totals.append(each.log_probability(response) @ response.n_rows)
+    return np.concatenate(totals)
 
 
 def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Observations:
