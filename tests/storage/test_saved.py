@@ -373,3 +373,11 @@ def test_a_fit_saved_when_a_dot_covered_a_group_keeps_both_terms():
     fit = br.load(FOLDER / "dot_and_group_version_2.fit")
     predicted = fit.predict({"x": 0.12573, "g": "c", "h": "r"})
     assert predicted["mean"].item() == pytest.approx(0.0974, abs=1e-3)
+
+
+def test_rows_saved_less_their_offset_get_their_response_back():
+    """The release wrote it, from y ~ 1 + offset(o) with ARMA(1)."""
+    fit = br.load(FOLDER / "offset_version_2.fit")
+    assert fit.mean.item() == pytest.approx(1.4089, abs=1e-3)
+    response = posterior_of(fit).kept_rows.response.values
+    np.testing.assert_allclose(response, [2.5, 6, 4, 9.5, 3.5, 6])
