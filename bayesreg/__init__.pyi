@@ -1,118 +1,62 @@
 # The public names. __init__.py imports each one when it is first used.
 
-from . import plots
-from .advice.checking import check
-from .calibration import Calibration, calibrate
-from .checks.findings import Finding
-from .classical.least_squares import LeastSquares, least_squares
-from .classical.penalized import Penalized, penalized
-from .classical.robbins_monro import RobbinsMonro
-from .comparison.ranking import Comparison, compare
-from .comparison.selection import select
-from .errors import BayesregError, BayesregWarning
-from .exact.online import Online
-from .loading import load, read_model
-from .model import Model
-from .posterior.loo import Loo
-from .reporting.context import Report
-from .reporting.study import report
-from .results.draws import Draws
-from .results.fit import Fit, merge
-from .specification.censoring import Censored
-from .specification.likelihoods import (
-    Binomial,
-    Gamma,
-    Gaussian,
-    NegativeBinomial,
-    Ordinal,
-    Poisson,
-    Proportion,
-    StudentT,
-    Weibull,
-)
-from .specification.noise.stated import ARMA, Beta, Decay, Unstructured
-from .specification.noise.unequal import ConstantPlusProportional, Varying
-from .specification.priors.coefficients import (
-    Correlated,
-    Horseshoe,
-    Laplace,
-    Normal,
-    ScaledNormal,
-)
-from .specification.priors.related import Related
-from .specification.priors.scales import (
-    Exponential,
-    Flat,
-    GammaPrecision,
-    HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
-    Jeffreys,
-    Known,
-)
-from .tables.table import Table
-from .verification.cross_check import verify
-from .verification.verdict import Verdict
+from . import plots as plots
+from .advice.checking import check as check
+from .calibration import Calibration as Calibration
+from .calibration import calibrate as calibrate
+from .checks.findings import Finding as Finding
+from .classical.least_squares import LeastSquares as LeastSquares
+from .classical.least_squares import least_squares as least_squares
+from .classical.penalized import Penalized as Penalized
+from .classical.penalized import penalized as penalized
+from .classical.robbins_monro import RobbinsMonro as RobbinsMonro
+from .comparison.ranking import Comparison as Comparison
+from .comparison.ranking import compare as compare
+from .comparison.selection import select as select
+from .errors import BayesregError as BayesregError
+from .errors import BayesregWarning as BayesregWarning
+from .exact.online import Online as Online
+from .loading import load as load
+from .loading import read_model as read_model
+from .model import Model as Model
+from .posterior.loo import Loo as Loo
+from .reporting.context import Report as Report
+from .reporting.study import report as report
+from .results.draws import Draws as Draws
+from .results.fit import Fit as Fit
+from .results.fit import merge as merge
+from .specification.censoring import Censored as Censored
+from .specification.likelihoods import Binomial as Binomial
+from .specification.likelihoods import Gamma as Gamma
+from .specification.likelihoods import Gaussian as Gaussian
+from .specification.likelihoods import NegativeBinomial as NegativeBinomial
+from .specification.likelihoods import Ordinal as Ordinal
+from .specification.likelihoods import Poisson as Poisson
+from .specification.likelihoods import Proportion as Proportion
+from .specification.likelihoods import StudentT as StudentT
+from .specification.likelihoods import Weibull as Weibull
+from .specification.noise.stated import ARMA as ARMA
+from .specification.noise.stated import Beta as Beta
+from .specification.noise.stated import Decay as Decay
+from .specification.noise.stated import Unstructured as Unstructured
+from .specification.noise.unequal import ConstantPlusProportional as ConstantPlusProportional
+from .specification.noise.unequal import Varying as Varying
+from .specification.priors.coefficients import Correlated as Correlated
+from .specification.priors.coefficients import Horseshoe as Horseshoe
+from .specification.priors.coefficients import Laplace as Laplace
+from .specification.priors.coefficients import Normal as Normal
+from .specification.priors.coefficients import ScaledNormal as ScaledNormal
+from .specification.priors.related import Related as Related
+from .specification.priors.scales import Exponential as Exponential
+from .specification.priors.scales import Flat as Flat
+from .specification.priors.scales import GammaPrecision as GammaPrecision
+from .specification.priors.scales import HalfCauchy as HalfCauchy
+from .specification.priors.scales import HalfNormal as HalfNormal
+from .specification.priors.scales import HalfStudentT as HalfStudentT
+from .specification.priors.scales import Jeffreys as Jeffreys
+from .specification.priors.scales import Known as Known
+from .tables.table import Table as Table
+from .verification.cross_check import verify as verify
+from .verification.verdict import Verdict as Verdict
 
 __version__: str
-
-__all__ = [
-    "ARMA",
-    "BayesregError",
-    "BayesregWarning",
-    "Beta",
-    "Binomial",
-    "Calibration",
-    "Censored",
-    "Comparison",
-    "ConstantPlusProportional",
-    "Correlated",
-    "Decay",
-    "Draws",
-    "Exponential",
-    "Finding",
-    "Fit",
-    "Flat",
-    "Gamma",
-    "GammaPrecision",
-    "Gaussian",
-    "HalfCauchy",
-    "HalfNormal",
-    "HalfStudentT",
-    "Horseshoe",
-    "Jeffreys",
-    "Known",
-    "Laplace",
-    "LeastSquares",
-    "Loo",
-    "Model",
-    "NegativeBinomial",
-    "Normal",
-    "Online",
-    "Ordinal",
-    "Penalized",
-    "Poisson",
-    "Proportion",
-    "Related",
-    "Report",
-    "RobbinsMonro",
-    "ScaledNormal",
-    "StudentT",
-    "Table",
-    "Unstructured",
-    "Varying",
-    "Verdict",
-    "Weibull",
-    "calibrate",
-    "check",
-    "compare",
-    "least_squares",
-    "load",
-    "merge",
-    "penalized",
-    "plots",
-    "read_model",
-    "report",
-    "select",
-    "verify",
-]

@@ -16,7 +16,6 @@ from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.fitting import fitted
-from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import (
     Description,
     admit_to_fit,
@@ -77,9 +76,8 @@ class Model(Description):
         dataset = training_data(parsed_formula(self), data, target, weights, admit)
         posterior = fitted(self, dataset, forget, tolerance)
         posterior.solve()
-        fit = Fit(self, posterior)
         warn_of(cheap_findings(posterior, dataset.source))
-        return fit
+        return Fit(self, posterior)
 
     def sample(
         self,
@@ -113,11 +111,9 @@ class Model(Description):
 
         if self.formula is None:  # The rows are the user's own arrays, which may change later.
             rows = deepcopy(rows)
-        result = Draws(
-            self, McmcPosterior(self, design, resolved, rows, *sample(resolved, rows, options))
-        )
-        warn_of(cheap_findings(posterior_of(result)))
-        return result
+        posterior = McmcPosterior(self, design, resolved, rows, *sample(resolved, rows, options))
+        warn_of(cheap_findings(posterior))
+        return Draws(self, posterior)
 
     def to_pymc(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """The declared `pymc.Model`, to inspect or extend. The data are given as to `fit`.

@@ -27,14 +27,15 @@ class RobbinsMonro:
         kappa: κ, above ½ and at most 1.
         average: Whether `coef` is a running mean of the steps' results, which is far less noisy.
 
-    `rows_used` counts the steps, and `rows_dropped` the rows that missed a value.
-
     >>> learner = RobbinsMonro(["Intercept", "x"])
     >>> for x in np.random.default_rng(0).uniform(size=3000):
     ...     learner.learn([1, x], 2 + 3 * x)
     >>> learner.coef.round(2).to_dict(), round(learner.predict([1, 1]), 2)
     ({'Intercept': 2.0, 'x': 3.0}, 5.0)
     """
+
+    rows_used = 0
+    rows_dropped = 0  # Those that were passed over because they miss a value.
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class RobbinsMonro:
         self._units = _Units(len(self._design.names))
         self._latest: Floats = np.zeros(len(self._design.names))
         self._coef = self._latest
-        self.rows_used = self.rows_dropped = self._averaged = 0
+        self._averaged = 0
         self._largest_target = 0.0
 
     @property

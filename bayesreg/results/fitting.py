@@ -68,10 +68,19 @@ def summarise_dataset(dataset: Dataset, model: Description, forget: float | None
             "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
             "response drift by adding smooth(time) to the formula."
         )
-    summary = summarise(next(dataset.pieces()).take(slice(0)))
-    for rows in dataset.pieces():
-        summary = summary.followed_by(rows, forget)
-    return summary
+    return dataset.reduce(partial(_discounted, forget), lambda a, b: a.followed_by(b, forget))
+
+
+def _discounted(forget: float, rows: Rows) -> Summary:
+    if rows.response.counts is not None:
+        raise BayesregError(
+            "forget= discounts rows by their order, which counts= does not tell. Give each "
+            "row on its own, or leave out forget=."
+        )
+    rows = rows.cleaned()
+    shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
+    weights = shares if rows.weights is None else shares * rows.weights
+    return summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)), shares)
 
 
 def _merged_and_held(first: Summary, second: Summary) -> Summary:

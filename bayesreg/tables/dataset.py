@@ -43,10 +43,6 @@ class TableData:
         each = partial(_summarise_chunk, self.design, summarise, merge)
         return self.source.reduce(self.design.wanted(), each, merge)
 
-    def pieces(self) -> Iterator[Rows]:
-        """The complete rows, a few at a time."""
-        return (rows for rows, _, _ in _encoded(self.design, self.source, self.design.wanted()))
-
     def complete_rows(self) -> tuple[Rows, Flags]:
         """All the complete rows, and which they are."""
         encoded = _encoded(self.design, self.source, self.design.wanted())
@@ -70,9 +66,6 @@ class MatrixData:
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """`summarise` must clean the rows itself: a pass of our own would double its cost."""
         return summarise(self.unchecked)
-
-    def pieces(self) -> Iterator[Rows]:
-        yield self.rows()
 
     def complete_rows(self) -> tuple[Rows, Flags]:
         rows = self.unchecked.cleaned()

@@ -11,7 +11,6 @@ from bayesreg.common.arrays import Floats, Integers, as_dense, slices
 from bayesreg.common.factor import BLOCK_ROWS, absorb
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.threads import suited_to
-from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
 from bayesreg.exact.summary.factoring import factorise, ranges
 from bayesreg.specification.moments import Moments, mean_and_sd
@@ -146,18 +145,9 @@ class Summary:
             _unweighted_of_both(self, other),
         )
 
-    def followed_by(self, rows: Rows, forget: float) -> "Summary":
+    def followed_by(self, later: "Summary", forget: float) -> "Summary":
         """Add rows, each of which multiplies the log-likelihood of those before it by `forget`."""
-        if rows.response.counts is not None:
-            raise BayesregError(
-                "forget= discounts rows by their order, which counts= does not tell. Give each "
-                "row on its own, or leave out forget=."
-            )
-        rows = rows.cleaned()
-        shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
-        weights = shares if rows.weights is None else shares * rows.weights
-        recent = summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)), shares)
-        return self.faded(forget ** len(rows)).merged(recent)
+        return self.faded(forget**later.rows).merged(later)
 
     def faded(self, kept: float) -> "Summary":
         """The summary whose log-likelihood is `kept` times this one's."""
