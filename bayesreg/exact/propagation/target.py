@@ -8,33 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats, as_dense
-from bayesreg.exact.propagation import continuous, discrete
-from bayesreg.exact.propagation.densities import Parameters, RowDensity
+from bayesreg.exact.propagation.densities import Parameters, RowDensity, row_density
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
-from bayesreg.specification import likelihoods
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Response, Rows
-
-_DENSITIES: dict[type[likelihoods.Likelihood], type[RowDensity[Any]]] = {
-    likelihoods.Binomial: discrete.Binomial,
-    likelihoods.Poisson: discrete.Poisson,
-    likelihoods.NegativeBinomial: discrete.NegativeBinomial,
-    likelihoods.Ordinal: discrete.Ordinal,
-    likelihoods.Gaussian: continuous.Gaussian,
-    likelihoods.StudentT: continuous.StudentT,
-    likelihoods.Gamma: continuous.Gamma,
-    likelihoods.Weibull: continuous.Weibull,
-    likelihoods.Proportion: continuous.Proportion,
-}
-
-
-def row_density(resolved: ResolvedModel, response: Response, dtype: Any) -> RowDensity[Any]:
-    kind = _DENSITIES[type(resolved.likelihood)]
-    if response.censored.any():
-        return continuous.Censored(kind, resolved.likelihood, response, dtype)
-    density = kind(resolved.likelihood, response, dtype)
-    return discrete.ExtraZeros(density) if resolved.zeros else density
+from bayesreg.specification.rows import Rows
 
 
 def distinct(rows: Rows) -> Rows:
