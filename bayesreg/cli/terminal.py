@@ -1,23 +1,20 @@
 """What reaches the terminal: results on standard output, all else on standard error."""
 
 import json
-import math
 import os
 import re
 import sys
 import traceback
 import warnings
 from collections.abc import Mapping
-from datetime import date
 from enum import IntEnum
 from functools import cache
 from typing import Any
 
 import click
-import numpy as np
-import pandas as pd
 
 from bayesreg.cli.options import LIKELIHOODS
+from bayesreg.common.display import json_value
 from bayesreg.errors import BayesregError, MixingWarning, recording_warnings
 
 # Control characters, and those that reverse the direction of text.
@@ -83,30 +80,13 @@ def with_flags(message: object) -> str:
 
 
 def say_json(record: Mapping[str, Any]) -> None:
-    """Print one object of strict JSON, in which null stands for NaN and the infinities.
-
-    Its `warnings` are all that the command has given.
-    """
+    """Print one object of JSON, whose `warnings` are all that the command has given."""
     with recording_warnings() as given:
-        say(json.dumps(_json_value({**record, "warnings": given}), indent=2, allow_nan=False))
+        say(json.dumps(json_value({**record, "warnings": given}), indent=2, allow_nan=False))
 
 
 def say_either(as_json: bool, record: Mapping[str, Any], *paragraphs: str) -> None:
     return say_json(record) if as_json else say(*paragraphs)
-
-
-def _json_value(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("index")
-    if isinstance(value, Mapping | pd.Series):
-        return {str(key): _json_value(each) for key, each in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, list | tuple):
-        return [_json_value(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Program(click.Group):

@@ -3,8 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from datetime import date
 from html import escape
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 type Parts = tuple[str, pd.DataFrame, list[str], Mapping[str, str]]
@@ -31,6 +34,21 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     spread = pd.concat([table["sd"], (table["upper"] - table["lower"]) / 2], axis=1).min(axis=1)
     text = {name: list(map(to_spread, table[name], spread)) for name in table}
     return pd.DataFrame(text, index=table.index.rename(None))
+
+
+def json_value(value: Any) -> Any:
+    """Plain values for strict JSON, in which None stands for NaN and the infinities."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("index")
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): json_value(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, list | tuple):
+        return [json_value(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def fitted_to(formula: str | None, used: int, dropped: int) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesreg.checks.at_fit import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats
+from bayesreg.common.display import json_value
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.rows import Layout
 from bayesreg.verification.identity import of_the_sampler, sampled_identity
@@ -48,11 +49,6 @@ class Health:
 
     def __repr__(self) -> str:
         return self.message
-
-
-def json_value(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
 def health_of(draws: McmcPosterior) -> Health:

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.display import to_spread
+from bayesreg.common.display import json_value, to_spread
 from bayesreg.verification.comparison import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
-from bayesreg.verification.health import Health, json_value
+from bayesreg.verification.health import Health
 from bayesreg.verification.identity import Identity, of_the_sampler
 
 type Status = Literal["agree", "disagree", "inconclusive"]
@@ -62,13 +62,12 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for JSON."""
-        tests = self.table.to_dict("records")
         return {
             "status": self.status,
             "message": self.message,
             "health": self.health.to_dict(),
             "skipped": self.skipped,
-            "table": [{key: json_value(value) for key, value in test.items()} for test in tests],
+            "table": json_value(self.table.to_dict("records")),
         }
 
     def parts(self) -> dict[str, str]:
