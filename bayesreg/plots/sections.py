@@ -19,9 +19,8 @@ from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, s
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.posterior.predictive import Predictive
-from bayesreg.questions.curve import Curve, existing_cells, group_inputs
-from bayesreg.questions.cycles import cycle_in
-from bayesreg.questions.estimable import estimable
+from bayesreg.questions.curve import Curve, cycle_in, group_inputs
+from bayesreg.questions.estimable import estimable, existing_cells
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Term, term_label
 from bayesreg.specification.likelihoods.links import IDENTITY, LOG, OF_PROBABILITIES

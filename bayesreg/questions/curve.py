@@ -6,13 +6,12 @@ zero unless its level is named. Beyond emmeans, a cyclic term is averaged over i
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -23,15 +22,25 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, size_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.questions.cycles import cycle_in
-from bayesreg.questions.estimable import Nest, estimable, find_nests
+from bayesreg.questions.estimable import Nest, nests_of
 from bayesreg.specification.design.table import Design
-from bayesreg.specification.formula.expressions import Expression, is_group, term_label
+from bayesreg.specification.formula.bases import Fourier
+from bayesreg.specification.formula.expressions import (
+    Arithmetic,
+    Expression,
+    Scope,
+    Smoothed,
+    Transformed,
+    is_group,
+    term_label,
+)
+from bayesreg.specification.formula.smooths import CyclicMargin
 from bayesreg.specification.rows import Response, Rows
 
 MAX_GRID_POINTS = 5_000_000
 
-_NESTS = WeakKeyDictionary[Inputs, list[Nest]]()  # Finding them may factorise the design.
+_LEAST_COVERED = 2 / 3  # Of a cycle. Rows that span less, such as office hours, do not show it.
+_PROBES = np.array([0, 0.31, 0.67, 1])  # Shares of a range, at which to test for a straight line.
 
 type Terms = dict[str, Sequence[Expression]]
 """The factors of some terms, by their labels."""
@@ -52,20 +61,22 @@ class Curve:
     free: Collection[str]  # The inputs that it is a function of.
     others: Settings  # Each other input, with the values that it is averaged over.
     terms: Terms  # Those that count.
-    at_mean: Collection[str] = ()  # The numbers among `others` that at= omits.
-    nests: Sequence[Nest] = ()
+    at_mean: Collection[str]  # The numbers among `others` that at= omits.
 
     @classmethod
     def of(cls, inputs: Inputs, free: Collection[str], at: Settings) -> "Curve":
         design, formula, named = inputs.design, inputs.design.formula, {*free, *at}
-        terms, groups = _terms(design)
+        every: Terms = {term_label(term): term for term in formula.terms}
+        every |= {bar.label: [bar.grouping, *chain(*bar.effects)] for bar in formula.bars}
+        groups, coded = group_inputs(design), design.layout.terms  # Ordinal codes no intercept.
+        terms = {label: x for label, x in every.items() if label in coded and label not in groups}
         reads = [columns_read(factors) for factors in terms.values()]
         # In year + (1 | year), a question about the year is one about its own term.
         own_terms = set(design.numeric_inputs).union(*(x for x in reads if len(x) == 1))
-        for label, (grouped_by, effects) in group_inputs(design).items():
+        for label, (grouped_by, effects) in groups.items():
             curves_by_level = bool(effects) and grouped_by.isdisjoint(design.numeric_inputs)
             if grouped_by <= named and (curves_by_level or not grouped_by <= own_terms):
-                terms[label] = groups[label]
+                terms[label] = every[label]
         needed = columns_read(chain(*terms.values(), zeros_factors(design)))
         for name in named - needed - formula.population_inputs.keys():
             raise BayesregError(
@@ -79,7 +90,7 @@ class Curve:
             elif name not in free:
                 others[name] = inputs.any_value(name)
         at_mean = {name for name in needed - named if inputs.levels(name) is None}
-        return cls(inputs, free, others, terms, at_mean, nests_of(inputs))
+        return cls(inputs, free, others, terms, at_mean)
 
     def matrix(self, points: Settings) -> csr_array:
         """A (N, M + 1), such that A [w, 1] is the curve at N points, which set the free inputs.
@@ -143,7 +154,7 @@ class Curve:
 
     def _grid_for(self, factors: Sequence[Expression]) -> _Grid:
         read = columns_read(factors)
-        nests = tuple(nest for nest in self.nests if not read.isdisjoint(nest.inputs))
+        nests = tuple(nest for nest in nests_of(self.inputs) if not read.isdisjoint(nest.inputs))
         nested = {name for nest in nests for name in nest.inputs}
         several = [x for x in self.others if x in read - nested and len(self.others[x]) > 1]
         found = {x: cycle_in(self.inputs, factors, x) for x in sorted(read) if x in self.at_mean}
@@ -208,47 +219,48 @@ def needed_inputs(design: Design) -> set[str]:
     return set(design.formula.population_inputs).union(*effects)
 
 
-def _terms(design: Design) -> tuple[Terms, Terms]:
-    """The terms outside the groups, and the group terms."""
-    terms: Terms = {term_label(term): term for term in design.formula.terms}
-    terms |= {bar.label: [bar.grouping, *chain(*bar.effects)] for bar in design.formula.bars}
-    groups = {label: terms.pop(label) for label in group_inputs(design)}
-    # Ordinal has no intercept.
-    return {label: x for label, x in terms.items() if label in design.layout.terms}, groups
+class Cycle(NamedTuple):
+    period: float
+    steps: tuple[float, ...]  # Even steps about 0, which average over it.
 
 
-def existing_cells(inputs: Inputs, values: Settings) -> Settings:
-    """Every combination of some values that nesting allows, unless it allows none."""
-    points = crossed(values)
-    for nest in nests_of(inputs):
-        if (kept := nest.has(points)).any():
-            points = {name: each[kept] for name, each in points.items()}
-    return points
+def cycle_in(inputs: Inputs, factors: Iterable[Expression], name: str) -> Cycle | None:
+    """The longest cycle that some factors have in an input, if any."""
+    design, (low, high), cycles = inputs.design, inputs.ends(name), []
+    for argument, period, harmonics in _waves(design, factors):
+        if argument.columns == [name] and low < high:
+            turns = _change(design, argument, name, low + _PROBES * (high - low)) / period
+            if turns >= _LEAST_COVERED:
+                cycles.append(((high - low) / turns, harmonics))
+    if not cycles:
+        return None
+    longest = max(period for period, _ in cycles)
+    # The midpoint rule is exact for every harmonic below its number of points.
+    count = 2 * ceil(sum(harmonics * longest / period for period, harmonics in cycles)) + 8
+    return Cycle(longest, tuple(longest * ((np.arange(count) + 0.5) / count - 0.5)))
 
 
-def nests_of(inputs: Inputs) -> list[Nest]:
-    """The categories that lie within others, among the terms outside the groups."""
-    if inputs not in _NESTS:
-        _NESTS[inputs] = _find_nests(inputs)
-    return _NESTS[inputs]
+def _waves(
+    design: Design, factors: Iterable[Expression]
+) -> Iterator[tuple[Expression, float, int]]:
+    """The argument of each periodic function, its period, and its highest harmonic."""
+    for part in (part for factor in factors for part in factor.walk()):
+        if isinstance(part, Arithmetic) and part.function in (np.sin, np.cos):
+            yield part.arguments[0], 2 * np.pi, 1
+        elif isinstance(part, Smoothed):
+            margins = design.smooth(part).margins
+            for argument, margin in zip(part.arguments, margins, strict=True):
+                if isinstance(margin, CyclicMargin):
+                    yield argument, margin.period, ceil(margin.wiggle_count / 2)
+        elif isinstance(part, Transformed):
+            basis = design.placed(part)
+            if isinstance(basis, Fourier):
+                yield part.arguments[0], basis.period or float(np.ptp(basis.span)), basis.n
 
 
-def _find_nests(inputs: Inputs) -> list[Nest]:
-    design, layout, terms = inputs.design, inputs.design.layout, _terms(inputs.design)[0]
-    levels = {name: inputs.levels(name) for name in design.formula.population_inputs}
-    levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
-    if len(levels) < 2:
-        return []
-    # A combination that has no rows leaves some coefficients that the rows cannot tell.
-    told = estimable(inputs, eye_array(len(layout.names), format="csr")[layout.fixed_columns])
-    untold = set(layout.fixed_columns[~told])
-    involved = columns_read(chain(*(terms[x] for x in terms if untold & set(layout.terms[x]))))
-    levels = {name: each for name, each in levels.items() if name in involved}
-
-    def occurs(cells: Settings) -> Flags:
-        own = {label: x for label, x in terms.items() if columns_read(x) <= cells.keys()}
-        others = {x: inputs.any_value(x) for x in design.formula.population_inputs.keys() - cells}
-        columns = np.array([j for label in own for j in layout.terms[label]], dtype=int)
-        return estimable(inputs, Curve(inputs, cells, others, own).matrix(cells), columns)
-
-    return find_nests(levels, [columns_read(factors) for factors in terms.values()], occurs)
+def _change(design: Design, argument: Expression, name: str, x: Floats) -> float:
+    """How far an argument moves as its input runs through x; 0 unless it is a straight line."""
+    values = argument.column(Scope({name: x}, pd.RangeIndex(len(x)), design.placements))
+    change = values[-1] - values[0]
+    straight = np.allclose(values - values[0], _PROBES * change, rtol=1e-6, atol=0)
+    return float(abs(change)) if straight else 0.0

@@ -5,19 +5,20 @@ region/farm, or if each of its levels occurs with one level of the other. Averag
 the combinations that exist, level by level from the outside in.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from math import prod
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.factor import lengths
-from bayesreg.posterior.inputs import Inputs, Settings, crossed, size_of
+from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed
 from bayesreg.specification.formula import bases
 from bayesreg.specification.formula.expressions import term_label
 
@@ -27,11 +28,8 @@ _RESTRAINED = bases.Spanned, bases.Centred
 _MOST_CELLS = 100_000
 _POINT, _ANY = 0, 1  # Columns of our own. No input's name is a number.
 
-type Occurs = Callable[[Settings], Flags]
-"""Which combinations of some inputs' levels the fitted rows have."""
 
-
-def estimable(inputs: Inputs, matrix: csr_array, among: Integers | None = None) -> Flags:
+def estimable(inputs: Inputs, matrix: csr_array, among: Sequence[int] | None = None) -> Flags:
     """Whether each row of a curve's matrix is a combination of the design's training rows.
 
     An empty cell of an interaction is not. The test leaves out the columns that are meant to be
@@ -71,13 +69,6 @@ class Nest:
         outer = (each for each in self.inputs if each in self.outer.get(name, ()))
         return [each for each in outer if self.cells.groupby(name)[each].nunique().max() > 1]
 
-    def has(self, points: Settings) -> Flags:
-        """Which points combine levels that occur together."""
-        if len(named := [name for name in self.inputs if name in points]) < 2:
-            return np.ones(size_of(points), dtype=bool)
-        asked = pd.MultiIndex.from_arrays([points[name] for name in named])
-        return np.asarray(asked.isin(pd.MultiIndex.from_frame(self.cells[named])))
-
     def cells_at(
         self, points: Settings, count: int, others: Settings
     ) -> tuple[Integers, Settings, Floats]:
@@ -104,13 +95,52 @@ class Nest:
         return table[_POINT].to_numpy(), levels, shares
 
 
-def find_nests(levels: Settings, terms: Collection[set[str]], occurs: Occurs) -> list[Nest]:
-    """The nests among some categories, in a model whose terms read the inputs given."""
+_NESTS = WeakKeyDictionary[Inputs, list[Nest]]()  # Finding them may factorise the design.
+
+
+def nests_of(inputs: Inputs) -> list[Nest]:
+    """The categories that lie within others, among the terms outside the groups."""
+    if inputs not in _NESTS:
+        _NESTS[inputs] = list(_find_nests(inputs))
+    return _NESTS[inputs]
+
+
+def existing_cells(inputs: Inputs, values: Settings) -> Settings:
+    """Every combination of some values that nesting allows, unless it allows none."""
+    points = crossed(values)
+    for nest in nests_of(inputs):
+        if len(named := [name for name in nest.inputs if name in points]) > 1:
+            asked = pd.MultiIndex.from_arrays([points[name] for name in named])
+            if (kept := asked.isin(pd.MultiIndex.from_frame(nest.cells[named]))).any():
+                points = {name: each[kept] for name, each in points.items()}
+    return points
+
+
+def _find_nests(inputs: Inputs) -> Iterator[Nest]:
+    formula, layout = inputs.design.formula, inputs.design.layout
+    levels = {name: inputs.levels(name) for name in formula.population_inputs}
+    levels = {name: each for name, each in levels.items() if each is not None and len(each) > 1}
+    if len(levels) < 2:
+        return
+    terms = [(columns_read(x), layout.terms.get(term_label(x), ())) for x in formula.terms]
+    terms = [(read, own) for read, own in terms if np.isin(own[:1], layout.fixed_columns).any()]
+    # A combination that has no rows leaves some coefficients that the rows cannot tell.
+    told = estimable(inputs, eye_array(len(layout.names), format="csr")[layout.fixed_columns])
+    untold = set(layout.fixed_columns[~told])
+    involved = {name for read, own in terms if not untold.isdisjoint(own) for name in read}
+    levels = {name: each for name, each in levels.items() if name in involved}
+
+    def occurs(cells: Settings) -> Flags:
+        others = {name: inputs.any_value(name) for name in formula.population_inputs}
+        columns = [j for read, own in terms if read <= cells.keys() for j in own]
+        phi = inputs.encoded(others | cells, groups=False).phi
+        return estimable(inputs, csr_array(phi), columns)
+
     outer = {name: set[str]() for name in levels}
     for inner, other in permutations(levels, 2):
         sizes = len(levels[inner]), len(levels[other])
-        only_with = all(other in term for term in terms if inner in term)
-        if only_with and any(other in term and inner not in term for term in terms):
+        only_with = all(other in read for read, _ in terms if inner in read)
+        if only_with and any(other in read and inner not in read for read, _ in terms):
             outer[inner].add(other)
         elif sizes[0] > sizes[1] and prod(sizes) <= _MOST_CELLS:
             pairs = crossed({name: levels[name] for name in (inner, other)})
@@ -120,20 +150,14 @@ def find_nests(levels: Settings, terms: Collection[set[str]], occurs: Occurs) ->
     for family in ({name, *others} for name, others in outer.items() if others):
         linked = family.union(*(each for each in families if each & family))
         families = [*(each for each in families if not each & family), linked]
-    nests = []
     for family in families:
         names = sorted((x for x in levels if x in family), key=lambda name: len(outer[name]))
-        cells = _existing_cells(names, levels, occurs)
-        if 0 < len(cells) < prod(len(levels[name]) for name in names):
-            nests.append(Nest(cells, outer))
-    return nests
-
-
-def _existing_cells(names: Sequence[str], levels: Settings, occurs: Occurs) -> pd.DataFrame:
-    cells = pd.DataFrame(index=[0])
-    for name in names:
-        cells = cells.merge(pd.DataFrame({name: levels[name]}), how="cross")
-        if len(cells) > _MOST_CELLS:
-            return cells[:0]
-        cells = cells[occurs({x: cells[x].to_numpy(levels[x].dtype) for x in cells})]
-    return cells
+        cells = pd.DataFrame(index=[0])
+        for name in names:
+            cells = cells.merge(pd.DataFrame({name: levels[name]}), how="cross")
+            if not 0 < len(cells) <= _MOST_CELLS:
+                break
+            cells = cells[occurs({x: cells[x].to_numpy(levels[x].dtype) for x in cells})]
+        else:
+            if 0 < len(cells) < prod(len(levels[name]) for name in names):
+                yield Nest(cells, outer)

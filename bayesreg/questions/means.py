@@ -14,7 +14,8 @@ from bayesreg.posterior.inputs import Inputs, Settings, short, size_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
 from bayesreg.questions.averages import Averages, on_grid, over_table
-from bayesreg.questions.curve import Curve, affine, existing_cells, nests_of
+from bayesreg.questions.curve import Curve, affine
+from bayesreg.questions.estimable import existing_cells, nests_of
 from bayesreg.specification.likelihoods.links import LOG
 
 MAX_ANSWERS = 100_000

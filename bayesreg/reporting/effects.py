@@ -11,7 +11,8 @@ import numpy as np
 from bayesreg.errors import BayesregError
 from bayesreg.plots.sections import Section, terms_reading
 from bayesreg.posterior.inputs import Settings, columns_read, values_of
-from bayesreg.questions.curve import nests_of, zeros_factors
+from bayesreg.questions.curve import zeros_factors
+from bayesreg.questions.estimable import nests_of
 from bayesreg.reporting.context import Context
 from bayesreg.specification.formula.expressions import Column, term_label
 

@@ -106,6 +106,38 @@ def test_draws_give_the_same_answers(fit):
     assert draws.suggest(CANDIDATES.assign(x=[5, 10]))["x"].tolist() == [10]
     assert_allclose(draws.residuals(whitened=True), fit.residuals(DATA, whitened=True), atol=0.2)
     assert_allclose(draws.residuals(), draws.residuals(DATA))
+    later = DATA.tail(3).assign(t=[90, 91, 93], x=[4.1, 4.2, 4.4])
+    joint = fit.predict_cov(later)
+    assert_allclose(draws.predict_cov(later), joint, atol=0.1 * joint.max(axis=None))
+
+
+def test_a_jump_leaves_a_slope_everywhere_else():
+    fit = br.Model("y ~ x + I(x > 5)").fit(DATA)
+    assert_allclose(fit.slopes("x", at={"x": [2, 7]})["mean"], fit.mean["x"])
+    for over, place in ((None, "is 5"), (DATA.assign(x=5), "in some rows")):
+        with pytest.raises(br.BayesregError, match=place):
+            fit.slopes("x", at={"x": 5} if over is None else None, over=over)
+
+
+def test_a_slope_under_a_link_holds_at_the_least_of_doses_that_span_decades():
+    dose = np.geomspace(1e-4, 1e3, 60)
+    data = {"dose": dose, "k": np.random.default_rng(0).poisson(20 * dose**0.3)}
+    fit = br.Model("k ~ log(dose)", likelihood=br.Poisson()).fit(data)
+    expected = fit.derive(
+        lambda d: np.exp(d["Intercept"]) * 2e-4 ** (d["log(dose)"] - 1) * d["log(dose)"]
+    )
+    assert_allclose(fit.slopes("dose", at={"dose": 2e-4})["mean"], expected["mean"], rtol=1e-4)
+
+
+def test_an_optimum_and_a_smooth_take_dates_and_expressions():
+    data = DATA.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DATA["x"], "D"))
+    best = br.Model("y ~ polynomial(day, 2)").fit(data).optimum("day")
+    assert best.loc["day", "mean"].floor("D") == pd.Timestamp("2024-01-08")
+    fit = br.Model("y ~ smooth(sqrt(x), by=a) + a").fit(DATA)
+    curve = fit.smooth_curve(at={"sqrt(x)": [1, 2], "a": "q"})
+    assert curve.index.tolist() == [("q", 1), ("q", 2)]
+    with pytest.raises(br.BayesregError, match="no level 'r'"):
+        fit.smooth_curve(at={"a": "r"})
 
 
 def test_a_named_level_keeps_its_own_curve_beside_its_plain_term():
