@@ -4,23 +4,33 @@ Models of y, log(y) and other monotone transforms are scored on one scale, that 
 t = f(y), then log p(y) = log p(t) + log |f′(y)|. The last term is the log of the Jacobian.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp
 
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.derivatives import derivative
-from bayesreg.comparison.forecast_scores import forecast_scores
 from bayesreg.errors import BayesregError, listing
+from bayesreg.exact.correlation.forecast import Forecast
+from bayesreg.exact.solution import solve
+from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
 from bayesreg.specification.design.table import Design, complete_scope
+from bayesreg.specification.priors.distributions import log_bell
+from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate
+
+_MOST_FORECASTS = 1_000
+_BLOCKS = 5
 
 type Posteriors = Mapping[str, Posterior]
 
@@ -113,10 +123,35 @@ class SharedRows:
         return pd.DataFrame(scores), notes
 
     def forecast(self) -> tuple[pd.DataFrame, list[str]]:
-        """The score of each of the later rows given the earlier ones, and a note on them."""
-        scores = forecast_scores(self.posteriors, self.rows)
+        """log p(tᵢ | the earlier rows) in the later half or the last 1,000 rows, and a note.
+
+        "Earlier" goes by the time of any correlated noise, or else by the order of the rows. The
+        model is solved again before each of a few blocks. So no score uses its own row or a later
+        one, save through default priors and the basis, which stay those of the whole fit.
+        """
+        fits = self.posteriors
+        if others := listing(name for name, fit in fits.items() if not fit.resolved.is_gaussian):
+            raise BayesregError(
+                f"Forecasts are scored only under Gaussian noise, which {others} lacks. "
+                "Rank by='loo', with leave_out= naming a column of periods."
+            )
+        if (self.counts > 1).any():
+            raise BayesregError("Rows with counts= have no order to forecast in. Rank by='loo'.")
+        if sampled := listing(name for name, fit in fits.items() if fit.is_sampled):
+            raise BayesregError(
+                f"Scoring forecasts solves a model many times, so it needs exact fits, and "
+                f"{sampled} holds draws. Use fit in place of sample, or rank by='loo'."
+            )
+        if len(order := _order_in_time(list(self.rows.values()))) < (least := 2 * _BLOCKS):
+            raise BayesregError(f"Scoring forecasts needs at least {least} rows. Compare by loo.")
+        first = max(len(order) // 2, len(order) - _MOST_FORECASTS)
+        ends = np.linspace(first, len(order), _BLOCKS + 1).astype(int)
+        scores = self.log_jacobians.iloc[order[first:]].copy()
+        for name, rows in self.rows.items():
+            blocks = ((rows.take(order[:a]), rows.take(order[a:b])) for a, b in pairwise(ends))
+            scores[name] += np.hstack([_in_turn(fits[name].resolved, *block) for block in blocks])
         note = f"Each of the last {len(scores):,} rows was predicted from those before it."
-        return scores + self.log_jacobians.loc[scores.index], [note]
+        return scores, [note]
 
 
 def _events(rows: Rows) -> list[Any]:
@@ -178,3 +213,48 @@ def _different(first: str, second: str, cause: str = "their rows or responses di
         "first dropping those that miss a value that any of them uses. The responses must be one "
         "column or transforms of it, like y and log(y); for transforms, pass the data too."
     )
+
+
+def _order_in_time(each: Sequence[Rows]) -> Integers:
+    all_series = [rows.series for rows in each if rows.series]
+    if any(series.places.shape[1] > 1 for series in all_series):
+        raise BayesregError(
+            "Noise that decays over several columns puts the rows in no order, so there is "
+            "nothing to forecast. Compare by loo, which scores each row from all the others."
+        )
+    orders = [np.argsort(series.places[:, 0], kind="stable") for series in all_series]
+    if not orders:
+        return np.arange(len(each[0]))
+    for series in all_series[1:]:
+        # Within each of this model's series, the first model's order must go forward in time.
+        ordered = series.take(orders[0])
+        times = ordered.places[np.argsort(ordered.codes, kind="stable"), 0]
+        if (np.diff(times, prepend=0) < 0)[~ordered.is_first].any():
+            raise BayesregError(
+                "The models put the rows in different orders in time, so their forecasts are not "
+                "comparable. Give every correlation the same time column."
+            )
+    return orders[0]
+
+
+def _in_turn(resolved: ResolvedModel, earlier: Rows, block: Rows) -> Floats:
+    """The Gaussian at each θ is conditioned row by row, and θ reweighted by its success so far."""
+    forecast = Forecast.of(solve(summarise(earlier), resolved), block, jointly=True)
+    weights = forecast.parts.weights
+    log_densities = np.zeros((len(weights), len(block) + 1))
+    for point, mean, covariance in forecast.joint():
+        log_densities[point, 1:] = _one_by_one(block.less_offset - mean, covariance)
+    so_far = logsumexp(log_densities.cumsum(axis=1), axis=0, b=weights[:, None])
+    return np.asarray(np.diff(so_far))
+
+
+def _one_by_one(errors: Floats, covariance: Floats) -> Floats:
+    """The log density of each of some Gaussian errors, given those before it."""
+    try:
+        root = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        raise BayesregError(
+            "The earlier rows say so little of the later ones that their forecasts cannot be "
+            "scored. Use narrower priors or fewer columns, or compare by loo."
+        ) from None
+    return log_bell(solve_triangular(root, errors, lower=True)) - np.log(np.diag(root))

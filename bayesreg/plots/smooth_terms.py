@@ -9,15 +9,8 @@ from matplotlib.axes import Axes
 
 from bayesreg.errors import BayesregError
 from bayesreg.plots import canvas
-from bayesreg.posterior.inputs import Inputs, complete_table, with_formula
-from bayesreg.posterior.interface import Posterior
-from bayesreg.questions.smooths import (
-    basis_means,
-    columns_by_level,
-    find_smooth,
-    level_name,
-    mean_curve,
-)
+from bayesreg.posterior.inputs import Inputs, complete_table
+from bayesreg.questions.smooths import SmoothTerm
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.design.sizing import PartialResiduals, partial_residuals
 from bayesreg.specification.design.table import Design
@@ -46,37 +39,36 @@ def smooths(
     spans only its own rows. Under a link or censoring, ticks show where the rows lie instead.
     """
     posterior = posterior_of(result)
-    design = with_formula(posterior.design)
-    calls = design.formula.smooths
-    if term is not None or not calls:
-        calls = (find_smooth(design, term),)
-    panels: list[tuple[Smoothed, list[str | None]]] = []  # With the levels that each shows.
-    for call in calls:
-        levels = list(columns_by_level(design, call))
-        if len(call.arguments) == 2:
-            panels += [(call, [level]) for level in levels]
+    design = posterior.inputs.design
+    chosen = [SmoothTerm(posterior, call) for call in design.formula.smooths]
+    if term is not None or not chosen:
+        chosen = [SmoothTerm.named(posterior, term)]
+    panels: list[tuple[SmoothTerm, list[str | None]]] = []  # With the levels that each shows.
+    for smooth in chosen:
+        levels = list(smooth.columns)
+        if len(smooth.call.arguments) == 2:
+            panels += [(smooth, [level]) for level in levels]
         else:
-            panels.append((call, levels[:: -(-len(levels) // _MOST_THIN_CURVES)]))
-    w, table = result.mean.to_numpy(), complete_table(design, data)
+            panels.append((smooth, levels[:: -(-len(levels) // _MOST_THIN_CURVES)]))
+    w, table = posterior.coefficient_means, complete_table(design, data)
     residuals = {} if table.empty else partial_residuals(design, w, table)
     axes = _axes(len(panels), ax)
-    for (call, levels), panel in zip(panels, axes, strict=True):
-        by, own = level_name(design, call), residuals.get(call.label, {})
+    for (smooth, levels), panel in zip(panels, axes, strict=True):
+        call, by, own = smooth.call, smooth.by, residuals.get(smooth.call.label, {})
         at = {by: levels} if by else None
         if len(call.arguments) == 2:
-            heights = mean_curve(posterior, w, call.label, at)["mean"]
+            heights = smooth.mean(at)
             reach, name = heights.abs().max() or 1, call.label + (f"[{levels[0]}]" if by else "")
             grid = (heights.loc[levels[0]] if by else heights).unstack()
             canvas.contours(panel, grid, name, cmap="RdBu_r", vmin=-reach, vmax=reach)
             if rows := own.get(levels[0]):
                 canvas.scatter(panel, *_points(posterior.inputs, call, rows)[:2])
         elif len(levels) > canvas.MOST_COLOURS:
-            curves = mean_curve(posterior, w, call.label, at)["mean"].unstack(0)
+            curves = smooth.mean(at).unstack(0)
             panel.plot(curves.index, curves, color="C0", linewidth=0.7)
             _label(panel, design, call, curves.index)
         else:
-            curves = result.smooth_curve(call.label, at=at, prob=prob)
-            _draw_curves(panel, posterior, call, curves, own)
+            _draw_curves(panel, smooth, smooth.bands(at, prob), own)
     return axes
 
 
@@ -96,19 +88,16 @@ def _axes(count: int, ax: Axes | None) -> list[Axes]:
     return [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
-def _draw_curves(
-    ax: Axes, posterior: Posterior, call: Smoothed, curves: pd.DataFrame, residuals: _ByLevel
-) -> None:
-    design, resolved, w = posterior.inputs.design, posterior.resolved, posterior.coefficient_means
-    by, columns, lines = level_name(design, call), columns_by_level(design, call), []
+def _draw_curves(ax: Axes, smooth: SmoothTerm, curves: pd.DataFrame, residuals: _ByLevel) -> None:
+    posterior, call, by, lines = smooth.posterior, smooth.call, smooth.by, []
     levels = list(curves.index.unique(by)) if by else [None]
     for place, level in enumerate(levels):
         curve, colour = curves if level is None else curves.loc[level], f"C{place}"
         # Residuals divided by a number that may be near zero would swamp its curve.
         if (own := residuals.get(level)) and len(own.values) and (by or not call.by):
             x, y = _points(posterior.inputs, call, own)
-            y = y - np.sum(basis_means(posterior, call) * w[columns[level]])
-            if resolved.likelihood.has_noise and not resolved.censored:
+            y = y - np.sum(smooth.basis_means * posterior.coefficient_means[smooth.columns[level]])
+            if posterior.resolved.likelihood.has_noise and not posterior.resolved.censored:
                 canvas.scatter(ax, x, y, color=colour if by else "0.25", alpha=0.5)
             else:
                 below = ax.get_xaxis_transform()
@@ -122,7 +111,7 @@ def _draw_curves(
             canvas.band(ax, curve.index, ends, colour, 0.17)
     if by:
         canvas.legend(ax, lines, list(map(str, levels)), by)
-    _label(ax, design, call, curves.index.get_level_values(-1))
+    _label(ax, posterior.inputs.design, call, curves.index.get_level_values(-1))
 
 
 def _points(inputs: Inputs, call: Smoothed, residuals: PartialResiduals) -> list[Any]:

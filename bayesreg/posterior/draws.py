@@ -139,11 +139,8 @@ class McmcPosterior(DrawsPosterior):
         if sparse or not resolved.is_gaussian:
             return None
         x = resolved.theta.unconstrained(self.sample(_COUNTED_DRAWS))
-        return of_draws(Components(self._solver, x, np.ones(len(x))).effective_parameters(columns))
-
-    @cached_property
-    def _solver(self) -> BlockedSolver:
-        return BlockedSolver(self.row_summary, self.resolved)
+        parts = Components(BlockedSolver(self.row_summary, resolved), x, np.ones(len(x)))
+        return of_draws(parts.effective_parameters(columns))
 
     @property
     def seed(self) -> int:

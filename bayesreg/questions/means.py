@@ -32,7 +32,7 @@ def means(posterior: Posterior, terms: Any, at: Any, prob: float, over: Over) ->
     settings = inputs.read_settings(at)
     cells = _cells(inputs, _with_outer(inputs, inputs.named(terms), settings), settings)
     found = _averaged(posterior, cells, settings, over)
-    table, ends = _described(found, _index(inputs, cells, formula.response.label), prob)
+    table = _table(found, ends := _ends(found, prob), _index(inputs, cells, formula.response.label))
     # An average of logs over a table turns back into no median.
     if formula.inverse and found.drawn is None and over[0] is None:
         table[_ORIGINALS] = _turned(formula.inverse, ends)
@@ -146,25 +146,27 @@ def _index(inputs: Inputs, keys: Settings, otherwise: str = "") -> pd.Index:
     return index if len(keys) > 1 else index.get_level_values(0)
 
 
-def _described(
-    found: Averages, index: pd.Index, prob: float, together: bool = False
-) -> tuple[pd.DataFrame, Floats]:
-    """The `COLUMNS`, and the median and the two ends (3, N), which may be to hold all together."""
+def _ends(found: Averages, prob: float, together: bool = False) -> Floats:
+    """The median and the interval of each answer, (3, N). The intervals may hold all together."""
     ends = found.marginals.quantiles([0.5, *central(prob)])
     if together and (told := found.estimable).any():
         ends[1:, told] = found.draws(told).held_together(ends[0, told], ends[1:, told], prob)
-    values = np.column_stack([found.marginals.mean, found.marginals.sd, *ends[1:]])
-    return pd.DataFrame(values, index, COLUMNS), ends
+    return ends
+
+
+def _table(found: Averages, ends: Floats, index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(np.c_[found.marginals.mean, found.marginals.sd, ends[1:].T], index, COLUMNS)
 
 
 def _turned(monotone: Callable[[Floats], Floats], ends: Floats) -> Floats:
-    """The median and the interval of a monotone function of each answer, (N, 3)."""
-    return np.column_stack([monotone(ends[0]), *np.sort(monotone(ends[1:]), axis=0)])
+    """The `_ends` of a monotone function of each answer, (N, 3)."""
+    with np.errstate(over="ignore"):
+        return np.column_stack([monotone(ends[0]), *np.sort(monotone(ends[1:]), axis=0)])
 
 
 def _changes(found: Averages, index: pd.Index, prob: float, together: bool = False) -> pd.DataFrame:
     """The table for differences or slopes, which a log or a logit turns into ratios."""
-    table, ends = _described(found, index, prob, together)
+    table = _table(found, ends := _ends(found, prob, together), index)
     if found.drawn is None:
         # The lower tail of the negation keeps a tiny probability's digits.
         chance = affine(found.posterior, -found.matrix).cdf(np.zeros(len(table)))
@@ -174,8 +176,8 @@ def _changes(found: Averages, index: pd.Index, prob: float, together: bool = Fal
     else:
         table["probability"] = np.mean(found.drawn > 0, axis=0)
         if found.linked is not None:
-            ends = _described(replace(found, drawn=found.linked), index, prob, together)[1]
-            table[_RATIOS] = _turned(np.exp, ends)
+            linked = replace(found, drawn=found.linked)
+            table[_RATIOS] = _turned(np.exp, _ends(linked, prob, together))
     return _finished(table, found, "change")
 
 

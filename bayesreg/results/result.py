@@ -295,7 +295,7 @@ class Result(display.Printable, Generic[M, P]):
         >>> fit.smooth_curve(at={"x": [0, 2]})["mean"].round(1).to_dict()
         {0.0: 2.0, 2.0: -2.0}
         """
-        return smooths.smooth_curve(self._posterior, term, at, prob, seed)
+        return smooths.SmoothTerm.named(self._posterior, term).bands(at, prob, seed)
 
     def invert(
         self,

@@ -13,7 +13,7 @@ from statsmodels.tsa.arima_process import arma_acf
 
 import bayesreg as br
 from bayesreg.common.arrays import as_dense
-from bayesreg.comparison.forecast_scores import forecast_scores
+from bayesreg.comparison.scores import SharedRows
 from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
@@ -157,8 +157,7 @@ def test_left_out_and_forecast_scores_are_ratios_of_evidence(brute_force):
     expected = [evidence(fitted.index) - evidence(fitted.index.drop(i)) for i in fitted.index[:6]]
     np.testing.assert_allclose(fit.loo(fitted).pointwise[:6], expected, atol=2e-3)
 
-    posterior = posterior_of(fit)
-    scores = forecast_scores({"": posterior}, {"": posterior.fitted_rows(fitted)})[""]
+    scores = SharedRows.of({"": posterior_of(fit)}, fitted, None, None).forecast()[0][""]
     order = fitted.sort_values("t", kind="stable").index
     assert fitted.index[scores.index].tolist() == order[9:].tolist()
     expected = np.diff([evidence(order[:count]) for count in range(9, 19)])

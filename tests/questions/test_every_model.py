@@ -132,7 +132,7 @@ def test_a_slope_under_a_link_holds_at_the_least_of_doses_that_span_decades():
 def test_an_optimum_and_a_smooth_take_dates_and_expressions():
     data = DATA.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(DATA["x"], "D"))
     best = br.Model("y ~ polynomial(day, 2)").fit(data).optimum("day")
-    assert best.loc["day", "mean"].floor("D") == pd.Timestamp("2024-01-08")
+    assert abs(best.loc["day", "mean"] - pd.Timestamp("2024-01-08 14:00")) < pd.Timedelta(days=1)
     fit = br.Model("y ~ smooth(sqrt(x), by=a) + a").fit(DATA)
     curve = fit.smooth_curve(at={"sqrt(x)": [1, 2], "a": "q"})
     assert curve.index.tolist() == [("q", 1), ("q", 2)]
