@@ -11,7 +11,7 @@ from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, NoRows
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.model import Model
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.description import obstacle_to_exact

@@ -26,9 +26,8 @@ from bayesreg.errors import BayesregError, UnsettledIntegral, without_warnings
 from bayesreg.exact.propagation import WeightedSolution, propagate
 from bayesreg.exact.solution import Solution, at_mode, at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior, WeightedPosterior
 from bayesreg.posterior.loo import Loo
-from bayesreg.posterior.weighted import WeightedPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of

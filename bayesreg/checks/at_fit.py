@@ -13,7 +13,7 @@ from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.description import obstacle_to_exact
 from bayesreg.specification.design.sizing import Subsample, needed_size, scatters_at

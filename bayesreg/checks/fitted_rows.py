@@ -21,7 +21,7 @@ from bayesreg.exact.leave_out import leave_one_out
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo

@@ -17,9 +17,8 @@ from bayesreg.exact.correlation.forecast import Neighbours
 from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.empirical import CELLS, Linear, of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import GaussianMixture, Marginals
+from bayesreg.posterior.marginals import CELLS, GaussianMixture, Linear, Marginals, of_draws
 from bayesreg.posterior.predictive import Predictive, expected_response
 from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.specification.description import Description

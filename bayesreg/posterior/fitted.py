@@ -1,24 +1,41 @@
-"""What the posteriors of `fit` share: they rest on a summary, and know their own error."""
+"""The three posteriors that `fit` gives. Each rests on a summary, and knows its own error."""
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from textwrap import wrap
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy.sparse import eye_array
+
+from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import positive
 from bayesreg.errors import IntegrationWarning, UnsettledIntegral, warn
-from bayesreg.exact.propagation.passes import Streamed
+from bayesreg.exact.correlation.forecast import Forecast
+from bayesreg.exact.integration.rule import HyperparameterMarginal
+from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
+from bayesreg.exact.mixture import Extra, Mixture
+from bayesreg.exact.propagation import WeightedSolution, propagate
+from bayesreg.exact.propagation.passes import Streamed, as_gaussian
+from bayesreg.exact.solution import Solution, solve
 from bayesreg.exact.summary.summary import Summary
+from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.marginals import GaussianMixture, Marginals, of_draws, of_weighted
+from bayesreg.posterior.predictive import NewLevels, new_levels
 from bayesreg.specification.description import Description, resolve_priors
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
+from bayesreg.specification.rows import Rows
 
 TOLERANCE = 0.05
 """The largest `integration_error` that a fit accepts by default, in posterior sds."""
 
+_DRAWS = 20_000  # Of a streamed fit.
+_COUNTED_DRAWS = 100  # Effective parameters take a factorisation for each draw.
 _REMEDY = (
     "This happens when the rows say little about many unknowns, when a prior has a very heavy "
     "tail, or when two quite different curves fit. Use sample in place of fit, state HalfNormal "
@@ -103,3 +120,175 @@ class FittedPosterior(Posterior):
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class ExactPosterior(FittedPosterior):
+    """Of a Gaussian model: a Gaussian in w for each θ, mixed over θ."""
+
+    draw_count = 4_000
+
+    @cached_property
+    def solution(self) -> Solution:
+        solution = solve(self.row_summary, self.resolved)
+        self.accept(solution.rule.error, solution.rule.converged)
+        return solution
+
+    @property
+    def integral(self) -> Integral:
+        rule, names = self.solution.rule, self.resolved.theta.names
+        subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
+        how = f"The coefficients are in closed form given {subject}, integrated out numerically by "
+        how += "quadrature" if rule.deterministic else "importance sampling"
+        return Integral(rule.log_integral, rule.error, rule.converged, how)
+
+    @property
+    def kept_rows(self) -> Rows | None:
+        return self.row_summary.as_cells().rows if self.resolved.noise.correlation else None
+
+    @property
+    def title(self) -> str:
+        return "Exact posterior" + (f", forgetting at {self.forget:g}," if self.forget else "")
+
+    @property
+    def method(self) -> list[str]:
+        return super().method if self.resolved.theta.names else ["All of this is in closed form."]
+
+    def linear(self, matrix: Matrix, offset: Floats | None = None) -> Mixture:
+        return Mixture(self.solution, matrix, offset)
+
+    def coefficients(self, columns: Integers | slice = slice(None)) -> Mixture:
+        return Mixture.of_coefficients(self.solution, columns)
+
+    def covariance(self) -> Floats:
+        return self.solution.covariance(eye_array(len(self.names), format="csr"))
+
+    def other_unknowns(self) -> Mapping[str, HyperparameterMarginal]:
+        return self.solution.hyperparameters
+
+    def effective_parameters(self, columns: Integers) -> Marginals:
+        return of_weighted(*self.solution.effective_parameters(columns))
+
+    def draw(
+        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    ) -> dict[str, Floats]:
+        return self.solution.draw(count, rng, columns)
+
+    @cached_property
+    def theta_draws(self) -> dict[str, Floats]:
+        """These take no work on w."""
+        x = self.solution.rule.draw(self.draw_count, np.random.default_rng(0))
+        return self.resolved.theta.named(x)
+
+    def _predictive(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        levels = list(new_levels(self.resolved, rows))
+        shifts = sum((new.values @ new.population.mean for new in levels), np.zeros(len(rows)))
+        effects = tuple(map(self._new_effect, levels))
+        curve = Mixture(self.solution, rows.phi, rows.with_offset(shifts), effects)
+        observation = curve.with_noise(rows)
+        if not rows.series:
+            return curve, observation
+        forecast = Forecast.of(self.solution, rows)
+        parts, (means, variances, noise) = forecast.parts, forecast.moments()
+        moments = curve.with_extras(parts, means, variances + noise, slice(None))
+        return curve, GaussianMixture(parts.weights, *moments, observation.tail_index(below=3))
+
+    def _new_effect(self, new: NewLevels) -> Extra:
+        def variance(x: Floats, some: slice | Integers) -> Floats:
+            roots = new.population.root_at(self.resolved.theta, x)
+            return np.asarray(np.sum((new.values[some] @ roots) ** 2, axis=2))
+
+        scales = tuple(name for names in new.population.scales for name in names)
+        return Extra(1.0 * (new.labels != ""), variance, scales)
+
+    def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
+        solution = self.solution
+        joint = self._forecast(rows) if noise and rows.series else solution.covariance(rows.phi)
+        curve, observation = self._predictive(rows)
+        for new in new_levels(self.resolved, rows):
+            roots = new.population.root_at(self.resolved.theta, solution.rule.points)
+            stacked = np.vstack(list(roots.mT * np.sqrt(solution.rule.weights)[:, None, None]))
+            loadings = new.values @ np.linalg.qr(stacked, mode="r").T
+            shared = loadings @ loadings.T
+            joint[new.shared] += np.where(np.isinf(curve.sd), np.inf, shared)[new.shared]
+        np.fill_diagonal(joint, (observation if noise else curve).sd ** 2)
+        return joint
+
+    def _forecast(self, rows: Rows) -> Floats:
+        """The covariance of new observations in a series, apart from the effects of new levels."""
+        forecast = Forecast.of(self.solution, rows, jointly=True)
+        weights, total = forecast.parts.weights, np.zeros((len(rows), len(rows)))
+        means = np.empty((len(weights), len(rows)))
+        for point, means[point], covariance in forecast.joint():
+            total += weights[point] * covariance
+        return total + np.cov(means, rowvar=False, ddof=0, aweights=weights)
+
+    def _left_out(self, rows: Rows, groups: Sequence[Integers] | None) -> Floats:
+        if groups is None:
+            return leave_one_out(self.solution, rows)
+        return np.array([leave_groups_out(self.solution, rows, groups), [np.nan] * len(groups)])
+
+
+class WeightedPosterior(FittedPosterior, DrawsPosterior):
+    """Of any other model, as seeded and independent draws. Its summary keeps the rows."""
+
+    @cached_property
+    def solution(self) -> WeightedSolution:
+        solution = propagate(self.row_summary, self.resolved)
+        self.accept(solution.error, solution.converged)
+        return solution
+
+    @property
+    def integral(self) -> Integral:
+        found = self.solution
+        how = "Draws from a Gaussian approximation were weighted by the true density"
+        return Integral(found.log_integral, found.error, found.converged, how)
+
+    @property
+    def rows(self) -> Rows:  # type: ignore[override]
+        return self.row_summary.as_cells().rows
+
+    @cached_property
+    def pooled(self) -> dict[str, Floats]:  # type: ignore[override]
+        for values in self.solution.draws.values():
+            values.flags.writeable = False
+        return dict(self.solution.draws)
+
+    def other_unknowns(self) -> Mapping[str, Marginals]:
+        """The integrator knows θ better than the draws do, but a reported cutpoint involves w."""
+        cutpoints = self.resolved.cutpoints.names if self.resolved.cutpoints else ()
+        known = self.solution.hyperparameters
+        return {
+            name: drawn if name in cutpoints else known.get(name, drawn)
+            for name, drawn in super().other_unknowns().items()
+        }
+
+    def effective_parameters(self, columns: Integers) -> Marginals:
+        first = {name: values[:_COUNTED_DRAWS] for name, values in self.pooled.items()}
+        x = self.resolved.theta.unconstrained(first)
+        return of_draws(self.solution.approximation.effective_parameters(x, columns))
+
+
+class StreamedPosterior(FittedPosterior, DrawsPosterior):
+    """Of so many rows that their Gaussian stand-ins give the posterior, to a measured error."""
+
+    streamed: Streamed
+    kept_rows = None  # type: ignore[assignment]
+
+    @cached_property
+    def solution(self) -> Solution:
+        return as_gaussian(self.streamed.stand_ins, self.resolved)
+
+    @cached_property
+    def integral(self) -> Integral:
+        rule, correction = self.solution.rule, self.streamed.log_correction
+        error = math.hypot(self.streamed.error, rule.error, _DRAWS**-0.5)
+        self.accept(error, rule.converged)
+        how = "A Gaussian approximation was measured against the true density"
+        return Integral(rule.log_integral + correction, error, rule.converged, how)
+
+    @cached_property
+    def pooled(self) -> dict[str, Floats]:  # type: ignore[override]
+        return self.solution.draw(_DRAWS, np.random.default_rng(0))
+
+    def effective_parameters(self, columns: Integers) -> Marginals:
+        return of_weighted(*self.solution.effective_parameters(columns))

@@ -21,10 +21,9 @@ from bayesreg.errors import (
     listing,
     warn,
 )
-from bayesreg.posterior.empirical import Linear
 from bayesreg.posterior.inputs import listed
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import Marginals, central
+from bayesreg.posterior.marginals import Linear, Marginals, central
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.expressions import Scope
 from bayesreg.specification.formula.inverse import Inverse

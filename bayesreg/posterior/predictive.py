@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, hstack
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels, slices
 from bayesreg.common.quantiles import inverted_cdf
 from bayesreg.errors import BayesregError
-from bayesreg.posterior.empirical import CELLS, Empirical, Linear
+from bayesreg.posterior.marginals import CELLS, Empirical, Linear
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.priors.hyperparameters import Unknowns

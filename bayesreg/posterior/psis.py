@@ -17,7 +17,7 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import given_other_rows
-from bayesreg.posterior.empirical import CELLS
+from bayesreg.posterior.marginals import CELLS
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.priors.scales import log_bell

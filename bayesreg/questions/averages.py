@@ -21,10 +21,9 @@ from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.derivatives import derivative
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
-from bayesreg.posterior.empirical import CELLS, Empirical, Linear, of_draws
 from bayesreg.posterior.inputs import Settings, crossed, size_of, values_of
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import Marginals
+from bayesreg.posterior.marginals import CELLS, Empirical, Linear, Marginals, of_draws
 from bayesreg.posterior.predictive import expected_response, new_levels
 from bayesreg.questions.curve import MAX_GRID_POINTS, Curve, affine, averaged, needed_inputs
 from bayesreg.questions.estimable import estimable

@@ -11,9 +11,8 @@ from bayesreg.common.arrays import Floats, slices
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import whitened_residuals
 from bayesreg.exact.summary.cells import Cells
-from bayesreg.posterior.empirical import CELLS, of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, described
+from bayesreg.posterior.marginals import CELLS, COLUMNS, described, of_draws
 from bayesreg.posterior.predictive import Predictive
 from bayesreg.questions.parameters import is_meta_analysis, typical_variance
 from bayesreg.specification.likelihoods import Observations

@@ -17,10 +17,9 @@ from scipy.special import ndtri
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
-from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.inputs import MARGIN, Inputs, Settings
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described
+from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
 from bayesreg.questions.averages import on_grid
 from bayesreg.questions.curve import Curve, needed_inputs
 from bayesreg.specification.design.table import Design, complete_scope

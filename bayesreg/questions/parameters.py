@@ -13,9 +13,8 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.validation import finite
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.posterior.empirical import of_draws
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described
+from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
 from bayesreg.specification.simulate import population
 from bayesreg.tables.dataset import new_rows
 

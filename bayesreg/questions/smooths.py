@@ -12,10 +12,9 @@ from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError, listing, suggestion
-from bayesreg.posterior.empirical import Linear
 from bayesreg.posterior.inputs import Inputs, crossed, listed
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.marginals import COLUMNS, described
+from bayesreg.posterior.marginals import COLUMNS, Linear, described
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.smooths import CyclicMargin
@@ -102,7 +101,9 @@ class SmoothTerm:
         if by in at:
             chosen = [tidy_label(as_label(value)) for value in listed(at[by])] or [""]
             for name in set(chosen) - levels.keys():
-                raise BayesregError(f"{by!r} has no level {name!r}. It has {listing(levels)}.")
+                raise BayesregError(
+                    f"{by!r} has no level {name!r}. Its levels are {listing(levels)}."
+                )
             levels = {name: levels[name] for name in chosen}
         if not levels:
             raise BayesregError(f"The fit has no rows, so {by!r} has no levels to give curves for.")

@@ -10,8 +10,7 @@ from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError, KeptRowsWarning, warn
 from bayesreg.exact.evidence_optimum import evidence_optimum
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.fitted import FittedPosterior
+from bayesreg.posterior.fitted import ExactPosterior, FittedPosterior
 from bayesreg.results import updating
 from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import M, Result, posterior_of

@@ -12,9 +12,12 @@ from bayesreg.exact.propagation.passes import in_passes
 from bayesreg.exact.propagation.solution import AIM
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
+from bayesreg.posterior.fitted import (
+    ExactPosterior,
+    FittedPosterior,
+    StreamedPosterior,
+    WeightedPosterior,
+)
 from bayesreg.specification.description import Description, is_gaussian, resolve_priors
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset

@@ -10,9 +10,12 @@ from bayesreg.common.atomic import replacing
 from bayesreg.common.version import __version__
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.fitted import FittedPosterior
-from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
+from bayesreg.posterior.fitted import (
+    ExactPosterior,
+    FittedPosterior,
+    StreamedPosterior,
+    WeightedPosterior,
+)
 from bayesreg.specification.description import Description, is_gaussian, parsed_formula
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage import version_1, version_2

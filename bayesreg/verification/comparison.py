@@ -16,10 +16,8 @@ from scipy.sparse import csr_array, eye_array, vstack
 from scipy.special import stdtrit
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.posterior.empirical import of_draws
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.weighted import StreamedPosterior, WeightedPosterior
+from bayesreg.posterior.fitted import ExactPosterior, StreamedPosterior, WeightedPosterior
+from bayesreg.posterior.marginals import Marginals, of_draws
 from bayesreg.specification.likelihoods import Observations
 from bayesreg.specification.rows import Rows, locate
 

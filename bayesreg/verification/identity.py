@@ -17,8 +17,7 @@ from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
 from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
-from bayesreg.posterior.weighted import WeightedPosterior
+from bayesreg.posterior.fitted import ExactPosterior, WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
 from bayesreg.specification.priors.scales import Known
 from bayesreg.specification.rows import Rows

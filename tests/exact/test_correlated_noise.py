@@ -18,7 +18,7 @@ from bayesreg.errors import ForecastWarning, PersistenceWarning
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import prepare
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.specification.simulate import log_prior
 

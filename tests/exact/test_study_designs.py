@@ -13,7 +13,7 @@ import bayesreg as br
 from bayesreg.exact.solution import at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.model import prepare
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 
 VISITS = br.Unstructured("visit", by="id")
 META = br.Model("y ~ 1 + (1 | study)", noise=br.Known(sd="se"))

@@ -16,7 +16,7 @@ import bayesreg as br
 from bayesreg.errors import KeptRowsWarning
 from bayesreg.model import prepare
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.results.result import posterior_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")

@@ -16,7 +16,7 @@ from scipy.sparse import issparse
 import bayesreg as br
 from bayesreg.model import prepare
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.exact import ExactPosterior
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.results.result import posterior_of
 from bayesreg.tables.dataset import known_data
 
