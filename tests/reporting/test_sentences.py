@@ -115,3 +115,14 @@ def test_a_surface_of_rates_is_told_for_one_unit_of_exposure():
     sentence = said(model, data)[0]["x and z"]
     assert sentence.endswith("per unit of years.")
     assert numbers(sentence)[-2:] == pytest.approx([np.e / 10, 0.1], rel=0.2)
+
+
+def test_a_cycle_of_dates_is_told_by_the_calendar():
+    days = pd.date_range("2021-01-01", periods=160, freq="W")
+    season = np.cos(2 * np.pi * (days.day_of_year - 196) / 365.25)
+    data = {"day": days, "y": season + np.random.default_rng(0).normal(0, 0.05, 160)}
+    leading, _ = said(br.Model("y ~ day + fourier(day, 1, period=365.25)"), data)
+    assert re.search(
+        r"peak, near 1\d Jul, than at its trough, near 1\d Jan", leading["day (cycle)"]
+    )
+    assert leading["day (trend)"].endswith("for each year.")
