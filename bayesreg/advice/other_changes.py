@@ -52,7 +52,8 @@ def other_tails(residuals: Residuals, finding: Finding) -> Remedy:
     elif likelihood == StudentT():
         yield "Student-t noise has not been enough, so try transforming the response."
     else:
-        yield from _wider(likelihood, "If far values are real, allow for them with other tails.")
+        words = "If far values are real, heavier tails stop them dragging the fit."
+        yield from _wider(likelihood, words)
 
 
 def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:

@@ -133,16 +133,14 @@ def densities(context: Context) -> list[Panel]:
 def prior_and_posterior(context: Context) -> list[Panel]:
     if not context.sampled.resolved.proper:
         return []
-    count, panels = np.clip(_MOST_PRIOR_NUMBERS // (len(context.sampled.names) + 1), 50, 1_000), []
+    count = np.clip(_MOST_PRIOR_NUMBERS // (len(context.sampled.names) + 1), 50, 1_000)
     prior, stages = _by_name(context, _prior(context, int(count))), ["prior", "posterior"]
-    for name, after in _featured(context).items():
-        low, high = _window(prior[name], after)
-        draws = zip(stages, (prior[name], after), strict=True)
-        groups = {stage: _cropped(x, low, high)[None] for stage, x in draws}
-        plot = arviz_plots.plot_prior_posterior
-        ax = _drawn(plot, groups, {"group": stages}, [GREY, BLUE], kind="ecdf")
-        panels.append(finished(_cumulative(ax, low, high), name))
-    return panels
+    plot = partial(arviz_plots.plot_prior_posterior, kind="ecdf")
+    draw = partial(_drawn, plot, overlay={"group": stages}, colours=[GREY, BLUE])
+    return [
+        finished(_cumulative(draw, {"prior": prior[name][None], "posterior": x[None]}), name)
+        for name, x in _featured(context).items()
+    ]
 
 
 def predictive(context: Context) -> dict[str, Panel]:
@@ -217,13 +215,12 @@ def _replicates(context: Context, observed: Floats, simulated: Floats, stage: st
         shift = int(context.likelihood.discrete)
         observed, simulated = (np.log10(np.fmax(x + shift, 1e-300)) for x in (observed, simulated))
         name = f"log10({name}{' + 1' * shift})"
-    low, high = _window(simulated, observed)
-    groups = {group: _cropped(simulated, low, high)[None], "observed_data": observed}
     pale = {"color": BLUE if stage == "posterior" else GREY, "width": 0.8}
     visuals = {"predictive_dist": pale, "observed_dist": {"color": INK}, "remove_axis": False}
     plot = partial(arviz_plots.plot_ppc_dist, group=group, kind="ecdf", num_samples=_REPLICATES)
-    ax = _drawn(plot, groups, {"sample": np.arange(_REPLICATES)}, visuals=visuals)
-    _cumulative(ax, low, high).set_xlabel(name)
+    draw = partial(_drawn, plot, overlay={"sample": np.arange(_REPLICATES)}, visuals=visuals)
+    ax = _cumulative(draw, {group: simulated[None], "observed_data": observed})
+    ax.set_xlabel(name)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
 
@@ -247,23 +244,17 @@ def _prior(context: Context, count: int) -> dict[str, Floats]:
         return prior_draws(context.sampled.resolved, count, rng)
 
 
-def _window(broad: Floats, kept: Floats) -> tuple[float, float]:
-    """A range that holds the bulk of `broad`, and nearly all of `kept`."""
-    finite = np.clip(np.nan_to_num(broad), -_VAST, _VAST)
+def _cumulative(draw: Callable[[Any], Axes], groups: dict[str, Floats]) -> Axes:
+    """Two groups, in a window that holds the bulk of the first and nearly all of the second."""
+    groups = {name: np.clip(np.nan_to_num(x), -_VAST, _VAST) for name, x in groups.items()}
+    broad, kept = groups.values()
     low, high = np.quantile(kept, [0.001, 0.999])
     reach = _WIDEST * max(abs(low), abs(high)) or _VAST
-    first, last = np.clip(np.quantile(finite, [0.03, 0.97]), -reach, reach)
+    first, last = np.clip(np.quantile(broad, [0.03, 0.97]), -reach, reach)
     low, high = min(low, first), max(high, last)
     margin = max(0.03 * (high - low), 1e-12 * abs(high), 1e-300)
-    return low - margin, high + margin
-
-
-def _cropped(values: Floats, low: float, high: float) -> Floats:
-    """A cumulative curve stays true within a window when far values are drawn in to its sides."""
-    margin = 0.02 * (high - low)
-    return np.clip(np.nan_to_num(values), low - margin, high + margin)
-
-
-def _cumulative(ax: Axes, low: float, high: float) -> Axes:
-    ax.set(xlim=(low, high), ylim=(-0.02, 1.02), yticks=[0, 0.5, 1], ylabel="share below")
+    # A cumulative curve stays true within the window when far values are drawn in to its sides.
+    ax = draw({k: np.clip(x, low - 2 * margin, high + 2 * margin) for k, x in groups.items()})
+    ax.set(xlim=(low - margin, high + margin), ylim=(-0.02, 1.02), yticks=[0, 0.5, 1])
+    ax.set_ylabel("share below")
     return ax
