@@ -73,11 +73,12 @@ def propagate(
         indices = tail_indices(indices, propagation, approximation)
         weighting = Weighting.tuned(target, approximation, rng)
         # The draws are spread over as many values of θ as are cheap, or as its size needs.
-        size = resolved.theta.size
-        spread = np.clip(0.5 / propagation.solver.cost, _POINTS * min(size, 3), 4 * _POINTS)
+        size, cost = resolved.theta.size, propagation.solver.cost
+        needed = np.clip(_SECONDS / 4 / cost, _POINTS / 4, _POINTS) * min(size, 3)
+        spread = np.clip(0.5 / cost, needed, 4 * _POINTS)
         count = max(round(draws / (spread if size else 48)), 2)
         # Beside a costly factorisation, more draws are nearly free.
-        free = min(propagation.solver.cost / weighting.seconds / 3, 32 * (AIM / aim) ** 2)
+        free = min(cost / weighting.seconds / 3, 32 * (AIM / aim) ** 2)
         points = draws // count
         count = max(count, int(min(free, _MOST_NUMBERS / (points * width))))
         pool = Pool(weighting, count, rng, advance)
@@ -108,7 +109,7 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         is_scale=np.array([j < len(x.scale_priors) for x in theta.parts for j in range(x.size)]),
         tail_indices=np.full(theta.size, np.inf),
         cost=pool.seconds,
-        points=(_POINTS, plan.least_points, plan.most_points),
+        points=(min(_POINTS, plan.least_points), plan.least_points, plan.most_points),
         tolerance=plan.aim,
     )
     rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
