@@ -39,16 +39,13 @@ class Sites(NamedTuple):
     def take(self, points: Integers | slice) -> "Sites":
         return Sites(*(part[points] for part in self))
 
-    def of_rows(self, rows: Integers) -> "Sites":
-        return Sites(*(part[:, rows] for part in self))
-
     def about(self, centres: Floats) -> "Sites":
         slopes = self.slopes - self.precisions * (centres - self.centres)
         return Sites(self.precisions, slopes, np.broadcast_to(centres, slopes.shape))
 
     def at(self, curve: Floats) -> Floats:
         """Their values (N, S, n)."""
-        precisions, slopes, centres = (part.T.astype(curve.dtype)[..., None] for part in self)
+        precisions, slopes, centres = (np.asarray(x.T[..., None], curve.dtype) for x in self)
         away = curve - centres
         values = away * (-precisions / 2)
         values += slopes

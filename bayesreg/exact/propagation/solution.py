@@ -30,6 +30,7 @@ from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperpara
 AIM = 0.015  # The standard error of the means and sds at which to stop, in posterior sds.
 MAX_COEFFICIENTS = 20_000
 _POINTS = 512
+_COSTLY = 0.015  # Seconds. Such a factorisation is made at a quarter as many points.
 _DRAWS = 12_288  # At that aim. Half as many would put a 95% interval's ends within 0.1 sd.
 _MOST_NUMBERS = 60_000_000  # In the draws that are returned. Twice as many may be weighted.
 _SECONDS = 20  # The work after which an integral that has not settled is given up.
@@ -74,7 +75,7 @@ def propagate(
         weighting = Weighting.tuned(target, approximation, rng)
         # The draws are spread over as many values of θ as are cheap, or as its size needs.
         size, cost = resolved.theta.size, propagation.solver.cost
-        needed = np.clip(_SECONDS / 4 / cost, _POINTS / 4, _POINTS) * min(size, 3)
+        needed = _POINTS * min(size, 3) / (1 if cost < _COSTLY else 4)
         spread = np.clip(0.5 / cost, needed, 4 * _POINTS)
         count = max(round(draws / (spread if size else 48)), 2)
         # Beside a costly factorisation, more draws are nearly free.

@@ -12,12 +12,12 @@ from scipy.special import ndtri
 
 from bayesreg.common.arrays import Floats, slices
 from bayesreg.exact.propagation.approximation import Approximation
+from bayesreg.exact.propagation.guides import Guide, RelatedGuide
 from bayesreg.exact.propagation.levels import LevelQuadrature
-from bayesreg.exact.propagation.relatives import Relatives
 from bayesreg.exact.propagation.target import Target
 
 _NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)
-_RELATED_NODES = 13
+_MANY_ROWS = 20  # In a level, on average. With fewer, a guide saves little.
 _PILOT_DRAWS = 64
 _NEARLY_EVEN = 0.02  # The variance of log weights.
 _ROUNDING = 0.002  # The most by which single precision may move a log weight.
@@ -39,7 +39,7 @@ class Weighting:
     approximation: Approximation
     dtype: Any = np.float64  # Of the work on the rows.
     levels: LevelQuadrature | None = None  # Without it, every effect is simply drawn.
-    relatives: Relatives | None = None
+    guide: Guide | None = None
     # (2, P): how much longer than a Gaussian's the lower and upper tail of each fixed column is.
     stretches: Floats | None = None
 
@@ -63,24 +63,28 @@ class Weighting:
         log_weights = pilot(double)
         errors = pilot(single) - log_weights
         best = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
-        solver = approximation.solver
-        related = [g for g in solver.arrangement.crossed if solver.roots.is_related(g.term)]
-        if related and log_weights.var(axis=1).max() > _NEARLY_EVEN:
-            group = max(related, key=lambda group: len(group.term.levels))
-            relatives = Relatives(target, solver, group, _RELATED_NODES, best.dtype, rng)
-            guided = pilot(trial := replace(best, relatives=relatives))
-            if log_cost(guided, _RELATED_NODES) < log_cost(log_weights, 1):
-                best, log_weights = trial, guided
-        tiers = solver.tiers[:1]
+        solver, tiers = approximation.solver, approximation.solver.tiers[:1]
+        uneven, guide = log_weights.var(axis=1).max() > _NEARLY_EVEN, None
         # A pilot can miss one level's long tail, and for one effect a level, nodes cost little.
-        doubtful = tiers and tiers[0].size == 1 and log_weights.var(axis=1).max() > _NEARLY_EVEN
+        doubtful = uneven and tiers and tiers[0].size == 1
         least = np.inf if doubtful else log_cost(log_weights, 1)
+        related = [g for g in solver.arrangement.crossed if solver.roots.is_related(g.term)]
+        if uneven and related:
+            group = max(related, key=lambda group: len(group.term.levels))
+            guide = RelatedGuide(target, approximation, group, best.dtype, rng)
+        elif doubtful and len(target.rows) > _MANY_ROWS * tiers[0].levels:
+            guide = Guide(target, approximation, tiers[0].group, best.dtype, rng)
+        plain = best
+        if guide and (found := log_cost(pilot(trial := replace(best, guide=guide)), 2)) < least:
+            best, least = trial, found
+        if related:  # Then the tier is another group, and may need its nodes as well.
+            plain = best
         for tier, nodes in product(tiers, _NODE_COUNTS):
             if nodes < min(3.2**tier.size, _NODE_COUNTS[-1]):
                 continue  # So few would not reach the tails.
             if log_cost(np.zeros((1, 1)), nodes) > least:
                 break
-            trial = replace(best, levels=LevelQuadrature(tier.group, nodes, best.dtype, rng))
+            trial = replace(plain, levels=LevelQuadrature(tier.group, nodes, best.dtype, rng))
             if (found := log_cost(pilot(trial), nodes)) < least:
                 best, least = trial, found
         return replace(best, stretches=best._probed(rng))
@@ -97,7 +101,7 @@ class Weighting:
         scores = np.zeros((1, 2 * len(fixed) + 1, self.target.rows.width))
         scores[0, :-1, fixed] = _PROBE * np.hstack([-np.eye(len(fixed)), np.eye(len(fixed))])
         x, middles = self.approximation.mode.x[None], np.full(scores.shape, 0.5)
-        log_weights = replace(self, relatives=None)._weighed(x, scores, middles, rng).log_weights[0]
+        log_weights = replace(self, guide=None)._weighed(x, scores, middles, rng).log_weights[0]
         falls = _PROBE**2 / 2 - (log_weights[:-1] - log_weights[-1])
         reached = np.sqrt(2 * np.fmax(falls, 1.5))  # The score at which a Gaussian falls as far.
         return np.asarray(np.maximum((_PROBE - 1) / (reached - 1), 1).reshape(2, len(fixed)))
@@ -108,8 +112,8 @@ class Weighting:
         strata = rng.permuted(np.broadcast_to(np.arange(count), shape), axis=-1)
         uniforms = ((strata + rng.random(shape)) / count).mT
         scores, normal = np.zeros(uniforms.shape), np.ones(shape[1], dtype=bool)
-        if self.levels:
-            normal[self.levels.columns] = False
+        for nodes in filter(None, (self.levels, self.guide)):
+            normal[nodes.columns] = False
         scores[..., normal] = ndtri(uniforms[..., normal])
         log_ratios: Floats | float = 0.0
         if self.stretches is not None:
@@ -125,7 +129,7 @@ class Weighting:
         """u at some standard normal scores, and the true density over the Gaussian's there."""
         target, sites = self.target, self.approximation.sites(x)
         given = self.approximation.solver.given(x, sites.stand_ins)
-        chances = self.relatives.choose(x, sites, given, scores, rng) if self.relatives else 0.0
+        chances = self.guide.choose(x, sites, given, scores, uniforms, rng) if self.guide else 0.0
         u, (points, count, _) = given.from_scores(scores), scores.shape
         log_weights, room = np.empty((points, count)), _CELLS // max(len(target.rows), 1)
         for some, draws in product(slices(points, room // count), slices(count, max(room, 8))):
