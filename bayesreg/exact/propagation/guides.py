@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import logsumexp
 
-from bayesreg.common.arrays import Floats, slices
+from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.levels import SHIFTS, Nodes, summed
 from bayesreg.exact.propagation.sites import Sites
@@ -45,6 +47,12 @@ class _Table(NamedTuple):
         lower, upper = tilts.take(below, mode="clip"), tilts.take(below + 1, mode="clip")
         return np.asarray(lower + (upper - lower) * (places % 1))
 
+    def blurred(self, sds: Floats) -> "_Table":
+        """With Gaussian noise in the positions integrated out."""
+        nodes, weights = (each[:, None, None, None] for each in hermegauss(7))
+        positions = self.firsts + self.steps * np.arange(len(_GRID)) + sds * nodes
+        return self._replace(tilts=logsumexp(self.at(slice(None), positions), 0, weights))
+
 
 class Guide(Nodes):
     """For independent levels. A level's position is its rows' Φw, regressed on their values."""
@@ -75,20 +83,30 @@ class Guide(Nodes):
         given: BlockedConditional,
         scores: Floats,
         uniforms: Floats,
+        later: Integers | None,
         rng: np.random.Generator,
     ) -> Floats:
-        """Set the levels' scores (S, n, M), and give what that adds to the log weights (S, n)."""
-        scores[..., self.columns] = rng.standard_normal((*scores.shape[:2], len(self.columns)))
-        drawn = given.from_scores(scores)
-        scores[..., self.columns] = 0
+        """Set the levels' scores (S, n, M), and give what that adds to the log weights (S, n).
+
+        The `later` columns will be integrated out afterwards.
+        """
         centres = given.from_scores(scores)
         positions = self._positions(centres)
-        moves = self._positions(drawn) - positions
-        effects = np.moveaxis((drawn - centres)[..., self.columns], -1, 0)
+
+        def moved_by(columns: Integers) -> tuple[Floats, Floats]:
+            """The changes in the positions and the effects under trial scores for some columns."""
+            trial = scores.copy()
+            trial[..., columns] = rng.standard_normal(trial[..., columns].shape)
+            changes = given.from_scores(trial) - centres
+            return self._positions(changes), np.moveaxis(changes[..., self.columns], -1, 0)
+
+        moves, effects = moved_by(self.columns)
         # How far a position follows its level's effect, once other groups have taken their share.
-        shares = np.sum(moves * effects, 2, keepdims=True) / np.sum(effects**2, 2, keepdims=True)
-        sds = np.sqrt(positions.var(2, keepdims=True) + np.mean(moves**2, 2, keepdims=True))
-        table = self._table(x, sites, centres.mean(axis=1, keepdims=True), sds + 1e-300)
+        shares = _mean(moves * effects) / _mean(effects**2)
+        blur = 0.0 if later is None else _mean(moved_by(later)[0] ** 2)
+        sds = np.sqrt(positions.var(axis=2, keepdims=True) + _mean(moves**2) + blur) + 1e-300
+        table = self._table(x, sites, centres.mean(axis=1, keepdims=True), sds)
+        table = table if later is None else table.blurred(np.sqrt(blur))
         uniforms = np.moveaxis(uniforms[..., self.columns], -1, 0)
         log_ratios = np.zeros(scores.shape[:2])
 
@@ -146,3 +164,7 @@ class RelatedGuide(Guide):
             sds = sigma / np.diagonal(lower, axis1=1, axis2=2)[..., None]
             scores = chosen(run, means.swapaxes(0, 1), sds.swapaxes(0, 1)).swapaxes(0, 1)
             effects[:, run] = solve_lower(lower, sigma * scores - pulls, transposed=True)
+
+
+def _mean(values: Floats) -> Floats:
+    return np.asarray(values.mean(axis=2, keepdims=True))

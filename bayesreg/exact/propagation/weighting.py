@@ -129,7 +129,8 @@ class Weighting:
         """u at some standard normal scores, and the true density over the Gaussian's there."""
         target, sites = self.target, self.approximation.sites(x)
         given = self.approximation.solver.given(x, sites.stand_ins)
-        chances = self.guide.choose(x, sites, given, scores, uniforms, rng) if self.guide else 0.0
+        later, guide = self.levels.columns if self.levels else None, self.guide
+        chances = guide.choose(x, sites, given, scores, uniforms, later, rng) if guide else 0.0
         u, (points, count, _) = given.from_scores(scores), scores.shape
         log_weights, room = np.empty((points, count)), _CELLS // max(len(target.rows), 1)
         for some, draws in product(slices(points, room // count), slices(count, max(room, 8))):
