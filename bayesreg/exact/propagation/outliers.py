@@ -14,8 +14,7 @@ from bayesreg.common.arrays import Floats, as_dense, slices
 from bayesreg.common.progress import Advance
 from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.integration.modes import Mode
-from bayesreg.exact.propagation.approximation import Approximation
-from bayesreg.exact.propagation.peak import climb
+from bayesreg.exact.propagation.approximation import Approximation, climb
 from bayesreg.exact.propagation.sites import Propagation, Sites
 from bayesreg.exact.solvers.blocked import StandIns
 

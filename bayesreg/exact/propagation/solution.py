@@ -10,13 +10,13 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError
 from bayesreg.exact.integration import Integrand
+from bayesreg.exact.integration.integrand import influences
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
 from bayesreg.exact.integration.sampling import pareto_k, sampled_rule
-from bayesreg.exact.propagation.approximation import Approximation
+from bayesreg.exact.propagation.approximation import Approximation, first_peak
 from bayesreg.exact.propagation.outliers import covering
-from bayesreg.exact.propagation.peak import first_peak
 from bayesreg.exact.propagation.pool import Pool
 from bayesreg.exact.propagation.sites import Propagation
 from bayesreg.exact.propagation.tails import counted_indices, tail_indices
@@ -84,7 +84,7 @@ def propagate(
         count = max(count, int(min(free, _MOST_NUMBERS / (points * width))))
         pool = Pool(weighting, count, rng, advance)
         most = min(2 * _MOST_NUMBERS / (pool.count * width), seconds / pool.seconds)
-        plan = _Plan(points, int(np.clip(most, 2 * points, 32 * points)), aim, draws)
+        plan = _Plan(points, int(np.clip(most, points * (2 if cost < _COSTLY else 4), 32 * points)), aim, draws)
         return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)
 
 
@@ -138,11 +138,8 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
     while True:
         heights, means, variances = map(np.concatenate, zip(*evaluations, strict=True))
         weights = softmax(heights)
-        away = means - weights @ means
-        spreads = away**2 + variances
-        variance = weights @ spreads
-        influences = np.hstack([away / np.sqrt(variance), (spreads / variance - 1) / 2])
-        error = float(np.sqrt(weights**2 @ influences**2).max())
+        moves = np.hstack(influences(weights, means, variances))
+        error = float(np.sqrt(weights**2 @ moves**2).max())
         effective = effective_size(softmax(np.ravel([each.log_weights for each in pool.found])))
         converged = error <= plan.aim / 1.5 and effective >= plan.draws / 2
         if converged or len(heights) >= plan.most_points:

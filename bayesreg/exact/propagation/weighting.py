@@ -4,6 +4,7 @@ The mean weight of the draws at one θ estimates p(t, θ), without bias.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -16,7 +17,16 @@ from bayesreg.exact.propagation.guides import Guide, RelatedGuide
 from bayesreg.exact.propagation.levels import LevelQuadrature
 from bayesreg.exact.propagation.target import Target
 
-_NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)
+_NODE_COUNTS = (
+    5,
+    8,
+    13,
+    21,
+    34,
+    55,
+    89,
+    144,
+)  # Under 3.2ᴷ would not reach the tails.
 _MANY_ROWS = 20  # In a level, on average. With fewer, a guide saves little.
 _PILOT_DRAWS = 64
 _NEARLY_EVEN = 0.02  # The variance of log weights.
@@ -48,51 +58,49 @@ class Weighting:
         cls, target: Target, approximation: Approximation, rng: np.random.Generator
     ) -> "Weighting":
         """With the precision and the nodes that give effective draws cheaply, and apt tails."""
-        mode = approximation.mode
+        mode, solver = approximation.mode, approximation.solver
         x = mode.x + np.outer([-0.5, 1], mode.sds)  # Larger scales are harder.
-        x = x[: approximation.solver.batch] if approximation.solver.batch > 1 else x[1:]
+        x = x[: solver.batch] if solver.batch > 1 else x[1:]
 
+        @cache
         def pilot(trial: Weighting) -> Floats:
             return trial.drawn(x, _PILOT_DRAWS, np.random.default_rng(0)).log_weights
 
-        def log_cost(log_weights: Floats, nodes: int) -> float:
+        def log_cost(trial: Weighting) -> float:
             # Variance counts for more than its cost in draws, because it also hides rare weights.
-            return float(np.log(nodes + 10) + 1.5 * log_weights.var(axis=1).max())
+            return float(np.log(trial.nodes + 10) + 1.5 * pilot(trial).var(axis=1).max())
 
         double, single = cls(target, approximation), cls(target, approximation, np.float32)
-        log_weights = pilot(double)
-        errors = pilot(single) - log_weights
-        best = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
-        solver, tiers = approximation.solver, approximation.solver.tiers[:1]
-        uneven, guide = log_weights.var(axis=1).max() > _NEARLY_EVEN, None
-        # A pilot can miss one level's long tail, and for one effect a level, nodes cost little.
-        doubtful = uneven and tiers and tiers[0].size == 1
-        least = np.inf if doubtful else log_cost(log_weights, 1)
-        related = [g for g in solver.arrangement.crossed if solver.roots.is_related(g.term)]
-        if uneven and related:
-            group = max(related, key=lambda group: len(group.term.levels))
-            guide = RelatedGuide(target, approximation, group, best.dtype, rng)
-        elif doubtful and len(target.rows) > _MANY_ROWS * tiers[0].levels:
-            guide = Guide(target, approximation, tiers[0].group, best.dtype, rng)
-        plain = best
-        if guide and (found := log_cost(pilot(trial := replace(best, guide=guide)), 2)) < least:
-            best, least = trial, found
-        if related:  # Then the tier is another group, and may need its nodes as well.
-            plain = best
-        for tier, nodes in product(tiers, _NODE_COUNTS):
-            if nodes < min(3.2**tier.size, _NODE_COUNTS[-1]):
-                continue  # So few would not reach the tails.
-            if log_cost(np.zeros((1, 1)), nodes) > least:
-                break
-            trial = replace(plain, levels=LevelQuadrature(tier.group, nodes, best.dtype, rng))
-            if (found := log_cost(pilot(trial), nodes)) < least:
-                best, least = trial, found
+        errors = pilot(single) - pilot(double)
+        base = single if errors.std() < _ROUNDING and abs(errors.mean()) < _ROUNDING else double
+        uneven, dtype = pilot(base).var(axis=1).max() > _NEARLY_EVEN, base.dtype
+        for group in solver.arrangement.crossed[:1]:
+            if uneven and solver.roots.is_related(group.term):
+                guided = replace(base, guide=RelatedGuide(target, approximation, group, dtype, rng))
+                base = min(base, guided, key=log_cost)
+        trials = [base]
+        for tier in solver.tiers[:1]:
+            if uneven and tier.size == 1:
+                trials = []  # A pilot can miss one level's long tail, and here nodes cost little.
+                if len(target.rows) > _MANY_ROWS * tier.levels and not base.guide:
+                    guide = Guide(target, approximation, tier.group, dtype, rng)
+                    trials = [replace(base, guide=guide)]
+            for nodes in (n for n in _NODE_COUNTS if n >= min(3.2**tier.size, _NODE_COUNTS[-1])):
+                if trials and np.log(nodes + 10) > min(map(log_cost, trials)):
+                    break
+                trials.append(replace(base, levels=LevelQuadrature(tier.group, nodes, dtype, rng)))
+        best = min(trials, key=log_cost)
         return replace(best, stretches=best._probed(rng))
+
+    @property
+    def nodes(self) -> int:
+        """How many times each row is evaluated in a draw."""
+        return self.levels.count if self.levels else 1
 
     @property
     def seconds(self) -> float:
         """Roughly, for one draw."""
-        rows, nodes = self.target.rows, self.levels.count if self.levels else 1
+        rows, nodes = self.target.rows, self.nodes
         return len(rows) * (nodes + 1) * 6e-9 + rows.width * (nodes + 8) * 1e-8 + 1e-6
 
     def _probed(self, rng: np.random.Generator) -> Floats:
