@@ -296,6 +296,29 @@ def test_ratings_with_cutpoints_alone_give_the_shares_of_the_levels():
     np.testing.assert_allclose(fit.summary()["mean"], special.logit([0.2, 0.7]), atol=0.02)
 
 
+def test_levels_with_many_rows_and_few_events_match_quadrature():
+    """A level's counts matter only through their total, which is often zero."""
+    rng, g = np.random.default_rng(0), np.arange(3_000) % 100
+    exposure = rng.uniform(0.01, 0.05, 3_000)
+    y = rng.poisson(exposure * np.exp(1.5 * rng.normal(size=100)[g]))
+    prior = {"Intercept": br.Normal(sd=1), "(1 | g)": br.Normal(sd=1.5)}
+    model = br.Model("y ~ offset(log(exposure)) + (1 | g)", prior=prior, likelihood=br.Poisson())
+    fit = model.fit({"y": y, "g": g, "exposure": exposure})
+
+    grid = np.linspace(-10, 10, 1_001)
+    of_rows = stats.poisson.logpmf(y[:, None], np.outer(exposure, np.exp(grid)))
+    of_levels = np.exp(of_rows.reshape(30, 100, -1).sum(axis=0))
+    spread = 0.02 * stats.norm.pdf(grid[:, None], grid, 1.5)
+    heights = np.log(of_levels @ spread).sum(axis=0) + stats.norm.logpdf(grid)
+    empty = np.bincount(g, y).argmin()
+    joint = of_levels[empty][:, None] * spread / (of_levels[empty] @ spread)
+    weights, effects = (joint * special.softmax(heights)).ravel(), (grid[:, None] - grid).ravel()
+    mean, sd = weights @ effects, np.sqrt(np.cov(effects, aweights=weights, ddof=0))
+    allowed, found = 4 * fit.integration_error, fit.summary().loc[f"(1 | g)[{empty}]"]
+    assert fit.log_evidence == pytest.approx(special.logsumexp(heights, b=0.02), abs=allowed)
+    assert [found["mean"], found["sd"]] == pytest.approx([mean, sd], abs=allowed * sd)
+
+
 def test_the_order_of_the_rows_changes_no_draw():
     model = brute_force.model(True, likelihood=br.Poisson())
     data = table().assign(y=lambda rows: rows["count"])

@@ -128,20 +128,26 @@ def test_a_model_file_names_the_matrix_and_a_saved_fit_holds_it(tmp_path):
     np.testing.assert_allclose(streamed.summary(), model().fit(DATA).summary(), atol=1e-4)
 
 
-def test_many_related_levels_with_one_count_each_match_nested_quadrature():
+@pytest.mark.parametrize("beside", [{}, {"family": 0.3, "row": 0.5}], ids=["alone", "with others"])
+def test_many_related_levels_with_one_count_each_match_nested_quadrature(beside):
     """Half of a full sibling's variance is its family's, so the integral falls apart by family."""
     rng, names, sd = np.random.default_rng(0), [f"a{number:03}" for number in range(400)], 1.2
     matrix = (np.eye(400) + np.kron(np.eye(80), np.ones((5, 5)))) / 2
     counts = rng.poisson(np.exp(sd * np.linalg.cholesky(matrix) @ rng.normal(size=400)))
     related = br.Related(pd.DataFrame(matrix, names, names), sd=sd)
     prior = {"Intercept": br.Normal(sd=1), "(1 | id)": related}
-    stated = br.Model("y ~ (1 | id)", prior=prior, likelihood=br.Poisson())
-    fit = stated.fit({"y": counts, "id": names})
+    prior |= {f"(1 | {name})": br.Normal(sd=each) for name, each in beside.items()}
+    stated = br.Model(f"y ~ {' + '.join(list(prior)[1:])}", prior=prior, likelihood=br.Poisson())
+    fit = stated.fit({"y": counts, "id": names, "row": names, "family": np.arange(400) // 5})
 
-    grid = np.linspace(-7, 7, 701)
-    step = 0.02 * stats.norm.pdf(grid[:, None], grid, sd / np.sqrt(2))
-    of_families = (stats.poisson.pmf(counts[:, None], np.exp(grid)) @ step).reshape(80, 5, -1)
-    heights = np.log(of_families.prod(axis=1) @ step).sum(axis=0) + stats.norm.logpdf(grid)
+    grid = np.linspace(-8, 8, 801)
+    to_family, to_row = (
+        0.02 * stats.norm.pdf(grid[:, None], grid, np.hypot(sd / np.sqrt(2), beside.get(name, 0)))
+        for name in ("family", "row")
+    )
+    of_rows = stats.poisson.pmf(counts[:, None], np.exp(grid)) @ to_row
+    of_families = of_rows.reshape(80, 5, -1).prod(axis=1) @ to_family
+    heights = np.log(of_families).sum(axis=0) + stats.norm.logpdf(grid)
     weights = special.softmax(heights)
     mean, spread = weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
     allowed, found = 4 * fit.integration_error, fit.summary().loc["Intercept"]

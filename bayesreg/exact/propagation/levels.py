@@ -23,6 +23,8 @@ SHIFTS = 2_048
 class Nodes:
     """Q nodes for a level's K standard normal scores, under each of many random shifts."""
 
+    columns: Integers
+
     def __init__(self, count: int, size: int, dtype: Any, rng: np.random.Generator) -> None:
         strata = rng.permuted(np.tile(np.arange(SHIFTS), (size, 1)), axis=1)
         shifts = (strata + rng.random(strata.shape)) / SHIFTS

@@ -50,6 +50,7 @@ class Arrangement:
             alone = np.zeros(levels, dtype=int)
             self.tiers.append(Tier(group, size, levels, alone if parents is None else parents))
         self.crossed = [group for group in rows.groups if group not in chain]
+        self.crossed.sort(key=lambda group: -_related_levels(group, roots))
         # Neighbours among related levels are drawn together, so they should not be close relatives.
         shuffled, terms = np.random.default_rng(0).permutation, (g.term for g in self.crossed)
         columns = [(shuffled(t.columns) if roots.is_related(t) else t.columns) for t in terms]
@@ -81,9 +82,12 @@ class Arrangement:
 def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
     """Order the columns, or refuse a model whose remainder is past the limit."""
     chain: list[GroupRows] = []
+    # Related levels are best drawn last, so only a group of like size may come after them.
+    least = max((_related_levels(group, roots) for group in rows.groups), default=0) / 2
     for group in sorted(rows.groups, key=lambda group: -len(group.term.levels)):
         separable = roots.is_alike_by_level(group.term) and holds_whole_series(group, rows)
-        if separable and (not chain or _parents(chain[-1], group) is not None):
+        fits = _parents(chain[-1], group) is not None if chain else group.term.columns.size >= least
+        if separable and fits:
             chain.append(group)
     found = Arrangement(rows, roots, chain, sparse=False)
     crossed = len(found.remainder) - rows.fixed_phi.shape[1]
@@ -106,6 +110,10 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
             f"{_MAX_NUMBERS:,}. Leave out one of these groups, or fit fewer rows."
         )
     return found
+
+
+def _related_levels(group: GroupRows, roots: PriorRoots) -> int:
+    return len(group.term.levels) * roots.is_related(group.term)
 
 
 def _parents(inner: GroupRows, outer: GroupRows) -> Integers | None:
