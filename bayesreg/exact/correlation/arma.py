@@ -4,10 +4,7 @@ All that is needed comes from a series' first few rows. They are worked out from
 autocorrelations, which near a unit root keep digits that the coefficients have lost.
 """
 
-from functools import cached_property
-
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.exact.correlation.base import Whitener, whiten_banded
@@ -38,23 +35,18 @@ class ArmaWhitener(Whitener):
         if not self._unbroken:
             return self._state_space(x).whiten(columns)
         filters, loadings = self._first_rows(x)
-        orders = np.minimum(self._steps[self.series.order], self._p)
+        steps = self._steps[self.series.order]
+        orders = np.minimum(steps, self._p)
         # Each column's rows lie together in memory.
         filtered = np.broadcast_to(columns.mT, (len(x), *columns.mT.shape[1:])).copy().mT
         for lag in range(1, self._p + 1):
             shares = np.pad(np.diagonal(filters, -lag, 1, 2), ((0, 0), (lag, 0)))
             filtered[:, lag:] += columns[:, :-lag] * shares.take(orders[lag:], axis=1)[..., None]
         roots, lags = filters @ loadings, np.arange(self._size)[:, None]
-        bands = (roots @ roots.mT)[:, orders, orders + lags] * self._together
+        # A later row is of the same series if its step is later by as much.
+        together = np.pad(steps, (0, self._size))[np.arange(len(steps)) + lags] == steps + lags
+        bands = (roots @ roots.mT)[:, orders, orders + lags] * together
         return whiten_banded(filtered, bands)
-
-    @cached_property
-    def _together(self) -> Flags:
-        """Whether rows j and j + lag are of one series, (r, N)."""
-        codes = self.series.codes[self.series.order]
-        return np.asarray(
-            sliding_window_view(np.r_[codes, [-1] * (self._size - 1)], len(codes)) == codes
-        )
 
     def _given_others(self, x: Floats, columns: Floats, observed: Flags) -> tuple[Floats, Floats]:
         return self._state_space(x).given_others(columns, observed)

@@ -29,14 +29,12 @@ class StateSpace:
 
     def whiten(self, columns: Floats) -> tuple[Floats, Floats]:
         """The standardised innovations (K, N, P), and log det of the covariance (K,)."""
-        expected, cross = self._filter(columns, np.ones(len(self.gap), dtype=bool))
-        variance = cross[..., 0] + self.nugget
+        expected, variance, _ = self._filter(columns, np.ones(len(self.gap), dtype=bool))
         return (columns - expected) / np.sqrt(variance)[..., None], np.log(variance).sum(axis=1)
 
     def given_others(self, columns: Floats, observed: Flags) -> tuple[Floats, Floats]:
         """Each row's mean (K, N, P) and variance (K, N), given the observed rows but itself."""
-        expected, cross = self._filter(columns, observed)
-        variance = cross[..., 0] + self.nugget
+        expected, variance, cross = self._filter(columns, observed)
         precision = np.where(observed, 1 / variance, 0)
         innovation, last = columns - expected, len(self.gap) - 1
 
@@ -63,17 +61,17 @@ class StateSpace:
         return mean, np.where(observed, variance / (1 + excess), variance - explained)
 
     def _filter(self, columns: Floats, observed: Flags) -> Arrays:
-        """Given the earlier rows: each row's mean (K, N, P), and its covariance with the state."""
+        """Given the earlier rows: each row's mean, variance and covariance with the state."""
 
         def step(state: Arrays, i: Integers) -> tuple[Arrays, Arrays]:
             forward = self.transition[:, self.gap[i]]
             mean = forward @ state[0]
             covariance = forward @ state[1] @ forward.mT + self.added[:, self.gap[i]]
             expected, cross = mean[..., 0, :], covariance[..., 0, :]
-            precision = np.where(observed[i], 1 / (cross[..., 0] + self.nugget), 0)
-            gain = (precision[..., None] * cross)[..., None]
+            variance = cross[..., 0] + self.nugget
+            gain = (np.where(observed[i], 1 / variance, 0)[..., None] * cross)[..., None]
             mean = mean + gain * (columns[:, i] - expected)[..., None, :]
-            return (mean, covariance - gain * cross[..., None, :]), (expected, cross)
+            return (mean, covariance - gain * cross[..., None, :]), (expected, variance, cross)
 
         return _scan(step, (self._zero_mean(columns), self.added[:, -1]), len(self.gap))
 
