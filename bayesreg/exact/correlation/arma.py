@@ -54,9 +54,8 @@ class ArmaWhitener(Whitener):
     def _as_one_series(self, x: Floats, chosen: Integers) -> Floats:
         apart = np.abs(self._steps[:, None] - self._steps[chosen])
         lags, which = np.unique(apart, return_inverse=True)
-        transition, shock, stationary = self._process(x)
-        powers = _over_gaps(transition, shock @ shock.mT, lags)[0]
-        by_lag: Floats = (powers[:, :, :1] @ stationary[:, None, :, :1])[..., 0, 0]
+        powers, added = self._over_gaps(x, lags)
+        by_lag: Floats = (powers[:, :, :1] @ added[:, -1:, :, :1])[..., 0, 0]
         return by_lag[:, which]
 
     def _first_rows(self, x: Floats) -> tuple[Floats, Floats]:
@@ -64,23 +63,28 @@ class ArmaWhitener(Whitener):
         loadings[loadings[:, -1, -1] < _LEAST_SHOCK] = np.nan
         return filters, loadings
 
-    def _process(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """A and b in s′ = As + b·N(0, 1), and the covariance of s.
+    def _over_gaps(self, x: Floats, gaps: Integers) -> tuple[Floats, Floats]:
+        """The state's transition, and the covariance that it adds, over each number of steps and
+        then over infinitely many: (K, G + 1, r, r).
 
-        The state s is the noise and its next r − 1 forecasts, where r = max(p, q + 1).
+        The state is the noise and its next r − 1 forecasts, where r = max(p, q + 1).
         """
-        filters, loadings = self._first_rows(x)
-        transition = np.tile(np.eye(self._size, k=1), (len(x), 1, 1))
-        transition[:, -1] = -filters[:, -1, -self._size - 1 : -1]
-        state = loadings[:, self._p : -1, : self._p + self._q + 1]
-        return transition, state[..., -1:], state @ state.mT
+        (filters, loadings), size = self._first_rows(x), self._size
+        state = loadings[:, None, self._p : -1, : self._p + self._q + 1]
+        power = np.tile(np.eye(size, k=1), (len(x), 1, 1, 1))
+        power[:, 0, -1] = -filters[:, -1, -size - 1 : -1]
+        total = state[..., -1:] @ state[..., -1:].mT  # That of the last shock alone.
+        powers, totals = np.zeros((2, len(x), len(gaps) + 1, size, size))
+        powers[:, :-1], totals[:, -1:] = np.eye(size), state @ state.mT
+        for bit in range(int(gaps.max(initial=0)).bit_length()):
+            has = np.flatnonzero((gaps >> bit) % 2)
+            powers[:, has] = power @ powers[:, has]
+            totals[:, has] = power @ totals[:, has] @ power.mT + total
+            power, total = power @ power, total + power @ total @ power.mT
+        return powers, totals
 
     def _state_space(self, x: Floats) -> StateSpace:
-        transition, shock, stationary = self._process(x)
-        powers, added = _over_gaps(transition, shock @ shock.mT, self._gaps)
-        powers = np.concatenate([powers, 0 * transition[:, None]], axis=1)
-        added = np.concatenate([added, stationary[:, None]], axis=1)
-        return StateSpace(powers, added, np.zeros((len(x), 1)), self._gap)
+        return StateSpace(*self._over_gaps(x, self._gaps), np.zeros((len(x), 1)), self._gap)
 
 
 def _orders(correlation: ArmaCorrelation) -> list[int]:
@@ -107,16 +111,3 @@ def _first_rows(correlation: ArmaCorrelation, x: Floats, count: int) -> tuple[Fl
 def log_innovations_sd(correlation: ArmaCorrelation, x: Floats) -> Floats:
     """The log of the innovations' sd over that of the noise, (K,)."""
     return np.log(_first_rows(correlation, x, _orders(correlation)[0] + 1)[1][:, -1, -1])
-
-
-def _over_gaps(transition: Floats, added: Floats, gaps: Integers) -> tuple[Floats, Floats]:
-    """The transition, and the covariance that it adds, over each number of steps: (K, G, r, r)."""
-    shape = len(transition), len(gaps), *transition.shape[1:]
-    powers, totals = np.zeros(shape) + np.eye(shape[-1]), np.zeros(shape)
-    power, total = transition[:, None], added[:, None]
-    for bit in range(int(gaps.max(initial=0)).bit_length()):
-        has = (gaps >> bit) % 2 == 1
-        powers[:, has] = power @ powers[:, has]
-        totals[:, has] = power @ totals[:, has] @ power.mT + total
-        power, total = power @ power, total + power @ total @ power.mT
-    return powers, totals

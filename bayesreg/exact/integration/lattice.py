@@ -47,12 +47,11 @@ class Lattice(IntegrandRule):
             np.log(np.bincount(which, self.weights * np.isfinite(rise)) + 1e-305)
             for rise in self.rises[:, :, j]
         )
+        chained = np.cumsum(joined_below - np.roll(joined_above, 1))
         for run in runs(nodes):
             complete = run[totals[run] > totals[run].max() - _DEPTH / 2]
-            for k in range(complete[-1] + 1, run[-1] + 1):
-                totals[k] = totals[k - 1] + joined_below[k] - joined_above[k - 1]
-            for k in range(complete[0] - 1, run[0] - 1, -1):
-                totals[k] = totals[k + 1] + joined_above[k] - joined_below[k + 1]
+            nearest = run.clip(complete[0], complete[-1])
+            totals[run] = totals[nearest] + chained[run] - chained[nearest]
         return nodes, totals
 
     def marginal(self, j: int) -> TabulatedMarginal:
