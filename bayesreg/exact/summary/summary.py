@@ -204,15 +204,12 @@ def summarise(rows: Rows, shares: Floats | None = None, *, keep_rows: bool = Fal
     counts, copies = rows.response.repeats if shares is None else shares, rows.response.counts
     log_weights = 0.0 if rows.weights is None else np.log(rows.weights) @ rows.response.n_rows
     used = len(rows) if copies is None else int(copies.sum())
-    count, is_design = (
-        used if counts is None else float(counts.sum()),
-        rows.inputs is rows.fixed_phi,
-    )
+    count = used if counts is None else float(counts.sum())
+    is_design = rows.inputs is rows.fixed_phi
     summary = Summary(origin, factor, count, float(log_weights), low, high, used, rows.dropped)
     if keep_rows:  # A design matrix is the user's own array, which may change later.
-        summary = replace(
-            summary, cells=Cells.of(deepcopy(rows) if is_design else rows, counts, True)
-        )
+        kept = deepcopy(rows) if is_design else rows
+        summary = replace(summary, cells=Cells.of(kept, counts, keep_rows))
     elif rows.groups or rows.noise_phi is not None or rows.series is not None:
         summary = replace(summary, cells=Cells.of(rows.counted(), counts))
     if rows.weights is not None:
