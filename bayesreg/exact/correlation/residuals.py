@@ -11,8 +11,8 @@ from bayesreg.common.arrays import Floats, slices
 from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.solvers.tiers import holds_whole_series
 from bayesreg.specification.likelihoods import Observations
-from bayesreg.specification.priors.distributions import log_bell
 from bayesreg.specification.priors.hyperparameters import Unknowns
+from bayesreg.specification.priors.scales import log_bell
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
 

@@ -13,8 +13,7 @@ from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.noise.model import ArmaCorrelation
-from bayesreg.specification.priors.distributions import in_logs
-from bayesreg.specification.priors.scales import FlooredHalfNormal
+from bayesreg.specification.priors.scales import FlooredHalfNormal, in_logs
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows
 

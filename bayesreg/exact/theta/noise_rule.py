@@ -20,7 +20,7 @@ from bayesreg.exact.integration.integrand import highest_order
 from bayesreg.exact.integration.modes import refuse_rounded
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.solvers.spectral import SpectralSolver
-from bayesreg.specification.priors.distributions import in_logs
+from bayesreg.specification.priors.scales import in_logs
 
 _DEPTH = 40.0  # Nodes reach down to exp(−40) of the peak.
 _REACH = 80.0  # This far above the peak, the integrand is a pure power of σ.

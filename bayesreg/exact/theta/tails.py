@@ -19,7 +19,7 @@ from bayesreg.exact.solvers.prior_roots import PriorRoots, scaled_columns
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
 from bayesreg.exact.summary.summary import Summary
-from bayesreg.specification.priors.distributions import in_logs
+from bayesreg.specification.priors.scales import in_logs
 from bayesreg.specification.resolved import ResolvedModel
 
 _AMPLE = 6  # An index so high that no set of scales that includes it can lack a variance.
