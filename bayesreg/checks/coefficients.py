@@ -139,18 +139,17 @@ def _of_shrinkage(residuals: Residuals) -> Iterator[_Surprise]:
 
 def _of_scales(residuals: Residuals) -> Iterator[_Surprise]:
     """How far out in its prior each scale has been pushed."""
-    for part in residuals.resolved.theta.parts:
-        logs = part.unconstrained(part.read(residuals.draws))
-        for j, prior in enumerate(part.scale_priors):
-            if isinstance(prior, scales.Flat | scales.Jeffreys):
-                continue
-            values = np.exp(logs[:, j])
+    theta = residuals.resolved.theta
+    logs = theta.unconstrained(residuals.draws)
+    for name, prior in theta.scale_priors.items():
+        if scales.is_proper(prior):
+            values = np.exp(logs[:, theta.entry(name)])
             before = in_logs(prior).draw(np.random.default_rng(0), (20_000,))
             low, high = np.quantile(values, [0.25, 0.75])
             tail = np.mean(before > low)
             if isinstance(prior, scales.GammaPrecision):  # The others are content near zero.
                 tail = 2 * min(tail, np.mean(before < high))
-            yield _Surprise(float(tail), part.names[j], values)
+            yield _Surprise(float(tail), name, values)
 
 
 def decides(residuals: Residuals, prior: Floats, clash: bool, known: Set[str]) -> Finding:

@@ -142,7 +142,7 @@ class ResolvedModel:
 
     @property
     def proper(self) -> bool:
-        scales = [prior for part in self.theta.parts for prior in part.scale_priors]
+        scales = self.theta.scale_priors.values()
         return not any(isinstance(p, Flat | Jeffreys | FlatBlock) for p in [*scales, *self.blocks])
 
     def projected(self, matrix: Any) -> Any:

@@ -149,8 +149,7 @@ def _first_guess(propagation: Propagation) -> Floats:
         unit = variance if target.resolved.scaled else 1.0
         values[name] = np.sqrt(variance / unit * count / (each @ each)) / 2 if each.any() else 1.0
     x = np.zeros(theta.size)
-    for part in theta.parts:
-        for name, prior in zip(part.names, part.scale_priors, strict=False):
-            highest = max(in_logs(prior).landmarks, default=np.inf)
-            x[theta.entry(name)] = min(np.log(values.get(name, 1.0)), highest + 1)
+    for name, prior in theta.scale_priors.items():
+        highest = max(in_logs(prior).landmarks, default=np.inf)
+        x[theta.entry(name)] = min(np.log(values.get(name, 1.0)), highest + 1)
     return x

@@ -108,7 +108,7 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         start=mode.x,
         low=mode.x - 5,
         high=mode.x + 5,
-        is_scale=np.array([j < len(x.scale_priors) for x in theta.parts for j in range(x.size)]),
+        is_scale=np.array([name in theta.scale_priors for name in theta.names]),
         tail_indices=np.full(theta.size, np.inf),
         cost=pool.seconds,
         points=(min(_POINTS, plan.least_points), plan.least_points, plan.most_points),

@@ -42,15 +42,14 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     counts = {name: pinned[each].sum() for name, each in columns.items()}
     counts |= dict.fromkeys(("sigma", "noise[proportion]"), rows.response.n_rows @ (sides == 0))
     indices = np.full(theta.size, np.inf)
-    for part in theta.parts:
-        for name, prior in zip(part.names, part.scale_priors, strict=False):
-            dimensions = max(counts.get(name, 0) - flat.sum(), 0)
-            indices[theta.entry(name)] = index = in_logs(prior).upper_index + dimensions
-            if index <= 0:
-                raise ImproperPosterior(
-                    f"The posterior is improper: under {prior!r}, the rows do not keep {name} from "
-                    "growing without bound. Give it a proper prior, or leave it to the default."
-                )
+    for name, prior in theta.scale_priors.items():
+        dimensions = max(counts.get(name, 0) - flat.sum(), 0)
+        indices[theta.entry(name)] = index = in_logs(prior).upper_index + dimensions
+        if index <= 0:
+            raise ImproperPosterior(
+                f"The posterior is improper: under {prior!r}, the rows do not keep {name} from "
+                "growing without bound. Give it a proper prior, or leave it to the default."
+            )
     return indices
 
 

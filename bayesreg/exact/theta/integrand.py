@@ -40,7 +40,6 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
         solver.in_batches(fill, len(usable), "Integrating over the hyperparameters")
         return Evaluation(density, means, variances)
 
-    is_scale = [j < len(part.scale_priors) for part in theta.parts for j in range(part.size)]
     start, low, high = _search_box(solver)
     # About eight nodes in a line differ in nothing that the whitening depends on.
     shares = len(solver.whitened_by) < theta.size and not solver.arrangement.sparse
@@ -52,7 +51,7 @@ def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
         start=start,
         low=low,
         high=high,
-        is_scale=np.array(is_scale),
+        is_scale=np.array([name in theta.scale_priors for name in theta.names]),
         tail_indices=np.array([tails.of_scale(name) for name in theta.names]),
         cost=solver.cost,
         shear=_innovations_ridge(resolved),

@@ -40,11 +40,7 @@ class Tails:
     def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
         self._summary, self._resolved = summary, resolved
         self._flat = np.flatnonzero(PriorRoots(resolved).flat)
-        self._scale_priors = {
-            name: prior
-            for part in resolved.theta.parts
-            for name, prior in zip(part.names, part.scale_priors, strict=False)
-        }
+        self._scale_priors = resolved.theta.scale_priors
         self._refuse_unidentified()
         self._refuse_collapse()
         heavy = [name for name, p in self._scale_priors.items() if in_logs(p).upper_index < np.inf]

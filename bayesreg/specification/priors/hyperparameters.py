@@ -332,6 +332,11 @@ class Theta:
         return len(self.names)
 
     @cached_property
+    def scale_priors(self) -> dict[str, ScalePrior]:
+        """By name, for each entry whose x is the log of a scale."""
+        return {part.names[j]: x for part in self.parts for j, x in enumerate(part.scale_priors)}
+
+    @cached_property
     def _places(self) -> dict[Hyperparameter, slice]:
         ends = accumulate((part.size for part in self.parts), initial=0)
         return dict(zip(self.parts, starmap(slice, pairwise(ends)), strict=True))

@@ -11,7 +11,6 @@ from scipy.linalg import eigvalsh, lapack
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_MAGNITUDE, MAX_RELATED_LEVELS
-from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.priors.scales import Described, Flat, Jeffreys, Known, ScalePrior
@@ -40,9 +39,8 @@ class Related(Described):
     def __post_init__(self) -> None:
         if isinstance(self.sd, Known | Flat | Jeffreys):
             raise BayesregError("The sd of Related is a number, or a prior like HalfNormal(1).")
-        if not isinstance(self.sd, ScalePrior | None):
-            object.__setattr__(self, "sd", positive(self.sd, "The sd of Related"))
-        object.__setattr__(self, "matrix", _symmetric(_labelled(self.matrix)))
+        super().__post_init__()
+        self._keep(matrix=_symmetric(_labelled(self.matrix)))
         _ = self.ridge  # So that any refusal comes now.
 
     @property
