@@ -36,13 +36,15 @@ class Opener:
 
     def __call__(self, sought: Collection[str]) -> Part:
         """Open the table. All the names sought so far count, so that each pass finds one header."""
-        if not isinstance(self.origin, Path):
-            frame = self.origin() if callable(self.origin) else self.origin
-            return replace(frame, table=self.table)
         part, new = self.kept, set(sought) - self.sought
         self.sought |= new
         if part is None or any(part.find(name, ()) is None for name in new):
-            part = _open_file(self.origin, self.table, self.sought)
+            part = self._open()
+        if part.typed and self.table.chooses_lines:
+            raise BayesregError(
+                f"{self.table.path or 'A frame'} has no lines, so header, lines, skip and totals "
+                "do not apply. Leave them out, and choose its rows in pandas."
+            )
         self.kept = part if self.keep else None
         return part
 
@@ -50,22 +52,23 @@ class Opener:
         table = self.table.following(conventions)
         return self if table == self.table else replace(self, table=table)
 
-
-def _open_file(path: Path, table: Table, sought: Collection[str]) -> Part:
-    """A file's first bytes tell its format, whatever its name."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-    except OSError as error:
-        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
-    is_parquet = start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable()
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Sheet(path, table, sought)
-    if not ((found := statistical_format(path, start)) or is_parquet):
-        return TextFile(path, table, sought)
-    if table.lines:
-        raise BayesregError(f"{table.path} has no lines. Choose its rows in pandas instead.")
-    return StatisticalFile(path, table, *found) if found else Parquet(path, table)
+    def _open(self) -> Part:
+        """A file's first bytes tell its format, whatever its name."""
+        origin, table = self.origin, self.table
+        if not isinstance(origin, Path):
+            return replace(origin() if callable(origin) else origin, table=table)
+        try:
+            with origin.open("rb") as file:
+                start = file.read(64)
+        except OSError as error:
+            raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+        if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
+            return Parquet(origin, table)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return Sheet(origin, table, self.sought)
+        if found := statistical_format(origin, start):
+            return StatisticalFile(origin, table, *found)
+        return TextFile(origin, table, self.sought)
 
 
 @dataclass

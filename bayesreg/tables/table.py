@@ -1,6 +1,5 @@
 """Data, with the options that settle what their contents leave open."""
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -13,7 +12,6 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import STATED, Conventions
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
-_FOR_FILES = ("header", "lines", "skip", "totals")  # On a frame, these would do nothing.
 
 
 @dataclass(frozen=True)
@@ -81,9 +79,6 @@ class Table:
             if (value := getattr(self, name)) not in (None, *choices):
                 raise BayesregError(f"{name} must be one of {listing(choices)}, not {value!r}.")
         object.__setattr__(self, "skip", _several(self.skip))
-        if not isinstance(self.path, str | os.PathLike | list | tuple):
-            for name in (name for name in _FOR_FILES if getattr(self, name)):
-                raise BayesregError(f"{name} is for files. Choose the rows of a frame beforehand.")
         if self.doubled is not None and (type(self.doubled) is not int or self.doubled < 1):
             raise BayesregError(f"doubled counts columns from 1, so it cannot be {self.doubled!r}.")
         for line in (*self.skip, self.header or 0):
@@ -124,6 +119,10 @@ class Table:
     def where(self) -> str:
         """The words that place a message in this table, if it is a file."""
         return f" in {self.path}" if self.path else ""
+
+    @property
+    def chooses_lines(self) -> bool:
+        return bool(self.lines or self.skip) or self.header is not None or self.totals == "drop"
 
     @property
     def conventions(self) -> Conventions:

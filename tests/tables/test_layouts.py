@@ -5,7 +5,6 @@ import re
 import warnings
 from datetime import date
 
-import pandas as pd
 import pytest
 from commands import run
 from openpyxl import Workbook
@@ -136,12 +135,6 @@ def test_a_name_stands_for_one_column_alone():
 
 def test_a_repeated_header_among_labels_alone(tmp_path):
     assert read(save(tmp_path, "g,h\na,u\ng,h\n\nb,v\n"), "g", "h")["g"] == ["a", "b"]
-
-
-def test_a_range_of_lines_is_refused_for_parquet(tmp_path):
-    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "a")
-    with pytest.raises(br.BayesregError, match="has no lines"):
-        read(br.Table(tmp_path / "a", lines="1-2"), "x")
 
 
 def test_skipped_lines_have_no_say(tmp_path):

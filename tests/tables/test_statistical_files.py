@@ -45,10 +45,19 @@ def test_declared_missing_codes_are_gaps(tmp_path):
     assert read(tmp_path / "a", "score") == {"score": [1.5, None, 2.5, 3.5]}
 
 
-def test_a_range_of_lines_is_refused(tmp_path):
-    pyreadstat.write_sav(ROWS, tmp_path / "a")
-    with pytest.raises(br.BayesregError, match="has no lines"):
-        read(br.Table(tmp_path / "a", lines="1-2"), "score")
+@pytest.mark.parametrize(
+    "options", [{"lines": "1-2"}, {"skip": 2}, {"header": 2}, {"header": 0}, {"totals": "drop"}]
+)
+def test_lines_cannot_be_chosen_in_a_table_that_has_none(tmp_path, options):
+    rows = ROWS[["score"]]
+    rows.to_parquet(tmp_path / "parquet")
+    pyreadstat.write_sav(rows, tmp_path / "spss")
+    pyreadstat.write_dta(rows, tmp_path / "stata")
+    pyreadstat.write_xport(rows, tmp_path / "sas")
+    rdata.write_rds(tmp_path / "r", rows)
+    for data in (*tmp_path.iterdir(), rows, [rows, rows], iter([rows])):
+        with pytest.raises(br.BayesregError, match=f"has no lines.*{next(iter(options))}"):
+            br.least_squares("score ~ 1", br.Table(data, **options))
 
 
 @pytest.mark.parametrize("write", [pyreadstat.write_xport, pyreadstat.write_por])
