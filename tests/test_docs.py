@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import pytest
+from commands import exit_code
 
 import bayesreg as br
-from bayesreg.cli import main
 from bayesreg.cli.app import app
 
 ROOT = Path(__file__).parent.parent
@@ -36,7 +36,7 @@ def run(models, tmp_path, monkeypatch):
                 continue
             for line in code.replace("\\\n", " ").splitlines():
                 if line.startswith("bayesreg "):
-                    assert main(shlex.split(line, comments=True)[1:]) == 0, line
+                    assert exit_code(shlex.split(line, comments=True)[1:]) == 0, line
         return SimpleNamespace(**namespace)
 
     yield run_page

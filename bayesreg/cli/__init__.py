@@ -8,39 +8,27 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 # Windows has no SIGHUP.
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit code. By default, the arguments are the process's own."""
-    if arguments is not None:
-        return _run(arguments)
+def main() -> None:
+    """Run the process's command, and exit with its code."""
     _on_stop(_exit_at_once)
     # Searching the imported modules for garbage would be a fifth of a short run. Some load late.
     gc.set_threshold(20_000, 100, 100)
-    import bayesreg.cli.app  # noqa: F401  This is the slow part of starting.
+    from bayesreg.cli.app import app  # This is the slow part of starting.
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can spell σ.
         sys.stdout.reconfigure(errors="backslashreplace")
     _on_stop(_unwind)
     try:
-        return _run(None)
+        app.main(prog_name="bayesreg")
     finally:
         _on_stop(_exit_at_once)
         gc.freeze()  # Python would search them all again as it exits.
-
-
-def _run(arguments: Sequence[str] | None) -> int:
-    from bayesreg.cli.app import app
-
-    try:
-        app.main(arguments, prog_name="bayesreg")
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    return 0
 
 
 def _on_stop(handler: Callable[[int, object], None]) -> None:

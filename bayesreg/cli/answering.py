@@ -163,19 +163,12 @@ def _ranges(pairs: Sequence[str]) -> dict[str, tuple[str, str]] | None:
 
 
 def _invert(
-    result: Result[Any], x: str, words: list[str], within: o.Given | None = None, **asked: Any
+    result: Result[Any], x: str, readings: list[float], within: o.Given | None = None, **asked: Any
 ) -> pd.DataFrame:
     if within and within.keys() != {x}:
         raise BayesregError(f"--within must name the input that is sought: {x}=LOW..HIGH.")
-    readings, ends = list(map(_reading, words)), within[x] if within else None
+    ends = within[x] if within else None
     return result.invert(x, readings, within=ends, **asked).set_index("reading")
-
-
-def _reading(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        raise BayesregError(f"{word!r} is neither a reading, like 0.25, nor a flag.") from None
 
 
 def _derive(result: Result[Any], texts: list[str], **asked: Any) -> pd.DataFrame:
@@ -239,7 +232,7 @@ invert = _question(
     _invert,
     "Find the input that gave each reading: a calibration.",
     _INPUT,
-    o.argument("words", "READING...", "Values of the response."),
+    o.argument("readings", "READING...", "Values of the response.", type=float),
     o.flag("--replicates", "N", "How many measurements each reading averages.", default=1),
     _WITHIN,
     *_ON_CURVE,

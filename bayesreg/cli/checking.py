@@ -32,10 +32,6 @@ _PICTURE = o.flag("--out", "FILE", "A .png, .svg or .pdf plot.", callback=o.read
 def verify(as_json: bool, tolerance: float, sampling: o.Given, problem: o.Given) -> Code:
     """Solve exactly and by MCMC, and say whether the two agree."""
     model, source = inputs.open_problem(problem)
-    if obstacle := obstacle_to_exact(model):
-        raise br.BayesregError(
-            f"{obstacle} has no exact posterior to verify against. Use sample or report."
-        )
     fit, draws = model.fit(source, tolerance=tolerance), model.sample(source, **sampling)
     verdict = br.verify(fit, draws)
     record = {**verdict.to_dict(), "seed": draws.seed}

@@ -16,7 +16,6 @@ from bayesreg.tables.columns import UnknownDateOrder
 from bayesreg.tables.frames import MemoryTable, from_pandas
 from bayesreg.tables.history import ColumnHistory
 from bayesreg.tables.reader import Opener, Reader, in_tree
-from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 
 type Outcome[T] = tuple[dict[tuple[str, Kind], ColumnHistory], T]
@@ -124,8 +123,8 @@ def _merge[T](merge: Callable[[T, T], T], first: Outcome[T], second: Outcome[T])
 
 
 @contextmanager
-def on_cluster(address: str, data: object, *, timeout: float = 10) -> Iterator[Reader]:
-    """Open data so that the workers of the Dask scheduler at this address summarise it.
+def on_cluster(address: str, files: Reader, *, timeout: float = 10) -> Iterator[Reader]:
+    """Let the workers of the Dask scheduler at this address summarise some files.
 
     Files are shared out whole, and each worker must see them at the same path as this process.
     """
@@ -133,12 +132,9 @@ def on_cluster(address: str, data: object, *, timeout: float = 10) -> Iterator[R
         from distributed import Client
     except ImportError as error:
         raise BayesregError("A cluster needs Dask. Install bayesreg[dask].") from error
-    source = open_source(data)
-    if not isinstance(source, SpreadReader):
-        source = SpreadReader(source.openers)
     try:
         client = Client(address, timeout=timeout)
     except (OSError, ValueError) as error:
         raise BayesregError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
-        yield source
+        yield SpreadReader(files.openers)

@@ -43,11 +43,6 @@ class ColumnHistory:
 
     def joined(self, later: "ColumnHistory", name: str) -> "ColumnHistory":
         """The history of these rows and of later ones, which were read elsewhere."""
-        if self.form and later.form and self.form != later.form:
-            raise BayesregError(
-                f"Column {name!r} holds {self.form} in one partition and {later.form} in another. "
-                "Give it one type throughout."
-            )
         if {self.day_first, later.day_first} == {True, False}:
             raise BayesregError(
                 f"The dates in column {name!r} have the day first in one partition, and the month "

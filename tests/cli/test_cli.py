@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import run
+from commands import exit_code, run
 from pandas.testing import assert_frame_equal
 from saved_examples import FOLDER, table
 
 import bayesreg as br
-from bayesreg.cli import answering, main
+from bayesreg.cli import answering
 from bayesreg.cli.app import app
 from bayesreg.cli.options import READING
 
@@ -199,7 +199,7 @@ def test_the_wild_files_give_their_coefficients(reference):
         ("sample 'y ~ absent' rows.csv --save absent/a.fit", "there is no folder"),
         ("sample flat.toml --draws 0", "draws must be"),
         ("report flat.toml --out .", "not a plain file"),
-        ("verify sparse.toml", "no exact posterior to verify against"),
+        ("verify sparse.toml", "has no exact posterior. Use sample"),
         ("predict rows.csv rows.csv", "not a saved fit"),
         ("means flat.toml site", "First run: bayesreg fit"),
         ("predict a.fit rows.csv --out a.fit", "one of the inputs"),
@@ -249,8 +249,8 @@ def test_labels_reach_the_terminal_as_text(monkeypatch, capsys):
     assert err.count("Warning") == 1
     assert "\x1b" not in run("predict", "a.fit", "rows.csv").err
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert main(["predict", "b.fit", "rows.csv", "--keep", "site"]) == 0
-    assert main(["means", "b.fit", "site", "--out", "-"]) == 0
+    assert exit_code(["predict", "b.fit", "rows.csv", "--keep", "site"]) == 0
+    assert exit_code(["means", "b.fit", "site", "--out", "-"]) == 0
     shown = capsys.readouterr().out
     assert ("\x1b" in shown, shown.count("\\x1b")) == (False, 1 + (table().site == "b").sum())
 

@@ -155,7 +155,6 @@ def test_a_version_1_file_asks_for_the_values_that_it_lacks():
         ("means site --out - --json", "Give only one"),
         ("residuals rows.csv --out rows.csv", "one of the inputs"),
         ("invert x 1 --within z=0..1", "x=LOW..HIGH"),
-        ("invert x 1 --prb 0.5", "'--prb' is neither a reading"),
         ("smooth-curve", "no smooth"),
         ("loo rows.csv", "not the rows that were fitted"),
         ("compare y~x rows.csv --by forecast --leave-out site", "goes with --by loo"),
@@ -173,3 +172,9 @@ def test_a_bad_question_gets_one_line(command, message):
     code, out, err = ask(command)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_mistyped_flag_is_no_reading():
+    code, out, err = ask("invert x 1 --prb 0.5")
+    assert (code, out) == (2, "")
+    assert "'--prb' is not a valid float" in err

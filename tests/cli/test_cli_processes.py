@@ -29,7 +29,7 @@ def process(*words, prepare="", **options):
             "signal.signal(signal.SIGINT, signal.default_int_handler)",  # Jobs may ignore it.
             prepare,
             "from bayesreg.cli import main",
-            "sys.exit(main())",
+            "main()",
         ]
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -40,7 +40,11 @@ def test_the_exact_commands_load_nothing_heavy_and_suit_any_locale():
     prepare = """if True:
         from bayesreg.cli import main
         assert "numpy" not in sys.modules
-        assert main() == main(["predict", "b.fit", "rows.csv"]) == 0
+        for sys.argv[1:] in (sys.argv[1:], ["predict", "b.fit", "rows.csv"]):
+            try:
+                main()
+            except SystemExit as stop:
+                assert stop.code == 0
         heavy = "pymc arviz arviz_stats xarray h5py matplotlib rich sklearn dask pydantic".split()
         sys.exit(", ".join(sys.modules.keys() & heavy) or 0)"""
     words = "fit", FORMULA, "rows.csv", "--save", "b.fit"

@@ -6,8 +6,9 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 import pandas as pd
+import pytest
 
-from bayesreg.cli import main
+from bayesreg.cli.app import app
 
 
 class Outcome(NamedTuple):
@@ -33,7 +34,13 @@ class Outcome(NamedTuple):
         return pd.read_csv(io.StringIO(self.out))
 
 
+def exit_code(words):
+    with pytest.raises(SystemExit) as stop:
+        app.main(list(map(str, words)), prog_name="bayesreg")
+    return stop.value.code
+
+
 def run(*words):
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-        code = main([str(word) for word in words])
+        code = exit_code(words)
     return Outcome(code, out.getvalue(), err.getvalue())

@@ -54,9 +54,9 @@ def test_only_known_categories_have_an_order():
 
 
 def test_partitions_must_agree_on_what_a_column_holds():
-    frame = dd.from_pandas(pd.DataFrame({"x": ["2024-01-01", "soon"]}), npartitions=2)
-    with pytest.raises(BayesregError, match="dates in one partition and labels in another"):
-        open_source(frame).reduce({"x": "any"}, len, operator.add)
+    frame = dd.from_pandas(pd.DataFrame({"x": ["2024-01-01", "soon"], "y": [1, 2]}), npartitions=2)
+    with pytest.raises(BayesregError, match="'x' held dates in earlier rows, but holds labels"):
+        br.Model("y ~ x").fit(frame)
 
 
 def test_a_random_split_gives_its_own_rows():
@@ -101,7 +101,7 @@ def test_labels_that_differ_by_case_are_noticed_across_partitions():
 def test_files_are_shared_out_and_refusals_come_back(address, tmp_path):
     FRAME[:30].to_csv(tmp_path / "1.csv")
     FRAME[30:].to_parquet(tmp_path / "2.parquet")
-    with on_cluster(address, tmp_path / "*") as source:
+    with on_cluster(address, open_source(tmp_path / "*")) as source:
         found = source.reduce({"x": "any"}, lambda c: [(os.getpid(), c.x.sum())], operator.add)
         with pytest.raises(BayesregError, match=r"'g' at .* not a number"):
             source.reduce({"g": "number"}, len, operator.add)
@@ -118,7 +118,8 @@ def test_a_worker_killed_midway_changes_nothing(address, tmp_path):
             os._exit(1)
         return chunk.x.tolist()
 
-    with on_cluster(address, dd.from_pandas(FRAME, npartitions=7)) as source:
+    source = open_source(dd.from_pandas(FRAME, npartitions=7))
+    with distributed.Client(address):
         assert source.reduce({"x": "number"}, summarise, operator.add) == FRAME.x.tolist()
     assert int(victim.read_text()) != os.getpid()
 
@@ -129,6 +130,6 @@ def test_an_absent_scheduler_is_reported():
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         with (
             pytest.raises(BayesregError, match="Cannot reach a Dask scheduler"),
-            on_cluster(address, FRAME, timeout=0.2),
+            on_cluster(address, open_source(FRAME), timeout=0.2),
         ):
             pass
