@@ -44,10 +44,11 @@ class SavedTable(Part):
         self.advice = header.advice(unit)
         self.titles = {_unnumbered(row) for row in above if row.line < header.row.line}
         self.faults: dict[int, str] = {}  # By place, the refusal that awaits a column's use.
+        self.kept: list[Block] = []  # The rows of data, if they are held in memory.
 
     def read(self) -> Iterable[Block]:
         """The rows of data, in one block of text or more."""
-        raise NotImplementedError
+        return self.kept
 
     def blocks(self, positions: Sequence[int]) -> Iterator[Block]:
         """A column that is printed twice must be the same both times."""

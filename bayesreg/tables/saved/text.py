@@ -40,7 +40,6 @@ class TextFile(body.SavedTable):
 
     def __init__(self, file: Path, table: Table, sought: Collection[str]) -> None:
         self.file, self.table = file, table
-        self.kept: list[Block] = []  # A file of one block is parsed once.
         self.commented_row = 0  # The first line that is a comment with the cells of a row.
         self.unended_line = 0  # The last line, if it has no line end.
         self.encoding = table.encoding or self._detected_encoding()
@@ -123,7 +122,7 @@ class TextFile(body.SavedTable):
         for block in self.kept or map(self._checked, self.data_rows(self._read())):
             count += 1
             yield block
-        self.kept = [block] if count == 1 else []
+        self.kept = [block] if count == 1 else []  # A file of one block is parsed once.
 
     def _read(self) -> Iterator[Block]:
         size = max(min(blocks.CHUNK_ROWS, _BLOCK_CELLS // len(self.names)), body.FOOT_ROWS)

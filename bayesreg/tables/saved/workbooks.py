@@ -16,7 +16,7 @@ import pandas as pd
 from bayesreg.errors import BayesregError, listing, suggestion
 from bayesreg.specification.source import Kind
 from bayesreg.tables import notation
-from bayesreg.tables.blocks import Block, ColumnCells
+from bayesreg.tables.blocks import ColumnCells
 from bayesreg.tables.labels import as_label
 from bayesreg.tables.saved import layout
 from bayesreg.tables.saved.body import SavedTable
@@ -44,12 +44,12 @@ class Sheet(SavedTable):
         top = rows[: layout.SEARCHED_LINES]
         super().__init__(table, layout.find_header(top, sought, table, aligned=False), top, "row")
         start = self.header.row.line + (table.header != 0)
-        self.shown = list(self.data_rows([self.text_block([r for r in rows if r.line >= start])]))
+        self.kept = list(self.data_rows([self.text_block([r for r in rows if r.line >= start])]))
         # Numbers that are stored as numbers say nothing of how those stored as text are written.
-        sample = (self.grid[line - 1] for line in self.shown[0].rows[: layout.SAMPLE_ROWS])
+        sample = (self.grid[line - 1] for line in self.kept[0].rows[: layout.SAMPLE_ROWS])
         texts = [[cell if isinstance(cell, str) else "" for cell in cells] for cells in sample]
         self.decimal = layout.decimal_of(texts)
-        used = {line for block in self.shown for line in block.rows}
+        used = {line for block in self.kept for line in block.rows}
         for letters, line in uncomputed:
             if line in used:
                 self.faults.setdefault(
@@ -57,9 +57,6 @@ class Sheet(SavedTable):
                     f"Cell {letters}{line} in {table.path} holds a formula that was never "
                     "computed. Open the workbook in a spreadsheet program, and save it again.",
                 )
-
-    def read(self) -> list[Block]:
-        return self.shown
 
     def for_use(
         self, cells: ColumnCells, rows: pd.Index, position: int, kind: Kind, is_response: bool
@@ -90,7 +87,7 @@ class Sheet(SavedTable):
 
     def _half_converted(self, position: int) -> bool:
         """Whether a spreadsheet took for dates only the cells that it could read in its order."""
-        cells = [self.grid[line - 1][position] for block in self.shown for line in block.rows]
+        cells = [self.grid[line - 1][position] for block in self.kept for line in block.rows]
         dates = [cell for cell in cells if isinstance(cell, date)]
         if all(each.day == each.month for each in dates) or any(each.day > 12 for each in dates):
             return False
