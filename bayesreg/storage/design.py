@@ -1,6 +1,6 @@
 """What the training rows decided, as a saved fit records it. See docs/saved_format.md."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -20,8 +20,8 @@ from bayesreg.specification.formula.guard import TRANSFORMS
 from bayesreg.specification.formula.parsing import Formula, in_zone
 from bayesreg.specification.formula.transform import Transform
 from bayesreg.specification.source import Conventions
-from bayesreg.storage.archive import Damaged, from_saved
-from bayesreg.storage.records import kind_name
+from bayesreg.storage.archive import Damaged, unchecked
+from bayesreg.storage.records import Reader, kind_name
 
 type TermLabels = tuple[tuple[str, ...], ...]
 
@@ -80,7 +80,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         terms=_labels(formula.terms),
         noise_terms=_labels(formula.noise_terms),
         bases={
-            label: _saved_basis(design.placed(call), label, design)
+            label: _saved_basis(design.placed(call), from_data=label in design.placements)
             for label, call in formula.transforms.items()
         },
         categories={
@@ -103,34 +103,30 @@ def _labels(terms: tuple[Term, ...]) -> TermLabels:
     return tuple(tuple(factor.label for factor in term) for term in terms)
 
 
-def _saved_basis(transform: Transform, label: str, design: Design) -> SavedBasis:
+def _saved_basis(transform: Transform, *, from_data: bool) -> SavedBasis:
     function = next(name for name, kind in TRANSFORMS.items() if type(transform) is kind)
     arguments = {each.name: getattr(transform, each.name) for each in fields(transform)}
-    return SavedBasis(function, arguments, from_data=label in design.placements)
+    return SavedBasis(function, arguments, from_data)
 
 
 def design_from(saved: SavedDesign, formula: Formula | None) -> AnyDesign:
     """Rebuild a design, and check that its columns are those that the numbers were saved for."""
     if formula is None:
         return MatrixDesign(saved.columns)
-    formula = _as_read(formula, saved)
-    design = Design(
-        formula,
-        kinds={name: held for name, held in saved.table_columns.items() if held},
-        placements=_placements(saved, formula),
-        codings={label: _coding(each, label, formula) for label, each in saved.categories.items()},
-        shapes=saved.factor_shapes,
-        conventions=saved.conventions,
-        response_levels=saved.response_levels,
-    )
-    _check_factors(design)
+    _check_zones(saved.conventions)
+    with unchecked():  # It may name a factor that its formula lacks, or lack one.
+        formula = _as_read(formula, saved)
+        placements = dict(_placements(saved, formula))
+        codings = {name: _coding(x, formula.coding(name)) for name, x in saved.categories.items()}
+    categorical = {label for label, x in formula.factors.items() if isinstance(x, tree.Categorical)}
+    if categorical - codings.keys() or codings.keys() & saved.factor_shapes.keys():
+        raise Damaged("its categories are not those of its formula")
+    kinds = {name: held for name, held in saved.table_columns.items() if held}
+    shapes, levels = saved.factor_shapes, saved.response_levels
+    design = Design(formula, placements, codings, shapes, kinds, saved.conventions, levels)
     again = saved_design(design)
-    for then, now in (
-        (saved.columns, again.columns),
-        (saved.noise_columns, again.noise_columns),
-        (saved.numeric_inputs, again.numeric_inputs),
-    ):
-        if then != tuple(now):
+    for part in ("columns", "noise_columns", "numeric_inputs"):
+        if (then := getattr(saved, part)) != (now := getattr(again, part)):
             raise BayesregError(
                 f"it was saved for {listing(then)}, but its formula now gives {listing(now)}. "
                 "Fit the model again."
@@ -138,40 +134,21 @@ def design_from(saved: SavedDesign, formula: Formula | None) -> AnyDesign:
     return design
 
 
-def _placements(saved: SavedDesign, formula: Formula) -> dict[str, Transform]:
-    if saved.bases.keys() != formula.transforms.keys():
-        raise Damaged("its bases are not those of its formula")
-    placements = {}
-    for label, basis in saved.bases.items():
-        stated = formula.transforms[label].transform
-        if (kind := type(stated)) is not TRANSFORMS.get(basis.function):
-            raise Damaged(f"{label} is no call of {basis.function!r}")
-        placed = from_saved({**basis.arguments, "type": kind_name(kind)}, kind)
-        if basis.from_data or placed != stated:
-            placements[label] = placed
-    return placements
+def _placements(saved: SavedDesign, formula: Formula) -> Iterator[tuple[str, Transform]]:
+    """Each basis is tried, since it must give as many columns as the design expects of it."""
+    for label, call in formula.transforms.items():
+        basis, kind = saved.bases[label], type(call.transform)
+        placed = Reader().read({**basis.arguments, "type": kind_name(kind)}, kind)
+        if TRANSFORMS[basis.function] is not kind or not placed.placed:
+            raise ValueError(f"{label} is not a placed call of {basis.function!r}")
+        shape = placed(*np.zeros((len(call.arguments), 0))).shape[1:]
+        if label in formula.factors and shape != saved.factor_shapes[label]:
+            raise ValueError(f"{label} has another number of columns than was saved")
+        if basis.from_data or placed != call.transform:
+            yield label, placed
 
 
-def _check_factors(design: Design) -> None:
-    """Each basis must be placed, and give as many columns as the design expects of it."""
-    for label, call in design.formula.transforms.items():
-        basis = design.placed(call)
-        if not basis.placed:
-            raise Damaged(f"{label} is not placed")
-        shape = basis(*np.zeros((len(call.arguments), 0))).shape[1:]
-        if label in design.formula.factors and shape != design.shapes.get(label):
-            raise Damaged(f"{label} has another number of columns than was saved")
-    factors = design.formula.factors
-    categorical = {label for label in factors if isinstance(factors[label], tree.Categorical)}
-    if categorical - design.codings.keys() or design.codings.keys() & design.shapes.keys():
-        raise Damaged("its categories are not those of its formula")
-
-
-def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
-    _factor(formula, label)
-    if category.levels and category.baseline not in category.levels:
-        raise Damaged(f"the baseline of {label} is not among its levels")
-    stated = formula.coding(label)
+def _coding(category: SavedCategory, stated: Coding) -> Coding:
     if stated.contrasts[0] == "poly" and not category.orthogonalised:
         stated = _RoundedPolynomials(stated.contrasts, levels=stated.levels)
     return replace(
@@ -179,15 +156,8 @@ def _coding(category: SavedCategory, label: str, formula: Formula) -> Coding:
     )
 
 
-def _factor(formula: Formula, label: str) -> Any:
-    if label not in formula.factors:
-        raise Damaged(f"its formula has no factor {label!r}")
-    return formula.factors[label]
-
-
 def _as_read(formula: Formula, saved: SavedDesign) -> Formula:
     """The formula as it was read for the training table: its times, and any dot or pi."""
-    _check_zones(saved.conventions)
     labelled = saved.categories.keys() if saved.level_heights else ()
     if not formula.depends_on_names:
         return with_heights(in_zone(formula, saved.conventions), labelled)
@@ -197,7 +167,7 @@ def _as_read(formula: Formula, saved: SavedDesign) -> Formula:
     formula = with_heights(in_zone(formula.among(columns), saved.conventions, columns), labelled)
     # The table's order of columns is lost, so the terms take the order that was saved.
     terms, noise_terms = (
-        tuple(tuple(_factor(formula, label) for label in term) for term in labels)
+        tuple(tuple(formula.factors[label] for label in term) for term in labels)
         for labels in (saved.terms, saved.noise_terms)
     )
     return replace(formula, terms=terms, noise_terms=noise_terms)

@@ -267,9 +267,6 @@ class Poly(Transform):
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 1, MAX_DEGREE)
         check_switch(self.raw, "raw")
-        counts = len(self.alpha or ()), len(self.norms2 or ())
-        if (self.alpha, self.norms2) != (None, None) and counts != (self.degree, self.degree + 1):
-            raise BayesregError("its recurrence does not suit its degree.")
 
     @property
     def placed(self) -> bool:

@@ -145,14 +145,8 @@ class Smooth(Transform):
             raise BayesregError("period must be greater than 0.")
         if any(all(pair) for pair in self._spans_and_periods):
             raise BayesregError("give period= or span=, not both.")
-        if self.warps is not None and len(self.warps) != self.dimensions:
-            raise BayesregError("its warps do not suit its inputs.")
-        if self.parts is not None and not (self.parts and set(self.parts) <= set(self.all_parts)):
-            raise BayesregError("its parts do not suit its inputs.")
         if self.n is None and self.placed:
             self.n = self.usual_size if self.dimensions == 1 else (self.usual_size,) * 2
-        if self.means is not None and not (self.placed and len(self.means) == len(self.penalties)):
-            raise BayesregError("its means do not suit its columns.")
 
     def _checked(self, option: Any, name: str, check: Any) -> Any:
         if option is None or self.dimensions == 1:
