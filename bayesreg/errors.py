@@ -2,10 +2,11 @@
 
 import functools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 
@@ -114,6 +115,15 @@ def without_warnings() -> Iterator[None]:
         _silent.reset(token)
 
 
+@contextmanager
+def prefixed(place: str, advice: str = "") -> Iterator[None]:
+    """Open any refusal with the place of its cause, and perhaps close it with advice."""
+    try:
+        yield
+    except BayesregError as error:
+        raise BayesregError(f"{place} {error} {advice}".strip()) from None
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Quote the items for a message, cutting a long list short."""
     quoted = [repr(str(item)) for item in items]
@@ -123,6 +133,15 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Offer the choice nearest to a mistyped word, if any is near."""
-    by_folded = {choice.casefold(): choice for choice in choices}
+    by_folded = {choice.casefold(): choice for choice in islice(choices, 5_000)}
     nearest = get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def no_such(
+    noun: str, name: object, known: Collection[str], advice: str = "", *, where: str = ""
+) -> BayesregError:
+    """The refusal of a name that is not among those known."""
+    listed = f"The {noun}s are {listing(known, 30)}." if known else f"There are no {noun}s."
+    fault = f"There is no {noun} {name!r}{where}.{suggestion(str(name), known)}"
+    return BayesregError(f"{fault} {listed} {advice.strip()}".strip())

@@ -97,7 +97,7 @@ def test_row_weights_in_new_rows_set_their_noise():
     fit = model.fit({"y": [1, 5], "n": [3, 1]})
     assert_allclose(fit.predict({"n": [4, np.nan]})[["mean", "sd"]], [[2, 2**0.5], [np.nan] * 2])
     assert fit.predict({"other": [0]})["sd"].isna().all()
-    with pytest.raises(br.BayesregError, match="positive and finite, but the one at row 1"):
+    with pytest.raises(br.BayesregError, match="positive and finite, but at row 1"):
         model.fit({"y": [1, 5], "n": [3, 0]})
 
 

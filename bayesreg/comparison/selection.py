@@ -16,6 +16,7 @@ from bayesreg.errors import (
     CollinearityWarning,
     PriorWarning,
     listing,
+    no_such,
     suggestion,
     warn,
 )
@@ -111,10 +112,7 @@ def _bases(
     family: str, x: str, sizes: Sequence[int] | None, widths: Sequence[float], length: float
 ) -> Iterator[str]:
     if family not in _SIZES:
-        raise BayesregError(
-            f"{family!r} is not a family of bases.{suggestion(family, _SIZES)} "
-            f"They are {listing(_SIZES)}."
-        )
+        raise no_such("family name", family, _SIZES)
     for given in _SIZES[family] if sizes is None else listed(sizes):
         size = whole(given, "A size", 0)
         if family in ("gaussian", "sigmoid"):

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, no_such
 
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
@@ -33,10 +33,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
-            raise BayesregError(
-                f"There is no sampler {self.sampler!r}.{suggestion(str(self.sampler), SAMPLERS)} "
-                f"The samplers are {listing(SAMPLERS)}."
-            )
+            raise no_such("sampler", self.sampler, SAMPLERS)
         self.draws = None if self.draws is None else whole(self.draws, "draws", 1, MAX_DRAWS)
         self.tune = None if self.tune is None else whole(self.tune, "tune", 1, MAX_DRAWS)
         self.chains = whole(self.chains, "chains", 1, MAX_CHAINS)

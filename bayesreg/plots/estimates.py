@@ -10,7 +10,7 @@ from scipy import special
 from bayesreg.classical.penalized import Penalized, penalised_terms
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import probability
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such
 from bayesreg.plots import canvas
 from bayesreg.plots.sections import curve_label, fitted_rows
 from bayesreg.posterior.inputs import complete_table, short, with_formula
@@ -184,10 +184,7 @@ def posterior(
     names = posterior_of(result).design.layout.names
     for name in (x, y):
         if name not in names:
-            raise BayesregError(
-                f"There is no coefficient named {name!r}.{suggestion(str(name), names[:1_000])} "
-                f"Give two of {listing(names)}."
-            )
+            raise no_such("coefficient", name, names)
     if x == y:
         raise BayesregError(f"Give two different coefficients, not {x!r} twice.")
     columns = np.array([names.index(x), names.index(y)])
@@ -223,10 +220,9 @@ def groups(
         for k, name in enumerate(term.effects)
     }
     if not (own := [name for factor, name in effects if factor == group]):
-        factors = listing(dict.fromkeys(factor for factor, _ in effects)) or "none"
-        raise BayesregError(f"{group!r} is not a group. The model has {factors}.")
+        raise no_such("group", group, dict.fromkeys(factor for factor, _ in effects))
     if (effect := effect or own[0]) not in own:
-        raise BayesregError(f"{group!r} has no effect {effect!r}. It has {listing(own)}.")
+        raise no_such("effect", effect, own, where=f" of {group!r}")
     levels, columns = effects[group, effect]
     order = np.argsort(-result.mean.to_numpy()[columns])
     order = order[np.unique(np.linspace(0, len(order) - 1, MOST_DRAWN_LEVELS).round().astype(int))]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import positive
-from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, suggestion, warn
+from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, no_such, warn
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
@@ -51,10 +51,7 @@ class Inputs:
         names = () if given is None else tuple(listed(given))
         for name in names:
             if name not in known:
-                raise BayesregError(
-                    f"{name!r} is not an input.{suggestion(str(name), known)} "
-                    f"The inputs are {listing(known) or 'none'}."
-                )
+                raise no_such("input", name, known)
             if names.count(name) > 1:
                 raise BayesregError(f"{name!r} is named twice. Name each input once.")
         return names
@@ -181,10 +178,7 @@ class Inputs:
             levels = self.coded_levels(name)
             if levels is not None and len(unknown := values[~pd.Index(values).isin(levels)]):
                 given, *names = self.labels(name, [unknown[0], *levels])
-                raise BayesregError(
-                    f"{name!r} has no level {given!r}.{suggestion(given, names)} "
-                    f"Its levels are {listing(names)}."
-                )
+                raise no_such("level", given, names, where=f" of {name!r}")
         return settings
 
     def read_held(self, at: Any) -> Settings:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy.linalg import orth
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.validation import finite
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, no_such
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
 from bayesreg.specification.simulate import population
@@ -50,10 +49,7 @@ def contrast(posterior: Posterior, terms: Any, above: float, prob: float) -> pd.
         raise BayesregError("Give a coefficient's name, or a dict like {'a': 1, 'b': -1}.")
     for name, coefficient in ({terms: 1} if isinstance(terms, str) else dict(terms)).items():
         if name not in names:
-            raise BayesregError(
-                f"There is no coefficient named {name!r}.{suggestion(str(name), names)} Give "
-                f"one of {listing(names)}, or a dict of factors like {{'a': 1, 'b': -1}}."
-            )
+            raise no_such("coefficient", name, names, "Give one, or a dict like {'a': 1, 'b': -1}.")
         row[0, names.index(name)] = finite(coefficient, f"The coefficient of {name!r}")
     if not row.any():
         raise BayesregError("A contrast needs at least one coefficient that is not zero.")
@@ -68,11 +64,8 @@ def group_effects(posterior: Posterior, group: str, prob: float) -> pd.DataFrame
     layout = posterior.design.layout
     terms = [term for term in layout.groups if group in (term.factor, term.label)]
     if not terms:
-        known = list(dict.fromkeys(term.factor for term in layout.groups))
-        advice = f"It has {listing(known)}." if known else f"Add (1 | {group}) to the formula."
-        raise BayesregError(
-            f"The model has no group {group!r}.{suggestion(str(group), known)} {advice}"
-        )
+        known = dict.fromkeys(term.factor for term in layout.groups)
+        raise no_such("group", group, known, "" if known else f"Add (1 | {group}) to the formula.")
     levels = pd.Index(terms[0].levels, name=terms[0].factor)
     columns = np.hstack([term.columns[pd.Index(term.levels).get_indexer(levels)] for term in terms])
     effects = pd.Index([effect for term in terms for effect in term.effects], name="effect")
@@ -149,11 +142,7 @@ class NamedDraws(Mapping[str, Floats]):
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self:
-            choices = [*dict.fromkeys([*self._others, *islice(self, _BLOCK)])]
-            raise BayesregError(
-                f"The summary has no row {name!r}.{suggestion(str(name), choices)} "
-                f"Its rows are {listing(choices, 30)}."
-            )
+            raise no_such("summary row", name, dict.fromkeys([*self._others, *self]))
         block, column = divmod(self._places[name], _BLOCK)
         found = self._others[name] if name in self._others else self._block(block)["w"][:, column]
         return np.array(found)

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such, suggestion
 from bayesreg.posterior.inputs import Inputs, crossed, listed
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Linear, described
@@ -101,9 +101,7 @@ class SmoothTerm:
         if by in at:
             chosen = [tidy_label(as_label(value)) for value in listed(at[by])] or [""]
             for name in set(chosen) - levels.keys():
-                raise BayesregError(
-                    f"{by!r} has no level {name!r}. Its levels are {listing(levels)}."
-                )
+                raise no_such("level", name, [*map(str, levels)], where=f" of {by!r}")
             levels = {name: levels[name] for name in chosen}
         if not levels:
             raise BayesregError(f"The fit has no rows, so {by!r} has no levels to give curves for.")

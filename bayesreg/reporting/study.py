@@ -8,7 +8,7 @@ from typing import Any
 
 from bayesreg.advice.checking import advise
 from bayesreg.common.atomic import replacing
-from bayesreg.errors import BayesregError, listing, recording_warnings, suggestion
+from bayesreg.errors import BayesregError, no_such, recording_warnings
 from bayesreg.model import Model
 from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.posterior.inputs import columns_read
@@ -105,8 +105,5 @@ def _checked_focus(model: Model, focus: Any) -> tuple[str, ...]:
     inputs = sorted(columns_read(factor for term in terms for factor in term))
     for name in names:
         if name not in inputs:
-            raise BayesregError(
-                f"focus= takes inputs of the formula's terms, and {name!r} is not one."
-                f"{suggestion(str(name), inputs)} They are {listing(inputs) or 'none'}."
-            )
+            raise no_such("input", name, inputs, "Give focus= inputs of the formula's terms.")
     return names

@@ -342,8 +342,23 @@ def check_finite(values: Floats, what: str, index: pd.Index) -> None:
 
 def check_weights(weights: Floats, index: pd.Index) -> None:
     """Refuse row weights that give no variance σ²/weight. Missing ones pass."""
-    if (bad := np.flatnonzero((weights <= 0) | (weights > MAX_MAGNITUDE))).size:
+    bad = (weights <= 0) | (weights > MAX_MAGNITUDE)
+    remedy = "To leave a row out, remove it or leave its weight empty."
+    refuse_rows(bad, weights, index, "positive and finite", remedy, "A row weight")
+
+
+def refuse_rows(
+    bad: Flags,
+    values: Floats,
+    index: pd.Index,
+    expected: str,
+    remedy: str,
+    what: str = "The response",
+) -> None:
+    """Name the rows whose values are not as expected."""
+    if (places := np.flatnonzero(bad)).size:
+        others = f" See also {locate_several(index, places[1:], 4)}." if len(places) > 1 else ""
         raise BayesregError(
-            f"Row weights must be positive and finite, but the one at {locate(index, bad[0])} is "
-            f"{weights[bad[0]]:g}. To leave a row out, remove it or leave its weight empty."
+            f"{what} must be {expected}, but at {locate(index, places[0])} it is "
+            f"{values[places[0]]:.10g}.{others} {remedy}"
         )

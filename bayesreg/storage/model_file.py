@@ -14,13 +14,13 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.errors import BayesregError, suggestion
+from bayesreg.errors import BayesregError, prefixed, suggestion
 from bayesreg.specification.description import Description
 from bayesreg.specification.formula.categories import as_label
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.priors.scales import DEFAULTS_ONLY, ScalePrior
 from bayesreg.specification.source import Wanted
-from bayesreg.storage.records import Reader, alternatives, check_keys, kind_name, within
+from bayesreg.storage.records import Reader, alternatives, check_keys, kind_name
 from bayesreg.tables.sources import open_source
 from bayesreg.tables.table import Table
 
@@ -52,11 +52,11 @@ class _ModelReader(Reader):
 
 def read_model_file[M: Description](file: Path, model_class: type[M]) -> tuple[M, Data]:
     table, folder = _parse(file), file.absolute().parent
-    with within(f"In {file}"):
+    with prefixed(f"In {file}:"):
         check_keys(table, [*_ARGUMENTS, "data"])
         if "formula" not in table:
             raise BayesregError('There is no formula. Add a first line like formula = "y ~ x".')
-        with within("data"):
+        with prefixed("data:"):
             data = _data(table["data"], folder) if "data" in table else None
         return model_class(**_ModelReader(folder=folder).arguments(table, Description)), data
 

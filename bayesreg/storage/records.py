@@ -7,8 +7,8 @@ A field that earlier files lack needs a default, and a change of name needs a ne
 
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from inspect import isabstract
 from types import UnionType
@@ -28,7 +28,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such, prefixed, suggestion
 from bayesreg.specification.priors.blocks import PriorBlock
 from bayesreg.specification.priors.coefficients import GaussianPrior
 from bayesreg.specification.priors.scales import Described, ScalePrior
@@ -139,10 +139,7 @@ class Reader:
             example = f'{{ {self.tag} = "{first}", … }}'
             raise BayesregError(f"This must be a table with a kind, like {example}.{self.hint}")
         if (name := str(table.get(self.tag, first))) not in named:
-            raise BayesregError(
-                f"The kind cannot be {table[self.tag]!r}.{suggestion(name, named)} "
-                f"The kinds here are {listing(named)}."
-            )
+            raise no_such("kind", name, named, where=" here")
         for term in self.groups:
             if named[name] is GroupTerm and table.get("label") == term.label:
                 return term
@@ -164,21 +161,11 @@ class Reader:
         return {"shape" if f.name == cls.tag else f.name: f for f in fields(kind) if f.init}
 
     def _entry(self, place: str, given: Any, annotation: Any) -> Any:
-        with within(place):
+        with prefixed(f"{place}:"):
             return self.read(given, annotation)
 
 
 def check_keys(table: Mapping[str, Any], known: Collection[str], hint: str = "") -> None:
     for key in table:
         if key not in known:
-            hint = suggestion(key, known) or hint
-            raise BayesregError(f"There is no key {key!r}.{hint} The keys are {listing(known)}.")
-
-
-@contextmanager
-def within(place: str) -> Iterator[None]:
-    """Open a refusal with the way to its cause."""
-    try:
-        yield
-    except BayesregError as error:
-        raise BayesregError(f"{place}: {error}") from None
+            raise no_such("key", key, known, "" if suggestion(key, known) else hint)

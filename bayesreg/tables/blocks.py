@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, slices
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, no_such
 from bayesreg.specification.source import Kind
 from bayesreg.tables.table import NO_OPTIONS, Table, option
 
@@ -72,10 +72,7 @@ class Part:
         found = []
         for name in names:
             if (position := self.find(name, sought)) is None:
-                raise BayesregError(
-                    f"There is no column {name!r}{self.table.where}.{suggestion(name, self.names)} "
-                    f"The columns are {listing(self.names) or 'none'}.{self.advice}"
-                )
+                raise no_such("column", name, self.names, self.advice, where=self.table.where)
             copies, chosen = self.copies(position), self.table.doubled
             if len(copies) > 1 and (chosen > len(copies) if chosen else self.typed):
                 raise self.doubled(self.names[position])

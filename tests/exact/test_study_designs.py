@@ -192,7 +192,7 @@ def test_standard_errors_are_row_weights_under_a_known_sigma():
 def test_misuses_of_known_by_row_are_refused():
     table = studies()
     refusals = {
-        "the one at row 0 is -0.2": lambda: META.fit(table.assign(se=-0.2)),
+        "at row 0 it is -0.2": lambda: META.fit(table.assign(se=-0.2)),
         "Leave out weights=": lambda: br.Model("y ~ 1", noise=META.noise, weights="dose"),
         "needs a formula and a table": lambda: br.Model(noise=META.noise),
         "conjugate priors": lambda: br.Online(1, prior=br.Normal(sd=1), noise=META.noise),

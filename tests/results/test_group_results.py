@@ -127,7 +127,7 @@ def test_group_effects_are_what_a_level_adds_to_the_average_group(fit):
     gaps = fit.predict(new)["mean"] - fit.predict(new, groups=False)["mean"]
     intercept, slope = effects["g03", "Intercept"], effects["g03", "x"]
     assert_allclose(gaps, [intercept, intercept + 2 * slope], atol=1e-3)
-    with pytest.raises(br.BayesregError, match=r"no group 'h'.*It has"):
+    with pytest.raises(br.BayesregError, match=r"no group 'h'.*groups are 'g'"):
         fit.group_effects("h")
 
 

@@ -171,7 +171,7 @@ def test_conditions():
         ("flga", "Did you mean 'flag'"),
         ("C(g, Treatment('b'))", "contr.treatment"),
         ("C(g, contr.treatment(ref='b'))", "baseline alone"),
-        ("C(g, contr.treatment('q'))", "not among the levels"),
+        ("C(g, contr.treatment('q'))", "no level 'q' to be the baseline"),
         ("C(g, ['sum'])", "second argument"),
         ("C(g, levels='abc')", "must list"),
         ("C(g, levels=['a', 'b'])", "'g' is 'c'"),

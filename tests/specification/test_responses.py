@@ -84,6 +84,14 @@ def test_an_impossible_response_is_refused(y, likelihood, message):
         prepared(y, likelihood, n=[4, 4, 4, 4])
 
 
+def test_shares_become_counts_as_advised():
+    shares, likelihood = [0.1, 0.7, 1, 0], br.Binomial("n")
+    with pytest.raises(br.BayesregError, match=r"I\(round\(share \* n\)\)"):
+        prepared(shares, likelihood, n=10)
+    rows = prepared(shares, likelihood, "I(round(y * n)) ~ x", n=10)[1]
+    assert_array_equal(rows.response.values, [1, 7, 10, 0])
+
+
 def test_a_design_matrix_is_checked_too():
     with pytest.raises(br.BayesregError, match="a count, but at row 1"):
         prepare(br.Model(likelihood=br.Poisson()), np.ones((2, 1)), [1, 0.5])

@@ -8,12 +8,12 @@ import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
 from bayesreg.common.limits import MAX_LEVELS
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such, prefixed, suggestion
 from bayesreg.specification.formula.categories import Coding, Sighting, as_label, natural_order
-from bayesreg.specification.formula.expressions import Column, Scope, blaming, spelled
+from bayesreg.specification.formula.expressions import Column, Scope, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
-from bayesreg.specification.rows import Response, locate
+from bayesreg.specification.rows import Response, locate, refuse_rows
 
 type Levels = tuple[str, ...]
 """The labels of a response in their order. A response of numbers has none."""
@@ -131,10 +131,7 @@ def settled_levels(formula: Formula, earlier: Levels, sighting: Sighting) -> Lev
     if success is None:
         return _in_order(name, labels, sighting.declared)
     if len(labels | {success}) > 2:
-        raise BayesregError(
-            f"success={success!r} is neither label of {name!r}, which are "
-            f"{listing(natural_order(labels))}.{suggestion(success, labels)}"
-        )
+        raise no_such("label", success, natural_order(labels), where=f" of {name!r} for success=")
     return *(labels - {success}), success
 
 
@@ -147,7 +144,7 @@ def _ranked(formula: Formula, sighting: Sighting) -> Levels:
             f"{name!r} holds the labels {listing(labels)}, whose order is not known. List them "
             "from the lowest to the highest, as in Ordinal(['poor', 'fair', 'good'])."
         )
-    with blaming(name):
+    with prefixed(f"In {name},"):
         return Ordinal(tuple(labels)).levels or () if labels else ()
 
 
@@ -195,13 +192,10 @@ def _trials(formula: Formula, scope: Scope) -> Floats | None:
 
 def _counts(name: str, scope: Scope) -> Floats:
     counts: Floats = scope.columns[name]
-    bad: Flags = ~((counts > 0) & (counts <= _MOST_COUNTED) & (counts == np.floor(counts)))
-    if bad.any():
-        raise BayesregError(
-            f"counts= says how many like rows a row stands for, so {name!r} must hold whole "
-            f"numbers from 0 to {_MOST_COUNTED:g}. At {locate(scope.index, bad.argmax())} it is "
-            f"{counts[bad.argmax()]:.10g}. For rows of unequal precision, use weights=."
-        )
+    bad = ~((counts > 0) & (counts <= _MOST_COUNTED) & (counts == np.floor(counts)))
+    expected = f"a whole number from 0 to {_MOST_COUNTED:g}"
+    remedy = "counts= says how many like rows a row stands for. For their precision, use weights=."
+    refuse_rows(bad, counts, scope.index, expected, remedy, repr(name))
     return counts
 
 

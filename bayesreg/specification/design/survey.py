@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, prefixed
 from bayesreg.specification.design import left_side, overlaps
 from bayesreg.specification.design.sizing import Subsample, fitted_smooths, refuse_outgrown_smooths
 from bayesreg.specification.design.table import Design, Holds, complete_scope, holds, joint_holds
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Sighting
-from bayesreg.specification.formula.expressions import Expression, Scope, blaming, spelled
+from bayesreg.specification.formula.expressions import Expression, Scope, spelled
 from bayesreg.specification.formula.parsing import Formula, in_zone
 from bayesreg.specification.formula.transform import Profile, Transform
 from bayesreg.specification.rows import Layout, locate
@@ -76,7 +76,7 @@ def _survey(formula: Formula, source: Source, admit: Admit) -> Design:
         ready = [x for x in _dependants(design) if _are_placed(x.arguments, design)]
         waited, placements = ready != _dependants(design), dict(design.placements)
         for call in (x for x in ready if isinstance(x, tree.Transformed)):
-            with blaming(call.label, call.transform.remedy):
+            with prefixed(f"In {call.label},", call.transform.remedy):
                 if not found.count:
                     raise BayesregError("there are no complete rows to place it by.")
                 profiles = [found.profiles[call.label, x.label] for x in call.arguments]
@@ -178,11 +178,13 @@ def _look(design: Design, bounded: Sequence[tree.Transformed], chunk: pd.DataFra
 def _check_reach(call: Expression, basis: Transform, scope: Scope, chunk: pd.DataFrame) -> None:
     """Rows out of reach would bend the curve where it has a basis, to suit where it has none."""
     for argument, reach in zip(call.arguments, basis.reach, strict=True):
-        x, (low, high, below, above) = argument.column(scope), reach or (0, 0, np.inf, np.inf)
-        excess = np.maximum(low - below - x, x - high - above)
+        if reach is None:
+            continue
+        x = argument.column(scope)
+        excess = np.maximum(reach.low - reach.below - x, x - reach.high - reach.above)
         if excess[furthest := np.argmax(excess)] <= 0:
             continue
-        ends = np.array([low, high, x[furthest]])
+        ends = np.array([reach.low, reach.high, x[furthest]])
         first, last, value = (f"{end:.6g}" for end in ends)
         if holds(chunk).get(argument.label) == "dates":
             first, last, value = Conventions().times(argument.label, ends).strftime("%Y-%m-%d")

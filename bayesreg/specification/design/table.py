@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, prefixed
 from bayesreg.specification.design import left_side
 from bayesreg.specification.design.structure import Structure
 from bayesreg.specification.formula.categories import Sighting, as_labels, present, tidy_label
-from bayesreg.specification.formula.expressions import Column, Expression, Scope, blaming, spelled
+from bayesreg.specification.formula.expressions import Column, Expression, Scope, spelled
 from bayesreg.specification.formula.parsing import zone_of
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform, days
@@ -127,7 +127,7 @@ class Design(Structure):
         """A copy that also has columns for the levels given."""
         codings = dict(self.codings)
         for label, sighting in sightings.items():
-            with blaming(label):
+            with prefixed(f"In {label},"):
                 codings[label] = codings.get(label, self.formula.coding(label)).extended(sighting)
             codings[label].check_size(label, len(codings[label].seen))
         kinds = joint_holds(self.kinds, kinds)

@@ -13,7 +13,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.limits import MAX_GROUP_LEVELS, MAX_LEVELS
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such, suggestion
 from bayesreg.specification.rows import locate
 
 CONTRASTS = ("treatment", "sum", "helmert", "diff", "poly", "SAS")
@@ -168,10 +168,8 @@ class Coding:
         if self.contrasts[0] != "treatment":
             return self._contrast[0]
         if self.baseline not in self.seen:
-            raise BayesregError(
-                f"The baseline {self.baseline!r} is not among the levels {listing(self.seen)}. "
-                "Choose one of them, or list every level beforehand: C(g, levels=[…])."
-            )
+            remedy = "Choose one of them, or list every level beforehand: C(g, levels=[…])."
+            raise no_such("level", self.baseline, self.seen, remedy, where=" to be the baseline")
         return [f"[T.{level}]" for level in self.seen if level != self.baseline]
 
     def codes(self, labels: pd.Categorical, name: str, index: pd.Index) -> Integers:

@@ -1,7 +1,6 @@
 """The expressions in a formula, as small trees that evaluate themselves. No code is run."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, prefixed
 from bayesreg.specification.formula.categories import Coding, Group, as_labels, crossed, tidy_label
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
@@ -126,7 +125,7 @@ class LabelTest(Expression):
     def value(self, scope: Scope) -> Any:
         labels = self.arguments[0].value(scope)
         if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
-            with blaming(self.label), plain_times_in(self.zone):
+            with prefixed(f"In {self.label},"), plain_times_in(self.zone):
                 return (labels == position(self.level, repr(self.level))) == self.equal
         level = tidy_label(self.level)
         matches = np.array([tidy_label(each) == level for each in labels.categories], dtype=bool)
@@ -141,7 +140,7 @@ class Transformed(Expression):
 
     def value(self, scope: Scope) -> Any:
         inputs = [argument.column(scope) for argument in self.arguments]
-        with blaming(self.label):
+        with prefixed(f"In {self.label},"):
             return scope.placements.get(self.label, self.transform)(*inputs)
 
 
@@ -227,12 +226,3 @@ def spelled(factor: Expression) -> str:
     """A factor as it must be typed in a formula."""
     needs_backticks = isinstance(factor, Column) and not factor.label.isidentifier()
     return f"`{factor.label}`" if needs_backticks else factor.label
-
-
-@contextmanager
-def blaming(label: str, advice: str = "") -> Iterator[None]:
-    """Open a refusal with the part of the formula that caused it."""
-    try:
-        yield
-    except BayesregError as error:
-        raise BayesregError(f"In {label}, {error} {advice}".strip()) from None

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.limits import MAX_NESTING
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such, prefixed, suggestion
 from bayesreg.specification.formula import bases, r_spellings
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import CONTRASTS, Coding
-from bayesreg.specification.formula.expressions import Expression, Functions, blaming
+from bayesreg.specification.formula.expressions import Expression, Functions
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Center, Scale, Transform, position
 
@@ -33,8 +33,8 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "bs": bases.BSplines,
 }
 
-_OF_ONE = """abs sign floor ceil sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan
-    arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad""".split()  # noqa: SIM905
+_OF_ONE = """abs sign floor ceil round sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos
+    tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad""".split()  # noqa: SIM905
 
 # Each with its number of arguments: NumPy would take one more as an array to overwrite.
 ELEMENTARY: dict[str, tuple[Callable[..., Any], int]] = {
@@ -163,7 +163,7 @@ class _TreeBuilder:
         if isinstance(right, tree.Constant) and isinstance(right.constant, str):
             if isinstance(operator, ast.Eq | ast.NotEq) and isinstance(left, tree.Column):
                 return tree.LabelTest(label, (left,), right.constant, isinstance(operator, ast.Eq))
-            with blaming(label):
+            with prefixed(f"In {label},"):
                 right = tree.Constant(right.label, (), position(right.constant, right.label))
         return _arithmetic(label, OPERATORS[type(operator)], left, right)
 
@@ -252,14 +252,12 @@ def _smoothed(
 def _built[T](
     label: str, kind: type[T], options: list[Any], keywords: dict[str, Any], **learned: Any
 ) -> T:
-    with blaming(label):
+    with prefixed(f"In {label},"):
         known = [name for name in signature(kind).parameters if name not in _LEARNED]
         if kind is Smooth:
             known.append("by")
         for name in keywords.keys() - set(known):
-            raise BayesregError(
-                f"{name!r} is not an option.{suggestion(name, known)} It has {listing(known)}."
-            )
+            raise no_such("option", name, known)
         try:
             return kind(*options, **keywords, **learned)
         except TypeError as error:

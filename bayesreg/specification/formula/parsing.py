@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, prefixed
 from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding, Group
@@ -32,7 +32,7 @@ from bayesreg.specification.formula.terms import (
 from bayesreg.specification.formula.transform import PLAIN_TIME, plain_times_in
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.noise.stated import StatedCorrelation
-from bayesreg.specification.rows import check_weights, locate
+from bayesreg.specification.rows import check_weights, refuse_rows
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind
 
 _OPERATIONS = set("+-*/%()<>=&|`")
@@ -134,11 +134,9 @@ class Formula:
         """The weight of each row, if the rows have that column."""
         if (column := scope.columns.get(self.weights or "")) is None:
             return None
-        if self.weights_are_sds and (bad := np.flatnonzero(~(column > 0) | np.isinf(column))).size:
-            raise BayesregError(
-                f"The sds in {self.weights!r} must be positive and finite, but the one at "
-                f"{locate(scope.index, bad[0])} is {column[bad[0]]:g}. Correct or remove that row."
-            )
+        if self.weights_are_sds:
+            bad, remedy = ~(column > 0) | np.isinf(column), "Correct or remove that row."
+            refuse_rows(bad, column, scope.index, "a finite sd above 0", remedy, repr(self.weights))
         with np.errstate(over="ignore"):
             weights: Floats = column**-2.0 if self.weights_are_sds else column
         check_weights(weights, scope.index)
@@ -253,7 +251,7 @@ def _argument(functions: Functions, columns: Collection[str], name: str, text: s
     """An argument such as trials=: a column's name, or an expression as inside I(…)."""
     if text in columns or not (_OPERATIONS & set(text) or text.replace(".", "").isdigit()):
         return tree.Column(text, ())
-    with tree.blaming(f"{name}="):
+    with prefixed(f"In {name}=,"):
         expression = parse_expression(text, functions, columns)
         placed = tree.Transformed | tree.Categorical | tree.Offset
         refuse_unless(

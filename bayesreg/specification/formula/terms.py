@@ -99,7 +99,8 @@ class TermReader:
                     word, depth = "]" if depth == 1 else ")", depth - 1
             refuse_unless(depth <= MAX_NESTING, f"Brackets may nest {MAX_NESTING} deep at most.")
             words.append(word)
-        return [side.strip() for side in " ".join(words).replace("in", ":").split("~")]
+        outline = " ".join(":" if word == "in" else word for word in words)  # As in R.
+        return [side.strip() for side in outline.split("~")]
 
     def terms(self, outline: str, dot: Sequence[str] = ()) -> tuple[Term, ...]:
         """The terms that an outline expands to. `dot` has the columns that a dot stands for."""
@@ -252,8 +253,8 @@ def _check_word(kind: str, word: str, before: str, depth: int) -> None:
         refuse_unless("|" not in word or depth == 1, _MISPLACED_BAR)
         refuse_unless(
             _OPERATORS.fullmatch(word),
-            f"{word!r} is not an operator of formulas. Put arithmetic inside I(…), and "
-            "backticks around a name that has spaces or signs: `body mass`.",
+            f"{word.removeprefix('~')!r} is not an operator of formulas. Put arithmetic inside "
+            "I(…), and backticks around a name that has spaces or signs: `body mass`.",
         )
     refuse_unless(
         kind != "value" or re.fullmatch("[0-9]+" if before in ("**", "^") else "[01.]", word),
@@ -264,7 +265,7 @@ def _check_word(kind: str, word: str, before: str, depth: int) -> None:
 
 def _check_size(root: Any) -> None:
     """Bound the number of terms before any is made: a*b*c*… doubles with every factor."""
-    nodes, bounds = [root], dict[int, tuple[int, int]]()
+    nodes, bounds = [root], dict[int, tuple[int, int]]()  # The most terms, and factors in one.
     for node in nodes:
         nodes.extend(getattr(node, "args", ()))
     for node in (node for node in reversed(nodes) if hasattr(node, "args")):

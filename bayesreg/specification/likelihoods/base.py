@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.specification.likelihoods.links import IDENTITY, Link
 from bayesreg.specification.priors.hyperparameters import Hyperparameter, Scale, Unknowns
 from bayesreg.specification.priors.scales import Described, HalfStudentT, Known, ScalePrior
-from bayesreg.specification.rows import Response, locate, locate_several
+from bayesreg.specification.rows import Response
 
 LONG_TAILED = HalfStudentT(df=0.5, scale=2)  # For a shape that the rows may send to infinity.
 
@@ -208,20 +208,3 @@ def log_between(lower: tuple[Floats, Floats], upper: tuple[Floats, Floats]) -> F
     beyond = np.where(on_the_left, lower[0], upper[1])
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(beyond == -np.inf, whole, whole + np.log(-np.expm1(beyond - whole)))
-
-
-def refuse(
-    bad: Flags,
-    values: Floats,
-    index: pd.Index,
-    expected: str,
-    remedy: str,
-    what: str = "The response",
-) -> None:
-    """Name the rows whose values a likelihood cannot give."""
-    if (places := np.flatnonzero(bad)).size:
-        others = f" See also {locate_several(index, places[1:], 4)}." if len(places) > 1 else ""
-        raise BayesregError(
-            f"{what} must be {expected}, but at {locate(index, places[0])} it is "
-            f"{values[places[0]]:.10g}.{others} {remedy}"
-        )

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.common.arrays import Floats
-from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations, refuse
+from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations
 from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, log_chances
 from bayesreg.specification.priors.scales import (
     GammaDensity,
@@ -18,7 +18,7 @@ from bayesreg.specification.priors.scales import (
     ScalePrior,
     log_bell,
 )
-from bayesreg.specification.rows import Response
+from bayesreg.specification.rows import Response, refuse_rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,7 +91,8 @@ class Bounded(Likelihood, ABC):
 
     def check(self, response: Response, index: pd.Index) -> None:
         (lower, upper), (low, high) = response.bounds, self.support
-        refuse((upper <= low) | (lower >= high), response.values, index, self.expected, self.remedy)
+        outside = (upper <= low) | (lower >= high)
+        refuse_rows(outside, response.values, index, self.expected, self.remedy)
 
     def rough_eta(self, response: Response) -> Floats:
         low, high = self.support

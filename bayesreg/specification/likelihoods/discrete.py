@@ -19,12 +19,11 @@ from bayesreg.specification.likelihoods.base import (
     Likelihood,
     Observations,
     log_between,
-    refuse,
 )
 from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.scales import ScalePrior
-from bayesreg.specification.rows import Response
+from bayesreg.specification.rows import Response, refuse_rows
 
 _LARGEST_COUNT = 2.0**53  # Past it, floating-point numbers skip whole ones.
 
@@ -75,13 +74,13 @@ class Binomial(Likelihood):
         t, n = response.values, response.trials
         if n is None:
             remedy = "For successes among n, use Binomial(trials='n'); for codes, success='2'."
-            refuse((t != 0) & (t != 1), t, index, "0 or 1", remedy)
+            refuse_rows((t != 0) & (t != 1), t, index, "0 or 1", remedy)
             return
         remedy = "Correct or remove that row."
-        refuse((n < 0) | (n % 1 > 0), n, index, "a count", remedy, "The number of trials")
+        refuse_rows((n < 0) | (n % 1 > 0), n, index, "a count", remedy, "The number of trials")
         counted = "Give the number of successes, not their share: I(round(share * n))."
-        refuse((t < 0) | (t % 1 > 0), t, index, "a count", counted)
-        refuse(t > n, t, index, f"at most {self.trials}, the number of trials", remedy)
+        refuse_rows((t < 0) | (t % 1 > 0), t, index, "a count", counted)
+        refuse_rows(t > n, t, index, f"at most {self.trials}, the number of trials", remedy)
 
     def rough_eta(self, response: Response) -> Floats:
         return self.link_function.of((response.values + 0.5) / (response.n_trials + 1))
@@ -139,7 +138,7 @@ class Count(Likelihood, ABC):
     def check(self, response: Response, index: pd.Index) -> None:
         t = response.values
         remedy = "Give the number of events in each row, or leave out likelihood=."
-        refuse((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
+        refuse_rows((t < 0) | (t % 1 > 0) | (t > _LARGEST_COUNT), t, index, "a count", remedy)
 
     def rough_eta(self, response: Response) -> Floats:
         return np.log(response.values + 0.5)
@@ -283,7 +282,7 @@ class Ordinal(Likelihood):
 
     def check(self, response: Response, index: pd.Index) -> None:
         t, expected = response.values, f"a rank from 1 to {len(self.ranks)}"
-        refuse(~np.isin(t, self.ranks), t, index, expected, "List every level: Ordinal([…]).")
+        refuse_rows(~np.isin(t, self.ranks), t, index, expected, "List every level: Ordinal([…]).")
 
     def rough_eta(self, response: Response) -> Floats:
         return self.link_function.of((response.values - 0.5) / len(self.ranks))

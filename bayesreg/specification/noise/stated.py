@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_ARMA_ORDER, MAX_DENSE_SERIES, MAX_VISITS
 from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such
 from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
 from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation, VisitCorrelations
@@ -64,10 +64,7 @@ class NoisePart(Described):
             raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
         for name, prior in (priors := dict(self.prior or {})).items():
             if name not in kinds:
-                raise BayesregError(
-                    f"{what} names {name!r}, which the model does not have."
-                    f"{suggestion(str(name), kinds)} The names are {listing(kinds)}."
-                )
+                raise no_such("name", name, kinds, where=f" for a prior of {type(self).__name__}")
             if not (isinstance(prior, Beta) if kinds[name] is Beta else is_proper(prior)):
                 example = "Beta(2, 2)" if kinds[name] is Beta else "HalfNormal(5)"
                 raise BayesregError(
@@ -242,9 +239,7 @@ class Decay(SeriesNoise):
         if not columns or len(set(columns)) < len(columns):
             raise BayesregError('Decay takes one or more different columns: Decay("time").')
         if self.kind not in DECAY_KINDS:
-            raise BayesregError(
-                f"The kind of Decay must be one of {listing(DECAY_KINDS)}, not {self.kind!r}."
-            )
+            raise no_such("kind", self.kind, DECAY_KINDS, where=" of Decay")
         if not isinstance(self.nugget, bool):
             raise BayesregError("The nugget of Decay is True or False: its size is learned.")
         if self.kind == "gaussian" and not self.nugget:

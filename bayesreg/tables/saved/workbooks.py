@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesregError, listing, suggestion
+from bayesreg.errors import BayesregError, listing, no_such
 from bayesreg.specification.source import Kind
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells
@@ -134,10 +134,7 @@ def _chosen_sheet(workbook: Any, table: Table, sought: Collection[str]) -> Any:
 
     names = [each.name for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     if table.sheet is not None and str(table.sheet) not in names:
-        raise BayesregError(
-            f"There is no sheet {table.sheet!r} with cells in {table.path}."
-            f"{suggestion(str(table.sheet), names)} The sheets are {listing(names)}."
-        )
+        raise no_such("sheet", table.sheet, names, where=f" with cells in {table.path}")
     hidden = {x.name for x in workbook.sheets_metadata if x.visible != SheetVisibleEnum.Visible}
     chosen = [x for x in names if x not in hidden] if table.sheet is None else [str(table.sheet)]
     sheets = list(map(workbook.get_sheet_by_name, chosen))
