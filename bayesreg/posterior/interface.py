@@ -28,7 +28,7 @@ from bayesreg.tables.sources import open_following
 class Posterior(ABC):
     """p(w, θ | t), for M coefficients w and the hyperparameters θ.
 
-    Draws are dicts of arrays (S, ...) by name, as in `specification.simulate`.
+    Draws are dicts of arrays (S, ...) by name, as in `Unknowns`.
     """
 
     description: Description

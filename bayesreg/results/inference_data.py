@@ -34,7 +34,7 @@ def to_tree(
     seed: int | None = 0,
     inputs: Sequence[str] = (),
 ) -> Any:
-    """An `xarray.DataTree` from draws of shape (chain, draw, ...), named as in `priors.simulate`.
+    """An `xarray.DataTree` from draws of shape (chain, draw, ...), named as in `Unknowns`.
 
     The response is `t`, along `row`, and its log-likelihood is given the other rows. `inputs`
     names the columns of `rows.inputs`, for `constant_data`. The prior's groups are there if the

@@ -1,6 +1,6 @@
 """The fitted rows at given values of the unknowns, under any kind of noise.
 
-Unknowns are named as in `specification.simulate`, and share their leading shape, written ... here.
+The unknowns share their leading shape, written ... here.
 """
 
 from dataclasses import replace
