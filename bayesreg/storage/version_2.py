@@ -6,11 +6,15 @@ whose columns come last.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
@@ -46,6 +50,11 @@ def upgraded(record: Record) -> tuple[Record, list[str]]:
             model["formula"] += f" + `{factor}`"
     if "%in%" in model.get("formula", ""):  # `b %in% a` was `a / b`, which has a's own effect too.
         model["formula"] = re.sub(f"{_OPERAND} *%in% *{_OPERAND}", r"\2 / \1", model["formula"])
+    with suppress(FormulaicError):  # `1/x` was `1 + x`. Parsing refuses what cannot be read here.
+        for left, sign in pairwise(tokenize(model.get("formula", ""))):
+            if (left.kind.value, left.token, sign.token) == ("value", "1", "/"):
+                text, place = model["formula"], sign.source_start
+                model["formula"] = f"{text[:place]}+{text[place + 1 :]}"
     order = [renamed(":".join(term)) or "Intercept" for term in terms] if factors else []
     return record | {"model": model, "result": _rewritten(record["result"], renamed)}, order
 

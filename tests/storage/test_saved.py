@@ -368,6 +368,32 @@ def test_a_fit_saved_when_in_added_a_main_effect_keeps_it():
     assert fit.mean["g[T.b]"] == pytest.approx(3.8745, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("term", "edit"),
+    [
+        ("smooth(x, 4)", {"warps": [None, None]}),
+        ("smooth(x, 4)", {"parts": []}),
+        ("smooth(x, 4)", {"parts": [["line", "line"]]}),
+        ("smooth(x, 4)", {"means": [0, 0]}),
+        ("smooth(x, 4)", {"span": None}),
+        ("poly(x, 2)", {"alpha": [0.5]}),
+        ("poly(x, 2)", {"norms2": None}),
+    ],
+)
+def test_a_basis_whose_fields_do_not_suit_each_other_is_damage(term, edit, path):
+    x, edited = np.arange(12.0), path.with_stem("edited")
+    br.Model(f"y ~ {term}").fit({"x": x, "y": x + x % 2}).save(path)
+    rewritten(edited, lambda r: r["design"]["bases"][term]["arguments"].update(edit), source=path)
+    with pytest.raises(br.BayesregError, match="damaged"):
+        br.load(edited)
+
+
+def test_a_fit_saved_when_one_over_x_meant_x_opens(path):
+    fit = br.load(rewritten(path, lambda record: record["model"].update(formula="y ~ 1 / x")))
+    assert fit.model.formula == "y ~ 1 + x"
+    assert fit.mean.equals(br.load(LINE).mean)
+
+
 def test_a_fit_saved_when_a_dot_covered_a_group_keeps_both_terms():
     """The release wrote it, from y ~ . + group(g), and predicted this."""
     fit = br.load(FOLDER / "dot_and_group_version_2.fit")

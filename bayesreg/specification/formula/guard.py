@@ -252,12 +252,12 @@ def _smoothed(
 def _built[T](
     label: str, kind: type[T], options: list[Any], keywords: dict[str, Any], **learned: Any
 ) -> T:
+    known = [name for name in signature(kind).parameters if name not in _LEARNED]
+    if kind is Smooth:
+        known.append("by")
+    for name in keywords.keys() - set(known):
+        raise no_such("option", name, known, where=f" in {label}")
     with prefixed(f"In {label},"):
-        known = [name for name in signature(kind).parameters if name not in _LEARNED]
-        if kind is Smooth:
-            known.append("by")
-        for name in keywords.keys() - set(known):
-            raise no_such("option", name, known)
         try:
             return kind(*options, **keywords, **learned)
         except TypeError as error:
