@@ -119,7 +119,7 @@ def test_each_density_and_cdf_is_that_of_scipy_far_into_both_tails(likelihood, e
     found, t = given(likelihood, ETA[1:]), np.vstack([expected.ppf(FAR), expected.isf(FAR)])
     np.testing.assert_allclose(found.log_likelihood(t), expected.logpdf(t), **CLOSE)
     tails = np.log([expected.cdf(t), expected.sf(t)])
-    np.testing.assert_allclose(found.log_tails(t), tails, **CLOSE)
+    np.testing.assert_allclose([found.log_tail(t), found.log_tail(t, above=True)], tails, **CLOSE)
     np.testing.assert_allclose(found.cdf(t), expected.cdf(t), rtol=1e-8)
     np.testing.assert_allclose([found.mean, found.variance], expected.stats(), **CLOSE)
     if not likelihood.has_noise:
@@ -152,7 +152,8 @@ def test_extra_zeros_are_mixed_in(name):
     found = Observations(replace(likelihood, zeros="x"), ETA, np.ones(6), parameters)
     t, share = np.arange(1_000.0)[:, None], special.expit(logit)
     chances = share * (t == 0) + (1 - share) * counts.pmf(t)
-    np.testing.assert_allclose(np.exp(found.log_likelihood(t)), chances, **CLOSE)
+    logs = [found.log_likelihood(each) for each in np.repeat(t, 6, axis=1)]
+    np.testing.assert_allclose(np.exp(logs), chances, **CLOSE)
     np.testing.assert_allclose(found.cdf(t), chances.cumsum(axis=0), **CLOSE)
     np.testing.assert_allclose(found.mean, np.sum(t * chances, axis=0), **CLOSE)
     np.testing.assert_allclose(found.variance, np.sum((t - found.mean) ** 2 * chances, 0), **CLOSE)

@@ -17,6 +17,7 @@ from bayesreg.exact.propagation.sites import FINE, ROUGH, Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.theta.integrand import column_lengths
+from bayesreg.specification.likelihoods import Weibull
 from bayesreg.specification.priors.distributions import in_logs
 
 _KNOTS = np.array([-10, -4, -1.6, 0, 1.6, 4, 10])  # In sds from the mode.
@@ -144,7 +145,8 @@ def _first_guess(propagation: Propagation) -> Floats:
     theta, count = target.resolved.theta, len(target.rows)
     variance = float(np.var(target.rough)) if count else 0.0
     variance = variance or 1.0
-    values = {"sigma": np.sqrt(variance) / 2, **target.density.first_guess(variance)}
+    shape = variance ** (-0.5 if isinstance(target.resolved.likelihood, Weibull) else -1)
+    values = {"sigma": np.sqrt(variance) / 2, "df": 8.0, "shape": shape, "precision": 1 / variance}
     for name, each in lengths.items():
         unit = variance if target.resolved.scaled else 1.0
         values[name] = np.sqrt(variance / unit * count / (each @ each)) / 2 if each.any() else 1.0

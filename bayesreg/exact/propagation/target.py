@@ -1,4 +1,7 @@
-"""The true density of one model's rows. Methods take S values of θ, unconstrained: x (S, D)."""
+"""The true density of one model's rows. Methods take S values of θ, unconstrained: x (S, D).
+
+Arrays have the rows first, (N, S, n), for n values of η at each θ. The likelihood sees them turned.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats, as_dense
-from bayesreg.exact.propagation.densities import Parameters, RowDensity, row_density
 from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
+from bayesreg.specification.likelihoods import Observations, Weibull
 from bayesreg.specification.resolved import ResolvedModel
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import Response, Rows
 
 
 def distinct(rows: Rows) -> Rows:
@@ -36,35 +39,36 @@ class Target:
         self.phi = resolved.projected(rows.phi)
         self.offset = rows.with_offset(np.zeros(len(rows)))
         self.rough = resolved.likelihood.rough_eta(rows.response) - self.offset  # Of Φw.
-        self.density = row_density(resolved, rows.response, np.float64)
-        self._casts: dict[Any, tuple[RowDensity[Any], Floats, Any]] = {}
+        self._casts: dict[Any, tuple[Response, Floats, Any]] = {}
 
-    def _in_precision(self, dtype: Any) -> tuple[RowDensity[Any], Floats, Any]:
-        """The density, the fixed columns, and those of the groups if there are any."""
+    def _in_precision(self, dtype: Any) -> tuple[Response, Floats, Any]:
+        """The response, the fixed columns, and those of the groups if there are any."""
         if dtype not in self._casts:
             of_groups = [group.matrix(self.rows.width).astype(dtype) for group in self.rows.groups]
+            known = {k: x for k, x in vars(self.rows.response).items() if x is not None}
             self._casts[dtype] = (
-                row_density(self.resolved, self.rows.response, dtype),
+                Response(**{name: x.astype(dtype) for name, x in known.items()}),
                 as_dense(self.phi[:, self.fixed_columns]).astype(dtype, copy=False),
                 sum(of_groups, sparse.csr_array(self.phi.shape, dtype=dtype)),
             )
         return self._casts[dtype]
 
-    def parameters(self, x: Floats) -> Parameters:
+    def _given(self, x: Floats, dtype: Any = np.float64) -> Observations:
+        """The rows' distribution at S values of θ, with η yet to be set."""
         rows, theta, named = self.rows, self.resolved.theta, dict[str, Floats]()
         for part in self.resolved.likelihood_parts:
             named |= part.named(part.values(x[:, theta.place(part)]))
-        own = self.resolved.parameters_in(named, rows)
-        sigma = noise_sd(self.resolved, rows.noise_phi, x).T[..., None]
-        if rows.weights is not None:
-            sigma = sigma / np.sqrt(rows.weights)[:, None, None]
-        return {name: np.atleast_2d(each).T[..., None] for name, each in own.items()} | {
-            "sigma": sigma
-        }
+        own = {k: v.astype(dtype) for k, v in self.resolved.parameters_in(named, rows).items()}
+        scale = noise_sd(self.resolved, rows.noise_phi, x)
+        scale = (scale if rows.weights is None else scale / np.sqrt(rows.weights)).astype(dtype)
+        trials = self._in_precision(dtype)[0].n_trials
+        return Observations(self.resolved.likelihood, np.empty(0, dtype), scale, own, trials)
 
     def unit(self, x: Floats) -> Floats:
-        """`RowDensity.unit`, which broadcasts to (S, N)."""
-        return self.density.unit(self.parameters(x))[..., 0].T
+        """A change in η over which a row's log density is near a parabola: (S, N or 1)."""
+        given = self._given(x)
+        steepness = given.parameters["shape"] if isinstance(given.likelihood, Weibull) else 1
+        return given.scale / steepness
 
     def curve(self, u: Floats, dtype: Any = np.float64) -> Floats:
         """Φw (N, S, n), from u (S, n, M)."""
@@ -77,13 +81,13 @@ class Target:
 
     def log_likelihoods_at(self, x: Floats, dtype: Any = np.float64) -> Callable[[Floats], Floats]:
         """The function that gives the rows' kernels (N, S, n) from their Φw, counts included."""
-        density, counts = self._in_precision(dtype)[0], self.rows.response.counts
-        parameters = {name: each.astype(dtype) for name, each in self.parameters(x).items()}
-        offset = self.offset.astype(dtype)[:, None, None]
+        response, given = self._in_precision(dtype)[0], self._given(x, dtype)
+        offset = self.offset.astype(dtype)
 
         def kernels(curve: Floats) -> Floats:
-            each = density.kernel(curve if self.rows.offset is None else curve + offset, parameters)
-            return each if counts is None else each * counts.astype(dtype)[:, None, None]
+            eta = curve.T if self.rows.offset is None else curve.T + offset
+            each = replace(given, eta=eta).kernel(response)
+            return (each if response.counts is None else each * response.counts).T
 
         return kernels
 
@@ -92,8 +96,8 @@ class Target:
         return np.asarray(self.resolved.theta.log_density(x) + self.constant_of_rows(x))
 
     def constant_of_rows(self, x: Floats) -> Floats:
-        each, counts = self.density.constant(self.parameters(x))[..., 0], self.rows.response.n_rows
-        return np.asarray(counts @ each if len(each) == len(counts) else counts.sum() * each[0])
+        response = self.rows.response
+        return np.asarray(self._given(x).log_constant(response) @ response.n_rows)
 
     def log_joint(self, w: Floats, x: Floats) -> Floats:
         """log p(t, w, x) at S pairs, for w (S, M)."""

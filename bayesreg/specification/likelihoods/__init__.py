@@ -1,6 +1,6 @@
 """How a response is distributed given η = Φw + offset: one small class for each likelihood.
 
-These densities serve simulation, predictions and checks. Each engine writes its own.
+These densities serve `fit`, predictions and checks. The sampler writes its own, to check them.
 """
 
 from bayesreg.specification.likelihoods.base import Likelihood, Observations

@@ -20,7 +20,7 @@ LONG_TAILED = HalfStudentT(df=0.5, scale=2)  # For a shape that the rows may sen
 
 
 class Likelihood(Described, ABC):
-    """p(t | η, θ) for one row. The methods broadcast t against the arrays of `given`."""
+    """p(t | η, θ) for one row. The methods broadcast t (N,) against the arrays of `given`."""
 
     # Whether t is η plus a noise, whose scale is the model's σᵢ. Otherwise σ is 1, and unused.
     has_noise: ClassVar[bool] = False
@@ -106,16 +106,20 @@ class Likelihood(Described, ABC):
     def variance(self, given: "Observations") -> Floats: ...
 
     @abstractmethod
-    def log_density(self, t: Floats, given: "Observations") -> Floats: ...
+    def kernel(self, t: Floats, given: "Observations") -> Floats:
+        """The part of the log density that depends on η, in η's precision."""
+
+    @abstractmethod
+    def log_constant(self, t: Floats, given: "Observations") -> Floats:
+        """The rest of it."""
 
     def cdf(self, t: Floats, given: "Observations") -> Floats:
-        """A subclass gives this, or `log_tails`, or both."""
-        return np.exp(given.log_tails(t)[0])
+        """A subclass gives this, or `log_tail`, or both."""
+        return np.exp(given.log_tail(t))
 
-    def log_tails(self, t: Floats, given: "Observations") -> tuple[Floats, Floats]:
-        """log P(a new value ≤ t) and log P(a new value > t), for t within the support."""
-        below = self.cdf(t, given)
-        return np.log(below), np.log1p(-below)
+    def log_tail(self, t: Floats, given: "Observations", above: bool) -> Floats:
+        """`Observations.log_tail`, for t within the support. Censoring needs it."""
+        raise NotImplementedError
 
     def quantile(self, level: Floats | float, given: "Observations") -> Floats:
         """Only of a number that is positive, such as a lifetime."""
@@ -142,12 +146,12 @@ class Observations:
 
     def take(self, chosen: Any) -> "Observations":
         """Some of the rows, each alone."""
-        eta, scale = self.eta[..., chosen], self.scale[..., chosen]
-        trials = self.trials if isinstance(self.trials, float) else self.trials[chosen]
-        parameters = {
-            k: x[..., chosen] if x.shape[-1] > 1 else x for k, x in self.parameters.items()
-        }
-        return Observations(self.likelihood, eta, scale, parameters, trials)
+
+        def own(values: Any) -> Any:
+            return values[..., chosen] if np.shape(values)[-1:] > (1,) else values
+
+        eta, parameters = self.eta[..., chosen], {k: own(x) for k, x in self.parameters.items()}
+        return Observations(self.likelihood, eta, own(self.scale), parameters, own(self.trials))
 
     @property
     def mean(self) -> Floats:
@@ -160,28 +164,42 @@ class Observations:
 
     def log_likelihood(self, t: Floats) -> Floats:
         """log p(tᵢ), (..., N)."""
-        return self.likelihood.log_density(t, self)
+        return self.likelihood.kernel(t, self) + self.likelihood.log_constant(t, self)
 
     def log_probability(self, response: Response) -> Floats:
         """The same of what was recorded, which for a censored row is a probability: (..., N)."""
-        lower, upper = response.bounds
+        return self.kernel(response) + self.log_constant(response)
+
+    def kernel(self, response: Response) -> Floats:
+        """The part of `log_probability` that depends on η. For a censored row that is all."""
         if not (censored := response.censored).any():
-            return self.log_likelihood(response.values)
-        found, some = np.empty(self.eta.shape), self.take(censored)
-        found[..., ~censored] = self.take(~censored).log_likelihood(response.values[~censored])
-        ends = some.log_tails(lower[censored]), some.log_tails(upper[censored])
-        found[..., censored] = log_between(*ends)
+            return self.likelihood.kernel(response.values, self)
+        (lower, upper), (low, high) = response.bounds, self.likelihood.support
+        seen, left, right = ~censored, censored & (lower <= low), censored & (upper >= high)
+        found, between = np.empty_like(self.eta), censored & ~left & ~right
+        found[..., seen] = self.likelihood.kernel(response.values[seen], self.take(seen))
+        found[..., left] = self.take(left).log_tail(upper[left])
+        found[..., right] = self.take(right).log_tail(lower[right], above=True)
+        found[..., between] = self.take(between).log_between(lower[between], upper[between])
         return found
+
+    def log_constant(self, response: Response) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):  # A limit may be 0.
+            each = self.likelihood.log_constant(response.values, self)
+        return np.where(response.censored, 0, each)
 
     def cdf_range(self, response: Response) -> tuple[Floats, Floats]:
         """The chance of a value below what was recorded, and of one not above it: (..., N)."""
         lower, upper = response.bounds
         return self.cdf(lower - self.likelihood.discrete), self.cdf(upper)
 
-    def log_tails(self, t: Floats) -> tuple[Floats, Floats]:
-        """log P(a new tᵢ ≤ tᵢ) and log P(a new tᵢ > tᵢ), each (..., N)."""
+    def log_tail(self, t: Floats, above: bool = False) -> Floats:
+        """log P(a new tᵢ ≤ tᵢ), or log P(a new tᵢ > tᵢ): (..., N)."""
         with np.errstate(divide="ignore"):
-            return self.likelihood.log_tails(np.clip(t, *self.likelihood.support), self)
+            return self.likelihood.log_tail(np.clip(t, *self.likelihood.support), self, above)
+
+    def log_between(self, lower: Floats, upper: Floats) -> Floats:
+        return log_between(*((self.log_tail(t), self.log_tail(t, True)) for t in (lower, upper)))
 
     def cdf(self, t: Floats) -> Floats:
         """P(a new tᵢ ≤ tᵢ), (..., N)."""

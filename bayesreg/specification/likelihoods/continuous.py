@@ -10,14 +10,14 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations
-from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, log_chances
-from bayesreg.specification.priors.scales import (
-    GammaDensity,
-    HalfCauchy,
-    HalfStudentT,
-    ScalePrior,
-    log_bell,
+from bayesreg.specification.likelihoods.links import (
+    LOG,
+    OF_PROBABILITIES,
+    bounded_exp,
+    log1p,
+    log_chance,
 )
+from bayesreg.specification.priors.scales import GammaDensity, HalfCauchy, HalfStudentT, ScalePrior
 from bayesreg.specification.rows import Response, refuse_rows
 
 
@@ -34,14 +34,17 @@ class Gaussian(Likelihood):
     def variance(self, given: Observations) -> Floats:
         return given.scale**2
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        return log_bell(given.standardised(t)) - np.log(given.scale)
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        return given.standardised(t) ** 2 / -2
+
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(-np.log(given.scale * np.sqrt(2 * np.pi)))
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.ndtr(given.standardised(t)))
 
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
-        return log_chances("probit", given.standardised(t))
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
+        return log_chance("probit", given.standardised(t), above)
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
         return given.eta + given.scale * rng.standard_normal(given.eta.shape)
@@ -67,15 +70,20 @@ class StudentT(Likelihood):
         with np.errstate(divide="ignore"):
             return given.scale**2 * (df / np.maximum(df - 2, 0))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        return log_bell(given.standardised(t), given.parameters["df"]) - np.log(given.scale)
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        df = given.parameters["df"]
+        return log1p(given.standardised(t) ** 2 / df) * (-(df + 1) / 2)
+
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        df = given.parameters["df"]
+        return np.asarray(-special.betaln(df / 2, 0.5) - np.log(given.scale * np.sqrt(df)))
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.stdtr(given.parameters["df"], given.standardised(t)))
 
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
-        df, z = given.parameters["df"], given.standardised(t)
-        return np.log(special.stdtr(df, z)), np.log(special.stdtr(df, -z))
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
+        z = given.standardised(t)
+        return np.asarray(np.log(special.stdtr(given.parameters["df"], -z if above else z)))
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
         return given.eta + given.scale * rng.standard_t(given.parameters["df"], given.eta.shape)
@@ -130,15 +138,17 @@ class Gamma(Bounded):
     def variance(self, given: Observations) -> Floats:
         return given.mean**2 / given.parameters["shape"]
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        shape, log_ratio = given.parameters["shape"], np.log(t) - given.eta
-        height = shape * (np.log(shape) - 1) - special.gammaln(shape)
-        return np.asarray(height + shape * (log_ratio - np.expm1(log_ratio)) - np.log(t))
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        log_ratio = np.log(t) - given.eta
+        return given.parameters["shape"] * (log_ratio - (bounded_exp(log_ratio) - 1))
 
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
-        standard = shape * t / given.mean
-        return np.log(special.gammainc(shape, standard)), np.log(special.gammaincc(shape, standard))
+        return np.asarray(shape * (np.log(shape) - 1) - special.gammaln(shape) - np.log(t))
+
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
+        tail, shape = special.gammaincc if above else special.gammainc, given.parameters["shape"]
+        return np.asarray(np.log(tail(shape, shape * t * bounded_exp(-given.eta))))
 
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         shape = given.parameters["shape"]
@@ -172,13 +182,15 @@ class Weibull(Bounded):
         first, second = (special.gammaln(1 + n / given.parameters["shape"]) for n in (1, 2))
         return np.asarray(given.mean**2 * np.expm1(second - 2 * first))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        shape = given.parameters["shape"]
-        standard = shape * (np.log(t) - given.eta)
-        return np.asarray(np.log(shape / t) + standard + log_chances("cloglog", standard)[1])
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        standard = given.parameters["shape"] * (np.log(t) - given.eta)
+        return standard - bounded_exp(standard)
 
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
-        return log_chances("cloglog", given.parameters["shape"] * (np.log(t) - given.eta))
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        return np.log(given.parameters["shape"] / t)
+
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
+        return log_chance("cloglog", given.parameters["shape"] * (np.log(t) - given.eta), above)
 
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         standard = OF_PROBABILITIES["cloglog"].of(np.asarray(level))
@@ -210,19 +222,25 @@ class Proportion(Bounded):
 
     def _shapes(self, given: Observations) -> tuple[Floats, Floats]:
         precision = given.parameters["precision"]
-        return precision * special.expit(given.eta), precision * special.expit(-given.eta)
+        return precision / (1 + bounded_exp(-given.eta)), precision / (1 + bounded_exp(given.eta))
 
     def variance(self, given: Observations) -> Floats:
         spread = special.expit(given.eta) * special.expit(-given.eta)
         return np.asarray(spread / (1 + given.parameters["precision"]))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
+    def kernel(self, t: Floats, given: Observations) -> Floats:
         a, b = self._shapes(given)
-        return np.asarray((a - 1) * np.log(t) + (b - 1) * np.log1p(-t) - special.betaln(a, b))
+        log_beta = special.gammaln(a) + special.gammaln(b)
+        log_beta -= special.gammaln(given.parameters["precision"])
+        return np.asarray(a * np.log(t) + b * np.log1p(-t) - log_beta)
 
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        return -np.log(t) - np.log1p(-t)
+
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
         a, b = self._shapes(given)
-        return np.log(special.betainc(a, b, t)), np.log(special.betaincc(a, b, t))
+        tail = special.betainc(b, a, 1 - t) if above else special.betainc(a, b, t)
+        return np.asarray(np.log(tail))
 
     def quantile(self, level: Floats | float, given: Observations) -> Floats:
         return np.asarray(special.betaincinv(*self._shapes(given), level))

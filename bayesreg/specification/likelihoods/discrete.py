@@ -18,9 +18,16 @@ from bayesreg.specification.likelihoods.base import (
     LONG_TAILED,
     Likelihood,
     Observations,
-    log_between,
 )
-from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, Link, log_chances
+from bayesreg.specification.likelihoods.links import (
+    LOG,
+    OF_PROBABILITIES,
+    Link,
+    bounded_exp,
+    log1p,
+    log_chance,
+    log_chances,
+)
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.priors.scales import ScalePrior
 from bayesreg.specification.rows import Response, refuse_rows
@@ -100,10 +107,14 @@ class Binomial(Likelihood):
     def variance(self, given: Observations) -> Floats:
         return np.asarray(given.trials * np.exp(np.add(*log_chances(self.link, given.eta))))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        (of_success, of_failure), n = log_chances(self.link, given.eta), given.trials
-        ways = -special.betaln(t + 1, n - t + 1) - np.log1p(n)
-        return np.asarray(ways + t * of_success + (n - t) * of_failure)
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        if self.link != "cloglog" and np.all(given.trials == 1):  # The others are symmetric.
+            return log_chance(self.link, (2 * t - 1) * given.eta)
+        of_success, of_failure = log_chances(self.link, given.eta)
+        return t * of_success + (given.trials - t) * of_failure
+
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(-special.betaln(t + 1, given.trials - t + 1) - np.log1p(given.trials))
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
         t, n, failure = np.floor(t), given.trials, np.exp(log_chances(self.link, given.eta)[1])
@@ -160,12 +171,15 @@ class Count(Likelihood, ABC):
         excess = 1 / given.parameters.get("shape", np.inf) + special.expit(self._logit(given))
         return np.asarray(given.mean * (1 + np.exp(given.eta) * excess))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        if not self.zeros:
-            return self._count_log_density(t, given)
-        extra, counted = log_chances("logit", self._logit(given))
-        counted = counted + self._count_log_density(t, given)
-        return np.where(t == 0, np.logaddexp(extra, counted), counted)
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        kernel, zero = self._count_kernel(t, given), t == 0
+        if self.zeros:  # The count's kernel at zero is its whole log density.
+            logit = self._logit(given.take(zero))
+            kernel[..., zero] = logit - log_chance("logit", logit - kernel[..., zero])
+        return kernel
+
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        return self._count_constant(t, given) + log_chance("logit", -self._logit(given))
 
     def cdf(self, t: Floats, given: Observations) -> Floats:
         extra = special.expit(self._logit(given))
@@ -181,7 +195,10 @@ class Count(Likelihood, ABC):
         return np.where(rng.logistic(size=counts.shape) < self._logit(given), 0.0, counts)
 
     @abstractmethod
-    def _count_log_density(self, t: Floats, given: Observations) -> Floats: ...
+    def _count_kernel(self, t: Floats, given: Observations) -> Floats: ...
+
+    @abstractmethod
+    def _count_constant(self, t: Floats, given: Observations) -> Floats: ...
 
     @abstractmethod
     def _count_cdf(self, t: Floats, given: Observations) -> Floats: ...
@@ -198,8 +215,11 @@ class Poisson(Count):
     Poisson(zeros='1')
     """
 
-    def _count_log_density(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray(t * given.eta - np.exp(given.eta) - special.gammaln(t + 1))
+    def _count_kernel(self, t: Floats, given: Observations) -> Floats:
+        return t * given.eta - bounded_exp(given.eta)
+
+    def _count_constant(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(-special.gammaln(t + 1))
 
     def _count_cdf(self, t: Floats, given: Observations) -> Floats:
         return np.asarray(special.pdtr(t, np.exp(given.eta)))
@@ -221,11 +241,14 @@ class NegativeBinomial(Count):
 
     default_priors: ClassVar = {"shape": LONG_TAILED}
 
-    def _count_log_density(self, t: Floats, given: Observations) -> Floats:
+    def _count_kernel(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
-        odds = given.eta - np.log(shape)
+        return t * given.eta - (t + shape) * log1p(bounded_exp(given.eta - np.log(shape)))
+
+    def _count_constant(self, t: Floats, given: Observations) -> Floats:
+        shape, (t, which) = given.parameters["shape"], np.unique(t, return_inverse=True)
         ways = -special.betaln(shape, t + 1) - np.log(t + shape)
-        return np.asarray(ways + t * special.log_expit(odds) + shape * special.log_expit(-odds))
+        return np.asarray(ways - t * np.log(shape))[..., which]
 
     def _count_cdf(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
@@ -295,7 +318,7 @@ class Ordinal(Likelihood):
 
     def probabilities(self, given: Observations) -> Floats:
         """Of each level, (..., N, K)."""
-        return np.exp(np.stack([self.log_density(rank, given) for rank in self.ranks], axis=-1))
+        return np.exp(np.stack(list(map(given.log_likelihood, self.ranks)), axis=-1))
 
     def mean(self, given: Observations) -> Floats:
         inverse, cutpoints = self.link_function.inverse, self.cutpoint_names
@@ -305,14 +328,24 @@ class Ordinal(Likelihood):
         away = self.ranks - given.mean[..., None]
         return np.asarray(np.sum(self.probabilities(given) * away**2, axis=-1))
 
-    def log_density(self, t: Floats, given: Observations) -> Floats:
-        return log_between(self.log_tails(t - 1, given), self.log_tails(t, given))
-
-    def log_tails(self, t: Floats, given: Observations) -> tuple[Floats, Floats]:
-        cutpoint = np.where(t < 1, -np.inf, np.inf)
+    def _cutpoint(self, t: Floats, given: Observations) -> Floats:
+        """The one above each rank."""
+        cutpoint = np.where(t < 1, -np.inf, np.inf).astype(given.eta.dtype)
         for rank, name in enumerate(self.cutpoint_names, start=1):
             cutpoint = np.where(np.floor(t) == rank, given.parameters[name], cutpoint)
-        return log_chances(self.link, cutpoint - given.eta)
+        return cutpoint
+
+    def kernel(self, t: Floats, given: Observations) -> Floats:
+        if self.link == "logit":  # The difference of two logistic cdfs is a product.
+            return given.log_tail(t) + given.log_tail(t - 1, above=True)
+        return given.log_between(t - 1, t)
+
+    def log_constant(self, t: Floats, given: Observations) -> Floats:
+        gaps = self._cutpoint(t, given) - self._cutpoint(t - 1, given)
+        return np.log(-np.expm1(-gaps)) if self.link == "logit" else np.zeros_like(gaps)
+
+    def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
+        return log_chance(self.link, self._cutpoint(t, given) - given.eta, above)
 
     def draw(self, given: Observations, rng: np.random.Generator) -> Floats:
         hidden = given.eta + self.link_function.of(rng.random(given.eta.shape))

@@ -1,4 +1,7 @@
-"""Links, which take an expected response to the scale of η."""
+"""Links, which take an expected response to the scale of η, and the logs of their chances.
+
+Those may be asked for in single precision, which is several times quicker.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,16 +27,33 @@ OF_PROBABILITIES = {
     "cloglog": Link(
         "cloglog",
         lambda p: np.log(-np.log1p(-p)),
-        lambda eta: -np.expm1(-np.exp(np.minimum(eta, 700))),
+        lambda eta: -np.expm1(-bounded_exp(eta)),
     ),
 }
 
 
 def log_chances(link: str, eta: Floats) -> tuple[Floats, Floats]:
     """log p and log(1 − p) under one of those links, each with its own digits."""
+    return log_chance(link, eta), log_chance(link, eta, failure=True)
+
+
+def log_chance(link: str, eta: Floats, failure: bool = False) -> Floats:
     if link == "cloglog":
-        eta = np.minimum(eta, 700)
-        hazard = np.exp(eta)
-        return eta + np.log(special.exprel(-hazard)), -hazard
-    log_cdf = special.log_expit if link == "logit" else special.log_ndtr
-    return log_cdf(eta), log_cdf(-eta)
+        if failure:
+            return -bounded_exp(eta)
+        return np.log(-np.expm1(-bounded_exp(np.maximum(eta, -40)))) + np.minimum(eta + 40, 0)
+    eta = -eta if failure else eta
+    if link == "logit" and eta.dtype == np.float32:  # Quicker, and right to the rounding of 1.
+        return np.minimum(-np.log(1 + bounded_exp(-eta)), eta)
+    return np.asarray((special.log_expit if link == "logit" else special.log_ndtr)(eta))
+
+
+def bounded_exp(x: Floats) -> Floats:
+    """It stops short of overflow, where a row has long had no density."""
+    return np.exp(np.minimum(x, 75 if np.result_type(x) == np.float32 else 700))
+
+
+def log1p(x: Floats) -> Floats:
+    """NumPy's own is several times slower on most processors."""
+    total = 1 + x
+    return np.log(total) + (x - (total - 1)) / total
