@@ -242,10 +242,12 @@ class Rows:
 
     def take(self, chosen: slice | Flags | Integers) -> "Rows":
         """Some of the rows. They carry no count of dropped ones."""
-        rows = _by_array([self], lambda arrays: arrays[0][chosen])
+        shared = self.inputs is self.fixed_phi  # As in a bare matrix, which is not copied twice.
+        whole = replace(self, inputs=np.empty((len(self), 0))) if shared else self
+        rows = _by_array([whole], lambda arrays: arrays[0][chosen])
         return replace(
             rows,
-            inputs=rows.fixed_phi if self.inputs is self.fixed_phi else rows.inputs,
+            inputs=rows.fixed_phi if shared else rows.inputs,
             index=self.index[chosen],
             unseen={term: levels[chosen] for term, levels in self.unseen.items()},
             series=self.series and self.series.take(chosen),
