@@ -27,7 +27,7 @@ from bayesreg.exact.propagation import WeightedSolution, propagate
 from bayesreg.exact.solution import Solution, at_mode, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.fitted import ExactPosterior, WeightedPosterior
-from bayesreg.posterior.loo import Loo
+from bayesreg.posterior.loo import Loo, standard_error
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.result import posterior_of
@@ -294,8 +294,7 @@ class Trials:
         gains, counts = new[known] - old[known], after.rows.response.n_rows[known]
         if not (gains.size and np.isfinite(gains).all()):
             return None
-        total = float(counts @ gains)
-        return Gain(total, float(np.sqrt(counts @ (gains - total / counts.sum()) ** 2)))
+        return Gain(float(counts @ gains), float(standard_error(gains, counts)))
 
     def _spoils_forecasts(self, change: Change) -> bool:
         """A flexible curve can follow a series from row to row, and still run away beyond it.

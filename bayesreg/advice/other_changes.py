@@ -40,8 +40,8 @@ def _wider(likelihood: Likelihood, words: str) -> list[Change]:
     if likelihood.has_noise:
         options = [StudentT()]
     elif likelihood.link_function is LOG:
-        zeros = getattr(likelihood, "zeros", None)
-        options = [NegativeBinomial(zeros=zeros)] if likelihood.discrete else [Gamma(), Weibull()]
+        counts = NegativeBinomial(zeros=likelihood.zeros)
+        options = [counts] if likelihood.discrete else [Gamma(), Weibull()]
     return [Change(words, "likelihood", each) for each in options if each != likelihood]
 
 
@@ -66,9 +66,8 @@ def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:
             yield Change("Fit the probability of a 1 instead.", "likelihood", Binomial())
         else:
             words = "If they are counts, fit them as such. Effects are then ratios of rates."
-            yield from (
-                Change(words, "likelihood", each) for each in (Poisson(), NegativeBinomial())
-            )
+            for likelihood in (Poisson(), NegativeBinomial()):
+                yield Change(words, "likelihood", likelihood)
     elif formula and residuals.table is not None and len(read := formula.response.columns) == 1:
         side, end = ("left", "lower") if "lower" in numbers else ("right", "upper")
         piled = residuals.table[list(read)][residuals.rows.response.values == numbers[end]]
@@ -114,7 +113,8 @@ def vary_noise(residuals: Residuals, finding: Finding) -> Remedy:
     elif len(along.levels) > _MOST_NOISE_LEVELS:
         yield f"{along.name} has too many levels for a noise sd each."
         yield "If the rows are averages over units of unequal size, give those sizes as weights=."
-        yield from () if stated.correlation else other_tails(residuals, finding)
+        if not stated.correlation:
+            yield from other_tails(residuals, finding)
     else:
         baseline = baseline_of(stated)
         words = f"Let the noise depend on {along.name if along.code else 'the inputs'}."

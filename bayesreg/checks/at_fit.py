@@ -44,7 +44,7 @@ def cheap_findings(posterior: Posterior, source: Source | None = None) -> Iterat
     if posterior.design.formula and posterior.row_summary.rows:
         yield from _uninformed_groups(posterior)
         yield from _pooled_towards_a_baseline(posterior, posterior.design)
-        yield from _small_smooths(posterior, posterior.design, source) if source else ()
+        yield from _small_smooths(posterior, posterior.design, source)
     yield from _persistence(posterior)
 
 
@@ -216,14 +216,16 @@ def _persistence(posterior: Posterior) -> Iterator[Finding]:
         yield Finding("persistence", True, message, {"probability": float(chance)}, fix=fix)
 
 
-def _small_smooths(posterior: Posterior, design: Design, source: Source) -> Iterator[Finding]:
+def _small_smooths(
+    posterior: Posterior, design: Design, source: Source | None
+) -> Iterator[Finding]:
     """A summary knows nothing of the wiggles that a basis lacks, so the table is read again.
 
     Each curve's partial residuals are smoothed at larger sizes.
     """
     # Correlated noise wiggles by itself, and so do the residuals of rows that have faded.
     wiggly = posterior.resolved.noise.correlation or posterior.forget
-    if wiggly or not (isinstance(posterior, ExactPosterior) and design.layout.curves):
+    if wiggly or not (source and isinstance(posterior, ExactPosterior) and design.layout.curves):
         return
     subsample = partial(Subsample.of, formula=design.formula)
     sample = source.reduce(design.wanted(), subsample, Subsample.merged)

@@ -253,26 +253,19 @@ def _bins(along: Input) -> Integers:
     return np.searchsorted(np.unique(shares), shares)
 
 
-class Pairs(NamedTuple):
-    """Places among the examined rows."""
-
-    earlier: Integers
-    later: Integers
-
-    def correlation(self, errors: Floats) -> Floats:
-        """The autocorrelation of errors (n,), or of each column of (n, K)."""
-        first, second = errors[self.earlier], errors[self.later]
-        lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-        return np.asarray(np.sum(first * second, axis=0) / np.maximum(lengths, 1e-300))
-
-
-def neighbours(residuals: Residuals, lag: int = 1) -> Pairs:
-    """The rows that are `lag` apart within a series of the timeline."""
+def neighbours(residuals: Residuals, lag: int = 1) -> Integers:
+    """The places (2, P) of the examined rows that are `lag` apart in a series of the timeline."""
     line, examined = residuals.timeline, residuals.examined
     places, series = np.argsort(line.order)[examined], line.series[examined]
     paired = (places[lag:] - places[:-lag] == lag) & (series[lag:] == series[:-lag])
-    earlier = np.flatnonzero(paired)
-    return Pairs(earlier, earlier + lag)
+    return np.flatnonzero(paired) + np.array([[0], [lag]])
+
+
+def correlation_of(pairs: Integers, errors: Floats) -> Floats:
+    """The autocorrelation of errors (n,), or of each column of (n, K)."""
+    first, second = errors[pairs]
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return np.asarray(np.sum(first * second, axis=0) / np.maximum(lengths, 1e-300))
 
 
 def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Floats) -> Finding:
@@ -285,7 +278,7 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
     pairs = neighbours(residuals)
     if residuals.rows.response.counts is not None:
         return Finding("order", False, "Rows that stand for several have no neighbours.")
-    if min(projection.spare, len(pairs.later)) < _LEAST_PAIRS:
+    if min(projection.spare, pairs.shape[1]) < _LEAST_PAIRS:
         return Finding("order", False, projection.obstacle)
     steps, line = np.diff(residuals.rows.response.values), residuals.timeline
     modelled = residuals.resolved.noise.correlation is not None
@@ -293,7 +286,7 @@ def serial_correlation(projection: ResidualProjection, pulled: bool, bend: Float
         message = "The rows are sorted by the response, so their order says nothing."
         return Finding("order", False, message)
     errors = projection.as_fitted if pulled else projection.errors
-    correlation = float(pairs.correlation(errors))
+    correlation = float(correlation_of(pairs, errors))
     p, excess = _test(projection, pairs, errors)
     numbers = {"p_value": p, "correlation": correlation}
     subject = "The residuals of neighbouring rows"
@@ -340,11 +333,11 @@ def _without_a_time(line: Timeline) -> tuple[str, Fix]:
     return cause, Fix(words)
 
 
-def _test(projection: ResidualProjection, pairs: Pairs, errors: Floats) -> tuple[float, float]:
+def _test(projection: ResidualProjection, pairs: Integers, errors: Floats) -> tuple[float, float]:
     """The p-value, and how far the correlation is from what fitting the model leaves by itself."""
-    simulated = pairs.correlation(projection.simulated)
-    excess = float(pairs.correlation(errors) - simulated.mean())
+    simulated = correlation_of(pairs, projection.simulated)
+    excess = float(correlation_of(pairs, errors) - simulated.mean())
     # Under uneven noise the products vary more than they do in the simulations.
-    products = errors[pairs.earlier] * errors[pairs.later] / max(float(np.mean(errors**2)), 1e-300)
+    products = errors[pairs].prod(axis=0) / max(float(np.mean(errors**2)), 1e-300)
     sd = max(simulated.std(), products.std() / np.sqrt(len(products)), 1e-12)
     return float(2 * special.ndtr(-abs(excess) / sd)), excess

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from bayesreg.checks.at_fit import columns_in
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.common.arrays import Floats, as_dense, slices
+from bayesreg.common.dependence import independent_columns
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock, PriorBlock
@@ -66,8 +66,8 @@ class ResidualProjection:
         x = as_dense(self.phi[:, self.free])
         lengths = np.linalg.norm(x, axis=0)
         lengths[lengths == 0] = 1
-        triangle, order = linalg.qr(x / lengths, mode="r", pivoting=True)
-        kept, rest = map(np.sort, np.split(order, [np.sum(np.abs(np.diag(triangle)) > 1e-9)]))
+        kept = independent_columns(x, rounding=1e-9 * lengths)
+        rest = np.setdiff1d(np.arange(len(lengths)), kept)
         # A column that others can stand in for adds nothing, and must not be flat.
         held = GaussianBlock("", self.free[rest], "", np.zeros(len(rest)), 1 / lengths[rest])
         blocks = (x for x in (*shrunk, FlatBlock("", self.free[kept], ""), held) if len(x.columns))
@@ -93,7 +93,8 @@ class ResidualProjection:
             return columns
         white = self.whiten(columns)
         new = self.residuals_of(white / np.maximum(np.linalg.norm(white, axis=0), 1e-300))
-        new -= 0 if known is None else known @ (known.T @ new)
+        if known is not None:
+            new -= known @ (known.T @ new)
         basis, lengths, _ = np.linalg.svd(new, full_matrices=False)
         return np.asarray(basis[:, lengths > _LEAST_NEW])
 

@@ -166,7 +166,8 @@ def draw_section(ax: Axes, section: Section, prob: float, y: str) -> Axes:
             canvas.band(ax, x, ends, colour, 0.2 if line else 0.32, label, bars=bars)
         name = ", ".join(section.training.labels(k, v, 6)[0] for k, v in line.items())
         heights = section.heights(grid) if section.is_linear else curve.quantiles([0.5])[0]
-        (marks[name],) = ax.plot(x, heights, colour + "-D"[bars], ms=4.5, label="fit", zorder=3)
+        look = f"{colour}D" if bars else f"{colour}-"
+        (marks[name],) = ax.plot(x, heights, look, markersize=4.5, label="fit", zorder=3)
         _draw_points(ax, section, line, colour if line else "0.15", shift)
     if section.by:
         canvas.legend(ax, list(marks.values()), list(marks), ", ".join(section.by))

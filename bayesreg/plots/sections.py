@@ -175,7 +175,8 @@ class Section:
         held = self.heights(crossed(line | {self.along: x}))
         values = np.array([per_trial(response), self._fitted[on], held])
         if pooled := self.pools_rows:
-            sizes, (distinct, bins) = response.n_rows * response.n_trials, np.unique(x, False, True)
+            sizes = response.n_rows * response.n_trials
+            distinct, bins = np.unique(x, return_inverse=True)
             if self.levels is None and len(distinct) > 2 * _BINS:
                 bins = np.searchsorted(np.quantile(x, np.arange(1, _BINS) / _BINS), x)
             shares = sizes * (bins == np.unique(bins[sizes > 0])[:, None])

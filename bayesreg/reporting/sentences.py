@@ -32,6 +32,7 @@ MOST_LISTED = 4  # With more levels, only the highest and the lowest are compare
 
 _ANSWERS = {"yes", "true", "false", "none", "low", "high", "medium", "other"}
 _DAYS_A_YEAR = 365.25
+_OF_SIZES, _OF_TIMES = ("higher", "lower", "high"), ("longer", "shorter", "long")
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +212,7 @@ def _of_interaction(
         what = f"the change{context.scale_words}"
     depends = f"{what} depends on {by}"
     if clear:
-        yield f"T{depends[1:]}{'.' if len(table) == 1 else '. It is clearest here:'}"
+        yield _opened("", f"{depends}." if len(table) == 1 else f"{depends}. It is clearest here:")
     else:
         yield f"There is no clear sign that {depends}."
     if clear or (len(table) == 1 and context.focus):
@@ -277,7 +278,7 @@ def _sentence(context: Context, of: Comparison, where: str, drawn: Floats | None
 
 def _change_in_words(context: Context, of: Comparison, change: Floats, both: str) -> str:
     """`change` holds the quantiles of a difference or a ratio. A modest ratio is a percentage."""
-    words = ("longer", "shorter", "long") if context.is_lifetime else ("higher", "lower", "high")
+    more, less, much = _OF_TIMES if context.is_lifetime else _OF_SIZES
     ratios = context.gives_ratios
     as_times, unit, after = ratios and not (0.1 < change[1] < 2 and change[2] < 5), "", ""
     if ratios and not as_times:
@@ -290,31 +291,30 @@ def _change_in_words(context: Context, of: Comparison, change: Floats, both: str
             size = f"a factor of {size}" if as_times else size
             return f"shows no clear trend: it changes by {size} {of.described}"
         size = f"the {'ratio' if as_times else 'difference'} is {size}{both and f', or {both}'}"
-        return f"is not clearly {words[0]} or {words[1]} {of.words('than')}: {size}"
+        return f"is not clearly {more} or {less} {of.words('than')}: {size}"
     if as_times:
-        said = f"{interval(change)} times as {words[2]} {of.words('as')}"
+        said = f"{interval(change)} times as {much} {of.words('as')}"
     else:
-        falls = bool(change[1] < 0)
-        size = interval(-change[::-1] if falls else change, unit) + after
-        said = f"{size} {words[falls]} {of.words('than')}"
+        size, direction = (-change[::-1], less) if change[1] < 0 else (change, more)
+        said = f"{interval(size, unit)}{after} {direction} {of.words('than')}"
     return f"is {said}{both and f': {both}'}"
 
 
 def _both(context: Context, values: Floats) -> str:
     """The two things that were compared: "42% against 30%"."""
-    exposure, medians = context.exposure, context.is_lifetime
     earlier, later = np.median(values, axis=0)
     if context.likelihood.is_probability:
         return f"{percent(later)} against {percent(earlier)}"
     sd = values.std(axis=0).min()
     texts = [display.to_spread(x, float(min(x, 10 * sd))) for x in (later, earlier)]
-    said = f"{'a median of ' * medians}{texts[0]} against {texts[1]}"
-    return f"{said} per unit of {exposure}" if exposure else said
+    said = f"{'a median of ' if context.is_lifetime else ''}{texts[0]} against {texts[1]}"
+    return f"{said} per unit of {context.exposure}" if context.exposure else said
 
 
 def _opened(where: str, said: str) -> str:
     """A sentence's first word has a capital, unless it is a name of the user's."""
-    return where + said if where or not said.startswith("the ") else f"T{said[1:]}"
+    ours = said.startswith(("the ", "this "))
+    return f"T{said[1:]}" if ours and not where else where + said
 
 
 def interval(ends: Floats, unit: str = "", *, signed: bool = False) -> str:

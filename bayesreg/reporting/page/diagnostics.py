@@ -4,7 +4,6 @@ ArviZ sees every quantity as `x`, so it never has to print, or parse, a name of 
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import arviz_plots
@@ -32,13 +31,14 @@ _LEAST_DRAWS = 20
 _LEAST_ROWS = 5
 _FEATURED = 3  # One row of charts.
 _WIDEST = 1e3  # How far a window follows a vague prior, in multiples of the posterior's size.
+_LONG_TAIL = 20  # In medians. A positive unknown that reaches further is drawn in logs.
 _VAST = 1e150  # A vague prior's draws can overflow.
 
 
 def _drawn(
     plot: Callable[..., Any],
     groups: Mapping[str, Floats],
-    overlay: Mapping[str, Any],
+    overlay: Mapping[str, Any] | None = None,
     colours: list[str] | None = None,
     **options: Any,
 ) -> Axes:
@@ -46,7 +46,7 @@ def _drawn(
 
     Each of the `groups` is of rows, or of chains and draws, or of all three.
     """
-    ax, tree = new_axes(), {}
+    ax, tree, overlay = new_axes(), {}, overlay or {}
     for group, values in groups.items():
         dims = ["row"] if values.ndim == 1 else ["chain", "draw", "row"][: values.ndim]
         labelled = xr.DataArray(values, [np.arange(size) for size in values.shape], dims)
@@ -72,6 +72,10 @@ def _by_name(context: Context, draws: Mapping[str, Floats]) -> dict[str, Floats]
     return {name: x for name, x in draws.items() if x.ndim < draws["w"].ndim} | dict(w)
 
 
+def _is_long_tailed(values: Floats) -> bool:
+    return bool(values.min() > 0 and np.quantile(values, 0.997) > _LONG_TAIL * np.median(values))
+
+
 def chains(context: Context, slowest_first: pd.Index) -> tuple[list[Panel], list[Panel]]:
     """Trace plots and rank plots of the unknowns whose effective sample size is least."""
     diverging = context.sampled.sampler_stats["diverging"][:_MOST_CHAINS]
@@ -86,6 +90,8 @@ def chains(context: Context, slowest_first: pd.Index) -> tuple[list[Panel], list
         visuals: dict[str, Any] = {"trace": {"width": 0.5, "alpha": 0.7}}
         ax = _drawn(arviz_plots.plot_trace, groups, each, LINES[:count], visuals=visuals)
         ax.set_xlabel(f"draws, one in every {step}" if step > 1 else "draws")
+        if _is_long_tailed(named[name]):
+            ax.set_yscale("log")
         traces.append(finished(ax, name))
         if count > 1:
             visuals = {"ecdf_lines": {"width": 1}, "remove_axis": False}
@@ -120,7 +126,11 @@ def densities(context: Context) -> list[Panel]:
         # Both must be in view, even if they disagree.
         ends = np.r_[np.quantile(values, [0.003, 0.997]), exact.quantiles([0.003, 0.997])[:, 0]]
         low, high = ends.min(), max(ends.max(), ends.min() + 1e3 * np.spacing(abs(ends.min())))
-        counts, edges = np.histogram(values, np.linspace(low, high, 41))
+        edges = np.linspace(low, high, 41)
+        if low > 0 and _is_long_tailed(values):
+            edges = np.geomspace(low, high, 41)
+            ax.set_xscale("log")
+        counts = np.histogram(values, edges)[0]
         ax.stairs(counts / len(values), edges, fill=True, color=ORANGE, alpha=0.4)
         if context.fit:
             ax.plot((edges[1:] + edges[:-1]) / 2, np.diff(exact.cdf(edges)), color=BLUE)
@@ -134,13 +144,16 @@ def prior_and_posterior(context: Context) -> list[Panel]:
     if not context.sampled.resolved.proper:
         return []
     count = np.clip(_MOST_PRIOR_NUMBERS // (len(context.sampled.names) + 1), 50, 1_000)
-    prior, stages = _by_name(context, _prior(context, int(count))), ["prior", "posterior"]
-    plot = partial(arviz_plots.plot_prior_posterior, kind="ecdf")
-    draw = partial(_drawn, plot, overlay={"group": stages}, colours=[GREY, BLUE])
-    return [
-        finished(_cumulative(draw, {"prior": prior[name][None], "posterior": x[None]}), name)
-        for name, x in _featured(context).items()
-    ]
+    prior, panels = _by_name(context, _prior(context, int(count))), []
+    for name, values in _featured(context).items():
+        groups = {"prior": prior[name][None], "posterior": values[None]}
+        if logged := _is_long_tailed(values):
+            groups = {stage: _log10(x) for stage, x in groups.items()}
+        lines: dict[str, Any] = {"overlay": {"group": list(groups)}, "colours": [GREY, BLUE]}
+        ax = _cumulative(arviz_plots.plot_prior_posterior, groups, **lines)
+        ax.set_xlabel(f"log10({name})" if logged else "")
+        panels.append(finished(ax, name))
+    return panels
 
 
 def predictive(context: Context) -> dict[str, Panel]:
@@ -184,7 +197,7 @@ def predictive(context: Context) -> dict[str, Panel]:
 def _calibration(observed: Floats, simulated: Floats) -> Panel:
     groups = {"posterior_predictive": simulated[None], "observed_data": observed}
     visuals = {"lines": {"color": INK}, "credible_interval": {"color": BLUE, "linewidth": 0}}
-    ax = _drawn(arviz_plots.plot_ppc_pava, groups, {}, ci_prob=0.95, visuals=visuals)
+    ax = _drawn(arviz_plots.plot_ppc_pava, groups, ci_prob=0.95, visuals=visuals)
     ax.set(xlabel="predicted probability", ylabel="observed share")
     return finished(ax, "Calibration")
 
@@ -199,7 +212,7 @@ def _rootogram(context: Context, observed: Floats, simulated: Floats) -> Panel:
         "credible_interval": {"color": BLUE, "alpha": 0.45},
         "grid": False,
     }
-    ax = _drawn(arviz_plots.plot_ppc_rootogram, groups, {}, ci_prob=0.95, visuals=visuals)
+    ax = _drawn(arviz_plots.plot_ppc_rootogram, groups, ci_prob=0.95, visuals=visuals)
     ax.set(xlabel=context.response, ylabel="rows", ylim=(0, None))
     if levels := getattr(context.likelihood, "levels", None):
         ax.set_xticks(range(1, len(levels) + 1), levels)
@@ -213,13 +226,13 @@ def _replicates(context: Context, observed: Floats, simulated: Floats, stage: st
     name, group = context.response, f"{stage}_predictive"
     if stage == "prior" and context.likelihood.link_function is LOG:  # It spans powers of ten.
         shift = int(context.likelihood.discrete)
-        observed, simulated = (np.log10(np.fmax(x + shift, 1e-300)) for x in (observed, simulated))
-        name = f"log10({name}{' + 1' * shift})"
+        observed, simulated = _log10(observed + shift), _log10(simulated + shift)
+        name = f"log10({name} + 1)" if shift else f"log10({name})"
     pale = {"color": BLUE if stage == "posterior" else GREY, "width": 0.8}
     visuals = {"predictive_dist": pale, "observed_dist": {"color": INK}, "remove_axis": False}
-    plot = partial(arviz_plots.plot_ppc_dist, group=group, kind="ecdf", num_samples=_REPLICATES)
-    draw = partial(_drawn, plot, overlay={"sample": np.arange(_REPLICATES)}, visuals=visuals)
-    ax = _cumulative(draw, {group: simulated[None], "observed_data": observed})
+    groups, lines = {group: simulated[None], "observed_data": observed}, np.arange(_REPLICATES)
+    options = {"group": group, "num_samples": _REPLICATES, "overlay": {"sample": lines}}
+    ax = _cumulative(arviz_plots.plot_ppc_dist, groups, visuals=visuals, **options)
     ax.set_xlabel(name)
     when = "before fitting" if stage == "prior" else "after fitting"
     return finished(ax, f"{stage.capitalize()} predictive", when)
@@ -232,8 +245,8 @@ def _pit(scores: Floats) -> Panel:
         "ecdf_lines": {"color": BLUE},
         "suspicious_points": {"color": ORANGE, "size": 9, "marker": "o", "rasterized": True},
     }
-    plot = partial(arviz_plots.plot_ecdf_pit, group="loo_pit", sample_dims=["row"])
-    ax = _drawn(plot, groups, {}, visuals=visuals)
+    plot = arviz_plots.plot_ecdf_pit
+    ax = _drawn(plot, groups, group="loo_pit", sample_dims=["row"], visuals=visuals)
     ax.set(xlabel="predicted share below", ylabel="actual less predicted")
     return finished(ax, "LOO-PIT", "each row predicted without itself")
 
@@ -244,7 +257,11 @@ def _prior(context: Context, count: int) -> dict[str, Floats]:
         return prior_draws(context.sampled.resolved, count, rng)
 
 
-def _cumulative(draw: Callable[[Any], Axes], groups: dict[str, Floats]) -> Axes:
+def _log10(values: Floats) -> Floats:
+    return np.log10(np.fmax(values, 1e-300))
+
+
+def _cumulative(plot: Callable[..., Any], groups: dict[str, Floats], **options: Any) -> Axes:
     """Two groups, in a window that holds the bulk of the first and nearly all of the second."""
     groups = {name: np.clip(np.nan_to_num(x), -_VAST, _VAST) for name, x in groups.items()}
     broad, kept = groups.values()
@@ -254,7 +271,8 @@ def _cumulative(draw: Callable[[Any], Axes], groups: dict[str, Floats]) -> Axes:
     low, high = min(low, first), max(high, last)
     margin = max(0.03 * (high - low), 1e-12 * abs(high), 1e-300)
     # A cumulative curve stays true within the window when far values are drawn in to its sides.
-    ax = draw({k: np.clip(x, low - 2 * margin, high + 2 * margin) for k, x in groups.items()})
+    groups = {name: np.clip(x, low - 2 * margin, high + 2 * margin) for name, x in groups.items()}
+    ax = _drawn(plot, groups, kind="ecdf", **options)
     ax.set(xlim=(low - margin, high + margin), ylim=(-0.02, 1.02), yticks=[0, 0.5, 1])
     ax.set_ylabel("share below")
     return ax

@@ -5,12 +5,11 @@ from dataclasses import replace
 from math import comb
 
 import numpy as np
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from bayesreg import plots
 from bayesreg.checks.covariates import Input, inputs_of
 from bayesreg.checks.findings import Finding
-from bayesreg.checks.patterns import neighbours
+from bayesreg.checks.patterns import correlation_of, neighbours
 from bayesreg.errors import without_warnings
 from bayesreg.plots import canvas
 from bayesreg.plots.estimates import MOST_DRAWN_LEVELS
@@ -35,11 +34,10 @@ _MOST_EFFECTS = 4  # With more, they are those of a basis.
 def of_topics(context: Context, topics: Topics, *, leading: bool) -> list[Panel]:
     """A chart for each effect, and more for a focus, for ratings and for lifetimes."""
     panels, drawn = [], charted(topics.effects)
-    for each in topics.effects if leading and context.focus else ():
-        if each.levels is not None and len(each.levels) <= MOST_LISTED:
-            panels.append(_differences(context, each))
+    few = [x for x in topics.effects if x.levels is not None and len(x.levels) <= MOST_LINES]
+    if leading and context.focus:
+        panels += [_differences(context, x) for x in few if len(x.levels) <= MOST_LISTED]
     if context.is_lifetime:
-        few = [x for x in topics.effects if x.levels is not None and len(x.levels) <= MOST_LINES]
         overall = [None] if leading and not context.focus else []
         for by in dict.fromkeys(x.along for x in few) or overall:
             ax = plots.survival(context.result, context.table, by=by, ax=new_axes(LARGE))
@@ -72,7 +70,6 @@ def _effect(context: Context, section: Section, *, wide: bool) -> Panel:
     ax = draw_section(new_axes(LARGE), section, 0.95, y)
     if context.likelihood.is_lifetime:
         ax.set_yscale("log")
-        ax.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
     if section.part:
         title = f"The {'last cycle' if changes_with_time(section) else section.part} along {inputs}"
     return finished(ax, title, wide=wide, kind="curve" if section.levels is None else "category")
@@ -107,7 +104,7 @@ def _by_row(context: Context) -> Panel:
 
 def groups(context: Context, topics: Topics) -> list[Panel]:
     """A forest plot already shows the first group of a meta-analysis."""
-    terms, panels = topics.groups[context.is_meta_analysis :], []
+    terms, panels = topics.groups[1:] if context.is_meta_analysis else topics.groups, []
     effects = [(x, each) for x in terms if len(x.effects) <= _MOST_EFFECTS for each in x.effects]
     for term, effect in effects[:_MOST_GROUPS]:
         ax = plots.groups(context.result, term.factor, effect, ax=new_axes(LARGE, measured=True))
@@ -163,11 +160,12 @@ def autocorrelation(context: Context, findings: Sequence[Finding]) -> Iterator[P
     else:
         return
     lags = range(1, min(_MOST_LAGS, max(len(found.examined) // 3, 1)) + 1)
-    pairs = {lag: each for lag in lags if len((each := neighbours(found, lag)).later) > 1}
-    reach = 1.96 / np.sqrt([len(each.later) for each in pairs.values()])
+    pairs = {lag: each for lag in lags if (each := neighbours(found, lag)).shape[1] > 1}
+    reach = 1.96 / np.sqrt([each.shape[1] for each in pairs.values()])
     for title, errors in stages.items():
-        heights = [each.correlation(errors[found.examined]) for each in pairs.values()]
-        canvas.band(ax := new_axes(), list(pairs), (-reach, reach), BLUE, 0.12)
+        heights = [correlation_of(each, errors[found.examined]) for each in pairs.values()]
+        ax = new_axes()
+        canvas.band(ax, list(pairs), (-reach, reach), BLUE, 0.12)
         ax.vlines(list(pairs), 0, heights, BLUE, linewidth=3)
         ax.axhline(0, color=GREY, linewidth=0.8)
         ax.set(xlabel="rows apart", ylabel="correlation", ylim=(-1, 1))

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib import style
-from matplotlib.artist import getp
+from matplotlib.artist import getp, setp
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, NullFormatter, StrMethodFormatter
 
 BLUE, ORANGE, INK, GREY = "#2f6db5", "#d9730d", "#22272e", "#9aa4b0"
 LINES = [BLUE, ORANGE, "#3a9188", "#8d66b8", "#c2455f", "#7a6a1f"]
@@ -79,18 +79,10 @@ def new_axes(height: float = 0, *, measured: bool = False) -> Axes:
     They are small, unless given a `height` in inches. The margins are fixed unless `measured`,
     since measuring labels doubles the cost of drawing.
     """
-    figure = Figure(figsize=(_LARGE_WIDTH, height) if height else _SMALL)
-    _set_margins(figure)
-    if measured:
-        figure.set_layout_engine("constrained")
-    ax = figure.add_subplot()
+    size = (_LARGE_WIDTH, height) if height else _SMALL
+    ax = Figure(size, layout="constrained" if measured else None).add_subplot()
     ax.locator_params(nbins=5)
     return ax
-
-
-def _set_margins(figure: Figure) -> None:
-    left, bottom, right, top = _MARGINS / np.tile(figure.get_size_inches(), 2)
-    figure.subplots_adjust(left, bottom, 1 - right, 1 - top)
 
 
 def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, kind: str = "") -> Panel:
@@ -103,19 +95,19 @@ def finished(ax: Axes, title: str, note: str = "", *, wide: bool = False, kind: 
             key[text.get_text()] = to_hex(colour)
         legend.remove()
     _fit_to_page(ax, figure)
-    small = _uri(figure)
-    if not wide:
-        return Panel(title, small, note, key=key, kind=kind)
-    figure.set_size_inches(_WIDE[0], max(_WIDE[1], figure.get_figheight()))
-    if not figure.get_layout_engine():
-        _set_margins(figure)
-    return Panel(title, small, note, _uri(figure), key, kind)
+    small, widened = _uri(ax, figure), ""
+    if wide:
+        figure.set_size_inches(_WIDE[0], max(_WIDE[1], figure.get_figheight()))
+        widened = _uri(ax, figure)
+    return Panel(title, small, note, widened, key, kind)
 
 
 def _fit_to_page(ax: Axes, figure: Figure) -> None:
     """Cut labels to one short line, and turn crowds of marks into pixels."""
     for axis, longest, of_ticks in ((ax.xaxis, 50, 14), (ax.yaxis, 40, 28)):
         axis.set_label_text(_short(axis.get_label_text().partition("\n")[0], longest))
+        if axis.get_scale() == "log":  # Its own labels are mathematics, which is not typeset.
+            axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
         if isinstance(axis.get_major_formatter(), FuncFormatter):  # Its ticks are levels.
             labels = axis.get_ticklabels()
             axis.set_ticklabels([_short(each.get_text(), of_ticks) for each in labels])
@@ -123,8 +115,8 @@ def _fit_to_page(ax: Axes, figure: Figure) -> None:
                 figure.set_layout_engine("constrained")
     marks = [each for each in ax.collections if isinstance(each, PathCollection | LineCollection)]
     count = sum(max(len(each.get_paths()), len(np.asarray(each.get_offsets()))) for each in marks)
-    for each in marks if count > _MOST_VECTOR_MARKS else ():
-        each.set_rasterized(True)
+    if count > _MOST_VECTOR_MARKS:
+        setp(marks, rasterized=True)
 
 
 def _short(text: str, most: int) -> str:
@@ -136,7 +128,12 @@ def _compact(shape: re.Match[str]) -> str:
     return " ".join(_SPARE_DIGITS.sub("", shape[0]).split())
 
 
-def _uri(figure: Figure) -> str:
+def _uri(ax: Axes, figure: Figure) -> str:
+    if not figure.get_layout_engine():  # With the labels placed too, nothing is left to measure.
+        left, bottom, right, top = _MARGINS / np.tile(figure.get_size_inches(), 2)
+        figure.subplots_adjust(left, bottom, 1 - right, 1 - top)
+        ax.xaxis.set_label_coords((left + 1 - right) / 2, 0.42 * bottom, figure.transFigure)
+        ax.yaxis.set_label_coords(0.19 * left, (bottom + 1 - top) / 2, figure.transFigure)
     drawing = io.StringIO()
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(drawing, format="svg", dpi=135, metadata=unsigned)
