@@ -258,7 +258,8 @@ def neighbours(residuals: Residuals, lag: int = 1) -> Integers:
     line, examined = residuals.timeline, residuals.examined
     places, series = np.argsort(line.order)[examined], line.series[examined]
     paired = (places[lag:] - places[:-lag] == lag) & (series[lag:] == series[:-lag])
-    return np.flatnonzero(paired) + np.array([[0], [lag]])
+    earlier = np.flatnonzero(paired)
+    return np.array([earlier, earlier + lag])
 
 
 def correlation_of(pairs: Integers, errors: Floats) -> Floats:

@@ -295,8 +295,8 @@ def _change_in_words(context: Context, of: Comparison, change: Floats, both: str
     if as_times:
         said = f"{interval(change)} times as {much} {of.words('as')}"
     else:
-        size, direction = (-change[::-1], less) if change[1] < 0 else (change, more)
-        said = f"{interval(size, unit)}{after} {direction} {of.words('than')}"
+        ends, direction = (-change[::-1], less) if change[1] < 0 else (change, more)
+        said = f"{interval(ends, unit)}{after} {direction} {of.words('than')}"
     return f"is {said}{both and f': {both}'}"
 
 

@@ -10,7 +10,6 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import described
 from bayesreg.questions.parameters import heterogeneity, is_meta_analysis, summary_of
 from bayesreg.specification.description import Description
-from bayesreg.specification.likelihoods import Binomial, Ordinal, Weibull
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel
 from bayesreg.specification.priors.scales import ScalePrior
 
@@ -54,19 +53,8 @@ def _columns_and_lines(posterior: Posterior, prob: float) -> tuple[Integers, lis
 def response_lines(posterior: Posterior) -> list[str]:
     """What the coefficients act on, and how many rows of each kind censoring leaves."""
     likelihood, formula = posterior.resolved.likelihood, posterior.design.formula
-    t, link = formula.response.label if formula else "t", likelihood.link_function.name
-    match likelihood:
-        case Binomial(trials=None, success=success):
-            subject = f"the probability that {t} is {'1, or true' if success is None else success}"
-        case Binomial(trials=trials):
-            subject = f"the probability that one of the trials in {trials} counts in {t}"
-        case Ordinal(levels=levels):
-            subject = f"the probability of a higher level of {t}: {' < '.join(levels or ())}"
-        case Weibull():
-            subject = f"the scale of {t}, so a positive one means longer times"
-        case _:
-            apart = ", apart from the extra zeros" if posterior.resolved.zeros else ""
-            subject = f"the mean of {t}{apart}"
+    subject = likelihood.link_subject(formula.response.label if formula else "t")
+    link = likelihood.link_function.name
     lines = [] if likelihood.has_noise else [f"The coefficients act on the {link} of {subject}."]
     if posterior.resolved.censored:
         response = posterior.fitted_rows(None).response

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import style
-from matplotlib.artist import getp, setp
+from matplotlib.artist import getp
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import to_hex
@@ -116,7 +116,8 @@ def _fit_to_page(ax: Axes, figure: Figure) -> None:
     marks = [each for each in ax.collections if isinstance(each, PathCollection | LineCollection)]
     count = sum(max(len(each.get_paths()), len(np.asarray(each.get_offsets()))) for each in marks)
     if count > _MOST_VECTOR_MARKS:
-        setp(marks, rasterized=True)
+        for each in marks:
+            each.set_rasterized(True)
 
 
 def _short(text: str, most: int) -> str:

@@ -71,6 +71,11 @@ class Likelihood(Described, ABC):
         """What the expected response is called."""
         return f"mean of {response}"
 
+    def link_subject(self, response: str) -> str:
+        """What η is the link of."""
+        apart = ", apart from the extra zeros" if self.zeros else ""
+        return f"the {self.mean_name(response)}{apart}"
+
     def parameters_in(self, unknowns: Unknowns) -> dict[str, Floats]:
         """Each parameter in some draws, (..., 1), whether it is known or not."""
         return {

@@ -175,6 +175,9 @@ class Weibull(Bounded):
     )
     default_priors: ClassVar = {"shape": HalfCauchy(2.5)}
 
+    def link_subject(self, response: str) -> str:
+        return f"the scale of {response}, so a positive one means longer times"
+
     def mean(self, given: Observations) -> Floats:
         return np.asarray(np.exp(given.eta + special.gammaln(1 + 1 / given.parameters["shape"])))
 

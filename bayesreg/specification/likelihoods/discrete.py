@@ -77,6 +77,10 @@ class Binomial(Likelihood):
         event = f"of {response}" if self.trials else f"that {response} is {self.success or 1}"
         return f"probability {event}"
 
+    def link_subject(self, response: str) -> str:
+        of_trials = f"the probability that one of the trials in {self.trials} counts in {response}"
+        return of_trials if self.trials else super().link_subject(response)
+
     def check(self, response: Response, index: pd.Index) -> None:
         t, n = response.values, response.trials
         if n is None:
@@ -302,6 +306,9 @@ class Ordinal(Likelihood):
 
     def mean_name(self, response: str) -> str:
         return f"mean rank of {response}"
+
+    def link_subject(self, response: str) -> str:
+        return f"the probability of a higher level of {response}: {' < '.join(self.levels or ())}"
 
     def check(self, response: Response, index: pd.Index) -> None:
         t, expected = response.values, f"a rank from 1 to {len(self.ranks)}"
