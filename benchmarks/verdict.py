@@ -27,7 +27,7 @@ from scipy.sparse import diags_array
 import bayesreg as br
 from bayesreg.exact.propagation.target import Target
 from bayesreg.mcmc import sampling
-from bayesreg.mcmc.compiled.priors import Family
+from bayesreg.mcmc.compiled.density import Family
 from bayesreg.mcmc.coordinates import system
 from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 from bayesreg.errors import BayesregError
 
@@ -19,12 +20,12 @@ def positive(value: object, what: str) -> float:
     return number
 
 
-def whole(value: object, what: str, least: int, most: float = math.inf) -> int:
+def whole(value: Any, what: str, least: int, most: float = math.inf) -> int:
     number = finite(value, what)
     if not number.is_integer() or not least <= number <= most:
         bounds = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
         raise BayesregError(f"{what} must be a whole number {bounds}, not {number:g}.")
-    return int(number)
+    return int(value)  # As a float, a long seed would be rounded.
 
 
 def probability(value: object, what: str = "prob") -> float:

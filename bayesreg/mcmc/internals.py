@@ -200,15 +200,10 @@ class _Run(NamedTuple):
 
 def _step(size: int, x: Any, gradient: Any, value: Any, runs: Any) -> int:
     """What nutpie calls at each step. It takes 1 for a divergence, and would panic at −1."""
-    for j in range(size):
-        gradient[j] = 0.0
-    value[0] = np.nan
-    if not runs[0].stopped[0]:
-        value[0] = evaluate(runs[0].density, carray(x, size), carray(gradient, size))
-    finite = np.isfinite(value[0])
-    for j in range(size):
-        finite &= np.isfinite(gradient[j])
-    return 0 if finite else 1
+    slopes = carray(gradient, size)
+    slopes[:] = 0.0
+    value[0] = np.nan if runs[0].stopped[0] else evaluate(runs[0].density, carray(x, size), slopes)
+    return 0 if np.isfinite(value[0] + slopes.sum()) else 1
 
 
 def _keep(size: int, _: int, x: Any, __: Any, runs: Any) -> int:

@@ -2,21 +2,13 @@
 
 import secrets
 from dataclasses import dataclass
-from numbers import Integral
-from typing import NamedTuple
 
 from bayesreg.common.validation import whole
-from bayesreg.errors import BayesregError, no_such
+from bayesreg.errors import no_such
 
 SAMPLERS = ("nutpie", "pymc")
 MAX_DRAWS = 1_000_000
 MAX_CHAINS = 64
-
-
-class Effort(NamedTuple):
-    draws: int
-    tune: int
-    target_accept: float
 
 
 @dataclass
@@ -42,8 +34,4 @@ class Options:
 
 def settled_seed(seed: object) -> int:
     """The user's seed, or a fresh one that is short enough to type."""
-    if seed is None:
-        return secrets.randbits(31)
-    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
-        raise BayesregError(f"seed must be a whole number of at least 0, not {seed!r}.")
-    return int(seed)
+    return secrets.randbits(31) if seed is None else whole(seed, "seed", 0)

@@ -1,7 +1,6 @@
 """Running the chains: nutpie on our own density, or PyMC's NUTS on the declared model."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -13,14 +12,14 @@ from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import Advance, bar
 from bayesreg.common.threads import one_blas_thread
 from bayesreg.errors import BayesregError, warn
-from bayesreg.mcmc.coordinates.search import plan
+from bayesreg.mcmc.coordinates.search import Effort, plan
 from bayesreg.mcmc.coordinates.system import restate
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
-from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.density import log_joint
 from bayesreg.mcmc.declaration.model import declare, double_precision
+from bayesreg.mcmc.identity import BeyondPymc, Identity, of_the_sampler
 from bayesreg.mcmc.internals import despite_damaged_cache, run_nutpie
-from bayesreg.mcmc.options import Effort, Options
+from bayesreg.mcmc.options import Options
 from bayesreg.specification.priors.hyperparameters import Unknowns
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -40,7 +39,6 @@ _DEFAULT_NUMBERS = 100_000_000  # The default chains are cut short to hold no mo
 _FEWEST_DRAWS = 600  # but never to fewer draws than this.
 _PYMC_EFFORT = Effort(draws=2000, tune=1000, target_accept=0.9)
 _CAUTIOUS_ACCEPT = 0.99
-_LARGE = 1_000_000  # Entries in a matrix.
 _IDENTITY_POINTS = 8
 
 
@@ -77,10 +75,6 @@ def _run_chains[T](
 
 def _with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     system, started = restate(resolved, rows), perf_counter()
-    # Threads only slow small matrices down.
-    threads = one_blas_thread() if system.fixed_phi.size < _LARGE else nullcontext()
-    with threads, bar("Compiling and preparing the sampler", wanted=options.progress):
-        chosen = plan(system)
 
     def run(effort: Effort, advance: Advance) -> tuple[Floats, Statistics]:
         """Each draw's point (θ, δ) and log Jacobian, (chain, draw, ...)."""
@@ -94,6 +88,8 @@ def _with_nutpie(resolved: ResolvedModel, rows: Rows, options: Options) -> Chain
         return kept, {ours: np.array([x[own] for x in tables]) for ours, own in _STATISTICS.items()}
 
     with one_blas_thread():  # The chains share the cores.
+        with bar("Compiling and preparing the sampler", wanted=options.progress):
+            chosen = plan(system)
         points, stats, settings = _run_chains(run, chosen.effort, options, len(resolved.names))
     posterior = chosen.frame.named(points[..., :-1])
     settings["seconds"] = perf_counter() - started
@@ -115,16 +111,9 @@ def _identity(
         declared, tolerances = log_joint(resolved, rows, points, x[some])
     except BeyondPymc as reason:
         return {"identity_skipped": str(reason)}
-    # A density that is not finite fails, in numbers that a file can hold.
-    gaps = np.nan_to_num(sampled[some] - declared, nan=1e100, posinf=1e100, neginf=-1e100)
-    tolerances = np.where(np.isfinite(tolerances), tolerances, 1.0)
-    worst = np.argmax(np.abs(gaps) / tolerances)
-    if abs(gaps[worst]) > tolerances[worst]:
-        warn(
-            "Do not use these draws: the log density that the sampler ran differs from the PyMC "
-            f"model's by {abs(gaps[worst]):.2g}. This is a fault in bayesreg; please report it."
-        )
-    return {"identity_gap": float(gaps[worst]), "identity_tolerance": float(tolerances[worst])}
+    if not (ran := Identity.of(sampled[some] - declared, tolerances)).holds:
+        warn(f"Do not use these draws. {of_the_sampler(ran)} Please report it.")
+    return {"identity_gap": ran.gap, "identity_tolerance": ran.tolerance}
 
 
 def _with_pymc(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:

@@ -188,17 +188,25 @@ def _tested(
 
     Its exact sd may be known.
     """
-    from arviz_stats.base import array_stats
-
     sampled, spread = series.mean(axis=(1, 2)), series.std(axis=(1, 2))
-    standard = (series - sampled[:, None, None]) / np.where(spread, spread, 1)[:, None, None]
-    count = series.shape[1] * series.shape[2]
-    # Antithetic chains can beat independent draws, but estimates of that are too noisy to use.
-    ess = np.fmin(array_stats.ess(standard, method="mean"), count) if len(names) else np.empty(0)
+    ess = _effective_sizes(series)
     mcse = np.maximum(spread, sd) * np.sqrt(1 / ess + error**2) + 1e-12
     columns = {"exact": exact, "sampled": sampled, "mcse": mcse, "ess": ess}
     z = np.nan_to_num((sampled - exact) / mcse, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     return pd.DataFrame({"quantity": names, "statistic": statistic, **columns, "z": z})
+
+
+def _effective_sizes(series: Floats) -> Floats:
+    """For the mean of each, by Geyer's initial monotone sequence. ArviZ would take them in turn."""
+    length = series.shape[2] // 2
+    halves = np.concatenate([series[..., :length], series[..., -length:]], axis=1)
+    means = halves.mean(axis=2, keepdims=True)
+    power = np.mean(np.abs(np.fft.rfft(halves - means, 2 * length)) ** 2, axis=1)
+    covariances = np.fft.irfft(power)[:, :length] / length + means.var(axis=1, ddof=1)
+    pairs = np.minimum.accumulate(covariances[:, :-1:2] + covariances[:, 1::2], axis=1)
+    time = 2 * np.maximum(pairs, 0).sum(axis=1) / covariances[:, 0] - 1
+    # Antithetic chains can beat independent draws, but estimates of that are too noisy to use.
+    return np.asarray(series.shape[1] * series.shape[2] / np.fmax(time, 1))
 
 
 def _marginals(of: _Quantities, error: float, closed_form: bool) -> Iterator[pd.DataFrame]:

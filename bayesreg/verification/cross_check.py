@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
-from bayesreg.mcmc.declaration import BeyondPymc
+from bayesreg.mcmc.identity import BeyondPymc
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit

@@ -13,9 +13,10 @@ import pandas as pd
 from bayesreg.checks.at_fit import UNMIXED, labelled_series, r_hat
 from bayesreg.common.arrays import Floats
 from bayesreg.common.display import json_value
+from bayesreg.mcmc.identity import of_the_sampler
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.specification.rows import Layout
-from bayesreg.verification.identity import of_the_sampler, sampled_identity
+from bayesreg.verification.identity import sampled_identity
 
 MAX_RHAT = 1.01
 MIN_ESS = 400

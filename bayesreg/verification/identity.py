@@ -7,7 +7,7 @@ closed form, the engine weights its draws by the first term itself, and that is 
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ import pandas as pd
 from bayesreg.common.arrays import Floats
 from bayesreg.exact.propagation.target import Target
 from bayesreg.exact.summary.factoring import SAFE_CONDITION
-from bayesreg.mcmc.declaration import BeyondPymc
+from bayesreg.mcmc.identity import ROUNDING, BeyondPymc, Identity, nudged
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.posterior.fitted import ExactPosterior, WeightedPosterior
 from bayesreg.specification.priors.hyperparameters import Scale
@@ -25,23 +25,7 @@ from bayesreg.verification.comparison import Solved
 from bayesreg.verification.foreign import MissingVariable, translate
 
 _POINTS = 16
-_ROUNDING = 8 * np.finfo(float).eps
-_FLOOR = 1e-7  # For the decompositions. A prior that is 0.1% off moves the density by about 10⁻³.
 _MOST_FOREIGN = 3_000  # Coefficients. Another's model is measured once for each.
-
-
-class Identity(NamedTuple):
-    """Of the gaps between two log densities at some points, the worst for its tolerance."""
-
-    gap: float
-    tolerance: float  # How far rounding could take it.
-    log_evidence: float = 0.0  # If the identity involves it.
-    offset: float = 0.0  # What was taken from every gap, where a constant is allowed.
-    scatter: float = 0.0  # How much the gaps differ from each other, beyond their tolerances.
-
-    @property
-    def holds(self) -> bool:
-        return abs(self.gap) <= self.tolerance
 
 
 def sampled_identity(draws: McmcPosterior) -> Identity | None:
@@ -50,17 +34,6 @@ def sampled_identity(draws: McmcPosterior) -> Identity | None:
     if "identity_gap" not in settings:
         return None
     return Identity(settings["identity_gap"], settings["identity_tolerance"])
-
-
-def of_the_sampler(ran: Identity) -> str:
-    """The `sampled_identity`, in words."""
-    subject = "The log density that the sampler ran"
-    if ran.holds:
-        return f"{subject} is the PyMC model's, to within {ran.tolerance:.2g}."
-    return (
-        f"{subject} differs from the PyMC model's by {abs(ran.gap):.2g} where rounding allows "
-        f"{ran.tolerance:.2g}, which is a fault in bayesreg and makes these draws unfit to use."
-    )
 
 
 def identity_of_draws(fit: Solved, draws: McmcPosterior, rows: Rows) -> Identity:
@@ -78,7 +51,7 @@ def identity_of_draws(fit: Solved, draws: McmcPosterior, rows: Rows) -> Identity
 
 def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Identity:
     """Test someone else's `pm.Model`, at points from the fit."""
-    from bayesreg.mcmc.declaration.joint import Joint
+    from bayesreg.mcmc.declaration.density import Joint
 
     joint, resolved, scales = Joint(model), fit.resolved, fit.resolved.theta.names
     if not all(isinstance(part, Scale) for part in resolved.theta.parts):
@@ -88,7 +61,7 @@ def identity_of_model(fit: Solved, model: Any, names: Mapping[str, str]) -> Iden
     if len(fit.names) > _MOST_FOREIGN:
         raise BeyondPymc(f"With pymc_model=, it takes {_MOST_FOREIGN:,} coefficients at most.")
     try:
-        coefficients, located = translate(joint.catalogue(), fit.design.layout, scales, names)
+        coefficients, located = translate(joint.catalogue, fit.design.layout, scales, names)
     except MissingVariable as missing:
         raise BeyondPymc(f"The PyMC model lacks a variable. {missing}") from None
     points = fit.sample(_POINTS)
@@ -108,20 +81,10 @@ def _against_fit(
     else:
         own = fit.solution.target if isinstance(fit, WeightedPosterior) else None
         density, evidence = (own or Target(rows, fit.resolved)).log_joint, 0.0
-        rounding = np.full(len(w), _ROUNDING * 100 * fit.row_summary.rows)
-
-    # What rounding does through the priors and the solver is measured, by nudging the points.
-    exact, wobble, rng = density(w, x), np.zeros(len(w)), np.random.default_rng(0)
-    for _ in range(3):
-        nudged = (values * (1 + _ROUNDING * rng.normal(size=values.shape)) for values in (w, x))
-        wobble = np.maximum(wobble, np.abs(density(*nudged) - exact))
-    gaps, tolerances = declared - exact - evidence, np.fmax(_FLOOR + rounding + 4 * wobble, least)
-
-    low, high = (gaps - tolerances).max(), (gaps + tolerances).min()
-    offset = np.clip(low / 2 + high / 2, -slack, slack) if np.isfinite(high) else 0.0
-    gaps = np.where(np.isnan(gaps), np.inf, gaps - offset)
-    worst = np.argmax(np.abs(gaps) / tolerances)
-    return Identity(*map(float, (gaps[worst], tolerances[worst], evidence, offset, low - high)))
+        rounding = np.full(len(w), ROUNDING * 100 * fit.row_summary.rows)
+    exact, tolerances = nudged(density, w, x)
+    gaps = declared - exact - evidence
+    return Identity.of(gaps, np.fmax(tolerances + rounding, least), evidence, slack)
 
 
 def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
@@ -138,11 +101,11 @@ def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:
     residual = np.linalg.norm(extended @ factor.T / sigma[:, None], axis=1)
     if summary.cells:  # The whole model's residuals are those of noise.
         residual = np.minimum(residual, 10 * np.sqrt(summary.count))
-    blur = _ROUNDING * np.abs(extended) @ np.linalg.norm(factor, axis=0) / sigma
+    blur = ROUNDING * np.abs(extended) @ np.linalg.norm(factor, axis=0) / sigma
     centred = np.abs(extended) @ np.linalg.norm(factor[1:], axis=0) / sigma
-    products = _ROUNDING * np.minimum(centred, SAFE_CONDITION * residual) ** 2
+    products = ROUNDING * np.minimum(centred, SAFE_CONDITION * residual) ** 2
     summed = summary.count * (1 + np.abs(np.log(sigma))) + abs(summary.log_weights) + residual**2
-    return np.asarray((residual + blur) * blur + products + 8 * _ROUNDING * summed)
+    return np.asarray((residual + blur) * blur + products + 8 * ROUNDING * summed)
 
 
 def _single_precision(fit: Solved) -> float:

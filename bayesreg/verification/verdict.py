@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.display import json_value, to_spread
+from bayesreg.mcmc.identity import Identity, of_the_sampler
 from bayesreg.verification.comparison import COLUMNS, DEPENDENCE, SPREAD_DEPENDENCE, DrawComparison
 from bayesreg.verification.health import Health
-from bayesreg.verification.identity import Identity, of_the_sampler
 
 type Status = Literal["agree", "disagree", "inconclusive"]
 

@@ -16,7 +16,7 @@ PACKAGE = Path(internals.__file__).parent.parent
 PROGRAM = """
 from bayesreg.mcmc import internals
 from bayesreg.mcmc.compiled import likelihoods
-from bayesreg.mcmc.compiled.rows import NORMALISER
+from bayesreg.mcmc.compiled.likelihoods import NORMALISER
 
 def work():
     return internals.c_function(likelihoods.StudentT.normaliser, NORMALISER).cache_hits

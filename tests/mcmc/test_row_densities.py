@@ -5,8 +5,14 @@ import pytest
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.mcmc.compiled.likelihoods import DISTRIBUTIONS
-from bayesreg.mcmc.compiled.rows import NORMALISER, ROW, TAIL, Observed, log_density
+from bayesreg.mcmc.compiled.likelihoods import (
+    DISTRIBUTIONS,
+    NORMALISER,
+    ROW,
+    TAIL,
+    Observed,
+    log_density,
+)
 from bayesreg.mcmc.internals import Native, c_function
 from bayesreg.results.result import posterior_of
 

@@ -149,6 +149,10 @@ def test_a_constant_log_likelihood_contributes_its_value():
     assert np.isfinite(loo.elpd)
 
 
+def test_a_long_seed_is_kept_whole():
+    assert br.Model("y ~ x").sample(LINE, seed=2**63 + 1, **BRIEF).seed == 2**63 + 1
+
+
 def test_a_recorded_seed_repeats_the_draws():
     model = br.Model("y ~ x")
     first = model.sample(LINE, **BRIEF)

@@ -10,7 +10,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.mcmc.compiled.density import Warp
-from bayesreg.mcmc.coordinates import frame, precision, search, system
+from bayesreg.mcmc.coordinates import frame, observed, search, system
 from bayesreg.mcmc.coordinates.frame import StandIns
 from bayesreg.mcmc.declaration import correlation as declared_correlation
 from bayesreg.mcmc.declaration.density import INTERPRETED, log_joint
@@ -162,10 +162,10 @@ def arbitrary_frame(resolved, rows, rng):
         restated.layout.size,
         StandIns(*rng.uniform(0.5, 2, (2, len(restated.target)))),
     )
-    structure = precision.structure_of(restated)
+    structure = frame.structure_of(restated)
     chosen = frame.frame_at(restated, structure, 0.5 * rng.normal(size=size), stand_ins)
     if structure.anchored:
-        anchors = precision.Anchors(rng.normal(0, 0.3, (3, size)), rng.normal(size=(2, size)))
+        anchors = frame.Anchors(rng.normal(0, 0.3, (3, size)), rng.normal(size=(2, size)))
         chosen = replace(chosen, anchors=anchors)
     axes = np.eye(size) + np.triu(rng.normal(0, 0.1, (size, size)), 1)
     warp = Warp(*rng.uniform([-0.5, 0.3, -0.2], [0.5, 0.6, 0.2], (size, 3)).T, axes)
@@ -178,8 +178,8 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
     _, rows, resolved = prepare(model, data)
     rng = np.random.default_rng(1)
     for work in (40_000, 0):  # With P in full, if this model can need it, and without.
-        monkeypatch.setattr(precision, "_WORK", work)
-        monkeypatch.setattr(precision, "_WORK_BY_COLUMN", 0)
+        monkeypatch.setattr(frame, "_WORK", work)
+        monkeypatch.setattr(frame, "_WORK_BY_COLUMN", 0)
         chosen, density = arbitrary_frame(resolved, rows, rng)
         layout = chosen.system.layout
         x = rng.normal(size=layout.size + len(resolved.names))
@@ -213,6 +213,12 @@ def test_the_sampler_runs_the_declared_models_density(case, monkeypatch):
         assert stated[0] + scales == pytest.approx(declared[0], abs=1e-8)
 
 
+@pytest.mark.parametrize("case", ["nested, compressed", "crossed, by category"])
+def test_rows_that_are_compressed_in_blocks_keep_their_density(case, monkeypatch):
+    monkeypatch.setattr(observed, "_BLOCK", 70)
+    test_the_sampler_runs_the_declared_models_density(case, monkeypatch)
+
+
 def test_rounding_makes_no_false_peak_where_a_covariance_is_singular():
     """A chain that is being tuned may jump there, and would never leave."""
     _, rows, resolved = prepare(CASES["binary"][0], COUNTED)
@@ -229,7 +235,7 @@ def test_given_theta_the_coefficients_are_standard_normal(case):
     _, rows, resolved = prepare(model, data)
     restated, size = system.restate(resolved, rows), resolved.theta.size
     stand_ins = StandIns(np.ones(len(restated.target)), np.zeros(len(restated.target)))
-    chosen = frame.frame_at(restated, precision.structure_of(restated), np.zeros(size), stand_ins)
+    chosen = frame.frame_at(restated, frame.structure_of(restated), np.zeros(size), stand_ins)
     x = np.random.default_rng(0).normal(size=size + len(resolved.names))
     gradient = chosen.density(Warp.identity(size))(x)[1]
     np.testing.assert_allclose(gradient[size:], -x[size:], atol=1e-8)

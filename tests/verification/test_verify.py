@@ -10,6 +10,7 @@ import verdict as bench
 from scipy import signal, stats
 
 import bayesreg as br
+from bayesreg.mcmc.declaration import density
 from bayesreg.results.result import posterior_of
 from bayesreg.verification.health import health, health_of
 
@@ -240,6 +241,13 @@ def test_the_identity_alone_catches_every_slip(seed):
         verdict = br.verify(right.fit(data), barely_sampled(wrong, wrong_data))
         assert verdict.status == "disagree", name
         assert not verdict.health.healthy
+
+
+def test_an_infinite_density_does_not_pass_for_rounding(fit, draws, monkeypatch):
+    found = np.zeros(16), np.full(16, 1e-7)
+    found[0][3], found[1][3] = -np.inf, np.inf
+    monkeypatch.setattr(density, "log_joint", lambda *_: found)
+    assert br.verify(fit, draws).status == "disagree"
 
 
 def test_the_identity_raises_no_false_alarm_on_hard_designs(reference):

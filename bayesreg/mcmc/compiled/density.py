@@ -10,12 +10,15 @@ model's own, times the Jacobian. A poor μ or P costs speed, and cannot change t
 The `state` is (θ, 1). A `form` is a vector whose product with the state is some value.
 """
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.arithmetic import (
+    LOG_ROOT_TAU,
     Entries,
     Sparsity,
     add_product,
@@ -27,8 +30,7 @@ from bayesreg.mcmc.compiled.arithmetic import (
     times,
     transposed,
 )
-from bayesreg.mcmc.compiled.priors import Effects, effects_backwards, effects_factors, log_prior
-from bayesreg.mcmc.internals import Address, evaluate, step
+from bayesreg.mcmc.internals import Address, evaluate, loop, step
 
 DATA, NORMAL, LAPLACE, COUPLED = range(4)  # The kinds of row.
 
@@ -56,8 +58,48 @@ class Sds(NamedTuple):
     log_ratio: Floats  # (G, S + 1)
     power: Floats  # (G,)
 
-    def logs(self, state: Floats) -> Floats:
-        return self.log_scale @ state + self.power * np.logaddexp(0, 2 * (self.log_ratio @ state))
+
+class Family(IntEnum):
+    IMPROPER = 0  # exp(shape y)
+    NORMAL = 1
+    LOG_GAMMA = 2  # With the factor exp(second − second² e⁻ʸ/4), which is a half-normal's floor.
+    LOGIT_BETA = 3
+
+
+class EntryPrior(NamedTuple):
+    """The distribution of y = rate (x − centre), for one entry x of θ."""
+
+    family: Family
+    centre: float = 0
+    rate: float = 1
+    shape: float = 1
+    second: float = 0
+
+    @property
+    def mode(self) -> float:
+        odds = self.shape / self.second if self.family == Family.LOGIT_BETA else self.shape
+        return float(self.centre + np.log(odds or 1) / self.rate)
+
+    @property
+    def log_constant(self) -> float:
+        """What `_log_prior` leaves out."""
+        by_family = {
+            Family.NORMAL: -LOG_ROOT_TAU,
+            Family.LOG_GAMMA: self.second - special.gammaln(self.shape),
+            Family.LOGIT_BETA: -special.betaln(self.shape, self.second),
+        }
+        return float(by_family.get(self.family, 0) + np.log(abs(self.rate)))
+
+
+class Effects(NamedTuple):
+    """The E correlated effects of all the groups, and every two of them within each level."""
+
+    # (E, E). Where θ has their log sds, on the diagonal, and their partial correlations, below it.
+    places: Integers  # Every other entry is −1.
+    levels: Floats  # (E,): how many levels have each effect.
+    first: Integers  # The two rows of each pair,
+    second: Integers
+    entry: Integers  # and its place in a flat (E, E) matrix.
 
 
 class Inputs(NamedTuple):
@@ -74,7 +116,7 @@ class Inputs(NamedTuple):
     which_sd: Integers
     kinds: Integers  # Of the priors' rows alone.
     effects: Effects
-    anchors: Floats  # See `precision.Anchors.forms`.
+    anchors: Floats  # See `frame.Anchors.forms`.
     residual: Floats  # (n,): at the origin.
     fixed_phi: Floats  # (n, P): the system's, times the basis.
     sparse: Entries
@@ -87,12 +129,12 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     given = inputs[0]
     size, distinct = len(given.warp.centre), len(given.counts)
     zeta, xi, by_delta, delta = x[:size], x[size:], gradient[size:], given.point[size:-1]
-    state, log_jacobian = _state(zeta, given.warp)
+    state, stretches, log_jacobian = _state(zeta, gradient, given.warp)
     by_state = np.zeros(size + 1)
-    total = given.constants[0] + log_prior(state, by_state, given.entry_priors)
+    total = given.constants[0] + _log_prior(state, by_state, given.entry_priors)
 
     # The multipliers: the precision of each sd, that of the effects, and each anchor's weight.
-    log_sds, ratio_slopes = _log_sds(state, given.sds)
+    log_sds, ratio_slopes = log_sds_at(state, given.sds)
     inverse = effects_factors(state, given.effects.places)[1]
     precision = times(inverse.T, inverse).ravel()
     weights, nearness = _anchor_weights(state, given.anchors[0], given.anchors[1])
@@ -120,9 +162,9 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
     for i in range(len(z)):
         z[i] = (given.residual[i] - fitted[i]) * inverse_sds[given.which_sd[i]]
     total += evaluate(given.likelihood, both[:observed], by_both[:observed])
-    total += _prior_rows(both[observed:], by_both[observed:], given.kinds)
     by_multipliers = np.zeros(len(multipliers))
     by_precision = by_multipliers[distinct:first_anchor]
+    total += _prior_rows(both[observed:], by_both[observed:], given.kinds)
     total += _coupled_rows(z, by_z, inverse.ravel(), by_precision, given.effects)
 
     # Now backwards.
@@ -142,7 +184,7 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
         ratio_slopes[k] *= by_log_sds[k]
     add_rows(by_state, by_log_sds, given.sds.log_scale)
     add_rows(by_state, ratio_slopes, given.sds.log_ratio)
-    total += effects_backwards(state, by_state, by_precision, given.effects)
+    total += _effects_backwards(state, by_state, by_precision, given.effects)
     by_trend = by_multipliers[first_anchor:]
     shared = by_trend @ weights
     for k in range(len(weights)):
@@ -150,7 +192,9 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
         nearness[k] = by_trend[k] - nearness[k] * shared
     add_rows(by_state, by_trend, given.anchors[1])
     add_rows(by_state, nearness, given.anchors[0])
-    _state_backwards(zeta, gradient, given.warp.axes @ by_state[:size], given.warp)
+    by_axis = given.warp.axes @ by_state[:size]
+    for j in range(size):
+        gradient[j] += stretches[j] * by_axis[j]
 
     assign(given.point, state[:size])
     given.point[-1] = log_jacobian
@@ -158,28 +202,44 @@ def log_density(x: Floats, gradient: Floats, inputs: Any) -> float:
 
 
 @step
-def _state(zeta: Floats, warp: Warp) -> tuple[Floats, float]:
-    """(θ, 1), and the log Jacobian."""
-    state, along, log_jacobian = np.ones(len(zeta) + 1), np.empty(len(zeta)), 0.0
+def _state(zeta: Floats, by_zeta: Floats, warp: Warp) -> tuple[Floats, Floats, float]:
+    """(θ, 1), its slope along each axis, and the log Jacobian, whose gradient is added to ζ's."""
+    state, along, stretches = np.ones(len(zeta) + 1), np.empty(len(zeta)), np.empty(len(zeta))
+    log_jacobian = 0.0
     for j in range(len(zeta)):
         hyperbola = np.sqrt(1 + zeta[j] * zeta[j])
         along[j] = warp.width[j] * zeta[j] + warp.skew[j] * (hyperbola - 1)
-        log_jacobian += np.log(warp.width[j] + warp.skew[j] * zeta[j] / hyperbola)
+        stretches[j] = warp.width[j] + warp.skew[j] * zeta[j] / hyperbola
+        log_jacobian += np.log(stretches[j])
+        by_zeta[j] += warp.skew[j] / (hyperbola * hyperbola * hyperbola * stretches[j])
     assign(state, warp.centre)
     add_rows(state[:-1], along, warp.axes)
-    return state, log_jacobian
+    return state, stretches, log_jacobian
 
 
 @step
-def _state_backwards(zeta: Floats, by_zeta: Floats, by_along: Floats, warp: Warp) -> None:
-    for j in range(len(zeta)):
-        square = 1 + zeta[j] * zeta[j]
-        slope = warp.width[j] + warp.skew[j] * zeta[j] / np.sqrt(square)
-        by_zeta[j] += by_along[j] * slope + warp.skew[j] / (square * np.sqrt(square) * slope)
+def _log_prior(theta: Floats, by_theta: Floats, priors: Floats) -> float:
+    """`priors` (S, 5) has the fields of each entry's `EntryPrior`."""
+    total = 0.0
+    for j in range(len(priors)):
+        family, centre, rate, shape, second = priors[j]
+        y = rate * (theta[j] - centre)
+        value, slope = shape * y, shape
+        if family == Family.NORMAL.value:
+            value, slope = -y * y / 2, -y
+        elif family == Family.LOG_GAMMA.value:
+            floor = second * second * np.exp(-y) / 4 if second else 0.0
+            value, slope = value - np.exp(y) - floor, slope - np.exp(y) + floor
+        elif family == Family.LOGIT_BETA.value:
+            (up, share), (down, rest) = softplus(y), softplus(-y)
+            value, slope = -shape * down - second * up, shape * rest - second * share
+        total += value
+        by_theta[j] += rate * slope
+    return total
 
 
-@step
-def _log_sds(state: Floats, sds: Sds) -> tuple[Floats, Floats]:
+@loop
+def log_sds_at(state: Floats, sds: Sds) -> tuple[Floats, Floats]:
     """log sd, and its slope by the log ratio."""
     logs, slopes = sds.log_scale @ state, sds.log_ratio @ state
     for k in range(len(logs)):
@@ -224,3 +284,47 @@ def _coupled_rows(
         by_z[second[k]] -= inverse[entry[k]] * white[first[k]]
         by_precision[entry[k]] -= z[first[k]] * z[second[k]] / 2
     return float(-(white @ white) / 2)
+
+
+@step
+def effects_factors(theta: Floats, places: Integers) -> tuple[Floats, Floats]:
+    """Λ (E, E), the lower-triangular root of the effects' covariance, and Λ⁻¹.
+
+    Each partial correlation takes its share of what the earlier ones left of the row's length.
+    """
+    root, inverse = np.zeros(places.shape), np.zeros(places.shape)
+    for i in range(len(places)):
+        left = np.exp(theta[places[i, i]])
+        for j in range(i):
+            if places[i, j] >= 0:
+                root[i, j] = left * np.tanh(theta[places[i, j]])
+                left /= np.cosh(theta[places[i, j]])
+        root[i, i], inverse[i, i] = left, 1 / left
+        for j in range(i):
+            for k in range(j, i):
+                inverse[i, j] -= root[i, k] * inverse[k, j] / left
+    return root, inverse
+
+
+@step
+def _effects_backwards(
+    theta: Floats, by_theta: Floats, by_precision: Floats, effects: Effects
+) -> float:
+    """−Σ levels × log Λᵢᵢ. Its gradient is added to θ's, with what one by (ΛΛᵀ)⁻¹, flat, gives."""
+    places, levels, total = effects.places, effects.levels, 0.0
+    root, inverse = effects_factors(theta, places)
+    half = times(times(inverse, by_precision.reshape(places.shape)), inverse.T)
+    inner = half + half.T
+    for i in range(len(places)):
+        inner[i, i] += levels[i]
+        total -= levels[i] * np.log(root[i, i])
+    against_root = times(inner, inverse).T  # The gradient by Λ, negated.
+    for i in range(len(places)):
+        later, left = -against_root[i, i] * root[i, i], root[i, i]
+        for j in range(i - 1, -1, -1):
+            if places[i, j] >= 0:
+                x, against = theta[places[i, j]], against_root[i, j]
+                by_theta[places[i, j]] -= against * left / np.cosh(x) + later * np.tanh(x)
+                later, left = later - against * root[i, j], left * np.cosh(x)
+        by_theta[places[i, i]] += later
+    return total

@@ -1,16 +1,15 @@
-"""The data as the compiled density takes them: the response, and the noise's sds and spacing."""
+"""The data as the compiled density takes them: as few rows as will do, and the noise at each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import squareform
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.errors import BayesregError
-from bayesreg.mcmc.compiled import rows as compiled
+from bayesreg.mcmc.compiled import likelihoods as compiled
 from bayesreg.mcmc.compiled.correlation import ARMA, KINDS, MARKOV, VISITS, Spacing
 from bayesreg.mcmc.compiled.density import Sds
-from bayesreg.mcmc.compiled.likelihoods import distribution_of
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.internals import Native, c_function
 from bayesreg.specification.noise.model import (
@@ -21,11 +20,13 @@ from bayesreg.specification.noise.model import (
     ProportionalNoise,
     VisitCorrelations,
 )
-from bayesreg.specification.rows import Rows
+from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series
 
 _MOST_PAIRS = 2_000_000  # Past this one step takes about a second, and a run takes days.
 _NEVER = -300.0  # The log of a ratio that is zero.
+_ROUNDING = 1e-14  # With less than this share of its length left, a column has nothing left.
+_BLOCK = 2**19  # Numbers that are rotated at once.
 
 
 class RowsTerm(NamedTuple):
@@ -40,7 +41,9 @@ def independent_rows(layout: ThetaLayout, rows: Rows, which_sd: Integers) -> Row
     """There is a `which_sd` for each row that is left, if they were compressed."""
     resolved, response, count = layout.resolved, rows.response, len(which_sd)
     likelihood, target = resolved.likelihood, resolved.likelihood.rough_eta(response)
-    distribution = distribution_of(likelihood)
+    link = getattr(likelihood, "link", "")  # Ratings use the binomial of their link.
+    name = f"{link.capitalize()}Binomial" if link else type(likelihood).__name__
+    distribution = compiled.DISTRIBUTIONS[name]
     row = c_function(distribution.row, compiled.ROW).address
     if cutpoints := resolved.cutpoints:
         ranks = response.values.astype(int)
@@ -113,12 +116,12 @@ def spacing_of(correlation: Correlation, series: Series) -> Spacing:
             f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
         )
     else:
-        each = np.split(series.places[series.order], bounds[1:-1])
         if isinstance(correlation, VisitCorrelations):
             form = [VISITS, len(correlation.effects)]
-            by_series = [squareform(correlation.separations(x, x), checks=False) for x in each]
         else:
-            form, by_series = [KINDS.index(correlation.kind), 0], list(map(pdist, each))
+            form = [KINDS.index(correlation.kind), 0]
+        each = np.split(series.places[series.order], bounds[1:-1])
+        by_series = [squareform(correlation.separations(x, x), checks=False) for x in each]
         apart = np.concatenate(by_series)
     distances, which = np.unique(np.where(np.isinf(apart), -1.0, apart), return_inverse=True)
 
@@ -126,3 +129,51 @@ def spacing_of(correlation: Correlation, series: Series) -> Spacing:
     starts = np.cumsum([0, *map(len, by_series)])
     alike = sorted((firsts.setdefault(x.tobytes(), starts[s]), s) for s, x in enumerate(by_series))
     return Spacing(np.array(form), bounds, distances, which, np.array(alike, int).reshape(-1, 2))
+
+
+def compressed(
+    dense: Floats, groups: list[GroupRows], variance: Integers, root: Floats
+) -> tuple[Floats, list[GroupRows], Integers]:
+    """Fewer rows, if there can be, with the same sum of squared residuals whatever w is.
+
+    The rows, which have been multiplied by `root`, are the fixed columns beside the target, the
+    groups' columns, and which variance each has. Those that share a variance and their levels are
+    rotated until only a few touch those levels. The rest give way to their triangular factor.
+    """
+    cell, effects = variance, [group.values.shape[1] for group in groups]
+    for group in groups:
+        pairs = cell * (len(group.term.levels) + 1) + group.codes + 1
+        cell = np.unique(pairs, return_inverse=True)[1]
+    cells, variances, width = cell.max(initial=0) + 1, variance.max(initial=0) + 1, sum(effects)
+    if cells * max(effects, default=0) + variances * (dense.shape[1] + 1) >= len(dense):
+        return dense, groups, variance
+
+    means, blocks = root @ dense / (root @ root), []  # About these means, no digits cancel.
+    for some in np.array_split(np.argsort(cell, kind="stable"), 1 + dense.size // _BLOCK):
+        centred = dense[some] - np.outer(root[some], means)
+        table = np.column_stack([*(g.values[some] for g in groups), root[some], centred])
+        blocks.append(_triangles(table, some, cell[some], width))
+    table, origins = map(np.concatenate, zip(*blocks, strict=True))
+    apart = np.where(table[:, :width].any(axis=1), variances + cell[origins], variance[origins])
+    table, origins = _triangles(table, origins, apart, 0)
+
+    *values, root, dense = np.hsplit(table, np.cumsum([*effects, 1]))
+    groups = [GroupRows(g.term, g.codes[origins], x) for g, x in zip(groups, values, strict=True)]
+    return dense + root * means, groups, variance[origins]
+
+
+def _triangles(table: Floats, rows: Any, cell: Integers, width: int) -> tuple[Floats, Integers]:
+    """Each cell's triangular factor, and which of the `rows` each new one stands in for.
+
+    The first `width` columns may depend on each other, so what rounding leaves there is removed.
+    """
+    order, sizes = np.argsort(cell, kind="stable"), np.bincount(cell)
+    starts, factors, origins = np.cumsum(sizes) - sizes, [], []
+    for size in np.unique(sizes[sizes > 0]):
+        members = order[starts[sizes == size, None] + np.arange(size)]
+        factor = np.linalg.qr(table[members], mode="r")
+        first = factor[..., :width]
+        first[np.abs(first) < _ROUNDING * np.linalg.norm(first, axis=1, keepdims=True)] = 0
+        factors.append(factor.reshape(-1, table.shape[1]))
+        origins.append(rows[members[:, : factor.shape[1]]].ravel())
+    return np.vstack(factors), np.concatenate(origins)

@@ -4,7 +4,8 @@ At ξ = 0 the sampler's own density is, up to a constant, close to the marginal 
 profile is climbed, scanned for further modes, and measured on both sides of its peak.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,11 +13,16 @@ from scipy.optimize import minimize
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
 from bayesreg.mcmc.compiled.density import LAPLACE, Warp
-from bayesreg.mcmc.coordinates.frame import Frame, StandIns, frame_at
-from bayesreg.mcmc.coordinates.precision import Anchors, KeptEntries, structure_of
+from bayesreg.mcmc.coordinates.frame import (
+    Anchors,
+    Frame,
+    KeptEntries,
+    StandIns,
+    frame_at,
+    structure_of,
+)
 from bayesreg.mcmc.coordinates.system import System
 from bayesreg.mcmc.internals import Native
-from bayesreg.mcmc.options import Effort
 
 _ROUNDS = 40
 _STRIDE = 5.0  # How far θ may move before the frame is rebuilt.
@@ -27,8 +33,13 @@ _MANY = 300  # Coefficients.
 _COSTLY = 500_000  # Multiplications in a step. Past this, the usual chains would take minutes.
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
+class Effort(NamedTuple):
+    draws: int
+    tune: int
+    target_accept: float
+
+
+class Plan(NamedTuple):
     frame: Frame
     warp: Warp
     modes: list[Floats]  # Each one's ζ, the highest first.
@@ -106,15 +117,12 @@ class _Profile:
 
     def reach(self, theta: Floats, direction: Floats) -> float:
         """How far θ can move one way before the profile has fallen by `_REACH`² / 2."""
-        top, near, far, step = self.depth(theta)[0], 0.0, np.inf, 1.0
-        for _ in range(20):
-            sds = np.sqrt(2 * max(self.depth(theta + step * direction)[0] - top, 0))
-            if abs(sds - _REACH) < 0.2 or (sds < _REACH and step > 30):
-                break
-            near, far = (step, far) if sds < _REACH else (near, step)
-            guess = step * np.clip(_REACH / max(sds, 1e-9), 0.1, 3)
-            step = guess if near < guess < far else (near + far) / 2
-        return step
+        level, near, far = self.depth(theta)[0] + _REACH**2 / 2, 1e-12, 50.0
+        for _ in range(10):  # Bisection in logs, to within 3%.
+            step = (near * far) ** 0.5
+            within = self.depth(theta + step * direction)[0] < level
+            near, far = (step, far) if within else (near, step)
+        return float(step)
 
     def reaches(self, theta: Floats, axes: Floats) -> Floats:
         """Against each axis and along it, (2, S)."""
@@ -153,7 +161,8 @@ def plan(system: System) -> Plan:
     modes: list[Floats] = []
     for k in np.argsort(depths):
         theta = found[k][1]
-        if depths[k] < min(depths) + _NEGLIGIBLE and all(_apart(theta, m) > 0.3 for m in modes):
+        known = any(np.allclose(theta, mode, rtol=0, atol=0.3) for mode in modes)
+        if depths[k] < min(depths) + _NEGLIGIBLE and not known:
             modes.append(theta)
 
     profile = found[int(np.argmin(depths))][0]
@@ -185,10 +194,6 @@ def _finite(value: float, gradient: Floats) -> bool:
     return bool(np.isfinite(value) and np.isfinite(gradient).all())
 
 
-def _apart(first: Floats, second: Floats) -> float:
-    return float(np.abs(first - second).max(initial=0))
-
-
 def _settle(system: System, structure: KeptEntries, theta: Floats) -> tuple[_Profile, Floats]:
     """Build a frame and climb in it, by turns, until neither moves."""
     stand_ins = StandIns(np.ones(len(system.target)), np.zeros(len(system.target)))
@@ -198,7 +203,7 @@ def _settle(system: System, structure: KeptEntries, theta: Floats) -> tuple[_Pro
         stand_ins = stand_ins.improved(system, theta, frame.residual)
         # A correlation soon reaches 1 in floating point, where the climb would stop.
         theta = profile.climb(theta, _STRIDE / 3 if system.correlated else _STRIDE)
-        if _apart(before, np.append(theta, np.log(stand_ins.weights))) < 0.05:
+        if np.allclose(before, np.append(theta, np.log(stand_ins.weights)), rtol=0, atol=0.05):
             break
     return profile, theta
 
@@ -227,8 +232,8 @@ def _first_guess(system: System) -> Floats:
         tau = share / np.linalg.norm(lengths[block.columns])
         tau /= sigma if layout.resolved.scaled else 1
         theta[layout.places_of(block.scale)] = np.log(tau)
-    if system.correlated and layout.is_scale[system.correlation_places[0]]:
+    if system.correlated and layout.is_scale[layout.correlation_places[0]]:
         apart = system.spacing.distances[system.spacing.which]
         if (apart > 0).any():  # A range starts among the shorter distances.
-            theta[system.correlation_places[0]] = np.log(np.quantile(apart[apart > 0], 0.1))
+            theta[layout.correlation_places[0]] = np.log(np.quantile(apart[apart > 0], 0.1))
     return theta

@@ -20,11 +20,19 @@ from scipy.sparse import csr_array, diags_array, eye_array, kron, vstack
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled import correlation
 from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU
-from bayesreg.mcmc.compiled.density import COUPLED, DATA, LAPLACE, NORMAL, Sds
-from bayesreg.mcmc.compiled.priors import Effects, effects_factors
-from bayesreg.mcmc.coordinates.compression import compressed
+from bayesreg.mcmc.compiled.density import (
+    COUPLED,
+    DATA,
+    LAPLACE,
+    NORMAL,
+    Effects,
+    Sds,
+    effects_factors,
+    log_sds_at,
+)
 from bayesreg.mcmc.coordinates.observed import (
     RowsTerm,
+    compressed,
     independent_rows,
     noise_sds,
     sds_from,
@@ -72,20 +80,15 @@ class System:
         return int(self.spacing.bounds[-1])
 
     @cached_property
-    def correlation_places(self) -> Integers:
-        stated = self.layout.resolved.noise.correlation
-        return self.layout.places_of(*(stated.hyperparameters if stated else ()))
-
-    @cached_property
     def likelihood(self) -> RowsTerm:
         if not self.correlated:
             return independent_rows(self.layout, self.rows, self.which_sd[: self.observed])
-        forms = np.eye(self.layout.size + 1)[self.correlation_places]
+        forms = np.eye(self.layout.size + 1)[self.layout.correlation_places]
         return RowsTerm(Native(correlation.log_density, self.spacing), forms)
 
     def sds(self, theta: Floats) -> Floats:
         """Of each row, (n,)."""
-        return np.asarray(np.exp(self.distinct_sds.logs(np.append(theta, 1.0)))[self.which_sd])
+        return np.exp(log_sds_at(np.append(theta, 1.0), self.distinct_sds)[0][self.which_sd])
 
     def whitened(self, matrix: Any, theta: Floats, root_weights: Floats | float = 1) -> Any:
         """Rows (n, k), dense or sparse, weighted and made independent with unit variance at θ."""
@@ -104,7 +107,7 @@ class System:
 
     def decorrelated(self, matrix: Floats, theta: Floats) -> tuple[Floats, float]:
         """L⁻¹ times the data's rows, where LLᵀ is the noise's correlation; and log det L."""
-        columns, x = np.array(matrix.T, order="C"), theta[self.correlation_places]
+        columns, x = np.array(matrix.T, order="C"), theta[self.layout.correlation_places]
         return columns.T, correlation.whiten(columns, np.empty(0), x, self.spacing)
 
     def _decorrelated_sparse(self, matrix: csr_array, theta: Floats) -> csr_array:

@@ -4,13 +4,15 @@ It starts with the unconstrained form x of the model's hyperparameters. The logs
 scales follow.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.compiled.priors import EntryPrior, Family
+from bayesreg.mcmc.compiled.density import EntryPrior, Family
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import HorseshoeBlock
-from bayesreg.specification.priors.hyperparameters import Hyperparameter, Multinormal
+from bayesreg.specification.priors.hyperparameters import Hyperparameter, Multinormal, Scale
 from bayesreg.specification.resolved import ResolvedModel
 
 
@@ -45,30 +47,23 @@ class ThetaLayout:
     """The layout of θ. A `form` is a vector f (S + 1,) that stands for the value f · (θ, 1)."""
 
     def __init__(self, resolved: ResolvedModel) -> None:
-        self.resolved = resolved
-        self.names = list(resolved.theta.names)  # A horseshoe's local scales will share a name.
-        parts = resolved.theta.parts
-        self.entry_priors = [each for part in parts for each in _entry_priors(part)]
-        self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
+        self.resolved, parts = resolved, list(resolved.theta.parts)
         self.horseshoes = [block for block in resolved.blocks if isinstance(block, HorseshoeBlock)]
         for block in self.horseshoes:
-            overall, slab, local = block.names
-            self._add(overall, scales.HalfCauchy(1))  # In units of sparsity × σ.
-            self._add(slab, block.slab_prior)
-            self._add(local, scales.HalfCauchy(1), len(block.columns))
+            overall, slab, local = block.names  # The first is in units of sparsity × σ.
+            parts += [Scale(overall, scales.HalfCauchy(1)), Scale(slab, block.slab_prior)]
+            parts += [Scale(local, scales.HalfCauchy(1))] * len(block.columns)
+        self.names = [name for part in parts for name in part.names]
         self.size = len(self.names)
-
-    def _add(self, name: str, prior: scales.ScalePrior, count: int = 1) -> None:
-        self.names += [name] * count
-        self.is_scale += [True] * count
-        self.entry_priors += [_scale_prior(prior)] * count
-
-    @property
-    def shared_places(self) -> Integers:
-        """The entries that shape every row's distribution, and so are correlated, with σ last."""
-        resolved = self.resolved
-        parts = (*resolved.noise.shape_parameters, resolved.cutpoints, resolved.zeros)
-        return np.append(self.places_of(*filter(None, parts)), self.places("sigma"))
+        self.entry_priors = [each for part in parts for each in _entry_priors(part)]
+        self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
+        # It is zero under a likelihood that has no noise.
+        self.log_sigma = self.log_of("sigma", getattr(resolved.noise.baseline, "sigma", None))
+        stated = resolved.noise.correlation
+        self.correlation_places = self.places_of(*(stated.hyperparameters if stated else ()))
+        # These shape every row's distribution, and so are correlated. σ is last.
+        shared = (*resolved.noise.shape_parameters, resolved.cutpoints, resolved.zeros)
+        self.shared_places = self.places_of(*filter(None, (*shared, resolved.noise.sigma)))
 
     def places(self, name: str) -> Integers:
         return np.flatnonzero([each == name for each in self.names])
@@ -90,18 +85,9 @@ class ThetaLayout:
         forms[:, self.places_of(part)], forms[:, -1] = part.root, part.mean
         return forms
 
-    def log_of(self, name: str, stated: float | scales.ScalePrior) -> Floats:
-        """The form of the log of a positive number, whether it is known or has a prior."""
-        if isinstance(stated, scales.Known):
-            stated = stated.sigma
-        if isinstance(stated, scales.ScalePrior):
-            return self.form(name)
-        return self.constant(np.log(stated))
-
-    @property
-    def log_sigma(self) -> Floats:
-        """Zero, under a likelihood that has no noise."""
-        return self.log_of("sigma", self.resolved.noise.baseline)
+    def log_of(self, name: str, known: Any) -> Floats:
+        """The form of the log of a positive number, which is `known` unless θ has it."""
+        return self.form(name) if name in self.names else self.constant(np.log(known))
 
     def log_global(self, block: HorseshoeBlock) -> Floats:
         unit = self.log_sigma + self.constant(np.log(block.sparsity))

@@ -7,8 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.declaration import BeyondPymc
 from bayesreg.mcmc.declaration.priors import declare_scale, exactly
+from bayesreg.mcmc.identity import BeyondPymc
 from bayesreg.specification.noise.model import (
     ArmaCorrelation,
     Correlation,
