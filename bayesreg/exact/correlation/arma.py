@@ -20,7 +20,7 @@ class ArmaWhitener(Whitener):
     def __init__(self, correlation: ArmaCorrelation, series: Series) -> None:
         super().__init__(series)
         self._correlation, self._steps = correlation, correlation.steps(series)
-        self._p, self._q = _orders(correlation)
+        self._p, self._q = (part.size if part else 0 for part in (correlation.ar, correlation.ma))
         self._size = max(self._p, self._q + 1)
         gaps, self._gap = np.unique(series.gaps(self._steps), return_inverse=True)
         self._gaps = gaps[:-1].astype(int)  # The last is infinite.
@@ -34,7 +34,7 @@ class ArmaWhitener(Whitener):
         """Without gaps, a series less its AR part has a banded covariance (Ansley's method)."""
         if not self._unbroken:
             return self._state_space(x).whiten(columns)
-        filters, loadings = self._first_rows(x)
+        filters, sds = _autoregressions(x[:, : self._p], self._p + 1)
         steps = self._steps[self.series.order]
         orders = np.minimum(steps, self._p)
         # Each column's rows lie together in memory.
@@ -42,7 +42,11 @@ class ArmaWhitener(Whitener):
         for lag in range(1, self._p + 1):
             shares = np.pad(np.diagonal(filters, -lag, 1, 2), ((0, 0), (lag, 0)))
             filtered[:, lag:] += columns[:, :-lag] * shares.take(orders[lag:], axis=1)[..., None]
-        roots, lags = filters @ loadings, np.arange(self._size)[:, None]
+        if not self._q:  # What is left is independent.
+            sds[sds < _LEAST_SHOCK] = np.nan
+            filtered *= (1 / sds).take(orders, axis=1)[..., None]
+            return filtered, 2 * np.log(sds) @ np.bincount(orders, minlength=self._p + 1)
+        roots, lags = np.matmul(*self._first_rows(x)), np.arange(self._size)[:, None]
         # A later row is of the same series if its step is later by as much.
         together = np.pad(steps, (0, self._size))[np.arange(len(steps)) + lags] == steps + lags
         bands = (roots @ roots.mT)[:, orders, orders + lags] * together
@@ -59,9 +63,12 @@ class ArmaWhitener(Whitener):
         return by_lag[:, which]
 
     def _first_rows(self, x: Floats) -> tuple[Floats, Floats]:
-        filters, loadings = _first_rows(self._correlation, x, self._p + self._size + 1)
+        """For n rows: their autoregressions (K, n, n), and loadings that give them sd 1."""
+        count = self._p + self._size + 1
+        filters, loadings = _on_shocks(self._correlation, x, count)
+        loadings /= np.linalg.norm(loadings[:, :1], axis=2, keepdims=True)
         loadings[loadings[:, -1, -1] < _LEAST_SHOCK] = np.nan
-        return filters, loadings
+        return filters[:, :count, :count], loadings
 
     def _over_gaps(self, x: Floats, gaps: Integers) -> tuple[Floats, Floats]:
         """The state's transition, and the covariance that it adds, over each number of steps and
@@ -87,27 +94,32 @@ class ArmaWhitener(Whitener):
         return StateSpace(*self._over_gaps(x, self._gaps), np.zeros((len(x), 1)), self._gap)
 
 
-def _orders(correlation: ArmaCorrelation) -> list[int]:
-    return [part.size if part else 0 for part in (correlation.ar, correlation.ma)]
-
-
-def _first_rows(correlation: ArmaCorrelation, x: Floats, count: int) -> tuple[Floats, Floats]:
-    """For n rows: the filter (K, n, n) that takes from each its autoregression on those before it,
-    and their loadings (K, n, n + q) on independent shocks. Row i's own shock is number i + q."""
-    p, q = _orders(correlation)
-    partials = np.pad(x[:, :p], ((0, 0), (1, count + q - p - 1)))
-    filters = np.tile(np.eye(count + q), (len(x), 1, 1))
-    for row in range(1, count + q):  # Durbin and Levinson's recursion.
+def _autoregressions(x: Floats, count: int) -> tuple[Floats, Floats]:
+    """For n rows of a pure AR process with sd 1: the filter (K, n, n) that takes from each its
+    regression on those before it, and the sds (K, n) of what is left (Durbin and Levinson)."""
+    partials = np.pad(x, ((0, 0), (1, count)))[:, :count]
+    filters = np.tile(np.eye(count), (len(x), 1, 1))
+    for row in range(1, count):
         filters[:, row, 1 : row + 1] = earlier = filters[:, row - 1, :row]
         filters[:, row, :row] -= np.tanh(partials[:, row, None]) * earlier[:, ::-1]
-    sds = np.cumprod(1 / np.cosh(partials), axis=1)
+    return filters, np.cumprod(1 / np.cosh(partials), axis=1)
+
+
+def _on_shocks(correlation: ArmaCorrelation, x: Floats, count: int) -> tuple[Floats, Floats]:
+    """The AR process's filter, and the loadings (K, n, n + q) of n rows of its moving average on
+    independent shocks. Row i's own shock is number i + q."""
+    p = correlation.ar.size if correlation.ar else 0
+    q = x.shape[1] - p
+    filters, sds = _autoregressions(x[:, :p], count + q)
     of_ar = solve_lower(filters, np.eye(count + q)) * sds[:, None]
     loadings = of_ar[:, q:].copy()
     for lag, share in enumerate(correlation.ma.values(x[:, p:]).T if correlation.ma else (), 1):
         loadings += share[:, None, None] * of_ar[:, q - lag : -lag]
-    return filters[:, :count, :count], loadings / np.linalg.norm(loadings[:, :1], axis=2)[..., None]
+    return filters, loadings
 
 
 def log_innovations_sd(correlation: ArmaCorrelation, x: Floats) -> Floats:
     """The log of the innovations' sd over that of the noise, (K,)."""
-    return np.log(_first_rows(correlation, x, _orders(correlation)[0] + 1)[1][:, -1, -1])
+    of_ar = -np.log(np.cosh(x[:, : correlation.ar.size if correlation.ar else 0])).sum(axis=1)
+    first_row = _on_shocks(correlation, x, 1)[1][:, 0]
+    return np.asarray(of_ar - np.log(np.linalg.norm(first_row, axis=1)))
