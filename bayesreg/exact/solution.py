@@ -67,7 +67,8 @@ class Solution:
     @cached_property
     def thinned(self) -> Components:
         """A systematic sample of the Gaussians, for answers that need only two digits."""
-        return Components(self.solver, *thinned(self.rule.points, self.rule.weights, _THINNED))
+        rows, weights = thinned(self.rule.points, self.rule.weights, _THINNED)
+        return Components(self.solver, self.rule.points[rows], weights)
 
     @property
     def mean_at_mode(self) -> Floats:

@@ -195,18 +195,24 @@ def test_a_condensed_rule_serves_coefficients_that_it_never_saw(names):
 
     whole, short = summary(rule.points, rule.weights), summary(*rule.condensed())
     assert len(rule.condensed()[1]) < len(rule.weights) / 2 and rule.condensed()[1].min() > 0
-    assert np.abs((short - whole) / whole[-1]).max() < (1e-4 if rule.deterministic else 0.02)
+    assert np.abs((short - whole) / whole[-1]).max() < max(rule.error, 1e-4)
 
 
-def test_a_sample_of_many_scales_is_thinned_to_the_same_moments():
-    rule = integrate(side_by_side([DESIGNS["six levels"]] * 10))
+def test_a_sample_of_many_scales_is_thinned_within_its_stated_error():
+    rule = integrate(side_by_side([DESIGNS["many levels"]] * 10))
     (points, weights), found = rule.condensed(), []
     for x, shares in ((rule.points, rule.weights), (points, weights)):
-        means, variances = np.transpose(DESIGNS["six levels"].probes(*x.T[-2:]), (0, 2, 1))
+        means, variances = np.transpose(DESIGNS["many levels"].probes(*x.T[-2:]), (0, 2, 1))
         mean = shares @ means
         found.append([mean, np.sqrt(shares @ ((means - mean) ** 2 + variances))])
-    assert len(weights) <= 700 < len(rule.weights) and weights.min() > 0
-    assert np.abs(np.subtract(*found) / found[0][1]).max() < 0.02
+    assert len(weights) < len(rule.weights) and weights.min() > 0
+    added = np.abs(np.subtract(*found) / found[0][1]).max()
+    assert np.hypot(added, rule.sample.probe_error) <= rule.error
+
+
+def test_a_rule_with_no_error_to_spare_keeps_every_point():
+    rule = integrate(side_by_side([DESIGNS["six levels"]] * 2))
+    assert np.array_equal(replace(rule, spare_error=0.0).condensed()[1], rule.weights)
 
 
 @pytest.mark.parametrize("size", [2, 6, 20])

@@ -22,7 +22,6 @@ from bayesreg.specification.rows import Rows, concatenate
 
 _FIRST_WINDOW = 64
 _CELLS = 2**21
-_MANY_POINTS = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,14 +129,12 @@ class Forecast:
     def __init__(
         self, solution: Solution, neighbours: Neighbours, *, jointly: bool = False
     ) -> None:
-        self._joint = jointly * len(neighbours.wanted)
+        self.neighbours, self._joint = neighbours, jointly * len(neighbours.wanted)
         columns = neighbours.rows.fixed_phi.shape[1] + 4 + self._joint
         seconds = 1e-8 * len(neighbours.rows) * columns
         seconds += neighbours.whitener.cost(columns) if neighbours.whitener else 0
         # As so many linear functions, each of which takes about 10⁻⁷ s at a point.
-        parts = solution.components_for(int(5e7 * seconds), seconds=2)
-        slow = len(parts.weights) > max(_MANY_POINTS, 0.4 / max(seconds, 1e-9))
-        self.neighbours, self.parts = neighbours, solution.thinned if slow else parts
+        self.parts = solution.components_for(int(5e7 * seconds), seconds=2)
 
     @classmethod
     def of(cls, solution: Solution, new: Rows, *, jointly: bool = False) -> "Forecast":

@@ -3,7 +3,7 @@
 A few of the points can match the whole rule on any n functions: n of them suffice
 (Carathéodory), and non-negative least squares finds them. The functions are polynomials and the
 marginals of some probes. The other probes are held out, to show that the short rule also serves
-coefficients that it never saw.
+coefficients that it never saw. Where that fails, a systematic sample may pass the same test.
 """
 
 from collections.abc import Sequence
@@ -20,15 +20,14 @@ from bayesreg.exact.integration.integrand import Evaluation, Integrand, influenc
 _LEVELS = (0.025, 0.25, 0.975)
 _FITTED_LEVELS = (0.005, 0.025, 0.08, 0.25, 0.5, 0.75, 0.92, 0.975, 0.995)
 _MAX_POLYNOMIALS = 220  # With more, choosing the points takes longer than it saves.
+_SAMPLE_SIZES = (700, 1_400, 2_800, 5_600)
 
 
 def condense(
     integrand: Integrand, points: Floats, weights: Floats, probes: Evaluation, tolerance: float
-) -> tuple[Floats, Floats]:
-    """Some of the points, and their new weights. All of them, if no fewer will do."""
+) -> tuple[Integers, Floats]:
+    """Some rows of the points, and their new weights. All of them, if no fewer will do."""
     order, size = int(integrand.orders.min()), integrand.size
-    if not (degrees := [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS]):
-        return points, weights
     # An observation, or a new level, adds a Gaussian whose sd is one of the scales.
     squares = np.exp(2 * points[:, integrand.is_scale])
     means = np.hstack([probes.means[:, ::2], np.zeros_like(squares)])
@@ -37,30 +36,32 @@ def condense(
     held_out = _marginals(weights, probes.means[:, 1::2], probes.variances[:, 1::2], order, _LEVELS)
     every = np.hstack([seen, held_out])
 
+    def miss(rows: Integers, shares: Floats) -> float:
+        return float(np.abs(shares @ every[rows] - weights @ every).max(initial=0))
+
     earlier = np.inf
-    for degree in degrees:
+    for degree in (n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS):
         functions = np.hstack([_polynomials(_bounded(points, weights), degree), seen])
-        rows, shares = _recombined(functions, weights, tolerance)
-        miss = np.abs(shares @ every[rows] - weights @ every).max(initial=0)
-        if miss <= tolerance:
-            return points[rows], shares
-        if miss > max(earlier / 2, 10 * tolerance):  # Higher degrees would not get there either.
+        if (latest := miss(*(short := _recombined(functions, weights, tolerance)))) <= tolerance:
+            return short
+        if latest > max(earlier / 2, 10 * tolerance):  # Higher degrees would not get there either.
             break
-        earlier = miss
-    return points, weights
+        earlier = latest
+    samples = (thinned(points, weights, count) for count in _SAMPLE_SIZES)
+    return next((x for x in samples if miss(*x) <= tolerance), (np.arange(len(points)), weights))
 
 
-def thinned(points: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]:
-    """A systematic sample of the points, weighted to match their first two moments."""
+def thinned(points: Floats, weights: Floats, count: int) -> tuple[Integers, Floats]:
+    """The rows of a systematic sample, and weights that match the points' first two moments."""
     if len(points) <= count:
-        return points, weights
+        return np.arange(len(points)), weights
     marks = (np.arange(count) + 0.5) / count
     rows, shares = np.unique(np.cumsum(weights).searchsorted(marks), return_counts=True)
     scores = _bounded(points, weights)
     powers = np.column_stack([np.ones(len(points)), scores, scores**2])
     slopes = np.linalg.lstsq(powers[rows].T * shares @ powers[rows], weights @ powers)[0]
     adjusted = shares * np.maximum(powers[rows] @ slopes, 0.1 / count)
-    return points[rows], adjusted / adjusted.sum()
+    return rows, adjusted / adjusted.sum()
 
 
 def _bounded(points: Floats, weights: Floats) -> Floats:

@@ -19,6 +19,7 @@ from bayesreg.exact.integration.rule import MEAN_TOLERANCE, IntegrandRule, Tabul
 
 _TARGET = 1e-4  # For the error along each axis, in posterior sds.
 _ENOUGH, _LONG = 2e-3, 0.3  # This error will do, if laying the lattice again takes so many seconds.
+_LEAST_ERROR = 5e-5  # The flood leaves about half of this out of a moment.
 _MOST = 600_000  # Nodes.
 _DEPTH = 10.0  # The flood stops at nodes that add exp(−10) of the peak's share to a moment.
 _LAYERS_BEYOND = 10  # A ridge that was cut short may hold this many times its last layer.
@@ -112,8 +113,7 @@ def lattice_rule(integrand: Integrand, modes: list[Mode]) -> Lattice:
         if errors.max() <= (_ENOUGH if long else _TARGET) or 1.3 * nodes > budget:
             break
         axes = list(map(Axis.refined, axes, factors))
-    # The floor is about what the flood leaves out of a moment.
-    error = float(max(errors.max() + lattice.error, np.exp(-_DEPTH) / 2))
+    error = max(float(errors.max() + lattice.error), _LEAST_ERROR)
     return replace(lattice, error=error, converged=error <= MEAN_TOLERANCE)
 
 
@@ -169,6 +169,7 @@ def _flooded(
         modes=modes,
         edge=(edge | in_tail)[kept],
         error=weights @ edge / 4 + _LAYERS_BEYOND * softmax(in_moments) @ cut_by_budget,
+        spare_error=_LEAST_ERROR,
         axes=axes,
         nodes=np.transpose(np.unravel_index(keys[kept], shape)) + np.array([k[0] for k in indices]),
         rises=(around - heights.to_numpy()[:, None])[:, kept],

@@ -10,11 +10,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.exact.integration.condense import condense, thinned
+from bayesreg.exact.integration.condense import condense
 from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 MEAN_TOLERANCE = 0.01  # For the probes' means, in posterior sds.
-_ENOUGH = 700  # Points of a sample, which give a coefficient its moments to about 0.005 sd.
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +94,7 @@ class IntegrandRule(Rule):
 
     integrand: Integrand
     evaluation: Evaluation  # At the points.
+    spare_error: float  # The part of `error` that a shorter rule may add to a coefficient's.
 
     edge_limit = 1e-3
 
@@ -104,6 +104,6 @@ class IntegrandRule(Rule):
         return self.integrand.values(self.points)
 
     def condensed(self) -> tuple[Floats, Floats]:
-        tolerance = 5e-5 if self.deterministic else MEAN_TOLERANCE
-        short = condense(self.integrand, self.points, self.weights, self.evaluation, tolerance)
-        return short if self.deterministic else thinned(*short, _ENOUGH)
+        points, weights = self.points, self.weights
+        rows, shares = condense(self.integrand, points, weights, self.evaluation, self.spare_error)
+        return points[rows], shares

@@ -67,8 +67,8 @@ class Sample:
         self._estimate_errors(centred, projection / len(corrections))
 
     def _estimate_errors(self, controls: Floats, projection: Floats) -> None:
-        """The largest standard error of any moment and of the probes' means, in posterior sds,
-        and each point's part in the square of the first."""
+        """The largest standard error of any moment, of the probes' and of their means, in
+        posterior sds, and each point's part in the square of the first."""
         (_, means, variances), orders = self.evaluation, self.integrand.orders
         of_probes = influences(self.weights, means, variances)
         each = [*of_probes, *influences(self.weights, self.values, 0.0)]
@@ -83,6 +83,7 @@ class Sample:
         independent = np.sum(terms**2, axis=0)
         errors = np.sqrt((_COPIES * totals.var(axis=0, ddof=1) + independent) / 2)
         self.error, self.mean_error = errors.max(), errors[: means.shape[1]].max(initial=0)
+        self.probe_error = errors[: 2 * means.shape[1]].max(initial=0)
         self.squared_errors = terms[:, independent.argmax()] ** 2
 
     @property
@@ -142,6 +143,7 @@ def sampled_rule(integrand: Integrand, modes: list[Mode], ridge_points: Floats) 
         modes=integrand.bent(np.array([mode.x for mode in modes])),
         error=float(max(sample.error, missed)),
         converged=bool(sample.excess <= 1 and missed <= integrand.tolerance),
+        spare_error=min(np.sqrt(sample.error**2 - sample.probe_error**2), MEAN_TOLERANCE),
         sample=sample,
     )
 

@@ -1,6 +1,6 @@
 """The summary as a small least-squares problem, with what is only rounding error removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -69,7 +69,5 @@ def reduce_columns(
 def _rounding(summary: Summary) -> Floats:
     """How long a column of pure rounding error could be: that of its values, and that of QR."""
     moments = summary.moments
-    growth = 4 * (np.sqrt(len(summary.factor)) + np.sqrt(summary.rows))
-    each = EPSILON * (2 * np.abs(moments.mean) + growth * moments.sd)
-    rounding: Floats = np.maximum(np.sqrt(moments.total_weight) * each, 1e-150)
-    return rounding
+    each = replace(moments, count=summary.rows).rounding(moments.mean, moments.sd)
+    return np.asarray(np.maximum(np.sqrt(moments.total_weight) * each, 1e-150))
