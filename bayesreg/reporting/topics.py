@@ -198,6 +198,8 @@ def _of_spread(context: Context) -> Iterator[str]:
 
 def _of_r2(context: Context) -> Iterator[str]:
     """Censoring hides the variance, an exposure swamps it, and a meta-analysis has I² instead."""
+    if context.formula and not context.formula.inputs:  # A constant accounts for nothing.
+        return
     exposed = context.rows.offset is not None and not context.likelihood.has_noise
     if not (context.posterior.resolved.censored or exposed or context.is_meta_analysis):
         # Under a link R² needs the rows, which a fit made in passes does not keep.
