@@ -93,8 +93,8 @@ class Comparison(Printable):
         curves, observations = zip(*(p.predictive(each) for p, each in pairs), strict=True)
         mixing, whole = shares.to_numpy() / shares.sum(), likelihoods[0].discrete
         mixed = Average(mixing, curves), Average(mixing, observations, whole)
-        correlated = any(result.model.correlation for result in self._results.values())
-        columns = predictive_columns(*mixed, prob, above, posteriors[0], correlated)
+        correlated = (posterior_of(x) for x in self._results.values() if x.model.correlation)
+        columns = predictive_columns(next(correlated, posteriors[0]), *mixed, prob, above)
         outside = np.any([p.extrapolated(each) for p, each in pairs], axis=0)
         return labelled_like(new, prediction_table(columns, outside, complete, None))
 

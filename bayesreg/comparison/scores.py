@@ -21,6 +21,7 @@ from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.correlation.forecast import Forecast
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
+from bayesreg.posterior.fitted import ExactPosterior
 from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
@@ -130,18 +131,13 @@ class SharedRows:
         one, save through default priors and the basis, which stay those of the whole fit.
         """
         fits = self.posteriors
-        if others := listing(name for name, fit in fits.items() if not fit.resolved.is_gaussian):
+        if others := [name for name, fit in fits.items() if not isinstance(fit, ExactPosterior)]:
             raise BayesregError(
-                f"Forecasts are scored only under Gaussian noise, which {others} lacks. "
-                "Rank by='loo', with leave_out= naming a column of periods."
+                f"Only exact fits under Gaussian noise can score forecasts, and {listing(others)} "
+                "cannot. Use fit, or rank by='loo', with leave_out= naming a column of periods."
             )
         if (self.counts > 1).any():
             raise BayesregError("Rows with counts= have no order to forecast in. Rank by='loo'.")
-        if sampled := listing(name for name, fit in fits.items() if fit.is_sampled):
-            raise BayesregError(
-                f"Scoring forecasts solves a model many times, so it needs exact fits, and "
-                f"{sampled} holds draws. Use fit in place of sample, or rank by='loo'."
-            )
         if len(order := _order_in_time(list(self.rows.values()))) < (least := 2 * _BLOCKS):
             raise BayesregError(f"Scoring forecasts needs at least {least} rows. Compare by loo.")
         first = max(len(order) // 2, len(order) - _MOST_FORECASTS)

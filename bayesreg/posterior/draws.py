@@ -18,9 +18,9 @@ from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.interface import Posterior
+from bayesreg.posterior.loo import leave_groups_out, leave_rows_out
 from bayesreg.posterior.marginals import CELLS, GaussianMixture, Linear, Marginals, of_draws
 from bayesreg.posterior.predictive import Predictive, expected_response
-from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
@@ -106,8 +106,6 @@ class DrawsPosterior(Posterior):
 class McmcPosterior(DrawsPosterior):
     """Markov chains, with the sampler's record of how they ran."""
 
-    is_sampled = True
-
     description: Description
     design: AnyDesign
     resolved: ResolvedModel
@@ -140,10 +138,6 @@ class McmcPosterior(DrawsPosterior):
         x = resolved.theta.unconstrained(self.sample(_COUNTED_DRAWS))
         parts = Components(BlockedSolver(self.row_summary, resolved), x, np.ones(len(x)))
         return of_draws(parts.effective_parameters(columns))
-
-    @property
-    def seed(self) -> int:
-        return int(self.sampler_settings["seed"])
 
     @property
     def title(self) -> str:

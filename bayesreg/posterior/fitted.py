@@ -3,10 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from textwrap import wrap
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -15,7 +15,7 @@ from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import positive
 from bayesreg.errors import IntegrationWarning, UnsettledIntegral, warn
 from bayesreg.exact.correlation.forecast import Forecast
-from bayesreg.exact.integration.rule import HyperparameterMarginal
+from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
 from bayesreg.exact.propagation import WeightedSolution, propagate
@@ -47,15 +47,6 @@ def checked_tolerance(tolerance: object) -> float:
     return math.inf if tolerance == math.inf else positive(tolerance, "tolerance")
 
 
-class Integral(NamedTuple):
-    """That of the joint density over the unknowns."""
-
-    log_value: float
-    error: float  # The largest estimated error of a mean or an sd, in posterior sds.
-    converged: bool
-    how: str
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedPosterior(Posterior):
     """A model and a summary of its rows. It is solved when first asked, so updates stay cheap."""
@@ -70,6 +61,7 @@ class FittedPosterior(Posterior):
     files: tuple[int, ...] = ()  # A digest of each.
     streamed: Streamed | None = None  # What passes over the rows left, in place of the rows.
     tolerance: float | None = TOLERANCE  # None for a saved fit, which always opens.
+    how: ClassVar[str]  # The method, in words.
 
     @cached_property
     def resolved(self) -> ResolvedModel:  # type: ignore[override]
@@ -78,7 +70,8 @@ class FittedPosterior(Posterior):
 
     @property
     @abstractmethod
-    def integral(self) -> Integral: ...
+    def integral(self) -> Rule | WeightedSolution:
+        """That of the joint density over the unknowns, with its error."""
 
     def accept(self, error: float, converged: bool) -> None:
         """Refuse an integral whose error is past the tolerance, and warn of one that fell short."""
@@ -97,10 +90,9 @@ class FittedPosterior(Posterior):
 
     @property
     def method(self) -> list[str]:
-        _, error, converged, how = self.integral
-        size = "below 0.0001" if error < 1e-4 else f"{error:.1g}"
-        doubt = "" if converged else ", and it did not settle"
-        return wrap(f"{how} (estimated error {size} posterior sd{doubt}).", 96)
+        size = "below 0.0001" if self.integral.error < 1e-4 else f"{self.integral.error:.1g}"
+        doubt = "" if self.integral.converged else ", and it did not settle"
+        return wrap(f"{self.how} (estimated error {size} posterior sd{doubt}).", 96)
 
     @property
     def integration_error(self) -> float:
@@ -108,7 +100,7 @@ class FittedPosterior(Posterior):
 
     @property
     def log_evidence(self) -> float:
-        return self.integral.log_value if self.resolved.proper and not self.forget else math.nan
+        return self.integral.log_integral if self.resolved.proper and not self.forget else math.nan
 
     def resolve(self) -> ResolvedModel:
         """Settle the priors now, so that any refusal comes now."""
@@ -134,12 +126,15 @@ class ExactPosterior(FittedPosterior):
         return solution
 
     @property
-    def integral(self) -> Integral:
-        rule, names = self.solution.rule, self.resolved.theta.names
+    def integral(self) -> Rule:
+        return self.solution.rule
+
+    @property
+    def how(self) -> str:  # type: ignore[override]
+        names = self.resolved.theta.names
         subject = names[0] if len(names) == 1 else f"the {len(names)} hyperparameters"
         how = f"The coefficients are in closed form given {subject}, integrated out numerically by "
-        how += "quadrature" if rule.deterministic else "importance sampling"
-        return Integral(rule.log_integral, rule.error, rule.converged, how)
+        return how + ("quadrature" if self.integral.deterministic else "importance sampling")
 
     @property
     def kept_rows(self) -> Rows | None:
@@ -231,6 +226,8 @@ class ExactPosterior(FittedPosterior):
 class WeightedPosterior(FittedPosterior, DrawsPosterior):
     """Of any other model, as seeded and independent draws. Its summary keeps the rows."""
 
+    how = "Draws from a Gaussian approximation were weighted by the true density"
+
     @cached_property
     def solution(self) -> WeightedSolution:
         solution = propagate(self.row_summary, self.resolved)
@@ -238,10 +235,8 @@ class WeightedPosterior(FittedPosterior, DrawsPosterior):
         return solution
 
     @property
-    def integral(self) -> Integral:
-        found = self.solution
-        how = "Draws from a Gaussian approximation were weighted by the true density"
-        return Integral(found.log_integral, found.error, found.converged, how)
+    def integral(self) -> WeightedSolution:
+        return self.solution
 
     @property
     def rows(self) -> Rows:  # type: ignore[override]
@@ -273,18 +268,18 @@ class StreamedPosterior(FittedPosterior, DrawsPosterior):
 
     streamed: Streamed
     kept_rows = None  # type: ignore[assignment]
+    how = "A Gaussian approximation was measured against the true density"
 
     @cached_property
     def solution(self) -> Solution:
         return as_gaussian(self.streamed.stand_ins, self.resolved)
 
     @cached_property
-    def integral(self) -> Integral:
+    def integral(self) -> Rule:
         rule, correction = self.solution.rule, self.streamed.log_correction
         error = math.hypot(self.streamed.error, rule.error, _DRAWS**-0.5)
         self.accept(error, rule.converged)
-        how = "A Gaussian approximation was measured against the true density"
-        return Integral(rule.log_integral + correction, error, rule.converged, how)
+        return replace(rule, log_integral=rule.log_integral + correction, error=error)
 
     @cached_property
     def pooled(self) -> dict[str, Floats]:  # type: ignore[override]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,6 @@ class Posterior(ABC):
     design: AnyDesign
     resolved: ResolvedModel
     row_summary: Summary
-    is_sampled: ClassVar[bool] = False  # Whether Markov chains made it.
     forget: float | None = None  # The latest factor of forgetting, if any was ever applied.
 
     # What it rests on.
@@ -59,23 +58,19 @@ class Posterior(ABC):
             return kept
         if data is None:
             raise BayesregError("This fit does not keep its rows. Pass the data that it fitted.")
-        rows, count = known_data(self.design, data, target, weights).rows(), self.row_summary.rows
-        cells = self.row_summary.cells
-        if not self.row_summary.matches(
-            summarise(rows, keep_rows=bool(cells and cells.keeps_rows))
-        ):
-            counts = f"there are {len(rows):,}, not {count:,}"
-            cause = "their values differ" if len(rows) == count else counts
-            raise BayesregError(
-                f"These are not the rows that were fitted: {cause}. "
-                "Pass all the fitted rows, those of any updates included."
-            )
-        if kept is not None and kept.series and not _same_places(kept, rows):
-            raise BayesregError(
-                "These are not the rows that were fitted: their order or their times differ, "
-                "which matters to correlated noise. Pass them as they were fitted."
-            )
-        return rows
+        rows, summary = known_data(self.design, data, target, weights).rows(), self.row_summary
+        keep_rows = bool(summary.cells and summary.cells.keeps_rows)
+        if not summary.matches(summarise(rows, keep_rows=keep_rows)):
+            counts = f"there are {len(rows):,}, not {summary.rows:,}"
+            cause = "their values differ" if len(rows) == summary.rows else counts
+        elif kept is not None and kept.series and not _same_places(kept, rows):
+            cause = "their order or their times differ, which matters to correlated noise"
+        else:
+            return rows
+        raise BayesregError(
+            f"These are not the rows that were fitted: {cause}. "
+            "Pass all the rows as they were fitted, those of any updates included."
+        )
 
     @property
     def title(self) -> str:

@@ -51,10 +51,8 @@ def prediction_chunks(
     above: Any = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `predict`, piece by piece."""
-    correlated = bool(posterior.description.correlation)
     for rows, complete, index in rows_to_predict(posterior, new, weights, groups):
-        found = posterior.predictive(rows)
-        columns = predictive_columns(*found, prob, above, posterior, correlated)
+        columns = predictive_columns(posterior, *posterior.predictive(rows), prob, above)
         yield prediction_table(columns, posterior.extrapolated(rows), complete, index)
 
 
@@ -92,7 +90,7 @@ def joined(pieces: Iterable[Piece], most: float = np.inf) -> tuple[Rows, Flags]:
         parts.append(rows)
         flags.append(complete)
         if sum(map(len, flags)) > most:
-            raise BayesregError(f"A joint covariance is limited to {most:,} rows. Pass fewer.")
+            raise BayesregError(f"This covariance is limited to {most:,} rows. Pass fewer.")
     return concatenate(parts), np.concatenate(flags)
 
 
@@ -101,12 +99,8 @@ def predict_cov(posterior: Posterior, new: Any, noise: bool, weights: Any) -> pd
         pieces = rows_to_predict(posterior, new, weights)
     else:
         pieces = new_rows(posterior.design, new, weights, curve_only=True)
-    rows, complete = joined(pieces, MAX_JOINT_ROWS)
-    if noise and rows.series and len(rows) > MAX_FORECASTS:
-        raise BayesregError(
-            f"Under correlated noise, a joint covariance is limited to {MAX_FORECASTS:,} rows. "
-            "Pass fewer."
-        )
+    forecasts = noise and posterior.description.correlation
+    rows, complete = joined(pieces, MAX_FORECASTS if forecasts else MAX_JOINT_ROWS)
     joint = np.full((len(complete), len(complete)), np.nan)
     joint[np.ix_(complete, complete)] = posterior.joint_covariance(rows, noise)
     if noise and posterior.lacks_weights(rows):
@@ -116,20 +110,15 @@ def predict_cov(posterior: Posterior, new: Any, noise: bool, weights: Any) -> pd
 
 
 def predictive_columns(
-    curve: Marginals,
-    observation: Marginals,
-    prob: float | None,
-    above: Any,
-    posterior: Posterior,
-    correlated: bool,
+    posterior: Posterior, curve: Marginals, observation: Marginals, prob: float | None, above: Any
 ) -> dict[str, Floats]:
-    """Under `correlated` noise the observation's mean is not the curve's, so both are given."""
+    """Under correlated noise the observation's mean is not the curve's, so both are given."""
     likelihood, formula = posterior.resolved.likelihood, posterior.design.formula
     inverse = formula.inverse if formula and not likelihood.discrete else None
     columns = {"mean": (observation if likelihood.has_noise else curve).mean, "sd": observation.sd}
     if prob is not None:
         columns["lower"], columns["upper"] = observation.quantiles(central(prob))
-    if correlated:
+    if correlated := posterior.description.correlation:
         columns["curve_mean"] = curve.mean
     columns["curve_sd"] = curve.sd
     if prob is not None:

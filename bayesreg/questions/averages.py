@@ -139,8 +139,6 @@ def _read_table(
 ) -> tuple[Settings, Floats]:
     """The other inputs in a table's distinct complete rows, and the share of each row."""
     formula, source = design.formula, open_following(design.conventions, table)
-    if not isinstance(weights, str | None):
-        raise BayesregError("over_weights= is the name of a column of the table in over=.")
     weights = weights or (formula.counts if formula.counts in source.names else None)
     lacking = formula.inputs.keys() - needed_inputs(design) - {*source.names, *settled}
     read = {name: kind for name, kind in formula.inputs.items() if name not in settled | lacking}

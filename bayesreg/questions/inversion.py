@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import whole
+from bayesreg.common.validation import probability, whole
 from bayesreg.errors import BayesregError, InversionWarning, listing, warn
 from bayesreg.posterior.inputs import MARGIN, Inputs, Settings
 from bayesreg.posterior.interface import Posterior
@@ -50,7 +50,7 @@ def invert(
     posterior: Posterior, x: Any, readings: Any, replicates: Any, within: Any, at: Any, prob: float
 ) -> pd.DataFrame:
     inputs, linear = posterior.inputs, posterior.resolved.likelihood.has_noise
-    given = _read_readings(readings)
+    given, prob = _read_readings(readings), probability(prob)
     x, counts = inputs.continuous(x), _read_replicates(posterior, replicates, len(given))
     if x in (held := inputs.read_held(at) if linear else inputs.read_settings(at)):
         raise BayesregError(f"{x!r} is the unknown, so it cannot be held. Take it out of at=.")

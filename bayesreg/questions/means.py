@@ -20,103 +20,88 @@ from bayesreg.specification.likelihoods.links import LOG
 
 MAX_ANSWERS = 100_000
 
-type Over = tuple[Any, Any]
-"""A table to average over and the name of its column of weights. Either may be None."""
-
 _ORIGINALS = ["original_median", "original_lower", "original_upper"]
 _RATIOS = ["ratio", "ratio_lower", "ratio_upper"]
 
 
-def means(posterior: Posterior, terms: Any, at: Any, prob: float, over: Over) -> pd.DataFrame:
-    inputs, formula = posterior.inputs, posterior.inputs.design.formula
-    settings = inputs.read_settings(at)
-    cells = _cells(inputs, _with_outer(inputs, inputs.named(terms), settings), settings)
-    found = _averaged(posterior, cells, settings, over)
-    table = _table(found, ends := _ends(found, prob), _index(inputs, cells, formula.response.label))
-    # An average of logs over a table turns back into no median.
-    if formula.inverse and found.drawn is None and over[0] is None:
-        table[_ORIGINALS] = _turned(formula.inverse, ends)
-    return _finished(table, found, "probability")
+class Means:
+    """One question about a curve, whose other inputs are held `at` values or averaged `over`."""
 
+    def __init__(
+        self, posterior: Posterior, at: Any, prob: float, over: Any, over_weights: Any = None
+    ) -> None:
+        self.posterior, self.inputs, self.prob = posterior, posterior.inputs, prob
+        self.at, self.over, self.over_weights = self.inputs.read_settings(at), over, over_weights
+        if over_weights is not None and (over is None or not isinstance(over_weights, str)):
+            raise BayesregError("over_weights= names a column of the table in over=. Give both.")
 
-def differences(
-    posterior: Posterior,
-    term: Any,
-    by: Any,
-    slope: Any,
-    at: Any,
-    prob: float,
-    sign: str = "-",
-    over: Over = (None, None),
-    simultaneous: bool = False,
-) -> pd.DataFrame:
-    """`sign` stands between the two levels in each pair's name."""
-    inputs = posterior.inputs
-    compared, by, settings = inputs.named(term), inputs.named(by), inputs.read_settings(at)
-    inputs.named([*by, *compared])  # None may be in both.
-    by = _with_outer(inputs, by, settings, compared)
-    compared = _with_outer(inputs, compared, settings, by)
-    slope = None if slope is None else inputs.continuous(slope)
-    if slope not in (*by, *compared) and len(settings.get(slope, ())) > 1:
-        by = *by, slope
-    cells = _cells(inputs, [*by, *compared], settings)
-    later, earlier = _pairs(cells, by)
-    if not len(later):
-        name = next(iter(compared), "x")
-        raise BayesregError(
-            f"There is one value of {name!r}{f' for each {listing(by)}' if by else ''}, so nothing "
-            f"to compare. Give two or more, as in at={{{name!r}: [1, 2]}}, or ask for slopes."
-        )
-    parts = (inputs.labels(name, cells[name]) for name in compared)
-    labels = [", ".join(cell) for cell in zip(*parts, strict=True)]
-    pairs = [f"{labels[i]} {sign} {labels[j]}" for i, j in zip(later, earlier, strict=True)]
-    keys = {name: cells[name][later] for name in by} | {":".join(compared): np.array(pairs, object)}
-    found = _averaged(posterior, cells, settings, over, slope)
-    return _changes(found.differences(later, earlier), _index(inputs, keys), prob, simultaneous)
+    def of(self, terms: Any) -> pd.DataFrame:
+        cells, formula = self._cells(self._with_outer(terms)), self.inputs.design.formula
+        found, index = self._averaged(cells), _index(self.inputs, cells, formula.response.label)
+        table = _table(found, ends := _ends(found, self.prob), index)
+        # An average of logs over a table turns back into no median.
+        if formula.inverse and found.drawn is None and self.over is None:
+            table[_ORIGINALS] = _turned(formula.inverse, ends)
+        return _finished(table, found, "probability")
 
+    def differences(
+        self, term: Any, by: Any, slope: Any, simultaneous: bool, sign: str = "-"
+    ) -> pd.DataFrame:
+        """`sign` stands between the two levels in each pair's name."""
+        inputs, compared = self.inputs, self.inputs.named(term)
+        inputs.named([*inputs.named(by), *compared])  # None may be in both.
+        by = self._with_outer(by, compared)
+        compared = self._with_outer(compared, by)
+        slope = None if slope is None else inputs.continuous(slope)
+        if slope not in (*by, *compared) and len(self.at.get(slope, ())) > 1:
+            by = *by, slope
+        cells = self._cells([*by, *compared])
+        later, earlier = _pairs(cells, by)
+        if not len(later):
+            name, where = next(iter(compared), "x"), f" for each {listing(by)}" if by else ""
+            raise BayesregError(
+                f"There is one value of {name!r}{where}, so nothing to compare. "
+                f"Give two or more, as in at={{{name!r}: [1, 2]}}, or ask for slopes."
+            )
+        parts = (inputs.labels(name, cells[name]) for name in compared)
+        labels = np.array([", ".join(cell) for cell in zip(*parts, strict=True)], dtype=object)
+        keys = {name: cells[name][later] for name in by}
+        keys[":".join(compared)] = labels[later] + f" {sign} " + labels[earlier]
+        found = self._averaged(cells, slope).differences(later, earlier)
+        return _changes(found, _index(inputs, keys), self.prob, simultaneous)
 
-def slopes(posterior: Posterior, x: Any, by: Any, at: Any, prob: float, over: Over) -> pd.DataFrame:
-    inputs = posterior.inputs
-    x, settings = inputs.continuous(x), inputs.read_settings(at)
-    by = _with_outer(inputs, inputs.named(by), settings, [x])
-    if not by and x not in settings and over[0] is None:
-        settings[x] = inputs.mean(x)
-    if x in by or len(settings.get(x, ())) > 1 or (x in settings and not by):
-        by = *(name for name in by if name != x), x
-    cells = _cells(inputs, by, settings)
-    return _changes(_averaged(posterior, cells, settings, over, x), _index(inputs, cells, x), prob)
+    def slopes(self, x: Any, by: Any) -> pd.DataFrame:
+        x = self.inputs.continuous(x)
+        by = self._with_outer(by, [x])
+        if not by and x not in self.at and self.over is None:
+            self.at[x] = self.inputs.mean(x)
+        if x in by or len(self.at.get(x, ())) > 1 or (x in self.at and not by):
+            by = *(name for name in by if name != x), x
+        cells = self._cells(by)
+        return _changes(self._averaged(cells, x), _index(self.inputs, cells, x), self.prob)
 
+    def _with_outer(self, given: Any, beside: Sequence[str] = ()) -> tuple[str, ...]:
+        """Some inputs, each after any that it is nested in and that its labels do not imply."""
+        names, found = self.inputs.named(given), []
+        settled = {*names, *beside, *(name for name, values in self.at.items() if len(values) == 1)}
+        for name in names:
+            outer = (each for nest in nests_of(self.inputs) for each in nest.needed_with(name))
+            found += [*(each for each in outer if each not in settled), name]
+        return tuple(dict.fromkeys(found))
 
-def _averaged(
-    posterior: Posterior, cells: Settings, at: Settings, over: Over, x: str | None = None
-) -> Averages:
-    if over[0] is not None:
-        return over_table(posterior, *over, cells, at, x)
-    if over[1] is not None:
-        raise BayesregError("over_weights= names a column of the table in over=. Give that too.")
-    if x and x not in cells:
-        place = at[x] if x in at else posterior.inputs.mean(x)
-        cells = cells | {x: place.repeat(size_of(cells))}
-    return on_grid(posterior, Curve.of(posterior.inputs, cells, at), cells, x)
+    def _cells(self, names: Sequence[str]) -> Settings:
+        values = {x: self.at[x] if x in self.at else self.inputs.typical(x) for x in names}
+        _check_count(prod(map(len, values.values())))
+        self.inputs.warn_of_extrapolation(self.at)
+        return existing_cells(self.inputs, values)
 
-
-def _with_outer(
-    inputs: Inputs, names: Sequence[str], at: Settings, beside: Sequence[str] = ()
-) -> tuple[str, ...]:
-    """Some inputs, each after any that it is nested in and that its labels do not imply."""
-    settled = {*names, *beside, *(name for name, values in at.items() if len(values) == 1)}
-    found = []
-    for name in names:
-        outer = (each for nest in nests_of(inputs) for each in nest.needed_with(name))
-        found += [*(each for each in outer if each not in settled), name]
-    return tuple(dict.fromkeys(found))
-
-
-def _cells(inputs: Inputs, names: Sequence[str], at: Settings) -> Settings:
-    values = {name: at[name] if name in at else inputs.typical(name) for name in names}
-    _check_count(prod(map(len, values.values())))
-    inputs.warn_of_extrapolation(at)
-    return existing_cells(inputs, values)
+    def _averaged(self, cells: Settings, x: str | None = None) -> Averages:
+        if self.over is not None:
+            return over_table(self.posterior, self.over, self.over_weights, cells, self.at, x)
+        if x and x not in cells:
+            place = self.at[x] if x in self.at else self.inputs.mean(x)
+            cells = cells | {x: place.repeat(size_of(cells))}
+        return on_grid(self.posterior, Curve.of(self.inputs, cells, self.at), cells, x)
 
 
 def _pairs(cells: Settings, by: Sequence[str]) -> tuple[Integers, Integers]:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.results.inference_data import tree_of_chains
+from bayesreg.results.inference_data import to_tree
 from bayesreg.results.result import M, Result
 from bayesreg.storage.saved import write_saved
 
@@ -27,7 +27,7 @@ class Draws(Result[M, McmcPosterior]):
     @property
     def seed(self) -> int:
         """Passing this to `sample`, with the same other arguments, repeats these draws."""
-        return self._posterior.seed
+        return int(self._posterior.sampler_settings["seed"])
 
     def to_arviz(self, data: Any = None, target: Any = None, *, weights: Any = None) -> Any:
         """An `xarray.DataTree` for ArviZ, with `w` along `term` and the response `t` along `row`.
@@ -35,14 +35,15 @@ class Draws(Result[M, McmcPosterior]):
         It has the sampler's statistics, the posterior predictive and the log-likelihood, and the
         prior's groups if that is proper. Any data given must be the sampled rows.
         """
-        return tree_of_chains(self._posterior, self._posterior.fitted_rows(data, target, weights))
+        posterior, rows = self._posterior, self._posterior.fitted_rows(data, target, weights)
+        return to_tree(posterior, rows, posterior.unknowns, posterior.sampler_stats, self.seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         posterior, rows = self._posterior, self._posterior.rows.anonymous()
-        if 0 < len(rows) * posterior.draw_count <= MAX_POINTWISE_CELLS:
-            tree = tree_of_chains(posterior, rows)
-        else:
-            tree = tree_of_chains(posterior, rows.take(slice(0)))
+        if len(rows) * posterior.draw_count > MAX_POINTWISE_CELLS:
+            rows = rows.take(slice(0))
+        tree = to_tree(posterior, rows, posterior.unknowns, posterior.sampler_stats, self.seed)
+        if not len(rows):
             tree = tree.drop_nodes([name for name in tree.children if "row" in tree[name].dims])
         # ArviZ's part is made in memory, where HDF5 cannot meet a full disk.
         write_saved(path, posterior, tree.to_netcdf(engine="h5netcdf"))

@@ -108,8 +108,7 @@ class Fit(Result[M, FittedPosterior]):
         if (count := len(drawn["w"])) < chains * draws:
             raise BayesregError(f"This fit holds {count:,} draws. Keep chains × draws within that.")
         drawn = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in drawn.items()}
-        inputs = posterior.design.numeric_inputs
-        return to_tree(posterior.resolved, rows, drawn, seed=seed, inputs=inputs)
+        return to_tree(posterior, rows, drawn, {}, seed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_saved(path, self._posterior)

@@ -58,17 +58,14 @@ def summarise_dataset(dataset: Dataset, model: Description, forget: float | None
     if forget is not None and not 0 < finite(forget, "forget") <= 1:
         raise BayesregError(f"forget must be above 0 and at most 1, like 0.99; not {forget}.")
     if forget in (None, 1) and not is_gaussian(model):
-        return _held(dataset.reduce(partial(summarise, keep_rows=True), _merged_and_held))
+        whole = partial(summarise, keep_rows=True)
+        return _held(dataset.reduce(whole, lambda a, b: _held(a.merged(b))))
     if forget is None or (forget == 1 and model.correlation):
         return dataset.reduce(summarise, Summary.merged)
-    if model.correlation:
+    if model.correlation or not is_gaussian(model):
         raise BayesregError(
-            "forget= discounts each row on its own, which has no meaning when rows are "
-            "correlated. Fit only the recent rows, or leave out forget= or correlation=."
-        )
-    if not is_gaussian(model):
-        raise BayesregError(
-            "forget= needs Gaussian noise and no censoring. Fit only the recent rows, or let the "
+            "forget= discounts each row on its own, so it needs Gaussian noise, no correlation= "
+            "and no censoring. Fit only the recent rows, or leave out forget= and let the "
             "response drift by adding smooth(time) to the formula."
         )
     return dataset.reduce(partial(_discounted, forget), lambda a, b: a.followed_by(b, forget))
@@ -84,10 +81,6 @@ def _discounted(forget: float, rows: Rows) -> Summary:
     shares = forget ** np.arange(len(rows) - 1.0, -1, -1)
     weights = shares if rows.weights is None else shares * rows.weights
     return summarise(replace(rows, weights=np.maximum(weights, np.finfo(float).tiny)), shares)
-
-
-def _merged_and_held(first: Summary, second: Summary) -> Summary:
-    return _held(first.merged(second))
 
 
 def _held(summary: Summary) -> Summary:

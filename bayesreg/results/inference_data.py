@@ -1,21 +1,18 @@
 """Draws, exact or sampled, as the DataTree that ArviZ reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from bayesreg.errors import BayesregError, warn
 from bayesreg.exact.correlation.residuals import given_other_rows
-from bayesreg.posterior.draws import McmcPosterior
+from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import Unknowns, variable_name
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
-from bayesreg.specification.simulate import (
-    log_prior,
-    prior_draws,
-)
+from bayesreg.specification.simulate import log_prior, prior_draws
 
 MAX_CELLS = 40_000_000
 """The most draws × rows in one group: 320 MB."""
@@ -27,31 +24,24 @@ _PRIOR_DRAWS = 500
 
 
 def to_tree(
-    resolved: ResolvedModel,
-    rows: Rows,
-    posterior: Unknowns,
-    stats: Mapping[str, Any] | None = None,
-    seed: int | None = 0,
-    inputs: Sequence[str] = (),
+    posterior: Posterior, rows: Rows, drawn: Unknowns, stats: Mapping[str, Any], seed: int
 ) -> Any:
-    """An `xarray.DataTree` from draws of shape (chain, draw, ...), named as in `Unknowns`.
+    """An `xarray.DataTree` from draws and a sampler's statistics, of shape (chain, draw, ...).
 
-    The response is `t`, along `row`, and its log-likelihood is given the other rows. `inputs`
-    names the columns of `rows.inputs`, for `constant_data`. The prior's groups are there if the
-    priors are proper. Past `MAX_CELLS` the draws are thinned, with a warning.
+    The response is `t`, along `row`, and its log-likelihood is given the other rows. The prior's
+    groups are there if the priors are proper. Past `MAX_CELLS` the draws are thinned.
     """
     import xarray as xr
 
-    chains, draws, _ = posterior["w"].shape
+    chains, draws, _ = drawn["w"].shape
     step = _thinning(chains, draws, len(rows))
-    posterior = {name: values[:, ::step] for name, values in posterior.items()}
-    rng = np.random.default_rng(seed)
-    observations = resolved.observations(rows, posterior)
-    each = given_other_rows(resolved, rows, posterior).log_probability(rows.response)
+    drawn = {name: values[:, ::step] for name, values in drawn.items()}
+    resolved, rng = posterior.resolved, np.random.default_rng(seed)
+    each = given_other_rows(resolved, rows, drawn).log_probability(rows.response)
     groups: dict[str, Mapping[str, Any]] = {
-        "posterior": _as_reported(resolved, posterior),
-        "sample_stats": {name: values[:, ::step] for name, values in (stats or {}).items()},
-        "posterior_predictive": {"t": observations.simulate(rng)},
+        "posterior": _as_reported(resolved, drawn),
+        "sample_stats": {name: values[:, ::step] for name, values in stats.items()},
+        "posterior_predictive": {"t": resolved.observations(rows, drawn).simulate(rng)},
         "log_likelihood": {"t": each * rows.response.n_rows},
     }
     if resolved.proper:
@@ -60,23 +50,17 @@ def to_tree(
             groups["prior"] = _as_reported(resolved, prior)
             simulated = resolved.observations(rows, prior).simulate(rng)
             groups["prior_predictive"] = {"t": simulated}
-        groups["log_prior"] = log_prior(resolved, posterior)
+        groups["log_prior"] = log_prior(resolved, drawn)
 
     axes = _axes(resolved, rows)
     tree = {name: _dataset(group, axes) for name, group in groups.items() if group}
     by_row = {"observed_data": {"t": rows.response.values}}
-    if inputs:
+    if inputs := posterior.design.numeric_inputs:
         names = ("row(input)" if name == "row" else variable_name(name) for name in inputs)
         by_row["constant_data"] = dict(zip(names, rows.inputs.T, strict=True))
     for name, group in by_row.items():
         tree[name] = xr.Dataset({k: ("row", x.copy()) for k, x in group.items()}, dict([axes["t"]]))
     return xr.DataTree.from_dict(tree)
-
-
-def tree_of_chains(posterior: McmcPosterior, rows: Rows) -> Any:
-    """A sampler's draws and statistics, with what they say of some rows."""
-    drawn = posterior.unknowns, posterior.sampler_stats, posterior.seed
-    return to_tree(posterior.resolved, rows, *drawn, inputs=posterior.design.numeric_inputs)
 
 
 def _thinning(chains: int, draws: int, rows: int) -> int:

@@ -215,7 +215,7 @@ class Result(display.Printable, Generic[M, P]):
         >>> fit.means("g")["mean"].round(2).to_dict()
         {'a': 3.0, 'b': 5.0}
         """
-        return means.means(self._posterior, terms, at, prob, (over, over_weights))
+        return means.Means(self._posterior, at, prob, over, over_weights).of(terms)
 
     def differences(
         self,
@@ -243,8 +243,8 @@ class Result(display.Printable, Generic[M, P]):
         >>> fit.differences("g")["probability"].round(2).to_dict()
         {'b - a': 0.84}
         """
-        asked = self._posterior, term, by, slope, at, prob
-        return means.differences(*asked, over=(over, over_weights), simultaneous=bool(simultaneous))
+        asked = means.Means(self._posterior, at, prob, over, over_weights)
+        return asked.differences(term, by, slope, bool(simultaneous))
 
     def slopes(
         self,
@@ -269,7 +269,7 @@ class Result(display.Printable, Generic[M, P]):
         >>> fit.slopes("x", at={"x": [1, 2]})["mean"].round(6).to_dict()
         {1.0: 2.0, 2.0: 4.0}
         """
-        return means.slopes(self._posterior, x, by, at, prob, (over, over_weights))
+        return means.Means(self._posterior, at, prob, over, over_weights).slopes(x, by)
 
     def smooth_curve(
         self,

@@ -124,6 +124,7 @@ def test_dates_come_back_as_dates():
         ({"within": (-1, 5)}, "not defined.*from 0 to 10"),
         ({"readings": [[1, 2], [3, 4]]}, "replicates="),
         ({"replicates": [1, 2, 3]}, "one for each"),
+        ({"prob": "95%"}, "prob must be"),
     ],
 )
 def test_mistakes_in_inverting(arguments, message):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesreg as br
-from bayesreg.posterior.psis import leave_groups_out, leave_rows_out
+from bayesreg.posterior.loo import leave_groups_out, leave_rows_out
 from bayesreg.results.result import posterior_of
 
 

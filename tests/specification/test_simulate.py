@@ -98,12 +98,11 @@ def test_weighted_varying_student_noise():
 
 
 def test_a_large_tree_is_thinned_and_a_vast_one_refused(monkeypatch):
-    resolved, rows, drawn = posed()
-    chains = {name: x.reshape(4, -1, *x.shape[1:]) for name, x in drawn.items()}
+    fit = br.Model("y ~ x + z").fit(TABLE)
     monkeypatch.setattr(inference_data, "MAX_CELLS", 4000)
     with pytest.warns(br.BayesregWarning, match="one draw in 4"):
-        tree = inference_data.to_tree(resolved, rows, chains)
+        tree = fit.to_arviz(TABLE)
     assert tree["log_likelihood"]["t"].shape == (4, 250, 4)
     monkeypatch.setattr(inference_data, "MAX_CELLS", 1200)
     with pytest.raises(br.BayesregError, match="limited to 3 rows"):
-        inference_data.to_tree(resolved, rows, chains)
+        fit.to_arviz(TABLE)

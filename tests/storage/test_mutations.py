@@ -64,7 +64,7 @@ def use(result):
     posterior, rows = posterior_of(result), rows_for(result.model, 5)
     known_data(posterior.design, rows, None, None).rows()
     assert result.priors
-    if posterior.resolved.theta.size <= 1 or posterior.is_sampled:  # Quick to solve.
+    if posterior.resolved.theta.size <= 1 or isinstance(result, br.Draws):  # Quick to solve.
         result.predict(rows[:2], prob=None)
 
 
