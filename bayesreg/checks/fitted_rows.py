@@ -65,7 +65,7 @@ class Residuals:
             self.left_out = np.unique(chosen)
 
         count = np.clip(_MOST_DRAWN // (rows.width + 1), _LEAST_DRAWS, _MOST_DRAWS)
-        self.draws = posterior.draw(int(count), np.random.default_rng(0))  # (S, ...)
+        self.draws = posterior.sample(int(count))  # (S, ...)
         # One typical draw, (1, ...), at the centre of the rest. A scale may have no mean.
         theta, w = self.resolved.theta, self.draws["w"].mean(axis=0, keepdims=True)
         centre = np.median(theta.unconstrained(self.draws), axis=0, keepdims=True)

@@ -15,7 +15,7 @@ from bayesreg.plots import canvas
 from bayesreg.plots.sections import curve_label, fitted_rows
 from bayesreg.posterior.inputs import complete_table, short, with_formula
 from bayesreg.posterior.marginals import central, described
-from bayesreg.questions import means as linear
+from bayesreg.questions.means import Means
 from bayesreg.questions.parameters import heterogeneity, is_meta_analysis
 from bayesreg.results.result import Result, posterior_of
 from bayesreg.specification.likelihoods.links import LOG
@@ -81,9 +81,8 @@ def differences(
     logged = inverse.original.label if inverse and inverse.gives_ratios and over is None else ""
     as_ratios = logged or design.likelihood.link_function is LOG
     sign = "/" if as_ratios else "-"
-    table = linear.differences(
-        posterior_of(result), term, by, slope, at, prob, sign, (over, None), simultaneous
-    )
+    asked = Means(posterior_of(result), at, prob, over)
+    table = asked.differences(term, by, slope, simultaneous, sign)
     names = [", ".join(map(short, key if isinstance(key, tuple) else [key])) for key in table.index]
     if as_ratios:
         values, none = table[["ratio", "ratio_lower", "ratio_upper"]], 1

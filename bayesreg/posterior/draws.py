@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
+from bayesreg.common.validation import whole
 from bayesreg.exact.correlation.forecast import Neighbours
 from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.blocked import BlockedSolver
@@ -20,7 +21,7 @@ from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import leave_groups_out, leave_rows_out
 from bayesreg.posterior.marginals import CELLS, GaussianMixture, Linear, Marginals, of_draws
-from bayesreg.posterior.predictive import Predictive, expected_response
+from bayesreg.posterior.predictive import Predictive
 from bayesreg.specification.description import Description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.priors.blocks import HorseshoeBlock, LaplaceBlock
@@ -55,11 +56,12 @@ class DrawsPosterior(Posterior):
     def draw_count(self) -> int:
         return len(self.pooled["w"])
 
-    def draw(
-        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    def sample(
+        self, count: int | None = None, columns: Integers | None = None, seed: int = 0
     ) -> dict[str, Floats]:
+        rng = np.random.default_rng(whole(seed, "seed", 0))
         drawn = self.pooled | ({} if columns is None else {"w": self.pooled["w"][:, columns]})
-        if count >= self.draw_count:
+        if count is None or count >= self.draw_count:
             return drawn
         chosen = rng.choice(self.draw_count, count, replace=False)
         return {name: values[chosen] for name, values in drawn.items()}
@@ -85,7 +87,7 @@ class DrawsPosterior(Posterior):
     def joint_covariance(self, rows: Rows, noise: bool) -> Floats:
         each = Predictive(self.resolved, rows, self.pooled).jointly()
         if not noise:
-            return _covariance(expected_response(each))
+            return _covariance(each.expected)
         if not rows.series:
             return _covariance(each.mean) + np.diag(each.variance.mean(axis=0))
         forecast, neighbours = self._forecast(rows, each.eta)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
-from bayesreg.common.validation import positive
+from bayesreg.common.validation import positive, whole
 from bayesreg.errors import IntegrationWarning, UnsettledIntegral, warn
 from bayesreg.exact.correlation.forecast import Forecast
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
@@ -163,10 +163,11 @@ class ExactPosterior(FittedPosterior):
     def effective_parameters(self, columns: Integers) -> Marginals:
         return of_weighted(*self.solution.effective_parameters(columns))
 
-    def draw(
-        self, count: int, rng: np.random.Generator, columns: Integers | None = None
+    def sample(
+        self, count: int | None = None, columns: Integers | None = None, seed: int = 0
     ) -> dict[str, Floats]:
-        return self.solution.draw(count, rng, columns)
+        rng = np.random.default_rng(whole(seed, "seed", 0))
+        return self.solution.draw(count or self.draw_count, rng, columns)
 
     @cached_property
     def theta_draws(self) -> dict[str, Floats]:

@@ -11,7 +11,6 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.common.threads import by_blocks
-from bayesreg.common.validation import whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.inputs import Inputs, with_formula
@@ -133,17 +132,13 @@ class Posterior(ABC):
         """How many draws an answer rests on, if it takes any."""
 
     @abstractmethod
-    def draw(
-        self, count: int, rng: np.random.Generator, columns: Integers | None = None
-    ) -> dict[str, Floats]:
-        """Every unknown, with w in all or some `columns`. A sampler gives at most what it has."""
-
     def sample(
         self, count: int | None = None, columns: Integers | None = None, seed: int = 0
     ) -> dict[str, Floats]:
-        """By default `draw_count` draws. A seed gives the same ones for any columns."""
-        rng = np.random.default_rng(whole(seed, "seed", 0))
-        return self.draw(count or self.draw_count, rng, columns)
+        """Every unknown, with w in all or some `columns`. A seed gives the same draws for any.
+
+        There are `draw_count` by default, and a sampler gives at most what it has.
+        """
 
     @cached_property
     def theta_draws(self) -> Mapping[str, Floats]:

@@ -23,11 +23,6 @@ from bayesreg.specification.simulate import Population, population
 _COMPONENTS = 512  # So many draws stand for all in the quantiles of an observation.
 
 
-def expected_response(each: Observations) -> Floats:
-    """E[t], which under `Binomial` is for one trial."""
-    return replace(each, trials=1.0).mean
-
-
 @dataclass(frozen=True, eq=False)
 class NewLevels:
     """The levels of one group term that N rows have and the fit did not."""
@@ -72,7 +67,7 @@ class Predictive:
         if not self.resolved.likelihood.has_noise:
             shape, link = (len(w), len(self.rows)), self.resolved.likelihood.link_function
             logged = link is LOG and bool(self._new_effects or self.resolved.censored)
-            return Empirical(lambda some: expected_response(self.at(some)), *shape, logged)
+            return Empirical(lambda some: self.at(some).expected, *shape, logged)
         for new, effects in self._new_effects:
             w, matrix = np.c_[w, effects], hstack([matrix, csr_array(new.values)], format="csr")
         return Linear(w, matrix, self.rows.offset)

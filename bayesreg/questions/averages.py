@@ -24,7 +24,7 @@ from bayesreg.errors import BayesregError
 from bayesreg.posterior.inputs import Settings, crossed, size_of, values_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import CELLS, Empirical, Linear, Marginals, of_draws
-from bayesreg.posterior.predictive import expected_response, new_levels
+from bayesreg.posterior.predictive import new_levels
 from bayesreg.questions.curve import MAX_GRID_POINTS, Curve, affine, averaged, needed_inputs
 from bayesreg.questions.estimable import estimable
 from bayesreg.specification.design.table import Design
@@ -250,7 +250,7 @@ def _expected(resolved: ResolvedModel, rows: Rows, draws: Unknowns) -> tuple[Flo
     mean, levels = np.zeros(()), np.zeros(())
     for score, weight in zip(scores, softmax(-np.square(scores) / 2), strict=True):
         there = replace(each, eta=each.eta + score * spread)
-        mean, levels = mean + weight * expected_response(there), levels + weight * _levels(there)
+        mean, levels = mean + weight * there.expected, levels + weight * _levels(there)
     return mean, levels
 
 

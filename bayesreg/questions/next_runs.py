@@ -40,7 +40,7 @@ def suggest(posterior: Posterior, candidates: Any, n: int) -> pd.DataFrame:
             f"{unplaced if correlation.wanted else ''}ask a fit without correlation=."
         )
     if len(rows := joined(new_rows(design, source, groups=groups))[0]) != len(table):
-        raise BayesregError("Some candidates lack a row weight or a time. Fill or remove them.")
+        raise BayesregError("Some candidates lack a row weight or trials. Fill or remove them.")
     if posterior.lacks_weights(rows):
         raise BayesregError(
             f"What a run would tell depends on its row weight. Give the candidates a column "

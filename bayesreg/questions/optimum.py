@@ -12,7 +12,6 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import Settings, columns_read
 from bayesreg.posterior.interface import Posterior
-from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.curve import Curve, zeros_factors
 from bayesreg.questions.estimable import estimable
 from bayesreg.questions.parameters import summarised
@@ -115,7 +114,7 @@ def best_points(
     if not posterior.resolved.likelihood.has_noise:  # The expected response rises with η.
         rows = curve.rows(settings(starts[:1]))
         each = posterior.resolved.observations(rows, posterior.sample(seed=seed))
-        tops = expected_response(replace(each, eta=tops[:, None]))[:, 0]
+        tops = replace(each, eta=tops[:, None]).expected[:, 0]
     return settings(best), tops, (best == 0) | (best == 1)
 
 

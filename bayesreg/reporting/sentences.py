@@ -19,7 +19,6 @@ from bayesreg.common.arrays import Floats
 from bayesreg.plots.sections import Section, taken
 from bayesreg.posterior.inputs import Settings, columns_read, crossed, size_of, values_of
 from bayesreg.posterior.marginals import Marginals
-from bayesreg.posterior.predictive import expected_response
 from bayesreg.questions.averages import over_table
 from bayesreg.questions.curve import affine, zeros_factors
 from bayesreg.questions.estimable import estimable
@@ -264,7 +263,7 @@ def _sentence(context: Context, of: Comparison, where: str, drawn: Floats | None
     if not likelihood.has_noise:
         if drawn is None:  # A mean lifetime rests on a tail that censoring hides.
             each = of.section.given(of.points, posterior.draw_count).at(slice(None))
-            drawn = each.quantile(0.5) if context.is_lifetime else expected_response(each)
+            drawn = each.quantile(0.5) if context.is_lifetime else each.expected
         earlier, later = drawn.T
         change = np.quantile(later / earlier if context.gives_ratios else later - earlier, LEVELS)
         both = _both(context, drawn) if of.baseline else ""

@@ -104,7 +104,7 @@ class Fit(Result[M, FittedPosterior]):
         rows = posterior.fitted_rows(data, target, weights)
         chains = whole(chains, "chains", 1, 1_000)
         draws = whole(draws, "draws", 1, 10**7 // chains)
-        drawn = posterior.draw(chains * draws, np.random.default_rng(whole(seed, "seed", 0)))
+        drawn = posterior.sample(chains * draws, seed=seed)
         if (count := len(drawn["w"])) < chains * draws:
             raise BayesregError(f"This fit holds {count:,} draws. Keep chains × draws within that.")
         drawn = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in drawn.items()}

@@ -291,7 +291,7 @@ def test_a_bent_ridge_is_integrated_with_few_points():
     sd = np.sqrt(weights @ (values - mean) ** 2)
 
     found = fit.summary().loc[["sigma", "ar[1]", "ar[2]"]]
-    drawn = posterior_of(fit).draw(4_000, np.random.default_rng(0))
+    drawn = posterior_of(fit).sample(4_000, seed=0)
     allowed = 3 * fit.integration_error
     assert (np.abs(found["mean"] - mean) < allowed * sd).all()
     assert (np.abs(found.sd - sd) < allowed * sd).all()

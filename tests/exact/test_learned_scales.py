@@ -106,7 +106,7 @@ def test_a_scale_with_no_rows_keeps_its_prior():
 
 def test_draws_follow_the_scales_posterior():
     fit = br.Model("quiet ~ group(g)").fit(DATA)
-    drawn = posterior_of(fit).draw(4000, np.random.default_rng(1))
+    drawn = posterior_of(fit).sample(4000, seed=1)
     for name, marginal in posterior_of(fit).other_unknowns().items():
         assert stats.kstest(drawn[name], marginal.cdf).pvalue > 0.001
     each = posterior_of(fit).linear(np.tile(np.eye(5)[1], (4000, 1)))
@@ -117,7 +117,7 @@ def test_draws_that_would_be_slow_share_the_points_and_keep_the_moments():
     fit = br.Model("loud ~ group(g)").fit(DATA)
     posterior, summary = posterior_of(fit), fit.summary()
     posterior.solution.solver.cost = 1.0
-    drawn = posterior.draw(20_000, np.random.default_rng(1), np.array([3, 1]))
+    drawn = posterior.sample(20_000, np.array([3, 1]), seed=1)
     assert len(np.unique(drawn["sigma"])) <= len(posterior.solution.rule.weights)
     found = np.column_stack([drawn["w"], drawn["sigma"]])
     expected = summary.loc[[*summary.index[[3, 1]], "sigma"]]

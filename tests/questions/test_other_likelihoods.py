@@ -257,7 +257,7 @@ def test_draws_leave_out_pairs_as_the_exact_engine_does():
     data["y"] = rng.normal(0, 3, 30)[data.g] + rng.normal(0, 2, 10)[data.h] + rng.normal(size=60)
     fit = br.Model("y ~ (1 | g) + (1 | h)").fit(data)
     posterior = posterior_of(fit)
-    given = posterior.resolved, posterior.fitted_rows(data), posterior.draw(4_000, rng)
+    given = posterior.resolved, posterior.fitted_rows(data), posterior.sample(4_000)
     (elpd, pit, _), exact = leave_rows_out(*given), fit.loo(data)
     assert_allclose(elpd, exact.pointwise, atol=0.1)
     assert_allclose(pit, exact.pit, atol=0.03)

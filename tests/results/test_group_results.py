@@ -145,7 +145,7 @@ def test_leaving_out_rows_or_groups_is_a_ratio_of_evidences(fit, brute):
 
 def test_r2_with_and_without_groups():
     fit = br.Model("y ~ x + (1 | g)").fit(DATA)
-    drawn = posterior_of(fit).draw(4_000, np.random.default_rng(1))
+    drawn = posterior_of(fit).sample(4_000, seed=1)
     names = list(fit.mean.index)
     plain = np.outer(drawn["w"][:, names.index("x")], DATA.x)
     whole = plain + drawn["w"][:, 2:][:, pd.factorize(DATA.g)[0]]

@@ -152,7 +152,7 @@ SOLVED = [
 def test_fits_and_draws_of_the_new_kinds_give_the_same_answers(model, again):
     data, new = rows(0, 45), rows(43, 48)
     fit = model.fit(data)
-    drawn = posterior_of(fit).draw(40, np.random.default_rng(0))
+    drawn = posterior_of(fit).sample(40, seed=0)
     unknowns = {name: x.reshape(2, 20, *x.shape[1:]) for name, x in drawn.items()}
     design, encoded, resolved = prepare(model, data)
     stats = {"diverging": np.zeros((2, 20), bool)}

@@ -33,7 +33,7 @@ def draws():
 
 
 def independent(fit, draws=1000, seed=0):
-    drawn = posterior_of(fit).draw(4 * draws, np.random.default_rng(seed))
+    drawn = posterior_of(fit).sample(4 * draws, seed=seed)
     return {name: x.reshape(4, draws, *x.shape[1:]) for name, x in drawn.items()}
 
 

@@ -179,17 +179,17 @@ def predictive(context: Context) -> dict[str, Panel]:
         after = rng.random((_BANDED_REPLICATES, len(rows))) < np.where(observed, own, 1 - own)
         panels["calibration"] = _calibration(observed, after.astype(float))
     elif likelihood.is_probability:
-        after = simulated(sampled.draw(_BANDED_REPLICATES, rng))
+        after = simulated(sampled.sample(_BANDED_REPLICATES))
         panels["calibration"] = _calibration(observed, after)
     elif not sampled.resolved.censored:  # When a new row would be censored is not modelled.
         if sampled.resolved.proper and not likelihood.categorical:
             before = simulated(_prior(context, _REPLICATES))
             panels["prior"] = _replicates(context, observed, before, "prior")
         if likelihood.discrete and np.quantile(observed, 0.8) <= _MOST_COUNTS:
-            after = simulated(sampled.draw(_BANDED_REPLICATES, rng))
+            after = simulated(sampled.sample(_BANDED_REPLICATES))
             panels["rootogram"] = _rootogram(context, observed, after)
         else:
-            after = simulated(sampled.draw(_REPLICATES, rng))
+            after = simulated(sampled.sample(_REPLICATES))
             panels["posterior"] = _replicates(context, observed, after, "posterior")
     return panels | {"pit": _pit(found.scores[found.left_out])}
 

@@ -17,7 +17,6 @@ from bayesreg.plots.fits import draw_section
 from bayesreg.plots.sections import Section, per_trial
 from bayesreg.posterior.inputs import short
 from bayesreg.posterior.marginals import central
-from bayesreg.posterior.predictive import expected_response
 from bayesreg.reporting.context import Context
 from bayesreg.reporting.effects import MOST_LINES, changes_with_time, charted
 from bayesreg.reporting.page.panels import BLUE, GREY, LARGE, ORANGE, Panel, finished, new_axes
@@ -127,7 +126,7 @@ def residuals(context: Context, findings: Sequence[Finding]) -> list[Panel]:
     inputs = inputs_of(context.sampled.design, rows.take(places))
     inputs = [each for each in inputs if len(each.levels) <= _MOST_LEVELS]
     chosen = sorted(inputs, key=lambda each: each.name not in blamed)[: _MOST_RESIDUALS - 2]
-    if np.ptp(fitted := expected_response(found.noise)[0, places]) > 1e-9 * np.abs(fitted).max():
+    if np.ptp(fitted := found.noise.expected[0, places]) > 1e-9 * np.abs(fitted).max():
         chosen.append(Input("the fitted value", fitted))
     scores, named, panels = found.scores[places], np.isin(places, marked), []
     for along in [*chosen, Input("row order", places + 1.0)]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -162,6 +162,11 @@ class Observations:
     def mean(self) -> Floats:
         """E[t]. Under `Binomial` that is for all of a row's trials, unlike link⁻¹(η)."""
         return self.likelihood.mean(self)
+
+    @property
+    def expected(self) -> Floats:
+        """The expected response, which is the `mean` of one trial."""
+        return replace(self, trials=1.0).mean
 
     @property
     def variance(self) -> Floats:
