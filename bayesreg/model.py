@@ -40,9 +40,11 @@ class Model(Description):
             and the response t (N,) in place of a table; Φ is used as it is.
         prior: One prior for all of w, or a dict of priors by term or column name.
         noise: A prior on σ, its known value, `Varying` or `ConstantPlusProportional`.
-        correlation: `ARMA` or `Decay`, for noise that is alike in neighbouring rows.
+        correlation: `ARMA`, `Decay` or `Unstructured`, for noise that is alike in some rows.
         weights: A column that gives row i the noise variance σ²/weightᵢ.
-        likelihood: `StudentT()` in place of Gaussian noise.
+        likelihood: Such as `StudentT()`, `Binomial()` or `Poisson()`, in place of Gaussian noise.
+        counts: A column that says how many like rows each row stands for.
+        censoring: `Censored`, for rows of which only a bound is known.
         functions: Your own row-by-row functions, for the formula to call.
 
     Priors that are left out are weakly informative, and take their scale from the rows.

@@ -9,7 +9,6 @@ from bayesreg import errors
 from bayesreg.checks.findings import Finding, Fix, in_words
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation import whitener_of
-from bayesreg.exact.correlation.residuals import correlation_points
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.posterior.draws import McmcPosterior
@@ -199,7 +198,7 @@ def _persistence(posterior: Posterior) -> Iterator[Finding]:
     if not (algebra and rows) or len(rows) < 4 * _FEW_ROWS:
         return
     ones = np.ones((1, len(rows), 1))
-    points = correlation_points(posterior.resolved, posterior.theta_draws)
+    points = posterior.resolved.noise.correlation_points(posterior.theta_draws)
     some = points[:: max(len(points) // _DRAWS, 1)]
     chance = np.mean([np.sum(algebra.whiten(x[None], ones)[0] ** 2) < _FEW_ROWS for x in some])
     if chance > _LIKELY:

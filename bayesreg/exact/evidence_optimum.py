@@ -10,7 +10,6 @@ import numpy as np
 
 from bayesreg.errors import BayesregError
 from bayesreg.exact.solution import Solution
-from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.exact.solvers.spectral import SpectralSolver, decomposed
 from bayesreg.specification.priors.scales import Known
 
@@ -31,7 +30,7 @@ def evidence_optimum(solution: Solution) -> tuple[list[float], float, float]:
     points, weights = solution.rule.points, solution.rule.weights
     start = points[np.argmax(np.log(weights) - resolved.theta.log_density(points))]
     scales = np.exp([start[resolved.theta.entry(block.scale.name)] for block in resolved.learned])
-    variance = sigma_at(resolved, start[None])[0] ** 2
+    variance = resolved.sigma_at(start[None])[0] ** 2
     smallest_variance = 1e-24 * variance
     for _ in range(20_000):
         stretch = np.select(places, scales, 1.0) if places else 1.0

@@ -23,7 +23,6 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta, check_proper, solve
 from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.levels import places_within
-from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.specification.rows import Rows
 
@@ -39,7 +38,7 @@ def leave_one_out(solution: Solution, rows: Rows, chosen: Integers | None = None
 
     def independently(means: Floats, variances: Floats, some: slice) -> Floats:
         these = asked.take(some)
-        noise = noise_sd(resolved, these.noise_phi, parts.points) ** 2
+        noise = resolved.noise_sd(these.noise_phi, parts.points) ** 2
         noise = noise if these.weights is None else noise / these.weights
         return _from_points(solution, parts, these.less_offset, (means, variances, noise))
 
@@ -132,7 +131,7 @@ def _at_points(parts: Components, rows: Rows, groups: Sequence[Integers]) -> Flo
         for some, given in parts.conditionals():
             for block in blocks:
                 means, roots = given.roots(block.matrix, block.target.shape[1])
-                sd = noise_sd(solver.resolved, block.noise_phi, parts.points[some])
+                sd = solver.resolved.noise_sd(block.noise_phi, parts.points[some])
                 found[:, some, block.numbers] = _given_the_rest(block, means, roots, sd)
                 advance(len(means) * len(block.numbers))
     if rows.weights is not None:

@@ -16,7 +16,6 @@ from bayesreg.common.threads import CELLS, by_blocks
 from bayesreg.exact.integration.rule import IntegrandRule
 from bayesreg.exact.solution import Solution
 from bayesreg.exact.solvers.base import Components
-from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.theta.integrand import probed
 from bayesreg.specification.rows import Rows
 
@@ -70,7 +69,7 @@ class Mixture:
         def variance(x: Floats, some: _Some) -> Floats:
             noise_phi = None if rows.noise_phi is None else rows.noise_phi[some]
             with np.errstate(over="ignore"):  # Far from the rows, a noise curve may be infinite.
-                return noise_sd(self.solution.resolved, noise_phi, x) ** 2
+                return self.solution.resolved.noise_sd(noise_phi, x) ** 2
 
         factors = np.ones(len(rows)) if rows.weights is None else 1 / rows.weights
         return replace(self, extras=(*self.extras, Extra(factors, variance, ("sigma",))))

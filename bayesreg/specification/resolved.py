@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, eye_array
 
-from bayesreg.common.arrays import Floats, times
+from bayesreg.common.arrays import Floats, Integers, times
 from bayesreg.common.limits import MAX_HYPERPARAMETERS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.likelihoods import Gaussian, Likelihood, Observations
@@ -64,6 +64,22 @@ class ResolvedModel:
         """The likelihood's share of θ."""
         return (*self.likelihood.hyperparameters, *filter(None, (self.cutpoints, self.zeros)))
 
+    @property
+    def correlation_entries(self) -> list[int]:
+        """Where the correlation's hyperparameters lie in θ."""
+        parts = self.noise.correlation.hyperparameters if self.noise.correlation else ()
+        return [self.theta.entry(name) for part in parts for name in part.names]
+
+    @property
+    def scaled_columns(self) -> dict[str, Integers]:
+        """The columns whose spread each scale of the prior blocks sets, by the scale's name."""
+        found = dict[str, Integers]()
+        for block in self.blocks:
+            for part in block.hyperparameters:
+                count = len(part.scale_priors)
+                found |= {part.names[j]: block.columns[j::count] for j in range(count)}
+        return found
+
     def parameters_in(self, unknowns: Unknowns, rows: Rows) -> dict[str, Floats]:
         """The likelihood's parameters in some draws: each (..., 1), but "zeros" may be (..., N).
 
@@ -84,6 +100,19 @@ class ResolvedModel:
         if isinstance(baseline := self.noise.baseline, Known):
             return np.full(unknowns["w"].shape[:-1], baseline.sigma)
         return unknowns["sigma"]
+
+    def sigma_at(self, x: Floats) -> Floats:
+        """The same at S values of θ in unconstrained form, x (S, D)."""
+        if isinstance(baseline := self.noise.baseline, Known):
+            return np.full(len(x), baseline.sigma)
+        return np.exp(x[:, self.theta.entry("sigma")])
+
+    def noise_sd(self, noise_phi: Floats | None, x: Floats) -> Floats:
+        """σᵢ at weight 1 and x (S, D): (S, N), or (S, 1) if it is the same in every row."""
+        sigma, varying = self.sigma_at(x)[:, None], self.noise.varying
+        if varying is None or noise_phi is None:
+            return sigma
+        return varying.sd(sigma, noise_phi, self.theta.named(x, varying.hyperparameters))
 
     def scalars(self, unknowns: Unknowns) -> dict[str, Floats]:
         """The unknowns beside w, one by one and θ first, less a horseshoe's local scales."""

@@ -140,8 +140,8 @@ class Population:
         """
         if correlated := self.correlated:
             return correlated.root(x[:, theta.place(correlated)])
-        root = self.root(theta.named(x))
-        return np.broadcast_to(root, (len(x), *root.shape[1:]))
+        logs = [x[:, [theta.entry(name) for name in names]].sum(axis=1) for names in self.scales]
+        return np.asarray(np.exp(np.column_stack(logs))[:, None] * np.diag(self.units))
 
 
 def population(

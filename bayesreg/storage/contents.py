@@ -111,7 +111,7 @@ def _check_priors(resolved: ResolvedModel, model: Description, design: AnyDesign
     )
     if (projection := resolved.projection) is not None:
         _require(projection.shape == (width, width), "the priors' projection has the wrong shape")
-        # With a circle of columns, the series that inverts I − P would never end.
+        # With a circle of columns, no order makes P triangular.
         parts, _ = connected_components(projection, connection="strong")
         _require(
             parts == width and not projection.diagonal().any(), "a column is taken from itself"

@@ -9,6 +9,8 @@ from designs import matrix, mixed_table
 from numpy.testing import assert_allclose
 
 import bayesreg as br
+from bayesreg.specification.formula.expressions import spelled
+from bayesreg.specification.formula.guard import parse_expression
 
 TABLE = mixed_table()
 
@@ -227,3 +229,11 @@ def test_user_functions_take_columns_labels_and_options():
 def test_a_user_function_must_give_numbers_row_by_row(function, message):
     with pytest.raises(br.BayesregError, match=message):
         matrix("f(x)", TABLE, functions={"f": function})
+
+
+@pytest.mark.parametrize("text", ["x * z", "log(x) * exp(z)", "-x", "g == 'a'", "I(x + 1)"])
+def test_a_spelled_factor_is_the_same_factor_as_a_term_and_as_an_argument(text):
+    typed = spelled(parse_expression(text, {}, ()))
+    found, meant = (matrix(f"0 + {x} + I({x}**2):z", TABLE) for x in (typed, f"I({text})"))
+    assert found.columns[0] == text
+    assert_allclose(found, meant)

@@ -57,3 +57,10 @@ def test_a_wrong_argument_is_refused(stated, message):
 def test_a_prior_that_does_not_suit_the_terms_is_refused(prior, message):
     with pytest.raises(br.BayesregError, match=message):
         br.Model("y ~ x + (1 | g)", prior=prior).fit(TABLE)
+
+
+@pytest.mark.parametrize("sd", [1e8, 1e30, 1e300])
+def test_a_prior_on_the_noise_curve_that_is_too_wide_to_compute_with_is_refused(sd):
+    model = br.Model("y ~ x", noise=br.Varying("x", prior=br.Normal(sd=sd)))
+    with pytest.raises(br.BayesregError, match="Narrow it"):
+        model.fit(TABLE)

@@ -25,9 +25,3 @@ def whitener_of(resolved: ResolvedModel, rows: Rows) -> Whitener | None:
     if isinstance(correlation, DecayCorrelation) and correlation.is_markov(series):
         return MarkovWhitener(series, series.places[:, 0], exponential_link)
     return DenseWhitener(correlation, series)
-
-
-def correlation_entries(resolved: ResolvedModel) -> list[int]:
-    """Where the correlation's hyperparameters lie in θ."""
-    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
-    return [resolved.theta.entry(name) for part in parts for name in part.names]

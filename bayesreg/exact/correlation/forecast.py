@@ -13,10 +13,9 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
-from bayesreg.exact.correlation import correlation_entries, whitener_of
+from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.correlation.base import Whitener
 from bayesreg.exact.solution import Solution
-from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, concatenate
 
@@ -102,11 +101,11 @@ class Neighbours:
 
     def _sd(self, x: Floats) -> Floats:
         weights = np.ones(len(self.rows)) if self.rows.weights is None else self.rows.weights
-        return noise_sd(self.resolved, self.rows.noise_phi, x) / np.sqrt(weights)
+        return self.resolved.noise_sd(self.rows.noise_phi, x) / np.sqrt(weights)
 
     def foresee(self, x: Floats, residuals: Floats) -> tuple[Floats, Floats]:
         """The noise's mean (S, n, P) and variance (S, n), from residuals (S or 1, N, P)."""
-        sd, x = self._sd(x), x[:, correlation_entries(self.resolved)]
+        sd, x = self._sd(x), x[:, self.resolved.correlation_entries]
         own = sd[:, self.wanted]
         if self.whitener is None:
             return np.zeros((*own.shape, residuals.shape[-1])), own**2
@@ -115,7 +114,7 @@ class Neighbours:
 
     def covariance(self, x: Floats) -> Floats:
         """That of the noise at new rows, given the observed ones: (S, n, n)."""
-        own, x = self._sd(x)[:, self.wanted], x[:, correlation_entries(self.resolved)]
+        own, x = self._sd(x)[:, self.wanted], x[:, self.resolved.correlation_entries]
         if self.whitener is None:
             return own[..., None] ** 2 * np.eye(len(self.wanted))
         links = self.whitener.correlations(x, self.wanted)

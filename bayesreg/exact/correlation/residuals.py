@@ -47,7 +47,7 @@ def given_other_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) ->
     each = resolved.observations(rows, unknowns)
     if (algebra := whitener_of(resolved, rows)) is None:
         return each
-    x, seen = correlation_points(resolved, unknowns), np.ones(len(rows), dtype=bool)
+    x, seen = resolved.noise.correlation_points(unknowns), np.ones(len(rows), dtype=bool)
     flat = each.standardised(rows.response.values).reshape(len(x), -1, 1)
     parts = [algebra.given_others(x[k], flat[k], seen) for k in slices(len(x), _CELLS // len(rows))]
     mean, variance = (np.concatenate(p).reshape(each.scale.shape) for p in zip(*parts, strict=True))
@@ -68,18 +68,11 @@ def whitened_rows(resolved: ResolvedModel, rows: Rows, unknowns: Unknowns) -> Ro
     parts = [rows.less_offset[:, None], rows.fixed_phi, *(group.values for group in rows.groups)]
     columns = np.hstack(parts) / sd[:, None]
     if algebra:
-        columns = algebra.whiten(correlation_points(resolved, unknowns), columns[None])[0][0]
+        columns = algebra.whiten(resolved.noise.correlation_points(unknowns), columns[None])[0][0]
     target, fixed, *values = np.hsplit(columns, np.cumsum([part.shape[1] for part in parts[:-1]]))
     groups = tuple(replace(g, values=x) for g, x in zip(rows.groups, values, strict=True))
     bare = replace(rows, weights=None, noise_phi=None, series=None, offset=None)
     return replace(bare.responding(target[:, 0]), fixed_phi=fixed, groups=groups)
-
-
-def correlation_points(resolved: ResolvedModel, unknowns: Unknowns) -> Floats:
-    """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
-    parts = resolved.noise.correlation.hyperparameters if resolved.noise.correlation else ()
-    x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
-    return x.reshape(-1, x.shape[-1])
 
 
 def _whitened(
@@ -88,7 +81,7 @@ def _whitened(
     """Standardised residuals (..., N) less their correlation, and its log determinant (...)."""
     if (algebra := whitener_of(resolved, rows)) is None:
         return scores, np.zeros(scores.shape[:-1])
-    x, flat = correlation_points(resolved, unknowns), scores.reshape(-1, len(rows), 1)
+    x, flat = resolved.noise.correlation_points(unknowns), scores.reshape(-1, len(rows), 1)
     parts = [algebra.whiten(x[k], flat[k]) for k in slices(len(x), _CELLS // len(rows))]
     whitened, log_determinant = (np.concatenate(each) for each in zip(*parts, strict=True))
     return whitened.reshape(scores.shape), log_determinant.reshape(scores.shape[:-1])

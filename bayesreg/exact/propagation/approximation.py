@@ -15,10 +15,9 @@ from bayesreg.errors import UnsettledIntegral
 from bayesreg.exact.integration.modes import Mode, newton_step, stencil
 from bayesreg.exact.propagation.sites import FINE, ROUGH, Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.theta.integrand import column_lengths
 from bayesreg.specification.likelihoods import Weibull
-from bayesreg.specification.priors.distributions import in_logs
+from bayesreg.specification.priors.scales import in_logs
 
 _KNOTS = np.array([-10, -4, -1.6, 0, 1.6, 4, 10])  # In sds from the mode.
 _FARTHEST = np.array([5, 3, 1.2, 0, 1.2, 3, 5])  # In x.
@@ -73,7 +72,7 @@ class Approximation:
         variances = np.full(len(both), 1 / self.at_mode.precisions.sum())
         for term in (group.term for group in self.solver.cells.rows.groups):
             if term.effects[0] == "Intercept":
-                for name, columns in scaled_columns(resolved).items():
+                for name, columns in resolved.scaled_columns.items():
                     if columns[0] == term.start:
                         variances += np.exp(2 * both[:, resolved.theta.entry(name)]) / len(columns)
         sds = (1 / variances + resolved.cutpoints.root[0, 0] ** -2) ** -0.5

@@ -10,7 +10,7 @@ from bayesreg.common.arrays import Floats, Integers, as_dense
 from bayesreg.errors import ImproperPosterior, UnsettledIntegral, listing
 from bayesreg.exact.propagation.approximation import Approximation
 from bayesreg.exact.propagation.sites import Propagation
-from bayesreg.exact.solvers.prior_roots import PriorRoots, scaled_columns
+from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.specification.priors.scales import in_logs
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -25,7 +25,7 @@ def counted_indices(rows: Rows, resolved: ResolvedModel) -> Floats:
     As a scale s grows, each of its columns that the rows pin down costs a factor 1/s. A level whose
     rows are all successes costs nothing, and nor does a shape on the way to its limit.
     """
-    theta, columns, flat = resolved.theta, scaled_columns(resolved), PriorRoots(resolved).flat
+    theta, columns, flat = resolved.theta, resolved.scaled_columns, PriorRoots(resolved).flat
     sides, pinned = resolved.likelihood.open_sides(rows.response), np.ones(rows.width, dtype=bool)
     if resolved.zeros:  # An extra zero explains its row at any η.
         sides = np.where(sides < 0, np.nan, sides)
@@ -75,7 +75,7 @@ def separated_by(rows: Rows, resolved: ResolvedModel, sides: Floats, flat: Integ
 def tail_indices(counted: Floats, propagation: Propagation, approximation: Approximation) -> Floats:
     """The counted indices, except that a limit which the rows rule out is no tail."""
     resolved, mode, indices = propagation.target.resolved, approximation.mode, counted.copy()
-    for name in scaled_columns(resolved):
+    for name in resolved.scaled_columns:
         if indices[resolved.theta.entry(name)] <= 2:
             raise UnsettledIntegral(
                 f"The rows leave {name} with so long a tail that its coefficients have no sd. "

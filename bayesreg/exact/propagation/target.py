@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.common.arrays import Floats, as_dense
-from bayesreg.exact.solvers.noise import noise_sd
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.specification.likelihoods import Observations, Weibull
 from bayesreg.specification.resolved import ResolvedModel
@@ -55,11 +54,9 @@ class Target:
 
     def _given(self, x: Floats, dtype: Any = np.float64) -> Observations:
         """The rows' distribution at S values of θ, with η yet to be set."""
-        rows, theta, named = self.rows, self.resolved.theta, dict[str, Floats]()
-        for part in self.resolved.likelihood_parts:
-            named |= part.named(part.values(x[:, theta.place(part)]))
+        rows, named = self.rows, self.resolved.theta.named(x, self.resolved.likelihood_parts)
         own = {k: v.astype(dtype) for k, v in self.resolved.parameters_in(named, rows).items()}
-        scale = noise_sd(self.resolved, rows.noise_phi, x)
+        scale = self.resolved.noise_sd(rows.noise_phi, x)
         scale = (scale if rows.weights is None else scale / np.sqrt(rows.weights)).astype(dtype)
         trials = self._in_precision(dtype)[0].n_trials
         return Observations(self.resolved.likelihood, np.empty(0, dtype), scale, own, trials)

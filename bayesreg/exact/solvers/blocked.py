@@ -19,11 +19,10 @@ from scipy import sparse
 
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.factor import EPSILON
-from bayesreg.exact.correlation import correlation_entries, whitener_of
+from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked_conditional import BlockedConditional, EliminatedTier
 from bayesreg.exact.solvers.levels import eliminate, factor_by_level, membership, times
-from bayesreg.exact.solvers.noise import noise_sd, sigma_at
 from bayesreg.exact.solvers.prior_roots import InverseRoot, PriorRoots
 from bayesreg.exact.solvers.stacks import cholesky, solve_lower
 from bayesreg.exact.solvers.tiers import arrange
@@ -185,19 +184,19 @@ class BlockedSolver(Solver):
 
     def _factored(self, x: Floats, stand_ins: StandIns | None = None) -> _LevelledRows:
         """Whiten the rows, so that their noise is independent with sd σ, and factor them."""
-        columns, rows, sigma = self._columns, self.cells.rows, sigma_at(self.resolved, x)[:, None]
+        columns, rows, sigma = self._columns, self.cells.rows, self.resolved.sigma_at(x)[:, None]
         sd, log_determinant = np.ones((1, len(rows))), np.zeros(len(x))
         if stand_ins:
             columns = np.repeat(columns, len(x), axis=0)
             columns[:, -1] += stand_ins.targets - rows.less_offset
         if stand_ins or self.resolved.noise.varying:
             own = (
-                stand_ins.weights**-0.5 if stand_ins else noise_sd(self.resolved, rows.noise_phi, x)
+                stand_ins.weights**-0.5 if stand_ins else self.resolved.noise_sd(rows.noise_phi, x)
             )
             sd = sd * own / sigma
             columns, log_determinant = columns / sd[:, None], 2 * np.log(sd) @ self.cells.counts
         if self._whitener:
-            own = x[:, correlation_entries(self.resolved)]
+            own = x[:, self.resolved.correlation_entries]
             whitened, of_correlation = self._whitener.whiten(own, columns.mT)
             columns, log_determinant = whitened.mT, log_determinant + of_correlation
         if self.arrangement.sparse:
@@ -224,7 +223,7 @@ class BlockedSolver(Solver):
         return _LevelledRows([rows[:, :, :size]], rest.__getitem__, products, volume, coupling)
 
     def given(self, x: Floats, stand_ins: StandIns | None = None) -> BlockedConditional:
-        sigma = sigma_at(self.resolved, x)
+        sigma = self.resolved.sigma_at(x)
         if not self._noise_varies:
             factored = self._factored_once
         elif stand_ins or self.arrangement.sparse:
@@ -276,7 +275,7 @@ class BlockedSolver(Solver):
                 own = _side_by_side(np.broadcast_to(rows, (len(x), *rows.shape[1:])))
                 joined, codes = np.concatenate([own, between], axis=2), np.append(own_codes, codes)
                 rows, between, _ = factor_by_level(joined, size, codes, tier.levels)
-            root = self.roots.level_root(tier.group.term, x) / sigma[:, None, None]
+            root = tier.population.root_at(self.resolved.theta, x) / sigma[:, None, None]
             parts = eliminate(times(rows[:, :, :size], root[..., None]))
             if coupling := factored.coupling:
                 only = EliminatedTier(tier, root, parts, coupling.rows)

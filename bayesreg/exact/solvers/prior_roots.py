@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.specification.priors.blocks import (
     CorrelatedBlock,
     FlatBlock,
@@ -57,7 +56,7 @@ class PriorRoots:
                     self.correlated.append(block)
 
     def _multiplier(self, x: Floats) -> Floats:
-        return sigma_at(self.resolved, x) if self.resolved.scaled else np.ones(len(x))
+        return self.resolved.sigma_at(x) if self.resolved.scaled else np.ones(len(x))
 
     def _factor(self, full: GaussianBlock | RelatedBlock, x: Floats) -> Floats:
         """What multiplies a full block's root, (S,)."""
@@ -101,24 +100,8 @@ class PriorRoots:
     def _own(self, block: CorrelatedBlock, x: Floats) -> Floats:
         return x[:, self.resolved.theta.place(block.covariance)]
 
-    def _block_of(self, term: GroupTerm) -> CorrelatedBlock | None:
-        return next((block for block in self.correlated if block.columns[0] == term.start), None)
-
-    def is_alike_by_level(self, term: GroupTerm) -> bool:
-        """Whether the levels of a term are independent, and all have the same Λ."""
-        units, entries = self.units[term.columns], self.entries[term.columns]
-        alike = len(units) > 0 and (units == units[0]).all() and (entries == entries[0]).all()
-        return bool(alike or self._block_of(term))
-
     def is_related(self, term: GroupTerm) -> bool:
         return any(np.array_equal(x.columns, term.columns[:, 0]) for x in self.full)
-
-    def level_root(self, term: GroupTerm, x: Floats) -> Floats:
-        """Λ (S, K, K) for one level of a term whose levels are alike."""
-        if block := self._block_of(term):
-            return block.covariance.root(self._own(block, x))
-        size = len(term.effects)
-        return self.sd(x, term.start + np.arange(size))[:, :, None] * np.eye(size)
 
     def inverses(self, x: Floats, among: Integers) -> list[InverseRoot]:
         """Λ⁻¹ for the columns `among`, less the flat ones. They must not split a block."""
@@ -137,16 +120,6 @@ class PriorRoots:
             inverse = np.linalg.inv(block.covariance.centred_root(self._own(block, x)).mT).mT
             found.append(_repeated(block.columns, inverse, block.covariance.to_effects))
         return found
-
-
-def scaled_columns(resolved: ResolvedModel) -> dict[str, Integers]:
-    """The columns whose spread each scale of the prior blocks sets, by the scale's name."""
-    found: dict[str, Integers] = {}
-    for block in resolved.blocks:
-        for part in block.hyperparameters:
-            count = len(part.scale_priors)
-            found |= {part.names[j]: block.columns[j::count] for j in range(count)}
-    return found
 
 
 def _repeated(columns: Integers, triangles: Floats, basis: Floats | None = None) -> InverseRoot:

@@ -22,7 +22,6 @@ from bayesreg.common.arrays import Floats, Matrix
 from bayesreg.common.factor import EPSILON, absorb
 from bayesreg.errors import BayesregError
 from bayesreg.exact.solvers.base import Conditional, Solver
-from bayesreg.exact.solvers.noise import sigma_at
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.summary.reduction import reduce_columns
 from bayesreg.exact.summary.summary import Summary
@@ -131,7 +130,7 @@ class SpectralSolver(Solver):
         return [log(x) / 2 for x in (least, squares + r2.sum() + d2.sum()) if 0 < x < np.inf]
 
     def given(self, x: Floats) -> "SpectralConditional":
-        sigma, (values, projected, _) = sigma_at(self.resolved, x), self.spectrum
+        sigma, (values, projected, _) = self.resolved.sigma_at(x), self.spectrum
         variance, seen = np.square(sigma)[:, None], len(values)
         unit = np.ones_like(variance) if self.resolved.scaled else variance
         means, variances = np.zeros((2, len(sigma), self.dense_columns))

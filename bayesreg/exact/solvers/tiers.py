@@ -4,7 +4,7 @@ The term with the most levels is the first tier. A term that the last tier is ne
 next. Any other is crossed with them, and its columns join the fixed ones in the remainder.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.specification.rows import GroupRows, Rows
+from bayesreg.specification.simulate import Population, population
 
 _MOST_DENSE_CROSSED = 300  # Columns. With more, or more numbers than this, they stay sparse.
 _MOST_DENSE_NUMBERS = 20_000_000
@@ -25,6 +26,7 @@ _MAX_NUMBERS = 200_000_000
 @dataclass(frozen=True, eq=False)
 class Tier:
     group: GroupRows
+    population: Population
     size: int  # K, the effects of one level.
     levels: int  # L
     parents: Integers  # (L,): the level of the next tier that each level lies in, or zeros.
@@ -42,14 +44,9 @@ class Pairs(NamedTuple):
 class Arrangement:
     """With `sparse`, the crossed terms' rows stay so, which allows one tier at most."""
 
-    def __init__(self, rows: Rows, roots: PriorRoots, chain: list[GroupRows], sparse: bool) -> None:
-        self.tiers, self.sparse = list[Tier](), sparse
-        for group, following in zip(chain, [*chain[1:], None], strict=False):
-            levels, size = group.term.columns.shape
-            parents = _parents(group, following) if following else None
-            alone = np.zeros(levels, dtype=int)
-            self.tiers.append(Tier(group, size, levels, alone if parents is None else parents))
-        self.crossed = [group for group in rows.groups if group not in chain]
+    def __init__(self, rows: Rows, roots: PriorRoots, chain: list[Tier], sparse: bool) -> None:
+        self.tiers, self.sparse = chain, sparse
+        self.crossed = [group for group in rows.groups if all(group is not x.group for x in chain)]
         self.crossed.sort(key=lambda group: -_related_levels(group, roots))
         # Neighbours among related levels are drawn together, so they should not be close relatives.
         shuffled, terms = np.random.default_rng(0).permutation, (g.term for g in self.crossed)
@@ -81,20 +78,25 @@ class Arrangement:
 
 def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
     """Order the columns, or refuse a model whose remainder is past the limit."""
-    chain: list[GroupRows] = []
+    chain: list[Tier] = []
     # Related levels are best drawn last, so only a group of like size may come after them.
     least = max((_related_levels(group, roots) for group in rows.groups), default=0) / 2
     for group in sorted(rows.groups, key=lambda group: -len(group.term.levels)):
-        separable = roots.is_alike_by_level(group.term) and holds_whole_series(group, rows)
-        fits = _parents(chain[-1], group) is not None if chain else group.term.columns.size >= least
-        if separable and fits:
-            chain.append(group)
+        source, (levels, size) = population(roots.resolved, group.term), group.term.columns.shape
+        if not (source and holds_whole_series(group, rows)):
+            continue
+        tier = Tier(group, source, size, levels, np.zeros(levels, dtype=int))
+        if not chain and levels * size >= least:
+            chain.append(tier)
+        elif chain and (parents := _parents(chain[-1].group, group)) is not None:
+            chain[-1:] = replace(chain[-1], parents=parents), tier
     found = Arrangement(rows, roots, chain, sparse=False)
     crossed = len(found.remainder) - rows.fixed_phi.shape[1]
     numbers = len(rows) * len(found.remainder)
     bulky = crossed > _MOST_DENSE_CROSSED or (crossed and numbers > _MOST_DENSE_NUMBERS)
     if bulky and rows.series is None:
-        sparse = Arrangement(rows, roots, chain[:1], sparse=True)
+        alone = [replace(tier, parents=0 * tier.parents) for tier in chain[:1]]
+        sparse = Arrangement(rows, roots, alone, sparse=True)
         found = sparse if len(sparse.remainder) <= MAX_COLUMNS else found
     terms = listing(group.term.label for group in found.crossed)
     if len(found.remainder) > MAX_COLUMNS:

@@ -4,13 +4,10 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.exact.correlation import correlation_entries
 from bayesreg.exact.correlation.arma import log_innovations_sd
 from bayesreg.exact.integration import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
-from bayesreg.exact.solvers.noise import sigma_at
-from bayesreg.exact.solvers.prior_roots import scaled_columns
 from bayesreg.exact.theta.tails import Tails
 from bayesreg.specification.noise.model import ArmaCorrelation
 from bayesreg.specification.priors.scales import FlooredHalfNormal, in_logs
@@ -70,7 +67,7 @@ def _innovations_ridge(resolved: ResolvedModel) -> Shear | None:
         return None
     if theta.size == 2 and in_logs(sigma.prior).upper_index > 0:
         return None
-    own = correlation_entries(resolved)
+    own = resolved.correlation_entries
     return Shear(theta.entry(sigma.name), lambda x: -log_innovations_sd(correlation, x[:, own]))
 
 
@@ -109,7 +106,7 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
         start[entry] = np.log(signal / np.linalg.norm(each) / unit)
         marks[entry].append(np.log(signal / np.median(each) / unit) + 3)
 
-    least = noise = float(sigma_at(resolved, start[None])[0])
+    least = noise = float(resolved.sigma_at(start[None])[0])
     if sigma := resolved.noise.sigma:
         own = theta.entry(sigma.name)
         noise, least = (_residual_sd(solver, start, spread * share) for share in (0.3, 1e-7))
@@ -147,4 +144,4 @@ def column_lengths(solver: BlockedSolver) -> dict[str, Floats]:
         values = values @ turns[group.term.start] if group.term.start in turns else values
         squares = GroupRows(group.term, group.codes, values**2).matrix(rows.width).sum(axis=0)
         lengths += np.sqrt(squares)
-    return {name: lengths[columns] for name, columns in scaled_columns(solver.resolved).items()}
+    return {name: lengths[columns] for name, columns in solver.resolved.scaled_columns.items()}

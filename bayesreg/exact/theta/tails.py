@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import ImproperPosterior, listing
 from bayesreg.exact.integration.integrand import highest_order
-from bayesreg.exact.solvers.prior_roots import PriorRoots, scaled_columns
+from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.solvers.spectral import SpectralSolver
 from bayesreg.exact.summary.reduction import Reduction, reduce_columns
 from bayesreg.exact.summary.summary import Summary
@@ -102,7 +102,7 @@ class Tails:
 
     def _escape(self, scales: tuple[str, ...]) -> _Escape:
         resolved, flat, size = self._resolved, self._flat, self._summary.width
-        scaled = (columns for name, columns in scaled_columns(resolved).items() if name in scales)
+        scaled = (columns for name, columns in resolved.scaled_columns.items() if name in scales)
         columns = np.concatenate([flat, *scaled])
         if {"sigma", "noise[proportion]"} & set(scales):
             columns = np.arange(size) if resolved.scaled else columns

@@ -96,6 +96,7 @@ class Arithmetic(Expression):
     """An operator or an elementary function."""
 
     function: Callable[..., Any]
+    is_operator: bool
 
     @property
     def variables(self) -> list[Expression]:
@@ -223,6 +224,13 @@ def is_group(factor: Expression) -> bool:
 
 
 def spelled(factor: Expression) -> str:
-    """A factor as it must be typed in a formula."""
+    """A factor as it must be typed in a formula, as a term or as an argument."""
+    if isinstance(factor, LabelTest) or (isinstance(factor, Arithmetic) and factor.is_operator):
+        return f"{{{factor.label}}}"  # I(…) would be another factor, with a label of its own.
+    return backticked(factor)
+
+
+def backticked(factor: Expression) -> str:
+    """A factor as the label of a call around it shows it."""
     needs_backticks = isinstance(factor, Column) and not factor.label.isidentifier()
     return f"`{factor.label}`" if needs_backticks else factor.label

@@ -127,6 +127,8 @@ class _TreeBuilder:
                 return tree.Constant(label, (), float(value))
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return tree.Constant(label, (), tuple(map(self.option, items)))
+            case ast.Set(elts=[inner]):  # Braces mean within a call what they do outside one.
+                return self.expression(inner)
             case ast.Name(id=word) if word in self.names:
                 return self.name(self.names[word])
             case ast.BinOp(op=ast.BitXor()):
@@ -284,7 +286,8 @@ def _arithmetic(label: str, function: Any, *arguments: Expression) -> Expression
     if not all(isinstance(constant, float | bool) for constant in constants):
         raise BayesregError(f"In {label}, arithmetic needs numbers. Name a column without quotes.")
     if len(constants) < len(arguments):
-        return tree.Arithmetic(label, arguments, function)
+        is_operator = function in OPERATORS.values() and function is not np.positive  # I(…)
+        return tree.Arithmetic(label, arguments, function, is_operator)
     with np.errstate(all="ignore"):
         return tree.Constant(label, (), float(function(*map(float, constants))))
 

@@ -17,7 +17,7 @@ from bayesreg.specification.formula.expressions import (
     Expression,
     Functions,
     Term,
-    spelled,
+    backticked,
     term_label,
 )
 from bayesreg.specification.formula.guard import parse_expression
@@ -233,7 +233,7 @@ def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expr
     if binary or isinstance(likelihood, Ordinal):
         if isinstance(response, tree.Column):
             return response, "label" if named else "any" if binary else "ordered"
-        if response.label == f"C({spelled(response.arguments[0])})":
+        if response.label == f"C({backticked(response.arguments[0])})":
             return _response(response.arguments[0], likelihood)[0], "label"
         refuse_unless(
             not (binary and named),
@@ -270,7 +270,7 @@ def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Ter
     def read(factor: Expression) -> Expression:
         if not (isinstance(factor, tree.Smoothed) and factor.by and factor.by.label in labelled):
             return factor
-        by = tree.Categorical(f"C({spelled(factor.by)})", (factor.by,), Coding())
+        by = tree.Categorical(f"C({backticked(factor.by)})", (factor.by,), Coding())
         return replace(factor, by=by)
 
     return tuple(tuple(map(read, term)) for term in terms)

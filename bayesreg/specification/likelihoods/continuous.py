@@ -78,9 +78,6 @@ class StudentT(Likelihood):
         df = given.parameters["df"]
         return np.asarray(-special.betaln(df / 2, 0.5) - np.log(given.scale * np.sqrt(df)))
 
-    def cdf(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray(special.stdtr(given.parameters["df"], given.standardised(t)))
-
     def log_tail(self, t: Floats, given: Observations, above: bool) -> Floats:
         z = given.standardised(t)
         return np.asarray(np.log(special.stdtr(given.parameters["df"], -z if above else z)))

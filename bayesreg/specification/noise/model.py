@@ -24,7 +24,6 @@ from bayesreg.specification.priors.hyperparameters import (
     NoiseCoefficients,
     Scale,
     Share,
-    Theta,
     Unknowns,
     variable_name,
 )
@@ -248,14 +247,18 @@ class NoiseModel:
         parts = (part for part in (self.varying, self.correlation) if part)
         return tuple(each for part in parts for each in part.hyperparameters)
 
+    def correlation_points(self, unknowns: Unknowns) -> Floats:
+        """The correlation's hyperparameters in all S draws, unconstrained: (S, c)."""
+        parts = self.correlation.hyperparameters if self.correlation else ()
+        x = np.concatenate([part.unconstrained(part.read(unknowns)) for part in parts], axis=-1)
+        return x.reshape(-1, x.shape[-1])
+
     def correlated(self, series: Series, unknowns: Unknowns, rng: np.random.Generator) -> Floats:
         """Noise (..., N) of unit variance, once for each draw of the unknowns."""
         assert self.correlation is not None
-        x = Theta(self.correlation.hyperparameters).unconstrained(unknowns)
-        noise = np.empty((*x.shape[:-1], series.count))
-        for draw in np.ndindex(x.shape[:-1]) if series.count else ():
-            noise[draw] = self.correlation.noise(series, x[draw], rng)
-        return noise
+        points = self.correlation_points(unknowns) if series.count else ()
+        noise = [self.correlation.noise(series, x, rng) for x in points]
+        return np.reshape(noise, (*unknowns["w"].shape[:-1], series.count))
 
     @property
     def curve(self) -> NoiseCurve | None:

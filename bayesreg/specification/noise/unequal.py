@@ -27,6 +27,7 @@ PROPORTION = "noise[proportion]"
 PER_SPREAD, PER_LEVEL, PER_KNOT = 1.0, 2.0, 1.5
 _FARTHEST = 0.4  # How many prior sds out the rough estimate may lie.
 _ROUGH_BREADTH = 10.0  # The rough estimate's own prior, in units of the modest one.
+_WIDEST = 2e7  # Of a stated prior, as an sd of log σᵢ. Past it, rounding hides the posterior.
 _LEAST_NOISE = 1e-10  # As a share of the response's spread. Less is a perfect fit.
 
 
@@ -63,6 +64,12 @@ class Varying(Described):
             block = gaussian_block(label, np.arange(len(names)), self.prior)
             mean, text = block.mean, block.description
             root = np.diag(block.root) if block.root.ndim == 1 else block.root
+            reach = np.linalg.norm(moments.centred[:, :-1] @ root) / np.sqrt(moments.total_weight)
+            if reach > _WIDEST:
+                raise BayesregError(
+                    f"The prior of Varying lets log sigma differ by {reach:.0e} between rows, too "
+                    "much to compute with. Narrow it, or leave it out: 10 is already very wide."
+                )
         else:
             mean, root = np.zeros(len(names)), _default_root(design, moments, defaults)
             text = f"Normal(mean=0, sd={in_range(np.linalg.norm(root, axis=1))}), by default"

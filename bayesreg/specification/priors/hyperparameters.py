@@ -6,7 +6,7 @@ either have the shape (..., size).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
@@ -359,10 +359,12 @@ class Theta:
         each = (part.values(x[..., self.place(part)]) for part in self.parts)
         return np.concatenate([x[..., :0], *each], axis=-1)
 
-    def named(self, x: Floats) -> dict[str, Floats]:
-        """The reported values at x, as draws hold them."""
-        each = (part.named(part.values(x[..., self.place(part)])) for part in self.parts)
-        return {name: values for named in each for name, values in named.items()}
+    def named(self, x: Floats, parts: Iterable[Hyperparameter] | None = None) -> dict[str, Floats]:
+        """The reported values at x, as draws hold them: those of some parts, or of all."""
+        named = dict[str, Floats]()
+        for part in self.parts if parts is None else parts:
+            named |= part.named(part.values(x[..., self.place(part)]))
+        return named
 
     def unconstrained(self, unknowns: Unknowns) -> Floats:
         """x in each of some draws."""

@@ -198,12 +198,9 @@ def is_proper(prior: object) -> bool:
     return isinstance(prior, ScalePrior) and not isinstance(prior, Known | Flat | Jeffreys)
 
 
-def log_bell(z: Floats, df: Floats | float | None = None) -> Floats:
-    """The standard normal's log density, or Student's."""
-    if df is None:
-        return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
-    height = -special.betaln(df / 2, 0.5) - np.log(df) / 2
-    return np.asarray(height - (df + 1) / 2 * np.log1p(z**2 / df))
+def log_bell(z: Floats) -> Floats:
+    """The standard normal's log density."""
+    return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
 
 
 class LogScalePrior(NamedTuple):
