@@ -35,10 +35,10 @@ from .specification.likelihoods import Poisson as Poisson
 from .specification.likelihoods import Proportion as Proportion
 from .specification.likelihoods import StudentT as StudentT
 from .specification.likelihoods import Weibull as Weibull
-from .specification.noise.stated import ARMA as ARMA
-from .specification.noise.stated import Beta as Beta
-from .specification.noise.stated import Decay as Decay
-from .specification.noise.stated import Unstructured as Unstructured
+from .specification.noise.correlated import ARMA as ARMA
+from .specification.noise.correlated import Beta as Beta
+from .specification.noise.correlated import Decay as Decay
+from .specification.noise.correlated import Unstructured as Unstructured
 from .specification.noise.unequal import ConstantPlusProportional as ConstantPlusProportional
 from .specification.noise.unequal import Varying as Varying
 from .specification.priors.coefficients import Correlated as Correlated

@@ -25,7 +25,7 @@ from bayesreg.specification.likelihoods import (
     Weibull,
 )
 from bayesreg.specification.likelihoods.links import LOG
-from bayesreg.specification.noise.stated import ARMA, Decay, Unstructured
+from bayesreg.specification.noise.correlated import ARMA, Decay, Unstructured
 from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying
 from bayesreg.specification.priors.scales import HalfNormal, Known
 

@@ -26,7 +26,7 @@ from bayesreg.posterior.inputs import complete_table
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import rows_by_level
 from bayesreg.specification.design.table import Design, complete_scope
-from bayesreg.specification.priors.distributions import log_bell
+from bayesreg.specification.priors.scales import log_bell
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows, locate
 

@@ -1,6 +1,5 @@
 """Searching for the basis that suits one input."""
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +22,7 @@ from bayesreg.errors import (
 from bayesreg.model import Model
 from bayesreg.posterior.inputs import listed
 from bayesreg.specification.description import parsed_formula
-from bayesreg.specification.formula.expressions import Column, Expression, spelled
+from bayesreg.specification.formula.expressions import Expression, spelled
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.tables.dataset import TableData, training_data
 from bayesreg.tables.sources import open_source
@@ -84,7 +83,7 @@ def select(
         raise BayesregError(f"{over!r} does not vary in the complete rows, so no basis can help.")
     candidates = {}
     for family in listed(families):
-        for basis in _bases(family, _written(numeric[over]), sizes, widths, length):
+        for basis in _bases(family, spelled(numeric[over]), sizes, widths, length):
             formula, prior = _with_basis(design.formula, numeric[over], basis), model.prior
             if isinstance(prior, Mapping):
                 prior = {basis if name == over else name: each for name, each in prior.items()}
@@ -123,18 +122,12 @@ def _bases(
             yield f"{family}({x}, {size})"
 
 
-def _written(factor: Expression) -> str:
-    """A factor as a formula must spell it."""
-    bare = isinstance(factor, Column) or re.fullmatch(r"[\w.]+\(.*\)", factor.label)
-    return spelled(factor) if bare else f"I({factor.label})"
-
-
 def _with_basis(formula: Formula, replaced: Expression, basis: str) -> str:
     terms = [
-        basis if term == (replaced,) else ":".join(map(_written, term))
+        basis if term == (replaced,) else ":".join(map(spelled, term))
         for term in formula.terms
         if term
     ]
     terms += [bar.label for bar in formula.bars]
     right = " + ".join(terms if () in formula.terms else ["0", *terms])
-    return f"{_written(formula.response)} ~ {right}"
+    return f"{spelled(formula.response)} ~ {right}"

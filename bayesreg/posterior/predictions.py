@@ -27,8 +27,8 @@ from bayesreg.posterior.marginals import Linear, Marginals, central
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.formula.expressions import Scope
 from bayesreg.specification.formula.inverse import Inverse
+from bayesreg.specification.noise.correlated import Decay, StatedCorrelation
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel, VisitCorrelations
-from bayesreg.specification.noise.stated import Decay, StatedCorrelation
 from bayesreg.specification.rows import Rows, concatenate, locate_several
 from bayesreg.specification.series import join_series
 from bayesreg.tables.dataset import new_rows

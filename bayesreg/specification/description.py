@@ -17,8 +17,8 @@ from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.moments import Moments
+from bayesreg.specification.noise.correlated import StatedCorrelation
 from bayesreg.specification.noise.model import NoiseModel
-from bayesreg.specification.noise.stated import StatedCorrelation
 from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying, zeros_prior
 from bayesreg.specification.priors.coefficients import (
     Horseshoe,

@@ -19,7 +19,7 @@ from bayesreg.specification.formula.parsing import zone_of
 from bayesreg.specification.formula.smooths import Smooth
 from bayesreg.specification.formula.transform import Transform, days
 from bayesreg.specification.likelihoods import Likelihood
-from bayesreg.specification.noise.stated import StatedCorrelation, Unstructured
+from bayesreg.specification.noise.correlated import StatedCorrelation, Unstructured
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series, visit_place
 from bayesreg.specification.source import Conventions, Kind, Wanted

@@ -31,7 +31,7 @@ from bayesreg.specification.formula.terms import (
 )
 from bayesreg.specification.formula.transform import PLAIN_TIME, plain_times_in
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
-from bayesreg.specification.noise.stated import StatedCorrelation
+from bayesreg.specification.noise.correlated import StatedCorrelation
 from bayesreg.specification.rows import check_weights, refuse_rows
 from bayesreg.specification.source import SEVERAL_ZONES, Conventions, Kind
 

@@ -12,8 +12,8 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.bases import Spline
 from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.moments import Moments
+from bayesreg.specification.noise.correlated import NoisePart, NoisePriors
 from bayesreg.specification.noise.model import NoiseCurve, ProportionalNoise
-from bayesreg.specification.noise.stated import NoisePart, NoisePriors
 from bayesreg.specification.priors.coefficients import Normal
 from bayesreg.specification.priors.defaults import Defaults
 from bayesreg.specification.priors.hyperparameters import NoiseCoefficients
