@@ -95,10 +95,6 @@ class FittedPosterior(Posterior):
         return wrap(f"{self.how} (estimated error {size} posterior sd{doubt}).", 96)
 
     @property
-    def integration_error(self) -> float:
-        return float(self.integral.error)
-
-    @property
     def log_evidence(self) -> float:
         return self.integral.log_integral if self.resolved.proper and not self.forget else math.nan
 
@@ -106,9 +102,9 @@ class FittedPosterior(Posterior):
         """Settle the priors now, so that any refusal comes now."""
         return self.resolved
 
-    def solve(self) -> float:
+    def solve(self) -> Rule | WeightedSolution:
         """Integrate now, so that any refusal comes now."""
-        return self.integration_error
+        return self.integral
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -7,7 +7,7 @@ question is another: the dose at which the expected response has some value.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def invert(
     solvers: dict[int, Callable[[float], Answer]]
     if linear:
         held, values = _of_samples(inputs.design, x, held), as_response(inputs.design, values)
-        ends = _range(inputs, x, within, lambda at: inputs.encoded(held | at, groups=True))
+        ends = _range(inputs, x, within, lambda v: inputs.encoded(held | {x: v}, groups=True))
         scans = {n: Scan(posterior, x, held, n, *ends, prob) for n in set(counts)}
         solvers = {n: scan.solve for n, scan in scans.items()}
         decision, detection = np.transpose([scans[n].limits for n in counts])
@@ -162,7 +162,7 @@ class Scan:
         """
         (low, high), prob = self.posterior.inputs.range(self.x), self.prob
         dated = self.posterior.inputs.is_date(self.x)
-        if dated or not (0 <= low <= high / 2 and _is_defined(self.readings, np.zeros(1))):
+        if dated or not (0 <= low <= high / 2 and _is_defined(self.readings, 0)):
             return np.nan, np.nan
         blank, beyond = self.readings(np.array([0.0, high / 2])).quantiles([0.5])[0]
         rising = beyond > blank
@@ -183,7 +183,7 @@ def _effective_doses(
 ) -> Callable[[float], Answer]:
     """Where the expected response meets a value in each draw. Other inputs are as in `means`."""
     curve, tail = Curve.of(posterior.inputs, [x], at), central(prob)[0]
-    low, high = _range(posterior.inputs, x, within, curve.rows)
+    low, high = _range(posterior.inputs, x, within, lambda doses: curve.rows({x: doses}))
     # Doses often span decades, so the points crowd towards the low end too.
     points = np.union1d(np.linspace(0, 1, _COARSE_POINTS), np.geomspace(1e-6, 1, _COARSE_POINTS))
     points = np.minimum(low + points * (high - low), high)
@@ -225,14 +225,10 @@ def _of_samples(design: Design, x: str, held: Settings) -> Settings:
 
 
 def _range(
-    inputs: Inputs, x: str, within: Any, evaluate: Callable[[Settings], object]
+    inputs: Inputs, x: str, within: Any, evaluate: Callable[[Floats], object]
 ) -> tuple[float, float]:
     """By default the fitted one, with a margin that keeps to the formula's domain and x's sign."""
-    low, high = inputs.range(x)
-
-    def is_defined(value: float) -> bool:
-        return _is_defined(evaluate, {x: np.array([value], dtype=float)})
-
+    (low, high), is_defined = inputs.range(x), partial(_is_defined, evaluate)
     if within is not None:
         ends = inputs.read_range(x, within.get(x, ()) if isinstance(within, Mapping) else within)
         if not all(map(is_defined, ends)):
@@ -249,9 +245,9 @@ def _range(
     return below if is_defined(below) else low, above if is_defined(above) else high
 
 
-def _is_defined[T](function: Callable[[T], object], argument: T) -> bool:
+def _is_defined(function: Callable[[Floats], object], x: float) -> bool:
     try:
-        function(argument)
+        function(np.array([x], dtype=float))
     except BayesregError:
         return False
     return True

@@ -38,7 +38,7 @@ class Fit(Result[M, FittedPosterior]):
 
         It is the largest over the hyperparameters and a spread of the coefficients.
         """
-        return self._posterior.integration_error
+        return float(self._posterior.integral.error)
 
     @property
     def log_evidence(self) -> float:

@@ -89,8 +89,8 @@ def compare(
     `rows` are a few dense ones, at which the draws have `predicted` a new observation.
     """
     of, blurred = _quantities(fit, sampled, rows)
-    drawn_error = max(fit.integration_error, of.drawn.shape[-1] ** -0.5)
-    error = fit.integration_error if fit.resolved.is_gaussian else drawn_error
+    drawn_error = max(fit.integral.error, of.drawn.shape[-1] ** -0.5)
+    error = fit.integral.error if fit.resolved.is_gaussian else drawn_error
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = list(_marginals(of, error, fit.resolved.is_gaussian))
         sides = (_dependences(fit, of, values) for values in (of.sampled, of.drawn))

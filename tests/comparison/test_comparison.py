@@ -137,3 +137,18 @@ def test_select_keeps_the_groups(models):
     formula = "Reaction ~ Days + (Days || Subject)"
     search = br.select(formula, models / "data/sleepstudy.csv", families="polynomial", sizes=[1])
     assert search.best.model.formula == "Reaction ~ polynomial(Days, 1) + (Days || Subject)"
+
+
+def test_an_average_keeps_its_forecasts_when_the_best_model_has_a_link():
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame({"t": range(60), "y": np.exp(rng.normal(0, 0.6, 60))})
+    table.loc[20:, "y"] = 2.2 + np.sin(table.t[20:] / 3)
+    models = {
+        "gamma": br.Model("y ~ 1", likelihood=br.Gamma()),
+        "series": br.Model("y ~ 1", correlation=br.ARMA(1, time="t")),
+    }
+    found, new = br.compare(models, table), pd.DataFrame({"t": [60]})
+    weights = found.table["weight"]
+    assert weights.index[0] == "gamma" and weights.min() > 0.05
+    means = [result.predict(new)["mean"].item() for result in found.results.values()]
+    assert_allclose(found.predict(new)["mean"], weights @ means, rtol=1e-6)
