@@ -109,7 +109,7 @@ class Residuals:
         given, rng = self.noise, np.random.default_rng(0)
         total = _derivatives(given, self.rows.response)[1]
         for _ in range(_SIMULATIONS):
-            total += _derivatives(given, Response(given.simulate(rng)))[1]
+            total += _derivatives(given, Response(given.simulate(rng)[0]))[1]
         # The simulations may miss a rare value. The Cramér–Rao bound does not.
         rise = (replace(given, eta=given.eta + 1e-3 * given.scale).mean - given.mean) / 1e-3
         least = np.maximum(rise**2 / np.maximum(given.variance, 1e-300), 1e-8) / given.scale**2
@@ -185,7 +185,8 @@ class Residuals:
         if self.resolved.is_gaussian:
             return rng.standard_normal((len(self.examined), count))
         given = self.noise.take(self.examined)
-        slopes = [_derivatives(given, Response(given.simulate(rng)))[0][0] for _ in range(count)]
+        drawn = (Response(given.simulate(rng)[0]) for _ in range(count))
+        slopes = [_derivatives(given, response)[0][0] for response in drawn]
         return np.asarray(slopes / np.sqrt(self._information[self.examined])).T
 
 
@@ -207,9 +208,8 @@ def _examined(order: Integers, response: Response) -> Integers:
 def _derivatives(given: Observations, response: Response) -> tuple[Floats, Floats]:
     """The slope of each row's log-likelihood in η, and how much it bends down."""
     step = 1e-3 * given.scale
-    low, middle, high = (
-        replace(given, eta=given.eta + side * step).log_probability(response) for side in (-1, 0, 1)
-    )
+    moved = (replace(given, eta=given.eta + side * step) for side in (-1, 0, 1))
+    low, middle, high = (each.kernel(response) for each in moved)
     return (high - low) / (2 * step), (2 * middle - low - high) / step**2
 
 
