@@ -45,8 +45,8 @@ from .specification.priors.coefficients import Correlated as Correlated
 from .specification.priors.coefficients import Horseshoe as Horseshoe
 from .specification.priors.coefficients import Laplace as Laplace
 from .specification.priors.coefficients import Normal as Normal
+from .specification.priors.coefficients import Related as Related
 from .specification.priors.coefficients import ScaledNormal as ScaledNormal
-from .specification.priors.related import Related as Related
 from .specification.priors.scales import Exponential as Exponential
 from .specification.priors.scales import Flat as Flat
 from .specification.priors.scales import GammaPrecision as GammaPrecision

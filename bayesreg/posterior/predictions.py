@@ -29,7 +29,7 @@ from bayesreg.specification.formula.expressions import Scope
 from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.noise.correlated import Decay, StatedCorrelation
 from bayesreg.specification.noise.model import ArmaCorrelation, NoiseModel, VisitCorrelations
-from bayesreg.specification.rows import Rows, concatenate, locate_several
+from bayesreg.specification.rows import Rows, concatenate, locate
 from bayesreg.specification.series import join_series
 from bayesreg.tables.dataset import new_rows
 
@@ -190,7 +190,7 @@ def _warnings(posterior: Posterior, rows: Rows) -> dict[type[BayesregWarning], s
         log_sds = Linear(posterior.theta_draws["gamma"], rows.noise_phi - curve.centre).sd
         if (unknown := np.flatnonzero(2 * 1.96 * log_sds > np.log(_WIDEST_FACTOR))).size:
             found[PriorWarning] = (
-                f"At {locate_several(rows.index, unknown)} of the new rows, the noise is uncertain "
+                f"At {locate(rows.index, unknown)} of the new rows, the noise is uncertain "
                 f"by a factor of more than {_WIDEST_FACTOR}, because few fitted rows are like "
                 "them. There, sd, lower and upper rest on the prior, and may be far too wide. "
                 "Fit rows nearer to those, or give Varying a simpler formula. For noise that grows "
@@ -224,7 +224,7 @@ def _check_places(stated: StatedCorrelation, noise: NoiseModel, fitted: Rows, ro
         new = np.flatnonzero(correlation.numbers(rows.series.places) < 0)
         if new.size:
             raise BayesregError(
-                f"{stated.columns[0]!r} at {locate_several(rows.index, new)} is none of the fitted "
+                f"{stated.columns[0]!r} at {locate(rows.index, new)} is none of the fitted "
                 f"visits, {listing(correlation.effects)}, so its correlations are unknown. Correct "
                 f"it, or leave out the column {stated.by!r} to predict for a new subject."
             )
@@ -233,7 +233,7 @@ def _check_places(stated: StatedCorrelation, noise: NoiseModel, fitted: Rows, ro
     if not known.size or (isinstance(stated, Decay) and stated.nugget):
         return ""
     return (
-        f"The fit has already seen the noise at {locate_several(rows.index, known)} of the new "
+        f"The fit has already seen the noise at {locate(rows.index, known)} of the new "
         f"rows, whose {listing(stated.columns)} it was fitted at. There, mean repeats what was "
         "observed and sd is about zero. For the fitted curve, read curve_mean."
     )

@@ -313,13 +313,9 @@ def _outside(taken: Sequence[Integers], width: int) -> Integers:
     return np.flatnonzero(free)
 
 
-def locate(index: pd.Index, position: int | np.integer) -> str:
-    """Say where a row is in the user's data: "line 12" or "row 3"."""
-    return f"{index.name or 'row'} {index[position]}"
-
-
-def locate_several(index: pd.Index, positions: Integers, most: int = 6) -> str:
-    """Say where some rows are: "lines 12, 40 and 3 more"."""
+def locate(index: pd.Index, rows: int | np.integer | Integers, most: int = 6) -> str:
+    """Say where some rows are in the user's data: "row 3", or "lines 12, 40 and 3 more"."""
+    positions = np.atleast_1d(rows)
     shown = ", ".join(str(label) for label in index[positions[:most]])
     rest = f" and {len(positions) - most:,} more" if len(positions) > most else ""
     return f"{index.name or 'row'}{'s' if len(positions) > 1 else ''} {shown}{rest}"
@@ -359,7 +355,7 @@ def refuse_rows(
 ) -> None:
     """Name the rows whose values are not as expected."""
     if (places := np.flatnonzero(bad)).size:
-        others = f" See also {locate_several(index, places[1:], 4)}." if len(places) > 1 else ""
+        others = f" See also {locate(index, places[1:], 4)}." if len(places) > 1 else ""
         raise BayesregError(
             f"{what} must be {expected}, but at {locate(index, places[0])} it is "
             f"{values[places[0]]:.10g}.{others} {remedy}"

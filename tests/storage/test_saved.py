@@ -27,9 +27,9 @@ from bayesreg.specification.formula.categories import Coding
 from bayesreg.specification.formula.guard import TRANSFORMS
 from bayesreg.specification.rows import GroupTerm
 from bayesreg.storage.contents import SavedDraws, SavedFit
-from bayesreg.storage.dense_groups import summary_apart
 from bayesreg.storage.design import SavedDesign
 from bayesreg.storage.records import alternatives, kind_name
+from bayesreg.storage.version_2 import summary_apart
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -17,7 +17,7 @@ from bayesreg.specification.noise.model import ArmaCorrelation, DecayCorrelation
 from bayesreg.specification.noise.time_grid import TimeGrid, date_code, is_uneven
 from bayesreg.specification.priors.hyperparameters import LagCoefficients, Scale, Share
 from bayesreg.specification.priors.scales import Described, Exponential, ScalePrior, is_proper
-from bayesreg.specification.rows import Rows, locate_several
+from bayesreg.specification.rows import Rows, locate
 from bayesreg.specification.series import Series, visit_place
 from bayesreg.specification.source import Kind
 
@@ -141,7 +141,7 @@ class SeriesNoise(NoisePart):
             where = " and ".join(map(repr, self.columns))
             within = f" within one {self.by!r}" if self.by else ""
             raise BayesregError(
-                f"{where} is the same{within} at {locate_several(index, alike)}, so their noise "
+                f"{where} is the same{within} at {locate(index, alike)}, so their noise "
                 f"would be identical ({repeats.sum():,} of the rows repeat an earlier one). If "
                 "they belong to different series, name the column that tells them apart with by=. "
                 f"Otherwise average them, or {remedy}."

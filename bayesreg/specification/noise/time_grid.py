@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.rows import locate_several
+from bayesreg.specification.rows import locate
 from bayesreg.specification.series import Series
 
 # How far a time may lie from the grid, in steps. This allows for rounded decimal years, for
@@ -157,12 +157,12 @@ class TimeGrid:
         if (bad := np.flatnonzero(np.isnan(self._days(series)[settled:]))).size:
             raise BayesregError(
                 f"{column!r} holds dates written as {self.code}, but the value at "
-                f"{locate_several(index, bad)} is no such date. Write it as the others are."
+                f"{locate(index, bad)} is no such date. Write it as the others are."
             )
         if (off := np.flatnonzero(self.misfit(series, settled)[settled:] > _TOLERANCE)).size:
             raise BayesregError(
                 f"ARMA needs regularly spaced times. {column!r} goes in steps of {self}, but is "
-                f"off that grid at {locate_several(index, off)}. Correct or round those times, "
+                f"off that grid at {locate(index, off)}. Correct or round those times, "
                 f"or use correlation=Decay({column!r}), with the same by=, which takes any times."
             )
 

@@ -29,13 +29,13 @@ from bayesreg.specification.priors.coefficients import (
     Horseshoe,
     Laplace,
     Normal,
+    Related,
     ScaledNormal,
     StatedPrior,
     WeightPrior,
 )
 from bayesreg.specification.priors.defaults import Defaults, zellner
 from bayesreg.specification.priors.hyperparameters import Scale, variable_name
-from bayesreg.specification.priors.related import Related
 from bayesreg.specification.priors.scales import Exponential, Flat, ScalePrior
 from bayesreg.specification.rows import GroupTerm, Layout
 
