@@ -34,7 +34,7 @@ def scores(pupils=12, tests=5):
 def undrawn(model, data):
     """Draws as `sample` returns them, without its wait."""
     design, rows, resolved = prepare(model, data)
-    drawn = posterior_of(model.fit(data)).draw(20, np.random.default_rng(0))
+    drawn = posterior_of(model.fit(data)).solution.draw(20, np.random.default_rng(0))
     unknowns = {name: x.reshape(2, 10, *x.shape[1:]) for name, x in drawn.items()}
     stats = {"diverging": np.zeros((2, 10), bool)}
     return br.Draws(
