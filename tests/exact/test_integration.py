@@ -198,7 +198,7 @@ def test_a_condensed_rule_serves_coefficients_that_it_never_saw(names):
     assert np.abs((short - whole) / whole[-1]).max() < max(rule.error, 1e-4)
 
 
-def test_a_sample_of_many_scales_is_thinned_within_its_stated_error():
+def test_a_sample_of_many_scales_is_shortened_within_its_stated_error():
     rule = integrate(side_by_side([DESIGNS["many levels"]] * 10))
     (points, weights), found = rule.condensed(), []
     for x, shares in ((rule.points, rule.weights), (points, weights)):

@@ -40,7 +40,7 @@ def condense(
         return float(np.abs(shares @ every[rows] - weights @ every).max(initial=0))
 
     earlier = np.inf
-    for degree in (n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS):
+    for degree in [n for n in (2, 4, 6, 8) if comb(size + n, n) <= _MAX_POLYNOMIALS] or [1]:
         functions = np.hstack([_polynomials(_bounded(points, weights), degree), seen])
         if (latest := miss(*(short := _recombined(functions, weights, tolerance)))) <= tolerance:
             return short
@@ -88,10 +88,11 @@ def _marginals(
 
 
 def _polynomials(points: Floats, degree: int) -> Floats:
-    """Every product of at most `degree` coordinates."""
+    """Every product of at most `degree` coordinates, and their squares in any case."""
     factors = np.vstack([np.ones(len(points)), points.T])
     chosen = combinations_with_replacement(range(len(factors)), degree)
-    return np.column_stack([factors[list(each)].prod(axis=0) for each in chosen])
+    products = np.column_stack([factors[list(each)].prod(axis=0) for each in chosen])
+    return products if degree > 1 else np.hstack([products, points**2])
 
 
 def _recombined(functions: Floats, weights: Floats, tolerance: float) -> tuple[Integers, Floats]:
