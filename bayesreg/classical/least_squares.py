@@ -205,9 +205,8 @@ def _gradient(table: Floats, weights: Floats | None, coef: Floats) -> tuple[Floa
     weights = np.ones(len(table)) if weights is None else weights
     weighted, lost = _two_product(residuals, weights)
     gradient = [math.sumprod(column.data, weighted.data) for column in columns]
-    return gradient + columns @ (lost + errors * weights), float(
-        weights @ (residuals + errors) ** 2
-    )
+    squares = float(weights @ (residuals + errors) ** 2)
+    return gradient + columns @ (lost + errors * weights), squares
 
 
 def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:

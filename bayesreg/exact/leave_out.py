@@ -143,10 +143,8 @@ def _at_points(parts: Components, rows: Rows, groups: Sequence[Integers]) -> Flo
 def _blocks(parts: Components, rows: Rows, groups: Sequence[Integers]) -> Iterator[_EqualGroups]:
     """The groups sorted by size, in sets small enough to work on at a batch of points."""
     solver, counts = parts.solver, rows.response.n_rows
-    whole, points = (
-        csr_array(solver.resolved.projected(rows.phi)),
-        min(solver.batch, len(parts.points)),
-    )
+    whole = csr_array(solver.resolved.projected(rows.phi))
+    points = min(solver.batch, len(parts.points))
     roots = np.sqrt(counts if rows.weights is None else counts * rows.weights)
     lengths, width = np.array([len(group) for group in groups]), whole.shape[1]
     for length in np.unique(lengths):
