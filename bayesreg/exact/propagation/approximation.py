@@ -70,11 +70,14 @@ class Approximation:
             return y, np.zeros(len(y))
         both = np.vstack([self.mode.x, y])
         variances = np.full(len(both), 1 / self.at_mode.precisions.sum())
-        for term in (group.term for group in self.solver.cells.rows.groups):
-            if term.effects[0] == "Intercept":
-                for name, columns in resolved.scaled_columns.items():
-                    if columns[0] == term.start:
-                        variances += np.exp(2 * both[:, resolved.theta.entry(name)]) / len(columns)
+        terms = (group.term for group in self.solver.cells.rows.groups)
+        starts = {term.start for term in terms if term.effects[0] == "Intercept"}
+        # The variance of the levels' mean, at a scale of 1. Related levels share more.
+        shared = {x.columns[0]: np.sum(x.root.mean(axis=0) ** 2) for x in self.solver.roots.full}
+        for name, columns in resolved.scaled_columns.items():
+            if columns[0] in starts:
+                share = shared.get(columns[0], 1 / len(columns))
+                variances += share * np.exp(2 * both[:, resolved.theta.entry(name)])
         sds = (1 / variances + resolved.cutpoints.root[0, 0] ** -2) ** -0.5
         x, j, stretches = y.copy(), resolved.theta.place(resolved.cutpoints).start, sds[1:] / sds[0]
         x[:, j] = self.mode.x[j] + stretches * (y[:, j] - self.mode.x[j])

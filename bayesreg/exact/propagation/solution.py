@@ -84,7 +84,7 @@ def propagate(
         count = max(count, int(min(free, _MOST_NUMBERS / (points * width))))
         pool = Pool(weighting, count, rng, advance)
         most = min(2 * _MOST_NUMBERS / (pool.count * width), seconds / pool.seconds)
-        most = np.clip(most, (2 if cost < _COSTLY else 4) * points, 32 * points)
+        most = np.clip(most, (2 if cost < _COSTLY else 6) * points, 32 * points)
         plan = _Plan(points, int(most), aim, draws)
         return _over_theta(pool, plan, modes, indices) if size else _at_theta(pool, plan)
 
