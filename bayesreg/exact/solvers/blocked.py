@@ -130,7 +130,7 @@ class BlockedSolver(Solver):
             self.cost += 1.5e-8 * levels * size**3
             self.cost += 6e-9 * self._crossed.nnz**2 / levels if is_sparse else dense
 
-    @cached_property
+    @property
     def fixed_and_target(self) -> Floats:
         """The weighted fixed columns of u, then the target less the prior's curve: (P + 1, n)."""
         rows, projection, mean = self.cells.rows, self.resolved.projection, self.roots.mean
