@@ -70,7 +70,7 @@ def inputs_of(design: AnyDesign, rows: Rows) -> list[Input]:
     if design.formula:
         dates = {name for name, kind in design.kinds.items() if kind == "dates"}
         found = [replace(x, code=typed(x.name), dated=x.name in dates) for x in found]
-        found += {x.name: x for x in [*_categorical(design, rows), *_groups(rows)]}.values()
+        found += {x.name: x for x in _categorical(design, rows)}.values()
     return [each for each in found if len(rows) and np.ptp(each.values) > 0]
 
 
@@ -112,7 +112,7 @@ def _as_input(column: pd.Series) -> Input:
 
 
 def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
-    """Rows keep no labels, but a term of one categorical factor has a pattern for each level."""
+    """Categories and groups. Rows keep no labels, but a factor has a pattern for each level."""
     for label, coding in design.codings.items():
         columns = design.layout.terms.get(label)
         if not columns or columns[0] not in rows.fixed_columns:
@@ -123,13 +123,10 @@ def _categorical(design: Design, rows: Rows) -> Iterator[Input]:
         factor = design.formula.factors[label]
         source = factor.arguments[0] if factor.arguments else factor
         yield Input(source.label, 1.0 * nearness.argmax(axis=1), spelled(source), coding.seen)
-
-
-def _groups(rows: Rows) -> Iterator[Input]:
     for group in rows.groups:
-        factor, levels = group.term.factor, tuple(group.term.levels)
-        code = ":".join(map(typed, factor.split(":")))
-        yield Input(factor, group.codes.astype(float), code, levels, pooled=True)
+        name, levels = group.term.factor, tuple(group.term.levels)
+        code = ":".join(map(typed, name.split(":")))
+        yield Input(name, group.codes.astype(float), code, levels, pooled=True)
 
 
 @dataclass(frozen=True, eq=False)

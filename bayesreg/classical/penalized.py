@@ -14,7 +14,6 @@ from bayesreg.common.display import Parts
 from bayesreg.common.factor import lengths, triangle
 from bayesreg.common.validation import positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.specification.rows import Rows
 
@@ -100,7 +99,11 @@ def penalized(
     q, folds, seed = positive(q, "q"), whole(folds, "folds", 2), whole(seed, "seed", 0)
     grid = None if strength is None else _strengths(strength)
     design, rows = design_and_rows(formula, data, weights, functions)
-    problem = _Problem.of(rows, q, None if penalize_intercept else _intercept(design, rows))
+    if design.formula:
+        intercept = design.layout.intercept
+    else:
+        intercept = next(map(int, np.flatnonzero((rows.phi == 1).all(axis=0))), None)
+    problem = _Problem.of(rows, q, None if penalize_intercept else intercept)
     scores = None
     if grid is None or np.ndim(strength):
         scores = problem.cross_validated(
@@ -109,12 +112,6 @@ def penalized(
         strength = scores["error"].idxmin()
     coef = problem.path(_strengths(strength))[0]
     return Penalized(design, coef, len(rows), rows.dropped, float(strength), q, problem, scores)
-
-
-def _intercept(design: AnyDesign, rows: Rows) -> int | None:
-    if design.formula:
-        return design.layout.intercept
-    return next(map(int, np.flatnonzero((rows.phi == 1).all(axis=0))), None)
 
 
 def _strengths(given: Any) -> Floats:

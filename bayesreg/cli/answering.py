@@ -108,7 +108,10 @@ def _show(answer: Any, facts: dict[str, Any], out: str | None, as_json: bool) ->
         text, facts = repr(answer), {x: getattr(answer, x) for x in ("elpd", "se", "leave_out")}
         columns = {"elpd": answer.pointwise, "pit": answer.pit, "pareto_k": answer.pareto_k}
         answer = {name: column for name, column in columns.items() if column is not None}
-    table = _with_index_as_columns(pd.DataFrame(answer))
+    table = pd.DataFrame(answer)
+    unnamed = "row" if table.index.dtype.kind == "i" else "name"
+    names = _spare_names([name or unnamed for name in table.index.names], table)
+    table = table.rename_axis(names).reset_index()
     if out is not None:
         write_table([table], out)
     if as_json:
@@ -117,12 +120,6 @@ def _show(answer: Any, facts: dict[str, Any], out: str | None, as_json: bool) ->
         say(text or _rounded(table).to_string(index=False))
     if out not in (None, "-"):
         note(f"Wrote {len(table):,} row(s) to {out}.")
-
-
-def _with_index_as_columns(answer: pd.DataFrame) -> pd.DataFrame:
-    unnamed = "row" if answer.index.dtype.kind == "i" else "name"
-    names = _spare_names([name or unnamed for name in answer.index.names], answer)
-    return answer.rename_axis(names).reset_index()
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

@@ -68,7 +68,9 @@ def summarise_dataset(dataset: Dataset, model: Description, forget: float | None
             "and no censoring. Fit only the recent rows, or leave out forget= and let the "
             "response drift by adding smooth(time) to the formula."
         )
-    return dataset.reduce(partial(_discounted, forget), lambda a, b: a.followed_by(b, forget))
+    # Each later row multiplies the log-likelihood of those before it by `forget`.
+    discounted = partial(_discounted, forget)
+    return dataset.reduce(discounted, lambda old, new: old.faded(forget**new.rows).merged(new))
 
 
 def _discounted(forget: float, rows: Rows) -> Summary:

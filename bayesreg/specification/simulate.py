@@ -139,7 +139,7 @@ class Population:
         Far from a slope's origin the reported correlation rounds to ±1, and x has its digits.
         """
         if correlated := self.correlated:
-            return correlated.root(x[:, theta.place(correlated)])
+            return correlated.root(x[:, theta.places[correlated]])
         logs = [x[:, [theta.entry(name) for name in names]].sum(axis=1) for names in self.scales]
         return np.asarray(np.exp(np.column_stack(logs))[:, None] * np.diag(self.units))
 

@@ -71,7 +71,12 @@ class SavedDesign:
 def saved_design(design: AnyDesign) -> SavedDesign:
     if design.formula is None:
         return SavedDesign(design.layout.names, design.numeric_inputs)
-    formula, layout = design.formula, design.layout
+    formula, layout, bases = design.formula, design.layout, {}
+    for label, call in formula.transforms.items():
+        placed = design.placed(call)
+        function = next(name for name, kind in TRANSFORMS.items() if type(placed) is kind)
+        arguments = {each.name: getattr(placed, each.name) for each in fields(placed)}
+        bases[label] = SavedBasis(function, arguments, from_data=label in design.placements)
     return SavedDesign(
         columns=tuple(layout.names[j] for j in layout.fixed_columns),
         numeric_inputs=design.numeric_inputs,
@@ -79,10 +84,7 @@ def saved_design(design: AnyDesign) -> SavedDesign:
         table_columns={name: design.kinds.get(name) for name in formula.wanted},
         terms=_labels(formula.terms),
         noise_terms=_labels(formula.noise_terms),
-        bases={
-            label: _saved_basis(design.placed(call), from_data=label in design.placements)
-            for label, call in formula.transforms.items()
-        },
+        bases=bases,
         categories={
             label: SavedCategory(
                 coding.seen,
@@ -101,12 +103,6 @@ def saved_design(design: AnyDesign) -> SavedDesign:
 
 def _labels(terms: tuple[Term, ...]) -> TermLabels:
     return tuple(tuple(factor.label for factor in term) for term in terms)
-
-
-def _saved_basis(transform: Transform, *, from_data: bool) -> SavedBasis:
-    function = next(name for name, kind in TRANSFORMS.items() if type(transform) is kind)
-    arguments = {each.name: getattr(transform, each.name) for each in fields(transform)}
-    return SavedBasis(function, arguments, from_data)
 
 
 def design_from(saved: SavedDesign, formula: Formula | None) -> AnyDesign:

@@ -79,7 +79,8 @@ class Approximation:
                 share = shared.get(columns[0], 1 / len(columns))
                 variances += share * np.exp(2 * both[:, resolved.theta.entry(name)])
         sds = (1 / variances + resolved.cutpoints.root[0, 0] ** -2) ** -0.5
-        x, j, stretches = y.copy(), resolved.theta.place(resolved.cutpoints).start, sds[1:] / sds[0]
+        j = resolved.theta.places[resolved.cutpoints].start
+        x, stretches = y.copy(), sds[1:] / sds[0]
         x[:, j] = self.mode.x[j] + stretches * (y[:, j] - self.mode.x[j])
         return x, np.log(stretches)
 
@@ -107,7 +108,8 @@ def _cushion(sites: Sites) -> float:
 
 def first_peak(propagation: Propagation, advance: Advance) -> tuple[Mode, Sites]:
     x = _first_guess(propagation)
-    return climb(propagation, x, propagation.first_sites(x[None]), advance)
+    sites = propagation.tangent(x[None], propagation.target.rough[None])
+    return climb(propagation, x, sites, advance)
 
 
 def climb(

@@ -71,9 +71,6 @@ class Propagation:
         blank = replace(summary, count=len(ones), log_weights=0.0, cells=Cells(bare, ones, ones))
         self.target, self.solver = target, BlockedSolver(blank, target.resolved, stand_ins=True)
 
-    def first_sites(self, x: Floats) -> Sites:
-        return self.tangent(x, np.tile(self.target.rough, (len(x), 1)))
-
     def converged(
         self, x: Floats, start: Sites, tolerance: float, floor: float = -np.inf
     ) -> tuple[Sites, Floats]:

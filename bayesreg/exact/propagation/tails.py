@@ -82,7 +82,7 @@ def tail_indices(counted: Floats, propagation: Propagation, approximation: Appro
                 "Give it a prior with a shorter tail, such as HalfNormal or the default."
             )
     for part in resolved.likelihood.hyperparameters:
-        if np.isfinite(indices[place := resolved.theta.place(part)]).any():
+        if np.isfinite(indices[place := resolved.theta.places[part]]).any():
             far = mode.x.copy()
             far[place] += _FAR
             height = propagation.converged(far[None], approximation.at_mode, 0.3)[1][0]

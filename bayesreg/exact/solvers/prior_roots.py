@@ -51,7 +51,7 @@ class PriorRoots:
                     self.full.append(block)
                 case LearnedBlock():
                     self.units[block.columns] = 1
-                    self.entries[block.columns] = resolved.theta.place(block.scale).start
+                    self.entries[block.columns] = resolved.theta.places[block.scale].start
                 case CorrelatedBlock():
                     self.correlated.append(block)
 
@@ -98,7 +98,7 @@ class PriorRoots:
         return np.asarray(drawn)
 
     def _own(self, block: CorrelatedBlock, x: Floats) -> Floats:
-        return x[:, self.resolved.theta.place(block.covariance)]
+        return x[:, self.resolved.theta.places[block.covariance]]
 
     def is_related(self, term: GroupTerm) -> bool:
         return any(np.array_equal(x.columns, term.columns[:, 0]) for x in self.full)

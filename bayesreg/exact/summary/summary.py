@@ -128,7 +128,9 @@ class Summary:
                 return replace(kept, cells=replace(kept.cells, rows=rows))
             return kept
         origin = max(self, other, key=lambda summary: abs(summary.factor[0, 0])).moments.mean
-        added = other.about(origin)
+        added, input_sums = other.about(origin), None
+        if self.input_sums is not None and other.input_sums is not None:
+            input_sums = self.input_sums + other.input_sums
         return Summary(
             origin,
             absorb(self.about(origin), added[added.any(axis=1)]),
@@ -138,16 +140,12 @@ class Summary:
             np.maximum(self.high, other.high),
             self.rows + other.rows,
             self.dropped + other.dropped,
-            _sum_of(self.input_sums, other.input_sums),
+            input_sums,
             self.cells and other.cells and self.cells.merged(other.cells),
             _two_valued_in_both(self, other),
             self.offsets and other.offsets and self.offsets.merged(other.offsets),
             _unweighted_of_both(self, other),
         )
-
-    def followed_by(self, later: "Summary", forget: float) -> "Summary":
-        """Add rows, each of which multiplies the log-likelihood of those before it by `forget`."""
-        return self.faded(forget**later.rows).merged(later)
 
     def faded(self, kept: float) -> "Summary":
         """The summary whose log-likelihood is `kept` times this one's."""
@@ -239,7 +237,3 @@ def _unweighted_of_both(first: Summary, second: Summary) -> tuple[float, float] 
     (means, sds), counts = np.transpose(each), np.array([first.count, second.count])
     mean, between = mean_and_sd(means, counts)
     return mean, float(np.sqrt(between**2 + np.average(sds**2, weights=counts)))
-
-
-def _sum_of(first: Floats | None, second: Floats | None) -> Floats | None:
-    return None if first is None or second is None else first + second

@@ -88,7 +88,7 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
     resolved, theta = solver.resolved, solver.resolved.theta
     start, marks = np.zeros(theta.size), [[-4.0, 4.0] for _ in range(theta.size)]
     for part in theta.parts:
-        for j, prior in enumerate(part.scale_priors, theta.place(part).start):
+        for j, prior in enumerate(part.scale_priors, theta.places[part].start):
             bends = in_logs(prior).landmarks
             start[j] = max(bends, default=0) - 1
             marks[j] = [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []

@@ -70,7 +70,7 @@ class ThetaLayout:
 
     def places_of(self, *parts: Hyperparameter) -> Integers:
         every = np.arange(self.size)
-        return np.concatenate([every[:0], *(every[self.resolved.theta.place(p)] for p in parts)])
+        return np.concatenate([every[:0], *(every[self.resolved.theta.places[p]] for p in parts)])
 
     def form(self, name: str) -> Floats:
         """Each entry of that name, (count, S + 1)."""

@@ -97,7 +97,7 @@ def _settings(resolved: ResolvedModel, point: Unknowns, x: Floats) -> Iterator[S
 
     def of(*parts: Hyperparameter) -> Iterator[Setting]:
         for part in parts:
-            yield from _hyperparameter(part, x[resolved.theta.place(part)])
+            yield from _hyperparameter(part, x[resolved.theta.places[part]])
 
     u = resolved.u_from(point["w"])
     yield from of(*filter(None, [resolved.noise.sigma]))

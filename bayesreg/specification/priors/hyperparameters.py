@@ -337,17 +337,14 @@ class Theta:
         return {part.names[j]: x for part in self.parts for j, x in enumerate(part.scale_priors)}
 
     @cached_property
-    def _places(self) -> dict[Hyperparameter, slice]:
+    def places(self) -> dict[Hyperparameter, slice]:
+        """Where each part lies in the vector."""
         ends = accumulate((part.size for part in self.parts), initial=0)
         return dict(zip(self.parts, starmap(slice, pairwise(ends)), strict=True))
 
-    def place(self, part: Hyperparameter) -> slice:
-        """Where one part lies in the vector."""
-        return self._places[part]
-
     def log_density(self, x: Floats) -> Floats:
         """The prior density (...) of x."""
-        each = (part.log_density(x[..., self.place(part)]) for part in self.parts)
+        each = (part.log_density(x[..., self.places[part]]) for part in self.parts)
         return sum(each, np.zeros(x.shape[:-1]))
 
     def entry(self, name: str) -> int:
@@ -356,14 +353,14 @@ class Theta:
 
     def values(self, x: Floats) -> Floats:
         """The reported values at x, in the order of `names`."""
-        each = (part.values(x[..., self.place(part)]) for part in self.parts)
+        each = (part.values(x[..., self.places[part]]) for part in self.parts)
         return np.concatenate([x[..., :0], *each], axis=-1)
 
     def named(self, x: Floats, parts: Iterable[Hyperparameter] | None = None) -> dict[str, Floats]:
         """The reported values at x, as draws hold them: those of some parts, or of all."""
         named = dict[str, Floats]()
         for part in self.parts if parts is None else parts:
-            named |= part.named(part.values(x[..., self.place(part)]))
+            named |= part.named(part.values(x[..., self.places[part]]))
         return named
 
     def unconstrained(self, unknowns: Unknowns) -> Floats:
