@@ -16,7 +16,7 @@ from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.display import Parts, Printable
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.progress import bar
-from bayesreg.common.validation import whole
+from bayesreg.common.validation import check_choice, check_count, check_kind, whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.exact.propagation import propagate
@@ -197,10 +197,8 @@ def calibrate(
     >>> br.calibrate(model, {"x": [0, 1, 2], "y": [1, 3, 4]}, simulations=50, seed=1).passed
     True
     """
-    if not isinstance(model, Model):
-        raise BayesregError(f"calibrate takes a Model and its data, not a {type(model).__name__}.")
-    if engine not in (None, "exact", "mcmc"):
-        raise BayesregError(f"engine must be 'exact' or 'mcmc', not {engine!r}.")
+    check_kind(model, Model, "The first argument", "a Model, like Model('y ~ x')")
+    check_choice(engine, (None, "exact", "mcmc"), "engine")
     simulations, seed = whole(simulations, "simulations", 10, 1_000_000), settled_seed(seed)
     if (obstacle := obstacle_to_exact(model)) and engine == "exact":
         raise BayesregError(f"{obstacle} has no exact posterior. Calibrate the mcmc engine.")
@@ -235,8 +233,7 @@ def _simulated(
     likelihood, counts = resolved.likelihood, rows.response.counts
     typical = likelihood.typical_eta(rows.response) if rows else 0
     if counts is not None:  # Each of the rows that one stands for has a response of its own.
-        if counts.sum() > _MOST_ROWS:
-            raise BayesregError(f"The counts may add up to {_MOST_ROWS:,}. Calibrate fewer rows.")
+        check_count(int(counts.sum()), _MOST_ROWS, "rows, with counts=", "Calibrate fewer.")
         once = replace(rows, response=replace(rows.response, counts=None))
         rows = once.take(np.repeat(np.arange(len(rows)), counts.astype(int)))
     for _ in range(1 if likelihood.has_noise else 100):

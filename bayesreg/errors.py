@@ -124,6 +124,20 @@ def prefixed(place: str, advice: str = "") -> Iterator[None]:
         raise BayesregError(f"{place} {error} {advice}".strip()) from None
 
 
+@contextmanager
+def refusing(
+    failure: str, kinds: type[BaseException] | tuple[type[Exception], ...], advice: str = ""
+) -> Iterator[None]:
+    """Turn a library's errors into a refusal: what failed, the library's cause, and any advice."""
+    try:
+        yield
+    except (BayesregError, KeyboardInterrupt, MemoryError, SystemExit):
+        raise
+    except kinds as error:
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise BayesregError(f"{failure}: {cause}. {advice}".strip()) from error
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Quote the items for a message, cutting a long list short."""
     quoted = [repr(str(item)) for item in items]

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_kind
+from bayesreg.errors import prefixed, refusing
 from bayesreg.model import Model
 from bayesreg.posterior.draws import McmcPosterior
 from bayesreg.results.draws import Draws
@@ -44,16 +45,11 @@ def load(
     {'Intercept': 3.0}
     """
     expanded = _expanded(path, "load")
-    try:
+    with refusing(f"Cannot load {path}", OSError), prefixed(f"Cannot load {path}:"):
         model, found = read_saved(expanded, Model, functions or {})
-    except BayesregError as error:
-        raise BayesregError(f"Cannot load {path}: {error}") from None
-    except OSError as error:
-        raise BayesregError(f"Cannot load {path}: {error.strerror or error}.") from None
     return Draws(model, found) if isinstance(found, McmcPosterior) else Fit(model, found)
 
 
 def _expanded(path: str | os.PathLike[str], caller: str) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise BayesregError(f"{caller} takes a file's path, not a {type(path).__name__}.")
+    check_kind(path, str | os.PathLike, f"The argument of {caller}", "a file's path")
     return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises on "~draft.toml".

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from bayesreg.cli.terminal import harmless
 from bayesreg.common.atomic import replacing
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, refusing
 from bayesreg.tables import notation
 from bayesreg.tables.frames import to_arrow
 
@@ -93,12 +93,8 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     first = next(tables)
     # A column with no values yet is given the one type that any later value can take.
     schema = pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in first.schema)
+    failure = "A column changes its type midway, which Parquet cannot hold"
     with pa.OSFile(str(path), "wb") as file, ParquetWriter(file, schema) as writer:
         for table in chain([first], tables):
-            try:
+            with refusing(failure, (pa.ArrowInvalid, pa.ArrowNotImplementedError), "Write CSV."):
                 writer.write_table(table.cast(schema))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise BayesregError(
-                    f"A column changes its type midway, which Parquet cannot hold: {error}. "
-                    "Write CSV instead."
-                ) from error

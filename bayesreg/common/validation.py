@@ -1,10 +1,28 @@
-"""Checks on the numbers that users pass as options."""
+"""Checks on the arguments that users pass, and on the size of what they ask for."""
 
 import math
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 from bayesreg.errors import BayesregError
+
+
+def check_kind(value: object, kind: Any, what: str, wanted: str) -> None:
+    if not isinstance(value, kind):
+        given = repr(value) if isinstance(value, str | Real | type | None) else type(value).__name__
+        raise BayesregError(f"{what} must be {wanted}, not {given}.")
+
+
+def check_choice(value: object, choices: Iterable[object], what: str) -> None:
+    if value not in tuple(choices):
+        *others, last = map(repr, choices)
+        raise BayesregError(f"{what} must be {', '.join(others)} or {last}, not {value!r}.")
+
+
+def check_count(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise BayesregError(f"Too many {what}: {count:,}, and the limit is {limit:,}. {remedy}")
 
 
 def finite(value: object, what: str) -> float:

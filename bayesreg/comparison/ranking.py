@@ -11,6 +11,7 @@ from scipy.special import softmax
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.display import Parts, Printable
 from bayesreg.common.quantiles import inverted_cdf
+from bayesreg.common.validation import check_choice
 from bayesreg.comparison.scores import SharedRows, refuse_unlike
 from bayesreg.errors import BayesregError, listing
 from bayesreg.model import Model
@@ -159,8 +160,7 @@ def compare(
     kept = (isinstance(x, DrawsPosterior) and x.kept_rows is not None for x in posteriors.values())
     has_rows = data is not None or all(kept)
     by = by or ("loo" if has_rows else "evidence")
-    if str(by) not in _RANKED_BY:
-        raise BayesregError(f"by must be one of {listing(_RANKED_BY)}, not {by!r}.")
+    check_choice(by, _RANKED_BY, "by")
     if leave_out is not None and by == "forecast":
         raise BayesregError("A forecast leaves out the later rows. Drop leave_out=, or use 'loo'.")
     if (by != "evidence" or leave_out is not None) and not has_rows:

@@ -17,7 +17,8 @@ from scipy.special import ndtr
 
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError, ImproperPosterior
+from bayesreg.common.validation import check_count
+from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.correlation.forecast import Forecast, Neighbours
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.solution import Solution, at_theta, check_proper, solve
@@ -104,11 +105,8 @@ def leave_groups_out(solution: Solution, rows: Rows, groups: Sequence[Integers])
         each, least = _at_points(parts, rows, groups)
         log_density[:], _, doubtful = _reweighted(solution, parts, each, 1e7 * least)
     flagged = np.flatnonzero(doubtful).tolist()
-    if len(flagged) > MAX_REFITS:
-        raise BayesregError(
-            f"Leaving out these groups needs {len(flagged):,} refits, past the limit of "
-            f"{MAX_REFITS}. Leave out larger groups, or single rows."
-        )
+    remedy = "Leave out larger groups, or single rows."
+    check_count(len(flagged), MAX_REFITS, "groups that need a refit to be left out", remedy)
     log_density[flagged] = [x for x, _ in _refits(solution, rows, [groups[k] for k in flagged])]
     return log_density
 

@@ -12,6 +12,7 @@ from scipy.sparse import eye_array
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, ImproperPosterior
 from bayesreg.exact.integration import Rule, integrate
 from bayesreg.exact.integration.condense import thinned
@@ -113,11 +114,8 @@ class Solution:
         """Independent draws: `w` (count, M), or some of its `columns`, and θ by name."""
         solver, rule, every = self.solver, self.rule, np.arange(len(self.resolved.names))
         columns, most = every if columns is None else columns, 4_000_000 // len(every)
-        if count * len(columns) > MAX_DRAWN_NUMBERS:
-            raise BayesregError(
-                f"{count:,} draws of {len(columns):,} coefficients are past the limit of "
-                f"{MAX_DRAWN_NUMBERS:,} numbers. Ask for fewer draws."
-            )
+        what = f"numbers in {count:,} draws of {len(columns):,} coefficients"
+        check_count(count * len(columns), MAX_DRAWN_NUMBERS, what, "Ask for fewer draws.")
         # A batch has the places (S, n) of n draws at each of S values of θ.
         if count <= len(rule.weights) or count * solver.cost <= 2:
             x, places = rule.draw(count, rng), np.arange(count)[:, None]

@@ -11,6 +11,7 @@ import pytensor
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import Advance, bar
 from bayesreg.common.threads import one_blas_thread
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, warn
 from bayesreg.mcmc.coordinates.search import Effort, plan
 from bayesreg.mcmc.coordinates.system import restate
@@ -44,11 +45,8 @@ _IDENTITY_POINTS = 8
 
 def sample(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     unknowns = len(resolved.names) + resolved.theta.size
-    if (numbers := options.chains * (options.draws or _FEWEST_DRAWS) * unknowns) > _MAX_NUMBERS:
-        raise BayesregError(
-            f"These chains would hold {numbers:,} numbers, past the limit of {_MAX_NUMBERS:,}. "
-            "Ask for fewer draws or fewer chains."
-        )
+    numbers = options.chains * (options.draws or _FEWEST_DRAWS) * unknowns
+    check_count(numbers, _MAX_NUMBERS, "numbers in the chains", "Ask for fewer draws or chains.")
     sampler = _with_pymc if options.sampler == "pymc" else _with_nutpie
     return despite_damaged_cache(lambda: sampler(resolved, rows, options))
 

@@ -9,7 +9,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_count
 from bayesreg.specification.rows import Response
 
 MOST_COLOURS = 10
@@ -29,11 +29,8 @@ def axes(ax: Axes | None, height: float | None = None) -> Axes:
 
 
 def require_colours(name: str, count: int) -> None:
-    if count > MOST_COLOURS:
-        raise BayesregError(
-            f"{name!r} has {count:,} levels, and a plot can tell {MOST_COLOURS} apart. "
-            f"Choose some: at={{{name!r}: […]}}."
-        )
+    remedy = f"Choose some: at={{{name!r}: […]}}."
+    check_count(count, MOST_COLOURS, f"levels of {name!r} for a plot to tell apart", remedy)
 
 
 def label_axes(ax: Axes, x: str, y: str) -> Axes:

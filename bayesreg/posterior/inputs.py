@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import positive
+from bayesreg.common.validation import check_kind, positive
 from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, no_such, warn
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
@@ -171,8 +171,7 @@ class Inputs:
 
     def read_settings(self, at: Any) -> Settings:
         """`at=`, in which each input has one value or several. Levels must be known."""
-        if not isinstance(at, Mapping | None):
-            raise BayesregError(f"at takes values by input, like {{'site': 'north'}}; not {at!r}.")
+        check_kind(at, Mapping | None, "at=", "values by input, like {'site': 'north'}")
         settings = {name: self.read(name, (at or {})[name]) for name in self.named(at)}
         for name, values in settings.items():
             levels = self.coded_levels(name)

@@ -20,6 +20,7 @@ from scipy.special import softmax
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.common.derivatives import derivative
 from bayesreg.common.progress import bar
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError
 from bayesreg.posterior.inputs import Settings, crossed, size_of, values_of
 from bayesreg.posterior.interface import Posterior
@@ -112,11 +113,9 @@ def over_table(
     inputs, held = posterior.inputs, crossed({k: v for k, v in at.items() if k not in cells})
     columns, shares = _read_table(inputs.design, table, weights, {*cells, *held})
     shape = size_of(cells), size_of(held), len(shares)
-    if (count := int(np.prod(shape))) > MAX_GRID_POINTS:
-        raise BayesregError(
-            f"That averages {count:,} rows, and the limit is {MAX_GRID_POINTS:,}. Ask about fewer "
-            "levels, or give over= a random sample of the table."
-        )
+    count = int(np.prod(shape))
+    remedy = "Ask about fewer levels, or give over= a random sample of the table."
+    check_count(count, MAX_GRID_POINTS, "rows to average", remedy)
 
     def pieces(shift: float) -> Iterator[tuple[Rows, csr_array]]:
         with bar("Averaging over the table", count) as advance:

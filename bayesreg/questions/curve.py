@@ -18,6 +18,7 @@ import pandas as pd
 from scipy.sparse import csr_array, eye_array, hstack
 
 from bayesreg.common.arrays import Flags, Floats, Integers
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, size_of
 from bayesreg.posterior.interface import Posterior
@@ -173,11 +174,9 @@ class Curve:
         axes = {name: self.others[name] for name in grid.crossed}
         axes |= {name: self.others[name] + steps for name, steps in grid.cycles}
         each = prod(map(len, axes.values()))
-        if (total := len(owners) * each) > MAX_GRID_POINTS:
-            raise BayesregError(
-                f"Averaging over {listing(axes)} needs {total:,} points, and the "
-                f"limit is {MAX_GRID_POINTS:,}. Hold some of them at one value with at=."
-            )
+        total = len(owners) * each
+        remedy = "Hold some of them at one value with at=."
+        check_count(total, MAX_GRID_POINTS, f"points in an average over {listing(axes)}", remedy)
         settings = {name: values[:1] for name, values in self.others.items()}
         settings |= {name: np.repeat(values, each) for name, values in points.items()}
         settings |= {name: np.tile(values, len(owners)) for name, values in crossed(axes).items()}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
 from bayesreg.posterior.inputs import Inputs, Settings, short, size_of
 from bayesreg.posterior.interface import Posterior
@@ -19,6 +20,7 @@ from bayesreg.questions.estimable import existing_cells, nests_of
 from bayesreg.specification.likelihoods.links import LOG
 
 MAX_ANSWERS = 100_000
+_FEWER = "Choose some levels with at=, or for a group's levels use group_effects."
 
 _ORIGINALS = ["original_median", "original_lower", "original_upper"]
 _RATIOS = ["ratio", "ratio_lower", "ratio_upper"]
@@ -91,7 +93,7 @@ class Means:
 
     def _cells(self, names: Sequence[str]) -> Settings:
         values = {x: self.at[x] if x in self.at else self.inputs.typical(x) for x in names}
-        _check_count(prod(map(len, values.values())))
+        check_count(prod(map(len, values.values())), MAX_ANSWERS, "rows in the answer", _FEWER)
         self.inputs.warn_of_extrapolation(self.at)
         return existing_cells(self.inputs, values)
 
@@ -109,17 +111,9 @@ def _pairs(cells: Settings, by: Sequence[str]) -> tuple[Integers, Integers]:
     table = pd.DataFrame(cells, range(size_of(cells)))
     sets = [*table.groupby(list(by), sort=False).indices.values()] if by else [table.index.values]
     sets.sort(key=lambda each: each[0])
-    _check_count(sum(comb(len(each), 2) for each in sets))
+    check_count(sum(comb(len(each), 2) for each in sets), MAX_ANSWERS, "differences", _FEWER)
     later, earlier = np.hstack([each[np.array(np.tril_indices(len(each), -1))] for each in sets])
     return later, earlier
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_ANSWERS:
-        raise BayesregError(
-            f"That asks for {count:,} rows, and the limit is {MAX_ANSWERS:,}. Choose some levels "
-            "with at=, or for a group's levels use group_effects."
-        )
 
 
 def _index(inputs: Inputs, keys: Settings, otherwise: str = "") -> pd.Index:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.validation import check_choice
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import Settings, columns_read
 from bayesreg.posterior.interface import Posterior
@@ -78,8 +79,7 @@ def best_points(
     """In each draw: the best point, the curve there (S,), and which inputs are at an end (S, K)."""
     from scipy.stats import qmc
 
-    if goal not in tuple(_SIGNS):
-        raise BayesregError(f"goal must be one of {listing(_SIGNS)}, not {goal!r}.")
+    check_choice(goal, _SIGNS, "goal")
     low, high = np.transpose(list(box.values()))
 
     def settings(unit: Floats) -> Settings:

@@ -10,7 +10,7 @@ from scipy.linalg import orth
 
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.limits import MAX_COLUMNS
-from bayesreg.common.validation import finite
+from bayesreg.common.validation import check_count, finite
 from bayesreg.errors import BayesregError, no_such
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
@@ -34,12 +34,9 @@ def summary_of(posterior: Posterior, columns: Integers | slice, prob: float) -> 
 
 
 def covariance(posterior: Posterior) -> pd.DataFrame:
-    if len(names := posterior.names) > MAX_COLUMNS:
-        raise BayesregError(
-            f"cov is limited to {MAX_COLUMNS:,} coefficients, and this model has {len(names):,}. "
-            "Use summary for their sds, contrast for a combination of them, or predict_cov for "
-            "the curve at some rows."
-        )
+    names = posterior.names
+    remedy = "Use summary for their sds, contrast for a combination, or predict_cov for the curve."
+    check_count(len(names), MAX_COLUMNS, "coefficients for cov", remedy)
     return pd.DataFrame(posterior.covariance(), names, names)
 
 

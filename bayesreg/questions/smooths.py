@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, listing, no_such, suggestion
 from bayesreg.posterior.inputs import Inputs, crossed, listed
 from bayesreg.posterior.interface import Posterior
@@ -114,11 +115,8 @@ class SmoothTerm:
             cyclic = isinstance(margin, CyclicMargin) and x.label not in at
             axes[x.label] = values
             keys[x.label] = values if cyclic else inputs.shown(x.label, values)
-        if (count := prod(map(len, keys.values()))) > MOST_POINTS:
-            raise BayesregError(
-                f"The table would have {count:,} rows, and the limit is {MOST_POINTS:,}. "
-                "List fewer values or levels in at=."
-            )
+        count = prod(map(len, keys.values()))
+        check_count(count, MOST_POINTS, "rows in the table", "List fewer values or levels in at=.")
         basis = smooth(*crossed(axes).values()) - self.basis_means
         index, columns = pd.MultiIndex.from_product(keys.values(), names=keys), [*levels.values()]
         return basis, np.array(columns), index if len(keys) > 1 else index.get_level_values(0)

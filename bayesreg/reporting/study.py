@@ -8,6 +8,7 @@ from typing import Any
 
 from bayesreg.advice.checking import advise
 from bayesreg.common.atomic import replacing
+from bayesreg.common.validation import check_kind
 from bayesreg.errors import BayesregError, no_such, recording_warnings
 from bayesreg.model import Model
 from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
@@ -54,12 +55,9 @@ def report(
     ...     br.report(br.Model("y ~ x"), data, f"{folder}/line.html").status
     'agree'
     """
-    if not isinstance(model, Model):
-        raise BayesregError(f"Give a Model, like Model('y ~ x'), not {type(model).__name__}.")
-    if not isinstance(path, str | os.PathLike):
-        raise BayesregError(f"path must name the HTML file to write, not {type(path).__name__}.")
-    if not isinstance(title, str | None):
-        raise BayesregError(f"title= is the page's heading, as text, not {type(title).__name__}.")
+    check_kind(model, Model, "The first argument", "a Model, like Model('y ~ x')")
+    check_kind(path, str | os.PathLike, "path", "the name of the HTML file to write")
+    check_kind(title, str | None, "title=", "the page's heading, as text")
     focus = _checked_focus(model, focus)
     if data is None:
         raise BayesregError("A report needs data: a table, or a file's path.")

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.errors import BayesregError, warn
+from bayesreg.common.validation import check_count
+from bayesreg.errors import warn
 from bayesreg.exact.correlation.residuals import given_other_rows
 from bayesreg.posterior.interface import Posterior
 from bayesreg.specification.priors.blocks import HorseshoeBlock
@@ -67,12 +68,9 @@ def _thinning(chains: int, draws: int, rows: int) -> int:
     room = MAX_CELLS // max(chains * rows, 1)
     if draws <= room:
         return 1
-    if room < LEAST_DRAWS:
-        raise BayesregError(
-            f"ArviZ keeps a value for every draw and row, so to_arviz is limited to "
-            f"{MAX_CELLS // (chains * min(draws, LEAST_DRAWS)):,} rows, and there are {rows:,}. "
-            "Use summary, predict and loo, which have no such limit."
-        )
+    most = MAX_CELLS // (chains * min(draws, LEAST_DRAWS))
+    remedy = "Use summary, predict and loo, which have no such limit."
+    check_count(rows, most, "rows for to_arviz, which keeps a value for every draw and row", remedy)
     step = -(-draws // room)
     warn(f"With {rows:,} rows, to_arviz keeps one draw in {step}, to bound its memory.")
     return step

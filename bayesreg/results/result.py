@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_kind
 from bayesreg.posterior import predictions
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.loo import Loo
@@ -29,11 +29,7 @@ P = TypeVar("P", bound=Posterior, default=Posterior, covariant=True)
 
 def posterior_of(result: "Result[Description, P]") -> P:
     """The posterior behind a user's result. All the layers above work with that."""
-    if not isinstance(result, Result):
-        kind = type(result).__name__
-        raise BayesregError(
-            f"This needs a posterior, from Model.fit or Model.sample, not a {kind}."
-        )
+    check_kind(result, Result, "The result", "a posterior, from Model.fit or Model.sample")
     return result._posterior
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.common.validation import finite
+from bayesreg.common.validation import check_kind, finite
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.formula.categories import Sighting, as_label, natural_order, tidy_label
 from bayesreg.specification.formula.expressions import (
@@ -50,8 +50,7 @@ class Censored(Described):
             if not isinstance(given := getattr(self, name), str | None):
                 what = f"Unless it is a column or a condition in quotes, {name}="
                 self._keep(**{name: finite(given, what)})
-        if not isinstance(self.upper, str | None):
-            raise BayesregError("upper= names a column, in quotes. For a limit, use right=.")
+        check_kind(self.upper, str | None, "upper=", "a column in quotes (for a limit, use right=)")
         limits = [x for x in (self.left, self.right) if isinstance(x, float)]
         if len(limits) == 2 and limits[0] >= limits[1]:
             raise BayesregError("The limit left= must be below the limit right=.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.common.validation import check_kind
 from bayesreg.errors import BayesregError
 from bayesreg.specification.censoring import Censored
 from bayesreg.specification.design import AnyDesign
@@ -102,24 +103,19 @@ class Description:
         check_stated(self.prior)
         if isinstance(self.noise, StatedCorrelation):
             raise BayesregError(f"Correlated noise is written correlation={self.noise!r}.")
-        expected = {
-            "noise": (
-                ScalePrior | Varying | ConstantPlusProportional,
-                "a prior such as HalfNormal(5) or Known(sd=1), Varying or ConstantPlusProportional",
-            ),
-            "correlation": (
-                StatedCorrelation,
-                "like ARMA(1, time='year'), Decay('x', 'y') or Unstructured('visit', by='subject')",
-            ),
+        noises = "a prior such as HalfNormal(5) or Known(sd=1), Varying or ConstantPlusProportional"
+        series = "like ARMA(1, time='year'), Decay('x', 'y') or Unstructured('visit', by='subject')"
+        expected: dict[str, tuple[Any, str]] = {
+            "noise": (ScalePrior | Varying | ConstantPlusProportional, noises),
+            "correlation": (StatedCorrelation, series),
             "weights": (str, "the name of a column"),
             "likelihood": (Likelihood, "like Gaussian(), StudentT(), Binomial() or Poisson()"),
             "censoring": (Censored, "like Censored(left=0.5) or Censored(right='status == 0')"),
             "counts": (str, "the name of a column"),
             "functions": (Mapping, "a dict of functions by name"),
         }
-        for name, (kind, description) in expected.items():
-            if (given := getattr(self, name)) is not None and not isinstance(given, kind):
-                raise BayesregError(f"{name}= must be {description}, not {type(given).__name__}.")
+        for name, (kind, wanted) in expected.items():
+            check_kind(getattr(self, name), kind | None, f"{name}=", wanted)
 
     def _check_combination(self) -> None:
         name = type(self.likelihood or Gaussian()).__name__

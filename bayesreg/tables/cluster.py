@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, refusing
 from bayesreg.specification.source import Kind, Wanted
 from bayesreg.tables.columns import UnknownDateOrder
 from bayesreg.tables.frames import MemoryTable, from_pandas
@@ -128,13 +128,9 @@ def on_cluster(address: str, files: Reader, *, timeout: float = 10) -> Iterator[
 
     Files are shared out whole, and each worker must see them at the same path as this process.
     """
-    try:
+    with refusing("A cluster needs Dask", ImportError, "Install bayesreg[dask]."):
         from distributed import Client
-    except ImportError as error:
-        raise BayesregError("A cluster needs Dask. Install bayesreg[dask].") from error
-    try:
+    with refusing(f"Cannot reach a Dask scheduler at {address}", (OSError, ValueError)):
         client = Client(address, timeout=timeout)
-    except (OSError, ValueError) as error:
-        raise BayesregError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
     with client:
         yield SpreadReader(files.openers)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, refusing
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.matrix import MatrixDesign
 from bayesreg.specification.design.survey import Admit, survey, survey_again
@@ -231,11 +231,8 @@ def _file_digests(source: Reader, columns: Collection[str], allow_repeats: bool)
 def _digest(path: Path, table: Table) -> int:
     size = path.stat().st_size
     digest = blake2b(repr((size, table.sheet, table.line_range)).encode(), digest_size=7)
-    try:
-        with path.open("rb") as contents:
-            digest.update(contents.read(_END))
-            contents.seek(max(size - _END, 0))
-            digest.update(contents.read())
-    except OSError as error:
-        raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+    with refusing(f"Cannot read {table.path}", OSError), path.open("rb") as contents:
+        digest.update(contents.read(_END))
+        contents.seek(max(size - _END, 0))
+        digest.update(contents.read())
     return int.from_bytes(digest.digest())

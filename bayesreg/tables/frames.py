@@ -19,7 +19,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, refusing
 from bayesreg.specification.source import Kind
 from bayesreg.tables import blocks
 from bayesreg.tables.blocks import Block, ColumnCells, Part, spans, tidy_name
@@ -88,10 +88,8 @@ def _from_columns(data: dict[Any, Any]) -> MemoryTable:
     """Read a dict of columns, in which a lone value stands for every row."""
     columns = {name: value for name, value in data.items() if pd.api.types.is_list_like(value)}
     if any(isinstance(column, pd.Series | Mapping) for column in columns.values()):
-        try:
+        with refusing("These columns do not make a table", (ValueError, TypeError)):
             return from_pandas(pd.DataFrame(data))  # pandas aligns them by their indexes.
-        except (ValueError, TypeError) as error:
-            raise BayesregError(f"These columns do not make a table: {error}.") from error
     columns = {name: _cells(column) for name, column in columns.items()}
     lengths = {len(column): name for name, column in columns.items()}
     if len(lengths) > 1:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, refusing
 from bayesreg.specification.source import Conventions, Kind, Wanted, marks_of
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.columns import ColumnReader
@@ -57,11 +57,8 @@ class Opener:
         origin, table = self.origin, self.table
         if not isinstance(origin, Path):
             return replace(origin() if callable(origin) else origin, table=table)
-        try:
-            with origin.open("rb") as file:
-                start = file.read(64)
-        except OSError as error:
-            raise BayesregError(f"Cannot read {table.path}: {error.strerror}.") from error
+        with refusing(f"Cannot read {table.path}", OSError), origin.open("rb") as file:
+            start = file.read(64)
         if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():
             return Parquet(origin, table)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

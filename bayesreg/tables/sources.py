@@ -22,7 +22,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError, suggestion
+from bayesreg.errors import BayesregError, refusing, suggestion
 from bayesreg.specification.source import Conventions
 from bayesreg.tables.frames import MemoryTable, as_frame, comes_from, from_pandas
 from bayesreg.tables.reader import Opener, Reader
@@ -129,14 +129,10 @@ class Spool(Path):
 
     @contextmanager
     def appending(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.open("ab") as file:
-                yield file
-        except OSError as error:
-            raise BayesregError(
-                f"Cannot keep a copy of the data in {self.parent}: {error.strerror}. "
-                "Set TMPDIR to a folder with room for it."
-            ) from error
+        failure = f"Cannot keep a copy of the data in {self.parent}"
+        advice = "Set TMPDIR to a folder with room for it."
+        with refusing(failure, OSError, advice), self.open("ab") as file:
+            yield file
 
     def add(self, frame: MemoryTable, advice: str) -> Callable[[], MemoryTable]:
         # Pickle keeps every column's type as it is, and reads back only what was written here.

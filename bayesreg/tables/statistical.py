@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesregError, listing
+from bayesreg.errors import BayesregError, listing, refusing
 from bayesreg.specification.source import Kind
 from bayesreg.tables.blocks import ColumnCells
 from bayesreg.tables.frames import MemoryTable, from_pandas
@@ -51,20 +51,14 @@ class StatisticalFile(MemoryTable):
     """A table whose declared missing values are gaps, and whose labelled codes are categories."""
 
     def __init__(self, file: Path, table: Table, program: str, function: str) -> None:
-        try:
+        failure = f"Cannot read {table.path}, which was saved by {program}"
+        # A damaged file can fail anywhere in these libraries.
+        with (
+            refusing(failure, Exception, "Save it again from there, or as CSV."),
+            refusing(failure, ImportError, "Install bayesreg[formats]."),
+        ):
             read = _read_r if program == "R" else _read_with_readstat
             frame, self.value_labels = read(file, table, function)
-        except ImportError as error:
-            raise BayesregError(
-                f"{table.path} was saved by {program}. To read it, install bayesreg[formats]."
-            ) from error
-        except (BayesregError, MemoryError):
-            raise
-        except Exception as error:  # A damaged file can fail anywhere in these libraries.
-            raise BayesregError(
-                f"Cannot read {table.path}, which was saved by {program}: {error}. "
-                "Save it again from there, or as CSV."
-            ) from error
         held = from_pandas(frame.reset_index(drop=True))
         super().__init__(held.column, held.keys, held.rows, table)
 

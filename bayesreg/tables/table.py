@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo
 
+from bayesreg.common.validation import check_choice
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import STATED, Conventions
 
@@ -76,8 +77,7 @@ class Table:
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise BayesregError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+            check_choice(getattr(self, name), (*choices, None), name)
         object.__setattr__(self, "skip", _several(self.skip))
         if self.doubled is not None and (type(self.doubled) is not int or self.doubled < 1):
             raise BayesregError(f"doubled counts columns from 1, so it cannot be {self.doubled!r}.")

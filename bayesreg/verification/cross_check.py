@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.common.validation import check_kind
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.mcmc.identity import BeyondPymc
@@ -112,19 +113,14 @@ def verify(
 
 
 def _check_arguments(fit: Any, draws: Any, pymc_model: Any, names: Any) -> None:
-    if not isinstance(fit, Fit):
-        raise BayesregError(
-            f"verify takes the exact fit first, not {type(fit).__name__}: "
-            "verify(model.fit(data), model.sample(data))."
-        )
+    check_kind(fit, Fit, "The first argument", "the exact fit, as in verify(fit, draws)")
     foreign = "posterior" in getattr(draws, "children", ())
     if not (foreign or isinstance(draws, Draws)):
         raise BayesregError(
             "verify takes draws from Model.sample, or an ArviZ DataTree with a posterior group; "
             f"this {type(draws).__name__} is neither."
         )
-    if not isinstance(names, Mapping | None):
-        raise BayesregError("names= must be a dict from our names to theirs, like {'w': 'b'}.")
+    check_kind(names, Mapping | None, "names=", "a dict from our names to theirs, like {'w': 'b'}")
     if names and not foreign and pymc_model is None:
         raise BayesregError("names= is for a DataTree or a pymc_model. Draws need none.")
 

@@ -112,7 +112,7 @@ def test_the_plot_shows_the_worst_and_keeps_names_as_text():
         (br.Model("y ~ x", prior=br.Laplace()), {"engine": "exact"}, "no exact posterior"),
         (MODEL, {"engine": "nuts"}, "'exact' or 'mcmc'"),
         (MODEL, {"simulations": 3}, "simulations must be"),
-        ("y ~ x", {}, "takes a Model"),
+        ("y ~ x", {}, "must be a Model"),
     ],
 )
 def test_refusals(model, options, message):

@@ -268,7 +268,7 @@ def test_many_levels_have_a_summary_but_no_covariance():
     assert_allclose(effects["mean"], share * (y.mean(axis=1) - y.mean()), atol=1e-3)
     assert_allclose(effects["sd"], sigma * np.sqrt(share / 3), rtol=2e-3)
     assert_allclose(effects["upper"] - effects["mean"], special.ndtri(0.975) * effects["sd"], 1e-3)
-    with pytest.raises(br.BayesregError, match=r"cov is limited to 5,000.*Use summary"):
+    with pytest.raises(br.BayesregError, match=r"for cov.*limit is 5,000.*Use summary"):
         _ = fit.cov
 
 

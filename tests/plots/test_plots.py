@@ -135,7 +135,7 @@ def test_refusals(ax, sites):
         "both vary and be held": lambda: br.plots.fit(fit, along="site", by="site", ax=ax),
         "values by input": lambda: br.plots.fit(fit, sites, at="site", ax=ax),
         "no coefficient 'site'": lambda: br.plots.posterior(fit, "x", "site", ax=ax),
-        "needs a posterior": lambda: br.plots.curves(br.least_squares("y ~ x", sites), ax=ax),
+        "must be a posterior": lambda: br.plots.curves(br.least_squares("y ~ x", sites), ax=ax),
         "with a formula": lambda: br.plots.fit(br.least_squares(np.eye(2), [1, 2]), ax=ax),
         "penalized": lambda: br.plots.path(fit, ax=ax),
     }

@@ -122,7 +122,7 @@ def test_a_version_1_file_asks_for_the_inputs_values():
         (lambda fit: fit.means("sex", at={"year": []}), "No value"),
         (lambda fit: fit.means("sex", at={"year": "2020-01-01"}), "holds numbers"),
         (lambda fit: fit.means("sex", at={"year": "last"}), "holds numbers"),
-        (lambda fit: fit.means("sex", at=3), "at takes"),
+        (lambda fit: fit.means("sex", at=3), "at= must be values by input"),
         (lambda fit: fit.means("sex", prob=95), "between 0 and 1"),
         (lambda fit: fit.differences("year"), "nothing to compare"),
         (lambda fit: fit.differences("sex", by="sex"), "named twice"),

@@ -127,7 +127,7 @@ def test_derive_has_the_right_distribution_and_error():
     ("ask", "message"),
     [
         (lambda fit: fit.optimum("c"), "inputs are 'a', 'b'"),
-        (lambda fit: fit.optimum("a", goal="best"), "'max', 'min'"),
+        (lambda fit: fit.optimum("a", goal="best"), "'max' or 'min'"),
         (lambda fit: fit.optimum("a", within={"b": (0, 1)}), "not among 'a'"),
         (lambda fit: fit.optimum("a:b", within=(0, 1)), "ranges by input"),
         (lambda fit: fit.optimum("a", within=(3, 3)), "runs from 80 to 90"),

@@ -202,7 +202,7 @@ def test_many_levels_have_a_summary_and_refuse_a_covariance():
     found = fit.summary().loc[["sigma", "sd(Intercept | g)"]]
     assert_allclose((found["mean"] - expected) / found.sd, 0, atol=0.05)
     assert "6,000 levels" in repr(fit) and len(repr(fit).splitlines()) < 20
-    with pytest.raises(br.BayesregError, match=r"cov is limited.*summary"):
+    with pytest.raises(br.BayesregError, match=r"Too many coefficients for cov.*summary"):
         _ = fit.cov
 
 

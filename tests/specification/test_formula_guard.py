@@ -186,11 +186,11 @@ TOO_LARGE = {
     chain("*", 40): "too many terms",
     f"({chain('+', 100)})**9": "too many terms",
     chain("/", 1_000): "50 factors",
-    chain(":", 30, "C(x > {})"): "8 categorical",
+    chain(":", 30, "C(x > {})"): "categorical factors.*limit is 8",
     "(" * 5_000 + "x" + ")" * 5_000: "nest",
     "log(" * 100 + "x" + ")" * 100: "nests",
     "log(" * 5_000 + "x" + ")" * 5_000: "Cannot read",
-    "x + " * 20_000 + "x": "50,000 characters",
+    "x + " * 20_000 + "x": "characters.*limit is 50,000",
 }
 
 

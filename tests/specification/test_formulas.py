@@ -184,7 +184,7 @@ def test_conditions():
         ("1/x", r"Write I\(1/x\)"),
         ("C(g, levels=['a', 'a'])", "a level twice"),
         ("I(poly(x, 2) * poly(z, 3))", "differ in number of columns"),
-        ("(gaussian(x, 60) | g)", "61 effects for each level"),
+        ("(gaussian(x, 60) | g)", "effects per level.*: 61"),
     ],
 )
 def test_refusals(terms, message):

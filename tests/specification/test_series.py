@@ -119,7 +119,7 @@ def test_a_long_dense_series_is_refused():
         (lambda: br.ARMA(1, prior={"ar[2]": br.Beta(1, 1)}), r"names are 'ar\[1\]'"),
         (lambda: br.ARMA(1, prior={"ar[1]": br.Normal(sd=1)}), "such as Beta"),
         (lambda: br.Decay(), "one or more"),
-        (lambda: br.Decay("t", kind="linear"), "no kind 'linear' of Decay"),
+        (lambda: br.Decay("t", kind="linear"), "kind of Decay must be .*, not 'linear'"),
         (lambda: br.Decay("t", kind="gaussian"), "nugget=True"),
         (lambda: br.Decay("t", nugget=0.2), "True or False"),
         (lambda: br.Decay(*"abcd", kind="spherical"), "three columns"),

@@ -104,5 +104,5 @@ def test_a_large_tree_is_thinned_and_a_vast_one_refused(monkeypatch):
         tree = fit.to_arviz(TABLE)
     assert tree["log_likelihood"]["t"].shape == (4, 250, 4)
     monkeypatch.setattr(inference_data, "MAX_CELLS", 1200)
-    with pytest.raises(br.BayesregError, match="limited to 3 rows"):
+    with pytest.raises(br.BayesregError, match=r"Too many rows.*the limit is 3"):
         fit.to_arviz(TABLE)

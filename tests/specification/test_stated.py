@@ -30,10 +30,10 @@ NORMAL, HALF = br.Normal(sd=1), br.HalfNormal(1)
         (lambda: br.Normal(sd=br.Jeffreys()), "improper posterior"),
         (lambda: br.Normal(cov=np.ones((2, 3))), "square matrix"),
         (lambda: br.Varying("x", prior=br.Normal(sd=HALF)), "known spread"),
-        (lambda: br.Varying("x", baseline=1), "baseline of Varying"),
+        (lambda: br.Varying("x", baseline=1), "baseline= must be a prior"),
         (lambda: br.ARMA(1, prior=br.Beta(1, 1)), "dict by name"),
-        (lambda: br.Binomial(trials=5), "trials='5'"),
-        (lambda: br.Censored(upper=5), "upper= names a column"),
+        (lambda: br.Binomial(trials=5), "trials= must be text in quotes"),
+        (lambda: br.Censored(upper=5), "upper= must be a column"),
         (lambda: br.Model("y ~ (x | g)", prior=br.Correlated()), "Give it by name"),
     ],
 )

@@ -308,7 +308,7 @@ def test_labels_stay_text_in_a_notebook():
 
 def test_wrong_arguments_are_refused(fit, draws):
     for arguments, options, words in [
-        ((draws, fit), {}, "exact fit first"),
+        ((draws, fit), {}, "first argument must be the exact fit"),
         ((fit, fit), {}, "neither"),
         ((fit, draws), {"names": {"w": "b"}}, "Draws need none"),
         ((fit, draws), {"pymc_model": MODEL}, "must be a pymc.Model"),

@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import bar
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_count
 from bayesreg.exact.integration import Integrand
 from bayesreg.exact.integration.integrand import influences
 from bayesreg.exact.integration.modes import Mode
@@ -53,11 +53,8 @@ def propagate(
     summary: Summary, resolved: ResolvedModel, *, seed: int = 0, aim: float = AIM
 ) -> WeightedSolution:
     """The posterior of a model that is not Gaussian, from a summary that keeps its rows."""
-    if summary.width > MAX_COEFFICIENTS:
-        raise BayesregError(
-            f"Unless its likelihood is Gaussian, a fit may have {MAX_COEFFICIENTS:,} coefficients, "
-            f"and this one has {summary.width:,}. Fit a sample of the groups, or use sample."
-        )
+    remedy = "Fit a sample of the groups, or use sample."
+    check_count(summary.width, MAX_COEFFICIENTS, "coefficients for a non-Gaussian fit", remedy)
     refuse_many_hyperparameters(resolved.theta.names)
     target, rng = Target(distinct(summary.as_cells().rows), resolved), np.random.default_rng(seed)
     Tails(summary, resolved)  # It refuses flat priors on columns that the rows cannot tell apart.

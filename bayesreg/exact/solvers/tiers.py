@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, as_dense
 from bayesreg.common.limits import MAX_COLUMNS
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, listing
 from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.specification.rows import GroupRows, Rows
@@ -106,11 +107,9 @@ def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:
             "here if it is crossed with a larger one, if its levels have different priors, or if "
             "correlated noise runs across its levels. Leave one out, or merge its rare levels."
         )
-    if found.crossed and not found.sparse and numbers > _MAX_NUMBERS:
-        raise BayesregError(
-            f"With {terms}, this model needs {numbers:,} numbers at once, past the limit of "
-            f"{_MAX_NUMBERS:,}. Leave out one of these groups, or fit fewer rows."
-        )
+    if found.crossed and not found.sparse:
+        remedy = "Leave out one of these groups, or fit fewer rows."
+        check_count(numbers, _MAX_NUMBERS, f"numbers to hold at once, with {terms}", remedy)
     return found
 
 

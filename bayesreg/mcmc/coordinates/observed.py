@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_count
 from bayesreg.mcmc.compiled import likelihoods as compiled
 from bayesreg.mcmc.compiled.correlation import ARMA, KINDS, MARKOV, VISITS, Spacing
 from bayesreg.mcmc.compiled.density import Sds
@@ -110,12 +110,10 @@ def spacing_of(correlation: Correlation, series: Series) -> Spacing:
         apart = series.gaps(correlation.steps(series))
     elif isinstance(correlation, DecayCorrelation) and correlation.is_markov(series):
         form, apart = [MARKOV, 0], series.gaps(series.places[:, 0])
-    elif (pairs := int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))) > _MOST_PAIRS:
-        raise BayesregError(
-            f"This correlation links {pairs:,} pairs of rows, past the sampler's limit of "
-            f"{_MOST_PAIRS:,}. Sample fewer rows, or split them into independent sets with by=."
-        )
     else:
+        pairs = int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))
+        remedy = "Sample fewer rows, or split them into independent sets with by=."
+        check_count(pairs, _MOST_PAIRS, "pairs of correlated rows for the sampler", remedy)
         if isinstance(correlation, VisitCorrelations):
             form = [VISITS, len(correlation.effects)]
         else:

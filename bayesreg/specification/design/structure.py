@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers, row_products
 from bayesreg.common.limits import MAX_COLUMNS, MAX_GROUP_EFFECTS
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula import bases
 from bayesreg.specification.formula import expressions as tree
@@ -188,15 +189,11 @@ class Structure:
 
     def _group_term(self, bar: Bar, start: int) -> GroupTerm:
         effects = tuple(map(_name, self._columns(bar.label, self.products[bar.label], MAX_COLUMNS)))
-        if len(effects) > MAX_GROUP_EFFECTS:
-            groups = ":".join(map(tree.spelled, bar.grouping.arguments))
-            remedy = f"For a factor f with many levels, write (1 | {groups}/f)."
-            if bar not in self.formula.bars:
-                remedy = "State a smaller size for the smooth."
-            raise BayesregError(
-                f"{bar.label} has {len(effects):,} effects for each level, and the limit is "
-                f"{MAX_GROUP_EFFECTS}. {remedy}"
-            )
+        groups = ":".join(map(tree.spelled, bar.grouping.arguments))
+        remedy = f"For a factor f with many levels, write (1 | {groups}/f)."
+        if bar not in self.formula.bars:
+            remedy = "State a smaller size for the smooth."
+        check_count(len(effects), MAX_GROUP_EFFECTS, f"effects per level in {bar.label}", remedy)
         levels = self.codings[bar.grouping.label].seen
         correlated = bar.correlated and len(effects) > 1
         return GroupTerm(bar.label, bar.factor, effects, levels, start, correlated)

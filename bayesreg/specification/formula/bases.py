@@ -11,7 +11,7 @@ from formulaic.transforms import poly
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_COLUMNS, MAX_DEGREE
-from bayesreg.common.validation import positive, whole
+from bayesreg.common.validation import check_kind, positive, whole
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval, position
 
@@ -266,7 +266,7 @@ class Poly(Transform):
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 1, MAX_DEGREE)
-        check_switch(self.raw, "raw")
+        check_kind(self.raw, bool, "raw", "True or False")
 
     @property
     def placed(self) -> bool:
@@ -305,14 +305,13 @@ class BSplines(Transform):
 
     def __post_init__(self) -> None:
         self.degree = whole(self.degree, "the degree", 0, MAX_DEGREE)
-        check_switch(self.include_intercept, "include_intercept")
+        check_kind(self.include_intercept, bool, "include_intercept", "True or False")
         if self.df is not None:
             self.df = whole(self.df, "df", self.degree + self.include_intercept, MAX_COLUMNS)
             if self.knots is not None:
                 raise BayesregError("give df= or knots=, not both.")
-        elif not isinstance(self.knots, tuple | list | None):
-            raise BayesregError("knots must be a list.")
         else:
+            check_kind(self.knots, tuple | list | None, "knots", "a list")
             self.knots = tuple(sorted(position(knot, "a knot") for knot in self.knots or ()))
         ends = self.lower_bound, self.upper_bound
         low, high = (None if end is None else position(end, "a bound") for end in ends)
@@ -352,8 +351,3 @@ class BSplines(Transform):
         each = np.eye(len(inner) + ends, len(self.knots) + ends)[:, 1 - self.include_intercept :]
         columns: Floats = BSpline(knots, each, self.degree)(inputs[0])
         return columns
-
-
-def check_switch(value: Any, what: str) -> None:
-    if not isinstance(value, bool):
-        raise BayesregError(f"{what} must be True or False, not {value!r}.")

@@ -10,9 +10,9 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, row_products
 from bayesreg.common.limits import MAX_SMOOTH_SIZE
-from bayesreg.common.validation import positive, whole
+from bayesreg.common.validation import check_kind, positive, whole
 from bayesreg.errors import BayesregError
-from bayesreg.specification.formula.bases import Fourier, check_switch, cubic_splines
+from bayesreg.specification.formula.bases import Fourier, cubic_splines
 from bayesreg.specification.formula.transform import Profile, Reach, Transform, interval
 
 type Crowding = tuple[float, float]
@@ -133,7 +133,7 @@ class Smooth(Transform):
     by_origin: float = 0.0  # Taken from the number that multiplies it.
 
     def __post_init__(self) -> None:
-        check_switch(self.shared, "shared")
+        check_kind(self.shared, bool, "shared", "True or False")
         self.may_grow = self.n is None and not self.shared
         if self.dimensions == 2 and not isinstance(self.n, tuple | None):
             self.n = (self.n, self.n)

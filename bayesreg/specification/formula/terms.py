@@ -13,6 +13,7 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
 
 from bayesreg.common.limits import MAX_COLUMNS, MAX_CROSSED, MAX_FORMULA_LENGTH, MAX_NESTING
+from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, suggestion
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.expressions import Expression, Term, spelled, term_label
@@ -72,11 +73,8 @@ class TermReader:
     def sides(self, text: str) -> list[str]:
         """The outline on each side of every tilde."""
         refuse_unless(isinstance(text, str), f"A formula is text, like 'y ~ x', not {type(text)}.")
-        refuse_unless(
-            len(text) <= MAX_FORMULA_LENGTH,
-            f"The formula is longer than the limit of {MAX_FORMULA_LENGTH:,} characters. "
-            "Write 'y ~ .' for all columns, or pass a design matrix.",
-        )
+        remedy = "Write 'y ~ .' for all columns, or pass a design matrix."
+        check_count(len(text), MAX_FORMULA_LENGTH, "characters in the formula", remedy)
         try:
             tokens = [(token.kind.value, token.token) for token in tokenize(text)]
         except FormulaicError as error:
@@ -184,13 +182,11 @@ class TermReader:
 
 def coded(terms: Sequence[Term], categorical: Collection[str]) -> dict[str, list[Product]]:
     """By label, each term's products, as formulaic splits it to keep the columns independent."""
-    if not any(factor.label in categorical for term in terms for factor in term):
+    crossed = max((sum(x.label in categorical for x in term) for term in terms), default=0)
+    if not crossed:
         return {term_label(term): [[(factor, False) for factor in term]] for term in terms}
-    refuse_unless(
-        all(sum(factor.label in categorical for factor in term) <= MAX_CROSSED for term in terms),
-        f"A term may cross {MAX_CROSSED} categorical factors at most. Cross fewer, or join some "
-        "of them into one column.",
-    )
+    remedy = "Cross fewer, or join some of them into one column."
+    check_count(crossed, MAX_CROSSED, "categorical factors in one term", remedy)
     factors = factors_of(terms)
     stand_ins = {label: f"f{number}" for number, label in enumerate(factors)}
     behind = {stand_in: factors[label] for label, stand_in in stand_ins.items()}

@@ -12,7 +12,8 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_ORDINAL_LEVELS
-from bayesreg.errors import BayesregError, listing
+from bayesreg.common.validation import check_choice, check_count, check_kind
+from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.likelihoods.base import (
     LONG_TAILED,
@@ -57,15 +58,9 @@ class Binomial(Likelihood):
     discrete = categorical = is_probability = True
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.link, str) and self.link in OF_PROBABILITIES):
-            links = listing(map(repr, OF_PROBABILITIES))
-            raise BayesregError(f"The link of Binomial is one of {links}, not {self.link!r}.")
-        if not isinstance(self.trials, str | None):
-            raise BayesregError(
-                f"trials= is a column's name or an expression, in quotes: trials='{self.trials}'."
-            )
-        if not isinstance(self.success, str | None):
-            raise BayesregError(f"success= is a label, in quotes: success='{self.success}'.")
+        check_choice(self.link, OF_PROBABILITIES, "The link of Binomial")
+        check_kind(self.trials, str | None, "trials=", "text in quotes, like 'n' or '10'")
+        check_kind(self.success, str | None, "success=", "a label in quotes, like 'yes' or '1'")
         if self.trials and self.success is not None:
             raise BayesregError("With trials=, the response counts successes. Leave out success=.")
 
@@ -287,8 +282,7 @@ class Ordinal(Likelihood):
     depends_on_eta_alone = False
 
     def __post_init__(self) -> None:
-        if self.link not in ("logit", "probit"):
-            raise BayesregError(f"The link of Ordinal is 'logit' or 'probit', not {self.link!r}.")
+        check_choice(self.link, ("logit", "probit"), "The link of Ordinal")
         if self.levels is not None:
             self._keep(levels=_checked_levels(self.levels))
 
@@ -371,9 +365,6 @@ def _checked_levels(levels: Iterable[object]) -> tuple[str, ...]:
         raise BayesregError(f"{advice}, with none twice as {repeated[0]!r} is.")
     if len(labels) < 2:
         raise BayesregError(f"{advice}. There must be two at least, even if some have no rows.")
-    if len(labels) > MAX_ORDINAL_LEVELS:
-        raise BayesregError(
-            f"Ordinal takes up to {MAX_ORDINAL_LEVELS} levels, and there are {len(labels):,}. "
-            "Merge neighbouring levels, or treat the response as a number with Gaussian()."
-        )
+    remedy = "Merge neighbouring levels, or treat the response as a number with Gaussian()."
+    check_count(len(labels), MAX_ORDINAL_LEVELS, "levels for Ordinal", remedy)
     return labels

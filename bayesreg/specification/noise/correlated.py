@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_ARMA_ORDER, MAX_DENSE_SERIES, MAX_VISITS
-from bayesreg.common.validation import whole
+from bayesreg.common.validation import check_choice, check_kind, whole
 from bayesreg.errors import BayesregError, listing, no_such
 from bayesreg.specification.formula.categories import natural_order
 from bayesreg.specification.formula.expressions import Smoothed, Transformed
@@ -60,8 +60,7 @@ class NoisePart(Described):
     def _check_priors(self, kinds: Mapping[str, type]) -> None:
         """Check the priors against the kind that each row takes, and keep a copy of them."""
         what = f"The prior of {type(self).__name__}"
-        if not isinstance(self.prior, Mapping | None):
-            raise BayesregError(f"{what} is a dict by name. The names are {listing(kinds)}.")
+        check_kind(self.prior, Mapping | None, what, f"a dict by name, for {listing(kinds)}")
         for name, prior in (priors := dict(self.prior or {})).items():
             if name not in kinds:
                 raise no_such("name", name, kinds, where=f" for a prior of {type(self).__name__}")
@@ -238,10 +237,8 @@ class Decay(SeriesNoise):
         super().__post_init__()
         if not columns or len(set(columns)) < len(columns):
             raise BayesregError('Decay takes one or more different columns: Decay("time").')
-        if self.kind not in DECAY_KINDS:
-            raise no_such("kind", self.kind, DECAY_KINDS, where=" of Decay")
-        if not isinstance(self.nugget, bool):
-            raise BayesregError("The nugget of Decay is True or False: its size is learned.")
+        check_choice(kind, DECAY_KINDS, "The kind of Decay")
+        check_kind(nugget, bool, "The nugget of Decay", "True or False, since its size is learned")
         if self.kind == "gaussian" and not self.nugget:
             raise BayesregError(
                 "Gaussian decay makes near rows almost perfectly correlated, which cannot be "

@@ -15,7 +15,7 @@ from scipy.linalg import solve_banded
 from scipy.special import expit
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.errors import BayesregError
+from bayesreg.common.validation import check_count
 from bayesreg.specification.noise.time_grid import TimeGrid
 from bayesreg.specification.priors.blocks import Lkj
 from bayesreg.specification.priors.hyperparameters import (
@@ -86,11 +86,9 @@ class ArmaCorrelation:
         average = np.append(1, self.ma.values(x[order:]) if self.ma else [])
         lead, lengths = len(average) - 1, np.zeros(codes.max() + 1, dtype=int)
         np.maximum.at(lengths, codes, steps + lead + 1)
-        if (total := lengths.sum()) > _MOST_STEPS:
-            raise BayesregError(
-                f"Simulating ARMA noise is limited to {_MOST_STEPS:,} steps, gaps included, and "
-                f"these rows span {total:,}. Make each side of a long gap a series, with by=."
-            )
+        total = lengths.sum()
+        remedy = "Gaps count too, so make each side of a long gap a series, with by=."
+        check_count(total, _MOST_STEPS, "steps of ARMA noise to simulate", remedy)
         # The first steps of a series follow the autoregressions of order 0, 1, …, each of which
         # leaves 1 − r² of the variance that the one before it left.
         partials = np.tri(order + 1, order, -1) * x[:order]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from bayesreg.common.arrays import Floats
+from bayesreg.common.validation import check_kind
 from bayesreg.errors import BayesregError
 from bayesreg.specification.design.structure import is_restrained
 from bayesreg.specification.design.table import Design
@@ -50,11 +51,10 @@ class Varying(Described):
     baseline: ScalePrior | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.formula, str):
-            raise BayesregError('Varying takes a formula, such as Varying("spline(x, 6)").')
+        check_kind(self.formula, str, "The formula of Varying", "text, like 'spline(x, 6)'")
         if self.prior is not None and (not isinstance(self.prior, Normal) or self.prior.learned):
             raise BayesregError("The prior of Varying must be a Normal with a known spread.")
-        _check_baseline(self)
+        check_kind(self.baseline, ScalePrior | None, "baseline=", "a prior such as HalfNormal(5)")
 
     def resolved(self, design: Design, defaults: Defaults) -> NoiseCurve | None:
         if not (names := design.noise_names):
@@ -94,7 +94,7 @@ class ConstantPlusProportional(NoisePart):
 
     def __post_init__(self) -> None:
         self._check_column(self.column, "The first argument")
-        _check_baseline(self)
+        check_kind(self.baseline, ScalePrior | None, "baseline=", "a prior such as HalfNormal(5)")
         self._check_priors({PROPORTION: ScalePrior})
 
     @property
@@ -112,12 +112,6 @@ class ConstantPlusProportional(NoisePart):
         size = float(np.hypot(moments.mean[0], moments.sd[0])) or 1.0
         default = HalfNormal(defaults.breadth * defaults.moments.root_weight / size)
         return ProportionalNoise(self._scale(PROPORTION, default))
-
-
-def _check_baseline(noise: Varying | ConstantPlusProportional) -> None:
-    if not isinstance(noise.baseline, ScalePrior | None):
-        kind = type(noise).__name__
-        raise BayesregError(f"The baseline of {kind} must be a prior such as HalfNormal(5).")
 
 
 def _noise_moments(defaults: Defaults) -> Moments:

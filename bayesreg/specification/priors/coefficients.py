@@ -11,7 +11,7 @@ from scipy.linalg import eigvalsh, lapack, solve_triangular
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_MAGNITUDE, MAX_RELATED_LEVELS
-from bayesreg.errors import BayesregError, listing
+from bayesreg.errors import BayesregError, listing, refusing
 from bayesreg.specification.formula.categories import as_label, tidy_label
 from bayesreg.specification.priors.scales import (
     Described,
@@ -303,10 +303,8 @@ def _labelled(given: Any) -> pd.DataFrame:
             f"The matrix of Related has rows for {listing(lacking, 3)} and columns for "
             f"{listing(columns.difference(rows), 3)}. Name both by the same levels."
         )
-    try:
+    with refusing("The matrix of Related must hold numbers", (TypeError, ValueError)):
         return pd.DataFrame(table.to_numpy(float), rows, columns)[rows]
-    except (TypeError, ValueError) as error:
-        raise BayesregError(f"The matrix of Related must hold numbers: {error}.") from None
 
 
 def _symmetric(table: pd.DataFrame) -> pd.DataFrame:

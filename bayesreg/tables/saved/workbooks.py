@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from bayesreg.errors import BayesregError, listing, no_such
+from bayesreg.errors import BayesregError, listing, no_such, refusing
 from bayesreg.specification.source import Kind
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells
@@ -106,7 +106,9 @@ def _load(
     """A sheet's cells; by column, the rows that a merged cell fills; and uncomputed formulas."""
     from python_calamine import CalamineWorkbook
 
-    try:
+    advice = "If it is a zip archive, unpack it; else save it again, without a password, or as CSV."
+    # A panic in calamine is not an Exception.
+    with refusing(f"Cannot read {table.path} as a workbook", BaseException, advice):
         contents, members = file.read_bytes(), dict[str, bytes]()
         if contents.startswith(b"PK"):
             contents, members = _without_huge_dates(contents)
@@ -119,13 +121,6 @@ def _load(
             for cells in grid[top + 1 : bottom + 1]:
                 cells[left : left + 1] = grid[top][left : left + 1]
         return grid, merged, _uncomputed(members, sheet.name)
-    except (BayesregError, KeyboardInterrupt, SystemExit, MemoryError):
-        raise
-    except BaseException as error:  # A panic in calamine is not an Exception.
-        raise BayesregError(
-            f"Cannot read {table.path} as a workbook: {error}. If it is a zip archive, unpack it; "
-            "otherwise save it again, without a password, or as CSV."
-        ) from error
 
 
 def _chosen_sheet(workbook: Any, table: Table, sought: Collection[str]) -> Any:
