@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bayesreg.common.progress import bar
 from bayesreg.errors import BayesregError, refusing
-from bayesreg.specification.source import Conventions, Kind, Wanted, marks_of
+from bayesreg.specification.source import STATED, Conventions, Kind, Wanted, marks_of
 from bayesreg.tables.blocks import Block, ColumnCells, Part, tidy_name
 from bayesreg.tables.columns import ColumnReader
 from bayesreg.tables.frames import MemoryTable, Parquet, to_arrow
@@ -40,16 +40,20 @@ class Opener:
         self.sought |= new
         if part is None or any(part.find(name, ()) is None for name in new):
             part = self._open()
-        if part.typed and self.table.chooses_lines:
+        table = self.table
+        chosen = table.lines or table.skip or table.header is not None or table.totals == "drop"
+        if part.typed and chosen:
             raise BayesregError(
-                f"{self.table.path or 'A frame'} has no lines, so header, lines, skip and totals "
+                f"{table.path or 'A frame'} has no lines, so header, lines, skip and totals "
                 "do not apply. Leave them out, and choose its rows in pandas."
             )
         self.kept = part if self.keep else None
         return part
 
     def following(self, conventions: Conventions) -> "Opener":
-        table = self.table.following(conventions)
+        """With a fit's conventions for the options that are left alone."""
+        unstated = (name for name in STATED if getattr(self.table, name) is None)
+        table = replace(self.table, **{name: getattr(conventions, name) for name in unstated})
         return self if table == self.table else replace(self, table=table)
 
     def _open(self) -> Part:

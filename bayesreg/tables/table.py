@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo
 
@@ -121,19 +121,9 @@ class Table:
         return f" in {self.path}" if self.path else ""
 
     @property
-    def chooses_lines(self) -> bool:
-        return bool(self.lines or self.skip) or self.header is not None or self.totals == "drop"
-
-    @property
     def conventions(self) -> Conventions:
         """The options that a fit remembers."""
         return Conventions(**{name: getattr(self, name) for name in STATED})
-
-    def following(self, conventions: Conventions) -> "Table":
-        """These options, with a fit's conventions for those that are left alone."""
-        unstated = (name for name in STATED if getattr(self, name) is None)
-        remembered = {name: getattr(conventions, name) for name in unstated}
-        return replace(self, **remembered) if set(remembered.values()) - {None} else self
 
     def adding(self, name: str, *more: object) -> str:
         """Spell an option such as `skip` for a message, with more values beside those it has."""

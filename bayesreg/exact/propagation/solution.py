@@ -13,7 +13,7 @@ from bayesreg.exact.integration import Integrand
 from bayesreg.exact.integration.integrand import influences
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
-from bayesreg.exact.integration.rule import HyperparameterMarginal, TabulatedMarginal
+from bayesreg.exact.integration.rule import HyperparameterMarginal
 from bayesreg.exact.integration.sampling import pareto_k, sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation, first_peak
 from bayesreg.exact.propagation.outliers import covering
@@ -116,18 +116,14 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
     found = _solution(
         pool, plan, rule.points, rule.weights, rule.log_integral, error, rule.converged
     )
-    marginals = {
-        name: _of_scale(each, found.draws[name], index) if index <= 4 else each
-        for name, each, index in zip(
-            theta.names, map(rule.marginal, range(theta.size)), indices, strict=True
-        )
-    }
+    marginals = {name: rule.marginal(j) for j, name in enumerate(theta.names)}
+    for j in np.flatnonzero(heavy):  # From the log back to the scale.
+        name, index = theta.names[j], indices[j]
+        mean = np.array([found.draws[name].mean() if index > 1 else np.inf])
+        sd = np.array([found.draws[name].std() if index > 2 else np.inf])
+        table = np.exp(marginals[name].table)
+        marginals[name] = replace(marginals[name], mean=mean, sd=sd, table=table, tail_index=index)
     return replace(found, hyperparameters=marginals)
-
-
-def _of_scale(of_log: TabulatedMarginal, draws: Floats, index: float) -> TabulatedMarginal:
-    mean, sd = np.where(index > np.array([[1], [2]]), [[draws.mean()], [draws.std()]], np.inf)
-    return replace(of_log, mean=mean, sd=sd, table=np.exp(of_log.table), tail_index=index)
 
 
 def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
