@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
-from bayesreg.common.threads import by_blocks
 from bayesreg.errors import BayesregError
 from bayesreg.exact.summary.summary import Summary, summarise
 from bayesreg.posterior.inputs import Inputs, with_formula
@@ -154,11 +153,7 @@ class Posterior(ABC):
     def extrapolated(self, rows: Rows) -> Flags:
         """Which rows have a numeric input outside its range, or a level that is new."""
         low, high = self.row_summary.low, self.row_summary.high
-        outside: Flags = by_blocks(
-            lambda these: ((rows.inputs[these] < low) | (rows.inputs[these] > high)).any(axis=1),
-            len(rows),
-            len(low) // 8,  # A flag takes an eighth of a number's room.
-        )
+        outside: Flags = ((rows.inputs < low) | (rows.inputs > high)).any(axis=1)
         for levels in rows.unseen.values():
             outside |= levels != ""
         return outside

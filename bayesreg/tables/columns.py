@@ -275,7 +275,6 @@ class ColumnReader:
         doubtful = self.part.typed and self.kind == "any"  # A program could have stored numbers.
         if expected == "." and not doubtful:
             with suppress(pa.ArrowInvalid):  # Most numbers are plain, and read in one quick cast.
-                notation.floats(text[:100])  # Failing is slow, so fail on a few.
                 values = notation.floats(text)
                 if self.decimal is None and pc.any(pc.match_substring(text, ".")).as_py():
                     self.decimal = "."

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats, Integers, slices
 from bayesreg.exact.correlation.base import Whitener
-from bayesreg.exact.solvers.stacks import SMALL, cholesky, solve_lower
+from bayesreg.exact.solvers.stacks import cholesky, solve_lower
 from bayesreg.specification.noise.model import PairwiseCorrelation
 from bayesreg.specification.series import Series
 
@@ -61,7 +61,7 @@ class DenseWhitener(Whitener):
         for alike in self._by_length:
             rows, pattern = alike.rows, alike.pattern
             for k, lower in self._factors(x, alike):
-                if rows.shape[1] <= SMALL or len(alike.entries) < len(rows):
+                if len(alike.entries) < len(rows):  # Series of one pattern share its inverse.
                     inverse = solve_lower(lower, np.eye(rows.shape[1]))
                     whitened[k, rows] = inverse[:, pattern] @ columns[k, rows]
                 else:

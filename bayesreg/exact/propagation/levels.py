@@ -61,10 +61,10 @@ class LevelQuadrature(Nodes):
         tier, dtype = given.tiers[0], self.scores.dtype
         root, factor = tier.root[some] * given.sigma[some, None, None], tier.parts.factor[some]
         identity = np.broadcast_to(np.eye(root.shape[1])[..., None], factor.shape)
-        # From scores to effects in units of the prior's root, and in their own: (K, L, K, S, 1).
+        # From scores to effects in units of the prior's root, and in their own: (K, L, K, S).
         inverse = solve_upper(factor, identity)
         to_standard, to_effects = (
-            each.transpose(2, 3, 1, 0)[..., None].astype(dtype, order="C")
+            each.transpose(2, 3, 1, 0).astype(dtype, order="C")
             for each in (inverse, np.einsum("skj,sjil->skil", root, inverse))
         )
         centres = u[..., self.columns] - given.prior_mean[self.columns]
@@ -87,19 +87,14 @@ class LevelQuadrature(Nodes):
 
 
 def _applied(matrices: Floats, scores: Floats) -> Floats:
-    """(K, L, K, S, 1) times (K, L, S, n), for each level and point: (L, K, S, n)."""
-    total = matrices[0] * scores[0, :, None]
-    for column, each in zip(matrices[1:], scores[1:], strict=True):
-        total += column * each[:, None]
-    return np.asarray(total)
+    """(K, L, K, S) times (K, L, S, n), for each level and point: (L, K, S, n)."""
+    return np.asarray(np.einsum("jlks,jlsn->lksn", matrices, scores))
 
 
 def summed(log_terms: Floats, uniforms: Floats) -> tuple[Floats, Integers]:
     """The log of the sum along the first axis, and a term chosen in proportion to its size."""
     top = log_terms.max(axis=0)
-    cumulative = np.exp(log_terms - top)
-    for q in range(1, len(cumulative)):
-        cumulative[q] += cumulative[q - 1]
+    cumulative = np.exp(log_terms - top).cumsum(axis=0)
     marks = uniforms.astype(top.dtype, order="C") * cumulative[-1]
     return np.log(cumulative[-1]) + top, np.sum(cumulative[:-1] < marks, axis=0, dtype=np.uint8)
 

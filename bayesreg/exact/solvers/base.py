@@ -15,8 +15,6 @@ from bayesreg.exact.solvers.prior_roots import PriorRoots
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.resolved import ResolvedModel
 
-_MOST_KEPT = 3_000_000  # Numbers. Factors that would hold more are worked out anew when needed.
-
 
 class Conditional(Protocol):
     """p(u | θ, t) at S values of θ. A matrix is (n, M), and gives n linear functions of u."""
@@ -46,7 +44,6 @@ class Solver(Protocol):
     resolved: ResolvedModel
     roots: PriorRoots
     batch: int  # How many points `given` should take at once, so that its arrays stay small.
-    numbers: int  # About how many numbers the work at one point holds.
     dense_columns: int  # How many columns are factored together.
     cost: float  # Rough seconds for one point.
     row_cost: float  # Rough seconds for the moments of one linear function at one point.
@@ -77,24 +74,18 @@ class Components:
 
     def __init__(self, solver: Solver, points: Floats, weights: Floats) -> None:
         self.solver, self.points, self.weights = solver, points, weights
-        self._kept: dict[slice, Conditional] = {}
-
-    def _given(self, some: slice) -> Conditional:
-        given = self._kept.get(some) or self.solver.given(self.points[some])
-        if len(self.points) == 1 or len(self.points) * self.solver.numbers <= _MOST_KEPT:
-            self._kept[some] = given
-        return given
 
     def conditionals(self) -> Iterator[tuple[slice, Conditional]]:
         """The points batch by batch, and the posterior at them."""
-        return ((some, self._given(some)) for some in slices(len(self.points), self.solver.batch))
+        for some in slices(len(self.points), self.solver.batch):
+            yield some, self.solver.given(self.points[some])
 
     def moments(self, matrix: Matrix) -> tuple[Floats, Floats]:
         """The mean and the variance of matrix @ u in each Gaussian, both (K, n)."""
         means, variances = np.empty((2, len(self.points), matrix.shape[0]))
 
         def fill(some: slice) -> None:
-            means[some], variances[some] = self._given(some).moments(matrix)
+            means[some], variances[some] = self.solver.given(self.points[some]).moments(matrix)
 
         self.solver.in_batches(fill, len(means), "Averaging over the hyperparameters")
         return means, variances

@@ -122,7 +122,7 @@ class BlockedSolver(Solver):
         self.row_cost = 5e-11 * width**2 + 6e-9 * (width + 4) * (1 + effects)
         of_rows = columns * count * (5e-9 + 2e-8 * effects + 4e-11 * columns) * self._noise_varies
         self.whitening_cost = of_rows + (self._whitener.cost(columns) if self._whitener else 0)
-        self.numbers = width**2
+        self.numbers = width**2  # About how many the work at one point holds.
         self.cost: float = self.whitening_cost + 1e-5 + 2e-11 * width**3 + 4e-9 * width**2
         for size, levels in ((tier.size, tier.levels) for tier in self.tiers):
             self.numbers += levels * size * (4 * size + (1 if is_sparse else width))
@@ -280,10 +280,7 @@ class BlockedSolver(Solver):
             if coupling := factored.coupling:
                 only = EliminatedTier(tier, root, parts, coupling.rows)
                 return [only], coupling.products(parts.shrink)
-            shrunk = times(parts.shrink, rows[:, :, size:])
-            if tier is self.tiers[-1] and shrunk.strides[2] < shrunk.strides[3]:
-                shrunk = shrunk.swapaxes(1, 3)  # Their order no longer matters: spare a copy.
-            shrunk = _side_by_side(shrunk)
+            shrunk = _side_by_side(times(parts.shrink, rows[:, :, size:]))
             between = np.concatenate([between, shrunk], axis=2) if done else shrunk
             codes = tier.parents[np.append(codes, own_codes)]
             done.append(EliminatedTier(tier, root, parts, rows[:, :, size:]))

@@ -80,8 +80,7 @@ class BlockedConditional:
         means, variances = np.empty((2, len(self.sigma), matrix.shape[0]))
         width = (self.factor.shape[1] + 3) * max((t.tier.size for t in self.tiers), default=1)
         for some in slices(matrix.shape[0], max(_NUMBERS // (len(self.sigma) * width), 16)):
-            part = matrix if some == slice(0, matrix.shape[0]) else matrix[some]
-            means[:, some], loadings, by_tier = self._loadings(part)
+            means[:, some], loadings, by_tier = self._loadings(matrix[some])
             squares = np.einsum("sdn,sdn->sn", loadings, loadings)
             for functions, _, values, _ in by_tier:
                 squares += sum_by_level(np.sum(values**2, axis=1), functions, squares.shape[1])

@@ -32,10 +32,6 @@ def membership(codes: Integers, levels: int) -> csr_array:
 
 def sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
     """Add up the entries (..., N) of each level, giving (..., L)."""
-    if (codes[1:] > codes[:-1]).all():  # There is nothing to add up.
-        spread = np.zeros((*values.shape[:-1], levels))
-        spread[..., codes] = values
-        return spread
     flat = values.reshape(int(np.prod(values.shape[:-1])), len(codes))
     sums = np.ascontiguousarray(flat @ membership(codes, levels))
     return sums.reshape(*values.shape[:-1], levels)

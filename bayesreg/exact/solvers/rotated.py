@@ -51,10 +51,10 @@ class RotatedSolver(Solver):
         independent = LearnedBlock(block.label, block.columns, "", block.mean, block.scale)
         blocks = tuple(independent if each is block else each for each in resolved.blocks)
         self.inner = BlockedSolver(replace(summary, cells=cells), replace(resolved, blocks=blocks))
-        self.numbers = self.inner.numbers + summary.width * (len(self.others) + 2)
-        self.batch, self.dense_columns = max(2_000_000 // self.numbers, 1), summary.width
+        numbers = self.inner.numbers + summary.width * (len(self.others) + 2)
+        self.batch, self.dense_columns = max(2_000_000 // numbers, 1), summary.width
         self.cost = self.inner.cost + 1e-10 * self.basis.size
-        self.row_cost = 2e-11 * self.numbers
+        self.row_cost = 2e-11 * numbers
 
     def given(self, x: Floats) -> "RotatedConditional":
         return RotatedConditional(self, self.inner.given(x))

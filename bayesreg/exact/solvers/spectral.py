@@ -57,7 +57,7 @@ class SpectralSolver(Solver):
     def __init__(self, summary: Summary, resolved: ResolvedModel) -> None:
         self.summary, self.resolved, self.roots = summary.dense(), resolved, PriorRoots(resolved)
         self.dense_columns = size = len(resolved.names)
-        self.numbers, self.cost, self.row_cost = 2 * size, 1e-8 * size, 1e-10 * size
+        self.cost, self.row_cost = 1e-8 * size, 1e-10 * size
         blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
         self.flat = np.flatnonzero(self.roots.flat)
         self.gaussian = np.concatenate([self.flat[:0], *(block.columns for block in blocks)])

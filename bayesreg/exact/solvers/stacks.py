@@ -5,7 +5,7 @@ from scipy.linalg import blas
 
 from bayesreg.common.arrays import Floats
 
-SMALL = 12  # Up to this size, NumPy across the stack beats BLAS on each matrix.
+_SMALL = 12  # Up to this size, NumPy across the stack beats BLAS on each matrix.
 
 
 def cholesky(matrices: Floats) -> Floats:
@@ -22,7 +22,7 @@ def solve_lower(lower: Floats, right: Floats, *, transposed: bool = False) -> Fl
     """L⁻¹ or L⁻ᵀ times columns (…, n, P), which the stack may share. Rows they lack are zero."""
     solved, size = np.zeros((*lower.shape[:-1], right.shape[-1])), lower.shape[-1]
     solved[..., : right.shape[-2], :] = right
-    if size > SMALL:  # The transposes are in Fortran's order, so BLAS works where they lie.
+    if size > _SMALL:  # The transposes are in Fortran's order, so BLAS works where they lie.
         for each in np.ndindex(lower.shape[:-2]):
             blas.dtrsm(1, lower[each].T, solved[each].T, side=1, trans_a=transposed, overwrite_b=1)
         return solved

@@ -53,15 +53,9 @@ class Arrangement:
         shuffled, terms = np.random.default_rng(0).permutation, (g.term for g in self.crossed)
         columns = [(shuffled(t.columns) if roots.is_related(t) else t.columns) for t in terms]
         self.remainder: Integers = np.concatenate([*columns, rows.fixed_columns], axis=None)
-        self._last: tuple[Matrix, Floats, list[Pairs]] | None = None
 
     def split(self, matrix: Matrix) -> tuple[Floats, list[Pairs]]:
-        """The factors (D, n) of n linear functions on the remainder, and those on each tier.
-
-        The same functions are asked for at many points, so they must not change between calls.
-        """
-        if (last := self._last) and last[0] is matrix:
-            return last[1:]
+        """The factors (D, n) of n linear functions on the remainder, and those on each tier."""
         by_tier, (functions, levels) = [], np.empty((2, 0), dtype=int)
         for tier in self.tiers:
             size, total, start = tier.size, tier.levels, tier.group.term.start
@@ -73,8 +67,7 @@ class Arrangement:
             entries[0, own.col % size, which[: own.nnz]] = own.data
             by_tier.append(Pairs(functions, levels, entries, which[own.nnz :]))
             levels = tier.parents[levels]
-        self._last = last = matrix, as_dense(matrix[:, self.remainder]).T, by_tier
-        return last[1:]
+        return as_dense(matrix[:, self.remainder]).T, by_tier
 
 
 def arrange(rows: Rows, roots: PriorRoots) -> Arrangement:

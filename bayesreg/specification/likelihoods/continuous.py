@@ -10,13 +10,7 @@ from scipy import special
 
 from bayesreg.common.arrays import Floats
 from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations
-from bayesreg.specification.likelihoods.links import (
-    LOG,
-    OF_PROBABILITIES,
-    bounded_exp,
-    log1p,
-    log_chance,
-)
+from bayesreg.specification.likelihoods.links import LOG, OF_PROBABILITIES, bounded_exp, log_chance
 from bayesreg.specification.priors.scales import GammaDensity, HalfCauchy, HalfStudentT, ScalePrior
 from bayesreg.specification.rows import Response, refuse_rows
 
@@ -72,7 +66,7 @@ class StudentT(Likelihood):
 
     def kernel(self, t: Floats, given: Observations) -> Floats:
         df = given.parameters["df"]
-        return log1p(given.standardised(t) ** 2 / df) * (-(df + 1) / 2)
+        return np.log1p(given.standardised(t) ** 2 / df) * (-(df + 1) / 2)
 
     def log_constant(self, t: Floats, given: Observations) -> Floats:
         df = given.parameters["df"]

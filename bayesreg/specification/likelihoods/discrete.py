@@ -25,7 +25,6 @@ from bayesreg.specification.likelihoods.links import (
     OF_PROBABILITIES,
     Link,
     bounded_exp,
-    log1p,
     log_chance,
     log_chances,
 )
@@ -242,7 +241,7 @@ class NegativeBinomial(Count):
 
     def _count_kernel(self, t: Floats, given: Observations) -> Floats:
         shape = given.parameters["shape"]
-        return t * given.eta - (t + shape) * log1p(bounded_exp(given.eta - np.log(shape)))
+        return t * given.eta - (t + shape) * np.log1p(bounded_exp(given.eta - np.log(shape)))
 
     def _count_constant(self, t: Floats, given: Observations) -> Floats:
         shape, (t, which) = given.parameters["shape"], np.unique(t, return_inverse=True)

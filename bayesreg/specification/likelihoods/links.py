@@ -51,9 +51,3 @@ def log_chance(link: str, eta: Floats, failure: bool = False) -> Floats:
 def bounded_exp(x: Floats) -> Floats:
     """It stops short of overflow, where a row has long had no density."""
     return np.exp(np.minimum(x, 75 if np.result_type(x) == np.float32 else 700))
-
-
-def log1p(x: Floats) -> Floats:
-    """NumPy's own is several times slower on most processors."""
-    total = 1 + x
-    return np.log(total) + (x - (total - 1)) / total
