@@ -95,7 +95,7 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
 def test_draws_give_the_same_answers(fit):
     """Exact draws stand in for the sampler's, whose agreement with them is tested elsewhere."""
     exact = posterior_of(fit)
-    unknowns = {name: x[None] for name, x in exact.draw(1_000, np.random.default_rng(1)).items()}
+    unknowns = {name: x[None] for name, x in exact.sample(1_000, seed=1).items()}
     parts = fit.model, exact.design, exact.resolved, exact.fitted_rows(DATA)
     draws = br.Draws(fit.model, McmcPosterior(*parts, unknowns, {}, {}))
     sampled = every_answer(draws) | {"optimum": draws.optimum("x")}
