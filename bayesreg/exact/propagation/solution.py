@@ -159,5 +159,6 @@ def _solution(
     error = max(float(np.hypot(error, added)), effective_size(shares) ** -0.5)
     if not (converged or pareto_k(shares) < 0.7):
         error = np.inf  # The largest weights are yet to be seen, so no estimate can be believed.
+    settled = converged or error <= plan.aim
     target, approximation = pool.weighting.target, pool.weighting.approximation
-    return WeightedSolution(draws, {}, log_integral, error, converged, target, approximation)
+    return WeightedSolution(draws, {}, log_integral, error, settled, target, approximation)

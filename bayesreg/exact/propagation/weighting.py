@@ -144,6 +144,8 @@ class Weighting:
         for some, draws in product(slices(points, room // count), slices(count, max(room, 8))):
             own, at = u[some, draws], target.log_likelihoods_at(x[some], self.dtype)
             curve = target.curve(own, self.dtype)
+            if room < 16 and self.levels is None:  # So few draws would make short inner loops.
+                curve = np.asfortranarray(curve)
             of_sites = sites.take(some).at(curve).sum(axis=0, dtype=float)
             # At an absurd θ the terms are so vast that rounding would decide the weight.
             lost = np.abs(of_sites) * np.finfo(self.dtype).eps > 1
