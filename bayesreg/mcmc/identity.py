@@ -21,18 +21,19 @@ class Identity(NamedTuple):
 
     gap: float
     tolerance: float  # How far rounding could take it.
+    log_evidence: float = 0.0  # If the identity involves it.
     offset: float = 0.0  # What was taken from every gap, where a constant is allowed.
     scatter: float = 0.0  # How much the gaps differ from each other, beyond their tolerances.
 
     @classmethod
-    def of(cls, gaps: Floats, tolerances: Floats, slack: float = 0) -> Self:
+    def of(cls, gaps: Floats, tolerances: Floats, evidence: float = 0, slack: float = 0) -> Self:
         """A constant of up to `slack` is allowed. A density that is not finite fails."""
         tolerances = np.where(np.isfinite(tolerances), tolerances, 1.0)
         low, high = float((gaps - tolerances).max()), float((gaps + tolerances).min())
         offset = np.clip((low + high) / 2, -slack, slack) if np.isfinite(gaps).all() else 0
         gaps = np.nan_to_num(gaps - offset, nan=1e100, posinf=1e100, neginf=-1e100)  # For files.
         worst = np.argmax(np.abs(gaps) / tolerances)
-        return cls(*map(float, (gaps[worst], tolerances[worst], offset, low - high)))
+        return cls(*map(float, (gaps[worst], tolerances[worst], evidence, offset, low - high)))
 
     @property
     def holds(self) -> bool:

@@ -174,7 +174,8 @@ def _of_spread(context: Context) -> Iterator[str]:
     likelihood, name = context.likelihood, context.response
     if likelihood.has_noise:
         return
-    given = in_draws(context.posterior, context.rows, 1_000).at(slice(None))
+    count = max(2_000_000 // len(context.rows), 1_000)
+    given = in_draws(context.posterior, context.rows, count).at(slice(None))
     if likelihood.hyperparameters and likelihood.is_lifetime:
         shape = np.quantile(given.parameters["shape"], LEVELS)
         trend = "rises" if shape[0] > 1 else "falls" if shape[2] < 1 else "shows no clear change"

@@ -84,7 +84,7 @@ def _against_fit(
         rounding = np.full(len(w), ROUNDING * 100 * fit.row_summary.rows)
     exact, tolerances = nudged(density, w, x)
     gaps = declared - exact - evidence
-    return Identity.of(gaps, np.fmax(tolerances + rounding, least), slack)
+    return Identity.of(gaps, np.fmax(tolerances + rounding, least), evidence, slack)
 
 
 def _summary_rounding(fit: ExactPosterior, w: Floats, x: Floats) -> Floats:

@@ -53,7 +53,7 @@ class Verdict:
         rows = self.comparison.table.to_numpy().tolist() if self.comparison else []
         for test, found in {"sampler's": self.sampled, "density": self.identity}.items():
             if found:
-                gap, tolerance, exact, *_ = found
+                gap, tolerance, exact = found.gap, found.tolerance, found.log_evidence
                 name = "log evidence" if exact else "gap in the log density"
                 numbers = [exact, exact + gap, tolerance, np.nan, gap / tolerance, 1.0]
                 rows.append([name, f"{test} identity", *numbers])
