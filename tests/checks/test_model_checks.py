@@ -232,7 +232,7 @@ def test_findings_pickle(models):
 def test_refusals():
     data, model = linear(np.random.default_rng(0), 20), br.Model("y ~ x")
     for arguments, cause in [
-        ((model, data), "not a Model"),
+        ((model, data), "not Model"),
         ((model.fit(data),), "does not keep its rows"),
         ((model.fit(data), data[1:]), "not the rows"),
         ((model.fit(data, forget=0.9), data), "forget"),

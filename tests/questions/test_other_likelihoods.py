@@ -143,7 +143,8 @@ def test_the_average_over_groups_is_not_the_typical_group(herds):
     eta = (drawn["Intercept"] + drawn["x"]).to_numpy()
     chances = special.expit(eta[:, None] + np.outer(drawn["sd(Intercept | g)"], nodes))
     average, slope = (x @ weights / weights.sum() for x in (chances, chances * (1 - chances)))
-    assert_allclose(fit.means(over={"x": [1]}).iloc[0, :2], [average.mean(), average.std()], 1e-3)
+    found = fit.means(over={"x": [1]})[["mean", "sd"]]
+    assert_allclose(found, [[average.mean(), average.std()]], 1e-3)
     rate = fit.slopes("x", over={"x": [1]})["mean"].item()
     assert rate == pytest.approx(np.mean(slope * drawn["x"]), rel=1e-3)
     typical = fit.predict({"x": [1]}, groups=False)["mean"].item()
