@@ -111,6 +111,11 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         points=(min(_POINTS, plan.least_points), plan.least_points, plan.most_points),
         tolerance=plan.aim,
     )
+    if pool.weighting.approximation.solver.cost >= _COSTLY:
+        # Over thousands of levels the approximation's heights fall short, and would widen the
+        # proposal. These points have enough draws each to tell by how much.
+        shortfall = integrand.log_density(mode.x[None])[0] - mode.height
+        modes = [replace(each, height=each.height + shortfall) for each in modes]
     rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
     error = rule.error if rule.sample.believable else np.inf
     found = _solution(
