@@ -17,16 +17,7 @@ from bayesreg.exact.propagation.guides import Guide, RelatedGuide
 from bayesreg.exact.propagation.levels import LevelQuadrature
 from bayesreg.exact.propagation.target import Target
 
-_NODE_COUNTS = (
-    5,
-    8,
-    13,
-    21,
-    34,
-    55,
-    89,
-    144,
-)  # Under 3.2ᴷ would not reach the tails.
+_NODE_COUNTS = (5, 8, 13, 21, 34, 55, 89, 144)  # Fewer than 3.2ᴷ would miss the tails.
 _MANY_ROWS = 20  # In a level, on average. With fewer, a guide saves little.
 _PILOT_DRAWS = 64
 _NEARLY_EVEN = 0.02  # The variance of log weights.
