@@ -17,4 +17,4 @@ MAX_FORMULA_LENGTH = 50_000
 MAX_NESTING = 50
 MAX_MAGNITUDE = 1e100  # Sums of squares, and their ratios, stay clear of overflow.
 MAX_SCALE = 1e140  # Of an unknown, and of its reciprocal: its variance must be a normal number.
-MAX_CONCENTRATION = 1e10  # Of a prior. Past it, the terms of its log density cancel to noise.
+MAX_CONCENTRATION = 1e20  # Of a Beta prior. Past it, floats are too coarse to trace its peak.

@@ -47,6 +47,11 @@ def sample(resolved: ResolvedModel, rows: Rows, options: Options) -> Chains:
     unknowns = len(resolved.names) + resolved.theta.size
     numbers = options.chains * (options.draws or _FEWEST_DRAWS) * unknowns
     check_count(numbers, _MAX_NUMBERS, "numbers in the chains", "Ask for fewer draws or chains.")
+    if ThetaLayout(resolved).prior_rounding > 0.01:
+        raise BayesregError(
+            "A prior is so narrow that rounding error would steer the sampler. Use fit, or keep "
+            "the shapes of Beta and GammaPrecision, and eta, to 1e8 or less."
+        )
     sampler = _with_pymc if options.sampler == "pymc" else _with_nutpie
     return despite_damaged_cache(lambda: sampler(resolved, rows, options))
 

@@ -401,6 +401,13 @@ def test_a_fit_saved_when_a_dot_covered_a_group_keeps_both_terms():
     assert predicted["mean"].item() == pytest.approx(0.0974, abs=1e-3)
 
 
+def test_a_fit_whose_prior_pins_a_correlation_opens():
+    """The release wrote it, with Beta(3e14, 1e14) on ar[1]."""
+    row = br.load(FOLDER / "pinned_version_2.fit").summary().loc["ar[1]"]
+    assert row["mean"] == pytest.approx(0.5, abs=1e-9)
+    assert row["sd"] == pytest.approx(2 * np.sqrt(0.75 * 0.25 / 4e14), rel=1e-4)
+
+
 def test_rows_saved_less_their_offset_get_their_response_back():
     """The release wrote it, from y ~ 1 + offset(o) with ARMA(1)."""
     fit = br.load(FOLDER / "offset_version_2.fit")

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.mcmc.compiled.density import EntryPrior, Family
+from bayesreg.mcmc.identity import ROUNDING
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import Hyperparameter, Multinormal, Scale
@@ -56,6 +57,8 @@ class ThetaLayout:
         self.names = [name for part in parts for name in part.names]
         self.size = len(self.names)
         self.entry_priors = [each for part in parts for each in _entry_priors(part)]
+        # A narrow prior's log density is the difference of terms that are as large as its constant.
+        self.prior_rounding = 100 * ROUNDING * sum(abs(p.log_constant) for p in self.entry_priors)
         self.is_scale = [j < len(part.scale_priors) for part in parts for j in range(part.size)]
         # It is zero under a likelihood that has no noise.
         self.log_sigma = self.log_of("sigma", getattr(resolved.noise.baseline, "sigma", None))

@@ -20,6 +20,7 @@ from scipy.special import expit, gammaln, log_expit
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.declaration.model import declare, double_precision
 from bayesreg.mcmc.identity import ROUNDING, BeyondPymc, nudged
 from bayesreg.specification.likelihoods import Binomial, Ordinal
@@ -64,6 +65,7 @@ def log_joint(
     with np.errstate(all="ignore"):
         densities, tolerances = nudged(density, points["w"], x)
         tolerances += 8 * ROUNDING * sizes + [_rows_rounding(resolved, rows, at) for at in each]
+        tolerances += ThetaLayout(resolved).prior_rounding
     if (tolerances > 1).any() and isinstance(resolved.likelihood, Binomial | Ordinal):
         raise BeyondPymc("PyMC rounds the chance of some row's outcome to zero.")
     return densities, tolerances

@@ -11,7 +11,7 @@ from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     Scale,
     Unknowns,
-    in_words,
+    prior_text,
     variable_name,
 )
 from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
@@ -156,16 +156,13 @@ class Covariance(Lkj):
         correlations = np.sum(unit[..., first, :] * unit[..., second, :], axis=-1)
         return np.concatenate([sds, correlations], axis=-1)
 
-    def matrix(self, values: Floats) -> Floats:
-        """The covariance of b, (..., K, K)."""
-        sds = values[..., : len(self.effects)]
-        return self._correlations(values) * sds[..., None] * sds[..., None, :]
-
     def unconstrained(self, values: Floats) -> Floats:
         inverse, size = np.linalg.inv(self.to_effects), len(self.effects)
+        sds = values[..., :size]
         # Values whose correlation has rounded to ±1 fix each variance only to within this much.
-        rounding = 8 * size * np.finfo(float).eps * (values[..., :size] @ np.abs(inverse).T) ** 2
-        centred = inverse @ self.matrix(values) @ inverse.T
+        rounding = 8 * size * np.finfo(float).eps * (sds @ np.abs(inverse).T) ** 2
+        covariance = self._correlations(values) * sds[..., None] * sds[..., None, :]
+        centred = inverse @ covariance @ inverse.T
         lower = np.linalg.cholesky(centred + rounding[..., None] * np.eye(size))
         log_sds = np.log(np.linalg.norm(lower, axis=-1))
         return np.concatenate([log_sds, self._partials(lower)], axis=-1)
@@ -173,7 +170,7 @@ class Covariance(Lkj):
     def described(self) -> dict[str, str]:
         stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))
         place = "" if stated else " at the centre of the data"
-        sds = [in_words(prior, self.default, place) for prior in self.sd_priors]
+        sds = [prior_text(prior, self.default, place) for prior in self.sd_priors]
         correlations = [f"LKJ(eta={self.eta:g}){place}"] * len(self.pairs)
         return dict(zip(self.names, sds + correlations, strict=True))
 

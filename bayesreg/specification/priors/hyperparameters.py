@@ -19,13 +19,8 @@ from scipy.linalg import solve_triangular
 from bayesreg.common.arrays import Floats
 from bayesreg.common.limits import MAX_CONCENTRATION
 from bayesreg.errors import BayesregError
-from bayesreg.specification.priors.scales import (
-    FlooredHalfNormal,
-    ScalePrior,
-    as_call,
-    in_logs,
-    log_bell,
-)
+from bayesreg.specification.priors import scales
+from bayesreg.specification.priors.scales import ScalePrior, in_logs, log_gamma_density
 
 type Unknowns = Mapping[str, Floats]
 """Draws by name. They share their leading shape, written ... below:
@@ -99,7 +94,10 @@ class Hyperparameter(ABC):
         """The prior density (...) of x."""
         total = sum(in_logs(p).log_density(x[..., j]) for j, p in enumerate(self.scale_priors))
         (a, b), logits = self.beta_shapes, self.stretch * x[..., len(self.scale_priors) :]
-        each = a * special.log_expit(logits) + b * special.log_expit(-logits) - special.betaln(a, b)
+        # A Beta is the share of one Gamma in the sum of two.
+        each = log_gamma_density(a, special.log_expit(logits) + np.log1p(b / a))
+        each += log_gamma_density(b, special.log_expit(-logits) + np.log1p(a / b))
+        each -= log_gamma_density(a + b, 0)
         return np.asarray(total + np.sum(each + np.log(self.stretch), axis=-1))
 
     def log_prior(self, values: Floats) -> Floats:
@@ -140,11 +138,11 @@ class Scale(Hyperparameter):
         return np.log(values)
 
     def described(self) -> dict[str, str]:
-        if isinstance(self.prior, FlooredHalfNormal):
+        if isinstance(self.prior, scales.FlooredHalfNormal):
             scale, floor = self.prior.scale, self.prior.floor
             text = f"HalfNormal(scale={scale:.4g}), vanishing below {floor:.2g}, by default"
             return {self.name: text}
-        return {self.name: in_words(self.prior, self.default)}
+        return {self.name: prior_text(self.prior, self.default)}
 
 
 class Multinormal(Hyperparameter):
@@ -167,7 +165,7 @@ class Multinormal(Hyperparameter):
         return self.values(rng.standard_normal((*shape, self.size)))
 
     def log_density(self, x: Floats) -> Floats:
-        return np.asarray(log_bell(x).sum(axis=-1))
+        return np.asarray(scales.log_bell(x).sum(axis=-1))
 
     def log_prior(self, values: Floats) -> Floats:
         volume = float(np.log(np.diag(self.root)).sum())
@@ -374,5 +372,5 @@ def variable_name(name: str) -> str:
     return name.replace("/", "÷")
 
 
-def in_words(prior: ScalePrior, default: bool, place: str = "") -> str:
-    return f"{as_call(prior, digits=4)}{place}, by default" if default else f"{prior!r}{place}"
+def prior_text(prior: ScalePrior, default: bool, place: str = "") -> str:
+    return f"{scales.as_call(prior, 4)}{place}, by default" if default else f"{prior!r}{place}"

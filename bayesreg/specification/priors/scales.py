@@ -5,14 +5,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from math import inf, lgamma, log, pi
+from math import inf, log, pi
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from scipy import special
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.limits import MAX_CONCENTRATION, MAX_SCALE
+from bayesreg.common.limits import MAX_SCALE
 from bayesreg.common.validation import positive
 from bayesreg.errors import BayesregError
 
@@ -174,7 +174,7 @@ class FlooredHalfNormal(ScalePrior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.floor > MAX_CONCENTRATION * self.scale:
+        if self.floor > 1e10 * self.scale:  # The terms of the log density would cancel to noise.
             raise BayesregError("The floor of the noise's prior is far above its scale. Fit anew.")
 
 
@@ -201,6 +201,13 @@ def is_proper(prior: object) -> bool:
 def log_bell(z: Floats) -> Floats:
     """The standard normal's log density."""
     return np.asarray(-(z**2 + np.log(2 * np.pi)) / 2)
+
+
+def log_gamma_density(shape: Floats | float, y: Floats | float) -> Floats:
+    """The log density of y = log(g / shape) for g ~ Gamma(shape), in terms that do not cancel."""
+    stirling = np.log(shape / (2 * pi)) / 2 - 1 / (12 * shape)
+    peak = np.where(shape > 1e4, stirling, shape * np.log(shape) - shape - special.gammaln(shape))
+    return np.asarray(peak - shape * (np.expm1(np.minimum(y, 400)) - y))
 
 
 class LogScalePrior(NamedTuple):
@@ -239,8 +246,7 @@ def _gamma(shape: float, unit: float, power: int = 1) -> LogScalePrior:
     """(s / unit)^power ~ Gamma(shape)."""
 
     def log_density(x: Floats) -> Floats:
-        y = power * (x - log(unit))
-        return log(abs(power)) - lgamma(shape) + shape * y - _exp(y)
+        return log(abs(power)) + log_gamma_density(shape, power * (x - log(unit)) - log(shape))
 
     def draw(rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
         # Under a vague prior a precision underflows, and the scale is rightly infinite.
@@ -264,7 +270,7 @@ def _half_student(df: float, scale: float) -> LogScalePrior:
 
 def _floored_half_normal(scale: float, floor: float) -> LogScalePrior:
     def log_density(x: Floats) -> Floats:
-        squares = _exp(2 * (x - high)) + _exp(2 * (low - x))
+        squares = np.exp(np.minimum([2 * (x - high), 2 * (low - x)], 600)).sum(axis=0)  # Finite.
         return np.asarray(log(2 / pi) / 2 + x - high - squares / 2 + floor / scale)
 
     def draw(rng: np.random.Generator, size: tuple[int, ...]) -> Floats:
@@ -276,8 +282,3 @@ def _floored_half_normal(scale: float, floor: float) -> LogScalePrior:
 
     low, high = log(floor), log(scale)
     return LogScalePrior(log_density, inf, inf, (low, high), draw)
-
-
-def _exp(y: Floats) -> Floats:
-    """Stops short of overflow, where the density has long been zero."""
-    return np.exp(np.minimum(y, 600))
