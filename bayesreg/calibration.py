@@ -19,7 +19,7 @@ from bayesreg.common.progress import bar
 from bayesreg.common.validation import check_choice, check_count, check_kind, whole
 from bayesreg.errors import BayesregError
 from bayesreg.exact.correlation.residuals import total_log_likelihood
-from bayesreg.exact.propagation import propagate
+from bayesreg.exact.propagation.solution import propagate
 from bayesreg.exact.propagation.target import distinct
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise

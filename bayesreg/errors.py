@@ -2,8 +2,8 @@
 
 import functools
 import warnings
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from itertools import islice
@@ -66,20 +66,8 @@ class KeptRowsWarning(BayesregWarning):
     """An exact fit was saved together with its rows."""
 
 
-class ExtrapolationWarning(BayesregWarning):
-    """A question was asked far outside the range of the fitted rows."""
-
-
-class NotEstimableWarning(BayesregWarning):
-    """The data cannot tell an answer, so it rests on the prior."""
-
-
-class InversionWarning(BayesregWarning):
-    """A reading has several answers or none, or the range cuts its interval."""
-
-
 # Unlike the filters of `warnings`, these belong to one thread, and miss no repeated warning.
-_record: ContextVar[list[str] | None] = ContextVar("record", default=None)
+_record: ContextVar[list[str]] = ContextVar("record")
 _silent: ContextVar[bool] = ContextVar("silent", default=False)
 
 
@@ -87,32 +75,29 @@ def warn(message: str, kind: type[BayesregWarning] = BayesregWarning) -> None:
     """Warn at the line of the user's code that called into the package."""
     if _silent.get():
         return
-    if (record := _record.get()) is not None and message not in record:
+    if message not in (record := _record.get([])):
         record.append(message)
     ours = str(Path(__file__).parent), functools.__file__.removesuffix(".py")  # cached_property
     warnings.warn(message, kind, skip_file_prefixes=ours)
 
 
-@contextmanager
-def recording_warnings() -> Iterator[list[str]]:
+def recording_warnings() -> AbstractContextManager[list[str]]:
     """The message of each warning given within. An inner block shares the outer one's list."""
-    outer = _record.get()
-    record = [] if outer is None else outer
-    token = _record.set(record)
-    try:
-        yield record
-    finally:
-        _record.reset(token)
+    return setting(_record, _record.get([]))
+
+
+def without_warnings() -> AbstractContextManager[bool]:
+    """For work that the user did not ask for, such as the trial of another model."""
+    return setting(_silent, True)
 
 
 @contextmanager
-def without_warnings() -> Iterator[None]:
-    """For work that the user did not ask for, such as the trial of another model."""
-    token = _silent.set(True)
+def setting[T](variable: ContextVar[T], value: T) -> Iterator[T]:
+    token = variable.set(value)
     try:
-        yield
+        yield value
     finally:
-        _silent.reset(token)
+        variable.reset(token)
 
 
 @contextmanager
@@ -143,6 +128,18 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     quoted = [repr(str(item)) for item in items]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def in_words(items: Sequence[object], most: int = 6) -> str:
+    """A list for a sentence.
+
+    >>> in_words(["a", "b", "c"]), in_words(range(9), 2)
+    ('a, b and c', '0, 1 and 7 more')
+    """
+    words = [str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most:,} more")
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

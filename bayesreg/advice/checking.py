@@ -17,13 +17,13 @@ from scipy import special
 
 from bayesreg.advice import formula_changes, other_changes
 from bayesreg.advice.spelling import Change, Remedy, in_python, in_toml
-from bayesreg.checks.findings import CAUTIONS, Finding, Findings, Fix, in_words
+from bayesreg.checks.findings import CAUTIONS, Finding, Findings, Fix
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.suite import examine
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError, UnsettledIntegral, without_warnings
-from bayesreg.exact.propagation import WeightedSolution, propagate
+from bayesreg.errors import BayesregError, UnsettledIntegral, in_words, without_warnings
+from bayesreg.exact.propagation.solution import WeightedSolution, propagate
 from bayesreg.exact.solution import Solution, at_mode, at_theta
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.posterior.fitted import ExactPosterior, WeightedPosterior

@@ -12,18 +12,10 @@ from bayesreg.checks.covariates import Input, other_columns, typed
 from bayesreg.checks.findings import Finding
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.posterior.inputs import columns_read, with_formula
+from bayesreg.specification import likelihoods
 from bayesreg.specification.censoring import Censored
 from bayesreg.specification.description import baseline_of, is_gaussian
 from bayesreg.specification.formula.expressions import spelled
-from bayesreg.specification.likelihoods import (
-    Binomial,
-    Gamma,
-    Likelihood,
-    NegativeBinomial,
-    Poisson,
-    StudentT,
-    Weibull,
-)
 from bayesreg.specification.likelihoods.links import LOG
 from bayesreg.specification.noise.correlated import ARMA, Decay, Unstructured
 from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying
@@ -34,14 +26,14 @@ _MOST_LAGS = 3
 _MOST_VISITS = 5
 
 
-def _wider(likelihood: Likelihood, words: str) -> list[Change]:
+def _wider(likelihood: likelihoods.Likelihood, words: str) -> list[Change]:
     """The nearest likelihoods that allow more spread, or under which far rows surprise less."""
-    options: list[Likelihood] = []
+    options: list[likelihoods.Likelihood] = []
     if likelihood.has_noise:
-        options = [StudentT()]
+        options = [likelihoods.StudentT()]
     elif likelihood.link_function is LOG:
-        counts = NegativeBinomial(zeros=likelihood.zeros)
-        options = [counts] if likelihood.discrete else [Gamma(), Weibull()]
+        counts = likelihoods.NegativeBinomial(zeros=likelihood.zeros)
+        options = [counts] if likelihood.discrete else [likelihoods.Gamma(), likelihoods.Weibull()]
     return [Change(words, "likelihood", each) for each in options if each != likelihood]
 
 
@@ -49,7 +41,7 @@ def other_tails(residuals: Residuals, finding: Finding) -> Remedy:
     likelihood = residuals.resolved.likelihood
     if residuals.resolved.noise.correlation:
         yield "A real, sudden event can have a column of its own."
-    elif likelihood == StudentT():
+    elif likelihood == likelihoods.StudentT():
         yield "Student-t noise has not been enough, so try transforming the response."
     else:
         words = "If far values are real, heavier tails stop them dragging the fit."
@@ -63,10 +55,12 @@ def suit_the_response(residuals: Residuals, finding: Finding) -> Remedy:
         if stated.prior is not None or residuals.rows.offset is not None:
             return
         if residuals.rows.response.values.max() == 1:
-            yield Change("Fit the probability of a 1 instead.", "likelihood", Binomial())
+            yield Change(
+                "Fit the probability of a 1 instead.", "likelihood", likelihoods.Binomial()
+            )
         else:
             words = "If they are counts, fit them as such. Effects are then ratios of rates."
-            for likelihood in (Poisson(), NegativeBinomial()):
+            for likelihood in (likelihoods.Poisson(), likelihoods.NegativeBinomial()):
                 yield Change(words, "likelihood", likelihood)
     elif formula and residuals.table is not None and len(read := formula.response.columns) == 1:
         side, end = ("left", "lower") if "lower" in numbers else ("right", "upper")

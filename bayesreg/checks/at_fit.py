@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from bayesreg import errors
-from bayesreg.checks.findings import Finding, Fix, in_words
+from bayesreg.checks.findings import Finding, Fix
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.errors import in_words
 from bayesreg.exact.correlation import whitener_of
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.reduction import reduce_columns

@@ -14,10 +14,11 @@ from scipy.sparse import eye_array
 
 from bayesreg.checks.at_fit import REMOVE_ONE, columns_in, unshrunk
 from bayesreg.checks.covariates import basis_columns
-from bayesreg.checks.findings import LEVEL, Finding, Fix, in_words, located
+from bayesreg.checks.findings import LEVEL, Finding, Fix
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats
+from bayesreg.errors import in_words
 from bayesreg.exact.correlation.residuals import total_log_likelihood
 from bayesreg.exact.propagation.tails import separated_by
 from bayesreg.exact.summary.reduction import reduce_columns
@@ -27,6 +28,7 @@ from bayesreg.specification.formula.expressions import term_label
 from bayesreg.specification.priors import scales
 from bayesreg.specification.priors.blocks import FlatBlock, GaussianBlock
 from bayesreg.specification.priors.scales import in_logs
+from bayesreg.specification.rows import locate
 from bayesreg.specification.simulate import log_prior
 
 SENSITIVE = 0.05  # ArviZ's threshold.
@@ -195,7 +197,7 @@ def _quantities(residuals: Residuals) -> Iterator[tuple[str, Floats]]:
         places = residuals.examined
         ranked = places[np.argsort(residuals.leverage[places].round(6), kind="stable")]
         row = residuals.rows.take(ranked[len(places) // 2 :][:1])
-        name = f"the curve at a typical row ({located(row.index)})"
+        name = f"the curve at a typical row ({locate(row.index)})"
         yield (name, row.curve(draws["w"])[:, 0])
 
 

@@ -1,11 +1,9 @@
 """What a model check found, and the line of the model that would mend it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-
-import pandas as pd
 
 LEVEL = 0.008
 """How often each check may warn by chance. Eight of them can: under 7% of reports in all."""
@@ -114,21 +112,3 @@ class Findings(tuple[Finding, ...]):
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self))
-
-
-def in_words(items: Sequence[object], most: int = 6) -> str:
-    """A list for a sentence.
-
-    >>> in_words(["a", "b", "c"]), in_words(range(9), 2)
-    ('a, b and c', '0, 1 and 7 more')
-    """
-    words = [str(item) for item in items[:most]]
-    if len(items) > most:
-        words.append(f"{len(items) - most:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
-def located(index: pd.Index) -> str:
-    """Where some rows are in the user's data: "lines 4 and 9"."""
-    labels = index.astype(str) if index.dtype.kind == "M" else index  # Midnight goes unsaid.
-    return f"{index.name or 'row'}{'s' * (len(index) > 1)} {in_words(labels)}"

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.checks.findings import LEVEL, MOST_ROWS, Finding, Fix, located
+from bayesreg.checks.findings import LEVEL, MOST_ROWS, Finding, Fix
 from bayesreg.checks.fitted_rows import Residuals
 from bayesreg.checks.projection import ResidualProjection
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.specification.rows import locate
 
 LEAST_PILE = 0.05  # The share of the rows at one end.
 LEAST_DISPERSION = 1.25  # The ratio of the variances, either way round.
@@ -127,7 +128,7 @@ def outliers(residuals: Residuals, errors: Floats, places: Integers) -> Finding:
     index = residuals.rows.index[pd.unique(places[far])]
     which = f"{len(index):,} rows lie" if len(index) > 1 else "One row lies"
     least = f"{sizes[far].min():.1f} sds or more"
-    message = f"{which} far from what the others predict, by {least}: {located(index)}."
+    message = f"{which} far from what the others predict, by {least}: {locate(index)}."
     if heavy and len(index) > 1:
         message = f"The residuals have heavy tails. {message}"
     fix = Fix("Check the data there for mistakes.")
@@ -168,7 +169,7 @@ def influence(residuals: Residuals, errors: Floats, places: Integers) -> Finding
     index = residuals.rows.index[named]
     which = "A few rows steer" if len(named) > 1 else "One row steers"
     message = (
-        f"{which} the fit: {located(index)}. Leaving out {located(index[:1])} moves the "
+        f"{which} the fit: {locate(index)}. Leaving out {locate(index[:1])} moves the "
         f"fit there by {numbers['shift']:.1f} times its uncertainty (posterior sd), or more."
     )
     fix = Fix("Check the data there for mistakes, inputs included.")

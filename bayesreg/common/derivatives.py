@@ -40,3 +40,17 @@ def derivative(function: Callable[[Floats], Floats], x: Floats, scale: Floats | 
         if (least_change <= _SETTLED * (np.abs(best) + floor)).all():
             break
     return np.where(least_change <= _TOLERANCE * (np.abs(best) + floor), best, np.nan)
+
+
+def stencil(size: int) -> Floats:
+    """The steps whose rises give a gradient and a Hessian."""
+    axes, (first, second) = np.eye(size), np.triu_indices(size, 1)
+    return np.vstack([axes, -axes, axes[first] + axes[second]])
+
+
+def differences(rises: Floats, size: int) -> tuple[Floats, Floats]:
+    """The gradient (..., D) and the Hessian (..., D, D), from the rises at the `stencil`."""
+    (above, below, both), (i, j) = np.split(rises, [size, 2 * size], -1), np.triu_indices(size, 1)
+    hessian = (above + below)[..., None] * np.eye(size)
+    hessian[..., i, j] = hessian[..., j, i] = both - above[..., i] - above[..., j]
+    return (above - below) / 2, hessian

@@ -14,10 +14,10 @@ from bayesreg.common.progress import bar
 from bayesreg.common.threads import suited_to
 from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, ImproperPosterior
-from bayesreg.exact.integration import Rule, integrate
+from bayesreg.exact.integration import integrate
 from bayesreg.exact.integration.condense import thinned
 from bayesreg.exact.integration.modes import first_mode
-from bayesreg.exact.integration.rule import HyperparameterMarginal
+from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.propagation.tails import counted_indices
 from bayesreg.exact.solvers.base import Components, Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver

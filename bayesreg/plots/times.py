@@ -71,12 +71,7 @@ def forecast(
 
 
 def survival(
-    result: Result,
-    data: Any,
-    *,
-    by: str | None = None,
-    prob: float = 0.95,
-    ax: Axes | None = None,
+    result: Result, data: Any, *, by: str | None = None, prob: float = 0.95, ax: Axes | None = None
 ) -> Axes:
     """The share that lasts beyond each time, for all the rows or for each level of `by`.
 

@@ -18,15 +18,15 @@ from bayesreg.exact.correlation.forecast import Forecast
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.leave_out import leave_groups_out, leave_one_out
 from bayesreg.exact.mixture import Extra, Mixture
-from bayesreg.exact.propagation import WeightedSolution, propagate
 from bayesreg.exact.propagation.passes import Streamed, as_gaussian
+from bayesreg.exact.propagation.solution import WeightedSolution, propagate
 from bayesreg.exact.solution import Solution, solve
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.posterior.draws import DrawsPosterior
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import GaussianMixture, Marginals, of_draws, of_weighted
 from bayesreg.posterior.predictive import NewLevels, new_levels
-from bayesreg.specification.description import Description, resolve_priors
+from bayesreg.specification.description import Description, is_gaussian, resolve_priors
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import Rows
@@ -284,3 +284,8 @@ class StreamedPosterior(FittedPosterior, DrawsPosterior):
 
     def effective_parameters(self, columns: Integers) -> Marginals:
         return of_weighted(*self.solution.effective_parameters(columns))
+
+
+def kind_of(model: Description, streamed: Streamed | None = None) -> type[FittedPosterior]:
+    other = StreamedPosterior if streamed else WeightedPosterior
+    return ExactPosterior if is_gaussian(model) else other

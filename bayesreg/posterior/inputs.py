@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import check_kind, positive
-from bayesreg.errors import BayesregError, ExtrapolationWarning, listing, no_such, warn
+from bayesreg.errors import BayesregError, listing, no_such, warn
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.left_side import usable_rows
@@ -215,8 +215,7 @@ class Inputs:
                 value, first, last = self.labels(name, np.array([far[0], low, high]))
                 warn(
                     f"{name!r} runs from {first} to {last} in the fitted rows, so the answer at "
-                    f"{value} is an extrapolation. It holds only if the formula still does there.",
-                    ExtrapolationWarning,
+                    f"{value} is an extrapolation. It holds only if the formula still does there."
                 )
 
     def shown(self, name: str, values: Any) -> Any:

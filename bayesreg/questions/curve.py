@@ -25,16 +25,8 @@ from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
 from bayesreg.questions.estimable import Nest, nests_of
 from bayesreg.specification.design.table import Design
+from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Fourier
-from bayesreg.specification.formula.expressions import (
-    Arithmetic,
-    Expression,
-    Scope,
-    Smoothed,
-    Transformed,
-    is_group,
-    term_label,
-)
 from bayesreg.specification.formula.smooths import CyclicMargin
 from bayesreg.specification.rows import Response, Rows
 
@@ -43,7 +35,7 @@ MAX_GRID_POINTS = 5_000_000
 _LEAST_COVERED = 2 / 3  # Of a cycle. Rows that span less, such as office hours, do not show it.
 _PROBES = np.array([0, 0.31, 0.67, 1])  # Shares of a range, at which to test for a straight line.
 
-type Terms = dict[str, Sequence[Expression]]
+type Terms = dict[str, Sequence[tree.Expression]]
 """The factors of some terms, by their labels."""
 
 
@@ -67,7 +59,7 @@ class Curve:
     @classmethod
     def of(cls, inputs: Inputs, free: Collection[str], at: Settings) -> "Curve":
         design, formula, named = inputs.design, inputs.design.formula, {*free, *at}
-        every: Terms = {term_label(term): term for term in formula.terms}
+        every: Terms = {tree.term_label(term): term for term in formula.terms}
         every |= {bar.label: [bar.grouping, *chain(*bar.effects)] for bar in formula.bars}
         groups, coded = group_inputs(design), design.layout.terms  # Ordinal codes no intercept.
         terms = {label: x for label, x in every.items() if label in coded and label not in groups}
@@ -153,7 +145,7 @@ class Curve:
                 grids[self._grid_for(factors)][list(columns)] = True
         return grids
 
-    def _grid_for(self, factors: Sequence[Expression]) -> _Grid:
+    def _grid_for(self, factors: Sequence[tree.Expression]) -> _Grid:
         read = columns_read(factors)
         nests = tuple(nest for nest in nests_of(self.inputs) if not read.isdisjoint(nest.inputs))
         nested = {name for nest in nests for name in nest.inputs}
@@ -196,7 +188,7 @@ def affine(posterior: Posterior, matrix: csr_array) -> Marginals:
     return posterior.linear(linear, matrix[:, [-1]].toarray()[:, 0])
 
 
-def zeros_factors(design: Design) -> list[Expression]:
+def zeros_factors(design: Design) -> list[tree.Expression]:
     """They travel as a noise formula does, but they move the expected response."""
     return [] if design.likelihood.has_noise else [*chain(*design.formula.noise_terms)]
 
@@ -205,7 +197,7 @@ def group_inputs(design: Design) -> dict[str, tuple[set[str], set[str]]]:
     """For each group term: the inputs that name its levels, and those that its effects read."""
     formula, groups = design.formula, {}
     for call in formula.smooths:
-        if call.by and is_group(call.by):
+        if call.by and tree.is_group(call.by):
             groups[call.label] = columns_read([call.by]), columns_read(call.arguments)
     for bar in formula.bars:
         groups[bar.label] = columns_read([bar.grouping]), columns_read(chain(*bar.effects))
@@ -223,7 +215,7 @@ class Cycle(NamedTuple):
     steps: tuple[float, ...]  # Even steps about 0, which average over it.
 
 
-def cycle_in(inputs: Inputs, factors: Iterable[Expression], name: str) -> Cycle | None:
+def cycle_in(inputs: Inputs, factors: Iterable[tree.Expression], name: str) -> Cycle | None:
     """The longest cycle that some factors have in an input, if any."""
     design, (low, high), cycles = inputs.design, inputs.ends(name), []
     for argument, period, harmonics in _waves(design, factors):
@@ -240,26 +232,26 @@ def cycle_in(inputs: Inputs, factors: Iterable[Expression], name: str) -> Cycle 
 
 
 def _waves(
-    design: Design, factors: Iterable[Expression]
-) -> Iterator[tuple[Expression, float, int]]:
+    design: Design, factors: Iterable[tree.Expression]
+) -> Iterator[tuple[tree.Expression, float, int]]:
     """The argument of each periodic function, its period, and its highest harmonic."""
     for part in (part for factor in factors for part in factor.walk()):
-        if isinstance(part, Arithmetic) and part.function in (np.sin, np.cos):
+        if isinstance(part, tree.Arithmetic) and part.function in (np.sin, np.cos):
             yield part.arguments[0], 2 * np.pi, 1
-        elif isinstance(part, Smoothed):
+        elif isinstance(part, tree.Smoothed):
             margins = design.smooth(part).margins
             for argument, margin in zip(part.arguments, margins, strict=True):
                 if isinstance(margin, CyclicMargin):
                     yield argument, margin.period, ceil(margin.wiggle_count / 2)
-        elif isinstance(part, Transformed):
+        elif isinstance(part, tree.Transformed):
             basis = design.placed(part)
             if isinstance(basis, Fourier):
                 yield part.arguments[0], basis.period or float(np.ptp(basis.span)), basis.n
 
 
-def _change(design: Design, argument: Expression, name: str, x: Floats) -> float:
+def _change(design: Design, argument: tree.Expression, name: str, x: Floats) -> float:
     """How far an argument moves as its input runs through x; 0 unless it is a straight line."""
-    values = argument.column(Scope({name: x}, pd.RangeIndex(len(x)), design.placements))
+    values = argument.column(tree.Scope({name: x}, pd.RangeIndex(len(x)), design.placements))
     change = values[-1] - values[0]
     straight = np.allclose(values - values[0], _PROBES * change, rtol=1e-6, atol=0)
     return float(abs(change)) if straight else 0.0

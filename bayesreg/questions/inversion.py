@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from bayesreg.common.arrays import Floats
 from bayesreg.common.validation import probability, whole
-from bayesreg.errors import BayesregError, InversionWarning, listing, warn
+from bayesreg.errors import BayesregError, listing, warn
 from bayesreg.posterior.inputs import MARGIN, Inputs, Settings
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
@@ -78,7 +78,7 @@ def invert(
     table = table.assign(**limits, extrapolated=outside, problem=[each for _, each in answers])
     for problem, advice in _ADVICE.items():
         if which := listing(f"{each:g}" for each in table["reading"][table["problem"] == problem]):
-            warn(advice.format(x=x, which=f"the reading(s) {which}"), InversionWarning)
+            warn(advice.format(x=x, which=f"the reading(s) {which}"))
     return table
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.validation import check_count
-from bayesreg.errors import BayesregError, NotEstimableWarning, listing, warn
+from bayesreg.errors import BayesregError, listing, warn
 from bayesreg.posterior.inputs import Inputs, Settings, short, size_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, central
@@ -173,7 +173,6 @@ def _finished(table: pd.DataFrame, found: Averages, of_level: str) -> pd.DataFra
         warn(
             f"The data cannot tell {listing(rows)}, as when a combination of levels has no rows, "
             "so the answer there is NaN. Choose settings that were measured with at=, or fit a "
-            "model with fewer interactions.",
-            NotEstimableWarning,
+            "model with fewer interactions."
         )
     return table.assign(estimable=told)

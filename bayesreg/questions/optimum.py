@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.derivatives import differences, stencil
 from bayesreg.common.validation import check_choice
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.inputs import Settings, columns_read
@@ -141,15 +141,8 @@ def _climb(heights: Heights, points: Floats) -> Floats:
 
 def _derivatives(heights: Heights, points: Floats, draws: Integers) -> tuple[Floats, Floats]:
     """The gradient (S, K) and the Hessian (S, K, K), from points that stay inside the box."""
-    size = points.shape[1]
-    steps, pairs = _DIFFERENCE * np.eye(size), list(combinations(range(size), 2))
-    stencil = np.vstack([np.zeros(size), steps, -steps, *(steps[i] + steps[j] for i, j in pairs)])
-    centres = np.clip(points, _DIFFERENCE, 1 - _DIFFERENCE)
-    found = heights(centres[:, None] + stencil, draws)
-    up, down, diagonal = np.split(found[:, 1:] - found[:, :1], [size, 2 * size], axis=1)
-    hessian = (up + down)[:, :, None] * np.eye(size)
-    for place, (i, j) in enumerate(pairs):
-        hessian[:, i, j] = hessian[:, j, i] = diagonal[:, place] - up[:, i] - up[:, j]
+    size, centres = points.shape[1], np.clip(points, _DIFFERENCE, 1 - _DIFFERENCE)
+    found = heights(centres[:, None] + _DIFFERENCE * np.r_[[np.zeros(size)], stencil(size)], draws)
+    gradient, hessian = differences(found[:, 1:] - found[:, :1], size)
     hessian /= _DIFFERENCE**2
-    gradient = (up - down) / (2 * _DIFFERENCE) + np.einsum("sij,sj->si", hessian, points - centres)
-    return gradient, hessian
+    return gradient / _DIFFERENCE + np.matvec(hessian, points - centres), hessian

@@ -12,6 +12,7 @@ from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.limits import MAX_COLUMNS
 from bayesreg.common.validation import check_count, finite
 from bayesreg.errors import BayesregError, no_such
+from bayesreg.exact.integration.sampling import pareto_k
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Marginals, central, described, of_draws
 from bayesreg.specification.simulate import population
@@ -19,7 +20,7 @@ from bayesreg.tables.dataset import new_rows
 
 _BATCHES = 40
 _BLOCK = 1_000  # Coefficients that are drawn together.
-_LEAST_TAIL = 20  # Draws.
+_LEAST_DISTINCT = 100  # Values, for a tail of 20.
 # Past these Pareto shapes, draws cannot give the sd, and the mean (Vehtari and others, 2024).
 _HEAVIEST_FOR_SD, _HEAVIEST_FOR_MEAN = 0.5, 0.7
 
@@ -185,10 +186,5 @@ def _tail_shape(values: Floats) -> float:
 
     A ratio whose denominator may be zero has k = 1.
     """
-    from scipy.stats import genpareto
-
-    distances = np.sort(np.abs(values - np.median(values)))
-    tail = distances[-int(min(len(values) / 5, 3 * np.sqrt(len(values)))) - 1 :]
-    if len(excess := np.unique(tail - tail[0])[1:]) < _LEAST_TAIL:
-        return 0.0
-    return float(genpareto.fit(excess / np.median(excess), 0.1, floc=0)[0])
+    distances = np.unique(np.abs(values - np.median(values)))
+    return pareto_k(distances) if len(distances) >= _LEAST_DISTINCT else 0.0

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from bayesreg.checks.covariates import written
-from bayesreg.checks.findings import in_words
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
+from bayesreg.errors import in_words
 from bayesreg.plots.sections import Section, taken
 from bayesreg.posterior.inputs import Settings, columns_read, crossed, size_of, values_of
 from bayesreg.posterior.marginals import Marginals

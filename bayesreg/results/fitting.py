@@ -12,12 +12,7 @@ from bayesreg.exact.propagation.passes import in_passes
 from bayesreg.exact.propagation.solution import AIM
 from bayesreg.exact.summary.cells import Cells
 from bayesreg.exact.summary.summary import Summary, summarise
-from bayesreg.posterior.fitted import (
-    ExactPosterior,
-    FittedPosterior,
-    StreamedPosterior,
-    WeightedPosterior,
-)
+from bayesreg.posterior.fitted import FittedPosterior, kind_of
 from bayesreg.specification.description import Description, is_gaussian, resolve_priors
 from bayesreg.specification.rows import Rows
 from bayesreg.tables.dataset import Dataset
@@ -41,16 +36,12 @@ def fitted(
             resolved = resolve_priors(model, design, summary.moments)
             streamed = in_passes(dataset.reduce, resolved)
             if streamed.error <= AIM or summary.rows > MAX_HELD_ROWS:
-                bare = replace(summary, cells=None)
-                return StreamedPosterior(
-                    model, design, bare, resolved, streamed=streamed, **options
-                )
+                kind, bare = kind_of(model, streamed), replace(summary, cells=None)
+                return kind(model, design, bare, resolved, streamed=streamed, **options)
             summary = None
     summary = summary or summarise_dataset(dataset, model, forget)
-    kind = ExactPosterior if is_gaussian(model) else WeightedPosterior
-    return kind(
-        model, design, summary, forget=None if forget in (None, 1) else float(forget), **options
-    )
+    forget = None if forget in (None, 1) else float(forget)
+    return kind_of(model)(model, design, summary, forget=forget, **options)
 
 
 def summarise_dataset(dataset: Dataset, model: Description, forget: float | None) -> Summary:

@@ -268,12 +268,7 @@ class Result(display.Printable, Generic[M, P]):
         return means.Means(self._posterior, at, prob, over, over_weights).slopes(x, by)
 
     def smooth_curve(
-        self,
-        term: str | None = None,
-        *,
-        at: At = None,
-        prob: float = 0.95,
-        seed: int = 0,
+        self, term: str | None = None, *, at: At = None, prob: float = 0.95, seed: int = 0
     ) -> pd.DataFrame:
         """One smooth's own curve or surface, centred so that its mean over the fitted rows is 0.
 
@@ -366,11 +361,7 @@ class Result(display.Printable, Generic[M, P]):
         return next_runs.suggest(self._posterior, candidates, n)
 
     def derive(
-        self,
-        function: Callable[[Mapping[str, Floats]], Any],
-        *,
-        prob: float = 0.95,
-        seed: int = 0,
+        self, function: Callable[[Mapping[str, Floats]], Any], *, prob: float = 0.95, seed: int = 0
     ) -> pd.DataFrame:
         """The posterior of any function of the unknowns, from draws.
 
@@ -386,12 +377,7 @@ class Result(display.Printable, Generic[M, P]):
         return parameters.derive(self._posterior, function, prob, seed)
 
     def residuals(
-        self,
-        data: Any = None,
-        target: Any = None,
-        *,
-        weights: Any = None,
-        whitened: bool = False,
+        self, data: Any = None, target: Any = None, *, weights: Any = None, whitened: bool = False
     ) -> pd.Series:
         """Each row's response less its expected value, groups' effects included.
 

@@ -21,19 +21,8 @@ from bayesreg.specification.moments import Moments
 from bayesreg.specification.noise.correlated import StatedCorrelation
 from bayesreg.specification.noise.model import NoiseModel
 from bayesreg.specification.noise.unequal import ConstantPlusProportional, Varying, zeros_prior
-from bayesreg.specification.priors.coefficients import (
-    Horseshoe,
-    Laplace,
-    ScaledNormal,
-    StatedPrior,
-    check_stated,
-)
+from bayesreg.specification.priors import coefficients, resolve
 from bayesreg.specification.priors.defaults import Defaults, refuse_extreme_units
-from bayesreg.specification.priors.resolve import (
-    certain_hyperparameters,
-    resolve_coefficients,
-    with_related_levels,
-)
 from bayesreg.specification.priors.scales import Known, ScalePrior
 from bayesreg.specification.resolved import ResolvedModel, refuse_many_hyperparameters
 from bayesreg.specification.rows import Layout
@@ -45,7 +34,7 @@ class Description:
 
     formula: str | None = None
     _: KW_ONLY
-    prior: StatedPrior = field(default=None, hash=False)
+    prior: coefficients.StatedPrior = field(default=None, hash=False)
     noise: ScalePrior | Varying | ConstantPlusProportional | None = None
     correlation: StatedCorrelation | None = None
     weights: str | None = None
@@ -75,7 +64,7 @@ class Description:
                 counts=self.counts,
                 censoring=self.censoring,
             )
-            object.__setattr__(self, "_formula", with_related_levels(parsed, self.prior))
+            object.__setattr__(self, "_formula", resolve.with_related_levels(parsed, self.prior))
         elif self.weights:
             raise BayesregError(
                 "A weights column needs a formula and a table. "
@@ -100,7 +89,7 @@ class Description:
         return [name for name, argument in given.items() if argument]
 
     def _check_kinds(self) -> None:
-        check_stated(self.prior)
+        coefficients.check_stated(self.prior)
         if isinstance(self.noise, StatedCorrelation):
             raise BayesregError(f"Correlated noise is written correlation={self.noise!r}.")
         noises = "a prior such as HalfNormal(5) or Known(sd=1), Varying or ConstantPlusProportional"
@@ -198,13 +187,15 @@ def is_gaussian(model: Description) -> bool:
 def obstacle_to_exact(model: Description) -> str | None:
     """What keeps this model from the exact engine, as far as can be told without rows."""
     priors = model.prior.values() if isinstance(model.prior, Mapping) else [model.prior]
-    sparse = (each for each in priors if isinstance(each, Laplace | Horseshoe))
+    sparse = (
+        each for each in priors if isinstance(each, coefficients.Laplace | coefficients.Horseshoe)
+    )
     return next((f"A model with {each!r}" for each in sparse), None)
 
 
 def admit_to_fit(model: Description, layout: Layout) -> None:
     """Refuse what the formula and the levels already put beyond `fit`."""
-    refuse_many_hyperparameters(list(certain_hyperparameters(layout, model.prior)))
+    refuse_many_hyperparameters(list(resolve.certain_hyperparameters(layout, model.prior)))
 
 
 def resolve_priors(model: Description, design: AnyDesign, moments: Moments) -> ResolvedModel:
@@ -216,7 +207,7 @@ def resolve_priors(model: Description, design: AnyDesign, moments: Moments) -> R
     known_sigma = baseline.sigma if isinstance(baseline, Known) else 0.0
     defaults = Defaults(layout, moments, likelihood, known_sigma)
     with np.errstate(over="ignore"):  # Only units that are refused next can overflow.
-        blocks, projection = resolve_coefficients(model.prior, defaults)
+        blocks, projection = resolve.resolve_coefficients(model.prior, defaults)
         noise, zeros = NoiseModel(baseline or defaults.noise), None
         if design.formula:
             if not isinstance(model.noise, ScalePrior | None):
@@ -228,7 +219,7 @@ def resolve_priors(model: Description, design: AnyDesign, moments: Moments) -> R
             layout.names,
             blocks,
             noise,
-            isinstance(model.prior, ScaledNormal),
+            isinstance(model.prior, coefficients.ScaledNormal),
             projection,
             likelihood,
             cutpoints=defaults.cutpoints,

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels, Matrix, as_dense, times
 from bayesreg.common.limits import MAX_MAGNITUDE
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, in_words
 from bayesreg.specification.series import Series, join_series
 
 _TESTED_COLUMNS, _TESTED_LEVELS = 120, 5  # Of all the groups; and at least, of each.
@@ -313,12 +313,11 @@ def _outside(taken: Sequence[Integers], width: int) -> Integers:
     return np.flatnonzero(free)
 
 
-def locate(index: pd.Index, rows: int | np.integer | Integers, most: int = 6) -> str:
-    """Say where some rows are in the user's data: "row 3", or "lines 12, 40 and 3 more"."""
-    positions = np.atleast_1d(rows)
-    shown = ", ".join(str(label) for label in index[positions[:most]])
-    rest = f" and {len(positions) - most:,} more" if len(positions) > most else ""
-    return f"{index.name or 'row'}{'s' if len(positions) > 1 else ''} {shown}{rest}"
+def locate(index: pd.Index, rows: int | np.integer | Integers | None = None, most: int = 6) -> str:
+    """Say where some or all rows are in the user's data: "row 3", or "lines 12, 40 and 3 more"."""
+    chosen = index if rows is None else index[np.atleast_1d(rows)]
+    labels = chosen.astype(str) if chosen.dtype.kind == "M" else chosen  # Midnight goes unsaid.
+    return f"{index.name or 'row'}{'s' * (len(labels) > 1)} {in_words(labels, most)}"
 
 
 def check_finite(values: Floats, what: str, index: pd.Index) -> None:

@@ -10,13 +10,8 @@ from bayesreg.common.atomic import replacing
 from bayesreg.common.version import __version__
 from bayesreg.errors import BayesregError, listing
 from bayesreg.posterior.draws import McmcPosterior
-from bayesreg.posterior.fitted import (
-    ExactPosterior,
-    FittedPosterior,
-    StreamedPosterior,
-    WeightedPosterior,
-)
-from bayesreg.specification.description import Description, is_gaussian, parsed_formula
+from bayesreg.posterior.fitted import FittedPosterior, kind_of
+from bayesreg.specification.description import Description, parsed_formula
 from bayesreg.specification.formula.expressions import Functions
 from bayesreg.storage import version_1, version_2
 from bayesreg.storage.archive import append_archive, from_saved, read_archive, unchecked
@@ -91,7 +86,6 @@ def read_saved[M: Description](
     summary = contents.row_summary
     if is_earlier:
         summary = version_2.with_two_valued_inputs(summary, design)
-    other = StreamedPosterior if contents.streamed else WeightedPosterior
-    kind = ExactPosterior if is_gaussian(model) else other
+    kind = kind_of(model, contents.streamed)
     history = {name: getattr(contents, name) for name in _HISTORY}
     return model, kind(model, design, summary, resolved, tolerance=None, **history)

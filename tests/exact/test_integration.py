@@ -10,7 +10,8 @@ from scipy import special, stats
 
 from bayesreg.common.quantiles import mixture_quantiles
 from bayesreg.errors import ImproperPosterior
-from bayesreg.exact.integration import Evaluation, Integrand, integrate
+from bayesreg.exact.integration import integrate
+from bayesreg.exact.integration.integrand import Evaluation, Integrand
 from bayesreg.exact.integration.sampling import evenly
 
 WIDE = half_normal(3)

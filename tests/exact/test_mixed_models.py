@@ -14,7 +14,7 @@ from scipy import special
 
 import bayesreg as br
 from bayesreg.errors import PriorWarning, UninformedTermWarning
-from bayesreg.exact.integration import Integrand
+from bayesreg.exact.integration.integrand import Integrand
 from bayesreg.exact.solution import solve
 from bayesreg.exact.summary.summary import summarise
 from bayesreg.results.result import posterior_of

@@ -160,6 +160,11 @@ def test_a_mixed_model_matches_brute_force_in_its_levels_too(name):
     assert_is(truth, brute_force.model(True, **arguments).fit(data))
 
 
+def test_the_plan_for_a_costly_factorisation_gives_the_same_posterior(monkeypatch):
+    monkeypatch.setattr("bayesreg.exact.propagation.solution._COSTLY", 0)
+    test_a_mixed_model_matches_brute_force_in_its_levels_too("poisson")
+
+
 def test_a_level_with_two_rows_far_apart_has_both_modes():
     rng, g = np.random.default_rng(1), np.arange(12) // 2
     y = rng.normal(size=6)[g] + 0.3 * rng.normal(size=12) + 4 * (np.arange(12) == 0)

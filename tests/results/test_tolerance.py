@@ -9,7 +9,7 @@ from commands import run
 
 import bayesreg as br
 from bayesreg.errors import IntegrationWarning, UnsettledIntegral
-from bayesreg.exact.integration import Integrand
+from bayesreg.exact.integration.integrand import Integrand
 
 MODEL = br.Model("y ~ x + (x | g)")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.integrate import cumulative_simpson
 
-from bayesreg.exact.integration import Evaluation, Integrand
+from bayesreg.exact.integration.integrand import Evaluation, Integrand
 
 LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 

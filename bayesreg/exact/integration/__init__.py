@@ -6,13 +6,10 @@ importance sampling (`sampling`), as do three that are costly or that the lattic
 Both are seeded and never read the clock, so a fit repeats.
 """
 
-from bayesreg.exact.integration.integrand import Evaluation, Integrand, Shear
+from bayesreg.exact.integration.integrand import Integrand
 from bayesreg.exact.integration.lattice import Lattice, lattice_rule
 from bayesreg.exact.integration.modes import find_modes
-from bayesreg.exact.integration.rule import Rule
 from bayesreg.exact.integration.sampling import SampledRule, sampled_rule
-
-__all__ = ["Evaluation", "Integrand", "Rule", "Shear", "integrate"]
 
 _MAX_LATTICE_AXES = 3
 _COSTLY = 4e-4  # Seconds for a point. A lattice of three axes takes some thousands.

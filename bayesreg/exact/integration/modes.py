@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.common.arrays import Flags, Floats
+from bayesreg.common.derivatives import differences, stencil
 from bayesreg.errors import BayesregError
 from bayesreg.exact.integration.integrand import Integrand
 
@@ -104,24 +105,15 @@ def _newton(integrand: Integrand, x: Floats, height: float, frame: Floats) -> tu
     return frame, move / max(np.abs(move).max() / _LONGEST_MOVE, 1)
 
 
-def stencil(size: int) -> Floats:
-    """The steps whose rises give a gradient and a Hessian."""
-    axes, (first, second) = np.eye(size), np.triu_indices(size, 1)
-    return np.vstack([axes, -axes, axes[first] + axes[second]])
-
-
 def newton_step(rises: Floats, frame: Floats, widest_sd: float) -> tuple[Floats, Floats]:
     """The principal axes, each one sd long, and the move to the peak.
 
     `rises` are those of the log density at the `stencil`'s multiples of the columns of `frame`.
     """
-    size, (first, second) = len(frame), np.triu_indices(len(frame), 1)
-    above, below, both = np.split(rises, [size, 2 * size])
-    hessian, inverse = np.diag(above + below), np.linalg.inv(frame)
-    hessian[first, second] = hessian[second, first] = both - above[first] - above[second]
+    (gradient, hessian), inverse = differences(rises, len(frame)), np.linalg.inv(frame)
     precisions, directions = np.linalg.eigh(-inverse.T @ hessian @ inverse)
     axes = directions / np.sqrt(np.maximum(np.abs(precisions), widest_sd**-2))
-    return axes, axes @ axes.T @ inverse.T @ (above - below) / 2
+    return axes, axes @ axes.T @ inverse.T @ gradient
 
 
 def _first_guess(integrand: Integrand) -> Floats:

@@ -4,7 +4,3 @@ Expectation propagation replaces each row by a Gaussian stand-in, which the bloc
 (`sites`, `approximation`). That posterior is only a proposal: its draws are weighted by the true
 density (`target`, `weighting`, `levels`), and θ is integrated over those weights (`solution`).
 """
-
-from bayesreg.exact.propagation.solution import WeightedSolution, propagate
-
-__all__ = ["WeightedSolution", "propagate"]

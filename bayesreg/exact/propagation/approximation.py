@@ -10,9 +10,10 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, slices
+from bayesreg.common.derivatives import stencil
 from bayesreg.common.progress import Advance
 from bayesreg.errors import UnsettledIntegral
-from bayesreg.exact.integration.modes import Mode, newton_step, stencil
+from bayesreg.exact.integration.modes import Mode, newton_step
 from bayesreg.exact.propagation.sites import FINE, ROUGH, Propagation, Sites
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.theta.integrand import column_lengths

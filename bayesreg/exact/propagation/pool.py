@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from bayesreg.common.arrays import Floats, Matrix, slices
 from bayesreg.common.progress import Advance
 from bayesreg.common.threads import in_parallel
-from bayesreg.exact.integration import Evaluation
+from bayesreg.exact.integration.integrand import Evaluation
 from bayesreg.exact.propagation.weighting import Weighted, Weighting
 
 _PROBES_OF_FIXED, _PROBES_OF_A_BLOCK = 48, 8

@@ -9,11 +9,10 @@ from scipy.special import logsumexp, softmax
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import bar
 from bayesreg.common.validation import check_count
-from bayesreg.exact.integration import Integrand
-from bayesreg.exact.integration.integrand import influences
+from bayesreg.exact.integration.integrand import Integrand, influences
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
-from bayesreg.exact.integration.rule import HyperparameterMarginal
+from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
 from bayesreg.exact.integration.sampling import pareto_k, sampled_rule
 from bayesreg.exact.propagation.approximation import Approximation, first_peak
 from bayesreg.exact.propagation.outliers import covering
@@ -117,10 +116,7 @@ def _over_theta(pool: Pool, plan: _Plan, modes: list[Mode], indices: Floats) -> 
         shortfall = integrand.log_density(mode.x[None])[0] - mode.height
         modes = [replace(each, height=each.height + shortfall) for each in modes]
     rule = sampled_rule(integrand, modes, np.empty((0, theta.size)))
-    error = rule.error if rule.sample.believable else np.inf
-    found = _solution(
-        pool, plan, rule.points, rule.weights, rule.log_integral, error, rule.converged
-    )
+    found = _solution(pool, plan, rule if rule.sample.believable else replace(rule, error=np.inf))
     marginals = {name: rule.marginal(j) for j, name in enumerate(theta.names)}
     for j in np.flatnonzero(heavy):  # From the log back to the scale.
         name, index = theta.names[j], indices[j]
@@ -144,26 +140,18 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
         if converged or len(heights) >= plan.most_points:
             break
         evaluations.append(pool.evaluate(np.empty((len(heights) // 2, 0))))
-    log_integral = float(logsumexp(heights) - np.log(len(heights)))
-    points = np.empty((len(heights), 0))
-    return _solution(pool, plan, points, weights, log_integral, error, converged)
+    points, log_integral = np.empty((len(heights), 0)), logsumexp(heights, b=1 / len(heights))
+    rule = replace(Rule.at(points[0], float(log_integral)), points=points, weights=weights)
+    return _solution(pool, plan, replace(rule, error=error, converged=converged))
 
 
-def _solution(
-    pool: Pool,
-    plan: _Plan,
-    points: Floats,
-    weights: Floats,
-    log_integral: float,
-    error: float,
-    converged: bool,
-) -> WeightedSolution:
-    draws, shares = pool.resampled(points, weights, plan.draws)
+def _solution(pool: Pool, plan: _Plan, rule: Rule) -> WeightedSolution:
+    draws, shares = pool.resampled(rule.points, rule.weights, plan.draws)
     remainders = len(draws["w"]) * shares % 1  # Only these were left to chance.
     added = np.sqrt(np.sum(remainders * (1 - remainders))) / len(draws["w"])
-    error = max(float(np.hypot(error, added)), effective_size(shares) ** -0.5)
-    if not (converged or pareto_k(shares) < 0.7):
+    error = max(float(np.hypot(rule.error, added)), effective_size(shares) ** -0.5)
+    if not (rule.converged or pareto_k(shares) < 0.7):
         error = np.inf  # The largest weights are yet to be seen, so no estimate can be believed.
-    settled = converged or error <= plan.aim
+    settled = rule.converged or error <= plan.aim
     target, approximation = pool.weighting.target, pool.weighting.approximation
-    return WeightedSolution(draws, {}, log_integral, error, settled, target, approximation)
+    return WeightedSolution(draws, {}, rule.log_integral, error, settled, target, approximation)

@@ -7,13 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.specification.priors.blocks import (
-    CorrelatedBlock,
-    FlatBlock,
-    GaussianBlock,
-    LearnedBlock,
-    RelatedBlock,
-)
+from bayesreg.specification.priors import blocks
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupTerm
 
@@ -38,29 +32,29 @@ class PriorRoots:
         # A column with an independent prior has the sd `units` × exp(x[`entries`]), or `units`
         # alone where its entry is −1. The unit is NaN for any other column.
         self.units, self.entries = np.full(size, np.nan), np.full(size, -1)
-        self.correlated: list[CorrelatedBlock] = []
-        self.full: list[GaussianBlock | RelatedBlock] = []
+        self.correlated: list[blocks.CorrelatedBlock] = []
+        self.full: list[blocks.GaussianBlock | blocks.RelatedBlock] = []
         for block in resolved.blocks:
             self.mean[block.columns] = getattr(block, "mean", 0.0)
             match block:
-                case FlatBlock():
+                case blocks.FlatBlock():
                     self.flat[block.columns] = True
-                case GaussianBlock() if block.root.ndim == 1:
+                case blocks.GaussianBlock() if block.root.ndim == 1:
                     self.units[block.columns] = block.root
-                case GaussianBlock() | RelatedBlock():
+                case blocks.GaussianBlock() | blocks.RelatedBlock():
                     self.full.append(block)
-                case LearnedBlock():
+                case blocks.LearnedBlock():
                     self.units[block.columns] = 1
                     self.entries[block.columns] = resolved.theta.places[block.scale].start
-                case CorrelatedBlock():
+                case blocks.CorrelatedBlock():
                     self.correlated.append(block)
 
     def _multiplier(self, x: Floats) -> Floats:
         return self.resolved.sigma_at(x) if self.resolved.scaled else np.ones(len(x))
 
-    def _factor(self, full: GaussianBlock | RelatedBlock, x: Floats) -> Floats:
+    def _factor(self, full: blocks.GaussianBlock | blocks.RelatedBlock, x: Floats) -> Floats:
         """What multiplies a full block's root, (S,)."""
-        if isinstance(full, RelatedBlock):
+        if isinstance(full, blocks.RelatedBlock):
             return np.exp(x[:, self.resolved.theta.entry(full.scale.name)])
         return self._multiplier(x)
 
@@ -97,7 +91,7 @@ class PriorRoots:
             drawn[:, levels] = scores[:, levels] @ root.T
         return np.asarray(drawn)
 
-    def _own(self, block: CorrelatedBlock, x: Floats) -> Floats:
+    def _own(self, block: blocks.CorrelatedBlock, x: Floats) -> Floats:
         return x[:, self.resolved.theta.places[block.covariance]]
 
     def is_related(self, term: GroupTerm) -> bool:

@@ -5,7 +5,7 @@ from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation.arma import log_innovations_sd
-from bayesreg.exact.integration import Evaluation, Integrand, Shear
+from bayesreg.exact.integration.integrand import Evaluation, Integrand, Shear
 from bayesreg.exact.solvers.base import Solver
 from bayesreg.exact.solvers.blocked import BlockedSolver
 from bayesreg.exact.theta.tails import Tails

@@ -6,17 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg.specification.priors import scales
-from bayesreg.specification.priors.blocks import (
-    CorrelatedBlock,
-    Covariance,
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    PriorBlock,
-    RelatedBlock,
-)
+from bayesreg.specification.priors import blocks, scales
 from bayesreg.specification.priors.hyperparameters import variable_name
 from bayesreg.specification.resolved import ResolvedModel
 
@@ -56,23 +46,23 @@ def declare_scale(name: str, prior: scales.ScalePrior | float) -> Any:
     return value
 
 
-def _block_name(resolved: ResolvedModel, block: PriorBlock) -> str:
+def _block_name(resolved: ResolvedModel, block: blocks.PriorBlock) -> str:
     """The variable that holds a block's coefficients, in the form on which its prior is stated."""
     if _is_all_of_w(resolved):
         return "w"
     centred = resolved.projection is not None and resolved.projection[block.columns].nnz
-    if isinstance(block, CorrelatedBlock):
+    if isinstance(block, blocks.CorrelatedBlock):
         centred = _is_centred(block.covariance)
     name = variable_name(f"w[{block.label}{' at the centre' if centred else ''}]")
     return name.replace("::", "∷")  # PyMC reserves it.
 
 
-def _is_centred(covariance: Covariance) -> bool:
+def _is_centred(covariance: blocks.Covariance) -> bool:
     return not np.array_equal(covariance.to_effects, np.eye(len(covariance.effects)))
 
 
 def _is_all_of_w(resolved: ResolvedModel) -> bool:
-    one = len(resolved.blocks) == 1 and not isinstance(resolved.blocks[0], CorrelatedBlock)
+    one = len(resolved.blocks) == 1 and not isinstance(resolved.blocks[0], blocks.CorrelatedBlock)
     return one and resolved.projection is None
 
 
@@ -90,26 +80,26 @@ def declare_coefficients(resolved: ResolvedModel, sigma: Any) -> Any:
     return pm.Deterministic("w", w, dims="term")
 
 
-def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | None) -> Any:
+def _block(block: blocks.PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | None) -> Any:
     name, size = _block_name(resolved, block), len(block.columns)
     factor = sigma if resolved.scaled else 1.0
     match block:
-        case GaussianBlock() if block.root.ndim == 1:
+        case blocks.GaussianBlock() if block.root.ndim == 1:
             return pm.Normal(name, mu=block.mean, sigma=factor * block.root, dims=dims)
-        case GaussianBlock():
+        case blocks.GaussianBlock():
             return pm.MvNormal(name, mu=block.mean, chol=factor * block.root, dims=dims)
-        case LearnedBlock():
+        case blocks.LearnedBlock():
             sd = factor * declare_scale(block.scale.name, block.scale.prior)
-            if isinstance(block, RelatedBlock):
+            if isinstance(block, blocks.RelatedBlock):
                 return pm.MvNormal(name, mu=block.mean, chol=sd * block.root, dims=dims)
             return pm.Normal(name, mu=block.mean, sigma=sd, dims=dims)
-        case CorrelatedBlock(covariance=covariance):
+        case blocks.CorrelatedBlock(covariance=covariance):
             shape = size // len(covariance.effects), len(covariance.effects)
             by_level = pm.MvNormal(name, mu=0, chol=_covariance_root(covariance), shape=shape)
             return pt.dot(by_level, covariance.to_effects.T).ravel()
-        case LaplaceBlock():
+        case blocks.LaplaceBlock():
             return pm.Laplace(name, mu=0, b=block.scale, dims=dims)
-        case HorseshoeBlock():
+        case blocks.HorseshoeBlock():
             overall, slab, local = block.names
             tau = pm.HalfCauchy(overall, beta=block.sparsity * sigma)
             c = declare_scale(slab, block.slab_prior)
@@ -119,7 +109,7 @@ def _block(block: PriorBlock, resolved: ResolvedModel, sigma: Any, dims: str | N
     return pm.Flat(name, shape=size, dims=dims)
 
 
-def _covariance_root(covariance: Covariance) -> Any:
+def _covariance_root(covariance: blocks.Covariance) -> Any:
     """Unlike `LKJCholeskyCov`, `LKJCorr` lets each sd have a prior of its own kind."""
     size, place = len(covariance.effects), " at the centre" if _is_centred(covariance) else ""
     sds = map(declare_scale, (name + place for name in covariance.names), covariance.sd_priors)

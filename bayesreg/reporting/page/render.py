@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import bayesreg
 from bayesreg.advice.spelling import in_python
-from bayesreg.checks.findings import CAUTIONS, in_words
+from bayesreg.checks.findings import CAUTIONS
 from bayesreg.common import display
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError
+from bayesreg.errors import BayesregError, in_words
 from bayesreg.plots.sections import terms_reading
 from bayesreg.posterior.inputs import columns_read
 from bayesreg.questions.parameters import summary_of

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats
-from bayesreg.errors import BayesregError, prefixed
+from bayesreg.errors import BayesregError, prefixed, setting
 from bayesreg.specification.formula.categories import Coding, Group, as_labels, crossed, tidy_label
 from bayesreg.specification.formula.smooths import Smooth
-from bayesreg.specification.formula.transform import ZONE, Transform, plain_times_in, position
+from bayesreg.specification.formula.transform import ZONE, Transform, position
 from bayesreg.specification.rows import check_finite
 
 type Functions = Mapping[str, Callable[..., Any]]
@@ -126,7 +126,7 @@ class LabelTest(Expression):
     def value(self, scope: Scope) -> Any:
         labels = self.arguments[0].value(scope)
         if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
-            with prefixed(f"In {self.label},"), plain_times_in(self.zone):
+            with prefixed(f"In {self.label},"), setting(ZONE, self.zone):
                 return (labels == position(self.level, repr(self.level))) == self.equal
         level = tidy_label(self.level)
         matches = np.array([tidy_label(each) == level for each in labels.categories], dtype=bool)

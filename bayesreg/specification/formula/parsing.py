@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import Floats
-from bayesreg.errors import BayesregError, prefixed
+from bayesreg.errors import BayesregError, prefixed, setting
 from bayesreg.specification.censoring import Censored, Censoring
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.categories import Coding, Group
-from bayesreg.specification.formula.expressions import (
-    Expression,
-    Functions,
-    Term,
-    backticked,
-    term_label,
-)
+from bayesreg.specification.formula.expressions import Expression, Functions, Term
 from bayesreg.specification.formula.guard import parse_expression
 from bayesreg.specification.formula.inverse import Inverse
 from bayesreg.specification.formula.terms import (
@@ -29,7 +23,7 @@ from bayesreg.specification.formula.terms import (
     has_smooths,
     refuse_unless,
 )
-from bayesreg.specification.formula.transform import PLAIN_TIME, plain_times_in
+from bayesreg.specification.formula.transform import PLAIN_TIME, ZONE
 from bayesreg.specification.likelihoods import Binomial, Gaussian, Likelihood, Ordinal
 from bayesreg.specification.noise.correlated import StatedCorrelation
 from bayesreg.specification.rows import check_weights, refuse_rows
@@ -150,7 +144,7 @@ class Formula:
     @property
     def canonical(self) -> str:
         """The formula as its terms spell it."""
-        labels = [*map(term_label, self.terms), *(bar.label for bar in self.bars)]
+        labels = [*map(tree.term_label, self.terms), *(bar.label for bar in self.bars)]
         return f"{self.response.label} ~ {' + '.join(labels)}"
 
     @cached_property
@@ -233,7 +227,7 @@ def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expr
     if binary or isinstance(likelihood, Ordinal):
         if isinstance(response, tree.Column):
             return response, "label" if named else "any" if binary else "ordered"
-        if response.label == f"C({backticked(response.arguments[0])})":
+        if response.label == f"C({tree.backticked(response.arguments[0])})":
             return _response(response.arguments[0], likelihood)[0], "label"
         refuse_unless(
             not (binary and named),
@@ -270,7 +264,7 @@ def _with_labelled_by(terms: tuple[Term, ...], bars: Sequence[Bar]) -> tuple[Ter
     def read(factor: Expression) -> Expression:
         if not (isinstance(factor, tree.Smoothed) and factor.by and factor.by.label in labelled):
             return factor
-        by = tree.Categorical(f"C({backticked(factor.by)})", (factor.by,), Coding())
+        by = tree.Categorical(f"C({tree.backticked(factor.by)})", (factor.by,), Coding())
         return replace(factor, by=by)
 
     return tuple(tuple(map(read, term)) for term in terms)
@@ -312,5 +306,5 @@ def in_zone(formula: Formula, conventions: Conventions, columns: Collection[str]
     """The formula, read again if its times are not in UTC. A dot stands for `columns`."""
     if (zone := zone_of(formula, conventions)) == "UTC":
         return formula
-    with plain_times_in(zone):
+    with setting(ZONE, zone):
         return formula.among(columns or formula.wanted)

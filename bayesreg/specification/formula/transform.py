@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -142,16 +142,6 @@ class Scale(Center):
 
     def __call__(self, *inputs: Floats) -> Floats:
         return super().__call__(*inputs) / float(self.scale)
-
-
-@contextmanager
-def plain_times_in(zone: str) -> Iterator[None]:
-    """Take the times in formulas that are read meanwhile to be in this zone."""
-    token = ZONE.set(zone)
-    try:
-        yield
-    finally:
-        ZONE.reset(token)
 
 
 def position(value: Any, what: str) -> float:

@@ -12,17 +12,3 @@ from bayesreg.specification.likelihoods.continuous import (
     Weibull,
 )
 from bayesreg.specification.likelihoods.discrete import Binomial, NegativeBinomial, Ordinal, Poisson
-
-__all__ = [
-    "Binomial",
-    "Gamma",
-    "Gaussian",
-    "Likelihood",
-    "NegativeBinomial",
-    "Observations",
-    "Ordinal",
-    "Poisson",
-    "Proportion",
-    "StudentT",
-    "Weibull",
-]

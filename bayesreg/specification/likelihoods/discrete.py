@@ -15,11 +15,7 @@ from bayesreg.common.limits import MAX_ORDINAL_LEVELS
 from bayesreg.common.validation import check_choice, check_count, check_kind
 from bayesreg.errors import BayesregError
 from bayesreg.specification.formula.categories import as_label, tidy_label
-from bayesreg.specification.likelihoods.base import (
-    LONG_TAILED,
-    Likelihood,
-    Observations,
-)
+from bayesreg.specification.likelihoods.base import LONG_TAILED, Likelihood, Observations
 from bayesreg.specification.likelihoods.links import (
     LOG,
     OF_PROBABILITIES,

@@ -25,9 +25,7 @@ OF_PROBABILITIES = {
     "logit": Link("logit", special.logit, special.expit, ratio_of="odds"),
     "probit": Link("probit", special.ndtri, special.ndtr),
     "cloglog": Link(
-        "cloglog",
-        lambda p: np.log(-np.log1p(-p)),
-        lambda eta: -np.expm1(-bounded_exp(eta)),
+        "cloglog", lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-bounded_exp(eta))
     ),
 }
 
