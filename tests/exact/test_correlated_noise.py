@@ -208,7 +208,7 @@ def test_prediction_says_when_it_cannot_forecast():
         again = fit.predict(table)
     for column in ("mean", "lower", "upper"):
         np.testing.assert_allclose(again[column], table.y, atol=1e-6)
-    with pytest.raises(br.BayesregError, match="off that grid at rows 0, 1"):
+    with pytest.raises(br.BayesregError, match="off that grid at rows 0 and 1"):
         fit.predict({"x": [2, 2], "g": ["a", "a"], "t": [12.5, 13.5]})
 
 
