@@ -99,7 +99,9 @@ def test_irregular_times_are_refused():
 @pytest.mark.parametrize("correlation", [br.ARMA(1, time="t"), br.Decay("t")])
 def test_two_rows_at_one_time_are_named(correlation, tmp_path):
     (tmp_path / "rows.csv").write_text("t,y\n1,4\n2,5\n3,1\n2,7\n4,2\n")
-    with pytest.raises(br.BayesregError, match=r"'t' is the same at lines 3 and 5.*by=.*nugget=True"):
+    with pytest.raises(
+        br.BayesregError, match=r"'t' is the same at lines 3 and 5.*by=.*nugget=True"
+    ):
         prepared(tmp_path / "rows.csv", correlation=correlation)
     prepared(tmp_path / "rows.csv", correlation=br.Decay("t", nugget=True))
 

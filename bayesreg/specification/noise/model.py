@@ -22,6 +22,7 @@ from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     LagCoefficients,
     NoiseCoefficients,
+    Parametrised,
     Scale,
     Share,
     Unknowns,
@@ -34,15 +35,11 @@ _MOST_STEPS = 20_000_000  # Of an ARMA process in one draw, the gaps included.
 
 
 @dataclass(frozen=True, eq=False)
-class NoiseCurve:
+class NoiseCurve(Parametrised):
     """log σᵢ = log σ + γᵀ(ψᵢ − centre), where ψ is the rows' `noise_phi`."""
 
     centre: Floats
     gamma: NoiseCoefficients
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self.gamma,)
 
     def sd(self, sigma: Floats, noise_phi: Floats, unknowns: Unknowns) -> Floats:
         """σᵢ (..., N) at weight 1, in draws whose σ is (..., 1)."""
@@ -50,14 +47,10 @@ class NoiseCurve:
 
 
 @dataclass(frozen=True, eq=False)
-class ProportionalNoise:
+class ProportionalNoise(Parametrised):
     """σᵢ² = σ² + (κxᵢ)², where x is the one column of the rows' `noise_phi`."""
 
     proportion: Scale
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self.proportion,)
 
     def sd(self, sigma: Floats, noise_phi: Floats, unknowns: Unknowns) -> Floats:
         """σᵢ (..., N) at weight 1, in draws whose σ is (..., 1)."""
@@ -65,7 +58,7 @@ class ProportionalNoise:
 
 
 @dataclass(frozen=True, eq=False)
-class ArmaCorrelation:
+class ArmaCorrelation(Parametrised):
     """That of a stationary ARMA process at the rows' whole steps. Either part may be absent."""
 
     ar: LagCoefficients | None
@@ -75,10 +68,6 @@ class ArmaCorrelation:
     def steps(self, series: Series) -> Integers:
         """Each row's whole step, counted from the first row of its series."""
         return np.rint(self.grid.positions(series)).astype(int)
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return tuple(part for part in (self.ar, self.ma) if part)
 
     def noise(self, series: Series, x: Floats, rng: np.random.Generator) -> Floats:
         """A moving average of an autoregression, which starts in its stationary state."""
@@ -112,7 +101,7 @@ def _solve_lower(bands: Floats, right: Floats) -> Floats:
     return np.asarray(solve_banded((len(bands) - 1, 0), bands, right, check_finite=False))
 
 
-class PairwiseCorrelation(ABC):
+class PairwiseCorrelation(Parametrised, ABC):
     """A correlation that depends on one number for each pair of rows, their separation."""
 
     @abstractmethod
@@ -153,10 +142,6 @@ class DecayCorrelation(PairwiseCorrelation):
     kind: str
     range: Scale
     nugget: Share | None
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self.range, self.nugget) if self.nugget else (self.range,)
 
     def is_markov(self, series: Series) -> bool:
         return self.kind == "exponential" and series.places.shape[1] == 1

@@ -9,6 +9,7 @@ import numpy as np
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
+    Parametrised,
     Scale,
     Unknowns,
     prior_text,
@@ -18,17 +19,12 @@ from bayesreg.specification.priors.scales import GammaPrecision, ScalePrior
 
 
 @dataclass(frozen=True, eq=False)
-class PriorBlock:
+class PriorBlock(Parametrised):
     """The prior on some K columns."""
 
     label: str
     columns: Integers
     description: str
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        """The entries of θ that it depends on."""
-        return ()
 
 
 class FlatBlock(PriorBlock):
@@ -50,10 +46,6 @@ class LearnedBlock(PriorBlock):
 
     mean: Floats
     scale: Scale
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self.scale,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,10 +172,6 @@ class CorrelatedBlock(PriorBlock):
     """The columns go level by level, and each level's effects are N(0, `covariance`)."""
 
     covariance: Covariance
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self.covariance,)
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,6 +119,14 @@ class Hyperparameter(ABC):
         return np.stack([unknowns[name] for name in self.names], axis=-1)
 
 
+class Parametrised:
+    """A record that depends on some entries of θ: those that its fields hold."""
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return tuple(part for part in vars(self).values() if isinstance(part, Hyperparameter))
+
+
 @dataclass(frozen=True, eq=False)
 class Scale(Hyperparameter):
     """A positive number, such as σ. x is its log."""
