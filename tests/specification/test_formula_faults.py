@@ -82,3 +82,18 @@ def test_a_plain_time_that_the_clocks_skip_is_refused_and_its_offset_serves():
     with pytest.raises(br.BayesregError, match=r"skip or repeat .* offset from UTC"):
         matrix("I(at > '2024-03-31 02:30')", table)
     assert matrix("0 + I(at > '2024-03-31 02:30+01:00')", table).sum().item() == 2
+
+
+def test_a_test_of_a_label_takes_a_table_with_no_complete_row():
+    table = pd.DataFrame({"g": list("ababab"), "x": range(6), "y": [1, 4, 2, 7, 5, 8]})
+    model, incomplete = br.Model("y ~ x + I(g == 'a')"), table[:2].assign(x=np.nan)
+    fit = model.fit(table)
+    assert fit.predict(incomplete)["mean"].isna().all()
+    assert_allclose(fit.update(incomplete).mean, fit.mean)
+    assert_allclose(model.fit([incomplete, table]).mean, fit.mean)
+
+
+def test_a_binary_response_that_reads_no_column_is_refused():
+    with pytest.raises(br.BayesregError, match="must give an array"):
+        model = br.Model("f() ~ x", likelihood=br.Binomial(), functions={"f": lambda: 1})
+        model.fit({"x": [1, 2, 3]})

@@ -125,6 +125,8 @@ class LabelTest(Expression):
 
     def value(self, scope: Scope) -> Any:
         labels = self.arguments[0].value(scope)
+        if not len(labels):  # With no rows, even a column of labels stands as numbers.
+            return np.zeros(0, dtype=bool)
         if not isinstance(labels, pd.Categorical):  # Another term reads the column as numbers.
             with prefixed(f"In {self.label},"), setting(ZONE, self.zone):
                 return (labels == position(self.level, repr(self.level))) == self.equal

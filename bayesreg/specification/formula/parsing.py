@@ -227,7 +227,7 @@ def _response(response: Expression, likelihood: Likelihood | None) -> tuple[Expr
     if binary or isinstance(likelihood, Ordinal):
         if isinstance(response, tree.Column):
             return response, "label" if named else "any" if binary else "ordered"
-        if response.label == f"C({tree.backticked(response.arguments[0])})":
+        if any(response.label == f"C({tree.backticked(x)})" for x in response.arguments):
             return _response(response.arguments[0], likelihood)[0], "label"
         refuse_unless(
             not (binary and named),
