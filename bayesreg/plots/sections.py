@@ -251,6 +251,8 @@ def per_trial(response: Response) -> Floats:
 
 
 def fitted_rows(design: Design, table: pd.DataFrame) -> Rows:
+    if table.empty:
+        raise BayesregError("This plot needs data with some complete rows, such as those fitted.")
     return concatenate([each for each, _ in design.encode(table, response=True)])
 
 

@@ -94,3 +94,12 @@ def test_each_plot_refuses_the_wrong_kind_of_model(ax):
     for message, call in refusals.items():
         with pytest.raises(br.BayesregError, match=message):
             call()
+
+
+@pytest.mark.parametrize("plot", ["survival", "forest"])
+def test_plots_of_rows_refuse_to_have_none(plot, ax):
+    data = pd.DataFrame({"y": [0.1, 0.9, 0.4, 0.6], "se": 0.2})
+    fit = br.Model("y ~ 1", noise=br.Known(sd="se")).fit(data)
+    for rows in (None, data[:0], data.assign(y=np.nan)):
+        with pytest.raises(br.BayesregError, match="some complete rows"):
+            getattr(br.plots, plot)(fit, rows, ax=ax)
