@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
+from bayesreg.specification.design.table import HELD_BY_DTYPE, Holds
 from bayesreg.specification.source import SEVERAL_ZONES, Kind, joint_zone, on_clock
 from bayesreg.tables import notation
 from bayesreg.tables.blocks import ColumnCells, Part
 from bayesreg.tables.frames import to_arrow
-from bayesreg.tables.history import ColumnHistory, Form, extremes
+from bayesreg.tables.history import ColumnHistory, extremes
 from bayesreg.tables.labels import as_label, folded, spelled
 from bayesreg.tables.notation import Text, matches
 from bayesreg.tables.table import option
 
-_FORMS: dict[str, Form] = {"f": "numbers", "M": "dates", "O": "labels"}
 _READ_AS: dict[Kind, Kind] = {"limit": "number", "ordered": "any"}
 _MOST_LISTED = 10  # Of the lines or the spellings that one piece of advice names.
 
@@ -61,7 +61,7 @@ class ColumnReader:
         self.marks = np.zeros(len(rows))  # −1 for a cell like <0.5, and 1 for >200.
         if self.asked == "limit":
             self.marks = notation.limit_marks(to_arrow(cells).cast(pa.string()))
-        form, earlier = _FORMS[values.dtype.kind], self.history.form
+        form, earlier = HELD_BY_DTYPE[values.dtype.kind], self.history.form
         if form == "numbers":
             values = self._with_gaps(values, cells)
         if form != earlier and not (missing := pd.isna(values)).all():
@@ -256,7 +256,7 @@ class ColumnReader:
             raise self._mixed(self._clean(cells))
         return self._labels(cells)
 
-    def _form_shown(self, text: Text) -> Form | None:
+    def _form_shown(self, text: Text) -> Holds | None:
         """What most of the cells are; None if all are missing."""
         text = text.drop_null()
         if not len(text):

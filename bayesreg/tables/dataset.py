@@ -20,6 +20,7 @@ from bayesreg.specification.formula.expressions import Constant
 from bayesreg.specification.formula.parsing import Formula
 from bayesreg.specification.rows import Rows, concatenate
 from bayesreg.specification.source import Conventions, Wanted
+from bayesreg.tables.blocks import spans
 from bayesreg.tables.labels import refuse_respelled
 from bayesreg.tables.reader import Reader
 from bayesreg.tables.sources import open_following
@@ -27,7 +28,6 @@ from bayesreg.tables.table import Table, option
 
 type Dataset = TableData | MatrixData
 
-_PREDICTION_ROWS = 65_536
 _END = 65_536  # Bytes that count from each end of a file, so that its size costs no time.
 
 
@@ -141,8 +141,7 @@ def new_rows(
     """
     if design.formula is None:
         rows = design.rows(new, None, weights)
-        for start in range(0, max(len(rows), 1), _PREDICTION_ROWS):
-            piece = rows.take(slice(start, start + _PREDICTION_ROWS))
+        for piece in map(rows.take, spans(len(rows))):
             yield *MatrixData(design, piece).complete_rows(), piece.index
         return
     _refuse_arrays(None, weights)

@@ -2,19 +2,17 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError, warn
+from bayesreg.specification.design.table import Holds
 from bayesreg.specification.source import joint_zone
 from bayesreg.tables import notation
 from bayesreg.tables.labels import twins_among
 from bayesreg.tables.table import Table, option
-
-type Form = Literal["numbers", "dates", "labels"]
 
 _MOST_LABELS = 100_000  # Memory must stay flat even for a column of identifiers.
 _KEPT = 14  # At each end: up to three codes, and the values beside them.
@@ -29,7 +27,7 @@ _POSSIBLE = re.compile(
 class ColumnHistory:
     """What a column's earlier rows held, in this table or in the ones before it."""
 
-    form: Form | None = None
+    form: Holds | None = None
     day_first: bool | None = None  # Of frames alone; each file has its own notation.
     zone: str | None = None  # As in `Conventions.zones`, if the column holds times.
     extremes: Floats = field(default_factory=lambda: np.empty(0))  # Of the current pass.

@@ -26,12 +26,12 @@ from bayesreg.specification.source import Conventions, Kind, Wanted
 
 type Holds = Literal["numbers", "dates", "labels"]
 
+HELD_BY_DTYPE: dict[str, Holds] = {"f": "numbers", "M": "dates", "O": "labels"}
 _CELLS = 2**22  # The most entries of Φ that are built at one time.
 
 
 def holds(chunk: pd.DataFrame) -> dict[str, Holds]:
-    by_dtype: dict[str, Holds] = {"f": "numbers", "M": "dates"}
-    return {name: by_dtype.get(dtype.kind, "labels") for name, dtype in chunk.dtypes.items()}
+    return {name: HELD_BY_DTYPE.get(dtype.kind, "labels") for name, dtype in chunk.dtypes.items()}
 
 
 def joint_holds(first: Mapping[str, Holds], second: Mapping[str, Holds]) -> dict[str, Holds]:
