@@ -194,7 +194,7 @@ def _persistence(posterior: Posterior) -> Iterator[Finding]:
 
     For their mean, rows with the correlation C are worth 1ᵀC⁻¹1 independent ones.
     """
-    rows = posterior.kept_rows if posterior.resolved.noise.correlation else None
+    rows = posterior.kept_rows
     algebra = whitener_of(posterior.resolved, rows) if rows else None
     if not (algebra and rows) or len(rows) < 4 * _FEW_ROWS:
         return

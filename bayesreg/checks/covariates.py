@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.posterior.inputs import columns_read
+from bayesreg.posterior.inputs import columns_read, with_formula
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula.expressions import Column, spelled, term_label
@@ -85,9 +85,7 @@ def basis_columns(design: AnyDesign, more_than: int = 0) -> list[int]:
 
 def act_together(design: AnyDesign, along: Input, by: Input) -> bool:
     """Whether some term lets an input's effect differ between the levels of another."""
-    if design.formula is None:
-        return False
-    both, formula = {along.name, *by.name.split(":")}, design.formula
+    both, formula = {along.name, *by.name.split(":")}, with_formula(design).formula
     of_bars = [(*effect, bar.grouping) for bar in formula.bars for effect in bar.effects]
     return any(both <= columns_read(term) for term in [*formula.terms, *of_bars])
 

@@ -21,7 +21,7 @@ from bayesreg.common.validation import check_count
 from bayesreg.errors import ImproperPosterior
 from bayesreg.exact.correlation.forecast import Forecast, Neighbours
 from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.solution import Solution, at_theta, check_proper, solve
+from bayesreg.exact.solution import Solution, solve
 from bayesreg.exact.solvers.base import Components
 from bayesreg.exact.solvers.levels import places_within
 from bayesreg.exact.summary.summary import summarise
@@ -227,11 +227,7 @@ def _refits(
         for positions in left_out:
             summary = others.merged(summarise(rows.take(np.setdiff1d(every, positions))))
             try:
-                if solution.tails:
-                    without = solve(summary, resolved)
-                else:  # θ was held, and stays so.
-                    check_proper(summary, resolved)
-                    without = at_theta(summary, resolved, solution.rule.points[0])
+                without = solve(summary, resolved)
                 yield solution.log_integral - without.log_integral, without
             except ImproperPosterior:
                 yield -np.inf, None
