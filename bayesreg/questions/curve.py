@@ -7,7 +7,7 @@ zero unless its level is named. Beyond emmeans, a cyclic term is averaged over i
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from math import ceil, prod
@@ -20,6 +20,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 from bayesreg.common.arrays import Flags, Floats, Integers
 from bayesreg.common.validation import check_count
 from bayesreg.errors import BayesregError, listing
+from bayesreg.exact.summary.cells import bare_rows
 from bayesreg.posterior.inputs import Inputs, Settings, columns_read, crossed, size_of
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Marginals
@@ -28,7 +29,7 @@ from bayesreg.specification.design.table import Design
 from bayesreg.specification.formula import expressions as tree
 from bayesreg.specification.formula.bases import Fourier
 from bayesreg.specification.formula.smooths import CyclicMargin
-from bayesreg.specification.rows import Response, Rows
+from bayesreg.specification.rows import Rows
 
 MAX_GRID_POINTS = 5_000_000
 
@@ -114,9 +115,8 @@ class Curve:
         if factors := zeros_factors(self.inputs.design):
             settings, shares = self._spread(points, self._grid_for(factors))
             zeros = shares @ self.inputs.encoded(settings, groups=False).noise_phi
-        count, offset = size_of(points), matrix[:, [-1]].toarray()[:, 0]
-        rest = Response(np.zeros(count)), None, pd.RangeIndex(count), np.empty((count, 0)), zeros
-        return Rows(matrix[:, :-1], *rest, offset=offset)
+        rows = bare_rows(matrix[:, :-1], np.zeros(size_of(points)), zeros)
+        return replace(rows, offset=matrix[:, [-1]].toarray()[:, 0])
 
     @property
     def width(self) -> int:

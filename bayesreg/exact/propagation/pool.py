@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from bayesreg.common.arrays import Floats, Matrix, slices
 from bayesreg.common.progress import Advance
 from bayesreg.common.threads import in_parallel
-from bayesreg.exact.integration.integrand import Evaluation
+from bayesreg.exact.integration.integrand import Evaluation, joined
 from bayesreg.exact.propagation.weighting import Weighted, Weighting
 
 _PROBES_OF_FIXED, _PROBES_OF_A_BLOCK = 48, 8
@@ -55,7 +55,7 @@ class Pool:
         if probes:
             self.points += list(y)
             self.found += [Weighted(*each) for part, _ in parts for each in zip(*part, strict=True)]
-        heights, *moments = map(np.concatenate, zip(*(found for _, found in parts), strict=True))
+        heights, *moments = joined([found for _, found in parts])
         return Evaluation(heights + log_jacobians, *moments)
 
     def _evaluation(self, drawn: Weighted) -> Evaluation:

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from bayesreg.common.arrays import Floats
 from bayesreg.common.progress import bar
 from bayesreg.common.validation import check_count
-from bayesreg.exact.integration.integrand import Integrand, influences
+from bayesreg.exact.integration.integrand import Integrand, influences, joined
 from bayesreg.exact.integration.modes import Mode
 from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.exact.integration.rule import HyperparameterMarginal, Rule
@@ -131,7 +131,7 @@ def _at_theta(pool: Pool, plan: _Plan) -> WeightedSolution:
     """With nothing else to learn, each evaluation is a repeat, and their spread gives the error."""
     evaluations = [pool.evaluate(np.empty((plan.least_points, 0)))]
     while True:
-        heights, means, variances = map(np.concatenate, zip(*evaluations, strict=True))
+        heights, means, variances = joined(evaluations)
         weights = softmax(heights)
         moves = np.hstack(influences(weights, means, variances))
         error = float(np.sqrt(weights**2 @ moves**2).max())

@@ -95,7 +95,7 @@ def _rotated(
     table = np.vstack([vectors.T @ by_level, within])
     codes, values = np.pad(np.arange(len(seen)), (0, len(within))), np.pad(sizes, (0, len(within)))
     groups = (GroupRows(group.term, codes, values[:, None]),)
-    turned = replace(bare_rows(table[:, :-1], table[:, -1]), groups=groups)
+    turned = bare_rows(table[:, :-1], table[:, -1], groups=groups)
     counts = np.full(len(table), cells.counts.sum() / len(table))
     return basis, Cells(turned, np.zeros(len(table)), counts)
 

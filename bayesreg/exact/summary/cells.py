@@ -78,13 +78,13 @@ class Cells:
         for group, term in zip(rows.groups, new.groups, strict=True):
             levels = np.append(pd.Index(term.levels).get_indexer(group.term.levels), -1)
             effects = pd.Index(term.effects).get_indexer(group.term.effects)
-            values = _spread_out(group.values, effects, len(term.effects))
+            values = spread_out(group.values, effects, len(term.effects))
             groups.append(GroupRows(term, levels[group.codes], values))
-        fixed = _spread_out(rows.fixed_phi, places_among(old, new), len(new.fixed_columns))
+        fixed = spread_out(rows.fixed_phi, places_among(old, new), len(new.fixed_columns))
         rows = replace(rows, fixed_phi=fixed, groups=tuple(groups))
         if rows.noise_phi is not None:
             places = pd.Index(noise[1]).get_indexer(noise[0])
-            rows = replace(rows, noise_phi=_spread_out(rows.noise_phi, places, len(noise[1])))
+            rows = replace(rows, noise_phi=spread_out(rows.noise_phi, places, len(noise[1])))
         return replace(self, rows=rows)
 
     def anonymous(self) -> "Cells":
@@ -233,7 +233,7 @@ def _firsts(numbers: Integers) -> Integers:
     return np.unique(numbers, return_index=True)[1]
 
 
-def _spread_out(columns: Floats, places: Integers, width: int) -> Floats:
+def spread_out(columns: Floats, places: Integers, width: int) -> Floats:
     wider = np.zeros((len(columns), width))
     wider[:, places] = columns
     return wider

@@ -11,7 +11,7 @@ from bayesreg.common.arrays import Floats, Integers, as_dense, slices
 from bayesreg.common.factor import BLOCK_ROWS, absorb
 from bayesreg.common.limits import MAX_MAGNITUDE
 from bayesreg.common.threads import suited_to
-from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among
+from bayesreg.exact.summary.cells import Cells, Names, bare_rows, places_among, spread_out
 from bayesreg.exact.summary.factoring import factorise, ranges
 from bayesreg.specification.moments import Moments, mean_and_sd
 from bayesreg.specification.rows import Layout, Rows
@@ -163,13 +163,11 @@ class Summary:
         `noise` has the old and the new names of a noise formula's columns.
         """
         places, width = places_among(old, new), len(new.fixed_columns)
-        origin, factor = np.zeros(width + 1), np.zeros((width + 2, width + 2), order="F")
-        origin[np.r_[places, -1]] = self.origin
-        moved = np.zeros((len(self.factor), width + 2))
-        moved[:, np.r_[0, places + 1, -1]] = self.factor
+        origin = spread_out(self.origin[None], np.r_[places, -1], width + 1)[0]
+        moved = spread_out(self.factor, np.r_[0, places + 1, -1], width + 2)
         cells = self.cells and self.cells.widened(old, new, noise)
         offsets = self.offsets and self.offsets.widened(old, new, noise)
-        wider = absorb(factor, moved)
+        wider = absorb(np.zeros((width + 2, width + 2), order="F"), moved)
         return replace(self, origin=origin, factor=wider, cells=cells, offsets=offsets)
 
     def matches(self, other: "Summary") -> bool:

@@ -92,9 +92,8 @@ def _search_box(solver: BlockedSolver) -> tuple[Floats, Floats, Floats]:
             bends = in_logs(prior).landmarks
             start[j] = max(bends, default=0) - 1
             marks[j] = [max(bends) - 2, max(bends) + 2, min(bends)] if bends else []
-            marks[j] += (
-                [start[j] - 8, start[j] + 2] if part in resolved.noise.shape_parameters else []
-            )
+            if part in resolved.noise.shape_parameters:
+                marks[j] += [start[j] - 8, start[j] + 2]
 
     # A scale is as large as it could need to be when its columns alone can match the response.
     signal = float(np.linalg.norm(solver.fixed_and_target[-1])) or 1.0
