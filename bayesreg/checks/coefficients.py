@@ -251,9 +251,11 @@ def near_collinearity(posterior: Posterior) -> Finding:
     for inputs in dict.fromkeys(reads[j] for j in columns[np.argsort(-overall)[:_MOST_SUSPECTS]]):
         own = np.flatnonzero([reads[j] == inputs for j in columns])
         others = np.flatnonzero([not reads[j] & inputs for j in columns])
+        if (adjustment := 1 - len(others) / (moments.count - 1)) * overall[own].max() <= worst:
+            continue
         shares = np.linalg.lstsq(factor[:, others], factor[:, own], rcond=1e-9)[0]
         left = np.sum((factor[:, own] - factor[:, others] @ shares) ** 2, axis=0)
-        inflation = (1 - len(others) / (moments.count - 1)) / max(left.min(), 1e-30)
+        inflation = adjustment / max(left.min(), 1e-30)
         if others.size and inflation > worst:
             sizes = np.abs(shares[:, left.argmin()])
             involved = [own[left.argmin()], *others[sizes > 0.2 * sizes.max()]]

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from bayesreg.errors import BayesregError
 
 
@@ -23,6 +25,11 @@ def check_choice(value: object, choices: Iterable[object], what: str) -> None:
 def check_count(count: int, limit: int, what: str, remedy: str) -> None:
     if count > limit:
         raise BayesregError(f"Too many {what}: {count:,}, and the limit is {limit:,}. {remedy}")
+
+
+def listed(given: Any) -> list[Any]:
+    """An argument that may be one thing or several."""
+    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
 
 
 def finite(value: object, what: str) -> float:

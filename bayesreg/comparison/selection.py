@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.common.arrays import as_dense
-from bayesreg.common.validation import positive, whole
+from bayesreg.common.validation import listed, positive, whole
 from bayesreg.comparison.ranking import Comparison, compare
 from bayesreg.errors import (
     BayesregError,
@@ -20,7 +20,6 @@ from bayesreg.errors import (
     warn,
 )
 from bayesreg.model import Model
-from bayesreg.posterior.inputs import listed
 from bayesreg.specification.description import parsed_formula
 from bayesreg.specification.formula.expressions import Expression, spelled
 from bayesreg.specification.formula.parsing import Formula

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Floats
-from bayesreg.common.validation import check_kind, positive
+from bayesreg.common.validation import check_kind, listed, positive
 from bayesreg.errors import BayesregError, listing, no_such, warn
 from bayesreg.exact.summary.summary import Summary
 from bayesreg.specification.design import AnyDesign
@@ -276,11 +276,6 @@ def complete_table(design: Design, data: Any, others: Wanted | None = None) -> p
     wanted = design.wanted()
     chunks = open_following(design.conventions, data).chunks({**(others or {}), **wanted})
     return pd.concat(chunk[usable_rows(design.formula, chunk[list(wanted)])] for chunk in chunks)
-
-
-def listed(given: Any) -> list[Any]:
-    """An argument that may be one thing or several."""
-    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
 
 
 def short(value: Any, digits: int = 10) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.common.arrays import Flags, Floats, slices
-from bayesreg.common.validation import finite
+from bayesreg.common.validation import finite, listed
 from bayesreg.errors import (
     BayesregError,
     BayesregWarning,
@@ -21,7 +21,6 @@ from bayesreg.errors import (
     listing,
     warn,
 )
-from bayesreg.posterior.inputs import listed
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import Linear, Marginals, central
 from bayesreg.specification.formula.categories import as_label, tidy_label

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.sparse import csr_array, eye_array, kron
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.common.validation import check_count
+from bayesreg.common.validation import check_count, listed
 from bayesreg.errors import BayesregError, listing, no_such, suggestion
-from bayesreg.posterior.inputs import Inputs, crossed, listed
+from bayesreg.posterior.inputs import Inputs, crossed
 from bayesreg.posterior.interface import Posterior
 from bayesreg.posterior.marginals import COLUMNS, Linear, described
 from bayesreg.specification.formula import expressions as tree

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo
 
-from bayesreg.common.validation import check_choice
+from bayesreg.common.validation import check_choice, listed
 from bayesreg.errors import BayesregError, listing
 from bayesreg.specification.source import STATED, Conventions
 
@@ -78,7 +78,7 @@ class Table:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             check_choice(getattr(self, name), (*choices, None), name)
-        object.__setattr__(self, "skip", _several(self.skip))
+        object.__setattr__(self, "skip", tuple(listed(self.skip)))
         if self.doubled is not None and (type(self.doubled) is not int or self.doubled < 1):
             raise BayesregError(f"doubled counts columns from 1, so it cannot be {self.doubled!r}.")
         for line in (*self.skip, self.header or 0):
@@ -92,7 +92,7 @@ class Table:
             )
         for name in ("missing", "zero", "units"):
             if (cells := getattr(self, name)) is not None:
-                object.__setattr__(self, name, tuple(str(cell).strip() for cell in _several(cells)))
+                object.__setattr__(self, name, tuple(str(cell).strip() for cell in listed(cells)))
         if any(re.search(r"\d", cell) for cell in self.zero or ()):
             raise BayesregError(f"zero takes signs like '-', not the number {listing(self.zero)}.")
         if any(not unit or "\\" in unit for unit in self.units or ()):
@@ -137,10 +137,6 @@ def _accepts(look_up: Callable[[str], object], name: str) -> bool:
     return False
 
 
-def _several(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-
-
 def option(name: str, value: object) -> str:
     """Spell an option for a message, as Python and as the command line take it.
 
@@ -153,7 +149,7 @@ def option(name: str, value: object) -> str:
     if isinstance(value, bool):
         flags = f"--{flag}" if value else f"--no-{flag}"
     else:
-        flags = " ".join(f"--{flag} {shlex.quote(str(each))}" for each in _several(value))
+        flags = " ".join(f"--{flag} {shlex.quote(str(each))}" for each in listed(value))
     return f"Table(..., {name}={value!r}) or {flags}"
 
 

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from scipy.special import stdtrit
 
 from bayesreg.common.arrays import Floats, Integers
+from bayesreg.exact.integration.proposal import effective_size
 from bayesreg.posterior.fitted import ExactPosterior, StreamedPosterior, WeightedPosterior
 from bayesreg.posterior.marginals import Marginals, of_draws
 from bayesreg.specification.likelihoods import Observations
@@ -91,6 +92,9 @@ def compare(
     of, blurred = _quantities(fit, sampled, rows)
     drawn_error = max(fit.integral.error, of.drawn.shape[-1] ** -0.5)
     error = fit.integral.error if fit.resolved.is_gaussian else drawn_error
+    if isinstance(fit, ExactPosterior) and not fit.integral.deterministic:
+        # The integrator's control variates sharpen each marginal, and not how they go together.
+        drawn_error = max(drawn_error, effective_size(fit.integral.weights) ** -0.5)
     with np.errstate(all="ignore"):  # Moments that do not exist overflow, and are not used.
         tests = list(_marginals(of, error, fit.resolved.is_gaussian))
         sides = (_dependences(fit, of, values) for values in (of.sampled, of.drawn))

@@ -136,6 +136,18 @@ def test_errors_are_calibrated_on_autocorrelated_chains():
     assert np.std(scores) == pytest.approx(1, abs=0.1)
 
 
+def test_a_dependence_is_known_no_better_than_the_integrators_points_tell_it():
+    fit = br.Model("y ~ x + (x | g)").fit(GROUPED)
+    posterior = posterior_of(fit)
+    drawn = independent(fit, draws=10_000)
+    table = judged(fit, drawn).table.set_index(["quantity", "statistic"])
+    low, middle, high = np.quantile(np.log(drawn["sigma"]), [0.25, 0.5, 0.75])
+    spread = np.tanh((np.log(drawn["sigma"]) - middle) / (high - low)).std()
+    of_points = spread * np.linalg.norm(posterior.integral.weights)
+    assert of_points > spread * fit.integration_error
+    assert table.loc[("x", "dependence on sigma"), "mcse"] > 0.98 * of_points
+
+
 def test_a_disagreement_names_the_quantity_and_the_amount(fit):
     posterior = independent(fit)
     posterior["w"][..., 2] += 0.5 * fit.summary().loc["x1", "sd"]
