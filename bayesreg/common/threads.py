@@ -16,13 +16,17 @@ from bayesreg.common.arrays import slices
 
 CELLS = 2**16  # The numbers in a block, so that its arrays stay in the processor's cache.
 _CORES = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
+
+
+def guard_forks(lock: Any) -> None:
+    """A child process must not inherit a lock that another thread holds."""
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+
+
 _blas_setting = Lock()  # Held while the setting is read and changed, and never during the work.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_blas_setting.acquire,
-        after_in_parent=_blas_setting.release,
-        after_in_child=_blas_setting.release,
-    )
+guard_forks(_blas_setting)
 
 
 def shares(count: int, least: int) -> list[range]:

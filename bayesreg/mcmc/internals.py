@@ -6,7 +6,6 @@ models. The machine code is kept in PyTensor's cache on disk, under a key made f
 """
 
 import atexit
-import os
 import re
 import shutil
 import tempfile
@@ -31,6 +30,7 @@ from scipy.special import cython_special
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.common.progress import Advance
+from bayesreg.common.threads import guard_forks
 from bayesreg.common.version import __version__
 from bayesreg.errors import warn
 
@@ -61,13 +61,7 @@ def _cache_folder() -> Path:
 _FOLDER = _cache_folder()
 _cache: Any = import_module("pytensor.link.numba.cache")
 _cache.NUMBA_CACHE_PATH = _FOLDER
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit this lock from another thread.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+guard_forks(global_compiler_lock)
 
 
 def despite_damaged_cache[T](work: Callable[[], T]) -> T:

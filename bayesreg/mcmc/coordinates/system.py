@@ -150,9 +150,9 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
     level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
     of_fixed = rows.fixed_columns
 
-    proper = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
+    blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
     parts = [_data_part(layout, rows, of_groups)]
-    parts += [_prior_part(layout, block, of_groups, of_fixed) for block in proper]
+    parts += [_prior_part(layout, block, of_groups, of_fixed) for block in blocks]
     first_rows = np.cumsum([len(part.dense) for part in parts])
     first_sds = np.cumsum([0, *(len(part.counts) for part in parts[:-1])])
     dense = np.vstack([part.dense for part in parts])
@@ -167,7 +167,7 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
         Sds(*map(np.concatenate, zip(*(part.sds for part in parts), strict=True))),
         np.concatenate([p.which_sd + first for p, first in zip(parts, first_sds, strict=True)]),
         np.concatenate([part.counts for part in parts]).astype(float),
-        _effects(layout, dict(zip(proper, first_rows, strict=False))),
+        _effects(layout, dict(zip(blocks, first_rows, strict=False))),
         spacing,
         sum(part.constant for part in parts) + sum(p.log_constant for p in layout.entry_priors),
         len(parts[0].dense),
@@ -235,10 +235,10 @@ def _prior_part(
 
 
 def _effects(layout: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Effects:
-    correlated = [block for block in first_rows if isinstance(block, CorrelatedBlock)]
-    width, start = sum(len(block.covariance.effects) for block in correlated), 0
+    blocks = [block for block in first_rows if isinstance(block, CorrelatedBlock)]
+    width, start = sum(len(block.covariance.effects) for block in blocks), 0
     places, counts, pairs = np.full((width, width), -1), np.empty(width), [np.empty((3, 0), int)]
-    for block in correlated:
+    for block in blocks:
         size = len(block.covariance.effects)
         levels = first_rows[block] + np.arange(0, len(block.columns), size)
         columns, rows = start + np.transpose([(j, j) for j in range(size)] + block.covariance.pairs)

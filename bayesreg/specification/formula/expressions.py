@@ -85,7 +85,6 @@ class Constant(Expression):
         return self.constant
 
 
-@dataclass(frozen=True, eq=False)
 class Column(Expression):
     def value(self, scope: Scope) -> Any:
         return scope.columns[self.label]
@@ -160,7 +159,6 @@ class Smoothed(Transformed):
         yield from super().walk()
 
 
-@dataclass(frozen=True, eq=False)
 class Offset(Expression):
     """offset(z): a term whose coefficient is 1."""
 
