@@ -16,14 +16,7 @@ from bayesreg.posterior.fitted import TOLERANCE, checked_tolerance
 from bayesreg.results.draws import Draws
 from bayesreg.results.fit import Fit
 from bayesreg.results.fitting import fitted
-from bayesreg.specification.description import (
-    Description,
-    admit_to_fit,
-    is_gaussian,
-    obstacle_to_exact,
-    parsed_formula,
-    resolve_priors,
-)
+from bayesreg.specification import description
 from bayesreg.specification.design import AnyDesign
 from bayesreg.specification.moments import Moments
 from bayesreg.specification.resolved import ResolvedModel
@@ -32,7 +25,7 @@ from bayesreg.tables.dataset import training_data
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model(Description):
+class Model(description.Description):
     """t = wᵀφ(x) + noise of standard deviation σ, with priors on w and σ.
 
     Args:
@@ -71,11 +64,11 @@ class Model(Description):
         For `forget`, see `Fit.update`. A fit whose `integration_error` exceeds `tolerance`, in
         posterior sds, is refused.
         """
-        if obstacle := obstacle_to_exact(self):
+        if obstacle := description.obstacle_to_exact(self):
             raise BayesregError(f"{obstacle} has no exact posterior. Use sample in place of fit.")
         tolerance = checked_tolerance(tolerance)
-        admit = partial(admit_to_fit, self)
-        dataset = training_data(parsed_formula(self), data, target, weights, admit)
+        admit = partial(description.admit_to_fit, self)
+        dataset = training_data(description.parsed_formula(self), data, target, weights, admit)
         posterior = fitted(self, dataset, forget, tolerance)
         posterior.solve()
         warn_of(cheap_findings(posterior, dataset.source))
@@ -107,7 +100,7 @@ class Model(Description):
         options = Options(draws, tune, chains, seed, sampler, progress)
         design, rows, resolved = prepare(self, data, target, weights)
         # A sampler might wander off under an improper posterior, and not show it.
-        check_proper(summarise(rows, keep_rows=not is_gaussian(self)), resolved)
+        check_proper(summarise(rows, keep_rows=not description.is_gaussian(self)), resolved)
         with bar("Loading the sampler", wanted=progress):  # That is slow, so refusals come first.
             from bayesreg.mcmc.sampling import sample
 
@@ -138,7 +131,7 @@ def prepare(
     model: Model, data: Any, target: Any = None, weights: Any = None
 ) -> tuple[AnyDesign, Rows, ResolvedModel]:
     """All the rows, with the design and the priors that they settle."""
-    dataset = training_data(parsed_formula(model), data, target, weights)
+    dataset = training_data(description.parsed_formula(model), data, target, weights)
     rows = dataset.rows()
-    resolved = resolve_priors(model, dataset.design, Moments.of(rows))
+    resolved = description.resolve_priors(model, dataset.design, Moments.of(rows))
     return dataset.design, rows, resolved

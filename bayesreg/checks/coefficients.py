@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.sparse import eye_array
 
 from bayesreg.checks.at_fit import REMOVE_ONE, columns_in, unshrunk
 from bayesreg.checks.covariates import basis_columns
@@ -119,7 +118,7 @@ def _of_coefficients(projection: ResidualProjection) -> Iterator[_Surprise]:
     mean, variance = _fixed_priors(residuals)
     alone = residuals.resolved.u_from(residuals.coefficients)[free]
     alone += projection.coefficients(projection.target[:, None])[free, 0]
-    error = projection.given.moments(eye_array(len(mean), format="csr")[free])[1][0]
+    error = projection.given.moments(residuals.resolved.unit_rows[free])[1][0]
     if residuals.resolved.likelihood.has_noise:
         error *= projection.target @ projection.errors / projection.spare
     distances = np.abs(alone - mean[free]) / np.sqrt(variance[free] + error)

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import eye_array
 from scipy.special import ndtr
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
@@ -50,7 +49,7 @@ class Mixture:
     @classmethod
     def of_coefficients(cls, solution: Solution, columns: Integers | slice) -> "Mixture":
         """Those that the integration has watched need no second pass over the points."""
-        every, rule = eye_array(len(solution.resolved.names), format="csr"), solution.rule
+        every, rule = solution.resolved.unit_rows, solution.rule
         found, wanted = cls(solution, every[columns]), np.arange(every.shape[0])[columns]
         if isinstance(rule, IntegrandRule) and len(found) * len(rule.weights) <= _MOST_NUMBERS / 8:
             watched, fixed = probed(solution.solver), solution.summary.fixed_columns

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
@@ -74,7 +73,7 @@ class Solution:
     @property
     def mean_at_mode(self) -> Floats:
         """E[w | θ] at the highest mode of θ, (M,). It is near E[w], and takes one factorisation."""
-        every = self.resolved.projected(eye_array(len(self.resolved.names), format="csr"))
+        every = self.resolved.projected(self.resolved.unit_rows)
         return np.asarray(self.solver.given(self.rule.modes[:1]).moments(every)[0][0])
 
     def components_for(self, functions: int, seconds: float = 0.3) -> Components:

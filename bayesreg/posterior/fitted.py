@@ -9,7 +9,6 @@ from textwrap import wrap
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.common.validation import positive, whole
@@ -151,7 +150,7 @@ class ExactPosterior(FittedPosterior):
         return Mixture.of_coefficients(self.solution, columns)
 
     def covariance(self) -> Floats:
-        return self.solution.covariance(eye_array(len(self.names), format="csr"))
+        return self.solution.covariance(self.resolved.unit_rows)
 
     def other_unknowns(self) -> Mapping[str, HyperparameterMarginal]:
         return self.solution.hyperparameters

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Matrix
 from bayesreg.errors import BayesregError
@@ -104,7 +103,7 @@ class Posterior(ABC):
 
     def coefficients(self, columns: Integers | slice = slice(None)) -> Marginals:
         """Of some entries of w."""
-        return self.linear(eye_array(len(self.names), format="csr")[columns])
+        return self.linear(self.resolved.unit_rows[columns])
 
     @cached_property
     def coefficient_means(self) -> Floats:

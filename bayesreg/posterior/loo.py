@@ -160,11 +160,9 @@ def _mend(
         term = int(sizes[:, row].argmin())
         doubtful[term, rows.groups[term].codes[row]].append(row)
     levels = [np.flatnonzero(rows.groups[term].codes == code) for term, code in doubtful]
-    each = zip(
-        levels, doubtful.values(), OwnEffects.each(resolved, rows, draws, levels), strict=True
-    )
+    each = OwnEffects.each(resolved, rows, draws, levels)
     with bar("Integrating over the levels' effects", len(levels)) as advance:
-        for level, chosen, own in each:
+        for level, chosen, own in zip(levels, doubtful.values(), each, strict=True):
             counts = own.response.n_rows
             whole = own.log_probability(counts)
             for row in chosen if own.loadings.size else ():

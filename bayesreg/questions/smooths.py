@@ -70,7 +70,7 @@ class SmoothTerm:
     def bands(self, at: Any, prob: float, seed: int = 0) -> pd.DataFrame:
         """The simultaneous band is mean ± c sd, with the c that holds `prob` of drawn curves."""
         (basis, columns, index), posterior = self._grid(at), self.posterior
-        chosen = eye_array(len(posterior.names), format="csr")[columns.ravel()]
+        chosen = posterior.resolved.unit_rows[columns.ravel()]
         matrix = csr_array(kron(eye_array(len(columns)), basis) @ chosen)
         curves = posterior.linear(matrix if posterior.design.layout.groups else matrix.toarray())
         mean, sd, lower, upper = (pointwise := described(curves, prob)).reshape(4, len(columns), -1)

@@ -174,6 +174,11 @@ class ResolvedModel:
         scales = self.theta.scale_priors.values()
         return not any(isinstance(p, Flat | Jeffreys | FlatBlock) for p in [*scales, *self.blocks])
 
+    @property
+    def unit_rows(self) -> csr_array:
+        """The identity (M, M), whose row j picks coefficient j."""
+        return eye_array(len(self.names), format="csr")
+
     def projected(self, matrix: Any) -> Any:
         """The matrix (N, M) that gives from u what this one gives from w."""
         if self.projection is None:
@@ -197,7 +202,7 @@ class ResolvedModel:
     @cached_property
     def w_to_u(self) -> csr_array:
         """(I − P)⁻¹. In some order P is triangular, since no column is taken from itself."""
-        identity = eye_array(len(self.names), format="csr")
+        identity = self.unit_rows
         if self.projection is None:
             return identity
         taken = np.unique(self.projection.nonzero()[0])

@@ -8,17 +8,7 @@ from scipy.linalg import solve_triangular
 
 from bayesreg.common.arrays import Floats
 from bayesreg.errors import BayesregError
-from bayesreg.specification.priors.blocks import (
-    CorrelatedBlock,
-    Covariance,
-    FlatBlock,
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    PriorBlock,
-    RelatedBlock,
-)
+from bayesreg.specification.priors import blocks
 from bayesreg.specification.priors.hyperparameters import Scale, Theta, Unknowns
 from bayesreg.specification.priors.scales import HalfCauchy, Known, in_logs, log_bell
 from bayesreg.specification.resolved import ResolvedModel
@@ -41,13 +31,14 @@ def prior_draws(
         drawn |= part.named(part.draw(shape, rng))
     for block in resolved.blocks:
         size = (*shape, len(block.columns))
-        if isinstance(block, HorseshoeBlock):
+        if isinstance(block, blocks.HorseshoeBlock):
             overall, slab, local = block.names
             unit = block.sparsity * resolved.sigma_in(drawn)
             drawn[overall] = unit * np.abs(rng.standard_cauchy(shape))
             drawn[slab] = in_logs(block.slab_prior).draw(rng, shape)
             drawn[local] = np.abs(rng.standard_cauchy(size))
-        z = rng.laplace(size=size) if isinstance(block, LaplaceBlock) else rng.standard_normal(size)
+        standard = rng.laplace if isinstance(block, blocks.LaplaceBlock) else rng.standard_normal
+        z = standard(size=size)
         if (root := _root(block, drawn)).ndim > 1:
             z = (z.reshape(*root.shape[:-2], -1, root.shape[-1]) @ root.mT).reshape(size)
         else:
@@ -68,7 +59,7 @@ def log_prior(resolved: ResolvedModel, posterior: Unknowns) -> dict[str, Floats]
         terms[next(iter(part.named(values)))] = part.log_prior(values)
     for block in resolved.blocks:
         name = next((f"w | {part.names[0]}" for part in block.hyperparameters), "w")
-        if isinstance(block, HorseshoeBlock):
+        if isinstance(block, blocks.HorseshoeBlock):
             overall, slab, local = block.names
             name, unit = f"w | {local}", block.sparsity * resolved.sigma_in(posterior)
             cauchy = Scale("", HalfCauchy(1)).log_prior
@@ -82,34 +73,34 @@ def log_prior(resolved: ResolvedModel, posterior: Unknowns) -> dict[str, Floats]
     return terms
 
 
-def _spread(resolved: ResolvedModel, block: PriorBlock, unknowns: Unknowns) -> Floats:
+def _spread(resolved: ResolvedModel, block: blocks.PriorBlock, unknowns: Unknowns) -> Floats:
     """The scales that multiply a block's `_root`, (..., 1 or K)."""
-    if isinstance(block, HorseshoeBlock):
+    if isinstance(block, blocks.HorseshoeBlock):
         overall, slab, local = (unknowns[name] for name in block.names)
         return 1 / np.hypot(1 / slab[..., None], 1 / (overall[..., None] * local)) / block.spread
-    spread = block.scale.read(unknowns) if isinstance(block, LearnedBlock) else np.ones(1)
+    spread = block.scale.read(unknowns) if isinstance(block, blocks.LearnedBlock) else np.ones(1)
     return spread * resolved.sigma_in(unknowns)[..., None] if resolved.scaled else spread
 
 
-def _root(block: PriorBlock, unknowns: Unknowns) -> Floats:
+def _root(block: blocks.PriorBlock, unknowns: Unknowns) -> Floats:
     """A diagonal (1 or K,), a triangle (K, K), or that of each level's k effects (..., k, k)."""
-    if isinstance(block, CorrelatedBlock):
+    if isinstance(block, blocks.CorrelatedBlock):
         return block.covariance.root_in(unknowns)
-    if isinstance(block, LaplaceBlock):
+    if isinstance(block, blocks.LaplaceBlock):
         return block.scale
-    return block.root if isinstance(block, GaussianBlock | RelatedBlock) else np.ones(1)
+    return getattr(block, "root", np.ones(1))
 
 
-def _log_density(block: PriorBlock, z: Floats, root: Floats) -> Floats:
+def _log_density(block: blocks.PriorBlock, z: Floats, root: Floats) -> Floats:
     """Of values (..., K) that are the root times standard ones."""
-    if isinstance(block, FlatBlock):
+    if isinstance(block, blocks.FlatBlock):
         return np.zeros(z.shape[:-1])
-    if isinstance(block, LaplaceBlock):
+    if isinstance(block, blocks.LaplaceBlock):
         return np.asarray(-np.sum(np.abs(z) / root + np.log(2 * root), axis=-1))
     if root.ndim == 1:
         return np.asarray(np.sum(log_bell(z / root) - np.log(root), axis=-1))
     sets = z.reshape(*root.shape[:-2], -1, root.shape[-1]).mT
-    if isinstance(block, CorrelatedBlock):
+    if isinstance(block, blocks.CorrelatedBlock):
         white, volume = np.linalg.solve(root, sets), np.linalg.slogdet(root).logabsdet
     else:
         white, volume = solve_triangular(root, sets, lower=True), np.log(np.diag(root)).sum()
@@ -124,7 +115,7 @@ class Population:
     mean: Floats  # (K,)
     units: Floats  # (K,)
     scales: tuple[tuple[str, ...], ...]  # The names of what multiplies each effect's unit.
-    correlated: Covariance | None = None
+    correlated: blocks.Covariance | None = None
 
     def root(self, unknowns: Unknowns) -> Floats:
         """Λ (S or 1, K, K) in S draws, such that the covariance is ΛΛᵀ."""
@@ -155,11 +146,12 @@ def population(
     for columns in term.columns.T if term.levels else ():
         block = next(block for block in resolved.blocks if columns[0] in block.columns)
         within = np.isin(block.columns, columns)
-        if isinstance(block, CorrelatedBlock):
+        split = within.sum() < len(columns)
+        if isinstance(block, blocks.CorrelatedBlock):
             size, covariance = len(term.effects), block.covariance
             names = tuple((name,) for name in covariance.names[:size])
             return Population(np.zeros(size), np.ones(size), names, covariance)
-        if not isinstance(block, LearnedBlock | GaussianBlock) or within.sum() < len(columns):
+        if not isinstance(block, blocks.LearnedBlock | blocks.GaussianBlock) or split:
             return None
         sds = getattr(block, "root", np.ones(len(within)))
         if unrelated and sds.ndim > 1 and within.all():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.linalg import svd
-from scipy.sparse import csr_array, eye_array, vstack
+from scipy.sparse import csr_array, vstack
 from scipy.special import stdtrit
 
 from bayesreg.common.arrays import Floats, Integers
@@ -146,7 +146,7 @@ def _quantities(
 def _linear_functions(fit: Solved, rows: Rows | None) -> tuple[Any, csr_array]:
     """Coefficients, their principal axes, and the curve at the average row and some real ones."""
     columns = fit.design.layout.tested_columns
-    names, parts = list(fit.names[columns]), [eye_array(len(fit.names), format="csr")[columns]]
+    names, parts = list(fit.names[columns]), [fit.resolved.unit_rows[columns]]
     if len(columns) > 1:
         labels, axes = _principal_axes(fit, columns, parts[0])
         names, parts = [*names, *labels], [*parts, axes]

@@ -7,7 +7,6 @@ axis from it, and interpolated elsewhere.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, slices
 from bayesreg.common.derivatives import stencil
@@ -55,7 +54,7 @@ class Approximation:
 
     def effective_parameters(self, x: Floats, columns: Integers) -> Floats:
         """`PriorRoots.effective_parameters`, with the stand-ins for rows."""
-        chosen = eye_array(len(self.solver.resolved.names), format="csr")[columns]
+        chosen = self.solver.resolved.unit_rows[columns]
         batches = (x[some] for some in slices(len(x), self.solver.batch))
         found = [self.solver.given(x, self.sites(x).stand_ins).moments(chosen)[1] for x in batches]
         return self.solver.roots.effective_parameters(x, columns, np.vstack(found))

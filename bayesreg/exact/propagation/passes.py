@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import eye_array
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats, slices
@@ -43,7 +42,7 @@ def as_gaussian(stand_ins: Summary, resolved: ResolvedModel) -> Solution:
 
 def in_passes(reduce: Callable[[Any, Any], Any], resolved: ResolvedModel) -> Streamed:
     """`reduce` is a dataset's. The model has no groups, and its likelihood nothing to learn."""
-    every, moments = eye_array(len(resolved.names), format="csr"), None
+    every, moments = resolved.unit_rows, None
     for _ in range(_MOST_PASSES):
         stand_ins = reduce(partial(_stand_ins, resolved, moments), Summary.merged)
         solution, earlier = as_gaussian(stand_ins, resolved), moments

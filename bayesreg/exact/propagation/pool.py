@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import eye_array
 from scipy.special import logsumexp, softmax
 
 from bayesreg.common.arrays import Floats, Matrix, slices
@@ -32,7 +31,7 @@ class Pool:
         sets = [(block.columns, _PROBES_OF_A_BLOCK) for block in target.resolved.blocks]
         sets.append((target.fixed_columns, _PROBES_OF_FIXED))
         chosen = np.unique(np.concatenate([x[:: -(-len(x) // most) or 1] for x, most in sets]))
-        return target.resolved.projected(eye_array(target.rows.width, format="csr")[chosen])
+        return target.resolved.projected(target.resolved.unit_rows[chosen])
 
     @property
     def seconds(self) -> float:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix, slices
 from bayesreg.common.progress import bar
@@ -100,7 +99,7 @@ class Components:
         return self.solver.roots.effective_parameters(self.points, columns, variances)
 
     def _variances(self, columns: Integers) -> Floats:
-        return self.moments(eye_array(len(self.solver.resolved.names), format="csr")[columns])[1]
+        return self.moments(self.solver.resolved.unit_rows[columns])[1]
 
     @cached_property
     def _fixed_variances(self) -> Floats:

@@ -1,7 +1,6 @@
 """The posterior of θ as the integrator takes it: a density, and where to look for its modes."""
 
 import numpy as np
-from scipy.sparse import eye_array
 
 from bayesreg.common.arrays import Floats, Integers
 from bayesreg.exact.correlation.arma import log_innovations_sd
@@ -20,7 +19,7 @@ _FARTHEST = 350.0  # Beyond this in x, a scale's square overflows.
 
 def posterior_integrand(solver: BlockedSolver, tails: Tails) -> Integrand:
     resolved, theta = solver.resolved, solver.resolved.theta
-    probes = resolved.projected(eye_array(len(resolved.names), format="csr")[probed(solver)])
+    probes = resolved.projected(resolved.unit_rows[probed(solver)])
 
     def evaluate(x: Floats, with_probes: bool) -> Evaluation:
         density = np.full(len(x), -np.inf)

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from bayesreg.common.arrays import Floats, Integers, Matrix
 from bayesreg.errors import ImproperPosterior, listing
@@ -107,12 +107,12 @@ class Tails:
         if {"sigma", "noise[proportion]"} & set(scales):
             columns = np.arange(size) if resolved.scaled else columns
             dimensions = self._summary.count - flat.size
-            directions = eye_array(size, format="csr")[:, columns]
+            directions = resolved.unit_rows[:, columns]
         else:
             seen, held = self._reduced(columns)
             # Groups too large to examine have so many levels that the count needs no precision.
             dimensions = seen.rank + np.setdiff1d(columns, held).size - flat.size
-            places = eye_array(size, format="csr")[:, np.intersect1d(held, columns)]
+            places = resolved.unit_rows[:, np.intersect1d(held, columns)]
             directions = places @ csr_array(seen.null_space)
         index = dimensions + sum(in_logs(self._scale_priors[name]).upper_index for name in scales)
         if len(scales) > 1 and index > 1 and index - highest_order(index) < 0.3:

@@ -12,14 +12,7 @@ from bayesreg.mcmc.compiled.correlation import ARMA, KINDS, MARKOV, VISITS, Spac
 from bayesreg.mcmc.compiled.density import Sds
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.internals import Native, c_function
-from bayesreg.specification.noise.model import (
-    ArmaCorrelation,
-    Correlation,
-    DecayCorrelation,
-    NoiseCurve,
-    ProportionalNoise,
-    VisitCorrelations,
-)
+from bayesreg.specification.noise import model as noise_model
 from bayesreg.specification.rows import GroupRows, Rows
 from bayesreg.specification.series import Series
 
@@ -93,28 +86,28 @@ def noise_sds(layout: ThetaLayout, rows: Rows) -> tuple[Sds, Integers]:
         return sds_from(log_sigma), np.zeros(len(rows), int)
     distinct, which = np.unique(rows.noise_phi, axis=0, return_inverse=True)
     match varying:
-        case NoiseCurve(centre, gamma):
+        case noise_model.NoiseCurve(centre, gamma):
             return sds_from(log_sigma + (distinct - centre) @ layout.coloured(gamma)), which
-        case ProportionalNoise(proportion):
+        case noise_model.ProportionalNoise(proportion):
             forms = np.repeat(layout.form(proportion.name), len(distinct), axis=0)
             sizes = np.abs(distinct[:, 0])
             forms[:, -1] = np.log(sizes, where=sizes > 0, out=np.full(len(sizes), 2 * _NEVER))
             return sds_from(log_sigma, forms - log_sigma, 0.5), which
 
 
-def spacing_of(correlation: Correlation, series: Series) -> Spacing:
+def spacing_of(correlation: noise_model.Correlation, series: Series) -> Spacing:
     bounds = np.append(np.flatnonzero(series.is_first), series.count)
     by_series: list[Floats] = []
-    if isinstance(correlation, ArmaCorrelation):
+    if isinstance(correlation, noise_model.ArmaCorrelation):
         form = [ARMA, correlation.ar.size if correlation.ar else 0]
         apart = series.gaps(correlation.steps(series))
-    elif isinstance(correlation, DecayCorrelation) and correlation.is_markov(series):
+    elif isinstance(correlation, noise_model.DecayCorrelation) and correlation.is_markov(series):
         form, apart = [MARKOV, 0], series.gaps(series.places[:, 0])
     else:
         pairs = int(np.sum(np.diff(bounds) * (np.diff(bounds) - 1) // 2))
         remedy = "Sample fewer rows, or split them into independent sets with by=."
         check_count(pairs, _MOST_PAIRS, "pairs of correlated rows for the sampler", remedy)
-        if isinstance(correlation, VisitCorrelations):
+        if isinstance(correlation, noise_model.VisitCorrelations):
             form = [VISITS, len(correlation.effects)]
         else:
             form = [KINDS.index(correlation.kind), 0]

@@ -18,18 +18,8 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, diags_array, eye_array, kron, vstack
 
 from bayesreg.common.arrays import Floats, Integers
-from bayesreg.mcmc.compiled import correlation
+from bayesreg.mcmc.compiled import correlation, density
 from bayesreg.mcmc.compiled.arithmetic import LOG_ROOT_TAU
-from bayesreg.mcmc.compiled.density import (
-    COUPLED,
-    DATA,
-    LAPLACE,
-    NORMAL,
-    Effects,
-    Sds,
-    effects_factors,
-    log_sds_at,
-)
 from bayesreg.mcmc.coordinates.observed import (
     RowsTerm,
     compressed,
@@ -40,16 +30,7 @@ from bayesreg.mcmc.coordinates.observed import (
 )
 from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.internals import Native
-from bayesreg.specification.priors.blocks import (
-    CorrelatedBlock,
-    FlatBlock,
-    GaussianBlock,
-    HorseshoeBlock,
-    LaplaceBlock,
-    LearnedBlock,
-    PriorBlock,
-    RelatedBlock,
-)
+from bayesreg.specification.priors import blocks
 from bayesreg.specification.resolved import ResolvedModel
 from bayesreg.specification.rows import GroupRows, Rows
 
@@ -65,10 +46,10 @@ class System:
     fixed_phi: Floats  # (n, P)
     target: Floats  # (n,)
     kinds: Integers  # (n,): DATA, NORMAL, LAPLACE or COUPLED.
-    distinct_sds: Sds
+    distinct_sds: density.Sds
     which_sd: Integers  # (n,)
     counts: Floats  # (G,): how many rows each stands for, before any were compressed.
-    effects: Effects
+    effects: density.Effects
     spacing: correlation.Spacing
     constant: float  # What the log density has beside the rows' own terms.
     observed: int  # How many of the rows come from the data.
@@ -88,13 +69,14 @@ class System:
 
     def sds(self, theta: Floats) -> Floats:
         """Of each row, (n,)."""
-        return np.exp(log_sds_at(np.append(theta, 1.0), self.distinct_sds)[0][self.which_sd])
+        logs, _ = density.log_sds_at(np.append(theta, 1.0), self.distinct_sds)
+        return np.exp(logs[self.which_sd])
 
     def whitened(self, matrix: Any, theta: Floats, root_weights: Floats | float = 1) -> Any:
         """Rows (n, k), dense or sparse, weighted and made independent with unit variance at θ."""
         (places, _, first, second, entry), diagonal = self.effects, root_weights / self.sds(theta)
         diagonal[first] = 0
-        inverse = effects_factors(theta, places)[1].ravel()
+        inverse = density.effects_factors(theta, places)[1].ravel()
         coupling = csr_array((inverse[entry], (first, second)), (len(diagonal), len(diagonal)))
         matrix = (coupling + diags_array(diagonal)) @ matrix
         if not self.correlated:
@@ -130,11 +112,11 @@ class _RowStack(NamedTuple):
 
     sparse: csr_array
     dense: Floats  # The fixed columns beside the target.
-    sds: Sds
+    sds: density.Sds
     which_sd: Integers
     counts: Any
     constant: float
-    kind: int = DATA
+    kind: int = density.DATA
 
 
 def restate(resolved: ResolvedModel, rows: Rows) -> System:
@@ -150,9 +132,9 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
     level = np.concatenate([none, *(np.repeat(t.columns[:, 0], len(t.effects)) for t in terms)])
     of_fixed = rows.fixed_columns
 
-    blocks = [block for block in resolved.blocks if not isinstance(block, FlatBlock)]
+    proper = [block for block in resolved.blocks if not isinstance(block, blocks.FlatBlock)]
     parts = [_data_part(layout, rows, of_groups)]
-    parts += [_prior_part(layout, block, of_groups, of_fixed) for block in blocks]
+    parts += [_prior_part(layout, block, of_groups, of_fixed) for block in proper]
     first_rows = np.cumsum([len(part.dense) for part in parts])
     first_sds = np.cumsum([0, *(len(part.counts) for part in parts[:-1])])
     dense = np.vstack([part.dense for part in parts])
@@ -164,10 +146,10 @@ def restate(resolved: ResolvedModel, rows: Rows) -> System:
         dense[:, :-1],
         dense[:, -1],
         np.concatenate([np.full(len(part.dense), part.kind) for part in parts]),
-        Sds(*map(np.concatenate, zip(*(part.sds for part in parts), strict=True))),
+        density.Sds(*map(np.concatenate, zip(*(part.sds for part in parts), strict=True))),
         np.concatenate([p.which_sd + first for p, first in zip(parts, first_sds, strict=True)]),
         np.concatenate([part.counts for part in parts]).astype(float),
-        _effects(layout, dict(zip(blocks, first_rows, strict=False))),
+        _effects(layout, dict(zip(proper, first_rows, strict=False))),
         spacing,
         sum(part.constant for part in parts) + sum(p.log_constant for p in layout.entry_priors),
         len(parts[0].dense),
@@ -196,32 +178,32 @@ def _data_part(layout: ThetaLayout, rows: Rows, of_groups: Integers) -> _RowStac
 
 
 def _prior_part(
-    layout: ThetaLayout, block: PriorBlock, of_groups: Integers, of_fixed: Integers
+    layout: ThetaLayout, block: blocks.PriorBlock, of_groups: Integers, of_fixed: Integers
 ) -> _RowStack:
     resolved, size = layout.resolved, len(block.columns)
     unit = layout.log_sigma if resolved.scaled else layout.constant(0)
     mean: Floats = np.zeros(size)
     root: Floats = np.ones(size)
-    matrix, sds, kind = resolved.w_to_u[block.columns], sds_from(unit), NORMAL
+    matrix, sds, kind = resolved.w_to_u[block.columns], sds_from(unit), density.NORMAL
     match block:
-        case GaussianBlock():
+        case blocks.GaussianBlock():
             mean, root = mean + block.mean, block.root
-        case LearnedBlock():
+        case blocks.LearnedBlock():
             mean, sds = mean + block.mean, sds_from(unit + layout.form(block.scale.name))
-            root = block.root if isinstance(block, RelatedBlock) else root
-        case CorrelatedBlock():
+            root = block.root if isinstance(block, blocks.RelatedBlock) else root
+        case blocks.CorrelatedBlock():
             to_stated = np.linalg.inv(block.covariance.to_effects)
             matrix = kron(eye_array(size // len(to_stated)), to_stated, format="csr") @ matrix
-            sds, kind = sds_from(layout.constant(0)), COUPLED
-        case LaplaceBlock():
-            root, kind = block.scale, LAPLACE
-        case HorseshoeBlock():
+            sds, kind = sds_from(layout.constant(0)), density.COUPLED
+        case blocks.LaplaceBlock():
+            root, kind = block.scale, density.LAPLACE
+        case blocks.HorseshoeBlock():
             _, slab, local = block.names
             spike = layout.log_global(block) + layout.form(local)
             root, sds = 1 / block.spread, sds_from(spike, spike - layout.form(slab), -0.5)
     if root.ndim == 2:
         dense, root = solve_triangular(root, np.eye(size), lower=True), np.diag(root)
-        if isinstance(block, RelatedBlock):  # For a pedigree, all but the parents' entries are 0.
+        if isinstance(block, blocks.RelatedBlock):  # In a pedigree, only the parents' are not 0.
             dense[np.abs(dense) * root[:, None] < 1e-13] = 0
         inverse = csr_array(dense)
     else:
@@ -229,16 +211,16 @@ def _prior_part(
     matrix = inverse @ matrix
     dense = np.column_stack([matrix[:, of_fixed].toarray(), inverse @ mean])
     which_sd = np.arange(size) % len(sds.power)
-    constant = -np.log(root).sum() - size * (np.log(2) if kind == LAPLACE else LOG_ROOT_TAU)
+    constant = -np.log(root).sum() - size * (np.log(2) if kind == density.LAPLACE else LOG_ROOT_TAU)
     counts = np.bincount(which_sd)
     return _RowStack(matrix[:, of_groups], dense, sds, which_sd, counts, constant, kind)
 
 
-def _effects(layout: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Effects:
-    blocks = [block for block in first_rows if isinstance(block, CorrelatedBlock)]
-    width, start = sum(len(block.covariance.effects) for block in blocks), 0
+def _effects(layout: ThetaLayout, first_rows: dict[blocks.PriorBlock, int]) -> density.Effects:
+    correlated = [block for block in first_rows if isinstance(block, blocks.CorrelatedBlock)]
+    width, start = sum(len(block.covariance.effects) for block in correlated), 0
     places, counts, pairs = np.full((width, width), -1), np.empty(width), [np.empty((3, 0), int)]
-    for block in blocks:
+    for block in correlated:
         size = len(block.covariance.effects)
         levels = first_rows[block] + np.arange(0, len(block.columns), size)
         columns, rows = start + np.transpose([(j, j) for j in range(size)] + block.covariance.pairs)
@@ -247,4 +229,4 @@ def _effects(layout: ThetaLayout, first_rows: dict[PriorBlock, int]) -> Effects:
             entry = np.full(len(levels), (start + i) * width + start + j)
             pairs.append(np.array([levels + i, levels + j, entry]))
         start += size
-    return Effects(places, counts, *np.hstack(pairs))
+    return density.Effects(places, counts, *np.hstack(pairs))
