@@ -167,6 +167,12 @@ def with_other_hyperpriors(restated, family, **changes):
     return restated
 
 
+def with_a_row_uncounted(restated):
+    if not restated.layout.log_sigma.any():  # Then the row adds log 1.
+        return None
+    return replace(restated, counts=restated.counts - (np.arange(len(restated.counts)) == 0))
+
+
 def without_gaps(restated):
     spacing = restated.spacing
     closed = np.minimum(spacing.distances, 1)
@@ -201,9 +207,7 @@ SAMPLER_FAULTS = {
     "A Beta prior's shapes off by 0.01": lambda restated: with_other_hyperpriors(
         restated, Family.LOGIT_BETA, shape=0.01, second=0.01
     ),
-    "One row too few in the determinant": lambda restated: replace(
-        restated, counts=restated.counts - (np.arange(len(restated.counts)) == 0)
-    ),
+    "One row too few in the determinant": with_a_row_uncounted,
     "Gaps in a series closed up": without_gaps,
     "η off by 0.1% in the likelihood": with_steeper_rows,
 }

@@ -36,6 +36,12 @@ def test_a_row_with_counts_gets_that_many_responses(engine):
     assert br.calibrate(model, data, engine=engine, simulations=20, seed=1).passed
 
 
+def test_censored_rows_are_censored_again_only_where_the_new_value_is_hidden():
+    model = replace(MODEL, censoring=br.Censored(left=0))
+    data = DATA | {"y": np.maximum(DATA["y"], 0)}
+    assert br.calibrate(model, data, simulations=100, seed=1).passed
+
+
 def test_a_recorded_seed_repeats_the_ranks():
     first = br.calibrate(MODEL, DATA, simulations=10)
     assert first.ranks.equals(br.calibrate(MODEL, DATA, simulations=10, seed=first.seed).ranks)

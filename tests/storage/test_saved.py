@@ -180,6 +180,13 @@ def test_a_version_1_fit_takes_plain_times_as_utc_in_new_rows_and_in_its_formula
     np.testing.assert_allclose(fit.predict(plain)["mean"], [8 + 9, 10 + 9 + 100])
 
 
+def test_a_version_1_fit_keeps_the_rounded_contrasts_that_it_was_fitted_with(path):
+    """The file has y ~ C(g, contr.poly), fitted closely to y = sin(g) at 60 levels."""
+    fit, g = br.load(FOLDER / "poly_version_1.fit"), np.arange(60)
+    for each in (fit, again(fit, path)):
+        np.testing.assert_allclose(each.predict({"g": g})["mean"], np.sin(g), atol=1e-4)
+
+
 def test_a_repeated_batch_is_noticed_after_loading(path):
     first, second = table()[:20], table()[20:]
     loaded = again(MODELS["line"].fit(first).update(second), path)

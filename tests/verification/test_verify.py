@@ -11,6 +11,8 @@ from scipy import signal, stats
 
 import bayesreg as br
 from bayesreg.mcmc.declaration import density
+from bayesreg.mcmc.identity import BeyondPymc
+from bayesreg.model import prepare
 from bayesreg.results.result import posterior_of
 from bayesreg.verification.health import health, health_of
 
@@ -100,6 +102,13 @@ def test_well_mixed_draws_of_the_wrong_density_are_rejected(fit):
     assert not health_of(
         posterior_of(bench.sampled_with_fault(fault, robust, DATA, seed=1, draws=500))
     ).healthy
+
+
+@pytest.mark.parametrize("correlation", [br.Decay("time", by="g"), br.ARMA(2, time="time")])
+def test_series_with_gaps_agree(correlation):
+    model = br.Model("y ~ x", correlation=correlation)
+    verdict = br.verify(model.fit(GROUPED), model.sample(GROUPED, seed=1))
+    assert (verdict.status, verdict.skipped) == ("agree", {})
 
 
 def test_groups_smooths_and_both_kinds_of_noise_agree_together():
@@ -253,6 +262,13 @@ def test_the_identity_alone_catches_every_slip(seed):
         verdict = br.verify(right.fit(data), barely_sampled(wrong, wrong_data))
         assert verdict.status == "disagree", name
         assert not verdict.health.healthy
+
+
+def test_a_covariance_that_rounds_to_a_singular_one_is_beyond_pymc():
+    _, rows, resolved = prepare(br.Model("y ~ x", correlation=br.ARMA(2, time="time")), GROUPED)
+    x = np.array([[0, -1.6, -18]])
+    with pytest.raises(BeyondPymc, match="cannot compute"):
+        density.log_joint(resolved, rows, {"w": np.zeros((1, 2))} | resolved.theta.named(x), x)
 
 
 def test_an_infinite_density_does_not_pass_for_rounding(fit, draws, monkeypatch):

@@ -57,8 +57,6 @@ class Cells:
 
     def matches(self, other: "Cells") -> bool:
         """Whether both agree on the response and an arbitrary sum of the groups' columns."""
-        if self.rows.width != other.rows.width:
-            return False
         rng, sums = np.random.default_rng(0), []
         w = rng.standard_normal(self.rows.width)
         w[self.rows.fixed_columns] = 0

@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.utils import ParameterValueError
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
@@ -63,7 +64,10 @@ def log_joint(
         return totals
 
     with np.errstate(all="ignore"):
-        densities, tolerances = nudged(density, points["w"], x)
+        try:
+            densities, tolerances = nudged(density, points["w"], x)
+        except ParameterValueError as error:  # As where a covariance rounds to a singular one.
+            raise BeyondPymc("PyMC cannot compute its density at some of the points.") from error
         tolerances += 8 * ROUNDING * sizes + [_rows_rounding(resolved, rows, at) for at in each]
         tolerances += ThetaLayout(resolved).prior_rounding
     if (tolerances > 1).any() and isinstance(resolved.likelihood, Binomial | Ordinal):
