@@ -27,8 +27,6 @@ except ImportError as error:
         "bayesreg.sklearn needs scikit-learn 1.7 or later. Install bayesreg[sklearn]."
     ) from error
 
-__all__ = ["BayesianRegressor"]
-
 
 class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """y = intercept + Xw + noise of standard deviation σ, with w and σ integrated out exactly.
@@ -71,7 +69,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fit = self._with_rows(X, y, sample_weight)
         if not fit.rows_used:
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
-        posterior_of(fit).solve()
+        _ = posterior_of(fit).integral  # Any refusal comes now.
         warn_of(cheap_findings(posterior_of(fit)))
         self.posterior_ = fit
         return self
@@ -80,7 +78,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """Add rows. However they are split, the result is that of one `fit` to them all."""
         with suppress(NoRows):  # Default priors wait for the first row that counts.
             fit = self._with_rows(X, y, sample_weight)
-            posterior_of(fit).resolve()
+            _ = posterior_of(fit).resolved
             self.posterior_ = fit
         return self
 

@@ -97,14 +97,6 @@ class FittedPosterior(Posterior):
     def log_evidence(self) -> float:
         return self.integral.log_integral if self.resolved.proper and not self.forget else math.nan
 
-    def resolve(self) -> ResolvedModel:
-        """Settle the priors now, so that any refusal comes now."""
-        return self.resolved
-
-    def solve(self) -> Rule | WeightedSolution:
-        """Integrate now, so that any refusal comes now."""
-        return self.integral
-
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

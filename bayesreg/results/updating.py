@@ -51,7 +51,7 @@ def updated(
         tolerance=tolerance,
     )
     if posterior.description.correlation or not is_gaussian(posterior.description):
-        posterior.resolve()  # It refuses repeated times, and responses that cannot occur.
+        _ = posterior.resolved  # It refuses repeated times, and responses that cannot occur.
     return posterior
 
 
@@ -79,7 +79,7 @@ def merged(
         files=tuple(digest for part in parts for digest in part.files)[-MAX_BATCHES:],
         tolerance=tolerance,
     )
-    posterior.resolve()
+    _ = posterior.resolved  # Any refusal comes now.
     return posterior
 
 

@@ -136,6 +136,7 @@ CASES = {
     },
     "censored, unequal": (br.Model(LINE, weights="k", noise=br.Varying("h"), **CENSORED), POSITIVE),
     "ma": (br.Model(LINE, correlation=br.ARMA(0, 1, by="g")), TABLE),
+    "default visits": (br.Model(LINE, correlation=br.Unstructured("g", by="id")), VISITS),
     "visits": (br.Model(LINE, correlation=br.Unstructured("g", by="id", eta=3)), VISITS),
     "known by row": (br.Model("y ~ (1 | g)", noise=br.Known(sd="k")), TABLE),
     "markov": (br.Model("y ~ (1 | g)", correlation=br.Decay("x", by="g", nugget=True)), TABLE),

@@ -80,7 +80,7 @@ MODELS = {
         prior={"(1 | herd)": br.Related(pd.DataFrame(0.5 + np.eye(5)))},
         noise=br.Known(sd="n"),
     ),
-    "visits": br.Model("y ~ x", correlation=br.Unstructured("site", by="subject")),
+    "visits": br.Model("y ~ x", correlation=br.Unstructured("site", by="subject", eta=2)),
     "count_draws": br.Model("herd ~ x + (1 | site)", likelihood=br.NegativeBinomial()),
 }
 

@@ -84,8 +84,12 @@ def _given_earlier_rows(
 
 
 def _visits(stated: VisitCorrelations) -> Any:
-    """The correlation matrix of all the visits."""
-    factor = pm.LKJCorr("chol(visits)", n=len(stated.effects), eta=exactly(stated.eta))
+    """The correlation matrix of all the visits, from each pair's given the earlier visits."""
+    identity, (earlier, later) = np.eye(len(stated.effects)), np.transpose(stated.pairs)
+    shares = pm.Beta("visit partials", *stated.beta_shapes)
+    partials = pt.zeros(identity.shape)[later, earlier].set(2 * shares - 1)
+    kept = pt.sqrt(1 - partials**2)  # Of its row's length, for the later columns.
+    factor = (partials + identity) * pt.cumprod(kept, axis=1) / kept
     matrix = factor @ factor.T
     for name, pair in zip(stated.names, stated.pairs, strict=True):
         pm.Deterministic(name, matrix[pair])

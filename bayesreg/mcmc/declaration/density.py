@@ -25,7 +25,7 @@ from bayesreg.mcmc.coordinates.theta import ThetaLayout
 from bayesreg.mcmc.declaration.model import declare, double_precision
 from bayesreg.mcmc.identity import ROUNDING, BeyondPymc, nudged
 from bayesreg.specification.likelihoods import Binomial, Ordinal
-from bayesreg.specification.priors.blocks import CorrelatedBlock, HorseshoeBlock, Lkj
+from bayesreg.specification.priors.blocks import CorrelatedBlock, Covariance, HorseshoeBlock
 from bayesreg.specification.priors.hyperparameters import (
     Hyperparameter,
     Multinormal,
@@ -126,7 +126,7 @@ def _hyperparameter(part: Hyperparameter, x: Floats) -> Iterator[Setting]:
     rest = x[len(part.scale_priors) :]
     if isinstance(part, Multinormal):
         yield part.mean + part.root @ rest, np.log(np.diag(part.root)).sum()
-    elif isinstance(part, Lkj):
+    elif isinstance(part, Covariance):
         factor = part.triangle(rest)
         left = [np.linalg.norm(factor[j, i:]) for i, j in part.pairs]
         yield factor, np.log(left / np.cosh(rest) ** 2).sum()

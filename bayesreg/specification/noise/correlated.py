@@ -290,17 +290,17 @@ class Unstructured(SeriesNoise):
         time: A column of numbers or labels, which name the visits. On a long table they may name
             several responses instead.
         by: A column of labels. Each level is a subject, independent of the others.
-        eta: Of the LKJ prior. At 1 all correlation matrices are equally likely, and more favours
-            weak correlations.
+        eta: For an LKJ prior, which even at 1 pulls high correlations down, and σ with them.
+            The default leaves what the visits share to the rows.
 
     >>> Unstructured("month", by="subject")
-    Unstructured(time='month', by='subject', eta=2)
+    Unstructured(time='month', by='subject')
     """
 
     time: str
     _: KW_ONLY
     by: str
-    eta: float = 2.0
+    eta: float | None = None
 
     places_are = "label"
 
@@ -323,7 +323,7 @@ class Unstructured(SeriesNoise):
                 f"complete rows have {len(visits):,} of {self.time!r}. {remedy}"
             )
         self._refuse_repeats(series, series.places, rows.index, "give each a visit of its own")
-        return VisitCorrelations(tuple(visits), self.eta)
+        return VisitCorrelations(tuple(visits), self.eta or 2.0, default=not self.eta)
 
 
 StatedCorrelation = ARMA | Decay | Unstructured

@@ -170,14 +170,19 @@ class VisitCorrelations(Lkj, PairwiseCorrelation):
     """A free correlation for each pair of K visits, which are its `effects`.
 
     The separation of visits i and j is K i + j, the place of their correlation in its matrix.
+
+    LKJ weighs against a part that all visits share as about K² subjects would, which shrinks σ. So
+    by `default` the K − 1 correlations with the first visit are Beta(b, b), with b = 1/(K − 1).
     """
 
     effects: tuple[str, ...]
     eta: float
+    default: bool = False
 
     @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return (self,)
+    def beta_shapes(self) -> Floats:
+        of_first = [self.default and i == 0 for i, _ in self.pairs]
+        return np.where(of_first, 1 / (len(self.effects) - 1), super().beta_shapes)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -194,7 +199,8 @@ class VisitCorrelations(Lkj, PairwiseCorrelation):
         return self._partials(np.linalg.cholesky(self._correlations(values) + rounding))
 
     def described(self) -> dict[str, str]:
-        return {"the correlations of the visits": f"LKJ(eta={self.eta:g})"}
+        wider = ", widened for those with the first, by default" if self.default else ""
+        return {"the correlations of the visits": f"LKJ(eta={self.eta:g}){wider}"}
 
     def numbers(self, places: Floats) -> Integers:
         """Which visit each of some places (…, 1) is; −1 if none."""

@@ -120,11 +120,11 @@ class Hyperparameter(ABC):
 
 
 class Parametrised:
-    """A record that depends on some entries of θ: those that its fields hold."""
+    """A record that depends on some entries of θ: those that it is, or that its fields hold."""
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return tuple(part for part in vars(self).values() if isinstance(part, Hyperparameter))
+        return tuple(x for x in (self, *vars(self).values()) if isinstance(x, Hyperparameter))
 
 
 @dataclass(frozen=True, eq=False)
