@@ -29,12 +29,13 @@ from numpy.typing import NDArray
 
 from bayesreg.common.arrays import Flags, Floats, Integers, Labels
 from bayesreg.errors import BayesregError, listing, no_such, prefixed, suggestion
+from bayesreg.specification.likelihoods.discrete import Count
 from bayesreg.specification.priors.blocks import PriorBlock
 from bayesreg.specification.priors.coefficients import GaussianPrior
 from bayesreg.specification.priors.scales import Described, ScalePrior
 from bayesreg.specification.rows import GroupTerm
 
-_ABSTRACT = (Described, ScalePrior, GaussianPrior, PriorBlock)
+_ABSTRACT = (Described, ScalePrior, GaussianPrior, PriorBlock, Count)
 _DTYPES: dict[Any, str] = {
     Floats.__value__: "fi",
     Integers.__value__: "iu",

@@ -90,6 +90,17 @@ def test_default_prior_on_slopes_depends_on_neither_origin_nor_units():
     np.testing.assert_allclose(implied(moved), 1e6 * implied(TABLE), rtol=1e-9)
 
 
+def test_a_category_has_one_default_prior_in_both_codings():
+    def implied(formula):
+        _, rows, resolved = prepared(formula, TABLE.assign(c=np.resize(list("abc"), len(TABLE))))
+        (block,) = (each for each in resolved.blocks if isinstance(each, CorrelatedBlock))
+        logs = np.log([prior.scale for prior in block.covariance.sd_priors])
+        effects = rows.groups[0].values @ block.covariance.root(np.r_[logs, 0.3, -0.2, 0.5])
+        return effects @ effects.T
+
+    np.testing.assert_allclose(implied("y ~ c + (0 + c | g)"), implied("y ~ c + (c | g)"))
+
+
 def test_hyperparameters_and_stated_priors():
     stated = {"(1+x|g)": br.Correlated(sd=[br.HalfNormal(1), br.HalfNormal(2)], eta=3)}
     resolved = prepared("y ~ (x | g) + (x || f)", prior=stated)[2]

@@ -1,6 +1,5 @@
 """Likelihoods of whole numbers: successes among trials, counts of events, and ratings."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
@@ -121,10 +120,10 @@ class Binomial(Likelihood):
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Count(Likelihood, ABC):
+class Count(Likelihood):
     """A count of events with the mean μ = exp(η), which an extra zero may replace.
 
-    The parameter "zeros" is the logit of the chance of that. Subclasses describe the count itself.
+    The parameter "zeros" is the logit of the chance of that. Without a shape the count is Poisson.
     """
 
     zeros: str | None = None
@@ -188,14 +187,14 @@ class Count(Likelihood, ABC):
         counts = np.where(mean < _LARGEST_COUNT, rng.poisson(np.fmin(mean, _LARGEST_COUNT)), mean)
         return np.where(rng.logistic(size=counts.shape) < self._logit(given), 0.0, counts)
 
-    @abstractmethod
-    def _count_kernel(self, t: Floats, given: Observations) -> Floats: ...
+    def _count_kernel(self, t: Floats, given: Observations) -> Floats:
+        return t * given.eta - bounded_exp(given.eta)
 
-    @abstractmethod
-    def _count_constant(self, t: Floats, given: Observations) -> Floats: ...
+    def _count_constant(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(-special.gammaln(t + 1))
 
-    @abstractmethod
-    def _count_cdf(self, t: Floats, given: Observations) -> Floats: ...
+    def _count_cdf(self, t: Floats, given: Observations) -> Floats:
+        return np.asarray(special.pdtr(t, np.exp(given.eta)))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -208,15 +207,6 @@ class Poisson(Count):
     >>> Poisson(zeros="1")
     Poisson(zeros='1')
     """
-
-    def _count_kernel(self, t: Floats, given: Observations) -> Floats:
-        return t * given.eta - bounded_exp(given.eta)
-
-    def _count_constant(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray(-special.gammaln(t + 1))
-
-    def _count_cdf(self, t: Floats, given: Observations) -> Floats:
-        return np.asarray(special.pdtr(t, np.exp(given.eta)))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -161,7 +161,8 @@ class Covariance(Lkj):
 
     def described(self) -> dict[str, str]:
         stated = np.array_equal(self.to_effects, np.eye(len(self.effects)))
-        place = "" if stated else " at the centre of the data"
+        where = "at the centre of the data" if self.effects[0] == "Intercept" else "once recoded"
+        place = "" if stated else f" {where}"
         sds = [prior_text(prior, self.default, place) for prior in self.sd_priors]
         correlations = [f"LKJ(eta={self.eta:g}){place}"] * len(self.pairs)
         return dict(zip(self.names, sds + correlations, strict=True))

@@ -286,14 +286,19 @@ def _default_sds(
     same = [g for g in defaults.rows.groups if set(g.term.factor.split(":")) == factors]
     same.sort(key=lambda group: group.term.label == term.label)
     values = moments.scaled(np.hstack([group.values for group in same]))
+    given, coding = values.shape[1] - len(term.effects), np.eye(len(term.effects))
+    total = values[:, given:].sum(axis=1)
+    if term.correlated and term.effects[0] != "Intercept" and abs(total @ total - 1) < 1e-9:
+        # (0 + c | g) is stated as (c | g), or LKJ would shrink the part that its effects share.
+        values[:, given], coding[:, 0] = total, 1
     spreads = np.linalg.norm(values, axis=0)
-    given, rounding = len(spreads) - len(term.effects), moments.rounding(spreads, spreads)
+    rounding = moments.rounding(spreads, spreads)
     to_effects, sds = zellner(values, np.where(spreads > 0, spreads, 1.0), rounding, given)
     scales = defaults.breadth * (sds if term.correlated else np.hypot.reduce(to_effects * sds, 1))
     if root is not None:  # What related levels share is the intercept's, so it needs no room here.
         seen = root[np.unique(same[-1].codes[same[-1].values.any(axis=1)])]
         scales /= np.sqrt(seen.var(axis=0).sum()) if len(seen) > 1 else np.linalg.norm(root[-1])
-    return tuple(Exponential(scale=scale) for scale in scales), to_effects
+    return tuple(Exponential(scale=scale) for scale in scales), coding @ to_effects
 
 
 def _covered(layout: Layout, blocks: Iterable[PriorBlock]) -> Flags:
