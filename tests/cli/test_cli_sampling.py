@@ -38,7 +38,8 @@ def test_short_chains_draw_a_warning_and_an_inconclusive_verdict(line):
 
 def test_compare_samples_what_it_cannot_solve_and_says_so(line, monkeypatch):
     monkeypatch.setattr(
-        "bayesreg.model.obstacle_to_exact", lambda model: model.prior and "This model"
+        "bayesreg.specification.description.obstacle_to_exact",
+        lambda model: model.prior and "This model",
     )
     outcome = run("compare", "t ~ 1", line, "--draws", 50, "--seed", 1, "--json")
     assert (outcome.json["best"], outcome.json["models"][str(line)]["log_evidence"]) == (

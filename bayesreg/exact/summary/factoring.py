@@ -80,7 +80,7 @@ def ranges(inputs: Floats) -> tuple[Floats, Floats]:
     def of(block: Floats) -> Floats:
         fold = gcd(len(block), 32)  # NumPy is faster on several rows end to end.
         folded = block.reshape(len(block) // fold, fold, block.shape[1])
-        return np.vstack([folded.min(axis=0), folded.max(axis=0)])
+        return np.array([folded.min(axis=0).min(axis=0), folded.max(axis=0).max(axis=0)])
 
     ends = np.vstack([inputs[:0], *in_parallel(of, blocks)])
     return ends.min(axis=0, initial=np.inf), ends.max(axis=0, initial=-np.inf)
