@@ -70,7 +70,7 @@ class Model(description.Description):
         admit = partial(description.admit_to_fit, self)
         dataset = training_data(description.parsed_formula(self), data, target, weights, admit)
         posterior = fitted(self, dataset, forget, tolerance)
-        _ = posterior.integral  # Any refusal comes now.
+        posterior.solve()
         warn_of(cheap_findings(posterior, dataset.source))
         return Fit(self, posterior)
 

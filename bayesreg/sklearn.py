@@ -69,7 +69,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fit = self._with_rows(X, y, sample_weight)
         if not fit.rows_used:
             raise BayesregError("Every sample_weight is zero, so there is nothing to fit.")
-        _ = posterior_of(fit).integral  # Any refusal comes now.
+        posterior_of(fit).solve()
         warn_of(cheap_findings(posterior_of(fit)))
         self.posterior_ = fit
         return self

@@ -97,6 +97,10 @@ class FittedPosterior(Posterior):
     def log_evidence(self) -> float:
         return self.integral.log_integral if self.resolved.proper and not self.forget else math.nan
 
+    def solve(self) -> Rule | WeightedSolution:
+        """Integrate now, so that any refusal comes now."""
+        return self.integral
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
